@@ -1,0 +1,18 @@
+"""Where the cases, models and baselines that come with epcheck lie."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+_CHECKOUT = _PACKAGE.parent.parent
+
+
+def _folder(installed: str, in_checkout: str) -> Path:
+    # An editable install also holds copies, made once, which go stale.
+    if _PACKAGE.parent.name == "harness" and (_CHECKOUT / in_checkout).is_dir():
+        return _CHECKOUT / in_checkout
+    return _PACKAGE / installed
+
+
+CASES = _folder("cases", "cases")
+MODELS = _folder("models", "models")
+BASELINES = _folder("baselines", "reports/baselines")
