@@ -1,0 +1,133 @@
+"""MIGraphX's shapes and arguments, and the lists and maps that hold them."""
+
+import math
+from dataclasses import dataclass
+
+from onnx import TensorProto
+
+from epcheck.dry import memory
+from epcheck.dry.callbacks import Int32
+from epcheck.dry.errors import LimitError
+from epcheck.dry.graphs import Port, Shape
+from epcheck.dry.loader import exports
+from epcheck.dry.migraphx.handles import Handles
+from epcheck.dry.program import Array, dtype_of
+
+# From ONNX's element type to migraphx_shape_datatype_t.
+_DATA_TYPES: dict[int, int] = {
+    TensorProto.BOOL: 2,
+    TensorProto.FLOAT16: 3,
+    TensorProto.FLOAT: 4,
+    TensorProto.DOUBLE: 5,
+    TensorProto.UINT8: 6,
+    TensorProto.INT8: 7,
+    TensorProto.UINT16: 8,
+    TensorProto.INT16: 9,
+    TensorProto.INT32: 10,
+    TensorProto.INT64: 11,
+    TensorProto.UINT32: 12,
+    TensorProto.UINT64: 13,
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A migraphx::shape."""
+
+    data_type: int
+    item_size: int
+    lengths: Shape
+
+    @classmethod
+    def of(cls, port: Port, lengths: Shape) -> "Layout":
+        item_size = dtype_of(port).itemsize
+        return cls(_DATA_TYPES[port.element_type], item_size, lengths)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.lengths) * self.item_size
+
+
+@dataclass(frozen=True)
+class Argument:
+    layout: Layout
+    address: int
+    array: Array | None = None
+    """What keeps the memory alive, unless it is the provider's."""
+
+
+class Values:
+    def __init__(self, handles: Handles) -> None:
+        self._handles = handles
+
+    @exports("migraphx_shape_create_scalar")
+    def create_scalar_shape(self, out: int, data_type: Int32) -> None:
+        for element_type, number in _DATA_TYPES.items():
+            if number == data_type:
+                self._handles.give(out, Layout.of(Port("", element_type, ()), ()))
+                return
+        raise LimitError(f"The dry driver does not model MIGraphX's type {data_type}.")
+
+    @exports("migraphx_shape_lengths")
+    def get_lengths(self, out: int, count: int, shape: int) -> None:
+        self._lend_array(out, count, shape, self._handles.get(shape, Layout).lengths)
+
+    @exports("migraphx_shape_strides")
+    def get_strides(self, out: int, count: int, shape: int) -> None:
+        lengths = self._handles.get(shape, Layout).lengths
+        strides = tuple(math.prod(lengths[axis + 1 :]) for axis in range(len(lengths)))
+        self._lend_array(out, count, shape, strides)
+
+    @exports("migraphx_shape_type")
+    def get_type(self, out: int, shape: int) -> None:
+        memory.write_int32(out, self._handles.get(shape, Layout).data_type)
+
+    @exports("migraphx_shape_bytes")
+    def get_bytes(self, out: int, shape: int) -> None:
+        memory.write_int64(out, self._handles.get(shape, Layout).size)
+
+    @exports("migraphx_argument_create")
+    def create_argument(self, out: int, shape: int, address: int) -> None:
+        self._handles.give(out, Argument(self._handles.get(shape, Layout), address))
+
+    @exports("migraphx_argument_shape")
+    def get_argument_shape(self, out: int, argument: int) -> None:
+        self._handles.lend(out, self._handles.get(argument, Argument).layout, argument)
+
+    @exports("migraphx_argument_buffer")
+    def get_argument_buffer(self, out: int, argument: int) -> None:
+        memory.write_int64(out, self._handles.get(argument, Argument).address)
+
+    @exports("migraphx_shapes_size", "migraphx_arguments_size")
+    def get_list_size(self, out: int, items: int) -> None:
+        memory.write_int64(out, len(self._handles.get(items, list)))
+
+    @exports("migraphx_shapes_get", "migraphx_arguments_get")
+    def get_list_item(self, out: int, items: int, index: int) -> None:
+        self._handles.lend(out, self._handles.get(items, list)[index], items)
+
+    @exports("migraphx_program_parameter_shapes_size")
+    def get_parameter_count(self, out: int, shapes: int) -> None:
+        memory.write_int64(out, len(self._handles.get(shapes, dict)))
+
+    @exports("migraphx_program_parameter_shapes_names")
+    def get_parameter_names(self, out: int, shapes: int) -> None:
+        loans = self._handles.loans(shapes)
+        names = [loans.text(name) for name in self._handles.get(shapes, dict)]
+        memory.write(out, memory.pack_int64s(names))
+
+    @exports("migraphx_program_parameter_shapes_get")
+    def get_parameter_shape(self, out: int, shapes: int, name: str) -> None:
+        self._handles.lend(out, self._handles.get(shapes, dict)[name], shapes)
+
+    @exports("migraphx_program_parameters_create")
+    def create_parameters(self, out: int) -> None:
+        self._handles.give(out, {})
+
+    @exports("migraphx_program_parameters_add")
+    def add_parameter(self, parameters: int, name: str, argument: int) -> None:
+        self._handles.get(parameters, dict)[name] = self._handles.get(argument, Argument)
+
+    def _lend_array(self, out: int, count: int, owner: int, values: Shape) -> None:
+        memory.write_int64(out, self._handles.loans(owner).int64s(values))
+        memory.write_int64(count, len(values))

@@ -1,0 +1,108 @@
+"""What a stand-in engine really is: an ONNX model, run by the caller's evaluator."""
+
+import math
+import weakref
+import zlib
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from epcheck.dry import memory
+from epcheck.dry.errors import LimitError
+from epcheck.dry.evaluator import CompileModel, Evaluator
+from epcheck.dry.graphs import Port, Shape, input_ports, output_ports
+
+Array: TypeAlias = NDArray[Any]
+
+_DTYPES: dict[int, type[np.generic]] = {
+    TensorProto.BOOL: np.bool_,
+    TensorProto.FLOAT16: np.float16,
+    TensorProto.FLOAT: np.float32,
+    TensorProto.DOUBLE: np.float64,
+    TensorProto.INT8: np.int8,
+    TensorProto.INT16: np.int16,
+    TensorProto.INT32: np.int32,
+    TensorProto.INT64: np.int64,
+    TensorProto.UINT8: np.uint8,
+    TensorProto.UINT16: np.uint16,
+    TensorProto.UINT32: np.uint32,
+    TensorProto.UINT64: np.uint64,
+}
+
+
+def dtype_of(port: Port) -> np.dtype[Any]:
+    if port.element_type not in _DTYPES:
+        kind = TensorProto.DataType.Name(port.element_type).lower()
+        raise LimitError(
+            f"The dry driver can't pass {port.name!r} of type {kind} to its evaluator."
+        )
+    return np.dtype(_DTYPES[port.element_type])
+
+
+def read_array(address: int, dtype: np.dtype[Any], shape: Shape) -> Array:
+    """A copy, because an evaluator may return its input as an output."""
+    data = memory.view(address, math.prod(shape) * dtype.itemsize)
+    return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
+def parse_model(data: bytes | memoryview) -> onnx.ModelProto:
+    try:
+        return onnx.load_model_from_string(bytes(data))
+    except Exception as error:  # Its type depends on the protobuf backend.
+        raise LimitError(f"The dry driver can't parse the provider's model: {error}.") from error
+
+
+class Program:
+    """A self-contained model. It is compiled when it first runs."""
+
+    def __init__(
+        self, data: bytes, checksum: int, graph: onnx.GraphProto, compile_model: CompileModel
+    ) -> None:
+        self.data = data
+        self.checksum = checksum
+        self.inputs = input_ports(graph)
+        self.outputs = output_ports(graph)
+        self._compile_model = compile_model
+        self._evaluator: Evaluator | None = None
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        dtypes = [dtype_of(port) for port in self.outputs]
+        try:
+            if self._evaluator is None:
+                self._evaluator = self._compile_model(self.data)
+            results = self._evaluator(dict(feeds))
+            return [
+                np.asarray(result, dtype, order="C")
+                for result, dtype in zip(results, dtypes, strict=True)
+            ]
+        except Exception as error:
+            reason = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
+            raise LimitError(f"The dry driver's evaluator failed: {reason}.") from error
+
+
+class Programs:
+    """The programs in use. All the builds of a model share one, and so one evaluator."""
+
+    def __init__(self, compile_model: CompileModel) -> None:
+        self._compile_model = compile_model
+        self._live: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
+
+    def find(self, data: bytes | memoryview, checksum: int) -> Program | None:
+        program = self._live.get(checksum)
+        # startswith is a memcmp; comparing with a memoryview goes byte by byte.
+        if program and len(program.data) == len(data) and program.data.startswith(data):
+            return program
+        return None
+
+    def get(self, data: bytes, graph: onnx.GraphProto | None = None) -> Program:
+        """`graph` spares a second parse where the caller has it."""
+        checksum = zlib.crc32(data)
+        program = self.find(data, checksum)
+        if program is None:
+            graph = parse_model(data).graph if graph is None else graph
+            program = self._live[checksum] = Program(data, checksum, graph, self._compile_model)
+        return program

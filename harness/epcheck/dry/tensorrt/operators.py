@@ -1,0 +1,156 @@
+"""Which nodes the parser declines. Modelled on the operator list of onnx-tensorrt 10.15.
+
+The list's restrictions count where they can be read off a node. Its types for each operator don't.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from onnx import GraphProto, NodeProto, TensorProto, helper
+
+from epcheck.dry.graphs import Port, all_graphs, with_nested_nodes
+from epcheck.dry.tensorrt.objects import MAX_RANK
+
+_SUPPORTED_NAMES = """
+    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool
+    BatchNormalization BlackmanWindow Cast CastLike Ceil Celu Clip Concat Constant ConstantOfShape
+    Conv ConvTranspose Cos Cosh CumSum DeformConv DepthToSpace DequantizeLinear Div Dropout Einsum
+    Elu Equal Erf Exp Expand EyeLike Flatten Floor Gather GatherElements GatherND Gelu Gemm
+    GlobalAveragePool GlobalLpPool GlobalMaxPool Greater GreaterOrEqual GridSample
+    GroupNormalization GRU HammingWindow HannWindow HardSigmoid HardSwish Hardmax Identity If
+    ImageScaler InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log
+    LogSoftmax Loop LRN LSTM LpNormalization LpPool MatMul Max MaxPool Mean
+    MeanVarianceNormalization Min Mish Mod Mul Neg NonMaxSuppression NonZero Not OneHot Or Pad
+    ParametricSoftplus Pow PRelu QuantizeLinear RandomNormal RandomNormalLike RandomUniform
+    RandomUniformLike Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize ReverseSequence
+    RMSNormalization RNN RoiAlign RotaryEmbedding Round STFT ScaledTanh Scan Scatter
+    ScatterElements ScatterND Selu Shape Shrink Sigmoid Sign Sin Sinh Size Slice Softmax Softplus
+    Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh TensorScatter ThresholdedRelu Tile
+    TopK Transpose Trilu Unsqueeze Upsample Where Xor
+"""
+SUPPORTED = frozenset(_SUPPORTED_NAMES.split())
+
+# From ONNX's element type to nvinfer1::DataType. TensorRT computes double as float.
+DATA_TYPES: dict[int, int] = {
+    TensorProto.FLOAT: 0,
+    TensorProto.DOUBLE: 0,
+    TensorProto.FLOAT16: 1,
+    TensorProto.INT8: 2,
+    TensorProto.INT32: 3,
+    TensorProto.BOOL: 4,
+    TensorProto.UINT8: 5,
+    TensorProto.FLOAT8E4M3FN: 6,
+    TensorProto.BFLOAT16: 7,
+    TensorProto.INT64: 8,
+    TensorProto.INT4: 9,
+    TensorProto.FLOAT4E2M1: 10,
+}
+# uint8 may only enter or leave a network.
+_TAKE_UINT8 = frozenset({"Cast", "CastLike", "Identity"})
+
+_ONLY_FIRST_OUTPUT = frozenset({"Attention", "LayerNormalization", "MaxPool"})
+_ABSENT_INPUTS = {"Attention": (4, 5, 6)}
+_CONSTANT_INPUTS = {
+    "CumSum": (1,),
+    "Dropout": (2,),
+    "OneHot": (1,),
+    "Squeeze": (1,),
+    "STFT": (1, 2),
+    "Unsqueeze": (1,),
+    **{name: (1,) for name in SUPPORTED if name.startswith("Reduce")},
+}
+
+
+def _one_of(*allowed: object) -> Callable[[Any], bool]:
+    return lambda value: value in allowed
+
+
+def _all_ones(values: list[int]) -> bool:
+    return all(value == 1 for value in values)
+
+
+_ALLOWED_ATTRIBUTES: dict[tuple[str, str], Callable[[Any], bool]] = {
+    ("Attention", "qk_matmul_output_mode"): _one_of(0),
+    ("Attention", "softcap"): _one_of(0),
+    ("AveragePool", "dilations"): _all_ones,
+    ("LpPool", "dilations"): _all_ones,
+    ("LSTM", "input_forget"): _one_of(0),
+    ("LSTM", "layout"): _one_of(0),
+    ("MaxPool", "dilations"): _all_ones,
+    ("Resize", "antialias"): _one_of(0),
+    ("Resize", "coordinate_transformation_mode"): _one_of(
+        b"align_corners",
+        b"asymmetric",
+        b"half_pixel",
+        b"pytorch_half_pixel",
+        b"tf_half_pixel_for_nn",
+    ),
+    ("Resize", "keep_aspect_ratio_policy"): _one_of(b"stretch"),
+    ("Resize", "mode"): _one_of(b"nearest", b"linear"),
+    ("ScatterND", "reduction"): _one_of(b"none"),
+    ("TopK", "sorted"): _one_of(1),
+}
+
+
+def declined_nodes(graph: GraphProto, also: Collection[str] = ()) -> set[int]:
+    """The indexes of the nodes that TensorRT won't take. One in a body counts for its parent."""
+    ports, variable = _declared_values(graph), _variable_values(graph)
+    return {
+        index
+        for index, outer in enumerate(graph.node)
+        for node in with_nested_nodes(outer)
+        if node.domain not in ("", "ai.onnx")
+        or node.op_type not in SUPPORTED
+        or node.op_type in also
+        or not _types_allowed(node, ports)
+        or not _within_restrictions(node, variable)
+    }
+
+
+def _declared_values(graph: GraphProto) -> dict[str, Port]:
+    ports = {}
+    for scope in all_graphs(graph):
+        for value in (*scope.input, *scope.output, *scope.value_info):
+            if value.type.WhichOneof("value"):
+                ports[value.name] = Port.of(value)
+        for tensor in scope.initializer:
+            ports[tensor.name] = Port(tensor.name, tensor.data_type, tuple(tensor.dims))
+    return ports
+
+
+def _variable_values(graph: GraphProto) -> set[str]:
+    """The values that depend on the contents of an input, so that no build can fold them."""
+    variable: set[str] = set()
+    for scope in all_graphs(graph):
+        variable |= {value.name for value in scope.input} - {t.name for t in scope.initializer}
+    for outer in graph.node:
+        for node in with_nested_nodes(outer):
+            if node.op_type not in ("Shape", "Size") and not variable.isdisjoint(node.input):
+                variable.update(filter(None, node.output))
+    return variable
+
+
+def _types_allowed(node: NodeProto, ports: dict[str, Port]) -> bool:
+    return all(
+        port.element_type in DATA_TYPES
+        and (port.element_type != TensorProto.UINT8 or node.op_type in _TAKE_UINT8)
+        and len(port.shape or ()) <= MAX_RANK
+        for name in (*node.input, *node.output)
+        if (port := ports.get(name))
+    )
+
+
+def _within_restrictions(node: NodeProto, variable: set[str]) -> bool:
+    inputs = dict(enumerate(node.input))
+    if node.op_type in _ONLY_FIRST_OUTPUT and any(node.output[1:]):
+        return False
+    if any(inputs.get(index) for index in _ABSENT_INPUTS.get(node.op_type, ())):
+        return False
+    if any(inputs.get(index) in variable for index in _CONSTANT_INPUTS.get(node.op_type, ())):
+        return False
+    return all(
+        allowed(helper.get_attribute_value(attribute))
+        for attribute in node.attribute
+        if (allowed := _ALLOWED_ATTRIBUTES.get((node.op_type, attribute.name)))
+    )

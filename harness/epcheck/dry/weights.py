@@ -1,0 +1,56 @@
+"""Makes a model self-contained, as an engine is."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from onnx import ModelProto, TensorProto
+
+from epcheck.dry.errors import LimitError
+from epcheck.dry.graphs import all_graphs
+
+_PROTOBUF_LIMIT = 2**31 - 1
+
+
+def embed_weights(model: ModelProto, folder: Path, handed_over: Mapping[str, memoryview]) -> bytes:
+    """Serialize `model` with the weights that lie in files or were handed over in memory."""
+    total = 0
+    for tensor in _tensors(model):
+        if tensor.name in handed_over:
+            data = bytes(handed_over[tensor.name])
+        elif tensor.data_location == TensorProto.EXTERNAL:
+            data = _read_external(tensor, folder)
+        else:
+            continue
+        total += len(data)
+        if total > _PROTOBUF_LIMIT:
+            break
+        tensor.raw_data = data
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    too_large = LimitError("The dry driver can't hold an engine of 2 GiB or more.")
+    if total > _PROTOBUF_LIMIT:
+        raise too_large
+    try:
+        return bytes(model.SerializeToString())
+    except Exception as error:  # Its type depends on the protobuf backend.
+        raise too_large from error
+
+
+def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    for graph in all_graphs(model.graph):
+        yield from graph.initializer
+        for node in graph.node:
+            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+
+
+def _read_external(tensor: TensorProto, folder: Path) -> bytes:
+    """Not onnx's loader, which refuses the symbolic links that model caches are made of."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    try:
+        with (folder / entries.get("location", "")).open("rb") as file:
+            file.seek(int(entries.get("offset", 0)))
+            return bytes(file.read(int(entries.get("length", -1))))
+    except (OSError, ValueError) as error:
+        raise LimitError(
+            f"The dry driver can't read the weights of {tensor.name!r}: {error}."
+        ) from error
