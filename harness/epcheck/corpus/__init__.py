@@ -1,0 +1,1 @@
+"""Where cases come from: finding models, loading them, and making their inputs."""

@@ -1,0 +1,128 @@
+"""Reads the data sets of an ONNX test folder."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from epcheck.corpus.discover import data_set_folders, natural_order
+from epcheck.corpus.external import external_files
+from epcheck.corpus.files import blaming, parse, read
+from epcheck.corpus.graph import graph_inputs, spec_of, type_name
+from epcheck.corpus.model import Step, TensorSpec
+from epcheck.errors import InputError
+
+_Message = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto | onnx.MapProto
+_MESSAGES: dict[str, type[_Message]] = {
+    "sequence": onnx.SequenceProto,
+    "optional": onnx.OptionalProto,
+    "map": onnx.MapProto,
+}
+
+
+def read_data_sets(folder: Path, graph: onnx.GraphProto) -> tuple[Step, ...]:
+    required, overridable = graph_inputs(graph)
+    outputs = [spec_of(value) for value in graph.output]
+    steps = []
+    for data_set in data_set_folders(folder):
+        feeds = _read_values(data_set, "input", [*required, *overridable])
+        for spec in (spec for spec in required if spec.name not in feeds):
+            if spec.containers[:1] != ("optional",):
+                raise InputError(f"{data_set}: no input_*.pb holds the model's input {spec.name!r}")
+            feeds[spec.name] = None
+        expected = _read_values(data_set, "output", outputs)
+        steps.append(Step(feeds, _dims(required, feeds), expected or None))
+    return tuple(steps)
+
+
+def _read_values(data_set: Path, role: str, specs: Sequence[TensorSpec]) -> dict[str, Any]:
+    values = {}
+    for path in sorted(data_set.glob(f"{role}_*.pb"), key=natural_order):
+        with blaming(path):
+            spec, message = _identify(path, role, specs)
+            if spec.name in values:
+                raise InputError(f"another file already holds {role} {spec.name!r}")
+            value = _value(message, path)
+            # A declared output shape is only a hint, and ONNX Runtime doesn't hold a model to it.
+            values[spec.name] = _fitted(value, spec, check_shape=role == "input")
+    return values
+
+
+def _identify(path: Path, role: str, specs: Sequence[TensorSpec]) -> tuple[TensorSpec, _Message]:
+    """The file doesn't say which kind of message it holds, so each that could fit is tried."""
+    content = read(path)
+    parsed = {kind: parse(kind, content) for kind in {onnx.TensorProto, *map(_kind, specs)}}
+    for spec in specs:
+        if (message := parsed[_kind(spec)]) is not None and message.name == spec.name:
+            return spec, message
+    number = re.fullmatch(rf"{role}_([0-9]+)", path.stem)
+    by_position = specs[int(number[1]) :][:1] if number else []
+    message = parsed[_kind(by_position[0]) if by_position else onnx.TensorProto]
+    if message is None:
+        raise InputError("not an ONNX value, or truncated")
+    names = ", ".join(repr(spec.name) for spec in specs[:10]) or "none"
+    if message.name:
+        raise InputError(f"holds {message.name!r}, which is no {role} of the model ({names})")
+    if not by_position:
+        raise InputError(f"holds no name, and the model has no {role} at its position ({names})")
+    return by_position[0], message
+
+
+def _kind(spec: TensorSpec) -> type[_Message]:
+    return _MESSAGES.get(spec.containers[0] if spec.containers else "", onnx.TensorProto)
+
+
+def _value(message: _Message, path: Path) -> Any:
+    try:
+        if isinstance(message, onnx.TensorProto):
+            external_files([message], path)
+            return numpy_helper.to_array(message, str(path.parent))
+        if isinstance(message, onnx.SequenceProto):
+            # An empty sequence may have no element type.
+            return numpy_helper.to_list(message) if message.elem_type else []
+        if isinstance(message, onnx.OptionalProto):
+            return numpy_helper.to_optional(message)
+        return numpy_helper.to_dict(message)
+    except (ValueError, TypeError, LookupError, onnx.checker.ValidationError) as error:
+        raise InputError(f"not a readable ONNX value: {error}") from error
+
+
+def _fitted(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:
+    if isinstance(value, list):
+        # ONNX Runtime doesn't hold the elements of a sequence to a shape either.
+        return [_fitted(item, spec, check_shape=False) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    elem_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+    if (elem_type, spec.elem_type) == (onnx.TensorProto.UINT16, onnx.TensorProto.BFLOAT16):
+        # Older releases of onnx stored the bits.
+        value = value.view(onnx.helper.tensor_dtype_to_np_dtype(spec.elem_type))
+    elif spec.elem_type and elem_type != spec.elem_type:
+        raise InputError(
+            f"holds {type_name(elem_type)}, but {spec.name!r} is {type_name(spec.elem_type)}"
+        )
+    if check_shape and spec.shape is not None and not _has_shape(value.shape, spec):
+        declared = ", ".join("?" if dim is None else str(dim) for dim in spec.shape)
+        raise InputError(f"has shape {list(value.shape)}, but {spec.name!r} is [{declared}]")
+    return value
+
+
+def _has_shape(shape: tuple[int, ...], spec: TensorSpec) -> bool:
+    declared = spec.shape or ()
+    return len(shape) == len(declared) and all(
+        size == dim for size, dim in zip(shape, declared, strict=True) if isinstance(dim, int)
+    )
+
+
+def _dims(inputs: Sequence[TensorSpec], feeds: dict[str, Any]) -> dict[str, int]:
+    dims: dict[str, int] = {}
+    for spec in inputs:
+        if spec.shape and isinstance(value := feeds[spec.name], np.ndarray):
+            for dim, size in zip(spec.shape, value.shape, strict=True):
+                if isinstance(dim, str):
+                    dims.setdefault(dim, size)
+    return dims

@@ -1,0 +1,107 @@
+"""Turns paths into cases. Runs at collection, so it opens no model and imports nothing heavy."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from epcheck.errors import InputError
+from epcheck.shipped import MODELS
+
+TEXT_SUFFIX = ".onnxtxt"
+TEST_FOLDER_MODEL = "model.onnx"
+_SUFFIXES = (".onnx", TEXT_SUFFIX)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model file or an ONNX test folder, not yet read."""
+
+    id: str
+    path: Path
+    shipped: bool = False
+
+
+def discover(paths: Sequence[Path]) -> list[Case]:
+    """The cases at or under `paths`, in the order given, and by name within a folder."""
+    found: dict[str, Path] = {}
+    for given in paths:
+        try:
+            for path in _cases_at(given):
+                found.setdefault(os.path.realpath(path), path)
+        except OSError as error:
+            raise InputError(f"{error.filename or given}: {error.strerror}") from error
+    unique = list(found.values())
+    return [Case(id_, path) for id_, path in zip(_ids(unique), unique, strict=True)]
+
+
+def shipped_cases() -> list[Case]:
+    """The models that come with epcheck."""
+    return [replace(case, shipped=True) for case in discover([MODELS])]
+
+
+def data_set_folders(folder: Path) -> list[Path]:
+    """The `test_data_set_*` folders, with 2 before 10."""
+    return sorted((p for p in folder.glob("test_data_set_*") if p.is_dir()), key=natural_order)
+
+
+def natural_order(path: Path) -> list[str | int]:
+    """A sort key that reads the numbers in a name as numbers."""
+    parts = re.split(r"([0-9]+)", path.name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _cases_at(given: Path) -> list[Path]:
+    if not given.exists():
+        raise InputError(f"{given}: no such file or folder")
+    # A link keeps its own name: in a download cache, the target's name is a hash.
+    path = given.resolve() if ".." in given.parts else given.absolute()
+    if not path.is_dir():
+        if path.suffix.lower() not in _SUFFIXES:
+            raise InputError(f"{given}: expected an .onnx or .onnxtxt file, or a folder")
+        return [path]
+    cases = list(_search(path))
+    if not cases:
+        raise InputError(f"{given}: no .onnx or .onnxtxt file in this folder or below it")
+    return cases
+
+
+def _search(root: Path) -> Iterator[Path]:
+    visited: set[Path] = set()
+    pending = [root]
+    while pending:
+        path = pending.pop()
+        if not path.is_dir():
+            if path.suffix.lower() in _SUFFIXES:
+                yield path
+        elif (real := path.resolve()) not in visited:
+            visited.add(real)
+            if (path / TEST_FOLDER_MODEL).exists() and data_set_folders(path):
+                yield path
+            else:
+                visible = (p for p in path.iterdir() if not p.name.startswith("."))
+                pending += sorted(visible, reverse=True)
+
+
+def _ids(paths: Sequence[Path]) -> list[str]:
+    short = [path if path.is_dir() else path.with_suffix("") for path in paths]
+    # No parent folder tells a.onnx from the a.onnxtxt beside it, so those keep their suffix.
+    for index in _clashing([str(path) for path in short]):
+        short[index] = paths[index]
+    depths = [1] * len(paths)
+    while True:
+        ids = ["/".join(path.parts[-depth:]) for path, depth in zip(short, depths, strict=True)]
+        longer = [i for i in _clashing(ids) if depths[i] < len(short[i].parts)]
+        if not longer:
+            return [id_.replace("//", "/") for id_ in ids]  # the root is a part of its own
+        for index in longer:
+            depths[index] += 1
+
+
+def _clashing(names: Sequence[str]) -> list[int]:
+    groups = defaultdict(list)
+    for index, name in enumerate(names):
+        groups[name].append(index)
+    return [index for group in groups.values() if len(group) > 1 for index in group]

@@ -1,0 +1,66 @@
+"""Reads and writes files, so that each failure names its file."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+
+from epcheck.errors import InputError
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_PROTOBUF_LIMIT = 2**31
+_Message = TypeVar("_Message")
+
+
+@contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Puts `source` in front of the message of an InputError or OSError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror or error}") from error
+
+
+def read(path: Path) -> bytes:
+    """The content of a file that holds one protobuf message, or its text."""
+    size = path.stat().st_size
+    if not path.is_file():
+        raise InputError("not a regular file")
+    if size >= _PROTOBUF_LIMIT:
+        raise InputError("over protobuf's limit of 2 GiB; large tensors belong in external data")
+    if size == 0:
+        raise InputError("the file is empty")
+    refuse_lfs_pointer(path)
+    return path.read_bytes()
+
+
+def parse(kind: type[_Message], content: bytes) -> _Message | None:
+    """The protobuf message in `content`, or None if it isn't one."""
+    message = kind()
+    try:
+        message.ParseFromString(content)  # type: ignore[attr-defined]
+    except (DecodeError, UnicodeDecodeError):
+        return None
+    return message
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError("a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Another process sees the whole file or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,113 @@
+"""Reads the structure of a ModelProto."""
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+
+from epcheck.corpus.model import Container, Shape, TensorSpec
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Each node, followed by those of its subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def nested_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in nested_nodes(graph.node):
+        yield from subgraphs(node)
+
+
+def tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor that the model holds, in initializers and in attributes."""
+    top = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
+    graphs = [proto.graph]
+    sparse = []
+    for node in nested_nodes(top):
+        graphs += subgraphs(node)
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            if attribute.HasField("sparse_tensor"):
+                sparse.append(attribute.sparse_tensor)
+            yield from attribute.tensors
+    for graph in graphs:
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
+def op_types(proto: onnx.ModelProto) -> tuple[str, ...]:
+    unvisited = {(f.domain, f.name, f.overload): f for f in proto.functions}
+
+    def visit(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
+        for node in nested_nodes(nodes):
+            yield node.op_type
+            if function := unvisited.pop((node.domain, node.op_type, node.overload), None):
+                yield from visit(function.node)
+
+    return tuple(dict.fromkeys(visit(proto.graph.node)))
+
+
+def graph_inputs(graph: onnx.GraphProto) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """The inputs that must be fed, and those that may be, to override an initializer."""
+    initialized = {tensor.name for tensor in graph.initializer}
+    initialized |= {tensor.values.name for tensor in graph.sparse_initializer}
+    specs = [spec_of(value) for value in graph.input]
+    return (
+        [spec for spec in specs if spec.name not in initialized],
+        [spec for spec in specs if spec.name in initialized],
+    )
+
+
+def spec_of(value: onnx.ValueInfoProto) -> TensorSpec:
+    containers: list[Container] = []
+    type_ = value.type
+    while True:
+        match type_.WhichOneof("value"):
+            case "sequence_type":
+                containers.append("sequence")
+                type_ = type_.sequence_type.elem_type
+            case "optional_type":
+                containers.append("optional")
+                type_ = type_.optional_type.elem_type
+            case "map_type":
+                containers.append("map")
+                type_ = type_.map_type.value_type
+            case "sparse_tensor_type":
+                sparse = type_.sparse_tensor_type
+                return TensorSpec(value.name, sparse.elem_type, None, (*containers, "sparse"))
+            case "opaque_type":
+                return TensorSpec(value.name, 0, None, (*containers, "opaque"))
+            case _:
+                tensor = type_.tensor_type
+                shape = _shape(tensor.shape) if tensor.HasField("shape") else None
+                return TensorSpec(value.name, tensor.elem_type, shape, tuple(containers))
+
+
+def type_name(elem_type: int) -> str:
+    """An element type as ONNX text spells it."""
+    if elem_type in onnx.TensorProto.DataType.values():
+        return str(onnx.TensorProto.DataType.Name(elem_type)).lower()
+    return f"type {elem_type}"
+
+
+def _shape(shape: onnx.TensorShapeProto) -> Shape:
+    # Some exporters write -1 or "?" for a size that they don't know.
+    return tuple(
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else (None if dim.dim_param in ("", "?", "-1") else dim.dim_param)
+        for dim in shape.dim
+    )

@@ -1,0 +1,71 @@
+"""Generates valid, seeded inputs for a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from epcheck.corpus.files import blaming
+from epcheck.corpus.model import Model, Step, TensorSpec
+from epcheck.corpus.sizes import Sizing, plan
+from epcheck.corpus.values import Array, byte_size, draw, refuse_oversize, seeded
+from epcheck.errors import InputError
+
+MAX_BYTES = 4 * 2**30
+"""For the inputs of all the steps together, as they are held at once."""
+
+_SEQUENCE_LENGTH = 3
+_REDRAWS = 16
+
+
+def generate(model: Model, dims: Mapping[str, Sequence[int]]) -> tuple[Step, ...]:
+    """One step for each size in `dims`, or a default sequence if the model has none of them."""
+    with blaming(model.name):
+        sizings = plan(model, dims)
+        _check_size(model, sizings)
+        steps: list[Step] = []
+        for index, sizing in enumerate(sizings):
+            before = steps[-1].feeds if steps else {}
+            feeds = {s.name: _feed(s, sizing, index, before.get(s.name)) for s in model.inputs}
+            steps.append(Step(feeds, sizing.dims))
+    return tuple(steps)
+
+
+def _check_size(model: Model, sizings: Sequence[Sizing]) -> None:
+    sizes = {}
+    for spec in model.inputs:
+        with blaming(f"input {spec.name!r}"):
+            for container in spec.containers:
+                if container not in ("sequence", "optional"):
+                    raise InputError(f"can't generate {container} values; use a test folder")
+            copies = _SEQUENCE_LENGTH ** spec.containers.count("sequence")
+            shapes = (sizing.shapes[spec.name] for sizing in sizings)
+            sizes[spec.name] = copies * sum(byte_size(spec.elem_type, shape) for shape in shapes)
+    if sizes:
+        largest = max(sizes, key=sizes.__getitem__)
+        with blaming(f"the generated inputs, of which {largest!r} is the largest"):
+            refuse_oversize(sum(sizes.values()), MAX_BYTES)
+
+
+def _feed(spec: TensorSpec, sizing: Sizing, step: int, before: Any) -> Any:
+    rng = seeded("input", spec.name, step)
+
+    def tensor() -> Array:
+        values = draw(spec.elem_type, sizing.shapes[spec.name], spec.domain, rng, sizing.shapes)
+        if spec.elem_type == TensorProto.BOOL and spec.domain is None and values.size:
+            values.flat[0] = step % 2 == 0  # so that an If takes both branches
+        return values
+
+    def nested(depth: int) -> Any:
+        return [nested(depth - 1) for _ in range(_SEQUENCE_LENGTH)] if depth else tensor()
+
+    with blaming(f"input {spec.name!r}"):
+        if "sequence" in spec.containers:
+            return nested(spec.containers.count("sequence"))
+        # A small domain can give the last step's values again, which would hide a stale output.
+        for _ in range(_REDRAWS):
+            values = tensor()
+            if before is None or not np.array_equal(values, before):
+                break
+        return values

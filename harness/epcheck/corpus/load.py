@@ -1,0 +1,117 @@
+"""Reads a case into a Model."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from epcheck.corpus import metadata
+from epcheck.corpus.datasets import read_data_sets
+from epcheck.corpus.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case
+from epcheck.corpus.expressions import dim_names
+from epcheck.corpus.external import external_files
+from epcheck.corpus.files import blaming, parse, read, write_atomically
+from epcheck.corpus.flow import Flow
+from epcheck.corpus.graph import graph_inputs, op_types, spec_of, tensors
+from epcheck.corpus.model import Model
+from epcheck.corpus.text import compile_text, decode
+from epcheck.corpus.usage import infer_domain
+from epcheck.errors import InputError
+
+
+def load(case: Case, scratch: Path) -> Model:
+    """Reads a model file or test folder. Text is compiled into `scratch`."""
+    is_folder = case.path.is_dir()
+    path = (case.path / TEST_FOLDER_MODEL if is_folder else case.path).absolute()
+    with blaming(path):
+        if path.suffix.lower() == TEXT_SUFFIX:
+            return _store(case.id, compile_text(decode(read(path))), scratch)
+        content = read(path)
+        proto = _parse(content)
+        digest = hashlib.sha256(content)
+        del content
+        for data in external_files(tensors(proto), path):
+            with data.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        model = _describe(case.id, path, digest.hexdigest(), proto)
+    return replace(model, stored=read_data_sets(case.path, proto.graph)) if is_folder else model
+
+
+def load_text(text: str, scratch: Path) -> Model:
+    """Compiles ONNX text into `scratch`. The model is named after its graph."""
+    with blaming("ONNX text"):
+        proto = compile_text(text)
+        return _store(proto.graph.name, proto, scratch)
+
+
+def load_proto(proto: onnx.ModelProto, scratch: Path) -> Model:
+    """Saves `proto` into `scratch`, and leaves it as it is. The model is named after its graph."""
+    name = proto.graph.name or "model"
+    with blaming(name):
+        return _store(name, proto, scratch)
+
+
+def checker_complaint(model: Model) -> str | None:
+    """What onnx.checker has against the model. ONNX Runtime may run it all the same."""
+    try:
+        onnx.checker.check_model(model.path, full_check=True)
+    except (
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        RuntimeError,
+        ValueError,
+    ) as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _parse(content: bytes) -> onnx.ModelProto:
+    proto = parse(onnx.ModelProto, content)
+    if proto is None:
+        if b"ir_version" in content[:1000]:
+            raise InputError(f"holds text, not a binary model; name it {TEXT_SUFFIX}")
+        raise InputError("not an ONNX model, or truncated")
+    # Protobuf also accepts other messages, and a file that is cut between two fields.
+    if not proto.HasField("graph"):
+        raise InputError("not an ONNX model, or truncated: it has no graph")
+    if not proto.opset_import:
+        raise InputError("not an ONNX model, or truncated: it imports no opset")
+    return proto
+
+
+def _store(name: str, proto: onnx.ModelProto, scratch: Path) -> Model:
+    for tensor in tensors(proto):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise InputError(f"tensor {tensor.name!r} has external data, which needs an .onnx file")
+    content = proto.SerializeToString(deterministic=True)
+    digest = hashlib.sha256(content).hexdigest()
+    path = scratch.absolute() / f"{digest[:32]}.onnx"
+    model = _describe(name, path, digest, _parse(content))
+    with blaming(f"can't write to {scratch}"):
+        # Not rewritten where it is right: a worker may have it open.
+        if not path.is_file() or path.read_bytes() != content:
+            write_atomically(path, content)
+    return model
+
+
+def _describe(name: str, path: Path, digest: str, proto: onnx.ModelProto) -> Model:
+    """Drops the weights of `proto`."""
+    inputs, _ = graph_inputs(proto.graph)
+    dims = dim_names(inputs)
+    metadata.refuse_unknown_keys(proto)
+    declared = metadata.declared_domains(proto, metadata.INPUTS, [spec.name for spec in inputs])
+    flow = Flow(proto)
+    return Model(
+        name=name,
+        path=path,
+        digest=digest,
+        inputs=tuple(
+            replace(spec, domain=declared.get(spec.name) or infer_domain(spec, inputs, flow))
+            for spec in inputs
+        ),
+        outputs=tuple(spec_of(value) for value in proto.graph.output),
+        ops=op_types(proto),
+        dims=dims,
+        default_dims=metadata.declared_dims(proto, dims),
+    )

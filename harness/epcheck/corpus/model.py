@@ -1,0 +1,57 @@
+"""What the rest of epcheck knows about a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from epcheck.corpus.domains import Domain
+
+Container = Literal["sequence", "optional", "map", "sparse", "opaque"]
+Shape = tuple[int | str | None, ...]
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A graph input or output. In a container, type and shape are those of the elements."""
+
+    name: str
+    elem_type: int
+    """An `onnx.TensorProto.DataType`."""
+    shape: Shape | None
+    """A size, a symbolic name or None for each axis; None where even the rank is unknown."""
+    containers: tuple[Container, ...] = ()
+    """Outermost first; empty for a plain tensor."""
+    domain: Domain | None = None
+    """The values that are valid for an input, where not all of its type are."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run. Values are arrays, lists for sequences, and None for empty optionals."""
+
+    feeds: Mapping[str, Any]
+    dims: Mapping[str, int]
+    expected: Mapping[str, Any] | None = None
+    """Stored outputs, perhaps only some of them."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model on disk, and its signature. The weights stay in the file."""
+
+    name: str
+    path: Path
+    """An .onnx file, with any external data beside it."""
+    digest: str
+    """SHA-256 of the file and its external data. Stored data sets are no part of it."""
+    inputs: tuple[TensorSpec, ...]
+    """Those that must be fed: an input with an initializer isn't listed."""
+    outputs: tuple[TensorSpec, ...]
+    ops: tuple[str, ...]
+    """Distinct operator types in order of first use, subgraphs and local functions included."""
+    dims: tuple[str, ...]
+    """Symbolic input dimensions as written, and the names that their expressions use."""
+    stored: tuple[Step, ...] = field(default=(), repr=False, compare=False)
+    default_dims: Mapping[str, tuple[int, ...]] = field(default_factory=dict, compare=False)
+    """The sizes that the model's metadata asks for."""

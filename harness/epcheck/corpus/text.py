@@ -1,0 +1,75 @@
+"""Compiles ONNX text, and the seeded weights that it asks for."""
+
+import codecs
+import re
+
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+from epcheck.corpus.domains import Domain
+from epcheck.corpus.files import blaming
+from epcheck.corpus.graph import graph_inputs
+from epcheck.corpus.metadata import WEIGHTS, declared_domains
+from epcheck.corpus.model import TensorSpec
+from epcheck.corpus.values import byte_size, draw, refuse_oversize, seeded
+from epcheck.errors import InputError
+
+
+def decode(content: bytes) -> str:
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if utf16 else "utf-8")
+    except UnicodeDecodeError as error:
+        raise InputError(f"not UTF-8 text (byte {error.start}); is it a binary model?") from error
+
+
+def compile_text(text: str) -> onnx.ModelProto:
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    if not text.strip():
+        raise InputError("the text is empty")
+    try:
+        proto = onnx.parser.parse_model(text)
+    # The parser lets some C++ exceptions through, such as that of a number out of range.
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        raise InputError(f"syntax error in ONNX text: {_one_line(error)}") from error
+    if not proto.ir_version or not proto.opset_import:
+        raise InputError('the text needs a header such as <ir_version: 9, opset_import: ["": 17]>')
+    _seed_weights(proto)
+    return proto
+
+
+def _one_line(error: Exception) -> str:
+    message = error.args[0] if error.args else error
+    text = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
+    return " ".join(text.split())[:400]
+
+
+def _seed_weights(proto: onnx.ModelProto) -> None:
+    """Turns the inputs that the metadata calls weights into initializers."""
+    graph = proto.graph
+    specs = {spec.name: spec for spec in graph_inputs(graph)[0]}
+    weights = declared_domains(proto, WEIGHTS, specs)
+    with blaming("weights"):
+        size = sum(byte_size(specs[name].elem_type, _static(specs[name])) for name in weights)
+        refuse_oversize(size, limit=2**30)
+    graph.initializer.extend(_weight(specs[name], domain) for name, domain in weights.items())
+    for index in reversed(range(len(graph.input))):
+        if graph.input[index].name in weights:
+            del graph.input[index]
+    for index in reversed(range(len(proto.metadata_props))):
+        if proto.metadata_props[index].key.startswith(WEIGHTS + " "):
+            del proto.metadata_props[index]
+
+
+def _static(spec: TensorSpec) -> tuple[int, ...]:
+    sizes = tuple(size for size in spec.shape or () if isinstance(size, int))
+    if spec.containers or sizes != spec.shape:
+        raise InputError(f"{spec.name!r} must be a tensor with a fixed shape")
+    return sizes
+
+
+def _weight(spec: TensorSpec, domain: Domain) -> onnx.TensorProto:
+    with blaming(f"weight {spec.name!r}"):
+        values = draw(spec.elem_type, _static(spec), domain, seeded("weight", spec.name), {})
+    return numpy_helper.from_array(values, spec.name)
