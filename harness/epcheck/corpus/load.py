@@ -1,6 +1,7 @@
 """Reads a case into a Model."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -77,7 +78,23 @@ def _parse(content: bytes) -> onnx.ModelProto:
         raise InputError("not an ONNX model, or truncated: it has no graph")
     if not proto.opset_import:
         raise InputError("not an ONNX model, or truncated: it imports no opset")
+    # Protobuf hands over a string that isn't UTF-8 as bytes.
+    for name in _names(proto):
+        if isinstance(name, bytes):
+            raise InputError(f"damaged: the name {name[:80]!r} is not UTF-8")
     return proto
+
+
+def _names(proto: onnx.ModelProto) -> Iterator[object]:
+    for spec in map(spec_of, (*proto.graph.input, *proto.graph.output)):
+        yield from (spec.name, *(spec.shape or ()))
+    yield from op_types(proto)
+    for entry in proto.metadata_props:
+        yield entry.key
+        if str(entry.key).startswith("epcheck."):
+            yield entry.value
+    for tensor in tensors(proto):
+        yield from (entry.value for entry in tensor.external_data)
 
 
 def _store(name: str, proto: onnx.ModelProto, scratch: Path) -> Model:

@@ -40,7 +40,8 @@ _INDEXING: Mapping[_Operand, tuple[int, int]] = {
 }
 _MASKS = {("EmbedLayerNormalization", 7), ("MultiHeadAttention", 4), ("Attention", 3)}
 _DIVISORS = {("Div", 1), ("Mod", 1), ("Reciprocal", 0)}
-_AXES = {("Squeeze", 1), ("Unsqueeze", 1), ("Slice", 3), ("Pad", 3), ("CumSum", 1)}
+_AXES = {("Squeeze", 1), ("Unsqueeze", 1), ("Slice", 3), ("Pad", 3), ("CumSum", 1), ("CumProd", 1)}
+_SCALES = {("Resize", 2), ("Upsample", 1)}
 _SIZES = {
     *(("ConstantOfShape", 0), ("Expand", 1), ("Loop", 0), ("OneHot", 1), ("Pad", 1), ("Range", 1)),
     *(("Reshape", 1), ("Resize", 2), ("Resize", 3), ("Slice", 2), ("Tile", 1), ("TopK", 1)),
@@ -226,9 +227,10 @@ def _as_parameter(
             return Indices((choices or 1,), start=1)
         if use.operand in _AXES or (op.startswith("Reduce") and position == 1):
             return Fixed(tuple(range(count)))
-        if use.operand == ("Reshape", 1) and flow.shape(use.input(1)) == (count,):
+        whole = use.operand in _SIZES | _SCALES and flow.shape(use.input(position)) == (count,)
+        if use.operand == ("Reshape", 1) and whole:
             return Fixed((-1, *[1] * (count - 1)))
-        if use.operand == ("Resize", 2) and flow.shape(use.input(2)) == (count,):
+        if use.operand in _SCALES and whole:
             return Fixed(tuple(1 if axis < count - 2 else 2 for axis in range(count)))
     return None
 

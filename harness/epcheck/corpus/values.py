@@ -160,7 +160,7 @@ def _mask(width: int, count: int, rng: np.random.Generator) -> Array:
 
 def _non_zero(count: int, limits: tuple[int, int] | None, rng: np.random.Generator) -> Array:
     if limits is None:
-        return rng.uniform(0.5, 2, count) * rng.choice((-1, 1), count)
+        return np.asarray(rng.uniform(0.5, 2, count) * rng.choice((-1, 1), count))
     # Without -1, which overflows the lowest integer.
     choices = [n for n in (*range(-9, -1), *range(1, 10)) if limits[0] <= n <= limits[1]]
     return rng.choice(choices, count)
