@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from epcheck.dry import memory
+from epcheck.dry.errors import RefusalError
 from epcheck.dry.loader import exports
 
 _Value = TypeVar("_Value")
@@ -29,19 +30,19 @@ class Handles:
 
     def lend(self, out: int, value: object, owner: int) -> None:
         """Write a handle that goes with its owner."""
-        borrowed = self._entries[owner].borrowed
+        borrowed = self._entry(owner).borrowed
         if id(value) not in borrowed:
             borrowed[id(value)] = self._add(value)
         memory.write_int64(out, borrowed[id(value)])
 
     def get(self, handle: int, kind: type[_Value]) -> _Value:
-        value = self._entries[handle].value
+        value = self._entry(handle).value
         if not isinstance(value, kind):
             raise TypeError(f"wanted a {kind.__name__}, got a {type(value).__name__}")
         return value
 
     def loans(self, handle: int) -> memory.Loans:
-        return self._entries[handle].loans
+        return self._entry(handle).loans
 
     @exports(
         "migraphx_argument_destroy",
@@ -55,8 +56,16 @@ class Handles:
     )
     def destroy(self, handle: int) -> None:
         if handle:
-            for part in self._entries.pop(handle).borrowed.values():
+            for part in self._entry(handle).borrowed.values():
                 self.destroy(part)
+            del self._entries[handle]
+
+    def _entry(self, handle: int) -> _Entry:
+        entry = self._entries.get(handle)
+        if entry is None:
+            # Numbers are never reused, so this is the provider's use after free, made harmless.
+            raise RefusalError("The provider used a MIGraphX object that it had destroyed.")
+        return entry
 
     def _add(self, value: object) -> int:
         handle = next(self._numbers)

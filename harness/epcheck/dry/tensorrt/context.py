@@ -24,7 +24,7 @@ class Context(Interface):
     so the model runs at the first such question, and `enqueue_v3` hands over what came of it.
     """
 
-    ignored: ClassVar = {9: "setDeviceMemory"}
+    ignored: ClassVar = {10: "setDeviceMemory"}
 
     def __init__(self, library: Library, plan: Plan) -> None:
         super().__init__(library)

@@ -31,6 +31,7 @@ _SUPPORTED_NAMES = """
 """
 SUPPORTED = frozenset(_SUPPORTED_NAMES.split())
 
+_FLOAT4E2M1 = 23  # Has no name before onnx 1.18.
 # From ONNX's element type to nvinfer1::DataType. TensorRT computes double as float.
 DATA_TYPES: dict[int, int] = {
     TensorProto.FLOAT: 0,
@@ -44,7 +45,7 @@ DATA_TYPES: dict[int, int] = {
     TensorProto.BFLOAT16: 7,
     TensorProto.INT64: 8,
     TensorProto.INT4: 9,
-    TensorProto.FLOAT4E2M1: 10,
+    _FLOAT4E2M1: 10,
 }
 # uint8 may only enter or leave a network.
 _TAKE_UINT8 = frozenset({"Cast", "CastLike", "Identity"})
