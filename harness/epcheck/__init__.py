@@ -1,0 +1,52 @@
+"""epcheck tells whether an ONNX Runtime execution provider is right and fast.
+
+Cases get these objects from the fixtures `target`, `model`, `case` and `throwaway`.
+PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from epcheck.api.outcomes import CheckFailed
+    from epcheck.api.sweep import Sweep
+    from epcheck.api.target import Target
+    from epcheck.api.throwaway import Throwaway
+    from epcheck.corpus.model import Model
+    from epcheck.errors import InputError
+    from epcheck.records.observations import Copies, Placement
+    from epcheck.worker.sessions import open_session
+
+__version__ = "0.1.0"
+__all__ = [
+    "CheckFailed",
+    "Copies",
+    "InputError",
+    "Model",
+    "Placement",
+    "Sweep",
+    "Target",
+    "Throwaway",
+    "open_session",
+]
+
+# Imported on first use: every pytest run loads this package, and so does every worker.
+_HOMES = {
+    "CheckFailed": "api.outcomes",
+    "Copies": "records.observations",
+    "InputError": "errors",
+    "Model": "corpus.model",
+    "Placement": "records.observations",
+    "Sweep": "api.sweep",
+    "Target": "api.target",
+    "Throwaway": "api.throwaway",
+    "open_session": "worker.sessions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'epcheck' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"epcheck.{_HOMES[name]}"), name)

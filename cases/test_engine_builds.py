@@ -1,0 +1,16 @@
+"""When a compiling provider may build, and when it must not."""
+
+import pytest
+
+pytestmark = pytest.mark.ep(check="rebuilds", needs="build_evidence")
+
+
+def test_repeated_shape_builds_nothing(target, model):
+    sweep = target.sweep(model("mlp"), N=[4, 4, 4])
+    assert sweep.builds[2:] == [0, 0]
+
+
+@pytest.mark.ep(needs="explicit_profiles")
+def test_one_build_serves_the_whole_profile(target, model):
+    sweep = target.sweep(model("convnet"), N=[4, 8, 2, 16, 1])
+    assert sweep.rebuilds == 0

@@ -1,0 +1,21 @@
+"""The checks that every model gets, shipped or the user's.
+
+They share one session where they can, so those that run it come before the one that only loads it.
+"""
+
+import pytest
+
+
+@pytest.mark.ep(check="parity")
+def test_parity(target, case):
+    target.check_parity(case)
+
+
+@pytest.mark.ep(check="rebuilds")
+def test_rebuilds(target, case):
+    target.check_rebuilds(case)
+
+
+@pytest.mark.ep(check="memcpy")
+def test_memcpy(target, case):
+    target.check_memcpy(case)

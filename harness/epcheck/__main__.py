@@ -1,0 +1,3 @@
+from epcheck.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""What a case works with: a target, a model, a throwaway worker."""

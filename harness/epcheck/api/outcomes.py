@@ -1,0 +1,54 @@
+"""How a verdict reaches pytest."""
+
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import pytest
+
+from epcheck.records.results import Status, Verdict
+
+# A test passes only if every verdict that it reached is a pass.
+_WORST_FIRST: tuple[Status, ...] = ("not_run", "inconclusive", "unsupported", "fallback", "pass")
+
+
+class CheckFailed(pytest.fail.Exception):  # type: ignore[misc, name-defined]
+    """The provider failed. `kind` is the result's kind, such as "crash"."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.message, pytrace=False)
+        self.verdict = verdict
+        self.kind = verdict.kind
+
+
+class NotChecked(pytest.skip.Exception):  # type: ignore[misc, name-defined]
+    """The test can't go on, through no fault of the provider's."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.message)
+        self.verdict = verdict
+
+
+def stop(verdict: Verdict) -> NoReturn:
+    __tracebackhide__ = True
+    raise CheckFailed(verdict) if verdict.status == "fail" else NotChecked(verdict)
+
+
+@dataclass
+class Notes:
+    """What one test has found out so far."""
+
+    verdicts: list[Verdict] = field(default_factory=list)
+    ops: dict[str, None] = field(default_factory=dict)
+    metrics: dict[str, int] = field(default_factory=dict)
+    """Recorded whatever the verdict."""
+
+    def add(self, verdict: Verdict) -> None:
+        """Only a failure ends the test: what follows a fallback may still fail."""
+        __tracebackhide__ = True
+        if verdict.status == "fail":
+            stop(verdict)
+        self.verdicts.append(verdict)
+
+    def conclusion(self) -> Verdict:
+        latest_first = self.verdicts[::-1] or [Verdict("pass")]
+        return min(latest_first, key=lambda verdict: _WORST_FIRST.index(verdict.status))

@@ -1,0 +1,92 @@
+"""What a run was asked to do, checked before anything starts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from epcheck.corpus.dims import parse_dims
+from epcheck.corpus.discover import Case, discover, shipped_cases
+from epcheck.errors import InputError
+from epcheck.records.results import CHECKS
+from epcheck.records.targets import TargetSpec
+from epcheck.targets.catalogue import catalogue, named
+from epcheck.targets.config import load_config
+from epcheck.textfiles import unknown_name
+from epcheck.trials.station import Limits
+
+SUITES = ("core",)
+
+
+@dataclass(frozen=True)
+class Settings:
+    specs: dict[str, TargetSpec]
+    targets: tuple[str, ...]
+    """Those asked for by name."""
+    checks: tuple[str, ...]
+    suites: tuple[str, ...]
+    cases: tuple[Case, ...]
+    dims: dict[str, tuple[int, ...]]
+    max_memcpy: int | None
+    max_rebuilds: int | None
+    limits: Limits
+
+
+def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
+    """`given` holds the options as typed, by their names on the command line."""
+    config = given.get("config")
+    specs = catalogue(load_config(Path(config) if config else None, folder))
+    paths = [Path(path) for path in given.get("path") or ()]
+    suites = _names("suite", given.get("suite") or (() if paths else ["core"]), SUITES)
+    run = _seconds(given, "timeout")
+    build = _seconds(given, "build-timeout") or run
+    return Settings(
+        specs=specs,
+        targets=tuple(dict.fromkeys(named(n, specs).name for n in given.get("target") or ())),
+        checks=_names("check", given.get("check") or (), CHECKS),
+        suites=suites,
+        cases=_cases(paths, suites),
+        dims=parse_dims(given.get("dim") or ()),
+        max_memcpy=_count(given, "max-memcpy"),
+        max_rebuilds=_count(given, "max-rebuilds"),
+        limits=Limits(run or Limits().run, build or Limits().build),
+    )
+
+
+def _cases(paths: Sequence[Path], suites: Sequence[str]) -> tuple[Case, ...]:
+    shipped = shipped_cases() if "core" in suites else []
+    taken = {case.id for case in shipped}
+    own = [
+        replace(case, id=f"{case.path.parent.name}/{case.id}") if case.id in taken else case
+        for case in discover(paths)
+    ]
+    return (*shipped, *own)
+
+
+def _names(what: str, given: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(name.strip().lower() for name in given))
+    for name in names:
+        if name not in known:
+            raise InputError(unknown_name(what, name, known))
+    return names
+
+
+def _count(given: Mapping[str, Any], option: str) -> int | None:
+    text = given.get(option)
+    if text is not None and not str(text).strip().isdecimal():
+        raise InputError(f"--{option} needs a whole number, 0 or more, not {text!r}")
+    return None if text is None else int(text)
+
+
+def _seconds(given: Mapping[str, Any], option: str) -> float | None:
+    text = given.get(option)
+    if text is None:
+        return None
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise InputError(f"--{option} needs a number of seconds above 0, not {text!r}")
+    return seconds

@@ -1,0 +1,96 @@
+"""Everything that lasts for a whole run: workers, caches, and the case in hand."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx
+
+from epcheck.api.settings import Settings
+from epcheck.corpus.discover import Case, discover, shipped_cases
+from epcheck.corpus.inputs import generate
+from epcheck.corpus.load import load, load_proto, load_text
+from epcheck.corpus.model import Model, Step
+from epcheck.errors import InputError
+from epcheck.oracle.answers import Oracle
+from epcheck.records.messages import CPU
+from epcheck.records.targets import TargetSpec
+from epcheck.targets.roster import Roster
+from epcheck.textfiles import unknown_name
+from epcheck.trials.engine_cache import EngineCache
+from epcheck.trials.observer import Observer
+from epcheck.trials.station import Station
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
+_Dims = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+class Workbench:
+    def __init__(self, settings: Settings, scratch: Path) -> None:
+        self.settings = settings
+        self.roster = Roster(settings.specs)
+        self._scratch = scratch
+        # Not the `cpu` target: the user may have pointed that at another build.
+        self._cpu = Station(TargetSpec("reference", CPU))
+        self.oracle = Oracle(self._cpu, settings.limits)
+        cache = EngineCache(scratch / "engines")
+        self.observers = {
+            name: Observer(station, self._cpu, cache, settings.limits)
+            for name, station in self.roster.stations.items()
+        }
+        # Tests come ordered by case, so remembering the last one is enough.
+        self.load = functools.lru_cache(1)(self._load)
+        self._steps: tuple[Model, dict[tuple[_Dims, bool], tuple[Step, ...]]] | None = None
+
+    def model(self, source: ModelSource, beside: Path) -> Model:
+        """A shipped model by name, a file or test folder, ONNX text, or a ModelProto."""
+        if isinstance(source, onnx.ModelProto):
+            return load_proto(source, self._scratch)
+        if isinstance(source, str) and "=>" in source:
+            return load_text(source, self._scratch)
+        shipped = {case.id: case for case in shipped_cases()}
+        if isinstance(source, str) and source in shipped:
+            return self.load(shipped[source])
+        path = next((p for p in (beside / source, Path(source)) if p.exists()), None)
+        if path is None and isinstance(source, str) and source.isidentifier():
+            raise InputError(unknown_name("model", source, shipped))
+        cases = discover([path or Path(source)])
+        if len(cases) > 1:
+            raise InputError(f"{source}: holds {len(cases)} models; name one")
+        return self.load(cases[0])
+
+    def steps(
+        self, model: Model, dims: Mapping[str, Sequence[int]], with_stored: bool
+    ) -> tuple[Step, ...]:
+        """Stored data sets, or generated steps at `dims`. The same question gets the same tuple."""
+        own = tuple((name, tuple(sizes)) for name, sizes in dims.items() if name in model.dims)
+        if model.stored and not own:
+            return model.stored
+        if self._steps is None or self._steps[0] is not model:
+            self._steps = model, {}
+        key, known = (own, with_stored and bool(model.stored)), self._steps[1]
+        if key not in known:
+            known[key] = (model.stored if with_stored else ()) + generate(model, dict(own))
+        return known[key]
+
+    def check_dims(self) -> None:
+        """A `--dim` that no model has would silently test something else."""
+        unknown, seen, read = set(self.settings.dims), set[str](), False
+        for case in self.settings.cases:
+            if not unknown:
+                return
+            with contextlib.suppress(InputError):  # reported with the case's results
+                seen.update(self.load(case).dims)
+                unknown -= seen
+                read = True
+        if unknown and read:
+            raise InputError("--dim: " + unknown_name("dimension", min(unknown), sorted(seen)))
+
+    def close(self) -> None:
+        self.roster.close()
+        self._cpu.close()
+
+    def _load(self, case: Case) -> Model:
+        return load(case, self._scratch)

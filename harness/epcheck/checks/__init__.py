@@ -1,0 +1,1 @@
+"""Observation in, verdict out. No I/O."""

@@ -1,0 +1,93 @@
+"""Verdicts that every check shares: trouble, fallback, and a session that can't be placed."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from epcheck.dry import FAULT_MARK
+from epcheck.records.messages import CPU
+from epcheck.records.observations import CANNOT_PROFILE, Trial, Trouble
+from epcheck.records.results import Verdict
+from epcheck.runner.native_log import without_source_locations
+
+_CLEAN_REFUSAL = re.compile(
+    r"Could not find an implementation for|Provider type for .* is not set"
+    r"|Unsupported model IR version|only \*guarantees\* support for models stamped"
+    r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
+    f"|^{CANNOT_PROFILE}"
+)
+
+
+def failure(trouble: Trouble) -> Verdict:
+    where = trouble.phase if trouble.step is None else f"run {trouble.step}"
+    text = trouble.message if trouble.phase == "call" else without_source_locations(trouble.message)
+    metrics = {
+        "phase": trouble.phase,
+        "step": trouble.step,
+        "signal": trouble.signal,
+        "log_tail": trouble.log_tail,
+    }
+    return Verdict("fail", f"in {where}: {text}", trouble.kind, "unknown", metrics)
+
+
+def of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
+    failed = failure(trouble)
+    if (
+        trouble.kind == "error"
+        and trouble.phase == "load"
+        and _CLEAN_REFUSAL.search(trouble.message)
+    ):
+        return Verdict("unsupported", without_source_locations(trouble.message))
+    if not trial.dry:
+        return failed
+    if excuse := _stand_in_at_fault(trial, trouble):
+        return Verdict("not_run", f"{excuse} ({failed.message})", metrics=failed.metrics)
+    if trouble.kind == "timeout":
+        text = f"{failed.message} (the dry driver's time, which says nothing of the provider's)"
+        return Verdict("fail", text, "timeout", "unknown", failed.metrics)
+    return failed
+
+
+def stand_in_limit(trial: Trial, trouble: Trouble) -> str | None:
+    """What the dry driver has owned up to."""
+    limits = [limit for activity in trial.driver for limit in activity.limits]
+    if limits:
+        return f"beyond the dry driver: {limits[-1]}"
+    if FAULT_MARK in trouble.log_tail:
+        return "a fault in epcheck's dry driver, not in the provider"
+    return None
+
+
+def _stand_in_at_fault(trial: Trial, trouble: Trouble) -> str | None:
+    if limit := stand_in_limit(trial, trouble):
+        return limit
+    if trouble.kind == "crash":
+        return "a crash on the dry driver may be the stand-in's own"
+    if trouble.kind == "error" and any(activity.kernel_launches for activity in trial.driver):
+        return "the dry driver's CUDA kernels compute nothing, and the run needed their values"
+    return None
+
+
+def placement_metrics(trial: Trial) -> dict[str, Any]:
+    if trial.placement is None:
+        return {}
+    on_cpu = () if trial.provider == CPU else trial.placement.ops.get(CPU, ())
+    return {"nodes": trial.placement.nodes, "cpu_ops": dict(Counter(on_cpu))}
+
+
+def unless_provider_ran(trial: Trial, verdict: Verdict) -> Verdict:
+    """A pass must prove that the provider ran the model."""
+    metrics = verdict.metrics | placement_metrics(trial)
+    if verdict.status != "fail" and trial.placement and trial.fell_back:
+        others = " and ".join(trial.placement.nodes) or "constant folding"
+        text = f"{trial.provider} took no node: {others} did the work"
+        if verdict.status == "pass":
+            return Verdict("fallback", text, metrics=metrics)
+        return Verdict(verdict.status, f"{verdict.message}; {text}", metrics=metrics)
+    if verdict.status == "pass" and trial.placement is None:
+        return lost_evidence("the log doesn't say where the nodes were placed", metrics)
+    return Verdict(verdict.status, verdict.message, verdict.kind, verdict.blame, metrics)
+
+
+def lost_evidence(what: str, metrics: dict[str, Any]) -> Verdict:
+    return Verdict("inconclusive", f"lost evidence: {what}", metrics=metrics)

@@ -1,0 +1,60 @@
+"""`epcheck doctor`: each target's versions and device, or the cause and the cure."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from epcheck.cli.console import open_console, show
+from epcheck.records.targets import TargetInfo
+from epcheck.report import status
+from epcheck.report.environment import library_versions
+from epcheck.report.terminal import Line, printable
+from epcheck.targets.catalogue import catalogue, named
+from epcheck.targets.config import load_config
+from epcheck.targets.roster import Roster
+
+
+def main(arguments: argparse.Namespace) -> int:
+    config = load_config(Path(arguments.config) if arguments.config else None, Path.cwd())
+    specs = catalogue(config)
+    asked = [named(name, specs).name for name in arguments.target or ()]
+    roster = Roster(specs)
+    try:
+        roster.choose(asked)
+        if not asked:
+            roster.probe(specs.keys() - roster.infos.keys())
+    finally:
+        roster.close()
+    infos = roster.infos
+    heading = _versions(library_versions()) + (
+        f"; configuration: {config.path}" if config.path else ""
+    )
+    lines: list[Line] = [[(heading, "")], []]
+    width = max(map(len, infos)) + 2
+    for name, info in infos.items():
+        lines += _describe(name, info, width)
+    for warning in dict.fromkeys(w for info in infos.values() for w in info.warnings):
+        lines += [[], [("warning: ", "yellow"), (warning, "")]]
+    show(open_console(), ([(printable(text), style) for text, style in line] for line in lines))
+    missing = any(info.required and not info.available for info in infos.values())
+    return status.NOT_CHECKED if missing else status.OK
+
+
+def _describe(name: str, info: TargetInfo, width: int) -> Iterator[Line]:
+    indent = " " * (width + len("unavailable  "))
+    if info.available:
+        state = "ok (dry)" if info.dry else "ok"
+        details = filter(
+            None, (info.provider, info.precision, f"device: {info.device or 'unknown'}")
+        )
+        yield [(name.ljust(width), "bold"), (f"{state:13}", "green"), (", ".join(details), "")]
+    else:
+        colour = "red" if info.required else "yellow"
+        yield [(name.ljust(width), "bold"), ("unavailable  ", colour), (info.cause or "", "")]  # type: ignore[list-item]
+        yield [(f"{indent}cure: {info.cure}", "")]
+    if info.versions and info.installed:
+        yield [(indent + _versions(info.versions), "")]
+
+
+def _versions(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())

@@ -1,0 +1,89 @@
+"""`epcheck run`: pytest on the shipped cases, shut off from the folder that it runs in."""
+
+import argparse
+import contextlib
+import io
+import os
+import signal
+import sys
+
+import pytest
+
+from epcheck import shipped
+from epcheck.cli import INTERRUPTED
+from epcheck.cli.console import open_console, show
+from epcheck.cli.progress import Display
+from epcheck.errors import InputError
+from epcheck.options import OPTIONS
+from epcheck.plugin.activation import RECORDER, REFUSAL
+from epcheck.report import status
+
+INTERNAL_ERROR = 70
+
+
+class _Witness:
+    """Keeps what pytest's exit code doesn't tell."""
+
+    def __init__(self) -> None:
+        self.stash = pytest.Stash()
+        self.interrupted = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self.stash = config.stash
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.interrupted = excinfo.type is KeyboardInterrupt  # pytest has subclasses for itself
+
+
+def main(arguments: argparse.Namespace) -> int:
+    for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS":
+        os.environ.pop(name, None)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI cancels a job
+    console, witness, chatter = open_console(), _Witness(), io.StringIO()
+    with (
+        Display(console) as display,
+        contextlib.redirect_stdout(chatter),
+        contextlib.redirect_stderr(chatter),
+    ):
+        code = pytest.main(_pytest_arguments(arguments), plugins=[witness, display])
+    if REFUSAL in witness.stash:
+        raise InputError(witness.stash[REFUSAL])
+    if code == pytest.ExitCode.USAGE_ERROR:
+        complaint = [line for line in chatter.getvalue().splitlines() if "error:" in line.lower()]
+        raise InputError(" ".join(complaint[-1:]).removeprefix("ERROR: "))
+    recorder = witness.stash.get(RECORDER, None)
+    if recorder:
+        show(console, recorder.lines(arguments.verbose))
+    if witness.interrupted:
+        return INTERRUPTED
+    if recorder and recorder.results and recorder.results.complete:
+        ours = status.BAD_INPUT if recorder.write_error else status.conclude(recorder.results)[0]
+        if ours == code:
+            return ours
+    print(f"{chatter.getvalue()}\nepcheck: pytest itself failed, as shown above", file=sys.stderr)
+    return INTERNAL_ERROR
+
+
+def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
+    words = [
+        *("-c", os.devnull, f"--rootdir={shipped.CASES}", f"--confcutdir={shipped.CASES}"),
+        *("--noconftest", "--disable-plugin-autoload", "-p", "epcheck.plugin"),
+        *("-p", "no:cacheprovider", "-p", "no:faulthandler", "--import-mode=importlib"),
+        *("--capture=no", "--tb=line", "-q"),
+        *("-o", "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"),
+    ]
+    given = vars(arguments)
+    for name in ("path", *OPTIONS):
+        value = given[name.replace("-", "_")]
+        values = value if isinstance(value, list) else [] if value is None else [value]
+        words += [f"--ep-{name}={each}" for each in values]
+    if not arguments.path and not arguments.suite:
+        words.append("--ep-suite=core")
+    if arguments.n is not None:
+        if arguments.n != "auto" and not arguments.n.isdecimal():
+            raise InputError(f"-n needs a number of workers or 'auto', not {arguments.n!r}")
+        words += ["-p", "xdist.plugin", f"-n={arguments.n}", "--dist=loadgroup"]
+    if arguments.k:
+        words += ["-k", arguments.k]
+    return words

@@ -1,0 +1,41 @@
+"""The options of `epcheck run`, which plain pytest has too, prefixed `--ep-`."""
+
+from typing import Any
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "target": {
+        "action": "append",
+        "metavar": "NAME",
+        "help": "a target to check; repeatable (default: every target that opens)",
+    },
+    "check": {
+        "action": "append",
+        "metavar": "NAME",
+        "help": "parity, memcpy, rebuilds, schemas, ...; repeatable (default: all)",
+    },
+    "suite": {
+        "action": "append",
+        "metavar": "NAME",
+        "help": "a shipped suite to run: core (the default when no model is given)",
+    },
+    "dim": {
+        "action": "append",
+        "metavar": "NAME=V[,V...]",
+        "help": "a symbolic dimension's size in each run; several lists advance together",
+    },
+    "max-memcpy": {"metavar": "N", "help": "fail a model with more Memcpy nodes, both ways summed"},
+    "max-rebuilds": {"metavar": "N", "help": "fail a model with more builds after the first"},
+    "config": {"metavar": "FILE", "help": "default: the nearest epcheck.toml or [tool.epcheck]"},
+    "baseline": {
+        "action": "append",
+        "metavar": "FILE",
+        "help": "known failures, beside the shipped ones; repeatable",
+    },
+    "timeout": {"metavar": "S", "help": "seconds for one run (default: 120)"},
+    "build-timeout": {
+        "metavar": "S",
+        "help": "seconds for creating a session or building engines "
+        "(default: the timeout if one is given, else 1800)",
+    },
+    "out": {"metavar": "DIR", "help": "where results.json goes"},
+}

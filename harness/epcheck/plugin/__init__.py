@@ -1,0 +1,36 @@
+"""The pytest plugin. Every pytest run loads it, so it does nothing until a test asks.
+
+PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+import pytest
+
+from epcheck.options import OPTIONS
+from epcheck.plugin import activation, fixtures
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("epcheck", "checking ONNX Runtime execution providers")
+    path = {"action": "append", "metavar": "PATH", "help": "a model, test folder or folder of them"}
+    for name, details in {"path": path, **OPTIONS}.items():
+        group.addoption(f"--ep-{name}", **details)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "ep(check='custom', needs=()): the epcheck check that a test belongs to, and what it needs "
+        "of a target: device_memory, explicit_profiles, real_numbers, build_evidence",
+    )
+    fixtures.offer(config.pluginmanager)
+    activation.prepare(config)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    wanted = fixtures.wanted_by(metafunc)
+    if wanted - {"model"} or metafunc.definition.get_closest_marker("ep"):
+        activation.run_of(metafunc.config).parametrize(metafunc, wanted)

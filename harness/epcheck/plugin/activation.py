@@ -1,0 +1,80 @@
+"""Brings in the heavy parts when an option, a test or a report calls for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from epcheck.errors import InputError
+from epcheck.options import OPTIONS
+
+if TYPE_CHECKING:
+    from epcheck.plugin.recorder import Recorder
+    from epcheck.plugin.run import Run
+
+_RUN = pytest.StashKey["Run"]()
+RECORDER = pytest.StashKey["Recorder"]()
+REFUSAL = pytest.StashKey[str]()
+"""Why the run could not start."""
+
+
+def given_options(config: pytest.Config) -> dict[str, Any]:
+    values = {name: config.getoption(f"--ep-{name}") for name in ("path", *OPTIONS)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def is_xdist_worker(config: pytest.Config) -> bool:
+    return hasattr(config, "workerinput")
+
+
+def prepare(config: pytest.Config) -> None:
+    if given_options(config).keys() & {"path", "suite", "target", "check"}:
+        run_of(config).add_shipped_cases()
+    elif not is_xdist_worker(config):
+        config.pluginmanager.register(_Listener(config))
+
+
+def run_of(config: pytest.Config) -> Run:
+    if _RUN not in config.stash:
+        from epcheck.plugin.run import Run
+
+        with _refusing_bad_input(config):
+            config.stash[_RUN] = run = Run(config)
+            config.pluginmanager.register(run)
+            if not is_xdist_worker(config):
+                run.bench.check_dims()
+                _recorder_of(config)
+    return config.stash[_RUN]
+
+
+def _recorder_of(config: pytest.Config) -> Recorder:
+    if RECORDER not in config.stash:
+        from epcheck.plugin.recorder import Recorder
+
+        config.stash[RECORDER] = Recorder(config, given_options(config))
+        config.pluginmanager.register(config.stash[RECORDER])
+    return config.stash[RECORDER]
+
+
+@contextmanager
+def _refusing_bad_input(config: pytest.Config) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        config.stash[REFUSAL] = str(error)
+        pytest.exit(f"epcheck: {error}", returncode=2)
+
+
+class _Listener:
+    """A pytest-xdist controller collects nothing, and learns of epcheck from a report."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "epcheck") and RECORDER not in self._config.stash:
+            with _refusing_bad_input(self._config):
+                _recorder_of(self._config).pytest_runtest_logreport(report)

@@ -1,0 +1,82 @@
+"""The fixtures. Their names are common ones, so anyone else's of the same name comes first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from epcheck.plugin.activation import run_of
+
+if TYPE_CHECKING:
+    from epcheck import Model, Target, Throwaway
+    from epcheck.api.workbench import ModelSource
+
+_NAMES = ("target", "case", "model", "throwaway")
+
+
+@pytest.fixture
+def target(request: pytest.FixtureRequest) -> Target:
+    """Each epcheck target in turn: a provider, its options and an interpreter."""
+    return run_of(request.config).target_for(request)
+
+
+@pytest.fixture
+def case(request: pytest.FixtureRequest) -> Model:
+    """Each model of the epcheck run in turn: the given paths, or the shipped models."""
+    return run_of(request.config).case_for(request)
+
+
+@pytest.fixture
+def model(request: pytest.FixtureRequest) -> Callable[[ModelSource], Model]:
+    """Loads a shipped model by name, a file or test folder, ONNX text, or a ModelProto."""
+    bench = run_of(request.config).bench
+    return lambda source: bench.model(source, request.path.parent)
+
+
+@pytest.fixture
+def throwaway(request: pytest.FixtureRequest) -> Throwaway:
+    """Runs a function in a new process of its own, with no provider."""
+    from epcheck import Throwaway
+
+    return Throwaway(run_of(request.config).bench.settings.limits.run)
+
+
+def wanted_by(metafunc: pytest.Metafunc) -> set[str]:
+    """Which of these fixtures a test really gets, as opposed to namesakes and parameters."""
+    # pytest has no public way to tell which definition a name resolves to.
+    definitions = getattr(metafunc, "_arg2fixturedefs", {})
+    return {
+        name
+        for name in _NAMES
+        if name in metafunc.fixturenames and _reaches_ours(name, definitions.get(name, ()))
+    }
+
+
+def offer(plugins: pytest.PytestPluginManager) -> None:
+    """Register the fixtures, except those that another plugin has: the later one would win."""
+    others = [
+        vars(plugin)
+        for name, plugin in plugins.list_name_plugin()
+        if isinstance(plugin, ModuleType) and not name.endswith("conftest.py")
+    ]
+    holder = ModuleType(__name__)
+    for name in _NAMES:
+        if not any(isinstance(names.get(name), type(target)) for names in others):
+            setattr(holder, name, globals()[name])
+    plugins.register(holder, "epcheck-fixtures")
+
+
+def _reaches_ours(name: str, definitions: Sequence[pytest.FixtureDef[Any]]) -> bool:
+    for definition in reversed(definitions):
+        if _is_ours(definition):
+            return True
+        if name not in definition.argnames:
+            break
+    return False
+
+
+def _is_ours(definition: pytest.FixtureDef[Any]) -> bool:
+    return getattr(definition.func, "__module__", None) == __name__

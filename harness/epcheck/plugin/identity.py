@@ -1,0 +1,66 @@
+"""What a test is called in results.json, and how to repeat it."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from epcheck import shipped
+from epcheck.corpus.discover import Case
+from epcheck.plugin.marker import demands_of
+
+EVERY_MODEL = shipped.CASES / "test_every_model.py"
+_CHANGE_THE_OUTCOME = ("config", "dim", "max-memcpy", "max-rebuilds", "timeout", "build-timeout")
+
+
+@dataclass(frozen=True)
+class Identity:
+    case: str
+    target: str | None
+    check: str
+    shipped: bool
+    """Both the test and its model come with epcheck, so the shipped baselines apply."""
+    model: Case | None
+    """The model, where the test is one of the checks that every model gets."""
+
+
+def identify(item: pytest.Item, target: str | None) -> Identity:
+    callspec = getattr(item, "callspec", None)
+    check = demands_of(item).check
+    path = item.path.resolve()
+    if path == EVERY_MODEL and callspec:
+        case: Case = callspec.params["case"]
+        return Identity(case.id, target, check, case.shipped, case)
+    name = getattr(item, "originalname", item.name)
+    params = f"-{callspec.id}".removesuffix(f"-{target}")[1:] if callspec else ""
+    suffix = f"[{params}]" if params else ""
+    if path.is_relative_to(shipped.CASES):
+        name = f"{path.stem.removeprefix('test_')}/{name.removeprefix('test_')}{suffix}"
+        return Identity(name, target, check, True, None)
+    parent = item.parent.nodeid if item.parent else ""
+    return Identity(f"{parent}::{name}{suffix}", target, check, False, None)
+
+
+def repeat_command(item: pytest.Item, identity: Identity, given: Mapping[str, Any]) -> str:
+    options = [("target", identity.target)] if identity.target else []
+    for name in _CHANGE_THE_OUTCOME:
+        values = given.get(name, [])
+        options += [(name, value) for value in (values if isinstance(values, list) else [values])]
+    if identity.model is None and not identity.shipped:
+        inner = item.parent.nodeid.partition("::")[2] if item.parent else ""
+        node = "::".join(filter(None, (_short(item.path), inner, item.name)))
+        return shlex.join(["pytest", node, *(f"--ep-{name}={value}" for name, value in options)])
+    if identity.model and not identity.shipped:
+        which = [_short(identity.model.path)]
+    else:
+        which = ["-k", item.name if identity.model else getattr(item, "originalname", item.name)]
+    flags = [word for name, value in options for word in (f"--{name}", value)]
+    return shlex.join(["epcheck", "run", *which, "--check", identity.check, *flags])
+
+
+def _short(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

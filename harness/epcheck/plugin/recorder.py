@@ -1,0 +1,87 @@
+"""The side of the plugin that gathers results, writes them and sets the exit status."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import pytest
+
+from epcheck.errors import InputError
+from epcheck.records.results import FORMAT, Result, Results
+from epcheck.records.targets import TargetInfo
+from epcheck.report import status, store, terminal
+from epcheck.report.environment import environment
+from epcheck.report.journal import Journal
+
+_RESULT = pydantic.TypeAdapter(Result)
+_TARGETS = pydantic.TypeAdapter(dict[str, TargetInfo])
+_RAN_TO_THE_END = (
+    pytest.ExitCode.OK,
+    pytest.ExitCode.TESTS_FAILED,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config, given: Mapping[str, Any]) -> None:
+        self._config = config
+        self._folder = config.invocation_params.dir / given["out"] if "out" in given else None
+        self._asked_for = bool(given.keys() & {"path", "suite", "target", "check"})
+        asked = {key: int(given[key]) for key in ("max-memcpy", "max-rebuilds") if key in given}
+        checks = [] if config.getoption("keyword") else given.get("check", [])
+        head = Results(FORMAT, environment(), {}, (), False, {**asked, "checks": _lower(checks)})
+        self._journal = Journal(head, None if config.getoption("collectonly") else self._folder)
+        self.results: Results | None = None
+        self.write_error: str | None = None
+
+    @property
+    def path(self) -> Path | None:
+        return self._folder and self._folder / store.FILE_NAME
+
+    def add_targets(self, infos: dict[str, TargetInfo]) -> None:
+        self._journal.add_targets(infos)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if record := getattr(report, "epcheck", None):
+            self.add_targets(_TARGETS.validate_python(record["targets"]))
+            self._journal.add(_RESULT.validate_python(record["result"]))
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self._config.getoption("collectonly"):
+            return
+        complete = exitstatus in _RAN_TO_THE_END and not (session.shouldfail or session.shouldstop)
+        try:
+            self._journal.finish(complete)
+        except InputError as error:
+            self.write_error = str(error)
+        results = self._journal.snapshot()
+        if not (results.results or self._asked_for):
+            return  # epcheck's tests were collected, then deselected
+        self.results = results
+        ours = status.BAD_INPUT if self.write_error else status.conclude(results)[0]
+        if exitstatus in _RAN_TO_THE_END and ours != status.OK:
+            session.exitstatus = ours
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.results is None:
+            return
+        terminalreporter.section("epcheck")
+        for line in self.lines(verbose=self._config.get_verbosity() > 0):
+            for text, style in line:
+                terminalreporter.write(text, **({style: True} if style else {}))
+            terminalreporter.write("\n")
+
+    def lines(self, verbose: bool) -> list[terminal.Line]:
+        lines = terminal.summary(self.results, verbose) if self.results else []
+        if self.write_error:
+            lines.append([(terminal.printable(self.write_error), "red")])
+        elif lines and self.path:
+            here = self._config.invocation_params.dir
+            shown = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
+            lines[-1].append((terminal.printable(f" Results: {shown}"), ""))
+        return lines
+
+
+def _lower(names: list[str]) -> list[str]:
+    return [name.strip().lower() for name in names]

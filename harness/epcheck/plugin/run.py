@@ -1,0 +1,190 @@
+"""The side of the plugin that collects and runs tests. Under pytest-xdist, each worker has one."""
+
+import functools
+import shutil
+import tempfile
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from epcheck import shipped
+from epcheck.api.outcomes import Notes, stop
+from epcheck.api.settings import read_settings
+from epcheck.api.target import Target
+from epcheck.api.workbench import Workbench
+from epcheck.corpus.discover import Case
+from epcheck.corpus.model import Model
+from epcheck.errors import InputError
+from epcheck.plugin import verdicts
+from epcheck.plugin.activation import given_options, is_xdist_worker
+from epcheck.plugin.identity import EVERY_MODEL, Identity, identify, repeat_command
+from epcheck.plugin.marker import demands_of
+from epcheck.records.results import Result, Verdict
+from epcheck.report import baseline, store
+from epcheck.report.environment import library_versions
+
+_NOTES = pytest.StashKey[Notes]()
+_IDENTITY = pytest.StashKey[Identity]()
+
+
+class Run:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._given = given_options(config)
+        settings = read_settings(self._given, config.invocation_params.dir)
+        self._own_baseline = baseline.read_entries(
+            [Path(p) for p in self._given.get("baseline", ())]
+        )
+        self._shipped_baseline = baseline.read_entries(sorted(shipped.BASELINES.glob("*.toml")))
+        self._versions = library_versions()
+        self._scratch = _scratch_folder(config)
+        self.bench = Workbench(settings, self._scratch)
+        config.add_cleanup(self.bench.close)
+        self._wanted: dict[tuple[object, str], set[str]] = {}
+        self._targets_reported = False
+
+    @functools.cached_property
+    def targets(self) -> list[str]:
+        return self.bench.roster.choose(self.bench.settings.targets)
+
+    def add_shipped_cases(self) -> None:
+        """`--ep-suite` and `--ep-path` bring their own tests."""
+        if not self._given.keys() & {"path", "suite"}:
+            return
+        needed = shipped.CASES if self.bench.settings.suites else EVERY_MODEL
+        named = self._config.args_source is pytest.Config.ArgsSource.ARGS
+        args = self._config.args if named else []
+        paths = [Path(arg.partition("::")[0]).resolve() for arg in args]
+        if not any(needed.is_relative_to(p) or p.is_relative_to(shipped.CASES) for p in paths):
+            self._config.args = [*args, str(needed)]
+
+    def parametrize(self, metafunc: pytest.Metafunc, wanted: set[str]) -> None:
+        definition = metafunc.definition
+        try:
+            selected = self._selects(demands_of(definition).check, definition.path)
+        except InputError as error:
+            pytest.fail(f"{definition.nodeid}: {error}", pytrace=False)
+        self._wanted[definition.parent, definition.name] = wanted
+        if selected and "case" in wanted:
+            cases = self.bench.settings.cases
+            metafunc.parametrize("case", cases, ids=[case.id for case in cases], indirect=True)
+        if selected and "target" in wanted:
+            metafunc.parametrize("target", self.targets, indirect=True)
+
+    def target_for(self, request: pytest.FixtureRequest) -> Target:
+        identity = request.node.stash.get(_IDENTITY, None)
+        if identity is None or identity.target is None:
+            pytest.fail("name `target` as an argument of the test or of a fixture", pytrace=False)
+        if identity.model:
+            request.getfixturevalue("case")  # even a result that isn't run lists its operators
+        if lacking := demands_of(request.node).unmet_by(self.bench.roster.infos[identity.target]):
+            stop(Verdict("not_run", lacking))
+        return Target(identity.target, self.bench, request.node.stash[_NOTES])
+
+    def case_for(self, request: pytest.FixtureRequest) -> Model:
+        model = self.bench.load(request.param)
+        request.node.stash[_NOTES].ops.update(dict.fromkeys(model.ops))
+        return model
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["epcheck_scratch"] = str(self._scratch)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if self.bench.settings.targets:
+            _ = self.targets  # a named target must open even if no selected test uses it
+        for item in items:
+            key = item.parent, getattr(item, "originalname", "")
+            if key in self._wanted:
+                self._adopt(item, self._wanted[key])
+        dropped = {item for item in items if _NOTES in item.stash and _IDENTITY not in item.stash}
+        self._config.hook.pytest_deselected(items=list(dropped))
+        items[:] = self._by_case([item for item in items if item not in dropped])
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if _IDENTITY in item.stash:
+            verdict = verdicts.verdict_of(report, call, item.stash[_NOTES])
+            if verdict is not None:
+                result = self._result(item, verdict, report)
+                verdicts.show_in_report(result, report, item)
+                # Plain data on the report is all that reaches a pytest-xdist controller.
+                targets = {} if self._targets_reported else self.bench.roster.infos
+                vars(report)["epcheck"] = store.plain({"result": result, "targets": targets})
+                self._targets_reported = True
+        return report
+
+    def _selects(self, check: str, path: Path) -> bool:
+        settings, path = self.bench.settings, path.resolve()
+        of_a_suite = path.is_relative_to(shipped.CASES) and path != EVERY_MODEL
+        return check in (settings.checks or [check]) and (bool(settings.suites) or not of_a_suite)
+
+    def _adopt(self, item: pytest.Item, wanted: set[str]) -> None:
+        item.stash[_NOTES] = Notes()
+        if not self._selects(demands_of(item).check, item.path):
+            return
+        target = _parameter(item, "target") if "target" in wanted else None
+        item.stash[_IDENTITY] = identity = identify(
+            item, target if isinstance(target, str) else None
+        )
+        if identity.model and is_xdist_worker(self._config):
+            # Under `--dist loadgroup` the checks of a case and target then share one session.
+            group = f"{self._order[identity.model]}.{identity.target}"
+            item.add_marker(pytest.mark.xdist_group(group))
+
+    @functools.cached_property
+    def _order(self) -> dict[Case, int]:
+        return {case: index for index, case in enumerate(self.bench.settings.cases)}
+
+    def _by_case(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """Put each model's tests together, so that it is loaded and answered once."""
+        movable = {
+            item: (self._order[identity.model], self.targets.index(identity.target))
+            for item in items
+            if (identity := item.stash.get(_IDENTITY, None)) and identity.model and identity.target
+        }
+        ordered = iter(sorted(movable, key=movable.__getitem__))
+        return [next(ordered) if item in movable else item for item in items]
+
+    def _result(self, item: pytest.Item, verdict: Verdict, report: pytest.TestReport) -> Result:
+        identity = item.stash[_IDENTITY]
+        info = self.bench.roster.infos.get(identity.target or "")
+        result = Result(
+            identity.case,
+            identity.target,
+            identity.check,
+            verdict.status,
+            kind=verdict.kind,
+            blame=verdict.blame,
+            message=verdict.message,
+            ops=tuple(item.stash[_NOTES].ops),
+            metrics=dict(item.user_properties) | item.stash[_NOTES].metrics | verdict.metrics,
+            dry=info is not None and info.dry,
+            repeat=repeat_command(item, identity, self._given)
+            if verdict.status == "fail"
+            else None,
+        )
+        entries = self._own_baseline + (self._shipped_baseline if identity.shipped else [])
+        versions = self._versions | (info.versions if info else {})
+        return verdicts.honour_xfail(baseline.apply(entries, result, versions), report)
+
+
+def _parameter(item: pytest.Item, name: str) -> object:
+    callspec = getattr(item, "callspec", None)
+    return callspec.params.get(name) if callspec else None
+
+
+def _scratch_folder(config: pytest.Config) -> Path:
+    """Workers on the controller's machine share its engines."""
+    shared = getattr(config, "workerinput", {}).get("epcheck_scratch")
+    if shared and Path(shared).is_dir():
+        return Path(shared)
+    folder = tempfile.mkdtemp(prefix="epcheck-")
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    return Path(folder)

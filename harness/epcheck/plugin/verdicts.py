@@ -1,0 +1,53 @@
+"""Between pytest's outcomes and epcheck's verdicts."""
+
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
+from epcheck.errors import InputError
+from epcheck.records.results import Result, Verdict
+
+
+def verdict_of(
+    report: pytest.TestReport, call: pytest.CallInfo[Any], notes: Notes
+) -> Verdict | None:
+    """None for a set-up or teardown that went well."""
+    error = call.excinfo.value if call.excinfo else None
+    if isinstance(error, CheckFailed | NotChecked):
+        return error.verdict
+    if isinstance(error, InputError):
+        return Verdict("fail", str(error), "error", "model", {"bad_input": True})
+    if isinstance(error, pytest.skip.Exception):
+        return Verdict("not_run", str(error.msg))
+    if isinstance(error, AssertionError | pytest.fail.Exception):
+        return Verdict("fail", str(error) or "an assertion failed", "invariant", "unknown")
+    if error is not None:
+        return Verdict("fail", f"{type(error).__name__}: {error}", "error", "unknown")
+    if report.failed:  # such as a strict xfail that passed
+        return Verdict("fail", report.longreprtext, "invariant", "unknown")
+    return notes.conclusion() if report.when == "call" else None
+
+
+def honour_xfail(result: Result, report: pytest.TestReport) -> Result:
+    reason = getattr(report, "wasxfail", None)
+    if result.status == "fail" and reason is not None:
+        return replace(result, known=True, baseline=reason or "marked xfail")
+    return result
+
+
+def show_in_report(result: Result, report: pytest.TestReport, item: pytest.Item) -> None:
+    """Only a pass is `passed`, and only a new failure is `failed`."""
+    if result.known:
+        report.outcome = "skipped"
+        report.wasxfail = result.baseline or ""
+    elif result.status not in ("pass", "fail"):
+        report.outcome = "skipped"
+        line = (item.location[1] or 0) + 1
+        report.longrepr = (str(item.path), line, f"{result.status}: {result.message}")
+        vars(report).pop("wasxfail", None)
+    elif result.metrics.get("bad_input"):
+        report.longrepr = result.message
+    elif result.metrics.get("log_tail"):
+        report.sections.append(("End of the native log", result.metrics["log_tail"]))

@@ -1,0 +1,68 @@
+"""What the harness needs to know about a provider. The defaults suit any vendor's."""
+
+import re
+from pathlib import Path
+
+from epcheck.records.messages import CPU, Options, Stack
+from epcheck.records.observations import Build
+from epcheck.records.targets import Precision, TargetSpec
+from epcheck.runner import native_log
+
+_WARNING = 2
+
+
+class Provider:
+    name: str | None = None
+    target_name = ""
+    package: str | None = None
+    """The plugin package that it comes in."""
+    gpu_vendor: str | None = None
+    device_memory = False
+    dry_family: str | None = None
+    native_parts: tuple[str, ...] = ()
+    default_log_severity = _WARNING
+    may_compile = True
+    """Whether a run can hide a build, and so gets the build's time limit."""
+    takes_profiles = False
+    engine_glob: str | None = None
+    """Its engines in a cache folder. None where no cache is used."""
+    install_hint = "install an onnxruntime build that has it, and point `python` at that"
+    device_hint = "check the device, its driver and the target's options"
+
+    def options(self, spec: TargetSpec, cache: Path | None) -> Options:
+        return dict(spec.options)
+
+    def stack(self, spec: TargetSpec, options: Options) -> Stack:
+        """The providers of a session, in order of priority."""
+        return (spec.provider or "", options), (CPU, {})
+
+    def environment(self, spec: TargetSpec) -> dict[str, str | None]:
+        """Variables to set in its workers; None removes one."""
+        return {}
+
+    def precision(self, spec: TargetSpec) -> Precision:
+        return spec.precision or "fp32"
+
+    def builds(self, log: str) -> tuple[Build, ...] | None:
+        """The builds that a log tells of. None if this provider doesn't log them."""
+        return None
+
+    def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
+        return "install them, or add their folder to LD_LIBRARY_PATH in the target's `env`"
+
+
+def is_on(value: str | None) -> bool:
+    return (value or "").lower() in ("1", "true")
+
+
+def builds_between(log: str, begin: re.Pattern[str], end: re.Pattern[str]) -> tuple[Build, ...]:
+    """One build for each line that ends one, timed from the line that began it."""
+    builds = []
+    began = None
+    for entry in native_log.entries(log):
+        if begin.match(entry.text):
+            began = entry
+        elif end.match(entry.text):
+            builds.append(Build(None, entry.seconds_since(began) if began else None))
+            began = None
+    return tuple(builds)

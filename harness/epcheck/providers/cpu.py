@@ -1,0 +1,14 @@
+"""ONNX Runtime's own CPU provider."""
+
+from epcheck.providers.base import Provider
+from epcheck.records.messages import CPU, Options, Stack
+from epcheck.records.targets import TargetSpec
+
+
+class Cpu(Provider):
+    name = CPU
+    target_name = "cpu"
+    may_compile = False
+
+    def stack(self, spec: TargetSpec, options: Options) -> Stack:
+        return ((CPU, options),)

@@ -1,0 +1,44 @@
+"""NVIDIA's CUDA provider."""
+
+from pathlib import Path
+
+from epcheck.providers.base import Provider, is_on
+from epcheck.records.messages import Options
+from epcheck.records.targets import Precision, TargetSpec
+
+CUDA = "CUDAExecutionProvider"
+DRIVER = "libcuda.so.1"
+
+
+class Cuda(Provider):
+    name = CUDA
+    target_name = "cuda"
+    gpu_vendor = "NVIDIA"
+    device_memory = True
+    dry_family = "cuda"
+    native_parts: tuple[str, ...] = ("cuda",)
+    may_compile = False
+    install_hint = "pip install onnxruntime-gpu, in an environment with no other onnxruntime"
+    device_hint = (
+        "check that nvidia-smi shows a GPU, that CUDA_VISIBLE_DEVICES doesn't hide it, "
+        "and the target's options"
+    )
+
+    def options(self, spec: TargetSpec, cache: Path | None) -> Options:
+        # TF32 is the provider's default, and would pass for a float32 defect.
+        return {"use_tf32": "1" if spec.precision == "tf32" else "0", **spec.options}
+
+    def precision(self, spec: TargetSpec) -> Precision:
+        return spec.precision or ("tf32" if is_on(spec.options.get("use_tf32")) else "fp32")
+
+    def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
+        return "; ".join(cuda_cures(missing))
+
+
+def cuda_cures(missing: dict[str, tuple[str, ...]]) -> list[str]:
+    cures = []
+    if DRIVER in missing:
+        cures.append("install NVIDIA's driver (in a container, pass the GPU in with --gpus all)")
+    if any(name.startswith("libcu") and name != DRIVER for name in missing):
+        cures.append("pip install 'onnxruntime-gpu[cuda,cudnn]' nvidia-cublas")
+    return cures

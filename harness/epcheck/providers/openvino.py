@@ -1,0 +1,40 @@
+"""Intel's OpenVINO provider."""
+
+import re
+from pathlib import Path
+
+from epcheck.providers.base import Provider, builds_between
+from epcheck.records.messages import Options
+from epcheck.records.observations import Build
+from epcheck.records.targets import Precision, TargetSpec
+
+_INFO = 1
+_BEGIN = re.compile(
+    r"\[OpenVINO-EP\] ?(Starting backend initialization|Creating dynamic backend"
+    r"|Model has concrete input dims)"
+)
+_END = re.compile(r"\[OpenVINO-EP\] ?Loaded model to the plugin")
+
+
+class OpenVino(Provider):
+    name = "OpenVINOExecutionProvider"
+    target_name = "openvino"
+    default_log_severity = _INFO
+    install_hint = (
+        "pip install onnxruntime-openvino in an environment of its own, "
+        "and point the target's `python` at it"
+    )
+    device_hint = "set the option device_type to a device that is present: CPU, GPU or NPU"
+
+    def options(self, spec: TargetSpec, cache: Path | None) -> Options:
+        options = {"device_type": "CPU", **spec.options}
+        options.pop("cache_dir", None)  # its key ignores weights
+        return options
+
+    def precision(self, spec: TargetSpec) -> Precision:
+        on_cpu = spec.options.get("device_type", "CPU") == "CPU"
+        asked = spec.options.get("precision", "FP32" if on_cpu else "FP16")
+        return spec.precision or ("fp16" if asked == "FP16" else "fp32")
+
+    def builds(self, log: str) -> tuple[Build, ...]:
+        return builds_between(log, _BEGIN, _END)

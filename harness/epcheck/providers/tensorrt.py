@@ -1,0 +1,106 @@
+"""NVIDIA's TensorRT provider, with the CUDA provider behind it as users deploy it."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from epcheck.providers.base import is_on
+from epcheck.providers.cuda import CUDA, Cuda, cuda_cures
+from epcheck.records.messages import CPU, Options, Stack
+from epcheck.records.observations import Build
+from epcheck.records.targets import Precision, TargetSpec
+from epcheck.runner import native_log
+
+TENSORRT = "TensorrtExecutionProvider"
+PROFILE_OPTIONS = ("trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes")
+
+_INFO = 1
+_BUILT = re.compile(r"TensorRT engine build for (?P<engine>.+) took: (?P<ms>\d+)ms")
+_LACKS_PROFILE = re.compile(r"has no associated shape profiles provided: ?(?P<names>[^\n]+)")
+
+
+class TensorRT(Cuda):
+    name = TENSORRT
+    target_name = "tensorrt"
+    dry_family = "tensorrt"
+    native_parts = ("cuda", "tensorrt")
+    default_log_severity = _INFO  # builds go to the default logger, whatever the session's level
+    may_compile = True
+    takes_profiles = True
+    engine_glob = "*.engine"
+
+    def options(self, spec: TargetSpec, cache: Path | None) -> Options:
+        # This provider alone takes no "1" or "true" for a boolean.
+        options = {
+            key: value.capitalize() if value in ("true", "false") else value
+            for key, value in spec.options.items()
+        }
+        if spec.precision in ("fp16", "bf16"):
+            options.setdefault(f"trt_{spec.precision}_enable", "True")
+        # The user's own cache is never used: its key ignores weights and operator types.
+        options["trt_engine_cache_enable"] = str(cache is not None)
+        if cache is not None:
+            options["trt_engine_cache_path"] = str(cache)
+        options["trt_detailed_build_log"] = "True"
+        return options
+
+    def stack(self, spec: TargetSpec, options: Options) -> Stack:
+        cuda = {
+            "device_id": options.get("device_id", "0"),
+            "use_tf32": "0" if self.precision(spec) == "fp32" else "1",
+        }
+        return (TENSORRT, options), (CUDA, cuda), (CPU, {})
+
+    def environment(self, spec: TargetSpec) -> dict[str, str | None]:
+        # Inherited variables would change options behind the target's back.
+        changes: dict[str, str | None] = {
+            name: None for name in os.environ if name.startswith("ORT_TENSORRT_")
+        }
+        if self.precision(spec) == "fp32":
+            changes["NVIDIA_TF32_OVERRIDE"] = "0"  # the provider has no option for it
+        return changes
+
+    def precision(self, spec: TargetSpec) -> Precision:
+        if spec.precision:
+            return spec.precision
+        if is_on(spec.options.get("trt_bf16_enable")):
+            return "bf16"
+        return "fp16" if is_on(spec.options.get("trt_fp16_enable")) else "fp32"
+
+    def builds(self, log: str) -> tuple[Build, ...]:
+        lines = (_BUILT.match(entry.text) for entry in native_log.entries(log))
+        return tuple(Build(line["engine"], int(line["ms"]) / 1000) for line in lines if line)
+
+    def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
+        cures = cuda_cures(missing)
+        for name, others in missing.items():
+            if name.startswith("libnvinfer.so."):
+                major = int(name.split(".")[2])
+                install = f"pip install 'tensorrt-cu13-libs>={major},<{major + 1}'"
+                if others:
+                    found = others[-1].split(".")[2]
+                    install = f"replace TensorRT {found} with TensorRT {major}: {install}"
+                cures.append(f"{install} (tensorrt-cu12-libs for a CUDA 12 wheel)")
+        return "; ".join(cures) or "reinstall TensorRT"
+
+
+def profile_options(seen: Mapping[str, Sequence[Sequence[int]]]) -> Options:
+    """The narrowest profile that holds every shape seen, tuned for the largest."""
+    texts = [
+        ",".join(
+            f"{name}:{'x'.join(str(pick(sizes)) for sizes in zip(*shapes, strict=True))}"
+            for name, shapes in seen.items()
+        )
+        for pick in (min, max, max)
+    ]
+    return dict(zip(PROFILE_OPTIONS, texts, strict=True)) if seen else {}
+
+
+def can_be_named_in_profile(name: str) -> bool:
+    return not set(name) & set(":,") and name == name.strip()
+
+
+def tensors_lacking_profiles(error: str) -> list[str]:
+    found = _LACKS_PROFILE.search(error)
+    return found["names"].split(",") if found else []

@@ -1,0 +1,107 @@
+"""What travels between the harness and a worker."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+CPU = "CPUExecutionProvider"
+
+Options = dict[str, str]
+Stack = tuple[tuple[str, Options], ...]
+"""Providers with their options, in order of priority."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """Call `function` of `module` in the worker."""
+
+    module: str
+    function: str
+    args: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class DriverActivity:
+    """A dry driver's own account of one request."""
+
+    builds: int = 0
+    engine_loads: int = 0
+    kernel_launches: int = 0
+    limits: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Raised:
+    """An exception inside the worker."""
+
+    type_name: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Any = None
+    raised: Raised | None = None
+    driver: DriverActivity | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a worker must do, once, before it can open sessions on a provider."""
+
+    provider: str | None = CPU
+    library: str | None = None
+    package: str | None = None
+    device: int = 0
+    dry_family: str | None = None
+    native_parts: tuple[str, ...] = ()
+    """Which of the wheel's `libonnxruntime_providers_<part>.so` need a vendor's libraries."""
+    default_log_severity: int = 2
+
+
+@dataclass(frozen=True)
+class Installation:
+    """The onnxruntime that a worker's interpreter has."""
+
+    python: str
+    version: str
+    providers: tuple[str, ...]
+    known_providers: tuple[str, ...]
+    wheels: dict[str, str]
+    """Every distribution that claims the `onnxruntime` package. More than one is a mix."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What came of a `Setup`."""
+
+    provider: str
+    device: str | None = None
+    device_memory: bool = False
+    versions: dict[str, str] = field(default_factory=dict)
+    missing_libraries: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each library that would not load, with the other major versions of it that are there."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    providers: tuple[str, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Ran:
+    providers: tuple[str, ...]
+    seconds: float
+    outputs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A function of a user's module, as the top-level statements that it depends on."""
+
+    path: str
+    source: str
+    function: str

@@ -1,0 +1,105 @@
+"""What was seen on a provider. The checks judge these and nothing else."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from epcheck.records.messages import CPU, DriverActivity
+
+Phase = Literal["start", "load", "run", "teardown", "call"]
+
+CANNOT_PROFILE = "no explicit profile can be given"
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Why a request to a worker gave no answer."""
+
+    kind: Literal["error", "crash", "timeout"]
+    phase: Phase
+    message: str
+    signal: str | None = None
+    log_tail: str = ""
+    step: int | None = None
+    exception: str | None = None
+
+
+@dataclass(frozen=True)
+class Build:
+    engine: str | None
+    """None where the provider's log doesn't name it."""
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Copies:
+    """The Memcpy nodes that ONNX Runtime inserted, subgraphs included."""
+
+    to_host: int
+    from_host: int
+
+    @property
+    def total(self) -> int:
+        return self.to_host + self.from_host
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the nodes of the optimized graph run. Memcpy nodes are left out."""
+
+    nodes: dict[str, int]
+    """By provider. A compiled partition is one node."""
+    ops: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By provider. ONNX Runtime lists them only when several providers share the graph."""
+
+    def ran_on(self, provider: str) -> bool:
+        # A graph that folds into constants has no node, and the CPU computed those.
+        return provider == CPU or self.nodes.get(provider, 0) > 0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The creation of a session, or one run of it."""
+
+    seconds: float
+    builds: tuple[Build, ...] | None = None
+    """None where the provider gives no evidence of its builds."""
+    engines_written: int | None = None
+    """Files written to the engine cache: a second witness. None where there is no cache."""
+    outputs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One session from creation to teardown, as far as it got."""
+
+    provider: str
+    dry: bool
+    load: Stage | None = None
+    runs: tuple[Stage, ...] = ()
+    placement: Placement | None = None
+    copies: Copies | None = None
+    """None where the log didn't hold the evidence."""
+    trouble: Trouble | None = None
+    cold: bool = True
+    """Nothing that an earlier session built was at hand."""
+    steady_seconds: tuple[float, ...] | None = None
+    """Each step's time when it is repeated."""
+    driver: tuple[DriverActivity, ...] = ()
+    """A dry driver's account of each request, a failed one included."""
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return () if self.load is None else (self.load, *self.runs)
+
+    @property
+    def fell_back(self) -> bool:
+        return self.placement is not None and not self.placement.ran_on(self.provider)
+
+    @property
+    def builds(self) -> list[int] | None:
+        """Builds at creation and in each run. None where there is no evidence."""
+        if any(stage.builds is None for stage in self.stages):
+            return None
+        return [len(stage.builds or ()) for stage in self.stages]

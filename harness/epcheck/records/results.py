@@ -1,0 +1,68 @@
+"""Verdicts, and the contents of results.json."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from epcheck.records.targets import TargetInfo
+
+FORMAT = 1
+
+Status = Literal["pass", "fail", "fallback", "unsupported", "inconclusive", "not_run"]
+Kind = Literal["mismatch", "error", "crash", "timeout", "budget", "invariant"]
+Blame = Literal["provider", "optimizer", "runtime", "model", "unknown"]
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+CHECKS = ("parity", "memcpy", "rebuilds", "outputs", "isolation", "schemas", "latency", "custom")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    message: str = ""
+    kind: Kind | None = None
+    blame: Blame | None = None
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One case on one target under one check."""
+
+    case: str
+    target: str | None
+    check: str
+    status: Status
+    known: bool = False
+    kind: Kind | None = None
+    blame: Blame | None = None
+    message: str = ""
+    ops: tuple[str, ...] = ()
+    metrics: dict[str, Any] = field(default_factory=dict)
+    dry: bool = False
+    baseline: str | None = None
+    """What a baseline says of it: a known failure's cause, or that it is fixed."""
+    fixed: bool = False
+    repeat: str | None = None
+    """For a failure, the command that repeats it."""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.case, self.target or "", self.check
+
+    @property
+    def newly_failed(self) -> bool:
+        return self.status == "fail" and not self.known
+
+
+@dataclass(frozen=True)
+class Results:
+    format: int
+    environment: dict[str, Any]
+    targets: dict[str, TargetInfo]
+    results: tuple[Result, ...]
+    complete: bool = True
+    """False while the run goes on, and for good if it was cut short."""
+    asked: dict[str, Any] = field(default_factory=dict)
+    """The checks and budgets that were asked for by name."""

@@ -1,0 +1,53 @@
+"""A target as it is declared, and as a probe found it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from epcheck.records.messages import Options
+
+Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+Need = Literal["device_memory", "explicit_profiles", "real_numbers", "build_evidence"]
+
+DRY_SUFFIX = "-dry"
+
+
+@dataclass(frozen=True)
+class TargetSpec:
+    """A provider, its options and an interpreter."""
+
+    name: str
+    provider: str | None = None
+    library: str | None = None
+    package: str | None = None
+    device: int = 0
+    python: str | None = None
+    options: Options = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    dry: bool = False
+    explicit_profiles: bool = False
+    precision: Precision | None = None
+    configured: bool = False
+    """The user's configuration mentions it."""
+
+
+@dataclass(frozen=True)
+class TargetInfo:
+    """An entry under `targets` in results.json. A target's `env` stays out: it may be secret."""
+
+    available: bool
+    dry: bool = False
+    installed: bool = True
+    configured: bool = False
+    required: bool = False
+    """The run is incomplete without it."""
+    provider: str | None = None
+    device: str | None = None
+    precision: Precision | None = None
+    offers: tuple[Need, ...] = ()
+    options: Options = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    cause: str | None = None
+    cure: str | None = None
+    warnings: tuple[str, ...] = ()

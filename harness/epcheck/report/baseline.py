@@ -1,0 +1,87 @@
+"""Known failures. An entry excuses one kind of failure, in the versions that it names."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import pydantic
+from packaging.specifiers import SpecifierSet
+
+from epcheck.records.results import CHECKS, Blame, Kind, Result
+from epcheck.records.targets import DRY_SUFFIX
+from epcheck.textfiles import Strict, read_toml, unknown_name, validate
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+class Entry(Strict):
+    case: str
+    """`*` stands for any text."""
+    target: Annotated[list[str], pydantic.BeforeValidator(_listed)] = []  # noqa: RUF012
+    check: str
+    kind: Annotated[list[Kind], pydantic.BeforeValidator(_listed), pydantic.Field(min_length=1)]
+    reason: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
+    blame: Blame | None = None
+    intermittent: bool = False
+    versions: dict[str, str] = {}  # noqa: RUF012
+
+    @pydantic.field_validator("check")
+    @classmethod
+    def _known_check(cls, check: str) -> str:
+        if check not in CHECKS:
+            raise ValueError(unknown_name("check", check, CHECKS))
+        return check
+
+    @pydantic.field_validator("versions")
+    @classmethod
+    def _valid_ranges(cls, versions: dict[str, str]) -> dict[str, str]:
+        ranges = {k: f"=={v}" if v[:1].isdigit() else v for k, v in versions.items()}
+        return {name: str(SpecifierSet(text)) for name, text in ranges.items()}
+
+    def is_about(self, result: Result) -> bool:
+        pattern = ".*".join(map(re.escape, self.case.split("*")))
+        on_target = (result.target or "") in (self.target or [""]) or self.seen_dry(result)
+        return on_target and result.check == self.check and bool(re.fullmatch(pattern, result.case))
+
+    def seen_dry(self, result: Result) -> bool:
+        return result.target not in self.target and f"{result.target}{DRY_SUFFIX}" in self.target
+
+    def holds_for(self, versions: Mapping[str, str]) -> bool:
+        return all(
+            name in versions and SpecifierSet(wanted).contains(versions[name], prereleases=True)
+            for name, wanted in self.versions.items()
+        )
+
+
+class _File(Strict):
+    format: Literal[1] = 1
+    known: list[Entry] = []  # noqa: RUF012
+
+
+def read_entries(paths: Sequence[Path]) -> list[Entry]:
+    return [entry for path in paths for entry in validate(_File, read_toml(path), path).known]
+
+
+def apply(entries: Sequence[Entry], result: Result, versions: Mapping[str, str]) -> Result:
+    about = [entry for entry in entries if entry.is_about(result)]
+    current = [entry for entry in about if entry.holds_for(versions)]
+    if result.status == "pass":
+        # A pattern covers cases that never failed.
+        fixed = [e for e in current if not e.intermittent and "*" not in e.case]
+        return replace(result, fixed=True, baseline=fixed[0].reason) if fixed else result
+    if result.status != "fail" or not about or result.metrics.get("bad_input"):
+        return result
+    for entry in current:
+        if result.kind in entry.kind:
+            reason = entry.reason + (" (seen dry)" if entry.seen_dry(result) else "")
+            return replace(result, known=True, baseline=reason, blame=entry.blame or result.blame)
+    if current:
+        return replace(
+            result, baseline=f"expected {' or '.join(current[0].kind)}: {current[0].reason}"
+        )
+    ranges = ", ".join(name + wanted for name, wanted in about[0].versions.items())
+    return replace(result, baseline=f"known only for {ranges}: {about[0].reason}")

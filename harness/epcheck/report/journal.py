@@ -1,0 +1,64 @@
+"""Keeps results.json current, so that a killed run leaves its results so far."""
+
+import contextlib
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from epcheck.errors import InputError
+from epcheck.records.results import Result, Results
+from epcheck.records.targets import TargetInfo
+from epcheck.report import store
+
+_PAUSE_PER_SECOND_WRITING = 20
+
+
+class Journal:
+    def __init__(self, start: Results, folder: Path | None) -> None:
+        self._head, self._folder = start, folder
+        self._results: dict[tuple[str, str, str], Result] = {}
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+        self._not_before = 0.0
+        self._write()  # finds an unwritable folder now, and leaves no earlier run's file
+
+    def add_targets(self, infos: dict[str, TargetInfo]) -> None:
+        with self._lock:
+            # Of several pytest-xdist workers' reports, one that could not open it counts.
+            broken = {name: info for name, info in self._head.targets.items() if not info.available}
+            self._head = replace(self._head, targets=self._head.targets | infos | broken)
+
+    def add(self, result: Result) -> None:
+        with self._lock:
+            earlier = self._results.get(result.key)
+            if earlier is None or not earlier.newly_failed:
+                self._results[result.key] = result
+            if self._timer is None and self._folder:
+                # On a timer, because the next case may take minutes or never end.
+                self._timer = threading.Timer(self._not_before - time.monotonic(), self._catch_up)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def finish(self, complete: bool) -> Results:
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            self._head = replace(self._head, complete=complete)
+            self._write()
+            return self.snapshot()
+
+    def snapshot(self) -> Results:
+        return replace(self._head, results=tuple(self._results[k] for k in sorted(self._results)))
+
+    def _catch_up(self) -> None:
+        with self._lock, contextlib.suppress(InputError):  # `finish` reports it, if it lasts
+            self._timer = None
+            self._write()
+
+    def _write(self) -> None:
+        if self._folder:
+            started = time.monotonic()
+            store.write(self.snapshot(), self._folder)
+            ended = time.monotonic()
+            self._not_before = ended + (ended - started) * _PAUSE_PER_SECOND_WRITING

@@ -1,0 +1,202 @@
+"""A run as lines of text, for pytest's reporter and for the command alike."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from epcheck.records.results import CHECKS, STATUSES, Result, Results
+from epcheck.records.targets import DRY_SUFFIX, TargetInfo
+from epcheck.report.status import OK, conclude
+
+Style = Literal["", "bold", "red", "green", "yellow"]
+Span = tuple[str, Style]
+Line = list[Span]
+
+_FEW_CASES = 3
+_MOST_FAILURES, _MOST_REASONS = 30, 8
+_NO_TARGET = "(no provider)"
+_DRY_NOTE = (
+    "[dry] the real provider on a stand-in driver: no numbers or times, and which operators "
+    "TensorRT takes is modelled"
+)
+
+
+def summary(run: Results, verbose: bool = False) -> list[Line]:
+    few = len({result.case for result in run.results}) <= _FEW_CASES
+    status, sentence = conclude(run)
+    sections: list[Iterable[Line]] = [
+        _each_result(run) if verbose or few else _reasons(run.results),
+        _known(run.results),
+        _failures(run.results),
+        _matrix(run),
+        _targets(run.targets),
+        [[(f"{sentence[0].upper()}{sentence[1:]}.", "green" if status == OK else "red")]],
+    ]
+    blank: Line = []
+    lines = [line for section in map(list, sections) if section for line in (*section, blank)]
+    return [[(printable(text), style) for text, style in line] for line in lines[:-1]]
+
+
+def printable(text: str) -> str:
+    """Names and logs are other people's text: they must not steer the terminal."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
+        for char in text
+    )
+
+
+def table(rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
+    widths = [max(len(cell[0]) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row[:-1], widths, strict=False)
+        yield [*((text.ljust(width + 2), style) for (text, style), width in cells), row[-1]]
+
+
+def _matrix(run: Results) -> Iterator[Line]:
+    cells: dict[tuple[str | None, str], list[Result]] = defaultdict(list)
+    for result in run.results:
+        cells[result.target, result.check].append(result)
+    checks = [check for check in CHECKS if any(check == key[1] for key in cells)]
+    targets = [target for target in (*run.targets, None) if any(target == key[0] for key in cells)]
+    if not cells:
+        return
+    rows: list[list[Span]] = [[(title, "bold") for title in ("target", *checks)]]
+    for target in targets:
+        rows.append([(_label(run, target), ""), *(_cell(cells[target, c]) for c in checks)])
+    yield from table(rows)
+    if any(result.dry for result in run.results):
+        yield [(_DRY_NOTE, "")]
+
+
+def _cell(results: list[Result]) -> Span:
+    counts = Counter(map(_word, results))
+    text = ", ".join(f"{counts[w]} {w}" for w in (*map(_spelt, STATUSES), "known") if counts[w])
+    return text or "-", _style(counts)
+
+
+def _each_result(run: Results) -> Iterator[Line]:
+    targets = [*run.targets, None]
+    ordered = sorted(
+        run.results,
+        key=lambda r: (
+            r.case,
+            CHECKS.index(r.check),
+            r.target in targets and targets.index(r.target),
+        ),
+    )
+    return table(
+        [
+            [
+                (result.case, ""),
+                (result.check, ""),
+                (_label(run, result.target), ""),
+                (_word(result), _style([_word(result)])),
+                ("" if result.status == "fail" else _first_line(result.message), ""),
+            ]
+            for result in ordered
+        ]
+    )
+
+
+def _reasons(results: Sequence[Result]) -> Iterator[Line]:
+    """Why results are neither passes nor failures, the telling reasons first."""
+    groups = _grouped((r for r in results if r.status not in ("pass", "fail")), width=70)
+    for group in sorted(groups, key=lambda g: (g[0].status == "not_run", -len(g)))[:_MOST_REASONS]:
+        yield [
+            (f"{_word(group[0])}: ", "yellow"),
+            (f"{_which(group)}: {_first_line(group[0].message)}", ""),
+        ]
+    if len(groups) > _MOST_REASONS:
+        yield [(f"... and {len(groups) - _MOST_REASONS} more reasons; -v lists every result", "")]
+
+
+def _known(results: Sequence[Result]) -> Iterator[Line]:
+    groups: dict[tuple[bool, str | None], list[Result]] = defaultdict(list)
+    for result in results:
+        if result.known or result.fixed:
+            groups[result.fixed, result.baseline].append(result)
+    for (fixed, reason), group in groups.items():
+        label: Span = (
+            ("fixed, drop its baseline entry: ", "green") if fixed else ("known: ", "yellow")
+        )
+        yield [label, (f"{_which(group)}: {' '.join((reason or '').split())}", "")]
+
+
+def _failures(results: Sequence[Result]) -> Iterator[Line]:
+    groups = _grouped((result for result in results if result.newly_failed), width=None)
+    for group in groups[:_MOST_FAILURES]:
+        first = group[0]
+        label = "BAD INPUT" if first.metrics.get("bad_input") else f"FAIL ({first.kind})"
+        yield [(f"{label} ", "red"), (_which(group), "bold")]
+        details = first.message.splitlines()
+        if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
+            details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()]
+        details += [f"baseline: {first.baseline}"] if first.baseline else []
+        details += [f"repeat: {first.repeat}"] if first.repeat else []
+        for line in details:
+            yield [(f"  {line}", "")]
+    if len(groups) > _MOST_FAILURES:
+        yield [(f"... and {len(groups) - _MOST_FAILURES} more in results.json", "red")]
+
+
+def _targets(infos: dict[str, TargetInfo]) -> Iterator[Line]:
+    for warning in dict.fromkeys(w for info in infos.values() for w in info.warnings):
+        yield [("warning: ", "yellow"), (warning, "")]
+    closed = {name: info for name, info in infos.items() if not info.available}
+    for name, info in closed.items():
+        if info.required or (info.configured and name + DRY_SUFFIX not in infos):
+            style: Style = "red" if info.required else "yellow"
+            yield [(f"{name} can't be opened: ", style), (info.cause or "", "")]
+            yield [(f"  cure: {info.cure}", "")]
+    if others := [name for name, info in closed.items() if not info.required]:
+        yield [(f"Not available here: {', '.join(others)}. `epcheck doctor` says why.", "")]
+
+
+def _grouped(results: Iterable[Result], width: int | None) -> list[list[Result]]:
+    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        groups[result.status, result.message[:width]].append(result)
+    return list(groups.values())
+
+
+def _which(group: Sequence[Result]) -> str:
+    cases = list(dict.fromkeys(result.case for result in group))
+    checks = ", ".join(dict.fromkeys(result.check for result in group))
+    targets = dict.fromkeys(_marked(r.target, r.dry) for r in group if r.target)
+    which = ", ".join(cases) if len(cases) <= 2 else f"{len(cases)} cases"
+    return f"{checks} of {which}" + (f" on {', '.join(targets)}" if targets else "")
+
+
+def _marked(target: str, dry: bool) -> str:
+    return f"{target} [dry]" if dry and not target.endswith(DRY_SUFFIX) else target
+
+
+def _label(run: Results, target: str | None) -> str:
+    info = run.targets.get(target or "")
+    if target is None or info is None:
+        return target or _NO_TARGET
+    software = (info.device or "").startswith("software")
+    tags = [
+        "dry" * info.dry,
+        "software" * software,
+        info.precision if info.precision != "fp32" else "",
+    ]
+    return target + "".join(f" [{tag}]" for tag in tags if tag)
+
+
+def _word(result: Result) -> str:
+    return "known" if result.known else _spelt(result.status)
+
+
+def _spelt(status: str) -> str:
+    return status.replace("_", " ")
+
+
+def _style(words: Iterable[str]) -> Style:
+    seen = set(words) - {"not run"}
+    return "red" if "fail" in seen else "green" if seen == {"pass"} else "yellow" if seen else ""
+
+
+def _first_line(message: str) -> str:
+    return message.partition("\n")[0]

@@ -1,0 +1,135 @@
+"""One worker process, with its log and a watchdog."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import IO, Any, Literal, cast
+
+from epcheck.worker import boot, wire
+
+LOG_LIMIT = 256 << 20
+"""Bytes that one request may log."""
+_WATCH_INTERVAL = 0.05
+
+
+class Process:
+    """Raises OSError if the interpreter can't be started."""
+
+    def __init__(self, python: str, env: Mapping[str, str]) -> None:
+        self.stopped_for: Literal["timeout", "flood"] | None = None
+        self._deadline = math.inf
+        self._greeted = False
+        # Append mode lets the log be emptied while the worker keeps it open.
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+        self._closing = threading.Event()
+        started: Future[subprocess.Popen[bytes]] = Future()
+        self._watchdog = threading.Thread(
+            target=self._start_and_watch, args=(python, env, started), daemon=True
+        )
+        self._watchdog.start()
+        try:
+            self._child = started.result()
+        except OSError:
+            self._log.close()
+            raise
+        self._requests = cast("IO[bytes]", self._child.stdin)
+        self._replies = cast("IO[bytes]", self._child.stdout)
+
+    @property
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    def exchange(self, frames: list[bytes | memoryview], timeout: float) -> Any:
+        """Send one message and return the answer. Raises EOFError if the process ended."""
+        self._deadline = time.monotonic() + timeout
+        try:
+            self._await_greeting()
+            wire.send(self._requests, frames)
+            return wire.receive(self._replies)
+        except OSError as error:
+            raise EOFError from error
+        finally:
+            self._deadline = math.inf
+
+    def take_log(self) -> str:
+        """What the process has written since the last call."""
+        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - LOG_LIMIT))
+        text = self._log.read().decode(errors="replace")
+        self._log.seek(0)
+        self._log.truncate()
+        return text
+
+    def wait(self) -> int:
+        """The exit status of a process that has closed its pipe; negative for a signal."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self._child.wait(5)
+        _kill(self._child)
+        return self._child.wait()
+
+    def close(self) -> None:
+        _kill(self._child)
+        self._child.wait()
+        self._closing.set()
+        self._watchdog.join()
+        for stream in self._requests, self._replies, self._log:
+            with contextlib.suppress(OSError):
+                stream.close()
+
+    def _await_greeting(self) -> None:
+        # An interpreter's start-up files may print before the worker takes over its output.
+        while not self._greeted:
+            line = self._replies.readline()
+            if not line:
+                raise EOFError
+            self._greeted = line.endswith(wire.GREETING)
+
+    def _start_and_watch(
+        self, python: str, env: Mapping[str, str], started: Future[subprocess.Popen[bytes]]
+    ) -> None:
+        # Linux kills a worker when the *thread* that started it ends, so this one starts it.
+        try:
+            child = subprocess.Popen(
+                [python, str(Path(boot.__file__)), str(os.getpid())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=env,
+                start_new_session=True,  # or Ctrl-C would look like a provider's crash
+            )
+        except (OSError, ValueError) as error:
+            started.set_exception(OSError(str(error)))
+            return
+        started.set_result(child)
+        while not self._closing.wait(_WATCH_INTERVAL):
+            if time.monotonic() > self._deadline:
+                self.stopped_for = "timeout"
+            elif os.fstat(self._log.fileno()).st_size > LOG_LIMIT:
+                self.stopped_for = "flood"
+            elif child.poll() is None:
+                continue
+            _kill(child)
+            return
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    """End the worker and whatever it started, such as a compiler."""
+    if sys.platform == "win32":
+        child.kill()
+    else:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)

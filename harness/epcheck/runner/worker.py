@@ -1,0 +1,145 @@
+"""A worker as its callers see it: always there, and never raising on its behalf."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from epcheck.records.messages import DriverActivity, Reply, Request
+from epcheck.records.observations import Phase, Trouble
+from epcheck.runner import native_log
+from epcheck.runner.process import LOG_LIMIT, Process
+from epcheck.worker import wire
+
+START_SECONDS = 300.0
+"""For starting the interpreter and loading a vendor's libraries from a cold disk."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """What came of one request."""
+
+    value: Any = None
+    trouble: Trouble | None = None
+    log: str = ""
+    driver: DriverActivity | None = None
+
+
+def request(function: str, *args: object) -> Request:
+    """A call of `module.function`, named below the epcheck package."""
+    module, _, name = function.rpartition(".")
+    return Request(f"epcheck.{module}", name, args)
+
+
+class Worker:
+    """Starts on first use, and again after it has died.
+
+    `env` is laid over this process's environment; None removes a variable. Every new process
+    first answers `on_start`.
+    """
+
+    def __init__(
+        self,
+        python: str | None = None,
+        env: Mapping[str, str | None] | None = None,
+        on_start: Request | None = None,
+    ) -> None:
+        self._python = python or sys.executable
+        self._env = _environment(env or {}, foreign=python is not None)
+        self._on_start = on_start
+        self._process: Process | None = None
+        self._recent_log = ""
+        self.startup = Exchange()
+
+    def start(self) -> Exchange:
+        """Make sure that a process is ready. Returns its answer to `on_start`."""
+        if self._process is not None and self._process.alive:
+            return self.startup
+        self.stop()
+        try:
+            self._process = Process(self._python, self._env)
+        except OSError as error:
+            return Exchange(trouble=Trouble("error", "start", f"can't start Python: {error}"))
+        first = self._on_start or Request("os", "getpid", ())
+        self.startup = self._exchange(self._process, first, "start", START_SECONDS)
+        if self.startup.trouble:
+            self.stop()
+        return self.startup
+
+    def ask(self, message: Request, phase: Phase, timeout: float) -> Exchange:
+        # A run or a teardown belongs to the process that holds the session, dead or alive.
+        if self._process is None or phase not in ("run", "teardown"):
+            started = self.start()
+            if started.trouble:
+                return started
+            self._recent_log = ""
+        assert self._process is not None
+        return self._exchange(self._process, message, phase, timeout)
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.close()
+
+    def _exchange(
+        self, process: Process, message: Request, phase: Phase, timeout: float
+    ) -> Exchange:
+        frames = wire.encode(message)
+        try:
+            reply: Reply = process.exchange(frames, timeout)
+        except EOFError:
+            return self._post_mortem(process, phase, timeout)
+        except BaseException:
+            self.stop()  # interrupted halfway through a message
+            raise
+        log = self._take_log(process)
+        if reply.raised is None:
+            return Exchange(reply.value, log=log, driver=reply.driver)
+        text = reply.raised.message.strip() or reply.raised.type_name
+        if phase == "call":
+            text = f"{reply.raised.type_name}: {text}\n{reply.raised.traceback}".rstrip()
+        tail = native_log.tail(self._recent_log)
+        trouble = Trouble("error", phase, text, log_tail=tail, exception=reply.raised.type_name)
+        return Exchange(trouble=trouble, log=log, driver=reply.driver)
+
+    def _post_mortem(self, process: Process, phase: Phase, timeout: float) -> Exchange:
+        status = process.wait()
+        log = self._take_log(process)
+        tail = native_log.tail(self._recent_log)
+        self.stop()
+        if process.stopped_for == "timeout":
+            trouble = Trouble("timeout", phase, f"no answer within {timeout:g} s", log_tail=tail)
+        elif process.stopped_for == "flood":
+            text = f"the worker logged more than {LOG_LIMIT >> 20} MiB and was stopped"
+            trouble = Trouble("error", phase, text, log_tail=tail)
+        elif status < 0:
+            name = _signal_name(-status)
+            hint = " (out of memory?)" if name == "SIGKILL" else ""
+            trouble = Trouble("crash", phase, f"the worker died of {name}{hint}", name, tail)
+        else:
+            trouble = Trouble("crash", phase, f"the worker exited with status {status}", None, tail)
+        return Exchange(trouble=trouble, log=log)
+
+    def _take_log(self, process: Process) -> str:
+        log = native_log.without_colour(process.take_log())
+        self._recent_log = (self._recent_log + log[-20_000:])[-20_000:]
+        return log
+
+
+def _environment(changes: Mapping[str, str | None], foreign: bool) -> dict[str, str]:
+    merged: dict[str, str | None] = dict(os.environ)
+    if foreign:
+        merged |= {"PYTHONPATH": None, "PYTHONHOME": None, "PYTHONDONTWRITEBYTECODE": "1"}
+    merged |= {**changes, "ORT_DISABLE_TELEMETRY": "1"}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

@@ -1,0 +1,1 @@
+"""Which targets there are, which of them open, and why the others don't."""

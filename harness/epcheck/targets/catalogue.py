@@ -1,0 +1,104 @@
+"""Every target that a run may name: built in, installed as a plugin package, or configured."""
+
+import pkgutil
+from dataclasses import replace
+from pathlib import Path
+
+from epcheck.errors import InputError
+from epcheck.providers import BUILT_IN, provider_for
+from epcheck.records.targets import DRY_SUFFIX, TargetSpec
+from epcheck.targets.config import Config, TargetTable
+from epcheck.textfiles import unknown_name
+
+_PLUGIN_PREFIX = "onnxruntime_ep_"
+
+
+def catalogue(config: Config) -> dict[str, TargetSpec]:
+    real = _built_in()
+    twinned = [name for name, spec in real.items() if provider_for(spec).dry_family]
+    real |= _installed_plugins(real)
+    specs = {name: _configure(spec, config) for name, spec in real.items()}
+    for name in twinned:
+        twin = replace(specs[name], name=name + DRY_SUFFIX, dry=True, configured=False)
+        specs[twin.name] = _configure(twin, config)
+    for name in config.targets:
+        if name not in specs:
+            specs[name] = _new_target(name, config, specs)
+    for spec in specs.values():
+        _check(spec, config.path)
+    return specs
+
+
+def named(name: str, specs: dict[str, TargetSpec]) -> TargetSpec:
+    if name in specs:
+        return specs[name]
+    spelt = name.strip().lower().replace("executionprovider", "").replace("trt", "tensorrt")
+    if spelt not in specs:
+        raise InputError(unknown_name("target", name, specs))
+    return specs[spelt]
+
+
+def _built_in() -> dict[str, TargetSpec]:
+    specs = []
+    for provider in BUILT_IN:
+        spec = TargetSpec(provider.target_name, provider.name, package=provider.package)
+        specs.append(spec)
+        if provider.takes_profiles:
+            specs.append(replace(spec, name=f"{spec.name}-profiles", explicit_profiles=True))
+    return {spec.name: spec for spec in specs}
+
+
+def _installed_plugins(taken: dict[str, TargetSpec]) -> dict[str, TargetSpec]:
+    claimed = {spec.package for spec in taken.values()}
+    packages = {m.name for m in pkgutil.iter_modules() if m.name.startswith(_PLUGIN_PREFIX)}
+    specs = {}
+    for package in sorted(packages - claimed):
+        name = package.removeprefix(_PLUGIN_PREFIX).replace("_", "-")
+        name += "-plugin" if name in taken else ""
+        specs[name] = TargetSpec(name, package=package)
+    return specs
+
+
+def _new_target(name: str, config: Config, specs: dict[str, TargetSpec]) -> TargetSpec:
+    table = config.targets[name]
+    if not (table.provider or table.library or table.package):
+        raise InputError(
+            f"{config.path}: a new target needs `library`, `package` or `provider`; "
+            + unknown_name("target", name, specs)
+        )
+    return _configure(TargetSpec(name), config)
+
+
+def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
+    table = config.targets.get(spec.name)
+    if table is None:
+        return spec
+    if table.library or table.package or table.provider:
+        provider = table.provider or (spec.provider if table.library or table.package else None)
+        library = table.library and str(config.locate(table.library))
+        spec = replace(spec, provider=provider, library=library, package=table.package)
+    return replace(
+        spec,
+        python=config.interpreter(table.python) if table.python else spec.python,
+        options=spec.options | _as_text(table, "options"),
+        env=spec.env | _as_text(table, "env"),
+        device=spec.device if table.device is None else table.device,
+        dry=spec.dry or table.dry,
+        explicit_profiles=spec.explicit_profiles or table.explicit_profiles,
+        precision=table.precision or spec.precision,
+        configured=True,
+    )
+
+
+def _as_text(table: TargetTable, key: str) -> dict[str, str]:
+    values: dict[str, str | bool | int | float] = getattr(table, key)
+    return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in values.items()}
+
+
+def _check(spec: TargetSpec, path: Path | None) -> None:
+    provider = provider_for(spec)
+    # The twin of a built-in target that was pointed at a plugin just fails to open.
+    if spec.configured and spec.dry and not provider.dry_family:
+        raise InputError(f"{path}: targets.{spec.name}: there is no dry driver for its provider")
+    if spec.configured and spec.explicit_profiles and not provider.takes_profiles:
+        raise InputError(f"{path}: targets.{spec.name}: only TensorRT takes explicit profiles")

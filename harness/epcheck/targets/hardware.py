@@ -1,0 +1,62 @@
+"""The machine's devices, found without opening them."""
+
+import contextlib
+import os
+import platform
+from pathlib import Path
+
+_NVIDIA_PCI_ID, _DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def gpu_vendors(root: Path = Path("/")) -> set[str]:
+    """Whose GPUs are in this machine, even where their driver is broken."""
+    vendors = set()
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not hidden and (_nvidia_on_bus(root) or any(root.glob("dev/nvidia[0-9]*")) or _by_nvml()):
+        vendors.add("NVIDIA")
+    # Every AMD laptop has /dev/kfd; with ROCm installed it is meant for compute.
+    if (root / "dev/kfd").exists() and any(root.glob("opt/rocm*")):
+        vendors.add("AMD")
+    return vendors
+
+
+def device_name(vendor: str | None) -> str | None:
+    if vendor == "NVIDIA":
+        return _by_nvml()
+    if vendor == "AMD":
+        names = {_read(p) for p in Path("/sys/class/drm").glob("card*/device/product_name")}
+        return ", ".join(sorted(names - {""})) or None
+    return None
+
+
+def cpu_name() -> str:
+    for line in _read(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _nvidia_on_bus(root: Path) -> bool:
+    return any(
+        _read(device / "vendor") == _NVIDIA_PCI_ID
+        and _read(device / "class").startswith(_DISPLAY_CLASS)
+        for device in root.glob("sys/bus/pci/devices/*")
+    )
+
+
+def _by_nvml() -> str | None:
+    import pynvml
+
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        if names := sorted({pynvml.nvmlDeviceGetName(handle) for handle in handles}):
+            return f"{', '.join(names)} (driver {pynvml.nvmlSystemGetDriverVersion()})"
+    return None
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

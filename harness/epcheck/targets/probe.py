@@ -1,0 +1,122 @@
+"""A target is available once its provider has really run a node."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+import onnx.parser
+
+from epcheck.providers.tensorrt import PROFILE_OPTIONS
+from epcheck.records.messages import CPU, Installation, Prepared
+from epcheck.records.observations import Trouble
+from epcheck.records.targets import Need, TargetInfo
+from epcheck.runner.worker import START_SECONDS
+from epcheck.targets import hardware
+from epcheck.targets.diagnosis import explain, mix_warning
+from epcheck.trials.station import Limits, Station
+
+# A vendor's provider may take few operators, or only some types, or no lone node.
+_PROBES = (
+    (np.float32, "{ a = Add(x, x) b = Mul(a, x) y = Relu(b) }"),
+    (np.float32, "{ a = MatMul(x, x) y = Softmax(a) }"),
+    (np.float32, "<float[1,1,1,1] w = {2}> { a = Conv(x, w) y = Relu(a) }"),
+    (np.float16, "{ a = Add(x, x) b = MatMul(a, x) y = Relu(b) }"),
+    (
+        np.float32,
+        "<float s = {0.1}, uint8 z = {0}> { q = QuantizeLinear(x, s, z) "
+        "d = DequantizeLinear(q, s, z) a = Add(d, d) r = QuantizeLinear(a, s, z) "
+        "y = DequantizeLinear(r, s, z) }",
+    ),
+)
+_SHAPE = (1, 1, 4, 4)
+
+
+def probe(station: Station, installation: Installation | Trouble) -> TargetInfo:
+    spec = station.spec
+    info = TargetInfo(
+        available=False,
+        dry=spec.dry,
+        configured=spec.configured,
+        provider=spec.provider,
+        options=spec.options,
+    )
+    if isinstance(installation, Trouble):
+        cause, cure = explain(station, None, None, installation)
+        return replace(info, cause=cause, cure=cure)
+    info = replace(
+        info,
+        installed=bool(spec.library or spec.package or spec.provider in installation.providers),
+        versions={"python": installation.python, "onnxruntime": installation.version},
+        warnings=mix_warning(installation),
+    )
+    trouble = _run_a_node(station) if info.installed else Trouble("error", "start", "")
+    prepared: Prepared | None = station.worker.startup.value
+    if prepared:
+        info = replace(info, provider=prepared.provider, versions=info.versions | prepared.versions)
+    if trouble or prepared is None:
+        station.close()
+        cause, cure = explain(station, installation, prepared, trouble)
+        absent = trouble is not None and f"No module named '{spec.package}'" in trouble.message
+        return replace(info, installed=info.installed and not absent, cause=cause, cure=cure)
+    if "libcudnn.so.9" in prepared.missing_libraries:
+        lacks = (
+            "cuDNN 9 is missing, so convolutions will fail: pip install 'onnxruntime-gpu[cudnn]'"
+        )
+        info = replace(info, warnings=(*info.warnings, lacks))
+    return replace(
+        info,
+        available=True,
+        device=_device(station, prepared),
+        precision=None if spec.dry else station.provider.precision(spec),
+        offers=_offers(station, prepared),
+    )
+
+
+def _run_a_node(station: Station) -> Trouble | None:
+    options = station.provider.options(station.spec, None)
+    first: Trouble | None = None
+    for dtype, body in _PROBES:
+        trial = station.trial(
+            _probe_model(dtype, body),
+            [{"x": np.ones(_SHAPE, dtype)}],
+            {key: value for key, value in options.items() if key not in PROFILE_OPTIONS},
+            Limits(run=START_SECONDS, build=2 * START_SECONDS),
+        )
+        if trial.trouble is None and trial.placement and not trial.fell_back:
+            return None
+        first = first or trial.trouble
+        if trial.trouble and (trial.trouble.kind != "error" or trial.trouble.phase != "run"):
+            break
+        if trial.trouble is None and trial.placement is None:
+            return Trouble("error", "load", "this onnxruntime doesn't log where it places nodes")
+    return first or Trouble("error", "load", "the provider opens, but takes no node of any probe")
+
+
+@functools.cache
+def _probe_model(dtype: type, body: str) -> bytes:
+    tensor = f"{'float16' if dtype is np.float16 else 'float'}{list(_SHAPE)}"
+    text = f'<ir_version: 8, opset_import: ["": 17]> probe ({tensor} x) => ({tensor} y) {body}'
+    return bytes(onnx.parser.parse_model(text).SerializeToString())
+
+
+def _device(station: Station, prepared: Prepared) -> str | None:
+    spec = station.spec
+    if spec.dry:
+        return "none (dry driver)"
+    if prepared.device:
+        on_cpu = prepared.device.endswith("CPU") and prepared.device_memory
+        return f"software adapter on {hardware.cpu_name()}" if on_cpu else prepared.device
+    kind = station.provider.options(spec, None).get("device_type")
+    if prepared.provider == CPU or kind == "CPU":
+        return hardware.cpu_name()
+    return kind or hardware.device_name(station.provider.gpu_vendor)
+
+
+def _offers(station: Station, prepared: Prepared) -> tuple[Need, ...]:
+    offers: dict[Need, bool] = {
+        "device_memory": prepared.device_memory or station.provider.device_memory,
+        "explicit_profiles": station.spec.explicit_profiles,
+        "real_numbers": not station.spec.dry,
+        "build_evidence": station.provider.builds("") is not None,
+    }
+    return tuple(need for need, offered in offers.items() if offered)

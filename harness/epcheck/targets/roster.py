@@ -1,0 +1,87 @@
+"""Which targets a run takes."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from epcheck.records.messages import Installation
+from epcheck.records.observations import Trouble
+from epcheck.records.targets import DRY_SUFFIX, TargetInfo, TargetSpec
+from epcheck.runner.worker import Worker, request
+from epcheck.targets import hardware
+from epcheck.targets.probe import probe
+from epcheck.trials.station import Station
+
+_PROBES_AT_ONCE = 4
+
+
+class Roster:
+    """Probes targets, and keeps the workers of those that open."""
+
+    def __init__(self, specs: dict[str, TargetSpec]) -> None:
+        self.stations = {name: Station(spec) for name, spec in specs.items()}
+        self._infos: dict[str, TargetInfo] = {}
+        self._installations: dict[object, Installation | Trouble] = {}
+
+    @property
+    def infos(self) -> dict[str, TargetInfo]:
+        """Every target that was probed."""
+        return {name: self._infos[name] for name in self.stations if name in self._infos}
+
+    def choose(self, named: Sequence[str]) -> list[str]:
+        """The named targets whether they open or not; with none, all that open."""
+        if named:
+            self.probe(named)
+            self._require(named)
+            return list(named)
+        twins = {name + DRY_SUFFIX: name for name in self.stations}
+        twins = {twin: real for twin, real in twins.items() if twin in self.stations}
+        self.probe(name for name in self.stations if name not in twins)
+        self.probe(twin for twin, real in twins.items() if self._stands_in(twin, real))
+        self._require_a_provider_for_each_gpu()
+        return [name for name, info in self.infos.items() if info.available or info.required]
+
+    def probe(self, names: Iterable[str]) -> None:
+        stations = [self.stations[name] for name in names]
+        installations = [self._installation(station.spec) for station in stations]
+        pool = ThreadPoolExecutor(_PROBES_AT_ONCE)
+        try:
+            for station, info in zip(
+                stations, pool.map(probe, stations, installations), strict=True
+            ):
+                self._infos[station.spec.name] = info
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def close(self) -> None:
+        for station in self.stations.values():
+            station.close()
+
+    def _stands_in(self, twin: str, real: str) -> bool:
+        info = self._infos[real]
+        return not info.available and (info.installed or self.stations[twin].spec.configured)
+
+    def _require_a_provider_for_each_gpu(self) -> None:
+        for vendor in hardware.gpu_vendors():
+            own = [
+                name
+                for name, station in self.stations.items()
+                if station.provider.gpu_vendor == vendor and not station.spec.dry
+            ]
+            if not any(self._infos[name].available for name in own):
+                self._require(own[:1])
+
+    def _require(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._infos[name] = replace(self._infos[name], required=True)
+
+    def _installation(self, spec: TargetSpec) -> Installation | Trouble:
+        key = (spec.python, tuple(sorted(spec.env.items())))
+        if key not in self._installations:
+            worker = Worker(spec.python, spec.env, request("worker.prepare.describe"))
+            try:
+                answer = worker.start()
+            finally:
+                worker.stop()
+            self._installations[key] = answer.trouble or answer.value
+        return self._installations[key]

@@ -1,0 +1,26 @@
+"""A worker's entry point, run as a script by an interpreter that may not have epcheck."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from pathlib import Path
+
+
+def _import_epcheck() -> None:
+    # Putting the package's parent on sys.path would bring the harness's whole site-packages,
+    # its onnxruntime included, into the vendor's environment.
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
+    spec = importlib.util.spec_from_file_location("epcheck", here.parent / "__init__.py")
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules["epcheck"] = package = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+
+
+if __name__ == "__main__":
+    _import_epcheck()
+    from epcheck.worker.serve import serve
+
+    serve(parent=int(sys.argv[1]))

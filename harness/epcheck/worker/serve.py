@@ -1,0 +1,67 @@
+"""The worker's loop: one request in, one reply out."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import NoReturn
+
+from epcheck.records.messages import Raised, Reply, Request
+from epcheck.worker import wire
+from epcheck.worker.state import STATE
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(parent: int) -> NoReturn:
+    _die_with(parent)
+    # Native code prints where it likes, so the protocol moves off the standard descriptors.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    wire.send(replies, [wire.GREETING])
+    while True:
+        try:
+            request = wire.receive(requests)
+        except EOFError:
+            os._exit(0)
+        frames = _answer(request)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        wire.send(replies, frames)
+
+
+def _answer(request: Request) -> list[bytes | memoryview]:
+    try:
+        value = getattr(importlib.import_module(request.module), request.function)(*request.args)
+        return wire.encode(Reply(value, driver=STATE.take_driver_activity()))
+    except Exception as error:
+        raised = Raised(type(error).__name__, str(error), _users_frames(error))
+        return wire.encode(Reply(raised=raised, driver=STATE.take_driver_activity()))
+
+
+def _users_frames(error: Exception) -> str:
+    ours = os.path.dirname(__file__) + os.sep  # noqa: PTH120
+    frames = traceback.extract_tb(error.__traceback__)
+    return "".join(traceback.format_list([f for f in frames if not f.filename.startswith(ours)]))
+
+
+def _die_with(parent: int) -> None:
+    if sys.platform == "linux":
+        # The kernel's signal also reaches a worker that hangs in native code with the GIL held.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        return
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.getppid() == parent:
+        threading.Thread(target=watch, daemon=True).start()
