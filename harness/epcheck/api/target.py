@@ -104,7 +104,7 @@ class Target:
         station = self._station
         stack = station.provider.stack(station.spec, station.provider.options(station.spec, None))
         limits = self._bench.settings.limits
-        limit = max(limits.build, limits.run) if station.provider.may_compile else limits.run
+        limit = limits.build if station.provider.may_compile else limits.run
         answer = station.worker.ask(call_request(function, args, kwargs, stack), "call", limit)
         if answer.trouble:
             station.close()

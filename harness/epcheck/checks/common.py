@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from epcheck.dry import FAULT_MARK
@@ -44,8 +45,8 @@ def of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
         return Verdict("not_run", f"{excuse} ({failed.message})", metrics=failed.metrics)
     if trouble.kind == "timeout":
         text = f"{failed.message} (the dry driver's time, which says nothing of the provider's)"
-        return Verdict("fail", text, "timeout", "unknown", failed.metrics)
-    return failed
+        return replace(failed, message=text)
+    return replace(failed, message=f"{failed.message} (seen on the dry driver)")
 
 
 def stand_in_limit(trial: Trial, trouble: Trouble) -> str | None:
@@ -86,7 +87,7 @@ def unless_provider_ran(trial: Trial, verdict: Verdict) -> Verdict:
         return Verdict(verdict.status, f"{verdict.message}; {text}", metrics=metrics)
     if verdict.status == "pass" and trial.placement is None:
         return lost_evidence("the log doesn't say where the nodes were placed", metrics)
-    return Verdict(verdict.status, verdict.message, verdict.kind, verdict.blame, metrics)
+    return replace(verdict, metrics=metrics)
 
 
 def lost_evidence(what: str, metrics: dict[str, Any]) -> Verdict:

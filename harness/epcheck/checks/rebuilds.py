@@ -1,6 +1,7 @@
 """`rebuilds`: the engines that a provider builds as shapes change."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from epcheck.checks.common import lost_evidence, unless_provider_ran
@@ -17,10 +18,7 @@ _UNCOUNTED = {"builds": None, "build_seconds": None, "rebuilds": None}
 def judge(trial: Trial, steps: Sequence[Step], budget: int | None, explicit: bool) -> Verdict:
     dims = {name: [step.dims.get(name) for step in steps] for step in steps for name in step.dims}
     verdict = _judge(trial, budget, explicit)
-    metrics = verdict.metrics | {"dims": dims}
-    return unless_provider_ran(
-        trial, Verdict(verdict.status, verdict.message, verdict.kind, verdict.blame, metrics)
-    )
+    return unless_provider_ran(trial, replace(verdict, metrics=verdict.metrics | {"dims": dims}))
 
 
 def count_rebuilds(trial: Trial) -> int:

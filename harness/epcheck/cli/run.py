@@ -16,7 +16,6 @@ from epcheck.cli.progress import Display
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
 from epcheck.plugin.activation import RECORDER, REFUSAL
-from epcheck.report import status
 
 INTERNAL_ERROR = 70
 
@@ -57,10 +56,8 @@ def main(arguments: argparse.Namespace) -> int:
         show(console, recorder.lines(arguments.verbose))
     if witness.interrupted:
         return INTERRUPTED
-    if recorder and recorder.results and recorder.results.complete:
-        ours = status.BAD_INPUT if recorder.write_error else status.conclude(recorder.results)[0]
-        if ours == code:
-            return ours
+    if recorder and recorder.results and recorder.results.complete and recorder.status == code:
+        return int(code)
     print(f"{chatter.getvalue()}\nepcheck: pytest itself failed, as shown above", file=sys.stderr)
     return INTERNAL_ERROR
 

@@ -33,35 +33,38 @@ class Recorder:
         head = Results(FORMAT, environment(), {}, (), False, {**asked, "checks": _lower(checks)})
         self._journal = Journal(head, None if config.getoption("collectonly") else self._folder)
         self.results: Results | None = None
+        self.status: int | None = None
         self.write_error: str | None = None
 
     @property
     def path(self) -> Path | None:
         return self._folder and self._folder / store.FILE_NAME
 
-    def add_targets(self, infos: dict[str, TargetInfo]) -> None:
-        self._journal.add_targets(infos)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> None:
+        if self._asked_for:
+            self._journal.begin()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if record := getattr(report, "epcheck", None):
-            self.add_targets(_TARGETS.validate_python(record["targets"]))
+            self._journal.add_targets(_TARGETS.validate_python(record["targets"]))
             self._journal.add(_RESULT.validate_python(record["result"]))
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if self._config.getoption("collectonly"):
+        # Without results, epcheck's tests may have been collected and then deselected.
+        involved = self._asked_for or self._journal.snapshot().results
+        refused = exitstatus == pytest.ExitCode.USAGE_ERROR
+        if refused or not involved or self._config.getoption("collectonly"):
             return
         complete = exitstatus in _RAN_TO_THE_END and not (session.shouldfail or session.shouldstop)
         try:
             self._journal.finish(complete)
         except InputError as error:
             self.write_error = str(error)
-        results = self._journal.snapshot()
-        if not (results.results or self._asked_for):
-            return  # epcheck's tests were collected, then deselected
-        self.results = results
-        ours = status.BAD_INPUT if self.write_error else status.conclude(results)[0]
-        if exitstatus in _RAN_TO_THE_END and ours != status.OK:
-            session.exitstatus = ours
+        self.results = self._journal.snapshot()
+        self.status = status.BAD_INPUT if self.write_error else status.conclude(self.results)[0]
+        if exitstatus in _RAN_TO_THE_END and self.status != status.OK:
+            session.exitstatus = self.status
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.results is None:

@@ -18,11 +18,14 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+_Names = Annotated[list[str], pydantic.BeforeValidator(_listed)]
+
+
 class Entry(Strict):
-    case: str
+    case: _Names
     """`*` stands for any text."""
-    target: Annotated[list[str], pydantic.BeforeValidator(_listed)] = []  # noqa: RUF012
-    check: str
+    target: _Names = []  # noqa: RUF012
+    check: _Names
     kind: Annotated[list[Kind], pydantic.BeforeValidator(_listed), pydantic.Field(min_length=1)]
     reason: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
     blame: Blame | None = None
@@ -31,10 +34,10 @@ class Entry(Strict):
 
     @pydantic.field_validator("check")
     @classmethod
-    def _known_check(cls, check: str) -> str:
-        if check not in CHECKS:
+    def _known_checks(cls, checks: list[str]) -> list[str]:
+        for check in set(checks) - set(CHECKS):
             raise ValueError(unknown_name("check", check, CHECKS))
-        return check
+        return checks
 
     @pydantic.field_validator("versions")
     @classmethod
@@ -43,9 +46,9 @@ class Entry(Strict):
         return {name: str(SpecifierSet(text)) for name, text in ranges.items()}
 
     def is_about(self, result: Result) -> bool:
-        pattern = ".*".join(map(re.escape, self.case.split("*")))
+        pattern = "|".join(".*".join(map(re.escape, case.split("*"))) for case in self.case)
         on_target = (result.target or "") in (self.target or [""]) or self.seen_dry(result)
-        return on_target and result.check == self.check and bool(re.fullmatch(pattern, result.case))
+        return on_target and result.check in self.check and bool(re.fullmatch(pattern, result.case))
 
     def seen_dry(self, result: Result) -> bool:
         return result.target not in self.target and f"{result.target}{DRY_SUFFIX}" in self.target
@@ -71,7 +74,7 @@ def apply(entries: Sequence[Entry], result: Result, versions: Mapping[str, str])
     current = [entry for entry in about if entry.holds_for(versions)]
     if result.status == "pass":
         # A pattern covers cases that never failed.
-        fixed = [e for e in current if not e.intermittent and "*" not in e.case]
+        fixed = [e for e in current if not e.intermittent and result.case in e.case]
         return replace(result, fixed=True, baseline=fixed[0].reason) if fixed else result
     if result.status != "fail" or not about or result.metrics.get("bad_input"):
         return result

@@ -21,7 +21,13 @@ class Journal:
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
         self._not_before = 0.0
-        self._write()  # finds an unwritable folder now, and leaves no earlier run's file
+        if folder:
+            store.check_writable(folder)
+
+    def begin(self) -> None:
+        """From here on, an earlier run's file could be mistaken for this one's."""
+        with self._lock:
+            self._schedule()
 
     def add_targets(self, infos: dict[str, TargetInfo]) -> None:
         with self._lock:
@@ -34,11 +40,7 @@ class Journal:
             earlier = self._results.get(result.key)
             if earlier is None or not earlier.newly_failed:
                 self._results[result.key] = result
-            if self._timer is None and self._folder:
-                # On a timer, because the next case may take minutes or never end.
-                self._timer = threading.Timer(self._not_before - time.monotonic(), self._catch_up)
-                self._timer.daemon = True
-                self._timer.start()
+            self._schedule()
 
     def finish(self, complete: bool) -> Results:
         with self._lock:
@@ -50,6 +52,13 @@ class Journal:
 
     def snapshot(self) -> Results:
         return replace(self._head, results=tuple(self._results[k] for k in sorted(self._results)))
+
+    def _schedule(self) -> None:
+        # On a timer, because the next case may take minutes or never end.
+        if self._timer is None and self._folder:
+            self._timer = threading.Timer(self._not_before - time.monotonic(), self._catch_up)
+            self._timer.daemon = True
+            self._timer.start()
 
     def _catch_up(self) -> None:
         with self._lock, contextlib.suppress(InputError):  # `finish` reports it, if it lasts

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,19 @@ def write(results: Results, folder: Path) -> None:
     except OSError as error:
         if partial.is_file():
             partial.unlink()
-        raise InputError(f"{folder / FILE_NAME}: can't be written: {error.strerror}") from error
+        raise _unwritable(folder, error) from error
+
+
+def check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise _unwritable(folder, error) from error
+
+
+def _unwritable(folder: Path, error: OSError) -> InputError:
+    return InputError(f"{folder / FILE_NAME}: can't be written: {error.strerror}")
 
 
 def read(path: Path) -> Results:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from epcheck.records.results import CHECKS, STATUSES, Result, Results
@@ -101,11 +101,11 @@ def _each_result(run: Results) -> Iterator[Line]:
 
 def _reasons(results: Sequence[Result]) -> Iterator[Line]:
     """Why results are neither passes nor failures, the telling reasons first."""
-    groups = _grouped((r for r in results if r.status not in ("pass", "fail")), width=70)
+    groups = _grouped((r for r in results if r.status not in ("pass", "fail")), _gist)
     for group in sorted(groups, key=lambda g: (g[0].status == "not_run", -len(g)))[:_MOST_REASONS]:
         yield [
             (f"{_word(group[0])}: ", "yellow"),
-            (f"{_which(group)}: {_first_line(group[0].message)}", ""),
+            (f"{_which(group)}: {_gist(group[0].message)}", ""),
         ]
     if len(groups) > _MOST_REASONS:
         yield [(f"... and {len(groups) - _MOST_REASONS} more reasons; -v lists every result", "")]
@@ -124,7 +124,7 @@ def _known(results: Sequence[Result]) -> Iterator[Line]:
 
 
 def _failures(results: Sequence[Result]) -> Iterator[Line]:
-    groups = _grouped((result for result in results if result.newly_failed), width=None)
+    groups = _grouped((result for result in results if result.newly_failed), str)
     for group in groups[:_MOST_FAILURES]:
         first = group[0]
         label = "BAD INPUT" if first.metrics.get("bad_input") else f"FAIL ({first.kind})"
@@ -153,10 +153,10 @@ def _targets(infos: dict[str, TargetInfo]) -> Iterator[Line]:
         yield [(f"Not available here: {', '.join(others)}. `epcheck doctor` says why.", "")]
 
 
-def _grouped(results: Iterable[Result], width: int | None) -> list[list[Result]]:
+def _grouped(results: Iterable[Result], by: Callable[[str], str]) -> list[list[Result]]:
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in results:
-        groups[result.status, result.message[:width]].append(result)
+        groups[result.status, by(result.message)].append(result)
     return list(groups.values())
 
 
@@ -196,6 +196,11 @@ def _spelt(status: str) -> str:
 def _style(words: Iterable[str]) -> Style:
     seen = set(words) - {"not run"}
     return "red" if "fail" in seen else "green" if seen == {"pass"} else "yellow" if seen else ""
+
+
+def _gist(message: str) -> str:
+    """What follows a semicolon is particular to one result."""
+    return _first_line(message).partition("; ")[0][:200]
 
 
 def _first_line(message: str) -> str:

@@ -27,7 +27,9 @@ def excerpt_of(function: Callable[..., object]) -> Excerpt:
 
 
 def _needed(statements: list[ast.stmt], name: str) -> list[ast.stmt]:
-    chosen: list[ast.stmt] = [s for s in statements if isinstance(s, ast.ImportFrom) and s.module == "__future__"]
+    chosen: list[ast.stmt] = [
+        s for s in statements if isinstance(s, ast.ImportFrom) and s.module == "__future__"
+    ]
     pending, seen = {name, "*"}, set[str]()
     while pending:
         seen |= pending

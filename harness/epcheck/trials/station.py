@@ -122,7 +122,7 @@ class _Session:
         shapes = {name: _what_a_build_depends_on(value) for name, value in feeds.items()}
         may_build = self._station.provider.may_compile and shapes != self._previous_shapes
         self._previous_shapes = shapes
-        limit = max(self._limits.build, self._limits.run) if may_build else self._limits.run
+        limit = self._limits.build if may_build else self._limits.run
         return self._ask(request("worker.sessions.run", dict(feeds)), "run", limit, step)
 
     def _ask(

@@ -1,0 +1,28 @@
+import os
+
+import pytest
+
+from support import Epcheck, provider_table
+
+pytest_plugins = ["pytester"]
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """On a user's machine a provider may be missing. In CI that would hide tests."""
+    report = yield
+    if report.skipped and os.environ.get("EPCHECK_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture
+def epcheck(tmp_path):
+    return Epcheck(tmp_path)
+
+
+@pytest.fixture
+def needs(epcheck):
+    """Configures a real provider for the `epcheck` fixture, or skips the test."""
+    return lambda name: epcheck.configure(provider_table(name))

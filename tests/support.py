@@ -1,0 +1,155 @@
+"""Helpers that the tests share."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from epcheck import dry, shipped
+from epcheck.api.settings import read_settings
+from epcheck.api.workbench import Workbench
+
+HEADER = '<ir_version: 9, opset_import: ["": 17]>\n'
+NEGATE = "negate (float[N,4] x) => (float[N,4] y) { a = Relu(x) y = Neg(a) }"
+ENDLESS = """
+    endless (float[N,4] x) => (float[N,4] y) <int64 trips = {4000000000000}, bool go = {1}> {
+      y = Loop(trips, go, x) <body = b (int64 i, bool c, float[N,4] v) => (bool d, float[N,4] w) {
+        d = Identity(c) w = Neg(v) }>
+    }
+"""
+BATCHES = [4, 4, 8, 2, 8, 16, 1, 16]
+MLP = shipped.MODELS / "mlp.onnxtxt"
+
+needs_dry = pytest.mark.skipif(dry.why_unavailable() is not None, reason="no dry driver here")
+
+
+def parse(text):
+    return onnx.parser.parse_model(text if text.lstrip().startswith("<") else HEADER + text)
+
+
+def provider_table(name):
+    if name == "webgpu":
+        if not _webgpu_opens():
+            pytest.skip("WebGPU has no adapter here")
+        return ""
+    variable = f"EPCHECK_TEST_{name.upper()}_PYTHON"
+    if variable not in os.environ:
+        pytest.skip(f"{variable} is not set")
+    return f"[targets.{name}]\npython = {json.dumps(os.environ[variable])}\n"
+
+
+@functools.cache
+def _webgpu_opens():
+    command = [sys.executable, "-m", "epcheck", "doctor", "--target", "webgpu"]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def open_bench(folder, config="", **options):
+    (folder / "epcheck.toml").write_text(textwrap.dedent(config))
+    return Workbench(read_settings(options, folder), folder / "scratch")
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+@dataclass
+class Outcome:
+    status: int
+    output: str
+    folder: Path
+
+    @property
+    def file(self):
+        def refuse(constant):
+            raise AssertionError(f"{constant} is not JSON")
+
+        return json.loads((self.folder / "results.json").read_text(), parse_constant=refuse)
+
+    def results(self, **where):
+        return [r for r in self.file["results"] if all(r[k] == v for k, v in where.items())]
+
+    def one(self, **where):
+        (result,) = self.results(**where)
+        return result
+
+
+class Epcheck:
+    """The command and plain pytest, run as a user would, in a folder of their own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+
+    def __call__(self, *words):
+        return self._run("epcheck", *words)
+
+    def run(self, *words):
+        return self("run", *words)
+
+    def pytest(self, *words):
+        return self._run("pytest", "-p", "no:cacheprovider", "--ep-out=reports", *words)
+
+    def start(self, *words):
+        return subprocess.Popen(
+            [sys.executable, "-m", "epcheck", "run", *map(str, words)],
+            cwd=self.folder,
+            env=self.env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def configure(self, text):
+        with (self.folder / "epcheck.toml").open("a") as file:
+            file.write(textwrap.dedent(text))
+
+    def model(self, name, text):
+        path = self.folder / f"{name}.onnx"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        onnx.save(parse(text), path)
+        return path
+
+    def test_folder(self, name, text, *data_sets):
+        """Each data set is a pair of dicts: inputs and outputs."""
+        folder = self.model(f"{name}/model", text).parent
+        for number, pair in enumerate(data_sets):
+            data = folder / f"test_data_set_{number}"
+            data.mkdir()
+            for kind, values in zip(("input", "output"), pair, strict=True):
+                for index, (key, value) in enumerate(values.items()):
+                    tensor = onnx.numpy_helper.from_array(np.asarray(value), key)
+                    (data / f"{kind}_{index}.pb").write_bytes(tensor.SerializeToString())
+        return folder
+
+    def _run(self, module, *words):
+        done = subprocess.run(
+            [sys.executable, "-m", module, *map(str, words)],
+            cwd=self.folder,
+            env=self.env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            timeout=600,
+            check=False,
+        )
+        return Outcome(done.returncode, done.stdout, self.folder / "reports")
