@@ -9,6 +9,7 @@ from typing import Any
 from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case, discover, shipped_cases
 from epcheck.errors import InputError
+from epcheck.records.overrides import Override
 from epcheck.records.results import CHECKS
 from epcheck.records.targets import TargetSpec
 from epcheck.targets.catalogue import catalogue, named
@@ -31,6 +32,9 @@ class Settings:
     max_memcpy: int | None
     max_rebuilds: int | None
     limits: Limits
+
+    def override_for(self, case: str, target: str) -> Override | None:
+        return None
 
 
 def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:

@@ -54,8 +54,10 @@ class Target:
             return
         steps = self._steps(model, feeds, dims)
         if trial := self._for_check("parity", model, steps, "run"):
-            answer = self._bench.oracle.answer(model, steps)
-            self._notes.add(parity.judge(trial, steps, answer, self._info.precision or "fp32"))
+            precision = self._info.precision or "fp32"
+            answer = self._bench.oracle.answer(model, steps, precision)
+            override = self._bench.settings.override_for(model.name, self.name)
+            self._notes.add(parity.judge(trial, steps, answer, precision, override))
 
     def check_memcpy(self, model: Model, /, *, budget: int | None = None) -> None:
         """Count the inserted copies. `budget` defaults to `--max-memcpy`."""

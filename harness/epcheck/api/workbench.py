@@ -31,13 +31,13 @@ class Workbench:
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self.settings = settings
         self.roster = Roster(settings.specs)
-        self._scratch = scratch
+        self.scratch = scratch
         # Not the `cpu` target: the user may have pointed that at another build.
-        self._cpu = Station(TargetSpec("reference", CPU))
-        self.oracle = Oracle(self._cpu, settings.limits)
+        self.cpu = Station(TargetSpec("reference", CPU))
+        self.oracle = Oracle(self.cpu, settings.limits)
         cache = EngineCache(scratch / "engines")
         self.observers = {
-            name: Observer(station, self._cpu, cache, settings.limits)
+            name: Observer(station, self.cpu, cache, settings.limits)
             for name, station in self.roster.stations.items()
         }
         # Tests come ordered by case, so remembering the last one is enough.
@@ -47,9 +47,9 @@ class Workbench:
     def model(self, source: ModelSource, beside: Path) -> Model:
         """A shipped model by name, a file or test folder, ONNX text, or a ModelProto."""
         if isinstance(source, onnx.ModelProto):
-            return load_proto(source, self._scratch)
+            return load_proto(source, self.scratch)
         if isinstance(source, str) and "=>" in source:
-            return load_text(source, self._scratch)
+            return load_text(source, self.scratch)
         shipped = {case.id: case for case in shipped_cases()}
         if isinstance(source, str) and source in shipped:
             return self.load(shipped[source])
@@ -90,7 +90,7 @@ class Workbench:
 
     def close(self) -> None:
         self.roster.close()
-        self._cpu.close()
+        self.cpu.close()
 
     def _load(self, case: Case) -> Model:
-        return load(case, self._scratch)
+        return load(case, self.scratch)

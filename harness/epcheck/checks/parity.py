@@ -8,13 +8,20 @@ from epcheck.oracle.answers import Answer
 from epcheck.oracle.compare import compare
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Trial
+from epcheck.records.overrides import Override
 from epcheck.records.results import Verdict
 from epcheck.records.targets import Precision
 
 DRY = "a dry run computes no real numbers"
 
 
-def judge(trial: Trial, steps: Sequence[Step], answer: Answer, precision: Precision) -> Verdict:
+def judge(
+    trial: Trial,
+    steps: Sequence[Step],
+    answer: Answer,
+    precision: Precision,
+    override: Override | None = None,
+) -> Verdict:
     if trial.dry:
         return Verdict("not_run", DRY)
     doubts, sources, used = [], set(), 0.0

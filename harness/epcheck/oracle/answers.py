@@ -7,6 +7,7 @@ from typing import Any, Literal
 from epcheck.corpus.model import Model, Step
 from epcheck.oracle.compare import compare
 from epcheck.records.observations import Trial
+from epcheck.records.targets import Precision
 from epcheck.runner.native_log import without_source_locations
 from epcheck.runner.worker import Exchange, request
 from epcheck.trials.station import Limits, Station
@@ -45,7 +46,7 @@ class Oracle:
         self._unoptimized: Trial | None = None
         self._answer: Answer | None = None
 
-    def answer(self, model: Model, steps: Sequence[Step]) -> Answer:
+    def answer(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
         self._turn_to(model, steps)
         if self._answer is None:
             self._answer = self._work_out(model, steps)
