@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from epcheck.dry import FAULT_MARK
-from epcheck.records.messages import CPU
+from epcheck.records.messages import CANNOT_CARRY, CPU
 from epcheck.records.observations import CANNOT_PROFILE, Trial, Trouble
 from epcheck.records.results import Verdict
 from epcheck.runner.native_log import without_source_locations
@@ -15,7 +15,7 @@ _CLEAN_REFUSAL = re.compile(
     r"Could not find an implementation for|Provider type for .* is not set"
     r"|Unsupported model IR version|only \*guarantees\* support for models stamped"
     r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
-    f"|^{CANNOT_PROFILE}"
+    f"|^{CANNOT_PROFILE}|^{CANNOT_CARRY}|is not currently registered or supported"
 )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 CPU = "CPUExecutionProvider"
+CANNOT_CARRY = "onnxruntime's Python API can't carry"
 
 Options = dict[str, str]
 Stack = tuple[tuple[str, Options], ...]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from epcheck.providers import provider_for
-from epcheck.records.messages import DriverActivity, Options, Prepared, Request, Setup
+from epcheck.records.messages import CANNOT_CARRY, DriverActivity, Options, Prepared, Request, Setup
 from epcheck.records.observations import Phase, Stage, Trial, Trouble
 from epcheck.records.targets import TargetSpec
 from epcheck.runner import native_log
@@ -134,6 +134,9 @@ class _Session:
                 self.seen, driver=(*self.seen.driver, answer.driver or DriverActivity())
             )
         trouble = answer.trouble or self._lost_provider(answer, phase)
+        if trouble and trouble.message.startswith(CANNOT_CARRY):
+            # The model's signature is refused, and the provider has run nothing.
+            trouble, step = replace(trouble, phase="load"), None
         if trouble:
             self.seen = replace(self.seen, trouble=replace(trouble, step=step))
             raise _StoppedError

@@ -11,6 +11,7 @@ from typing import Any
 import onnxruntime as ort
 
 from epcheck.records.messages import Loaded, Ran, Stack
+from epcheck.worker import values
 from epcheck.worker.state import STATE
 
 _VERBOSE, _WARNING, _FATAL = 0, 2, 4
@@ -30,11 +31,9 @@ def run(feeds: dict[str, Any]) -> Ran:
     session = STATE.session
     run_options = ort.RunOptions()
     run_options.log_severity_level = _WARNING
-    started = time.perf_counter()
-    values = session.run(None, feeds, run_options)
-    seconds = time.perf_counter() - started
+    outputs, seconds = values.run(session, feeds, run_options)
     names = [output.name for output in session.get_outputs()]
-    return Ran(tuple(session.get_providers()), seconds, dict(zip(names, values, strict=True)))
+    return Ran(tuple(session.get_providers()), seconds, dict(zip(names, outputs, strict=True)))
 
 
 def unload() -> None:
@@ -60,7 +59,7 @@ def compile_silently(model: bytes) -> Callable[[dict[str, Any]], list[Any]]:
     options = _options(_FATAL)
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda feeds: list(session.run(None, feeds))
+    return lambda feeds: values.run(session, feeds)[0]
 
 
 def _options(log_severity: int) -> Any:

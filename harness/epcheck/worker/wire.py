@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from epcheck.records import messages
+from epcheck.worker.narrow import BY_DTYPE, Bits
 
 GREETING = b"epcheck worker ready\n"
 _LENGTH = struct.Struct("<Q")
@@ -50,7 +51,9 @@ def _read(stream: IO[bytes], size: int) -> bytearray:
 
 def _outline(value: Any, blobs: list[memoryview]) -> Any:
     if isinstance(value, np.generic):
-        return ["scalar", _outline_array(np.asarray(value), blobs)]
+        return ["scalar", _outline(np.asarray(value), blobs)]
+    if bits := Bits.of(value):
+        return ["narrow", bits.kind.dtype, _outline_array(bits.array, blobs)]
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
     if isinstance(value, np.ndarray):
@@ -89,7 +92,10 @@ def _restore(outline: Any, blobs: list[bytearray]) -> Any:
         case ["objects", shape, items]:
             return np.array([_restore(item, blobs) for item in items], object).reshape(shape)
         case ["scalar", array]:
-            return _restore(array, blobs)[()]
+            value = _restore(array, blobs)
+            return value if isinstance(value, Bits) else value[()]
+        case ["narrow", dtype, array]:
+            return Bits(BY_DTYPE[dtype], _restore(array, blobs)).typed()
         case ["bytes", index]:
             return bytes(blobs[index])
         case ["path", text]:

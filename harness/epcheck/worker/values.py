@@ -1,0 +1,116 @@
+"""Runs a session on values of any ONNX type.
+
+`session.run` can't return the narrow types, and `run_with_ort_values`, which can, takes only
+OrtValues. The first is what users call, so it serves wherever it can.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from epcheck.records.messages import CANNOT_CARRY, CPU
+from epcheck.worker import adapters
+from epcheck.worker.narrow import BY_ONNX_NAME, Bits, NarrowType
+
+_FATAL = 4
+
+
+class CannotCarryError(Exception):
+    """No fault of the provider's."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{CANNOT_CARRY} {what}")
+
+
+def run(session: Any, feeds: Mapping[str, Any], options: Any = None) -> tuple[list[Any], float]:
+    """The outputs in graph order, and the seconds that the run alone took."""
+    inputs, outputs = session.get_inputs(), session.get_outputs()
+    for value in (*inputs, *outputs):
+        if "sparse" in value.type or (_narrow(value.type) and re.search("seq|map", value.type)):
+            raise CannotCarryError(f"{value.name!r}, a {value.type}")
+    fed = {name: _feed(value) for name, value in feeds.items()}
+    call = session.run
+    if wrapped := any(_narrow(value.type) for value in outputs):
+        types = {value.name: _without_optional(value.type) for value in inputs}
+        fed = {name: _wrap(v, types.get(name, "")) for name, v in fed.items() if v is not None}
+        call = session.run_with_ort_values
+    started = time.perf_counter()
+    results = list(call(None, fed, options))
+    seconds = time.perf_counter() - started
+    if wrapped:
+        pairs = zip(results, outputs, strict=True)
+        results = [_unwrap(result, _without_optional(value.type)) for result, value in pairs]
+    return results, seconds
+
+
+def _narrow(type_: str) -> NarrowType | None:
+    return BY_ONNX_NAME.get(type_.rstrip(")").rpartition("(")[2].lower())
+
+
+def _without_optional(type_: str) -> str:
+    return re.sub(r"^optional\((.*)\)$", r"\1", type_)
+
+
+def _feed(value: Any) -> Any:
+    """`value` as `session.run` takes it."""
+    if bits := Bits.of(value):
+        try:
+            return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits.packed(), bits.kind.code)
+        except (AttributeError, RuntimeError) as error:
+            raise CannotCarryError(f"{bits.kind.dtype} in release {ort.__version__}") from error
+    if isinstance(value, list):
+        return [_feed(item) for item in value]
+    if not isinstance(value, (np.ndarray, np.generic)):
+        return value
+    array = np.asarray(value, order="C")
+    if array.dtype.kind not in "OUS":
+        return array
+    # Bytes would silently arrive as "b'...'".
+    texts = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+    return np.array(texts, object).reshape(array.shape)
+
+
+def _wrap(value: Any, type_: str) -> Any:
+    if isinstance(value, ort.OrtValue):
+        return value
+    if "map(" in type_:
+        raise CannotCarryError("a map into a model that returns a type which numpy lacks")
+    if isinstance(value, list) and type_.startswith("seq("):
+        tensor_type = type_[len("seq(") : -1]
+        items = {str(index): _wrap(item, tensor_type) for index, item in enumerate(value)}
+        adapter = _adapter(adapters.sequence(tensor_type, list(items)))
+        return adapter.run_with_ort_values(None, items)[0]
+    if value.dtype == object:
+        return _adapter(adapters.strings(value)).run_with_ort_values(None, {})[0]
+    return ort.OrtValue.ortvalue_from_numpy(value)
+
+
+def _unwrap(value: Any, type_: str) -> Any:
+    if not value.has_value():
+        return None
+    if not value.is_tensor():
+        return _adapter(adapters.passage(type_)).run(None, {"value": value})[0]
+    kind = _narrow(type_)
+    if kind is None:
+        return value.numpy().copy()  # a view of memory that the session owns
+    shape = tuple(value.shape())
+    size = (math.prod(shape) * kind.width + 7) // 8
+    data = bytearray(ctypes.string_at(value.data_ptr(), size) if size else b"")
+    return Bits.unpacked(kind, shape, data).typed()
+
+
+def _adapter(model: bytes) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL  # the log is evidence about the provider
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False  # its outputs outlive it
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(model, options, providers=[CPU])
