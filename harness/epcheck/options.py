@@ -37,5 +37,14 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "seconds for creating a session or building engines "
         "(default: the timeout if one is given, else 1800)",
     },
+    "blame-time": {
+        "metavar": "S",
+        "help": "seconds for the reruns that say whose fault a new failure is; 0 turns them off "
+        "(default: 300)",
+    },
+    "save": {
+        "metavar": "DIR",
+        "help": "save each new failure there, as a test folder and a script",
+    },
     "out": {"metavar": "DIR", "help": "where results.json goes"},
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from epcheck.records.messages import CPU, DriverActivity
+from epcheck.records.messages import CPU, DriverActivity, Options
 
 Phase = Literal["start", "load", "run", "teardown", "call"]
 
@@ -59,6 +59,15 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Passes:
+    """ONNX Runtime's graph transformers in one session, in the order in which they ran."""
+
+    ran: tuple[str, ...] = ()
+    modified: tuple[str, ...] = ()
+    """Those that changed the graph, or began and never ended."""
+
+
+@dataclass(frozen=True)
 class Stage:
     """The creation of a session, or one run of it."""
 
@@ -88,6 +97,11 @@ class Trial:
     """Each step's time when it is repeated."""
     driver: tuple[DriverActivity, ...] = ()
     """A dry driver's account of each request, a failed one included."""
+    passes: Passes = Passes()
+    derived_options: Options = field(default_factory=dict)
+    """What was added to the target's options for this model, such as a profile."""
+    seconds: float = 0.0
+    """The wall time of it all, which is what doing it again may cost."""
 
     @property
     def stages(self) -> tuple[Stage, ...]:

@@ -1,4 +1,4 @@
-"""What a session's log says of node placement and inserted copies.
+"""What a session's log says of node placement, inserted copies and optimizer passes.
 
 The log is the one source that every release has, that covers subgraphs, and that works with
 compiled nodes, which forbid saving the optimized graph.
@@ -7,7 +7,7 @@ compiled nodes, which forbid saving the optimized graph.
 import re
 from collections import Counter
 
-from epcheck.records.observations import Copies, Placement
+from epcheck.records.observations import Copies, Passes, Placement
 from epcheck.runner import native_log
 
 _PLACED = re.compile(r" ?(?:All nodes|Node\(s\)) placed on \[(.+)\]\. Number of nodes: (\d+)")
@@ -15,6 +15,8 @@ _NODE = re.compile(r"  (\S+) \(")
 _ADDED = re.compile(r"Add Memcpy(ToHost|FromHost) (?:before|after) ")
 _INSERTER = re.compile(r"GraphTransformer MemcpyTransformer modified")
 _INSERTER_SPEAKS = "transformer_memcpy.cc"
+_PASS_BEGAN = re.compile(r"Applying graph transformer (\S+) on step")
+_PASS_ENDED = re.compile(r"GraphTransformer (\S+) modified: (.*)")
 _MEMCPY = ("MemcpyToHost", "MemcpyFromHost")
 
 
@@ -44,6 +46,21 @@ def _placement(texts: list[str]) -> Placement:
         else:
             provider = None
     return Placement(dict(+nodes), {name: tuple(types) for name, types in ops.items()})
+
+
+def passes(log: str) -> Passes:
+    """Older releases log a pass only when it ends, so one that throws leaves no trace there."""
+    ran, modified, running = [], [], None
+    for entry in native_log.entries(log):
+        if began := _PASS_BEGAN.match(entry.text):
+            running = began[1]
+        elif ended := _PASS_ENDED.match(entry.text):
+            running = None
+            ran.append(ended[1])
+            if ended[2] != "0 with status: OK":
+                modified.append(ended[1])
+    unfinished = [running] if running else []
+    return Passes(*(tuple(dict.fromkeys(names + unfinished)) for names in (ran, modified)))
 
 
 def copies(log: str) -> Copies | None:

@@ -1,7 +1,9 @@
 """Decides how a model is tried on a target, so that the checks share one session's work."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from epcheck.corpus.model import Model, Step
@@ -15,6 +17,29 @@ from epcheck.trials.station import Limits, Station
 Depth = Literal["load", "run", "builds"]
 """How much a check needs: the session alone, its outputs, or its first-time work."""
 
+_REMEMBERED, _REMEMBERED_BYTES = 16, 64 << 20
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """How ONNX Runtime's graph optimizer is set."""
+
+    on: bool = True
+    disabled: tuple[str, ...] = ()
+    """Passes and rewrite rules, by name."""
+
+
+AS_SHIPPED, OFF = Optimizer(), Optimizer(on=False)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One session in a worker."""
+
+    model: Model
+    steps: Sequence[Step]
+    depth: Depth
+
 
 @dataclass
 class Shared:
@@ -23,6 +48,7 @@ class Shared:
     model: Model
     steps: Sequence[Step]
     trial: Trial
+    earlier: tuple[Visit, ...]
     reported_by: str | None = None
     """The check that has reported its trouble, which is one failure, not three."""
 
@@ -31,47 +57,89 @@ class Observer:
     def __init__(self, station: Station, cpu: Station, cache: EngineCache, limits: Limits) -> None:
         self._station, self._cpu, self._cache, self._limits = station, cpu, cache, limits
         self._last: Shared | None = None
+        self._visits: list[Visit] = []
+        self._visited: object = None
+        self.earlier: tuple[Visit, ...] = ()
+        """The last few sessions that the process had seen before the latest one."""
+
+    def on(self, station: Station, limits: Limits) -> "Observer":
+        """One for another worker, with the same engines."""
+        return Observer(station, self._cpu, self._cache, limits)
 
     def share(self, model: Model, steps: Sequence[Step], depth: Depth) -> Shared:
         """The last trial if it saw all that is needed, else a new one."""
         last = self._last
         if not (last and last.model is model and last.steps is steps and _serves(last, depth)):
-            last = self._last = Shared(model, steps, self.observe(model, steps, depth))
+            trial = self.observe(model, steps, depth)
+            last = self._last = Shared(model, steps, trial, self.earlier)
         return last
 
-    def observe(self, model: Model, steps: Sequence[Step], depth: Depth) -> Trial:
+    def observe(
+        self, model: Model, steps: Sequence[Step], depth: Depth, optimizer: Optimizer = AS_SHIPPED
+    ) -> Trial:
+        started = time.monotonic()
+        trial = self._profiled(model, steps, depth, optimizer)
+        self._remember(Visit(model, steps, depth))
+        return replace(trial, seconds=time.monotonic() - started)
+
+    def _remember(self, visit: Visit) -> None:
+        process = self._station.worker.startup  # each process has its own
+        self.earlier = tuple(self._visits) if process is self._visited else ()
+        self._visited, self._visits = process, [*self.earlier, visit][-_REMEMBERED:]
+        while sum(map(_bytes_held, self._visits[:-1])) > _REMEMBERED_BYTES:
+            del self._visits[0]
+
+    def _profiled(
+        self, model: Model, steps: Sequence[Step], depth: Depth, optimizer: Optimizer
+    ) -> Trial:
         spec = self._station.spec
         if not spec.explicit_profiles or spec.options.keys() & set(tensorrt.PROFILE_OPTIONS):
-            return self._try(model, steps, depth, {})
+            return self._try(model, steps, depth, optimizer, {})
         seen = profiles.of_inputs(model, steps)
         unnameable = [name for name in seen if not tensorrt.can_be_named_in_profile(name)]
         if unnameable:
             return self._cannot_profile(f"the provider cuts the name {unnameable[0]!r} short")
-        trial = self._try(model, steps, depth, tensorrt.profile_options(seen))
+        trial = self._try(model, steps, depth, optimizer, tensorrt.profile_options(seen))
         # Each engine of a split graph needs its own inputs profiled, shape tensors too.
         if _lacking(trial) or (not seen and any((trial.builds or [])[1:])):
             seen = profiles.of_everything(model, steps, self._cpu, self._limits) | seen
-            trial = self._try(model, steps, depth, tensorrt.profile_options(seen))
+            trial = self._try(model, steps, depth, optimizer, tensorrt.profile_options(seen))
         if lacking := _lacking(trial):
             return self._cannot_profile(f"none can be derived for the tensor {lacking[0]!r}")
         return trial
 
-    def _try(self, model: Model, steps: Sequence[Step], depth: Depth, extra: Options) -> Trial:
+    def _try(
+        self,
+        model: Model,
+        steps: Sequence[Step],
+        depth: Depth,
+        optimizer: Optimizer,
+        extra: Options,
+    ) -> Trial:
         station, spec = self._station, self._station.spec
         feeds = [] if depth == "load" else [step.feeds for step in steps]
+        attempt = partial(
+            station.trial,
+            str(model.path),
+            feeds,
+            optimize=optimizer.on,
+            disabled=optimizer.disabled,
+        )
         glob = station.provider.engine_glob
         if glob is None:
             by_stalls = depth == "builds" and station.provider.builds("") is None and not spec.dry
             if by_stalls:
                 station.close()  # what a provider has compiled may last as long as its process
             options = station.provider.options(spec, None) | extra
-            return station.trial(str(model.path), feeds, options, self._limits, repeat=by_stalls)
-        with self._cache.borrow((model.digest, spec, extra), glob, depth == "builds") as engines:
+            return replace(attempt(options, self._limits, repeat=by_stalls), derived_options=extra)
+        with self._cache.borrow(
+            (model.digest, spec, extra, optimizer), glob, depth == "builds"
+        ) as engines:
             options = station.provider.options(spec, engines.folder) | extra
-            trial = station.trial(str(model.path), feeds, options, self._limits, engines=engines)
+            trial = attempt(options, self._limits, engines=engines)
             if trial.trouble:
                 engines.discard()
-        return trial
+        return replace(trial, derived_options=extra)
 
     def _cannot_profile(self, why: str) -> Trial:
         trouble = Trouble("error", "load", f"{CANNOT_PROFILE}: {why}")
@@ -86,6 +154,10 @@ def _serves(shared: Shared, depth: Depth) -> bool:
         return False
     counted = trial.cold and (trial.builds is not None or trial.steady_seconds is not None)
     return depth == "run" or trial.fell_back or counted
+
+
+def _bytes_held(visit: Visit) -> int:
+    return sum(getattr(value, "nbytes", 0) for step in visit.steps for value in step.feeds.values())
 
 
 def _lacking(trial: Trial) -> list[str]:

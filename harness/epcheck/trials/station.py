@@ -57,6 +57,7 @@ class Station:
         *,
         engines: Engines | None = None,
         optimize: bool = True,
+        disabled: tuple[str, ...] = (),
         repeat: bool = False,
     ) -> Trial:
         """Create a session, run each of `feeds` in order, and tear it down.
@@ -65,7 +66,7 @@ class Station:
         """
         session = _Session(self, limits, engines)
         try:
-            session.load(model, options, optimize)
+            session.load(model, options, optimize, disabled)
             for step, values in enumerate(feeds):
                 session.run(step, values)
             if repeat:
@@ -91,9 +92,11 @@ class _Session:
         self._previous_shapes: object = None
         self.seen = Trial("", station.spec.dry, cold=engines is None or engines.empty)
 
-    def load(self, model: str | bytes, options: Options, optimize: bool) -> None:
+    def load(
+        self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
+    ) -> None:
         stack = self._station.provider.stack(self._station.spec, options)
-        message = request("worker.sessions.load", model, stack, optimize)
+        message = request("worker.sessions.load", model, stack, optimize, disabled)
         answer = self._ask(message, "load", self._limits.build)
         self.seen = replace(
             self.seen,
@@ -129,6 +132,8 @@ class _Session:
         self, message: Request, phase: Phase, limit: float, step: int | None = None
     ) -> Exchange:
         answer = self._station.worker.ask(message, phase, limit)
+        if phase == "load":
+            self.seen = replace(self.seen, passes=evidence.passes(answer.log))
         if self.seen.dry:
             self.seen = replace(
                 self.seen, driver=(*self.seen.driver, answer.driver or DriverActivity())

@@ -17,13 +17,15 @@ from epcheck.worker.state import STATE
 _VERBOSE, _WARNING, _FATAL = 0, 2, 4
 
 
-def load(model: str | bytes, stack: Stack, optimize: bool) -> Loaded:
+def load(
+    model: str | bytes, stack: Stack, optimize: bool, disabled: tuple[str, ...] = ()
+) -> Loaded:
     options = _options(_VERBOSE)  # node placement is logged at no other level
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     STATE.session = None
     started = time.perf_counter()
-    STATE.session = _create(model, stack, options)
+    STATE.session = _create(model, stack, options, disabled)
     return Loaded(tuple(STATE.session.get_providers()), time.perf_counter() - started)
 
 
@@ -71,11 +73,13 @@ def _options(log_severity: int) -> Any:
     return options
 
 
-def _create(model: str | bytes, stack: Stack, options: Any) -> Any:
+def _create(model: str | bytes, stack: Stack, options: Any, disabled: tuple[str, ...] = ()) -> Any:
     providers: list[Any] | None = list(stack)
     if STATE.plugin_device is not None:
         options.add_provider_for_devices([STATE.plugin_device], stack[0][1])
         providers = None
-    session = ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
+    session = ort.InferenceSession(
+        model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled
+    )
     session.disable_fallback()  # onnxruntime 1.20 ignores the keyword
     return session
