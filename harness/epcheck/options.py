@@ -23,6 +23,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME=V[,V...]",
         "help": "a symbolic dimension's size in each run; several lists advance together",
     },
+    "input": {
+        "action": "append",
+        "metavar": "NAME=WHAT",
+        "help": "an input's range (LO..HI), values (V[,V...]) or file (.npy, .npz, .pb); "
+        "or just FILE.npz, for all that it holds; repeatable",
+    },
     "max-memcpy": {"metavar": "N", "help": "fail a model with more Memcpy nodes, both ways summed"},
     "max-rebuilds": {"metavar": "N", "help": "fail a model with more builds after the first"},
     "config": {"metavar": "FILE", "help": "default: the nearest epcheck.toml or [tool.epcheck]"},

@@ -151,6 +151,40 @@ def test_integer_divisors_are_not_zero(model, op, type_):
 
 
 @pytest.mark.parametrize(
+    ("type_", "divisor"),
+    [
+        ("int64", "q = Add(d, two)"),
+        ("int64", "q = Sub(d, two)"),
+        ("int64", "q = Mul(d, d)"),
+        ("int64", "q = Abs(d)"),
+        ("float", "q = Cast<to = 7>(d)"),
+    ],
+)
+def test_a_computed_divisor_is_not_zero_either(model, type_, divisor):
+    built = model(f"int64[900] x, {type_}[900] d", f"{divisor} y = Div(x, q)", "int64 two = {2}")
+    feeds = dict(generate(built, {})[0].feeds)
+    assert ReferenceEvaluator(str(built.path)).run(["q"], feeds)[0].all()
+
+
+@pytest.mark.parametrize(
+    ("body", "signed"),
+    [
+        ("a = Abs(x) y = Add(a, x)", True),
+        ("a = Cast<to = 1>(x) b = Mul(a, a) y = Sub(a, b)", True),
+        ("a = Cast<to = 1>(x) b = Add(a, a) y = Sqrt(b)", False),
+        ("a = Add(x, x) y = my.Unknown(a)", False),
+    ],
+)
+def test_integers_are_signed_unless_they_may_count_something(model, body, signed):
+    assert (values(model("int64[200] x", body), "x").min() < 0) == signed
+
+
+def test_doubles_have_more_digits_than_floats(model):
+    drawn = values(model("double[20] x"), "x")
+    assert (drawn.astype(np.float32) != drawn).all()
+
+
+@pytest.mark.parametrize(
     ("inputs", "body"),
     [
         ("int64[1] k", "y, where = TopK(x, k)"),
@@ -158,6 +192,10 @@ def test_integer_divisors_are_not_zero(model, op, type_):
         ("int64[1] axes", "y = ReduceSum(x, axes)"),
         ("int64[5,2] i", "y = GatherND(x, i)"),
         ("float[9] p", "y = Log(p)"),
+        ("float[9] p", "c = Constant<value_float = 3.0>() q = Sub(p, c) y = Sqrt(q)"),
+        ("float[3] p", "y = Pow(x, p)"),
+        ("int64[2] s", "a, y = Split<axis = 1>(x, s)"),
+        ("float[N,3,2,2] u, int64[4] s", "y = Resize(u, , , s)"),
         ("float[2] p", "a = Ceil(p) s = Cast<to = 7>(a) y = ConstantOfShape(s)"),
     ],
 )

@@ -7,13 +7,13 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support import parse
 
 from epcheck.checks.common import of_trouble
 from epcheck.records.messages import CPU
 from epcheck.records.targets import TargetSpec
 from epcheck.trials.station import Limits, Station
 from epcheck.worker import narrow, wire
+from support import parse
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>\n'
 BFLOAT = np.array([1.5, -2], ml_dtypes.bfloat16)

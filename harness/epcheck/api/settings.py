@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from epcheck.api.case_settings import CaseSettings, read_case_settings
 from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case, discover, shipped_cases
+from epcheck.corpus.given import Given, parse_inputs
 from epcheck.errors import InputError
 from epcheck.records.overrides import Override
 from epcheck.records.results import CHECKS
@@ -32,15 +34,33 @@ class Settings:
     max_memcpy: int | None
     max_rebuilds: int | None
     limits: Limits
+    inputs: dict[str, Given]
+    """From `--input`."""
+    case_tables: tuple[CaseSettings, ...]
+    cases_named: bool
+    """False under plain pytest with no path or suite, where the tests bring their own models."""
+
+    def tables_for(self, case: str) -> list[CaseSettings]:
+        """In the order of the file, in which the later one wins."""
+        if not self.case_tables:
+            return []
+        path = next((known.path for known in self.cases if known.id == case), None)
+        return [table for table in self.case_tables if table.is_about(case, path)]
 
     def override_for(self, case: str, target: str) -> Override | None:
-        return None
+        overrides = [
+            override
+            for table in self.tables_for(case)
+            for targets, override in table.overrides
+            if not targets or target in targets
+        ]
+        return overrides[-1] if overrides else None
 
 
 def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     """`given` holds the options as typed, by their names on the command line."""
-    config = given.get("config")
-    specs = catalogue(load_config(Path(config) if config else None, folder))
+    config = load_config(Path(given["config"]) if given.get("config") else None, folder)
+    specs = catalogue(config)
     paths = [Path(path) for path in given.get("path") or ()]
     suites = _names("suite", given.get("suite") or (() if paths else ["core"]), SUITES)
     run = _seconds(given, "timeout")
@@ -55,6 +75,9 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         max_memcpy=_count(given, "max-memcpy"),
         max_rebuilds=_count(given, "max-rebuilds"),
         limits=Limits(run or Limits().run, build or Limits().build),
+        inputs=parse_inputs(given.get("input") or ()),
+        case_tables=read_case_settings(config, specs),
+        cases_named=bool(paths or given.get("suite")),
     )
 
 

@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
 from epcheck.api.settings import Settings
 from epcheck.corpus.discover import Case, discover, shipped_cases
+from epcheck.corpus.given import Given
 from epcheck.corpus.inputs import generate
 from epcheck.corpus.load import load, load_proto, load_text
 from epcheck.corpus.model import Model, Step
@@ -66,27 +68,57 @@ class Workbench:
     ) -> tuple[Step, ...]:
         """Stored data sets, or generated steps at `dims`. The same question gets the same tuple."""
         own = tuple((name, tuple(sizes)) for name, sizes in dims.items() if name in model.dims)
-        if model.stored and not own:
+        tables = self.settings.tables_for(model.name)
+        asked = any(name in self.settings.inputs for name in model.input_names)
+        if model.stored and not (
+            own or asked or any(t.table.inputs or t.table.dims for t in tables)
+        ):
             return model.stored
         if self._steps is None or self._steps[0] is not model:
             self._steps = model, {}
         key, known = (own, with_stored and bool(model.stored)), self._steps[1]
         if key not in known:
-            known[key] = (model.stored if with_stored else ()) + generate(model, dict(own))
+            generated = generate(self._with_configured_dims(model), dict(own), self._given(model))
+            known[key] = (model.stored if with_stored else ()) + generated
         return known[key]
 
     def check_dims(self) -> None:
-        """A `--dim` that no model has would silently test something else."""
-        unknown, seen, read = set(self.settings.dims), set[str](), False
+        """A `--dim` or `--input` that no model has would silently test something else."""
+        self._check_names("--dim", "dimension", self.settings.dims, lambda model: model.dims)
+        if self.settings.cases_named:
+            self._check_names("--input", "input", self.settings.inputs, lambda m: m.input_names)
+
+    def _check_names(
+        self, option: str, what: str, names: Collection[str], of: Callable[[Model], Sequence[str]]
+    ) -> None:
+        unknown, seen, read = set(names), set[str](), False
         for case in self.settings.cases:
             if not unknown:
                 return
             with contextlib.suppress(InputError):  # reported with the case's results
-                seen.update(self.load(case).dims)
+                seen.update(of(self.load(case)))
                 unknown -= seen
                 read = True
         if unknown and read:
-            raise InputError("--dim: " + unknown_name("dimension", min(unknown), sorted(seen)))
+            raise InputError(f"{option}: {unknown_name(what, min(unknown), sorted(seen))}")
+
+    def _given(self, model: Model) -> dict[str, Given]:
+        given: dict[str, Given] = {}
+        for table in self.settings.tables_for(model.name):
+            given |= table.inputs()
+        flags = self.settings.inputs
+        return given | {name: flags[name] for name in model.input_names if name in flags}
+
+    def _with_configured_dims(self, model: Model) -> Model:
+        for table in self.settings.tables_for(model.name):
+            dims = {name: tuple(sizes) for name, sizes in table.table.dims.items()}
+            for name in sorted(dims.keys() - set(model.dims)):
+                problem = unknown_name("dimension", name, model.dims)
+                raise InputError(f"{model.name}: {table.origin}.dims: {problem}")
+            if dims:
+                resting = {name: sizes[:1] for name, sizes in model.default_dims.items()}
+                model = replace(model, default_dims=resting | dims)
+        return model
 
     def close(self) -> None:
         self.roster.close()

@@ -13,7 +13,7 @@ from epcheck.corpus.discover import data_set_folders, natural_order
 from epcheck.corpus.external import external_files
 from epcheck.corpus.files import blaming, parse, read
 from epcheck.corpus.graph import graph_inputs, spec_of, type_name
-from epcheck.corpus.model import Step, TensorSpec
+from epcheck.corpus.model import Shape, Step, TensorSpec
 from epcheck.errors import InputError
 
 _Message = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto | onnx.MapProto
@@ -39,6 +39,18 @@ def read_data_sets(folder: Path, graph: onnx.GraphProto) -> tuple[Step, ...]:
     return tuple(steps)
 
 
+def read_input(path: Path, spec: TensorSpec) -> Any:
+    """The value in one file, whatever name it has there."""
+    message = parse(_kind(spec), read(path))
+    if message is None:
+        raise InputError("not an ONNX value, or truncated")
+    return fitted(_value(message, path), spec, check_shape=True)
+
+
+def shape_text(shape: Shape) -> str:
+    return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+
+
 def _read_values(data_set: Path, role: str, specs: Sequence[TensorSpec]) -> dict[str, Any]:
     values = {}
     for path in sorted(data_set.glob(f"{role}_*.pb"), key=natural_order):
@@ -48,7 +60,7 @@ def _read_values(data_set: Path, role: str, specs: Sequence[TensorSpec]) -> dict
                 raise InputError(f"another file already holds {role} {spec.name!r}")
             value = _value(message, path)
             # A declared output shape is only a hint, and ONNX Runtime doesn't hold a model to it.
-            values[spec.name] = _fitted(value, spec, check_shape=role == "input")
+            values[spec.name] = fitted(value, spec, check_shape=role == "input")
     return values
 
 
@@ -91,10 +103,11 @@ def _value(message: _Message, path: Path) -> Any:
         raise InputError(f"not a readable ONNX value: {error}") from error
 
 
-def _fitted(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:
+def fitted(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:
+    """`value`, if it has the type and shape of `spec`."""
     if isinstance(value, list):
         # ONNX Runtime doesn't hold the elements of a sequence to a shape either.
-        return [_fitted(item, spec, check_shape=False) for item in value]
+        return [fitted(item, spec, check_shape=False) for item in value]
     if not isinstance(value, np.ndarray):
         return value
     elem_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
@@ -106,8 +119,8 @@ def _fitted(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:
             f"holds {type_name(elem_type)}, but {spec.name!r} is {type_name(spec.elem_type)}"
         )
     if check_shape and spec.shape is not None and not _has_shape(value.shape, spec):
-        declared = ", ".join("?" if dim is None else str(dim) for dim in spec.shape)
-        raise InputError(f"has shape {list(value.shape)}, but {spec.name!r} is [{declared}]")
+        declared = shape_text(spec.shape)
+        raise InputError(f"has shape {list(value.shape)}, but {spec.name!r} is {declared}")
     return value
 
 

@@ -33,7 +33,7 @@ class Uniform:
 class Fixed:
     """These values in row-major order, or one value everywhere."""
 
-    values: tuple[float, ...]
+    values: tuple[float | str, ...]
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,20 @@ class Lengths:
 
 
 @dataclass(frozen=True)
+class Parts:
+    """Sizes that add up to `whole`."""
+
+    whole: Extent
+
+
+@dataclass(frozen=True)
+class Extents:
+    """A shape, with one size for each element."""
+
+    sizes: tuple[Extent, ...]
+
+
+@dataclass(frozen=True)
 class Mask:
     """Rows of ones, then zeros for the padding."""
 
@@ -61,4 +75,4 @@ class NonZero:
     """Safe to divide by."""
 
 
-Domain = Normal | Uniform | Fixed | Indices | Lengths | Mask | NonZero
+Domain = Normal | Uniform | Fixed | Indices | Lengths | Parts | Extents | Mask | NonZero

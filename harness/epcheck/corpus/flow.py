@@ -97,6 +97,10 @@ class Flow:
                     pending += set(use.node.output) - seen
                     seen.update(use.node.output)
 
+    @cached_property
+    def has_subgraphs(self) -> bool:
+        return any(True for node in self._proto.graph.node for _ in subgraphs(node))
+
     def origin(self, name: str) -> onnx.NodeProto | None:
         """The node that computed the values of `name`, before they were rearranged."""
         node = self._producers.get(name)

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from epcheck.corpus.binding import bind
+from epcheck.corpus.domains import Fixed
 from epcheck.corpus.files import blaming
+from epcheck.corpus.given import Given
 from epcheck.corpus.model import Model, Step, TensorSpec
 from epcheck.corpus.sizes import Sizing, plan
 from epcheck.corpus.values import Array, byte_size, draw, refuse_oversize, seeded
@@ -19,26 +22,36 @@ _SEQUENCE_LENGTH = 3
 _REDRAWS = 16
 
 
-def generate(model: Model, dims: Mapping[str, Sequence[int]]) -> tuple[Step, ...]:
-    """One step for each size in `dims`, or a default sequence if the model has none of them."""
+def generate(
+    model: Model, dims: Mapping[str, Sequence[int]], given: Mapping[str, Given] | None = None
+) -> tuple[Step, ...]:
+    """One step for each size in `dims`, or a default sequence if the model has none of them.
+
+    Inputs that are `given` in full are the same at every step, and settle the others' sizes.
+    """
     with blaming(model.name):
-        sizings = plan(model, dims)
-        _check_size(model, sizings)
+        model, data = bind(model, given or {}, dims)
+        shapes = {name: v.shape for name, v in data.items() if isinstance(v, np.ndarray)}
+        sizings = plan(model, dims, shapes)
+        drawn = [spec for spec in model.inputs if spec.name not in data]
+        if data and not drawn:
+            del sizings[1:]
+        _check_size(drawn, sizings)
         steps: list[Step] = []
         for index, sizing in enumerate(sizings):
             before = steps[-1].feeds if steps else {}
-            feeds = {s.name: _feed(s, sizing, index, before.get(s.name)) for s in model.inputs}
-            steps.append(Step(feeds, sizing.dims))
+            feeds = {s.name: _feed(s, sizing, index, before.get(s.name)) for s in drawn} | data
+            steps.append(Step({s.name: feeds[s.name] for s in model.inputs}, sizing.dims))
     return tuple(steps)
 
 
-def _check_size(model: Model, sizings: Sequence[Sizing]) -> None:
+def _check_size(specs: Sequence[TensorSpec], sizings: Sequence[Sizing]) -> None:
     sizes = {}
-    for spec in model.inputs:
+    for spec in specs:
         with blaming(f"input {spec.name!r}"):
             for container in spec.containers:
                 if container not in ("sequence", "optional"):
-                    raise InputError(f"can't generate {container} values; use a test folder")
+                    raise InputError(f"can't generate {container} values; give --input a .pb file")
             copies = _SEQUENCE_LENGTH ** spec.containers.count("sequence")
             shapes = (sizing.shapes[spec.name] for sizing in sizings)
             sizes[spec.name] = copies * sum(byte_size(spec.elem_type, shape) for shape in shapes)
@@ -66,6 +79,10 @@ def _feed(spec: TensorSpec, sizing: Sizing, step: int, before: Any) -> Any:
         # A small domain can give the last step's values again, which would hide a stale output.
         for _ in range(_REDRAWS):
             values = tensor()
-            if before is None or not np.array_equal(values, before):
+            if (
+                before is None
+                or isinstance(spec.domain, Fixed)
+                or not np.array_equal(values, before)
+            ):
                 break
         return values

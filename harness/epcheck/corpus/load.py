@@ -114,7 +114,7 @@ def _store(name: str, proto: onnx.ModelProto, scratch: Path) -> Model:
 
 def _describe(name: str, path: Path, digest: str, proto: onnx.ModelProto) -> Model:
     """Drops the weights of `proto`."""
-    inputs, _ = graph_inputs(proto.graph)
+    inputs, overridable = graph_inputs(proto.graph)
     dims = dim_names(inputs)
     metadata.refuse_unknown_keys(proto)
     declared = metadata.declared_domains(proto, metadata.INPUTS, [spec.name for spec in inputs])
@@ -131,4 +131,5 @@ def _describe(name: str, path: Path, digest: str, proto: onnx.ModelProto) -> Mod
         ops=op_types(proto),
         dims=dims,
         default_dims=metadata.declared_dims(proto, dims),
+        overridable=tuple(overridable),
     )

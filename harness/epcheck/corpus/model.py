@@ -55,3 +55,10 @@ class Model:
     stored: tuple[Step, ...] = field(default=(), repr=False, compare=False)
     default_dims: Mapping[str, tuple[int, ...]] = field(default_factory=dict, compare=False)
     """The sizes that the model's metadata asks for."""
+    overridable: tuple[TensorSpec, ...] = field(default=(), repr=False, compare=False)
+    """Inputs that have an initializer, and may be fed."""
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """Of all that may be fed."""
+        return tuple(spec.name for spec in (*self.inputs, *self.overridable))

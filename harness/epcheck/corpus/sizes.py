@@ -32,18 +32,26 @@ class Sizing:
     shapes: Mapping[str, Sizes]
 
 
-def plan(model: Model, dims: Mapping[str, Sequence[int]]) -> list[Sizing]:
+def plan(
+    model: Model, dims: Mapping[str, Sequence[int]], data: Mapping[str, Sizes]
+) -> list[Sizing]:
+    """`data` holds the shapes of the inputs that the user gave in full."""
     derived = expressions(written_dims(model.inputs))
     usual = _usual_sizes(model, derived)
     asked = {name: sizes for name, sizes in dims.items() if name in model.dims}
-    given = in_step(asked or model.default_dims)
+    pinned = _pinned(model, data, asked)
+    defaults = {name: sizes for name, sizes in model.default_dims.items() if name not in pinned}
+    given = in_step(asked or defaults)
+    followers = _followers(model, usual, pinned)
+    usual |= {key: (size,) * len(_BATCH) for key, size in followers.items()}
     batches = [key for key, sizes in usual.items() if sizes is _BATCH]
     moving = [] if given else batches or list(usual)
     count = len(next(iter(given.values()))) if given else len(_BATCH) if usual else _STATIC_STEPS
-    resting = {name: sizes[0] for name, sizes in model.default_dims.items() if name not in derived}
+    resting = {name: sizes[0] for name, sizes in defaults.items() if name not in derived}
     steps = []
     for step in range(count):
         chosen = {name: sizes[step] for name, sizes in given.items()}
+        chosen |= {key: size for key, size in pinned.items() if isinstance(key, str)}
         sizes = {key: usual[key][step if key in moving else 0] for key in usual}
         # Exporters often give each input's batch a name of its own, or none.
         if batch := [size for name, size in chosen.items() if name in batches]:
@@ -51,9 +59,53 @@ def plan(model: Model, dims: Mapping[str, Sequence[int]]) -> list[Sizing]:
         named = {key: size for key, size in sizes.items() if isinstance(key, str)}
         named = _settle(named | resting | chosen, chosen, derived)
         sizes.update(named.items())
-        shapes = {spec.name: _concrete(spec, sizes) for spec in model.inputs}
+        shapes = {spec.name: _concrete(spec, sizes) for spec in model.inputs} | dict(data)
         steps.append(Sizing({name: named[name] for name in model.dims}, shapes))
-    return steps
+    settled = pinned and not given and all(sizing == steps[0] for sizing in steps)
+    return steps[:_STATIC_STEPS] if settled else steps
+
+
+def _pinned(
+    model: Model, data: Mapping[str, Sizes], asked: Mapping[str, Sequence[int]]
+) -> dict[_Key, int]:
+    """The sizes that the user's data settles."""
+    pinned: dict[_Key, int] = {}
+    owners: dict[_Key, str] = {}
+    for spec in (spec for spec in model.inputs if spec.name in data and spec.shape):
+        for (key, _), size in zip(_axes(spec), data[spec.name], strict=True):
+            if key is None:
+                continue
+            said = f"dimension {key!r} is {size} in the data for {spec.name!r}"
+            owners.setdefault(key, spec.name)
+            if pinned.setdefault(key, size) != size:
+                raise InputError(f"{said}, but {pinned[key]} in that for {owners[key]!r}")
+            if isinstance(key, str) and (other := set(asked.get(key, ())) - {size}):
+                raise InputError(f"{said}, but {min(other)} in --dim")
+    return pinned
+
+
+def _followers(
+    model: Model, usual: Mapping[_Key, Sizes], pinned: Mapping[_Key, int]
+) -> dict[_Key, int]:
+    """Those, and the dimensions in a like place: a mask's are often not named as its ids' are."""
+    places = {
+        key: "batch" if usual[key] is _BATCH else (usual[key], place)
+        for spec in model.inputs
+        for key, place in _axes(spec)
+        if key is not None and key in usual
+    }
+    settled = {places[key]: size for key, size in reversed([*pinned.items()]) if key in places}
+    followers = {key: settled[place] for key, place in places.items() if place in settled}
+    return {key: pinned.get(key, size) for key, size in followers.items()}
+
+
+def _axes(spec: TensorSpec) -> list[tuple[_Key | None, tuple[int, int]]]:
+    """For each axis, its key unless its size is fixed, and its place: the axis and the rank."""
+    shape = _declared(spec)
+    return [
+        (None if isinstance(dim, int) else dim or (spec.name, axis), (axis, len(shape)))
+        for axis, dim in enumerate(shape)
+    ]
 
 
 def _declared(spec: TensorSpec) -> Shape:

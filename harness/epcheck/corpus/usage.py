@@ -6,15 +6,17 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
+from epcheck.corpus.arithmetic import DIVISORS, as_divisor, as_signed
 from epcheck.corpus.domains import (
     Axis,
     Domain,
     Extent,
+    Extents,
     Fixed,
     Indices,
     Lengths,
     Mask,
-    NonZero,
+    Parts,
     Uniform,
 )
 from epcheck.corpus.flow import Flow, Use
@@ -39,7 +41,6 @@ _INDEXING: Mapping[_Operand, tuple[int, int]] = {
     ("ArrayFeatureExtractor", 1): (0, -1),
 }
 _MASKS = {("EmbedLayerNormalization", 7), ("MultiHeadAttention", 4), ("Attention", 3)}
-_DIVISORS = {("Div", 1), ("Mod", 1), ("Reciprocal", 0)}
 _AXES = {("Squeeze", 1), ("Unsqueeze", 1), ("Slice", 3), ("Pad", 3), ("CumSum", 1), ("CumProd", 1)}
 _SCALES = {("Resize", 2), ("Upsample", 1)}
 _SIZES = {
@@ -49,7 +50,12 @@ _SIZES = {
 _POSITIVE = Uniform(0.5, 1.5)
 _INTEGER_OPERANDS: Mapping[_Operand, Domain] = {
     ("BitShift", 1): Uniform(0, 7),
+    **{(f"{name}Window", 0): Uniform(4, 16) for name in ("Blackman", "Hamming", "Hann")},
+    **{(f"Sequence{op}", at): Fixed((0,)) for op, at in (("At", 1), ("Erase", 1), ("Insert", 2))},
+    ("DFT", 1): Uniform(2, 9),
+    ("DFT", 2): Fixed((1,)),
     ("Expand", 1): Fixed((1,)),
+    ("OneHot", 1): Uniform(10, 12),
     ("Pow", 1): Uniform(0, 3),
     ("Range", 0): Fixed((0,)),
     ("Range", 2): Fixed((1,)),
@@ -61,7 +67,10 @@ _FLOAT_OPERANDS: Mapping[_Operand, Domain] = {
     **dict.fromkeys([("QuantizeLinear", 1), ("DequantizeLinear", 1), ("Range", 2)], _POSITIVE),
     **dict.fromkeys([("Acos", 0), ("Asin", 0), ("Atanh", 0)], Uniform(-0.9, 0.9)),
     **dict.fromkeys([("NonMaxSuppression", 3), ("Dropout", 1)], Uniform(0.3, 0.7)),
+    **dict.fromkeys([("NegativeLogLikelihoodLoss", 2), ("SoftmaxCrossEntropyLoss", 2)], _POSITIVE),
     ("Acosh", 0): Uniform(1.5, 3),
+    ("OneHot", 1): Fixed((10,)),
+    ("ReduceLogSum", 0): _POSITIVE,
 }
 _MOST_PARAMETERS = 16
 
@@ -78,9 +87,11 @@ def infer_domain(spec: TensorSpec, inputs: Sequence[TensorSpec], flow: Flow) -> 
         or _as_lengths(spec, uses, inputs, flow)
         or (Mask() if _is_mask(spec, uses, flow) else None)
         or _as_parameter(spec, uses, inputs, flow)
-        or _by_operand(spec, uses)
+        or _as_shape(spec, uses, inputs, flow)
+        or _by_operand(spec, uses, flow)
         or _as_size(spec, flow)
-        or (NonZero() if any(use.operand in _DIVISORS for use in uses) else None)
+        or as_divisor(spec, uses, flow)
+        or as_signed(spec, flow)
     )
 
 
@@ -113,8 +124,8 @@ def _as_indices(uses: Sequence[Use], inputs: Sequence[TensorSpec], flow: Flow) -
             elif offset < extent:  # else this is the path on which negative indices wrap around
                 sizes.append(extent - offset)
             start = max(start, -offset)
-        if use.operand in _DIVISORS and offset == 0:
-            start = max(start, 1)
+        if use.operand in DIVISORS:
+            start = max(start, 1 - offset)
     return Indices(tuple(dict.fromkeys(sizes)), start) if sizes else None
 
 
@@ -131,6 +142,10 @@ def _indexed_extents(use: Use, inputs: Sequence[TensorSpec], flow: Flow) -> list
         return [_extent(use.input(0), axis, inputs, flow) for axis in range(max(first, 0), stop)]
     if use.operand == ("OneHot", 0) and (classes := flow.scalar(use.input(1))):
         return [int(classes)] if math.isfinite(classes) else []
+    if use.operand == ("TensorScatter", 2):
+        axis = use.attribute("axis", -2)
+        cache, update = (_extent(use.input(operand), axis, inputs, flow) for operand in (0, 1))
+        return [cache - update + 1 if isinstance(cache, int) and isinstance(update, int) else None]
     if use.node.op_type == "RotaryEmbedding":
         positions, table = (1, 2) if use.node.domain == "com.microsoft" else (3, 1)
         if use.position == positions:
@@ -148,6 +163,8 @@ def _as_lengths(
             longest = _extent(use.input(0), use.attribute("layout", 0), inputs, flow) or 1
         elif use.operand == ("ReverseSequence", 1):
             longest = _extent(use.input(0), use.attribute("time_axis", 0), inputs, flow) or 1
+        elif use.operand == ("Attention", 6) and use.node.domain != "com.microsoft":
+            longest = _extent(use.input(1), -2, inputs, flow) or 1
         elif op in ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"):
             # The usual way from lengths to a mask: arange(T) < lengths.
             other = flow.origin(use.input(1 - position))
@@ -235,9 +252,37 @@ def _as_parameter(
     return None
 
 
-def _by_operand(spec: TensorSpec, uses: Sequence[Use]) -> Domain | None:
-    table = _INTEGER_OPERANDS if integer_limits(spec.elem_type) else _FLOAT_OPERANDS
-    return next((table[use.operand] for use in uses if use.operand in table), None)
+def _as_shape(
+    spec: TensorSpec, uses: Sequence[Use], inputs: Sequence[TensorSpec], flow: Flow
+) -> Domain | None:
+    """Sizes that must agree with those of the operator's data."""
+    count = _parameter_count(spec)
+    for use in (
+        use for use in uses if count and spec.shape and use.input(use.position) == spec.name
+    ):
+        if use.operand in (("Split", 1), ("SplitToSequence", 1)):
+            whole = _extent(use.input(0), use.attribute("axis", 0), inputs, flow)
+            return None if whole is None else Parts(whole)
+        kept = {("Resize", 3): 2, ("AffineGrid", 1): 1}.get(use.operand, 0)  # batch, channels
+        leading = [_extent(use.input(0), axis, inputs, flow) for axis in range(kept)]
+        if kept and count and count > 3 and all(leading):
+            return Extents((*filter(None, leading), *range(5, 5 + count - kept)))
+    return None
+
+
+def _by_operand(spec: TensorSpec, uses: Sequence[Use], flow: Flow) -> Domain | None:
+    integer = integer_limits(spec.elem_type) is not None
+    for use in uses:
+        domain = (_INTEGER_OPERANDS if integer else _FLOAT_OPERANDS).get(use.operand)
+        if use.operand == ("Pow", 0) and not integer:
+            # A negative number has only whole powers.
+            exponent = flow.scalar(use.input(1))
+            domain = None if exponent is not None and exponent.is_integer() else _POSITIVE
+        if isinstance(domain, Uniform) and use.offset < 0:
+            return Uniform(domain.low - use.offset, domain.high - use.offset)
+        if domain:
+            return domain
+    return None
 
 
 def _as_size(spec: TensorSpec, flow: Flow) -> Domain | None:

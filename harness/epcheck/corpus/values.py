@@ -13,12 +13,14 @@ from onnx import TensorProto, helper
 from epcheck.corpus.domains import (
     Domain,
     Extent,
+    Extents,
     Fixed,
     Indices,
     Lengths,
     Mask,
     NonZero,
     Normal,
+    Parts,
     Uniform,
 )
 from epcheck.corpus.graph import type_name
@@ -44,9 +46,14 @@ def integer_limits(elem_type: int) -> tuple[int, int] | None:
     return (0, count - 1) if match[1] else (-count // 2, count // 2 - 1)
 
 
+def value_limits(elem_type: int) -> tuple[int, int] | None:
+    """As `integer_limits`, with bool as 0 and 1."""
+    return (0, 1) if elem_type == TensorProto.BOOL else integer_limits(elem_type)
+
+
 def byte_size(elem_type: int, shape: Sizes) -> int:
     # An empty array's other axes count too: NumPy refuses absurd ones.
-    return math.prod(max(size, 1) for size in shape) * _dtype(elem_type).itemsize
+    return math.prod(max(size, 1) for size in shape) * dtype_of(elem_type).itemsize
 
 
 def refuse_oversize(size: int, limit: int) -> None:
@@ -62,22 +69,25 @@ def draw(
     shapes: Mapping[str, Sizes],
 ) -> Array:
     """An array from `domain`, whose extents refer to the input shapes in `shapes`."""
-    dtype = _dtype(elem_type)
+    dtype = dtype_of(elem_type)
     count = math.prod(shape)
     if count == 0:
         return np.empty(shape, dtype)
     if elem_type == TensorProto.STRING:
-        return rng.choice(np.array(_WORDS, dtype), count).reshape(shape)
-    limits = (0, 1) if elem_type == TensorProto.BOOL else integer_limits(elem_type)
+        words = domain.values if isinstance(domain, Fixed) else _WORDS
+        return rng.choice(np.array([str(word) for word in words], dtype), count).reshape(shape)
+    limits = value_limits(elem_type)
     flat = _numbers(domain or _whole_type(elem_type, limits), shape, limits, rng, shapes)
     if domain is None and dtype.kind == "c":
         flat = flat + 1j * rng.standard_normal(count, np.float32)
+    if domain is None and elem_type == TensorProto.DOUBLE:
+        flat = rng.standard_normal(count)  # with digits that a detour through float32 would lose
     if limits and not limits[0] <= flat.min().item() <= flat.max().item() <= limits[1]:
         raise InputError(f"{domain} doesn't fit {type_name(elem_type)}")
     return flat.astype(dtype, copy=False).reshape(shape)
 
 
-def _dtype(elem_type: int) -> np.dtype[Any]:
+def dtype_of(elem_type: int) -> np.dtype[Any]:
     try:
         return np.dtype(helper.tensor_dtype_to_np_dtype(elem_type))
     except KeyError:
@@ -107,20 +117,39 @@ def _numbers(
         case Uniform(low, high) if limits:
             return _integers(domain, count, limits, rng)
         case Uniform(low, high):
-            return rng.random(count, np.float32) * (high - low) + low
+            share = rng.random(count, np.float32).astype(np.float64)
+            return (low * (1 - share) + high * share).clip(low, high)  # high - low may overflow
         case Fixed(fixed):
             if len(fixed) not in (1, count):
                 raise InputError(f"{len(fixed)} values are given for {count} elements")
             return np.resize(np.array(fixed), count)
+        case Mask():
+            return _mask(shape[-1] if shape else 1, count, rng)
+        case NonZero():
+            return _non_zero(count, limits, rng)
+        case _:
+            return _positions(domain, count, highest, rng, shapes)
+
+
+def _positions(
+    domain: Indices | Lengths | Parts | Extents,
+    count: int,
+    highest: int,
+    rng: np.random.Generator,
+    shapes: Mapping[str, Sizes],
+) -> Array:
+    """Values that follow from the sizes of other tensors."""
+    match domain:
         case Indices(sizes, start):
             stop = min(highest + 1, *(_size(extent, shapes) for extent in sizes))
             return start + _spread(max(stop - start, 1), count, rng)
         case Lengths(longest):
             return _lengths(min(highest, _size(longest, shapes)), count, rng)
-        case Mask():
-            return _mask(shape[-1] if shape else 1, count, rng)
-        case NonZero():
-            return _non_zero(count, limits, rng)
+        case Parts(whole):
+            least = int((size := _size(whole, shapes)) >= count)
+            return least + rng.multinomial(size - least * count, np.full(count, 1 / count))
+        case Extents(sizes):
+            return np.array([_size(extent, shapes) for extent in sizes])
 
 
 def _size(extent: Extent, shapes: Mapping[str, Sizes]) -> int:

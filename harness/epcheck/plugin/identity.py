@@ -1,5 +1,6 @@
 """What a test is called in results.json, and how to repeat it."""
 
+import contextlib
 import os
 import shlex
 from collections.abc import Mapping
@@ -10,11 +11,23 @@ from typing import Any
 import pytest
 
 from epcheck import shipped
+from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case
+from epcheck.corpus.given import parse_inputs
+from epcheck.corpus.model import Model
+from epcheck.errors import InputError
 from epcheck.plugin.marker import demands_of
 
 EVERY_MODEL = shipped.CASES / "test_every_model.py"
-_CHANGE_THE_OUTCOME = ("config", "dim", "max-memcpy", "max-rebuilds", "timeout", "build-timeout")
+_CHANGE_THE_OUTCOME = (
+    "config",
+    "dim",
+    "input",
+    "max-memcpy",
+    "max-rebuilds",
+    "timeout",
+    "build-timeout",
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,9 @@ def repeat_command(item: pytest.Item, identity: Identity, given: Mapping[str, An
     for name in _CHANGE_THE_OUTCOME:
         values = given.get(name, [])
         options += [(name, value) for value in (values if isinstance(values, list) else [values])]
+    # Run alone, a model would be refused the names that only the others have.
+    if identity.model and isinstance(model := getattr(item, "funcargs", {}).get("case"), Model):
+        options = [(name, each) for name, value in options for each in _about(model, name, value)]
     if identity.model is None and not identity.shipped:
         inner = item.parent.nodeid.partition("::")[2] if item.parent else ""
         node = "::".join(filter(None, (_short(item.path), inner, item.name)))
@@ -60,6 +76,18 @@ def repeat_command(item: pytest.Item, identity: Identity, given: Mapping[str, An
         which = ["-k", item.name if identity.model else getattr(item, "originalname", item.name)]
     flags = [word for name, value in options for word in (f"--{name}", value)]
     return shlex.join(["epcheck", "run", *which, "--check", identity.check, *flags])
+
+
+def _about(model: Model, option: str, value: str) -> list[str]:
+    """What is left of an option's value for this one model."""
+    if option == "dim":
+        return [value] if parse_dims([value]).keys() & set(model.dims) else []
+    if option == "input":
+        with contextlib.suppress(InputError):  # its file has gone since
+            names = parse_inputs([value])
+            if not names.keys() <= set(model.input_names):
+                return [f"{name}={value}" for name in names if name in model.input_names]
+    return [value]
 
 
 def _short(path: Path) -> str:

@@ -80,7 +80,7 @@ class Bits:
     def typed(self) -> NDArray[Any] | Bits:
         """The ml_dtypes array, where this process can have one."""
         try:
-            dtype = getattr(importlib.import_module("ml_dtypes"), self.kind.dtype)
+            dtype: type = getattr(importlib.import_module("ml_dtypes"), self.kind.dtype)
         except (ImportError, AttributeError):
             return self
         return self.array.view(dtype)

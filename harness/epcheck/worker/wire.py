@@ -51,12 +51,10 @@ def _read(stream: IO[bytes], size: int) -> bytearray:
 
 def _outline(value: Any, blobs: list[memoryview]) -> Any:
     if isinstance(value, np.generic):
-        return ["scalar", _outline(np.asarray(value), blobs)]
-    if bits := Bits.of(value):
-        return ["narrow", bits.kind.dtype, _outline_array(bits.array, blobs)]
+        return ["scalar", _outline_array(np.asarray(value), blobs)]
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
-    if isinstance(value, np.ndarray):
+    if isinstance(value, (np.ndarray, Bits)):
         return _outline_array(value, blobs)
     if isinstance(value, (bytes, bytearray)):
         blobs.append(memoryview(value))
@@ -77,7 +75,9 @@ def _outline(value: Any, blobs: list[memoryview]) -> Any:
     )
 
 
-def _outline_array(array: np.ndarray[Any, Any], blobs: list[memoryview]) -> Any:
+def _outline_array(array: Any, blobs: list[memoryview]) -> Any:
+    if bits := Bits.of(array):
+        return ["narrow", bits.kind.dtype, _outline_array(bits.array, blobs)]
     if array.dtype.kind in "OUS":
         return ["objects", array.shape, [_outline(item, blobs) for item in array.ravel().tolist()]]
     array = np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C")
