@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import pytest
 
+from epcheck.diagnose.failure import Failure
 from epcheck.records.results import Status, Verdict
 
 # A test passes only if every verdict that it reached is a pass.
@@ -41,6 +42,8 @@ class Notes:
     ops: dict[str, None] = field(default_factory=dict)
     metrics: dict[str, int] = field(default_factory=dict)
     """Recorded whatever the verdict."""
+    failure: Failure | None = None
+    """The last failure of a model, for blame once the baselines have had their say."""
 
     def add(self, verdict: Verdict) -> None:
         """Only a failure ends the test: what follows a fallback may still fail."""

@@ -11,13 +11,14 @@ from epcheck.checks import common, memcpy, parity, rebuilds
 from epcheck.corpus.dims import in_step
 from epcheck.corpus.load import checker_complaint
 from epcheck.corpus.model import Model, Step
+from epcheck.diagnose.failure import Failure
 from epcheck.errors import InputError
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Copies, Placement, Trial, Trouble
 from epcheck.records.results import Verdict
 from epcheck.textfiles import unknown_name
 from epcheck.trials import evidence
-from epcheck.trials.observer import Depth
+from epcheck.trials.observer import Depth, Shared
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -53,17 +54,18 @@ class Target:
             self._notes.add(Verdict("not_run", parity.DRY))
             return
         steps = self._steps(model, feeds, dims)
-        if trial := self._for_check("parity", model, steps, "run"):
+        if shared := self._for_check("parity", model, steps, "run"):
             precision = self._info.precision or "fp32"
             answer = self._bench.oracle.answer(model, steps, precision)
             override = self._bench.settings.override_for(model.name, self.name)
-            self._notes.add(parity.judge(trial, steps, answer, precision, override))
+            verdict = parity.judge(shared.trial, steps, answer, precision, override)
+            self._notes.add(self._kept(shared, "run", verdict))
 
     def check_memcpy(self, model: Model, /, *, budget: int | None = None) -> None:
         """Count the inserted copies. `budget` defaults to `--max-memcpy`."""
         budget = self._budget(budget, self._bench.settings.max_memcpy)
-        if trial := self._for_check("memcpy", model, self._steps_for_loading(model), "load"):
-            self._notes.add(memcpy.judge(trial, budget))
+        if shared := self._for_check("memcpy", model, self._steps_for_loading(model), "load"):
+            self._notes.add(memcpy.judge(shared.trial, budget))
 
     def check_rebuilds(
         self, model: Model, /, *feeds: Feeds, budget: int | None = None, **dims: Sizes
@@ -74,9 +76,9 @@ class Target:
             self._notes.add(Verdict("not_run", "this provider builds no engines"))
             return
         steps = self._steps(model, feeds, dims, with_stored=False)
-        if trial := self._for_check("rebuilds", model, steps, "builds"):
+        if shared := self._for_check("rebuilds", model, steps, "builds"):
             explicit = self._station.spec.explicit_profiles
-            self._notes.add(rebuilds.judge(trial, steps, budget, explicit))
+            self._notes.add(rebuilds.judge(shared.trial, steps, budget, explicit))
 
     def run(self, model: Model, feeds: Feeds | None = None, /, **dims: int) -> dict[str, Any]:
         """The outputs, by name, of one run on a new session."""
@@ -155,7 +157,8 @@ class Target:
     def _anew(self, model: Model, steps: Sequence[Step], depth: Depth) -> Trial:
         trial = self._observer.observe(model, steps, depth)
         if trial.trouble:
-            stop(self._of_trouble(model, steps, trial, trial.trouble))
+            verdict = self._of_trouble(model, steps, trial, trial.trouble)
+            stop(self._kept(Shared(model, steps, trial, self._observer.earlier), depth, verdict))
         self._note_placement(trial)
         return trial
 
@@ -166,19 +169,25 @@ class Target:
 
     def _for_check(
         self, check: str, model: Model, steps: Sequence[Step], depth: Depth
-    ) -> Trial | None:
+    ) -> Shared | None:
         """The trial that the checks share, or None once its trouble is noted."""
         shared = self._observer.share(model, steps, depth)
         trial, trouble = shared.trial, shared.trial.trouble
         if trouble is None or (depth == "load" and (trial.runs or trouble.phase == "run")):
-            return trial
+            return shared
         verdict = self._of_trouble(model, steps, trial, trouble)
         if verdict.status == "fail":
             shared.reported_by = shared.reported_by or check
             if shared.reported_by != check:
                 verdict = Verdict("not_run", f"the session failed: see {shared.reported_by}")
-        self._notes.add(verdict)
+        self._notes.add(self._kept(shared, depth, verdict))
         return None
+
+    def _kept(self, seen: Shared, depth: Depth, verdict: Verdict) -> Verdict:
+        if verdict.status == "fail":
+            failure = Failure(seen.model, seen.steps, depth, seen.trial, verdict, seen.earlier)
+            self._notes.failure = failure
+        return verdict
 
     def _of_trouble(
         self, model: Model, steps: Sequence[Step], trial: Trial, trouble: Trouble

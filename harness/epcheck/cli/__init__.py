@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import epcheck
 from epcheck.errors import InputError
@@ -14,6 +15,7 @@ _STATUSES = (
     "3 a named target can't be opened, or nothing was checked"
 )
 INTERRUPTED = 130
+_ONLY_FOR_RUN = ("check", "suite", "max-memcpy", "max-rebuilds", "baseline", "blame-time", "save")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -54,6 +56,8 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-k", metavar="EXPR", help="only the tests that match, as in pytest")
     run.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
 
+    _add_reduce(commands.add_parser("reduce", help="shrink a model that fails", epilog=_STATUSES))
+
     doctor = commands.add_parser("doctor", help="show which targets open, and why others don't")
     doctor.add_argument("--target", action="append", metavar="NAME", help="only this; repeatable")
     doctor.add_argument("--config", **OPTIONS["config"])
@@ -62,3 +66,20 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("results", nargs="?", default="reports", help="results.json, or its folder")
     report.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
     return parser
+
+
+def _add_reduce(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a model, a test folder, or a shipped model")
+    own: dict[str, dict[str, Any]] = {
+        "target": {"required": True, "help": "the target on which it fails"},
+        "out": {"default": "reports/reduced", "help": "where the folder goes (%(default)s)"},
+    }
+    for name, details in OPTIONS.items():
+        if name not in _ONLY_FOR_RUN:
+            parser.add_argument(f"--{name}", **details | own.get(name, {}))
+    parser.add_argument(
+        "--time-limit", metavar="S", help="then save the smallest so far (default: 1800)"
+    )
+    parser.add_argument(
+        "--no-shrink", dest="shrink", action="store_false", help="save the model as it is"
+    )

@@ -19,6 +19,7 @@ from epcheck.corpus.model import Model
 from epcheck.errors import InputError
 from epcheck.plugin import verdicts
 from epcheck.plugin.activation import given_options, is_xdist_worker
+from epcheck.plugin.explain import Explainer
 from epcheck.plugin.identity import EVERY_MODEL, Identity, identify, repeat_command
 from epcheck.plugin.marker import demands_of
 from epcheck.records.results import Result, Verdict
@@ -42,6 +43,7 @@ class Run:
         self._scratch = _scratch_folder(config)
         self.bench = Workbench(settings, self._scratch)
         config.add_cleanup(self.bench.close)
+        self._explainer = Explainer(self.bench, self._given, config.invocation_params.dir)
         self._wanted: dict[tuple[object, str], set[str]] = {}
         self._targets_reported = False
 
@@ -172,7 +174,12 @@ class Run:
         )
         entries = self._own_baseline + (self._shipped_baseline if identity.shipped else [])
         versions = self._versions | (info.versions if info else {})
-        return verdicts.honour_xfail(baseline.apply(entries, result, versions), report)
+        result = verdicts.honour_xfail(baseline.apply(entries, result, versions), report)
+        failure = item.stash[_NOTES].failure
+        # The test may have caught that failure, and then failed for another reason.
+        if result.newly_failed and failure and failure.verdict is verdict:
+            return self._explainer.explain(result, failure, identity)
+        return result
 
 
 def _parameter(item: pytest.Item, name: str) -> object:

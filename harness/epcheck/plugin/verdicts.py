@@ -49,5 +49,8 @@ def show_in_report(result: Result, report: pytest.TestReport, item: pytest.Item)
         vars(report).pop("wasxfail", None)
     elif result.metrics.get("bad_input"):
         report.longrepr = result.message
-    elif result.metrics.get("log_tail"):
-        report.sections.append(("End of the native log", result.metrics["log_tail"]))
+    elif result.status == "fail":
+        if "\nblame: " in result.message:
+            report.longrepr = result.message  # which has grown since the test raised it
+        if result.metrics.get("log_tail"):
+            report.sections.append(("End of the native log", result.metrics["log_tail"]))

@@ -130,10 +130,14 @@ def _failures(results: Sequence[Result]) -> Iterator[Line]:
         label = "BAD INPUT" if first.metrics.get("bad_input") else f"FAIL ({first.kind})"
         yield [(f"{label} ", "red"), (_which(group), "bold")]
         details = first.message.splitlines()
+        explained = any(line.startswith("blame: ") for line in details)
+        if not (explained or first.blame in (None, "unknown") or first.metrics.get("bad_input")):
+            details.append(f"blame: {first.blame}")
         if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
             details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()]
         details += [f"baseline: {first.baseline}"] if first.baseline else []
         details += [f"repeat: {first.repeat}"] if first.repeat else []
+        details += [f"{k}: {first.metrics[k]}" for k in ("reduce", "saved") if k in first.metrics]
         for line in details:
             yield [(f"  {line}", "")]
     if len(groups) > _MOST_FAILURES:

@@ -1,0 +1,151 @@
+"""`epcheck reduce`: from a model that fails to the files of a bug report."""
+
+import argparse
+import signal
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from epcheck.api.diagnosis import open_lab, time_allowed
+from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
+from epcheck.api.settings import read_settings
+from epcheck.api.target import Target
+from epcheck.api.workbench import Workbench
+from epcheck.cli.console import open_console, show
+from epcheck.corpus.discover import Case, discover, shipped_cases
+from epcheck.corpus.load import load
+from epcheck.corpus.model import Model
+from epcheck.diagnose.blame import Finding, blame
+from epcheck.diagnose.failure import Failure
+from epcheck.diagnose.folder import folder_for, save
+from epcheck.diagnose.lab import Lab
+from epcheck.diagnose.locate import Location, locate
+from epcheck.diagnose.script import SCRIPT
+from epcheck.diagnose.shrink import Shrinker
+from epcheck.diagnose.surgery import Graph
+from epcheck.errors import InputError
+from epcheck.records.results import Verdict
+from epcheck.report import status, store
+from epcheck.report.terminal import Style, printable
+from epcheck.textfiles import unknown_name
+
+Say = Callable[..., None]
+_SECONDS = 1800.0
+_SHOWN_NODES = 12
+
+
+def main(arguments: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    console = open_console()
+
+    def say(text: str, style: Style = "") -> None:
+        show(console, ([(printable(line), style)] for line in text.splitlines()))
+
+    given = {k.replace("_", "-"): v for k, v in vars(arguments).items() if v is not None}
+    if len(arguments.target) > 1:
+        raise InputError("reduce takes one --target")
+    case = _case(arguments.path)
+    settings = read_settings(given | {"path": [case.path]}, Path.cwd())
+    with tempfile.TemporaryDirectory(prefix="epcheck-") as scratch:
+        bench = Workbench(settings, Path(scratch))
+        try:
+            return _reduce(bench, case, given, say)
+        finally:
+            bench.close()
+
+
+def _case(given: str) -> Case:
+    shipped = {case.id: case for case in shipped_cases()}
+    if not Path(given).exists():
+        if given in shipped:
+            return shipped[given]
+        if given.isidentifier():
+            raise InputError(f"no such file, and {unknown_name('model', given, shipped)}")
+    cases = discover([Path(given)])
+    if len(cases) > 1:
+        raise InputError(f"{given}: holds {len(cases)} models; name one")
+    return cases[0]
+
+
+def _reduce(bench: Workbench, case: Case, given: Mapping[str, Any], say: Say) -> int:
+    seconds = time_allowed(given, "time-limit", _SECONDS)
+    model = bench.load(case)
+    bench.check_dims()
+    (target,) = bench.roster.choose(bench.settings.targets)
+    folder = folder_for(Path(given["out"]), case.id, target)
+    if model.path.parent.resolve() == folder.resolve():
+        raise InputError(f"{folder}: saving would overwrite the model; give another --out")
+    info = bench.roster.infos[target]
+    if not info.available:
+        say(f"{target} can't be opened: {info.cause}\n  cure: {info.cure}", "red")
+        return status.NOT_CHECKED
+    failure = _try(bench, target, model)
+    if isinstance(failure, Verdict):
+        how = ": ".join(filter(None, (failure.status.replace("_", " "), failure.message)))
+        say(f"{case.id} doesn't fail on {target}, so there is nothing to reduce ({how}).")
+        return status.NOT_CHECKED if failure.status == "not_run" else status.OK
+    store.check_writable(folder.parent)
+    bench.roster.stations[target].close()  # a device may admit only one process
+    say(f"FAIL ({failure.verdict.kind}) {case.id} on {target}", "red")
+    say(f"  {failure.verdict.message}")
+    with open_lab(bench, target, model, seconds) as lab:
+        finding = blame(lab, failure)
+        say(f"  {finding}")
+        shrinker = Shrinker(lab, failure, finding)
+        try:
+            if given["shrink"]:
+                _shrink(lab, shrinker, finding, say)
+        finally:  # Ctrl-C leaves the smallest so far
+            versions = ", ".join(f"{name} {number}" for name, number in info.versions.items())
+            save(lab, shrinker.best, folder, [str(finding), f"Seen with {versions}."])
+            say(f"Saved in {folder}: `epcheck run` takes the folder, and {SCRIPT} stands alone.")
+    if not _repeats(bench, target, shrinker.best, folder):
+        say("warning: the saved folder didn't fail in the same way when it was run", "yellow")
+    return status.FAILED
+
+
+def _try(bench: Workbench, name: str, model: Model) -> Failure | Verdict:
+    notes = Notes()
+    target = Target(name, bench, notes)
+    try:
+        if target.dry:
+            target.sweep(model)  # it has no numbers, but may still raise or hang
+        target.check_parity(model)
+    except NotChecked as stopped:
+        return stopped.verdict
+    except CheckFailed as failed:
+        return notes.failure or failed.verdict
+    return notes.conclusion()
+
+
+def _shrink(lab: Lab, shrinker: Shrinker, finding: Finding, say: Say) -> None:
+    failure = shrinker.best
+    if finding.blame == "model" or finding.metrics.get("repeats") is False:
+        say("Not reduced: that needs a fault which repeats, and isn't the model's own.")
+        return
+    graph = Graph(onnx.load(failure.model.path))
+    location = Location(()) if failure.trial.trouble else locate(lab, failure, graph)
+    for remark in location.remarks:
+        say(f"  {remark}")
+    shrinker.shrink(graph, location)
+    best = shrinker.best
+    nodes = onnx.load(best.model.path, load_external_data=False).graph.node
+    early = " The time ran out, so it may shrink further." * lab.cut_short
+    runs = f"runs: {len(failure.steps)} -> {len(best.steps)}"
+    say(f"Nodes: {len(graph.nodes)} -> {len(nodes)}; {runs}.{early}", "bold")
+    for node in nodes[:_SHOWN_NODES]:
+        say(f"  {', '.join(node.output)} = {node.op_type}({', '.join(node.input)})")
+    if len(nodes) > _SHOWN_NODES:
+        say("  ...")
+    if best is not failure:
+        say(f"  {best.verdict.message}")
+
+
+def _repeats(bench: Workbench, target: str, failure: Failure, folder: Path) -> bool:
+    if failure.verdict.kind == "timeout":
+        return True  # not worth another wait
+    again = _try(bench, target, load(Case(failure.model.name, folder), bench.scratch))
+    return isinstance(again, Failure) and again.verdict.kind == failure.verdict.kind

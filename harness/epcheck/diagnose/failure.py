@@ -1,0 +1,69 @@
+"""A model's failure, and what makes another one the same."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from epcheck.corpus.model import Model, Step
+from epcheck.records.observations import Trial, Trouble
+from epcheck.records.results import Verdict
+from epcheck.runner.native_log import without_source_locations
+from epcheck.trials.observer import Depth, Visit
+
+# Names and numbers change with the graph around a fault; the wording doesn't.
+_PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|\[[^]]*\]|\{[^}]*\}|\w*\d\w*")
+_NEAR = 0.1
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A mismatch, error, crash or timeout, with all that it takes to try it again."""
+
+    model: Model
+    steps: Sequence[Step]
+    depth: Depth
+    trial: Trial
+    verdict: Verdict
+    earlier: tuple[Visit, ...] = ()
+
+    @property
+    def step(self) -> int | None:
+        """The run that failed. None for the session's creation or teardown."""
+        return self.verdict.metrics.get("step")
+
+    @property
+    def output(self) -> str | None:
+        """The output that is wrong, in a mismatch."""
+        return self.verdict.metrics.get("output")
+
+
+def symptom(trouble: Trouble) -> tuple[str | None, ...]:
+    """Equal for two troubles that are the same."""
+    text = without_source_locations(trouble.message) if trouble.kind == "error" else ""
+    return trouble.kind, trouble.phase, trouble.signal, _PARTICULARS.sub("", text)
+
+
+def wrong_alike(one: Any, other: Any, right: Any) -> bool:
+    """Whether two wrong values are much nearer to each other than to the right one."""
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other)
+    one, other, right = map(np.asarray, (one, other, right))
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    if (one.shape, one.dtype) != (right.shape, right.dtype):
+        return True
+    if one.dtype.kind in "OUSiub":
+        return bool(np.all(one == other))
+    apart, off = _distance(one, other), _distance(one, right)
+    return bool(np.isfinite(apart) and apart <= _NEAR * off)
+
+
+def _distance(one: Any, other: Any) -> float:
+    one, other = one.astype(np.complex128), other.astype(np.complex128)
+    equal = (one == other) | (np.isnan(one) & np.isnan(other))
+    with np.errstate(all="ignore"):
+        gaps = np.where(equal, 0, np.abs(one - other))
+    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))

@@ -1,0 +1,174 @@
+"""Writes the script that repeats a failure with only onnxruntime and numpy."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from epcheck.diagnose.failure import Failure
+from epcheck.diagnose.lab import Lab, Setting
+from epcheck.diagnose.script_data import DATA, Data
+from epcheck.records.messages import Prepared
+
+SCRIPT = "repro.py"
+
+_IMPORTS = """\
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+"""
+_OPEN = """\
+HERE = Path(__file__).parent
+data = np.load(HERE / {data!r})
+options = ort.SessionOptions()
+options.intra_op_num_threads = 2"""
+_PLUGIN = """\
+known = len(ort.get_ep_devices())
+ort.register_execution_provider_library({name!r}, {library})
+devices = [d for d in ort.get_ep_devices()[known:] if d.ep_name == {provider!r}]
+options.add_provider_for_devices([devices[{device}]], {options!r})"""
+_SESSION = """\
+session = ort.InferenceSession(str(HERE / "model.onnx"), options, {providers}enable_fallback=0)
+session.disable_fallback()
+assert {provider!r} in session.get_providers(), "the provider didn't open"\
+"""
+_SAME = """
+def same(got, wanted, allowed=None):
+    got, wanted = np.asarray(got), np.asarray(wanted)
+    if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+        print(f"got {got.dtype}{list(got.shape)}, wanted {wanted.dtype}{list(wanted.shape)}")
+        return False
+    right = (got == wanted) | ((got != got) & (wanted != wanted))
+    if allowed is not None:
+        with np.errstate(all="ignore"):
+            right |= np.isinf(allowed) | (abs(got * np.float64(1) - wanted) <= allowed)
+    for index in map(tuple, np.argwhere(~right)[:5].tolist()):
+        print(f"at {list(index)} got {got[index]}, wanted {wanted[index]}")
+    return right.all()
+
+"""
+
+
+def write_script(lab: Lab, failure: Failure, folder: Path, remarks: Sequence[str]) -> None:
+    data, setting = Data(failure.model), lab.setting
+    body = [*_opening(setting, failure), *_runs(failure, data)]
+    if failure.trial.trouble:
+        body += ["del session", 'print("no failure")']
+    else:
+        body += _comparison(lab, failure, data)
+    code = "\n".join([*data.helpers(), *body])
+    modules = [name for name in ("ctypes", "faulthandler", "os", "sys") if f"{name}." in code]
+    imports = [*(f"import {name}" for name in modules), _IMPORTS]
+    text = "\n".join([*_heading(setting, failure, remarks), "", *imports, code])
+    (folder / SCRIPT).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+    np.savez(folder / DATA, **data.arrays)
+
+
+def _heading(setting: Setting, failure: Failure, remarks: Sequence[str]) -> Iterator[str]:
+    spec, trial = setting.spec, failure.trial
+    notes = [f"{trial.provider}: {failure.verdict.kind}: {failure.verdict.message}", *remarks]
+    notes.append("Exits non-zero while the fault holds.")
+    if spec.dry:
+        notes.append("It was seen on a stand-in driver, and this script needs the real one.")
+    if spec.env:
+        notes.append(f"It was seen with these variables set: {', '.join(spec.env)}.")
+    for note in notes:
+        # Names and messages are other people's text, and must not get out of the comment.
+        plain = "".join(char if char.isprintable() else " " for char in note)
+        yield textwrap.fill(plain, 98, initial_indent="# ", subsequent_indent="#   ")
+
+
+def _opening(setting: Setting, failure: Failure) -> Iterator[str]:
+    spec, provider, name = setting.spec, setting.station.provider, failure.trial.provider
+    for variable, value in provider.environment(spec).items():
+        if value is not None and variable not in spec.env:
+            yield f"os.environ[{variable!r}] = {value!r}"
+    if "cuda" in provider.native_parts:
+        yield 'getattr(ort, "preload_dlls", bool)()  # CUDA and cuDNN, if they came from pip'
+    yield _OPEN.format(data=DATA)
+    stack = provider.stack(spec, provider.options(spec, None) | failure.trial.derived_options)
+    prepared: Prepared | None = setting.station.worker.startup.value
+    is_plugin = spec.library or (spec.package and (prepared is None or prepared.device))
+    if is_plugin:
+        library = f"sys.argv[1] if sys.argv[1:] else {spec.library!r}"
+        if not spec.library:
+            yield f"import {spec.package} as plugin"
+            library = "plugin.get_library_path()"
+        yield _PLUGIN.format(
+            name=name, library=library, provider=name, device=spec.device, options=stack[0][1]
+        )
+    else:
+        yield f"providers = {list(stack)!r}"
+    if failure.trial.trouble and failure.trial.trouble.kind == "timeout":
+        builds = provider.may_compile or failure.trial.trouble.phase == "load"
+        seconds = setting.limits.build if builds else setting.limits.run
+        yield f"faulthandler.dump_traceback_later({seconds:g}, exit=True)  # ends a hang"
+    yield _SESSION.format(providers="" if is_plugin else "providers, ", provider=name)
+
+
+def _runs(failure: Failure, data: Data) -> Iterator[str]:
+    if failure.depth == "load":
+        return
+    last = len(failure.steps) - 1 if failure.step is None else failure.step
+    for step in failure.steps[: last + 1]:
+        yield f"outputs = {data.call(step.feeds)}"
+
+
+def _comparison(lab: Lab, failure: Failure, data: Data) -> Iterator[str]:
+    at, name = failure.step or 0, failure.output or ""
+    wanted = lab.answer(failure.model, failure.steps)[at][name]
+    seen, right = failure.trial.runs[at].outputs.get(name), wanted.value
+    yield f"got = {data.result(name)}  # {name!r}"
+    if right is None and wanted.doubt:
+        yield "# No right value is known, only that this type and shape are wrong."
+        wrong = np.asarray(data.widened(seen))
+        yield f"right = (got.dtype, got.shape) != ({wrong.dtype.str!r}, {wrong.shape})"
+    elif right is None:
+        yield "right = got is None"
+    elif isinstance(right, list):
+        yield from (_SAME, *_items(data, seen, right))
+    else:
+        yield from (
+            _SAME,
+            *_tensor(lab.setting, data, seen, right, getattr(wanted, "allowed", None)),
+        )
+    yield 'print("right" if right else "wrong")\nsys.exit(0 if right else 1)'
+
+
+def _tensor(setting: Setting, data: Data, seen: Any, right: Any, allowed: Any) -> Iterator[str]:
+    seen, right = data.widened(seen), data.widened(right)
+    if allowed is not None and setting.override:
+        size = np.abs(np.nan_to_num(right, posinf=0, neginf=0))
+        allowed = allowed + setting.override.atol + setting.override.rtol * size
+    if allowed is None:
+        yield f"right = same(got, {data.value(right)})"
+        return
+    wanted, limit = data.value(right), data.value(np.asarray(allowed))
+    yield f"right = same(got, {wanted}, {limit})"
+    if np.shape(seen) != np.shape(right):
+        return
+    with np.errstate(all="ignore"):
+        shares = np.abs(seen * np.float64(1) - right) / allowed
+    if np.all(np.isinf(allowed) | (seen == right) | (shares <= 1) | np.isnan(right)):
+        total = float(np.nansum(shares**2))
+        yield "# No element is out of bounds, but the whole is. The limit is half the error seen."
+        yield f"right = right and np.nansum((abs(got - {wanted}) / {limit}) ** 2) < {total / 4:.3g}"
+
+
+def _items(data: Data, seen: Any, right: list[Any]) -> Iterator[str]:
+    """A sequence has no bounds of its own, so they are half of the largest error seen."""
+    if any(isinstance(item, dict) for item in right):
+        yield "got = [np.array([m[key] for key in sorted(m)], np.float32) for m in got]"
+        seen, right = (
+            [np.array([item[key] for key in sorted(item)], np.float32) for item in side]
+            for side in (seen or [], right)
+        )
+    pairs = zip(seen or [], right, strict=False)
+    errors = [abs(a - b) for a, b in pairs if a.shape == b.shape and a.dtype.kind == "f"]
+    worst = max((float(e[np.isfinite(e)].max(initial=0)) for e in errors), default=0.0)
+    limit = f", {worst / 2:.3g}" if worst else ""
+    yield f"wanted = {data.value(right)}"
+    yield f"right = len(got) == len(wanted) and all(same(a, b{limit}) for a, b in zip(got, wanted))"

@@ -1,0 +1,70 @@
+"""What a run does about a new failure of a model: blames it, and saves it if asked."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from epcheck.api.diagnosis import open_lab, time_allowed
+from epcheck.api.workbench import Workbench
+from epcheck.diagnose.blame import blame
+from epcheck.diagnose.failure import Failure
+from epcheck.diagnose.folder import folder_for, save
+from epcheck.diagnose.lab import Lab
+from epcheck.plugin.identity import Identity
+from epcheck.records.results import Result
+from epcheck.report import store
+
+_BLAME_SECONDS = 300.0
+_NOT_FOR_REDUCE = ("-k", "--check", "--max-memcpy", "--max-rebuilds")
+
+
+class Explainer:
+    def __init__(self, bench: Workbench, given: Mapping[str, Any], folder: Path) -> None:
+        self._bench = bench
+        self._seconds = time_allowed(given, "blame-time", _BLAME_SECONDS)
+        self._root = folder / given["save"] if "save" in given else None
+        if self._root:
+            store.check_writable(self._root)
+
+    def explain(self, result: Result, failure: Failure, identity: Identity) -> Result:
+        if command := _reduce_command(result, identity):
+            result = replace(result, metrics=result.metrics | {"reduce": command})
+        with open_lab(self._bench, result.target or "", failure.model, self._seconds) as lab:
+            # Whatever goes wrong here, the failure itself must still be recorded.
+            try:
+                result = _blamed(result, lab, failure) if self._seconds else result
+            except Exception as error:
+                result = _with_line(result, f"blame: unknown: the reruns failed: {error!r}")
+            try:
+                return _saved(result, lab, failure, self._root) if self._root else result
+            except Exception as error:
+                return _with_line(result, f"not saved: {error}")
+
+
+def _blamed(result: Result, lab: Lab, failure: Failure) -> Result:
+    finding = blame(lab, failure)
+    if finding.metrics.get("needs") == "earlier_case":
+        lab.setting.station.close()  # or later cases would fail for the same reason
+    return replace(_with_line(result, str(finding), **finding.metrics), blame=finding.blame)
+
+
+def _saved(result: Result, lab: Lab, failure: Failure, root: Path) -> Result:
+    folder = folder_for(root, result.case, result.target or "", result.check)
+    save(lab, failure, folder, result.message.splitlines()[1:])
+    return replace(result, metrics=result.metrics | {"saved": str(folder)})
+
+
+def _with_line(result: Result, line: str, **metrics: Any) -> Result:
+    return replace(result, message=f"{result.message}\n{line}", metrics=result.metrics | metrics)
+
+
+def _reduce_command(result: Result, identity: Identity) -> str | None:
+    if identity.model is None or result.repeat is None:
+        return None
+    words = shlex.split(result.repeat)[2:]
+    path = identity.case if identity.shipped else words.pop(0)
+    pairs = zip(words[::2], words[1::2], strict=False)
+    options = [word for pair in pairs if pair[0] not in _NOT_FOR_REDUCE for word in pair]
+    return shlex.join(["epcheck", "reduce", path, *options])
