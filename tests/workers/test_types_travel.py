@@ -136,3 +136,13 @@ def test_what_python_cannot_carry_is_not_the_providers_failure(station, text, va
     trial = attempt(station, text, {"a": value})
 
     assert of_trouble(trial, trial.trouble).status == "unsupported", trial.trouble
+
+
+def test_narrow_weights_in_external_data(station, tmp_path):
+    model = parse(HEADER + "g (bfloat16[2] x) => (bfloat16[4] y) { y = Concat<axis=0>(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(-BFLOAT, "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+
+    trial = station.trial(str(tmp_path / "m.onnx"), [{"x": BFLOAT}], {}, Limits())
+
+    assert plain(trial.runs[0].outputs["y"]) == plain(np.concatenate([BFLOAT, -BFLOAT]))
