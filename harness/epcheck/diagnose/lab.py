@@ -9,7 +9,8 @@ from typing import Literal, Self
 from epcheck.checks import common, parity
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose.failure import Failure, symptom
-from epcheck.oracle.answers import Answer, Oracle
+from epcheck.oracle.answers import Oracle
+from epcheck.oracle.wanted import Answer
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Trial
 from epcheck.records.overrides import Override

@@ -1,38 +1,16 @@
-"""What each output should be: as stored, else as independent sources agree."""
+"""The oracle as the checks see it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from epcheck.corpus.model import Model, Step
-from epcheck.oracle.compare import compare
-from epcheck.records.observations import Trial
+from epcheck.oracle.cache import AnswerCache
+from epcheck.oracle.stored import with_stored
+from epcheck.oracle.wanted import Answer, Wanted, from_plain
 from epcheck.records.targets import Precision
 from epcheck.runner.native_log import without_source_locations
-from epcheck.runner.worker import Exchange, request
+from epcheck.runner.worker import request
 from epcheck.trials.station import Limits, Station
-
-Source = Literal["stored outputs", "onnx.reference", "the CPU provider"]
-
-_RANDOM_OPS = {
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Bernoulli", "Multinomial"),
-}
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """One output at one step."""
-
-    value: Any = None
-    source: Source | None = None
-    doubt: str | None = None
-    """Why the value can't be relied on."""
-    firm_shape: bool = True
-    """Its type and shape hold even so."""
-
-
-Answer = tuple[dict[str, Wanted], ...]
 
 
 class Oracle:
@@ -42,84 +20,59 @@ class Oracle:
         self._cpu = cpu
         # A short limit for the provider is no reason to give up on the right answer.
         self._limits = Limits(max(limits.run, Limits().run), max(limits.build, Limits().build))
+        self._cache = AnswerCache()
         self._case: tuple[Model, Sequence[Step]] | None = None
-        self._unoptimized: Trial | None = None
-        self._answer: Answer | None = None
+        self._answers: dict[Precision, Answer] = {}
 
     def answer(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
-        self._turn_to(model, steps)
-        if self._answer is None:
-            self._answer = self._work_out(model, steps)
-        return self._answer
+        """Each output at each step, for a target that computes float32 in `precision`."""
+        if self._case is None or self._case[0] is not model or self._case[1] is not steps:
+            self._case, self._answers = (model, steps), {}
+        if precision not in self._answers:
+            self._answers[precision] = tuple(
+                with_stored(computed, step.expected or {}, precision)
+                for computed, step in zip(
+                    self._computed(model, steps, precision), steps, strict=True
+                )
+            )
+        return self._answers[precision]
 
     def refusal(self, model: Model, steps: Sequence[Step], step: int) -> str | None:
-        """Why a step's inputs don't suit the model, if no source can run them."""
-        self._turn_to(model, steps)
+        """Why a step's inputs don't suit the model, if the CPU and the spec both reject them."""
         if steps[step].expected:
             return None
-        trouble = self._on_cpu(model, steps).trouble
-        if trouble is None or trouble.step is None or trouble.step > step:
+        feeds = [steps[step].feeds]
+        trouble = self._cpu.trial(str(model.path), feeds, {}, self._limits, optimize=False).trouble
+        if trouble is None or trouble.phase != "run":
             return None
-        if self._on_reference(model, steps[trouble.step : trouble.step + 1]).trouble is None:
-            return None
-        return without_source_locations(trouble.message)
+        outputs = self._computed(model, [steps[step]], "fp32")[0].values()
+        undefined = any(wanted.doubt or wanted.open_because for wanted in outputs)
+        return without_source_locations(trouble.message) if undefined else None
 
     def loads(self, model: Model) -> bool:
         """Whether the CPU provider takes the model, with optimizations off."""
-        return (
-            self._cpu.trial(str(model.path), [], {}, self._limits, optimize=False).load is not None
-        )
+        trial = self._cpu.trial(str(model.path), [], {}, self._limits, optimize=False)
+        return trial.load is not None
 
-    def _turn_to(self, model: Model, steps: Sequence[Step]) -> None:
-        if self._case is None or self._case[0] is not model or self._case[1] is not steps:
-            self._case, self._unoptimized, self._answer = (model, steps), None, None
-
-    def _work_out(self, model: Model, steps: Sequence[Step]) -> Answer:
-        names = [output.name for output in model.outputs]
-        answer = tuple(
-            {name: Wanted(value, "stored outputs") for name, value in (step.expected or {}).items()}
-            for step in steps
-        )
-        if any(name not in known for known in answer for name in names):
-            reference, cpu = self._on_reference(model, steps), self._on_cpu(model, steps)
-            for index, known in enumerate(answer):
-                for name in names:
-                    known.setdefault(name, _agreed(reference, cpu, index, name))
-        if random := sorted(_RANDOM_OPS.intersection(model.ops)):
-            doubt = f"{random[0]} has no right value"
-            return tuple(
-                {name: Wanted(doubt=doubt, firm_shape=False) for name in names} for _ in steps
-            )
-        return answer
-
-    def _on_cpu(self, model: Model, steps: Sequence[Step]) -> Trial:
-        if self._unoptimized is None:
-            feeds = [step.feeds for step in steps]
-            self._unoptimized = self._cpu.trial(
-                str(model.path), feeds, {}, self._limits, optimize=False
-            )
-        return self._unoptimized
-
-    def _on_reference(self, model: Model, steps: Sequence[Step]) -> Exchange:
+    def _computed(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
         feeds = [dict(step.feeds) for step in steps]
-        message = request("oracle.reference.evaluate", str(model.path), feeds)
-        return self._cpu.worker.ask(message, "call", self._limits.run)
-
-
-def _agreed(reference: Exchange, cpu: Trial, step: int, name: str) -> Wanted:
-    """Each source has bugs, so neither overrules the other."""
-    on_cpu = cpu.runs[step].outputs if step < len(cpu.runs) else None
-    if reference.trouble:
-        if on_cpu is not None:
-            return Wanted(on_cpu[name], "the CPU provider")
-        why = reference.trouble.message.splitlines()[0]
-        return Wanted(
-            doubt=f"neither the CPU provider nor onnx.reference runs it ({why})", firm_shape=False
+        entry = self._cache.path_for((model.digest, feeds, precision))
+        plain: list[dict[str, Any]] | None = self._cache.read(entry)
+        if plain is None:
+            # Should the CPU provider crash on a node, the other sources can still answer.
+            for ask_cpu in True, False:
+                message = request(
+                    "oracle.engine.evaluate", str(model.path), feeds, precision, ask_cpu
+                )
+                reply = self._cpu.worker.ask(message, "call", self._limits.build)
+                if reply.trouble is None or reply.trouble.kind != "crash":
+                    break
+            if reply.trouble:
+                why = reply.trouble.message.splitlines()[0]
+                unknown = Wanted(doubt=f"the float64 evaluation failed: {why}")
+                return tuple({output.name: unknown for output in model.outputs} for _ in steps)
+            plain = reply.value
+            self._cache.write(entry, plain)
+        return tuple(
+            {name: from_plain(each) for name, each in step.items()} for step in plain or ()
         )
-    value = reference.value[step][name]
-    if on_cpu is not None and (seen := compare(on_cpu[name], value)).difference:
-        doubt = (
-            f"the CPU provider without optimizations and onnx.reference disagree: {seen.difference}"
-        )
-        return Wanted(value, "onnx.reference", doubt, firm_shape=not seen.structural)
-    return Wanted(value, "onnx.reference")

@@ -1,30 +1,17 @@
-"""Whether one value equals another: exactly, or for floats within a tolerance by type."""
+"""Whether an output is the wanted one, within what is allowed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from epcheck.records.targets import Precision
+from epcheck.oracle.numbers import FLOAT64, Array, is_float, is_integer, magnitude
+from epcheck.oracle.wanted import Wanted, classes
+from epcheck.records.overrides import Override
 
-Array = np.ndarray[Any, Any]
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    element: float
-    """Of an element's size plus the tensor's typical size. No absolute floor hides tiny values."""
-    whole: float
-    """Of the tensor's Euclidean norm."""
-
-
-_BY_TYPE = {
-    "float64": Tolerance(1e-6, 1e-7),
-    "float32": Tolerance(1e-3, 1e-4),
-    "float16": Tolerance(1e-1, 1e-2),
-    "bfloat16": Tolerance(5e-1, 5e-2),
-}
-_COMPUTES_IN = {"fp32": "float64", "tf32": "float16", "fp16": "float16", "bf16": "bfloat16"}
+WHOLE = 0.5
+"""The share of their allowances that the elements may use on average (root mean square)."""
+_ENOUGH_FOR_AN_AVERAGE = 32
 
 
 @dataclass(frozen=True)
@@ -32,93 +19,114 @@ class Comparison:
     difference: str | None = None
     """In words; None when the values agree."""
     used: float = 0.0
-    """The share of the tolerance that the worst error took."""
-    structural: bool = False
-    """The type or the shape differs, which no rounding explains."""
+    """The share of the tolerance that the error took."""
 
 
-def compare(got: Any, wanted: Any, precision: Precision = "fp32") -> Comparison:
-    if isinstance(wanted, list) and isinstance(got, list):
-        return _sequences(got, wanted, precision)
-    if isinstance(wanted, dict) and isinstance(got, dict) and got.keys() == wanted.keys():
-        got, wanted = (np.array([side[k] for k in wanted], np.float32) for side in (got, wanted))
-    if got is None and wanted is None:
+def compare(got: Any, wanted: Wanted, override: Override | None = None) -> Comparison:
+    with np.errstate(all="ignore"):
+        if wanted.doubt:
+            return _what_is_known(got, wanted)
+        if wanted.parts is not None and isinstance(got, list):
+            return _sequence(got, wanted.parts, override)
+        if _kind(got) != _kind(wanted.value):
+            return Comparison(f"got {_kind(got)}, wanted {_kind(wanted.value)}")
+        if got is None:
+            return Comparison()
+        if isinstance(got, dict) and got.keys() != wanted.value.keys():
+            return Comparison(f"keys {sorted(got)}, wanted {sorted(wanted.value)}")
+        got, value = as_array(got), as_array(wanted.value)
+        if difference := _form(got, value):
+            return Comparison(difference)
+        return _elements(got, replace(wanted, value=value), override)
+
+
+def as_array(value: Any) -> Array:
+    if isinstance(value, dict):
+        return np.array([value[key] for key in sorted(value)], np.float32)
+    return np.asarray(value)
+
+
+def shares(got: Array, wanted: Wanted, allowed: Array) -> Array:
+    """Each element's error over its allowance."""
+    value = wanted.value
+    if is_float(value.dtype):
+        got, value = got.astype(FLOAT64), value.astype(FLOAT64)
+        seen, right = classes(got), classes(value)
+        reachable = seen & (0 if wanted.also is None else wanted.also) != 0
+        special = np.where((seen == right) | reachable, 0, np.inf)
+        error = np.where((seen | right) != 0, special, np.abs(got - value))
+    elif is_integer(value.dtype):
+        # float64 can't tell large integers apart, so unequal ones are at least 1 apart.
+        gap = np.abs(got.astype(FLOAT64) - value.astype(FLOAT64))
+        error = np.where(got != value, np.maximum(gap, 1), 0)
+    else:
+        error = np.asarray(got != value, FLOAT64)
+    return np.where((error == 0) | np.isinf(allowed), 0, error / allowed)
+
+
+def _elements(got: Array, wanted: Wanted, override: Override | None) -> Comparison:
+    value = wanted.value
+    allowed = np.zeros(value.shape) if wanted.allowed is None else wanted.allowed
+    if override and (is_float(value.dtype) or is_integer(value.dtype)):
+        allowed = allowed + override.atol + override.rtol * magnitude(value.astype(FLOAT64))
+    share = shares(got, wanted, allowed)
+    worst = float(share.max(initial=0))
+    if worst > 1:
+        index = np.unravel_index(share.argmax(), share.shape)
+        limit = f"±{allowed[index]:.2g}" if allowed[index] else "no error"
+        count = f"{int((share > 1).sum())} of {share.size} elements differ"
+        return Comparison(
+            f"{count}; at {[int(i) for i in index]}"
+            f" got {_shown(got[index])}, wanted {_shown(value[index])}, allowed {limit}",
+            worst,
+        )
+    rounded = share[(allowed > 0) & np.isfinite(allowed)]
+    if override or rounded.size < _ENOUGH_FOR_AN_AVERAGE:
+        return Comparison(used=worst)
+    average = float(np.sqrt(np.mean(np.square(rounded))))
+    text = f"each element is close, but the average error is {average / WHOLE:.2g} times too large"
+    return Comparison(text if average > WHOLE else None, max(worst, average / WHOLE))
+
+
+def _what_is_known(got: Any, wanted: Wanted) -> Comparison:
+    if wanted.like is None:
         return Comparison()
-    if any(value is None or isinstance(value, list | dict) for value in (got, wanted)):
-        return _differs("got {}, wanted {}", _kind(got), _kind(wanted))
-    got, wanted = np.asarray(got), np.asarray(wanted)
-    if _type_name(got) != _type_name(wanted):
-        return _differs("type {}, wanted {}", _type_name(got), _type_name(wanted))
-    if got.shape != wanted.shape:
-        return _differs("shape {}, wanted {}", list(got.shape), list(wanted.shape))
-    if wanted.dtype.name in _BY_TYPE:
-        coarsest = max(_BY_TYPE[wanted.dtype.name], _BY_TYPE[_COMPUTES_IN[precision]], key=_size)
-        return _floats(got.astype(np.float64), wanted.astype(np.float64), coarsest)
-    wrong = np.asarray(got != wanted)
-    return Comparison(_worst(wrong, wrong, got, wanted) if wrong.any() else None)
+    if not isinstance(got, np.ndarray):
+        return Comparison(f"got {_kind(got)}, wanted a tensor")
+    if difference := _form(got, wanted.like):
+        return Comparison(difference)
+    if wanted.bounds:
+        low, high = np.array(wanted.bounds).astype(got.dtype)
+        outside = got[~((got >= low) & (got <= high))]
+        if outside.size:
+            return Comparison(f"{_shown(outside[0])} lies outside {list(wanted.bounds)}")
+    return Comparison()
 
 
-def _size(tolerance: Tolerance) -> float:
-    return tolerance.element
-
-
-def _sequences(got: list[Any], wanted: list[Any], precision: Precision) -> Comparison:
-    if len(got) != len(wanted):
-        return _differs("a sequence of {}, wanted {}", len(got), len(wanted))
-    items = [compare(a, b, precision) for a, b in zip(got, wanted, strict=True)]
+def _sequence(got: list[Any], parts: tuple[Wanted, ...], override: Override | None) -> Comparison:
+    if len(got) != len(parts):
+        return Comparison(f"a sequence of {len(got)}, wanted {len(parts)}")
+    items = [compare(item, part, override) for item, part in zip(got, parts, strict=True)]
     for index, item in enumerate(items):
         if item.difference:
-            return Comparison(f"item {index}: {item.difference}", item.used, item.structural)
+            return Comparison(f"item {index}: {item.difference}", item.used)
     return Comparison(used=max((item.used for item in items), default=0.0))
 
 
-def _floats(got: Array, wanted: Array, tolerance: Tolerance) -> Comparison:
-    finite = np.isfinite(wanted)
-    same_special = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-    misplaced = np.asarray(np.where(finite, ~np.isfinite(got), ~same_special))
-    if misplaced.any():
-        return Comparison(_worst(misplaced, misplaced, got, wanted))
-    size = np.abs(np.where(finite, wanted, 0))
-    error = np.abs(np.where(finite, got, 0) - np.where(finite, wanted, 0))
-    if not error.any():
-        return Comparison()
-    # The median, because one masked logit of -1e9 would let a mean or a maximum hide the rest.
-    typical = np.median(size[size > 0]) if size.any() else _RESIDUE
-    allowed = tolerance.element * (size + typical)
-    share = np.asarray(error / allowed)
-    if share.max() > 1:
-        limit = allowed[np.unravel_index(share.argmax(), share.shape)]
-        text = f"{_worst(share > 1, share, got, wanted)}, allowed ±{limit:.2g}"
-        return Comparison(text, float(share.max()))
-    scale = max(size.max(), typical)
-    overall = np.linalg.norm(error / scale) / np.linalg.norm(np.maximum(size, typical) / scale)
-    used = float(max(share.max(), overall / tolerance.whole))
-    text = f"relative error {overall:.2g} over the whole tensor, allowed {tolerance.whole:.2g}"
-    return Comparison(text if used > 1 else None, used)
+def _form(got: Array, wanted: Array) -> str | None:
+    names = ["string" if a.dtype.kind in "OUS" else a.dtype.name for a in (got, wanted)]
+    if names[0] != names[1]:
+        return f"type {names[0]}, wanted {names[1]}"
+    if got.shape != wanted.shape:
+        return f"shape {list(got.shape)}, wanted {list(wanted.shape)}"
+    return None
 
 
-_RESIDUE = 1e-3
-"""Stands for the typical size of a tensor that should be all zeros."""
-
-
-def _worst(wrong: Array, badness: Array, got: Array, wanted: Array) -> str:
-    index = np.unravel_index(badness.argmax(), badness.shape)
-    shown = [
-        f"{v:.9g}" if isinstance(v, float) else repr(v)
-        for v in (got.item(index), wanted.item(index))
-    ]
-    return (
-        f"{int(wrong.sum())} of {wrong.size} elements differ; at {[int(i) for i in index]} "
-        f"got {shown[0]}, wanted {shown[1]}"
-    )
-
-
-def _differs(template: str, *values: object) -> Comparison:
-    return Comparison(template.format(*values), structural=True)
-
-
-def _type_name(array: Array) -> str:
-    return "string" if array.dtype.kind in "OUS" else array.dtype.name
+def _shown(element: Any) -> str:
+    if not isinstance(element, np.generic) or isinstance(element, str):
+        return repr(str(element))
+    digits = 17 if element.dtype == FLOAT64 else 9
+    return f"{float(element):.{digits}g}" if is_float(element.dtype) else str(element)
 
 
 def _kind(value: Any) -> str:

@@ -1,0 +1,76 @@
+"""Answers on disk, so that a model is evaluated once, not once a run."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from epcheck.worker import wire
+
+LIMIT = 2 << 30
+"""Bytes. The least recently used answers go first."""
+_LIBRARIES = ("onnx", "numpy", "scipy", "ml")
+_DIGEST = hashlib.sha256().digest_size
+
+
+class AnswerCache:
+    """Never an error: an answer that can't be stored or read is worked out again."""
+
+    def __init__(self) -> None:
+        root = os.environ.get("EPCHECK_CACHE_DIR") or platformdirs.user_cache_dir("epcheck")
+        self._folder = Path(root, "answers")
+        self._pruned = False
+
+    def path_for(self, question: object) -> Path:
+        digest = hashlib.sha256(_everything_else_that_matters())
+        for frame in wire.encode(question):
+            digest.update(frame)
+        return self._folder / digest.hexdigest()
+
+    def read(self, path: Path) -> Any:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if file.read(_DIGEST) == hashlib.file_digest(file, "sha256").digest():
+                file.seek(_DIGEST)
+                answer = wire.receive(file)
+                with contextlib.suppress(OSError):
+                    path.touch()
+                return answer
+        return None
+
+    def write(self, path: Path, answer: object) -> None:
+        frames, digest = wire.encode(answer), hashlib.sha256()
+        for frame in frames:
+            digest.update(frame)
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._prune_once()
+            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+                wire.send(file, [digest.digest(), *frames])
+            Path(file.name).replace(path)
+
+    def _prune_once(self) -> None:
+        if self._pruned:
+            return
+        self._pruned, total = True, 0
+        files = [(path.stat(), path) for path in self._folder.iterdir()]
+        for stat, path in sorted(files, key=lambda file: -file[0].st_mtime):
+            total += stat.st_size
+            if total > LIMIT:
+                path.unlink(missing_ok=True)
+
+
+@functools.cache
+def _everything_else_that_matters() -> bytes:
+    """The evaluating code, and the versions of the libraries that it calls."""
+    sources = sorted([*Path(__file__).parent.rglob("*.py"), Path(wire.__file__)])
+    installed = (f"{dist.name} {dist.version}" for dist in distributions())
+    versions = sorted(name for name in installed if name.startswith(_LIBRARIES))
+    return hashlib.sha256(
+        b"".join(map(Path.read_bytes, sources)) + repr(versions).encode()
+    ).digest()

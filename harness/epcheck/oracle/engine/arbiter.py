@@ -1,0 +1,205 @@
+"""Decides which source is right about one node on its actual inputs.
+
+Every source has bugs and gaps. Two are asked; if they differ, or contradict ONNX's shape inference,
+more witnesses are heard and the weightier side wins.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from epcheck.oracle import numbers
+from epcheck.oracle.engine import families, rounding
+from epcheck.oracle.engine.lanes import Marks
+from epcheck.oracle.engine.operator import Form, Operator
+from epcheck.oracle.engine.sources import Evaluate, Sources
+from epcheck.oracle.kernels import KERNELS
+from epcheck.oracle.numbers import FLOAT32, FLOAT64, DType
+
+_OWN, _REFERENCE, _CPU = "epcheck's kernel", "onnx.reference", "the CPU provider"
+_TOO_LARGE_FOR_PYTHON_LOOPS = 100_000
+_AGREEMENT_UNITS = 64
+_FIRST_MODERN_OPSET = 11
+_NUDGE = 2.0**-20
+
+
+@dataclass
+class Testimony:
+    name: str
+    evaluate: Evaluate
+    outputs: list[Any]
+    weight: int
+
+
+@dataclass(frozen=True)
+class Ruling:
+    evaluate: Evaluate | None
+    """None if no source can run the node."""
+    marks: Marks = field(default_factory=Marks)
+
+
+class Hearing:
+    def __init__(
+        self,
+        op: Operator,
+        sources: Sources,
+        values: Sequence[Any],
+        dtypes: Sequence[DType | None],
+        forms: Sequence[Form],
+    ) -> None:
+        self._op, self._sources, self._forms = op, sources, forms
+        # All get inputs that the declared types hold exactly, or a step might flip for one of them.
+        self._values = [
+            numbers.widen(numbers.narrow(v, t)) for v, t in zip(values, dtypes, strict=True)
+        ]
+        self._in_double = FLOAT64 in dtypes and not any(t == FLOAT32 for t in dtypes)
+        self._coarsest = max(
+            (t for t in dtypes if t is not None and numbers.is_real(t)),
+            key=numbers.roundoff,
+            default=FLOAT32,
+        )
+        self._heard: list[Testimony] = []
+        self._errors: list[str] = []
+
+    def rule(self, ask_cpu: bool) -> Ruling:
+        op, sources = self._op, self._sources
+        cpu = self._hear(_CPU, sources.cpu, 1) if ask_cpu else None
+        slow = op.name in families.LOOPS_IN_PYTHON and cpu is not None
+        if op.name in KERNELS:
+            self._hear(_OWN, sources.kernel, 2)
+        if not self._settled() and not (slow and self._size(cpu) > _TOO_LARGE_FOR_PYTHON_LOOPS):
+            reference = self._hear(_REFERENCE, sources.reference, 2 if is_literal(op) else 1)
+            if not self._settled():
+                self._hear("its function body", sources.function_body, 1)
+                self._hear_twin(reference, "another opset", sources.another_opset)
+                if cpu:
+                    self._hear_twin(cpu, "the CPU in another type", sources.cpu_in_another_type)
+        if not self._heard:
+            reason = self._errors[0] if self._errors else "no source was asked"
+            return Ruling(None, Marks(doubt=f"no source can evaluate {op}: {reason}"))
+        return self._count(prefer_cpu=slow and not self._in_double)
+
+    def _hear(self, name: str, evaluate: Evaluate, weight: int) -> Testimony | None:
+        try:
+            outputs = evaluate(self._values)
+        except Exception as error:  # a source may lack the operator, or be wrong to raise
+            self._errors.append(" ".join(str(error).split())[-200:])
+            return None
+        if len(outputs) != len(self._forms):
+            return None
+        self._heard.append(Testimony(name, evaluate, outputs, weight))
+        return self._heard[-1]
+
+    def _hear_twin(self, twin: Testimony | None, name: str, evaluate: Evaluate) -> None:
+        """The same code by another road. It can discredit its twin, but not second it."""
+        heard = self._hear(name, evaluate, 1)
+        if heard and twin:
+            others = [t for t in self._heard if t is not heard and t is not twin]
+            if self._agree(heard, twin) or not any(self._agree(heard, t) for t in others):
+                self._heard.pop()
+            else:
+                twin.weight -= 1
+
+    def _settled(self) -> bool:
+        return len(self._heard) > 1 and self._fits(self._heard[0]) and len(self._sides()) == 1
+
+    def _fits(self, testimony: Testimony) -> bool:
+        return all(map(Form.admits, self._forms, testimony.outputs))
+
+    def _sides(self) -> list[list[Testimony]]:
+        sides: list[list[Testimony]] = []
+        # float64 sources first: they stand for their side.
+        for testimony in sorted(self._heard, key=lambda t: (t.name != _OWN, t.name != _REFERENCE)):
+            side = next((side for side in sides if self._agree(side[0], testimony)), None)
+            if side is None:
+                sides.append([testimony])
+            else:
+                side.append(testimony)
+        return sides
+
+    def _count(self, prefer_cpu: bool) -> Ruling:
+        def weight(side: list[Testimony]) -> int:
+            return sum(testimony.weight for testimony in side)
+
+        everyone = self._sides()
+        sides = sorted((s for s in everyone if self._fits(s[0])), key=weight, reverse=True)
+        if not sides:
+            doubt = f"ONNX's shape inference contradicts {everyone[0][0].name} on {self._op}"
+            return Ruling(everyone[0][0].evaluate, Marks(doubt=doubt, shape_in_doubt=True))
+        best = sides[0]
+        evaluate = next((t for t in best if prefer_cpu and t.name == _CPU), best[0]).evaluate
+        if len(sides) > 1 and weight(sides[1]) == weight(best):
+            shapes = [
+                [np.shape(v) for v in side[0].outputs if not isinstance(v, list)] for side in sides
+            ]
+            doubt = f"nothing decides between {best[0].name} and {sides[1][0].name} on {self._op}"
+            return Ruling(evaluate, Marks(doubt=doubt, shape_in_doubt=shapes[0] != shapes[1]))
+        alone = [testimony.name for testimony in best] == [_CPU]
+        return Ruling(evaluate, Marks(cpu_only=self._op.node.op_type if alone else None))
+
+    def _agree(self, a: Testimony, b: Testimony) -> bool:
+        return all(
+            self._close(x, y, a, index, self._unit(a, b, index))
+            for index, (x, y) in enumerate(zip(a.outputs, b.outputs, strict=True))
+        )
+
+    def _unit(self, a: Testimony, b: Testimony, output: int) -> float:
+        """How finely the coarser of two sources computes."""
+        types = [self._forms[output].dtype or FLOAT32]
+        if _CPU in (a.name, b.name) and output < len(self._sources.cpu_dtypes):
+            types = [self._sources.cpu_dtypes[output] or FLOAT32]
+        if {a.name, b.name} - {_OWN, _REFERENCE, _CPU}:
+            types.append(self._coarsest)
+        return max((numbers.roundoff(t) for t in types if numbers.is_real(t)), default=0.0)
+
+    def _close(self, x: Any, y: Any, source: Testimony, output: int, unit: float) -> bool:
+        if isinstance(x, list) and isinstance(y, list):
+            return len(x) == len(y) and all(
+                self._close(p, q, source, output, unit) for p, q in zip(x, y, strict=True)
+            )
+        if not isinstance(x, np.ndarray) or not isinstance(y, np.ndarray):
+            return type(x) is type(y)
+        if x.shape != y.shape:
+            return False
+        if x.dtype != y.dtype and "O" not in (x.dtype.kind, y.dtype.kind):
+            x, y = (x, y.astype(x.dtype)) if numbers.is_wide(y) else (x.astype(y.dtype), y)
+        wrong = numbers.differs(x, y)
+        if not wrong.any():
+            return True
+        if self._op.name in families.ROUNDING_JUMPS and numbers.is_integer(x.dtype):
+            steps = np.abs(x.astype(np.int64) - y.astype(np.int64))
+            return bool(steps.max() <= 1 and wrong.mean() < 0.01)  # a few ties, rounded apart
+        if not numbers.is_wide(x):
+            return False
+        error, size = np.abs(x - y)[wrong], (numbers.magnitude(x) + numbers.typical(x))[wrong]
+        if (error <= _AGREEMENT_UNITS * unit * size).all():
+            return True
+        with contextlib.suppress(Exception):  # then the plain bound stands
+            size = size + self._conditioning(source, output)[wrong]
+        return bool((error <= _AGREEMENT_UNITS * unit * size).all())
+
+    def _conditioning(self, source: Testimony, output: int) -> numbers.Array:
+        """The units by which cancellation inside the operator magnifies rounding."""
+        y, rng = source.outputs[output], np.random.default_rng(0)
+        scale = rounding.error_scale(self._op, self._values, y, source.evaluate)
+        units = np.zeros(y.shape) + (0 if scale is None else scale / 8)
+        if inputs := rounding.input_errors(self._op, self._values, half=False):
+            nudged = [
+                v * (1 + _NUDGE * rng.choice([-1, 1], v.shape)) if index in inputs else v
+                for index, v in enumerate(self._values)
+            ]
+            moved = numbers.magnitude(source.evaluate(nudged)[output] - y) / _NUDGE
+            units = units + moved + numbers.typical(moved)
+        return np.asarray(units)
+
+    @staticmethod
+    def _size(testimony: Testimony | None) -> int:
+        return max((np.size(v) for v in testimony.outputs), default=0) if testimony else 0
+
+
+def is_literal(op: Operator) -> bool:
+    # Old opsets have attributes, such as `broadcast`, that onnx.reference ignores.
+    return op.name in families.LITERAL and (op.version >= _FIRST_MODERN_OPSET or not op.attributes)

@@ -1,0 +1,119 @@
+"""From an output's lanes to its right value and the allowed error."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from epcheck.oracle import numbers
+from epcheck.oracle.compare import as_array
+from epcheck.oracle.engine.lanes import FAILED, Lanes, Value
+from epcheck.oracle.numbers import FLOAT64, Array, DType
+from epcheck.oracle.wanted import Wanted, classes
+
+MARGIN = 4
+"""An element may err by this many times the most that any replica did."""
+_MOST_THAT_POOLING_ADDS = 16
+_FLOAT64_NOISE = 1e-11
+
+
+def wanted_of(value: Value, lanes: Lanes) -> Wanted:
+    marks, exact = value.marks, value.exact
+    wild = [] if value.unordered else [value.lanes[lane] for lane in lanes.wild]
+    if not marks.doubt and not all(_same_form(lane, exact) for lane in wild):
+        doubt = f"the spec leaves it open: {marks.open_because}"
+        return Wanted(doubt=doubt, shaky=doubt, open_because=marks.open_because)
+    replicas = [value.lanes[lane] for lane in lanes.replicas]
+    alike = [lane for lane in replicas if _same_form(lane, exact)]
+    shaky = marks.shaky or ("rounding may change its shape" if len(alike) < len(replicas) else None)
+    if marks.doubt:
+        known = isinstance(exact, np.ndarray) and not marks.shape_in_doubt and not shaky
+        like = numbers.narrow(exact, value.dtype) if known else None
+        shaky = shaky if exact is not FAILED else None
+        return Wanted(
+            doubt=marks.doubt, like=like, bounds=value.bounds, random=marks.random, shaky=shaky
+        )
+    band = _band(exact, alike, wild, value.dtype)
+    is_open = any(p.allowed is not None and np.isinf(p.allowed).any() for p in band.parts or [band])
+    return replace(
+        band,
+        shaky=shaky,
+        open_because=(marks.open_because or "rounding decides whether it is finite")
+        if is_open
+        else None,
+        cpu_only=marks.cpu_only,
+        unordered=value.unordered,
+    )
+
+
+def _same_form(lane: Any, exact: Any) -> bool:
+    if isinstance(lane, list) and isinstance(exact, list):
+        return len(lane) == len(exact) and all(map(_same_form, lane, exact))
+    return lane is not FAILED and type(lane) is type(exact) and np.shape(lane) == np.shape(exact)
+
+
+def _band(exact: Any, replicas: list[Any], wild: list[Any], dtype: DType | None) -> Wanted:
+    if isinstance(exact, list):
+        parts = tuple(
+            _band(item, [lane[i] for lane in replicas], [lane[i] for lane in wild], dtype)
+            for i, item in enumerate(exact)
+        )
+        return Wanted([part.value for part in parts], parts=parts)
+    if isinstance(exact, dict):
+        as_floats = [
+            [numbers.widen(as_array(each)) for each in group] for group in ([exact], replicas, wild)
+        ]
+        band = _band(as_floats[0][0], as_floats[1], as_floats[2], numbers.FLOAT32)
+        return replace(band, value=exact)
+    replicas, wild = ([lane for lane in group if lane is not exact] for group in (replicas, wild))
+    value = numbers.narrow(exact, dtype)
+    if exact is None or not (replicas or wild):
+        return Wanted(value)
+    if numbers.is_float(exact.dtype):
+        return _of_floats(exact.astype(FLOAT64), value, replicas, wild)
+    allowed = np.zeros(exact.shape)
+    for lane in replicas:
+        if numbers.is_integer(exact.dtype):
+            gap = np.maximum(np.abs(lane.astype(FLOAT64) - exact.astype(FLOAT64)), 1)
+            allowed = np.maximum(allowed, np.where(lane != exact, MARGIN * gap, 0))
+        else:
+            allowed = np.where(lane != exact, np.inf, allowed)
+    for lane in wild:
+        allowed = np.where(lane != exact, np.inf, allowed)
+    return Wanted(value, np.asarray(allowed))
+
+
+def _of_floats(exact: Array, value: Array, replicas: list[Array], wild: list[Array]) -> Wanted:
+    rounded = value.astype(FLOAT64)
+    finite = np.isfinite(rounded)
+    spread, also = np.zeros(exact.shape), np.zeros(exact.shape, np.uint8)
+    anything = np.zeros(exact.shape, bool)
+    for lane in replicas:
+        kinds = classes(lane.astype(value.dtype).astype(FLOAT64))
+        also = also | kinds
+        anything = anything | (~finite & (kinds == 0))
+        spread = np.maximum(spread, numbers.magnitude(lane.astype(FLOAT64) - exact))
+    allowed = MARGIN * _pooled(spread, numbers.magnitude(exact))
+    allowed = np.where(finite, allowed + numbers.magnitude(rounded - exact), 0)
+    for lane in map(numbers.widen, wild):
+        lane = lane.astype(FLOAT64)
+        # Another order of the same terms changes the last bits even here.
+        near = np.abs(lane - exact) <= allowed / MARGIN + _FLOAT64_NOISE * numbers.magnitude(exact)
+        anything = anything | (numbers.differs(lane, exact) & ~near)
+    return Wanted(
+        value, np.where(anything, np.inf, allowed), np.asarray(also) if also.any() else None
+    )
+
+
+def _pooled(spread: Array, size: Array) -> Array:
+    """Among a million elements, all replicas of a few come close by luck. Those get the usual."""
+    rounds = spread > 0
+    if rounds.sum() < 4:
+        return spread
+    relative = spread[rounds & (size > 0)] / size[rounds & (size > 0)]
+    usual = np.maximum(_low_quartile(spread[rounds]), _low_quartile(relative) * size)
+    return np.asarray(np.maximum(spread, np.minimum(usual, _MOST_THAT_POOLING_ADDS * spread)))
+
+
+def _low_quartile(values: Array) -> float:
+    return float(np.quantile(values, 0.25, method="lower")) if values.size else 0.0

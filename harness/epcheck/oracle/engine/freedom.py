@@ -1,0 +1,181 @@
+"""What the spec leaves open. Each rule gives other outputs that would be just as right."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from epcheck.oracle.engine.families import names
+from epcheck.oracle.engine.operator import Operator
+from epcheck.oracle.engine.sources import Evaluate
+from epcheck.oracle.numbers import FLOAT64, Array, DType, differs, is_float, is_integer, is_wide
+
+
+@dataclass(frozen=True)
+class Situation:
+    op: Operator
+    values: Sequence[Any]
+    outputs: list[Any]
+    evaluate: Evaluate
+    rng: np.random.Generator
+
+
+Alternatives = tuple[str, list[list[Any]]] | None
+
+_MAY_OVERFLOW = names(
+    """Add Sub Mul Neg Abs Pow PRelu Sum ReduceSum ReduceProd ReduceL1 ReduceSumSquare CumSum
+    CumProd MatMul Gemm Einsum"""
+)
+_COMPARE_VALUES = names(
+    """Max Min ReduceMax ReduceMin MaxPool GlobalMaxPool ArgMax ArgMin TopK Hardmax Clip Sign
+    Unique NonMaxSuppression ThresholdedRelu Shrink"""
+)
+
+
+def alternatives(situation: Situation) -> Alternatives:
+    """Why there is a choice, and the other sets of outputs; None where the spec fixes them."""
+    for rule in _RULES:
+        found = rule(situation)
+        if found and any(_differ(other, situation.outputs) for other in found[1]):
+            return found
+    return None
+
+
+def _differ(a: list[Any], b: list[Any]) -> bool:
+    return any(x.shape != y.shape or differs(x, y).any() for x, y in zip(a, b, strict=True))
+
+
+def _anything(output: Array, where: Array) -> list[list[Any]]:
+    """Extremes, so that whatever depends on these elements shows it."""
+    if is_integer(output.dtype):
+        limits = ml_dtypes.iinfo(output.dtype)
+        choices: list[float] = [limits.max, limits.min, 0, 1]
+    else:
+        choices = [np.nan, 1e30, -1e30, 0]
+    return [[np.where(where, np.array(choice, output.dtype), output)] for choice in choices]
+
+
+def _outside(exact: Array, dtype: DType) -> Array:
+    limits = ml_dtypes.iinfo(dtype)
+    return np.asarray(~((exact >= limits.min) & (exact < limits.max + 1)))
+
+
+def _integer_overflow(s: Situation) -> Alternatives:
+    if s.op.name not in _MAY_OVERFLOW or not is_integer(s.outputs[0].dtype):
+        return None
+    operands = 1 if s.op.name.startswith(("Reduce", "Cum")) else len(s.values)
+    floats = [
+        v.astype(FLOAT64) if i < operands and v is not None else v for i, v in enumerate(s.values)
+    ]
+    exact, output = s.evaluate(floats)[0], s.outputs[0]
+    # At the very edge of a 64-bit range float64 can't tell, but a wrapped result is far away.
+    wrapped = _outside(exact, output.dtype) & ~(np.abs(exact - output) < 1e-9 * np.abs(exact))
+    return "integer overflow", _anything(output, wrapped)
+
+
+def _integer_division(s: Situation) -> Alternatives:
+    if s.op.name not in ("Div", "Mod") or not is_integer(s.outputs[0].dtype):
+        return None
+    a, b = s.values
+    lowest = (a == np.iinfo(a.dtype).min) & (b.astype(FLOAT64) == -1)
+    return "integer division by zero, or overflow", _anything(s.outputs[0], (b == 0) | lowest)
+
+
+def _cast_out_of_range(s: Situation) -> Alternatives:
+    if s.op.name not in ("Cast", "QuantizeLinear") or not is_integer(s.outputs[0].dtype):
+        return None
+    x = s.values[0]
+    if not is_float(x.dtype):
+        return None
+    x, dtype = x.astype(FLOAT64), s.outputs[0].dtype
+    undefined = _outside(np.trunc(x), dtype) if s.op.name == "Cast" else np.isnan(x)
+    return "a cast of a value that the integer type can't hold", _anything(s.outputs[0], undefined)
+
+
+def _long_shift(s: Situation) -> Alternatives:
+    if s.op.name != "BitShift" or s.op.version >= 28:
+        return None
+    return "a shift by the whole width", _anything(
+        s.outputs[0], s.values[1] >= 8 * s.values[0].itemsize
+    )
+
+
+def _mean_of_nothing(s: Situation) -> Alternatives:
+    if s.op.name not in ("ReduceMean", "GlobalAveragePool") or s.values[0].size:
+        return None
+    return "the mean of an empty set", _anything(s.outputs[0], np.array(True))
+
+
+def _comparison_with_nan(s: Situation) -> Alternatives:
+    if s.op.name not in _COMPARE_VALUES or not any(
+        is_wide(v) and np.isnan(v).any() for v in s.values
+    ):
+        return None
+    stand_ins = (
+        [np.where(np.isnan(v), value, v) if is_wide(v) else v for v in s.values]
+        for value in (np.inf, -np.inf, 0.0)
+    )
+    return f"how {s.op.name} orders NaN", [s.evaluate(values) for values in stand_ins]
+
+
+def _order_of_unsorted(s: Situation) -> Alternatives:
+    if s.op.name != "TopK" or s.op.attributes.get("sorted", 1):
+        return None
+    axis = s.op.attributes.get("axis", -1)
+    orders = (
+        [np.roll(output, 1, axis) for output in s.outputs],
+        [np.flip(o, axis) for o in s.outputs],
+    )
+    return "the order of an unsorted TopK", list(orders)
+
+
+def _ties(s: Situation) -> Alternatives:
+    """ArgMax and TopK say which of equals wins; these two don't."""
+    if s.op.name == "MaxPool" and len(s.outputs) == 2:
+        contested = 0
+    elif s.op.name == "NonMaxSuppression":
+        contested = 1
+    else:
+        return None
+    x = s.values[contested].astype(FLOAT64)
+    # Ranks keep every strict order, and leave room to break the ties both ways.
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape).astype(FLOAT64)
+    ramp = np.arange(x.size).reshape(x.shape) / (2 * max(x.size, 1))
+    others = []
+    for sign in 1, -1:
+        if contested:
+            nudged = x * (1 + sign * 4e-7 * (ramp > s.rng.uniform(0, 0.5, x.shape)))
+            others.append(s.evaluate([s.values[0], nudged, *s.values[2:]]))
+        else:
+            others.append([s.outputs[0], s.evaluate([ranks + sign * ramp])[1]])
+    return f"which of equal values {s.op.name} picks", others
+
+
+def _repeated_indices(s: Situation) -> Alternatives:
+    if s.op.name not in ("Scatter", "ScatterElements", "ScatterND"):
+        return None
+    if s.op.attributes.get("reduction", "none") != "none":
+        return None
+    data, indices, updates = s.values
+    axes = (
+        tuple(range(indices.ndim - 1))
+        if s.op.name == "ScatterND"
+        else s.op.attributes.get("axis", 0)
+    )
+    backwards = [data, np.flip(indices, axes).copy(), np.flip(updates, axes).copy()]
+    return "which update of a repeated index wins", [s.evaluate(backwards)]
+
+
+_RULES: tuple[Callable[[Situation], Alternatives], ...] = (
+    _integer_overflow,
+    _integer_division,
+    _cast_out_of_range,
+    _long_shift,
+    _mean_of_nothing,
+    _comparison_with_nan,
+    _order_of_unsorted,
+    _ties,
+    _repeated_indices,
+)

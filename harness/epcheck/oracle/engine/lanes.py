@@ -1,0 +1,125 @@
+"""Each tensor is computed several times over, in lanes.
+
+Lane 0 is exact. The replicas each round in a way that an honest provider might. The wild lanes are
+exact too, except that they make other choices wherever the spec leaves one open. Lanes that are
+equal share one object, and cost nothing.
+"""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from epcheck.oracle import numbers
+from epcheck.oracle.numbers import Array, DType
+from epcheck.records.targets import Precision
+
+WILD_LANES = 4
+FLUSHING_LANE = 1
+"""Flushes subnormals to zero."""
+WIDE_LANE = 2
+"""Ignores casts to a narrower type inside the graph."""
+FAILED: Any = object()
+"""In place of the value of a lane that could not be computed."""
+
+_SCALARS = 8
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What is known of a value's reliability. Everything computed from it inherits this."""
+
+    doubt: str | None = None
+    random: bool = False
+    shape_in_doubt: bool = False
+    shaky: str | None = None
+    open_because: str | None = None
+    cpu_only: str | None = None
+    from_data: bool = False
+    """It depends on the values of the graph's inputs, not just on constants and shapes."""
+
+    def __or__(self, other: "Marks") -> "Marks":
+        return Marks(
+            *(a or b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+@dataclass(frozen=True)
+class Value:
+    lanes: list[Any]
+    """Floats are held as float64, whatever their declared type."""
+    dtype: DType | None
+    marks: Marks = field(default_factory=Marks)
+    bounds: tuple[float, float] | None = None
+    unordered: tuple[int, str] | None = None
+
+    @property
+    def exact(self) -> Any:
+        return self.lanes[0]
+
+    def marked(self, marks: Marks) -> "Value":
+        return replace(self, marks=self.marks | marks)
+
+
+def marks_of(values: Iterable[Value | None]) -> Marks:
+    return functools.reduce(Marks.__or__, (v.marks for v in values if v is not None), Marks())
+
+
+class Lanes:
+    def __init__(self, replicas: int, precision: Precision) -> None:
+        self.precision = precision
+        self.replicas = range(1, 1 + replicas)
+        self.wild = range(1 + replicas, 1 + replicas + WILD_LANES)
+        self.count = self.wild.stop
+        self.rng = np.random.default_rng(0)
+
+    def working(self, dtype: DType) -> DType:
+        return numbers.working_type(dtype, self.precision)
+
+    def noise(self, shape: tuple[int, ...]) -> Array:
+        """Random signs, and sizes from 0.5 to 1: an error near 0 would tell nothing."""
+        pool, size = _noise_pool(), int(np.prod(shape, dtype=int))
+        start = int(self.rng.integers(len(pool) // 2))
+        fits = size <= len(pool) // 2
+        return pool[start : start + size].reshape(shape) if fits else np.resize(pool[start:], shape)
+
+    def stored_as(self, lane: int, array: Array, dtype: DType) -> Array:
+        """Odd replicas round to the working type, and so overflow; even ones stay wide."""
+        if lane % 2 == 0:
+            return array
+        working = self.working(dtype)
+        array = array.astype(working).astype(numbers.FLOAT64)
+        return _flushed(array, working) if lane == FLUSHING_LANE else array
+
+    def enter(self, raw: Any, marks: Marks, dtype: DType | None = None) -> Value:
+        """An input or a constant, as each lane sees it."""
+        dtype = numbers.type_of(raw) or dtype
+        exact = numbers.widen(raw)
+        lanes = [exact] * self.count
+        if dtype is not None and numbers.is_wide(exact):
+            # A few constants may be shape arithmetic, which no provider lowers.
+            if self.working(dtype) != dtype and (marks.from_data or exact.size > _SCALARS):
+                rounded = self.stored_as(3, exact, dtype)
+                lanes[1 : self.wild.start : 2] = [rounded] * len(self.replicas[::2])
+            lanes[FLUSHING_LANE] = _flushed(lanes[FLUSHING_LANE], dtype)
+        return Value(lanes, dtype, marks)
+
+    def unknown(self, marks: Marks) -> Value:
+        return Value([FAILED] * self.count, None, marks | Marks(shape_in_doubt=True))
+
+    def is_steady(self, value: Value | None) -> bool:
+        """No rounding has touched it."""
+        return value is None or all(value.lanes[i] is value.exact for i in self.replicas)
+
+
+def _flushed(array: Array, dtype: DType) -> Array:
+    subnormal = (np.abs(array) < numbers.smallest_normal(dtype)) & (array != 0)
+    return np.where(subnormal, 0, array) if subnormal.any() else array
+
+
+@functools.cache
+def _noise_pool() -> Array:
+    draws = np.random.default_rng(1).uniform(-0.5, 0.5, 1 << 19)
+    return np.asarray(draws + np.copysign(0.5, draws))

@@ -1,0 +1,231 @@
+"""One node without subgraphs, from its input values to its output values."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from epcheck.oracle import numbers
+from epcheck.oracle.engine import families, freedom
+from epcheck.oracle.engine.arbiter import Hearing, Ruling, is_literal
+from epcheck.oracle.engine.lanes import FAILED, WIDE_LANE, Lanes, Marks, Value, marks_of
+from epcheck.oracle.engine.operator import Form, Operator
+from epcheck.oracle.engine.replicas import Replication
+from epcheck.oracle.engine.sources import Evaluate, Sources
+from epcheck.oracle.numbers import DType
+
+Inputs = Sequence[Value | None]
+
+
+class Node:
+    def __init__(self, op: Operator, ask_cpu: bool, graph_outputs: frozenset[str]) -> None:
+        self._op, self._ask_cpu, self._graph_outputs = op, ask_cpu, graph_outputs
+        self._sources: Sources | None = None
+
+    def run(self, inputs: Inputs, lanes: Lanes) -> list[Value]:
+        if self._op.node.op_type == "CastLike" and inputs[1] and inputs[1].dtype is not None:
+            self._op = _as_cast(self._op, inputs[1].dtype)
+        op, inputs = self._op, inputs[: len(self._op.inputs)]
+        marks = _inherited(op, inputs)
+        values = [None if value is None else value.exact for value in inputs]
+        if any(value is FAILED for value in values) or (marks.random and marks.shape_in_doubt):
+            return [lanes.unknown(marks)] * len(op.outputs)
+        dtypes = [None if value is None else value.dtype for value in inputs]
+        sources = self._sources = self._sources or Sources(op, dtypes)
+        forms = op.infer(values, dtypes)
+        ruling, exact = self._decide(sources, values, dtypes, forms, marks)
+        marks |= ruling.marks
+        if ruling.evaluate is None:
+            return [lanes.unknown(marks)] * len(op.outputs)
+        types = _output_types(exact, forms, dtypes, sources)
+        evaluate = _typed(ruling.evaluate, types)
+        exact = _conform(exact, types)
+        if marks.random:
+            return [
+                Value([y] * lanes.count, t, marks, _bounds(op))
+                for y, t in zip(exact, types, strict=True)
+            ]
+        if op.name == "Constant":
+            return [lanes.enter(numbers.narrow(exact[0], types[0]), marks)]
+        rows = Replication(op, inputs, evaluate, exact, types, lanes).run()
+        marks |= self._open_choices(
+            rows, freedom.Situation(op, values, exact, evaluate, lanes.rng), lanes
+        )
+        if op.name == "Cast":
+            self._let_casts_vary(rows, inputs, types[0], lanes)
+        return [
+            Value([row[index] for row in rows], dtype, marks, unordered=self._unordered(name))
+            for index, (name, dtype) in enumerate(zip(op.outputs, types, strict=True))
+        ]
+
+    def _decide(
+        self,
+        sources: Sources,
+        values: list[Any],
+        dtypes: list[DType | None],
+        forms: list[Form],
+        marks: Marks,
+    ) -> tuple[Ruling, list[Any]]:
+        op = self._op
+        if op.name in families.TRIVIAL and is_literal(op):
+            with contextlib.suppress(Exception):  # then the others are asked
+                outputs = sources.reference(values)
+                if all(map(Form.admits, forms, outputs)):
+                    return Ruling(sources.reference), outputs
+        if marks.random:  # only the shape matters, so the quickest source will do
+            for evaluate in (sources.cpu, sources.reference)[not self._ask_cpu :]:
+                with contextlib.suppress(Exception):
+                    return Ruling(evaluate), evaluate(values)
+        # The CPU provider dies of some of the divisions whose result is undefined.
+        deadly = (
+            op.name in ("Div", "Mod") and not numbers.is_wide(values[1]) and not np.all(values[1])
+        )
+        ruling = Hearing(op, sources, values, dtypes, forms).rule(self._ask_cpu and not deadly)
+        try:
+            return ruling, ruling.evaluate(values) if ruling.evaluate else []
+        except Exception as error:
+            return Ruling(None, Marks(doubt=f"{op} fails on unrounded inputs: {error}")), []
+
+    def _open_choices(
+        self, rows: list[list[Any]], situation: freedom.Situation, lanes: Lanes
+    ) -> Marks:
+        exact = rows[0]
+        found = None
+        with contextlib.suppress(Exception):  # a source may reject a rule's variant inputs
+            found = freedom.alternatives(situation)
+        if found is None and self._op.name in families.CHOOSERS:
+            found = _near_ties(self._op, exact, [rows[lane] for lane in lanes.replicas])
+        if found is None:
+            return Marks()
+        why, others = found
+        for lane, other in zip(lanes.wild, others, strict=False):
+            rows[lane] = list(map(_overlaid, rows[lane], exact, other))
+        return Marks(open_because=why)
+
+    def _let_casts_vary(
+        self, rows: list[list[Any]], inputs: Inputs, dtype: DType | None, lanes: Lanes
+    ) -> None:
+        source = inputs[0]
+        if source is None or dtype is None or not numbers.is_real(dtype):
+            return
+        if lanes.working(dtype) != dtype and source.marks.from_data:
+            for lane in lanes.replicas:
+                if (y := rows[lane][0]) is not FAILED:
+                    rows[lane] = [lanes.stored_as(lane, y, dtype)]
+        if numbers.is_real(source.dtype) and self._op.outputs[0] not in self._graph_outputs:
+            rows[WIDE_LANE] = [source.lanes[WIDE_LANE]]
+
+    def _unordered(self, name: str) -> tuple[int, str] | None:
+        op = self._op
+        if op.name != "TopK" or op.attributes.get("sorted", 1):
+            return None
+        key = op.outputs[-1] if op.outputs[-1] in self._graph_outputs else name
+        return op.attributes.get("axis", -1), key
+
+
+def _inherited(op: Operator, inputs: Inputs) -> Marks:
+    marks = marks_of(inputs)
+    given = [value for value in inputs if value is not None]
+    if op.name in ("Shape", "Size", "EyeLike") and not marks.shape_in_doubt:
+        return Marks(shaky=marks.shaky, open_because=marks.open_because)
+    if op.name == "Mul" and marks.random and not marks.shape_in_doubt:
+        for value in given:  # noise scaled by zero is gone
+            if not value.marks.doubt and not np.any(value.exact):
+                return value.marks
+    deciding = (
+        given[1:] if op.name in families.SHAPED_BY_OPERANDS or op.name.startswith("Reduce") else []
+    )
+    if op.name in families.SHAPED_BY_VALUES:
+        deciding = given[1:] if op.name in ("Resize", "Upsample", "Compress") else given
+    if any(value.marks.doubt for value in deciding):
+        marks |= Marks(shape_in_doubt=True)
+    if _is_random(op, inputs):
+        marks = Marks(doubt=f"the model is random: {op} has no right value", random=True) | marks
+    return marks
+
+
+def _is_random(op: Operator, inputs: Inputs) -> bool:
+    if op.name != "Dropout":
+        return op.name in families.RANDOM
+    ratio, training = (*inputs[1:], None, None)[:2]
+    return bool(training and np.any(training.exact) and (ratio is None or np.any(ratio.exact)))
+
+
+def _bounds(op: Operator) -> tuple[float, float] | None:
+    if op.name.startswith("RandomUniform") or op.name == "Bernoulli":
+        return op.attributes.get("low", 0.0), op.attributes.get("high", 1.0)
+    return None
+
+
+def _as_cast(op: Operator, dtype: DType) -> Operator:
+    """In float64 the second input no longer shows its type."""
+    to = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    node = onnx.helper.make_node("Cast", op.node.input[:1], op.node.output, op.node.name, to=to)
+    node.attribute.extend(op.node.attribute)
+    return Operator(node, op.opsets)
+
+
+def _output_types(
+    exact: list[Any], forms: list[Form], inputs: list[DType | None], sources: Sources
+) -> list[DType | None]:
+    floats = [dtype for dtype in (*inputs, *sources.cpu_dtypes) if numbers.is_real(dtype)]
+    seen = map(numbers.type_of, exact)
+    return [
+        form.dtype or (floats[0] if floats and numbers.is_real(dtype) else dtype)
+        for form, dtype in zip(forms, seen, strict=True)
+    ]
+
+
+def _conform(outputs: list[Any], types: list[DType | None]) -> list[Any]:
+    """onnx.reference is careless of result types."""
+    return [
+        y.astype(numbers.FLOAT64 if numbers.is_real(t) else t, copy=False)
+        if isinstance(y, np.ndarray) and t is not None
+        else y
+        for y, t in zip(outputs, types, strict=True)
+    ]
+
+
+def _typed(evaluate: Evaluate, types: list[DType | None]) -> Evaluate:
+    def typed(values: Sequence[Any]) -> list[Any]:
+        outputs = evaluate(values)
+        # A rule of `freedom` runs integer operators on floats, and wants floats back.
+        shadow = any(
+            numbers.is_wide(y) and not numbers.is_real(t)
+            for y, t in zip(outputs, types, strict=True)
+        )
+        return outputs if shadow and numbers.is_wide(values[0]) else _conform(outputs, types)
+
+    return typed
+
+
+def _near_ties(op: Operator, exact: list[Any], replicas: list[list[Any]]) -> freedom.Alternatives:
+    """An index that flips may go to any contender, however far away."""
+    if numbers.is_wide(exact[-1]):
+        return None
+    flipped = exact[-1]
+    for row in replicas:
+        flipped = _overlaid(flipped, exact[-1], row[-1])
+    if flipped is FAILED or np.array_equal(flipped, exact[-1]):
+        return None
+    return f"rounding decides a near tie in {op.name}", [[*exact[:-1], flipped]]
+
+
+def _overlaid(lane: Any, exact: Any, other: Any) -> Any:
+    """`lane`, with `other` wherever that departs from the exact value."""
+    if lane is FAILED or other is FAILED:
+        return FAILED
+    if other is exact or lane.shape != exact.shape:
+        return lane
+    return (
+        np.where(numbers.differs(other, exact), other, lane)
+        if other.shape == exact.shape
+        else other
+    )
+
+
+def with_marks(values: Sequence[Value], marks: Marks) -> list[Value]:
+    return [replace(value.marked(marks), unordered=None) for value in values]

@@ -1,0 +1,185 @@
+"""One node in every lane, given the source that is right about it."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from epcheck.oracle import numbers
+from epcheck.oracle.engine import families, rounding
+from epcheck.oracle.engine.lanes import FAILED, Lanes, Value, marks_of
+from epcheck.oracle.engine.operator import Operator
+from epcheck.oracle.engine.sources import Evaluate
+from epcheck.oracle.numbers import FLOAT32, Array, DType
+
+_REACH = 8
+"""How many times a replica's deviation is tried out at a step, to find all that may flip."""
+_PROBES = 6
+
+
+class Replication:
+    """`rows[lane]` holds that lane's outputs."""
+
+    def __init__(
+        self,
+        op: Operator,
+        inputs: Sequence[Value | None],
+        evaluate: Evaluate,
+        exact: list[Any],
+        dtypes: Sequence[DType | None],
+        lanes: Lanes,
+    ) -> None:
+        self._op, self._inputs, self._evaluate = op, inputs, evaluate
+        self._dtypes, self._lanes = dtypes, lanes
+        self._exact_inputs = self._lane(0)
+        self._known = {tuple(map(id, self._exact_inputs)): exact}
+        self._fed: dict[int, list[Any]] = {}
+        self.rows: list[list[Any]] = [exact] * lanes.count
+
+    def run(self) -> list[list[Any]]:
+        lanes, exact = self._lanes, self.rows[0]
+        for lane in lanes.wild:
+            self.rows[lane] = self._outputs_for(self._lane(lane))
+        steady = all(map(lanes.is_steady, self._inputs))
+        if steady and self._involves_no_rounding():
+            return self.rows
+        nudges = self._nudges()
+        for lane in lanes.replicas:
+            self._fed[lane] = self._nudged(self._lane(lane), nudges)
+            self.rows[lane] = self._outputs_for(self._fed[lane])
+        if self._op.name in families.JUMPS | families.ROUNDING_JUMPS and (nudges or not steady):
+            self._flip_what_may_flip()
+        for index, dtype in enumerate(self._dtypes):
+            if dtype is not None and numbers.is_wide(exact[index]) and rounding.rounds(self._op):
+                self._round(index, dtype)
+        return self.rows
+
+    def _lane(self, lane: int) -> list[Any]:
+        return [None if value is None else value.lanes[lane] for value in self._inputs]
+
+    def _outputs_for(self, values: list[Any]) -> list[Any]:
+        key = tuple(map(id, values))
+        if key not in self._known:
+            self._known[key] = self._attempt(values)
+        return self._known[key]
+
+    def _attempt(self, values: list[Any]) -> list[Any]:
+        exact = self.rows[0]
+        if not any(value is FAILED for value in values):
+            with contextlib.suppress(Exception):  # a flipped size or index may be invalid
+                outputs = self._evaluate(values)
+                return [
+                    e if _same_integers(e, o) else o for e, o in zip(exact, outputs, strict=True)
+                ]
+        return [FAILED] * len(exact)
+
+    def _involves_no_rounding(self) -> bool:
+        exact = [
+            (y, t) for y, t in zip(self.rows[0], self._dtypes, strict=True) if numbers.is_wide(y)
+        ]
+        if not exact or not rounding.rounds(self._op):
+            return self._op.name not in families.ROUNDING_JUMPS
+        if marks_of(self._inputs).from_data:
+            if not rounding.is_whole_number_arithmetic(self._op, self._exact_inputs):
+                return False
+            (y, dtype), *_ = exact
+            scale = rounding.error_scale(self._op, self._exact_inputs, y, self._evaluate)
+            return bool(np.max(scale, initial=0) * numbers.roundoff(self._lanes.working(dtype)) < 1)  # type: ignore[arg-type]
+        # Shape arithmetic is folded on the host, where a result that fits the type is exact.
+        return all(not numbers.differs(y, y.astype(t).astype(y.dtype)).any() for y, t in exact)
+
+    def _nudges(self) -> dict[int, Array]:
+        types = {
+            index: self._lanes.working(value.dtype)
+            for index, value in enumerate(self._inputs)
+            if value is not None and value.dtype is not None and numbers.is_real(value.dtype)
+        }
+        half = any(dtype.itemsize == 2 for dtype in types.values())
+        return {
+            index: np.asarray(units * numbers.roundoff(types[index]))
+            for index, units in rounding.input_errors(self._op, self._exact_inputs, half).items()
+            if index in types
+        }
+
+    def _nudged(self, values: list[Any], nudges: dict[int, Array]) -> list[Any]:
+        for index, size in nudges.items():
+            if numbers.is_wide(x := values[index]):
+                values[index] = np.asarray(x * (1 + size * self._lanes.noise(x.shape)))
+        return values
+
+    def _round(self, index: int, dtype: DType) -> None:
+        lanes, exact = self._lanes, self.rows[0][index]
+        shared = self._error(self._exact_inputs, exact, dtype)
+        limit = numbers.largest(lanes.working(dtype))
+        at_the_limit = numbers.magnitude(exact).max(initial=0) > limit / 2
+        for lane in lanes.replicas:
+            y = self.rows[lane][index]
+            if numbers.is_wide(y):
+                error = shared if y.shape == exact.shape else self._error(self._fed[lane], y, dtype)
+                noisy = np.asarray(y + error * lanes.noise(y.shape))
+                if at_the_limit:  # a mask of the lowest float is no overflow
+                    noisy = np.where(np.abs(y) <= limit, np.clip(noisy, -limit, limit), noisy)
+                self._replace(lane, index, lanes.stored_as(lane, noisy, dtype))
+
+    def _error(self, values: list[Any], y: Array, dtype: DType) -> Array:
+        working = self._lanes.working(dtype)
+        tf32 = self._lanes.precision == "tf32" and dtype == FLOAT32
+        scale = rounding.error_scale(self._op, values, y, self._evaluate, tf32)
+        assert scale is not None
+        if working == FLOAT32:
+            scale = scale + rounding.drift(self._op, values, y)
+        # Near underflow the spacing of floats stops shrinking, and exp gives up early.
+        spacing = numbers.smallest_normal(working) * (
+            1 if working.itemsize > 2 else numbers.roundoff(working)
+        )
+        error = numbers.magnitude(scale * numbers.roundoff(working))
+        return np.asarray(error + spacing * (error > 0))
+
+    def _flip_what_may_flip(self) -> None:
+        """A few replicas may all miss a flip that is well within a provider's rounding."""
+        exact = self.rows[0]
+        settled = [self._settled(index) for index in range(len(exact))]
+        for lane in self._lanes.replicas[:_PROBES]:
+            for reach in _REACH, -_REACH:
+                pairs = zip(self._exact_inputs, self._fed[lane], strict=True)
+                probe = self._attempt([_stretched(x, fed, reach) for x, fed in pairs])
+                if any(
+                    p is FAILED or np.shape(p) != np.shape(e)
+                    for p, e in zip(probe, exact, strict=True)
+                ):
+                    self.rows[lane] = probe
+                    break
+                for index, still in enumerate(settled):
+                    flips = still & numbers.differs(probe[index], exact[index])
+                    if flips.any() and np.shape(self.rows[lane][index]) == flips.shape:
+                        self._replace(
+                            lane, index, np.where(flips, probe[index], self.rows[lane][index])
+                        )
+                        settled[index] = still & ~flips
+
+    def _settled(self, index: int) -> Array:
+        exact = self.rows[0][index]
+        still = np.ones(exact.shape, bool)
+        for lane in self._lanes.replicas:
+            y = self.rows[lane][index]
+            if y is not exact and y is not FAILED and y.shape == exact.shape:
+                still &= ~numbers.differs(y, exact)
+        return still
+
+    def _replace(self, lane: int, index: int, value: Array) -> None:
+        self.rows[lane] = [*self.rows[lane][:index], value, *self.rows[lane][index + 1 :]]
+
+
+def _stretched(exact: Any, replica: Any, reach: int) -> Any:
+    if replica is exact or not numbers.is_wide(replica) or replica.shape != exact.shape:
+        return replica
+    deviation = replica - exact
+    return np.where(np.isfinite(deviation), exact + reach * deviation, replica)
+
+
+def _same_integers(exact: Any, other: Any) -> bool:
+    """Sharing the exact lane's object spares everything downstream the work."""
+    if not isinstance(exact, np.ndarray) or numbers.is_wide(exact):
+        return False
+    return bool(np.array_equal(exact, other))

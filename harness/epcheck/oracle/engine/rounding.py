@@ -1,0 +1,166 @@
+"""How much one operator may err, in units of its type's roundoff.
+
+Each figure is the error of a plain but honest implementation, such as a sum taken term by term or
+a sigmoid by a polynomial. The tolerance is a few times what these errors do to the outputs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from epcheck.oracle.engine import families
+from epcheck.oracle.engine.operator import Operator
+from epcheck.oracle.engine.sources import Evaluate
+from epcheck.oracle.numbers import FLOAT32, Array, is_wide, magnitude, roundoff, typical
+
+# By the sizes of the first input and of the output. A constant term is an absolute error, which
+# functions built from exp or log, or fitted on an interval, have near their zeros.
+_ELEMENTWISE: dict[str, Callable[[Array, Array], Any]] = {
+    name: formula
+    for names, formula in {
+        "Mul LeakyRelu PRelu DequantizeLinear": lambda x, y: y,
+        "Div Sqrt Reciprocal Softsign": lambda x, y: 2 * y,
+        "Exp Cosh": lambda x, y: (4 + x) * y,
+        "Sinh Expm1": lambda x, y: (4 + x) * y + 2,
+        "Pow": lambda x, y: (4 + 2 * magnitude(np.log(y))) * y,
+        "Sigmoid Softplus Log Log1p Asinh Acosh Atanh": lambda x, y: 2 + 4 * y,
+        "Tanh Erf Elu Selu Celu Asin Acos Atan": lambda x, y: 4 + 4 * y,
+        "Sin Cos": lambda x, y: 4 + x,
+        "Tan": lambda x, y: (4 + x) * (1 + y * y),
+        "Gelu Mish Swish HardSwish com.microsoft.Gelu": lambda x, y: 4 * x + 4 * y,
+        "HardSigmoid": lambda x, y: 2 * ((y > 0) & (y < 1)),
+        "Shrink": lambda x, y: x * (y > 0),
+    }.items()
+    for name in names.split()
+}
+_PRODUCT_SUMS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"})
+_SUMS = _PRODUCT_SUMS | {
+    *("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "CumSum", "Col2Im"),
+    *("AveragePool", "GlobalAveragePool", "LpPool", "GlobalLpPool", "Add", "Sub", "Sum", "Mean"),
+}
+_SOFTMAXES = frozenset({"Softmax", "LogSoftmax", "ReduceLogSumExp"})
+_NORMS = frozenset({"LayerNormalization", "InstanceNormalization", "GroupNormalization"})
+_INTERPOLATES = frozenset({"Resize", "Upsample", "RoiAlign", "DFT", "STFT", "Range"})
+_WITH_GATES_OR_LOGS = frozenset(
+    {"LSTM", "GRU", "RNN", "SoftmaxCrossEntropyLoss", "ReduceLogSum", "LogCumSumExp"}
+)
+_ONLY_FIRST_IS_DATA = frozenset({"Resize", "Upsample", "RoiAlign", "GridSample", "Dropout"})
+_TF32 = 2.0**-11 / roundoff(FLOAT32)
+_WITHOUT_MATRIX_UNITS = _NORMS | _INTERPOLATES | {"BatchNormalization", "RMSNormalization", "LRN"}
+
+
+def error_scale(
+    op: Operator, values: Sequence[Any], output: Array, evaluate: Evaluate, tf32: bool = False
+) -> Array | None:
+    """None for an operator that doesn't round."""
+    if not rounds(op):
+        return None
+    y = magnitude(output)
+    if op.name in _ELEMENTWISE:
+        x = magnitude(values[0]) if is_wide(values[0]) else y
+        return np.asarray(_ELEMENTWISE[op.name](x, y))
+    if op.name in _SUMS or _scatters_with_arithmetic(op):
+        return _of_sum(op, values, y, evaluate, tf32)
+    if op.name in _SOFTMAXES:
+        return _of_softmax(op, values[0], y)
+    if op.name in ("ReduceProd", "CumProd"):
+        return np.asarray(2 * math.sqrt(_terms(op, values, y)) * y)
+    units = 8 + (_TF32 if tf32 and op.name not in _WITHOUT_MATRIX_UNITS else 0)
+    if op.name in _INTERPOLATES:  # a coordinate or an angle is rounded too, and grows with the size
+        size = y.max(initial=0) if op.name in ("DFT", "STFT") else y + typical(y)
+        return np.asarray((units + max(*np.shape(values[0]), *y.shape, 1)) * size + 0 * y)
+    return np.asarray(units * (y + typical(y) + (op.name in _WITH_GATES_OR_LOGS)))
+
+
+def rounds(op: Operator) -> bool:
+    exact = op.name in families.MOVES | families.JUMPS and op.name not in _ELEMENTWISE
+    return not exact or _scatters_with_arithmetic(op)
+
+
+def input_errors(op: Operator, values: Sequence[Any], half: bool) -> dict[int, float]:
+    """The inputs that are nudged before a composite operator, and by how many units.
+
+    Its inner steps are out of sight, and this finds where they are ill-conditioned.
+    """
+    modelled = op.name in _ELEMENTWISE or op.name in _SUMS | _SOFTMAXES | {"ReduceProd", "CumProd"}
+    if modelled or op.name in families.MOVES | families.JUMPS or op.name == "Range":
+        return {}
+    if op.name == "QuantizeLinear" and (np.frexp(np.abs(values[1].astype(float)))[0] == 0.5).all():
+        return {}  # dividing by a power of two is exact, so the spec's rule for ties binds
+    count = 1 if op.name in _ONLY_FIRST_IS_DATA else len(values)
+    units = {index: 2.0 for index in range(count) if is_wide(values[index])}
+    if op.name == "GridSample" and op.attributes.get("mode") != "nearest":
+        units[1] = 2.0
+    if op.name in _NORMS and not half:  # 16-bit norms take their statistics in float32
+        x = values[0]
+        axis = op.attributes.get("axis", -1) if op.name == "LayerNormalization" else 1
+        units[0] += math.sqrt(math.prod(x.shape[axis:])) / 4
+    return units
+
+
+def is_whole_number_arithmetic(op: Operator, values: Sequence[Any]) -> bool:
+    """Exact as long as the type holds the numbers. Counts and masks are computed this way."""
+    plain = op.name in ("Add", "Sub", "Mul", "Sum", "ReduceSum", "CumSum", "Range")
+    return plain and all((v == np.rint(v)).all() for v in values if is_wide(v))
+
+
+def _scatters_with_arithmetic(op: Operator) -> bool:
+    return op.attributes.get("reduction") in ("add", "mul", "mean") and op.name.startswith(
+        "Scatter"
+    )
+
+
+def _of_sum(op: Operator, values: Sequence[Any], y: Array, evaluate: Evaluate, tf32: bool) -> Array:
+    """Cancellation leaves the error of the terms, however small the result."""
+    if op.name in ("Add", "Sub"):
+        # By the operands, as an optimizer may distribute a later factor over them.
+        return np.asarray(sum(map(magnitude, values)) if op.version > 6 else 2 * (y + typical(y)))
+    sizes = [magnitude(value) if is_wide(value) else value for value in values]
+    if op.name == "Gemm" and op.attributes.get("alpha", 1) * op.attributes.get("beta", 1) < 0:
+        sizes[0] = -sizes[0]
+    total = np.maximum(y, magnitude(evaluate(sizes)[0]))
+    root = math.sqrt(_terms(op, values, y))
+    scale = (total + root * y) / 2 + y
+    if op.name == "Conv":  # Winograd's and FFT algorithms spread errors over neighbours
+        scale = scale + typical(total) / 2
+    if tf32 and op.name in _PRODUCT_SUMS:
+        scale = scale + _TF32 * (total / root + y / 2)
+    return np.asarray(scale)
+
+
+def drift(op: Operator, values: Sequence[Any], output: Array) -> Array | float:
+    """The units by which a long float32 sum really drifts: similar terms all round one way."""
+    x = values[0] if values else None
+    if op.name not in ("ReduceSum", "ReduceMean", "GlobalAveragePool") or not is_wide(x):
+        return 0.0
+    terms = _terms(op, values, output)
+    # Rounding is unbiased unless the terms repeat.
+    sample = np.asarray(x).ravel()[:4096]
+    repeats = np.unique(sample).size * 4 < sample.size
+    return terms / 8 * magnitude(output) if repeats else 0.0
+
+
+def _terms(op: Operator, values: Sequence[Any], y: Array) -> float:
+    x = values[0]
+    if op.name in ("MatMul", "Gemm"):
+        count = x.shape[-2 if op.attributes.get("transA") else -1]
+    elif op.name in ("Conv", "ConvTranspose"):
+        count = math.prod(values[1].shape[1:])
+    elif op.name in ("CumSum", "CumProd", "Einsum"):
+        count = max([x.size / max(y.size, 1), *(size for v in values for size in np.shape(v))])
+    else:
+        count = math.prod(op.attributes.get("kernel_shape", ())) * x.size / max(y.size, 1)
+    return float(max(count, 1))
+
+
+def _of_softmax(op: Operator, x: Array, y: Array) -> Array:
+    if op.name == "ReduceLogSumExp":
+        return np.asarray(4 + math.sqrt(x.size / max(y.size, 1)) + 4 * y)
+    axis = op.attributes.get("axis", -1 if op.version >= 13 else 1)
+    length = x.shape[axis] if op.version >= 13 else math.prod(x.shape[axis:])
+    units = 6 + math.sqrt(length) / 2
+    if op.name == "LogSoftmax":
+        return np.asarray(units + 4 * y + magnitude(x))
+    return np.asarray((units + 2 * magnitude(np.log(y))) * y)

@@ -1,0 +1,34 @@
+"""Operators written from the spec, where onnx.reference is slow, rounds to float32, or is wrong.
+
+Each takes the node and its inputs, and returns its outputs. One that raises is not heard.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from epcheck.oracle.kernels import formulas, windows
+
+KERNELS: dict[str, Callable[..., Sequence[Any]]] = {
+    "Conv": windows.conv,
+    "ConvInteger": windows.conv_integer,
+    "ConvTranspose": windows.conv_transpose,
+    "MaxPool": windows.max_pool,
+    "AveragePool": windows.average_pool,
+    "LpPool": windows.lp_pool,
+    "Softmax": formulas.softmax,
+    "LogSoftmax": formulas.softmax,
+    "Hardmax": formulas.softmax,
+    "Erf": formulas.erf,
+    "Gelu": formulas.gelu,
+    "com.microsoft.Gelu": formulas.gelu,
+    "BatchNormalization": formulas.batch_normalization,
+    "InstanceNormalization": formulas.instance_normalization,
+    "LayerNormalization": formulas.layer_normalization,
+    "LpNormalization": formulas.lp_normalization,
+    "LRN": formulas.local_response_normalization,
+    "MatMulInteger": formulas.matmul_integer,
+    "GatherElements": formulas.gather_elements,
+    "Slice": formulas.slice_,
+    "GlobalMaxPool": formulas.global_max_pool,
+    **dict.fromkeys(formulas.REDUCTIONS, formulas.reduce),
+}

@@ -1,0 +1,140 @@
+"""Convolutions and pools, in any number of dimensions."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from epcheck.oracle.numbers import Array
+
+
+class _Windows:
+    """Where each window lies in the padded input."""
+
+    def __init__(self, op: Any, sizes: Sequence[int], kernel: Sequence[int]) -> None:
+        rank, given = len(sizes), op.attributes
+        self.sizes, self.kernel = sizes, kernel
+        self.strides = given.get("strides") or [1] * rank
+        self.dilations = given.get("dilations") or [1] * rank
+        self.spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True)]
+        pads, mode = given.get("pads") or [0] * 2 * rank, given.get("auto_pad", "NOTSET")
+        self.pads, self.counts = [], []
+        for axis, (size, span, stride) in enumerate(
+            zip(sizes, self.spans, self.strides, strict=True)
+        ):
+            before, after = (pads[axis], pads[rank + axis]) if mode == "NOTSET" else (0, 0)
+            if mode.startswith("SAME"):
+                total = (-(-size // stride) - 1) * stride + span - size
+                if total < 0 and stride > 1 and span > 1:
+                    raise NotImplementedError("the spec's padding is negative")
+                before, after = _split(max(total, 0), mode)
+            room = size + before + after - span
+            count = room // stride + 1
+            # A further window counts only if it starts inside the input.
+            if given.get("ceil_mode") and mode == "NOTSET" and room % stride:
+                count += count * stride < size + before
+            self.pads.append((before, after))
+            self.counts.append(count)
+
+    def views(self, x: Array, padding: float, beyond: float | None = None) -> Iterator[Array]:
+        """For each position in the kernel, the element of every window there."""
+        lead = [(0, 0)] * (x.ndim - len(self.sizes))
+        x = np.pad(x, lead + self.pads, constant_values=padding)
+        needed = zip(self.counts, self.strides, self.spans, x.shape[len(lead) :], strict=True)
+        overhang = [(0, max(0, (n - 1) * s + span - size)) for n, s, span, size in needed]
+        if any(after for _, after in overhang):
+            x = np.pad(x, lead + overhang, constant_values=padding if beyond is None else beyond)
+        for position in itertools.product(*map(range, self.kernel)):
+            yield x[_strided(position, self.dilations, self.strides, self.counts)]
+
+
+def _strided(*axes: Sequence[int]) -> Any:
+    steps = zip(*axes, strict=True)
+    return (..., *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in steps))
+
+
+def _split(total: int, mode: str) -> tuple[int, int]:
+    half = total // 2
+    return (half, total - half) if mode == "SAME_UPPER" else (total - half, half)
+
+
+def conv(op: Any, x: Array, w: Array, bias: Array | None = None) -> tuple[Array]:
+    windows, groups = _Windows(op, x.shape[2:], w.shape[2:]), op.attributes.get("group", 1)
+    batch, places = len(x), math.prod(windows.counts)
+    taps = np.moveaxis(w.reshape(groups, len(w) // groups, w.shape[1], -1), -1, 0).copy()
+    y = np.zeros((batch, groups, len(w) // groups, places))
+    for tap, view in zip(taps, windows.views(x, 0), strict=True):
+        columns = view.reshape(batch, groups, w.shape[1], places)
+        y += tap * columns if w.shape[1] == 1 else tap @ columns
+    return (_with_bias(y.reshape(batch, len(w), *windows.counts), bias),)
+
+
+def conv_integer(
+    op: Any, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None
+) -> tuple[Array]:
+    w_shift = 0 if w_zero is None else w_zero.astype(float).reshape(-1, *[1] * (w.ndim - 1))
+    x_shift = 0 if x_zero is None else x_zero.astype(float)
+    (y,) = conv(op, x.astype(float) - x_shift, w.astype(float) - w_shift)
+    return (y.astype(np.int64).astype(np.int32),)
+
+
+def conv_transpose(op: Any, x: Array, w: Array, bias: Array | None = None) -> tuple[Array]:
+    given, rank, sizes = op.attributes, x.ndim - 2, x.shape[2:]
+    if "output_shape" in given or given.get("auto_pad", "NOTSET").startswith("SAME"):
+        raise NotImplementedError("the spec's versions differ on derived padding")
+    strides, dilations = (given.get(name) or [1] * rank for name in ("strides", "dilations"))
+    extra, pads = given.get("output_padding") or [0] * rank, given.get("pads") or [0] * 2 * rank
+    full = [
+        (n - 1) * s + (k - 1) * d + 1 + e
+        for n, s, k, d, e in zip(sizes, strides, w.shape[2:], dilations, extra, strict=True)
+    ]
+    groups = given.get("group", 1)
+    channels = groups * w.shape[1]
+    y = np.zeros((len(x), channels, *full))
+    columns = x.reshape(len(x), groups, len(w) // groups, math.prod(sizes))
+    taps = w.reshape(groups, len(w) // groups, w.shape[1], -1).transpose(3, 0, 2, 1).copy()
+    for tap, position in zip(taps, itertools.product(*map(range, w.shape[2:])), strict=True):
+        target = _strided(position, dilations, strides, sizes)
+        y[target] += (tap @ columns).reshape(len(x), channels, *sizes)
+    kept = [slice(pads[axis], size - pads[rank + axis]) for axis, size in enumerate(full)]
+    return (_with_bias(y[:, :, *kept], bias),)
+
+
+def _with_bias(y: Array, bias: Array | None) -> Array:
+    return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
+
+
+def max_pool(op: Any, x: Array) -> tuple[Array, ...]:
+    windows = _Windows(op, x.shape[2:], op.attributes["kernel_shape"])
+    views = windows.views(x.astype(float), -np.inf)
+    best = next(views)
+    if len(op.outputs) == 1:
+        for view in views:
+            best = np.maximum(best, view)
+        return (best.astype(x.dtype),)
+    area = math.prod(x.shape[2:])
+    flat = np.arange(area).reshape(
+        x.shape[2:], order="F" if op.attributes.get("storage_order") else "C"
+    )
+    places = windows.views(
+        flat + area * np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * flat.ndim), -1
+    )
+    where = next(places)
+    for view, place in zip(views, places, strict=True):
+        better = (view > best) | np.isnan(view) | (where < 0)
+        best, where = np.where(better, view, best), np.where(better, place, where)
+    return best.astype(x.dtype), where
+
+
+def average_pool(op: Any, x: Array) -> tuple[Array]:
+    windows = _Windows(op, x.shape[2:], op.attributes["kernel_shape"])
+    padding_counts = op.attributes.get("count_include_pad", 0)
+    counts = sum(windows.views(np.ones(x.shape[2:]), padding_counts, beyond=0))
+    return (np.asarray(sum(windows.views(x, 0)) / counts),)
+
+
+def lp_pool(op: Any, x: Array) -> tuple[Array]:
+    windows, p = _Windows(op, x.shape[2:], op.attributes["kernel_shape"]), op.attributes.get("p", 2)
+    return (np.asarray(sum(windows.views(np.abs(x) ** p, 0)) ** (1 / p)),)

@@ -1,0 +1,81 @@
+"""A stored output is the right answer. The evaluation supplies its tolerance."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from epcheck.oracle import numbers
+from epcheck.oracle.compare import as_array, compare, shares
+from epcheck.oracle.ordering import in_wanted_order
+from epcheck.oracle.wanted import Wanted
+from epcheck.records.targets import Precision
+
+SOURCE = "the stored output"
+_UNITS_WITHOUT_AN_EVALUATION = {numbers.FLOAT16: 16, numbers.BFLOAT16: 16}
+_UNITS_OTHERWISE = 512
+_DECIMALS = (4, 5, 6)
+
+
+def with_stored(
+    computed: Mapping[str, Wanted], stored: Mapping[str, Any], precision: Precision
+) -> dict[str, Wanted]:
+    with np.errstate(all="ignore"):
+        arranged = in_wanted_order(stored, computed)
+        return {
+            name: _merge(wanted, arranged[name], precision) if name in stored else wanted
+            for name, wanted in computed.items()
+        }
+
+
+def _merge(computed: Wanted, stored: Any, precision: Precision) -> Wanted:
+    if computed.random:
+        return computed  # a stored draw is just one draw
+    if computed.doubt:
+        return replace(_by_type(stored, precision), shaky=computed.shaky)
+    if compare(stored, computed).difference is None:
+        # It is one honest rounding of the exact answer, which makes the better centre.
+        return replace(computed, source=SOURCE, cpu_only=None)
+    value = computed.value
+    same_form = (
+        isinstance(stored, np.ndarray)
+        and isinstance(value, np.ndarray)
+        and (stored.shape, stored.dtype) == (value.shape, value.dtype)
+    )
+    if computed.cpu_only or not same_form:
+        rival = None if computed.cpu_only else computed
+        return replace(_by_type(stored, precision), shaky=computed.shaky, computed=rival)
+    if _is_printed_form_of(value, stored):
+        return replace(computed, source=f"{SOURCE}, to its last decimal")
+    allowed = np.zeros(value.shape) if computed.allowed is None else computed.allowed
+    if numbers.is_real(stored.dtype) and computed.allowed is not None:
+        rounding = 8 * numbers.roundoff(stored.dtype) * numbers.magnitude(numbers.widen(stored))
+        allowed = allowed + np.where(shares(stored, computed, allowed) > 1, rounding, 0)
+    return replace(computed, value=stored, allowed=allowed, source=SOURCE, computed=computed)
+
+
+def _is_printed_form_of(value: numbers.Array, stored: numbers.Array) -> bool:
+    """Whether the stored numbers were typed in with a few decimals, as some of ONNX's are."""
+    if stored.dtype not in (numbers.FLOAT32, numbers.FLOAT64):
+        return False
+    for decimals in _DECIMALS:
+        short = [a == np.round(a.astype(float), decimals).astype(a.dtype) for a in (stored, value)]
+        if short[0].all():
+            cut = (np.abs(stored - value) < 10.0**-decimals) & ~short[1]
+            return bool((cut | (stored == value)).all())
+    return False
+
+
+def _by_type(stored: Any, precision: Precision) -> Wanted:
+    """With no evaluation to derive a tolerance from, one by type has to do."""
+    if isinstance(stored, list):
+        parts = tuple(_by_type(item, precision) for item in stored)
+        return Wanted(stored, parts=parts, source=SOURCE)
+    if stored is None or not numbers.is_real(as_array(stored).dtype):
+        return Wanted(stored, source=SOURCE)
+    array = as_array(stored)
+    dtype = numbers.working_type(array.dtype, "fp16" if precision == "tf32" else precision)
+    unit = numbers.roundoff(dtype) * _UNITS_WITHOUT_AN_EVALUATION.get(dtype, _UNITS_OTHERWISE)
+    size = numbers.magnitude(numbers.widen(array)) + numbers.typical(array)
+    return Wanted(stored, np.asarray(unit * size), source=f"{SOURCE}, with a tolerance by type")
