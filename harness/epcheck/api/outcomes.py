@@ -45,6 +45,11 @@ class Notes:
     failure: Failure | None = None
     """The last failure of a model, for blame once the baselines have had their say."""
 
+    one_of_the_model_checks: bool = False
+    """Then a failed session that a sibling has reported isn't reported again."""
+    needs_proof: bool = False
+    """It can't pass unless the provider was seen to take a node."""
+
     def add(self, verdict: Verdict) -> None:
         """Only a failure ends the test: what follows a fallback may still fail."""
         __tracebackhide__ = True
@@ -53,5 +58,7 @@ class Notes:
         self.verdicts.append(verdict)
 
     def conclusion(self) -> Verdict:
-        latest_first = self.verdicts[::-1] or [Verdict("pass")]
-        return min(latest_first, key=lambda verdict: _WORST_FIRST.index(verdict.status))
+        unproven = Verdict("inconclusive", "the test ran nothing on the provider")
+        latest_first = self.verdicts[::-1] or [unproven if self.needs_proof else Verdict("pass")]
+        # Among equals, a check's verdict says more than a bare note of placement.
+        return min(latest_first, key=lambda v: (_WORST_FIRST.index(v.status), not v.message))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
+import numpy as np
+
 from epcheck.api.outcomes import Notes, stop
 from epcheck.api.sweep import Sweep
 from epcheck.api.throwaway import call_request, value_of
@@ -78,7 +80,7 @@ class Target:
         steps = self._steps(model, feeds, dims, with_stored=False)
         if shared := self._for_check("rebuilds", model, steps, "builds"):
             explicit = self._station.spec.explicit_profiles
-            self._notes.add(rebuilds.judge(shared.trial, steps, budget, explicit))
+            self._notes.add(rebuilds.judge(shared.trial, steps, budget, explicit, model.ops))
 
     def run(self, model: Model, feeds: Feeds | None = None, /, **dims: int) -> dict[str, Any]:
         """The outputs, by name, of one run on a new session."""
@@ -89,9 +91,8 @@ class Target:
 
     def sweep(self, model: Model, /, *feeds: Feeds, **dims: Sizes) -> Sweep:
         """Run a sequence on one new session, from cold."""
-        return Sweep(
-            self._anew(model, self._steps(model, feeds, dims, with_stored=False), "builds")
-        )
+        steps = self._steps(model, feeds, dims, with_stored=False)
+        return Sweep(self._anew(model, steps, "builds"), model.ops)
 
     def copies(self, model: Model, /) -> Copies:
         """The Memcpy nodes inserted into the model."""
@@ -140,7 +141,7 @@ class Target:
             return [Step(values, {}) for values in feeds]
         for name in dims.keys() - set(model.dims):
             raise InputError(f"{model.name}: {unknown_name('dimension', name, model.dims)}")
-        sizes = in_step({k: [v] if isinstance(v, int) else list(v) for k, v in dims.items()})
+        sizes = in_step({name: np.ravel(each).tolist() for name, each in dims.items()})
         return self._bench.steps(
             model, sizes or self._bench.settings.dims, with_stored and not dims
         )
@@ -163,9 +164,7 @@ class Target:
         return trial
 
     def _note_placement(self, trial: Trial) -> None:
-        verdict = common.unless_provider_ran(trial, Verdict("pass"))
-        if verdict.status != "pass":
-            self._notes.add(verdict)
+        self._notes.add(common.unless_provider_ran(trial, Verdict("pass")))
 
     def _for_check(
         self, check: str, model: Model, steps: Sequence[Step], depth: Depth
@@ -176,7 +175,7 @@ class Target:
         if trouble is None or (depth == "load" and (trial.runs or trouble.phase == "run")):
             return shared
         verdict = self._of_trouble(model, steps, trial, trouble)
-        if verdict.status == "fail":
+        if verdict.status == "fail" and self._notes.one_of_the_model_checks:
             shared.reported_by = shared.reported_by or check
             if shared.reported_by != check:
                 verdict = Verdict("not_run", f"the session failed: see {shared.reported_by}")
@@ -194,7 +193,8 @@ class Target:
     ) -> Verdict:
         """Trouble is the provider's only if the model and its inputs are sound."""
         verdict = common.of_trouble(trial, trouble)
-        if trouble.kind != "error" or verdict.status == "unsupported":
+        misspelt = "No Op registered" in trouble.message
+        if trouble.kind != "error" or (verdict.status == "unsupported" and not misspelt):
             return verdict
         oracle = self._bench.oracle
         if trouble.step is not None and (why := oracle.refusal(model, steps, trouble.step)):

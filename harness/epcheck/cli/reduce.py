@@ -88,7 +88,7 @@ def _reduce(bench: Workbench, case: Case, given: Mapping[str, Any], say: Say) ->
         say(f"{case.id} doesn't fail on {target}, so there is nothing to reduce ({how}).")
         return status.NOT_CHECKED if failure.status == "not_run" else status.OK
     store.check_writable(folder.parent)
-    bench.roster.stations[target].close()  # a device may admit only one process
+    bench.observers[target].start_afresh()  # a device may admit only one process
     say(f"FAIL ({failure.verdict.kind}) {case.id} on {target}", "red")
     say(f"  {failure.verdict.message}")
     with open_lab(bench, target, model, seconds) as lab:

@@ -61,7 +61,7 @@ def _right_outputs(lab: Lab, failure: Failure) -> list[Mapping[str, Any]]:
     if failure.verdict.kind == "timeout" or not failure.steps:
         return stored
     return [
-        {name: w.value for name, w in wanted.items() if w.value is not None and not w.doubt}
+        {name: w.value for name, w in wanted.items() if w.value is not None and not w.shaky}
         | dict(own)
         for wanted, own in zip(lab.answer(failure.model, failure.steps), stored, strict=True)
     ]

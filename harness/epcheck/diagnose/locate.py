@@ -51,7 +51,9 @@ def locate(lab: Lab, failure: Failure, graph: Graph) -> Location:
             found = f"first wrong: {graph.describe(index)}: {message}"
             return Location((*moved, found, *_unjudged(unjudged, " before it")), index, values)
         unjudged += status == "inconclusive"
-    none = "no node's own error is too large: the errors of several add up"
+    none = "no node's own error was found too large"
+    if not unjudged:
+        none += ": the errors of several add up"
     return Location((*moved, none, *_unjudged(unjudged)))
 
 

@@ -3,12 +3,12 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from epcheck.diagnose.failure import Failure
 from epcheck.diagnose.lab import Lab, Setting
+from epcheck.diagnose.script_check import comparison
 from epcheck.diagnose.script_data import DATA, Data
 from epcheck.records.messages import Prepared
 
@@ -35,21 +35,6 @@ session = ort.InferenceSession(str(HERE / "model.onnx"), options, {providers}ena
 session.disable_fallback()
 assert {provider!r} in session.get_providers(), "the provider didn't open"\
 """
-_SAME = """
-def same(got, wanted, allowed=None):
-    got, wanted = np.asarray(got), np.asarray(wanted)
-    if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
-        print(f"got {got.dtype}{list(got.shape)}, wanted {wanted.dtype}{list(wanted.shape)}")
-        return False
-    right = (got == wanted) | ((got != got) & (wanted != wanted))
-    if allowed is not None:
-        with np.errstate(all="ignore"):
-            right |= np.isinf(allowed) | (abs(got * np.float64(1) - wanted) <= allowed)
-    for index in map(tuple, np.argwhere(~right)[:5].tolist()):
-        print(f"at {list(index)} got {got[index]}, wanted {wanted[index]}")
-    return right.all()
-
-"""
 
 
 def write_script(lab: Lab, failure: Failure, folder: Path, remarks: Sequence[str]) -> None:
@@ -58,7 +43,7 @@ def write_script(lab: Lab, failure: Failure, folder: Path, remarks: Sequence[str
     if failure.trial.trouble:
         body += ["del session", 'print("no failure")']
     else:
-        body += _comparison(lab, failure, data)
+        body += comparison(lab, failure, data)
     code = "\n".join([*data.helpers(), *body])
     modules = [name for name in ("ctypes", "faulthandler", "os", "sys") if f"{name}." in code]
     imports = [*(f"import {name}" for name in modules), _IMPORTS]
@@ -115,60 +100,3 @@ def _runs(failure: Failure, data: Data) -> Iterator[str]:
     last = len(failure.steps) - 1 if failure.step is None else failure.step
     for step in failure.steps[: last + 1]:
         yield f"outputs = {data.call(step.feeds)}"
-
-
-def _comparison(lab: Lab, failure: Failure, data: Data) -> Iterator[str]:
-    at, name = failure.step or 0, failure.output or ""
-    wanted = lab.answer(failure.model, failure.steps)[at][name]
-    seen, right = failure.trial.runs[at].outputs.get(name), wanted.value
-    yield f"got = {data.result(name)}  # {name!r}"
-    if right is None and wanted.doubt:
-        yield "# No right value is known, only that this type and shape are wrong."
-        wrong = np.asarray(data.widened(seen))
-        yield f"right = (got.dtype, got.shape) != ({wrong.dtype.str!r}, {wrong.shape})"
-    elif right is None:
-        yield "right = got is None"
-    elif isinstance(right, list):
-        yield from (_SAME, *_items(data, seen, right))
-    else:
-        yield from (
-            _SAME,
-            *_tensor(lab.setting, data, seen, right, getattr(wanted, "allowed", None)),
-        )
-    yield 'print("right" if right else "wrong")\nsys.exit(0 if right else 1)'
-
-
-def _tensor(setting: Setting, data: Data, seen: Any, right: Any, allowed: Any) -> Iterator[str]:
-    seen, right = data.widened(seen), data.widened(right)
-    if allowed is not None and setting.override:
-        size = np.abs(np.nan_to_num(right, posinf=0, neginf=0))
-        allowed = allowed + setting.override.atol + setting.override.rtol * size
-    if allowed is None:
-        yield f"right = same(got, {data.value(right)})"
-        return
-    wanted, limit = data.value(right), data.value(np.asarray(allowed))
-    yield f"right = same(got, {wanted}, {limit})"
-    if np.shape(seen) != np.shape(right):
-        return
-    with np.errstate(all="ignore"):
-        shares = np.abs(seen * np.float64(1) - right) / allowed
-    if np.all(np.isinf(allowed) | (seen == right) | (shares <= 1) | np.isnan(right)):
-        total = float(np.nansum(shares**2))
-        yield "# No element is out of bounds, but the whole is. The limit is half the error seen."
-        yield f"right = right and np.nansum((abs(got - {wanted}) / {limit}) ** 2) < {total / 4:.3g}"
-
-
-def _items(data: Data, seen: Any, right: list[Any]) -> Iterator[str]:
-    """A sequence has no bounds of its own, so they are half of the largest error seen."""
-    if any(isinstance(item, dict) for item in right):
-        yield "got = [np.array([m[key] for key in sorted(m)], np.float32) for m in got]"
-        seen, right = (
-            [np.array([item[key] for key in sorted(item)], np.float32) for item in side]
-            for side in (seen or [], right)
-        )
-    pairs = zip(seen or [], right, strict=False)
-    errors = [abs(a - b) for a, b in pairs if a.shape == b.shape and a.dtype.kind == "f"]
-    worst = max((float(e[np.isfinite(e)].max(initial=0)) for e in errors), default=0.0)
-    limit = f", {worst / 2:.3g}" if worst else ""
-    yield f"wanted = {data.value(right)}"
-    yield f"right = len(got) == len(wanted) and all(same(a, b{limit}) for a, b in zip(got, wanted))"

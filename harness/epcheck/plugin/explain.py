@@ -46,7 +46,7 @@ class Explainer:
 def _blamed(result: Result, lab: Lab, failure: Failure) -> Result:
     finding = blame(lab, failure)
     if finding.metrics.get("needs") == "earlier_case":
-        lab.setting.station.close()  # or later cases would fail for the same reason
+        lab.setting.observer.start_afresh()  # or later cases would fail for the same reason
     return replace(_with_line(result, str(finding), **finding.metrics), blame=finding.blame)
 
 

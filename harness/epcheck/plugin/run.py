@@ -1,6 +1,7 @@
 """The side of the plugin that collects and runs tests. Under pytest-xdist, each worker has one."""
 
 import functools
+import os
 import shutil
 import tempfile
 from collections.abc import Generator
@@ -25,6 +26,7 @@ from epcheck.plugin.marker import demands_of
 from epcheck.records.results import Result, Verdict
 from epcheck.report import baseline, store
 from epcheck.report.environment import library_versions
+from epcheck.worker.lifetime import die_with
 
 _NOTES = pytest.StashKey[Notes]()
 _IDENTITY = pytest.StashKey[Identity]()
@@ -46,6 +48,9 @@ class Run:
         self._explainer = Explainer(self.bench, self._given, config.invocation_params.dir)
         self._wanted: dict[tuple[object, str], set[str]] = {}
         self._targets_reported = False
+        # On its own a pytest-xdist worker lingers for a quarter of a minute, and ours with it.
+        if getattr(config, "workerinput", {}).get("epcheck_controller") == os.getppid():
+            die_with(os.getppid())
 
     @functools.cached_property
     def targets(self) -> list[str]:
@@ -55,12 +60,14 @@ class Run:
         """`--ep-suite` and `--ep-path` bring their own tests."""
         if not self._given.keys() & {"path", "suite"}:
             return
-        needed = shipped.CASES if self.bench.settings.suites else EVERY_MODEL
-        named = self._config.args_source is pytest.Config.ArgsSource.ARGS
-        args = self._config.args if named else []
+        # By file: a folder would be searched by the project's own `python_files`.
+        needed = (
+            sorted(shipped.CASES.glob("test_*.py")) if self.bench.settings.suites else [EVERY_MODEL]
+        )
+        args = self._config.args
         paths = [Path(arg.partition("::")[0]).resolve() for arg in args]
-        if not any(needed.is_relative_to(p) or p.is_relative_to(shipped.CASES) for p in paths):
-            self._config.args = [*args, str(needed)]
+        if not any(path.is_relative_to(shipped.CASES) for path in paths):
+            self._config.args = [*args, *map(str, needed)]
 
     def parametrize(self, metafunc: pytest.Metafunc, wanted: set[str]) -> None:
         definition = metafunc.definition
@@ -93,6 +100,7 @@ class Run:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["epcheck_scratch"] = str(self._scratch)
+        node.workerinput["epcheck_controller"] = os.getpid()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -135,6 +143,8 @@ class Run:
         item.stash[_IDENTITY] = identity = identify(
             item, target if isinstance(target, str) else None
         )
+        item.stash[_NOTES].one_of_the_model_checks = identity.model is not None
+        item.stash[_NOTES].needs_proof = identity.check == "parity" and identity.target is not None
         if identity.model and is_xdist_worker(self._config):
             # Under `--dist loadgroup` the checks of a case and target then share one session.
             group = f"{self._order[identity.model]}.{identity.target}"

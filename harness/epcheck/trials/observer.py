@@ -66,6 +66,11 @@ class Observer:
         """One for another worker, with the same engines."""
         return Observer(station, self._cpu, self._cache, limits)
 
+    def start_afresh(self) -> None:
+        """Ends the worker, and forgets what was seen in it."""
+        self._station.close()
+        self._last = None
+
     def share(self, model: Model, steps: Sequence[Step], depth: Depth) -> Shared:
         """The last trial if it saw all that is needed, else a new one."""
         last = self._last

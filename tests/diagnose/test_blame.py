@@ -1,0 +1,116 @@
+"""Whose fault a real defect is."""
+
+import diagnose_defects as defects
+import numpy as np
+import pytest
+
+from support import ENDLESS, NEGATE
+
+PARITY = ("--check", "parity")
+
+
+def test_the_optimizer_is_named_by_pass_and_by_rule(epcheck):
+    epcheck.model("m/matvec", defects.TRANSPOSED_MATVEC)
+    epcheck.model("m/clip", defects.RELU_CLIP)
+    run = epcheck.run("m", "--target", "cpu", *PARITY)
+    fusion, rule = run.one(case="matvec"), run.one(case="clip")
+    assert (fusion["kind"], fusion["blame"]) == ("mismatch", "optimizer")
+    assert fusion["metrics"]["pass"] == "MatmulTransposeFusion"
+    assert (rule["kind"], rule["blame"]) == ("error", "optimizer")
+    assert rule["metrics"]["rules"] == rule["metrics"]["disabled_optimizers"] == ["FuseReluClip"]
+    assert "blame: optimizer: the pass MatmulTransposeFusion" in fusion["message"]
+    assert "blame: optimizer: the pass Level1_RuleBasedTransformer, rule FuseReluClip" in run.output
+    assert "reduce: epcheck reduce m/matvec.onnx --target cpu\n" in run.output
+
+
+def test_another_build_is_compared_with_its_own_cpu_provider(epcheck, needs):
+    needs("openvino")
+    epcheck.test_folder("m/casts", defects.CAST_CHAIN, defects.CAST_CHAIN_DATA)
+    epcheck.model("m/norm", defects.SWAPPED_NORM)
+    epcheck.model("m/clip", defects.RELU_CLIP)
+    run = epcheck.run("m", "--target", "openvino", *PARITY)
+    casts, norm = run.one(case="casts"), run.one(case="norm")
+    assert casts["blame"] == "runtime"
+    assert "the provider took no node" in casts["message"]
+    # Without optimizations this one crashes, which must not clear the optimizer.
+    assert (norm["blame"], norm["metrics"]["pass"]) == ("optimizer", "LayerNormFusionL1")
+    assert norm["metrics"]["reruns"]["unoptimized"] == "other"
+    # This release doesn't log a pass that throws.
+    assert run.one(case="clip")["metrics"]["rules"] == ["FuseReluClip"]
+
+
+def test_the_provider_is_blamed_for_a_crash_and_for_a_stale_run(epcheck, needs):
+    needs("webgpu")
+    epcheck.model("m/empty", defects.EMPTY_MATMUL)
+    epcheck.model("m/stale", defects.TWO_EPSILONS)
+    run = epcheck.run("m", "--target", "webgpu", "--dim", "K=3,0", *PARITY)
+    crash, stale = run.one(case="empty"), run.one(case="stale")
+    assert (crash["kind"], crash["blame"]) == ("crash", "provider")
+    assert "needs" not in crash["metrics"]
+    assert (stale["blame"], stale["metrics"]["needs"]) == ("provider", "earlier_run")
+
+
+def test_a_failure_that_needs_an_earlier_case_says_so_and_ends_that_worker(epcheck, needs):
+    needs("webgpu")
+    norm = """g (float[1,1,4] x) => (float[1,1,4] y) <float[1] g = {1}, float[1] o = {0}> {
+        y = InstanceNormalization<epsilon=%s>(x, g, o) }"""
+    epcheck.model("first", norm % "1e-5")
+    epcheck.model("second", norm % "0.5")
+    epcheck.write(
+        "test_leak.py",
+        """
+        import sys
+        import numpy as np
+        from epcheck import open_session
+
+        def keep_open(path):
+            sys.kept = open_session(path)
+            sys.kept.run(None, {"x": np.float32([[[1, 2, 3, 4]]])})
+
+        def test_first(target, model):
+            target.call(keep_open, model("first.onnx").path)
+
+        def test_second(target, model):
+            target.check_parity(model("second.onnx"))
+
+        def test_third(target, model):
+            target.check_parity(model("second.onnx"))
+        """,
+    )
+    run = epcheck.pytest("test_leak.py", "--ep-target=webgpu")
+    assert [result["status"] for result in run.results()] == ["pass", "fail", "pass"]
+    failed = run.one(status="fail")
+    assert (failed["blame"], failed["metrics"]["needs"]) == ("provider", "earlier_case")
+
+
+def test_wrong_stored_outputs_are_the_models(epcheck):
+    x = np.ones((1, 4), np.float32)
+    epcheck.test_folder("wrong", NEGATE, ({"x": x}, {"y": x}))
+    assert epcheck.run("wrong", "--target", "cpu", *PARITY).one()["blame"] == "model"
+
+
+def test_a_model_that_never_ends_costs_one_more_timeout(epcheck):
+    epcheck.model("endless", ENDLESS)
+    result = epcheck.run("endless.onnx", "--target", "cpu", "--timeout", "1", *PARITY).one()
+    assert (result["kind"], result["blame"]) == ("timeout", "unknown")
+    assert result["metrics"]["reruns"] == {"unoptimized": "same"}
+
+
+@pytest.mark.parametrize("option", [("--baseline", "known.toml"), ("--blame-time", "0")])
+def test_nothing_is_rerun_for_a_known_failure_or_when_blame_is_off(epcheck, option):
+    epcheck.model("matvec", defects.TRANSPOSED_MATVEC)
+    epcheck.write(
+        "known.toml",
+        'known = [{case="matvec", target="cpu", check="parity", kind="mismatch", reason="r"}]',
+    )
+    result = epcheck.run("matvec.onnx", "--target", "cpu", *PARITY, *option).one()
+    assert (result["status"], result["blame"]) == ("fail", "unknown")
+    assert "reruns" not in result["metrics"]
+
+
+def test_reruns_that_dont_fit_in_the_time_blame_nobody(epcheck):
+    epcheck.model("matvec", defects.TRANSPOSED_MATVEC)
+    result = epcheck.run("matvec.onnx", "--target", "cpu", *PARITY, "--blame-time", "1e-9").one()
+    assert result["blame"] == "unknown"
+    assert set(result["metrics"]["reruns"].values()) == {"untried"}
+    assert "didn't fit in the time" in result["message"]
