@@ -17,6 +17,11 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.fixture(autouse=True, scope="session")
+def answer_cache(tmp_path_factory):
+    os.environ["EPCHECK_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def epcheck(tmp_path):
     return Epcheck(tmp_path)

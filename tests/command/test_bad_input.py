@@ -29,7 +29,7 @@ def test_one_message_and_status_2(epcheck, words, cause):
 
 def test_bad_models_do_not_stop_the_others(epcheck):
     epcheck.write("in/a_junk.onnx", "junk")
-    epcheck.model("in/b_dangling", "g (float[2] x) => (float[2] y) { y = Add(x, nowhere) }")
+    epcheck.model("in/b_misspelt", "g (float[2] x) => (float[2] y) { y = Reluu(x) }")
     epcheck.model(
         "in/c_misfit", "g (float[N] x) => (float[7] y) <int64[1] s = {7}> { y = Reshape(x, s) }"
     )
@@ -38,7 +38,7 @@ def test_bad_models_do_not_stop_the_others(epcheck):
     assert run.status == 2
     assert "Traceback" not in run.output
     assert [r["blame"] for r in run.results()] == ["model", "model", "model", None]
-    assert "not a valid model" in run.one(case="b_dangling")["message"]
+    assert "not a valid model" in run.one(case="b_misspelt")["message"]
     assert "--dim" in run.one(case="c_misfit")["message"]
     assert run.one(case="d_good")["status"] == "pass"
 

@@ -87,6 +87,14 @@ def test_budget_that_nothing_measured_is_not_green(epcheck):
 
 
 @needs_dry
+def test_the_cpus_zero_copies_do_not_stand_in_for_a_dry_target_that_will_not_open(epcheck):
+    epcheck.env |= {"EPCHECK_DRY_BUILD_SECONDS": "junk", "CUDA_VISIBLE_DEVICES": ""}
+    run = epcheck.run(MLP, "--check", "memcpy", "--max-memcpy", 0)
+    assert run.status == 3
+    assert "--max-memcpy was not checked on cuda-dry" in run.output
+
+
+@needs_dry
 def test_parity_on_a_dry_target_alone_checks_nothing(epcheck):
     assert epcheck.run(MLP, "--target", "cuda-dry", "--check", "parity").status == 3
 

@@ -62,7 +62,7 @@ def test_stopped_run_leaves_its_results_and_no_worker(epcheck, how, extra):
         process.send_signal(getattr(signal, how))
         output = process.communicate(timeout=60)[0]
     assert workers
-    wait_until(lambda: not any(map(running, workers)), seconds=60)
+    wait_until(lambda: not any(map(running, workers)), seconds=10)
     left = json.loads(stored.read_text())
     assert [(r["case"], r["status"]) for r in left["results"]] == [("a_good", "pass")]
     assert not left["complete"]

@@ -8,6 +8,7 @@ UNRELATED = """
         if "case" in metafunc.fixturenames:
             metafunc.parametrize("case", [1, 2])
 
+    @pytest.mark.ep("an endpoint")
     def test_by_hook(case):
         assert case in (1, 2)
 
@@ -42,7 +43,9 @@ def test_namesakes_are_left_alone(epcheck):
 
 
 def test_fixture_of_a_plugin_that_loads_earlier_wins(epcheck):
-    epcheck.write("boards.py", "import pytest\n@pytest.fixture\ndef target(): return 'board'")
+    epcheck.write(
+        "boards.py", "import pytest\n@pytest.fixture(name='target')\ndef f(): return 'board'"
+    )
     epcheck.write("test_other.py", "def test_it(target): assert target == 'board'")
     run = epcheck.pytest("-p", "boards")
     assert run.status == 0, run.output

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import MLP, needs_dry
+from support import MLP, NEGATE, needs_dry
 
 VENDOR = """
     import os
@@ -73,7 +73,7 @@ EXPECTED = {
     "call_on_cpu_only_graph": ("pass", "fallback"),
     "numbers[1]": ("pass", "not_run"),
     "numbers[3]": ("pass", "not_run"),
-    "claims_parity": ("pass", "not_run"),
+    "claims_parity": ("inconclusive", "not_run"),
     "copies": ("not_run", "pass"),
     "failure_after_a_fallback": ("fail", "fail"),
     "crash_can_be_expected": ("pass", "pass"),
@@ -100,7 +100,7 @@ def test_each_test_is_one_result_a_target(epcheck, extra):
     assert len(run.results()) == 2 * len(EXPECTED)
     assert {r["case"] for r in run.results(known=True)} == {"test_acme.py::test_xfail"}
     assert {r["check"] for r in run.results()} == {"custom", "parity", "memcpy"}
-    assert "2 failed, 12 passed, 7 skipped, 2 xfailed, 2 errors" in run.output
+    assert "2 failed, 11 passed, 8 skipped, 2 xfailed, 2 errors" in run.output
     assert "cuda-dry [dry]" in run.output
 
 
@@ -113,10 +113,31 @@ def test_no_option_is_needed_even_under_xdist(epcheck):
 
 
 def test_models_by_option(epcheck):
-    epcheck.write("test_not_asked_for.py", "def test_it(): assert False")
+    epcheck.write("pytest.ini", "[pytest]\npython_files = *_test.py")
+    epcheck.write("own_test.py", "def test_it(): assert False")
     run = epcheck.pytest(f"--ep-path={MLP}", "--ep-target=cpu", "--ep-check=parity")
-    assert run.status == 0, run.output
     assert run.one()["case"] == "mlp"
+    assert "1 failed, 1 passed" in run.output, "the project's own tests still run"
+    assert epcheck.pytest("--ep-suite=core", "--ep-check=schemas", "-k=duplicate").one()
+
+
+def test_case_id_does_not_move_with_the_options(epcheck):
+    epcheck.write("proj/test_acme.py", "class TestA:\n    def test_it(self, target): pass")
+    config = epcheck.write("elsewhere/targets.toml", "")
+    epcheck.folder /= "proj"
+    run = epcheck.pytest("test_acme.py", "--ep-target=cpu", "--ep-config", config)
+    assert run.one()["case"] == "test_acme.py::TestA::test_it"
+
+
+@needs_dry
+def test_dim_and_budget_apply_to_the_tests_own_models(epcheck):
+    path = epcheck.model("own", NEGATE.replace("N,", "batch,"))
+    text = f"def test_it(target, model): target.check_rebuilds(model({path.name!r}))"
+    epcheck.write("test_acme.py", text)
+    run = epcheck.pytest("--ep-target=tensorrt-dry", "--ep-dim=batch=1,2", "--ep-max-rebuilds=1")
+    assert run.status == 0, run.output
+    assert run.one()["metrics"]["builds"] == [0, 1, 1]
+    assert epcheck.pytest("-n1", "--ep-max-rebuilds=x").status == 2
 
 
 def test_named_target_that_cannot_open_is_status_3(epcheck):

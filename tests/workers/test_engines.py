@@ -167,3 +167,18 @@ def test_limit_of_the_stand_in_is_not_the_providers_failure(bench_with):
     text = "g (float[N] x) => (float[N] y) { a = Cast<to=16>(x) b = Pow(a, a) y = Cast<to=1>(b) }"
     with pytest.raises(NotChecked, match="beyond the dry driver"):
         target_of(bench, IMPLICIT)[0].sweep(load(bench, text))
+
+
+def test_count_that_rests_on_junk_values_is_inconclusive(bench_with):
+    bench = bench_with(f"[targets.{IMPLICIT}]\nenv = {{ EPCHECK_DRY_DECLINE = 'Sin' }}")
+    target, notes = target_of(bench, IMPLICIT)
+    text = "g (float[N] x) => (float[1,M] y) { a = Sin(x) b = NonZero(a) y = Cast<to=1>(b) }"
+    target.check_rebuilds(load(bench, text), N=[1, 2, 4])
+    assert notes.conclusion().status == "inconclusive"
+
+
+def test_options_for_one_model_do_not_stop_the_probe(bench_with):
+    options = "trt_min_subgraph_size = 5, trt_fp16_enable = 1"
+    bench = bench_with(f"[targets.tensorrt]\noptions = {{ {options} }}")
+    bench.roster.probe([IMPLICIT])
+    assert bench.roster.infos[IMPLICIT].available

@@ -1,10 +1,10 @@
 """The outcome of a shape sequence on one session."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from epcheck.api.outcomes import stop
 from epcheck.checks import parity, rebuilds
-from epcheck.checks.common import lost_evidence
 from epcheck.records.observations import Trial
 from epcheck.records.results import Verdict
 
@@ -12,8 +12,8 @@ from epcheck.records.results import Verdict
 class Sweep:
     """Asking for what the target can't know ends the test without a pass."""
 
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
+    def __init__(self, trial: Trial, ops: Sequence[str]) -> None:
+        self._trial, self._ops = trial, ops
 
     @property
     def builds(self) -> list[int]:
@@ -42,6 +42,6 @@ class Sweep:
             stop(Verdict("fallback", f"{self._trial.provider} took no node, so built nothing"))
         if self._trial.builds is None:
             stop(Verdict("inconclusive", rebuilds.NO_EVIDENCE))
-        if doubt := rebuilds.doubt_about_count(self._trial):
-            stop(lost_evidence(doubt, {}))
+        if doubt := rebuilds.doubt_about_count(self._trial, self._ops):
+            stop(Verdict("inconclusive", doubt))
         return self._trial

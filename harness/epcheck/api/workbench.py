@@ -84,8 +84,8 @@ class Workbench:
 
     def check_dims(self) -> None:
         """A `--dim` or `--input` that no model has would silently test something else."""
-        self._check_names("--dim", "dimension", self.settings.dims, lambda model: model.dims)
         if self.settings.cases_named:
+            self._check_names("--dim", "dimension", self.settings.dims, lambda model: model.dims)
             self._check_names("--input", "input", self.settings.inputs, lambda m: m.input_names)
 
     def _check_names(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from epcheck.checks.common import lost_evidence, unless_provider_ran
+from epcheck.checks.common import unless_provider_ran
 from epcheck.corpus.model import Step
 from epcheck.records.observations import Stage, Trial
 from epcheck.records.results import Verdict
@@ -12,12 +12,15 @@ from epcheck.records.results import Verdict
 NO_EVIDENCE = "the provider gives no evidence of its builds"
 
 _STALL_RATIO, _STALL_SECONDS = 3.0, 0.05
+_STEERED_BY_VALUES = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop")
 _UNCOUNTED = {"builds": None, "build_seconds": None, "rebuilds": None}
 
 
-def judge(trial: Trial, steps: Sequence[Step], budget: int | None, explicit: bool) -> Verdict:
+def judge(
+    trial: Trial, steps: Sequence[Step], budget: int | None, explicit: bool, ops: Sequence[str] = ()
+) -> Verdict:
     dims = {name: [step.dims.get(name) for step in steps] for step in steps for name in step.dims}
-    verdict = _judge(trial, budget, explicit)
+    verdict = _judge(trial, budget, explicit, ops)
     return unless_provider_ran(trial, replace(verdict, metrics=verdict.metrics | {"dims": dims}))
 
 
@@ -34,22 +37,25 @@ def build_seconds(trial: Trial) -> list[float] | None:
     return None if trial.dry else [_seconds(stage) for stage in trial.stages]
 
 
-def doubt_about_count(trial: Trial) -> str | None:
+def doubt_about_count(trial: Trial, ops: Sequence[str]) -> str | None:
     builds = trial.builds or []
     if not sum(builds) and not trial.fell_back:
-        return "the provider ran the model, yet its log tells of no build"
+        return "lost evidence: the provider ran the model, yet its log tells of no build"
     written = [stage.engines_written for stage in trial.stages]
     if None not in written and written != builds:
-        return f"the log tells of builds {builds}, the engine cache of {written}"
+        return f"lost evidence: the log tells of builds {builds}, the engine cache of {written}"
+    steered = next((op for op in ops if op in _STEERED_BY_VALUES), None)
+    if steered and any(activity.kernel_launches for activity in trial.driver):
+        return f"{steered} shapes the run by values, and the dry driver's CUDA kernels compute none"
     return None
 
 
-def _judge(trial: Trial, budget: int | None, explicit: bool) -> Verdict:
+def _judge(trial: Trial, budget: int | None, explicit: bool, ops: Sequence[str]) -> Verdict:
     builds = trial.builds
     if builds is None:
         return Verdict("pass", metrics=dict(_UNCOUNTED)) if trial.fell_back else _stalls(trial)
-    if doubt := doubt_about_count(trial):
-        return lost_evidence(doubt, dict(_UNCOUNTED))
+    if doubt := doubt_about_count(trial, ops):
+        return Verdict("inconclusive", doubt, metrics=dict(_UNCOUNTED))
     rebuilds, seconds = count_rebuilds(trial), build_seconds(trial)
     metrics: dict[str, Any] = {"builds": builds, "build_seconds": seconds, "rebuilds": rebuilds}
     text = f"builds [{','.join(map(str, builds))}], {rebuilds} after the first"

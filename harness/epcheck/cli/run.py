@@ -70,6 +70,7 @@ def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
         *("--capture=no", "--tb=line", "-q"),
         *("-o", "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"),
     ]
+    words.append(str(shipped.CASES))
     given = vars(arguments)
     for name in ("path", *OPTIONS):
         value = given[name.replace("-", "_")]

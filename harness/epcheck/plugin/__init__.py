@@ -32,5 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     wanted = fixtures.wanted_by(metafunc)
-    if wanted - {"model"} or metafunc.definition.get_closest_marker("ep"):
+    # A project may have an `ep` marker of its own.
+    marked = any("check" in marker.kwargs for marker in metafunc.definition.iter_markers("ep"))
+    if wanted - {"model"} or marked:
         activation.run_of(metafunc.config).parametrize(metafunc, wanted)

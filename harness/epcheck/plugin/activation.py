@@ -31,7 +31,7 @@ def is_xdist_worker(config: pytest.Config) -> bool:
 
 
 def prepare(config: pytest.Config) -> None:
-    if given_options(config).keys() & {"path", "suite", "target", "check"}:
+    if given_options(config).keys() - {"out"}:
         run_of(config).add_shipped_cases()
     elif not is_xdist_worker(config):
         config.pluginmanager.register(_Listener(config))

@@ -57,15 +57,16 @@ def wanted_by(metafunc: pytest.Metafunc) -> set[str]:
 
 def offer(plugins: pytest.PytestPluginManager) -> None:
     """Register the fixtures, except those that another plugin has: the later one would win."""
-    others = [
-        vars(plugin)
+    taken = {
+        value.name
         for name, plugin in plugins.list_name_plugin()
-        if isinstance(plugin, ModuleType) and not name.endswith("conftest.py")
-    ]
+        if plugin is not None and not name.endswith("conftest.py")
+        for value in vars(plugin if isinstance(plugin, ModuleType) else type(plugin)).values()
+        if type(value) is type(target)
+    }
     holder = ModuleType(__name__)
-    for name in _NAMES:
-        if not any(isinstance(names.get(name), type(target)) for names in others):
-            setattr(holder, name, globals()[name])
+    for name in set(_NAMES) - taken:
+        setattr(holder, name, globals()[name])
     plugins.register(holder, "epcheck-fixtures")
 
 

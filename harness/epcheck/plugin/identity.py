@@ -54,8 +54,15 @@ def identify(item: pytest.Item, target: str | None) -> Identity:
     if path.is_relative_to(shipped.CASES):
         name = f"{path.stem.removeprefix('test_')}/{name.removeprefix('test_')}{suffix}"
         return Identity(name, target, check, True, None)
-    parent = item.parent.nodeid if item.parent else ""
-    return Identity(f"{parent}::{name}{suffix}", target, check, False, None)
+    # Without a settings file, pytest's root moves with the paths that options happen to name.
+    config = item.config
+    root = config.rootpath if config.inipath else config.invocation_params.dir
+    file = Path(os.path.relpath(item.path, root)).as_posix()
+    return Identity("::".join([file, *_classes(item), name + suffix]), target, check, False, None)
+
+
+def _classes(item: pytest.Item) -> list[str]:
+    return [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
 
 
 def repeat_command(item: pytest.Item, identity: Identity, given: Mapping[str, Any]) -> str:
@@ -67,8 +74,7 @@ def repeat_command(item: pytest.Item, identity: Identity, given: Mapping[str, An
     if identity.model and isinstance(model := getattr(item, "funcargs", {}).get("case"), Model):
         options = [(name, each) for name, value in options for each in _about(model, name, value)]
     if identity.model is None and not identity.shipped:
-        inner = item.parent.nodeid.partition("::")[2] if item.parent else ""
-        node = "::".join(filter(None, (_short(item.path), inner, item.name)))
+        node = "::".join([_short(item.path), *_classes(item), item.name])
         return shlex.join(["pytest", node, *(f"--ep-{name}={value}" for name, value in options)])
     if identity.model and not identity.shipped:
         which = [_short(identity.model.path)]

@@ -26,6 +26,8 @@ class Provider:
     takes_profiles = False
     engine_glob: str | None = None
     """Its engines in a cache folder. None where no cache is used."""
+    options_for_one_model: tuple[str, ...] = ()
+    """Options that name a model's tensors or shape its partitions. Probes run without them."""
     install_hint = "install an onnxruntime build that has it, and point `python` at that"
     device_hint = "check the device, its driver and the target's options"
 

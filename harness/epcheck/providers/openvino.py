@@ -20,6 +20,7 @@ class OpenVino(Provider):
     name = "OpenVINOExecutionProvider"
     target_name = "openvino"
     default_log_severity = _INFO
+    options_for_one_model = ("reshape_input", "layout")
     install_hint = (
         "pip install onnxruntime-openvino in an environment of its own, "
         "and point the target's `python` at it"

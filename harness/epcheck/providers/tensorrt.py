@@ -16,6 +16,8 @@ TENSORRT = "TensorrtExecutionProvider"
 PROFILE_OPTIONS = ("trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes")
 
 _INFO = 1
+# A timing cache would make a cold build warm, and the dumps litter the user's folder.
+_WRITE_FILES = ("trt_engine_cache_", "trt_timing_cache_", "trt_dump_", "trt_ep_context_")
 _BUILT = re.compile(r"TensorRT engine build for (?P<engine>.+) took: (?P<ms>\d+)ms")
 _LACKS_PROFILE = re.compile(r"has no associated shape profiles provided: ?(?P<names>[^\n]+)")
 
@@ -29,12 +31,13 @@ class TensorRT(Cuda):
     may_compile = True
     takes_profiles = True
     engine_glob = "*.engine"
+    options_for_one_model = (*PROFILE_OPTIONS, "trt_min_subgraph_size", "trt_op_types_to_exclude")
 
     def options(self, spec: TargetSpec, cache: Path | None) -> Options:
-        # This provider alone takes no "1" or "true" for a boolean.
         options = {
-            key: value.capitalize() if value in ("true", "false") else value
+            key: _as_flag(value) if key.endswith("_enable") or value in ("true", "false") else value
             for key, value in spec.options.items()
+            if not key.startswith(_WRITE_FILES)
         }
         if spec.precision in ("fp16", "bf16"):
             options.setdefault(f"trt_{spec.precision}_enable", "True")
@@ -83,6 +86,12 @@ class TensorRT(Cuda):
                     install = f"replace TensorRT {found} with TensorRT {major}: {install}"
                 cures.append(f"{install} (tensorrt-cu12-libs for a CUDA 12 wheel)")
         return "; ".join(cures) or "reinstall TensorRT"
+
+
+def _as_flag(value: str) -> str:
+    """This provider alone takes no "1" for a boolean."""
+    flags = {"1": "True", "true": "True", "0": "False", "false": "False"}
+    return flags.get(value.lower(), value)
 
 
 def profile_options(seen: Mapping[str, Sequence[Sequence[int]]]) -> Options:

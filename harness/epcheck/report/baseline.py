@@ -73,8 +73,9 @@ def apply(entries: Sequence[Entry], result: Result, versions: Mapping[str, str])
     about = [entry for entry in entries if entry.is_about(result)]
     current = [entry for entry in about if entry.holds_for(versions)]
     if result.status == "pass":
-        # A pattern covers cases that never failed.
-        fixed = [e for e in current if not e.intermittent and result.case in e.case]
+        # A pattern covers cases that never failed, and only a budget that was set can be kept.
+        tried = [e for e in current if e.kind != ["budget"] or "budget" in result.metrics]
+        fixed = [e for e in tried if not e.intermittent and result.case in e.case]
         return replace(result, fixed=True, baseline=fixed[0].reason) if fixed else result
     if result.status != "fail" or not about or result.metrics.get("bad_input"):
         return result

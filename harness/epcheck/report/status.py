@@ -1,10 +1,15 @@
 """The exit status of a run, and the sentence that explains it."""
 
-from epcheck.records.results import Result, Results
+from epcheck.records.results import Results
+from epcheck.records.targets import Need
 
 OK, FAILED, BAD_INPUT, NOT_CHECKED = 0, 1, 2, 3
 
-_COUNTED_BY = {"max-memcpy": ("memcpy", "to_host"), "max-rebuilds": ("rebuilds", "builds")}
+_COUNTED_BY: dict[str, tuple[str, Need]] = {
+    "max-memcpy": ("memcpy", "device_memory"),
+    "max-rebuilds": ("rebuilds", "build_evidence"),
+}
+_MEASURED = ("pass", "fail", "fallback")
 
 
 def conclude(run: Results) -> tuple[int, str]:
@@ -21,6 +26,8 @@ def conclude(run: Results) -> tuple[int, str]:
         return NOT_CHECKED, "the run was cut short"
     if gap := _unchecked(run):
         return NOT_CHECKED, gap
+    if not any(result.status == "pass" for result in run.results):
+        return OK, "nothing new failed, but nothing passed either"
     return OK, "nothing new failed"
 
 
@@ -30,18 +37,27 @@ def _unchecked(run: Results) -> str | None:
     for check in run.asked.get("checks", ()):
         if not any(result.check == check for result in run.results):
             return f"nothing was checked for {check}: no case of this run has that check"
-    for option, (check, metric) in _COUNTED_BY.items():
-        if option in run.asked and (case := _first_unmeasured(run.results, check, metric)):
-            return f"--{option} was not checked for {case}: no target gave a count"
+    for option, (check, need) in _COUNTED_BY.items():
+        if option in run.asked and (gap := _unmeasured(run, check, need)):
+            return f"--{option} was not checked {gap}"
     return None
 
 
-def _first_unmeasured(results: tuple[Result, ...], check: str, metric: str) -> str | None:
-    """A budget that nothing measured must not look as if it had been kept."""
-    judged = [r for r in results if r.check == check and "budget" in r.metrics]
-    measured = {r.case for r in judged if r.metrics.get(metric) is not None}
-    unmeasured = [r.case for r in judged if r.case not in measured]
-    return next(iter(unmeasured), None) if judged else "any model"
+def _unmeasured(run: Results, check: str, need: Need) -> str | None:
+    """A budget that was not measured where it matters must not look as if it had been kept."""
+    budgeted = [r for r in run.results if "budget" in r.metrics and r.check in (check, "custom")]
+    able = {name for name, info in run.targets.items() if need in info.offers}
+    for result in budgeted:
+        if result.target in able and result.status not in _MEASURED:
+            return f"for {result.case} on {result.target}"
+    for name, info in run.targets.items():
+        if info.dry and info.installed and not info.available:
+            return f"on {name}, which can't be opened"
+    # The CPU's count of no copies is true, but is an answer only if the CPU was asked for.
+    telling = able | {name for name, info in run.targets.items() if info.required}
+    if not any(result.target in telling and result.status in _MEASURED for result in budgeted):
+        return "on any target that can count them"
+    return None
 
 
 def _count(number: int, noun: str) -> str:

@@ -100,5 +100,8 @@ def _check(spec: TargetSpec, path: Path | None) -> None:
     # The twin of a built-in target that was pointed at a plugin just fails to open.
     if spec.configured and spec.dry and not provider.dry_family:
         raise InputError(f"{path}: targets.{spec.name}: there is no dry driver for its provider")
+    if spec.device and not (spec.library or spec.package):
+        problem = "`device` is for plugins; use the provider's own option, such as device_id"
+        raise InputError(f"{path}: targets.{spec.name}: {problem}")
     if spec.configured and spec.explicit_profiles and not provider.takes_profiles:
         raise InputError(f"{path}: targets.{spec.name}: only TensorRT takes explicit profiles")

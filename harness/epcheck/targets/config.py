@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
+from epcheck.errors import InputError
 from epcheck.records.targets import Precision
 from epcheck.textfiles import Strict, read_toml, validate
 
@@ -135,9 +136,13 @@ def load_config(given: Path | None, start: Path) -> Config:
     )
     for path in candidates:
         table = read_toml(path)
-        if path.name == "pyproject.toml" or "epcheck" in table.get("tool", ()):
-            table = table.get("tool", {}).get("epcheck")
-        if table is not None:
-            file = validate(_File, table, path)
-            return Config(path.absolute(), file.targets, file.cases)
+        tools = table.get("tool")
+        if isinstance(tools, dict) and "epcheck" in tools:
+            table = tools["epcheck"]
+        elif path.name == "pyproject.toml":
+            if given:
+                raise InputError(f"{path}: it has no [tool.epcheck] table")
+            continue
+        file = validate(_File, table, path)
+        return Config(path.absolute(), file.targets, file.cases)
     return Config()

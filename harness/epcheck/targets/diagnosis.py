@@ -31,8 +31,10 @@ def explain(
     if f"No module named '{spec.package}'" in evidence:
         hint = provider.install_hint if provider.package else "install it, or correct `package`"
         return f"the package {spec.package} is not installed", hint
-    if spec.dry:
+    if spec.dry and (trouble.phase == "start" or trouble.kind == "crash"):
         return f"the dry driver won't start: {_gist(trouble)}", "use the real target"
+    if spec.dry:
+        return _gist(trouble), "check the target's options"
     if mix := mix_warning(installation):
         return _gist(trouble), mix[0]
     if trouble.phase == "start" and "lists no device" not in evidence:

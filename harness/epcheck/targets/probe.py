@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import onnx.parser
 
-from epcheck.providers.tensorrt import PROFILE_OPTIONS
 from epcheck.records.messages import CPU, Installation, Prepared
 from epcheck.records.observations import Trouble
 from epcheck.records.targets import Need, TargetInfo
@@ -74,12 +73,13 @@ def probe(station: Station, installation: Installation | Trouble) -> TargetInfo:
 
 def _run_a_node(station: Station) -> Trouble | None:
     options = station.provider.options(station.spec, None)
+    particular = station.provider.options_for_one_model
     first: Trouble | None = None
     for dtype, body in _PROBES:
         trial = station.trial(
             _probe_model(dtype, body),
             [{"x": np.ones(_SHAPE, dtype)}],
-            {key: value for key, value in options.items() if key not in PROFILE_OPTIONS},
+            {key: value for key, value in options.items() if key not in particular},
             Limits(run=START_SECONDS, build=2 * START_SECONDS),
         )
         if trial.trouble is None and trial.placement and not trial.fell_back:

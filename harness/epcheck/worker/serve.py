@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import os
-import signal
 import sys
-import threading
-import time
 import traceback
 from typing import NoReturn
 
 from epcheck.records.messages import Raised, Reply, Request
 from epcheck.worker import wire
+from epcheck.worker.lifetime import die_with
 from epcheck.worker.state import STATE
-
-_PR_SET_PDEATHSIG = 1
 
 
 def serve(parent: int) -> NoReturn:
-    _die_with(parent)
+    die_with(parent)
     # Native code prints where it likes, so the protocol moves off the standard descriptors.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -50,18 +45,3 @@ def _users_frames(error: Exception) -> str:
     ours = os.path.dirname(__file__) + os.sep  # noqa: PTH120
     frames = traceback.extract_tb(error.__traceback__)
     return "".join(traceback.format_list([f for f in frames if not f.filename.startswith(ours)]))
-
-
-def _die_with(parent: int) -> None:
-    if sys.platform == "linux":
-        # The kernel's signal also reaches a worker that hangs in native code with the GIL held.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        return
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    if os.getppid() == parent:
-        threading.Thread(target=watch, daemon=True).start()
