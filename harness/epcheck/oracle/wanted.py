@@ -7,6 +7,8 @@ import numpy as np
 
 from epcheck.oracle.numbers import Array
 
+MARGIN = 4
+"""An element may err by this many times the most that any replica did."""
 NAN, PLUS_INFINITY, MINUS_INFINITY = 1, 2, 4
 
 

@@ -9,10 +9,8 @@ from epcheck.oracle import numbers
 from epcheck.oracle.compare import as_array
 from epcheck.oracle.engine.lanes import FAILED, Lanes, Value
 from epcheck.oracle.numbers import FLOAT64, Array, DType
-from epcheck.oracle.wanted import Wanted, classes
+from epcheck.oracle.wanted import MARGIN, Wanted, classes
 
-MARGIN = 4
-"""An element may err by this many times the most that any replica did."""
 _MOST_THAT_POOLING_ADDS = 16
 _FLOAT64_NOISE = 1e-11
 

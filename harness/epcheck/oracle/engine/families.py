@@ -23,10 +23,11 @@ JUMPS = CHOOSERS | names(
 )
 """Steps and kinks: a small change of an input does either nothing or much."""
 
-ROUNDING_JUMPS = names(
-    """QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul NonMaxSuppression"""
-)
+QUANTIZERS = names("QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul")
+ROUNDING_JUMPS = QUANTIZERS | {"NonMaxSuppression"}
 """Steps that follow arithmetic of their own."""
+
+MIXERS = names("MatMul Gemm Conv ConvTranspose MatMulInteger ConvInteger QLinearConv QLinearMatMul")
 
 RANDOM = names(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial"
@@ -63,5 +64,5 @@ LOOPS_IN_PYTHON = names(
 )
 """onnx.reference is too slow to run these on large tensors, or in every lane."""
 
-READS_BITS = names("BitCast QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul")
+READS_BITS = QUANTIZERS | {"BitCast"}
 """They need their inputs in the declared type."""

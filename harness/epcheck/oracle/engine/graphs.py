@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from epcheck.oracle.engine import control_flow
+from epcheck.oracle.engine import control_flow, families
 from epcheck.oracle.engine.lanes import Lanes, Marks, Value
 from epcheck.oracle.engine.nodes import Node
 from epcheck.oracle.engine.operator import Operator, declared_dtype
@@ -42,13 +42,16 @@ class Graph:
         operators = _in_order(
             [Operator(node, interpreter.opsets) for node in proto.node], self.outputs
         )
+        exposed = _exposed(operators, self.outputs)
         self._steps: list[tuple[Operator, Node | dict[str, Graph]]] = []
         for op in operators:
             if control_flow.handles(op):
                 bodies = {k: v for k, v in op.attributes.items() if isinstance(v, onnx.GraphProto)}
                 self._steps.append((op, {k: Graph(v, interpreter) for k, v in bodies.items()}))
             else:
-                self._steps.append((op, Node(op, interpreter.ask_cpu, interpreter.outputs)))
+                self._steps.append(
+                    (op, Node(op, interpreter.ask_cpu, interpreter.outputs, op in exposed))
+                )
         self._last_use = {name: index for index, op in enumerate(operators) for name in op.inputs}
 
     def run(
@@ -75,6 +78,16 @@ class Graph:
                 if self._last_use[name] == index and name not in self.outputs:
                     own.pop(name, None)
         return [read(name) for name in self.outputs]
+
+
+def _exposed(operators: Sequence[Operator], outputs: Sequence[str]) -> set[Operator]:
+    """Those whose elements can reach an output without being summed with many others."""
+    names, exposed = set(outputs), set()
+    for op in reversed(operators):
+        if names.intersection(op.outputs):
+            exposed.add(op)
+            names.update(() if op.name in families.MIXERS else op.inputs)
+    return exposed
 
 
 def _copy(tensor: onnx.TensorProto) -> onnx.TensorProto:

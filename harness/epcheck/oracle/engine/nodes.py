@@ -21,8 +21,11 @@ Inputs = Sequence[Value | None]
 
 
 class Node:
-    def __init__(self, op: Operator, ask_cpu: bool, graph_outputs: frozenset[str]) -> None:
+    def __init__(
+        self, op: Operator, ask_cpu: bool, graph_outputs: frozenset[str], exposed: bool
+    ) -> None:
         self._op, self._ask_cpu, self._graph_outputs = op, ask_cpu, graph_outputs
+        self._exposed = exposed
         self._sources: Sources | None = None
 
     def run(self, inputs: Inputs, lanes: Lanes) -> list[Value]:
@@ -50,7 +53,7 @@ class Node:
             ]
         if op.name == "Constant":
             return [lanes.enter(numbers.narrow(exact[0], types[0]), marks)]
-        rows = Replication(op, inputs, evaluate, exact, types, lanes).run()
+        rows = Replication(op, inputs, evaluate, exact, types, lanes).run(self._exposed)
         marks |= self._open_choices(
             rows, freedom.Situation(op, values, exact, evaluate, lanes.rng), lanes
         )

@@ -1,6 +1,7 @@
 """One node in every lane, given the source that is right about it."""
 
 import contextlib
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from epcheck.oracle.numbers import FLOAT32, Array, DType
 _REACH = 8
 """How many times a replica's deviation is tried out at a step, to find all that may flip."""
 _PROBES = 6
+_MOSTLY = 0.95
 
 
 class Replication:
@@ -32,24 +34,27 @@ class Replication:
     ) -> None:
         self._op, self._inputs, self._evaluate = op, inputs, evaluate
         self._dtypes, self._lanes = dtypes, lanes
+        self._jumps = op.name in families.JUMPS or op.name in families.ROUNDING_JUMPS
+        self._from_data = marks_of(inputs).from_data
         self._exact_inputs = self._lane(0)
         self._known = {tuple(map(id, self._exact_inputs)): exact}
         self._fed: dict[int, list[Any]] = {}
         self.rows: list[list[Any]] = [exact] * lanes.count
 
-    def run(self) -> list[list[Any]]:
+    def run(self, exposed: bool) -> list[list[Any]]:
+        """`exposed`: a single element of the output can show in the graph's outputs."""
         lanes, exact = self._lanes, self.rows[0]
         for lane in lanes.wild:
             self.rows[lane] = self._outputs_for(self._lane(lane))
         steady = all(map(lanes.is_steady, self._inputs))
-        if steady and self._involves_no_rounding():
+        if steady and self._is_exact_on(self._exact_inputs, exact):
             return self.rows
         nudges = self._nudges()
         for lane in lanes.replicas:
             self._fed[lane] = self._nudged(self._lane(lane), nudges)
             self.rows[lane] = self._outputs_for(self._fed[lane])
-        if self._op.name in families.JUMPS | families.ROUNDING_JUMPS and (nudges or not steady):
-            self._flip_what_may_flip()
+        if self._jumps and (nudges or not steady):
+            self._flip_what_may_flip(exposed)
         for index, dtype in enumerate(self._dtypes):
             if dtype is not None and numbers.is_wide(exact[index]) and rounding.rounds(self._op):
                 self._round(index, dtype)
@@ -68,26 +73,30 @@ class Replication:
         exact = self.rows[0]
         if not any(value is FAILED for value in values):
             with contextlib.suppress(Exception):  # a flipped size or index may be invalid
-                outputs = self._evaluate(values)
-                return [
-                    e if _same_integers(e, o) else o for e, o in zip(exact, outputs, strict=True)
-                ]
+                return list(map(self._shared_if_equal, exact, self._evaluate(values)))
         return [FAILED] * len(exact)
 
-    def _involves_no_rounding(self) -> bool:
-        exact = [
-            (y, t) for y, t in zip(self.rows[0], self._dtypes, strict=True) if numbers.is_wide(y)
-        ]
-        if not exact or not rounding.rounds(self._op):
+    def _shared_if_equal(self, exact: Any, other: Any) -> Any:
+        """Sharing the exact lane's object spares everything downstream the work."""
+        likely = isinstance(exact, np.ndarray) and (self._jumps or not numbers.is_wide(exact))
+        return exact if likely and np.array_equal(exact, other) else other
+
+    def _is_exact_on(self, values: list[Any], outputs: list[Any]) -> bool:
+        """Whether no honest provider rounds here."""
+        floats = [(y, t) for y, t in zip(outputs, self._dtypes, strict=True) if numbers.is_wide(y)]
+        if not floats or not rounding.rounds(self._op):
             return self._op.name not in families.ROUNDING_JUMPS
-        if marks_of(self._inputs).from_data:
-            if not rounding.is_whole_number_arithmetic(self._op, self._exact_inputs):
-                return False
-            (y, dtype), *_ = exact
-            scale = rounding.error_scale(self._op, self._exact_inputs, y, self._evaluate)
-            return bool(np.max(scale, initial=0) * numbers.roundoff(self._lanes.working(dtype)) < 1)  # type: ignore[arg-type]
-        # Shape arithmetic is folded on the host, where a result that fits the type is exact.
-        return all(not numbers.differs(y, y.astype(t).astype(y.dtype)).any() for y, t in exact)
+        if not self._from_data and all(map(operator.is_, values, self._exact_inputs)):
+            # Shape arithmetic is folded on the host, where a result that fits the type is exact.
+            return all(not numbers.differs(y, y.astype(t).astype(y.dtype)).any() for y, t in floats)
+        y, dtype = floats[0]
+        if dtype is None or not rounding.is_whole_number_arithmetic(self._op, values):
+            return False
+        scale = rounding.error_scale(self._op, values, y, self._evaluate)
+        return (
+            scale is not None
+            and scale.max(initial=0) * numbers.roundoff(self._lanes.working(dtype)) < 1
+        )
 
     def _nudges(self) -> dict[int, Array]:
         types = {
@@ -113,9 +122,10 @@ class Replication:
         shared = self._error(self._exact_inputs, exact, dtype)
         limit = numbers.largest(lanes.working(dtype))
         at_the_limit = numbers.magnitude(exact).max(initial=0) > limit / 2
+        counting = rounding.is_whole_number_arithmetic(self._op, self._exact_inputs)
         for lane in lanes.replicas:
             y = self.rows[lane][index]
-            if numbers.is_wide(y):
+            if numbers.is_wide(y) and not (counting and self._is_exact_on(self._fed[lane], [y])):
                 error = shared if y.shape == exact.shape else self._error(self._fed[lane], y, dtype)
                 noisy = np.asarray(y + error * lanes.noise(y.shape))
                 if at_the_limit:  # a mask of the lowest float is no overflow
@@ -136,34 +146,45 @@ class Replication:
         error = numbers.magnitude(scale * numbers.roundoff(working))
         return np.asarray(error + spacing * (error > 0))
 
-    def _flip_what_may_flip(self) -> None:
+    def _flip_what_may_flip(self, exposed: bool) -> None:
         """A few replicas may all miss a flip that is well within a provider's rounding."""
         exact = self.rows[0]
         settled = [self._settled(index) for index in range(len(exact))]
+        if not exposed and self._op.name in families.QUANTIZERS and settled[0].mean() < _MOSTLY:
+            return  # the sums downstream already see a fair sample of flips
         for lane in self._lanes.replicas[:_PROBES]:
             for reach in _REACH, -_REACH:
                 pairs = zip(self._exact_inputs, self._fed[lane], strict=True)
                 probe = self._attempt([_stretched(x, fed, reach) for x, fed in pairs])
-                if any(
-                    p is FAILED or np.shape(p) != np.shape(e)
-                    for p, e in zip(probe, exact, strict=True)
-                ):
+                if not all(map(_alike, probe, exact)):
                     self.rows[lane] = probe
                     break
+                if self._op.name == "DynamicQuantizeLinear" and probe[2] != self.rows[lane][2]:
+                    # Its values move with its zero point, so it is all of the probe or nothing.
+                    if settled[2].all() and settled[0].mean() > _MOSTLY:
+                        self.rows[lane], settled[2] = probe, ~settled[2]
+                    continue
                 for index, still in enumerate(settled):
                     flips = still & numbers.differs(probe[index], exact[index])
-                    if flips.any() and np.shape(self.rows[lane][index]) == flips.shape:
-                        self._replace(
-                            lane, index, np.where(flips, probe[index], self.rows[lane][index])
-                        )
+                    if flips.any() and _alike(self.rows[lane][index], exact[index]):
+                        flipped = self._nearest_step(exact[index], probe[index])
+                        self._replace(lane, index, np.where(flips, flipped, self.rows[lane][index]))
                         settled[index] = still & ~flips
+
+    def _nearest_step(self, exact: Array, probe: Array) -> Array:
+        """In a chain of quantizers, the probes' full reach would compound."""
+        if self._op.name not in families.QUANTIZERS or not numbers.is_integer(exact.dtype):
+            return probe
+        return np.asarray(
+            exact.astype(int) + np.sign(probe.astype(int) - exact.astype(int))
+        ).astype(exact.dtype)
 
     def _settled(self, index: int) -> Array:
         exact = self.rows[0][index]
         still = np.ones(exact.shape, bool)
         for lane in self._lanes.replicas:
             y = self.rows[lane][index]
-            if y is not exact and y is not FAILED and y.shape == exact.shape:
+            if y is not exact and _alike(y, exact):
                 still &= ~numbers.differs(y, exact)
         return still
 
@@ -178,8 +199,5 @@ def _stretched(exact: Any, replica: Any, reach: int) -> Any:
     return np.where(np.isfinite(deviation), exact + reach * deviation, replica)
 
 
-def _same_integers(exact: Any, other: Any) -> bool:
-    """Sharing the exact lane's object spares everything downstream the work."""
-    if not isinstance(exact, np.ndarray) or numbers.is_wide(exact):
-        return False
-    return bool(np.array_equal(exact, other))
+def _alike(lane: Any, exact: Any) -> bool:
+    return lane is not FAILED and np.shape(lane) == np.shape(exact)

@@ -1,0 +1,64 @@
+"""How much agreement with an answer proves."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from epcheck.oracle import numbers
+from epcheck.oracle.compare import as_array
+from epcheck.oracle.wanted import MARGIN, Wanted
+
+_WIDE, _TOO_WIDE = 0.1, 0.5
+
+
+def why_worthless(steps: Sequence[Wanted]) -> str | None:
+    """For one output over all steps: why even a wrong value would have agreed."""
+    if _breadth(steps) < _TOO_WIDE:
+        return None
+    if why := _open_because(steps):
+        return f"the spec leaves it open: {why}"
+    return "honest rounding moves it so far that a wrong answer would agree too"
+
+
+def warnings(name: str, steps: Sequence[Wanted]) -> Iterator[str]:
+    """Why a pass proves less than it seems to."""
+    if any(wanted.random for wanted in steps):
+        yield f"{name!r} is random"
+    if why := _open_because(steps):
+        yield f"parts of {name!r} are unchecked: {why}"
+    tensors = [w.value.ravel() for w in steps if isinstance(w.value, np.ndarray)]
+    values = np.concatenate(tensors) if tensors else np.zeros(0)
+    if tensors and not values.size:
+        yield f"{name!r} is empty"
+    elif numbers.is_float(values.dtype) and not np.isfinite(values.astype(float)).all():
+        yield f"{name!r} is not finite"
+    elif values.size > 1 and (values == values[0]).all():
+        yield f"{name!r} is constant"
+    elif any(wanted.also is not None for wanted in steps):
+        yield f"{name!r} may be infinite or NaN at this precision"
+    if _WIDE <= (breadth := _breadth(steps)) < _TOO_WIDE:
+        yield f"rounding moves {name!r} by much: the tolerance is {breadth:.0%} of its size"
+
+
+def _open_because(steps: Sequence[Wanted]) -> str | None:
+    return next((wanted.open_because for wanted in steps if wanted.open_because), None)
+
+
+def _breadth(steps: Sequence[Wanted]) -> float:
+    """The usual allowance over the size of the values, at the step that tests the most."""
+    parts = [part for step in steps for part in step.parts or [step] if not part.doubt]
+    return min((_breadth_of(p) for p in parts if as_array(p.value).size), default=0.0)
+
+
+def _breadth_of(wanted: Wanted) -> float:
+    if wanted.allowed is None:
+        return 0.0
+    usual = float(np.quantile(wanted.allowed, 0.5, method="lower"))
+    if usual in (0, np.inf):
+        return usual
+    sizes = numbers.magnitude(as_array(wanted.value)[np.isfinite(wanted.allowed)].astype(float))
+    if not sizes.any():
+        return 0.0  # zero has no size to be measured against, and gets its own warning
+    if (sizes == np.rint(sizes)).all():
+        usual /= MARGIN  # whole numbers move by a step or not at all
+    return usual / float(sizes.max() * np.sqrt(np.mean(np.square(sizes / sizes.max()))))
