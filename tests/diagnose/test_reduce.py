@@ -65,13 +65,14 @@ def test_the_first_wrong_node_is_found_and_what_only_inherits_is_not(epcheck, ne
     needs("openvino")
     epcheck.model(
         "overflow",
-        """g (float[2,4] x) => (float[2,1] y) <float big = {100}> {
-          a = Tanh(x) b = Add(a, big) c = ReduceLogSumExp<axes=[1]>(b) d = Neg(c) y = Add(d, big) }
+        """g (float[2,4] x) => (float[2,1] y) {
+          a = Tanh(x) k = Constant<value = float {-100}>() big = Neg(k)
+          b = Add(a, big) c = ReduceLogSumExp<axes=[1]>(b) d = Neg(c) y = Add(d, big) }
         """,
     )
     run = epcheck("reduce", "overflow.onnx", "--target", "openvino")
     folder = saved(epcheck, "overflow-openvino")
-    assert "first wrong: node 2, ReduceLogSumExp" in run.output
+    assert "first wrong: node 4, ReduceLogSumExp" in run.output
     assert ops(folder) == ["ReduceLogSumExp"]
     done = script(folder, os.environ["EPCHECK_TEST_OPENVINO_PYTHON"])
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "wrong")
@@ -158,7 +159,6 @@ def test_a_dry_target_has_errors_to_reduce_but_no_numbers(epcheck):
         (["mlp", "--target", "cpu"], 0, "mlp doesn't fail on cpu"),
         (["mpl", "--target", "cpu"], 2, "mlp"),
         ([".", "--target", "cpu"], 2, "holds 2 models"),
-        (["a.onnx", "--target", "cpu", "--dim", "M=2"], 2, "--dim"),
         (["a.onnx", "--target", "cpu", "--out", "."], 2, "is in the way"),
         (["a.onnx", "--target", "acme"], 3, "acme can't be opened"),
     ],

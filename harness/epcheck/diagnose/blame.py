@@ -71,7 +71,8 @@ class _Inquiry:
             self._reruns = {("target", AS_SHIPPED): replace(fresh, outcome="same")}
             return self._cause().also(f"in a fresh process it fails otherwise ({_gist(fresh)})")
         finding = self._cause()
-        if fresh.same and history.needs_earlier_run(self._lab, self._failure):
+        steady = fresh.same and finding.metrics.get("repeats", True)
+        if steady and history.needs_earlier_run(self._lab, self._failure):
             remark = f"run {self._failure.step} is right alone, so it needs an earlier run"
             return finding.also(remark, needs="earlier_run")
         return finding

@@ -16,6 +16,7 @@ from epcheck.trials.observer import Depth, Visit
 # Names and numbers change with the graph around a fault; the wording doesn't.
 _PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|\[[^]]*\]|\{[^}]*\}|\w*\d\w*")
 _NEAR = 0.1
+_GROSS, _SLIGHT = 1000.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,12 @@ def symptom(trouble: Trouble) -> tuple[str | None, ...]:
     """Equal for two troubles that are the same."""
     text = without_source_locations(trouble.message) if trouble.kind == "error" else ""
     return trouble.kind, trouble.phase, trouble.signal, _PARTICULARS.sub("", text)
+
+
+def is_slight(verdict: Verdict, beside: Verdict) -> bool:
+    """Whether a mismatch is so much nearer to its tolerance that it may be another matter."""
+    own, other = (min(v.metrics.get("tolerance_used") or _GROSS, _GROSS) for v in (verdict, beside))
+    return bool(own < _SLIGHT * other)
 
 
 def wrong_alike(one: Any, other: Any, right: Any) -> bool:

@@ -5,14 +5,18 @@ rounding which it inherits doesn't count.
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
-from epcheck.diagnose.drafts import stored
-from epcheck.diagnose.failure import Failure
+from epcheck.corpus.model import Step
+from epcheck.diagnose.drafts import neutral_values, stored
+from epcheck.diagnose.failure import Failure, is_slight
 from epcheck.diagnose.lab import Lab
-from epcheck.diagnose.surgery import Graph, Values
+from epcheck.diagnose.surgery import Draft, Graph, Values
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Trial
+from epcheck.records.results import Verdict
 from epcheck.trials.observer import Visit
 
 
@@ -20,6 +24,7 @@ from epcheck.trials.observer import Visit
 class Location:
     remarks: tuple[str, ...]
     node: int | None = None
+    output: str | None = None
     values: Values = ()
     """The provider's own, where a node was found."""
 
@@ -28,7 +33,8 @@ def locate(lab: Lab, failure: Failure, graph: Graph) -> Location:
     """For a mismatch."""
     assert failure.step is not None
     assert failure.output is not None
-    proto, steps = graph.exposed(failure.steps)
+    # Folded constants are not the provider's work, and as outputs they break some providers.
+    proto, steps = graph.exposed(failure.steps, hidden=graph.constants)
     with stored(proto, lab.setting.scratch) as exposed:
         lab.restart()
         trial = lab.observe(Visit(exposed, steps, "run"))
@@ -41,35 +47,74 @@ def locate(lab: Lab, failure: Failure, graph: Graph) -> Location:
     if not lab.judge(failure, trial).same:
         hid = "exposing every tensor hides the fault, so it needs nodes to be fused or compiled "
         return Location((*moved, hid + "together, or placed as they were"))
-    values = [run.outputs for run in trial.runs]
-    unjudged = 0
-    for index in graph.ancestors([failure.output]):
+    constants = _constants(lab, graph)
+    values = [{**constants, **run.outputs} for run in trial.runs]
+    found = _scan(lab, failure, graph, trial, values)
+    return replace(found, remarks=(*moved, *found.remarks))
+
+
+def _scan(lab: Lab, failure: Failure, graph: Graph, trial: Trial, values: Values) -> Location:
+    needed, unjudged, in_company = graph.ancestors([failure.output or ""]), 0, None
+    passed_over: list[str] = []
+    for index in needed:
         if not lab.affords():
-            return Location(moved)
-        status, message = _judge_node(lab, failure, graph, index, trial)
-        if status == "fail":
-            found = f"first wrong: {graph.describe(index)}: {message}"
-            return Location((*moved, found, *_unjudged(unjudged, " before it")), index, values)
-        unjudged += status == "inconclusive"
+            return Location(())
+        verdict = _judge_node(lab, failure, graph, index, trial, values)
+        unjudged += verdict.status == "inconclusive"
+        if verdict.status != "fail":
+            continue
+        text = f"{graph.describe(index)}: {verdict.message}"
+        here = Location((), index, verdict.metrics["output"], values)
+        slight = is_slight(verdict, failure.verdict)
+        # A compiler may work out an exposed tensor from others than the node's own inputs.
+        if not _fails(lab, failure, graph.part([index], failure.steps, values)):
+            remark = f"first wrong, though right as a model of its own: {text}"
+            in_company = in_company or (None if slight else replace(here, remarks=(remark,)))
+            continue
+        remarks = [*passed_over, f"first wrong: {text}", *_unjudged(unjudged, " before it")]
+        rest = sorted(set(needed) - set(graph.ancestors(graph.results(index))))
+        if _fails(lab, failure, graph.part(rest, failure.steps, values)):
+            if slight:
+                passed_over.append(f"slightly wrong, but not the cause: {graph.describe(index)}")
+                continue
+            remarks.append("the other nodes fail without it too, so there is more than one fault")
+        return replace(here, remarks=tuple(remarks))
     none = "no node's own error was found too large"
-    if not unjudged:
+    if not (unjudged or passed_over):
         none += ": the errors of several add up"
-    return Location((*moved, none, *_unjudged(unjudged)))
+    return in_company or Location((*passed_over, none, *_unjudged(unjudged)))
+
+
+def _fails(lab: Lab, failure: Failure, draft: Draft | None) -> bool:
+    if draft is None:
+        return False
+    anywhere = replace(failure.verdict, metrics={"step": failure.step})
+    with stored(draft[0], lab.setting.scratch) as model:
+        lab.restart()
+        return lab.rerun(replace(failure, model=model, steps=draft[1], verdict=anywhere)).same
+
+
+def _constants(lab: Lab, graph: Graph) -> Mapping[str, Any]:
+    no_inputs = [Step({}, {})]
+    draft = graph.part(graph.ancestors(graph.constants), no_inputs, [{}])
+    return neutral_values(lab, Graph(draft[0]), no_inputs)[0] if draft else {}
 
 
 def _judge_node(
-    lab: Lab, failure: Failure, graph: Graph, index: int, trial: Trial
-) -> tuple[str, str]:
+    lab: Lab, failure: Failure, graph: Graph, index: int, trial: Trial, values: Values
+) -> Verdict:
     at = failure.step or 0
-    if graph.nodes[index].op_type == "Constant":
-        return "pass", ""
-    draft = graph.part([index], [failure.steps[at]], [trial.runs[at].outputs])
+    if graph.constants.issuperset(graph.results(index)) and failure.output not in graph.results(
+        index
+    ):
+        return Verdict("not_run")
+    draft = graph.part([index], [failure.steps[at]], [values[at]])
     if draft is None:
-        return "inconclusive", ""
+        return Verdict("inconclusive")
     with stored(draft[0], lab.setting.scratch) as model:
         answer = lab.answer(model, draft[1])
     verdict = lab.parity(replace(trial, runs=(trial.runs[at],)), draft[1], answer)
-    return verdict.status, verdict.message.replace(" in run 0", f" in run {at}", 1)
+    return replace(verdict, message=verdict.message.replace(" in run 0", f" in run {at}", 1))
 
 
 def _moves(before: Trial, after: Trial) -> tuple[str, ...]:

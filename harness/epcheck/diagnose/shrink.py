@@ -10,7 +10,7 @@ import onnx.inliner
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose import drafts
 from epcheck.diagnose.blame import Finding
-from epcheck.diagnose.failure import Failure
+from epcheck.diagnose.failure import Failure, is_slight
 from epcheck.diagnose.lab import Lab
 from epcheck.diagnose.locate import Location
 from epcheck.diagnose.minimal import minimal
@@ -22,26 +22,28 @@ from epcheck.trials.observer import OFF, Optimizer
 class Shrinker:
     def __init__(self, lab: Lab, failure: Failure, finding: Finding) -> None:
         self._lab, self._finding, self._original = lab, finding, failure
+        self._yardstick = failure.verdict
         self.best = failure
         """The smallest so far. It is always one that was seen to fail."""
 
     def shrink(self, graph: Graph, location: Location) -> None:
         steps, values = self._fewer_runs(location.values)
-        if location.node is None or not self._around(graph, location.node, steps, values):
+        if self._around(graph, location, steps, values):
+            self._yardstick = self.best.verdict
+        else:
             self._fewer_nodes(graph, steps)
-        while self.best.model is not self._original.model or graph.proto.functions:
-            if not self._once_more():
-                break
+        while self._once_more():
+            pass
         self._fewer_runs(())
 
     def _fewer_runs(self, values: Values) -> tuple[Sequence[Step], Values]:
         failure = self.best
-        every, last = failure.steps, failure.step or 0
+        every, last, name = failure.steps, failure.step or 0, failure.output
         kept = list(range(len(every)))
 
         def holds(earlier: list[int]) -> bool:
             trying = [*earlier, last]
-            if trying != kept and self._holds(failure.model, [every[i] for i in trying]):
+            if trying != kept and self._holds(failure.model, [every[i] for i in trying], name):
                 kept[:] = trying
             return trying == kept
 
@@ -49,22 +51,23 @@ class Shrinker:
             minimal(range(last), holds)
         return self.best.steps, [values[i] for i in kept] if values else ()
 
-    def _around(self, graph: Graph, node: int, steps: Sequence[Step], values: Values) -> bool:
+    def _around(self, graph: Graph, at: Location, steps: Sequence[Step], values: Values) -> bool:
         """Keeps the node that was found wrong, so as not to end up at another fault."""
+        if (node := at.node) is None:
+            return False
 
         def holds(others: list[int]) -> bool:
-            return self._takes(graph.part(sorted([*others, node]), steps, values))
+            return self._takes(graph.part([*others, node], steps, values), at.output)
 
         if holds([]):
             return True
-        before = [index for index in graph.ancestors(graph.results(node)) if index != node]
-        for others in before, [index for index in range(len(graph.nodes)) if index != node]:
-            if holds(others):
-                minimal(others, holds)
-                return True
-        return False
+        before = graph.ancestors(graph.results(node))[:-1]
+        if not holds(before):
+            return False
+        minimal(before, holds)
+        return True
 
-    def _fewer_nodes(self, graph: Graph, steps: Sequence[Step]) -> Values:
+    def _fewer_nodes(self, graph: Graph, steps: Sequence[Step]) -> None:
         values = drafts.neutral_values(self._lab, graph, steps)
 
         def holds(keep: list[int]) -> bool:
@@ -73,7 +76,6 @@ class Shrinker:
         keep, output = list(range(len(graph.nodes))), self.best.output
         needed = graph.ancestors([output]) if output else keep
         minimal(needed if needed != keep and holds(needed) else keep, holds)
-        return values
 
     def _once_more(self) -> bool:
         """Takes out one node that only hands a tensor on, or opens the local functions."""
@@ -93,7 +95,7 @@ class Shrinker:
         places = range(len(graph.nodes))
         return any(self._takes(graph.bypassed(index, steps, values)) for index in places)
 
-    def _takes(self, draft: Draft | None) -> bool:
+    def _takes(self, draft: Draft | None, output: str | None = None) -> bool:
         if draft is None or not self._lab.affords():
             return False
         before = self.best.model
@@ -101,21 +103,23 @@ class Shrinker:
             model = drafts.store(draft[0], before.name, self._lab.setting.scratch)
         except InputError:
             return False
-        held = self._holds(model, draft[1])
+        held = self._holds(model, draft[1], output)
         if (loser := before if held else model) is not self._original.model:
             drafts.discard(loser)
         return held
 
-    def _holds(self, model: Model, steps: Sequence[Step]) -> bool:
+    def _holds(self, model: Model, steps: Sequence[Step], output: str | None) -> bool:
+        """Without an `output` any may show a mismatch, as the one that did may be gone."""
         lab, best = self._lab, self.best
-        # Any output may show it, as the one that did may be gone.
-        where = {"step": len(steps) - 1 if best.step is not None else None, "output": None}
-        if len(steps) == len(best.steps):
-            where["step"] = best.step
-        sought = replace(best.verdict, metrics=where)
+        step = best.step if best.step is None or len(steps) == len(best.steps) else len(steps) - 1
+        sought = replace(best.verdict, metrics={"step": step, "output": output})
         candidate = replace(best, model=model, steps=steps, verdict=sought)
         seen = lab.rerun(candidate)
-        if not seen.same or not self._same_cause(candidate, seen.trial.fell_back):
+        if not (seen.same and seen.verdict):
+            return False
+        if output is None and is_slight(seen.verdict, self._yardstick):
+            return False
+        if not self._same_cause(candidate, seen.trial.fell_back):
             return False
         if not seen.trial.trouble or seen.trial.trouble.kind == "error":
             lab.restart()  # what earlier candidates left in the process may be the cause

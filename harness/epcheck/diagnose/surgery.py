@@ -36,7 +36,7 @@ class Graph:
         self._reads = [list(dict.fromkeys(_read_by(node))) for node in self.nodes]
         self._used = {name for names in self._reads for name in names}
         self._types = _inferred_types(proto)
-        self._constants = self._find_constants()
+        self.constants = self._find_constants()
 
     def ancestors(self, names: Collection[str]) -> list[int]:
         """The nodes that the tensors depend on."""
@@ -57,12 +57,12 @@ class Graph:
         node = self.nodes[index]
         return f"node {index}, {node.op_type}" + (f" {node.name!r}" if node.name else "")
 
-    def exposed(self, steps: Sequence[Step]) -> Draft:
-        """With every tensor of the top-level graph as an output."""
+    def exposed(self, steps: Sequence[Step], hidden: Collection[str] = ()) -> Draft:
+        """With every tensor of the top-level graph as an output, except those `hidden`."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
         for name in (name for index in range(len(self.nodes)) for name in self.results(index)):
-            if name not in self.outputs:
+            if name not in self.outputs and name not in hidden:
                 proto.graph.output.add(name=name, type=self._types.get(name))
         return proto, tuple(Step(step.feeds, step.dims) for step in steps)
 
@@ -82,7 +82,7 @@ class Graph:
         for name in cut:
             # Many rewrites and kernels apply only where an input is constant.
             first = values[0][name]
-            if name in self._constants and isinstance(first, np.ndarray):
+            if name in self.constants and isinstance(first, np.ndarray):
                 graph.initializer.append(numpy_helper.from_array(first, name))
             else:
                 graph.input.append(self._declare(name, values))
