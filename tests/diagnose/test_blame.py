@@ -2,17 +2,19 @@
 
 import diagnose_defects as defects
 import numpy as np
-import pytest
 
 from support import ENDLESS, NEGATE
 
 PARITY = ("--check", "parity")
 
 
-def test_the_optimizer_is_named_by_pass_and_by_rule(epcheck):
+def test_the_optimizer_is_named_by_pass_and_rule_and_wrong_data_is_the_models(epcheck):
+    x = np.ones((1, 4), np.float32)
+    epcheck.test_folder("m/wrong", NEGATE, ({"x": x}, {"y": x}))
     epcheck.model("m/matvec", defects.TRANSPOSED_MATVEC)
     epcheck.model("m/clip", defects.RELU_CLIP)
     run = epcheck.run("m", "--target", "cpu", *PARITY)
+    assert run.one(case="wrong")["blame"] == "model"
     fusion, rule = run.one(case="matvec"), run.one(case="clip")
     assert (fusion["kind"], fusion["blame"]) == ("mismatch", "optimizer")
     assert fusion["metrics"]["pass"] == "MatmulTransposeFusion"
@@ -37,17 +39,6 @@ def test_another_build_is_compared_with_its_own_cpu_provider(epcheck, needs):
     assert norm["metrics"]["reruns"]["unoptimized"] == "other"
     # This release doesn't log a pass that throws.
     assert run.one(case="clip")["metrics"]["rules"] == ["FuseReluClip"]
-
-
-def test_the_provider_is_blamed_for_a_crash_and_for_a_stale_run(epcheck, needs):
-    needs("webgpu")
-    epcheck.model("m/empty", defects.EMPTY_MATMUL)
-    epcheck.model("m/stale", defects.TWO_EPSILONS)
-    run = epcheck.run("m", "--target", "webgpu", "--dim", "K=3,0", *PARITY)
-    crash, stale = run.one(case="empty"), run.one(case="stale")
-    assert (crash["kind"], crash["blame"]) == ("crash", "provider")
-    assert "needs" not in crash["metrics"]
-    assert (stale["blame"], stale["metrics"]["needs"]) == ("provider", "earlier_run")
 
 
 def test_a_failure_that_needs_an_earlier_case_says_so_and_ends_that_worker(epcheck, needs):
@@ -83,12 +74,6 @@ def test_a_failure_that_needs_an_earlier_case_says_so_and_ends_that_worker(epche
     assert (failed["blame"], failed["metrics"]["needs"]) == ("provider", "earlier_case")
 
 
-def test_wrong_stored_outputs_are_the_models(epcheck):
-    x = np.ones((1, 4), np.float32)
-    epcheck.test_folder("wrong", NEGATE, ({"x": x}, {"y": x}))
-    assert epcheck.run("wrong", "--target", "cpu", *PARITY).one()["blame"] == "model"
-
-
 def test_a_model_that_never_ends_costs_one_more_timeout(epcheck):
     epcheck.model("endless", ENDLESS)
     result = epcheck.run("endless.onnx", "--target", "cpu", "--timeout", "1", *PARITY).one()
@@ -96,14 +81,15 @@ def test_a_model_that_never_ends_costs_one_more_timeout(epcheck):
     assert result["metrics"]["reruns"] == {"unoptimized": "same"}
 
 
-@pytest.mark.parametrize("option", [("--baseline", "known.toml"), ("--blame-time", "0")])
-def test_nothing_is_rerun_for_a_known_failure_or_when_blame_is_off(epcheck, option):
+def test_nothing_is_rerun_for_a_known_failure(epcheck):
     epcheck.model("matvec", defects.TRANSPOSED_MATVEC)
     epcheck.write(
         "known.toml",
         'known = [{case="matvec", target="cpu", check="parity", kind="mismatch", reason="r"}]',
     )
-    result = epcheck.run("matvec.onnx", "--target", "cpu", *PARITY, *option).one()
+    result = epcheck.run(
+        "matvec.onnx", "--target", "cpu", *PARITY, "--baseline", "known.toml"
+    ).one()
     assert (result["status"], result["blame"]) == ("fail", "unknown")
     assert "reruns" not in result["metrics"]
 

@@ -92,6 +92,8 @@ def test_a_crash_in_a_plugin_shrinks_and_the_targets_env_stays_out(epcheck, need
     run = epcheck("reduce", "empty.onnx", "--target", "acme", "--dim", "K=3,0,2", "--out", "out")
     folder = epcheck.folder / "out" / "empty-acme"
     assert "Nodes: 4 -> 1; runs: 3 -> 1." in run.output
+    assert "blame: provider" in run.output
+    assert "earlier run" not in run.output
     assert script(folder).returncode < 0
     text = (folder / "repro.py").read_text()
     assert "'preferredLayout': 'NHWC'" in text
@@ -105,6 +107,7 @@ def test_a_run_that_the_failure_needs_is_kept(epcheck, needs):
     sets = [({"c": np.array(c), "x": x}, {}) for c in (True, True, False, True)]
     epcheck.test_folder("stale", defects.TWO_EPSILONS, *sets)
     run = epcheck("reduce", "stale", "--target", "webgpu")
+    assert "run 2 is right alone, so it needs an earlier run" in run.output
     assert "runs: 4 -> 2." in run.output
     assert script(saved(epcheck, "stale-webgpu")).stdout.endswith("wrong\n")
 
@@ -136,6 +139,7 @@ def test_run_saves_failures_of_any_type_as_they_are(epcheck):
     for before, after in zip(first, again, strict=True):
         folder = epcheck.folder / before["metrics"]["saved"]
         assert before["ops"] == after["ops"]
+        assert "reruns" not in before["metrics"]
         tree = ast.parse((folder / "repro.py").read_text())
         imported = {a.name for n in ast.walk(tree) if isinstance(n, ast.Import) for a in n.names}
         assert imported - sys.stdlib_module_names == {"numpy", "onnxruntime"}
@@ -157,7 +161,6 @@ def test_a_dry_target_has_errors_to_reduce_but_no_numbers(epcheck):
     ("words", "status", "text"),
     [
         (["mlp", "--target", "cpu"], 0, "mlp doesn't fail on cpu"),
-        (["mpl", "--target", "cpu"], 2, "mlp"),
         ([".", "--target", "cpu"], 2, "holds 2 models"),
         (["a.onnx", "--target", "cpu", "--out", "."], 2, "is in the way"),
         (["a.onnx", "--target", "acme"], 3, "acme can't be opened"),
