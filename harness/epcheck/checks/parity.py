@@ -57,7 +57,7 @@ def judge(
         return unless_provider_ran(trial, Verdict(status, doubt, metrics=metrics))
     used = max(output.seen.used for output in outputs)
     reference = " and ".join(sorted({output.wanted.source for output in outputs}))
-    text = f"agrees with {reference}, using {used:.0%} of the {precision} tolerance"
+    text = f"agrees with {reference}, using {used:.0%} of the tolerance in {precision} mode"
     text += f" (overridden: {override.reason})" if override else ""
     metrics |= {"reference": reference, "tolerance_used": used}
     return unless_provider_ran(

@@ -16,7 +16,7 @@ def why_worthless(steps: Sequence[Wanted]) -> str | None:
     if _breadth(steps) < _TOO_WIDE:
         return None
     if why := _open_because(steps):
-        return f"the spec leaves it open: {why}"
+        return f"no value is the right one: {why}"
     return "honest rounding moves it so far that a wrong answer would agree too"
 
 

@@ -6,7 +6,7 @@ more witnesses are heard and the weightier side wins.
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _OWN, _REFERENCE, _CPU = "epcheck's kernel", "onnx.reference", "the CPU provider
 _TOO_LARGE_FOR_PYTHON_LOOPS = 100_000
 _AGREEMENT_UNITS = 64
 _FIRST_MODERN_OPSET = 11
+_TIES = 0.01
 _NUDGE = 2.0**-20
 
 
@@ -69,12 +70,15 @@ class Hearing:
         cpu = self._hear(_CPU, sources.cpu, 1) if ask_cpu else None
         slow = op.name in families.LOOPS_IN_PYTHON and cpu is not None
         if op.name in KERNELS:
-            self._hear(_OWN, sources.kernel, 2)
+            # Exact integer arithmetic outweighs two sources that both go through floats.
+            self._hear(_OWN, sources.kernel, 2 if any(map(numbers.is_wide, self._values)) else 3)
         if not self._settled() and not (slow and self._size(cpu) > _TOO_LARGE_FOR_PYTHON_LOOPS):
             reference = self._hear(_REFERENCE, sources.reference, 2 if is_literal(op) else 1)
             if not self._settled():
                 self._hear("its function body", sources.function_body, 1)
                 self._hear_twin(reference, "another opset", sources.another_opset)
+                if cpu and reference and not is_literal(op) and not self._agree(reference, cpu):
+                    self._discredit_who_ignores_an_attribute(reference, cpu)
                 if cpu:
                     self._hear_twin(cpu, "the CPU in another type", sources.cpu_in_another_type)
         if not self._heard:
@@ -102,6 +106,18 @@ class Hearing:
                 self._heard.pop()
             else:
                 twin.weight -= 1
+
+    def _discredit_who_ignores_an_attribute(self, reference: Testimony, cpu: Testimony) -> None:
+        """If both give one source's answer once an attribute is dropped, that source ignores it."""
+        for name in self._op.attributes:
+            plainer = self._sources.without(name)
+            with contextlib.suppress(Exception):  # the attribute may be required
+                a = replace(reference, outputs=plainer.reference(self._values))
+                b = replace(cpu, outputs=plainer.cpu(self._values))
+                for testimony in (reference, cpu) if self._agree(a, b) else ():
+                    if self._agree(a, testimony):
+                        testimony.weight = 0
+                        return
 
     def _settled(self) -> bool:
         return len(self._heard) > 1 and self._fits(self._heard[0]) and len(self._sides()) == 1
@@ -171,7 +187,9 @@ class Hearing:
             return True
         if self._op.name in families.ROUNDING_JUMPS and numbers.is_integer(x.dtype):
             steps = np.abs(x.astype(np.int64) - y.astype(np.int64))
-            return bool(steps.max() <= 1 and wrong.mean() < 0.01)  # a few ties, rounded apart
+            return bool(
+                steps.max() <= 1 and wrong.mean() < _TIES + 256 * numbers.roundoff(self._coarsest)
+            )  # a few ties, rounded apart
         if not numbers.is_wide(x):
             return False
         error, size = np.abs(x - y)[wrong], (numbers.magnitude(x) + numbers.typical(x))[wrong]

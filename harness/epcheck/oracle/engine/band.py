@@ -36,9 +36,7 @@ def wanted_of(value: Value, lanes: Lanes) -> Wanted:
     return replace(
         band,
         shaky=shaky,
-        open_because=(marks.open_because or "rounding decides whether it is finite")
-        if is_open
-        else None,
+        open_because=(marks.open_because or "rounding decides it") if is_open else None,
         cpu_only=marks.cpu_only,
         unordered=value.unordered,
     )

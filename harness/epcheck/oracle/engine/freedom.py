@@ -10,7 +10,17 @@ import numpy as np
 from epcheck.oracle.engine.families import names
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.sources import Evaluate
-from epcheck.oracle.numbers import FLOAT64, Array, DType, differs, is_float, is_integer, is_wide
+from epcheck.oracle.kernels.windows import average_pool
+from epcheck.oracle.numbers import (
+    FLOAT64,
+    Array,
+    DType,
+    differs,
+    is_float,
+    is_integer,
+    is_wide,
+    largest,
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,8 @@ class Situation:
     outputs: list[Any]
     evaluate: Evaluate
     rng: np.random.Generator
+    dtype: DType | None
+    """What the first output is computed in."""
 
 
 Alternatives = tuple[str, list[list[Any]]] | None
@@ -108,6 +120,24 @@ def _mean_of_nothing(s: Situation) -> Alternatives:
     return "the mean of an empty set", _anything(s.outputs[0], np.array(True))
 
 
+def _overflow_of_squares(s: Situation) -> Alternatives:
+    """ReduceL2 is defined as the root of a sum of squares in the same type."""
+    if s.op.name != "ReduceL2" or s.dtype is None or not is_wide(s.outputs[0]):
+        return None
+    overflows = s.outputs[0] > np.sqrt(largest(s.dtype))
+    return "squares that overflow inside ReduceL2", [[np.where(overflows, np.inf, s.outputs[0])]]
+
+
+def _overhanging_window(s: Situation) -> Alternatives:
+    """With ceil_mode a window may reach past the padding, and that part may or may not count."""
+    given = s.op.attributes
+    if s.op.name != "AveragePool" or not (
+        given.get("ceil_mode") and given.get("count_include_pad")
+    ):
+        return None
+    return "the divisor of a window past the padding", [list(average_pool(s.op, s.values[0], 1))]
+
+
 def _comparison_with_nan(s: Situation) -> Alternatives:
     if s.op.name not in _COMPARE_VALUES or not any(
         is_wide(v) and np.isnan(v).any() for v in s.values
@@ -174,6 +204,8 @@ _RULES: tuple[Callable[[Situation], Alternatives], ...] = (
     _cast_out_of_range,
     _long_shift,
     _mean_of_nothing,
+    _overflow_of_squares,
+    _overhanging_window,
     _comparison_with_nan,
     _order_of_unsorted,
     _ties,

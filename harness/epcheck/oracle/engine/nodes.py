@@ -54,9 +54,9 @@ class Node:
         if op.name == "Constant":
             return [lanes.enter(numbers.narrow(exact[0], types[0]), marks)]
         rows = Replication(op, inputs, evaluate, exact, types, lanes).run(self._exposed)
-        marks |= self._open_choices(
-            rows, freedom.Situation(op, values, exact, evaluate, lanes.rng), lanes
-        )
+        working = None if types[0] is None else lanes.working(types[0])
+        situation = freedom.Situation(op, values, exact, evaluate, lanes.rng, working)
+        marks |= self._open_choices(rows, situation, lanes)
         if op.name == "Cast":
             self._let_casts_vary(rows, inputs, types[0], lanes)
         return [

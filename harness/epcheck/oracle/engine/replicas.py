@@ -9,7 +9,7 @@ import numpy as np
 
 from epcheck.oracle import numbers
 from epcheck.oracle.engine import families, rounding
-from epcheck.oracle.engine.lanes import FAILED, Lanes, Value, marks_of
+from epcheck.oracle.engine.lanes import FAILED, FLUSHING_LANE, Lanes, Value, marks_of
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.sources import Evaluate
 from epcheck.oracle.numbers import FLOAT32, Array, DType
@@ -128,6 +128,8 @@ class Replication:
             if numbers.is_wide(y) and not (counting and self._is_exact_on(self._fed[lane], [y])):
                 error = shared if y.shape == exact.shape else self._error(self._fed[lane], y, dtype)
                 noisy = np.asarray(y + error * lanes.noise(y.shape))
+                if lane == FLUSHING_LANE:  # a result within its error of zero may well be zero
+                    noisy = np.where(np.abs(y) < error, 0, noisy)
                 if at_the_limit:  # a mask of the lowest float is no overflow
                     noisy = np.where(np.abs(y) <= limit, np.clip(noisy, -limit, limit), noisy)
                 self._replace(lane, index, lanes.stored_as(lane, noisy, dtype))
@@ -144,6 +146,7 @@ class Replication:
             1 if working.itemsize > 2 else numbers.roundoff(working)
         )
         error = numbers.magnitude(scale * numbers.roundoff(working))
+        error = error + (rounding.FITTED.get(self._op.name, 0) if working.itemsize < 8 else 0)
         return np.asarray(error + spacing * (error > 0))
 
     def _flip_what_may_flip(self, exposed: bool) -> None:

@@ -20,7 +20,7 @@ from epcheck.oracle.numbers import FLOAT32, Array, is_wide, magnitude, roundoff,
 _ELEMENTWISE: dict[str, Callable[[Array, Array], Any]] = {
     name: formula
     for names, formula in {
-        "Mul LeakyRelu PRelu DequantizeLinear": lambda x, y: y,
+        "Mul LeakyRelu PRelu": lambda x, y: y,
         "Div Sqrt Reciprocal Softsign": lambda x, y: 2 * y,
         "Exp Cosh": lambda x, y: (4 + x) * y,
         "Sinh Expm1": lambda x, y: (4 + x) * y + 2,
@@ -35,6 +35,8 @@ _ELEMENTWISE: dict[str, Callable[[Array, Array], Any]] = {
     }.items()
     for name in names.split()
 }
+FITTED = {"Asin": 4e-5, "Acos": 4e-5, "Atan": 4e-6}
+"""Absolute errors of the short polynomials that shader compilers use, and WGSL allows."""
 _PRODUCT_SUMS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"})
 _SUMS = _PRODUCT_SUMS | {
     *("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "CumSum", "Col2Im"),
@@ -47,6 +49,7 @@ _WITH_GATES_OR_LOGS = frozenset(
     {"LSTM", "GRU", "RNN", "SoftmaxCrossEntropyLoss", "ReduceLogSum", "LogCumSumExp"}
 )
 _ONLY_FIRST_IS_DATA = frozenset({"Resize", "Upsample", "RoiAlign", "GridSample", "Dropout"})
+_PEAKEDNESS_OF_NORMAL_DRAWS = 1.25
 _TF32 = 2.0**-11 / roundoff(FLOAT32)
 _WITHOUT_MATRIX_UNITS = _NORMS | _INTERPOLATES | {"BatchNormalization", "RMSNormalization", "LRN"}
 
@@ -61,6 +64,9 @@ def error_scale(
     if op.name in _ELEMENTWISE:
         x = magnitude(values[0]) if is_wide(values[0]) else y
         return np.asarray(_ELEMENTWISE[op.name](x, y))
+    if op.name == "DequantizeLinear":  # it may be computed as x * scale - zero * scale
+        zero = 0 if len(values) < 3 or values[2] is None else np.abs(values[2].astype(float)).max()
+        return np.asarray(y + zero * np.abs(values[1].astype(float)).max())
     if op.name in _SUMS or _scatters_with_arithmetic(op):
         return _of_sum(op, values, y, evaluate, tf32)
     if op.name in _SOFTMAXES:
@@ -85,7 +91,11 @@ def input_errors(op: Operator, values: Sequence[Any], half: bool) -> dict[int, f
     Its inner steps are out of sight, and this finds where they are ill-conditioned.
     """
     modelled = op.name in _ELEMENTWISE or op.name in _SUMS | _SOFTMAXES | {"ReduceProd", "CumProd"}
-    if modelled or op.name in families.MOVES | families.JUMPS or op.name == "Range":
+    if (
+        modelled
+        or op.name in families.MOVES | families.JUMPS
+        or op.name in ("Range", "DequantizeLinear")
+    ):
         return {}
     if op.name == "QuantizeLinear" and (np.frexp(np.abs(values[1].astype(float)))[0] == 0.5).all():
         return {}  # dividing by a power of two is exact, so the spec's rule for ties binds
@@ -122,7 +132,9 @@ def _of_sum(op: Operator, values: Sequence[Any], y: Array, evaluate: Evaluate, t
         sizes[0] = -sizes[0]
     total = np.maximum(y, magnitude(evaluate(sizes)[0]))
     root = math.sqrt(_terms(op, values, y))
-    scale = (total + root * y) / 2 + y
+    if op.name == "MatMul" and min(values[0].ndim, values[1].ndim) > 1:
+        total = total * _peakedness(sizes[0])
+    scale = (total + root * np.maximum(y, _partial_sums(op, values, evaluate))) / 2 + y
     if op.name == "Conv":  # Winograd's and FFT algorithms spread errors over neighbours
         scale = scale + typical(total) / 2
     if tf32 and op.name in _PRODUCT_SUMS:
@@ -130,16 +142,38 @@ def _of_sum(op: Operator, values: Sequence[Any], y: Array, evaluate: Evaluate, t
     return np.asarray(scale)
 
 
+def _peakedness(sizes: Array) -> Array:
+    """1 for even rows. After one large term, as in attention, every addition rounds at its size."""
+    spread = np.sqrt(np.mean(sizes * sizes, -1, keepdims=True)) / np.mean(sizes, -1, keepdims=True)
+    return np.asarray(np.maximum(1, magnitude(spread) / _PEAKEDNESS_OF_NORMAL_DRAWS))
+
+
+def _partial_sums(op: Operator, values: Sequence[Any], evaluate: Evaluate) -> Array | float:
+    """How large the running sum gets. In sorted data it may dwarf the result."""
+    x = values[0]
+    if op.name == "CumSum":
+        return float(magnitude(evaluate(values)[0]).max(initial=0))
+    if op.name in ("MatMul", "Gemm"):
+        axes = [x.ndim - (2 if op.attributes.get("transA") else 1)]
+    else:
+        linear = op.name in ("ReduceSum", "ReduceMean", "GlobalAveragePool", "Einsum")
+        axes = list(range(x.ndim)) if linear and is_wide(x) else []
+    largest: Array | float = 0.0
+    for axis in (axis for axis in axes if x.shape[axis] >= 4):
+        position = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
+        for share in 0.25, 0.5, 0.75:
+            head = np.where(position < share * x.shape[axis], x, 0)
+            largest = np.maximum(largest, magnitude(evaluate([head, *values[1:]])[0]))
+    return largest
+
+
 def drift(op: Operator, values: Sequence[Any], output: Array) -> Array | float:
-    """The units by which a long float32 sum really drifts: similar terms all round one way."""
-    x = values[0] if values else None
-    if op.name not in ("ReduceSum", "ReduceMean", "GlobalAveragePool") or not is_wide(x):
+    """Further units for a long sum of repeated terms, whose roundings all go one way."""
+    if op.name not in _SUMS or not is_wide(values[0]) or op.name in ("Add", "Sub"):
         return 0.0
-    terms = _terms(op, values, output)
-    # Rounding is unbiased unless the terms repeat.
-    sample = np.asarray(x).ravel()[:4096]
-    repeats = np.unique(sample).size * 4 < sample.size
-    return terms / 8 * magnitude(output) if repeats else 0.0
+    samples = (value.ravel()[:1024] for value in values[:2] if is_wide(value))
+    repeats = all(np.unique(sample).size * 4 < sample.size for sample in samples)
+    return _terms(op, values, output) / 8 * magnitude(output) if repeats else 0.0
 
 
 def _terms(op: Operator, values: Sequence[Any], y: Array) -> float:

@@ -1,5 +1,6 @@
 """The independent ways to evaluate one node. Each takes and returns float64, and may raise."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,6 +28,11 @@ class Sources:
         self._sessions: dict[tuple[DType | None, ...], Callable[..., list[Any]] | None] = {}
         self.cpu_dtypes: list[DType | None] = []
         """The types of the CPU provider's last outputs."""
+
+    def without(self, attribute: str) -> "Sources":
+        node = copy.deepcopy(self._op.node)
+        del node.attribute[list(self._op.attributes).index(attribute)]
+        return Sources(Operator(node, self._op.opsets), self._dtypes)
 
     def kernel(self, values: Sequence[Any]) -> list[Any]:
         """epcheck's own reading of the spec."""

@@ -20,12 +20,16 @@ REDUCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def reduce(op: Any, x: Array, axes: Array | None = None) -> tuple[Array]:
-    if not is_wide(x):
-        raise NotImplementedError("the spec doesn't say how an integer result is rounded")
     chosen = tuple(op.attributes.get("axes", ()) if axes is None else axes.ravel().tolist())
     over = chosen if chosen or op.attributes.get("noop_with_empty_axes") else None
     keepdims = bool(op.attributes.get("keepdims", 1))
-    return (REDUCTIONS[op.name](x, axis=over, keepdims=keepdims),)
+    if is_wide(x):
+        return (REDUCTIONS[op.name](x, axis=over, keepdims=keepdims),)
+    if op.name != "ReduceMean":
+        raise NotImplementedError("the spec doesn't say how an integer result is rounded")
+    total = np.asarray(x.astype(object).sum(axis=over, keepdims=keepdims), object)
+    mean = np.sign(total) * (abs(total) // (x.size // total.size))
+    return (np.asarray(mean).astype(x.dtype),)
 
 
 def softmax(op: Any, x: Array) -> tuple[Array]:

@@ -128,10 +128,10 @@ def max_pool(op: Any, x: Array) -> tuple[Array, ...]:
     return best.astype(x.dtype), where
 
 
-def average_pool(op: Any, x: Array) -> tuple[Array]:
+def average_pool(op: Any, x: Array, overhang_counts: int = 0) -> tuple[Array]:
     windows = _Windows(op, x.shape[2:], op.attributes["kernel_shape"])
     padding_counts = op.attributes.get("count_include_pad", 0)
-    counts = sum(windows.views(np.ones(x.shape[2:]), padding_counts, beyond=0))
+    counts = sum(windows.views(np.ones(x.shape[2:]), padding_counts, overhang_counts))
     return (np.asarray(sum(windows.views(x, 0)) / counts),)
 
 

@@ -1,0 +1,68 @@
+"""Faults that a provider might have, planted in the shipped models or in their outputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from epcheck.api.workbench import Workbench
+from epcheck.corpus.model import Model, Step
+from epcheck.records.observations import Trial
+
+Array = np.ndarray[Any, Any]
+MODELS = ("mlp", "convnet", "transformer", "decoder_step", "detector", "control_scan")
+
+
+def on_cpu(bench: Workbench, model: str | bytes, steps: Sequence[Step]) -> Trial:
+    return bench.cpu.trial(model, [step.feeds for step in steps], {}, bench.settings.limits)
+
+
+def faults(bench: Workbench, model: Model, steps: Sequence[Step]) -> Iterator[tuple[str, Trial]]:
+    """The first two steps must have equal shapes."""
+    healthy = on_cpu(bench, str(model.path), steps)
+    yield "one wrong element", with_one_error(healthy, 1e-2, seed=0)
+    yield (
+        "a swapped axis",
+        with_changed_output(healthy, lambda y: y.swapaxes(0, -1).reshape(y.shape)),
+    )
+    stale = replace(healthy.runs[1], outputs=healthy.runs[0].outputs)
+    yield "stale output", replace(healthy, runs=(healthy.runs[0], stale, *healthy.runs[2:]))
+    in_half = _with_changed_weights(model, lambda _, w: w.astype(np.float16).astype(w.dtype))
+    yield "float16 under an fp32 label", on_cpu(bench, in_half, steps)
+    if model.name == "mlp":
+        short = _with_changed_weights(model, _without_the_last_term)
+        yield "a dropped term of 768", on_cpu(bench, short, steps)
+
+
+def with_one_error(trial: Trial, size: float, seed: int) -> Trial:
+    """`size` is a share of the output's root mean square."""
+
+    def plant(y: Array) -> Array:
+        y = y.copy()
+        y.flat[np.random.default_rng(seed).integers(y.size)] += size * np.sqrt(np.mean(y * y))
+        return y
+
+    return with_changed_output(trial, plant)
+
+
+def with_changed_output(trial: Trial, change: Callable[[Array], Array]) -> Trial:
+    """Changes the first float output of the first run."""
+    outputs = trial.runs[0].outputs
+    name = next(name for name, y in outputs.items() if y.dtype == np.float32)
+    first = replace(trial.runs[0], outputs=outputs | {name: change(outputs[name])})
+    return replace(trial, runs=(first, *trial.runs[1:]))
+
+
+def _without_the_last_term(name: str, weight: Array) -> Array:
+    return np.vstack([weight[:-1], 0 * weight[-1:]]) if name == "w2" else weight
+
+
+def _with_changed_weights(model: Model, change: Callable[[str, Array], Array]) -> bytes:
+    proto = onnx.load(model.path)
+    for tensor in proto.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            changed = change(tensor.name, onnx.numpy_helper.to_array(tensor))
+            tensor.CopyFrom(onnx.numpy_helper.from_array(changed, tensor.name))
+    return bytes(proto.SerializeToString())

@@ -1,0 +1,125 @@
+"""The answer is right where onnx.reference, the CPU provider, or both are wrong."""
+
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from epcheck.oracle.answers import Oracle
+from epcheck.oracle.engine.operator import Operator
+from epcheck.oracle.kernels import KERNELS
+from epcheck.records.messages import CPU
+from epcheck.worker.sessions import compile_silently
+
+BIG = 2**53 + 1
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "x", "right"),
+    [
+        # The CPU provider is wrong.
+        ("{ y = ReduceSum(x) }", 21, np.array([BIG, 2]), [BIG + 2]),
+        (
+            '{ y = MaxPool<kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER">(x) }',
+            21,
+            [[[0, 1, 2, 3]]],
+            [[[1, 2, 3, 2]]],
+        ),
+        (
+            "<int64[1] s = {1}, int64[1] e = {9223372036854775807}, int64[1] a = {0}, "
+            "int64[1] t = {-1}> { y = Slice(x, s, e, a, t) }",
+            21,
+            [1, 2, 3],
+            [],
+        ),
+        # onnx.reference is wrong, or lacks the operator.
+        ("{ y = Softmax<axis = 1>(x) }", 11, np.zeros((1, 2, 2), "f"), np.full((1, 2, 2), 0.25)),
+        ("{ y = MaxPool<kernel_shape = [2], pads = [1, 0]>(x) }", 21, [[[-1, -2]]], [[[-1, -1]]]),
+        ("<float s = {0.5}> { y = DequantizeLinear(x, s) }", 13, np.int8([3, -1]), [1.5, -0.5]),
+        # Both go through floats.
+        ("{ y = ReduceMean(x) }", 21, np.array([BIG, BIG]), [BIG]),
+    ],
+)
+def test_answer_where_a_source_is_wrong(ask, body, opset, x, right):
+    is_int64 = getattr(x, "dtype", None) == np.int64
+    wanted = ask(body, "int64[] y" if is_int64 else "float[] y", opset, x=x).wanted
+    assert (wanted.doubt, wanted.cpu_only) == (None, None)
+    assert wanted.value.tolist() == np.asarray(right).tolist()
+
+
+def test_cpu_provider_alone_cannot_vouch_for_itself(ask):
+    question = ask("{ y = com.microsoft.QuickGelu(x) }", x=[1, -1])
+    right = question.wanted.value
+    assert question.verdict(right).status == "pass"
+    assert question.verdict(right, provider=CPU).status == "inconclusive"
+    assert "only the CPU provider" in question.verdict(right + 1).message
+
+
+def test_operator_that_nothing_evaluates(ask):
+    body = "{ y = com.microsoft.NoSuchOp(x) }"
+    assert "no source can evaluate NoSuchOp" in ask(body, x=[1]).verdict([1]).message
+    stored = ask(body, stored=[2], x=[1])
+    assert (stored.status([2.000001]), stored.status([2.01])) == ("pass", "fail")
+
+
+def test_stored_output_overrules_the_evaluation_and_says_so(ask):
+    question = ask("{ y = Exp(x) }", stored=[1, 2.7193818], x=[0, 1])
+    assert question.status([1, 2.7193818]) == "pass"
+    verdict = question.verdict([1, np.e])
+    assert (verdict.status, verdict.metrics["stored_disputed"]) == ("fail", True)
+
+
+def test_stored_output_with_four_decimals_is_a_rounding(ask):
+    question = ask("{ y = Exp(x) }", stored=[1, 2.7183], x=[0, 1])
+    assert (question.status([1, np.e]), question.status([1, 2.7184])) == ("pass", "fail")
+
+
+def test_answer_is_read_from_disk_unless_the_file_is_damaged(ask, bench, monkeypatch):
+    folder = Path(os.environ["EPCHECK_CACHE_DIR"], "answers")
+    before = set(folder.glob("*"))
+    question = ask("{ y = Sinh(x) }", x=[0.123, 4])
+    (entry,) = set(folder.glob("*")) - before
+    asked, real = [], bench.cpu.worker.ask
+    monkeypatch.setattr(bench.cpu.worker, "ask", lambda *a: asked.append(a) or real(*a))
+
+    def again():
+        oracle = Oracle(bench.cpu, bench.settings.limits)
+        return oracle.answer(question.model, question.steps, "fp32")[0]["y"].value.tolist()
+
+    assert (again(), len(asked)) == (question.wanted.value.tolist(), 0)
+    entry.write_bytes(entry.read_bytes()[:-1] + b"\x55")
+    assert (again(), len(asked)) == (question.wanted.value.tolist(), 1)
+
+
+@pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"])
+def test_window_kernels_equal_the_cpu_provider_on_random_attributes(op_type):
+    rng, normal = random.Random(op_type), np.random.default_rng(0).standard_normal
+    for _ in range(25):
+        rank, groups = rng.randint(1, 3), rng.randint(1, 2)
+        kernel = [rng.randint(2, 3) for _ in range(rank)]
+        given = {name: [rng.randint(1, 2) for _ in kernel] for name in ("strides", "dilations")}
+        given |= {"kernel_shape": kernel, "pads": [rng.randint(0, 1) for _ in 2 * kernel]}
+        values = [normal((2, 4, *(rng.randint(5, 7) for _ in kernel)), "f")]
+        if op_type.startswith("Conv"):
+            given["group"] = groups
+            values.append(normal((4, 4 // groups, *kernel), "f"))
+        outputs = ["y", "indices"] if op_type == "MaxPool" else ["y"]
+        node = onnx.helper.make_node(op_type, ["x", "w"][: len(values)], outputs, **given)
+        op = Operator(node, {"": 21})
+        theirs = compile_silently(op.model(values).SerializeToString())(op.feeds(values))
+        for ours, other in zip(KERNELS[op_type](op, *values), theirs, strict=True):
+            np.testing.assert_allclose(ours, other, atol=2e-5, err_msg=str(given))
+
+
+@pytest.mark.parametrize("name", ["control_if", "control_loop", "control_scan", "detector"])
+def test_control_flow_equals_the_whole_graph_on_onnx_reference(bench, name):
+    model = bench.model(name, None)
+    steps = bench.steps(model, {}, False)
+    for step, answer in zip(steps, bench.oracle.answer(model, steps, "fp32"), strict=True):
+        theirs = ReferenceEvaluator(str(model.path)).run(None, dict(step.feeds))
+        for wanted, other in zip(answer.values(), theirs, strict=True):
+            np.testing.assert_allclose(wanted.value, other, atol=1e-5)

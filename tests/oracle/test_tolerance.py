@@ -1,0 +1,160 @@
+"""What honest rounding explains passes, and nothing else does."""
+
+import numpy as np
+import pytest
+
+from epcheck.records.overrides import Override
+
+RNG = np.random.default_rng(0)
+A, B = RNG.standard_normal((8, 768), "f"), RNG.standard_normal((768, 8), "f")
+nan, inf = np.nan, np.inf
+
+
+def to_tf32(x):
+    return ((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+
+
+def term_by_term(a, b):
+    return np.cumsum(a[:, :, None] * b, axis=1, dtype=a.dtype)[:, -1]
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_sums_are_judged_by_their_terms_at_any_scale(ask, scale):
+    a = A * np.float32(scale)
+    question = ask("{ y = MatMul(a, b) }", a=a, b=B)
+    assert question.status(a @ B) == question.status(term_by_term(a, B)) == "pass"
+    assert question.status(a[:, 1:] @ B[1:]) == "fail"
+    assert question.status(to_tf32(a) @ to_tf32(B)) == "fail"
+
+
+@pytest.mark.parametrize(
+    ("precision", "honest"),
+    [
+        ("tf32", to_tf32(A) @ to_tf32(B)),
+        ("fp16", term_by_term(A.astype("e"), B.astype("e")).astype("f")),
+    ],
+)
+def test_declared_precision_allows_its_own_rounding(ask, precision, honest):
+    question = ask("{ y = MatMul(a, b) }", precision=precision, a=A, b=B)
+    assert question.status(honest) == "pass"
+    assert precision in question.verdict(honest).message
+    assert question.status(A[:, 64:] @ B[64:]) == "fail"
+
+
+def test_cancellation_and_drift_are_honest(ask):
+    x = np.concatenate([A[0], -A[0]]) * 1000
+    question = ask("{ y = ReduceSum(x) }", x=x)
+    assert question.status(np.cumsum(x)[-1:]) == "pass"
+    assert question.status([5]) == "fail"
+    ordered = np.sort(x)
+    assert ask("{ y = ReduceSum(x) }", x=ordered).status(np.cumsum(ordered)[-1:]) == "pass"
+    tenths = np.full(20000, 0.1, "f")
+    assert ask("{ y = ReduceSum(x) }", x=tenths).status(np.cumsum(tenths)[-1:]) == "pass"
+
+
+def test_attention_weights_with_one_large_term(ask):
+    logits = 6 * RNG.standard_normal((400, 32))
+    weights = (np.exp(logits) / np.exp(logits).sum(1, keepdims=True)).astype("f")
+    values = RNG.standard_normal((32, 256), "f")
+    verdict = ask("{ y = MatMul(a, b) }", a=weights, b=values).verdict(
+        term_by_term(weights, values)
+    )
+    assert verdict.metrics["tolerance_used"] < 0.7
+
+
+def test_bias_that_no_single_element_shows_fails_the_whole(ask):
+    wanted = ask("{ y = MatMul(a, b) }", a=A, b=B)
+    biased = (wanted.wanted.value + 0.8 * wanted.wanted.allowed).astype("f")
+    assert "average error" in wanted.verdict(biased).message
+
+
+@pytest.mark.parametrize("op", ["Neg", "Relu", "Transpose", "Floor", "ReduceMax"])
+def test_what_the_spec_fixes_is_exact(ask, op):
+    question = ask(f"{{ y = {op}(x) }}", x=[1.5, 2.7])
+    right = question.wanted.value
+    assert question.status(right) == "pass"
+    assert question.status(np.nextafter(right, np.float32(9))) == "fail"
+
+
+@pytest.mark.parametrize(
+    "got",
+    [np.ones(2, "d"), np.ones((1, 2), "f"), np.ones(1, "f"), [1, nan], [1, inf]],
+    ids=["type", "rank", "broadcast", "nan", "infinity"],
+)
+def test_form_and_special_values_must_match(ask, got):
+    assert ask("{ y = Sqrt(x) }", x=[1, 1]).status(got) == "fail"
+
+
+def test_large_integers_are_exact(ask):
+    question = ask("{ y = Neg(x) }", "int64[] y", x=np.array([2**62 + 1]))
+    assert question.status(np.array([-(2**62) - 1])) == "pass"
+    assert question.status(np.array([-(2**62)])) == "fail"
+
+
+def test_flip_at_a_step_is_excused_only_where_rounding_reaches_it(ask):
+    question = ask("<float k = {41}> { t = Div(x, k) y = Floor(t) }", x=[410, 430, 500])
+    assert question.status([10, 10, 12]) == question.status([9, 10, 12]) == "pass"
+    assert question.status([10, 9, 12]) == "fail"
+
+
+def test_near_tie_may_go_either_way_but_an_exact_tie_may_not(ask):
+    x = [[0, 1, 1], [3, 1, 2], [0, 1, 2]]
+    late = np.array([[2], [0], [2]])
+    rounded = ask("{ t = Sigmoid(x) y = ArgMax<axis = 1>(t) }", "int64[] y", x=x)
+    assert rounded.status(late) == "pass"
+    assert rounded.status(np.array([[1], [2], [2]])) == "fail"
+    assert ask("{ y = ArgMax<axis = 1>(x) }", "int64[] y", x=x).status(late) == "fail"
+
+
+def test_quantizer_may_flip_a_tie_unless_its_division_is_exact(ask):
+    body = "<float s = {%s}, uint8 z = {0}> { y = QuantizeLinear(x, s, z) }"
+    up = np.uint8([3, 40])
+    assert ask(body % 0.1, "uint8[] y", x=[0.25, 4]).status(up) == "pass"
+    assert ask(body % 0.5, "uint8[] y", x=[1.25, 20]).status(up) == "fail"
+
+
+def test_branch_that_rounding_decides_may_be_either(ask):
+    body = """<float one = {1}> { t = Div(x, x) c = Less(t, one) y = If(c) <
+        then_branch = a () => (float[] p) { p = Neg(v) },
+        else_branch = b () => (float[] q) { q = Abs(v) }> }"""
+    assert ask(body, x=[3], v=[1, 2]).status([-1, -2]) != "fail"
+
+
+def test_count_that_sizes_a_tensor_is_exact(ask):
+    body = """<float zero = {0}, float one = {1}> { t = Exp(x) c = Ceil(t)
+        n = ReduceSum<keepdims = 0>(c) y = Range(zero, n, one) }"""
+    question = ask(body, x=[0.5, 0.2])
+    assert question.status([0, 1, 2, 3]) == "pass"
+    assert question.status([0, 1, 2]) == "fail"
+
+
+def test_intermediates_may_be_narrow_or_wide(ask):
+    x = np.float16([700, 2, 3])
+    question = ask("{ t = Mul(x, x) y = Sqrt(t) }", "float16[] y", x=x)
+    assert question.status(x) == question.status(np.float16([inf, 2, 3])) == "pass"
+    assert question.status(np.float16([700, inf, 3])) == "fail"
+
+
+def test_subnormals_may_be_flushed(ask):
+    assert ask("{ y = Mul(x, x) }", x=[1e-20, 2, 3]).status([0, 4, 9]) == "pass"
+    assert ask("{ y = Mul(x, x) }", x=[1e-18, 2, 3]).status([0, 4, 9]) == "fail"
+
+
+def test_tolerance_that_would_pass_anything_is_inconclusive(ask):
+    question = ask("{ t = Add(x, k) y = Sub(t, k) }", x=[0.3, 0.7], k=[1e7, 1e7])
+    assert question.status([0, 1]) == "inconclusive"
+
+
+def test_override_widens_and_shows_its_reason(ask):
+    verdict = ask("{ y = Neg(x) }", x=[1, 2]).verdict([-1.01, -2], override=Override("why", 0.02))
+    assert (verdict.status, verdict.metrics["override"]) == ("pass", "why")
+    assert verdict.metrics["tolerance_used"] == pytest.approx(0.5, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("op", "right", "warning"),
+    [("Relu", [0, 0], "'y' is constant"), ("Log", [nan, nan], "'y' is not finite")],
+)
+def test_pass_that_proves_little_warns(ask, op, right, warning):
+    verdict = ask(f"{{ y = {op}(x) }}", x=[-1, -2]).verdict(right)
+    assert (verdict.status, verdict.metrics["warnings"]) == ("pass", [warning])
