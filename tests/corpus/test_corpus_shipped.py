@@ -33,7 +33,7 @@ def test_it_is_valid_small_and_old_enough_for_every_runtime(shipped_model):
     assert checker_complaint(shipped_model) is None
     assert proto.ir_version <= 10
     assert proto.opset_import[0].version <= 21
-    assert proto.ByteSize() < 50_000
+    assert proto.ByteSize() < 250_000  # the largest holds a sum of 768 terms
     assert "N" in shipped_model.dims
 
 

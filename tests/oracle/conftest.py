@@ -25,7 +25,7 @@ class Question:
             f"{TYPES.get(v.dtype.name, v.dtype.name)}{list(v.shape) if v.ndim else ''} {name}"
             for name, v in feeds.items()
         )
-        header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
+        header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1]>'
         self.model = bench.model(parse(f"{header} g ({inputs}) => ({outputs}) {body}"), None)
         self.steps = [Step(feeds, {}, None if stored is None else {"y": array(stored)})]
         self.precision = precision

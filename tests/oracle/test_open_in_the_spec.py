@@ -62,3 +62,40 @@ def test_noise_scaled_by_zero_is_gone(ask):
     assert ask(body, x=[1, 2], k=[0]).status([1, 2]) == "pass"
     assert ask(body, x=[1, 2], k=[0]).status([1, 2.1]) == "fail"
     assert ask(body, x=[1, 2], k=[1]).status([1, 2.1]) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("body", "feeds", "right", "wrong"),
+    [
+        ("y = Max(x, k)", {"x": [nan, 1, 2], "k": [1, 3, 1]}, [1, 3, 2], [-777, 3, 2]),
+        (
+            "y = ScatterElements(x, i, u)",
+            {"x": [0, 0, 1], "i": np.array([1, 1]), "u": [2, 3]},
+            [0, 2, 1],
+            [0, nan, 1],
+        ),
+        (
+            "y = AveragePool<kernel_shape = [3], strides = [2], ceil_mode = 1, "
+            "count_include_pad = 1>(x)",
+            {"x": [[[1, 2, 3, 4, 5, 6]]]},
+            [[[2, 4, 11 / 3]]],
+            [[[2, 4, nan]]],
+        ),
+        (
+            "y = Clip(x, k)",
+            {"x": [np.inf, 1, 2], "k": np.float32(0)},
+            [3.4028235e38, 1, 2],
+            [5, 1, 2],
+        ),
+    ],
+    ids=["nan", "scatter", "pool", "clip"],
+)
+def test_choice_between_a_few_values_is_no_licence_for_any(ask, body, feeds, right, wrong):
+    question = ask(f"{{ {body} }}", **feeds)
+    assert (question.status(right), question.status(wrong)) == ("pass", "fail")
+
+
+def test_size_that_hangs_on_rounding_is_no_failure(ask):
+    one = np.float32(1)
+    question = ask("{ y = Range(a, b, d) }", a=0 * one, b=one, d=np.float32(0.02))
+    assert question.status(np.arange(50, dtype="f") / 50) == "inconclusive"

@@ -9,6 +9,8 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import planted_faults
+from epcheck.checks import parity
 from epcheck.oracle.answers import Oracle
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.kernels import KERNELS
@@ -123,3 +125,27 @@ def test_control_flow_equals_the_whole_graph_on_onnx_reference(bench, name):
         theirs = ReferenceEvaluator(str(model.path)).run(None, dict(step.feeds))
         for wanted, other in zip(answer.values(), theirs, strict=True):
             np.testing.assert_allclose(wanted.value, other, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs"),
+    [
+        (
+            '{ y = local.F(x) } <domain: "local", opset_import: ["": 18]> '
+            "F <alpha: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @alpha>(a) }",
+            "float[] y",
+        ),
+        (
+            "{ s = SplitToSequence(x) y = SequenceMap(s) "
+            "<body = b (float[1] p) => (float[1] q) { q = Sigmoid(p) }> }",
+            "seq(float[]) y",
+        ),
+        ("<int64 n = {2}> { w = HannWindow(n) y = Mul(x, w) }", "float[] y"),
+        ("{ o = Optional(x) t = OptionalGetElement(o) y = Exp(t) }", "float[] y"),
+    ],
+    ids=["function", "sequence_map", "window", "optional"],
+)
+def test_cpu_provider_passes_on_unusual_graphs(ask, bench, body, outputs):
+    question = ask(body, outputs, x=[-2.3, 1.1])
+    trial = planted_faults.on_cpu(bench, str(question.model.path), question.steps)
+    assert parity.judge(trial, question.steps, question.answer, "fp32").status == "pass"

@@ -158,3 +158,39 @@ def test_override_widens_and_shows_its_reason(ask):
 def test_pass_that_proves_little_warns(ask, op, right, warning):
     verdict = ask(f"{{ y = {op}(x) }}", x=[-1, -2]).verdict(right)
     assert (verdict.status, verdict.metrics["warnings"]) == ("pass", [warning])
+
+
+def test_exact_arithmetic_leaves_a_tie_to_the_spec(ask):
+    question = ask("<float k = {0.5}> { t = Mul(x, k) y = Round(t) }", x=[1, 3, 5, 8.2])
+    assert (question.status([0, 2, 2, 4]), question.status([1, 2, 3, 4])) == ("pass", "fail")
+
+
+def test_possible_flip_is_one_step(ask):
+    question = ask("<float k = {41}> { t = Div(x, k) y = Floor(t) }", x=[410, 430, 500])
+    assert question.status([8, 10, 12]) == "fail"
+
+
+def test_running_sum_is_judged_element_by_element(ask):
+    question = ask("{ y = CumSum(x, a) }", x=[1e-3, 2e-3, 1e7], a=np.array(0))
+    assert (question.status([1e-3, 3e-3, 1e7]), question.status([0, 3e-3, 1e7])) == ("pass", "fail")
+
+
+def test_mean_of_an_image_in_float16_is_caught(ask):
+    x = RNG.integers(0, 255, (1, 3, 224, 224)).astype("f")
+    question = ask("{ y = GlobalAveragePool(x) }", x=x)
+    assert question.status(question.wanted.value.astype("e").astype("f")) == "fail"
+
+
+def test_tf32_with_outlier_channels(ask):
+    a = A * np.where(np.arange(768) < 2, 300, 1).astype("f")
+    assert (
+        ask("{ y = Gemm(a, b) }", precision="tf32", a=a, b=B).status(to_tf32(a) @ to_tf32(B))
+        == "pass"
+    )
+
+
+def test_constants_are_lowered_too_but_an_output_of_nans_is_no_pass(ask):
+    body = "<float low = {0.1}> { y = Max(x, low) }"
+    assert ask(body, precision="fp16", x=[-1, 2]).status(np.float16([0.1, 2]).astype("f")) == "pass"
+    overflows = ask("{ t = Exp(x) y = Div(t, t) }", precision="fp16", x=[20, 30])
+    assert overflows.status([nan, nan]) == "inconclusive"

@@ -88,7 +88,11 @@ def _mismatch(output: _Output, metrics: dict[str, Any], override: Override | Non
     text = (
         f"{output.where}: {output.seen.difference} (by {wanted.source}, at {metrics['precision']})"
     )
-    if wanted.computed and compare(output.got, wanted.computed, override).difference is None:
+    if (
+        wanted.computed
+        and not wanted.doubt
+        and compare(output.got, wanted.computed, override).difference is None
+    ):
         metrics["stored_disputed"] = True
         text += "; the float64 evaluation sides with the provider, so check the stored output"
     elif wanted.cpu_only:
@@ -102,6 +106,8 @@ def _doubt(outputs: list[_Output], provider: str) -> str | None:
         wanted = output.wanted
         if wanted.doubt or output.seen.difference:
             return f"{output.where}: {wanted.doubt or f'it differs, but {wanted.shaky}'}"
+        if strength.mostly_overflowed(output.got, wanted):
+            return f"{output.where}: it is mostly not finite, as rounding at its precision allows"
         if wanted.cpu_only and provider == CPU:
             return (
                 f"only the CPU provider evaluates {wanted.cpu_only}, and it can't vouch for itself"

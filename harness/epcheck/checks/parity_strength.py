@@ -6,7 +6,7 @@ import numpy as np
 
 from epcheck.oracle import numbers
 from epcheck.oracle.compare import as_array
-from epcheck.oracle.wanted import MARGIN, Wanted
+from epcheck.oracle.wanted import Wanted
 
 _WIDE, _TOO_WIDE = 0.1, 0.5
 
@@ -18,6 +18,14 @@ def why_worthless(steps: Sequence[Wanted]) -> str | None:
     if why := _open_because(steps):
         return f"no value is the right one: {why}"
     return "honest rounding moves it so far that a wrong answer would agree too"
+
+
+def mostly_overflowed(got: object, wanted: Wanted) -> bool:
+    """Infinity or NaN may be honest where the right value is finite, but shows nothing of it."""
+    if wanted.also is None or not isinstance(got, np.ndarray):
+        return False
+    lost = np.isfinite(wanted.value.astype(float)) & ~np.isfinite(got.astype(float))
+    return bool(lost.mean() > 0.75)
 
 
 def warnings(name: str, steps: Sequence[Wanted]) -> Iterator[str]:
@@ -59,6 +67,4 @@ def _breadth_of(wanted: Wanted) -> float:
     sizes = numbers.magnitude(as_array(wanted.value)[np.isfinite(wanted.allowed)].astype(float))
     if not sizes.any():
         return 0.0  # zero has no size to be measured against, and gets its own warning
-    if (sizes == np.rint(sizes)).all():
-        usual /= MARGIN  # whole numbers move by a step or not at all
     return usual / float(sizes.max() * np.sqrt(np.mean(np.square(sizes / sizes.max()))))

@@ -61,7 +61,15 @@ def shares(got: Array, wanted: Wanted, allowed: Array) -> Array:
         error = np.where(got != value, np.maximum(gap, 1), 0)
     else:
         error = np.asarray(got != value, FLOAT64)
-    return np.where((error == 0) | np.isinf(allowed), 0, error / allowed)
+    free = np.where(_within_limits(got, wanted), 0, np.inf)
+    return np.where(error == 0, 0, np.where(np.isinf(allowed), free, error / allowed))
+
+
+def _within_limits(got: Array, wanted: Wanted) -> Array:
+    if wanted.limits is None:
+        return np.array(True)
+    low, high = wanted.limits
+    return np.asarray((got >= low) & (got <= high))
 
 
 def _elements(got: Array, wanted: Wanted, override: Override | None) -> Comparison:
@@ -74,6 +82,7 @@ def _elements(got: Array, wanted: Wanted, override: Override | None) -> Comparis
     if worst > 1:
         index = np.unravel_index(share.argmax(), share.shape)
         limit = f"±{allowed[index]:.2g}" if allowed[index] else "no error"
+        limit = "only the spec's other choices" if np.isinf(allowed[index]) else limit
         count = f"{int((share > 1).sum())} of {share.size} elements differ"
         return Comparison(
             f"{count}; at {[int(i) for i in index]}"

@@ -33,7 +33,7 @@ def _merge(computed: Wanted, stored: Any, precision: Precision) -> Wanted:
     if computed.random:
         return computed  # a stored draw is just one draw
     if computed.doubt:
-        return replace(_by_type(stored, precision), shaky=computed.shaky)
+        return _settle_doubt(computed, stored, precision)
     if compare(stored, computed).difference is None:
         # It is one honest rounding of the exact answer, which makes the better centre.
         return replace(computed, source=SOURCE, cpu_only=None)
@@ -53,6 +53,18 @@ def _merge(computed: Wanted, stored: Any, precision: Precision) -> Wanted:
         rounding = 8 * numbers.roundoff(stored.dtype) * numbers.magnitude(numbers.widen(stored))
         allowed = allowed + np.where(shares(stored, computed, allowed) > 1, rounding, 0)
     return replace(computed, value=stored, allowed=allowed, source=SOURCE, computed=computed)
+
+
+def _settle_doubt(doubted: Wanted, stored: Any, precision: Precision) -> Wanted:
+    leading = doubted.computed
+    if leading and compare(stored, leading).difference is None:
+        return replace(leading, source=SOURCE, cpu_only=None)
+    wanted = replace(_by_type(stored, precision), shaky=doubted.shaky)
+    if leading is None or leading.allowed is None or wanted.allowed is None:
+        return wanted
+    # A wrong source still shows how much the rest of the graph magnifies rounding.
+    fits = leading.allowed.shape == wanted.allowed.shape
+    return replace(wanted, allowed=np.maximum(wanted.allowed, leading.allowed)) if fits else wanted
 
 
 def _is_printed_form_of(value: numbers.Array, stored: numbers.Array) -> bool:

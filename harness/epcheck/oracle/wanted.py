@@ -20,6 +20,8 @@ class Wanted:
     """Each element's allowed error; infinite where anything goes. None means exact."""
     also: Array | None = None
     """For each element, the non-finite values that honest rounding can reach, as bits."""
+    limits: tuple[Array, Array] | None = None
+    """The range of the finite values of the elements whose allowed error is infinite."""
     parts: tuple["Wanted", ...] | None = None
     """The items of a sequence."""
     source: str = "the float64 evaluation"
@@ -38,7 +40,7 @@ class Wanted:
     unordered: tuple[int, str] | None = None
     """An axis along which the order is open, and the output to sort by."""
     computed: "Wanted | None" = None
-    """What the graph gives, where the stored output is something else."""
+    """What the graph gives, if the stored output differs; with a doubt, by the leading source."""
 
 
 Answer = tuple[dict[str, Wanted], ...]
@@ -52,6 +54,8 @@ def classes(array: Array) -> Array:
 
 def to_plain(wanted: Wanted) -> dict[str, Any]:
     plain = {field.name: getattr(wanted, field.name) for field in fields(wanted)}
+    if wanted.computed:
+        plain["computed"] = to_plain(wanted.computed)
     if wanted.parts:
         plain["parts"] = tuple(map(to_plain, wanted.parts))
     return plain
@@ -59,4 +63,6 @@ def to_plain(wanted: Wanted) -> dict[str, Any]:
 
 def from_plain(plain: dict[str, Any]) -> Wanted:
     wanted = Wanted(**plain)
+    if wanted.computed:
+        wanted = replace(wanted, computed=from_plain(plain["computed"]))
     return replace(wanted, parts=tuple(map(from_plain, plain["parts"]))) if wanted.parts else wanted

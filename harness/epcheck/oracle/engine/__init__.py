@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 
 from epcheck.oracle.engine.band import wanted_of
+from epcheck.oracle.engine.functions import inlined
 from epcheck.oracle.engine.graphs import Interpreter
 from epcheck.oracle.engine.lanes import Lanes
 from epcheck.oracle.ordering import sorted_by_value_if_unstable
@@ -25,9 +25,7 @@ _REPLICAS, _REPLICAS_IF_LARGE, _LARGE_BYTES = 16, 6, 4 << 20
 def evaluate(
     path: str, steps: list[dict[str, Any]], precision: Precision, ask_cpu: bool
 ) -> list[dict[str, Any]]:
-    model = onnx.load(path, load_external_data=False)
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
+    model = inlined(onnx.load(path, load_external_data=False))
     external = any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer))
     answers = []
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

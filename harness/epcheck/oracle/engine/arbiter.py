@@ -78,7 +78,7 @@ class Hearing:
                 self._hear("its function body", sources.function_body, 1)
                 self._hear_twin(reference, "another opset", sources.another_opset)
                 if cpu and reference and not is_literal(op) and not self._agree(reference, cpu):
-                    self._discredit_who_ignores_an_attribute(reference, cpu)
+                    self._discredit_who_ignores_a_setting(reference, cpu)
                 if cpu:
                     self._hear_twin(cpu, "the CPU in another type", sources.cpu_in_another_type)
         if not self._heard:
@@ -107,13 +107,12 @@ class Hearing:
             else:
                 twin.weight -= 1
 
-    def _discredit_who_ignores_an_attribute(self, reference: Testimony, cpu: Testimony) -> None:
-        """If both give one source's answer once an attribute is dropped, that source ignores it."""
-        for name in self._op.attributes:
-            plainer = self._sources.without(name)
-            with contextlib.suppress(Exception):  # the attribute may be required
-                a = replace(reference, outputs=plainer.reference(self._values))
-                b = replace(cpu, outputs=plainer.cpu(self._values))
+    def _discredit_who_ignores_a_setting(self, reference: Testimony, cpu: Testimony) -> None:
+        """If both give one source's answer once a setting is dropped, that source ignores it."""
+        for plainer, values in self._sources.with_one_setting_dropped(self._values):
+            with contextlib.suppress(Exception):  # the setting may be required
+                a = replace(reference, outputs=plainer.reference(values))
+                b = replace(cpu, outputs=plainer.cpu(values))
                 for testimony in (reference, cpu) if self._agree(a, b) else ():
                     if self._agree(a, testimony):
                         testimony.weight = 0

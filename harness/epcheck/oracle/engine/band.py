@@ -24,15 +24,25 @@ def wanted_of(value: Value, lanes: Lanes) -> Wanted:
     replicas = [value.lanes[lane] for lane in lanes.replicas]
     alike = [lane for lane in replicas if _same_form(lane, exact)]
     shaky = marks.shaky or ("rounding may change its shape" if len(alike) < len(replicas) else None)
-    if marks.doubt:
-        known = isinstance(exact, np.ndarray) and not marks.shape_in_doubt and not shaky
-        like = numbers.narrow(exact, value.dtype) if known else None
-        shaky = shaky if exact is not FAILED else None
-        return Wanted(
-            doubt=marks.doubt, like=like, bounds=value.bounds, random=marks.random, shaky=shaky
-        )
-    band = _band(exact, alike, wild, value.dtype)
+    if not marks.doubt:
+        return _settled(value, alike, wild, shaky)
+    known = isinstance(exact, np.ndarray) and not marks.shape_in_doubt and not shaky
+    disputed = exact is not FAILED and not marks.random and all(_same_form(w, exact) for w in wild)
+    return Wanted(
+        doubt=marks.doubt,
+        like=numbers.narrow(exact, value.dtype) if known else None,
+        bounds=value.bounds,
+        random=marks.random,
+        shaky=shaky if exact is not FAILED else None,
+        computed=_settled(value, alike, wild, shaky) if disputed else None,
+    )
+
+
+def _settled(value: Value, replicas: list[Any], wild: list[Any], shaky: str | None) -> Wanted:
+    band, marks = _band(value.exact, replicas, wild, value.dtype), value.marks
     is_open = any(p.allowed is not None and np.isinf(p.allowed).any() for p in band.parts or [band])
+    if is_open and value.limits and not value.unordered:
+        band = _with_limits(band, value.limits, replicas, wild, value.exact)
     return replace(
         band,
         shaky=shaky,
@@ -40,6 +50,26 @@ def wanted_of(value: Value, lanes: Lanes) -> Wanted:
         cpu_only=marks.cpu_only,
         unordered=value.unordered,
     )
+
+
+def _with_limits(
+    band: Wanted,
+    limits: tuple[Array, Array],
+    replicas: list[Array],
+    wild: list[Array],
+    exact: Array,
+) -> Wanted:
+    """An open element is still one of the options, give or take rounding."""
+    low, high = limits
+    if not numbers.is_wide(exact):
+        return replace(band, limits=limits)
+    also = np.bitwise_or.reduce([classes(lane) for lane in (exact, *replicas, *wild)])
+    spread = np.max([numbers.magnitude(lane - exact) for lane in (exact, *replicas)], 0)
+    rounding = MARGIN * numbers.roundoff(band.value.dtype)
+    low = low - MARGIN * spread - rounding * numbers.magnitude(low)
+    high = high + MARGIN * spread + rounding * numbers.magnitude(high)
+    also = np.asarray(also) if also.any() else None
+    return replace(band, limits=(np.asarray(low), np.asarray(high)), also=also)
 
 
 def _same_form(lane: Any, exact: Any) -> bool:
@@ -71,9 +101,10 @@ def _band(exact: Any, replicas: list[Any], wild: list[Any], dtype: DType | None)
     for lane in replicas:
         if numbers.is_integer(exact.dtype):
             gap = np.maximum(np.abs(lane.astype(FLOAT64) - exact.astype(FLOAT64)), 1)
-            allowed = np.maximum(allowed, np.where(lane != exact, MARGIN * gap, 0))
+            allowed = np.maximum(allowed, np.where(lane != exact, gap, 0))
         else:
             allowed = np.where(lane != exact, np.inf, allowed)
+    allowed = allowed * _margin(allowed)
     for lane in wild:
         allowed = np.where(lane != exact, np.inf, allowed)
     return Wanted(value, np.asarray(allowed))
@@ -89,7 +120,10 @@ def _of_floats(exact: Array, value: Array, replicas: list[Array], wild: list[Arr
         also = also | kinds
         anything = anything | (~finite & (kinds == 0))
         spread = np.maximum(spread, numbers.magnitude(lane.astype(FLOAT64) - exact))
-    allowed = MARGIN * _pooled(spread, numbers.magnitude(exact))
+    whole = all(
+        (numbers.magnitude(lane.astype(FLOAT64)) % 1 == 0).all() for lane in (exact, *replicas)
+    )
+    allowed = (_margin(spread) if whole else MARGIN) * _pooled(spread, numbers.magnitude(exact))
     allowed = np.where(finite, allowed + numbers.magnitude(rounded - exact), 0)
     for lane in map(numbers.widen, wild):
         lane = lane.astype(FLOAT64)
@@ -99,6 +133,11 @@ def _of_floats(exact: Array, value: Array, replicas: list[Array], wild: list[Arr
     return Wanted(
         value, np.where(anything, np.inf, allowed), np.asarray(also) if also.any() else None
     )
+
+
+def _margin(spread: Array) -> int:
+    """For whole numbers. If no replica is ever more than a step off, a provider isn't either."""
+    return 1 if spread.max(initial=0) <= 1 else MARGIN
 
 
 def _pooled(spread: Array, size: Array) -> Array:

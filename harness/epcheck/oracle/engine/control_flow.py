@@ -1,4 +1,4 @@
-"""If, Loop and Scan, with every lane going through the bodies together."""
+"""If, Loop, Scan and SequenceMap, with every lane going through the bodies together."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -22,7 +22,7 @@ class Body(Protocol):
 
 
 def handles(op: Operator) -> bool:
-    return op.name in ("If", "Loop") or (op.name == "Scan" and op.version >= 9)
+    return op.name in ("If", "Loop", "SequenceMap") or (op.name == "Scan" and op.version >= 9)
 
 
 def run(
@@ -36,6 +36,8 @@ def run(
     if op.name == "If":
         assert own[0] is not None
         return _if(own[0], bodies, outer, lanes)
+    if op.name == "SequenceMap":
+        return _map([value for value in own if value is not None], bodies["body"], outer, lanes)
     if op.name == "Loop":
         return _loop(op, own, bodies["body"], outer, lanes)
     return _scan(op, [value for value in own if value is not None], bodies["body"], outer, lanes)
@@ -124,6 +126,30 @@ def _scan(
         items = [row[i] for row in collected][:: -1 if setting("scan_output_directions", i) else 1]
         stacks.append(_stack(items, setting("scan_output_axes", i), declared, lanes))
     return with_marks([*state, *stacks], Marks())
+
+
+def _map(inputs: list[Value], body: Body, outer: Mapping[str, Value], lanes: Lanes) -> list[Value]:
+    def item(value: Value, index: int) -> Value:
+        if not isinstance(value.exact, list):
+            return value
+        fits = [isinstance(lane, list) and len(lane) == len(value.exact) for lane in value.lanes]
+        items = [lane[index] if ok else FAILED for lane, ok in zip(value.lanes, fits, strict=True)]
+        return Value(items, value.dtype, value.marks)
+
+    rows = [
+        body.run(
+            {n: item(v, index) for n, v in zip(body.inputs, inputs, strict=True)}, outer, lanes
+        )
+        for index in range(len(inputs[0].exact))
+    ]
+    sequences = []
+    for index, declared in enumerate(body.declared_outputs):
+        items = [row[index] for row in rows]
+        columns = [[each.lanes[lane] for each in items] for lane in range(lanes.count)]
+        whole = [FAILED if any(each is FAILED for each in c) else c for c in columns]
+        dtype = items[0].dtype if items else declared_dtype(declared.type)
+        sequences.append(Value(whole, dtype, marks_of([*inputs, *items])))
+    return sequences
 
 
 def _varies(value: Value) -> bool:

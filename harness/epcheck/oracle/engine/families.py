@@ -1,11 +1,11 @@
 """Operators by how they behave under rounding. One in no family counts as a composite."""
 
 
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+def names(text: str, domain: str = "") -> frozenset[str]:
+    return frozenset(f"{domain}.{name}" if domain else name for name in text.split())
 
 
-MOVES = names(
+MOVES = names("ArrayFeatureExtractor FeatureVectorizer ZipMap", "ai.onnx.ml") | names(
     """Identity Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Tile Expand Gather
     GatherElements GatherND Where Pad Trilu DepthToSpace SpaceToDepth ReverseSequence
     CenterCropPad Constant ConstantOfShape EyeLike OneHot Compress Shape Size Dropout MaxUnpool
@@ -17,13 +17,24 @@ MOVES = names(
 """They move or pick values, and never round."""
 
 CHOOSERS = names("ArgMax ArgMin TopK Hardmax")
-JUMPS = CHOOSERS | names(
-    """Floor Ceil Round Sign Cast Equal Less LessOrEqual Greater GreaterOrEqual NonZero Unique
+TREES = names("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", "ai.onnx.ml")
+_LOOKUPS = names("Binarizer Imputer OneHotEncoder LabelEncoder CategoryMapper", "ai.onnx.ml")
+JUMPS = (
+    CHOOSERS
+    | TREES
+    | _LOOKUPS
+    | names(
+        """Floor Ceil Round Sign Cast Equal Less LessOrEqual Greater GreaterOrEqual NonZero Unique
     Relu Clip Max Min ThresholdedRelu Shrink Mod HardSigmoid"""
+    )
 )
 """Steps and kinks: a small change of an input does either nothing or much."""
 
-QUANTIZERS = names("QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul")
+QUANTIZERS = names("QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul") | names(
+    """QuantizeLinear QGemm QLinearAdd QLinearMul QLinearSigmoid QLinearSoftmax QLinearLeakyRelu
+    QLinearConcat QLinearAveragePool QLinearGlobalAveragePool""",
+    "com.microsoft",
+)
 ROUNDING_JUMPS = QUANTIZERS | {"NonMaxSuppression"}
 """Steps that follow arithmetic of their own."""
 

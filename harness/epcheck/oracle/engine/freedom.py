@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
@@ -34,7 +34,14 @@ class Situation:
     """What the first output is computed in."""
 
 
-Alternatives = tuple[str, list[list[Any]]] | None
+@dataclass(frozen=True)
+class Choice:
+    why: str
+    others: list[list[Any]]
+    """Other sets of outputs."""
+    among: Literal["anything", "inputs", "these"] = "anything"
+    """What bounds an open element: nothing, the range of the inputs, or the options given."""
+
 
 _MAY_OVERFLOW = names(
     """Add Sub Mul Neg Abs Pow PRelu Sum ReduceSum ReduceProd ReduceL1 ReduceSumSquare CumSum
@@ -46,11 +53,11 @@ _COMPARE_VALUES = names(
 )
 
 
-def alternatives(situation: Situation) -> Alternatives:
-    """Why there is a choice, and the other sets of outputs; None where the spec fixes them."""
+def choice_in(situation: Situation) -> Choice | None:
+    """None where the spec fixes the outputs."""
     for rule in _RULES:
         found = rule(situation)
-        if found and any(_differ(other, situation.outputs) for other in found[1]):
+        if found and any(_differ(other, situation.outputs) for other in found.others):
             return found
     return None
 
@@ -74,7 +81,7 @@ def _outside(exact: Array, dtype: DType) -> Array:
     return np.asarray(~((exact >= limits.min) & (exact < limits.max + 1)))
 
 
-def _integer_overflow(s: Situation) -> Alternatives:
+def _integer_overflow(s: Situation) -> Choice | None:
     if s.op.name not in _MAY_OVERFLOW or not is_integer(s.outputs[0].dtype):
         return None
     operands = 1 if s.op.name.startswith(("Reduce", "Cum")) else len(s.values)
@@ -84,18 +91,20 @@ def _integer_overflow(s: Situation) -> Alternatives:
     exact, output = s.evaluate(floats)[0], s.outputs[0]
     # At the very edge of a 64-bit range float64 can't tell, but a wrapped result is far away.
     wrapped = _outside(exact, output.dtype) & ~(np.abs(exact - output) < 1e-9 * np.abs(exact))
-    return "integer overflow", _anything(output, wrapped)
+    return Choice("integer overflow", _anything(output, wrapped))
 
 
-def _integer_division(s: Situation) -> Alternatives:
+def _integer_division(s: Situation) -> Choice | None:
     if s.op.name not in ("Div", "Mod") or not is_integer(s.outputs[0].dtype):
         return None
     a, b = s.values
     lowest = (a == np.iinfo(a.dtype).min) & (b.astype(FLOAT64) == -1)
-    return "integer division by zero, or overflow", _anything(s.outputs[0], (b == 0) | lowest)
+    return Choice(
+        "integer division by zero, or overflow", _anything(s.outputs[0], (b == 0) | lowest)
+    )
 
 
-def _cast_out_of_range(s: Situation) -> Alternatives:
+def _cast_out_of_range(s: Situation) -> Choice | None:
     if s.op.name not in ("Cast", "QuantizeLinear") or not is_integer(s.outputs[0].dtype):
         return None
     x = s.values[0]
@@ -103,42 +112,61 @@ def _cast_out_of_range(s: Situation) -> Alternatives:
         return None
     x, dtype = x.astype(FLOAT64), s.outputs[0].dtype
     undefined = _outside(np.trunc(x), dtype) if s.op.name == "Cast" else np.isnan(x)
-    return "a cast of a value that the integer type can't hold", _anything(s.outputs[0], undefined)
-
-
-def _long_shift(s: Situation) -> Alternatives:
-    if s.op.name != "BitShift" or s.op.version >= 28:
-        return None
-    return "a shift by the whole width", _anything(
-        s.outputs[0], s.values[1] >= 8 * s.values[0].itemsize
+    return Choice(
+        "a cast of a value that the integer type can't hold", _anything(s.outputs[0], undefined)
     )
 
 
-def _mean_of_nothing(s: Situation) -> Alternatives:
+def _long_shift(s: Situation) -> Choice | None:
+    if s.op.name != "BitShift" or s.op.version >= 28:
+        return None
+    return Choice(
+        "a shift by the whole width",
+        _anything(s.outputs[0], s.values[1] >= 8 * s.values[0].itemsize),
+    )
+
+
+def _mean_of_nothing(s: Situation) -> Choice | None:
     if s.op.name not in ("ReduceMean", "GlobalAveragePool") or s.values[0].size:
         return None
-    return "the mean of an empty set", _anything(s.outputs[0], np.array(True))
+    return Choice("the mean of an empty set", _anything(s.outputs[0], np.array(True)))
 
 
-def _overflow_of_squares(s: Situation) -> Alternatives:
+def _overflow_of_squares(s: Situation) -> Choice | None:
     """ReduceL2 is defined as the root of a sum of squares in the same type."""
     if s.op.name != "ReduceL2" or s.dtype is None or not is_wide(s.outputs[0]):
         return None
     overflows = s.outputs[0] > np.sqrt(largest(s.dtype))
-    return "squares that overflow inside ReduceL2", [[np.where(overflows, np.inf, s.outputs[0])]]
+    return Choice(
+        "squares that overflow inside ReduceL2",
+        [[np.where(overflows, np.inf, s.outputs[0])]],
+        "these",
+    )
 
 
-def _overhanging_window(s: Situation) -> Alternatives:
+def _overhanging_window(s: Situation) -> Choice | None:
     """With ceil_mode a window may reach past the padding, and that part may or may not count."""
     given = s.op.attributes
     if s.op.name != "AveragePool" or not (
         given.get("ceil_mode") and given.get("count_include_pad")
     ):
         return None
-    return "the divisor of a window past the padding", [list(average_pool(s.op, s.values[0], 1))]
+    return Choice(
+        "the divisor of a window past the padding",
+        [list(average_pool(s.op, s.values[0], 1))],
+        "these",
+    )
 
 
-def _comparison_with_nan(s: Situation) -> Alternatives:
+def _default_bound(s: Situation) -> Choice | None:
+    """A bound that Clip isn't given is the largest finite number, or is no bound."""
+    if s.op.name != "Clip" or s.dtype is None or not is_wide(s.outputs[0]):
+        return None
+    clipped = np.clip(s.outputs[0], -largest(s.dtype), largest(s.dtype))
+    return Choice("whether Clip without a bound keeps infinity", [[np.asarray(clipped)]], "these")
+
+
+def _comparison_with_nan(s: Situation) -> Choice | None:
     if s.op.name not in _COMPARE_VALUES or not any(
         is_wide(v) and np.isnan(v).any() for v in s.values
     ):
@@ -147,10 +175,12 @@ def _comparison_with_nan(s: Situation) -> Alternatives:
         [np.where(np.isnan(v), value, v) if is_wide(v) else v for v in s.values]
         for value in (np.inf, -np.inf, 0.0)
     )
-    return f"how {s.op.name} orders NaN", [s.evaluate(values) for values in stand_ins]
+    return Choice(
+        f"how {s.op.name} orders NaN", [s.evaluate(values) for values in stand_ins], "inputs"
+    )
 
 
-def _order_of_unsorted(s: Situation) -> Alternatives:
+def _order_of_unsorted(s: Situation) -> Choice | None:
     if s.op.name != "TopK" or s.op.attributes.get("sorted", 1):
         return None
     axis = s.op.attributes.get("axis", -1)
@@ -158,10 +188,10 @@ def _order_of_unsorted(s: Situation) -> Alternatives:
         [np.roll(output, 1, axis) for output in s.outputs],
         [np.flip(o, axis) for o in s.outputs],
     )
-    return "the order of an unsorted TopK", list(orders)
+    return Choice("the order of an unsorted TopK", list(orders))
 
 
-def _ties(s: Situation) -> Alternatives:
+def _ties(s: Situation) -> Choice | None:
     """ArgMax and TopK say which of equals wins; these two don't."""
     if s.op.name == "MaxPool" and len(s.outputs) == 2:
         contested = 0
@@ -180,10 +210,10 @@ def _ties(s: Situation) -> Alternatives:
             others.append(s.evaluate([s.values[0], nudged, *s.values[2:]]))
         else:
             others.append([s.outputs[0], s.evaluate([ranks + sign * ramp])[1]])
-    return f"which of equal values {s.op.name} picks", others
+    return Choice(f"which of equal values {s.op.name} picks", others, "inputs")
 
 
-def _repeated_indices(s: Situation) -> Alternatives:
+def _repeated_indices(s: Situation) -> Choice | None:
     if s.op.name not in ("Scatter", "ScatterElements", "ScatterND"):
         return None
     if s.op.attributes.get("reduction", "none") != "none":
@@ -195,10 +225,10 @@ def _repeated_indices(s: Situation) -> Alternatives:
         else s.op.attributes.get("axis", 0)
     )
     backwards = [data, np.flip(indices, axes).copy(), np.flip(updates, axes).copy()]
-    return "which update of a repeated index wins", [s.evaluate(backwards)]
+    return Choice("which update of a repeated index wins", [s.evaluate(backwards)], "inputs")
 
 
-_RULES: tuple[Callable[[Situation], Alternatives], ...] = (
+_RULES: tuple[Callable[[Situation], Choice | None], ...] = (
     _integer_overflow,
     _integer_division,
     _cast_out_of_range,
@@ -207,6 +237,7 @@ _RULES: tuple[Callable[[Situation], Alternatives], ...] = (
     _overflow_of_squares,
     _overhanging_window,
     _comparison_with_nan,
+    _default_bound,
     _order_of_unsorted,
     _ties,
     _repeated_indices,

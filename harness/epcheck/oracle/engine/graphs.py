@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from epcheck.oracle.engine import control_flow, families
@@ -39,6 +40,7 @@ class Graph:
         self.declared_outputs = list(proto.output)
         self._folder = str(interpreter.folder)
         self._weights = {tensor.name: tensor for tensor in proto.initializer}
+        self._weights |= {each.values.name: _dense(each) for each in proto.sparse_initializer}
         operators = _in_order(
             [Operator(node, interpreter.opsets) for node in proto.node], self.outputs
         )
@@ -88,6 +90,15 @@ def _exposed(operators: Sequence[Operator], outputs: Sequence[str]) -> set[Opera
             exposed.add(op)
             names.update(() if op.name in families.MIXERS else op.inputs)
     return exposed
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = (
+        values
+    )
+    return onnx.numpy_helper.from_array(dense, sparse.values.name)
 
 
 def _copy(tensor: onnx.TensorProto) -> onnx.TensorProto:

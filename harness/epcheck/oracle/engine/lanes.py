@@ -24,8 +24,6 @@ WIDE_LANE = 2
 FAILED: Any = object()
 """In place of the value of a lane that could not be computed."""
 
-_SCALARS = 8
-
 
 @dataclass(frozen=True)
 class Marks:
@@ -54,6 +52,10 @@ class Value:
     marks: Marks = field(default_factory=Marks)
     bounds: tuple[float, float] | None = None
     unordered: tuple[int, str] | None = None
+    limits: tuple[Array, Array] | None = None
+    """The range of the elements that the spec leaves open."""
+    lowered: bool = False
+    """Its replicas differ only by being stored at the target's lower precision."""
 
     @property
     def exact(self) -> Any:
@@ -90,21 +92,36 @@ class Lanes:
         if lane % 2 == 0:
             return array
         working = self.working(dtype)
-        array = array.astype(working).astype(numbers.FLOAT64)
+        array = np.asarray(array).astype(working).astype(numbers.FLOAT64)
         return _flushed(array, working) if lane == FLUSHING_LANE else array
 
     def enter(self, raw: Any, marks: Marks, dtype: DType | None = None) -> Value:
         """An input or a constant, as each lane sees it."""
         dtype = numbers.type_of(raw) or dtype
         exact = numbers.widen(raw)
-        lanes = [exact] * self.count
+        value = self.lowered(Value([exact] * self.count, dtype, marks))
         if dtype is not None and numbers.is_wide(exact):
-            # A few constants may be shape arithmetic, which no provider lowers.
-            if self.working(dtype) != dtype and (marks.from_data or exact.size > _SCALARS):
-                rounded = self.stored_as(3, exact, dtype)
-                lanes[1 : self.wild.start : 2] = [rounded] * len(self.replicas[::2])
-            lanes[FLUSHING_LANE] = _flushed(lanes[FLUSHING_LANE], dtype)
-        return Value(lanes, dtype, marks)
+            value.lanes[FLUSHING_LANE] = _flushed(value.lanes[FLUSHING_LANE], dtype)
+        return value
+
+    def lowered(self, value: Value) -> Value:
+        """A float32 value as a target that computes in 16 bits stores it."""
+        dtype, exact = value.dtype, value.exact
+        if dtype is None or self.working(dtype) == dtype or not numbers.is_wide(exact):
+            return value
+        if not self.is_steady(value):
+            return value
+        if not value.marks.from_data:  # converters clamp a constant, such as a mask's lowest float
+            limit = numbers.largest(self.working(dtype))
+            exact = np.where(np.isfinite(exact), np.clip(exact, -limit, limit), exact)
+        rounded, lanes = self.stored_as(3, exact, dtype), list(value.lanes)
+        if np.array_equal(rounded, value.exact):
+            return value
+        lanes[1 : self.wild.start : 2] = [rounded] * len(self.replicas[::2])
+        return replace(value, lanes=lanes, lowered=True)
+
+    def at_full_precision(self, value: Value) -> Value:
+        return replace(value, lanes=[value.exact] * self.count) if value.lowered else value
 
     def unknown(self, marks: Marks) -> Value:
         return Value([FAILED] * self.count, None, marks | Marks(shape_in_doubt=True))

@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 
 from epcheck.oracle import numbers
-from epcheck.oracle.engine import families, freedom
+from epcheck.oracle.engine import choices, exactness, families
 from epcheck.oracle.engine.arbiter import Hearing, Ruling, is_literal
+from epcheck.oracle.engine.freedom import Situation
 from epcheck.oracle.engine.lanes import FAILED, WIDE_LANE, Lanes, Marks, Value, marks_of
 from epcheck.oracle.engine.operator import Form, Operator
 from epcheck.oracle.engine.replicas import Replication
@@ -18,6 +19,8 @@ from epcheck.oracle.engine.sources import Evaluate, Sources
 from epcheck.oracle.numbers import DType
 
 Inputs = Sequence[Value | None]
+
+_LONGEST_SHAPE = 8
 
 
 class Node:
@@ -53,15 +56,37 @@ class Node:
             ]
         if op.name == "Constant":
             return [lanes.enter(numbers.narrow(exact[0], types[0]), marks)]
+        folded = not marks.from_data and all(_is_small(value) for value in values)
+        if folded:  # shape arithmetic is done on the host, at full precision
+            inputs = [None if value is None else lanes.at_full_precision(value) for value in inputs]
         rows = Replication(op, inputs, evaluate, exact, types, lanes).run(self._exposed)
-        working = None if types[0] is None else lanes.working(types[0])
-        situation = freedom.Situation(op, values, exact, evaluate, lanes.rng, working)
-        marks |= self._open_choices(rows, situation, lanes)
         if op.name == "Cast":
             self._let_casts_vary(rows, inputs, types[0], lanes)
+        working = None if types[0] is None else lanes.working(types[0])
+        situation = Situation(op, values, exact, evaluate, lanes.rng, working)
+        outputs = self._values(rows, types, marks | _shakiness(op, values), situation, lanes)
+        return [lanes.lowered(value) for value in outputs] if folded else outputs
+
+    def _values(
+        self,
+        rows: list[list[Any]],
+        types: list[DType | None],
+        marks: Marks,
+        situation: Situation,
+        lanes: Lanes,
+    ) -> list[Value]:
+        choice = choices.open_choice(rows, situation, lanes)
+        # A choice made upstream may put an element anywhere.
+        bounded = None if marks.open_because else choice
         return [
-            Value([row[index] for row in rows], dtype, marks, unordered=self._unordered(name))
-            for index, (name, dtype) in enumerate(zip(op.outputs, types, strict=True))
+            Value(
+                [row[index] for row in rows],
+                dtype,
+                marks | Marks(open_because=choice.why if choice else None),
+                unordered=self._unordered(name),
+                limits=choices.limits(bounded, situation, index) if bounded else None,
+            )
+            for index, (name, dtype) in enumerate(zip(self._op.outputs, types, strict=True))
         ]
 
     def _decide(
@@ -91,22 +116,6 @@ class Node:
             return ruling, ruling.evaluate(values) if ruling.evaluate else []
         except Exception as error:
             return Ruling(None, Marks(doubt=f"{op} fails on unrounded inputs: {error}")), []
-
-    def _open_choices(
-        self, rows: list[list[Any]], situation: freedom.Situation, lanes: Lanes
-    ) -> Marks:
-        exact = rows[0]
-        found = None
-        with contextlib.suppress(Exception):  # a source may reject a rule's variant inputs
-            found = freedom.alternatives(situation)
-        if found is None and self._op.name in families.CHOOSERS:
-            found = _near_ties(self._op, exact, [rows[lane] for lane in lanes.replicas])
-        if found is None:
-            return Marks()
-        why, others = found
-        for lane, other in zip(lanes.wild, others, strict=False):
-            rows[lane] = list(map(_overlaid, rows[lane], exact, other))
-        return Marks(open_because=why)
 
     def _let_casts_vary(
         self, rows: list[list[Any]], inputs: Inputs, dtype: DType | None, lanes: Lanes
@@ -148,6 +157,18 @@ def _inherited(op: Operator, inputs: Inputs) -> Marks:
     if _is_random(op, inputs):
         marks = Marks(doubt=f"the model is random: {op} has no right value", random=True) | marks
     return marks
+
+
+def _shakiness(op: Operator, values: Sequence[Any]) -> Marks:
+    if op.name == "Cast" and op.attributes["to"] == onnx.TensorProto.STRING:
+        return Marks(shaky="the spec doesn't say how a number is written as a string")
+    if exactness.size_hangs_on_rounding(op, values):
+        return Marks(shaky=f"rounding decides the size that {op} gives")
+    return Marks()
+
+
+def _is_small(value: Any) -> bool:
+    return value is None or (isinstance(value, np.ndarray) and value.size <= _LONGEST_SHAPE)
 
 
 def _is_random(op: Operator, inputs: Inputs) -> bool:
@@ -205,30 +226,5 @@ def _typed(evaluate: Evaluate, types: list[DType | None]) -> Evaluate:
     return typed
 
 
-def _near_ties(op: Operator, exact: list[Any], replicas: list[list[Any]]) -> freedom.Alternatives:
-    """An index that flips may go to any contender, however far away."""
-    if numbers.is_wide(exact[-1]):
-        return None
-    flipped = exact[-1]
-    for row in replicas:
-        flipped = _overlaid(flipped, exact[-1], row[-1])
-    if flipped is FAILED or np.array_equal(flipped, exact[-1]):
-        return None
-    return f"rounding decides a near tie in {op.name}", [[*exact[:-1], flipped]]
-
-
-def _overlaid(lane: Any, exact: Any, other: Any) -> Any:
-    """`lane`, with `other` wherever that departs from the exact value."""
-    if lane is FAILED or other is FAILED:
-        return FAILED
-    if other is exact or lane.shape != exact.shape:
-        return lane
-    return (
-        np.where(numbers.differs(other, exact), other, lane)
-        if other.shape == exact.shape
-        else other
-    )
-
-
 def with_marks(values: Sequence[Value], marks: Marks) -> list[Value]:
-    return [replace(value.marked(marks), unordered=None) for value in values]
+    return [replace(value.marked(marks), unordered=None, limits=None) for value in values]

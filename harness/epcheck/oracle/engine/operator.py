@@ -105,6 +105,7 @@ class Operator:
 def outer_names(graph: onnx.GraphProto) -> list[str]:
     """The names that a subgraph reads from the graphs around it."""
     own = {"", *(v.name for v in graph.input), *(t.name for t in graph.initializer)}
+    own |= {sparse.values.name for sparse in graph.sparse_initializer}
     own |= {name for node in graph.node for name in node.output}
     read = [name for node in graph.node for name in Operator(node, {}).inputs]
     return [name for name in (*read, *(v.name for v in graph.output)) if name not in own]

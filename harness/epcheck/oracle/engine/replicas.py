@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from epcheck.oracle import numbers
-from epcheck.oracle.engine import families, rounding
+from epcheck.oracle.engine import exactness, families, rounding
 from epcheck.oracle.engine.lanes import FAILED, FLUSHING_LANE, Lanes, Value, marks_of
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.sources import Evaluate
@@ -18,6 +18,7 @@ _REACH = 8
 """How many times a replica's deviation is tried out at a step, to find all that may flip."""
 _PROBES = 6
 _MOSTLY = 0.95
+_CODES = 256
 
 
 class Replication:
@@ -85,18 +86,11 @@ class Replication:
         """Whether no honest provider rounds here."""
         floats = [(y, t) for y, t in zip(outputs, self._dtypes, strict=True) if numbers.is_wide(y)]
         if not floats or not rounding.rounds(self._op):
-            return self._op.name not in families.ROUNDING_JUMPS
-        if not self._from_data and all(map(operator.is_, values, self._exact_inputs)):
-            # Shape arithmetic is folded on the host, where a result that fits the type is exact.
-            return all(not numbers.differs(y, y.astype(t).astype(y.dtype)).any() for y, t in floats)
+            return not rounding.input_errors(self._op, values, half=False)
         y, dtype = floats[0]
-        if dtype is None or not rounding.is_whole_number_arithmetic(self._op, values):
-            return False
-        scale = rounding.error_scale(self._op, values, y, self._evaluate)
-        return (
-            scale is not None
-            and scale.max(initial=0) * numbers.roundoff(self._lanes.working(dtype)) < 1
-        )
+        folded = not self._from_data and all(map(operator.is_, values, self._exact_inputs))
+        working = dtype if folded or dtype is None else self._lanes.working(dtype)
+        return working is not None and exactness.is_exact(self._op, values, y, working, folded)
 
     def _nudges(self) -> dict[int, Array]:
         types = {
@@ -122,22 +116,29 @@ class Replication:
         shared = self._error(self._exact_inputs, exact, dtype)
         limit = numbers.largest(lanes.working(dtype))
         at_the_limit = numbers.magnitude(exact).max(initial=0) > limit / 2
-        counting = rounding.is_whole_number_arithmetic(self._op, self._exact_inputs)
+        simple = self._is_exact_on(self._exact_inputs, self.rows[0])
         for lane in lanes.replicas:
             y = self.rows[lane][index]
-            if numbers.is_wide(y) and not (counting and self._is_exact_on(self._fed[lane], [y])):
+            if numbers.is_wide(y) and not (simple and self._is_exact_on(self._fed[lane], [y])):
                 error = shared if y.shape == exact.shape else self._error(self._fed[lane], y, dtype)
-                noisy = np.asarray(y + error * lanes.noise(y.shape))
+                noisy = np.asarray(y + error * self._noise(lane, y))
                 if lane == FLUSHING_LANE:  # a result within its error of zero may well be zero
                     noisy = np.where(np.abs(y) < error, 0, noisy)
                 if at_the_limit:  # a mask of the lowest float is no overflow
                     noisy = np.where(np.abs(y) <= limit, np.clip(noisy, -limit, limit), noisy)
                 self._replace(lane, index, lanes.stored_as(lane, noisy, dtype))
 
+    def _noise(self, lane: int, y: Array) -> Array:
+        quantized = self._fed[lane][0] if self._op.name == "DequantizeLinear" else None
+        if quantized is None or not numbers.is_integer(quantized.dtype):
+            return self._lanes.noise(y.shape)
+        # Equal codes give equal values, so their ties are real ones.
+        return np.asarray(self._lanes.noise((_CODES,))[quantized.astype(np.int64) % _CODES])
+
     def _error(self, values: list[Any], y: Array, dtype: DType) -> Array:
         working = self._lanes.working(dtype)
         tf32 = self._lanes.precision == "tf32" and dtype == FLOAT32
-        scale = rounding.error_scale(self._op, values, y, self._evaluate, tf32)
+        scale = rounding.error_scale(self._op, values, y, self._evaluate, tf32, working)
         assert scale is not None
         if working == FLOAT32:
             scale = scale + rounding.drift(self._op, values, y)

@@ -5,15 +5,16 @@ a sigmoid by a polynomial. The tolerance is a few times what these errors do to 
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from epcheck.oracle.engine import families
+from epcheck.oracle.engine import exactness, families
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.sources import Evaluate
-from epcheck.oracle.numbers import FLOAT32, Array, is_wide, magnitude, roundoff, typical
+from epcheck.oracle.numbers import FLOAT32, Array, DType, is_wide, magnitude, roundoff, typical
 
 # By the sizes of the first input and of the output. A constant term is an absolute error, which
 # functions built from exp or log, or fitted on an interval, have near their zeros.
@@ -45,17 +46,21 @@ _SUMS = _PRODUCT_SUMS | {
 _SOFTMAXES = frozenset({"Softmax", "LogSoftmax", "ReduceLogSumExp"})
 _NORMS = frozenset({"LayerNormalization", "InstanceNormalization", "GroupNormalization"})
 _INTERPOLATES = frozenset({"Resize", "Upsample", "RoiAlign", "DFT", "STFT", "Range"})
-_WITH_GATES_OR_LOGS = frozenset(
-    {"LSTM", "GRU", "RNN", "SoftmaxCrossEntropyLoss", "ReduceLogSum", "LogCumSumExp"}
-)
+_WITH_AN_ABSOLUTE_ERROR = re.compile("LSTM|GRU|RNN|Loss$|LogSum$|LogCum|Gelu|GLU|Sigmoid|Window")
 _ONLY_FIRST_IS_DATA = frozenset({"Resize", "Upsample", "RoiAlign", "GridSample", "Dropout"})
+_MEAN_OVER_SPREAD = 32
 _PEAKEDNESS_OF_NORMAL_DRAWS = 1.25
 _TF32 = 2.0**-11 / roundoff(FLOAT32)
 _WITHOUT_MATRIX_UNITS = _NORMS | _INTERPOLATES | {"BatchNormalization", "RMSNormalization", "LRN"}
 
 
 def error_scale(
-    op: Operator, values: Sequence[Any], output: Array, evaluate: Evaluate, tf32: bool = False
+    op: Operator,
+    values: Sequence[Any],
+    output: Array,
+    evaluate: Evaluate,
+    tf32: bool = False,
+    working: DType = FLOAT32,
 ) -> Array | None:
     """None for an operator that doesn't round."""
     if not rounds(op):
@@ -63,10 +68,15 @@ def error_scale(
     y = magnitude(output)
     if op.name in _ELEMENTWISE:
         x = magnitude(values[0]) if is_wide(values[0]) else y
-        return np.asarray(_ELEMENTWISE[op.name](x, y))
+        steepness = max(1, abs(op.attributes.get("alpha", 1))) if op.name.endswith("elu") else 1
+        return np.asarray(steepness * _ELEMENTWISE[op.name](x, y))
     if op.name == "DequantizeLinear":  # it may be computed as x * scale - zero * scale
-        zero = 0 if len(values) < 3 or values[2] is None else np.abs(values[2].astype(float)).max()
-        return np.asarray(y + zero * np.abs(values[1].astype(float)).max())
+        zero = (
+            0
+            if len(values) < 3 or values[2] is None
+            else np.abs(values[2].astype(float)).max(initial=0)
+        )
+        return np.asarray(y + zero * np.abs(values[1].astype(float)).max(initial=0))
     if op.name in _SUMS or _scatters_with_arithmetic(op):
         return _of_sum(op, values, y, evaluate, tf32)
     if op.name in _SOFTMAXES:
@@ -75,14 +85,23 @@ def error_scale(
         return np.asarray(2 * math.sqrt(_terms(op, values, y)) * y)
     units = 8 + (_TF32 if tf32 and op.name not in _WITHOUT_MATRIX_UNITS else 0)
     if op.name in _INTERPOLATES:  # a coordinate or an angle is rounded too, and grows with the size
+        in_float32 = min(1, roundoff(FLOAT32) / roundoff(working))
         size = y.max(initial=0) if op.name in ("DFT", "STFT") else y + typical(y)
-        return np.asarray((units + max(*np.shape(values[0]), *y.shape, 1)) * size + 0 * y)
-    return np.asarray(units * (y + typical(y) + (op.name in _WITH_GATES_OR_LOGS)))
+        return np.asarray(
+            (units + max(*np.shape(values[0]), *y.shape, 1) * in_float32) * size + 0 * y
+        )
+    return np.asarray(units * (y + typical(y) + bool(_WITH_AN_ABSOLUTE_ERROR.search(op.name))))
 
 
 def rounds(op: Operator) -> bool:
-    exact = op.name in families.MOVES | families.JUMPS and op.name not in _ELEMENTWISE
+    exact = _only_picks(op) and op.name not in _ELEMENTWISE and op.name not in families.TREES
     return not exact or _scatters_with_arithmetic(op)
+
+
+def _only_picks(op: Operator) -> bool:
+    if op.name in ("Resize", "Upsample"):
+        return bool(op.attributes.get("mode", "nearest") == "nearest")
+    return op.name in families.MOVES or op.name in families.JUMPS
 
 
 def input_errors(op: Operator, values: Sequence[Any], half: bool) -> dict[int, float]:
@@ -90,30 +109,28 @@ def input_errors(op: Operator, values: Sequence[Any], half: bool) -> dict[int, f
 
     Its inner steps are out of sight, and this finds where they are ill-conditioned.
     """
+    if op.name == "Mod" and is_wide(values[0]) and not exactness.is_plain_remainder(values):
+        return {0: 2.0}  # it is often computed as x - trunc(x / y) * y
     modelled = op.name in _ELEMENTWISE or op.name in _SUMS | _SOFTMAXES | {"ReduceProd", "CumProd"}
-    if (
-        modelled
-        or op.name in families.MOVES | families.JUMPS
-        or op.name in ("Range", "DequantizeLinear")
-    ):
+    if modelled or _only_picks(op) or op.name in ("Range", "DequantizeLinear"):
         return {}
-    if op.name == "QuantizeLinear" and (np.frexp(np.abs(values[1].astype(float)))[0] == 0.5).all():
+    if op.name == "QuantizeLinear" and exactness.is_power_of_two(values[1]):
         return {}  # dividing by a power of two is exact, so the spec's rule for ties binds
     count = 1 if op.name in _ONLY_FIRST_IS_DATA else len(values)
-    units = {index: 2.0 for index in range(count) if is_wide(values[index])}
+    # A fused quantizer adds its zero point in float, which rounds at that size.
+    each = 32.0 if op.name in families.QUANTIZERS and op.domain else 2.0
+    units = {index: each for index in range(count) if is_wide(values[index])}
     if op.name == "GridSample" and op.attributes.get("mode") != "nearest":
         units[1] = 2.0
     if op.name in _NORMS and not half:  # 16-bit norms take their statistics in float32
         x = values[0]
         axis = op.attributes.get("axis", -1) if op.name == "LayerNormalization" else 1
         units[0] += math.sqrt(math.prod(x.shape[axis:])) / 4
+        # A variance by E[x²] - E[x]² is honest until the mean dwarfs the spread.
+        axes = tuple(range(2 if op.name == "InstanceNormalization" else axis % x.ndim, x.ndim))
+        offsets = magnitude(x.mean(axes) / x.std(axes))
+        units[0] += min(float(offsets.max(initial=0)), _MEAN_OVER_SPREAD)
     return units
-
-
-def is_whole_number_arithmetic(op: Operator, values: Sequence[Any]) -> bool:
-    """Exact as long as the type holds the numbers. Counts and masks are computed this way."""
-    plain = op.name in ("Add", "Sub", "Mul", "Sum", "ReduceSum", "CumSum", "Range")
-    return plain and all((v == np.rint(v)).all() for v in values if is_wide(v))
 
 
 def _scatters_with_arithmetic(op: Operator) -> bool:
@@ -131,14 +148,18 @@ def _of_sum(op: Operator, values: Sequence[Any], y: Array, evaluate: Evaluate, t
     if op.name == "Gemm" and op.attributes.get("alpha", 1) * op.attributes.get("beta", 1) < 0:
         sizes[0] = -sizes[0]
     total = np.maximum(y, magnitude(evaluate(sizes)[0]))
-    root = math.sqrt(_terms(op, values, y))
+    counted = op.name == "CumSum"
+    root = np.sqrt(
+        evaluate([np.ones(y.shape), *values[1:]])[0] if counted else _terms(op, values, y)
+    )
     if op.name == "MatMul" and min(values[0].ndim, values[1].ndim) > 1:
         total = total * _peakedness(sizes[0])
     scale = (total + root * np.maximum(y, _partial_sums(op, values, evaluate))) / 2 + y
     if op.name == "Conv":  # Winograd's and FFT algorithms spread errors over neighbours
         scale = scale + typical(total) / 2
     if tf32 and op.name in _PRODUCT_SUMS:
-        scale = scale + _TF32 * (total / root + y / 2)
+        squares = [value * value if is_wide(value) else value for value in values]
+        scale = scale + _TF32 * (np.sqrt(magnitude(evaluate(squares)[0])) + y / 2)
     return np.asarray(scale)
 
 
@@ -152,7 +173,9 @@ def _partial_sums(op: Operator, values: Sequence[Any], evaluate: Evaluate) -> Ar
     """How large the running sum gets. In sorted data it may dwarf the result."""
     x = values[0]
     if op.name == "CumSum":
-        return float(magnitude(evaluate(values)[0]).max(initial=0))
+        axis, sums = int(values[1].item()), magnitude(evaluate(values)[0])
+        along = (lambda a: np.flip(a, axis)) if op.attributes.get("reverse") else np.asarray
+        return np.asarray(along(np.maximum.accumulate(along(sums), axis)))
     if op.name in ("MatMul", "Gemm"):
         axes = [x.ndim - (2 if op.attributes.get("transA") else 1)]
     else:
@@ -169,11 +192,24 @@ def _partial_sums(op: Operator, values: Sequence[Any], evaluate: Evaluate) -> Ar
 
 def drift(op: Operator, values: Sequence[Any], output: Array) -> Array | float:
     """Further units for a long sum of repeated terms, whose roundings all go one way."""
-    if op.name not in _SUMS or not is_wide(values[0]) or op.name in ("Add", "Sub"):
+    if (
+        op.name not in _SUMS
+        or not is_wide(values[0])
+        or op.name in ("Add", "Sub")
+        or not output.size
+    ):
         return 0.0
-    samples = (value.ravel()[:1024] for value in values[:2] if is_wide(value))
-    repeats = all(np.unique(sample).size * 4 < sample.size for sample in samples)
-    return _terms(op, values, output) / 8 * magnitude(output) if repeats else 0.0
+    floats = [value for value in values[:2] if is_wide(value)]
+    samples = [value.ravel()[:: 1 + value.size // 1021] for value in floats]
+    whole = all((sample == np.rint(sample)).all() for sample in samples)
+    if not all(map(_mostly_one_value, samples)) or (whole and magnitude(output).max() < 2**24):
+        return 0.0
+    return _terms(op, values, output) / 8 * magnitude(output)
+
+
+def _mostly_one_value(sample: Array) -> bool:
+    counts = np.unique(sample[sample != 0], return_counts=True)[1]
+    return bool(counts.max(initial=0) * 4 > sample.size)
 
 
 def _terms(op: Operator, values: Sequence[Any], y: Array) -> float:

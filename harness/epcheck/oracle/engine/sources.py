@@ -2,11 +2,12 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 import onnx.version_converter
 from onnx.reference import ReferenceEvaluator
 
@@ -29,10 +30,19 @@ class Sources:
         self.cpu_dtypes: list[DType | None] = []
         """The types of the CPU provider's last outputs."""
 
-    def without(self, attribute: str) -> "Sources":
-        node = copy.deepcopy(self._op.node)
-        del node.attribute[list(self._op.attributes).index(attribute)]
-        return Sources(Operator(node, self._op.opsets), self._dtypes)
+    def with_one_setting_dropped(
+        self, values: Sequence[Any]
+    ) -> Iterator[tuple["Sources", list[Any]]]:
+        """The node without each attribute in turn, then without each later input."""
+        for index in range(len(self._op.attributes)):
+            node = copy.deepcopy(self._op.node)
+            del node.attribute[index]
+            yield Sources(Operator(node, self._op.opsets), self._dtypes), list(values)
+        for index in range(1, len(self._op.node.input)):
+            node = copy.deepcopy(self._op.node)
+            node.input[index] = ""
+            fewer = [*values[:index], None, *values[index + 1 :]]
+            yield Sources(Operator(node, self._op.opsets), self._dtypes), fewer
 
     def kernel(self, values: Sequence[Any]) -> list[Any]:
         """epcheck's own reading of the spec."""

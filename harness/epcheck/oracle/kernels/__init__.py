@@ -28,6 +28,8 @@ KERNELS: dict[str, Callable[..., Sequence[Any]]] = {
     "LRN": formulas.local_response_normalization,
     "MatMulInteger": formulas.matmul_integer,
     "GatherElements": formulas.gather_elements,
+    "Dropout": formulas.dropout,
+    "Optional": formulas.optional,
     "Slice": formulas.slice_,
     "GlobalMaxPool": formulas.global_max_pool,
     **dict.fromkeys(formulas.REDUCTIONS, formulas.reduce),

@@ -126,6 +126,15 @@ def gather_elements(op: Any, data: Array, indices: Array) -> tuple[Array]:
     return (data[tuple(places)],)
 
 
+def dropout(op: Any, x: Array, *_: Array | None) -> tuple[Array, Array]:
+    """In inference. In training it is random, and no kernel is asked."""
+    return x, np.ones(x.shape, bool if op.version >= 10 else x.dtype)
+
+
+def optional(op: Any, value: Any = None) -> tuple[Any]:
+    return (value,)
+
+
 def slice_(op: Any, data: Array, *operands: Array | None) -> tuple[Array]:
     given = [None if each is None else each.tolist() for each in operands]
     starts, ends, axes, steps = (

@@ -1,0 +1,71 @@
+"""Puts the other right answers of a node into the wild lanes."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from epcheck.oracle import numbers
+from epcheck.oracle.engine import families, freedom
+from epcheck.oracle.engine.freedom import Choice, Situation
+from epcheck.oracle.engine.lanes import FAILED, Lanes
+from epcheck.oracle.numbers import Array
+
+
+def open_choice(rows: list[list[Any]], situation: Situation, lanes: Lanes) -> Choice | None:
+    exact, choice = rows[0], None
+    with contextlib.suppress(Exception):  # a source may reject a rule's variant inputs
+        choice = freedom.choice_in(situation)
+    if choice is None and situation.op.name in families.CHOOSERS:
+        choice = _near_tie(situation, [rows[lane] for lane in lanes.replicas])
+    for lane, other in zip(lanes.wild, choice.others if choice else (), strict=False):
+        rows[lane] = list(map(_overlaid, rows[lane], exact, other))
+    return choice
+
+
+def limits(choice: Choice, situation: Situation, output: int) -> tuple[Array, Array] | None:
+    """The range of the finite values that the node itself may give."""
+    op, exact = situation.op, situation.outputs[output]
+    options = [exact, *(other[output] for other in choice.others)]
+    if choice.among == "anything" or any(np.shape(each) != exact.shape for each in options):
+        return None
+    if exact.dtype == np.int64 and op.name in {*families.CHOOSERS, "MaxPool"}:
+        x = situation.values[0]
+        axis = op.attributes.get("axis", -1 if op.name == "TopK" else 0)
+        if op.name == "TopK" and output == 0:
+            return None
+        return np.array(0.0), np.array((x.size if op.name == "MaxPool" else x.shape[axis]) - 1.0)
+    if not numbers.is_wide(exact):
+        return None
+    values = np.stack(options)
+    if choice.among == "inputs":
+        floats = [value for value in situation.values if numbers.is_wide(value)]
+        values = np.concatenate([each.ravel() for each in (values, *floats)])
+    finite = np.isfinite(values)
+    low = np.min(values, 0, where=finite, initial=np.inf)
+    return np.asarray(low), np.asarray(np.max(values, 0, where=finite, initial=-np.inf))
+
+
+def _near_tie(situation: Situation, replicas: list[list[Any]]) -> Choice | None:
+    """An index that flips may go to any contender, however far away."""
+    *values, index = situation.outputs
+    if numbers.is_wide(index):
+        return None
+    flipped = index
+    for row in replicas:
+        flipped = _overlaid(flipped, index, row[-1])
+    if flipped is FAILED or np.array_equal(flipped, index):
+        return None
+    why = f"rounding decides a near tie in {situation.op.name}"
+    return Choice(why, [[*values, flipped]], "inputs")
+
+
+def _overlaid(lane: Any, exact: Any, other: Any) -> Any:
+    """`lane`, with `other` wherever that departs from the exact value."""
+    if lane is FAILED or other is FAILED:
+        return FAILED
+    if other is exact or lane.shape != exact.shape:
+        return lane
+    if other.shape != exact.shape:
+        return other
+    return np.where(numbers.differs(other, exact), other, lane)
