@@ -111,6 +111,14 @@ def test_wrong_stored_output_fails_and_the_printed_command_repeats_it(epcheck):
     assert failed["repeat"] == "epcheck run 'my case' --check parity --target cpu"
 
 
+def test_pass_that_proves_little_shows_among_many(epcheck):
+    for name in "abc":
+        epcheck.model(name, NEGATE)
+    epcheck.model("dead", "g (float[N,4] x) => (float[N,4] y) { y = Sub(x, x) }")
+    run = epcheck.run(".", "--target", "cpu", "--check", "parity")
+    assert "proves little: parity of dead on cpu: 'y' is constant" in run.output
+
+
 def test_opset_that_is_too_new_is_unsupported(epcheck):
     path = epcheck.model("future", '<ir_version: 9, opset_import: ["": 99]>' + NEGATE)
     assert epcheck.run(path, "--target", "cpu").one(check="parity")["status"] == "unsupported"
@@ -130,6 +138,7 @@ def test_webgpu_crash_is_one_result_and_the_run_goes_on(epcheck, needs):
     assert crash["metrics"]["log_tail"]
     assert {r["status"] for r in run.results(case="b_hardmax")} == {"fallback"}
     assert run.one(case="cpu_island", check="parity")["status"] == "pass"
+    assert "1 of 3 nodes left to the CPU" in run.one(case="cpu_island", check="parity")["message"]
     assert copies(run.one(case="cpu_island", check="memcpy")) == (1, 1)
     stalls = run.one(case="cpu_island", check="rebuilds")
     assert (stalls["status"], stalls["metrics"]["builds"]) == ("inconclusive", None)

@@ -59,6 +59,8 @@ def judge(
     reference = " and ".join(sorted({output.wanted.source for output in outputs}))
     text = f"agrees with {reference}, using {used:.0%} of the tolerance in {precision} mode"
     text += f" (overridden: {override.reason})" if override else ""
+    if trial.placement and trial.provider != CPU and (left := trial.placement.nodes.get(CPU)):
+        text += f", with {left} of {sum(trial.placement.nodes.values())} nodes left to the CPU"
     metrics |= {"reference": reference, "tolerance_used": used}
     return unless_provider_ran(
         trial, Verdict("pass", "; ".join([text, *warnings]), metrics=metrics)

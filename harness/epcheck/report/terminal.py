@@ -27,6 +27,7 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
     status, sentence = conclude(run)
     sections: list[Iterable[Line]] = [
         _each_result(run) if verbose or few else _reasons(run.results),
+        () if verbose or few else _weak_passes(run.results),
         _known(run.results),
         _failures(run.results),
         _matrix(run),
@@ -109,6 +110,18 @@ def _reasons(results: Sequence[Result]) -> Iterator[Line]:
         ]
     if len(groups) > _MOST_REASONS:
         yield [(f"... and {len(groups) - _MOST_REASONS} more reasons; -v lists every result", "")]
+
+
+def _weak_passes(results: Sequence[Result]) -> Iterator[Line]:
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        warnings = result.metrics.get("warnings")
+        if result.status == "pass" and warnings and isinstance(warnings, list):
+            groups["; ".join(map(str, warnings))].append(result)
+    for text, group in list(groups.items())[:_MOST_REASONS]:
+        yield [("proves little: ", "yellow"), (f"{_which(group)}: {text}", "")]
+    if len(groups) > _MOST_REASONS:
+        yield [(f"... and {len(groups) - _MOST_REASONS} more; -v lists every result", "")]
 
 
 def _known(results: Sequence[Result]) -> Iterator[Line]:

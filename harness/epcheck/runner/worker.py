@@ -19,6 +19,9 @@ START_SECONDS = 300.0
 """For starting the interpreter and loading a vendor's libraries from a cold disk."""
 
 
+_RECENT = 20_000
+
+
 @dataclass(frozen=True)
 class Exchange:
     """What came of one request."""
@@ -126,7 +129,8 @@ class Worker:
 
     def _take_log(self, process: Process) -> str:
         log = native_log.without_colour(process.take_log())
-        self._recent_log = (self._recent_log + log[-20_000:])[-20_000:]
+        recent = (self._recent_log + log[-2 * _RECENT :])[-2 * _RECENT :]
+        self._recent_log = recent[recent.rfind("\n", 0, max(0, len(recent) - _RECENT)) + 1 :]
         return log
 
 
