@@ -11,8 +11,9 @@ from epcheck.corpus.files import blaming
 from epcheck.errors import InputError
 from epcheck.records.overrides import Override
 from epcheck.records.targets import TargetSpec
+from epcheck.targets.case_tables import CaseTable
 from epcheck.targets.catalogue import named
-from epcheck.targets.config import CaseTable, Config
+from epcheck.targets.config import Config
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(importlib.import_module(f"epcheck.cli.{arguments.command}").main(arguments))
     except InputError as error:
-        from epcheck.report.terminal import printable
+        from epcheck.report.lines import printable
 
         print(f"epcheck: {printable(str(error))}", file=sys.stderr)
         return 2

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.text import Text
 
-from epcheck.report.terminal import Line
+from epcheck.report.lines import Line
 
 
 def open_console() -> Console:

@@ -8,7 +8,7 @@ from epcheck.cli.console import open_console, show
 from epcheck.records.targets import TargetInfo
 from epcheck.report import status
 from epcheck.report.environment import library_versions
-from epcheck.report.terminal import Line, printable
+from epcheck.report.lines import Line, printable
 from epcheck.targets.catalogue import catalogue, named
 from epcheck.targets.config import load_config
 from epcheck.targets.roster import Roster

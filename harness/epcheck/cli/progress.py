@@ -7,7 +7,7 @@ import pytest
 from rich import progress
 from rich.console import Console
 
-from epcheck.report.terminal import printable
+from epcheck.report.lines import printable
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -29,7 +29,7 @@ from epcheck.diagnose.surgery import Graph
 from epcheck.errors import InputError
 from epcheck.records.results import Verdict
 from epcheck.report import status, store
-from epcheck.report.terminal import Style, printable
+from epcheck.report.lines import Style, printable
 from epcheck.textfiles import unknown_name
 
 Say = Callable[..., None]

@@ -9,7 +9,7 @@ from epcheck.diagnose.lab import Lab, Rerun, Side
 from epcheck.diagnose.passes import find_culprit
 from epcheck.records.messages import CPU
 from epcheck.records.results import Blame
-from epcheck.trials.observer import AS_SHIPPED, OFF, Optimizer
+from epcheck.trials.attempts import AS_SHIPPED, OFF, Optimizer
 
 _NAMES: dict[tuple[Side, Optimizer], str] = {
     ("target", AS_SHIPPED): "fresh",

@@ -13,7 +13,8 @@ from epcheck.corpus.load import load
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose.lab import Lab
 from epcheck.diagnose.surgery import Graph, Values
-from epcheck.trials.observer import OFF, Visit
+from epcheck.trials.attempts import OFF
+from epcheck.trials.observer import Visit
 
 _LARGE = 1 << 30
 

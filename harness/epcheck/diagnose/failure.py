@@ -11,7 +11,8 @@ from epcheck.corpus.model import Model, Step
 from epcheck.records.observations import Trial, Trouble
 from epcheck.records.results import Verdict
 from epcheck.runner.native_log import without_source_locations
-from epcheck.trials.observer import Depth, Visit
+from epcheck.trials.attempts import Depth
+from epcheck.trials.observer import Visit
 
 # Names and numbers change with the graph around a fault; the wording doesn't.
 _PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|\[[^]]*\]|\{[^}]*\}|\w*\d\w*")

@@ -16,7 +16,8 @@ from epcheck.records.observations import Trial
 from epcheck.records.overrides import Override
 from epcheck.records.results import Verdict
 from epcheck.records.targets import Precision, TargetSpec
-from epcheck.trials.observer import AS_SHIPPED, Observer, Optimizer, Visit
+from epcheck.trials.attempts import AS_SHIPPED, Optimizer
+from epcheck.trials.observer import Observer, Visit
 from epcheck.trials.station import Limits, Station
 
 Side = Literal["target", "cpu"]

@@ -7,7 +7,8 @@ from epcheck.corpus.load import load_text
 from epcheck.diagnose.failure import Failure
 from epcheck.diagnose.lab import Lab, Rerun, Side
 from epcheck.diagnose.minimal import minimal
-from epcheck.trials.observer import Optimizer, Visit
+from epcheck.trials.attempts import Optimizer
+from epcheck.trials.observer import Visit
 
 _RULE_BASED = "RuleBasedTransformer"
 # No API or log names the rules. A name that a release lacks does no harm.

@@ -16,7 +16,7 @@ from epcheck.diagnose.locate import Location
 from epcheck.diagnose.minimal import minimal
 from epcheck.diagnose.surgery import Draft, Graph, Values
 from epcheck.errors import InputError
-from epcheck.trials.observer import OFF, Optimizer
+from epcheck.trials.attempts import OFF, Optimizer
 
 
 class Shrinker:

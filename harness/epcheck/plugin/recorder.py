@@ -13,6 +13,7 @@ from epcheck.records.targets import TargetInfo
 from epcheck.report import status, store, terminal
 from epcheck.report.environment import environment
 from epcheck.report.journal import Journal
+from epcheck.report.lines import Line, printable
 
 _RESULT = pydantic.TypeAdapter(Result)
 _TARGETS = pydantic.TypeAdapter(dict[str, TargetInfo])
@@ -75,14 +76,14 @@ class Recorder:
                 terminalreporter.write(text, **({style: True} if style else {}))
             terminalreporter.write("\n")
 
-    def lines(self, verbose: bool) -> list[terminal.Line]:
+    def lines(self, verbose: bool) -> list[Line]:
         lines = terminal.summary(self.results, verbose) if self.results else []
         if self.write_error:
-            lines.append([(terminal.printable(self.write_error), "red")])
+            lines.append([(printable(self.write_error), "red")])
         elif lines and self.path:
             here = self._config.invocation_params.dir
             shown = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
-            lines[-1].append((terminal.printable(f" Results: {shown}"), ""))
+            lines[-1].append((printable(f" Results: {shown}"), ""))
         return lines
 
 

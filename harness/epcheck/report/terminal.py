@@ -1,21 +1,15 @@
 """A run as lines of text, for pytest's reporter and for the command alike."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal
 
 from epcheck.records.results import CHECKS, STATUSES, Result, Results
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo
+from epcheck.report.lines import Line, Span, Style, printable, table, target_label
 from epcheck.report.status import OK, conclude
-
-Style = Literal["", "bold", "red", "green", "yellow"]
-Span = tuple[str, Style]
-Line = list[Span]
 
 _FEW_CASES = 3
 _MOST_FAILURES, _MOST_REASONS = 30, 8
-_NO_TARGET = "(no provider)"
 _DRY_NOTE = (
     "[dry] the real provider on a stand-in driver: no numbers or times, and which operators "
     "TensorRT takes is modelled"
@@ -39,21 +33,6 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
     return [[(printable(text), style) for text, style in line] for line in lines[:-1]]
 
 
-def printable(text: str) -> str:
-    """Names and logs are other people's text: they must not steer the terminal."""
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
-        for char in text
-    )
-
-
-def table(rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
-    widths = [max(len(cell[0]) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row[:-1], widths, strict=False)
-        yield [*((text.ljust(width + 2), style) for (text, style), width in cells), row[-1]]
-
-
 def _matrix(run: Results) -> Iterator[Line]:
     cells: dict[tuple[str | None, str], list[Result]] = defaultdict(list)
     for result in run.results:
@@ -64,7 +43,7 @@ def _matrix(run: Results) -> Iterator[Line]:
         return
     rows: list[list[Span]] = [[(title, "bold") for title in ("target", *checks)]]
     for target in targets:
-        rows.append([(_label(run, target), ""), *(_cell(cells[target, c]) for c in checks)])
+        rows.append([(target_label(run, target), ""), *(_cell(cells[target, c]) for c in checks)])
     yield from table(rows)
     if any(result.dry for result in run.results):
         yield [(_DRY_NOTE, "")]
@@ -91,7 +70,7 @@ def _each_result(run: Results) -> Iterator[Line]:
             [
                 (result.case, ""),
                 (result.check, ""),
-                (_label(run, result.target), ""),
+                (target_label(run, result.target), ""),
                 (_word(result), _style([_word(result)])),
                 ("" if result.status == "fail" else _first_line(result.message), ""),
             ]
@@ -187,19 +166,6 @@ def _which(group: Sequence[Result]) -> str:
 
 def _marked(target: str, dry: bool) -> str:
     return f"{target} [dry]" if dry and not target.endswith(DRY_SUFFIX) else target
-
-
-def _label(run: Results, target: str | None) -> str:
-    info = run.targets.get(target or "")
-    if target is None or info is None:
-        return target or _NO_TARGET
-    software = (info.device or "").startswith("software")
-    tags = [
-        "dry" * info.dry,
-        "software" * software,
-        info.precision if info.precision != "fp32" else "",
-    ]
-    return target + "".join(f" [{tag}]" for tag in tags if tag)
 
 
 def _word(result: Result) -> str:

@@ -3,33 +3,16 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal
 
 from epcheck.corpus.model import Model, Step
 from epcheck.providers import tensorrt
-from epcheck.records.messages import Options
 from epcheck.records.observations import CANNOT_PROFILE, Trial, Trouble
 from epcheck.trials import profiles
+from epcheck.trials.attempts import AS_SHIPPED, Attempts, Depth, Optimizer
 from epcheck.trials.engine_cache import EngineCache
 from epcheck.trials.station import Limits, Station
 
-Depth = Literal["load", "run", "builds"]
-"""How much a check needs: the session alone, its outputs, or its first-time work."""
-
 _REMEMBERED, _REMEMBERED_BYTES = 16, 64 << 20
-
-
-@dataclass(frozen=True)
-class Optimizer:
-    """How ONNX Runtime's graph optimizer is set."""
-
-    on: bool = True
-    disabled: tuple[str, ...] = ()
-    """Passes and rewrite rules, by name."""
-
-
-AS_SHIPPED, OFF = Optimizer(), Optimizer(on=False)
 
 
 @dataclass(frozen=True)
@@ -56,6 +39,7 @@ class Shared:
 class Observer:
     def __init__(self, station: Station, cpu: Station, cache: EngineCache, limits: Limits) -> None:
         self._station, self._cpu, self._cache, self._limits = station, cpu, cache, limits
+        self._attempts = Attempts(station, cache, limits)
         self._last: Shared | None = None
         self._visits: list[Visit] = []
         self._visited: object = None
@@ -99,52 +83,21 @@ class Observer:
     ) -> Trial:
         spec = self._station.spec
         if not spec.explicit_profiles or spec.options.keys() & set(tensorrt.PROFILE_OPTIONS):
-            return self._try(model, steps, depth, optimizer, {})
+            return self._attempts.make(model, steps, depth, optimizer, {})
         seen = profiles.of_inputs(model, steps)
         unnameable = [name for name in seen if not tensorrt.can_be_named_in_profile(name)]
         if unnameable:
             return self._cannot_profile(f"the provider cuts the name {unnameable[0]!r} short")
-        trial = self._try(model, steps, depth, optimizer, tensorrt.profile_options(seen))
+        trial = self._attempts.make(model, steps, depth, optimizer, tensorrt.profile_options(seen))
         # Each engine of a split graph needs its own inputs profiled, shape tensors too.
         if _lacking(trial) or (not seen and any((trial.builds or [])[1:])):
             seen = profiles.of_everything(model, steps, self._cpu, self._limits) | seen
-            trial = self._try(model, steps, depth, optimizer, tensorrt.profile_options(seen))
+            trial = self._attempts.make(
+                model, steps, depth, optimizer, tensorrt.profile_options(seen)
+            )
         if lacking := _lacking(trial):
             return self._cannot_profile(f"none can be derived for the tensor {lacking[0]!r}")
         return trial
-
-    def _try(
-        self,
-        model: Model,
-        steps: Sequence[Step],
-        depth: Depth,
-        optimizer: Optimizer,
-        extra: Options,
-    ) -> Trial:
-        station, spec = self._station, self._station.spec
-        feeds = [] if depth == "load" else [step.feeds for step in steps]
-        attempt = partial(
-            station.trial,
-            str(model.path),
-            feeds,
-            optimize=optimizer.on,
-            disabled=optimizer.disabled,
-        )
-        glob = station.provider.engine_glob
-        if glob is None:
-            by_stalls = depth == "builds" and station.provider.builds("") is None and not spec.dry
-            if by_stalls:
-                station.close()  # what a provider has compiled may last as long as its process
-            options = station.provider.options(spec, None) | extra
-            return replace(attempt(options, self._limits, repeat=by_stalls), derived_options=extra)
-        with self._cache.borrow(
-            (model.digest, spec, extra, optimizer), glob, depth == "builds"
-        ) as engines:
-            options = station.provider.options(spec, engines.folder) | extra
-            trial = attempt(options, self._limits, engines=engines)
-            if trial.trouble:
-                engines.discard()
-        return replace(trial, derived_options=extra)
 
     def _cannot_profile(self, why: str) -> Trial:
         trouble = Trouble("error", "load", f"{CANNOT_PROFILE}: {why}")

@@ -1,43 +1,31 @@
-"""The `target` fixture's object."""
+"""What every check of a target needs: a model's steps, its trial, and what trouble means."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from epcheck.api.outcomes import Notes, stop
-from epcheck.api.sweep import Sweep
-from epcheck.api.throwaway import call_request, value_of
 from epcheck.api.workbench import Workbench
-from epcheck.checks import common, memcpy, parity, rebuilds
+from epcheck.checks import common
 from epcheck.corpus.dims import in_step
 from epcheck.corpus.load import checker_complaint
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose.failure import Failure
 from epcheck.errors import InputError
-from epcheck.records.messages import CPU
-from epcheck.records.observations import Copies, Placement, Trial, Trouble
+from epcheck.records.observations import Trial, Trouble
 from epcheck.records.results import Verdict
 from epcheck.textfiles import unknown_name
-from epcheck.trials import evidence
-from epcheck.trials.observer import Depth, Shared
+from epcheck.trials.attempts import Depth
+from epcheck.trials.observer import Shared
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Feeds = Mapping[str, Any]
 Sizes = int | Sequence[int]
 
 __tracebackhide__ = True
 
 
-class Target:
-    """One provider, for the length of one test.
-
-    A method that takes a model runs it on `feeds`, one mapping a run, or on generated inputs with
-    the given sizes (`N=[4, 8]`). With neither, it takes the model's stored data sets, the run's
-    `--dim`, or default sizes.
-    """
-
+class TargetBase:
     def __init__(self, name: str, bench: Workbench, notes: Notes) -> None:
         self._bench, self._notes = bench, notes
         self._info = bench.roster.infos[name]
@@ -49,77 +37,6 @@ class Target:
 
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
-
-    def check_parity(self, model: Model, /, *feeds: Feeds, **dims: Sizes) -> None:
-        """The outputs equal the stored ones, or an independent reference's."""
-        if self.dry:
-            self._notes.add(Verdict("not_run", parity.DRY))
-            return
-        steps = self._steps(model, feeds, dims)
-        if shared := self._for_check("parity", model, steps, "run"):
-            precision = self._info.precision or "fp32"
-            answer = self._bench.oracle.answer(model, steps, precision)
-            override = self._bench.settings.override_for(model.name, self.name)
-            verdict = parity.judge(shared.trial, steps, answer, precision, override)
-            self._notes.add(self._kept(shared, "run", verdict))
-
-    def check_memcpy(self, model: Model, /, *, budget: int | None = None) -> None:
-        """Count the inserted copies. `budget` defaults to `--max-memcpy`."""
-        budget = self._budget(budget, self._bench.settings.max_memcpy)
-        if shared := self._for_check("memcpy", model, self._steps_for_loading(model), "load"):
-            self._notes.add(memcpy.judge(shared.trial, budget))
-
-    def check_rebuilds(
-        self, model: Model, /, *feeds: Feeds, budget: int | None = None, **dims: Sizes
-    ) -> None:
-        """Count and time the builds, from cold. `budget` defaults to `--max-rebuilds`."""
-        budget = self._budget(budget, self._bench.settings.max_rebuilds)
-        if self.provider == CPU or (self.dry and "build_evidence" not in self._info.offers):
-            self._notes.add(Verdict("not_run", "this provider builds no engines"))
-            return
-        steps = self._steps(model, feeds, dims, with_stored=False)
-        if shared := self._for_check("rebuilds", model, steps, "builds"):
-            explicit = self._station.spec.explicit_profiles
-            self._notes.add(rebuilds.judge(shared.trial, steps, budget, explicit, model.ops))
-
-    def run(self, model: Model, feeds: Feeds | None = None, /, **dims: int) -> dict[str, Any]:
-        """The outputs, by name, of one run on a new session."""
-        steps = self._steps(model, [] if feeds is None else [feeds], dims)
-        if self.dry:
-            stop(Verdict("not_run", parity.DRY))
-        return self._anew(model, steps[:1], "run").runs[0].outputs
-
-    def sweep(self, model: Model, /, *feeds: Feeds, **dims: Sizes) -> Sweep:
-        """Run a sequence on one new session, from cold."""
-        steps = self._steps(model, feeds, dims, with_stored=False)
-        return Sweep(self._anew(model, steps, "builds"), model.ops)
-
-    def copies(self, model: Model, /) -> Copies:
-        """The Memcpy nodes inserted into the model."""
-        trial = self._anew(model, self._steps_for_loading(model), "load")
-        return trial.copies or stop(memcpy.judge(trial, None))
-
-    def placement(self, model: Model, /) -> Placement:
-        """Which provider took which nodes."""
-        trial = self._anew(model, self._steps_for_loading(model), "load")
-        return trial.placement or stop(self._notes.conclusion())
-
-    def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run a module-level function in this target's worker, where `open_session` works."""
-        station = self._station
-        stack = station.provider.stack(station.spec, station.provider.options(station.spec, None))
-        limits = self._bench.settings.limits
-        limit = limits.build if station.provider.may_compile else limits.run
-        answer = station.worker.ask(call_request(function, args, kwargs, stack), "call", limit)
-        if answer.trouble:
-            station.close()
-        activity = (answer.driver,) if answer.driver else ()
-        seen = Trial(self.provider, self.dry, driver=activity)
-        if answer.trouble and (excuse := common.stand_in_limit(seen, answer.trouble)):
-            stop(Verdict("not_run", excuse))
-        for placement in evidence.placements(answer.log):
-            self._note_placement(Trial(self.provider, self.dry, placement=placement))
-        return cast("T", value_of(answer))
 
     def _budget(self, own: int | None, default: int | None) -> int | None:
         budget = default if own is None else own

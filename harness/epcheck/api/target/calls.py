@@ -1,0 +1,36 @@
+"""A case's own functions, run in a target's worker."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
+
+from epcheck.api.outcomes import stop
+from epcheck.api.target.base import TargetBase
+from epcheck.api.throwaway import call_request, value_of
+from epcheck.checks import common
+from epcheck.records.observations import Trial
+from epcheck.records.results import Verdict
+from epcheck.trials import evidence
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+__tracebackhide__ = True
+
+
+class Calls(TargetBase):
+    def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a module-level function in this target's worker, where `open_session` works."""
+        station = self._station
+        stack = station.provider.stack(station.spec, station.provider.options(station.spec, None))
+        limits = self._bench.settings.limits
+        limit = limits.build if station.provider.may_compile else limits.run
+        answer = station.worker.ask(call_request(function, args, kwargs, stack), "call", limit)
+        if answer.trouble:
+            station.close()
+        activity = (answer.driver,) if answer.driver else ()
+        seen = Trial(self.provider, self.dry, driver=activity)
+        if answer.trouble and (excuse := common.stand_in_limit(seen, answer.trouble)):
+            stop(Verdict("not_run", excuse))
+        for placement in evidence.placements(answer.log):
+            self._note_placement(Trial(self.provider, self.dry, placement=placement))
+        return cast("T", value_of(answer))

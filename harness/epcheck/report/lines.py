@@ -1,0 +1,41 @@
+"""Styled lines of text, which every terminal view is made of."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from epcheck.records.results import Results
+
+Style = Literal["", "bold", "red", "green", "yellow"]
+Span = tuple[str, Style]
+Line = list[Span]
+
+_NO_TARGET = "(no provider)"
+
+
+def printable(text: str) -> str:
+    """Names and logs are other people's text: they must not steer the terminal."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
+        for char in text
+    )
+
+
+def table(rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
+    widths = [max(len(cell[0]) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row[:-1], widths, strict=False)
+        yield [*((text.ljust(width + 2), style) for (text, style), width in cells), row[-1]]
+
+
+def target_label(run: Results, target: str | None) -> str:
+    info = run.targets.get(target or "")
+    if target is None or info is None:
+        return target or _NO_TARGET
+    software = (info.device or "").startswith("software")
+    tags = [
+        "dry" * info.dry,
+        "software" * software,
+        info.precision if info.precision != "fp32" else "",
+    ]
+    return target + "".join(f" [{tag}]" for tag in tags if tag)
