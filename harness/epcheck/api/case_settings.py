@@ -10,8 +10,8 @@ from epcheck.corpus.dims import in_step
 from epcheck.corpus.files import blaming
 from epcheck.errors import InputError
 from epcheck.records.overrides import Override
-from epcheck.records.targets import TargetSpec
-from epcheck.targets.case_tables import CaseTable
+from epcheck.records.targets import DRY_SUFFIX, TargetSpec
+from epcheck.targets.case_tables import ANY_TARGET, CaseTable
 from epcheck.targets.catalogue import named
 from epcheck.targets.config import Config
 
@@ -25,6 +25,8 @@ class CaseSettings:
     config: Config
     overrides: tuple[tuple[tuple[str, ...], Override], ...]
     """Each with the targets that it is limited to, if any."""
+    budgets: dict[str, dict[str, int]]
+    """By check, then by target."""
 
     @property
     def origin(self) -> str:
@@ -39,6 +41,12 @@ class CaseSettings:
             names += ["/".join(p.parts[-pattern.count("/") - 1 :]) for p in (bare, path)]
         expression = ".*".join(map(re.escape, pattern.split("*")))
         return any(re.fullmatch(expression, name) for name in names)
+
+    def budget(self, check: str, target: str) -> int | None:
+        """A dry twin has its real target's, unless it has one of its own."""
+        budgets = self.budgets.get(check, {})
+        names = target, target.removesuffix(DRY_SUFFIX), ANY_TARGET
+        return next((budgets[name] for name in names if name in budgets), None)
 
     def inputs(self) -> dict[str, given.Given]:
         origin, locate = f"{self.origin}.inputs", self.config.locate
@@ -60,8 +68,16 @@ def read_case_settings(config: Config, specs: dict[str, TargetSpec]) -> tuple[Ca
                 for entry in table.tolerance
             )
         _check_steps(table.dims, f"{_origin(config, pattern)}.dims")
-        tables.append(CaseSettings(pattern, table, config, overrides))
+        budgets = {}
+        for check, written in ("memcpy", table.max_memcpy), ("rebuilds", table.max_rebuilds):
+            with blaming(f"{_origin(config, pattern)}.max_{check}"):
+                budgets[check] = {_target(name, specs): n for name, n in (written or {}).items()}
+        tables.append(CaseSettings(pattern, table, config, overrides, budgets))
     return tuple(tables)
+
+
+def _target(name: str, specs: dict[str, TargetSpec]) -> str:
+    return name if name == ANY_TARGET else named(name, specs).name
 
 
 def _origin(config: Config, pattern: str) -> str:

@@ -13,7 +13,8 @@ from epcheck.corpus.given import Given, parse_inputs
 from epcheck.errors import InputError
 from epcheck.records.overrides import Override
 from epcheck.records.results import CHECKS
-from epcheck.records.targets import TargetSpec
+from epcheck.records.targets import DRY_SUFFIX, TargetSpec
+from epcheck.targets.case_tables import ANY_TARGET
 from epcheck.targets.catalogue import catalogue, named
 from epcheck.targets.config import load_config
 from epcheck.textfiles import unknown_name
@@ -55,6 +56,44 @@ class Settings:
             if not targets or target in targets
         ]
         return overrides[-1] if overrides else None
+
+    def budget_for(self, check: str, case: str, target: str) -> int | None:
+        """The flag's, else that of the last table that has one for this target."""
+        if (flag := self.budget_flag(check)) is not None:
+            return flag
+        budgets = (table.budget(check, target) for table in reversed(self.tables_for(case)))
+        return next((budget for budget in budgets if budget is not None), None)
+
+    def budget_flag(self, check: str) -> int | None:
+        return {"memcpy": self.max_memcpy, "rebuilds": self.max_rebuilds}[check]
+
+    def asked(self) -> dict[str, Any]:
+        """What results.json records of the configuration, so that nothing in it is lost unseen."""
+        asked = {"budgets": self._configured_budgets(), "idle_tables": self._idle_tables()}
+        return {key: value for key, value in asked.items() if value}
+
+    def _configured_budgets(self) -> list[dict[str, Any]]:
+        """Those that this run ought to measure, each with the targets that it is set for."""
+        wanted = {ANY_TARGET, *self.targets, *(t.removesuffix(DRY_SUFFIX) for t in self.targets)}
+        checks = [check for check in ("memcpy", "rebuilds") if check in (self.checks or CHECKS)]
+        budgets = []
+        for case in self.cases if self.cases_named else ():
+            tables = self.tables_for(case.id)
+            for check in (check for check in checks if self.budget_flag(check) is None):
+                names = {name for table in tables for name in table.budgets[check]}
+                if targets := sorted(names & wanted if self.targets else names):
+                    budgets.append({"case": case.id, "check": check, "targets": targets})
+        return budgets
+
+    def _idle_tables(self) -> list[str]:
+        """The tables that are about no case of a run that was given paths."""
+        if all(case.shipped for case in self.cases):
+            return []
+        return [
+            table.pattern
+            for table in self.case_tables
+            if not any(table.is_about(case.id, case.path) for case in self.cases)
+        ]
 
 
 def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:

@@ -54,7 +54,8 @@ def _recorder_of(config: pytest.Config) -> Recorder:
     if RECORDER not in config.stash:
         from epcheck.plugin.recorder import Recorder
 
-        config.stash[RECORDER] = Recorder(config, given_options(config))
+        configured = config.stash[_RUN].bench.settings.asked() if _RUN in config.stash else {}
+        config.stash[RECORDER] = Recorder(config, given_options(config), configured)
         config.pluginmanager.register(config.stash[RECORDER])
     return config.stash[RECORDER]
 

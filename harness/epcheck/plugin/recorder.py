@@ -25,13 +25,16 @@ _RAN_TO_THE_END = (
 
 
 class Recorder:
-    def __init__(self, config: pytest.Config, given: Mapping[str, Any]) -> None:
+    def __init__(
+        self, config: pytest.Config, given: Mapping[str, Any], configured: Mapping[str, Any]
+    ) -> None:
         self._config = config
         self._folder = config.invocation_params.dir / given["out"] if "out" in given else None
         self._asked_for = bool(given.keys() & {"path", "suite", "target", "check"})
         asked = {key: int(given[key]) for key in ("max-memcpy", "max-rebuilds") if key in given}
         checks = [] if config.getoption("keyword") else given.get("check", [])
-        head = Results(FORMAT, environment(), {}, (), False, {**asked, "checks": _lower(checks)})
+        whole = {**asked, "checks": _lower(checks), **configured}
+        head = Results(FORMAT, environment(), {}, (), False, whole)
         self._journal = Journal(head, None if config.getoption("collectonly") else self._folder)
         self.results: Results | None = None
         self.status: int | None = None

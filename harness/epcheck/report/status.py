@@ -1,7 +1,7 @@
 """The exit status of a run, and the sentence that explains it."""
 
 from epcheck.records.results import Results
-from epcheck.records.targets import Need
+from epcheck.records.targets import DRY_SUFFIX, Need
 
 OK, FAILED, BAD_INPUT, NOT_CHECKED = 0, 1, 2, 3
 
@@ -40,6 +40,8 @@ def _unchecked(run: Results) -> str | None:
     for option, (check, need) in _COUNTED_BY.items():
         if option in run.asked and (gap := _unmeasured(run, check, need)):
             return f"--{option} was not checked {gap}"
+        if gap := _unmeasured_of_configured(run, check, need):
+            return f"the configured max_{check} was not checked {gap}"
     return None
 
 
@@ -58,6 +60,44 @@ def _unmeasured(run: Results, check: str, need: Need) -> str | None:
     if not any(result.target in telling and result.status in _MEASURED for result in budgeted):
         return "on any target that can count them"
     return None
+
+
+def _unmeasured_of_configured(run: Results, check: str, need: Need) -> str | None:
+    """As for a flag, but case by case; and a target that a budget names must measure it."""
+    asked = {b["case"]: b["targets"] for b in run.asked.get("budgets", ()) if b["check"] == check}
+    able = {name for name, info in run.targets.items() if need in info.offers}
+    telling = able | {name for name, info in run.targets.items() if info.required}
+    measured = set()
+    for result in (result for result in run.results if f"max_{check}" in result.metrics):
+        named = not _names(result.target or "").isdisjoint(asked.get(result.case, ()))
+        if result.status not in _MEASURED and (named or result.target in able):
+            return f"for {result.case} on {result.target}"
+        if result.status in _MEASURED and (named or result.target in telling):
+            measured.add(result.case)
+    # A case with no result at all was left out with -k.
+    for case in sorted({r.case for r in run.results if r.check == check} & asked.keys() - measured):
+        where = "any target that can count them" if "*" in asked[case] else " or ".join(asked[case])
+        return f"for {case} on {where}"
+    return None
+
+
+def cautions(run: Results) -> list[str]:
+    """What the configuration asks for and this run didn't do, though that isn't a failure."""
+    ran = {name for result in run.results for name in _names(result.target or "")}
+    absent = {
+        f"the configured max_{budget['check']} for {target} was not checked: it is not in this run"
+        for budget in run.asked.get("budgets", ())
+        for target in set(budget["targets"]) - ran - {"*"}
+    }
+    idle = [
+        f'[cases."{pattern}"] matches no case of this run, so nothing in it applies'
+        for pattern in run.asked.get("idle_tables", ())
+    ]
+    return [*sorted(absent), *idle]
+
+
+def _names(target: str) -> set[str]:
+    return {target, target.removesuffix(DRY_SUFFIX)}
 
 
 def _count(number: int, noun: str) -> str:

@@ -6,6 +6,8 @@ import pydantic
 
 from epcheck.textfiles import Strict
 
+ANY_TARGET = "*"
+
 
 def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
@@ -35,11 +37,16 @@ def _sizes(value: object) -> object:
     return value.split(",") if isinstance(value, str) else _listed(value)  # as --dim has them
 
 
+def _by_target(value: object) -> object:
+    return _undotted(value) if isinstance(value, dict) else {ANY_TARGET: value}
+
+
 _Number = pydantic.BeforeValidator(_no_flag)
 _Some = pydantic.Field(min_length=1)
 _Bound = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False), _Number]
 _Size = Annotated[int, pydantic.Field(ge=0), _Number]
 _Sizes = Annotated[list[_Size], _Some, pydantic.BeforeValidator(_sizes)]
+_Budgets = Annotated[dict[str, _Size], _Some, pydantic.BeforeValidator(_by_target)]
 
 
 class ToleranceTable(Strict):
@@ -61,6 +68,8 @@ class CaseTable(Strict):
     inputs: Annotated[dict[str, Any] | str, pydantic.BeforeValidator(_undotted)] = {}  # noqa: RUF012
     dims: Annotated[dict[str, _Sizes], pydantic.BeforeValidator(_undotted)] = {}  # noqa: RUF012
     tolerance: Annotated[list[ToleranceTable], pydantic.BeforeValidator(_listed)] = []  # noqa: RUF012
+    max_memcpy: _Budgets | None = None
+    max_rebuilds: _Budgets | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod

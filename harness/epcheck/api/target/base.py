@@ -44,6 +44,14 @@ class TargetBase:
             self._notes.metrics["budget"] = budget
         return budget
 
+    def _budget_of(self, check: str, model: Model, own: int | None) -> int | None:
+        """The test's own, else the flag's, else the configuration's."""
+        settings = self._bench.settings
+        budget = self._budget(own, settings.budget_for(check, model.name, self.name))
+        if budget is not None and own is None and settings.budget_flag(check) is None:
+            self._notes.metrics[f"max_{check}"] = budget
+        return budget
+
     def _steps(
         self,
         model: Model,

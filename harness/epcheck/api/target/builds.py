@@ -15,7 +15,7 @@ class Builds(TargetBase):
         self, model: Model, /, *feeds: Feeds, budget: int | None = None, **dims: Sizes
     ) -> None:
         """Count and time the builds, from cold. `budget` defaults to `--max-rebuilds`."""
-        budget = self._budget(budget, self._bench.settings.max_rebuilds)
+        budget = self._budget_of("rebuilds", model, budget)
         if self.provider == CPU or (self.dry and "build_evidence" not in self._info.offers):
             self._notes.add(Verdict("not_run", "this provider builds no engines"))
             return
