@@ -10,6 +10,8 @@ from epcheck.report.status import OK, conclude
 
 _FEW_CASES = 3
 _MOST_FAILURES, _MOST_REASONS = 30, 8
+_DETAILS: dict[str, Callable[[Result, bool], Iterable[Line]]] = {}
+"""By check: what there is to say beyond a result's message, given the result and `verbose`."""
 _DRY_NOTE = (
     "[dry] the real provider on a stand-in driver: no numbers or times, and which operators "
     "TensorRT takes is modelled"
@@ -21,9 +23,9 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
     status, sentence = conclude(run)
     sections: list[Iterable[Line]] = [
         _each_result(run) if verbose or few else _reasons(run.results),
-        () if verbose or few else _weak_passes(run.results),
+        _explained(run, verbose) if verbose or few else _weak_passes(run.results),
         _known(run.results),
-        _failures(run.results),
+        _failures(run.results, verbose),
         _matrix(run),
         _targets(run.targets),
         [[(f"{sentence[0].upper()}{sentence[1:]}.", "green" if status == OK else "red")]],
@@ -79,6 +81,20 @@ def _each_result(run: Results) -> Iterator[Line]:
     )
 
 
+def _explained(run: Results, verbose: bool) -> Iterator[Line]:
+    """The details of the results that aren't listed as failures."""
+    for result in sorted(run.results, key=lambda r: (r.case, CHECKS.index(r.check))):
+        if not result.newly_failed and (details := _details(result, verbose)):
+            label = target_label(run, result.target)
+            yield [(f"{result.check} of {result.case} on {label}", "bold")]
+            yield from details
+
+
+def _details(result: Result, verbose: bool) -> list[Line]:
+    view = _DETAILS.get(result.check)
+    return [[("  ", ""), *line] for line in view(result, verbose)] if view else []
+
+
 def _reasons(results: Sequence[Result]) -> Iterator[Line]:
     """Why results are neither passes nor failures, the telling reasons first."""
     groups = _grouped((r for r in results if r.status not in ("pass", "fail")), _gist)
@@ -115,7 +131,7 @@ def _known(results: Sequence[Result]) -> Iterator[Line]:
         yield [label, (f"{_which(group)}: {' '.join((reason or '').split())}", "")]
 
 
-def _failures(results: Sequence[Result]) -> Iterator[Line]:
+def _failures(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
     groups = _grouped((result for result in results if result.newly_failed), str)
     for group in groups[:_MOST_FAILURES]:
         first = group[0]
@@ -132,6 +148,11 @@ def _failures(results: Sequence[Result]) -> Iterator[Line]:
         details += [f"{k}: {first.metrics[k]}" for k in ("reduce", "saved") if k in first.metrics]
         for line in details:
             yield [(f"  {line}", "")]
+        for result in group if verbose else group[:_FEW_CASES]:
+            more = _details(result, verbose)
+            if more and len(group) > 1:
+                yield [(f"  {_which([result])}", "bold")]
+            yield from more
     if len(groups) > _MOST_FAILURES:
         yield [(f"... and {len(groups) - _MOST_FAILURES} more in results.json", "red")]
 
