@@ -20,6 +20,8 @@ class DriverReport:
     """Compute calls that did nothing, so that values downstream of them are meaningless."""
     limits: tuple[str, ...] = ()
     """One sentence for each time that the stand-in could not do something."""
+    engines_run: tuple[str, ...] = ()
+    """Each distinct engine that was asked to run, by what it was built from."""
 
 
 class Ledger:
@@ -29,6 +31,7 @@ class Ledger:
         self._lock = threading.RLock()
         self._counts: Counter[Event] = Counter()
         self._limits: list[str] = []
+        self._engines_run: set[str] = set()
 
     def count(self, event: Event) -> None:
         with self._lock:
@@ -38,13 +41,19 @@ class Ledger:
         with self._lock:
             self._limits.append(sentence)
 
+    def add_run(self, engine: str) -> None:
+        with self._lock:
+            self._engines_run.add(engine)
+
     def take(self) -> DriverReport:
         with self._lock:
             counts, self._counts = self._counts, Counter()
             limits, self._limits = self._limits, []
+            engines_run, self._engines_run = self._engines_run, set()
         return DriverReport(
             builds=counts["builds"],
             engine_loads=counts["engine_loads"],
             kernel_launches=counts["kernel_launches"],
             limits=tuple(limits),
+            engines_run=tuple(sorted(engines_run)),
         )

@@ -64,6 +64,7 @@ class Program:
     ) -> None:
         self.data = data
         self.checksum = checksum
+        self.name = f"graph {checksum:08x}"
         self.inputs = input_ports(graph)
         self.outputs = output_ports(graph)
         self._compile_model = compile_model

@@ -23,7 +23,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "ep(check='custom', needs=()): the epcheck check that a test belongs to, and what it needs "
-        "of a target: device_memory, explicit_profiles, real_numbers, build_evidence",
+        "of a target: device_memory, explicit_profiles, real_numbers, build_evidence, "
+        "engine_cache",
     )
     fixtures.offer(config.pluginmanager)
     activation.prepare(config)

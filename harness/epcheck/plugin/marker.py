@@ -16,6 +16,7 @@ _LACKING: dict[Need, str] = {
     "device_memory": "needs a provider with device memory",
     "explicit_profiles": "needs a target with explicit profiles",
     "build_evidence": "needs a provider that gives evidence of its builds",
+    "engine_cache": "needs a provider with an engine cache",
 }
 _NEED_NUMBERS = ("parity", "latency")
 

@@ -1,6 +1,7 @@
 """What the harness needs to know about a provider. The defaults suit any vendor's."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from epcheck.records.messages import CPU, Options, Stack
@@ -9,6 +10,17 @@ from epcheck.records.targets import Precision, TargetSpec
 from epcheck.runner import native_log
 
 _WARNING = 2
+
+
+@dataclass(frozen=True)
+class OptionNames:
+    """Where a provider that is silent about unknown options keeps the names of those it reads."""
+
+    sample: str
+    """One that every release has. If it isn't found, nothing can be said of the others."""
+    prefix: str = ""
+    part: str | None = None
+    """Of `libonnxruntime_providers_<part>.so`. None for a plugin's library."""
 
 
 class Provider:
@@ -25,7 +37,14 @@ class Provider:
     """Whether a run can hide a build, and so gets the build's time limit."""
     takes_profiles = False
     engine_glob: str | None = None
-    """Its engines in a cache folder. None where no cache is used."""
+    """Its engines in the cache folder that all checks use. None where they use no cache."""
+    cache_glob: str | None = None
+    """Likewise for a cache that is not to be trusted, and is used only to test it."""
+    logs_hits_as_builds = False
+    """With a cache, its log can't tell a build from a load."""
+    builds_last_for_process = False
+    """What it has built serves later sessions, so only a new process builds it again."""
+    option_names: OptionNames | None = None
     options_for_one_model: tuple[str, ...] = ()
     """Options that name a model's tensors or shape its partitions. Probes run without them."""
     install_hint = "install an onnxruntime build that has it, and point `python` at that"
@@ -49,12 +68,29 @@ class Provider:
         """The builds that a log tells of. None if this provider doesn't log them."""
         return None
 
+    def contradiction(self, log: str) -> str | None:
+        """How the log of one successful request shows that it lacks lines about builds."""
+        return None
+
+    def ignored_options(self, options: Options, log: str) -> dict[str, str]:
+        """The options that the log of a session's creation shows to be ignored, and how."""
+        return {}
+
     def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
         return "install them, or add their folder to LD_LIBRARY_PATH in the target's `env`"
 
 
 def is_on(value: str | None) -> bool:
     return (value or "").lower() in ("1", "true")
+
+
+def count_lines(log: str, pattern: re.Pattern[str]) -> int:
+    return sum(bool(pattern.match(entry.text)) for entry in native_log.entries(log))
+
+
+def unfinished_builds(log: str, begin: re.Pattern[str], end: re.Pattern[str]) -> str | None:
+    begun, ended = count_lines(log, begin), count_lines(log, end)
+    return f"the log has {begun} build(s) begin and {ended} end" if begun > ended else None
 
 
 def builds_between(log: str, begin: re.Pattern[str], end: re.Pattern[str]) -> tuple[Build, ...]:

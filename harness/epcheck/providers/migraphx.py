@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
-from epcheck.providers.base import Provider, builds_between, is_on
+from epcheck.providers.base import Provider, builds_between, is_on, unfinished_builds
 from epcheck.records.messages import Options
 from epcheck.records.observations import Build
 from epcheck.records.targets import Precision, TargetSpec
 
 _BEGIN = re.compile(r"Model Compile: Begin")
 _END = re.compile(r"Model Compile: Complete")
+_CACHE = "migraphx_model_cache_dir"
 
 
 class MIGraphX(Provider):
@@ -19,6 +20,7 @@ class MIGraphX(Provider):
     device_memory = True
     dry_family = "migraphx"
     native_parts = ("migraphx",)
+    cache_glob = "*.mxr"  # its key is faulty, and loads the program of another shape
     install_hint = (
         "pip install onnxruntime-migraphx onnx in an environment of its own, "
         "and point the target's `python` at it"
@@ -27,8 +29,9 @@ class MIGraphX(Provider):
 
     def options(self, spec: TargetSpec, cache: Path | None) -> Options:
         options = dict(spec.options)
-        # No cache at all: its key is faulty, and loads the program of another shape.
-        options.pop("migraphx_model_cache_dir", None)
+        options.pop(_CACHE, None)
+        if cache is not None:
+            options[_CACHE] = str(cache)
         if spec.precision in ("fp16", "bf16"):
             options.setdefault(f"migraphx_{spec.precision}_enable", "1")
         return options
@@ -45,6 +48,9 @@ class MIGraphX(Provider):
 
     def builds(self, log: str) -> tuple[Build, ...]:
         return builds_between(log, _BEGIN, _END)
+
+    def contradiction(self, log: str) -> str | None:
+        return unfinished_builds(log, _BEGIN, _END)
 
     def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
         return "install ROCm and MIGraphX from AMD, in the release that the wheel was built for"

@@ -3,7 +3,14 @@
 import re
 from pathlib import Path
 
-from epcheck.providers.base import Provider, builds_between
+from epcheck.providers.base import (
+    OptionNames,
+    Provider,
+    builds_between,
+    count_lines,
+    is_on,
+    unfinished_builds,
+)
 from epcheck.records.messages import Options
 from epcheck.records.observations import Build
 from epcheck.records.targets import Precision, TargetSpec
@@ -14,12 +21,17 @@ _BEGIN = re.compile(
     r"|Model has concrete input dims)"
 )
 _END = re.compile(r"\[OpenVINO-EP\] ?Loaded model to the plugin")
+_CREATED = re.compile(r"\[OpenVINO-EP\] ?Backend created for graph")
+_DYNAMIC = re.compile(r"\[OpenVINO-EP\] ?Starting backend initialization.*Dynamic Shapes")
 
 
 class OpenVino(Provider):
     name = "OpenVINOExecutionProvider"
     target_name = "openvino"
     default_log_severity = _INFO
+    cache_glob = "*.blob"  # its key can ignore weights
+    logs_hits_as_builds = True
+    option_names = OptionNames("device_type", part="openvino")
     options_for_one_model = ("reshape_input", "layout")
     install_hint = (
         "pip install onnxruntime-openvino in an environment of its own, "
@@ -29,7 +41,9 @@ class OpenVino(Provider):
 
     def options(self, spec: TargetSpec, cache: Path | None) -> Options:
         options = {"device_type": "CPU", **spec.options}
-        options.pop("cache_dir", None)  # its key ignores weights
+        options.pop("cache_dir", None)
+        if cache is not None:
+            options["cache_dir"] = str(cache)
         return options
 
     def precision(self, spec: TargetSpec) -> Precision:
@@ -39,3 +53,11 @@ class OpenVino(Provider):
 
     def builds(self, log: str) -> tuple[Build, ...]:
         return builds_between(log, _BEGIN, _END)
+
+    def contradiction(self, log: str) -> str | None:
+        return unfinished_builds(log, _BEGIN, _END) or unfinished_builds(log, _CREATED, _END)
+
+    def ignored_options(self, options: Options, log: str) -> dict[str, str]:
+        if is_on(options.get("disable_dynamic_shapes")) and count_lines(log, _DYNAMIC):
+            return {"disable_dynamic_shapes": "it compiled one model for dynamic shapes"}
+        return {}

@@ -1,6 +1,14 @@
 """The WebGPU plugin provider."""
 
-from epcheck.providers.base import Provider
+import re
+
+from epcheck.providers.base import OptionNames, Provider
+from epcheck.records.observations import Build
+from epcheck.runner import native_log
+
+# No line tells of a compile. This one tells of each dispatch, with the key of the shader cache.
+_DISPATCH = re.compile(r'Starting program "(?P<key>.+)" \(')
+_ANY_DISPATCH = "Starting program"
 
 
 class WebGpu(Provider):
@@ -9,8 +17,20 @@ class WebGpu(Provider):
     package = "onnxruntime_ep_webgpu"
     device_memory = True
     may_compile = False  # its shaders compile within seconds
+    builds_last_for_process = True
+    option_names = OptionNames("preferredLayout", prefix="ep.webgpuexecutionprovider.")
     install_hint = "pip install onnxruntime-ep-webgpu"
     device_hint = (
         "it needs a Vulkan loader and a GPU's driver; for a software adapter, set "
         "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 and point VK_DRIVER_FILES at its manifest"
     )
+
+    def builds(self, log: str) -> tuple[Build, ...]:
+        # They name no engine: a shader that the first run didn't need stalls a later one, whether
+        # it is a variant of a program or another program.
+        lines = (_DISPATCH.match(entry.text) for entry in native_log.entries(log))
+        return tuple(Build(None, None, line["key"]) for line in lines if line)
+
+    def contradiction(self, log: str) -> str | None:
+        unread = log.count(_ANY_DISPATCH) - len(self.builds(log))
+        return f"{unread} line(s) about a dispatch have an unknown form" if unread > 0 else None

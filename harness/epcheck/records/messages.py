@@ -30,6 +30,7 @@ class DriverActivity:
     engine_loads: int = 0
     kernel_launches: int = 0
     limits: tuple[str, ...] = ()
+    engines_run: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Setup:
     native_parts: tuple[str, ...] = ()
     """Which of the wheel's `libonnxruntime_providers_<part>.so` need a vendor's libraries."""
     default_log_severity: int = 2
+    run_log_severity: int = 2
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,7 @@ class Ran:
     providers: tuple[str, ...]
     seconds: float
     outputs: dict[str, Any]
+    cpu_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

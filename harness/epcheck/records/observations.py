@@ -9,6 +9,9 @@ from epcheck.records.messages import CPU, DriverActivity, Options
 
 Phase = Literal["start", "load", "run", "teardown", "call"]
 
+StoredProfile = dict[str, dict[int, tuple[tuple[int, int, int], ...]]]
+"""A TensorRT `.profile` file: by tensor and axis, a (min, opt, max) for each profile."""
+
 CANNOT_PROFILE = "no explicit profile can be given"
 
 
@@ -30,6 +33,17 @@ class Build:
     engine: str | None
     """None where the provider's log doesn't name it."""
     seconds: float | None
+    key: str | None = None
+    """Where a provider logs each use of what it has built: what tells one from another."""
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    """A run that logged no build, yet was busy for long enough to hide one."""
+
+    busy_seconds: float
+    """The lesser of wall and CPU time: neither a loaded machine nor many threads add to it."""
+    repeat_seconds: float
 
 
 @dataclass(frozen=True)
@@ -77,6 +91,9 @@ class Stage:
     engines_written: int | None = None
     """Files written to the engine cache: a second witness. None where there is no cache."""
     outputs: dict[str, Any] = field(default_factory=dict)
+    contradiction: str | None = None
+    """How its log shows that lines about builds are missing."""
+    suspicion: Suspicion | None = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +119,10 @@ class Trial:
     """What was added to the target's options for this model, such as a profile."""
     seconds: float = 0.0
     """The wall time of it all, which is what doing it again may cost."""
+    ignored_options: dict[str, str] = field(default_factory=dict)
+    """Each option that the provider was seen to ignore, with the evidence."""
+    stored_profiles: dict[str, StoredProfile] = field(default_factory=dict)
+    """Those in the engine folder when the session ended, by the stem of the file."""
 
     @property
     def stages(self) -> tuple[Stage, ...]:

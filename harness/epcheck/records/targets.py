@@ -8,7 +8,9 @@ from typing import Literal
 from epcheck.records.messages import Options
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
-Need = Literal["device_memory", "explicit_profiles", "real_numbers", "build_evidence"]
+Need = Literal[
+    "device_memory", "explicit_profiles", "real_numbers", "build_evidence", "engine_cache"
+]
 
 DRY_SUFFIX = "-dry"
 
@@ -30,6 +32,14 @@ class TargetSpec:
     precision: Precision | None = None
     configured: bool = False
     """The user's configuration mentions it."""
+    build_log: str | None = None
+    """A regular expression for the line that tells of a build, in place of the provider's own."""
+    cache_option: str | None = None
+    """The provider option that names its cache folder."""
+    cache_glob: str | None = None
+    """The files in that folder of which each build writes one."""
+    cache_options: Options = field(default_factory=dict)
+    """Further options that turn the cache on."""
 
 
 @dataclass(frozen=True)

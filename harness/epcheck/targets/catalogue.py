@@ -87,6 +87,10 @@ def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
         explicit_profiles=spec.explicit_profiles or table.explicit_profiles,
         precision=table.precision or spec.precision,
         configured=True,
+        build_log=table.build_log or spec.build_log,
+        cache_option=table.cache_option or spec.cache_option,
+        cache_glob=table.cache_glob or spec.cache_glob,
+        cache_options=spec.cache_options | _as_text(table, "cache_options"),
     )
 
 

@@ -1,8 +1,9 @@
 """`epcheck.toml`, or `[tool.epcheck]` in pyproject.toml."""
 
 import os
+import re
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, Self
 
 import pydantic
@@ -10,9 +11,11 @@ import pydantic
 from epcheck.errors import InputError
 from epcheck.records.targets import Precision
 from epcheck.targets.case_tables import CaseTable
-from epcheck.textfiles import Strict, read_toml, validate
+from epcheck.textfiles import Strict, read_toml, unknown_name, validate
 
 _Scalar = str | bool | int | float
+_Text = Annotated[str, pydantic.StringConstraints(min_length=1)]
+_GROUPS = ("engine", "key", "seconds", "ms")
 _Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.+-]*$")]
 
 
@@ -27,6 +30,43 @@ class TargetTable(Strict):
     precision: Precision | None = None
     dry: bool = False
     explicit_profiles: bool = False
+    build_log: str | None = None
+    cache_option: _Text | None = None
+    cache_glob: _Text | None = None
+    cache_options: dict[str, _Scalar] = {}  # noqa: RUF012
+
+    @pydantic.field_validator("build_log")
+    @classmethod
+    def _tells_lines_apart(cls, text: str) -> str:
+        try:
+            pattern = re.compile(text)
+        except (re.error, OverflowError) as error:
+            raise ValueError(f"not a regular expression: {error}") from error
+        if pattern.search(""):
+            raise ValueError("it matches even an empty line")
+        for group in sorted(pattern.groupindex.keys() - set(_GROUPS)):
+            raise ValueError(unknown_name("group", group, _GROUPS))
+        return text
+
+    @pydantic.field_validator("cache_glob")
+    @classmethod
+    def _stays_in_the_folder(cls, glob: str) -> str:
+        path = PurePath(glob)
+        if path.anchor or not path.parts or ".." in path.parts:
+            raise ValueError("give a pattern inside the cache folder, such as '*.blob'")
+        if path.name == "**" or any("**" in part and part != "**" for part in path.parts):
+            raise ValueError("'**' stands for folders, as in '**/*.blob'")
+        return glob
+
+    @pydantic.model_validator(mode="after")
+    def _whole_cache(self) -> Self:
+        given = self.cache_option or self.cache_glob or self.cache_options
+        if given and not (self.cache_option and self.cache_glob):
+            raise ValueError(
+                "a cache needs both `cache_option`, the option that names its folder, "
+                "and `cache_glob`, the engines' files in it"
+            )
+        return self
 
     @pydantic.model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -12,6 +12,7 @@ from epcheck.records.targets import Need, TargetInfo
 from epcheck.runner.worker import START_SECONDS
 from epcheck.targets import hardware
 from epcheck.targets.diagnosis import explain, mix_warning
+from epcheck.targets.option_warnings import option_warnings
 from epcheck.trials.station import Limits, Station
 
 # A vendor's provider may take few operators, or only some types, or no lone node.
@@ -68,11 +69,12 @@ def probe(station: Station, installation: Installation | Trouble) -> TargetInfo:
         device=_device(station, prepared),
         precision=None if spec.dry else station.provider.precision(spec),
         offers=_offers(station, prepared),
+        warnings=(*info.warnings, *option_warnings(station)),
     )
 
 
 def _run_a_node(station: Station) -> Trouble | None:
-    options = station.provider.options(station.spec, None)
+    options = station.options(None)
     particular = station.provider.options_for_one_model
     first: Trouble | None = None
     for dtype, body in _PROBES:
@@ -117,6 +119,7 @@ def _offers(station: Station, prepared: Prepared) -> tuple[Need, ...]:
         "device_memory": prepared.device_memory or station.provider.device_memory,
         "explicit_profiles": station.spec.explicit_profiles,
         "real_numbers": not station.spec.dry,
-        "build_evidence": station.provider.builds("") is not None,
+        "build_evidence": station.counts_builds,
+        "engine_cache": station.cache_glob is not None,
     }
     return tuple(need for need, offered in offers.items() if offered)

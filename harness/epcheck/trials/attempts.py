@@ -41,25 +41,41 @@ class Attempts:
     ) -> Trial:
         station, spec = self._station, self._station.spec
         feeds = [] if depth == "load" else [step.feeds for step in steps]
+        counting, remembers = depth == "builds", _may_remember_builds(station)
+        if counting and remembers:
+            station.close()
         attempt = partial(
             station.trial,
             str(model.path),
             feeds,
+            limits=self._limits,
             optimize=optimizer.on,
             disabled=optimizer.disabled,
+            repeat=counting and not spec.dry and _repeat_builds_nothing(station),
         )
-        glob = station.provider.engine_glob
+        glob = spec.cache_glob or station.provider.engine_glob
         if glob is None:
-            by_stalls = depth == "builds" and station.provider.builds("") is None and not spec.dry
-            if by_stalls:
-                station.close()  # what a provider has compiled may last as long as its process
-            options = station.provider.options(spec, None) | extra
-            return replace(attempt(options, self._limits, repeat=by_stalls), derived_options=extra)
-        with self._cache.borrow(
-            (model.digest, spec, extra, optimizer), glob, depth == "builds"
-        ) as engines:
-            options = station.provider.options(spec, engines.folder) | extra
-            trial = attempt(options, self._limits, engines=engines)
-            if trial.trouble:
-                engines.discard()
-        return replace(trial, derived_options=extra)
+            trial = attempt(station.options(None) | extra)
+        else:
+            # A declared cache is a witness, and is trusted with nothing.
+            cold = counting or spec.cache_glob is not None
+            with self._cache.borrow((model.digest, spec, extra, optimizer), glob, cold) as engines:
+                trial = attempt(station.options(engines.folder) | extra, engines=engines)
+                if trial.trouble:
+                    engines.discard()
+        return replace(
+            trial, derived_options=extra, cold=trial.cold and (counting or not remembers)
+        )
+
+
+def _may_remember_builds(station: Station) -> bool:
+    """Whether what it has compiled may last as long as its process."""
+    spec = station.spec
+    unknown = bool(spec.build_log or spec.cache_glob) or not station.counts_builds
+    return not spec.dry and (unknown or station.provider.builds_last_for_process)
+
+
+def _repeat_builds_nothing(station: Station) -> bool:
+    """Or nothing that can be seen. Where each change of shape builds, a repeat costs minutes."""
+    provider = station.provider
+    return provider.takes_profiles or not provider.may_compile or not station.counts_builds

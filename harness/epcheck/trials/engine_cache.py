@@ -20,12 +20,15 @@ class Engines:
 
     def __init__(self, folder: Path, glob: str) -> None:
         self.folder, self._glob = folder, glob
-        self.empty = not any(folder.glob(glob))
+        self.empty = not self.files()
+
+    def files(self) -> list[Path]:
+        return sorted(path for path in self.folder.glob(self._glob) if path.is_file())
 
     def take_written(self) -> int:
         """How many were written since the last call."""
         # A rebuild keeps the name, and may fall within one tick of the file system's clock.
-        written = [path for path in self.folder.glob(self._glob) if path.stat().st_mtime > _SEEN]
+        written = [path for path in self.files() if path.stat().st_mtime > _SEEN]
         for path in written:
             os.utime(path, (_SEEN, _SEEN))
         return len(written)

@@ -2,20 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from epcheck.providers import provider_for
+from epcheck.providers import provider_for, tensorrt_cache
 from epcheck.records.messages import CANNOT_CARRY, DriverActivity, Options, Prepared, Request, Setup
-from epcheck.records.observations import Phase, Stage, Trial, Trouble
+from epcheck.records.observations import Build, Phase, Stage, Suspicion, Trial, Trouble
 from epcheck.records.targets import TargetSpec
 from epcheck.runner import native_log
 from epcheck.runner.worker import Exchange, Worker, request
 from epcheck.trials import evidence
+from epcheck.trials.build_log import BuildLog
 from epcheck.trials.engine_cache import Engines
 
 Feeds = Mapping[str, Any]
+
+_VERBOSE, _WARNING = 0, 2
+# A run could hide a build if it was busy for this long, and for this share of a logged one.
+_SUSPECT_SECONDS, _SUSPECT_SHARE = 0.05, 0.25
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,9 @@ class Station:
             spec.device,
             provider.dry_family if spec.dry else None,
             provider.native_parts,
-            provider.default_log_severity,
+            # A declared line may go to any logger, at any level.
+            _VERBOSE if spec.build_log else provider.default_log_severity,
+            _VERBOSE if spec.build_log else _WARNING,
         )
         env = {**provider.environment(spec), **spec.env}
         self.worker = Worker(spec.python, env, request("worker.prepare.prepare", setup))
@@ -47,6 +55,26 @@ class Station:
         """A plugin's is known only once its library is loaded."""
         prepared: Prepared | None = self.worker.startup.value
         return prepared.provider if prepared else self.spec.provider or ""
+
+    @property
+    def counts_builds(self) -> bool:
+        return BuildLog(self.provider, self.spec).told("") is not None or bool(self.spec.cache_glob)
+
+    @property
+    def cache_glob(self) -> str | None:
+        """The engines in its cache folder. None if no cache of its is known."""
+        return self.spec.cache_glob or self.provider.cache_glob or self.provider.engine_glob
+
+    def options(self, cache: Path | None) -> Options:
+        """The provider's options, with no cache but the given one."""
+        spec = self.spec
+        options = self.provider.options(spec, cache)
+        if spec.cache_option is None:
+            return options
+        caching = {**spec.cache_options, spec.cache_option: str(cache)}
+        if cache is None:
+            return {key: value for key, value in options.items() if key not in caching}
+        return options | caching
 
     def trial(
         self,
@@ -76,7 +104,8 @@ class Station:
             # An error can poison the device's context for every later session.
             if session.seen.load or self.provider.device_memory:
                 self.close()
-        return replace(session.seen, provider=self.provider_name)
+        stored = tensorrt_cache.read_folder(engines.folder) if engines else {}
+        return replace(session.seen, provider=self.provider_name, stored_profiles=stored)
 
     def close(self) -> None:
         self.worker.stop()
@@ -90,6 +119,8 @@ class _Session:
     def __init__(self, station: Station, limits: Limits, engines: Engines | None) -> None:
         self._station, self._limits, self._engines = station, limits, engines
         self._previous_shapes: object = None
+        self._build_log = BuildLog(station.provider, station.spec)
+        self._uses_logged: set[int] = set()
         self.seen = Trial("", station.spec.dry, cold=engines is None or engines.empty)
 
     def load(
@@ -103,20 +134,30 @@ class _Session:
             load=self._stage(answer),
             placement=next(iter(evidence.placements(answer.log)), None),
             copies=evidence.copies(answer.log),
+            ignored_options=self._station.provider.ignored_options(options, answer.log),
         )
 
     def run(self, step: int, feeds: Feeds) -> None:
         answer = self._run(step, feeds)
         stage = replace(self._stage(answer), outputs=answer.value.outputs)
+        if self._logs_uses(answer):
+            self._uses_logged.add(step)
+        busy = min(stage.seconds, answer.value.cpu_seconds)
+        # The first run has other first-time work to do.
+        if step and self._could_hide_a_build(stage, busy):
+            stage = replace(stage, suspicion=Suspicion(busy, self._run(step, feeds).value.seconds))
         self.seen = replace(self.seen, runs=(*self.seen.runs, stage))
 
     def time_again(self, feeds: Sequence[Feeds]) -> None:
-        # Twice each, as a provider may remember only the last shape.
-        steady = tuple(
-            min(self._run(step, values).value.seconds for _ in range(2))
-            for step, values in enumerate(feeds)
-        )
-        self.seen = replace(self.seen, steady_seconds=steady)
+        runs, steady = [], []
+        for step, (values, run) in enumerate(zip(feeds, self.seen.runs, strict=True)):
+            # Twice each, as a provider may remember only the last shape.
+            answers = [self._run(step, values) for _ in range(2)]
+            steady.append(min(answer.value.seconds for answer in answers))
+            if step in self._uses_logged and not all(map(self._logs_uses, answers)):
+                run = replace(run, contradiction="the log names what ran, but not in its repeat")
+            runs.append(_with_build_times(run, steady[-1]))
+        self.seen = replace(self.seen, runs=tuple(runs), steady_seconds=tuple(steady))
 
     def unload(self) -> None:
         self._ask(request("worker.sessions.unload"), "teardown", self._limits.run)
@@ -159,7 +200,31 @@ class _Session:
 
     def _stage(self, answer: Exchange) -> Stage:
         written = self._engines.take_written() if self._engines else None
-        return Stage(answer.value.seconds, self._station.provider.builds(answer.log), written)
+        told = self._build_log.told(answer.log)
+        if told is None and written is not None:
+            told = (Build(None, None),) * written
+        builds = None if told is None else self._build_log.new(told)
+        contradiction = self._build_log.contradiction(answer.log)
+        return Stage(answer.value.seconds, builds, written, contradiction=contradiction)
+
+    def _logs_uses(self, answer: Exchange) -> bool:
+        return any(build.key for build in self._build_log.told(answer.log) or ())
+
+    def _could_hide_a_build(self, stage: Stage, busy: float) -> bool:
+        """Time is the witness of last resort, so only a run that needs it is repeated."""
+        witnessed = self.seen.dry or self._engines or self._uses_logged
+        if witnessed or stage.builds != ():
+            return False
+        logged = [b.seconds or s.seconds for s in self.seen.stages for b in s.builds or ()]
+        return bool(logged) and busy > max(_SUSPECT_SECONDS, _SUSPECT_SHARE * min(logged))
+
+
+def _with_build_times(run: Stage, steady: float) -> Stage:
+    """Builds that the log doesn't time share what the run took beyond its repeat."""
+    if not run.builds or any(build.seconds is not None for build in run.builds):
+        return run
+    each = max(0.0, run.seconds - steady) / len(run.builds)
+    return replace(run, builds=tuple(replace(build, seconds=each) for build in run.builds))
 
 
 def _what_a_build_depends_on(value: Any) -> object:

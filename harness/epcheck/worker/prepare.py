@@ -39,7 +39,7 @@ def describe() -> Installation:
 def prepare(setup: Setup) -> Prepared:
     ort.set_default_logger_severity(setup.default_log_severity)
     prepared = _prepare_plugin(setup) if _is_plugin(setup) else _prepare_built_in(setup)
-    STATE.provider = prepared.provider
+    STATE.provider, STATE.run_log_severity = prepared.provider, setup.run_log_severity
     return prepared
 
 
@@ -77,6 +77,7 @@ def _prepare_plugin(setup: Setup) -> Prepared:
     if not Path(path).is_file():
         raise CannotOpenError(f"the plugin library {path} does not exist")
     devices = _register(path, setup)
+    STATE.plugin_library = path
     if not devices:
         wanted = f" for {setup.provider}" if setup.provider else ""
         raise CannotOpenError(f"{Path(path).name} loads, but lists no device{wanted}")

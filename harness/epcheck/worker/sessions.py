@@ -14,7 +14,7 @@ from epcheck.records.messages import Loaded, Ran, Stack
 from epcheck.worker import values
 from epcheck.worker.state import STATE
 
-_VERBOSE, _WARNING, _FATAL = 0, 2, 4
+_VERBOSE, _FATAL = 0, 4
 
 
 def load(
@@ -32,10 +32,18 @@ def load(
 def run(feeds: dict[str, Any]) -> Ran:
     session = STATE.session
     run_options = ort.RunOptions()
-    run_options.log_severity_level = _WARNING
+    run_options.log_severity_level = STATE.run_log_severity
+    began = _cpu_seconds()
     outputs, seconds = values.run(session, feeds, run_options)
+    cpu_seconds = _cpu_seconds() - began
     names = [output.name for output in session.get_outputs()]
-    return Ran(tuple(session.get_providers()), seconds, dict(zip(names, outputs, strict=True)))
+    by_name = dict(zip(names, outputs, strict=True))
+    return Ran(tuple(session.get_providers()), seconds, by_name, cpu_seconds)
+
+
+def _cpu_seconds() -> float:
+    times = os.times()  # a compiler may be a child process
+    return time.process_time() + times.children_user + times.children_system
 
 
 def unload() -> None:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class State:
     provider: str | None = None
     plugin_device: Any = None
+    plugin_library: str | None = None
+    run_log_severity: int = 2
     driver: Driver | None = None
     session: Any = None
     stack_for_calls: Stack = ()
@@ -24,7 +26,11 @@ class State:
             return None
         report = self.driver.take_report()
         return DriverActivity(
-            report.builds, report.engine_loads, report.kernel_launches, report.limits
+            report.builds,
+            report.engine_loads,
+            report.kernel_launches,
+            report.limits,
+            report.engines_run,
         )
 
 

@@ -21,7 +21,7 @@ class Calls(TargetBase):
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a module-level function in this target's worker, where `open_session` works."""
         station = self._station
-        stack = station.provider.stack(station.spec, station.provider.options(station.spec, None))
+        stack = station.provider.stack(station.spec, station.options(None))
         limits = self._bench.settings.limits
         limit = limits.build if station.provider.may_compile else limits.run
         answer = station.worker.ask(call_request(function, args, kwargs, stack), "call", limit)

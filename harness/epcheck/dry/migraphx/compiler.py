@@ -116,6 +116,8 @@ class Compiler:
     def run(self, out: int, handle: int, parameters: int) -> None:
         fixed = self._handles.get(handle, _FixedProgram)
         program, arguments = fixed.require(), self._handles.get(parameters, dict)
+        shapes = (f"{name}:{'x'.join(map(str, shape))}" for name, shape in fixed.shapes.items())
+        self._ledger.add_run(f"{program.name} for {','.join(shapes)}")
         feeds = {
             name: self._read(port, fixed.shapes[name], arguments.get(name))
             for name, port in program.inputs.items()

@@ -79,6 +79,7 @@ class Context(Interface):
 
     @slot(37)
     def enqueue_v3(self, stream: int) -> bool:
+        self.library.ledger.add_run(self._plan.program.name)
         outcome, self._outcome = self._evaluate_once(), None
         if isinstance(outcome, Exception):
             raise type(outcome)(*outcome.args)

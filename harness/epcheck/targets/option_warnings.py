@@ -1,0 +1,55 @@
+"""A target's options that have no effect, whatever the model.
+
+`get_provider_options()` is no witness: it echoes strings that the provider has discarded.
+"""
+
+import difflib
+import os
+from collections.abc import Iterator
+
+from epcheck.runner.worker import START_SECONDS, request
+from epcheck.trials.station import Station
+
+_SWITCHES = {"1": "true", "0": "false"}
+
+
+def option_warnings(station: Station) -> Iterator[str]:
+    name = station.spec.name
+    if withheld := _withheld(station):
+        yield (
+            f"{name}: epcheck ignores {', '.join(withheld)}: it keeps engines in folders of its "
+            "own, and sets what counting their builds needs"
+        )
+    for option, near in _unknown(station):
+        hint = f"; did you mean {near!r}?" if near else ""
+        yield f"{name}: the provider ignores the option {option!r}, which it doesn't know{hint}"
+
+
+def _withheld(station: Station) -> list[str]:
+    """The user's options and inherited variables that never reach the provider."""
+    spec, passed = station.spec, station.options(None)
+    options = [
+        key
+        for key, value in spec.options.items()
+        if key not in passed or _spelt_alike(passed[key]) != _spelt_alike(value)
+    ]
+    removed = (key for key, value in station.provider.environment(spec).items() if value is None)
+    return options + [key for key in removed if key in os.environ and key not in spec.env]
+
+
+def _spelt_alike(value: str) -> str:
+    return _SWITCHES.get(value, value.lower())
+
+
+def _unknown(station: Station) -> Iterator[tuple[str, str | None]]:
+    """Each option that the provider has no name for, with the nearest that it has."""
+    names, passed = station.provider.option_names, station.options(None)
+    given = [key for key in station.spec.options if key in passed]
+    if names is None or not given:
+        return
+    message = request("worker.option_names.find", names.part, names.prefix, [names.sample, *given])
+    known = station.worker.ask(message, "call", START_SECONDS).value or []
+    if names.sample in known:
+        for option in (key for key in given if key not in known):
+            near = difflib.get_close_matches(option, known, n=1, cutoff=0.8)
+            yield option, near[0] if near else None
