@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from epcheck.records.copies import Copies as Copies
 from epcheck.records.messages import CPU, DriverActivity, Options
 
 Phase = Literal["start", "load", "run", "teardown", "call"]
@@ -44,18 +45,6 @@ class Suspicion:
     busy_seconds: float
     """The lesser of wall and CPU time: neither a loaded machine nor many threads add to it."""
     repeat_seconds: float
-
-
-@dataclass(frozen=True)
-class Copies:
-    """The Memcpy nodes that ONNX Runtime inserted, subgraphs included."""
-
-    to_host: int
-    from_host: int
-
-    @property
-    def total(self) -> int:
-        return self.to_host + self.from_host
 
 
 @dataclass(frozen=True)
