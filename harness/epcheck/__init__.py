@@ -10,6 +10,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from epcheck.api.cache import Cache, Start
     from epcheck.api.outcomes import CheckFailed
     from epcheck.api.sweep import Sweep
     from epcheck.api.target import Target
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Cache",
     "CheckFailed",
     "Copies",
     "InputError",
     "Model",
     "Placement",
+    "Start",
     "Sweep",
     "Target",
     "Throwaway",
@@ -34,11 +37,13 @@ __all__ = [
 
 # Imported on first use: every pytest run loads this package, and so does every worker.
 _HOMES = {
+    "Cache": "api.cache",
     "CheckFailed": "api.outcomes",
     "Copies": "records.observations",
     "InputError": "errors",
     "Model": "corpus.model",
     "Placement": "records.observations",
+    "Start": "api.cache",
     "Sweep": "api.sweep",
     "Target": "api.target",
     "Throwaway": "api.throwaway",

@@ -1,7 +1,7 @@
 """How a verdict reaches pytest."""
 
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pytest
 
@@ -40,7 +40,7 @@ class Notes:
 
     verdicts: list[Verdict] = field(default_factory=list)
     ops: dict[str, None] = field(default_factory=dict)
-    metrics: dict[str, int] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
     """Recorded whatever the verdict."""
     failure: Failure | None = None
     """The last failure of a model, for blame once the baselines have had their say."""

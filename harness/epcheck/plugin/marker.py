@@ -5,6 +5,7 @@ from typing import get_args
 
 import pytest
 
+from epcheck.checks.caches import NO_CACHE
 from epcheck.checks.parity import DRY
 from epcheck.errors import InputError
 from epcheck.records.results import CHECKS
@@ -16,7 +17,7 @@ _LACKING: dict[Need, str] = {
     "device_memory": "needs a provider with device memory",
     "explicit_profiles": "needs a target with explicit profiles",
     "build_evidence": "needs a provider that gives evidence of its builds",
-    "engine_cache": "needs a provider with an engine cache",
+    "engine_cache": NO_CACHE,
 }
 _NEED_NUMBERS = ("parity", "latency")
 

@@ -13,7 +13,8 @@ _LINE = re.compile(
 _ROUTINE = re.compile(r"\[V:onnxruntime|GraphTransformer \S+ modified|Session Options \{")
 _SOURCE_LOCATION = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : |\S+\.(?:cc|cpp|cu|h):\d+ "
-    r"(?:[^(\n]{0,300}::[^(\n]{0,100}\([^)\n]*\)(?:::<lambda\([^)]*\)>| const| \[with [^]]*\])* )?"
+    r"(?:[^(\n]{0,300}::[^(\n]{0,100}\((?:[^()\n]|\([^()\n]*\))*\)"
+    r"(?:::<lambda\([^)]*\)>| const| \[with [^]]*\])* )?"
 )
 _TAIL_LINES, _TAIL_WIDTH = 8, 400
 

@@ -1,12 +1,13 @@
 """The `target` fixture's object. Each check keeps its methods in a file of its own."""
 
 from epcheck.api.target.builds import Builds
+from epcheck.api.target.caches import Caches
 from epcheck.api.target.calls import Calls
 from epcheck.api.target.copies import InsertedCopies
 from epcheck.api.target.numbers import Numbers
 
 
-class Target(Numbers, InsertedCopies, Builds, Calls):
+class Target(Numbers, InsertedCopies, Builds, Caches, Calls):
     """One provider, for the length of one test.
 
     A method that takes a model runs it on `feeds`, one mapping a run, or on generated inputs with

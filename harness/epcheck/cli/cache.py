@@ -1,0 +1,45 @@
+"""`epcheck cache`: the shapes that the engines in a TensorRT cache were built for."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from epcheck.cli.console import open_console, show
+from epcheck.errors import InputError
+from epcheck.providers import tensorrt_cache
+from epcheck.report import status
+from epcheck.report.lines import Line, printable
+
+
+def main(arguments: argparse.Namespace) -> int:
+    paths = [path for given in arguments.paths for path in _profile_files(Path(given))]
+    lines: list[Line] = []
+    problems = []
+    for path in paths:
+        try:
+            lines += list(_describe(path))
+        except InputError as error:
+            problems.append(str(error))
+    show(open_console(), ([(printable(text), style) for text, style in line] for line in lines))
+    if problems:
+        raise InputError("; ".join(problems))
+    return status.OK
+
+
+def _profile_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = sorted(path.rglob(tensorrt_cache.PROFILE_GLOB))
+    if not found:
+        raise InputError(
+            f"{path}: holds no .profile file; only dynamic shapes make TensorRT write one"
+        )
+    return found
+
+
+def _describe(path: Path) -> Iterator[Line]:
+    ranges = tensorrt_cache.describe(tensorrt_cache.read_ranges(path))
+    lone = "" if path.with_suffix(".engine").exists() else " (its engine is missing)"
+    yield [(str(path), "bold"), (lone, "yellow")]
+    for text in ranges or ["no dynamic input"]:
+        yield [(f"  {text}", "")]
