@@ -2,6 +2,8 @@
 
 import pytest
 
+from epcheck import CheckFailed
+
 pytestmark = pytest.mark.ep(check="rebuilds", needs="build_evidence")
 
 
@@ -14,3 +16,11 @@ def test_repeated_shape_builds_nothing(target, model):
 def test_one_build_serves_the_whole_profile(target, model):
     sweep = target.sweep(model("convnet"), N=[4, 8, 2, 16, 1])
     assert sweep.rebuilds == 0
+
+
+@pytest.mark.ep(needs="explicit_profiles")
+def test_shape_outside_the_profile_is_refused(target, model):
+    """Neither served by another provider, nor by an engine that is built on the quiet."""
+    profile = "x:1x32", "x:4x32", "x:8x32"
+    with pytest.raises(CheckFailed, match=r"in run 1: .* outside the profile"):
+        target.sweep(model("mlp"), profile=profile, N=[8, 9])

@@ -29,6 +29,22 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "an input's range (LO..HI), values (V[,V...]) or file (.npy, .npz, .pb); "
         "or just FILE.npz, for all that it holds; repeatable",
     },
+    "shape-log": {
+        "metavar": "FILE",
+        "help": "logged sizes or input shapes to replay, a row a request: CSV or JSON Lines",
+    },
+    **{
+        f"{which}-shapes": {
+            "action": "append",
+            "metavar": "NAME:AxB[,...]",
+            "help": f"the {word} of an explicit TensorRT profile, as trtexec writes it",
+        }
+        for which, word in (("min", "minimum"), ("opt", "optimum"), ("max", "maximum"))
+    },
+    "verify-advice": {
+        "metavar": "yes|no",
+        "help": "run the advised TensorRT profile, at one more build an engine (default: yes)",
+    },
     "max-memcpy": {"metavar": "N", "help": "fail a model with more Memcpy nodes, both ways summed"},
     "max-rebuilds": {"metavar": "N", "help": "fail a model with more builds after the first"},
     "config": {"metavar": "FILE", "help": "default: the nearest epcheck.toml or [tool.epcheck]"},

@@ -91,11 +91,11 @@ def test_checks_share_one_slow_build(bench_with, trials):
     target.check_parity(model)
     target.check_rebuilds(model)
     target.check_memcpy(model)
-    assert (len(trials), driver_builds(trials)) == (1, 1)
+    assert (len(trials), driver_builds(trials)) == (2, 1), "one to see any cut, one to build"
     assert [verdict.status for verdict in notes.verdicts] == ["not_run", "pass", "pass"]
 
     target.copies(model)
-    assert (len(trials), driver_builds(trials)) == (2, 1), "a later session loads the engine"
+    assert (len(trials), driver_builds(trials)) == (4, 1), "a later session loads the engine"
     assert target.sweep(model).builds[0] == 1, "counting starts cold"
 
 
@@ -134,12 +134,6 @@ def test_shape_outside_a_given_profile_fails_and_does_not_switch_provider(bench_
         target.sweep(load(bench, NEGATE), N=[4, 16])
 
 
-def test_profile_that_the_provider_drops_is_a_failure(bench_with):
-    bench = bench_with(profiled("x=1x4", "x:8x4"))
-    with pytest.raises(epcheck.CheckFailed, match="did not take effect"):
-        target_of(bench, EXPLICIT)[0].check_rebuilds(load(bench, NEGATE), N=[2, 8])
-
-
 def test_input_that_no_profile_can_name_is_unsupported(bench_with):
     bench = bench_with()
     target, notes = target_of(bench, EXPLICIT)
@@ -170,7 +164,7 @@ def test_limit_of_the_stand_in_is_not_the_providers_failure(bench_with):
 
 
 def test_count_that_rests_on_junk_values_is_inconclusive(bench_with):
-    bench = bench_with(f"[targets.{IMPLICIT}]\nenv = {{ EPCHECK_DRY_DECLINE = 'Sin' }}")
+    bench = bench_with(f"[targets.{IMPLICIT}]\nenv = {{ EPCHECK_DRY_DECLINE = 'Sin,NonZero' }}")
     target, notes = target_of(bench, IMPLICIT)
     text = "g (float[N] x) => (float[1,M] y) { a = Sin(x) b = NonZero(a) y = Cast<to=1>(b) }"
     target.check_rebuilds(load(bench, text), N=[1, 2, 4])

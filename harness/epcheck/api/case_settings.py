@@ -8,6 +8,7 @@ from pathlib import Path
 from epcheck.corpus import given
 from epcheck.corpus.dims import in_step
 from epcheck.corpus.files import blaming
+from epcheck.corpus.profile_syntax import KEYS, Profiles, joined, parse
 from epcheck.errors import InputError
 from epcheck.records.overrides import Override
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
@@ -27,10 +28,15 @@ class CaseSettings:
     """Each with the targets that it is limited to, if any."""
     budgets: dict[str, dict[str, int]]
     """By check, then by target."""
+    profiles: Profiles | None
 
     @property
     def origin(self) -> str:
         return _origin(self.config, self.pattern)
+
+    @property
+    def shape_log(self) -> Path | None:
+        return self.config.locate(self.table.shape_log) if self.table.shape_log else None
 
     def is_about(self, case: str, path: Path | None) -> bool:
         """An id gains folders when it clashes with another, so the end of the path counts too."""
@@ -72,7 +78,9 @@ def read_case_settings(config: Config, specs: dict[str, TargetSpec]) -> tuple[Ca
         for check, written in ("memcpy", table.max_memcpy), ("rebuilds", table.max_rebuilds):
             with blaming(f"{_origin(config, pattern)}.max_{check}"):
                 budgets[check] = {_target(name, specs): n for name, n in (written or {}).items()}
-        tables.append(CaseSettings(pattern, table, config, overrides, budgets))
+        texts = [joined(getattr(table, key)) for key in KEYS]
+        profiles = parse(texts, KEYS, _origin(config, pattern))
+        tables.append(CaseSettings(pattern, table, config, overrides, budgets, profiles))
     return tuple(tables)
 
 

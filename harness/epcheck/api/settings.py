@@ -10,6 +10,7 @@ from epcheck.api.case_settings import CaseSettings, read_case_settings
 from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case, discover, shipped_cases
 from epcheck.corpus.given import Given, parse_inputs
+from epcheck.corpus.profile_syntax import FLAGS, Profiles, joined, parse
 from epcheck.errors import InputError
 from epcheck.records.overrides import Override
 from epcheck.records.results import CHECKS
@@ -40,6 +41,10 @@ class Settings:
     case_tables: tuple[CaseSettings, ...]
     cases_named: bool
     """False under plain pytest with no path or suite, where the tests bring their own models."""
+    profiles: Profiles | None = None
+    """From `--min-shapes` and its fellows."""
+    shape_log: Path | None = None
+    verify_advice: bool = True
 
     def tables_for(self, case: str) -> list[CaseSettings]:
         """In the order of the file, in which the later one wins."""
@@ -69,7 +74,11 @@ class Settings:
 
     def asked(self) -> dict[str, Any]:
         """What results.json records of the configuration, so that nothing in it is lost unseen."""
-        asked = {"budgets": self._configured_budgets(), "idle_tables": self._idle_tables()}
+        asked = {
+            "budgets": self._configured_budgets(),
+            "idle_tables": self._idle_tables(),
+            "profiles": self.profiles is not None,
+        }
         return {key: value for key, value in asked.items() if value}
 
     def _configured_budgets(self) -> list[dict[str, Any]]:
@@ -117,6 +126,9 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         inputs=parse_inputs(given.get("input") or ()),
         case_tables=read_case_settings(config, specs),
         cases_named=bool(paths or given.get("suite")),
+        profiles=parse([joined(given.get(flag[2:])) for flag in FLAGS], FLAGS),
+        shape_log=Path(given["shape-log"]) if "shape-log" in given else None,
+        verify_advice=_yes(given, "verify-advice"),
     )
 
 
@@ -136,6 +148,13 @@ def _names(what: str, given: Sequence[str], known: Sequence[str]) -> tuple[str, 
         if name not in known:
             raise InputError(unknown_name(what, name, known))
     return names
+
+
+def _yes(given: Mapping[str, Any], option: str) -> bool:
+    text = given.get(option, "yes")
+    if text.lower() not in ("yes", "no"):
+        raise InputError(f"--{option} needs yes or no, not {text!r}")
+    return bool(text.lower() == "yes")
 
 
 def _count(given: Mapping[str, Any], option: str) -> int | None:

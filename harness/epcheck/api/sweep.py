@@ -1,8 +1,8 @@
 """The outcome of a shape sequence on one session."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from epcheck.api.forecast import Forecast
 from epcheck.api.outcomes import stop
 from epcheck.checks import parity, rebuilds
 from epcheck.records.observations import Trial
@@ -12,13 +12,18 @@ from epcheck.records.results import Verdict
 class Sweep:
     """Asking for what the target can't know ends the test without a pass."""
 
-    def __init__(self, trial: Trial, ops: Sequence[str]) -> None:
-        self._trial, self._ops = trial, ops
+    def __init__(self, trial: Trial, forecast: Forecast) -> None:
+        self._trial, self._forecast = trial, forecast
 
     @property
     def builds(self) -> list[int]:
         """Engines built at session creation, then in each run."""
         return self._counted().builds or []
+
+    @property
+    def predicted_builds(self) -> list[int] | None:
+        """Like `builds`, by the provider's rule. None where that isn't known."""
+        return self._forecast.builds
 
     @property
     def rebuilds(self) -> int:
@@ -42,6 +47,8 @@ class Sweep:
             stop(Verdict("fallback", f"{self._trial.provider} took no node, so built nothing"))
         if self._trial.builds is None:
             stop(Verdict("inconclusive", rebuilds.NO_EVIDENCE))
-        if doubt := rebuilds.doubt_about_count(self._trial, self._ops):
+        if doubt := rebuilds.doubt_about_count(
+            self._trial, self._forecast.ops, self._forecast.builds
+        ):
             stop(Verdict("inconclusive", doubt))
         return self._trial

@@ -10,11 +10,14 @@ from pathlib import Path
 import onnx
 
 from epcheck.api.settings import Settings
+from epcheck.api.shapes_asked import ShapesAsked
 from epcheck.corpus.discover import Case, discover, shipped_cases
 from epcheck.corpus.given import Given
 from epcheck.corpus.inputs import generate
 from epcheck.corpus.load import load, load_proto, load_text
 from epcheck.corpus.model import Model, Step
+from epcheck.corpus.profile_syntax import Profiles
+from epcheck.corpus.traffic import Traffic, replay, span
 from epcheck.errors import InputError
 from epcheck.oracle.answers import Oracle
 from epcheck.records.messages import CPU
@@ -22,11 +25,11 @@ from epcheck.records.targets import TargetSpec
 from epcheck.targets.roster import Roster
 from epcheck.textfiles import unknown_name
 from epcheck.trials.engine_cache import EngineCache
-from epcheck.trials.observer import Observer
+from epcheck.trials.measuring import Ruler
+from epcheck.trials.observer import DerivedTrial, Observer
 from epcheck.trials.station import Station
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
-_Dims = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 class Workbench:
@@ -38,20 +41,24 @@ class Workbench:
         self.cpu = Station(TargetSpec("reference", CPU))
         self.oracle = Oracle(self.cpu, settings.limits)
         cache = EngineCache(scratch / "engines")
+        self.shapes = ShapesAsked(settings)
+        self.ruler = Ruler(self.cpu, settings.limits)
+        derived = DerivedTrial()
         self.observers = {
-            name: Observer(station, self.cpu, cache, settings.limits)
+            name: Observer(station, self.cpu, cache, settings.limits, derived)
             for name, station in self.roster.stations.items()
         }
         # Tests come ordered by case, so remembering the last one is enough.
         self.load = functools.lru_cache(1)(self._load)
-        self._steps: tuple[Model, dict[tuple[_Dims, bool], tuple[Step, ...]]] | None = None
+        self._steps: tuple[Model, dict[object, tuple[Step, ...]]] | None = None
+        self._logged: list[tuple[Sequence[Step], Traffic]] = []
 
     def model(self, source: ModelSource, beside: Path) -> Model:
         """A shipped model by name, a file or test folder, ONNX text, or a ModelProto."""
         if isinstance(source, onnx.ModelProto):
-            return load_proto(source, self.scratch)
+            return self.shapes.with_profiles(load_proto(source, self.scratch))
         if isinstance(source, str) and "=>" in source:
-            return load_text(source, self.scratch)
+            return self.shapes.with_profiles(load_text(source, self.scratch))
         shipped = {case.id: case for case in shipped_cases()}
         if isinstance(source, str) and source in shipped:
             return self.load(shipped[source])
@@ -64,29 +71,56 @@ class Workbench:
         return self.load(cases[0])
 
     def steps(
-        self, model: Model, dims: Mapping[str, Sequence[int]], with_stored: bool
+        self,
+        model: Model,
+        dims: Mapping[str, Sequence[int]],
+        with_stored: bool,
+        profiles: Profiles | None = None,
     ) -> tuple[Step, ...]:
-        """Stored data sets, or generated steps at `dims`. The same question gets the same tuple."""
+        """Stored data sets, or generated steps. The same question gets the same tuple.
+
+        The sizes are the run's log's, else `dims`, else a table's, else the ends of the profile.
+        """
         own = tuple((name, tuple(sizes)) for name, sizes in dims.items() if name in model.dims)
-        tables = self.settings.tables_for(model.name)
+        tables = [table.table for table in self.settings.tables_for(model.name)]
+        logged = self.shapes.traffic_for(model) if dims == self.settings.dims else None
+        sized = own or logged or any(table.dims for table in tables)
         asked = any(name in self.settings.inputs for name in model.input_names)
-        if model.stored and not (
-            own or asked or any(t.table.inputs or t.table.dims for t in tables)
-        ):
+        if model.stored and not (sized or asked or any(table.inputs for table in tables)):
             return model.stored
         if self._steps is None or self._steps[0] is not model:
-            self._steps = model, {}
-        key, known = (own, with_stored and bool(model.stored)), self._steps[1]
-        if key not in known:
-            generated = generate(self._with_configured_dims(model), dict(own), self._given(model))
-            known[key] = (model.stored if with_stored else ()) + generated
+            self._steps, self._logged = (model, {}), []
+        profiles = None if sized else profiles or model.profiles
+        stored = model.stored if with_stored else ()
+        key, known = (own, bool(logged), repr(profiles), bool(stored)), self._steps[1]
+        if key in known:
+            return known[key]
+        if logged:
+            logged = replace(logged, model=self._with_configured_dims(logged.model))
+            known[key] = stored + replay(logged, self._given(model))
+            self._logged.append((known[key], logged))
+        else:
+            spanning = span(profiles, model, self._given(model)) if profiles else ()
+            known[key] = stored + (
+                spanning
+                or generate(self._with_configured_dims(model), dict(own), self._given(model))
+            )
         return known[key]
+
+    def traffic_behind(self, steps: Sequence[Step]) -> Traffic | None:
+        return next((logged for known, logged in self._logged if known is steps), None)
 
     def check_dims(self) -> None:
         """A `--dim` or `--input` that no model has would silently test something else."""
         if self.settings.cases_named:
             self._check_names("--dim", "dimension", self.settings.dims, lambda model: model.dims)
             self._check_names("--input", "input", self.settings.inputs, lambda m: m.input_names)
+            self.shapes.check(self._readable)
+
+    def _readable(self, case: Case) -> Model | None:
+        with contextlib.suppress(InputError):  # reported with the case's results
+            return load(case, self.scratch)
+        return None
 
     def _check_names(
         self, option: str, what: str, names: Collection[str], of: Callable[[Model], Sequence[str]]
@@ -125,4 +159,4 @@ class Workbench:
         self.cpu.close()
 
     def _load(self, case: Case) -> Model:
-        return load(case, self.scratch)
+        return self.shapes.with_profiles(load(case, self.scratch))

@@ -15,7 +15,16 @@ _STATUSES = (
     "3 a named target can't be opened, or nothing was checked"
 )
 INTERRUPTED = 130
-_ONLY_FOR_RUN = ("check", "suite", "max-memcpy", "max-rebuilds", "baseline", "blame-time", "save")
+_ONLY_FOR_RUN = (
+    "check",
+    "suite",
+    "max-memcpy",
+    "max-rebuilds",
+    "baseline",
+    "blame-time",
+    "save",
+    "verify-advice",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -65,6 +74,11 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="show a stored run")
     report.add_argument("results", nargs="?", default="reports", help="results.json, or its folder")
     report.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
+
+    cache = commands.add_parser(
+        "cache", help="show the shape ranges in a TensorRT cache's .profile files"
+    )
+    cache.add_argument("paths", nargs="+", metavar="PATH", help="a .profile file, or its folder")
     return parser
 
 

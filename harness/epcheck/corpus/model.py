@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from epcheck.corpus.domains import Domain
+from epcheck.corpus.profile_syntax import Profiles
 
 Container = Literal["sequence", "optional", "map", "sparse", "opaque"]
 Shape = tuple[int | str | None, ...]
@@ -25,6 +26,10 @@ class TensorSpec:
     domain: Domain | None = None
     """The values that are valid for an input, where not all of its type are."""
 
+    @property
+    def is_dynamic(self) -> bool:
+        return self.shape is None or not all(isinstance(size, int) for size in self.shape)
+
 
 @dataclass(frozen=True)
 class Step:
@@ -34,6 +39,8 @@ class Step:
     dims: Mapping[str, int]
     expected: Mapping[str, Any] | None = None
     """Stored outputs, perhaps only some of them."""
+    commonest: bool = False
+    """It has the sizes that a shape log has most often."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,8 @@ class Model:
     """The sizes that the model's metadata asks for."""
     overridable: tuple[TensorSpec, ...] = field(default=(), repr=False, compare=False)
     """Inputs that have an initializer, and may be fed."""
+    profiles: Profiles | None = field(default=None, repr=False, compare=False)
+    """The user's own, for the targets with explicit profiles."""
 
     @property
     def input_names(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from epcheck import shipped
+from epcheck.api.workbench import Workbench
 from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case
 from epcheck.corpus.given import parse_inputs
@@ -19,10 +20,13 @@ from epcheck.errors import InputError
 from epcheck.plugin.marker import demands_of
 
 EVERY_MODEL = shipped.CASES / "test_every_model.py"
+_PROFILE_FLAGS = ("min-shapes", "opt-shapes", "max-shapes")
 _CHANGE_THE_OUTCOME = (
     "config",
     "dim",
     "input",
+    "shape-log",
+    *_PROFILE_FLAGS,
     "max-memcpy",
     "max-rebuilds",
     "timeout",
@@ -65,7 +69,9 @@ def _classes(item: pytest.Item) -> list[str]:
     return [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
 
 
-def repeat_command(item: pytest.Item, identity: Identity, given: Mapping[str, Any]) -> str:
+def repeat_command(
+    item: pytest.Item, identity: Identity, given: Mapping[str, Any], bench: Workbench
+) -> str:
     options = [("target", identity.target)] if identity.target else []
     for name in _CHANGE_THE_OUTCOME:
         values = given.get(name, [])
@@ -73,6 +79,8 @@ def repeat_command(item: pytest.Item, identity: Identity, given: Mapping[str, An
     # Run alone, a model would be refused the names that only the others have.
     if identity.model and isinstance(model := getattr(item, "funcargs", {}).get("case"), Model):
         options = [(name, each) for name, value in options for each in _about(model, name, value)]
+        unused = _unused_by(model, bench)
+        options = [(name, value) for name, value in options if name not in unused]
     if identity.model is None and not identity.shipped:
         node = "::".join([_short(item.path), *_classes(item), item.name])
         return shlex.join(["pytest", node, *(f"--ep-{name}={value}" for name, value in options)])
@@ -82,6 +90,13 @@ def repeat_command(item: pytest.Item, identity: Identity, given: Mapping[str, An
         which = ["-k", item.name if identity.model else getattr(item, "originalname", item.name)]
     flags = [word for name, value in options for word in (f"--{name}", value)]
     return shlex.join(["epcheck", "run", *which, "--check", identity.check, *flags])
+
+
+def _unused_by(model: Model, bench: Workbench) -> list[str]:
+    unused = [] if bench.shapes.flags_for(model) else list(_PROFILE_FLAGS)
+    with contextlib.suppress(InputError):  # which is then the failure to repeat
+        unused += [] if bench.shapes.logged_by_flag(model) else ["shape-log"]
+    return unused
 
 
 def _about(model: Model, option: str, value: str) -> list[str]:

@@ -146,8 +146,10 @@ class Run:
         item.stash[_NOTES].one_of_the_model_checks = identity.model is not None
         item.stash[_NOTES].needs_proof = identity.check == "parity" and identity.target is not None
         if identity.model and is_xdist_worker(self._config):
-            # Under `--dist loadgroup` the checks of a case and target then share one session.
-            group = f"{self._order[identity.model]}.{identity.target}"
+            # Under `--dist loadgroup` the checks of a case and target then share one session,
+            # and TensorRT's advice is verified by the build that its explicit twin needs anyway.
+            family = (identity.target or "").replace("-profiles", "")
+            group = f"{self._order[identity.model]}.{family}"
             item.add_marker(pytest.mark.xdist_group(group))
 
     @functools.cached_property
@@ -178,7 +180,7 @@ class Run:
             ops=tuple(item.stash[_NOTES].ops),
             metrics=dict(item.user_properties) | item.stash[_NOTES].metrics | verdict.metrics,
             dry=info is not None and info.dry,
-            repeat=repeat_command(item, identity, self._given)
+            repeat=repeat_command(item, identity, self._given, self.bench)
             if verdict.status == "fail"
             else None,
         )

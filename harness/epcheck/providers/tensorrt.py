@@ -19,6 +19,9 @@ _INFO = 1
 # A timing cache would make a cold build warm, and the dumps litter the user's folder.
 _WRITE_FILES = ("trt_engine_cache_", "trt_timing_cache_", "trt_dump_", "trt_ep_context_")
 _BUILT = re.compile(r"TensorRT engine build for (?P<engine>.+) took: (?P<ms>\d+)ms")
+_DROPS_PROFILES = re.compile(
+    r"Profile shapes validation failed|format of provider option 'trt_profile_\w+' is wrong"
+)
 _LACKS_PROFILE = re.compile(r"has no associated shape profiles provided: ?(?P<names>[^\n]+)")
 
 
@@ -74,6 +77,12 @@ class TensorRT(Cuda):
     def builds(self, log: str) -> tuple[Build, ...]:
         lines = (_BUILT.match(entry.text) for entry in native_log.entries(log))
         return tuple(Build(line["engine"], int(line["ms"]) / 1000) for line in lines if line)
+
+    def ignored_options(self, options: Options, log: str) -> dict[str, str]:
+        if not any(_DROPS_PROFILES.search(entry.text) for entry in native_log.entries(log)):
+            return {}
+        why = "its log says that it fell back to implicit profiles"
+        return {option: why for option in PROFILE_OPTIONS if option in options}
 
     def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
         cures = cuda_cures(missing)

@@ -93,6 +93,13 @@ def cautions(run: Results) -> list[str]:
         f'[cases."{pattern}"] matches no case of this run, so nothing in it applies'
         for pattern in run.asked.get("idle_tables", ())
     ]
+    if run.asked.get("profiles") and not any(
+        info.available and "explicit_profiles" in info.offers for info in run.targets.values()
+    ):
+        idle.append(
+            "the profile only chose the sizes: no target of this run takes one, as "
+            "tensorrt-profiles does"
+        )
     return [*sorted(absent), *idle]
 
 

@@ -46,6 +46,7 @@ _Some = pydantic.Field(min_length=1)
 _Bound = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False), _Number]
 _Size = Annotated[int, pydantic.Field(ge=0), _Number]
 _Sizes = Annotated[list[_Size], _Some, pydantic.BeforeValidator(_sizes)]
+_Shapes = Annotated[list[str], _Some, pydantic.BeforeValidator(_listed)]
 _Budgets = Annotated[dict[str, _Size], _Some, pydantic.BeforeValidator(_by_target)]
 
 
@@ -68,6 +69,10 @@ class CaseTable(Strict):
     inputs: Annotated[dict[str, Any] | str, pydantic.BeforeValidator(_undotted)] = {}  # noqa: RUF012
     dims: Annotated[dict[str, _Sizes], pydantic.BeforeValidator(_undotted)] = {}  # noqa: RUF012
     tolerance: Annotated[list[ToleranceTable], pydantic.BeforeValidator(_listed)] = []  # noqa: RUF012
+    shape_log: str | None = None
+    min_shapes: _Shapes | None = None
+    opt_shapes: _Shapes | None = None
+    max_shapes: _Shapes | None = None
     max_memcpy: _Budgets | None = None
     max_rebuilds: _Budgets | None = None
 

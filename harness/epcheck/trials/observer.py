@@ -3,13 +3,18 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from epcheck.corpus.model import Model, Step
+from epcheck.corpus.profile_syntax import Ranges, as_options
 from epcheck.providers import tensorrt
+from epcheck.records.messages import Options
 from epcheck.records.observations import CANNOT_PROFILE, Trial, Trouble
+from epcheck.records.targets import TargetSpec
 from epcheck.trials import profiles
 from epcheck.trials.attempts import AS_SHIPPED, Attempts, Depth, Optimizer
 from epcheck.trials.engine_cache import EngineCache
+from epcheck.trials.measuring import Ruler
 from epcheck.trials.station import Limits, Station
 
 _REMEMBERED, _REMEMBERED_BYTES = 16, 64 << 20
@@ -36,8 +41,36 @@ class Shared:
     """The check that has reported its trouble, which is one failure, not three."""
 
 
+class DerivedTrial:
+    """The latest trial under a derived profile, which two targets may both want.
+
+    `tensorrt` verifies its advice with the very build that `tensorrt-profiles` is judged by.
+    """
+
+    def __init__(self) -> None:
+        self._kept: tuple[TargetSpec, Shared] | None = None
+
+    def keep(self, spec: TargetSpec, shared: Shared) -> None:
+        if shared.trial.derived_options and not shared.trial.trouble and _serves(shared, "builds"):
+            self._kept = _nameless(spec), shared
+
+    def find(self, spec: TargetSpec, model: Model, steps: Sequence[Step]) -> Shared | None:
+        if self._kept is None or self._kept[0] != _nameless(spec):
+            return None
+        shared = self._kept[1]
+        return replace(shared) if shared.model is model and shared.steps is steps else None
+
+
 class Observer:
-    def __init__(self, station: Station, cpu: Station, cache: EngineCache, limits: Limits) -> None:
+    def __init__(
+        self,
+        station: Station,
+        cpu: Station,
+        cache: EngineCache,
+        limits: Limits,
+        derived: DerivedTrial | None = None,
+    ) -> None:
+        self._derived = derived or DerivedTrial()
         self._station, self._cpu, self._cache, self._limits = station, cpu, cache, limits
         self._attempts = Attempts(station, cache, limits)
         self._last: Shared | None = None
@@ -58,10 +91,30 @@ class Observer:
     def share(self, model: Model, steps: Sequence[Step], depth: Depth) -> Shared:
         """The last trial if it saw all that is needed, else a new one."""
         last = self._last
-        if not (last and last.model is model and last.steps is steps and _serves(last, depth)):
+        if last and last.model is model and last.steps is steps and _serves(last, depth):
+            return last
+        spec = self._station.spec
+        derives = spec.explicit_profiles and not profiles.given_to(spec, model)
+        last = self._derived.find(spec, model, steps) if derives else None
+        if last is None:
             trial = self.observe(model, steps, depth)
-            last = self._last = Shared(model, steps, trial, self.earlier)
+            last = Shared(model, steps, trial, self.earlier)
+            if derives:
+                self._derived.keep(spec, last)
+        self._last = last
         return last
+
+    def with_options(self, model: Model, steps: Sequence[Step], options: Options) -> Trial:
+        """From cold, under a profile that was derived for these steps."""
+        spec = self._station.spec
+        found = self._derived.find(spec, model, steps)
+        if found and _entries(found.trial.derived_options) == _entries(options):
+            return found.trial
+        started = time.monotonic()
+        trial = self._attempts.make(model, steps, "builds", AS_SHIPPED, options)
+        trial = replace(trial, seconds=time.monotonic() - started)
+        self._derived.keep(spec, Shared(model, steps, trial, ()))
+        return trial
 
     def observe(
         self, model: Model, steps: Sequence[Step], depth: Depth, optimizer: Optimizer = AS_SHIPPED
@@ -81,23 +134,27 @@ class Observer:
     def _profiled(
         self, model: Model, steps: Sequence[Step], depth: Depth, optimizer: Optimizer
     ) -> Trial:
+        attempt = partial(self._attempts.make, model, steps, optimizer=optimizer)
         spec = self._station.spec
-        if not spec.explicit_profiles or spec.options.keys() & set(tensorrt.PROFILE_OPTIONS):
-            return self._attempts.make(model, steps, depth, optimizer, {})
-        seen = profiles.of_inputs(model, steps)
-        unnameable = [name for name in seen if not tensorrt.can_be_named_in_profile(name)]
+        given = profiles.given_to(spec, model)
+        if not spec.explicit_profiles or (given and given.verbatim):
+            return attempt(depth, extra={})
+        own = given.ranges if given else profiles.covering(profiles.of_inputs(model, steps), steps)
+        unnameable = [name for name in own if not tensorrt.can_be_named_in_profile(name)]
         if unnameable:
             return self._cannot_profile(f"the provider cuts the name {unnameable[0]!r} short")
-        trial = self._attempts.make(model, steps, depth, optimizer, tensorrt.profile_options(seen))
+        # Without a profile, creating a session builds no dynamic engine, and shows any cut.
+        trial = attempt("load", extra={}) if own and not _has_profile(spec) else None
+        if trial is None or not _is_split(trial):
+            trial = attempt(depth, extra=as_options(own))
+            if not (_lacking(trial) or (not own and any((trial.builds or [])[1:]))):
+                return _narrowed(trial, own)
         # Each engine of a split graph needs its own inputs profiled, shape tensors too.
-        if _lacking(trial) or (not seen and any((trial.builds or [])[1:])):
-            seen = profiles.of_everything(model, steps, self._cpu, self._limits) | seen
-            trial = self._attempts.make(
-                model, steps, depth, optimizer, tensorrt.profile_options(seen)
-            )
+        ranges = {**profiles.of_everything(model, steps, Ruler(self._cpu, self._limits)), **own}
+        trial = attempt(depth, extra=as_options(ranges))
         if lacking := _lacking(trial):
             return self._cannot_profile(f"none can be derived for the tensor {lacking[0]!r}")
-        return trial
+        return _narrowed(trial, ranges)
 
     def _cannot_profile(self, why: str) -> Trial:
         trouble = Trouble("error", "load", f"{CANNOT_PROFILE}: {why}")
@@ -116,6 +173,32 @@ def _serves(shared: Shared, depth: Depth) -> bool:
 
 def _bytes_held(visit: Visit) -> int:
     return sum(getattr(value, "nbytes", 0) for step in visit.steps for value in step.feeds.values())
+
+
+def _nameless(spec: TargetSpec) -> TargetSpec:
+    return replace(spec, name="", explicit_profiles=False, configured=False)
+
+
+def _entries(options: Options) -> dict[str, set[str]]:
+    return {key: set(text.split(",")) for key, text in options.items()}
+
+
+def _has_profile(spec: TargetSpec) -> bool:
+    return not spec.options.keys().isdisjoint(tensorrt.PROFILE_OPTIONS)
+
+
+def _is_split(trial: Trial) -> bool:
+    nodes = trial.placement.nodes if trial.placement else {}
+    return trial.provider in nodes and sum(nodes.values()) > 1
+
+
+def _narrowed(trial: Trial, ranges: Ranges) -> Trial:
+    """Only the names that its engines took are worth passing on."""
+    taken = profiles.taken_in(trial)
+    if not taken or (trial.trouble and trial.trouble.phase == "load"):
+        return trial
+    kept = {name: ranges[name] for name in ranges if name in taken}
+    return replace(trial, derived_options=as_options(kept))
 
 
 def _lacking(trial: Trial) -> list[str]:

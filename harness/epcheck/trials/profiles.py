@@ -1,85 +1,88 @@
 """Explicit TensorRT profiles, derived from the steps that a session will run."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnx
 
+from epcheck.corpus import profile_fit
 from epcheck.corpus.model import Model, Step
-from epcheck.providers.tensorrt import can_be_named_in_profile
-from epcheck.trials.station import Limits, Station
+from epcheck.corpus.profile_syntax import Profiles, Range, Ranges, Sizes, of_options
+from epcheck.records.observations import StoredProfile, Trial
+from epcheck.records.targets import TargetSpec
+from epcheck.trials.measuring import Ruler, Seen
+from epcheck.trials.station import Feeds
 
-Seen = dict[str, list[tuple[int, ...]]]
-"""For each tensor, its shape at each step; for a shape tensor, its values."""
+Bounds = Mapping[int, Sequence[tuple[int, int, int]]]
 
-_MAX_RANK = 8
+
+def given_to(spec: TargetSpec, model: Model) -> Profiles | None:
+    """The user's own, where they hold on this target."""
+    if spec.explicit_profiles and model.profiles:
+        return model.profiles
+    return of_options(spec.options, f"the options of {spec.name}")
+
+
+def taken_in(trial: Trial) -> StoredProfile:
+    """The tensors for which its engines need a profile, with the axes that vary."""
+    engines = trial.stored_profiles.values()
+    return {name: axes for engine in engines for name, axes in engine.items()}
 
 
 def of_inputs(model: Model, steps: Sequence[Step]) -> Seen:
     """The inputs with a dynamic dimension."""
-    dynamic = [
-        spec.name
-        for spec in model.inputs
-        if spec.shape is None or not all(isinstance(size, int) for size in spec.shape)
-    ]
     return {
-        name: [np.shape(step.feeds[name]) for step in steps]
-        for name in dynamic
-        if all(isinstance(step.feeds.get(name), np.ndarray) for step in steps)
+        spec.name: [np.shape(step.feeds[spec.name]) for step in steps]
+        for spec in model.inputs
+        if spec.is_dynamic and all(isinstance(s.feeds.get(spec.name), np.ndarray) for s in steps)
     }
 
 
-def of_everything(model: Model, steps: Sequence[Step], cpu: Station, limits: Limits) -> Seen:
-    """Every tensor that may enter an engine of a split graph, as measured on the CPU."""
-    proto = onnx.load(model.path)
-    names = _expose_tensors(proto)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "exposed.onnx")
-        onnx.save(proto, path, save_as_external_data=True, size_threshold=1 << 20)
-        trial = cpu.trial(str(path), [step.feeds for step in steps], {}, limits, optimize=False)
-    if trial.trouble:
-        return {}
-    seen: Seen = {}
-    for name in filter(can_be_named_in_profile, names):
-        values = [_shape_or_values(name, run.outputs) for run in trial.runs]
-        if values[0] and len({len(value) for value in values}) == 1:
-            seen[name] = values
-    return seen
+def with_corners(model: Model, steps: Sequence[Step]) -> list[Feeds]:
+    """The steps, then all inputs at their least and at their most.
+
+    The inputs' ranges admit those, so an inner tensor's range has to as well.
+    """
+    seen, feeds = of_inputs(model, steps), [step.feeds for step in steps]
+    for pick in min, max:
+        corner = {name: tuple(map(pick, zip(*each, strict=False))) for name, each in seen.items()}
+        if not any(all(seen[n][at] == corner[n] for n in seen) for at in range(len(steps))):
+            feeds.append(profile_fit.resized(feeds[0], corner))
+    return feeds
 
 
-def _shape_or_values(name: str, outputs: Mapping[str, Any]) -> tuple[int, ...]:
-    value = outputs.get(f"{name}/epcheck/values")
-    if value is None or value.size > _MAX_RANK:
-        value = outputs[f"{name}/epcheck/shape"]
-    return tuple(value.ravel().tolist())
+def covering(seen: Seen, steps: Sequence[Step]) -> dict[str, tuple[Range, ...]]:
+    """The narrowest profile, tuned for a log's commonest row, else for the largest shape."""
+    usual = next((at for at, step in enumerate(steps) if step.commonest), None)
+    return {
+        name: (_around(sizes, None if usual is None else sizes[usual]),)
+        for name, sizes in seen.items()
+        if len(sizes) >= len(steps)
+    }
 
 
-def _expose_tensors(proto: onnx.ModelProto) -> list[str]:
-    """Make the shape of each tensor an output, and the values of each possible shape tensor."""
-    graph = proto.graph
-    inferred = onnx.shape_inference.infer_shapes(proto).graph
-    types = {v.name: v.type for v in (*inferred.input, *inferred.value_info, *inferred.output)}
-    constants = {tensor.name for tensor in graph.initializer}
-    names = [value.name for value in graph.input if value.name not in constants]
-    names += [name for node in graph.node for name in node.output if name]
-    names = [n for n in names if n not in types or types[n].HasField("tensor_type")]
-    for name in names:
-        exposed = {"shape": "Shape"}
-        if name in types and _may_be_shape_tensor(types[name].tensor_type):
-            exposed["values"] = "Identity"
-        for what, op in exposed.items():
-            graph.node.append(onnx.helper.make_node(op, [name], [f"{name}/epcheck/{what}"]))
-            graph.output.add(name=f"{name}/epcheck/{what}")
-    return names
+def of_everything(model: Model, steps: Sequence[Step], ruler: Ruler) -> Ranges:
+    """For whichever tensors the engines of a split graph turn out to take."""
+    given = model.profiles
+    if given is None:
+        return covering(ruler.everything(model, with_corners(model, steps)), steps)
+    measured = []
+    for index in range(given.count):
+        points = [profile_fit.at(given, model, steps[0], index, w) for w in ("opt", "min", "max")]
+        points += [s for s in steps if index == 0 and not profile_fit.outside(given, model, s)]
+        measured.append(ruler.everything(model, [point.feeds for point in points]))
+    return {
+        name: tuple(_around(seen[name], seen[name][0]) for seen in measured)
+        for name in measured[0]
+        if all(len(seen.get(name, ())) >= 3 for seen in measured)
+    }
 
 
-def _may_be_shape_tensor(tensor: onnx.TypeProto.Tensor) -> bool:
-    return (
-        tensor.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
-        and tensor.HasField("shape")
-        and len(tensor.shape.dim) <= 1
-        and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
-    )
+def as_stored(axes: Bounds) -> tuple[Range, ...]:
+    """For a tensor that can't be measured. The provider reads only the axes that vary."""
+    bounds = [axes[axis][0] if axis in axes else (1, 1, 1) for axis in range(max(axes) + 1)]
+    return (Range(*zip(*bounds, strict=True)),)
+
+
+def _around(sizes: Sequence[Sizes], opt: Sizes | None) -> Range:
+    low, high = (tuple(map(pick, zip(*sizes, strict=False))) for pick in (min, max))
+    return Range(low, opt or high, high)

@@ -7,15 +7,18 @@ import numpy as np
 
 from epcheck.api.outcomes import Notes, stop
 from epcheck.api.workbench import Workbench
-from epcheck.checks import common
+from epcheck.checks import common, given_profiles
+from epcheck.corpus import profile_fit
 from epcheck.corpus.dims import in_step
 from epcheck.corpus.load import checker_complaint
 from epcheck.corpus.model import Model, Step
+from epcheck.corpus.profile_syntax import Profiles
 from epcheck.diagnose.failure import Failure
 from epcheck.errors import InputError
 from epcheck.records.observations import Trial, Trouble
 from epcheck.records.results import Verdict
 from epcheck.textfiles import unknown_name
+from epcheck.trials import profiles
 from epcheck.trials.attempts import Depth
 from epcheck.trials.observer import Shared
 
@@ -52,6 +55,9 @@ class TargetBase:
             self._notes.metrics[f"max_{check}"] = budget
         return budget
 
+    def _given_profiles(self, model: Model) -> Profiles | None:
+        return profiles.given_to(self._station.spec, model)
+
     def _steps(
         self,
         model: Model,
@@ -60,6 +66,9 @@ class TargetBase:
         with_stored: bool = True,
     ) -> Sequence[Step]:
         self._notes.ops.update(dict.fromkeys(model.ops))
+        given = self._given_profiles(model)
+        if given and given.verbatim:
+            profile_fit.check(given, model)
         if feeds and dims:
             raise InputError("give either feeds or sizes, not both")
         if feeds:
@@ -68,7 +77,7 @@ class TargetBase:
             raise InputError(f"{model.name}: {unknown_name('dimension', name, model.dims)}")
         sizes = in_step({name: np.ravel(each).tolist() for name, each in dims.items()})
         return self._bench.steps(
-            model, sizes or self._bench.settings.dims, with_stored and not dims
+            model, sizes or self._bench.settings.dims, with_stored and not dims, given
         )
 
     def _steps_for_loading(self, model: Model) -> Sequence[Step]:
@@ -76,7 +85,7 @@ class TargetBase:
             return self._steps(model, (), {})
         except InputError:
             # Only a profile needs inputs before there is a session.
-            if self._station.spec.explicit_profiles:
+            if self._station.spec.explicit_profiles or self._given_profiles(model):
                 raise
             return ()
 
@@ -108,7 +117,7 @@ class TargetBase:
         return None
 
     def _kept(self, seen: Shared, depth: Depth, verdict: Verdict) -> Verdict:
-        if verdict.status == "fail":
+        if verdict.status == "fail" and verdict.blame != "model":
             failure = Failure(seen.model, seen.steps, depth, seen.trial, verdict, seen.earlier)
             self._notes.failure = failure
         return verdict
@@ -117,6 +126,9 @@ class TargetBase:
         self, model: Model, steps: Sequence[Step], trial: Trial, trouble: Trouble
     ) -> Verdict:
         """Trouble is the provider's only if the model and its inputs are sound."""
+        given = self._given_profiles(model)
+        if given and (refusal := given_profiles.of_trouble(given, model, steps, trial)):
+            return refusal
         verdict = common.of_trouble(trial, trouble)
         misspelt = "No Op registered" in trouble.message
         if trouble.kind != "error" or (verdict.status == "unsupported" and not misspelt):

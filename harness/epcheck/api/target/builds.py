@@ -1,11 +1,20 @@
 """A target's engine builds as shapes change."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from epcheck.api.forecast import Forecast
 from epcheck.api.sweep import Sweep
 from epcheck.api.target.base import Feeds, Sizes, TargetBase
-from epcheck.checks import rebuilds
-from epcheck.corpus.model import Model
+from epcheck.checks import given_profiles, parity, rebuild_causes, rebuild_cures, rebuilds
+from epcheck.corpus import profile_fit, profile_syntax
+from epcheck.corpus.model import Model, Step
+from epcheck.errors import InputError
 from epcheck.records.messages import CPU
+from epcheck.records.observations import Trial
 from epcheck.records.results import Verdict
+from epcheck.trials.observer import Shared
 
 __tracebackhide__ = True
 
@@ -14,17 +23,95 @@ class Builds(TargetBase):
     def check_rebuilds(
         self, model: Model, /, *feeds: Feeds, budget: int | None = None, **dims: Sizes
     ) -> None:
-        """Count and time the builds, from cold. `budget` defaults to `--max-rebuilds`."""
+        """Count, time and predict the builds, from cold, and check the answers after each.
+
+        `budget` defaults to `--max-rebuilds`, then to the configuration's.
+        """
         budget = self._budget_of("rebuilds", model, budget)
         if self.provider == CPU or (self.dry and "build_evidence" not in self._info.offers):
             self._notes.add(Verdict("not_run", "this provider builds no engines"))
             return
         steps = self._steps(model, feeds, dims, with_stored=False)
-        if shared := self._for_check("rebuilds", model, steps, "builds"):
-            explicit = self._station.spec.explicit_profiles
-            self._notes.add(rebuilds.judge(shared.trial, steps, budget, explicit, model.ops))
+        if not (shared := self._for_check("rebuilds", model, steps, "builds")):
+            return
+        trial, forecast = shared.trial, self._forecast(model, steps, shared.trial)
+        outlook = forecast.outlook(self._bench.traffic_behind(steps))
+        verdict = rebuilds.judge(trial, steps, budget, self._explicit(model), forecast.ops, outlook)
+        if given := self._given_profiles(model):
+            verdict = given_profiles.judge(verdict, given, model, steps, trial)
+        elif trial.derived_options:
+            verdict = replace(verdict, metrics=verdict.metrics | {"profile": trial.derived_options})
+        if verdict.metrics["rebuilds"] and not self.dry:
+            verdict = self._with_answers(verdict, shared)
+        ahead = outlook.logged and outlook.logged.predicted_rebuilds
+        if trial.builds and (rebuilds.count_rebuilds(trial) or ahead):
+            verdict = self._with_cure(verdict, shared, forecast)
+        # Where parity runs too, it finds the same mismatch, and one round of blame is enough.
+        if verdict.kind == "mismatch" and "parity" not in (
+            self._bench.settings.checks or ["parity"]
+        ):
+            self._kept(shared, "builds", verdict)
+        self._notes.add(verdict)
 
-    def sweep(self, model: Model, /, *feeds: Feeds, **dims: Sizes) -> Sweep:
-        """Run a sequence on one new session, from cold."""
+    def sweep(
+        self, model: Model, /, *feeds: Feeds, profile: Sequence[str] | None = None, **dims: Sizes
+    ) -> Sweep:
+        """Run a sequence on one new session, from cold.
+
+        `profile` is the minimum, optimum and maximum, such as `("x:1x4", "x:4x4", "x:8x4")`.
+        """
+        if profile is not None:
+            model = self._with_profile(model, profile)
         steps = self._steps(model, feeds, dims, with_stored=False)
-        return Sweep(self._anew(model, steps, "builds"), model.ops)
+        trial = self._anew(model, steps, "builds")
+        return Sweep(trial, self._forecast(model, steps, trial))
+
+    def _with_profile(self, model: Model, profile: Sequence[str]) -> Model:
+        if not self._station.spec.explicit_profiles:
+            raise InputError('a test that gives a profile has needs="explicit_profiles"')
+        if len(profile) != 3 or not (given := profile_syntax.parse(profile, ("min", "opt", "max"))):
+            raise InputError("a profile is three strings: the minimum, optimum and maximum")
+        profile_fit.check(given, model)
+        return replace(model, profiles=given)
+
+    def _explicit(self, model: Model) -> bool:
+        return self._station.spec.explicit_profiles or self._given_profiles(model) is not None
+
+    def _forecast(self, model: Model, steps: Sequence[Step], trial: Trial) -> Forecast:
+        return Forecast(model, steps, trial, self._explicit(model), self._bench.ruler)
+
+    def _with_answers(self, verdict: Verdict, shared: Shared) -> Verdict:
+        by_run = rebuild_causes.rebuilds_by_stage(shared.trial)[1:]
+        first = next((at for at, count in enumerate(by_run) if count), 0)
+        before = self._parity(shared, shared.trial, first)
+        return rebuilds.with_answers(verdict, before, self._parity(shared, shared.trial))
+
+    def _parity(self, shared: Shared, trial: Trial, until: int | None = None) -> Verdict:
+        model, steps, precision = shared.model, shared.steps, self._info.precision or "fp32"
+        answer = self._bench.oracle.answer(model, steps, precision)
+        override = self._bench.settings.override_for(model.name, self.name)
+        runs = replace(trial, runs=trial.runs[:until])
+        return parity.judge(runs, steps[:until], answer[:until], precision, override)
+
+    def _with_cure(self, verdict: Verdict, shared: Shared, forecast: Forecast) -> Verdict:
+        metrics: dict[str, Any] = {}
+        if forecast.advice:
+            metrics = {"cure": rebuild_cures.PASTE, "advice": self._advice(shared, forecast)}
+        elif not self._explicit(shared.model):
+            options = self._station.spec.options
+            metrics = {"cure": rebuild_cures.without_profiles(options, forecast.unnameable)}
+        if metrics and verdict.kind == "budget":
+            verdict = replace(verdict, message=f"{verdict.message}\ncure: {metrics['cure']}")
+        return replace(verdict, metrics=verdict.metrics | metrics)
+
+    def _advice(self, shared: Shared, forecast: Forecast) -> dict[str, Any]:
+        options = profile_syntax.as_options(forecast.advice)
+        trial = answers = None
+        if self._bench.settings.verify_advice:
+            trial = self._observer.with_options(shared.model, shared.steps, options)
+            answers = None if self.dry or trial.trouble else self._parity(shared, trial)
+        return {
+            "options": options,
+            **rebuild_cures.verification(trial, forecast.ops, answers),
+            "caveats": rebuild_cures.caveats(forecast.uncached, forecast.ops, forecast.unmeasured),
+        }

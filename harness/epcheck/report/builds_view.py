@@ -1,0 +1,95 @@
+"""Rebuilds in the terminal: their causes, the advised profile, and what it would save."""
+
+import json
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from epcheck.checks import rebuild_causes
+from epcheck.records.results import Result
+from epcheck.report.lines import Line, Span, table
+
+_TIMES = {
+    "seconds stalled": "stalled_seconds",
+    "worst step": "worst_step_seconds",
+    "first answer": "first_answer_seconds",
+}
+
+
+def details(result: Result, verbose: bool) -> Iterator[Line]:
+    metrics = result.metrics
+    if result.kind != "budget":  # whose message has them
+        for line in rebuild_causes.lines(metrics.get("causes") or ()):
+            yield [(line, "")]
+        if "cure" in metrics and "advice" not in metrics:
+            yield [(f"cure: {metrics['cure']}", "")]
+    if advice := metrics.get("advice"):
+        yield from _advice(advice, result.dry)
+        if advice["verified"] and metrics.get("builds"):
+            yield from side_by_side({"without profiles": metrics, "with these": advice})
+    elif (verbose or "cautions" in metrics) and metrics.get("profile"):
+        yield [("the provider was given:", "")]
+        yield from _pasteable(metrics["profile"])
+
+
+def cautions(results: Sequence[Result]) -> list[str]:
+    """Shown however many cases there are."""
+    said: list[str] = []
+    for result in (result for result in results if result.check == "rebuilds"):
+        said += result.metrics.get("cautions") or ()
+        log = result.metrics.get("shape_log") or {}
+        if ignored := log.get("ignored_columns"):
+            said.append(f"{log['file']}: {result.case} has no use for {', '.join(ignored[:12])}")
+    return list(dict.fromkeys(said))
+
+
+def comparisons(results: Sequence[Result]) -> Iterator[Line]:
+    """Implicit profiles beside the user's own. Those that are derived come with the advice."""
+    counted = [r for r in results if r.check == "rebuilds" and r.metrics.get("builds")]
+    for given in (result for result in counted if "cautions" in result.metrics):
+        for other in counted:
+            alike = (other.case, other.dry) == (given.case, given.dry)
+            same_steps = other.metrics.get("dims") == given.metrics.get("dims")
+            if alike and same_steps and "advice" in other.metrics:
+                yield [(f"{given.case} without and with your profile", "bold")]
+                columns = {str(result.target): result.metrics for result in (other, given)}
+                yield from ([("  ", ""), *line] for line in side_by_side(columns))
+
+
+def side_by_side(columns: Mapping[str, Mapping[str, Any]]) -> Iterator[Line]:
+    """Each column has `builds` and, unless it is of a dry target, `timing`."""
+    builds = [column["builds"] for column in columns.values()]
+    rows = [
+        ["builds at creation", *(str(each[0]) for each in builds)],
+        ["builds in runs", *(str(sum(each[1:])) for each in builds)],
+    ]
+    timings = [column.get("timing") or {} for column in columns.values()]
+    if all(timings):
+        rows += [[title, *(_time(each[key]) for each in timings)] for title, key in _TIMES.items()]
+        # Only steps that have a steady time in every column, so that the shapes are the same.
+        steps = zip(*(each["steady_seconds"] for each in timings), strict=False)
+        if common := [times for times in steps if None not in times]:
+            medians = map(statistics.median, zip(*common, strict=True))
+            rows.append(["steady latency", *map(_time, medians)])
+    head: list[Span] = [(title, "bold") for title in ("", *columns)]
+    return table([head, *([(cell, "") for cell in row] for row in rows)])
+
+
+def _advice(advice: Mapping[str, Any], dry: bool) -> Iterator[Line]:
+    state: Span = ("verified on the dry driver" if dry else "verified", "green")
+    if not advice["verified"]:
+        state = (f"not verified: {advice['why_not']}", "yellow")
+    yield [("provider options for one build (", ""), state, ("):", "")]
+    yield from _pasteable(advice["options"])
+    for caveat in advice["caveats"]:
+        yield [("note: ", "yellow"), (caveat, "")]
+
+
+def _pasteable(options: Mapping[str, str]) -> Iterator[Line]:
+    """As the entries of a Python dict."""
+    for key, value in options.items():
+        yield [(f'  "{key}": {json.dumps(value, ensure_ascii=False)},', "")]
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if 0 < seconds < 0.9995 else f"{seconds:.3g} s"

@@ -1,0 +1,116 @@
+"""The sizes of the tensors that enter engines: read off the inputs, or measured on the CPU."""
+
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from epcheck.corpus.graph import nested_nodes
+from epcheck.corpus.model import Model
+from epcheck.corpus.profile_syntax import Sizes
+from epcheck.providers.tensorrt import can_be_named_in_profile
+from epcheck.records.observations import StoredProfile
+from epcheck.trials.station import Feeds, Limits, Station
+
+Seen = dict[str, list[Sizes]]
+"""For each tensor, its shape at each step; for a shape tensor, its values."""
+
+_MAX_RANK = 8
+_INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """A tensor that can't be measured is left out. A list ends where the CPU refused a step."""
+
+    cpu: Station
+    limits: Limits
+
+    def everything(self, model: Model, feeds: Sequence[Feeds]) -> Seen:
+        """Every tensor that may enter an engine of a split graph."""
+        return self._on_cpu(model, feeds, None)
+
+    def taken(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile) -> Seen:
+        """The tensors that engines were seen to take."""
+        if not taken.keys() <= {spec.name for spec in model.inputs}:
+            return self._on_cpu(model, feeds, taken)
+        # An input of a fixed shape is profiled only for its values.
+        dynamic = {spec.name for spec in model.inputs if spec.is_dynamic}
+        return {
+            name: [np.shape(f[name]) if name in dynamic else _flat(f[name]) for f in feeds]
+            for name in taken
+        }
+
+    def _on_cpu(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile | None) -> Seen:
+        proto = onnx.load(model.path)
+        fixed = _expose_tensors(proto, taken)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "exposed.onnx")
+            onnx.save(proto, path, save_as_external_data=True, size_threshold=1 << 20)
+            runs = self.cpu.trial(str(path), feeds, {}, self.limits, optimize=False).runs
+        seen: Seen = {}
+        for name in filter(can_be_named_in_profile, fixed if runs else ()):
+            sizes = [_flat(run.outputs[f"{name}/epcheck/shape"]) for run in runs]
+            values = [run.outputs.get(f"{name}/epcheck/values") for run in runs]
+            if _is_shape_tensor(sizes, values, fixed[name], (taken or {}).get(name, {})):
+                sizes = list(map(_flat, values))
+            if sizes[0] and len(set(map(len, sizes))) == 1:
+                seen[name] = sizes
+        return seen
+
+
+def operators_before(model: Model, tensors: Collection[str]) -> set[str]:
+    """The types of the operators on which these tensors depend."""
+    wanted, found = set(tensors), set()
+    for outer in reversed(onnx.load(model.path, load_external_data=False).graph.node):
+        if not wanted.isdisjoint(outer.output):
+            for node in nested_nodes([outer]):
+                wanted.update(node.input)
+                found.add(node.op_type)
+    return found
+
+
+def _flat(value: Any) -> Sizes:
+    return tuple(np.ravel(value).tolist())
+
+
+def _is_shape_tensor(
+    shapes: list[Sizes], values: list[Any], fixed: bool, stored: Mapping[int, Any]
+) -> bool:
+    if values[0] is None or len(set(shapes)) > 1 or len(shapes[0]) > 1:
+        return False
+    if fixed or not stored:
+        return fixed and values[0].size <= _MAX_RANK
+    # ONNX Runtime folds constants, so it may know a length that ONNX's inference doesn't.
+    length = int(values[0].size)
+    return len(stored) == length and (length > 1 or stored[0][0] != (1, 1, 1))
+
+
+def _expose_tensors(proto: onnx.ModelProto, only: Collection[str] | None) -> dict[str, bool]:
+    """Make the shape of each tensor an output, and the values of each possible shape tensor.
+
+    Returns their names, and whether each is known to have a fixed shape.
+    """
+    graph = proto.graph
+    inferred = onnx.shape_inference.infer_shapes(proto).graph
+    types = {v.name: v.type for v in (*inferred.input, *inferred.value_info, *inferred.output)}
+    constants = {tensor.name for tensor in graph.initializer}
+    names = [value.name for value in graph.input if value.name not in constants]
+    names += [name for node in graph.node for name in node.output if name]
+    names = [n for n in names if n not in types or types[n].HasField("tensor_type")]
+    fixed = {}
+    for name in (name for name in names if only is None or name in only):
+        tensor = types.get(name, onnx.TypeProto()).tensor_type
+        dims = tensor.shape.dim
+        fixed[name] = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in dims)
+        exposed = {"shape": "Shape"}
+        if tensor.elem_type in _INDEX_TYPES and len(dims) <= 1 and (fixed[name] or only):
+            exposed["values"] = "Identity"
+        for what, op in exposed.items():
+            graph.node.append(onnx.helper.make_node(op, [name], [f"{name}/epcheck/{what}"]))
+            graph.output.add(name=f"{name}/epcheck/{what}")
+    return fixed
