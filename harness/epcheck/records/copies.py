@@ -85,3 +85,84 @@ class PlacedGraph:
         yield self
         for graph in self.subgraphs:
             yield from graph.nested()
+
+
+Reason = Literal[
+    "operator",
+    "opset",
+    "dtype",
+    "no_kernel",
+    "shape_arithmetic",
+    "declined",
+    "host_input",
+    "host_output",
+    "unknown",
+]
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why the nodes of one operator type have a tensor on the host."""
+
+    op: str | None
+    reason: Reason
+    why: str
+    other_opset: int | None = None
+    """One at which the provider took such a node, alone."""
+    other_dtype: tuple[int, int] | None = None
+    """Likewise an element type of the node's, and the one that was put in its place."""
+
+
+@dataclass(frozen=True)
+class ExplainedCopy:
+    copy: Copy
+    cause: Cause
+    node: str | None
+    """The node's name, or its operator and output where it has none."""
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The copies that ONNX Runtime's rules call for, set against those that it inserted."""
+
+    copies: tuple[Copy, ...] = ()
+    undecided: tuple[str, ...] = ()
+    """The tensors that may or may not need a copy, for all that is known of their nodes."""
+    violations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A change to the model, and the copies that a session of the changed model had."""
+
+    change: str
+    copies: Copies
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Whether the provider would capture the model as a CUDA graph."""
+
+    blockers: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    confirmed: bool = False
+    """A session with capture switched on was created, and the provider agreed."""
+
+
+@dataclass(frozen=True)
+class CopyReport:
+    """All that was found out about a session's copies."""
+
+    copies: tuple[ExplainedCopy, ...] = ()
+    prediction: Prediction | None = None
+    dims: dict[str, int] = field(default_factory=dict)
+    """The sizes at which the bytes are given."""
+    remedies: tuple[Remedy, ...] = ()
+    capture: Capture | None = None
+    gaps: tuple[str, ...] = ()
+    """What could not be found out, and why."""
+    contradiction: str | None = None
+    """How the graph itself shows that the log's count is wrong."""

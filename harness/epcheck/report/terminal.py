@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from epcheck.records.results import CHECKS, STATUSES, Result, Results
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo
+from epcheck.report import builds_view, copies_view
 from epcheck.report.lines import Line, Span, Style, printable, table, target_label
-from epcheck.report.status import OK, conclude
+from epcheck.report.status import OK, cautions, conclude
 
 _FEW_CASES = 3
 _MOST_FAILURES, _MOST_REASONS = 30, 8
-_DETAILS: dict[str, Callable[[Result, bool], Iterable[Line]]] = {}
+_DETAILS: dict[str, Callable[[Result, bool], Iterable[Line]]] = {
+    "memcpy": copies_view.details,
+    "rebuilds": builds_view.details,
+}
 """By check: what there is to say beyond a result's message, given the result and `verbose`."""
 _DRY_NOTE = (
     "[dry] the real provider on a stand-in driver: no numbers or times, and which operators "
@@ -26,6 +30,8 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
         _explained(run, verbose) if verbose or few else _weak_passes(run.results),
         _known(run.results),
         _failures(run.results, verbose),
+        builds_view.comparisons(run.results) if verbose or few else (),
+        _cautions(run),
         _matrix(run),
         _targets(run.targets),
         [[(f"{sentence[0].upper()}{sentence[1:]}.", "green" if status == OK else "red")]],
@@ -155,6 +161,11 @@ def _failures(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
             yield from more
     if len(groups) > _MOST_FAILURES:
         yield [(f"... and {len(groups) - _MOST_FAILURES} more in results.json", "red")]
+
+
+def _cautions(run: Results) -> Iterator[Line]:
+    for text in (*cautions(run), *builds_view.cautions(run.results))[: 2 * _MOST_REASONS]:
+        yield [("warning: ", "yellow"), (text, "")]
 
 
 def _targets(infos: dict[str, TargetInfo]) -> Iterator[Line]:

@@ -7,17 +7,20 @@ compiled nodes, which forbid saving the optimized graph.
 import re
 from collections import Counter
 
-from epcheck.records.observations import Copies, Passes, Placement
+from epcheck.records.copies import MEMCPY, Copies, Direction, NodeKey, SessionLog
+from epcheck.records.observations import Passes, Placement
 from epcheck.runner import native_log
 
 _PLACED = re.compile(r" ?(?:All nodes|Node\(s\)) placed on \[(.+)\]\. Number of nodes: (\d+)")
-_NODE = re.compile(r"  (\S+) \(")
-_ADDED = re.compile(r"Add Memcpy(ToHost|FromHost) (?:before|after) ")
+_NODE = re.compile(r"  (\S.*?) \((.*?)\)?$")  # a compiled node's type holds the graph's name
+_ADDED = re.compile(r"Add (MemcpyToHost|MemcpyFromHost) (?:before|after) (.*)")
+_SUMMED = re.compile(r"(\d+) Memcpy nodes are added")
+_NO_KERNEL = re.compile(r"kernel not found in registries for Op type: (\S+) node name: ?(.*)")
+_KEPT_ON_CPU = re.compile(r"Force fallback to CPU execution for node: (.+?) because ")
 _INSERTER = re.compile(r"GraphTransformer MemcpyTransformer modified")
 _INSERTER_SPEAKS = "transformer_memcpy.cc"
 _PASS_BEGAN = re.compile(r"Applying graph transformer (\S+) on step")
 _PASS_ENDED = re.compile(r"GraphTransformer (\S+) modified: (.*)")
-_MEMCPY = ("MemcpyToHost", "MemcpyFromHost")
 
 
 def placements(log: str) -> list[Placement]:
@@ -29,23 +32,33 @@ def placements(log: str) -> list[Placement]:
 
 
 def _placement(texts: list[str]) -> Placement:
-    nodes: Counter[str] = Counter()
-    ops: dict[str, list[str]] = {}
+    counts, listed = _listing(texts)
+    nodes = Counter({name: counts[name] - len(_memcpy(keys)) for name, keys in listed.items()})
+    ops = {name: tuple(op for op, _ in keys if op not in MEMCPY) for name, keys in listed.items()}
+    return Placement(dict(+nodes), {name: types for name, types in ops.items() if types})
+
+
+def _listing(texts: list[str]) -> tuple[Counter[str], dict[str, list[NodeKey]]]:
+    """By provider, the number of its nodes and those that are listed. Memcpy nodes count."""
+    counts: Counter[str] = Counter()
+    listed: dict[str, list[NodeKey]] = {}
     provider = None
     for text in texts:
         if placed := _PLACED.match(text):
             provider = placed[1]
-            nodes[provider] += int(placed[2])
+            counts[provider] += int(placed[2])
+            listed.setdefault(provider, [])
         elif provider and (node := _NODE.match(text)):
-            if node[1] in _MEMCPY:
-                nodes[provider] -= 1
-            else:
-                ops.setdefault(provider, []).append(node[1])
-        elif text == "Node placements":
+            listed[provider].append((node[1], node[2]))
+        elif text == "Node placements" and counts:
             break
         else:
             provider = None
-    return Placement(dict(+nodes), {name: tuple(types) for name, types in ops.items()})
+    return counts, listed
+
+
+def _memcpy(keys: list[NodeKey]) -> list[Direction]:
+    return [MEMCPY[op] for op, _ in keys if op in MEMCPY]
 
 
 def passes(log: str) -> Passes:
@@ -66,11 +79,35 @@ def passes(log: str) -> Passes:
 def copies(log: str) -> Copies | None:
     """None if the lines are missing or contradict each other: silence is not zero."""
     texts = [entry.text for entry in native_log.entries(log)]
-    added = Counter(found[1] for text in texts if (found := _ADDED.match(text)))
     if not any(_INSERTER.match(text) for text in texts):
         return None
-    listed = any((node := _NODE.match(text)) and node[1] in _MEMCPY for text in texts)
-    # The nodes are listed by type only where several providers share the graph.
-    if (listed or _INSERTER_SPEAKS in log) and not added:
+    added = [
+        (MEMCPY[found[1]], found[2].rpartition(" for ")[0] or found[2])
+        for text in texts
+        if (found := _ADDED.match(text))
+    ]
+    counted = Counter(direction for direction, _ in added)
+    # Two more witnesses. The nodes are listed only where several providers share the graph, and
+    # summed up only for CUDA.
+    listed = Counter(_memcpy([(node[1], node[2]) for node in map(_NODE.match, texts) if node]))
+    summed = sum(int(found[1]) for found in map(_SUMMED.match, texts) if found)
+    if listed - counted or summed > len(added) or (_INSERTER_SPEAKS in log and not added):
         return None
-    return Copies(added["ToHost"], added["FromHost"])
+    return Copies(counted["to_host"], counted["from_host"], _particulars(texts, added))
+
+
+def _particulars(texts: list[str], added: list[tuple[Direction, str]]) -> SessionLog:
+    return SessionLog(
+        tuple(added),
+        {
+            provider: tuple(key for key in keys if key[0] not in MEMCPY)
+            for provider, keys in _listing(texts)[1].items()
+        },
+        frozenset((found[1], found[2]) for found in map(_NO_KERNEL.search, texts) if found),
+        frozenset(found[1] for found in map(_KEPT_ON_CPU.search, texts) if found),
+        tuple(
+            found[1]
+            for found in map(_PASS_ENDED.match, texts)
+            if found and found[2].startswith("1") and not _INSERTER.match(found[0])
+        ),
+    )

@@ -1,27 +1,54 @@
 """A target's node placement and inserted copies."""
 
+from collections.abc import Sequence
+
 from epcheck.api.outcomes import stop
-from epcheck.api.target.base import TargetBase
+from epcheck.api.target.base import Sizes, TargetBase
 from epcheck.checks import memcpy
-from epcheck.corpus.model import Model
-from epcheck.records.observations import Copies, Placement
+from epcheck.corpus.model import Model, Step
+from epcheck.diagnose.copies.inquiry import Inquiry
+from epcheck.records.copies import Copies, CopyReport
+from epcheck.records.observations import Placement, Trial
 
 __tracebackhide__ = True
 
 
 class InsertedCopies(TargetBase):
     def check_memcpy(self, model: Model, /, *, budget: int | None = None) -> None:
-        """Count the inserted copies. `budget` defaults to `--max-memcpy`."""
-        budget = self._budget(budget, self._bench.settings.max_memcpy)
+        """Count, explain and predict the inserted copies. `budget` defaults to the run's."""
+        budget = self._budget_of("memcpy", model, budget)
         if shared := self._for_check("memcpy", model, self._steps_for_loading(model), "load"):
-            self._notes.add(memcpy.judge(shared.trial, budget))
+            report = self._report_on_copies(model, shared.steps, shared.trial)
+            self._notes.add(memcpy.judge(shared.trial, budget, report))
 
     def copies(self, model: Model, /) -> Copies:
         """The Memcpy nodes inserted into the model."""
         trial = self._anew(model, self._steps_for_loading(model), "load")
         return trial.copies or stop(memcpy.judge(trial, None))
 
+    def explain_copies(self, model: Model, /, **dims: Sizes) -> CopyReport:
+        """Each copy with its cause. Fails if the copies break ONNX Runtime's rules."""
+        steps = self._steps(model, (), dims) if dims else self._steps_for_loading(model)
+        trial = self._anew(model, steps, "load")
+        report = self._report_on_copies(model, steps, trial)
+        verdict = memcpy.judge(trial, None, report)
+        if verdict.status == "inconclusive":
+            stop(verdict)
+        self._notes.add(verdict)
+        return report
+
     def placement(self, model: Model, /) -> Placement:
         """Which provider took which nodes."""
         trial = self._anew(model, self._steps_for_loading(model), "load")
         return trial.placement or stop(self._notes.conclusion())
+
+    def _report_on_copies(self, model: Model, steps: Sequence[Step], trial: Trial) -> CopyReport:
+        if "device_memory" not in self._info.offers and not (trial.copies and trial.copies.total):
+            return CopyReport()
+        bench = self._bench
+        inquiry = Inquiry(self._station, bench.cpu, bench.settings.limits, model, steps, trial)
+        # Whatever goes wrong here, the count must still be recorded and held to its budget.
+        try:
+            return inquiry.report(bench.scratch)
+        except Exception as error:
+            return CopyReport(gaps=(f"neither explained nor predicted: {error!r}",))

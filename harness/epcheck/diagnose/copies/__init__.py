@@ -1,0 +1,1 @@
+"""Explains a session's Memcpy nodes, and finds out what their prediction needs."""

@@ -1,0 +1,153 @@
+"""Finds the node that has a copied tensor on the host, and why it does."""
+
+from collections import defaultdict
+
+import onnx
+
+from epcheck.corpus.graph import type_name
+from epcheck.diagnose.copies import variants
+from epcheck.diagnose.copies.graphs import CAST_FOR_CPU, GIVEN_NAME
+from epcheck.diagnose.copies.kernels import Kernels
+from epcheck.diagnose.copies.layout import Layout
+from epcheck.records.copies import Cause, Copy, PlacedGraph, PlacedNode, Port, Scope
+from epcheck.records.messages import CPU
+
+_Use = tuple[PlacedNode, Port]
+_SHAPES = "shape arithmetic, which ONNX Runtime keeps on the CPU on purpose"
+_UNKNOWN = Cause(None, "unknown", "the log doesn't tell its node from others; name the nodes")
+
+
+class Causes:
+    def __init__(self, main: PlacedGraph, layout: Layout, kernels: Kernels) -> None:
+        self._layout, self._kernels = layout, kernels
+        self._writer: dict[tuple[Scope, str], _Use] = {}
+        self._readers: dict[tuple[Scope, str], list[_Use]] = defaultdict(list)
+        self._lacks: dict[object, Cause] = {}
+        for graph in main.nested():
+            for node in graph.nodes:
+                self._writer |= {(graph.scope, p.tensor): (node, p) for p in node.writes}
+                for port in node.reads:
+                    self._readers[graph.scope, port.tensor].append((node, port))
+
+    def of(self, copy: Copy) -> tuple[Cause, str | None]:
+        """With the name of the node."""
+        computed = copy.direction == "from_host" and (copy.scope, copy.tensor) in self._writer
+        use = self._maker(copy.scope, copy.tensor) if computed else self._reader(copy)
+        if use is None:
+            return _UNKNOWN, None
+        node, port = use
+        # A node of unknown provider that is at the host's end of a copy is on the CPU.
+        if node.provider not in (CPU, None):
+            return self._of_port(node, port, computed), _label(node)
+        return self._why_on_cpu(node), _label(node)
+
+    def _maker(self, scope: Scope, tensor: str) -> _Use:
+        node, port = self._writer[scope, tensor]
+        if node.name.startswith(CAST_FOR_CPU) and (scope, node.reads[0].tensor) in self._writer:
+            return self._writer[scope, node.reads[0].tensor]
+        return node, port
+
+    def _reader(self, copy: Copy) -> _Use | None:
+        scope, tensor = copy.scope, copy.tensor
+        uses = [
+            (node, port)
+            for node, port in self._readers[scope, tensor]
+            if port.memory == "host"
+            or (scope, tensor, node.op, port.index) in self._layout.host_ends
+        ] or [use for use in self._readers[scope, tensor] if use[1].memory is None]
+        if not uses:
+            return None
+        # A node that has to be on the CPU says more than one that follows it there.
+        node, port = min(
+            uses, key=lambda u: (u[0].provider != CPU, u[0].name in self._layout.log.kept_on_cpu)
+        )
+        if node.name.startswith(CAST_FOR_CPU):
+            return next(iter(self._readers[scope, node.writes[0].tensor]), (node, port))
+        return node, port
+
+    def _of_port(self, node: PlacedNode, port: Port, output: bool) -> Cause:
+        source = self._kernels.sites[node][1]
+        called = _port_name(source, port.index, output, variants.opset_of(self._layout.proto))
+        if output:
+            return Cause(node.op, "host_output", f"its kernel leaves output {called} on the host")
+        return Cause(node.op, "host_input", f"its kernel wants input {called} on the host")
+
+    def _why_on_cpu(self, node: PlacedNode) -> Cause:
+        log, kernels = self._layout.log, self._kernels
+        if node.name in log.kept_on_cpu:
+            return Cause(node.op, "shape_arithmetic", _SHAPES)
+        if not kernels.stack:
+            return Cause(node.op, "declined", "the provider left it out of its partitions")
+        lacking = (node.op, node.name) in log.without_kernel
+        alone = kernels.alone(kernels.sites[node], constants=True)
+        kind = alone and _kind(alone)
+        if lacking and kind in self._lacks:
+            return self._lacks[kind]
+        taken = kernels.takes([alone])[0] if alone else None
+        if taken and self._follows_a_shape(node):
+            return Cause(node.op, "shape_arithmetic", _SHAPES)
+        if taken:
+            return Cause(node.op, "declined", "the provider takes it alone, but not in this graph")
+        if alone is None or taken is None:
+            if lacking:
+                return Cause(node.op, "no_kernel", "no kernel for the operator, opset or type")
+            return Cause(node.op, "declined", "the provider didn't take it")
+        cause = self._what_is_lacking(node.op, alone, lacking)
+        return self._lacks.setdefault(kind, cause) if lacking else cause
+
+    def _what_is_lacking(self, op: str, alone: onnx.ModelProto, lacking: bool) -> Cause:
+        current, node = variants.opset_of(alone), alone.graph.node[0]
+        swaps = dict(variants.swaps_in(alone))
+        opsets = [] if node.domain else variants.other_opsets(op, current)
+        protos = [variants.at_opset(alone, opset)[0] for opset in opsets]
+        protos += swaps.values()
+        taken = self._kernels.takes(protos)
+        opset = next((each for each, ok in zip(opsets, taken, strict=False) if ok), None)
+        swap = next(
+            (each for each, ok in zip(swaps, taken[len(opsets) :], strict=True) if ok), None
+        )
+        if opset:
+            why = f"no kernel at opset {current}, but one at {opset}"
+            return Cause(op, "opset", why, opset, swap)
+        if swap:
+            why = f"no kernel for {type_name(swap[0])}, but one for {type_name(swap[1])}"
+            return Cause(op, "dtype", why, None, swap)
+        if lacking:
+            return Cause(op, "operator", "no kernel for the operator")
+        return Cause(op, "declined", "the provider declines it, in other opsets and types too")
+
+    def _follows_a_shape(self, start: PlacedNode) -> bool:
+        """Older releases don't log to the session which nodes they keep on the CPU."""
+        scope, waiting, seen = self._kernels.sites[start][0], [start], {start}
+        while waiting:
+            for port in waiting.pop().reads:
+                node, _ = self._writer.get((scope, port.tensor), (start, None))
+                if node.op in ("Shape", "Size"):
+                    return True
+                if node.provider == CPU and node not in seen:
+                    seen.add(node)
+                    waiting.append(node)
+        return False
+
+
+def _kind(alone: onnx.ModelProto) -> object:
+    """All that the choice of a kernel depends on."""
+    graph, node = alone.graph, alone.graph.node[0]
+    types = {value.type.tensor_type.elem_type for value in graph.input}
+    types |= {tensor.data_type for tensor in graph.initializer}
+    named = [(a.i, a.t.data_type) for a in node.attribute if a.name in ("to", "dtype", "value")]
+    return node.domain, node.op_type, frozenset(types), *named
+
+
+def _label(node: PlacedNode) -> str:
+    if node.name and GIVEN_NAME not in node.name:
+        return node.name
+    return f"{node.op}({node.writes[0].tensor if node.writes else ''})"
+
+
+def _port_name(node: onnx.NodeProto, index: int, output: bool, opset: int) -> str:
+    if node.domain or not onnx.defs.has(node.op_type, opset, ""):
+        return str(index)
+    schema = onnx.defs.get_schema(node.op_type, opset, "")
+    formal = schema.outputs if output else schema.inputs
+    return f"{index} ({formal[min(index, len(formal) - 1)].name})"

@@ -1,0 +1,139 @@
+"""From a session's count of copies to all that can be said of them."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from epcheck.checks import copy_rules, cuda_graph, memcpy
+from epcheck.corpus.model import Model, Step
+from epcheck.diagnose.copies import layout as layouts
+from epcheck.diagnose.copies import remedies
+from epcheck.diagnose.copies.causes import Causes
+from epcheck.diagnose.copies.kernels import Kernels
+from epcheck.diagnose.copies.sessions import Files, NoSessionError, RefusedError, Sessions
+from epcheck.diagnose.copies.tensors import Tensors
+from epcheck.records.copies import (
+    Capture,
+    Copies,
+    Copy,
+    CopyReport,
+    ExplainedCopy,
+    PlacedGraph,
+    PlacedNode,
+    Prediction,
+)
+from epcheck.records.messages import CPU
+from epcheck.records.observations import Placement, Trial
+from epcheck.trials.station import Limits, Station
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    station: Station
+    cpu: Station
+    limits: Limits
+    model: Model
+    steps: Sequence[Step]
+    trial: Trial
+
+    def report(self, scratch: Path) -> CopyReport:
+        copies, placement = self.trial.copies, self.trial.placement
+        if copies is None or placement is None:
+            return CopyReport()
+        if not copies.total and (
+            sum(placement.nodes.values()) <= 1 or set(placement.nodes) == {CPU}
+        ):
+            return self._where_nothing_can_cross(copies, placement)
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            try:
+                return self._in_full(copies, Files(self.model, Path(folder)))
+            except layouts.MiscountError as error:
+                return CopyReport(contradiction=str(error))
+            except NoSessionError as error:
+                return CopyReport(gaps=(f"neither explained nor predicted: {error}",))
+
+    def _where_nothing_can_cross(self, copies: Copies, placement: Placement) -> CopyReport:
+        """It takes no further session, and is the rule in a suite of single operators."""
+        by = next(iter(placement.nodes), CPU)
+        op = self.model.ops[0] if len(self.model.ops) == 1 else ""
+        graph = PlacedGraph((PlacedNode(op, "", by, (), ()),))
+        return CopyReport(prediction=Prediction(), capture=self._foresee(graph, copies, ()))
+
+    def _in_full(self, copies: Copies, files: Files) -> CopyReport:
+        sessions = Sessions(self.station, self.trial, self.limits)
+        layout = layouts.find(files, sessions, copies, self.trial.provider)
+        step = max(self.steps, key=lambda step: (bool(step.dims), _elements(step)), default=None)
+        tensors = Tensors(files, layout.proto, step)
+        kernels = Kernels(layout, tensors, sessions)
+        # A plugin may have an allocator of its own, and yet work in the host's memory.
+        has_device = self.station.provider.device_memory or copies.total
+        graph = kernels.placed_graph("device" if has_device else None)
+        inserted = layout.inserted
+        if inserted is None:
+            inserted = copy_rules.locate(graph, layout.log.added)
+        prediction = copy_rules.compare(graph, inserted, layout.exact)
+
+        tensors.measure(inserted, self.cpu, self.limits)
+        causes = Causes(graph, layout, kernels)
+        explained = tuple(_explained(copy, causes, tensors) for copy in inserted)
+        report = CopyReport(
+            explained,
+            prediction,
+            dict(step.dims) if step else {},
+            capture=self._foresee(graph, copies, explained),
+            gaps=(_why_undecided(layout, graph),) if prediction.undecided else (),
+        )
+        builds = sessions.compiles or layout.inserted is None
+        report = _with_remedies(report, files, sessions, builds)
+        if report.capture and not (report.capture.blockers or builds):
+            report = replace(report, capture=self._confirmed(report.capture, sessions))
+        return report
+
+    def _foresee(
+        self, graph: PlacedGraph, copies: Copies, explained: Sequence[ExplainedCopy]
+    ) -> Capture | None:
+        provider = self.station.provider.name
+        if provider is None or provider not in cuda_graph.SWITCHES:
+            return None
+        return cuda_graph.foresee(provider, graph, copies, explained, bool(self.model.dims))
+
+    def _confirmed(self, capture: Capture, sessions: Sessions) -> Capture:
+        try:
+            sessions.copies(self.model.path, extra=cuda_graph.SWITCHES[self.trial.provider])
+        except RefusedError as error:
+            return Capture((f"the provider refuses: {error}",), confirmed=True)
+        return replace(capture, confirmed=True)
+
+
+def _explained(copy: Copy, causes: Causes, tensors: Tensors) -> ExplainedCopy:
+    cause, node = causes.of(copy)
+    return ExplainedCopy(copy, cause, node, *tensors.size(copy))
+
+
+def _with_remedies(
+    report: CopyReport, files: Files, sessions: Sessions, builds: bool
+) -> CopyReport:
+    changes = remedies.changes_for([group[0].cause for group in memcpy.by_cause(report.copies)])
+    if changes and (builds or not files.editable):
+        why = "it could build engines" if builds else "the model is too large to rewrite"
+        return replace(report, gaps=(*report.gaps, f"no other opset or type was tried: {why}"))
+    return replace(report, remedies=tuple(remedies.attempt(changes, files, sessions)))
+
+
+def _why_undecided(layout: layouts.Layout, main: PlacedGraph) -> str:
+    if not layout.exact:
+        return "the optimized graph can't be saved, and differs from the one that was partitioned"
+    nodes = [node for graph in main.nested() for node in graph.nodes]
+    if any(node.provider is None for node in nodes):
+        return "the log doesn't tell some nodes apart: give each a name of its own"
+    ops = {n.op for n in nodes if any(port.memory is None for port in (*n.reads, *n.writes))}
+    which = ", ".join(sorted(ops)[:4]) + (", ..." if len(ops) > 4 else "")
+    return f"onnxruntime doesn't show which inputs and outputs of {which} are on the host"
+
+
+def _elements(step: Step) -> int:
+    return sum(value.size for value in step.feeds.values() if isinstance(value, np.ndarray))

@@ -1,0 +1,161 @@
+"""A model at another opset, or in another element type."""
+
+from collections.abc import Iterator
+
+import onnx
+import onnx.version_converter
+from onnx import TensorProto, helper, numpy_helper
+
+from epcheck.corpus.graph import nested_graphs, nested_nodes, tensors
+
+_OLDEST_OPSET = 7
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
+_USUAL = (
+    TensorProto.FLOAT,
+    TensorProto.FLOAT16,
+    TensorProto.INT32,
+    TensorProto.INT64,
+    TensorProto.INT8,
+    TensorProto.UINT8,
+)
+_CANNOT_CONVERT = (
+    RuntimeError,
+    ValueError,
+    IndexError,
+    onnx.version_converter.ConvertError,
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+)
+
+
+def opset_of(proto: onnx.ModelProto) -> int:
+    return next((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), 0)
+
+
+def other_opsets(op: str, current: int) -> list[int]:
+    """For each other version of a standard operator, the nearest opset that has it."""
+    versions: dict[int, int] = {}
+    opsets = range(_OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1)
+    for opset in sorted(opsets, key=lambda opset: (abs(opset - current), -opset)):
+        if onnx.defs.has(op, opset, ""):
+            versions.setdefault(onnx.defs.get_schema(op, opset, "").since_version, opset)
+    return [opset for opset in versions.values() if opset != current]
+
+
+def at_opset(proto: onnx.ModelProto, opset: int) -> tuple[onnx.ModelProto, bool]:
+    """Also says whether ONNX's converter made it. If not, only the number has changed."""
+    try:
+        return onnx.version_converter.convert_version(proto, opset), True
+    except _CANNOT_CONVERT:
+        stamped = _copy(proto)
+        for each in stamped.opset_import:
+            if each.domain in ("", "ai.onnx"):
+                each.version = opset
+        return stamped, False
+
+
+def other_types(element: int) -> list[int]:
+    """The likeliest first."""
+    usual = [each for each in _USUAL if each != element]
+    if element in _FLOATS:
+        return [each for each in usual if each in _FLOATS]
+    size = helper.tensor_dtype_to_np_dtype(element).itemsize
+    return sorted(
+        usual, key=lambda e: (e in _FLOATS, helper.tensor_dtype_to_np_dtype(e).itemsize != size)
+    )
+
+
+def stands_in_for(old: int, new: int) -> bool:
+    """Whether a model could be meant the same in the new type, given that its values fit."""
+    if old in _FLOATS or new in _FLOATS:
+        return old in _FLOATS and new in _FLOATS
+    return old != TensorProto.STRING and new in (TensorProto.INT32, TensorProto.INT64)
+
+
+def retyped(source: onnx.ModelProto, old: int, new: int) -> onnx.ModelProto:
+    """Every tensor of one type in another."""
+    proto = _copy(source)
+    for tensor in tensors(proto):
+        if tensor.data_type == old != TensorProto.STRING:
+            values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(new))
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    for graph in nested_graphs(proto.graph):
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            if value.type.tensor_type.elem_type == old:
+                value.type.tensor_type.elem_type = new
+    for node in nested_nodes(proto.graph.node):
+        for attribute in node.attribute:
+            if attribute.name in ("to", "dtype") and attribute.i == old:
+                attribute.i = new
+    return proto
+
+
+def swaps_in(alone: onnx.ModelProto) -> Iterator[tuple[tuple[int, int], onnx.ModelProto]]:
+    """A lone node with each of its types in turn replaced, except in its shapes and axes."""
+    graph, node = alone.graph, alone.graph.node[0]
+    elements = {value.name: value.type.tensor_type.elem_type for value in graph.input}
+    elements |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    free = [name for at, name in enumerate(node.input) if name and _is_generic(node, at)]
+    olds = [elements[name] for name in free]
+    olds += [each.i for each in node.attribute if each.name in ("to", "dtype")]
+    olds += [each.t.data_type for each in node.attribute if each.HasField("t")]
+    for old in filter(None, dict.fromkeys(olds)):
+        for new in other_types(old):
+            changed = retyped(alone, old, new)
+            for part in ("input", "initializer"):
+                for now, before in zip(
+                    getattr(changed.graph, part), getattr(graph, part), strict=True
+                ):
+                    if before.name not in free:
+                        now.CopyFrom(before)
+            yield (old, new), changed
+
+
+def _is_generic(node: onnx.NodeProto, index: int) -> bool:
+    """Whether the operator admits several types for an input."""
+    if not onnx.defs.has(node.op_type, node.domain):
+        return True
+    inputs = onnx.defs.get_schema(node.op_type, node.domain).inputs
+    return len(inputs[min(index, len(inputs) - 1)].types) > 1
+
+
+def with_casts(source: onnx.ModelProto, ops: set[str], old: int, new: int) -> onnx.ModelProto:
+    """The nodes of these operators compute in another type, between casts."""
+    proto = onnx.shape_inference.infer_shapes(source)
+    graphs = list(nested_graphs(proto.graph))
+    values = (v for graph in graphs for v in (*graph.input, *graph.output, *graph.value_info))
+    of_old = {value.name for value in values if value.type.tensor_type.elem_type == old}
+    of_old |= {t.name for graph in graphs for t in graph.initializer if t.data_type == old}
+    for depth, graph in reversed(list(enumerate(graphs))):
+        nodes: list[onnx.NodeProto] = []
+        for at, node in enumerate(graph.node):
+            wrap = node.op_type in ops and node.op_type != "Cast" and of_old & set(node.input[:2])
+            nodes += _between_casts(node, of_old, old, new, f"{depth}_{at}") if wrap else [node]
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+    return proto
+
+
+def _between_casts(
+    node: onnx.NodeProto, of_old: set[str], old: int, new: int, tag: str
+) -> list[onnx.NodeProto]:
+    before, after = [], []
+    if not onnx.defs.has(node.op_type, node.domain):
+        return [node]
+    schema = onnx.defs.get_schema(node.op_type, node.domain)
+    for at, name in enumerate(node.input):
+        if name in of_old and _is_generic(node, at):
+            node.input[at] = f"{name}/cast_{tag}_{at}"
+            before.append(helper.make_node("Cast", [name], [node.input[at]], to=new))
+    follows = {each.type_str for each in schema.inputs if len(each.types) > 1}
+    for at, name in enumerate(node.output):
+        if name in of_old and schema.outputs[min(at, len(schema.outputs) - 1)].type_str in follows:
+            node.output[at] = f"{name}/cast_{tag}"
+            after.append(helper.make_node("Cast", [node.output[at]], [name], to=old))
+    return [*before, node, *after]
+
+
+def _copy(proto: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    return copy
