@@ -11,9 +11,17 @@ LAYER = """
 <ir_version: 9, opset_import: ["": 17], metadata_props: ["epcheck.weights w": "normal 0 {scale}"]>
 layer (float[N,16] x, float[16,16] w) => (float[N,16] y) {{
   a = MatMul(x, w)
-  b = Tanh(a)
-  y = Add(b, b)
+  y = Tanh(a)
 }}
+"""
+# TensorRT has no Det, so each side of it is an engine.
+SPLIT = """
+<ir_version: 9, opset_import: ["": 17]>
+split (float[N,3,3] x) => (float[N] y) {
+  a = Tanh(x)
+  d = Det(a)
+  y = Neg(d)
+}
 """
 
 
@@ -66,10 +74,9 @@ def test_deployed_without_its_profiles(target, layer):
 
 
 @pytest.mark.ep(needs="explicit_profiles")
-def test_warm_start_of_a_split_graph_builds_nothing(target, layer):
-    split = {"trt_op_types_to_exclude": "Tanh"}
-    split |= {f"trt_profile_{bound}_shapes": "x:4x16,b:4x16" for bound in ("min", "opt", "max")}
+def test_warm_start_of_a_split_graph_builds_nothing(target, model):
+    profile = {f"trt_profile_{bound}_shapes": "x:4x3x3,d:4" for bound in ("min", "opt", "max")}
     cache = target.cache()
-    cache.start(layer, N=4, options=split)
-    warm = cache.start(layer, N=4, options=split)
+    cache.start(model(SPLIT), N=4, options=profile)
+    warm = cache.start(model(SPLIT), N=4, options=profile)
     assert warm.built == 0, "a second process built the same engines again"

@@ -41,10 +41,15 @@ def provider_table(name):
         if not _webgpu_opens():
             pytest.skip("WebGPU has no adapter here")
         return ""
-    variable = f"EPCHECK_TEST_{name.upper()}_PYTHON"
+    return release_table(name, name)
+
+
+def release_table(target, release):
+    """The start of a target's table, on "old_openvino" (1.22.0), "cuda12" or a provider's wheel."""
+    variable = f"EPCHECK_TEST_{release.upper()}_PYTHON"
     if variable not in os.environ:
         pytest.skip(f"{variable} is not set")
-    return f"[targets.{name}]\npython = {json.dumps(os.environ[variable])}\n"
+    return f"[targets.{target}]\npython = {json.dumps(os.environ[variable])}\n"
 
 
 @functools.cache

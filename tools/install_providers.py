@@ -7,10 +7,13 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# The wheel, and what a worker needs beside it: numpy, and onnx for a dry driver.
 PACKAGES = {
-    "openvino": ["onnxruntime-openvino"],
-    "migraphx": ["onnxruntime-migraphx", "onnx"],  # onnx is for its dry driver
-    "rocm": ["onnxruntime-rocm", "numpy"],  # the wheel declares no dependencies
+    "openvino": ("onnxruntime-openvino", "numpy"),
+    "migraphx": ("onnxruntime-migraphx", "onnx"),
+    "rocm": ("onnxruntime-rocm", "numpy"),
+    "openvino-1.22": ("onnxruntime-openvino==1.22.0", "numpy"),
+    "cuda12": ("onnxruntime-gpu==1.23.2", "onnx"),
 }
 
 
@@ -19,7 +22,11 @@ def install(provider: str) -> None:
     # Some distributions' Pythons can't put pip into a new environment, so ours works from outside.
     venv.create(folder, with_pip=False, symlinks=sys.platform != "win32")
     pip = [sys.executable, "-m", "pip", "--python", str(folder), "install", "--quiet"]
-    subprocess.run([*pip, "-c", str(ROOT / "constraints.txt"), *PACKAGES[provider]], check=True)
+    locked = ["-c", str(ROOT / "constraints.txt")]
+    wheel, beside = PACKAGES[provider]
+    subprocess.run([*pip, "--no-warn-conflicts", *locked, beside], check=True)
+    # The wheels' own dependencies serve only their tools, and sympy is slow to install.
+    subprocess.run([*pip, "--no-deps", *([] if "==" in wheel else locked), wheel], check=True)
 
 
 if __name__ == "__main__":

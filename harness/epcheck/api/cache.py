@@ -8,6 +8,7 @@ from typing import Any
 from epcheck.api.outcomes import Notes, stop
 from epcheck.checks import caches, rebuilds
 from epcheck.corpus.model import Model, Step
+from epcheck.corpus.profile_syntax import as_options
 from epcheck.errors import InputError
 from epcheck.providers import tensorrt, tensorrt_cache
 from epcheck.records.messages import Options
@@ -118,7 +119,9 @@ class Cache:
             return dict.fromkeys(given, "")
         if given or not spec.explicit_profiles:
             return {}
-        return tensorrt.profile_options(derived.of_inputs(model, steps))
+        if model.profiles:
+            return as_options(model.profiles.ranges)
+        return as_options(derived.covering(derived.of_inputs(model, steps), steps))
 
     def _refusal(
         self, model: Model, steps: Sequence[Step], trial: Trial, trouble: Trouble

@@ -1,7 +1,6 @@
 """What the harness needs to know about a provider. The defaults suit any vendor's."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from epcheck.records.messages import CPU, Options, Stack
@@ -10,17 +9,6 @@ from epcheck.records.targets import Precision, TargetSpec
 from epcheck.runner import native_log
 
 _WARNING = 2
-
-
-@dataclass(frozen=True)
-class OptionNames:
-    """Where a provider that is silent about unknown options keeps the names of those it reads."""
-
-    sample: str
-    """One that every release has. If it isn't found, nothing can be said of the others."""
-    prefix: str = ""
-    part: str | None = None
-    """Of `libonnxruntime_providers_<part>.so`. None for a plugin's library."""
 
 
 class Provider:
@@ -44,7 +32,8 @@ class Provider:
     """With a cache, its log can't tell a build from a load."""
     builds_last_for_process = False
     """What it has built serves later sessions, so only a new process builds it again."""
-    option_names: OptionNames | None = None
+    option_prefix: str | None = None
+    """Of the option names in its library, for a plugin that is silent about unknown options."""
     options_for_one_model: tuple[str, ...] = ()
     """Options that name a model's tensors or shape its partitions. Probes run without them."""
     install_hint = "install an onnxruntime build that has it, and point `python` at that"

@@ -3,14 +3,7 @@
 import re
 from pathlib import Path
 
-from epcheck.providers.base import (
-    OptionNames,
-    Provider,
-    builds_between,
-    count_lines,
-    is_on,
-    unfinished_builds,
-)
+from epcheck.providers.base import Provider, builds_between, count_lines, is_on, unfinished_builds
 from epcheck.records.messages import Options
 from epcheck.records.observations import Build
 from epcheck.records.targets import Precision, TargetSpec
@@ -31,7 +24,6 @@ class OpenVino(Provider):
     default_log_severity = _INFO
     cache_glob = "*.blob"  # its key can ignore weights
     logs_hits_as_builds = True
-    option_names = OptionNames("device_type", part="openvino")
     options_for_one_model = ("reshape_input", "layout")
     install_hint = (
         "pip install onnxruntime-openvino in an environment of its own, "

@@ -50,7 +50,8 @@ def _decode(data: bytes) -> StoredProfile:
     profile = {}
     for key in tensors.Keys:
         name = key.AsKey
-        vector = tensors[name].AsTypedVector
+        value = tensors[name]
+        vector = value.AsTypedVector if value.IsTypedVector else value.AsVector
         if len(vector) > len(data) or len(vector) % _GROUP:
             raise ValueError("not groups of four")
         numbers = [vector[at].AsInt for at in range(len(vector))]

@@ -2,7 +2,7 @@
 
 import re
 
-from epcheck.providers.base import OptionNames, Provider
+from epcheck.providers.base import Provider
 from epcheck.records.observations import Build
 from epcheck.runner import native_log
 
@@ -18,7 +18,7 @@ class WebGpu(Provider):
     device_memory = True
     may_compile = False  # its shaders compile within seconds
     builds_last_for_process = True
-    option_names = OptionNames("preferredLayout", prefix="ep.webgpuexecutionprovider.")
+    option_prefix = "ep.webgpuexecutionprovider."
     install_hint = "pip install onnxruntime-ep-webgpu"
     device_hint = (
         "it needs a Vulkan loader and a GPU's driver; for a software adapter, set "

@@ -43,13 +43,11 @@ def _spelt_alike(value: str) -> str:
 
 def _unknown(station: Station) -> Iterator[tuple[str, str | None]]:
     """Each option that the provider has no name for, with the nearest that it has."""
-    names, passed = station.provider.option_names, station.options(None)
-    given = [key for key in station.spec.options if key in passed]
-    if names is None or not given:
+    prefix, given = station.provider.option_prefix, station.options(None)
+    if prefix is None or not given:
         return
-    message = request("worker.option_names.find", names.part, names.prefix, [names.sample, *given])
-    known = station.worker.ask(message, "call", START_SECONDS).value or []
-    if names.sample in known:
-        for option in (key for key in given if key not in known):
-            near = difflib.get_close_matches(option, known, n=1, cutoff=0.8)
-            yield option, near[0] if near else None
+    message = request("worker.option_names.find", prefix)
+    # A release that keeps its names in another form yields none, and then nothing is claimed.
+    known = station.worker.ask(message, "call", START_SECONDS).value or given
+    for option in (key for key in given if key not in known):
+        yield option, next(iter(difflib.get_close_matches(option, known, n=1)), None)

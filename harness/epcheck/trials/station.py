@@ -21,7 +21,7 @@ Feeds = Mapping[str, Any]
 
 _VERBOSE, _WARNING = 0, 2
 # A run could hide a build if it was busy for this long, and for this share of a logged one.
-_SUSPECT_SECONDS, _SUSPECT_SHARE = 0.05, 0.25
+_SUSPECT_SECONDS, _SUSPECT_SHARE = 0.01, 0.25
 
 
 @dataclass(frozen=True)
@@ -138,13 +138,18 @@ class _Session:
         )
 
     def run(self, step: int, feeds: Feeds) -> None:
+        shapes_before = self._previous_shapes
         answer = self._run(step, feeds)
         stage = replace(self._stage(answer), outputs=answer.value.outputs)
         if self._logs_uses(answer):
             self._uses_logged.add(step)
         busy = min(stage.seconds, answer.value.cpu_seconds)
         # The first run has other first-time work to do.
-        if step and self._could_hide_a_build(stage, busy):
+        if (
+            step
+            and self._previous_shapes != shapes_before
+            and self._could_hide_a_build(stage, busy)
+        ):
             stage = replace(stage, suspicion=Suspicion(busy, self._run(step, feeds).value.seconds))
         self.seen = replace(self.seen, runs=(*self.seen.runs, stage))
 
@@ -215,7 +220,9 @@ class _Session:
         witnessed = self.seen.dry or self._engines or self._uses_logged
         if witnessed or stage.builds != ():
             return False
-        logged = [b.seconds or s.seconds for s in self.seen.stages for b in s.builds or ()]
+        # A built-in provider that compiled a dynamic model at creation is done with it.
+        earlier = self.seen.stages if self._station.spec.build_log else self.seen.runs
+        logged = [build.seconds or each.seconds for each in earlier for build in each.builds or ()]
         return bool(logged) and busy > max(_SUSPECT_SECONDS, _SUSPECT_SHARE * min(logged))
 
 
