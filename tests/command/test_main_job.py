@@ -140,9 +140,8 @@ def test_webgpu_crash_is_one_result_and_the_run_goes_on(epcheck, needs):
     assert run.one(case="cpu_island", check="parity")["status"] == "pass"
     assert "1 of 3 nodes left to the CPU" in run.one(case="cpu_island", check="parity")["message"]
     assert copies(run.one(case="cpu_island", check="memcpy")) == (1, 1)
-    stalls = run.one(case="cpu_island", check="rebuilds")
-    assert (stalls["status"], stalls["metrics"]["builds"]) == ("inconclusive", None)
-    assert "suspected_stalls" in stalls["metrics"]
+    shaders = run.one(case="cpu_island", check="rebuilds")
+    assert (shaders["status"], shaders["metrics"]["builds"]) == ("pass", [0, 2, 0, 0, 0])
 
     alone = epcheck.run("a_crash", "--target", "webgpu", "-k", "rebuilds")
     assert alone.one()["kind"] == "crash"
