@@ -166,7 +166,8 @@ def test_limit_of_the_stand_in_is_not_the_providers_failure(bench_with):
 def test_count_that_rests_on_junk_values_is_inconclusive(bench_with):
     bench = bench_with(f"[targets.{IMPLICIT}]\nenv = {{ EPCHECK_DRY_DECLINE = 'Sin,NonZero' }}")
     target, notes = target_of(bench, IMPLICIT)
-    text = "g (float[N] x) => (float[1,M] y) { a = Sin(x) b = NonZero(a) y = Cast<to=1>(b) }"
+    text = """g (float[N] x) => (float[1,M] y) <int64[1,M] b>
+        { a = Sin(x) b = NonZero(a) y = Cast<to=1>(b) }"""
     target.check_rebuilds(load(bench, text), N=[1, 2, 4])
     assert notes.conclusion().status == "inconclusive"
 

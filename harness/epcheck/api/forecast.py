@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from epcheck.checks import build_rules, rebuilds
-from epcheck.corpus import profile_fit, sizes
+from epcheck.corpus import profile_fit
 from epcheck.corpus.inputs import MAX_BYTES
 from epcheck.corpus.model import Model, Step
 from epcheck.corpus.profile_syntax import Ranges
+from epcheck.corpus.sizes import plan
 from epcheck.corpus.traffic import Traffic
 from epcheck.errors import InputError
 from epcheck.providers.migraphx import MIGraphX
@@ -61,7 +62,7 @@ class Forecast:
         """At creation and in each run. None where the rule or a size isn't known."""
         provider, count = self._trial.provider, len(self._steps)
         if provider == MIGraphX.name and self.whole:
-            shapes = [list(map(np.shape, step.feeds.values())) for step in self._steps]
+            shapes = self._input_shapes
             return [0, *build_rules.by_changes(shapes)] if self._dynamic else [1] + [0] * count
         if provider != TENSORRT or self._explicit or not self._parts or self._cuts_control_flow:
             return None
@@ -96,6 +97,17 @@ class Forecast:
         }
 
     @property
+    def follows_data(self) -> bool:
+        """Whether an inner size depends on more than the inputs' shapes."""
+        if self._takes_only_inputs:
+            return False
+        shapes = self._input_shapes
+        return bool(rebuilds.steered_by_values(self.ops)) or any(
+            len(set(zip(shapes, sizes, strict=False))) > len(set(shapes))
+            for sizes in self._seen.values()
+        )
+
+    @property
     def unmeasured(self) -> list[str]:
         """The tensors for which the advice rests on the ranges that the provider stored."""
         return [name for name in self._taken if len(self._seen.get(name, ())) < len(self._steps)]
@@ -113,6 +125,11 @@ class Forecast:
     def _cuts_control_flow(self) -> bool:
         """Then an engine may run many times in a step, or not at all."""
         return not self.whole and not _CONTROL_FLOW.isdisjoint(self._model.ops)
+
+    @property
+    def _input_shapes(self) -> list[tuple[object, ...]]:
+        feeds = (step.feeds.values() for step in self._steps)
+        return [tuple(getattr(value, "shape", None) for value in values) for values in feeds]
 
     @property
     def _takes_only_inputs(self) -> bool:
@@ -141,7 +158,7 @@ class Forecast:
         if len(traffic.lines) == len(self._steps):
             return sum(self.builds[1:]) - len(self._engines)
         rows = traffic.frontier(_MOST_ROWS if self._takes_only_inputs else _MOST_ROWS_ON_CPU)
-        if rows is None or rebuilds.steered_by_values(self.ops):
+        if rows is None or self.follows_data:
             return None
         seen = self._seen_at(traffic, rows)
         if not self._fits(seen, len(rows)):
@@ -151,7 +168,7 @@ class Forecast:
     def _seen_at(self, traffic: Traffic, rows: list[int]) -> Seen:
         first = self._steps[0]
         try:
-            planned = sizes.plan(traffic.model, traffic.dims(rows), {})
+            planned = plan(traffic.model, traffic.dims(rows), {})
         except InputError:
             return {}
         # Stand-ins that have the shapes, and take no memory.

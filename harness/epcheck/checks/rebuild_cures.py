@@ -29,17 +29,15 @@ def verification(trial: Trial | None, ops: Sequence[str], parity: Verdict | None
     return {"verified": True, "builds": trial.builds, "timing": rebuilds.timing(trial)}
 
 
-def caveats(uncached: int, ops: Sequence[str], unmeasured: Sequence[str]) -> list[str]:
+def caveats(uncached: int, follows_data: bool, unmeasured: Sequence[str]) -> list[str]:
     said = []
     if uncached:
         said.append(
             f"with these options every process builds {uncached} engine(s) again, even with a "
             "cache: the provider takes another engine's names for a change of profile"
         )
-    if steered := rebuilds.steered_by_values(ops):
-        said.append(
-            f"{steered} makes inner sizes depend on the data: widen their ranges for your own"
-        )
+    if follows_data:
+        said.append("inner sizes depend on the data, so widen their ranges for your own")
     if unmeasured:
         said.append(
             f"{', '.join(map(repr, unmeasured))} could not be measured: the ranges are those that "

@@ -16,8 +16,8 @@ Sizes = tuple[int, ...]
 
 FLAGS = ("--min-shapes", "--opt-shapes", "--max-shapes")
 KEYS = ("min_shapes", "opt_shapes", "max_shapes")
+LARGEST = 2**31 - 1
 
-_LARGEST = 2**31 - 1
 _FORM = "NAME:SIZExSIZE..., such as input:1x3x224x224"
 
 
@@ -152,6 +152,6 @@ def _name_problem(name: str, colon: str) -> str | None:
 def _sizes_problem(sizes: str) -> str | None:
     if not re.fullmatch(r"-?[0-9]+(x-?[0-9]+)*", sizes):
         return f"expected whole numbers with a small x between them and no spaces: {_FORM}"
-    if any(len(size) > 11 or abs(int(size)) > _LARGEST for size in sizes.split("x")):
-        return f"the provider takes no size above {_LARGEST}"
+    if any(len(size) > 11 or abs(int(size)) > LARGEST for size in sizes.split("x")):
+        return f"the provider takes no size above {LARGEST}"
     return None

@@ -15,6 +15,8 @@ Record = tuple[int, Mapping[str, Any]]
 
 _DELIMITERS = ",;\t| "
 _LINES_BEFORE_HEADER = 50
+# A spreadsheet's #N/A begins a row, not a comment.
+_SAYS_NOTHING = re.compile(r"\s*($|#+(\s|$)|//|```)")
 _TRTEXEC = re.compile(r"[^,;\t]+:\d+(x\d+)*(,[^,]+:\d+(x\d+)*)*")
 _BRACKETED = re.compile(r"[\[(][\d, ]*[\])]")
 _SHAPE = re.compile(
@@ -30,6 +32,8 @@ class ShapeLog:
     path: Path
     lines: tuple[tuple[int, str], ...]
     """With their numbers. Blank lines and comments are left out."""
+    above: tuple[tuple[int, str], ...]
+    """The comment before them, if any, which is where numpy writes a header."""
 
     def records(self, known: Collection[str]) -> list[Record]:
         """Empty if it has none of the `known` names, by which a table's header is found."""
@@ -39,7 +43,7 @@ class ShapeLog:
         elif _TRTEXEC.fullmatch(first.strip()) and first.strip() not in known:
             records = [(number, _named_shapes(line)) for number, line in self.lines]
         else:
-            return list(_table(self.lines, known))
+            return list(_table(self.lines, known)) or list(_table(self.above + self.lines, known))
         return records if any(match(key, known) for _, r in records for key in r) else []
 
 
@@ -53,11 +57,12 @@ def read_log(path: Path) -> ShapeLog:
     text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path}: not text; save it as CSV or JSON Lines, in UTF-8")
-    lines = enumerate(re.split(r"\r*\n|\r", text), 1)
-    kept = tuple((n, line.strip(" ")) for n, line in lines if line.strip()[:1] not in ("", "#"))
+    lines = [(n, line.strip(" ")) for n, line in enumerate(re.split(r"\r*\n|\r", text), 1)]
+    kept = tuple(line for line in lines if not _SAYS_NOTHING.match(line[1]))
     if not kept:
         raise InputError(f"{path}: it is empty")
-    return ShapeLog(path, kept)
+    above = [(n, line.lstrip("# ")) for n, line in lines[: kept[0][0] - 1] if line.startswith("#")]
+    return ShapeLog(path, kept, tuple(above[-1:]))
 
 
 def match(heading: str, known: Collection[str]) -> str | None:

@@ -10,7 +10,7 @@ from epcheck.records.results import Result
 from epcheck.report.lines import Line, Span, table
 
 _TIMES = {
-    "seconds stalled": "stalled_seconds",
+    "time stalled": "stalled_seconds",
     "worst step": "worst_step_seconds",
     "first answer": "first_answer_seconds",
 }
@@ -27,6 +27,8 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
         yield from _advice(advice, result.dry)
         if advice["verified"] and metrics.get("builds"):
             yield from side_by_side({"without profiles": metrics, "with these": advice})
+    elif metrics.get("rebuilds") and (timing := metrics.get("timing")):
+        yield [("; ".join(f"{title}: {_time(timing[key])}" for title, key in _TIMES.items()), "")]
     elif (verbose or "cautions" in metrics) and metrics.get("profile"):
         yield [("the provider was given:", "")]
         yield from _pasteable(metrics["profile"])

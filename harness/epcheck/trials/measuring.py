@@ -11,7 +11,7 @@ import onnx
 
 from epcheck.corpus.graph import nested_nodes
 from epcheck.corpus.model import Model
-from epcheck.corpus.profile_syntax import Sizes
+from epcheck.corpus.profile_syntax import LARGEST, Sizes
 from epcheck.providers.tensorrt import can_be_named_in_profile
 from epcheck.records.observations import StoredProfile
 from epcheck.trials.station import Feeds, Limits, Station
@@ -58,7 +58,9 @@ class Ruler:
             values = [run.outputs.get(f"{name}/epcheck/values") for run in runs]
             if _is_shape_tensor(sizes, values, fixed[name], (taken or {}).get(name, {})):
                 sizes = list(map(_flat, values))
-            if sizes[0] and len(set(map(len, sizes))) == 1:
+            # One value such as Slice's "to the end" would make the provider refuse the profile.
+            writable = all(abs(size) <= LARGEST for each in sizes for size in each)
+            if writable and sizes[0] and len(set(map(len, sizes))) == 1:
                 seen[name] = sizes
         return seen
 

@@ -113,5 +113,7 @@ class Builds(TargetBase):
         return {
             "options": options,
             **rebuild_cures.verification(trial, forecast.ops, answers),
-            "caveats": rebuild_cures.caveats(forecast.uncached, forecast.ops, forecast.unmeasured),
+            "caveats": rebuild_cures.caveats(
+                forecast.uncached, forecast.follows_data, forecast.unmeasured
+            ),
         }

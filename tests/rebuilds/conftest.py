@@ -1,0 +1,51 @@
+import pytest
+
+from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
+from epcheck.api.target import Target
+from support import HEADER, open_bench
+
+
+class Bench:
+    """A workbench, used as the plugin uses it."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def model(self, source):
+        text = isinstance(source, str) and "=>" in source
+        return self.inner.model(HEADER + source if text else source, self.inner.scratch)
+
+    def target(self, name, notes=None):
+        if name not in self.inner.roster.infos:
+            self.inner.roster.probe([name])
+        return Target(name, self.inner, notes or Notes())
+
+    def verdict(self, name, model, *feeds, **dims):
+        notes = Notes()
+        try:
+            self.target(name, notes).check_rebuilds(model, *feeds, **dims)
+        except (CheckFailed, NotChecked) as stopped:
+            return stopped.verdict
+        return notes.conclusion()
+
+
+@pytest.fixture(scope="session")
+def bench(tmp_path_factory):
+    """One with no settings, whose workers the tests share."""
+    inner = open_bench(tmp_path_factory.mktemp("bench"))
+    yield Bench(inner)
+    inner.close()
+
+
+@pytest.fixture
+def bench_with(tmp_path):
+    benches = []
+
+    def make(config="", **options):
+        flags = {name.replace("_", "-"): value for name, value in options.items()}
+        benches.append(open_bench(tmp_path, config, **flags))
+        return Bench(benches[-1])
+
+    yield make
+    for bench in benches:
+        bench.close()

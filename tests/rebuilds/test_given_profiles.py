@@ -1,0 +1,84 @@
+"""A user's own profile, on the real provider."""
+
+from dataclasses import replace
+
+import pytest
+
+from epcheck import CheckFailed
+from epcheck.checks import given_profiles, rebuilds
+from epcheck.corpus.profile_syntax import FLAGS, parse
+from epcheck.providers.tensorrt import PROFILE_OPTIONS
+from epcheck.records.results import Verdict
+from support import NEGATE, needs_dry
+
+pytestmark = needs_dry
+
+IMPLICIT, EXPLICIT = "tensorrt-dry", "tensorrt-profiles-dry"
+SPLIT = "split (float[N,3,3] x) => (float[N] y) { a = Relu(x) d = Det(a) y = Neg(d) }"
+
+
+def test_two_profiles_from_the_command_line(epcheck):
+    model = epcheck.model("split", SPLIT)
+    flags = {"min": (3, 9), "opt": (4, 9), "max": (8, 16)}
+    words = [f"--{which}-shapes=x:{n}x3x3" for which, sizes in flags.items() for n in sizes]
+    words += [model, "--check=rebuilds", f"--target={EXPLICIT}"]
+
+    run = epcheck.run(*words, f"--target={IMPLICIT}")
+    metrics = run.one(target=EXPLICIT)["metrics"]
+    assert (run.status, metrics["dims"]) == (0, {"N": [4, 4, 8, 3]})
+    assert metrics["builds"] == [2, 0, 0, 0, 0]
+    assert metrics["profile"]["trt_profile_max_shapes"] == "x:8x3x3,x:16x3x3,d:8,d:16"
+    assert "only ever selects the first" in run.output
+    assert "split without and with your profile" in run.output
+
+
+def test_shape_that_only_a_later_profile_holds_fails(bench):
+    profile = "x:1x4,x:9x4", "x:4x4,x:9x4", "x:8x4,x:16x4"
+    with pytest.raises(
+        CheckFailed, match="'x' is 12x4, outside the profile's 1x4 to 8x4"
+    ) as failed:
+        bench.target(EXPLICIT).sweep(bench.model(NEGATE), profile=profile, N=[4, 12])
+    assert (failed.value.kind, failed.value.verdict.blame) == ("error", "model")
+    assert "a later profile holds it" in str(failed.value)
+
+
+def test_profile_of_a_shape_tensor_chooses_its_values(bench_with):
+    bench = bench_with(min_shapes=["s:2x3"], opt_shapes=["s:4x6"], max_shapes=["s:9x9"])
+    model = bench.model("g (float[1,1] x, int64[2] s) => (float[A,B] y) { y = Expand(x, s) }")
+    assert bench.verdict(EXPLICIT, model).metrics["builds"] == [1, 0, 0, 0, 0]
+    causes = bench.verdict(IMPLICIT, model).metrics["causes"]
+    assert causes[0]["why"].startswith("value 0 of s=9, having seen only 4")
+
+
+def test_targets_own_options_are_passed_as_they_are(bench_with):
+    lines = [f'{option} = "x:2x3x3,a:2x3x3"' for option in PROFILE_OPTIONS]
+    bench = bench_with("\n".join(["[targets.tensorrt.options]", *lines]))
+    verdict = bench.verdict(IMPLICIT, bench.model(SPLIT))
+    assert (verdict.status, verdict.blame) == ("fail", "model")
+    assert "an engine takes 'd'" in verdict.message
+
+    verdict = bench.verdict(
+        IMPLICIT, bench.model(SPLIT.replace("Det(a)", "ReduceMax<axes=[1,2], keepdims=0>(a)"))
+    )
+    assert (verdict.status, verdict.metrics["builds"]) == ("pass", [1, 0, 0, 0, 0])
+    assert "no engine takes 'a'" in verdict.metrics["cautions"][0]
+
+
+def test_profile_that_did_not_take_effect_fails(bench):
+    model = bench.model(NEGATE)
+    steps = bench.inner.steps(model, {"N": [2, 8]}, False)
+    given = parse(("x:1x4", "x:8x4", "x:8x4"), FLAGS)
+    for minimum, why in ("x=1x4", "take effect; the provider ignored"), ("x:2x4", "was built for"):
+        options = dict(zip(PROFILE_OPTIONS, (minimum, "x:8x4", "x:8x4"), strict=True))
+        trial = bench.inner.observers[IMPLICIT].with_options(model, steps, options)
+        verdict = rebuilds.judge(trial, steps, None, True)
+        verdict = given_profiles.judge(verdict, given, model, steps, trial)
+        assert (verdict.status, verdict.kind) == ("fail", "invariant")
+        assert why in verdict.message
+
+    stored = {"engine": {"x": {0: ((1, 4, 4),)}}}
+    narrow = parse(("x:1x4", "x:4x4", "x:4x4"), FLAGS)
+    served = replace(trial, stored_profiles=stored)
+    assert (
+        "yet it ran" in given_profiles.judge(Verdict("pass"), narrow, model, steps, served).message
+    )

@@ -1,0 +1,198 @@
+"""Predicted builds against the real providers', and the advice against plain onnxruntime."""
+
+import ast
+import json
+import random
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from epcheck.records.results import Result
+from epcheck.report import builds_view
+from epcheck.trials.station import Station
+from support import BATCHES, NEGATE, needs_dry, provider_table
+
+pytestmark = needs_dry
+
+IMPLICIT, EXPLICIT = "tensorrt-dry", "tensorrt-profiles-dry"
+TWO_INPUTS = (
+    "two (float[N,T] x, float[M] u) => (float[N,T] y, float[M] v) { y = Neg(x) v = Abs(u) }"
+)
+# The CPU's Det cuts it. The second engine sees only N * T, and may build when the first doesn't.
+PRODUCT = """
+    product (float[N,T,2,2] x) => (float[K] y) <int64[3] rows = {-1, 2, 2}, float[K] d> {
+      a = Relu(x) b = Reshape(a, rows) d = Det(b) y = Neg(d)
+    }
+"""
+FIXED_PART = """
+    part (float[3,2,2] w, float[N,3] x) => (float[N,3] y) { a = Relu(w) d = Det(a) y = Add(x, d) }
+"""
+SHAPE_TENSOR = "values (float[N,1,1] x, int64[2] s) => (float[N,A,B] y) { y = Expand(x, s) }"
+
+
+def excluding(ops):
+    option = f'options = {{ trt_op_types_to_exclude = "{ops}" }}\n'
+    return f"[targets.tensorrt]\n{option}[targets.tensorrt-profiles]\n{option}"
+
+
+def test_200_sequences_build_as_predicted(bench):
+    rng = random.Random(0)
+    target, told_apart = bench.target(IMPLICIT), set()
+    for text in NEGATE, TWO_INPUTS, PRODUCT, FIXED_PART, SHAPE_TENSOR:
+        model = bench.model(text)
+        for _ in range(40):
+            count, most = rng.randint(1, 9), rng.choice([3, 12])
+            dims = {name: [rng.randint(1, most) for _ in range(count)] for name in model.dims}
+            if text is SHAPE_TENSOR:
+                values = [np.array([rng.randint(1, most), rng.randint(1, 3)]) for _ in range(count)]
+                pairs = zip(dims["N"], values, strict=True)
+                sweep = target.sweep(
+                    model, *({"x": np.ones((n, 1, 1), "f"), "s": s} for n, s in pairs)
+                )
+            else:
+                sweep = target.sweep(model, **dims)
+            assert sweep.predicted_builds == sweep.builds, (model.name, dims)
+            told_apart.add(tuple(sweep.builds))
+    assert len(told_apart) > 80
+
+
+def test_migraphx_builds_as_predicted(bench_with):
+    bench, rng = bench_with(provider_table("migraphx")), random.Random(0)
+    target, model = bench.target("migraphx-dry"), bench.model(TWO_INPUTS)
+    for _ in range(20):
+        sweep = target.sweep(model, **{d: [rng.randint(1, 2) for _ in range(6)] for d in "NT"})
+        assert sweep.predicted_builds == sweep.builds
+    sweep = target.sweep(bench.model("g (float[4] x) => (float[4] y) { y = Neg(x) }"))
+    assert sweep.predicted_builds == sweep.builds == [1, 0, 0]
+
+
+def pasted(verdict):
+    """The options as the terminal shows them."""
+    result = Result("", IMPLICIT, "rebuilds", verdict.status, metrics=verdict.metrics, dry=True)
+    lines = ["".join(text for text, _ in line) for line in builds_view.details(result, False)]
+    return ast.literal_eval("{" + "".join(line for line in lines if '"trt_' in line) + "}")
+
+
+def job(bench, model, options, dims):
+    steps = bench.inner.steps(model, dims, False)
+    feeds = [{name: (v.shape, v.dtype.name) for name, v in s.feeds.items()} for s in steps]
+    return {"model": str(model.path), "options": options, "steps": feeds}
+
+
+def in_plain_onnxruntime(jobs):
+    script = Path(__file__).with_name("plain_onnxruntime.py")
+    done = subprocess.run(
+        [sys.executable, script], input=json.dumps(jobs), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    return json.loads(done.stdout)
+
+
+CUTS = {
+    "Tanh": ["detector", "control_loop"],
+    "Where,Softmax,Relu": ["detector", "transformer", "decoder_step", "mlp"],
+}
+
+
+def test_advice_for_a_split_graph_builds_nothing_after_creation(bench_with):
+    jobs, engines = [], []
+    for ops, names in CUTS.items():
+        bench = bench_with(excluding(ops))
+        for model in map(bench.model, names):
+            verdict = bench.verdict(IMPLICIT, model, N=BATCHES)
+            advice = verdict.metrics["advice"]
+            # The dry driver's junk could steer a Loop, so a run of one proves nothing there.
+            assert advice["verified"] == ("Loop" not in model.ops), (ops, model.name, advice)
+            assert pasted(verdict) == advice["options"]
+            named = {
+                e.split(":")[0] for e in advice["options"]["trt_profile_min_shapes"].split(",")
+            }
+            assert named - set(model.input_names), "an inner tensor"
+            options = pasted(verdict) | {"trt_op_types_to_exclude": ops}
+            jobs.append(job(bench, model, options, {"N": [*BATCHES, 3, 11]}))
+            engines.append(verdict.metrics["nodes"]["TensorrtExecutionProvider"])
+    assert min(engines) > 1
+    assert in_plain_onnxruntime(jobs) == [[count] + [0] * 10 for count in engines]
+
+
+def test_advice_names_nothing_extra_and_owns_up_to_a_useless_cache(bench, tmp_path):
+    # No engine takes x, and the provider would count its name as a change.
+    late = "late (float[N,2,2] x) => (float[N] y) { d = Det(x) y = Neg(d) }"
+    jobs, caveats = [], []
+    for model in map(bench.model, (late, PRODUCT)):
+        dims = {
+            name: sizes for name, sizes in {"N": [1, 4], "T": [4, 1]}.items() if name in model.dims
+        }
+        advice = bench.verdict(IMPLICIT, model, **dims).metrics["advice"]
+        cache = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(tmp_path / "cache")}
+        # Both at their most is no step of the sequence, but the inputs' range admits it.
+        jobs += [job(bench, model, advice["options"] | cache, {"N": [4], "T": [4]})] * 2
+        caveats.append("".join(advice["caveats"]))
+    assert in_plain_onnxruntime(jobs) == [[1, 0], [0, 0], [2, 0], [2, 0]]
+    assert ["every process builds 2" in said for said in caveats] == [False, True]
+
+
+def test_verifying_shares_the_explicit_targets_build(bench_with, monkeypatch):
+    bench, trials, real = bench_with(excluding("Tanh")), [], Station.trial
+    model = bench.model("detector")
+    bench.inner.roster.probe([IMPLICIT, EXPLICIT])
+    monkeypatch.setattr(
+        Station, "trial", lambda *a, **k: trials.append(real(*a, **k)) or trials[-1]
+    )
+    for size, order in (2, (IMPLICIT, EXPLICIT)), (3, (EXPLICIT, IMPLICIT)):
+        trials.clear()
+        verdicts = {name: bench.verdict(name, model, N=[1, size]) for name in order}
+        assert verdicts[IMPLICIT].metrics["advice"]["verified"]
+        assert verdicts[EXPLICIT].metrics["builds"] == [2, 0, 0]
+        assert sum(activity.builds for trial in trials for activity in trial.driver) == 4 + 2
+
+
+def test_advice_that_was_not_seen_to_work_says_so(bench_with):
+    bench = bench_with(f"[targets.{IMPLICIT}]\nenv = {{ EPCHECK_DRY_FAIL_BUILDS = 5 }}")
+    for verify, why in (False, "--verify-advice"), (True, "in load"):
+        bench.inner.settings = replace(bench.inner.settings, verify_advice=verify)
+        advice = bench.verdict(IMPLICIT, bench.model(NEGATE), N=[1, 2]).metrics["advice"]
+        assert (advice["verified"], why in advice["why_not"]) == (False, True)
+
+
+def test_long_log_is_predicted_as_if_all_of_it_had_run(bench_with, tmp_path):
+    rng = random.Random(0)
+    rows = [(1, 30), (30, 1), *((rng.randint(1, 30), rng.randint(1, 30)) for _ in range(300))]
+    (tmp_path / "log.csv").write_text("N,T\n" + "\n".join(f"{n},{t}" for n, t in rows))
+    bench = bench_with(shape_log=tmp_path / "log.csv")
+    model = bench.model(PRODUCT)
+    batches, lengths = zip(*rows, strict=True)
+    truth = bench.target(IMPLICIT).sweep(model, N=batches, T=lengths).rebuilds
+    verdict = bench.verdict(IMPLICIT, model, budget=truth - 1)
+    assert verdict.metrics["rebuilds"] < verdict.metrics["shape_log"]["predicted_rebuilds"] == truth
+    assert verdict.kind == "budget"
+    assert "run 1 (line 3 of the log): N=30, having seen only 1; T=1" in verdict.message
+    options = verdict.metrics["advice"]["options"]
+    (builds,) = in_plain_onnxruntime([job(bench, model, options, {"N": batches, "T": lengths})])
+    assert builds == [2] + [0] * len(rows)
+
+
+def test_sizes_that_follow_the_data_are_pointed_out(bench):
+    model = bench.model("""
+        counted (int64[N] x) => (float[K] y) <int64 zero = {0}, int64 one = {1}, float[K,1,1] c,
+            float[K] d, int64[2] axes = {1, 2}> {
+          a = Abs(x) n = ReduceSum<keepdims = 0>(a) r = Range(zero, n, one) f = Cast<to = 1>(r)
+          c = Unsqueeze(f, axes) d = Det(c) y = Neg(d)
+        }
+    """)
+    verdict = bench.verdict(IMPLICIT, model, {"x": np.array([2, 2])}, {"x": np.array([2, 5])})
+    assert verdict.metrics["builds"] == verdict.metrics["predicted_builds"] == [0, 2, 1]
+    assert "depend on the data" in verdict.metrics["advice"]["caveats"][-1]
+
+
+def test_value_beyond_int32_stays_out_of_a_derived_profile(bench):
+    model = bench.model("""
+        far (float[N,2,2] x) => (float[N] y) <int64[1] start = {0}, float[N,2,2] a> {
+          end = Constant<value = int64[1] {9223372036854775807}>()
+          a = Slice(x, start, end) d = Det(a) y = Neg(d)
+        }
+    """)
+    assert bench.target(EXPLICIT).sweep(model, N=[1, 2]).builds == [2, 0, 0]

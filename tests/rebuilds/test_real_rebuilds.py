@@ -1,0 +1,62 @@
+"""Answers and times, which only a real target has."""
+
+import numpy as np
+import pytest
+
+from epcheck.checks import rebuilds
+from epcheck.corpus.model import Step
+from epcheck.records.observations import Build, Placement, Stage, Trial
+from epcheck.report.builds_view import side_by_side
+from support import provider_table
+
+SOFTMAX = "softmax (float[N] x) => (float[N] y) { y = Softmax(x) }"
+
+
+def test_wrong_answer_after_a_rebuild_does_not_pass(bench_with, epcheck):
+    bench, verdicts = bench_with(provider_table("webgpu")), {}
+    # The shader for a length that 4 divides is another.
+    for wrong in (), (3,), (8, 3):
+        data = []
+        for size in 8, 3:
+            x = np.linspace(0, 1, size, dtype="f")
+            data.append(({"x": x}, {"y": np.exp(x) / np.exp(x).sum() + (size in wrong)}))
+        folder = epcheck.test_folder(f"wrong{len(wrong)}", SOFTMAX, *data)
+        verdicts[wrong] = bench.verdict("webgpu", bench.model(folder))
+    right, after, throughout = verdicts.values()
+    assert (right.status, right.metrics["parity_after_rebuilds"]) == ("pass", "pass")
+    assert (after.status, after.kind) == ("fail", "mismatch")
+    assert after.message.startswith("wrong after a rebuild: output 'y' in run 1")
+    assert throughout.status == "inconclusive"
+
+
+def trial(creation, *runs):
+    """Each stage is its seconds, and those of its build."""
+    stages = [
+        Stage(whole, (Build("e", built),) * bool(built)) for whole, built in (creation, *runs)
+    ]
+    return Trial("P", False, stages[0], tuple(stages[1:]), Placement({"P": 1}))
+
+
+def test_side_by_side_compares_the_same_steps():
+    implicit = trial((1, 0), (61, 60), (0.004, 0), (92, 90))
+    explicit = trial((101, 100), (0.5, 0), (0.005, 0), (0.050, 0))
+    columns = {
+        title: {"builds": each.builds, "timing": rebuilds.timing(each)}
+        for title, each in (("without", implicit), ("with", explicit))
+    }
+    rows = [[text.strip() for text, _ in line] for line in side_by_side(columns)]
+    assert rows[1:] == [
+        ["builds at creation", "0", "1"],
+        ["builds in runs", "2", "0"],
+        ["time stalled", "150 s", "0 s"],
+        ["worst step", "92 s", "500 ms"],
+        ["first answer", "62 s", "102 s"],
+        ["steady latency", "4 ms", "5 ms"],
+    ]
+
+
+@pytest.mark.parametrize(("rows", "status"), [(2, "pass"), (500, "inconclusive")])
+def test_sample_of_a_log_does_not_keep_a_budget_without_a_rule(rows, status):
+    outlook = rebuilds.Outlook(logged=rebuilds.Logged("log", rows, [2, 3], [], None))
+    seen, steps = trial((2, 1), (1, 0), (1, 0)), [Step({}, {"N": 1}), Step({}, {"N": 2})]
+    assert rebuilds.judge(seen, steps, 0, False, outlook=outlook).status == status
