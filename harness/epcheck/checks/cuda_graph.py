@@ -11,7 +11,7 @@ from epcheck.records.messages import CPU
 SWITCHES = {CUDA: {"enable_cuda_graph": "1"}, TENSORRT: {"trt_cuda_graph_enable": "True"}}
 """The providers that can capture, and the option that makes them."""
 
-_CONTROL_FLOW = ("If", "Loop", "Scan")
+CONTROL_FLOW = ("If", "Loop", "Scan")
 _SIZED_BY_VALUES = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 
 
@@ -25,7 +25,7 @@ def foresee(
     """`graph` holds a compiled partition's nodes, under the provider that compiled them."""
     blockers, caveats = [], []
     in_engine = provider if provider == TENSORRT else None
-    if control := [n.op for n in graph.nodes if n.op in _CONTROL_FLOW and n.provider != in_engine]:
+    if control := [n.op for n in graph.nodes if n.op in CONTROL_FLOW and n.provider != in_engine]:
         blockers.append(f"control flow ({_tally(control)})")
     if copies.total:
         ops = [each.cause.op for each in explained if each.cause.op]

@@ -47,7 +47,9 @@ def _metrics(report: CopyReport) -> dict[str, Any]:
         metrics["causes"] = list(map(_cause, groups))
         metrics["copies"] = [_copy(each) for group in groups for each in group]
     if prediction := report.prediction:
-        metrics["predicted"] = _counts(prediction.copies) | {
+        counts = _counts(prediction.copies)
+        metrics["predicted"] = {
+            **(dict.fromkeys(counts) if prediction.undecided else counts),
             "undecided": len(prediction.undecided),
             "violations": list(prediction.violations),
         }

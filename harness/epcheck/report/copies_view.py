@@ -29,9 +29,10 @@ def _lines(metrics: _Entry, verbose: bool) -> Iterator[Line]:
             (f"with {tried['change']}, {_counts(tried)}{'' if better else ': no gain'}", ""),
         ]
     predicted, capture = metrics.get("predicted"), metrics.get("cuda_graph")
-    if predicted and (now or predicted["undecided"] or predicted["violations"]):
-        open_ = f"; {predicted['undecided']} tensor(s) undecided" if predicted["undecided"] else ""
-        yield [(f"predicted from the placement: {_counts(predicted)}{open_}", "")]
+    if predicted and predicted["undecided"]:
+        yield [(f"prediction: {predicted['undecided']} tensor(s) undecided", "")]
+    elif predicted and (now or predicted["violations"]):
+        yield [(f"predicted from the placement: {_counts(predicted)}", "")]
     for gap in metrics.get("gaps", ()):
         yield [("note: ", "yellow"), (gap, "")]
     if capture and capture["capturable"]:

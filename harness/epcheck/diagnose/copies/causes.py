@@ -1,6 +1,7 @@
 """Finds the node that has a copied tensor on the host, and why it does."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import onnx
 
@@ -13,8 +14,8 @@ from epcheck.records.copies import Cause, Copy, PlacedGraph, PlacedNode, Port, S
 from epcheck.records.messages import CPU
 
 _Use = tuple[PlacedNode, Port]
-_SHAPES = "shape arithmetic, which ONNX Runtime keeps on the CPU on purpose"
-_UNKNOWN = Cause(None, "unknown", "the log doesn't tell its node from others; name the nodes")
+_SHAPES = "kept on the CPU on purpose, as shape arithmetic"
+_UNKNOWN = Cause(None, "unknown", "the log doesn't tell its node from others of the same name")
 
 
 class Causes:
@@ -36,10 +37,21 @@ class Causes:
         if use is None:
             return _UNKNOWN, None
         node, port = use
-        # A node of unknown provider that is at the host's end of a copy is on the CPU.
-        if node.provider not in (CPU, None):
+        providers = {node.provider} if node.provider else self._providers_of(node, port)
+        if len(providers) > 1:
+            return replace(_UNKNOWN, op=node.op), None
+        if providers != {CPU}:
             return self._of_port(node, port, computed), _label(node)
         return self._why_on_cpu(node), _label(node)
+
+    def _providers_of(self, node: PlacedNode, port: Port) -> set[str]:
+        """Those that a node at the host's end of a copy may have, of its namesakes' providers."""
+        listed = {
+            by for by, keys in self._layout.log.placed.items() if (node.op, node.name) in keys
+        }
+        if self._layout.inserted is None:
+            return listed
+        return listed - {CPU} if port.memory == "host" else {CPU}
 
     def _maker(self, scope: Scope, tensor: str) -> _Use:
         node, port = self._writer[scope, tensor]
@@ -54,9 +66,11 @@ class Causes:
             for node, port in self._readers[scope, tensor]
             if port.memory == "host"
             or (scope, tensor, node.op, port.index) in self._layout.host_ends
-        ] or [use for use in self._readers[scope, tensor] if use[1].memory is None]
+        ]
         if not uses:
-            return None
+            uses = [use for use in self._readers[scope, tensor] if use[1].memory is None]
+            if len({node.op for node, _ in uses}) != 1:
+                return None
         # A node that has to be on the CPU says more than one that follows it there.
         node, port = min(
             uses, key=lambda u: (u[0].provider != CPU, u[0].name in self._layout.log.kept_on_cpu)
@@ -96,16 +110,11 @@ class Causes:
         return self._lacks.setdefault(kind, cause) if lacking else cause
 
     def _what_is_lacking(self, op: str, alone: onnx.ModelProto, lacking: bool) -> Cause:
-        current, node = variants.opset_of(alone), alone.graph.node[0]
+        current = variants.opset_of(alone)
+        opset = None if alone.graph.node[0].domain else self._other_opset(op, alone, current)
         swaps = dict(variants.swaps_in(alone))
-        opsets = [] if node.domain else variants.other_opsets(op, current)
-        protos = [variants.at_opset(alone, opset)[0] for opset in opsets]
-        protos += swaps.values()
-        taken = self._kernels.takes(protos)
-        opset = next((each for each, ok in zip(opsets, taken, strict=False) if ok), None)
-        swap = next(
-            (each for each, ok in zip(swaps, taken[len(opsets) :], strict=True) if ok), None
-        )
+        taken = self._kernels.takes(list(swaps.values()))
+        swap = next((each for each, ok in zip(swaps, taken, strict=True) if ok), None)
         if opset:
             why = f"no kernel at opset {current}, but one at {opset}"
             return Cause(op, "opset", why, opset, swap)
@@ -115,6 +124,17 @@ class Causes:
         if lacking:
             return Cause(op, "operator", "no kernel for the operator")
         return Cause(op, "declined", "the provider declines it, in other opsets and types too")
+
+    def _other_opset(self, op: str, alone: onnx.ModelProto, current: int) -> int | None:
+        opsets = variants.other_opsets(op, current)
+        answers = self._kernels.takes([variants.relabelled(alone, opset) for opset in opsets])
+        for opset, taken in zip(opsets, answers, strict=True):
+            # The converter is slow, so it is used only where the node isn't valid as it stands.
+            if taken is None:
+                (taken,) = self._kernels.takes([variants.at_opset(alone, opset)[0]])
+            if taken:
+                return opset
+        return None
 
     def _follows_a_shape(self, start: PlacedNode) -> bool:
         """Older releases don't log to the session which nodes they keep on the CPU."""
@@ -142,7 +162,8 @@ def _kind(alone: onnx.ModelProto) -> object:
 def _label(node: PlacedNode) -> str:
     if node.name and GIVEN_NAME not in node.name:
         return node.name
-    return f"{node.op}({node.writes[0].tensor if node.writes else ''})"
+    output = node.writes[0].tensor if node.writes else ""
+    return f"{node.op}({output.removeprefix(CAST_FOR_CPU)})"
 
 
 def _port_name(node: onnx.NodeProto, index: int, output: bool, opset: int) -> str:

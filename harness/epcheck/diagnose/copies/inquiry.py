@@ -43,9 +43,7 @@ class Inquiry:
         copies, placement = self.trial.copies, self.trial.placement
         if copies is None or placement is None:
             return CopyReport()
-        if not copies.total and (
-            sum(placement.nodes.values()) <= 1 or set(placement.nodes) == {CPU}
-        ):
+        if not copies.total and self._is_of_one_piece(placement):
             return self._where_nothing_can_cross(copies, placement)
         scratch.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -55,6 +53,14 @@ class Inquiry:
                 return CopyReport(contradiction=str(error))
             except NoSessionError as error:
                 return CopyReport(gaps=(f"neither explained nor predicted: {error}",))
+
+    def _is_of_one_piece(self, placement: Placement) -> bool:
+        # A kernel with subgraphs counts as one node if those hold only constants.
+        bodies = set(self.model.ops) & set(cuda_graph.CONTROL_FLOW)
+        one = sum(placement.nodes.values()) <= 1 and (
+            self.station.provider.may_compile or not bodies
+        )
+        return one or set(placement.nodes) == {CPU}
 
     def _where_nothing_can_cross(self, copies: Copies, placement: Placement) -> CopyReport:
         """It takes no further session, and is the rule in a suite of single operators."""
@@ -129,7 +135,7 @@ def _why_undecided(layout: layouts.Layout, main: PlacedGraph) -> str:
         return "the optimized graph can't be saved, and differs from the one that was partitioned"
     nodes = [node for graph in main.nested() for node in graph.nodes]
     if any(node.provider is None for node in nodes):
-        return "the log doesn't tell some nodes apart: give each a name of its own"
+        return "the log doesn't tell some nodes apart, as they have the same name or none"
     ops = {n.op for n in nodes if any(port.memory is None for port in (*n.reads, *n.writes))}
     which = ", ".join(sorted(ops)[:4]) + (", ..." if len(ops) > 4 else "")
     return f"onnxruntime doesn't show which inputs and outputs of {which} are on the host"

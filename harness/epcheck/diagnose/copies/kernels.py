@@ -35,7 +35,8 @@ class Kernels:
             for scope, graph in scoped(layout.proto.graph)
             for node in graph.node
             if (key := (node.op_type, node.name)) not in layout.compiled
-            and layout.providers[key] not in (CPU, None)
+            and layout.providers[key] != CPU
+            and (layout.providers[key] or layout.inserted is not None)
         ]
         found = self._memories(on_device, constants=False)
         # Some kernels can't be created without the values of their constant inputs.
@@ -99,11 +100,17 @@ class Kernels:
             compiled = (node.op_type, node.name) in self._layout.compiled
             default = partitions_in if compiled else "host" if provider == CPU else None
             memories = found.get(_key((scope, node)), {})
+            if provider is None:  # what the kernel has on the host is there on either provider
+                memories = {port: memory for port, memory in memories.items() if memory == "host"}
             # A partition swallows its subgraphs, and takes their inputs for its own.
-            inputs = all_inputs(node) if compiled else node.input
+            inputs = all_inputs(node) if compiled else list(node.input)
+            # Whether it also swallows an outer initializer is up to its provider.
+            unsure = {
+                n for n in inputs if compiled and scope and self._tensors.is_constant(scope, n)
+            }
             reads, writes = (
                 tuple(
-                    Port(name, memories.get(f"{side}{at}", default), at)
+                    Port(name, None if name in unsure else memories.get(f"{side}{at}", default), at)
                     for at, name in enumerate(names)
                     if name
                 )

@@ -46,9 +46,10 @@ def find(files: Files, sessions: Sessions, copies: Copies, provider: str) -> Lay
             return _of_saved(files, sessions, path, copies)
         except RefusedError:
             pass  # a vendor's provider may turn out to compile
-    if path != files.model.path:
-        copies = _same(sessions.copies(path), copies)
-    return _of_compiled(files, sessions, path, copies.log, provider)
+    # TensorRT may split a graph in another way once its nodes have names.
+    if path != files.model.path and (again := sessions.copies(path)) and again == copies:
+        return _of_compiled(files, sessions, path, again.log, provider)
+    return _of_compiled(files, sessions, files.model.path, copies.log, provider)
 
 
 def _has_compiled_nodes(log: SessionLog, compiles: bool, provider: str) -> bool:
@@ -60,15 +61,12 @@ def _is_partition(key: NodeKey, provider: str) -> bool:
     return key[1].startswith(f"{provider}_")
 
 
-def _same(again: Copies | None, first: Copies) -> Copies:
-    if again is None or again != first:
-        raise NoSessionError("a second session of the model got other copies")
-    return again
-
-
 def _of_saved(files: Files, sessions: Sessions, path: Path, copies: Copies) -> Layout:
     saved = files.new_path()
-    log = _same(sessions.copies(path, saved), copies).log
+    again = sessions.copies(path, saved)
+    if again is None or again != copies:
+        raise NoSessionError("a second session of the model got other copies")
+    log = again.log
     proto = onnx.load(saved, load_external_data=False)
     inserted, host_ends = graphs.take_out_copies(proto.graph)
     if Counter(copy.direction for copy in inserted) != Counter(way for way, _ in log.added):
@@ -100,12 +98,8 @@ def _of_compiled(
     strangers = [k for k, by in listed.items() if by and k not in offered and by[0] != provider]
     # With no list at all, nothing shows whether the provider compiled the nodes or has kernels.
     seen_to_compile = _has_compiled_nodes(log, sessions.compiles, provider)
-    exact = seen_to_compile and not strangers and _real(rewrites) == _real(log.rewrites)
+    exact = seen_to_compile and not strangers and rewrites == log.rewrites
     return Layout(proto, log, providers | dict.fromkeys(compiled, provider), compiled, exact)
-
-
-def _real(rewrites: tuple[str, ...]) -> list[str]:
-    return [name for name in rewrites if "Cast" not in name]
 
 
 def _keys(proto: onnx.ModelProto) -> Counter[NodeKey]:

@@ -48,6 +48,9 @@ class Tensors:
         half.tensor_type.elem_type = TensorProto.FLOAT16
         return half
 
+    def is_constant(self, scope: Scope, name: str) -> bool:
+        return _look_up(self._constants, scope, name) is not None
+
     def constant(self, scope: Scope, name: str) -> TensorProto | None:
         """Its value, if it is a small initializer."""
         found = _look_up(self._constants, scope, name)

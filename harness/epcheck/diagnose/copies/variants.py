@@ -47,11 +47,15 @@ def at_opset(proto: onnx.ModelProto, opset: int) -> tuple[onnx.ModelProto, bool]
     try:
         return onnx.version_converter.convert_version(proto, opset), True
     except _CANNOT_CONVERT:
-        stamped = _copy(proto)
-        for each in stamped.opset_import:
-            if each.domain in ("", "ai.onnx"):
-                each.version = opset
-        return stamped, False
+        return relabelled(proto, opset), False
+
+
+def relabelled(source: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    proto = _copy(source)
+    for each in proto.opset_import:
+        if each.domain in ("", "ai.onnx"):
+            each.version = opset
+    return proto
 
 
 def other_types(element: int) -> list[int]:
