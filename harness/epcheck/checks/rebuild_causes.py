@@ -28,11 +28,14 @@ def causes(trial: Trial, steps: Sequence[Step], by_range: bool) -> list[dict[str
 def rebuilds_by_stage(trial: Trial) -> list[int]:
     """At creation and in each run, the builds after each engine's first."""
     counts, built = [], set[str | None]()
-    for stage in trial.stages:
+    for at, stage in enumerate(trial.stages):
         # Where the log names no engine, all of them are built together when the first one is.
         unnamed_before, count = None in built, 0
         for build in stage.builds or ():
-            count += build.engine in built if build.engine else unnamed_before
+            if build.engine:
+                count += build.engine in built
+            else:  # a shader is first-time work up to the end of the first run
+                count += at > 1 if build.key else unnamed_before
             built.add(build.engine)
         counts.append(count)
     return counts

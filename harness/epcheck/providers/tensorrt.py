@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from epcheck.providers.base import is_on
@@ -101,18 +100,6 @@ def _as_flag(value: str) -> str:
     """This provider alone takes no "1" for a boolean."""
     flags = {"1": "True", "true": "True", "0": "False", "false": "False"}
     return flags.get(value.lower(), value)
-
-
-def profile_options(seen: Mapping[str, Sequence[Sequence[int]]]) -> Options:
-    """The narrowest profile that holds every shape seen, tuned for the largest."""
-    texts = [
-        ",".join(
-            f"{name}:{'x'.join(str(pick(sizes)) for sizes in zip(*shapes, strict=True))}"
-            for name, shapes in seen.items()
-        )
-        for pick in (min, max, max)
-    ]
-    return dict(zip(PROFILE_OPTIONS, texts, strict=True)) if seen else {}
 
 
 def can_be_named_in_profile(name: str) -> bool:
