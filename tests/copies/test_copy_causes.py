@@ -112,6 +112,12 @@ def test_compiled_partitions_are_explained_without_a_build(copies_bench, monkeyp
     assert sum(builds) == 2, "those of the first session, and no more"
 
 
+def test_float16_island_between_partitions(copies_bench):
+    text = """g (float[N,4] x) => (float16[N,4] y) {
+        r = Relu(x) a = Cast<to = 10>(r) b = Hardmax(a) y = Abs(b) }"""
+    assert told(copies_bench.explain("tensorrt-dry", text)) == around("Hardmax(b)", "operator")
+
+
 @pytest.mark.parametrize("name", ["cuda-dry", "tensorrt-dry"])
 def test_capture_is_foreseen_as_the_provider_decides(copies_bench, name):
     outcomes = set()

@@ -112,9 +112,9 @@ class Causes:
     def _what_is_lacking(self, op: str, alone: onnx.ModelProto, lacking: bool) -> Cause:
         current = variants.opset_of(alone)
         opset = None if alone.graph.node[0].domain else self._other_opset(op, alone, current)
-        swaps = dict(variants.swaps_in(alone))
-        taken = self._kernels.takes(list(swaps.values()))
-        swap = next((each for each, ok in zip(swaps, taken, strict=True) if ok), None)
+        swaps = list(variants.swaps_in(alone))
+        taken = self._kernels.takes([proto for _, proto in swaps])
+        swap = next((each for (each, _), ok in zip(swaps, taken, strict=True) if ok), None)
         if opset:
             why = f"no kernel at opset {current}, but one at {opset}"
             return Cause(op, "opset", why, opset, swap)

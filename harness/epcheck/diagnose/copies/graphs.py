@@ -91,15 +91,6 @@ def _duplicates(graph: onnx.GraphProto, outer: Mapping[str, onnx.TensorProto]) -
     }
 
 
-def take_out_casts(main: onnx.GraphProto) -> None:
-    """Those that a session on the CPU alone has needed for float16."""
-    for _, graph in scoped(main):
-        names = {name for node in graph.node for name in (*node.input, *node.output)}
-        former = {n: n.removeprefix(CAST_FOR_CPU) for n in names if n.startswith(CAST_FOR_CPU)}
-        kept = [node for node in graph.node if not node.name.startswith(CAST_FOR_CPU)]
-        _rewire(graph, kept, former)
-
-
 def _rewire(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], names: Mapping[str, str]) -> None:
     if not names:
         return

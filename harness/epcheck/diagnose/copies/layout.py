@@ -12,6 +12,8 @@ from epcheck.diagnose.copies.sessions import Files, NoSessionError, RefusedError
 from epcheck.records.copies import Copies, Copy, NodeKey, SessionLog
 from epcheck.records.messages import CPU
 
+_RECASTER = "CastFloat16Transformer"
+
 
 class MiscountError(Exception):
     """The graph has other copies than its log tells of."""
@@ -20,7 +22,7 @@ class MiscountError(Exception):
 @dataclass(frozen=True)
 class Layout:
     proto: onnx.ModelProto
-    """With no Memcpy node, and no large weight."""
+    """With no Memcpy node."""
     log: SessionLog
     providers: dict[NodeKey, str | None]
     """None where nodes of one type and name have several."""
@@ -85,8 +87,9 @@ def _of_compiled(
     """A node that was offered to the providers, and that none of them lists, is in a partition."""
     saved = files.new_path()
     rewrites = sessions.save_unpartitioned(path, saved)
-    proto = onnx.load(saved, load_external_data=False)
-    graphs.take_out_casts(proto.graph)
+    # On the CPU alone, a float16 graph is so recast that the model as written is the better guide.
+    recast = _RECASTER in rewrites
+    proto = onnx.load(path if recast else saved, format="protobuf", load_external_data=False)
     offered, listed = _keys(proto), _listed(log)
     providers: dict[NodeKey, str | None] = {}
     for key, count in offered.items():
@@ -98,7 +101,7 @@ def _of_compiled(
     strangers = [k for k, by in listed.items() if by and k not in offered and by[0] != provider]
     # With no list at all, nothing shows whether the provider compiled the nodes or has kernels.
     seen_to_compile = _has_compiled_nodes(log, sessions.compiles, provider)
-    exact = seen_to_compile and not strangers and rewrites == log.rewrites
+    exact = seen_to_compile and not (strangers or recast) and rewrites == log.rewrites
     return Layout(proto, log, providers | dict.fromkeys(compiled, provider), compiled, exact)
 
 

@@ -1,5 +1,6 @@
 """A model at another opset, or in another element type."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import onnx
@@ -95,32 +96,34 @@ def retyped(source: onnx.ModelProto, old: int, new: int) -> onnx.ModelProto:
 
 
 def swaps_in(alone: onnx.ModelProto) -> Iterator[tuple[tuple[int, int], onnx.ModelProto]]:
-    """A lone node with each of its types in turn replaced, except in its shapes and axes."""
+    """A lone node with one type replaced: in one of its type parameters, or in all at once."""
     graph, node = alone.graph, alone.graph.node[0]
     elements = {value.name: value.type.tensor_type.elem_type for value in graph.input}
     elements |= {tensor.name: tensor.data_type for tensor in graph.initializer}
-    free = [name for at, name in enumerate(node.input) if name and _is_generic(node, at)]
-    olds = [elements[name] for name in free]
-    olds += [each.i for each in node.attribute if each.name in ("to", "dtype")]
-    olds += [each.t.data_type for each in node.attribute if each.HasField("t")]
-    for old in filter(None, dict.fromkeys(olds)):
+    groups: dict[tuple[int, str], set[str]] = defaultdict(set)
+    for at, name in enumerate(node.input):
+        if name and (parameter := _type_parameter(node, at)):
+            groups[elements[name], parameter].add(name)
+            groups[elements[name], ""].add(name)
+    for each in node.attribute:
+        groups.setdefault((each.i if each.name in ("to", "dtype") else each.t.data_type, ""), set())
+    for old, names in dict.fromkeys((old, frozenset(n)) for (old, _), n in groups.items() if old):
         for new in other_types(old):
             changed = retyped(alone, old, new)
-            for part in ("input", "initializer"):
-                for now, before in zip(
-                    getattr(changed.graph, part), getattr(graph, part), strict=True
-                ):
-                    if before.name not in free:
-                        now.CopyFrom(before)
+            now = [*changed.graph.input, *changed.graph.initializer]
+            for value, before in zip(now, [*graph.input, *graph.initializer], strict=True):
+                if before.name not in names:
+                    value.CopyFrom(before)
             yield (old, new), changed
 
 
-def _is_generic(node: onnx.NodeProto, index: int) -> bool:
-    """Whether the operator admits several types for an input."""
+def _type_parameter(node: onnx.NodeProto, index: int) -> str | None:
+    """None for an input that has only one type, as a shape or an axis has."""
     if not onnx.defs.has(node.op_type, node.domain):
-        return True
+        return str(index)
     inputs = onnx.defs.get_schema(node.op_type, node.domain).inputs
-    return len(inputs[min(index, len(inputs) - 1)].types) > 1
+    formal = inputs[min(index, len(inputs) - 1)]
+    return str(formal.type_str) if len(formal.types) > 1 else None
 
 
 def with_casts(source: onnx.ModelProto, ops: set[str], old: int, new: int) -> onnx.ModelProto:
@@ -148,7 +151,7 @@ def _between_casts(
         return [node]
     schema = onnx.defs.get_schema(node.op_type, node.domain)
     for at, name in enumerate(node.input):
-        if name in of_old and _is_generic(node, at):
+        if name in of_old and _type_parameter(node, at):
             node.input[at] = f"{name}/cast_{tag}_{at}"
             before.append(helper.make_node("Cast", [name], [node.input[at]], to=new))
     follows = {each.type_str for each in schema.inputs if len(each.types) > 1}
