@@ -47,6 +47,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "max-memcpy": {"metavar": "N", "help": "fail a model with more Memcpy nodes, both ways summed"},
     "max-rebuilds": {"metavar": "N", "help": "fail a model with more builds after the first"},
+    "free-threaded-python": {
+        "metavar": "PYTHON",
+        "help": "an interpreter without the GIL, with onnx, to run the schema races in too",
+    },
+    "race-seed": {"metavar": "N", "help": "the seed of each race's first attempt (default: 0)"},
     "config": {"metavar": "FILE", "help": "default: the nearest epcheck.toml or [tool.epcheck]"},
     "baseline": {
         "action": "append",

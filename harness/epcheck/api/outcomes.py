@@ -42,6 +42,8 @@ class Notes:
     ops: dict[str, None] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     """Recorded whatever the verdict."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """Of the libraries that it tested in another interpreter, for the baselines."""
     failure: Failure | None = None
     """The last failure of a model, for blame once the baselines have had their say."""
 

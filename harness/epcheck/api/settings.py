@@ -1,6 +1,7 @@
 """What a run was asked to do, checked before anything starts."""
 
 import math
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from epcheck.records.results import CHECKS
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
 from epcheck.targets.case_tables import ANY_TARGET
 from epcheck.targets.catalogue import catalogue, named
-from epcheck.targets.config import load_config
+from epcheck.targets.config import Config, load_config
 from epcheck.textfiles import unknown_name
 from epcheck.trials.station import Limits
 
@@ -45,6 +46,8 @@ class Settings:
     """From `--min-shapes` and its fellows."""
     shape_log: Path | None = None
     verify_advice: bool = True
+    free_threaded_python: str | None = None
+    race_seed: int = 0
 
     def tables_for(self, case: str) -> list[CaseSettings]:
         """In the order of the file, in which the later one wins."""
@@ -129,7 +132,18 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         profiles=parse([joined(given.get(flag[2:])) for flag in FLAGS], FLAGS),
         shape_log=Path(given["shape-log"]) if "shape-log" in given else None,
         verify_advice=_yes(given, "verify-advice"),
+        free_threaded_python=_free_threaded_python(given, config),
+        race_seed=_count(given, "race-seed") or 0,
     )
+
+
+def _free_threaded_python(given: Mapping[str, Any], config: Config) -> str | None:
+    if (typed := given.get("free-threaded-python")) is None:
+        configured = config.free_threaded_python
+        return configured and config.interpreter(configured)
+    if not (found := shutil.which(Config().interpreter(typed))):
+        raise InputError(f"--free-threaded-python: there is no interpreter at {typed!r}")
+    return found
 
 
 def _cases(paths: Sequence[Path], suites: Sequence[str]) -> tuple[Case, ...]:

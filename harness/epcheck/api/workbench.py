@@ -22,6 +22,7 @@ from epcheck.errors import InputError
 from epcheck.oracle.answers import Oracle
 from epcheck.records.messages import CPU
 from epcheck.records.targets import TargetSpec
+from epcheck.runner.worker import ForkingWorker
 from epcheck.targets.roster import Roster
 from epcheck.textfiles import unknown_name
 from epcheck.trials.engine_cache import EngineCache
@@ -48,6 +49,8 @@ class Workbench:
             name: Observer(station, self.cpu, cache, settings.limits, derived)
             for name, station in self.roster.stations.items()
         }
+        self.forking: dict[tuple[str | None, tuple[str, ...]], ForkingWorker] = {}
+        """By interpreter and preloaded modules."""
         # Tests come ordered by case, so remembering the last one is enough.
         self.load = functools.lru_cache(1)(self._load)
         self._steps: tuple[Model, dict[object, tuple[Step, ...]]] | None = None
@@ -157,6 +160,8 @@ class Workbench:
     def close(self) -> None:
         self.roster.close()
         self.cpu.close()
+        for worker in self.forking.values():
+            worker.stop()
 
     def _load(self, case: Case) -> Model:
         return self.shapes.with_profiles(load(case, self.scratch))

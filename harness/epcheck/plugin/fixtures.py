@@ -39,9 +39,7 @@ def model(request: pytest.FixtureRequest) -> Callable[[ModelSource], Model]:
 @pytest.fixture
 def throwaway(request: pytest.FixtureRequest) -> Throwaway:
     """Runs a function in a new process of its own, with no provider."""
-    from epcheck import Throwaway
-
-    return Throwaway(run_of(request.config).bench.settings.limits.run)
+    return run_of(request.config).throwaway_for(request)
 
 
 def wanted_by(metafunc: pytest.Metafunc) -> set[str]:

@@ -14,6 +14,7 @@ from epcheck import shipped
 from epcheck.api.outcomes import Notes, stop
 from epcheck.api.settings import read_settings
 from epcheck.api.target import Target
+from epcheck.api.throwaway import Throwaway
 from epcheck.api.workbench import Workbench
 from epcheck.corpus.discover import Case
 from epcheck.corpus.model import Model
@@ -91,6 +92,9 @@ class Run:
         if lacking := demands_of(request.node).unmet_by(self.bench.roster.infos[identity.target]):
             stop(Verdict("not_run", lacking))
         return Target(identity.target, self.bench, request.node.stash[_NOTES])
+
+    def throwaway_for(self, request: pytest.FixtureRequest) -> Throwaway:
+        return Throwaway.of_run(self.bench, request.node.stash.get(_NOTES, Notes()))
 
     def case_for(self, request: pytest.FixtureRequest) -> Model:
         model = self.bench.load(request.param)
@@ -185,7 +189,7 @@ class Run:
             else None,
         )
         entries = self._own_baseline + (self._shipped_baseline if identity.shipped else [])
-        versions = self._versions | (info.versions if info else {})
+        versions = self._versions | (info.versions if info else {}) | item.stash[_NOTES].versions
         result = verdicts.honour_xfail(baseline.apply(entries, result, versions), report)
         failure = item.stash[_NOTES].failure
         # The test may have caught that failure, and then failed for another reason.

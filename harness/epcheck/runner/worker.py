@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -99,7 +100,9 @@ class Worker:
         except BaseException:
             self.stop()  # interrupted halfway through a message
             raise
-        log = self._take_log(process)
+        return self._of_reply(reply, phase, self._take_log(process))
+
+    def _of_reply(self, reply: Reply, phase: Phase, log: str) -> Exchange:
         if reply.raised is None:
             return Exchange(reply.value, log=log, driver=reply.driver)
         text = reply.raised.message.strip() or reply.raised.type_name
@@ -119,12 +122,8 @@ class Worker:
         elif process.stopped_for == "flood":
             text = f"the worker logged more than {LOG_LIMIT >> 20} MiB and was stopped"
             trouble = Trouble("error", phase, text, log_tail=tail)
-        elif status < 0:
-            name = _signal_name(-status)
-            hint = " (out of memory?)" if name == "SIGKILL" else ""
-            trouble = Trouble("crash", phase, f"the worker died of {name}{hint}", name, tail)
         else:
-            trouble = Trouble("crash", phase, f"the worker exited with status {status}", None, tail)
+            trouble = _death(status, phase, tail)
         return Exchange(trouble=trouble, log=log)
 
     def _take_log(self, process: Process) -> str:
@@ -132,6 +131,33 @@ class Worker:
         recent = (self._recent_log + log[-2 * _RECENT :])[-2 * _RECENT :]
         self._recent_log = recent[recent.rfind("\n", 0, max(0, len(recent) - _RECENT)) + 1 :]
         return log
+
+
+class ForkingWorker(Worker):
+    """Imports `modules` once, and answers each request in a new copy of that process."""
+
+    def __init__(self, python: str | None, modules: tuple[str, ...]) -> None:
+        super().__init__(python, on_start=request("worker.forks.preload", modules))
+
+    def ask(self, message: Request, phase: Phase, timeout: float) -> Exchange:
+        outer = super().ask(request("worker.forks.in_a_fork", message), phase, timeout)
+        if outer.trouble:
+            return outer
+        status, reply = outer.value
+        if status or not reply:
+            trouble = _death(status, phase, native_log.tail(self._recent_log))
+            return Exchange(trouble=trouble, log=outer.log)
+        return self._of_reply(wire.receive(io.BytesIO(reply)), phase, outer.log)
+
+
+def _death(status: int, phase: Phase, tail: str) -> Trouble:
+    if status >= 0:
+        return Trouble("crash", phase, f"the worker exited with status {status}", None, tail)
+    name = _signal_name(-status)
+    if name == "SIGPROF" and phase == "call":
+        return Trouble("timeout", phase, "no answer within its CPU time limit", log_tail=tail)
+    hint = " (out of memory?)" if name == "SIGKILL" else ""
+    return Trouble("crash", phase, f"the worker died of {name}{hint}", name, tail)
 
 
 def _environment(changes: Mapping[str, str | None], foreign: bool) -> dict[str, str]:

@@ -78,6 +78,7 @@ class TargetTable(Strict):
 class _File(Strict):
     targets: dict[_Name, TargetTable] = {}  # noqa: RUF012
     cases: dict[str, CaseTable] = {}  # noqa: RUF012
+    free_threaded_python: _Text | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Config:
     path: Path | None = None
     targets: dict[str, TargetTable] = field(default_factory=dict)
     cases: dict[str, CaseTable] = field(default_factory=dict)
+    free_threaded_python: str | None = None
 
     def locate(self, relative: str) -> Path:
         # Links stay unresolved: a virtual environment's `python` is one.
@@ -119,5 +121,5 @@ def load_config(given: Path | None, start: Path) -> Config:
                 raise InputError(f"{path}: it has no [tool.epcheck] table")
             continue
         file = validate(_File, table, path)
-        return Config(path.absolute(), file.targets, file.cases)
+        return Config(path.absolute(), file.targets, file.cases, file.free_threaded_python)
     return Config()

@@ -26,13 +26,13 @@ def serve(parent: int) -> NoReturn:
             request = wire.receive(requests)
         except EOFError:
             os._exit(0)
-        frames = _answer(request)
+        frames = answer(request)
         sys.stdout.flush()
         sys.stderr.flush()
         wire.send(replies, frames)
 
 
-def _answer(request: Request) -> list[bytes | memoryview]:
+def answer(request: Request) -> list[bytes | memoryview]:
     try:
         value = getattr(importlib.import_module(request.module), request.function)(*request.args)
         return wire.encode(Reply(value, driver=STATE.take_driver_activity()))

@@ -5,7 +5,8 @@ from typing import ParamSpec, TypeVar, cast
 
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import TargetBase
-from epcheck.api.throwaway import call_request, value_of
+from epcheck.api.throwaway import Throwaway, call_request, value_of
+from epcheck.api.venues import OnTarget
 from epcheck.checks import common
 from epcheck.records.observations import Trial
 from epcheck.records.results import Verdict
@@ -18,6 +19,14 @@ __tracebackhide__ = True
 
 
 class Calls(TargetBase):
+    @property
+    def throwaway(self) -> Throwaway:
+        """Runs functions on this target, in processes that serve nothing else."""
+        settings = self._bench.settings
+        limit = settings.limits.build if self._station.provider.may_compile else settings.limits.run
+        venue = OnTarget(self._station.spec, self.provider, self._notes)
+        return Throwaway(limit, venue, self._notes, settings.race_seed)
+
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a module-level function in this target's worker, where `open_session` works."""
         station = self._station

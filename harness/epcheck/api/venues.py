@@ -1,0 +1,73 @@
+"""Where a throwaway's functions run, and what trouble means there."""
+
+import os
+import sys
+from dataclasses import dataclass, replace
+
+from epcheck.api.outcomes import Notes
+from epcheck.api.workbench import Workbench
+from epcheck.checks import common
+from epcheck.records.messages import Stack
+from epcheck.records.observations import Trial, Trouble
+from epcheck.records.results import Verdict
+from epcheck.records.targets import TargetSpec
+from epcheck.runner.worker import Exchange, ForkingWorker, Worker
+from epcheck.trials import evidence
+from epcheck.trials.station import Station
+
+# macOS's system libraries don't survive a fork.
+_CAN_FORK = hasattr(os, "fork") and sys.platform != "darwin"
+
+
+def of_trouble(trouble: Trouble) -> Verdict:
+    if trouble.exception == "SkipTest":
+        return Verdict("not_run", trouble.message.splitlines()[0].removeprefix("SkipTest: "))
+    verdict = common.failure(trouble)
+    return replace(verdict, kind="invariant") if trouble.exception == "AssertionError" else verdict
+
+
+@dataclass(frozen=True)
+class NoProvider:
+    bench: Workbench | None = None
+    python: str | None = None
+    """A free-threaded interpreter, in place of epcheck's own."""
+    preload: tuple[str, ...] = ()
+    stack: Stack = ()
+
+    def worker(self) -> Worker:
+        if not (self.preload and self.bench and _CAN_FORK):
+            return Worker(self.python)
+        key = self.python, self.preload
+        return self.bench.forking.setdefault(key, ForkingWorker(*key))
+
+    def judge(self, answer: Exchange) -> Verdict:
+        return of_trouble(answer.trouble) if answer.trouble else Verdict("pass")
+
+
+class OnTarget:
+    """Never forked: a driver's threads and contexts would not come along."""
+
+    def __init__(self, spec: TargetSpec, provider: str, notes: Notes) -> None:
+        self._station, self._provider, self._notes = Station(spec), provider, notes
+
+    @property
+    def stack(self) -> Stack:
+        station = self._station
+        return station.provider.stack(station.spec, station.options(None))
+
+    def worker(self) -> Worker:
+        return self._station.worker
+
+    def judge(self, answer: Exchange) -> Verdict:
+        driver = (answer.driver,) if answer.driver else ()
+        seen = Trial(self._provider, self._station.spec.dry, driver=driver)
+        for placement in evidence.placements(answer.log):
+            placed = replace(seen, placement=placement)
+            self._notes.add(common.unless_provider_ran(placed, Verdict("pass")))
+        if answer.trouble is None:
+            return Verdict("pass")
+        plain = of_trouble(answer.trouble)
+        if plain.status != "fail":
+            return plain
+        verdict = common.of_trouble(seen, answer.trouble)
+        return replace(verdict, kind=plain.kind) if verdict.status == "fail" else verdict
