@@ -10,6 +10,7 @@ from epcheck.dry import memory
 from epcheck.dry.callbacks import Int32
 from epcheck.dry.errors import LimitError, RefusalError
 from epcheck.dry.loader import exports
+from epcheck.dry.usage import USAGE
 
 NAME = b"epcheck dry GPU"
 TOTAL_MEMORY = 8 << 30
@@ -91,6 +92,7 @@ class Device:
             bisect.insort(self._starts, start)
             self._blocks[start] = Block(start, size, pinned, allocation)
             self._used += size
+        USAGE.add(0 if pinned else size)
         memory.write_int64(out, start)
 
     @exports("cudaFree", "cudaFreeAsync", "cudaFreeHost", "hipFree", "hipHostFree")
@@ -103,6 +105,7 @@ class Device:
                 raise RefusalError(f"{address:#x} is freed, but is not allocated.")
             self._starts.remove(address)
             self._used -= block.size
+        USAGE.add(0 if block.pinned else -block.size)
         memory.free(block.allocation)
 
     @exports("cudaMemcpy", "cudaMemcpyAsync", "hipMemcpy", "hipMemcpyAsync", "hipMemcpyWithStream")

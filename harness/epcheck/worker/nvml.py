@@ -1,0 +1,63 @@
+"""NVIDIA's account of device memory. A vendor's interpreter has no pynvml, so this uses ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from ctypes import Structure, byref, c_uint, c_ulonglong, c_void_p
+from typing import Any
+
+_MOST_PROCESSES = 1024
+_NOT_AVAILABLE = 2**64 - 1
+# WebGPU's memory is listed under the second.
+_LISTS = ("nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetGraphicsRunningProcesses_v3")
+
+
+class _Process(Structure):
+    _fields_ = (("pid", c_uint), ("used", c_ulonglong), ("instances", c_uint * 2))
+
+
+class _Memory(Structure):
+    _fields_ = (("total", c_ulonglong), ("free", c_ulonglong), ("used", c_ulonglong))
+
+
+class Nvml:
+    def __init__(self, library: Any) -> None:
+        self._library = library
+        count = c_uint()
+        library.nvmlDeviceGetCount_v2(byref(count))
+        self._devices = [c_void_p() for _ in range(count.value)]
+        for index, handle in enumerate(self._devices):
+            library.nvmlDeviceGetHandleByIndex_v2(index, byref(handle))
+
+    def used_by_this_process(self) -> int | None:
+        """None if it isn't listed, as in a container that has process ids of its own."""
+        # Both lists give the process's whole use of a device.
+        listed = [self._listed(device) for device in self._devices]
+        return sum(max(sizes) for sizes in listed if sizes) if any(listed) else None
+
+    def used_by_all(self) -> int:
+        readings = [_Memory() for _ in self._devices]
+        for device, reading in zip(self._devices, readings, strict=True):
+            self._library.nvmlDeviceGetMemoryInfo(device, byref(reading))
+        return sum(reading.used for reading in readings)
+
+    def _listed(self, device: c_void_p) -> list[int]:
+        sizes = []
+        for name in _LISTS:
+            count, entries = c_uint(_MOST_PROCESSES), (_Process * _MOST_PROCESSES)()
+            function = getattr(self._library, name, None)
+            if function and function(device, byref(count), entries) == 0:
+                sizes += [e.used for e in entries[: count.value] if e.pid == os.getpid()]
+        return [size for size in sizes if size != _NOT_AVAILABLE]
+
+
+@functools.cache
+def open_nvml() -> Nvml | None:
+    """None on a machine without NVIDIA's driver."""
+    try:
+        library = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return None
+    return Nvml(library) if library.nvmlInit_v2() == 0 else None
