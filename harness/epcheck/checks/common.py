@@ -73,7 +73,11 @@ def placement_metrics(trial: Trial) -> dict[str, Any]:
     if trial.placement is None:
         return {}
     on_cpu = () if trial.provider == CPU else trial.placement.ops.get(CPU, ())
-    return {"nodes": trial.placement.nodes, "cpu_ops": dict(Counter(on_cpu))}
+    metrics = {"nodes": trial.placement.nodes, "cpu_ops": dict(Counter(on_cpu))}
+    if trial.stack and trial.placement.taken is not None:
+        taken = dict.fromkeys(trial.stack, ()) | trial.placement.taken
+        return metrics | {"taken": {name: dict(Counter(ops)) for name, ops in taken.items()}}
+    return metrics
 
 
 def unless_provider_ran(trial: Trial, verdict: Verdict) -> Verdict:
@@ -81,13 +85,23 @@ def unless_provider_ran(trial: Trial, verdict: Verdict) -> Verdict:
     metrics = verdict.metrics | placement_metrics(trial)
     if verdict.status != "fail" and trial.placement and trial.fell_back:
         others = " and ".join(trial.placement.nodes) or "constant folding"
-        text = f"{trial.provider} took no node: {others} did the work"
+        idle = " and ".join(name for name in trial.stack if name != CPU) or trial.provider
+        text = f"{idle} took no node: {others} did the work"
         if verdict.status == "pass":
             return Verdict("fallback", text, metrics=metrics)
         return Verdict(verdict.status, f"{verdict.message}; {text}", metrics=metrics)
     if verdict.status == "pass" and trial.placement is None:
         return lost_evidence("the log doesn't say where the nodes were placed", metrics)
+    if trial.stack and trial.placement and verdict.message:
+        nodes = dict.fromkeys(trial.stack, 0) | trial.placement.nodes
+        shares = ", ".join(f"{short_name(name)} {count}" for name, count in nodes.items())
+        first, *rest = verdict.message.split("\n")
+        verdict = replace(verdict, message="\n".join([f"{first} (nodes: {shares})", *rest]))
     return replace(verdict, metrics=metrics)
+
+
+def short_name(provider: str) -> str:
+    return provider.removesuffix("ExecutionProvider")
 
 
 def lost_evidence(what: str, metrics: dict[str, Any]) -> Verdict:

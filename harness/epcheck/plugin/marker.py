@@ -18,6 +18,7 @@ _LACKING: dict[Need, str] = {
     "explicit_profiles": "needs a target with explicit profiles",
     "build_evidence": "needs a provider that gives evidence of its builds",
     "engine_cache": NO_CACHE,
+    "plugin": "needs a provider in a plugin library",
 }
 _NEED_NUMBERS = ("parity", "latency")
 

@@ -6,6 +6,7 @@ from epcheck.providers.cuda import Cuda
 from epcheck.providers.migraphx import MIGraphX
 from epcheck.providers.openvino import OpenVino
 from epcheck.providers.rocm import Rocm
+from epcheck.providers.stacked import Stacked, members_of
 from epcheck.providers.tensorrt import TensorRT
 from epcheck.providers.webgpu import WebGpu
 from epcheck.records.targets import TargetSpec
@@ -22,6 +23,8 @@ BUILT_IN: tuple[Provider, ...] = (
 
 
 def provider_for(spec: TargetSpec) -> Provider:
+    if spec.stack:
+        return Stacked([(provider_for(member), member) for member in members_of(spec)])
     for provider in BUILT_IN:
         # A plugin that borrows a built-in provider's name has neither its options nor its log.
         if provider.name == spec.provider and (

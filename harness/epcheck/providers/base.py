@@ -42,9 +42,13 @@ class Provider:
     def options(self, spec: TargetSpec, cache: Path | None) -> Options:
         return dict(spec.options)
 
+    def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
+        """Changes to the options that show in a session's nodes or numbers, or are refused."""
+        return ()
+
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
         """The providers of a session, in order of priority."""
-        return (spec.provider or "", options), (CPU, {})
+        return (spec.entry, options), (CPU, {})
 
     def environment(self, spec: TargetSpec) -> dict[str, str | None]:
         """Variables to set in its workers; None removes one."""

@@ -10,7 +10,7 @@ CANNOT_CARRY = "onnxruntime's Python API can't carry"
 
 Options = dict[str, str]
 Stack = tuple[tuple[str, Options], ...]
-"""Providers with their options, in order of priority."""
+"""Providers with their options, in order of priority. See `TargetSpec.entry` for their names."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Setup:
     """Which of the wheel's `libonnxruntime_providers_<part>.so` need a vendor's libraries."""
     default_log_severity: int = 2
     run_log_severity: int = 2
+    behind: tuple[Setup, ...] = ()
+    """The other members of a stack."""
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,17 @@ class Prepared:
     versions: dict[str, str] = field(default_factory=dict)
     missing_libraries: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Each library that would not load, with the other major versions of it that are there."""
+    behind: tuple[Prepared, ...] = ()
+    """The other members of a stack."""
+    plugin: bool = False
 
 
 @dataclass(frozen=True)
 class Loaded:
     providers: tuple[str, ...]
     seconds: float
+    taken: dict[str, tuple[str, ...]] | None = None
+    """See `Placement.taken`."""
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,10 @@ class Placement:
     """By provider. A compiled partition is one node."""
     ops: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By provider. ONNX Runtime lists them only when several providers share the graph."""
+    taken: dict[str, tuple[str, ...]] | None = None
+    """By provider, the operators that it was given, before it fused or compiled them.
+
+    None where the release doesn't record them."""
 
     def ran_on(self, provider: str) -> bool:
         # A graph that folds into constants has no node, and the CPU computed those.
@@ -90,6 +94,7 @@ class Trial:
     """One session from creation to teardown, as far as it got."""
 
     provider: str
+    """In a stack, the first member that took a node."""
     dry: bool
     load: Stage | None = None
     runs: tuple[Stage, ...] = ()
@@ -112,6 +117,8 @@ class Trial:
     """Each option that the provider was seen to ignore, with the evidence."""
     stored_profiles: dict[str, StoredProfile] = field(default_factory=dict)
     """Those in the engine folder when the session ended, by the stem of the file."""
+    stack: tuple[str, ...] = ()
+    """The providers of a stack's members, in order of priority."""
 
     @property
     def stages(self) -> tuple[Stage, ...]:

@@ -8,8 +8,9 @@ from typing import Literal
 from epcheck.records.messages import Options
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+"""From the finest to the coarsest."""
 Need = Literal[
-    "device_memory", "explicit_profiles", "real_numbers", "build_evidence", "engine_cache"
+    "device_memory", "explicit_profiles", "real_numbers", "build_evidence", "engine_cache", "plugin"
 ]
 
 DRY_SUFFIX = "-dry"
@@ -40,6 +41,17 @@ class TargetSpec:
     """The files in that folder of which each build writes one."""
     cache_options: Options = field(default_factory=dict)
     """Further options that turn the cache on."""
+    stack: tuple[TargetSpec, ...] = ()
+    """A stack's members, in order of priority. Its provider and options are the first's."""
+    wraps: tuple[str, ...] = ()
+    """The targets whose coverage and numbers this one must match."""
+    other_options: tuple[Options, ...] = ()
+    """Sets of options that another session of the process might lay over these."""
+
+    @property
+    def entry(self) -> str:
+        """Its name in a `Stack`. A plugin's provider may be unknown until the library is loaded."""
+        return self.provider or self.library or self.package or ""
 
 
 @dataclass(frozen=True)
@@ -61,3 +73,6 @@ class TargetInfo:
     cause: str | None = None
     cure: str | None = None
     warnings: tuple[str, ...] = ()
+    stack: dict[str, str] = field(default_factory=dict)
+    """The provider of each member of a stack, in order of priority."""
+    wraps: tuple[str, ...] = ()

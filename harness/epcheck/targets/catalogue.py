@@ -7,7 +7,8 @@ from pathlib import Path
 from epcheck.errors import InputError
 from epcheck.providers import BUILT_IN, provider_for
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
-from epcheck.targets.config import Config, TargetTable
+from epcheck.targets import stacks
+from epcheck.targets.config import Config
 from epcheck.textfiles import unknown_name
 
 _PLUGIN_PREFIX = "onnxruntime_ep_"
@@ -17,16 +18,20 @@ def catalogue(config: Config) -> dict[str, TargetSpec]:
     real = _built_in()
     twinned = [name for name, spec in real.items() if provider_for(spec).dry_family]
     real |= _installed_plugins(real)
+    members = {name: table.stack for name, table in config.targets.items() if table.stack}
+    for name in members.keys() & {*real, *(name + DRY_SUFFIX for name in twinned)}:
+        raise InputError(f"{config.path}: targets.{name}: a stack needs a name of its own")
     specs = {name: _configure(spec, config) for name, spec in real.items()}
     for name in twinned:
-        twin = replace(specs[name], name=name + DRY_SUFFIX, dry=True, configured=False)
+        twin = replace(specs[name], name=name + DRY_SUFFIX, dry=True, configured=False, wraps=())
         specs[twin.name] = _configure(twin, config)
     for name in config.targets:
         if name not in specs:
             specs[name] = _new_target(name, config, specs)
     for spec in specs.values():
         _check(spec, config.path)
-    return specs
+        _check_wraps(spec, specs, config.path)
+    return stacks.resolve(specs, members, config.path)
 
 
 def named(name: str, specs: dict[str, TargetSpec]) -> TargetSpec:
@@ -61,9 +66,9 @@ def _installed_plugins(taken: dict[str, TargetSpec]) -> dict[str, TargetSpec]:
 
 def _new_target(name: str, config: Config, specs: dict[str, TargetSpec]) -> TargetSpec:
     table = config.targets[name]
-    if not (table.provider or table.library or table.package):
+    if not (table.provider or table.library or table.package or table.stack):
         raise InputError(
-            f"{config.path}: a new target needs `library`, `package` or `provider`; "
+            f"{config.path}: a new target needs `library`, `package` or `provider`, or a `stack`; "
             + unknown_name("target", name, specs)
         )
     return _configure(TargetSpec(name), config)
@@ -80,8 +85,8 @@ def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
     return replace(
         spec,
         python=config.interpreter(table.python) if table.python else spec.python,
-        options=spec.options | _as_text(table, "options"),
-        env=spec.env | _as_text(table, "env"),
+        options=spec.options | _as_text(table.options),
+        env=spec.env | _as_text(table.env),
         device=spec.device if table.device is None else table.device,
         dry=spec.dry or table.dry,
         explicit_profiles=spec.explicit_profiles or table.explicit_profiles,
@@ -90,13 +95,22 @@ def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
         build_log=table.build_log or spec.build_log,
         cache_option=table.cache_option or spec.cache_option,
         cache_glob=table.cache_glob or spec.cache_glob,
-        cache_options=spec.cache_options | _as_text(table, "cache_options"),
+        cache_options=spec.cache_options | _as_text(table.cache_options),
+        wraps=tuple(dict.fromkeys(table.wraps or ())),
+        other_options=tuple(map(_as_text, table.other_options)) or spec.other_options,
     )
 
 
-def _as_text(table: TargetTable, key: str) -> dict[str, str]:
-    values: dict[str, str | bool | int | float] = getattr(table, key)
+def _as_text(values: dict[str, str | bool | int | float]) -> dict[str, str]:
     return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in values.items()}
+
+
+def _check_wraps(spec: TargetSpec, specs: dict[str, TargetSpec], path: Path | None) -> None:
+    for name in spec.wraps:
+        if name == spec.name or name not in specs:
+            problem = unknown_name("target", name, specs.keys() - {spec.name})
+            problem = "it can't wrap itself" if name == spec.name else problem
+            raise InputError(f"{path}: targets.{spec.name}.wraps: {problem}")
 
 
 def _check(spec: TargetSpec, path: Path | None) -> None:

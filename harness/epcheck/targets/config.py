@@ -16,6 +16,7 @@ from epcheck.textfiles import Strict, read_toml, unknown_name, validate
 _Scalar = str | bool | int | float
 _Text = Annotated[str, pydantic.StringConstraints(min_length=1)]
 _GROUPS = ("engine", "key", "seconds", "ms")
+_OF_A_STACK = {"stack", "python", "env", "precision", "wraps", "build_log"}
 _Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.+-]*$")]
 
 
@@ -34,6 +35,9 @@ class TargetTable(Strict):
     cache_option: _Text | None = None
     cache_glob: _Text | None = None
     cache_options: dict[str, _Scalar] = {}  # noqa: RUF012
+    stack: Annotated[list[str], pydantic.Field(min_length=2)] | None = None
+    wraps: Annotated[list[str], pydantic.Field(min_length=1)] | None = None
+    other_options: list[dict[str, _Scalar]] = []  # noqa: RUF012
 
     @pydantic.field_validator("build_log")
     @classmethod
@@ -72,6 +76,8 @@ class TargetTable(Strict):
     def _one_source(self) -> Self:
         if self.library and self.package:
             raise ValueError("give `library` or `package`, not both")
+        for key in sorted(self.model_fields_set - _OF_A_STACK) if self.stack else ():
+            raise ValueError(f"a stack has no `{key}`: that belongs in a member's table")
         return self
 
 

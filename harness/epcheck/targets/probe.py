@@ -33,12 +33,51 @@ _SHAPE = (1, 1, 4, 4)
 
 def probe(station: Station, installation: Installation | Trouble) -> TargetInfo:
     spec = station.spec
+    if spec.stack and isinstance(installation, Installation):
+        return _probe_stack(station, installation)
+    return _probe_one(station, installation)
+
+
+def _probe_stack(station: Station, installation: Installation) -> TargetInfo:
+    """A member that another one shadows would never be seen to run, so each is tried alone."""
+    spec, members = station.spec, {}
+    for member in spec.stack:
+        alone = Station(member)
+        try:
+            members[member.name] = info = _probe_one(alone, installation)
+        finally:
+            alone.close()
+        if not info.available:
+            python = spec.python or "epcheck's own interpreter"
+            cause = f"its member {member.name} can't be opened in {python}: {info.cause}"
+            shared = f"a stack's members share one interpreter; for {member.name}, {info.cure}"
+            cure = info.cure if info.installed else shared
+            return replace(info, dry=spec.dry, configured=True, cause=cause, cure=cure)
+    info = _probe_one(station, installation)
+    devices = dict.fromkeys(member.device or "unknown" for member in members.values())
+    versions = {
+        f"{name} {key}" if key == "plugin" else key: version
+        for name, member in members.items()
+        for key, version in member.versions.items()
+    }
+    return replace(
+        info,
+        stack={name: member.provider or "" for name, member in members.items()},
+        device=" and ".join(devices) if info.available else None,
+        versions=info.versions | versions,
+        warnings=tuple(dict.fromkeys(w for member in members.values() for w in member.warnings)),
+    )
+
+
+def _probe_one(station: Station, installation: Installation | Trouble) -> TargetInfo:
+    spec = station.spec
     info = TargetInfo(
         available=False,
         dry=spec.dry,
         configured=spec.configured,
         provider=spec.provider,
         options=spec.options,
+        wraps=spec.wraps,
     )
     if isinstance(installation, Trouble):
         cause, cure = explain(station, None, None, installation)
@@ -115,11 +154,13 @@ def _device(station: Station, prepared: Prepared) -> str | None:
 
 
 def _offers(station: Station, prepared: Prepared) -> tuple[Need, ...]:
+    members = (prepared, *prepared.behind)
     offers: dict[Need, bool] = {
-        "device_memory": prepared.device_memory or station.provider.device_memory,
+        "device_memory": any(m.device_memory for m in members) or station.provider.device_memory,
         "explicit_profiles": station.spec.explicit_profiles,
         "real_numbers": not station.spec.dry,
         "build_evidence": station.counts_builds,
         "engine_cache": station.cache_glob is not None,
+        "plugin": any(member.plugin for member in members),
     }
     return tuple(need for need, offered in offers.items() if offered)

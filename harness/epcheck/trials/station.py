@@ -1,6 +1,6 @@
 """A target's long-lived worker, and one session's way through it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,17 @@ from typing import Any
 import numpy as np
 
 from epcheck.providers import provider_for, tensorrt_cache
-from epcheck.records.messages import CANNOT_CARRY, DriverActivity, Options, Prepared, Request, Setup
-from epcheck.records.observations import Build, Phase, Stage, Suspicion, Trial, Trouble
+from epcheck.providers.stacked import members_of
+from epcheck.records.messages import (
+    CANNOT_CARRY,
+    CPU,
+    DriverActivity,
+    Options,
+    Prepared,
+    Request,
+    Setup,
+)
+from epcheck.records.observations import Build, Phase, Placement, Stage, Suspicion, Trial, Trouble
 from epcheck.records.targets import TargetSpec
 from epcheck.runner import native_log
 from epcheck.runner.worker import Exchange, Worker, request
@@ -18,6 +27,7 @@ from epcheck.trials.build_log import BuildLog
 from epcheck.trials.engine_cache import Engines
 
 Feeds = Mapping[str, Any]
+Script = Callable[["Session"], None]
 
 _VERBOSE, _WARNING = 0, 2
 # A run could hide a build if it was busy for this long, and for this share of a logged one.
@@ -36,25 +46,32 @@ class Station:
     def __init__(self, spec: TargetSpec) -> None:
         self.spec = spec
         self.provider = provider = provider_for(spec)
-        setup = Setup(
-            spec.provider,
-            spec.library,
-            spec.package,
-            spec.device,
-            provider.dry_family if spec.dry else None,
-            provider.native_parts,
-            # A declared line may go to any logger, at any level.
-            _VERBOSE if spec.build_log else provider.default_log_severity,
-            _VERBOSE if spec.build_log else _WARNING,
-        )
         env = {**provider.environment(spec), **spec.env}
-        self.worker = Worker(spec.python, env, request("worker.prepare.prepare", setup))
+        self.worker = Worker(spec.python, env, request("worker.prepare.prepare", _setup(spec)))
 
     @property
     def provider_name(self) -> str:
         """A plugin's is known only once its library is loaded."""
         prepared: Prepared | None = self.worker.startup.value
         return prepared.provider if prepared else self.spec.provider or ""
+
+    @property
+    def provider_names(self) -> tuple[str, ...]:
+        """Those of all the members of a stack."""
+        prepared: Prepared | None = self.worker.startup.value
+        behind = [each.provider for each in prepared.behind] if prepared else []
+        return (self.provider_name, *behind)
+
+    def taker(self, placement: Placement | None) -> str:
+        """The first member that took a node. The CPU behind others is only their fallback."""
+        lead, *behind = self.provider_names
+        nodes = placement.nodes if placement else {}
+        return next((name for name in (lead, *behind) if name != CPU and name in nodes), lead)
+
+    def placed(self, placement: Placement | None) -> Trial:
+        """A trial that tells only where the nodes ran."""
+        stack = self.provider_names if self.spec.stack else ()
+        return Trial(self.taker(placement), self.spec.dry, placement=placement, stack=stack)
 
     @property
     def counts_builds(self) -> bool:
@@ -87,15 +104,19 @@ class Station:
         optimize: bool = True,
         disabled: tuple[str, ...] = (),
         repeat: bool = False,
+        script: Script | None = None,
     ) -> Trial:
         """Create a session, run each of `feeds` in order, and tear it down.
 
-        `repeat` then runs the steps again, to learn their steady times.
+        `repeat` then runs the steps again, to learn their steady times. A `script` takes the place
+        of the runs.
         """
-        session = _Session(self, limits, engines)
+        session = Session(self, limits, engines)
         try:
             session.load(model, options, optimize, disabled)
-            for step, values in enumerate(feeds):
+            if script:
+                script(session)
+            for step, values in enumerate(() if script else feeds):
                 session.run(step, values)
             if repeat:
                 session.time_again(feeds)
@@ -105,17 +126,58 @@ class Station:
             if session.seen.load or self.provider.device_memory:
                 self.close()
         stored = tensorrt_cache.read_folder(engines.folder) if engines else {}
-        return replace(session.seen, provider=self.provider_name, stored_profiles=stored)
+        who = self.placed(session.seen.placement)
+        return replace(session.seen, provider=who.provider, stack=who.stack, stored_profiles=stored)
 
     def close(self) -> None:
         self.worker.stop()
+
+
+def _setup(spec: TargetSpec) -> Setup:
+    members = [(provider_for(member), member) for member in members_of(spec)]
+    # A process has one dry driver, and TensorRT's includes CUDA's.
+    family = max((each.dry_family or "" for each, member in members if member.dry), default=None)
+    severity = min(provider.default_log_severity for provider, _ in members)
+    lead, *behind = [
+        Setup(
+            member.provider,
+            member.library,
+            member.package,
+            member.device,
+            family if member.dry else None,
+            provider.native_parts,
+            # A declared line may go to any logger, at any level.
+            _VERBOSE if spec.build_log else severity,
+            _VERBOSE if spec.build_log else _WARNING,
+        )
+        for provider, member in members
+    ]
+    return replace(lead, behind=tuple(behind))
+
+
+def placement_of(answer: Exchange) -> Placement | None:
+    """From the answer to a request that created a session."""
+    placement = next(iter(evidence.placements(answer.log)), None)
+    return placement and replace(placement, taken=answer.value.taken)
+
+
+def lost_provider(station: Station, answer: Exchange, phase: Phase) -> Trouble | None:
+    have = getattr(answer.value, "providers", station.provider_names)
+    wanted = next((name for name in station.provider_names if name not in have), None)
+    if wanted is None:
+        return None
+    text = f"ONNX Runtime dropped {wanted} and fell back to {have[0]}"
+    complaints = [entry for entry in native_log.entries(answer.log) if entry.level in "WE"]
+    if complaints:
+        text += f": {min(complaints, key=lambda entry: entry.level).text}"
+    return Trouble("error", phase, text, log_tail=native_log.tail(answer.log))
 
 
 class _StoppedError(Exception):
     """The session can't go on; the reason is in its trial."""
 
 
-class _Session:
+class Session:
     def __init__(self, station: Station, limits: Limits, engines: Engines | None) -> None:
         self._station, self._limits, self._engines = station, limits, engines
         self._previous_shapes: object = None
@@ -132,7 +194,7 @@ class _Session:
         self.seen = replace(
             self.seen,
             load=self._stage(answer),
-            placement=next(iter(evidence.placements(answer.log)), None),
+            placement=placement_of(answer),
             copies=evidence.copies(answer.log),
             ignored_options=self._station.provider.ignored_options(options, answer.log),
         )
@@ -152,6 +214,11 @@ class _Session:
         ):
             stage = replace(stage, suspicion=Suspicion(busy, self._run(step, feeds).value.seconds))
         self.seen = replace(self.seen, runs=(*self.seen.runs, stage))
+
+    def ask(self, message: Request, step: int, may_build: bool = False) -> Exchange:
+        """A further request on the open session."""
+        builds = may_build and self._station.provider.may_compile
+        return self._ask(message, "run", self._limits.build if builds else self._limits.run, step)
 
     def time_again(self, feeds: Sequence[Feeds]) -> None:
         runs, steady = [], []
@@ -184,7 +251,7 @@ class _Session:
             self.seen = replace(
                 self.seen, driver=(*self.seen.driver, answer.driver or DriverActivity())
             )
-        trouble = answer.trouble or self._lost_provider(answer, phase)
+        trouble = answer.trouble or lost_provider(self._station, answer, phase)
         if trouble and trouble.message.startswith(CANNOT_CARRY):
             # The model's signature is refused, and the provider has run nothing.
             trouble, step = replace(trouble, phase="load"), None
@@ -192,16 +259,6 @@ class _Session:
             self.seen = replace(self.seen, trouble=replace(trouble, step=step))
             raise _StoppedError
         return answer
-
-    def _lost_provider(self, answer: Exchange, phase: Phase) -> Trouble | None:
-        wanted = self._station.provider_name
-        if answer.value is None or wanted in answer.value.providers:
-            return None
-        text = f"ONNX Runtime dropped {wanted} and fell back to {answer.value.providers[0]}"
-        complaints = [entry for entry in native_log.entries(answer.log) if entry.level in "WE"]
-        if complaints:
-            text += f": {min(complaints, key=lambda entry: entry.level).text}"
-        return Trouble("error", phase, text, log_tail=native_log.tail(answer.log))
 
     def _stage(self, answer: Exchange) -> Stage:
         written = self._engines.take_written() if self._engines else None

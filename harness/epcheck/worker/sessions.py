@@ -10,7 +10,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from epcheck.records.messages import Loaded, Ran, Stack
+from epcheck.records.messages import CPU, Loaded, Options, Ran, Stack
 from epcheck.worker import values
 from epcheck.worker.state import STATE
 
@@ -24,9 +24,27 @@ def load(
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     STATE.session = None
+    STATE.session, loaded = create(model, stack, options, disabled)
+    return loaded
+
+
+def create(
+    model: str | bytes, stack: Stack, options: Any, disabled: tuple[str, ...] = ()
+) -> tuple[Any, Loaded]:
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     started = time.perf_counter()
-    STATE.session = _create(model, stack, options, disabled)
-    return Loaded(tuple(STATE.session.get_providers()), time.perf_counter() - started)
+    session = _create(model, stack, options, disabled)
+    seconds = time.perf_counter() - started
+    return session, Loaded(tuple(session.get_providers()), seconds, _taken(session))
+
+
+def _taken(session: Any) -> dict[str, tuple[str, ...]] | None:
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    taken: dict[str, list[str]] = {}
+    for part in session.get_provider_graph_assignment_info():
+        taken.setdefault(part.ep_name, []).extend(node.op_type for node in part.get_nodes())
+    return {provider: tuple(ops) for provider, ops in taken.items()}
 
 
 def run(feeds: dict[str, Any]) -> Ran:
@@ -59,8 +77,10 @@ def open_session(model: str | bytes | os.PathLike[str], options: Any = None) -> 
     options.log_severity_level = _VERBOSE
     source = os.fspath(model) if isinstance(model, os.PathLike) else model
     session = _create(source, STATE.stack_for_calls, options)
-    if STATE.provider not in session.get_providers():
-        raise RuntimeError(f"asked for {STATE.provider}, got {session.get_providers()}")
+    asked = [STATE.provider_of(entry) for entry, _ in STATE.stack_for_calls]
+    for provider in (asked[0], *(name for name in STATE.behind if name in asked)):
+        if provider not in session.get_providers():
+            raise RuntimeError(f"asked for {provider}, got {session.get_providers()}")
     return session
 
 
@@ -82,12 +102,31 @@ def _options(log_severity: int) -> Any:
 
 
 def _create(model: str | bytes, stack: Stack, options: Any, disabled: tuple[str, ...] = ()) -> Any:
-    providers: list[Any] | None = list(stack)
-    if STATE.plugin_device is not None:
-        options.add_provider_for_devices([STATE.plugin_device], stack[0][1])
-        providers = None
+    providers = add_providers(stack, options)
     session = ort.InferenceSession(
         model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled
     )
     session.disable_fallback()  # onnxruntime 1.20 ignores the keyword
     return session
+
+
+def add_providers(stack: Stack, options: Any) -> list[tuple[str, Options]] | None:
+    """Puts them in `options`, or else returns the session's `providers`. The two don't mix."""
+    plugins = {entry: STATE.plugins[entry] for entry, _ in stack if entry in STATE.plugins}
+    if not plugins:
+        return list(stack)
+    named = [(STATE.provider_of(entry), own) for entry, own in stack]
+    built_in = {entry for entry, _ in stack} - plugins.keys() - {CPU}
+    # CUDA and TensorRT can only be listed. Newer releases list plugins too, on their first device.
+    listable = {name for name, _ in named} <= set(ort.get_available_providers())
+    if built_in and listable and not any(plugin.setup.device for plugin in plugins.values()):
+        return named
+    for entry, own in stack[:-1] if stack[-1] == (CPU, {}) else stack:
+        if entry in plugins:
+            options.add_provider_for_devices([plugins[entry].device], own)
+        elif entry == CPU:
+            cpu = [device for device in ort.get_ep_devices() if device.ep_name == CPU]
+            options.add_provider_for_devices(cpu[:1], own)
+        else:
+            options.add_provider(entry, own)
+    return None

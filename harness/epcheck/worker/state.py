@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from epcheck.records.messages import DriverActivity, Stack
 
 if TYPE_CHECKING:
     from epcheck.dry import Driver
+    from epcheck.worker.plugins import Plugin
 
 
 @dataclass
 class State:
     provider: str | None = None
-    plugin_device: Any = None
-    plugin_library: str | None = None
+    behind: tuple[str, ...] = ()
+    """The providers of a stack's other members."""
+    plugins: dict[str, Plugin] = field(default_factory=dict)
+    """By their names in a `Stack`, in order of priority."""
     run_log_severity: int = 2
     driver: Driver | None = None
     session: Any = None
     stack_for_calls: Stack = ()
+
+    @property
+    def plugin_device(self) -> Any:
+        """The first plugin's."""
+        return next((plugin.device for plugin in self.plugins.values()), None)
+
+    @property
+    def plugin_library(self) -> str | None:
+        return next((plugin.path for plugin in self.plugins.values()), None)
+
+    def provider_of(self, entry: str) -> str:
+        return str(self.plugins[entry].device.ep_name) if entry in self.plugins else entry
 
     def take_driver_activity(self) -> DriverActivity | None:
         if self.driver is None:
