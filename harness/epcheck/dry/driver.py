@@ -74,7 +74,7 @@ def install(family: str, compile_model: CompileModel) -> Driver:
 
 def _require_onnx(family: str) -> None:
     try:
-        importlib.import_module("onnx")
+        importlib.import_module("epcheck.dry.protos")
     except ImportError as error:
         raise DryUnavailable(
             f"the {family} dry driver needs onnx ({error}); "

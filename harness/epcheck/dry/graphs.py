@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from onnx import GraphProto, NodeProto, ValueInfoProto
+from epcheck.dry.protos import GraphProto, NodeProto, ValueInfoProto
 
 DYNAMIC = -1
 Shape = tuple[int, ...]

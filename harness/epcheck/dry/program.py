@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto
 
 from epcheck.dry import memory
 from epcheck.dry.errors import LimitError
 from epcheck.dry.evaluator import CompileModel, Evaluator
 from epcheck.dry.graphs import Port, Shape, input_ports, output_ports
+from epcheck.dry.protos import GraphProto, ModelProto, TensorProto
 
 Array: TypeAlias = NDArray[Any]
 
@@ -49,9 +48,9 @@ def read_array(address: int, dtype: np.dtype[Any], shape: Shape) -> Array:
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
-def parse_model(data: bytes | memoryview) -> onnx.ModelProto:
+def parse_model(data: bytes | memoryview) -> ModelProto:
     try:
-        return onnx.load_model_from_string(bytes(data))
+        return ModelProto.FromString(bytes(data))
     except Exception as error:  # Its type depends on the protobuf backend.
         raise LimitError(f"The dry driver can't parse the provider's model: {error}.") from error
 
@@ -60,7 +59,7 @@ class Program:
     """A self-contained model. It is compiled when it first runs."""
 
     def __init__(
-        self, data: bytes, checksum: int, graph: onnx.GraphProto, compile_model: CompileModel
+        self, data: bytes, checksum: int, graph: GraphProto, compile_model: CompileModel
     ) -> None:
         self.data = data
         self.checksum = checksum
@@ -99,7 +98,7 @@ class Programs:
             return program
         return None
 
-    def get(self, data: bytes, graph: onnx.GraphProto | None = None) -> Program:
+    def get(self, data: bytes, graph: GraphProto | None = None) -> Program:
         """`graph` spares a second parse where the caller has it."""
         checksum = zlib.crc32(data)
         program = self.find(data, checksum)

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from onnx import ModelProto, TensorProto
-
 from epcheck.dry.errors import LimitError
 from epcheck.dry.graphs import all_graphs
+from epcheck.dry.protos import ModelProto, TensorProto
 
 _PROTOBUF_LIMIT = 2**31 - 1
 

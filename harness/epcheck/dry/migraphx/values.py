@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from onnx import TensorProto
-
 from epcheck.dry import memory
 from epcheck.dry.callbacks import Int32
 from epcheck.dry.errors import LimitError
@@ -12,6 +10,7 @@ from epcheck.dry.graphs import Port, Shape
 from epcheck.dry.loader import exports
 from epcheck.dry.migraphx.handles import Handles
 from epcheck.dry.program import Array, dtype_of
+from epcheck.dry.protos import TensorProto
 
 # From ONNX's element type to migraphx_shape_datatype_t.
 _DATA_TYPES: dict[int, int] = {

@@ -6,9 +6,8 @@ The list's restrictions count where they can be read off a node. Its types for e
 from collections.abc import Callable, Collection
 from typing import Any
 
-from onnx import GraphProto, NodeProto, TensorProto, helper
-
 from epcheck.dry.graphs import Port, all_graphs, with_nested_nodes
+from epcheck.dry.protos import GraphProto, NodeProto, TensorProto
 from epcheck.dry.tensorrt.objects import MAX_RANK
 
 _SUPPORTED_NAMES = """
@@ -64,11 +63,12 @@ _CONSTANT_INPUTS = {
 
 
 def _one_of(*allowed: object) -> Callable[[Any], bool]:
-    return lambda value: value in allowed
+    # An attribute sets only the field of its own type.
+    return lambda attribute: (attribute.s or attribute.i or attribute.f) in allowed
 
 
-def _all_ones(values: list[int]) -> bool:
-    return all(value == 1 for value in values)
+def _all_ones(attribute: Any) -> bool:
+    return all(value == 1 for value in attribute.ints)
 
 
 _ALLOWED_ATTRIBUTES: dict[tuple[str, str], Callable[[Any], bool]] = {
@@ -151,7 +151,7 @@ def _within_restrictions(node: NodeProto, variable: set[str]) -> bool:
     if any(inputs.get(index) in variable for index in _CONSTANT_INPUTS.get(node.op_type, ())):
         return False
     return all(
-        allowed(helper.get_attribute_value(attribute))
+        allowed(attribute)
         for attribute in node.attribute
         if (allowed := _ALLOWED_ATTRIBUTES.get((node.op_type, attribute.name)))
     )

@@ -5,11 +5,10 @@ from ctypes import Structure, c_bool, c_void_p
 from pathlib import Path
 from typing import ClassVar
 
-from onnx import ModelProto
-
 from epcheck.dry import memory
 from epcheck.dry.errors import LimitError
 from epcheck.dry.program import parse_model
+from epcheck.dry.protos import ModelProto
 from epcheck.dry.tensorrt.network import Network
 from epcheck.dry.tensorrt.objects import Interface, Library, slot
 from epcheck.dry.tensorrt.operators import declined_nodes

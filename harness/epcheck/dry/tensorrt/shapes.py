@@ -1,8 +1,7 @@
 """Which inputs are shape tensors, and which outputs have data-dependent shapes. Both modelled."""
 
-from onnx import GraphProto, NodeProto, TensorProto
-
 from epcheck.dry.graphs import DYNAMIC, input_ports, with_nested_nodes
+from epcheck.dry.protos import GraphProto, NodeProto, TensorProto
 
 # The inputs whose values decide the shape of an operator's result.
 _SHAPE_OPERANDS = {
