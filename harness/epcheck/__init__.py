@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from epcheck.corpus.model import Model
     from epcheck.errors import InputError
     from epcheck.records.observations import Copies, Placement
+    from epcheck.worker.memory import heap_bytes
     from epcheck.worker.sessions import open_session
+    from epcheck.worker.threads import interleave, together
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +34,10 @@ __all__ = [
     "Sweep",
     "Target",
     "Throwaway",
+    "heap_bytes",
+    "interleave",
     "open_session",
+    "together",
 ]
 
 # Imported on first use: every pytest run loads this package, and so does every worker.
@@ -47,7 +52,10 @@ _HOMES = {
     "Sweep": "api.sweep",
     "Target": "api.target",
     "Throwaway": "api.throwaway",
+    "heap_bytes": "worker.memory",
+    "interleave": "worker.threads",
     "open_session": "worker.sessions",
+    "together": "worker.threads",
 }
 
 

@@ -31,6 +31,8 @@ _CHANGE_THE_OUTCOME = (
     "max-rebuilds",
     "timeout",
     "build-timeout",
+    "free-threaded-python",
+    "race-seed",
 )
 
 
