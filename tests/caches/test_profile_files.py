@@ -46,6 +46,11 @@ def test_command_names_what_it_cannot_read(tmp_path, capsys):
     assert list(tensorrt_cache.read_folder(tmp_path)) == ["b"]
 
 
+def test_name_need_not_be_ascii(tmp_path):
+    (tmp_path / "a.profile").write_bytes(PROFILE.replace(b"ids", "入".encode()))
+    assert list(tensorrt_cache.read_ranges(tmp_path / "a.profile")) == ["入", "x"]
+
+
 def test_damage_gives_ranges_or_one_kind_of_error(tmp_path):
     rng, path, read = random.Random(0), tmp_path / "a.profile", 0
     for _ in range(500):

@@ -1,6 +1,10 @@
+import copy
+from dataclasses import replace
+
 import pytest
 
 from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
+from epcheck.api.shapes_asked import ShapesAsked
 from epcheck.api.target import Target
 from support import HEADER, open_bench
 
@@ -10,6 +14,14 @@ class Bench:
 
     def __init__(self, inner):
         self.inner = inner
+
+    def with_log(self, folder, text):
+        """One with the same workers, and this shape log."""
+        (folder / "log.csv").write_text(text)
+        inner = copy.copy(self.inner)
+        inner.settings = replace(inner.settings, shape_log=folder / "log.csv")
+        inner.shapes = ShapesAsked(inner.settings)
+        return Bench(inner)
 
     def model(self, source):
         text = isinstance(source, str) and "=>" in source

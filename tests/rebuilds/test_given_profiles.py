@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from epcheck import CheckFailed
+from epcheck import CheckFailed, InputError
 from epcheck.checks import given_profiles, rebuilds
+from epcheck.corpus import profile_fit
 from epcheck.corpus.profile_syntax import FLAGS, parse
 from epcheck.providers.tensorrt import PROFILE_OPTIONS
 from epcheck.records.results import Verdict
@@ -62,6 +63,21 @@ def test_targets_own_options_are_passed_as_they_are(bench_with):
     )
     assert (verdict.status, verdict.metrics["builds"]) == ("pass", [1, 0, 0, 0, 0])
     assert "no engine takes 'a'" in verdict.metrics["cautions"][0]
+
+
+def test_targets_options_may_name_the_inputs_of_several_models(bench):
+    given = parse(["x:2x4,other:1"] * 3, PROFILE_OPTIONS, verbatim=True)
+    profile_fit.check(given, bench.model(NEGATE), shared=True)
+    with pytest.raises(InputError, match="'other'"):
+        profile_fit.check(given, bench.model(NEGATE))
+    with pytest.raises(InputError, match="'v' is dynamic too"):
+        profile_fit.check(given, bench.model(NEGATE.replace("x)", "v)")), shared=True)
+
+
+def test_maximum_that_is_too_large_to_run_leaves_the_other_points(bench):
+    given = parse(("x:64x4", "x:99x4", "x:2000000000x4"), FLAGS)
+    steps = bench.inner.steps(bench.model(NEGATE), {}, False, given)
+    assert [step.dims["N"] for step in steps] == [99, 99, 64]
 
 
 def test_profile_that_did_not_take_effect_fails(bench):

@@ -3,12 +3,14 @@
 import ast
 import json
 import random
+import re
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from epcheck.records.results import Result
 from epcheck.report import builds_view
@@ -158,11 +160,61 @@ def test_advice_that_was_not_seen_to_work_says_so(bench_with):
         assert (advice["verified"], why in advice["why_not"]) == (False, True)
 
 
-def test_long_log_is_predicted_as_if_all_of_it_had_run(bench_with, tmp_path):
+def log_of(rows):
+    return "N,T\n" + "\n".join(f"{n},{t}" for n, t in rows)
+
+
+@pytest.mark.parametrize(("most", "predicted"), [(22, True), (30, True), (50, False)])
+def test_inner_size_that_falls_as_a_dimension_grows(bench, tmp_path, most, predicted):
+    """N - T has its extremes at the last two rows, which widen no dimension's range."""
+    middle = [(n, t) for n in range(20, most) for t in range(5, 14)]
+    rows = [(60, 15), (16, 1), *middle * 4, (60, 1), (16, 15)]
+    bench = bench.with_log(tmp_path, log_of(rows))
+    model = bench.model("""
+        rest (float[N,2,2] x, float[T] z) => (float[K] y) <int64[1] end = {99}, float[K] d> {
+          s = Shape(z) e = Slice(x, s, end) d = Det(e) y = Neg(d)
+        }
+    """)
+    verdict = bench.verdict(IMPLICIT, model, budget=99)
+    advice = verdict.metrics["advice"]
+    assert verdict.status == ("pass" if predicted else "inconclusive")
+    assert ("widen them" in advice["caveats"][-1]) != predicted
+    if predicted:
+        batches, lengths = zip(*dict.fromkeys(rows), strict=True)
+        truth = bench.target(IMPLICIT).sweep(model, N=batches, T=lengths).rebuilds
+        assert verdict.metrics["shape_log"]["predicted_rebuilds"] == truth
+        assert advice["options"]["trt_profile_max_shapes"].endswith("d:59")
+    # The derived profile knows only the rows that run.
+    explicit = bench.verdict(EXPLICIT, model, budget=0)
+    assert explicit.status == ("pass" if most == 22 else "inconclusive")
+
+
+def test_log_that_lacks_a_dimension_says_so(bench, tmp_path):
+    bench = bench.with_log(tmp_path, "N\n1\n2")
+    verdict = bench.verdict(IMPLICIT, bench.model(TWO_INPUTS))
+    # As a vendor's test is recorded.
+    result = Result("two", IMPLICIT, "custom", verdict.status, metrics=verdict.metrics)
+    assert "it gives two no size for T, M" in builds_view.cautions([result])[0]
+    assert "trt_profile_min_shapes" in str(list(builds_view.advice_of(result, False)))
+
+
+def test_tensor_that_the_optimizer_makes_is_measured(bench_with):
+    bench = bench_with(excluding("Softmax"))
+    model = bench.model("""
+        moved (float[N,2,3] x) => (float[N,2,3] y) {
+          t = Transpose<perm = [0,2,1]>(x) r = Relu(t) s = Softmax<axis = 1>(r) n = Neg(s)
+          y = Transpose<perm = [0,2,1]>(n)
+        }
+    """)
+    metrics = bench.verdict(EXPLICIT, model, N=[1, 4]).metrics
+    assert metrics["builds"] == [2, 0, 0]
+    assert re.fullmatch(r"x:4x2x3,\w*token\w*:4x2x3", metrics["profile"]["trt_profile_max_shapes"])
+
+
+def test_long_log_is_predicted_as_if_all_of_it_had_run(bench, tmp_path):
     rng = random.Random(0)
     rows = [(1, 30), (30, 1), *((rng.randint(1, 30), rng.randint(1, 30)) for _ in range(300))]
-    (tmp_path / "log.csv").write_text("N,T\n" + "\n".join(f"{n},{t}" for n, t in rows))
-    bench = bench_with(shape_log=tmp_path / "log.csv")
+    bench = bench.with_log(tmp_path, log_of(rows))
     model = bench.model(PRODUCT)
     batches, lengths = zip(*rows, strict=True)
     truth = bench.target(IMPLICIT).sweep(model, N=batches, T=lengths).rebuilds

@@ -29,6 +29,12 @@ def test_wrong_answer_after_a_rebuild_does_not_pass(bench_with, epcheck):
     assert throughout.status == "inconclusive"
 
 
+def test_long_log_of_few_shapes_keeps_a_budget_without_a_rule(bench_with, tmp_path):
+    bench = bench_with(provider_table("openvino")).with_log(tmp_path, "N\n" + "3\n8\n5\n" * 99)
+    verdict = bench.verdict("openvino", bench.model(SOFTMAX), budget=0)
+    assert (verdict.status, verdict.metrics["shape_log"]["predicted_rebuilds"]) == ("pass", 0)
+
+
 def trial(creation, *runs):
     """Each stage is its seconds, and those of its build."""
     stages = [

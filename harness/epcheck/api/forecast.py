@@ -4,34 +4,33 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from epcheck.checks import build_rules, rebuilds
-from epcheck.corpus import profile_fit
-from epcheck.corpus.inputs import MAX_BYTES
 from epcheck.corpus.model import Model, Step
 from epcheck.corpus.profile_syntax import Ranges
-from epcheck.corpus.sizes import plan
 from epcheck.corpus.traffic import Traffic
-from epcheck.errors import InputError
 from epcheck.providers.migraphx import MIGraphX
 from epcheck.providers.tensorrt import TENSORRT, can_be_named_in_profile
 from epcheck.records.observations import Trial
-from epcheck.trials import profiles
-from epcheck.trials.measuring import Ruler, Seen, operators_before
+from epcheck.trials import log_sizes, profiles
+from epcheck.trials.measuring import Ruler, Seen, has_all, operators_before
 
 _CONTROL_FLOW = {"If", "Loop", "Scan"}
-_MOST_ROWS, _MOST_ROWS_ON_CPU = 5000, 256
 
 
 class Forecast:
     """From the trial it takes only how the graph was cut, and which tensors each engine takes."""
 
     def __init__(
-        self, model: Model, steps: Sequence[Step], trial: Trial, explicit: bool, ruler: Ruler
+        self,
+        model: Model,
+        steps: Sequence[Step],
+        trial: Trial,
+        explicit: bool,
+        ruler: Ruler,
+        traffic: Traffic | None,
     ) -> None:
         self._model, self._steps, self._trial, self._ruler = model, steps, trial, ruler
-        self._explicit = explicit
+        self._explicit, self._traffic = explicit, traffic
         self._taken = profiles.taken_in(trial)
         self._engines = [
             {name: list(axes) for name, axes in stored.items()}
@@ -40,13 +39,12 @@ class Forecast:
         ]
         nodes = trial.placement.nodes if trial.placement else {}
         self._parts = nodes.get(trial.provider, 0)
-        self.whole = nodes == {trial.provider: 1}
-        """One engine runs the whole graph."""
+        self._whole = nodes == {trial.provider: 1}
         self._dynamic = any(spec.is_dynamic for spec in model.inputs)
 
-    def outlook(self, traffic: Traffic | None) -> rebuilds.Outlook:
+    def outlook(self) -> rebuilds.Outlook:
         outlook = rebuilds.Outlook(self.builds, by_range=self._trial.provider == TENSORRT)
-        if traffic is None:
+        if (traffic := self._traffic) is None:
             return outlook
         logged = rebuilds.Logged(
             str(traffic.path),
@@ -54,6 +52,7 @@ class Forecast:
             [traffic.lines[row] for row in traffic.replayed],
             list(traffic.ignored),
             self._rebuilds_in(traffic),
+            traffic.lacking,
         )
         return replace(outlook, logged=logged)
 
@@ -61,14 +60,12 @@ class Forecast:
     def builds(self) -> list[int] | None:
         """At creation and in each run. None where the rule or a size isn't known."""
         provider, count = self._trial.provider, len(self._steps)
-        if provider == MIGraphX.name and self.whole:
+        if provider == MIGraphX.name and self._whole:
             shapes = self._input_shapes
             return [0, *build_rules.by_changes(shapes)] if self._dynamic else [1] + [0] * count
         if provider != TENSORRT or self._explicit or not self._parts or self._cuts_control_flow:
             return None
-        if (self._dynamic and self.whole and not self._engines) or not self._fits(
-            self._seen, count
-        ):
+        if (self._dynamic and self._whole and not self._engines) or not self._measured:
             return None
         fixed = self._parts - len(self._engines)
         return [fixed, *build_rules.by_ranges(self._engines, self._seen, count)]
@@ -89,7 +86,9 @@ class Forecast:
         """The profile under which every engine is built once, if it can be written."""
         if self._explicit or not all(map(can_be_named_in_profile, self._taken)):
             return {}
-        measured = profiles.covering(self._seen, self._steps)
+        logged = self._in_log or {}
+        seen = {name: sizes + logged.get(name, []) for name, sizes in self._seen.items()}
+        measured = profiles.covering(seen, self._steps)
         return measured | {
             name: profiles.as_stored(axes)
             for name, axes in self._taken.items()
@@ -108,6 +107,11 @@ class Forecast:
         )
 
     @property
+    def misses_rows(self) -> bool:
+        """Whether a row of the log that didn't run may be beyond an inner tensor's range."""
+        return not (self._all_ran or self._takes_only_inputs) and self._in_log is None
+
+    @property
     def unmeasured(self) -> list[str]:
         """The tensors for which the advice rests on the ranges that the provider stored."""
         return [name for name in self._taken if len(self._seen.get(name, ())) < len(self._steps)]
@@ -124,7 +128,7 @@ class Forecast:
     @property
     def _cuts_control_flow(self) -> bool:
         """Then an engine may run many times in a step, or not at all."""
-        return not self.whole and not _CONTROL_FLOW.isdisjoint(self._model.ops)
+        return not self._whole and not _CONTROL_FLOW.isdisjoint(self._model.ops)
 
     @property
     def _input_shapes(self) -> list[tuple[object, ...]]:
@@ -142,48 +146,50 @@ class Forecast:
             feeds = profiles.with_corners(self._model, self._steps)
         return self._ruler.taken(self._model, feeds, self._taken)
 
-    def _fits(self, seen: Seen, count: int) -> bool:
-        return all(
-            len(seen.get(name, ())) >= count and max(axes) < min(map(len, seen[name]))
-            for name, axes in self._taken.items()
-        )
+    @property
+    def _measured(self) -> bool:
+        return has_all(self._seen, self._taken, len(self._steps))
 
     def _rebuilds_in(self, traffic: Traffic) -> int | None:
         if self._explicit:
-            return 0  # the steps hold each dimension's least and most
-        if self.builds is None or self.builds != self._trial.builds:
+            # The steps hold each dimension's least and most, but perhaps not an inner tensor's.
+            return 0 if self._all_ran or self._takes_only_inputs or self._holds_the_log else None
+        if self.builds is None:
+            # With no rule, repeats are known only of a provider that no shape made rebuild.
+            quiet = not (
+                rebuilds.count_rebuilds(self._trial) or rebuilds.steered_by_values(self.ops)
+            )
+            return 0 if quiet and self._trial.builds and traffic.replays_every_shape else None
+        if self.builds != self._trial.builds:
             return None
         if self._trial.provider != TENSORRT:
             return sum(build_rules.by_changes(traffic.sizes.tolist())[1:])
-        if len(traffic.lines) == len(self._steps):
-            return sum(self.builds[1:]) - len(self._engines)
-        rows = traffic.frontier(_MOST_ROWS if self._takes_only_inputs else _MOST_ROWS_ON_CPU)
-        if rows is None or self.follows_data:
+        if (seen := self._in_log) is None:
             return None
-        seen = self._seen_at(traffic, rows)
-        if not self._fits(seen, len(rows)):
-            return None
-        return sum(build_rules.by_ranges(self._engines, seen, len(rows))[1:])
+        rows = min(map(len, seen.values()), default=0)
+        return sum(build_rules.by_ranges(self._engines, seen, rows)[1:])
 
-    def _seen_at(self, traffic: Traffic, rows: list[int]) -> Seen:
-        first = self._steps[0]
-        try:
-            planned = plan(traffic.model, traffic.dims(rows), {})
-        except InputError:
-            return {}
-        # Stand-ins that have the shapes, and take no memory.
-        hollow = [
-            {
-                name: np.broadcast_to(np.zeros((), value.dtype), each.shapes[name])
-                if isinstance(value, np.ndarray) and value.shape != each.shapes[name]
-                else value
-                for name, value in first.feeds.items()
-            }
-            for each in planned
-        ]
-        if self._takes_only_inputs:
-            return self._ruler.taken(self._model, hollow, self._taken)
-        if sum(getattr(v, "nbytes", 0) for feeds in hollow for v in feeds.values()) > MAX_BYTES:
-            return {}
-        feeds = [profile_fit.resized(first.feeds, each.shapes) for each in planned]
-        return self._ruler.taken(self._model, feeds, self._taken)
+    @property
+    def _all_ran(self) -> bool:
+        return self._traffic is None or len(self._traffic.replayed) == len(self._traffic.lines)
+
+    @property
+    def _holds_the_log(self) -> bool:
+        return self._in_log is not None and all(
+            low <= sizes[axis] <= high
+            for name, axes in self._taken.items()
+            for axis, ((low, _, high), *_) in axes.items()
+            for sizes in self._in_log[name]
+        )
+
+    @functools.cached_property
+    def _in_log(self) -> Seen | None:
+        """What the engines take, at each row of the log that can widen a range."""
+        traffic, count = self._traffic, len(self._steps)
+        if traffic is None or not self._measured:
+            return None
+        if not self._all_ran and self.follows_data:
+            return None
+        if traffic.replays_every_shape:
+            return {name: sizes[:count] for name, sizes in self._seen.items()}
+        return log_sizes.measure(traffic, self._steps[0], self._taken, self._ruler)

@@ -29,7 +29,9 @@ def verification(trial: Trial | None, ops: Sequence[str], parity: Verdict | None
     return {"verified": True, "builds": trial.builds, "timing": rebuilds.timing(trial)}
 
 
-def caveats(uncached: int, follows_data: bool, unmeasured: Sequence[str]) -> list[str]:
+def caveats(
+    uncached: int, follows_data: bool, misses_rows: bool, unmeasured: Sequence[str]
+) -> list[str]:
     said = []
     if uncached:
         said.append(
@@ -38,6 +40,8 @@ def caveats(uncached: int, follows_data: bool, unmeasured: Sequence[str]) -> lis
         )
     if follows_data:
         said.append("inner sizes depend on the data, so widen their ranges for your own")
+    elif misses_rows:
+        said.append("inner ranges hold for the rows that ran, so widen them for the log's others")
     if unmeasured:
         said.append(
             f"{', '.join(map(repr, unmeasured))} could not be measured: the ranges are those that "

@@ -28,6 +28,7 @@ class Logged:
     ignored_columns: list[str]
     predicted_rebuilds: int | None
     """Over all its rows."""
+    lacking_dims: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ def _count_in_words(trial: Trial, outlook: Outlook) -> str:
     if (logged := outlook.logged) and logged.rows > len(logged.lines):
         text += f"; that is in {len(logged.lines)} of the log's {logged.rows:,} rows"
         if logged.predicted_rebuilds is not None:
-            text += f", and {logged.predicted_rebuilds:,} rebuilds are predicted for all"
+            text += f", with {logged.predicted_rebuilds:,} predicted for all"
     return text
 
 

@@ -18,10 +18,11 @@ from epcheck.textfiles import unknown_name
 
 _INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 # An engine of a split graph may take a tensor that ONNX Runtime's optimizer made.
-_MADE_BY_OPTIMIZER = re.compile(r"_token_\d+$|^_inlfunc_|/duplicated|_reshape_arg$")
+_MADE_BY_OPTIMIZER = re.compile(r"_token_\d+|_out\d+$|^_inlfunc_|/duplicated|_reshape_arg$")
 
 
-def check(profiles: Profiles, model: Model) -> None:
+def check(profiles: Profiles, model: Model, shared: bool = False) -> None:
+    """`shared`: they serve other models too, whose names the provider passes over."""
     specs = {spec.name: spec for spec in (*model.inputs, *model.overridable)}
     with blaming(f"{model.name}: {profiles.origin}"):
         for name in (name for name in profiles.ranges if name in specs):
@@ -32,11 +33,11 @@ def check(profiles: Profiles, model: Model) -> None:
         if not (inner or left_out):
             return
         made, used = _tensors(model)
-        for name in inner:
-            if name not in made and not _MADE_BY_OPTIMIZER.search(name):
-                raise InputError(unknown_name("input", name, specs))
+        foreign = [n for n in inner if n not in made and not _MADE_BY_OPTIMIZER.search(n)]
+        if foreign and not shared:
+            raise InputError(unknown_name("input", foreign[0], specs))
         # Where the graph is split, an input may never reach an engine.
-        if not inner and (name := next((name for name in left_out if name in used), "")):
+        if inner == foreign and (name := next((name for name in left_out if name in used), "")):
             raise InputError(f"the input {name!r} is dynamic too, so the provider needs its range")
 
 
@@ -119,5 +120,6 @@ def _tensors(model: Model) -> tuple[set[str], set[str]]:
     graphs = list(nested_graphs(onnx.load(model.path, load_external_data=False).graph))
     nodes = [node for graph in graphs for node in graph.node]
     made = {name for node in nodes for name in node.output}
+    made |= {node.name for node in nodes}  # the optimizer names some tensors after their node
     made |= {value.name for graph in graphs for value in graph.input}
     return made, {name for node in nodes for name in node.input}

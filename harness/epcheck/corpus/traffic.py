@@ -1,5 +1,6 @@
 """The sizes that a model is asked to serve, from a log or a profile, and which of them to run."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -23,7 +24,7 @@ from epcheck.errors import InputError
 MOST_RUNS = 64
 """A longer log is sampled, since each run may cost an engine build."""
 
-_PROFILE_POINTS = ("opt", "opt", "max", "min")
+_PROFILE_POINTS = ("opt", "opt", "max", "min"), ("opt", "opt", "min")
 _FIRST_ROWS, _WIDENING_ROWS = 8, 40
 
 
@@ -52,25 +53,42 @@ class Traffic:
         _, firsts, counts = np.unique(self.sizes, axis=0, return_index=True, return_counts=True)
         return int(firsts[counts == counts.max()][-1])
 
+    @property
+    def lacking(self) -> list[str]:
+        """The dimensions and unnamed axes to which neither the log nor `--dim` gives a size."""
+        known = {*self.names, *self.resting, *expressions(self.model.dims)}
+        axes = (dim for spec in self.model.inputs for dim in _named_axes(spec, 0))
+        return [dim for dim in dict.fromkeys(axes) if isinstance(dim, str) and dim not in known]
+
+    @functools.cached_property
+    def distinct(self) -> list[int]:
+        """The rows with sizes that no earlier row has."""
+        return sorted(map(int, np.unique(self.sizes, axis=0, return_index=True)[1]))
+
     @functools.cached_property
     def replayed(self) -> list[int]:
-        """The rows to run: all of a short log, else its start and those that widen a range."""
+        """The rows to run: all of a short log, else its start and those that bring a new size."""
         sizes = self.sizes
         if len(sizes) <= MOST_RUNS:
             return list(range(len(sizes)))
+        if len(rows := {*range(_FIRST_ROWS), *self.distinct}) <= MOST_RUNS:
+            return sorted(rows)
         bounds = np.hstack([np.minimum.accumulate(sizes), np.maximum.accumulate(sizes)])
         widening = 1 + np.flatnonzero(np.diff(bounds, axis=0).any(axis=1))
         extremes = (*sizes.argmin(axis=0), *sizes.argmax(axis=0), self.commonest)
         return sorted(map(int, {*range(_FIRST_ROWS), *widening[:_WIDENING_ROWS], *extremes}))
 
+    @property
+    def replays_every_shape(self) -> bool:
+        return {*self.distinct} <= {*self.replayed}
+
     def frontier(self, most: int) -> list[int] | None:
         """The rows at which a size that grows with the dimensions, such as their product, can
         reach a new high or low. None if there are more than `most`.
         """
-        distinct = np.sort(np.unique(self.sizes, axis=0, return_index=True)[1])
         rows: set[int] = set()
         for signed in self.sizes, -self.sizes:
-            left = distinct
+            left = np.array(self.distinct)
             while len(left) and len(rows) <= most:
                 rows.add(int(left[0]))
                 left = left[(signed[left] > signed[left[0]]).any(axis=1)]
@@ -111,16 +129,18 @@ def replay(traffic: Traffic, given: Mapping[str, Given]) -> tuple[Step, ...]:
 
 def span(profiles: Profiles, model: Model, given: Mapping[str, Given]) -> tuple[Step, ...]:
     """Steps at the optimum and both ends of the first profile. Empty if they can't be made."""
-    described, dims = _spanning_dims(profiles, model)
-    try:
-        steps = generate(described, dims, given)
-    except InputError:  # such as data that is given in full, and settles the sizes
-        return ()
-    points = zip(steps if dims else itertools.cycle(steps), _PROFILE_POINTS, strict=False)
-    return tuple(with_values(profiles, model, step, point) for step, point in points)
+    described, bounds = _spanning_dims(profiles, model)
+    for points in _PROFILE_POINTS:
+        dims = {dim: [each[point] for point in points] for dim, each in bounds.items()}
+        # Data that is given in full may settle the sizes, and the maximum may not fit in memory.
+        with contextlib.suppress(InputError):
+            steps = generate(described, dims, given)
+            pairs = zip(steps if dims else itertools.cycle(steps), points, strict=False)
+            return tuple(with_values(profiles, model, step, point) for step, point in pairs)
+    return ()
 
 
-def _spanning_dims(profiles: Profiles, model: Model) -> tuple[Model, dict[str, list[int]]]:
+def _spanning_dims(profiles: Profiles, model: Model) -> tuple[Model, dict[str, dict[str, int]]]:
     specs = [spec for spec in model.inputs if spec.is_dynamic and spec.name in profiles.ranges]
     model = _with_named_axes(model, {s.name: len(profiles.ranges[s.name][0].min) for s in specs})
     derived, bounds = expressions(model.dims), dict[str, dict[str, int]]()
@@ -132,7 +152,7 @@ def _spanning_dims(profiles: Profiles, model: Model) -> tuple[Model, dict[str, l
                 other = bounds.get(dim, {"min": low, "max": high})
                 low, high = max(low, other["min"]), min(high, other["max"])
                 bounds[dim] = {"min": low, "opt": min(max(opt, low), high), "max": high}
-    return model, {dim: [each[point] for point in _PROFILE_POINTS] for dim, each in bounds.items()}
+    return model, bounds
 
 
 class _RowReader:

@@ -48,9 +48,9 @@ def _decode(data: bytes) -> StoredProfile:
     if len(tensors) > len(data):
         raise ValueError("more tensors than bytes")
     profile = {}
-    for key in tensors.Keys:
-        name = key.AsKey
-        value = tensors[name]
+    # By position: the reader takes a key as ASCII, and a tensor's name need not be.
+    for index, key in enumerate(tensors.Keys):
+        name, value = key.AsKeyBytes.decode(), tensors.Values[index]
         vector = value.AsTypedVector if value.IsTypedVector else value.AsVector
         if len(vector) > len(data) or len(vector) % _GROUP:
             raise ValueError("not groups of four")

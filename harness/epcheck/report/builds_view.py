@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from epcheck.checks import rebuild_causes
+from epcheck.checks import rebuild_causes, rebuild_cures
 from epcheck.records.results import Result
 from epcheck.report.lines import Line, Span, table
 
@@ -23,10 +23,8 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
             yield [(line, "")]
         if "cure" in metrics and "advice" not in metrics:
             yield [(f"cure: {metrics['cure']}", "")]
-    if advice := metrics.get("advice"):
-        yield from _advice(advice, result.dry)
-        if advice["verified"] and metrics.get("builds"):
-            yield from side_by_side({"without profiles": metrics, "with these": advice})
+    if metrics.get("advice"):
+        yield from advice_of(result, verbose)
     elif metrics.get("rebuilds") and (timing := metrics.get("timing")):
         yield [("; ".join(f"{title}: {_time(timing[key])}" for title, key in _TIMES.items()), "")]
     elif (verbose or "cautions" in metrics) and metrics.get("profile"):
@@ -34,14 +32,36 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
         yield from _pasteable(metrics["profile"])
 
 
+def advice_of(result: Result, verbose: bool) -> Iterator[Line]:
+    """Also for a vendor's test that calls `check_rebuilds`."""
+    metrics = result.metrics
+    if metrics.get("cure") != rebuild_cures.PASTE:
+        return
+    advice = metrics["advice"]
+    state: Span = ("verified on the dry driver" if result.dry else "verified", "green")
+    if not advice["verified"]:
+        state = (f"not verified: {advice['why_not']}", "yellow")
+    yield [("provider options for one build (", ""), state, ("):", "")]
+    yield from _pasteable(advice["options"])
+    for caveat in advice["caveats"]:
+        yield [("note: ", "yellow"), (caveat, "")]
+    if advice["verified"] and metrics.get("builds"):
+        yield from side_by_side({"without profiles": metrics, "with these": advice})
+
+
 def cautions(results: Sequence[Result]) -> list[str]:
     """Shown however many cases there are."""
     said: list[str] = []
-    for result in (result for result in results if result.check == "rebuilds"):
+    for result in (result for result in results if "rebuilds" in result.metrics):
         said += result.metrics.get("cautions") or ()
         log = result.metrics.get("shape_log") or {}
         if ignored := log.get("ignored_columns"):
             said.append(f"{log['file']}: {result.case} has no use for {', '.join(ignored[:12])}")
+        if lacking := log.get("lacking_dims"):
+            said.append(
+                f"{log['file']}: it gives {result.case} no size for {', '.join(lacking)}, so the "
+                "builds and the advice hold for one size only"
+            )
     return list(dict.fromkeys(said))
 
 
@@ -75,16 +95,6 @@ def side_by_side(columns: Mapping[str, Mapping[str, Any]]) -> Iterator[Line]:
             rows.append(["steady latency", *map(_time, medians)])
     head: list[Span] = [(title, "bold") for title in ("", *columns)]
     return table([head, *([(cell, "") for cell in row] for row in rows)])
-
-
-def _advice(advice: Mapping[str, Any], dry: bool) -> Iterator[Line]:
-    state: Span = ("verified on the dry driver" if dry else "verified", "green")
-    if not advice["verified"]:
-        state = (f"not verified: {advice['why_not']}", "yellow")
-    yield [("provider options for one build (", ""), state, ("):", "")]
-    yield from _pasteable(advice["options"])
-    for caveat in advice["caveats"]:
-        yield [("note: ", "yellow"), (caveat, "")]
 
 
 def _pasteable(options: Mapping[str, str]) -> Iterator[Line]:

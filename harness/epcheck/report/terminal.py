@@ -14,6 +14,7 @@ _MOST_FAILURES, _MOST_REASONS = 30, 8
 _DETAILS: dict[str, Callable[[Result, bool], Iterable[Line]]] = {
     "memcpy": copies_view.details,
     "rebuilds": builds_view.details,
+    "custom": builds_view.advice_of,
 }
 """By check: what there is to say beyond a result's message, given the result and `verbose`."""
 _DRY_NOTE = (
@@ -89,9 +90,12 @@ def _each_result(run: Results) -> Iterator[Line]:
 
 def _explained(run: Results, verbose: bool) -> Iterator[Line]:
     """The details of the results that aren't listed as failures."""
+    gap: list[Line] = []
     for result in sorted(run.results, key=lambda r: (r.case, CHECKS.index(r.check))):
         if not result.newly_failed and (details := _details(result, verbose)):
             label = target_label(run, result.target)
+            yield from gap
+            gap = [[]]
             yield [(f"{result.check} of {result.case} on {label}", "bold")]
             yield from details
 

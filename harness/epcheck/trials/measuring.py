@@ -14,6 +14,7 @@ from epcheck.corpus.model import Model
 from epcheck.corpus.profile_syntax import LARGEST, Sizes
 from epcheck.providers.tensorrt import can_be_named_in_profile
 from epcheck.records.observations import StoredProfile
+from epcheck.runner.worker import request
 from epcheck.trials.station import Feeds, Limits, Station
 
 Seen = dict[str, list[Sizes]]
@@ -32,7 +33,8 @@ class Ruler:
 
     def everything(self, model: Model, feeds: Sequence[Feeds]) -> Seen:
         """Every tensor that may enter an engine of a split graph."""
-        return self._on_cpu(model, feeds, None)
+        seen = self._on_cpu(model, feeds, None)
+        return {name: sizes for name, sizes in seen.items() if can_be_named_in_profile(name)}
 
     def taken(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile) -> Seen:
         """The tensors that engines were seen to take."""
@@ -47,13 +49,35 @@ class Ruler:
 
     def _on_cpu(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile | None) -> Seen:
         proto = onnx.load(model.path)
-        fixed = _expose_tensors(proto, taken)
+        written = _names(proto.graph)
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "exposed.onnx")
-            onnx.save(proto, path, save_as_external_data=True, size_threshold=1 << 20)
-            runs = self.cpu.trial(str(path), feeds, {}, self.limits, optimize=False).runs
+            seen = self._measure(proto, written, feeds, taken, Path(folder, "written.onnx"))
+            if taken is not None and taken.keys() <= {*written}:
+                return seen
+            # Providers are offered the graph after the basic optimizations, which make tensors.
+            path = Path(folder, "offered.onnx")
+            message = request("worker.graphs.save_unpartitioned", str(model.path), str(path))
+            if self.cpu.worker.ask(message, "load", self.limits.build).trouble:
+                return seen
+            proto = onnx.load(path)
+            made = sorted({*_names(proto.graph)} - {*written})
+            return seen | self._measure(proto, made, feeds, taken, path)
+
+    def _measure(
+        self,
+        proto: onnx.ModelProto,
+        names: Sequence[str],
+        feeds: Sequence[Feeds],
+        taken: StoredProfile | None,
+        path: Path,
+    ) -> Seen:
+        if not (names := [name for name in names if taken is None or name in taken]):
+            return {}
+        fixed = _expose_tensors(proto, names, taken is not None)
+        onnx.save(proto, path, save_as_external_data=True, size_threshold=1 << 20)
+        runs = self.cpu.trial(str(path), feeds, {}, self.limits, optimize=False).runs
         seen: Seen = {}
-        for name in filter(can_be_named_in_profile, fixed if runs else ()):
+        for name in fixed if runs else ():
             sizes = [_flat(run.outputs[f"{name}/epcheck/shape"]) for run in runs]
             values = [run.outputs.get(f"{name}/epcheck/values") for run in runs]
             if _is_shape_tensor(sizes, values, fixed[name], (taken or {}).get(name, {})):
@@ -63,6 +87,14 @@ class Ruler:
             if writable and sizes[0] and len(set(map(len, sizes))) == 1:
                 seen[name] = sizes
         return seen
+
+
+def has_all(seen: Seen, taken: StoredProfile, steps: int) -> bool:
+    """Whether each axis that the engines take was measured at so many steps."""
+    return all(
+        len(seen.get(name, ())) >= steps and max(axes) < min(map(len, seen[name]))
+        for name, axes in taken.items()
+    )
 
 
 def operators_before(model: Model, tensors: Collection[str]) -> set[str]:
@@ -92,7 +124,13 @@ def _is_shape_tensor(
     return len(stored) == length and (length > 1 or stored[0][0] != (1, 1, 1))
 
 
-def _expose_tensors(proto: onnx.ModelProto, only: Collection[str] | None) -> dict[str, bool]:
+def _names(graph: onnx.GraphProto) -> list[str]:
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = [value.name for value in graph.input if value.name not in constants]
+    return inputs + [name for node in graph.node for name in node.output if name]
+
+
+def _expose_tensors(proto: onnx.ModelProto, names: Sequence[str], taken: bool) -> dict[str, bool]:
     """Make the shape of each tensor an output, and the values of each possible shape tensor.
 
     Returns their names, and whether each is known to have a fixed shape.
@@ -100,17 +138,13 @@ def _expose_tensors(proto: onnx.ModelProto, only: Collection[str] | None) -> dic
     graph = proto.graph
     inferred = onnx.shape_inference.infer_shapes(proto).graph
     types = {v.name: v.type for v in (*inferred.input, *inferred.value_info, *inferred.output)}
-    constants = {tensor.name for tensor in graph.initializer}
-    names = [value.name for value in graph.input if value.name not in constants]
-    names += [name for node in graph.node for name in node.output if name]
-    names = [n for n in names if n not in types or types[n].HasField("tensor_type")]
     fixed = {}
-    for name in (name for name in names if only is None or name in only):
+    for name in (n for n in names if n not in types or types[n].HasField("tensor_type")):
         tensor = types.get(name, onnx.TypeProto()).tensor_type
         dims = tensor.shape.dim
         fixed[name] = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in dims)
         exposed = {"shape": "Shape"}
-        if tensor.elem_type in _INDEX_TYPES and len(dims) <= 1 and (fixed[name] or only):
+        if tensor.elem_type in _INDEX_TYPES and len(dims) <= 1 and (fixed[name] or taken):
             exposed["values"] = "Identity"
         for what, op in exposed.items():
             graph.node.append(onnx.helper.make_node(op, [name], [f"{name}/epcheck/{what}"]))

@@ -68,7 +68,7 @@ class TargetBase:
         self._notes.ops.update(dict.fromkeys(model.ops))
         given = self._given_profiles(model)
         if given and given.verbatim:
-            profile_fit.check(given, model)
+            profile_fit.check(given, model, shared=len(self._bench.settings.cases) > 1)
         if feeds and dims:
             raise InputError("give either feeds or sizes, not both")
         if feeds:

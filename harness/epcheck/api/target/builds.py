@@ -35,7 +35,7 @@ class Builds(TargetBase):
         if not (shared := self._for_check("rebuilds", model, steps, "builds")):
             return
         trial, forecast = shared.trial, self._forecast(model, steps, shared.trial)
-        outlook = forecast.outlook(self._bench.traffic_behind(steps))
+        outlook = forecast.outlook()
         verdict = rebuilds.judge(trial, steps, budget, self._explicit(model), forecast.ops, outlook)
         if given := self._given_profiles(model):
             verdict = given_profiles.judge(verdict, given, model, steps, trial)
@@ -78,7 +78,8 @@ class Builds(TargetBase):
         return self._station.spec.explicit_profiles or self._given_profiles(model) is not None
 
     def _forecast(self, model: Model, steps: Sequence[Step], trial: Trial) -> Forecast:
-        return Forecast(model, steps, trial, self._explicit(model), self._bench.ruler)
+        traffic = self._bench.traffic_behind(steps)
+        return Forecast(model, steps, trial, self._explicit(model), self._bench.ruler, traffic)
 
     def _with_answers(self, verdict: Verdict, shared: Shared) -> Verdict:
         by_run = rebuild_causes.rebuilds_by_stage(shared.trial)[1:]
@@ -114,6 +115,6 @@ class Builds(TargetBase):
             "options": options,
             **rebuild_cures.verification(trial, forecast.ops, answers),
             "caveats": rebuild_cures.caveats(
-                forecast.uncached, forecast.follows_data, forecast.unmeasured
+                forecast.uncached, forecast.follows_data, forecast.misses_rows, forecast.unmeasured
             ),
         }
