@@ -19,3 +19,9 @@ def test_rebuilds(target, case):
 @pytest.mark.ep(check="memcpy")
 def test_memcpy(target, case):
     target.check_memcpy(case)
+
+
+@pytest.mark.ep(check="outputs")
+def test_outputs(target, case):
+    """Only when the check is asked for by name."""
+    target.check_outputs(case)

@@ -11,7 +11,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "check": {
         "action": "append",
         "metavar": "NAME",
-        "help": "parity, memcpy, rebuilds, schemas, ...; repeatable (default: all)",
+        "help": "parity, memcpy, rebuilds, outputs, isolation or schemas; repeatable "
+        "(default: all, but a model gets outputs and isolation only if they are named)",
     },
     "suite": {
         "action": "append",

@@ -31,6 +31,8 @@ from epcheck.worker.lifetime import die_with
 
 _NOTES = pytest.StashKey[Notes]()
 _IDENTITY = pytest.StashKey[Identity]()
+# These need sessions of their own, and on some providers each session compiles the model anew.
+_ON_REQUEST = ("outputs", "isolation")
 
 
 class Run:
@@ -137,6 +139,8 @@ class Run:
     def _selects(self, check: str, path: Path) -> bool:
         settings, path = self.bench.settings, path.resolve()
         of_a_suite = path.is_relative_to(shipped.CASES) and path != EVERY_MODEL
+        if path == EVERY_MODEL and check in _ON_REQUEST and not settings.checks:
+            return False
         return check in (settings.checks or [check]) and (bool(settings.suites) or not of_a_suite)
 
     def _adopt(self, item: pytest.Item, wanted: set[str]) -> None:

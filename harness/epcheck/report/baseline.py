@@ -25,6 +25,7 @@ class Entry(Strict):
     case: _Names
     """`*` stands for any text."""
     target: _Names = []  # noqa: RUF012
+    """`*` is every target, for a defect of ONNX Runtime's own."""
     check: _Names
     kind: Annotated[list[Kind], pydantic.BeforeValidator(_listed), pydantic.Field(min_length=1)]
     reason: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
@@ -47,7 +48,8 @@ class Entry(Strict):
 
     def is_about(self, result: Result) -> bool:
         pattern = "|".join(".*".join(map(re.escape, case.split("*"))) for case in self.case)
-        on_target = (result.target or "") in (self.target or [""]) or self.seen_dry(result)
+        named = (result.target or "") in (self.target or [""])
+        on_target = named or self.seen_dry(result) or ("*" in self.target and bool(result.target))
         return on_target and result.check in self.check and bool(re.fullmatch(pattern, result.case))
 
     def seen_dry(self, result: Result) -> bool:

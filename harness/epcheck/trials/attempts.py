@@ -9,7 +9,7 @@ from epcheck.corpus.model import Model, Step
 from epcheck.records.messages import Options
 from epcheck.records.observations import Trial
 from epcheck.trials.engine_cache import EngineCache
-from epcheck.trials.station import Limits, Station
+from epcheck.trials.station import Limits, Script, Station
 
 Depth = Literal["load", "run", "builds"]
 """How much a check needs: the session alone, its outputs, or its first-time work."""
@@ -38,6 +38,7 @@ class Attempts:
         depth: Depth,
         optimizer: Optimizer,
         extra: Options,
+        script: Script | None = None,
     ) -> Trial:
         station, spec = self._station, self._station.spec
         feeds = [] if depth == "load" else [step.feeds for step in steps]
@@ -52,6 +53,7 @@ class Attempts:
             optimize=optimizer.on,
             disabled=optimizer.disabled,
             repeat=counting and not spec.dry and _repeat_builds_nothing(station),
+            script=script,
         )
         glob = spec.cache_glob or station.provider.engine_glob
         if glob is None:

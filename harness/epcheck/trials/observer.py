@@ -15,7 +15,7 @@ from epcheck.trials import profiles
 from epcheck.trials.attempts import AS_SHIPPED, Attempts, Depth, Optimizer
 from epcheck.trials.engine_cache import EngineCache
 from epcheck.trials.measuring import Ruler
-from epcheck.trials.station import Limits, Station
+from epcheck.trials.station import Limits, Script, Station
 
 _REMEMBERED, _REMEMBERED_BYTES = 16, 64 << 20
 
@@ -117,10 +117,15 @@ class Observer:
         return trial
 
     def observe(
-        self, model: Model, steps: Sequence[Step], depth: Depth, optimizer: Optimizer = AS_SHIPPED
+        self,
+        model: Model,
+        steps: Sequence[Step],
+        depth: Depth,
+        optimizer: Optimizer = AS_SHIPPED,
+        script: Script | None = None,
     ) -> Trial:
         started = time.monotonic()
-        trial = self._profiled(model, steps, depth, optimizer)
+        trial = self._profiled(model, steps, depth, optimizer, script)
         self._remember(Visit(model, steps, depth))
         return replace(trial, seconds=time.monotonic() - started)
 
@@ -132,9 +137,14 @@ class Observer:
             del self._visits[0]
 
     def _profiled(
-        self, model: Model, steps: Sequence[Step], depth: Depth, optimizer: Optimizer
+        self,
+        model: Model,
+        steps: Sequence[Step],
+        depth: Depth,
+        optimizer: Optimizer,
+        script: Script | None,
     ) -> Trial:
-        attempt = partial(self._attempts.make, model, steps, optimizer=optimizer)
+        attempt = partial(self._attempts.make, model, steps, optimizer=optimizer, script=script)
         spec = self._station.spec
         given = profiles.given_to(spec, model)
         if not spec.explicit_profiles or (given and given.verbatim):
@@ -144,7 +154,7 @@ class Observer:
         if unnameable:
             return self._cannot_profile(f"the provider cuts the name {unnameable[0]!r} short")
         # Without a profile, creating a session builds no dynamic engine, and shows any cut.
-        trial = attempt("load", extra={}) if own and not _has_profile(spec) else None
+        trial = attempt("load", extra={}, script=None) if own and not _has_profile(spec) else None
         if trial is None or not _is_split(trial):
             trial = attempt(depth, extra=as_options(own))
             if not (_lacking(trial) or (not own and any((trial.builds or [])[1:]))):

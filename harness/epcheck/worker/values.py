@@ -51,6 +51,15 @@ def run(session: Any, feeds: Mapping[str, Any], options: Any = None) -> tuple[li
     return results, seconds
 
 
+def as_ort_value(value: Any, type_: str) -> Any:
+    return _wrap(_feed(value), _without_optional(type_))
+
+
+def on_host(value: Any) -> Any:
+    """What an OrtValue in host memory holds."""
+    return _unwrap(value, value.data_type())
+
+
 def _narrow(type_: str) -> NarrowType | None:
     return BY_ONNX_NAME.get(type_.rstrip(")").rpartition("(")[2].lower())
 

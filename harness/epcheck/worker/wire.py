@@ -6,6 +6,7 @@ Pickle would tie both ends to one numpy version.
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import json
 import struct
 from pathlib import Path, PurePath
@@ -13,10 +14,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from epcheck.records import messages
 from epcheck.worker.narrow import BY_DTYPE, Bits
 
 GREETING = b"epcheck worker ready\n"
+_RECORDS = "epcheck.records."
 _LENGTH = struct.Struct("<Q")
 _CONTAINERS: dict[str, type] = {"tuple": tuple, "list": list, "set": set}
 
@@ -66,9 +67,14 @@ def _outline(value: Any, blobs: list[memoryview]) -> Any:
     for tag, container in _CONTAINERS.items():
         if isinstance(value, container):
             return [tag, [_outline(item, blobs) for item in value]]  # type: ignore[attr-defined]
-    if type(value).__module__ == messages.__name__:
+    if type(value).__module__.startswith(_RECORDS):
         fields = [_outline(getattr(value, f.name), blobs) for f in dataclasses.fields(value)]
-        return ["record", type(value).__name__, fields]
+        return [
+            "record",
+            type(value).__module__.removeprefix(_RECORDS),
+            type(value).__name__,
+            fields,
+        ]
     raise TypeError(
         f"a {type(value).__name__} can't travel to or from a worker: use numbers, strings, "
         "bytes, paths, numpy arrays, and lists, tuples, sets or dicts of those"
@@ -102,8 +108,9 @@ def _restore(outline: Any, blobs: list[bytearray]) -> Any:
             return Path(text)
         case ["dict", pairs]:
             return {_restore(key, blobs): _restore(value, blobs) for key, value in pairs}
-        case ["record", name, fields]:
-            return getattr(messages, name)(*(_restore(field, blobs) for field in fields))
+        case ["record", module, name, fields]:
+            record = getattr(importlib.import_module(_RECORDS + module), name)
+            return record(*(_restore(field, blobs) for field in fields))
         case [tag, items]:
             return _CONTAINERS[tag](_restore(item, blobs) for item in items)
     return outline
