@@ -7,11 +7,11 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# The wheel, and what a worker needs beside it: numpy, and onnx for a dry driver.
+# The wheel, and what a worker needs beside it: numpy, and onnx for a dry driver or `schemas`.
 PACKAGES = {
-    "openvino": ("onnxruntime-openvino", "numpy"),
+    "openvino": ("onnxruntime-openvino", "onnx"),
     "migraphx": ("onnxruntime-migraphx", "onnx"),
-    "rocm": ("onnxruntime-rocm", "numpy"),
+    "rocm": ("onnxruntime-rocm", "onnx"),
     "openvino-1.22": ("onnxruntime-openvino==1.22.0", "numpy"),
     "cuda12": ("onnxruntime-gpu==1.23.2", "onnx"),
 }

@@ -21,6 +21,7 @@ T = TypeVar("T")
 __tracebackhide__ = True
 
 _ATTEMPT_SECONDS = 20.0
+_NO_INTERPRETER = "no free-threaded Python is configured: give --free-threaded-python"
 
 
 class Throwaway:
@@ -41,6 +42,19 @@ class Throwaway:
     def of_run(cls, bench: Workbench, notes: Notes) -> Self:
         return cls(bench.settings.limits.run, NoProvider(bench), notes, bench.settings.race_seed)
 
+    def preloading(self, *modules: str, free_threaded: bool = False) -> "Throwaway":
+        """A throwaway whose processes are copies of one that has imported `modules` already.
+
+        They have the GIL, or with `free_threaded` are seen to run without it.
+        """
+        if not isinstance(self._venue, NoProvider):
+            raise InputError("a target's process can't be copied: use the `throwaway` fixture")
+        bench = self._venue.bench
+        python = bench.settings.free_threaded_python if bench and free_threaded else None
+        if free_threaded and python is None:
+            stop(Verdict("not_run", _NO_INTERPRETER))
+        return Throwaway(self._timeout, NoProvider(bench, python, modules), self._notes, self._seed)
+
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Return what the module-level `function` returns. An exception or crash is a failure."""
         with self._worker() as worker:
@@ -56,7 +70,7 @@ class Throwaway:
         *args: Any,
         attempts: int = 5,
         seed: int | None = None,
-        limit: float = _ATTEMPT_SECONDS,
+        limit: float | None = _ATTEMPT_SECONDS,
         cpu_limit: float | None = None,
         fresh: bool = False,
     ) -> None:
@@ -64,7 +78,8 @@ class Throwaway:
 
         An attempt fails by returning what went wrong, raising, crashing, or taking more than
         `limit` seconds or `cpu_limit` seconds of CPU time, imports aside. A hang ends the race.
-        Attempts share a process until one fails, unless they are `fresh` or `preloading`.
+        With `limit=None` it has as long as a `call`. Attempts share a process until one fails,
+        unless they are `fresh` or `preloading`.
         """
         if attempts < 1:
             raise InputError(f"a race needs at least one attempt, not {attempts}")
@@ -73,9 +88,9 @@ class Throwaway:
         with self._worker() as worker:
             for each in range(seed, seed + attempts):
                 message = self._request(function, (each, *args), {}, cpu_limit)
-                outcome = self._attempt(worker, function, message, limit)
+                outcome = self._attempt(worker, function, message, limit or self._timeout)
                 outcomes.append(outcome)
-                if outcome.kind == "timeout":
+                if outcome.kind == "timeout" or outcome.status not in ("pass", "fail"):
                     break
                 if fresh or outcome.status != "pass":
                     _discard(worker)
@@ -117,6 +132,8 @@ class Throwaway:
     def _worker(self) -> Iterator[Worker]:
         worker = self._venue.worker()
         try:
+            if isinstance(self._venue, NoProvider) and (versions := self._venue.versions(worker)):
+                self._notes.versions = self._notes.metrics["versions"] = versions
             yield worker
         finally:
             _discard(worker)

@@ -7,8 +7,7 @@ from typing import Any
 
 from epcheck.records.results import Kind, Verdict
 
-# A known wrong answer must not hide a crash or an error in another attempt.
-_GRAVEST_FIRST: tuple[Kind, ...] = ("error", "crash", "timeout", "mismatch", "budget", "invariant")
+_GRAVEST_FIRST: tuple[Kind, ...] = ("crash", "timeout", "error", "mismatch", "budget", "invariant")
 
 
 def judge(outcomes: Sequence[Verdict], seed: int) -> Verdict:

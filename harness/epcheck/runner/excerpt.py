@@ -1,6 +1,7 @@
 """Cut a function out of its module, so that it can run where pytest isn't installed."""
 
 import ast
+import functools
 import inspect
 import symtable
 import tokenize
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from epcheck.records.messages import Excerpt
 
 
+@functools.lru_cache(16)  # a race asks once for each attempt
 def excerpt_of(function: Callable[..., object]) -> Excerpt:
     """The function with the imports, constants and helpers that it uses, at their own lines."""
     function = inspect.unwrap(function)
@@ -30,10 +32,11 @@ def _needed(statements: list[ast.stmt], name: str) -> list[ast.stmt]:
     chosen: list[ast.stmt] = [
         s for s in statements if isinstance(s, ast.ImportFrom) and s.module == "__future__"
     ]
+    defined = [(statement, set(_defines(statement))) for statement in statements]
     pending, seen = {name, "*"}, set[str]()
     while pending:
         seen |= pending
-        found = [s for s in statements if s not in chosen and pending & set(_defines(s))]
+        found = [s for s, names in defined if s not in chosen and pending & names]
         chosen += found
         pending = {used for statement in found for used in _uses(statement)} - seen
     return chosen

@@ -134,10 +134,7 @@ class Worker:
 
 
 class ForkingWorker(Worker):
-    """Imports `modules` once, and answers each request in a new copy of that process."""
-
-    def __init__(self, python: str | None, modules: tuple[str, ...]) -> None:
-        super().__init__(python, on_start=request("worker.forks.preload", modules))
+    """Answers each request in a new copy of its process, as `on_start` has left it."""
 
     def ask(self, message: Request, phase: Phase, timeout: float) -> Exchange:
         outer = super().ask(request("worker.forks.in_a_fork", message), phase, timeout)

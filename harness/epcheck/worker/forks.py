@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
+import platform
 import sys
 import tempfile
 
@@ -12,9 +14,13 @@ from epcheck.worker import serve, wire
 from epcheck.worker.lifetime import die_with
 
 
-def preload(modules: tuple[str, ...]) -> None:
-    for name in ("epcheck.worker.calls", *modules):
+def preload(modules: tuple[str, ...]) -> dict[str, str]:
+    """Returns the versions of Python and of the modules."""
+    for name in ("epcheck.worker.calls", "epcheck.worker.threads", *modules):
         importlib.import_module(name)
+    gc.freeze()  # or a collection in a copy would touch, and so copy, every page
+    versions = {name: getattr(sys.modules[name], "__version__", None) for name in modules}
+    return {"python": platform.python_version(), **{k: str(v) for k, v in versions.items() if v}}
 
 
 def in_a_fork(request: Request) -> tuple[int, bytes]:
@@ -26,6 +32,7 @@ def in_a_fork(request: Request) -> tuple[int, bytes]:
         if child == 0:
             try:
                 die_with(parent)
+                _dump_no_core()
                 frames = serve.answer(request)
                 sys.stdout.flush()
                 sys.stderr.flush()
@@ -36,3 +43,10 @@ def in_a_fork(request: Request) -> tuple[int, bytes]:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         reply.seek(0)
         return status, reply.read()
+
+
+def _dump_no_core() -> None:
+    """Crashes are expected here, by the dozen."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -23,10 +23,9 @@ def together(*actions: Callable[[], Any]) -> list[Any]:
 
     def on_the_mark(index: int) -> Any:
         ready[index] = True
-        # Waking from a barrier takes longer than many a race lasts.
+        # A barrier wakes its threads one after another.
         while not all(ready):
-            if getattr(sys, "_is_gil_enabled", lambda: True)():
-                time.sleep(0)
+            time.sleep(0)
         return actions[index]()
 
     futures = [_start(on_the_mark, index) for index in range(len(actions))]

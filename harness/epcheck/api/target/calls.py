@@ -41,5 +41,5 @@ class Calls(TargetBase):
         if answer.trouble and (excuse := common.stand_in_limit(seen, answer.trouble)):
             stop(Verdict("not_run", excuse))
         for placement in evidence.placements(answer.log):
-            self._note_placement(Trial(self.provider, self.dry, placement=placement))
+            self._note_placement(station.placed(placement))
         return cast("T", value_of(answer))
