@@ -29,19 +29,22 @@ def cpu_only_operator(target, model):
     return found_by_target[target.name] or pytest.skip("no operator makes a CPU island here")
 
 
+def explained(target, graph):
+    """The copies, once they have been held against the predicted ones."""
+    report = target.explain_copies(graph)
+    if report.prediction is None:
+        pytest.skip("; ".join(report.gaps))
+    return [each.copy for each in report.copies]
+
+
 @pytest.fixture
 def copies_of(target, model):
-    """Gives the copies of a graph, once they have been held against the predicted ones."""
-
     def copies(text):
         op = cpu_only_operator(target, model) if "OnCpu" in text else ""
         graph = model(HEADER + text.replace("OnCpu", op))
         if on_cpu(target, graph) != [op.split(".")[-1]] * text.count("OnCpu"):
             pytest.skip("the provider splits the graph in another way than the case needs")
-        report = target.explain_copies(graph)
-        if report.prediction is None:
-            pytest.skip("; ".join(report.gaps))
-        return sorted((each.copy.direction, each.copy.tensor) for each in report.copies)
+        return sorted((copy.direction, copy.tensor) for copy in explained(target, graph))
 
     return copies
 
@@ -100,7 +103,7 @@ def test_outer_value_is_copied_inside_if_both_sides_read_it_there(target, model,
     graph = model(HEADER + text.replace("OnCpu", cpu_only_operator(target, model)))
     if {"Add", "Mul"} & set(on_cpu(target, graph)):
         pytest.skip("the provider takes no node of this subgraph")
-    copies = [each.copy for each in target.explain_copies(graph).copies]
+    copies = explained(target, graph)
     assert sorted(copy.tensor for copy in copies if copy.scope) == ["both", "p", "q"]
     assert not [copy for copy in copies if copy.tensor in ("host", "device")]
 

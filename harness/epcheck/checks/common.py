@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from epcheck.checks import load_cures
 from epcheck.dry import FAULT_MARK
 from epcheck.records.messages import CANNOT_CARRY, CPU
 from epcheck.records.observations import CANNOT_PROFILE, Trial, Trouble
@@ -32,6 +33,14 @@ def failure(trouble: Trouble) -> Verdict:
 
 
 def of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
+    verdict = _of_trouble(trial, trouble)
+    if trouble.phase != "load" or verdict.status == "not_run":
+        return verdict
+    cure = load_cures.line_for(trial.provider, trouble.message)
+    return replace(verdict, message=verdict.message + cure)
+
+
+def _of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
     failed = failure(trouble)
     if (
         trouble.kind == "error"

@@ -4,12 +4,14 @@ There are two sides, whatever the providers: TensorRT and CUDA share one device'
 MIGraphX and ROCm. Each graph and subgraph is judged on its own.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from epcheck.records.copies import Copy, Direction, Memory, PlacedGraph, Prediction, Scope
+from epcheck.runner.native_log import without_colour
 
 Origin = Literal["node", "initializer", "outside"]
 _SPELT = {"to_host": "to the host", "from_host": "from the host"}
@@ -101,18 +103,23 @@ def _broken_rule(expected: Expectation, seen: Sequence[Direction], scope: Scope)
 
 def locate(main: PlacedGraph, added: Iterable[tuple[Direction, str]]) -> list[Copy]:
     """The log names a copy's tensor but not its subgraph, and several may use the name."""
-    places: dict[str, list[tuple[Scope, Expectation]]] = defaultdict(list)
+    places: dict[str, list[tuple[Scope, str, Expectation]]] = defaultdict(list)
     for (scope, tensor), expectation in expectations(main).items():
-        places[tensor].append((scope, expectation))
+        places[as_logged(tensor)].append((scope, tensor, expectation))
     found: list[Copy] = []
-    for direction, tensor in added:
+    for direction, logged in added:
         ranked = [
             (direction not in each.allowed, copy in found, len(each.allowed), at, copy)
-            for at, (scope, each) in enumerate(places[tensor])
+            for at, (scope, tensor, each) in enumerate(places[logged])
             for copy in [Copy(scope, tensor, direction)]
         ]
-        found.append(min(ranked)[-1] if ranked else Copy((), tensor, direction))
+        found.append(min(ranked)[-1] if ranked else Copy((), logged, direction))
     return found
+
+
+def as_logged(tensor: str) -> str:
+    """What is left of a name in the first line of a message."""
+    return re.split(r"[\r\n]", without_colour(tensor))[0]
 
 
 def spelt(scope: Scope) -> str:

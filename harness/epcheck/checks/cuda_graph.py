@@ -24,13 +24,16 @@ def foresee(
 ) -> Capture:
     """`graph` holds a compiled partition's nodes, under the provider that compiled them."""
     blockers, caveats = [], []
-    in_engine = provider if provider == TENSORRT else None
-    if control := [n.op for n in graph.nodes if n.op in CONTROL_FLOW and n.provider != in_engine]:
+    if control := [node.op for node in graph.nodes if node.op in CONTROL_FLOW]:
         blockers.append(f"control flow ({_tally(control)})")
+    # These wait for the device to learn the size, which a stream can't do while it is captured.
+    if sized := [n.op for n in graph.nodes if n.op in _SIZED_BY_VALUES and n.provider != CPU]:
+        blockers.append(f"outputs whose size depends on values ({_tally(sized)})")
     if copies.total:
         ops = [each.cause.op for each in explained if each.cause.op]
         blockers.append(f"{copies.total} Memcpy node(s)" + (f" ({_tally(ops)})" if ops else ""))
-    if in_engine and (left := [n.op for n in graph.nodes if n.provider not in (CPU, provider)]):
+    left = [node.op for node in graph.nodes if node.provider not in (CPU, provider, None)]
+    if provider == TENSORRT and left:
         blockers.append(f"nodes that TensorRT leaves to CUDA ({_tally(left)})")
     if not any(node.provider != CPU for node in graph.nodes):
         blockers.append("no node is on the device")
@@ -38,8 +41,8 @@ def foresee(
         return Capture(tuple(blockers))
     if computing := _computing_on_cpu(graph):
         caveats.append(f"a replay skips the nodes on the CPU ({_tally(computing)})")
-    if sized := [n.op for n in graph.nodes if n.op in _SIZED_BY_VALUES and n.provider != CPU]:
-        caveats.append(f"a replay can't resize the outputs of {_tally(sized)}")
+    if frozen := _inputs_read_on_the_host(graph):
+        caveats.append(f"a replay ignores new values of inputs read on the host ({_tally(frozen)})")
     if dynamic:
         caveats.append("a capture serves one set of input shapes")
     return Capture(caveats=tuple(caveats))
@@ -54,6 +57,14 @@ def _computing_on_cpu(graph: PlacedGraph) -> list[str]:
         elif node.provider == CPU:
             computing.append(node.op)
     return computing
+
+
+def _inputs_read_on_the_host(graph: PlacedGraph) -> list[str]:
+    """A kernel takes such a value as a launch argument, which the capture records."""
+    made = graph.constants | {port.tensor for node in graph.nodes for port in node.writes}
+    kernels = [node for node in graph.nodes if node.provider != CPU]
+    ports = (port for node in kernels for port in node.reads)
+    return [port.tensor for port in ports if port.memory == "host" and port.tensor not in made]
 
 
 def _tally(ops: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """Reads a case into a Model."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from epcheck.corpus.expressions import dim_names
 from epcheck.corpus.external import external_files
 from epcheck.corpus.files import blaming, parse, read, write_atomically
 from epcheck.corpus.flow import Flow
-from epcheck.corpus.graph import graph_inputs, op_types, spec_of, tensors
+from epcheck.corpus.graph import graph_inputs, nested_graphs, op_types, spec_of, tensors
 from epcheck.corpus.model import Model
 from epcheck.corpus.text import compile_text, decode
 from epcheck.corpus.usage import infer_domain
@@ -54,7 +55,7 @@ def load_proto(proto: onnx.ModelProto, scratch: Path) -> Model:
 
 
 def checker_complaint(model: Model) -> str | None:
-    """What onnx.checker has against the model. ONNX Runtime may run it all the same."""
+    """What ONNX has against the model. ONNX Runtime may run it all the same."""
     try:
         onnx.checker.check_model(model.path, full_check=True)
     except (
@@ -64,6 +65,11 @@ def checker_complaint(model: Model) -> str | None:
         ValueError,
     ) as error:
         return " ".join(str(error).split())
+    # The specification forbids this too, but the checker doesn't look.
+    for graph in nested_graphs(onnx.load(model.path, "protobuf", load_external_data=False).graph):
+        for name, count in Counter(node.name for node in graph.node if node.name).most_common(1):
+            if count > 1:
+                return f"{count} nodes of one graph are named {name!r}"
     return None
 
 

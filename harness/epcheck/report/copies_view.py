@@ -7,6 +7,8 @@ from epcheck.records.results import Result
 from epcheck.report.lines import Line, Span, table
 
 _MOST_CAUSES, _MOST_COPIES = 8, 2
+_WIDEST_COPY = 100
+"""A longer line leaves its node to -v: exporters name tensors after nodes anyway."""
 _Entry = Mapping[str, Any]
 
 
@@ -53,7 +55,7 @@ def _causes(causes: Sequence[_Entry], metrics: _Entry, verbose: bool) -> Iterato
         rows.append([*counts, (size, ""), (text, "bold")])
         own = [c for c in metrics["copies"] if (c["op"], c["why"]) == (cause["op"], cause["why"])]
         listed = own if verbose or len(own) <= _MOST_COPIES + 1 else own[:_MOST_COPIES]
-        lines = [*map(_copy, listed)]
+        lines = [_copy(each, verbose) for each in listed]
         lines += [f"... and {len(own) - len(listed)} more"] * (len(own) > len(listed))
         rows += [[("", ""), ("", ""), ("", ""), (f"  {line}", "")] for line in lines]
     yield from table(rows)
@@ -61,17 +63,17 @@ def _causes(causes: Sequence[_Entry], metrics: _Entry, verbose: bool) -> Iterato
         yield [(f"... and {len(causes) - len(shown)} more causes; -v lists every copy", "")]
 
 
-def _copy(copy: _Entry) -> str:
+def _copy(copy: _Entry, verbose: bool) -> str:
     shape = "" if copy["shape"] is None else f"[{','.join(map(str, copy['shape']))}]"
-    tensor, node = copy["tensor"], copy["node"]
     words = [
         "to host:" if copy["direction"] == "to_host" else "from host:",
-        tensor,
+        copy["tensor"],
         copy["dtype"] and copy["dtype"] + shape,
         copy["subgraph"] and f"in {copy['subgraph']}",
-        node and not (tensor.startswith(node) or node.startswith(tensor)) and f"for {node}",
     ]
-    return " ".join(word for word in words if word)
+    line = " ".join(word for word in words if word)
+    whole = f"{line} for {copy['node']}" if copy["node"] else line
+    return whole if verbose or len(whole) <= _WIDEST_COPY else line
 
 
 def _counts(entry: _Entry) -> str:

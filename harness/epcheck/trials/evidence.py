@@ -13,10 +13,10 @@ from epcheck.runner import native_log
 
 _PLACED = re.compile(r" ?(?:All nodes|Node\(s\)) placed on \[(.+)\]\. Number of nodes: (\d+)")
 _NODE = re.compile(r"  (\S.*?) \((.*?)\)?$")  # a compiled node's type holds the graph's name
-_ADDED = re.compile(r"Add (MemcpyToHost|MemcpyFromHost) (?:before|after) (.*)")
+_ADDED = re.compile(r"Add (MemcpyToHost|MemcpyFromHost) (?:before|after) (.*?)(?: for \S+)?$")
 _SUMMED = re.compile(r"(\d+) Memcpy nodes are added")
 _NO_KERNEL = re.compile(r"kernel not found in registries for Op type: (\S+) node name: ?(.*)")
-_KEPT_ON_CPU = re.compile(r"Force fallback to CPU execution for node: (.+?) because ")
+_KEPT_ON_CPU = re.compile(r"Force fallback to CPU execution for node: (.+) because ")
 _INSERTER = re.compile(r"GraphTransformer MemcpyTransformer modified")
 _INSERTER_SPEAKS = "transformer_memcpy.cc"
 _PASS_BEGAN = re.compile(r"Applying graph transformer (\S+) on step")
@@ -81,11 +81,7 @@ def copies(log: str) -> Copies | None:
     texts = [entry.text for entry in native_log.entries(log)]
     if not any(_INSERTER.match(text) for text in texts):
         return None
-    added = [
-        (MEMCPY[found[1]], found[2].rpartition(" for ")[0] or found[2])
-        for text in texts
-        if (found := _ADDED.match(text))
-    ]
+    added = [(MEMCPY[found[1]], found[2]) for found in map(_ADDED.match, texts) if found]
     counted = Counter(direction for direction, _ in added)
     # Two more witnesses. The nodes are listed only where several providers share the graph, and
     # summed up only for CUDA.

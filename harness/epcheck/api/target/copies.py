@@ -7,10 +7,15 @@ from epcheck.api.target.base import Sizes, TargetBase
 from epcheck.checks import memcpy
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose.copies.inquiry import Inquiry
-from epcheck.records.copies import Copies, CopyReport
+from epcheck.records.copies import MEMCPY, Copies, CopyReport
 from epcheck.records.observations import Placement, Trial
 
 __tracebackhide__ = True
+
+_ALREADY_COPIES = (
+    "the model has Memcpy nodes of its own, which the log doesn't count; if ONNX Runtime saved it, "
+    "check the model that it was made from"
+)
 
 
 class InsertedCopies(TargetBase):
@@ -43,6 +48,8 @@ class InsertedCopies(TargetBase):
         return trial.placement or stop(self._notes.conclusion())
 
     def _report_on_copies(self, model: Model, steps: Sequence[Step], trial: Trial) -> CopyReport:
+        if MEMCPY.keys() & set(model.ops):
+            return CopyReport(contradiction=_ALREADY_COPIES)
         if "device_memory" not in self._info.offers and not (trial.copies and trial.copies.total):
             return CopyReport()
         bench = self._bench

@@ -7,7 +7,7 @@ import onnx
 
 from epcheck.corpus.graph import type_name
 from epcheck.diagnose.copies import variants
-from epcheck.diagnose.copies.graphs import CAST_FOR_CPU, GIVEN_NAME
+from epcheck.diagnose.copies.graphs import CAST_FOR_CPU, described
 from epcheck.diagnose.copies.kernels import Kernels
 from epcheck.diagnose.copies.layout import Layout
 from epcheck.records.copies import Cause, Copy, PlacedGraph, PlacedNode, Port, Scope
@@ -40,9 +40,9 @@ class Causes:
         providers = {node.provider} if node.provider else self._providers_of(node, port)
         if len(providers) > 1:
             return replace(_UNKNOWN, op=node.op), None
-        if providers != {CPU}:
-            return self._of_port(node, port, computed), _label(node)
-        return self._why_on_cpu(node), _label(node)
+        on_cpu = providers == {CPU}
+        cause = self._why_on_cpu(node) if on_cpu else self._of_port(node, port, computed)
+        return cause, node.name or described(self._kernels.sites[node][1])
 
     def _providers_of(self, node: PlacedNode, port: Port) -> set[str]:
         """Those that a node at the host's end of a copy may have, of its namesakes' providers."""
@@ -157,13 +157,6 @@ def _kind(alone: onnx.ModelProto) -> object:
     types |= {tensor.data_type for tensor in graph.initializer}
     named = [(a.i, a.t.data_type) for a in node.attribute if a.name in ("to", "dtype", "value")]
     return node.domain, node.op_type, frozenset(types), *named
-
-
-def _label(node: PlacedNode) -> str:
-    if node.name and GIVEN_NAME not in node.name:
-        return node.name
-    output = node.writes[0].tensor if node.writes else ""
-    return f"{node.op}({output.removeprefix(CAST_FOR_CPU)})"
 
 
 def _port_name(node: onnx.NodeProto, index: int, output: bool, opset: int) -> str:

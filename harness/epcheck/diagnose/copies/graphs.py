@@ -8,7 +8,6 @@ import onnx
 from epcheck.corpus.graph import nested_nodes
 from epcheck.records.copies import MEMCPY, Copy, Scope
 
-GIVEN_NAME = "epcheck_node_"
 CAST_FOR_CPU = "InsertedPrecisionFreeCast_"
 """Begins the names of the casts around a CPU node with no float16 kernel, and of their tensors."""
 
@@ -18,11 +17,15 @@ HostEnd = tuple[Scope, str, str, int]
 _DUPLICATE = re.compile(r"(.*)_token_\d+", re.DOTALL)
 
 
+def described(node: onnx.NodeProto) -> str:
+    """By its operator and first output, since it may have no name."""
+    return f"{node.op_type}({next(filter(None, node.output), '').removeprefix(CAST_FOR_CPU)})"
+
+
 def bodies(node: onnx.NodeProto, scope: Scope) -> Iterator[tuple[Scope, onnx.GraphProto]]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
-            output = next(filter(None, node.output), "")
-            yield (*scope, f"{node.op_type}({output}).{attribute.name}"), attribute.g
+            yield (*scope, f"{described(node)}.{attribute.name}"), attribute.g
 
 
 def scoped(graph: onnx.GraphProto, scope: Scope = ()) -> Iterator[tuple[Scope, onnx.GraphProto]]:
@@ -47,9 +50,13 @@ def name_nodes(proto: onnx.ModelProto) -> bool:
     """Gives each node a name that tells it from all others in a log. Says if any needed one."""
     taken, changed = {""}, False
     tops = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
-    for at, node in enumerate(nested_nodes(tops)):
+    for node in nested_nodes(tops):
         if node.name in taken or not isinstance(node.name, str) or not node.name.isprintable():
-            node.name, changed = f"{GIVEN_NAME}{at}", True
+            # The optimizer names new tensors after nodes, so users will see these.
+            name = "".join(char if char.isprintable() else "?" for char in described(node))
+            while name in taken:
+                name += "'"
+            node.name, changed = name, True
         taken.add(node.name)
     return changed
 

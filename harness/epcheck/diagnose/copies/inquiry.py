@@ -65,8 +65,10 @@ class Inquiry:
     def _where_nothing_can_cross(self, copies: Copies, placement: Placement) -> CopyReport:
         """It takes no further session, and is the rule in a suite of single operators."""
         by = next(iter(placement.nodes), CPU)
-        op = self.model.ops[0] if len(self.model.ops) == 1 else ""
-        graph = PlacedGraph((PlacedNode(op, "", by, (), ()),))
+        # One kernel for several operators is a fusion or what folding left, unless it is an engine.
+        whole = len(self.model.ops) == 1 or self.station.provider.may_compile
+        ops = self.model.ops if whole else ("",)
+        graph = PlacedGraph(tuple(PlacedNode(op, "", by, (), ()) for op in ops))
         return CopyReport(prediction=Prediction(), capture=self._foresee(graph, copies, ()))
 
     def _in_full(self, copies: Copies, files: Files) -> CopyReport:
@@ -112,6 +114,8 @@ class Inquiry:
             sessions.copies(self.model.path, extra=cuda_graph.SWITCHES[self.trial.provider])
         except RefusedError as error:
             return Capture((f"the provider refuses: {error}",), confirmed=True)
+        except NoSessionError:
+            return capture
         return replace(capture, confirmed=True)
 
 
@@ -127,7 +131,12 @@ def _with_remedies(
     if changes and (builds or not files.editable):
         why = "it could build engines" if builds else "the model is too large to rewrite"
         return replace(report, gaps=(*report.gaps, f"no other opset or type was tried: {why}"))
-    return replace(report, remedies=tuple(remedies.attempt(changes, files, sessions)))
+    tried = [remedies.attempt(change, files, sessions) for change in changes]
+    return replace(
+        report,
+        remedies=tuple(each for each in tried if not isinstance(each, str)),
+        gaps=(*report.gaps, *(each for each in tried if isinstance(each, str))),
+    )
 
 
 def _why_undecided(layout: layouts.Layout, main: PlacedGraph) -> str:

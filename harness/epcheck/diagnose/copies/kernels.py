@@ -60,7 +60,9 @@ class Kernels:
         for (inner, _), (_, body) in zip(
             sorted(bodies(source, scope), key=lambda pair: pair[0]), bodies(node, ()), strict=True
         ):
-            wanted += [(name, inner, old) for name, old in _hollow_out(body, len(wanted))]
+            types = [self._tensors.as_written(inner, value.name) for value in body.output]
+            stand_ins = _hollow_out(body, len(wanted), types if constants else [None] * len(types))
+            wanted += [(name, inner, old) for name, old in stand_ins]
         for name, where, old in wanted:
             if constants and (value := self._tensors.constant(where, old)):
                 graph.initializer.add().CopyFrom(value)
@@ -135,17 +137,29 @@ def _ports(graph: onnx.GraphProto, answer: Answer) -> Iterator[tuple[str, Memory
             yield value.name, "host" if host else "device"
 
 
-def _hollow_out(body: onnx.GraphProto, taken: int) -> list[tuple[str, str]]:
-    """Makes a subgraph return outer values. Gives the name of each, and of what it stands for."""
-    stand_ins = [(f"outer{taken + at}", value.name) for at, value in enumerate(body.output)]
+def _hollow_out(
+    body: onnx.GraphProto, taken: int, constants: Sequence[TypeProto | None]
+) -> list[tuple[str, str]]:
+    """Makes a subgraph return outer values. Gives the name of each, and of what it stands for.
+
+    An output with a type in `constants` is an initializer instead, which needs no Identity kernel.
+    """
+    outputs = [value.name for value in body.output]
+    stand_ins: list[tuple[str, str]] = []
     for part in ("node", "initializer", "sparse_initializer", "value_info", "output"):
         body.ClearField(part)
     body.name = "body"
     for at, value in enumerate(body.input):
         value.name = f"carried{at}"
-    for name, _ in stand_ins:
-        body.node.append(helper.make_node("Identity", [name], [f"{name}_returned"]))
-        body.output.add(name=f"{name}_returned")
+    for at, (old, type_) in enumerate(zip(outputs, constants, strict=True)):
+        name, returned = f"outer{taken + len(stand_ins)}", f"returned{at}"
+        body.output.add(name=returned)
+        if type_ and (element := type_.tensor_type.elem_type) not in (0, onnx.TensorProto.STRING):
+            ones = [1] * len(type_.tensor_type.shape.dim)
+            body.initializer.append(helper.make_tensor(returned, element, ones, [0]))
+        else:
+            body.node.append(helper.make_node("Identity", [name], [returned]))
+            stand_ins.append((name, old))
     return stand_ins
 
 

@@ -1,5 +1,6 @@
 """Gets the graph that ONNX Runtime inserted the copies into, and each node's provider."""
 
+import contextlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,10 +45,11 @@ def find(files: Files, sessions: Sessions, copies: Copies, provider: str) -> Lay
         graphs.name_nodes(named)
         path = files.write(named)
     if not _has_compiled_nodes(copies.log, sessions.compiles, provider):
-        try:
-            return _of_saved(files, sessions, path, copies)
-        except RefusedError:
-            pass  # a vendor's provider may turn out to compile
+        # The named model holds all its weights, which some releases refuse where both sides read
+        # one. And a vendor's provider may turn out to compile.
+        for each in dict.fromkeys([path, files.model.path]):
+            with contextlib.suppress(RefusedError):
+                return _of_saved(files, sessions, each, copies)
     # TensorRT may split a graph in another way once its nodes have names.
     if path != files.model.path and (again := sessions.copies(path)) and again == copies:
         return _of_compiled(files, sessions, path, again.log, provider)

@@ -11,7 +11,8 @@ from onnx import TensorProto, TypeProto, helper
 
 from epcheck.corpus.graph import type_name
 from epcheck.corpus.model import Step
-from epcheck.diagnose.copies.graphs import CAST_FOR_CPU, all_inputs, scoped
+from epcheck.diagnose.copies.graphs import CAST_FOR_CPU, all_inputs, bodies, scoped
+from epcheck.diagnose.copies.inference import CANNOT_INFER, outputs_of
 from epcheck.diagnose.copies.sessions import Files
 from epcheck.diagnose.copies.variants import opset_of
 from epcheck.records.copies import Copy, Scope
@@ -21,8 +22,9 @@ T = TypeVar("T")
 Types = dict[tuple[Scope, str], TypeProto]
 
 _SMALL = 128
+_RECAST = (CAST_FOR_CPU, "FusedBack_")
+"""Float16 values and initializers that ONNX Runtime has made float for a CPU node."""
 _SECONDS_TO_MEASURE = 20.0
-_CANNOT_INFER = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
 class Tensors:
@@ -33,7 +35,7 @@ class Tensors:
             for scope, graph in scoped(optimized.graph)
             for tensor in graph.initializer
         }
-        self._written = _infer(files.outline, step, {})
+        self._written = _infer(files.outline, step, _derived(files.outline, step))
         self._types = self._infer_optimized()
 
     def type_of(self, scope: Scope, name: str) -> TypeProto | None:
@@ -42,7 +44,7 @@ class Tensors:
     def as_written(self, scope: Scope, name: str) -> TypeProto | None:
         """Before ONNX Runtime cast it for the CPU's sake."""
         found = self.type_of(scope, name)
-        if not (found and name.startswith(CAST_FOR_CPU)):
+        if not (found and name.startswith(_RECAST)):
             return found
         half = TypeProto(tensor_type=found.tensor_type)
         half.tensor_type.elem_type = TensorProto.FLOAT16
@@ -52,9 +54,10 @@ class Tensors:
         return _look_up(self._constants, scope, name) is not None
 
     def constant(self, scope: Scope, name: str) -> TensorProto | None:
-        """Its value, if it is a small initializer."""
+        """Its value, if it is a small initializer in the type that it was written in."""
         found = _look_up(self._constants, scope, name)
-        return None if found is None or _is_large(found) else found
+        recast = name.startswith(_RECAST)
+        return None if found is None or recast or _is_large(found) else found
 
     def size(self, copy: Copy) -> tuple[str | None, tuple[int, ...] | None, int | None]:
         """Element type, shape and bytes."""
@@ -89,14 +92,15 @@ class Tensors:
         makers = {name: node for node in self._optimized.graph.node for name in node.output}
         written = {name for node in self._files.outline.graph.node for name in node.output}
         waiting = [copy.tensor for copy in copies if not copy.scope]
-        for outermost in {copy.scope[0] for copy in copies if copy.scope}:
-            owner = makers[outermost[outermost.index("(") + 1 : outermost.rindex(")")]]
-            waiting += all_inputs(owner)
+        outermost = {copy.scope[:1] for copy in copies}
+        for node in self._optimized.graph.node:
+            if any(scope in outermost for scope, _ in bodies(node, ())):
+                waiting += all_inputs(node)
         found, seen = [], set()
         while waiting:
             name = waiting.pop()
             known = self.type_of((), name)
-            if name in seen or (known and _shape(known) is not None):
+            if name in seen or _is_sized(known):
                 continue
             seen.add(name)
             if name in written and known and known.tensor_type.elem_type:
@@ -111,28 +115,15 @@ class Tensors:
         types = _infer(proto, self._step, self._written)
         for scope, graph in scoped(proto.graph):
             for node in graph.node:
-                if any(name and (scope, name) not in types for name in node.output):
-                    inputs = {n: t for n in node.input if (t := _look_up(types, scope, n))}
-                    for name, type_ in _outputs_of(node, inputs, opset_of(proto)).items():
-                        types.setdefault((scope, name), type_)
+                if all(_is_sized(types.get((scope, name))) for name in node.output if name):
+                    continue
+                inputs = {n: t for n in node.input if (t := _look_up(types, scope, n))}
+                values = {n: v for n in node.input if (v := self.constant(scope, n))}
+                for name, type_ in outputs_of(node, inputs, values, opset_of(proto)).items():
+                    known = types.get((scope, name))
+                    if known is None or (_is_sized(type_) and not _is_sized(known)):
+                        types[scope, name] = type_
         return types
-
-
-def _outputs_of(
-    node: onnx.NodeProto, inputs: dict[str, TypeProto], opset: int
-) -> dict[str, TypeProto]:
-    if not inputs or inputs.keys() != set(filter(None, node.input)):
-        return {}
-    if node.domain or not onnx.defs.has(node.op_type, opset, ""):
-        # A fused node mostly keeps the type of its first input. A wrong guess can only make the
-        # provider refuse a lone node, which then counts as unknown.
-        element = next(iter(inputs.values())).tensor_type.elem_type
-        return dict.fromkeys(node.output[:1], helper.make_tensor_type_proto(element, None))
-    schema = onnx.defs.get_schema(node.op_type, opset, "")
-    try:
-        return onnx.shape_inference.infer_node_outputs(schema, node, inputs)
-    except _CANNOT_INFER:
-        return {}
 
 
 def _look_up(table: Mapping[tuple[Scope, str], T], scope: Scope, name: str) -> T | None:
@@ -147,8 +138,22 @@ def _shape(type_: TypeProto) -> tuple[int, ...] | None:
     return tuple(dim.dim_value for dim in dims) if known else None
 
 
+def _is_sized(type_: TypeProto | None) -> bool:
+    return type_ is not None and _shape(type_) is not None
+
+
 def _is_large(tensor: TensorProto) -> bool:
     return tensor.data_location == TensorProto.EXTERNAL or math.prod(tensor.dims) > _SMALL
+
+
+def _derived(source: onnx.ModelProto, step: Step | None) -> Types:
+    """What follows from the inputs alone. Declared shapes often date from an export at one size."""
+    if not source.graph.value_info:
+        return {}
+    bare = onnx.ModelProto()
+    bare.CopyFrom(source)
+    bare.graph.ClearField("value_info")
+    return {key: type_ for key, type_ in _infer(bare, step, {}).items() if _is_sized(type_)}
 
 
 def _infer(source: onnx.ModelProto, step: Step | None, known: Types) -> Types:
@@ -156,7 +161,7 @@ def _infer(source: onnx.ModelProto, step: Step | None, known: Types) -> Types:
     proto.CopyFrom(source)
     for scope, graph in scoped(proto.graph):
         _prepare(graph, scope, step, known)
-    with contextlib.suppress(*_CANNOT_INFER):  # what was declared or known still stands
+    with contextlib.suppress(*CANNOT_INFER):  # what was declared or known still stands
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     return {
         (scope, value.name): value.type

@@ -136,7 +136,7 @@ def with_casts(source: onnx.ModelProto, ops: set[str], old: int, new: int) -> on
     for depth, graph in reversed(list(enumerate(graphs))):
         nodes: list[onnx.NodeProto] = []
         for at, node in enumerate(graph.node):
-            wrap = node.op_type in ops and node.op_type != "Cast" and of_old & set(node.input[:2])
+            wrap = node.op_type in ops and of_old & set(node.input[:2])
             nodes += _between_casts(node, of_old, old, new, f"{depth}_{at}") if wrap else [node]
         graph.ClearField("node")
         graph.node.extend(nodes)
