@@ -5,8 +5,10 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,8 +56,9 @@ def release_table(target, release):
 
 @functools.cache
 def _webgpu_opens():
-    command = [sys.executable, "-m", "epcheck", "doctor", "--target", "webgpu"]
-    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+    with tempfile.TemporaryDirectory() as folder, closing(open_bench(Path(folder))) as bench:
+        bench.roster.probe(["webgpu"])
+        return bench.roster.infos["webgpu"].available
 
 
 def open_bench(folder, config="", **options):

@@ -16,10 +16,13 @@ class Bench:
         self.inner = inner
 
     def with_log(self, folder, text):
-        """One with the same workers, and this shape log."""
         (folder / "log.csv").write_text(text)
+        return self.asking(shape_log=folder / "log.csv")
+
+    def asking(self, **settings):
+        """One with other settings, but the same workers."""
         inner = copy.copy(self.inner)
-        inner.settings = replace(inner.settings, shape_log=folder / "log.csv")
+        inner.settings = replace(inner.settings, **settings)
         inner.shapes = ShapesAsked(inner.settings)
         return Bench(inner)
 

@@ -7,7 +7,7 @@ import pytest
 from epcheck import CheckFailed, InputError
 from epcheck.checks import given_profiles, rebuilds
 from epcheck.corpus import profile_fit
-from epcheck.corpus.profile_syntax import FLAGS, parse
+from epcheck.corpus.profile_syntax import FLAGS, of_options, parse
 from epcheck.providers.tensorrt import PROFILE_OPTIONS
 from epcheck.records.results import Verdict
 from support import NEGATE, needs_dry
@@ -43,8 +43,18 @@ def test_shape_that_only_a_later_profile_holds_fails(bench):
     assert "a later profile holds it" in str(failed.value)
 
 
-def test_profile_of_a_shape_tensor_chooses_its_values(bench_with):
-    bench = bench_with(min_shapes=["s:2x3"], opt_shapes=["s:4x6"], max_shapes=["s:9x9"])
+def test_logged_shape_outside_the_profile_is_named_by_its_line(bench, tmp_path):
+    bench = bench.with_log(tmp_path, "N\n" + "1\n2\n" * 99 + "3")
+    model = replace(bench.model(NEGATE), profiles=parse(("x:1x4", "x:2x4", "x:2x4"), FLAGS))
+    assert "(line 200 of the log): 'x' is 3x4" in bench.verdict(EXPLICIT, model).message
+
+
+def test_empty_options_are_no_profile():
+    assert of_options(dict.fromkeys(PROFILE_OPTIONS, ""), "") is None
+
+
+def test_profile_of_a_shape_tensor_chooses_its_values(bench):
+    bench = bench.asking(profiles=parse(("s:2x3", "s:4x6", "s:9x9"), FLAGS))
     model = bench.model("g (float[1,1] x, int64[2] s) => (float[A,B] y) { y = Expand(x, s) }")
     assert bench.verdict(EXPLICIT, model).metrics["builds"] == [1, 0, 0, 0, 0]
     causes = bench.verdict(IMPLICIT, model).metrics["causes"]

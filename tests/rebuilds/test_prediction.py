@@ -175,6 +175,9 @@ def test_inner_size_that_falls_as_a_dimension_grows(bench, tmp_path, most, predi
           s = Shape(z) e = Slice(x, s, end) d = Det(e) y = Neg(d)
         }
     """)
+    # The derived profile knows only the rows that run.
+    explicit = bench.verdict(EXPLICIT, model, budget=0)
+    assert explicit.status == ("pass" if most == 22 else "inconclusive")
     verdict = bench.verdict(IMPLICIT, model, budget=99)
     advice = verdict.metrics["advice"]
     assert verdict.status == ("pass" if predicted else "inconclusive")
@@ -184,9 +187,6 @@ def test_inner_size_that_falls_as_a_dimension_grows(bench, tmp_path, most, predi
         truth = bench.target(IMPLICIT).sweep(model, N=batches, T=lengths).rebuilds
         assert verdict.metrics["shape_log"]["predicted_rebuilds"] == truth
         assert advice["options"]["trt_profile_max_shapes"].endswith("d:59")
-    # The derived profile knows only the rows that run.
-    explicit = bench.verdict(EXPLICIT, model, budget=0)
-    assert explicit.status == ("pass" if most == 22 else "inconclusive")
 
 
 def test_log_that_lacks_a_dimension_says_so(bench, tmp_path):
@@ -196,6 +196,8 @@ def test_log_that_lacks_a_dimension_says_so(bench, tmp_path):
     result = Result("two", IMPLICIT, "custom", verdict.status, metrics=verdict.metrics)
     assert "it gives two no size for T, M" in builds_view.cautions([result])[0]
     assert "trt_profile_min_shapes" in str(list(builds_view.advice_of(result, False)))
+    log = bench.verdict(IMPLICIT, bench.model(SHAPE_TENSOR)).metrics["shape_log"]
+    assert log["lacking_dims"] == ["the values of s"]
 
 
 def test_tensor_that_the_optimizer_makes_is_measured(bench_with):

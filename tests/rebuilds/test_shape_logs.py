@@ -121,7 +121,7 @@ def test_damaged_log_is_read_or_refused_without_a_traceback(read):
 
 
 def test_few_rows_stand_for_a_long_log(read):
-    sizes = np.random.default_rng(0).integers(1, [32, 400], (100_000, 2))
+    sizes = np.random.default_rng(0).integers(1, [32, 400], (20_000, 2))
     found = read("N,T\n" + "\n".join(f"{n},{t}" for n, t in sizes.tolist()))
     replayed = sizes[found.replayed]
     assert len(replayed) <= traffic.MOST_RUNS

@@ -46,13 +46,16 @@ class Forecast:
         outlook = rebuilds.Outlook(self.builds, by_range=self._trial.provider == TENSORRT)
         if (traffic := self._traffic) is None:
             return outlook
+        # A log has their shapes, but an engine is built for their values.
+        fixed = (spec.name for spec in self._model.inputs if not spec.is_dynamic)
+        shape_tensors = [f"the values of {name}" for name in fixed if name in self._taken]
         logged = rebuilds.Logged(
             str(traffic.path),
             len(traffic.lines),
             [traffic.lines[row] for row in traffic.replayed],
             list(traffic.ignored),
             self._rebuilds_in(traffic),
-            traffic.lacking,
+            traffic.lacking + shape_tensors,
         )
         return replace(outlook, logged=logged)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from epcheck.checks.common import failure
+from epcheck.checks.rebuild_causes import run_named
 from epcheck.corpus import profile_fit
 from epcheck.corpus.model import Model, Step
 from epcheck.corpus.profile_syntax import FLAGS, Profiles, as_options
@@ -30,7 +31,8 @@ def of_trouble(
         )
     elif trouble.step is not None and (out := _outside(given, model, steps[trouble.step], trial)):
         text = (
-            f"in run {trouble.step}: {out}, so the provider refused it"
+            f"in {run_named(trouble.step, steps[trouble.step].line)}: {out}, so the provider "
+            "refused it"
             f"{failed.message.removeprefix(f'in run {trouble.step}')}\n"
             "cure: widen the profile, and call session.disable_fallback() where you deploy it: "
             "otherwise this error can move the session to CUDA for good"

@@ -21,7 +21,8 @@ def causes(trial: Trial, steps: Sequence[Step], by_range: bool) -> list[dict[str
         moved = next(filter(None, (_moved(sizes[: at + 1], by_range) for sizes in kinds)), {})
         unmoved = "an inner tensor's size moved" if at else "the first run builds again"
         why = "; ".join(moved.values()) or unmoved
-        found.append({"step": at, "rebuilds": count, "dims": list(moved), "why": why})
+        cause = {"step": at, "rebuilds": count, "dims": list(moved), "why": why}
+        found.append(cause | ({"line": steps[at].line} if steps[at].line else {}))
     return found
 
 
@@ -41,11 +42,13 @@ def rebuilds_by_stage(trial: Trial) -> list[int]:
     return counts
 
 
+def run_named(step: int, line: int | None) -> str:
+    return f"run {step}" + (f" (line {line} of the log)" if line else "")
+
+
 def lines(found: Sequence[Mapping[str, Any]]) -> list[str]:
     shown = [
-        f"run {cause['step']}"
-        + (f" (line {cause['line']} of the log)" if "line" in cause else "")
-        + f": {cause['why']}"
+        f"{run_named(cause['step'], cause.get('line'))}: {cause['why']}"
         for cause in found[:_MOST_LINES]
     ]
     more = len(found) - len(shown)

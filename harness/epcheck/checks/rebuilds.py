@@ -134,8 +134,6 @@ def _judge(
         return Verdict("inconclusive", doubt, metrics=dict(_UNCOUNTED))
     rebuilds, seconds = count_rebuilds(trial), build_seconds(trial)
     causes = rebuild_causes.causes(trial, steps, outlook.by_range)
-    if logged:
-        causes = [cause | {"line": logged.lines[cause["step"]]} for cause in causes]
     metrics: dict[str, Any] = {"builds": builds, "build_seconds": seconds, "rebuilds": rebuilds}
     metrics |= {"causes": causes, "timing": timing(trial)}
     text = _count_in_words(trial, outlook)

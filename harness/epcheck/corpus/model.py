@@ -41,6 +41,8 @@ class Step:
     """Stored outputs, perhaps only some of them."""
     commonest: bool = False
     """It has the sizes that a shape log has most often."""
+    line: int | None = None
+    """Its row's, in that log."""
 
 
 @dataclass(frozen=True)

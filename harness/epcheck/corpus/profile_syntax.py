@@ -71,7 +71,7 @@ def as_options(ranges: Ranges) -> Options:
 
 
 def of_options(options: Options, origin: str) -> Profiles | None:
-    texts = [options.get(option) for option in PROFILE_OPTIONS]
+    texts = [options.get(option) or None for option in PROFILE_OPTIONS]  # "" is the default
     return parse(texts, PROFILE_OPTIONS, origin, verbatim=True)
 
 

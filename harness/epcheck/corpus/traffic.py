@@ -124,7 +124,10 @@ def replay(traffic: Traffic, given: Mapping[str, Given]) -> tuple[Step, ...]:
     with blaming(traffic.path):
         steps = generate(traffic.model, traffic.dims(rows), given)
     pairs = zip(steps, rows, strict=False)
-    return tuple(replace(step, commonest=row == traffic.commonest) for step, row in pairs)
+    return tuple(
+        replace(step, commonest=row == traffic.commonest, line=traffic.lines[row])
+        for step, row in pairs
+    )
 
 
 def span(profiles: Profiles, model: Model, given: Mapping[str, Given]) -> tuple[Step, ...]:

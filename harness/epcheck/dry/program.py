@@ -49,10 +49,12 @@ def read_array(address: int, dtype: np.dtype[Any], shape: Shape) -> Array:
 
 
 def parse_model(data: bytes | memoryview) -> ModelProto:
+    model = ModelProto()
     try:
-        return ModelProto.FromString(bytes(data))
+        model.ParseFromString(bytes(data))
     except Exception as error:  # Its type depends on the protobuf backend.
         raise LimitError(f"The dry driver can't parse the provider's model: {error}.") from error
+    return model
 
 
 class Program:

@@ -1,13 +1,14 @@
 """What every check of a target needs: a model's steps, its trial, and what trouble means."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from epcheck.api.outcomes import Notes, stop
 from epcheck.api.workbench import Workbench
-from epcheck.checks import common, given_profiles
+from epcheck.checks import common, given_profiles, parity
 from epcheck.corpus import profile_fit
 from epcheck.corpus.dims import in_step
 from epcheck.corpus.load import checker_complaint
@@ -96,6 +97,16 @@ class TargetBase:
             stop(self._kept(Shared(model, steps, trial, self._observer.earlier), depth, verdict))
         self._note_placement(trial)
         return trial
+
+    def _numbers(
+        self, model: Model, steps: Sequence[Step], trial: Trial, until: int | None = None
+    ) -> Verdict:
+        """The parity of the runs before `until`, or of all."""
+        precision = self._info.precision or "fp32"
+        answer = self._bench.oracle.answer(model, steps, precision)
+        override = self._bench.settings.override_for(model.name, self.name)
+        runs = replace(trial, runs=trial.runs[:until])
+        return parity.judge(runs, steps[:until], answer[:until], precision, override)
 
     def _note_placement(self, trial: Trial) -> None:
         self._notes.add(common.unless_provider_ran(trial, Verdict("pass")))

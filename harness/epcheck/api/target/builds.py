@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from epcheck.api.forecast import Forecast
 from epcheck.api.sweep import Sweep
 from epcheck.api.target.base import Feeds, Sizes, TargetBase
-from epcheck.checks import given_profiles, parity, rebuild_causes, rebuild_cures, rebuilds
+from epcheck.checks import given_profiles, rebuild_causes, rebuild_cures, rebuilds
 from epcheck.corpus import profile_fit, profile_syntax
 from epcheck.corpus.model import Model, Step
 from epcheck.errors import InputError
@@ -84,15 +85,8 @@ class Builds(TargetBase):
     def _with_answers(self, verdict: Verdict, shared: Shared) -> Verdict:
         by_run = rebuild_causes.rebuilds_by_stage(shared.trial)[1:]
         first = next((at for at, count in enumerate(by_run) if count), 0)
-        before = self._parity(shared, shared.trial, first)
-        return rebuilds.with_answers(verdict, before, self._parity(shared, shared.trial))
-
-    def _parity(self, shared: Shared, trial: Trial, until: int | None = None) -> Verdict:
-        model, steps, precision = shared.model, shared.steps, self._info.precision or "fp32"
-        answer = self._bench.oracle.answer(model, steps, precision)
-        override = self._bench.settings.override_for(model.name, self.name)
-        runs = replace(trial, runs=trial.runs[:until])
-        return parity.judge(runs, steps[:until], answer[:until], precision, override)
+        numbers = partial(self._numbers, shared.model, shared.steps, shared.trial)
+        return rebuilds.with_answers(verdict, numbers(first), numbers())
 
     def _with_cure(self, verdict: Verdict, shared: Shared, forecast: Forecast) -> Verdict:
         metrics: dict[str, Any] = {}
@@ -110,7 +104,8 @@ class Builds(TargetBase):
         trial = answers = None
         if self._bench.settings.verify_advice:
             trial = self._observer.with_options(shared.model, shared.steps, options)
-            answers = None if self.dry or trial.trouble else self._parity(shared, trial)
+            if not (self.dry or trial.trouble):
+                answers = self._numbers(shared.model, shared.steps, trial)
         return {
             "options": options,
             **rebuild_cures.verification(trial, forecast.ops, answers),

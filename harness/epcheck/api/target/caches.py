@@ -1,16 +1,13 @@
 """A target's own engine cache."""
 
 import tempfile
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from epcheck.api.cache import Cache, Judges
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import TargetBase
-from epcheck.checks import caches, parity
-from epcheck.corpus.model import Model, Step
-from epcheck.records.observations import Trial
+from epcheck.checks import caches
 from epcheck.records.results import Verdict
 from epcheck.trials.cache_folder import CacheFolder
 
@@ -28,9 +25,3 @@ class Caches(TargetBase):
         folder = CacheFolder(station, bench.settings.limits, root, station.cache_glob)
         steps = partial(self._steps, with_stored=False)
         return Cache(station, folder, Judges(steps, self._numbers, self._of_trouble), self._notes)
-
-    def _numbers(self, model: Model, steps: Sequence[Step], trial: Trial) -> Verdict:
-        precision = self._info.precision or "fp32"
-        answer = self._bench.oracle.answer(model, steps, precision)
-        override = self._bench.settings.override_for(model.name, self.name)
-        return parity.judge(trial, steps, answer, precision, override)

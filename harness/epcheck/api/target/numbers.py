@@ -19,10 +19,7 @@ class Numbers(TargetBase):
             return
         steps = self._steps(model, feeds, dims)
         if shared := self._for_check("parity", model, steps, "run"):
-            precision = self._info.precision or "fp32"
-            answer = self._bench.oracle.answer(model, steps, precision)
-            override = self._bench.settings.override_for(model.name, self.name)
-            verdict = parity.judge(shared.trial, steps, answer, precision, override)
+            verdict = self._numbers(model, steps, shared.trial)
             self._notes.add(self._kept(shared, "run", verdict))
 
     def run(self, model: Model, feeds: Feeds | None = None, /, **dims: int) -> dict[str, Any]:
