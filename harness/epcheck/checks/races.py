@@ -23,6 +23,8 @@ def judge(outcomes: Sequence[Verdict], seed: int) -> Verdict:
         shown = failed[which]
         metrics |= {"failures_by_kind": dict(kinds), "failing_seeds": list(failed)}
         text = f"{tally}; with seed {which}: {shown.message}"
+        if len(kinds) > 1:
+            text += "\nby kind: " + ", ".join(f"{count} {kind}" for kind, count in kinds.items())
         return replace(shown, message=text, metrics=shown.metrics | metrics)
     if unmade:
         return replace(unmade[0], metrics=unmade[0].metrics | metrics)

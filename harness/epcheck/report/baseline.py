@@ -81,8 +81,12 @@ def apply(entries: Sequence[Entry], result: Result, versions: Mapping[str, str])
         return replace(result, fixed=True, baseline=fixed[0].reason) if fixed else result
     if result.status != "fail" or not about or result.metrics.get("bad_input"):
         return result
+    by_attempt = result.metrics.get("failures_by_kind")
+    kinds = {result.kind, *(by_attempt if isinstance(by_attempt, dict) else ())}
+    expected = {kind for entry in current for kind in entry.kind}
     for entry in current:
-        if result.kind in entry.kind:
+        # In a race, a known crash doesn't excuse another attempt's wrong answer.
+        if result.kind in entry.kind and kinds <= expected:
             reason = entry.reason + (" (seen dry)" if entry.seen_dry(result) else "")
             return replace(result, known=True, baseline=reason, blame=entry.blame or result.blame)
     if current:
