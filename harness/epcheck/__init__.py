@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from epcheck.api.cache import Cache, Start
     from epcheck.api.outcomes import CheckFailed
+    from epcheck.api.process import Compiled, LiveSession, Process
     from epcheck.api.sweep import Sweep
     from epcheck.api.target import Target
     from epcheck.api.throwaway import Throwaway
@@ -26,10 +27,13 @@ __version__ = "0.1.0"
 __all__ = [
     "Cache",
     "CheckFailed",
+    "Compiled",
     "Copies",
     "InputError",
+    "LiveSession",
     "Model",
     "Placement",
+    "Process",
     "Start",
     "Sweep",
     "Target",
@@ -44,10 +48,13 @@ __all__ = [
 _HOMES = {
     "Cache": "api.cache",
     "CheckFailed": "api.outcomes",
+    "Compiled": "api.process",
     "Copies": "records.observations",
     "InputError": "errors",
+    "LiveSession": "api.process",
     "Model": "corpus.model",
     "Placement": "records.observations",
+    "Process": "api.process",
     "Start": "api.cache",
     "Sweep": "api.sweep",
     "Target": "api.target",

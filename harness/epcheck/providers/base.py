@@ -46,6 +46,10 @@ class Provider:
         """Changes to the options that show in a session's nodes or numbers, or are refused."""
         return ()
 
+    def compile_options(self, path: Path, embed: bool) -> Options:
+        """What makes it write an EPContext model, where the session's own options don't."""
+        return {}
+
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
         """The providers of a session, in order of priority."""
         return (spec.entry, options), (CPU, {})
@@ -75,6 +79,10 @@ class Provider:
 
 def is_on(value: str | None) -> bool:
     return (value or "").lower() in ("1", "true")
+
+
+def flipped(options: Options, *switches: str) -> Options:
+    return {switch: "0" if is_on(options.get(switch)) else "1" for switch in switches}
 
 
 def count_lines(log: str, pattern: re.Pattern[str]) -> int:

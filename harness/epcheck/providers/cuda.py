@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from epcheck.providers.base import Provider, is_on
+from epcheck.providers.base import Provider, flipped, is_on
 from epcheck.records.messages import Options
 from epcheck.records.targets import Precision, TargetSpec
 
@@ -27,6 +27,9 @@ class Cuda(Provider):
     def options(self, spec: TargetSpec, cache: Path | None) -> Options:
         # TF32 is the provider's default, and would pass for a float32 defect.
         return {"use_tf32": "1" if spec.precision == "tf32" else "0", **spec.options}
+
+    def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
+        return (flipped(self.options(spec, None), "use_tf32", "prefer_nhwc"),)
 
     def precision(self, spec: TargetSpec) -> Precision:
         return spec.precision or ("tf32" if is_on(spec.options.get("use_tf32")) else "fp32")

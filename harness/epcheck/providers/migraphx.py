@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from epcheck.providers.base import Provider, builds_between, is_on, unfinished_builds
+from epcheck.providers.base import Provider, builds_between, flipped, is_on, unfinished_builds
 from epcheck.records.messages import Options
 from epcheck.records.observations import Build
 from epcheck.records.targets import Precision, TargetSpec
@@ -35,6 +35,9 @@ class MIGraphX(Provider):
         if spec.precision in ("fp16", "bf16"):
             options.setdefault(f"migraphx_{spec.precision}_enable", "1")
         return options
+
+    def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
+        return (flipped(self.options(spec, None), "migraphx_fp16_enable"),)
 
     def environment(self, spec: TargetSpec) -> dict[str, str | None]:
         return {"ORT_MIGRAPHX_MODEL_CACHE_PATH": None}

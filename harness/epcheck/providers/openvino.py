@@ -38,6 +38,10 @@ class OpenVino(Provider):
             options["cache_dir"] = str(cache)
         return options
 
+    def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
+        # Its precisions depend on the device. Every release refuses a device that isn't there.
+        return ({"device_type": "GPU.99"},)
+
     def precision(self, spec: TargetSpec) -> Precision:
         on_cpu = spec.options.get("device_type", "CPU") == "CPU"
         asked = spec.options.get("precision", "FP32" if on_cpu else "FP16")

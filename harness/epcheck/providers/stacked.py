@@ -37,6 +37,9 @@ class Stacked(Provider):
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
         return self._lead.other_options(self._members[0][1])
 
+    def compile_options(self, path: Path, embed: bool) -> Options:
+        return self._lead.compile_options(path, embed)
+
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
         named = {member.entry for _, member in self._members}
         entries: dict[str, Options] = {}

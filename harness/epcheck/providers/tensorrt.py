@@ -50,6 +50,17 @@ class TensorRT(Cuda):
         options["trt_detailed_build_log"] = "True"
         return options
 
+    def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
+        return ({"trt_op_types_to_exclude": "Relu"},)
+
+    def compile_options(self, path: Path, embed: bool) -> Options:
+        return {
+            "trt_dump_ep_context_model": "True",
+            "trt_ep_context_file_path": str(path),
+            "trt_ep_context_embed_mode": "1" if embed else "0",
+            "trt_engine_cache_enable": str(not embed),
+        }
+
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
         cuda = {
             "device_id": options.get("device_id", "0"),

@@ -3,7 +3,9 @@
 import re
 
 from epcheck.providers.base import Provider
+from epcheck.records.messages import Options
 from epcheck.records.observations import Build
+from epcheck.records.targets import TargetSpec
 from epcheck.runner import native_log
 
 # No line tells of a compile. This one tells of each dispatch, with the key of the shader cache.
@@ -24,6 +26,10 @@ class WebGpu(Provider):
         "it needs a Vulkan loader and a GPU's driver; for a software adapter, set "
         "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 and point VK_DRIVER_FILES at its manifest"
     )
+
+    def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
+        usual = spec.options.get("preferredLayout", "NHWC")
+        return ({"preferredLayout": "NCHW" if usual == "NHWC" else "NHWC"},)
 
     def builds(self, log: str) -> tuple[Build, ...]:
         # They name no engine: a shader that the first run didn't need stalls a later one, whether

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 CPU = "CPUExecutionProvider"
 CANNOT_CARRY = "onnxruntime's Python API can't carry"
@@ -107,6 +107,38 @@ class Ran:
     seconds: float
     outputs: dict[str, Any]
     cpu_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a process holds. None where that can't be read."""
+
+    heap_bytes: int | None
+    device_bytes: int | None
+    threads: int | None
+    descriptors: int | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A call that a thread repeats: a run, a copy of the feeds, or a session's whole life."""
+
+    kind: Literal["run", "copy", "open"]
+    session: int
+    feeds: dict[str, Any]
+    model: str = ""
+    stack: Stack = ()
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """One attempt at a race between jobs."""
+
+    calls: int
+    overlaps: int
+    """The calls that began while another was under way."""
+    odd_answers: tuple[list[dict[str, Any]], ...]
+    """For each job, those furthest from what it gets alone."""
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from epcheck.records.messages import Installation
+from epcheck.providers.stacked import members_of
+from epcheck.records.messages import CPU, Installation
 from epcheck.records.observations import Trouble
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo, TargetSpec
 from epcheck.runner.worker import Worker, request
 from epcheck.targets import hardware
 from epcheck.targets.probe import probe
+from epcheck.targets.stacks import stacked
 from epcheck.trials.station import Station
 
 _PROBES_AT_ONCE = 4
@@ -21,6 +23,7 @@ class Roster:
     def __init__(self, specs: dict[str, TargetSpec]) -> None:
         self.stations = {name: Station(spec) for name, spec in specs.items()}
         self._infos: dict[str, TargetInfo] = {}
+        self._others: dict[tuple[str, tuple[int, ...] | None], Station] = {}
         self._installations: dict[object, Installation | Trouble] = {}
 
     @property
@@ -53,8 +56,26 @@ class Roster:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def require_wrapped(self, chosen: Sequence[str]) -> None:
+        """A comparison that can't be made must not look as if it had been."""
+        wrappers = [self._infos[name] for name in chosen if self._infos[name].available]
+        wrapped = dict.fromkeys(name for info in wrappers for name in info.wraps)
+        self.probe(name for name in wrapped if name not in self._infos)
+        self._require(name for name in wrapped if not self._infos[name].available)
+
+    def spare(self, name: str) -> Station:
+        """A second worker for a target, for what must not touch its first."""
+        return self._others.setdefault((name, None), Station(self.stations[name].spec))
+
+    def part(self, name: str, members: tuple[int, ...]) -> Station:
+        """Some members of a stack, by their places. With none, the CPU of the same interpreter."""
+        spec = self.stations[name].spec
+        chosen = [members_of(spec)[at] for at in members] or [TargetSpec("cpu", CPU)]
+        own = TargetSpec(name, python=spec.python, env=spec.env)
+        return self._others.setdefault((name, members), Station(stacked(own, chosen)))
+
     def close(self) -> None:
-        for station in self.stations.values():
+        for station in (*self.stations.values(), *self._others.values()):
             station.close()
 
     def _stands_in(self, twin: str, real: str) -> bool:

@@ -20,7 +20,7 @@ _VERBOSE, _FATAL = 0, 4
 def load(
     model: str | bytes, stack: Stack, optimize: bool, disabled: tuple[str, ...] = ()
 ) -> Loaded:
-    options = _options(_VERBOSE)  # node placement is logged at no other level
+    options = usual_options(_VERBOSE)  # node placement is logged at no other level
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     STATE.session = None
@@ -69,14 +69,22 @@ def unload() -> None:
     gc.collect(0)
 
 
-def open_session(model: str | bytes | os.PathLike[str], options: Any = None) -> Any:
-    """An `onnxruntime.InferenceSession` on the target, for functions run by `target.call`."""
+def open_session(
+    model: str | bytes | os.PathLike[str],
+    options: Any = None,
+    provider_options: Options | None = None,
+) -> Any:
+    """An `onnxruntime.InferenceSession` on the target, for functions run by `target.call`.
+
+    `provider_options` are laid over the target's, which in a stack are the first member's.
+    """
     if not STATE.stack_for_calls:
         raise RuntimeError("open_session works only in a function that target.call runs")
-    options = options or _options(_VERBOSE)
+    options = options or usual_options(_VERBOSE)
     options.log_severity_level = _VERBOSE
     source = os.fspath(model) if isinstance(model, os.PathLike) else model
-    session = _create(source, STATE.stack_for_calls, options)
+    (lead, own), *behind = STATE.stack_for_calls
+    session = _create(source, ((lead, own | (provider_options or {})), *behind), options)
     asked = [STATE.provider_of(entry) for entry, _ in STATE.stack_for_calls]
     for provider in (asked[0], *(name for name in STATE.behind if name in asked)):
         if provider not in session.get_providers():
@@ -86,13 +94,13 @@ def open_session(model: str | bytes | os.PathLike[str], options: Any = None) -> 
 
 def compile_silently(model: bytes) -> Callable[[dict[str, Any]], list[Any]]:
     """How a dry driver evaluates its engines. It must add nothing to the log."""
-    options = _options(_FATAL)
+    options = usual_options(_FATAL)
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda feeds: values.run(session, feeds)[0]
 
 
-def _options(log_severity: int) -> Any:
+def usual_options(log_severity: int) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = log_severity
     # Two threads take the parallel code paths; a pool of one a core is slow to create.

@@ -22,6 +22,10 @@ class State:
     run_log_severity: int = 2
     driver: Driver | None = None
     session: Any = None
+    live: dict[int, Any] = field(default_factory=dict)
+    """Sessions that are alive together."""
+    held: list[tuple[str, Any, Any]] = field(default_factory=list)
+    """Their outputs, each with a label and a copy."""
     stack_for_calls: Stack = ()
 
     @property

@@ -1,0 +1,55 @@
+"""Sessions, plugin libraries and compiled models come and go, and leave nothing behind."""
+
+import pytest
+
+pytestmark = pytest.mark.ep(check="isolation")
+
+# A mebibyte of weights, so that a device which counts its memory in large pages shows their leak.
+LAYER = """
+<ir_version: 9, opset_import: ["": 17], metadata_props: ["epcheck.weights w": "normal 0 {scale}"]>
+layer (float[2,{width}] x, float[{width},{width}] w) => (float[2,{width}] y) {{
+  a = MatMul(x, w)
+  y = Relu(a)
+}}
+"""
+
+
+@pytest.fixture
+def layer(model):
+    return lambda scale=0.25, width=16: model(LAYER.format(scale=scale, width=width))
+
+
+def test_destroyed_sessions_leave_nothing(target, layer):
+    with target.process() as process:
+        process.cycle(layer(width=512))
+
+
+@pytest.mark.ep(needs="plugin")
+def test_library_is_registered_again_and_again(target, layer):
+    with target.process() as process:
+        for _ in range(3):
+            process.open(layer()).run()
+            process.register_again()
+        process.open(layer()).run()
+
+
+@pytest.mark.ep(needs="plugin")
+def test_library_outlives_its_second_name(target, layer):
+    """Two components of a program register one library, and one of them is done with it."""
+    with target.process() as process:
+        process.register_twice()
+        process.open(layer()).run()
+
+
+@pytest.mark.parametrize("embed", [True, False], ids=["embedded", "external"])
+def test_compiled_models_reload(target, layer, embed):
+    """Two that differ only in their weights, side by side in another process; then a torn one."""
+    with target.process() as process:
+        compiled = [process.compile(layer(scale), embed=embed) for scale in (0.25, 0.5)]
+    with target.process(fresh=True) as process:
+        for session in [process.load(each) for each in compiled]:
+            session.run()
+    if not embed:
+        compiled[0].damage("truncated")
+        with target.process(fresh=True) as process:
+            process.load_or_refuse(compiled[0])

@@ -1,0 +1,182 @@
+"""Sessions of one process share no attributes, weights, outputs or options.
+
+Each `run` fails by itself on an answer that is right in a process of its own and wrong here, and
+on an earlier output that has changed since it was returned.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import epcheck
+
+pytestmark = pytest.mark.ep(check="isolation")
+needs_numbers = pytest.mark.ep(needs="real_numbers")
+
+# Twins have the same names and input shapes, which is all that a careless cache key holds.
+TWIN = """
+<ir_version: 9, opset_import: ["": 17], metadata_props: ["epcheck.weights w g b": "normal 0 {}"]>
+twin (float[1,4,6,6] x, float[4,4,3,3] w, float[4] g, float[4] b) => (float[?,?,?,?] y) {{ {} }}
+"""
+# A body, and the two values that its twins put in place of the @.
+VARIED = {
+    "InstanceNormalization-epsilon": ("y = InstanceNormalization<epsilon = @>(x, g, b)", 1e-5, 2.0),
+    "BatchNormalization-epsilon": (
+        "v = Abs(g) y = BatchNormalization<epsilon = @>(x, g, b, b, v)",
+        0.01,
+        2.0,
+    ),
+    "LayerNormalization-epsilon": (
+        "s = Constant<value = float[6] {1,2,3,4,5,6}>() y = LayerNormalization<epsilon = @>(x, s)",
+        1e-5,
+        2.0,
+    ),
+    "LeakyRelu-alpha": ("y = LeakyRelu<alpha = @>(x)", 0.1, 0.6),
+    "Elu-alpha": ("y = Elu<alpha = @>(x)", 0.5, 2.0),
+    "HardSigmoid-beta": ("y = HardSigmoid<beta = @>(x)", 0.25, 0.75),
+    "Clip-bound": ("m = Constant<value = float {@}>() y = Clip(x, m)", -0.5, 0.25),
+    "Mul-constant": ("c = Constant<value = float {@}>() y = Mul(x, c)", 2.0, -3.0),
+    "Softmax-axis": ("y = Softmax<axis = @>(x)", 2, 3),
+    "ReduceMean-axes": ("y = ReduceMean<axes = [@]>(x)", 2, 3),
+    "Transpose-perm": ("y = Transpose<perm = [@]>(x)", "0,2,3,1", "0,3,2,1"),
+    "Conv-pads": ("y = Conv<pads = [@]>(x, w)", "2,2,0,0", "0,0,2,2"),
+    "Conv-fused-alpha": ("c = Conv(x, w, b) y = LeakyRelu<alpha = @>(c)", 0.1, 0.6),
+    "MaxPool-pads": ("y = MaxPool<kernel_shape = [2,2], pads = [@]>(x)", "1,1,0,0", "0,0,1,1"),
+    "AveragePool-count_include_pad": (
+        "y = AveragePool<kernel_shape = [3,3], pads = [1,1,1,1], count_include_pad = @>(x)",
+        0,
+        1,
+    ),
+    "Gemm-alpha": (
+        "f = Flatten<axis = 2>(x) m = Gemm<transB = 1, alpha = @>(f, f, b) "
+        "a = Constant<value = int64[2] {0,1}>() y = Unsqueeze(m, a)",
+        0.5,
+        2.0,
+    ),
+    "DepthToSpace-mode": (
+        'c = Concat<axis = 1>(x, x) y = DepthToSpace<blocksize = 2, mode = "@">(c)',
+        "DCR",
+        "CRD",
+    ),
+    "Pad-mode": (
+        'p = Constant<value = int64[8] {0,0,2,2,0,0,2,2}>() y = Pad<mode = "@">(x, p)',
+        "reflect",
+        "edge",
+    ),
+    "Resize-mode": (
+        's = Constant<value = float[4] {1,1,2,2}>() y = Resize<mode = "@">(x, , s)',
+        "nearest",
+        "linear",
+    ),
+}
+LAYER = "c = Conv<pads = [1,1,1,1]>(x, w, b) r = Relu(c) i = Identity(r) y = Add(i, x)"
+NEGATE = (
+    '<ir_version: 9, opset_import: ["": 17]> negate (float[N] x) => (float[N] y) { y = Neg(x) }'
+)
+MIB = 1 << 20
+
+
+@pytest.fixture
+def layer(model):
+    return model(TWIN.format(0.5, LAYER))
+
+
+def only_on(target, provider):
+    if target.provider != f"{provider}ExecutionProvider":
+        pytest.skip("it is about an option of another provider")
+
+
+def take_turns(target, one, other):
+    with target.process() as process:
+        first, second = process.open(one), process.open(other)
+        answers = [first.run()["y"], second.run()["y"]]
+        first.run(step=1)
+        first.close()
+        second.run(step=1)
+    assert not np.array_equal(*answers), "the twins should differ"
+
+
+@needs_numbers
+@pytest.mark.parametrize("varied", VARIED)
+def test_twins_keep_their_own_attributes(target, model, varied):
+    body, *values = VARIED[varied]
+    take_turns(target, *(model(TWIN.format(0.5, body.replace("@", str(v)))) for v in values))
+
+
+@needs_numbers
+def test_twins_keep_their_own_weights(target, model, layer):
+    take_turns(target, layer, model(TWIN.format(0.25, LAYER)))
+
+
+@needs_numbers
+def test_outputs_outlast_later_runs_and_their_session(target, layer):
+    with target.process() as process:
+        for _ in range(2):
+            session = process.open(layer)
+            session.run(step=0)
+            session.run(step=1)
+            session.close()
+
+
+def test_a_provider_that_takes_no_node_changes_nothing(target, layer):
+    target.check_idle(layer)
+
+
+def test_sessions_keep_their_own_options(target, layer):
+    target.check_options(layer)
+
+
+def test_an_invalid_option_is_refused_in_any_session(target, layer):
+    only_on(target, "WebGpu")
+    target.check_options(layer, {"maxStorageBufferBindingSize": "1024"})
+
+
+def resident_bytes():
+    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) << 10
+
+
+def kept_by_the_last(path, *modes):
+    """The MiB that stay after one large run. Only a software adapter keeps them in the host."""
+    *_, last = [epcheck.open_session(path, None, {"storageBufferCacheMode": m}) for m in modes]
+    x = np.ones(16 * MIB, np.float32)
+    last.run(None, {"x": x[:4]})
+    before = resident_bytes()
+    for size in (x.size, 4, 4, 4):
+        last.run(None, {"x": x[:size]})
+    return (resident_bytes() - before) // MIB
+
+
+def test_the_buffer_cache_option_is_each_sessions_own(target, model):
+    only_on(target, "WebGpu")
+    if not Path("/proc/self/status").exists():
+        pytest.skip("it needs Linux to read the memory")
+    path = model(NEGATE).path
+    alone = target.throwaway.call(kept_by_the_last, path, "disabled")
+    second = target.throwaway.call(kept_by_the_last, path, "bucket", "disabled")
+    assert second < alone + 64, (
+        f"options leak: with its cache disabled a session keeps {alone} MiB alone, "
+        f"and {second} MiB after a session with a cache"
+    )
+    if target.throwaway.call(kept_by_the_last, path, "bucket") < alone + 64:
+        pytest.skip("this device's buffers don't show in the host's memory")
+
+
+def rows_returned(path, fixed, batches):
+    session = epcheck.open_session(path, None, {"reshape_input": f"x[{fixed},32]"})
+    # A provider that reads the rows it was compiled for stays within this array.
+    x, rows = np.ones((max(fixed, *batches), 32), np.float32), {}
+    for batch in batches:
+        try:
+            rows[batch] = len(session.run(None, {"x": x[:batch]})[0])
+        except Exception:
+            rows[batch] = "refused"
+    return rows
+
+
+def test_a_shape_fixed_by_an_option_refuses_other_shapes(target, model):
+    only_on(target, "OpenVINO")
+    rows = target.throwaway.call(rows_returned, model("mlp").path, 4, [4, 8, 2])
+    assert rows[4] == 4
+    wrong = {batch: got for batch, got in rows.items() if got not in (batch, "refused")}
+    assert not wrong, f"with reshape_input at 4 rows, the rows returned by batch size are {wrong}"

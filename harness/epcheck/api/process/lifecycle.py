@@ -1,0 +1,60 @@
+"""Sessions and plugin libraries that come and go."""
+
+from epcheck.api.outcomes import stop
+from epcheck.api.process.sessions import Sessions
+from epcheck.checks import leaks
+from epcheck.corpus.model import Model
+from epcheck.records.messages import Usage
+from epcheck.records.results import Verdict
+from epcheck.runner.native_log import without_source_locations
+
+__tracebackhide__ = True
+
+_BLOCK_CYCLES, _BLOCK_SECONDS, _MOST_BLOCKS = 8, 5.0, 12
+
+
+class Lifecycle(Sessions):
+    def cycle(self, model: Model, /, *, heap_budget: int = leaks.HEAP_BUDGET) -> None:
+        """Create, run and destroy sessions until the process stops growing, or plainly won't."""
+        session = self.open(model, options=self._with_engines())
+        session.run()
+        session.close()
+        cycles = max(1, min(_BLOCK_CYCLES, int(_BLOCK_SECONDS / session.opened.stages[0].seconds)))
+        readings: list[Usage] = []
+        for _ in range(_MOST_BLOCKS):
+            answer = self._company.cycle(session.guest, session.steps[0].feeds, cycles)
+            readings.append(self._value(answer))
+            verdict = leaks.judge(readings, cycles, heap_budget, self._dry)
+            if len(readings) > leaks.WINDOW and verdict.status != "fail":
+                break
+        self._notes.add(verdict)
+
+    def register_again(self) -> None:
+        """Close every session, unregister the target's plugin libraries, and register them anew."""
+        self._needs_a_plugin()
+        self.finish()
+        self._value(self._company.register_again())
+        self._events.append("registering the library again")
+
+    def register_twice(self) -> None:
+        """Register the libraries under a second name too, then drop that name."""
+        self._needs_a_plugin()
+        refusals = self._value(self._company.lend_plugins())
+        self._events.append("dropping the library's second name")
+        if refusals:
+            self._notes.metrics["second_name_refused"] = without_source_locations(refusals[0])
+
+    def _needs_a_plugin(self) -> None:
+        self._company.spoilt = True
+        prepared = self._company.station.worker.start().value
+        if prepared and not any(each.plugin for each in (prepared, *prepared.behind)):
+            stop(Verdict("not_run", "needs a provider in a plugin library"))
+
+    def _with_engines(self) -> dict[str, str]:
+        """So that TensorRT builds once, not in every cycle."""
+        station = self._company.station
+        if station.provider.engine_glob is None:
+            return {}
+        usual = station.options(None).items()
+        cached = station.options(self._new_folder()).items()
+        return dict(cached - usual)

@@ -1,0 +1,105 @@
+"""`isolation`: a session is not affected by the others of its process."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from epcheck.checks.common import short_name, unless_provider_ran
+from epcheck.records.messages import Options
+from epcheck.records.observations import Trial
+from epcheck.records.results import Verdict
+from epcheck.runner.native_log import without_source_locations
+from epcheck.worker.sameness import identical
+
+NO_OPTIONS = "it is not known which of this provider's options show; list some in `other_options`"
+UNREPEATABLE = "the numbers vary from process to process, so they can't show a leak"
+
+_DETERMINED = "the answers are right, and stay as they were returned"
+_DRY_PASS = "the sessions open and run, with no numbers to compare"
+
+
+def wrong_in_company(wrong: Verdict, alone: Verdict, who: str, circumstances: str) -> Verdict:
+    """Given the parity of one run among other sessions, and in a process of its own."""
+    if alone.status == "fail":
+        text = f"{who} is wrong even in a process of its own: {alone.message}"
+        return Verdict("inconclusive", text)
+    text = f"{who} is right in a process of its own, but wrong {circumstances}: {wrong.message}"
+    return replace(wrong, message=text, blame="provider")
+
+
+def right(parity: Verdict, dry: bool) -> Verdict:
+    if parity.status != "pass":
+        return parity
+    return replace(parity, message=_DRY_PASS if dry else _DETERMINED)
+
+
+def overwritten(labels: Sequence[str], by: str) -> Verdict:
+    text = f"{labels[0]} changed in its caller's hands, during {by}"
+    return Verdict("fail", text, "invariant", "provider", {"overwritten": list(labels)})
+
+
+def wrong_on_a_thread(thread: int, owners: Sequence[int], why: str) -> Verdict:
+    """`owners` are the threads whose right answer it got."""
+    what = f"the answer of thread {owners[0] + 1}" if owners else f"a wrong answer: {why}"
+    return Verdict("fail", f"thread {thread + 1} got {what}", "mismatch", "provider")
+
+
+def difference(one: Trial, other: Trial) -> str | None:
+    """How two sessions differ, as "this against that". Numbers come last."""
+    if one.trouble or other.trouble:
+        alike = one.trouble and other.trouble and one.trouble.phase == other.trouble.phase
+        return None if alike else f"{_fate(one)}, against {_fate(other)}"
+    if _nodes(one) != _nodes(other):
+        return f"nodes {_nodes(one)}, against {_nodes(other)}"
+    if one.copies and other.copies and one.copies.total != other.copies.total:
+        return f"{one.copies.total} inserted copies, against {other.copies.total}"
+    return None if one.dry or other.dry else other_numbers(one, other)
+
+
+def other_numbers(one: Trial, other: Trial) -> str | None:
+    for step, (this, that) in enumerate(zip(one.runs, other.runs, strict=False)):
+        for name, value in this.outputs.items():
+            if not identical(value, that.outputs.get(name)):
+                return f"other numbers in output {name!r}" + (f" of run {step}" if step else "")
+    return None
+
+
+def in_numbers_alone(one: Trial, other: Trial) -> bool:
+    """A device may round differently each time, so such a difference has to repeat."""
+    return bool(difference(one, other)) and not difference(replace(one, dry=True), other)
+
+
+def options_kept(
+    changes: Options | None, own: tuple[Trial, Trial], other: tuple[Trial, Trial]
+) -> Verdict:
+    """Each pair is a session that was created first in its process, and one created second.
+
+    `changes` is None where the other session only has ONNX Runtime's optimizer off.
+    """
+    named = ", ".join(f"{key}={value}" for key, value in (changes or {}).items())
+    named = named or "the optimizer off"
+    sides = (
+        (other, f"a session with {named}", "one without"),
+        (own, f"a session without {named}", "one with it"),
+    )
+    for (first, second), who, after in sides:
+        if seen := difference(first, second):
+            text = f"options leak: {who} differs when it is created first, or after {after}: {seen}"
+            return Verdict("fail", text, "invariant", "provider", {"options": changes})
+    if not (shown := difference(other[0], own[0])):
+        text = f"nothing shows {named}, so nothing would show its leak"
+        return unless_provider_ran(
+            own[0], Verdict("not_run" if own[0].dry else "inconclusive", text)
+        )
+    text = f"{named} shows in its own session alone: {shown}"
+    return unless_provider_ran(own[0], Verdict("pass", text))
+
+
+def _fate(trial: Trial) -> str:
+    if trial.trouble is None:
+        return "accepted"
+    return f"refused ({without_source_locations(trial.trouble.message)[:200]})"
+
+
+def _nodes(trial: Trial) -> str:
+    nodes = trial.placement.nodes if trial.placement else {}
+    return " ".join(f"{short_name(name)}:{count}" for name, count in sorted(nodes.items()))
