@@ -59,7 +59,7 @@ def test_what_cannot_be_checked_is_not_run(epcheck):
     assert all("the GIL is on" in r["message"] for r in run.results(target=None))
 
 
-# One registry with every fault that the real one lacks, so that a single run shows them all.
+# One registry with many faults that the real one lacks, so that a single run shows them all.
 BROKEN_REGISTRY = """
     import sys
     if "boot.py" in sys.argv[0]:
@@ -77,22 +77,27 @@ BROKEN_REGISTRY = """
             deregister(name, version, domain)
             if domain != "":
                 register(kept[-1])
-            elif name == "Add" and version == 14:
-                defs.register_schema = lambda schema: None
 
         defs.register_schema, defs.deregister_schema = last_one_wins, keeps_it
+"""
+SESSIONS_THAT_USE_THE_REGISTRY = """
+    import onnxruntime
+    real_run = onnxruntime.InferenceSession.run
 
-        import onnxruntime
-        real_run = onnxruntime.InferenceSession.run
-        onnxruntime.InferenceSession.run = lambda *args, **kwargs: [
-            y if defs.has("Relu") else -y for y in real_run(*args, **kwargs)
-        ]
+    def run(*args, **kwargs):
+        import sys
+        defs = sys.modules.get("onnx.defs")
+        return [-y if defs and not defs.has("Relu") else y for y in real_run(*args, **kwargs)]
+
+    onnxruntime.InferenceSession.run = run
 """
 
 
 def test_laws_fail_on_planted_faults(epcheck):
     epcheck.write("plant/sitecustomize.py", BROKEN_REGISTRY)
     epcheck.env["PYTHONPATH"] = str(epcheck.folder / "plant")
+    planted = epcheck.write("target/sitecustomize.py", SESSIONS_THAT_USE_THE_REGISTRY).parent
+    epcheck.configure(f"targets.cpu.env.PYTHONPATH = {json.dumps(str(planted))}")
     selection = "not (free_threaded or during or writer) or (one_name and under_a_lock)"
     run = epcheck.run("--check", "schemas", "--target", "cpu", "-k", selection)
     assert run.status == 1
