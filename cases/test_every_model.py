@@ -25,3 +25,9 @@ def test_memcpy(target, case):
 def test_outputs(target, case):
     """Only when the check is asked for by name."""
     target.check_outputs(case)
+
+
+@pytest.mark.ep(check="isolation")
+def test_isolation(target, case):
+    """On stacks and wrappers. On other targets, only for your own models and when asked for."""
+    target.check_isolation(case)

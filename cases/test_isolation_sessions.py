@@ -154,10 +154,11 @@ def test_the_buffer_cache_option_is_each_sessions_own(target, model):
     path = model(NEGATE).path
     alone = target.throwaway.call(kept_by_the_last, path, "disabled")
     second = target.throwaway.call(kept_by_the_last, path, "bucket", "disabled")
-    assert second < alone + 64, (
-        f"options leak: with its cache disabled a session keeps {alone} MiB alone, "
-        f"and {second} MiB after a session with a cache"
-    )
+    if second >= alone + 64:
+        pytest.fail(
+            f"options leak: with its cache disabled a session keeps {alone} MiB alone, "
+            f"and {second} MiB after a session with a cache"
+        )
     if target.throwaway.call(kept_by_the_last, path, "bucket") < alone + 64:
         pytest.skip("this device's buffers don't show in the host's memory")
 
@@ -178,5 +179,5 @@ def test_a_shape_fixed_by_an_option_refuses_other_shapes(target, model):
     only_on(target, "OpenVINO")
     rows = target.throwaway.call(rows_returned, model("mlp").path, 4, [4, 8, 2])
     assert rows[4] == 4
-    wrong = {batch: got for batch, got in rows.items() if got not in (batch, "refused")}
-    assert not wrong, f"with reshape_input at 4 rows, the rows returned by batch size are {wrong}"
+    for batch in (batch for batch, got in rows.items() if got not in (batch, "refused")):
+        pytest.fail(f"with reshape_input at 4 rows, a batch of {batch} returns {rows[batch]} rows")

@@ -105,7 +105,8 @@ def unless_provider_ran(trial: Trial, verdict: Verdict) -> Verdict:
         nodes = dict.fromkeys(trial.stack, 0) | trial.placement.nodes
         shares = ", ".join(f"{short_name(name)} {count}" for name, count in nodes.items())
         first, *rest = verdict.message.split("\n")
-        verdict = replace(verdict, message="\n".join([f"{first} (nodes: {shares})", *rest]))
+        lines = [first, *rest, f"nodes: {shares}"] if rest else [f"{first} (nodes: {shares})"]
+        verdict = replace(verdict, message="\n".join(lines))
     return replace(verdict, metrics=metrics)
 
 

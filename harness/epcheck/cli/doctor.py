@@ -44,9 +44,8 @@ def _describe(name: str, info: TargetInfo, width: int) -> Iterator[Line]:
     indent = " " * (width + len("unavailable  "))
     if info.available:
         state = "ok (dry)" if info.dry else "ok"
-        details = filter(
-            None, (info.provider, info.precision, f"device: {info.device or 'unknown'}")
-        )
+        providers = " then ".join(info.stack.values()) or info.provider
+        details = filter(None, (providers, info.precision, f"device: {info.device or 'unknown'}"))
         yield [(name.ljust(width), "bold"), (f"{state:13}", "green"), (", ".join(details), "")]
     else:
         colour = "red" if info.required else "yellow"

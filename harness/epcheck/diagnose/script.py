@@ -10,7 +10,8 @@ from epcheck.diagnose.failure import Failure
 from epcheck.diagnose.lab import Lab, Setting
 from epcheck.diagnose.script_check import comparison
 from epcheck.diagnose.script_data import DATA, Data
-from epcheck.records.messages import Prepared
+from epcheck.records.messages import Prepared, Stack
+from epcheck.records.targets import TargetSpec
 
 SCRIPT = "repro.py"
 
@@ -77,7 +78,10 @@ def _opening(setting: Setting, failure: Failure) -> Iterator[str]:
     stack = provider.stack(spec, provider.options(spec, None) | failure.trial.derived_options)
     prepared: Prepared | None = setting.station.worker.startup.value
     is_plugin = spec.library or (spec.package and (prepared is None or prepared.device))
-    if is_plugin:
+    if spec.stack:
+        is_plugin = None
+        yield from _stacked(spec, failure.trial.stack, stack)
+    elif is_plugin:
         library = f"sys.argv[1] if sys.argv[1:] else {spec.library!r}"
         if not spec.library:
             yield f"import {spec.package} as plugin"
@@ -92,6 +96,20 @@ def _opening(setting: Setting, failure: Failure) -> Iterator[str]:
         seconds = setting.limits.build if builds else setting.limits.run
         yield f"faulthandler.dump_traceback_later({seconds:g}, exit=True)  # ends a hang"
     yield _SESSION.format(providers="" if is_plugin else "providers, ", provider=name)
+
+
+def _stacked(spec: TargetSpec, names: Sequence[str], stack: Stack) -> Iterator[str]:
+    """Once registered, a plugin's provider can be listed like any other."""
+    members = dict(zip(names, spec.stack, strict=False))
+    for name, member in members.items():
+        library = repr(member.library)
+        if member.package:
+            yield f"import {member.package} as plugin"
+            library = "plugin.get_library_path()"
+        if member.library or member.package:
+            yield f"ort.register_execution_provider_library({name!r}, {library})"
+    name_of = {member.entry: name for name, member in members.items()}
+    yield f"providers = {[(name_of.get(entry, entry), own) for entry, own in stack]!r}"
 
 
 def _runs(failure: Failure, data: Data) -> Iterator[str]:

@@ -32,7 +32,7 @@ from epcheck.worker.lifetime import die_with
 _NOTES = pytest.StashKey[Notes]()
 _IDENTITY = pytest.StashKey[Identity]()
 # These need sessions of their own, and on some providers each session compiles the model anew.
-_ON_REQUEST = ("outputs", "isolation")
+_ON_REQUEST = ("outputs",)
 
 
 class Run:
@@ -57,7 +57,11 @@ class Run:
 
     @functools.cached_property
     def targets(self) -> list[str]:
-        return self.bench.roster.choose(self.bench.settings.targets)
+        roster, settings = self.bench.roster, self.bench.settings
+        chosen = roster.choose(settings.targets)
+        if "isolation" in (settings.checks or ["isolation"]):
+            roster.require_wrapped(chosen)
+        return chosen
 
     def add_shipped_cases(self) -> None:
         """`--ep-suite` and `--ep-path` bring their own tests."""
@@ -148,9 +152,10 @@ class Run:
         if not self._selects(demands_of(item).check, item.path):
             return
         target = _parameter(item, "target") if "target" in wanted else None
-        item.stash[_IDENTITY] = identity = identify(
-            item, target if isinstance(target, str) else None
-        )
+        identity = identify(item, target if isinstance(target, str) else None)
+        if self._is_covered_by_the_cases(identity):
+            return
+        item.stash[_IDENTITY] = identity
         item.stash[_NOTES].one_of_the_model_checks = identity.model is not None
         item.stash[_NOTES].needs_proof = identity.check == "parity" and identity.target is not None
         if identity.model and is_xdist_worker(self._config):
@@ -159,6 +164,14 @@ class Run:
             family = (identity.target or "").replace("-profiles", "")
             group = f"{self._order[identity.model]}.{family}"
             item.add_marker(pytest.mark.xdist_group(group))
+
+    def _is_covered_by_the_cases(self, identity: Identity) -> bool:
+        """A lone provider's isolation has cases of its own, so few models need that check."""
+        if identity.check != "isolation" or not (identity.model and identity.target):
+            return False
+        settings = self.bench.settings
+        spec = settings.specs[identity.target]
+        return not (spec.stack or spec.wraps) and (identity.shipped or not settings.checks)
 
     @functools.cached_property
     def _order(self) -> dict[Case, int]:

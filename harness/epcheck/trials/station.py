@@ -29,7 +29,7 @@ from epcheck.trials.engine_cache import Engines
 Feeds = Mapping[str, Any]
 Script = Callable[["Session"], None]
 
-_VERBOSE, _WARNING = 0, 2
+_VERBOSE, _INFO, _WARNING = 0, 1, 2
 # A run could hide a build if it was busy for this long, and for this share of a logged one.
 _SUSPECT_SECONDS, _SUSPECT_SHARE = 0.01, 0.25
 
@@ -138,6 +138,8 @@ def _setup(spec: TargetSpec) -> Setup:
     # A process has one dry driver, and TensorRT's includes CUDA's.
     family = max((each.dry_family or "" for each, member in members if member.dry), default=None)
     severity = min(provider.default_log_severity for provider, _ in members)
+    # A plugin that is listed beside built-in providers logs to the default logger.
+    severity = min(severity, _INFO) if spec.stack else severity
     lead, *behind = [
         Setup(
             member.provider,

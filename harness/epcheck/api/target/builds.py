@@ -12,6 +12,8 @@ from epcheck.checks import given_profiles, rebuild_causes, rebuild_cures, rebuil
 from epcheck.corpus import profile_fit, profile_syntax
 from epcheck.corpus.model import Model, Step
 from epcheck.errors import InputError
+from epcheck.providers import provider_for
+from epcheck.providers.stacked import may_build
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Trial
 from epcheck.records.results import Verdict
@@ -29,11 +31,15 @@ class Builds(TargetBase):
         `budget` defaults to `--max-rebuilds`, then to the configuration's.
         """
         budget = self._budget_of("rebuilds", model, budget)
-        if self.provider == CPU or (self.dry and "build_evidence" not in self._info.offers):
+        only_cpu = self.provider == CPU and not self._info.stack
+        if only_cpu or (self.dry and "build_evidence" not in self._info.offers):
             self._notes.add(Verdict("not_run", "this provider builds no engines"))
             return
         steps = self._steps(model, feeds, dims, with_stored=False)
         if not (shared := self._for_check("rebuilds", model, steps, "builds")):
+            return
+        if shared.trial.stack and not self._a_builder_took_nodes(shared.trial):
+            self._notes.add(Verdict("not_run", "no member that builds engines took a node"))
             return
         trial, forecast = shared.trial, self._forecast(model, steps, shared.trial)
         outlook = forecast.outlook()
@@ -66,6 +72,14 @@ class Builds(TargetBase):
         steps = self._steps(model, feeds, dims, with_stored=False)
         trial = self._anew(model, steps, "builds")
         return Sweep(trial, self._forecast(model, steps, trial))
+
+    def _a_builder_took_nodes(self, trial: Trial) -> bool:
+        """Or may have: a fallback and a lost placement have verdicts of their own."""
+        if trial.placement is None or trial.fell_back:
+            return True
+        members = zip(trial.stack, self._station.spec.stack, strict=True)
+        busy = (member for name, member in members if name in trial.placement.nodes)
+        return any(may_build(provider_for(member)) for member in busy)
 
     def _with_profile(self, model: Model, profile: Sequence[str]) -> Model:
         if not self._station.spec.explicit_profiles:

@@ -1,12 +1,14 @@
 """A target's node placement and inserted copies."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import Sizes, TargetBase
 from epcheck.checks import memcpy
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose.copies.inquiry import Inquiry
+from epcheck.providers import provider_for
 from epcheck.records.copies import MEMCPY, Copies, CopyReport
 from epcheck.records.observations import Placement, Trial
 
@@ -16,6 +18,7 @@ _ALREADY_COPIES = (
     "the model has Memcpy nodes of its own, which the log doesn't count; if ONNX Runtime saved it, "
     "check the model that it was made from"
 )
+_SEVERAL_MEMBERS = "neither explained nor predicted: several members of the stack took nodes"
 
 
 class InsertedCopies(TargetBase):
@@ -52,10 +55,22 @@ class InsertedCopies(TargetBase):
             return CopyReport(contradiction=_ALREADY_COPIES)
         if "device_memory" not in self._info.offers and not (trial.copies and trial.copies.total):
             return CopyReport()
-        bench = self._bench
-        inquiry = Inquiry(self._station, bench.cpu, bench.settings.limits, model, steps, trial)
+        bench, station = self._bench, self._station
+        if trial.stack:
+            if (at := self._only_member_at_work(trial)) is None:
+                return CopyReport(gaps=(_SEVERAL_MEMBERS,))
+            station = bench.roster.part(self.name, (at,))
+            trial = replace(trial, derived_options={} if at else trial.derived_options)
+        inquiry = Inquiry(station, bench.cpu, bench.settings.limits, model, steps, trial)
         # Whatever goes wrong here, the count must still be recorded and held to its budget.
         try:
             return inquiry.report(bench.scratch)
         except Exception as error:
             return CopyReport(gaps=(f"neither explained nor predicted: {error!r}",))
+
+    def _only_member_at_work(self, trial: Trial) -> int | None:
+        """The copies are then that member's own. The rules know one device, not several."""
+        at = trial.stack.index(trial.provider)
+        member = self._station.spec.stack[at]
+        own = {trial.provider, *dict(provider_for(member).stack(member, {}))}
+        return at if trial.placement and trial.placement.nodes.keys() <= own else None
