@@ -49,7 +49,7 @@ def test_compiled_models_reload(target, layer, embed):
     with target.process(fresh=True) as process:
         for session in [process.load(each) for each in compiled]:
             session.run()
-    if not embed:
-        compiled[0].damage("truncated")
-        with target.process(fresh=True) as process:
-            process.load_or_refuse(compiled[0])
+        if not embed:
+            torn = process.compile(layer(0.125), embed=False)
+            torn.damage("truncated")
+            process.load_or_refuse(torn)

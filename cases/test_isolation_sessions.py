@@ -5,6 +5,7 @@ on an earlier output that has changed since it was returned.
 """
 
 from pathlib import Path
+from unittest import SkipTest
 
 import numpy as np
 import pytest
@@ -137,34 +138,41 @@ def resident_bytes():
 
 
 def kept_by_the_last(path, *modes):
-    """The MiB that stay after one large run. Only a software adapter keeps them in the host."""
-    *_, last = [epcheck.open_session(path, None, {"storageBufferCacheMode": m}) for m in modes]
-    x = np.ones(16 * MIB, np.float32)
-    last.run(None, {"x": x[:4]})
+    """The MiB that stay after a run on 8 MiB. Only a software adapter keeps them in the host."""
+    sessions = [epcheck.open_session(path, None, {"storageBufferCacheMode": m}) for m in modes]
+    x = np.ones(2 * MIB, np.float32)
+    sessions[-1].run(None, {"x": x[:4]})
     before = resident_bytes()
     for size in (x.size, 4, 4, 4):
-        last.run(None, {"x": x[:size]})
+        sessions[-1].run(None, {"x": x[:size]})
     return (resident_bytes() - before) // MIB
+
+
+def kept_in_turn(path, *companies):
+    return [kept_by_the_last(path, *modes) for modes in companies]
 
 
 def test_the_buffer_cache_option_is_each_sessions_own(target, model):
     only_on(target, "WebGpu")
     if not Path("/proc/self/status").exists():
         pytest.skip("it needs Linux to read the memory")
-    path = model(NEGATE).path
-    alone = target.throwaway.call(kept_by_the_last, path, "disabled")
-    second = target.throwaway.call(kept_by_the_last, path, "bucket", "disabled")
-    if second >= alone + 64:
+    alone, cached, second = target.throwaway.call(
+        kept_in_turn, model(NEGATE).path, ["disabled"], ["bucket"], ["bucket", "disabled"]
+    )
+    if cached < alone + 8:
+        pytest.skip("this device's cached buffers don't show in the host's memory")
+    if second >= alone + 8:
         pytest.fail(
             f"options leak: with its cache disabled a session keeps {alone} MiB alone, "
             f"and {second} MiB after a session with a cache"
         )
-    if target.throwaway.call(kept_by_the_last, path, "bucket") < alone + 64:
-        pytest.skip("this device's buffers don't show in the host's memory")
 
 
 def rows_returned(path, fixed, batches):
-    session = epcheck.open_session(path, None, {"reshape_input": f"x[{fixed},32]"})
+    try:
+        session = epcheck.open_session(path, None, {"reshape_input": f"x[{fixed},32]"})
+    except RuntimeError as error:
+        raise SkipTest(f"it doesn't open with reshape_input, new in 1.23: {error}") from error
     # A provider that reads the rows it was compiled for stays within this array.
     x, rows = np.ones((max(fixed, *batches), 32), np.float32), {}
     for batch in batches:

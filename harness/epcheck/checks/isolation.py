@@ -17,13 +17,16 @@ _DETERMINED = "the answers are right, and stay as they were returned"
 _DRY_PASS = "the sessions open and run, with no numbers to compare"
 
 
-def wrong_in_company(wrong: Verdict, alone: Verdict, who: str, circumstances: str) -> Verdict:
+def wrong_in_company(wrong: Verdict, alone: Verdict, circumstances: str) -> Verdict:
     """Given the parity of one run among other sessions, and in a process of its own."""
     if alone.status == "fail":
-        text = f"{who} is wrong even in a process of its own: {alone.message}"
-        return Verdict("inconclusive", text)
-    text = f"{who} is right in a process of its own, but wrong {circumstances}: {wrong.message}"
+        return fails_alone(alone)
+    text = f"right in a process of its own, but wrong {circumstances}: {wrong.message}"
     return replace(wrong, message=text, blame="provider")
+
+
+def fails_alone(failure: Verdict) -> Verdict:
+    return Verdict("inconclusive", f"it fails even in a process of its own: {failure.message}")
 
 
 def right(parity: Verdict, dry: bool) -> Verdict:
@@ -76,7 +79,7 @@ def options_kept(
     `changes` is None where the other session only has ONNX Runtime's optimizer off.
     """
     named = ", ".join(f"{key}={value}" for key, value in (changes or {}).items())
-    named = named or "the optimizer off"
+    named = named or "the optimizer switched off"
     sides = (
         (other, f"a session with {named}", "one without"),
         (own, f"a session without {named}", "one with it"),

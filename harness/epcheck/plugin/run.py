@@ -207,7 +207,10 @@ class Run:
         )
         entries = self._own_baseline + (self._shipped_baseline if identity.shipped else [])
         versions = self._versions | (info.versions if info else {}) | item.stash[_NOTES].versions
-        result = verdicts.honour_xfail(baseline.apply(entries, result, versions), report)
+        result = baseline.apply(entries, result, versions)
+        if info and info.stack and result.newly_failed:
+            result = baseline.through_members(entries, result, versions, info.stack)
+        result = verdicts.honour_xfail(result, report)
         failure = item.stash[_NOTES].failure
         # The test may have caught that failure, and then failed for another reason.
         if result.newly_failed and failure and failure.verdict is verdict:

@@ -95,3 +95,18 @@ def apply(entries: Sequence[Entry], result: Result, versions: Mapping[str, str])
         )
     ranges = ", ".join(name + wanted for name, wanted in about[0].versions.items())
     return replace(result, baseline=f"known only for {ranges}: {about[0].reason}")
+
+
+def through_members(
+    entries: Sequence[Entry], result: Result, versions: Mapping[str, str], stack: Mapping[str, str]
+) -> Result:
+    """A stack has the known defects of its members, but for those seen to take no node."""
+    nodes = result.metrics.get("nodes")
+    for member, provider in stack.items():
+        if isinstance(nodes, dict) and provider not in nodes:
+            continue
+        own = {**versions, "plugin": versions.get(f"{member} plugin", "0")}
+        if (as_member := apply(entries, replace(result, target=member), own)).known:
+            reason = f"{as_member.baseline} (known of {member})"
+            return replace(as_member, target=result.target, baseline=reason)
+    return result

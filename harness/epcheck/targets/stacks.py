@@ -71,8 +71,11 @@ def _conflict(own: TargetSpec, members: Sequence[TargetSpec]) -> str | None:
 
 
 def _same_provider(one: TargetSpec, other: TargetSpec) -> str | None:
-    if one.entry != other.entry:
+    alike = (one.library or one.package or one.entry) == (other.library or other.package)
+    if one.entry != other.entry and not alike:
         return None
+    if one.provider and other.provider and one.provider != other.provider:
+        return "are in one library, which can be registered for only one member"
     return "are the same provider, and a session has each provider once"
 
 

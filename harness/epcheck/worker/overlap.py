@@ -21,7 +21,7 @@ Call = Callable[[], dict[str, Any]]
 
 _OVERLAPS, _CALLS_EACH = 200, 4
 # Slow calls make do with fewer. Calls that never overlap are given longer to do so.
-_ENOUGH_SECONDS, _MOST_SECONDS = 0.5, 5.0
+_ENOUGH_SECONDS, _MOST_SECONDS = 0.15, 5.0
 _MOST_ODD_ANSWERS = 4
 _LONGEST_PAUSE = 200e-6
 

@@ -63,7 +63,7 @@ class Compiling(Sessions):
         return self.admit(guest, compiled.source, compiled.steps)
 
     def load_or_refuse(self, compiled: Compiled, /) -> None:
-        """It must give the right answer, or an error."""
+        """A damaged model must give the right answer, or an error."""
         self._company.spoilt = True
         guest = replace(self.guest(compiled.source), model=compiled.path)
         seen = opened = self._company.open(guest)
@@ -78,4 +78,5 @@ class Compiling(Sessions):
     def _refusal(self, trouble: Trouble) -> Verdict:
         if trouble.kind != "error":
             stop(common.of_trouble(self._company.seen, trouble))
-        return Verdict("pass", f"refused: {without_source_locations(trouble.message)[:200]}")
+        self._notes.metrics["refusal"] = without_source_locations(trouble.message)
+        return Verdict("pass", "the damaged model is refused with an error")

@@ -10,8 +10,6 @@ from epcheck.runner.native_log import without_source_locations
 
 __tracebackhide__ = True
 
-_BLOCK_CYCLES, _BLOCK_SECONDS, _MOST_BLOCKS = 8, 5.0, 12
-
 
 class Lifecycle(Sessions):
     def cycle(self, model: Model, /, *, heap_budget: int = leaks.HEAP_BUDGET) -> None:
@@ -19,15 +17,11 @@ class Lifecycle(Sessions):
         session = self.open(model, options=self._with_engines())
         session.run()
         session.close()
-        cycles = max(1, min(_BLOCK_CYCLES, int(_BLOCK_SECONDS / session.opened.stages[0].seconds)))
         readings: list[Usage] = []
-        for _ in range(_MOST_BLOCKS):
-            answer = self._company.cycle(session.guest, session.steps[0].feeds, cycles)
+        while not leaks.settled(readings, heap_budget, self._dry):
+            answer = self._company.cycle(session.guest, session.steps[0].feeds, leaks.BLOCK)
             readings.append(self._value(answer))
-            verdict = leaks.judge(readings, cycles, heap_budget, self._dry)
-            if len(readings) > leaks.WINDOW and verdict.status != "fail":
-                break
-        self._notes.add(verdict)
+        self._notes.add(leaks.judge(readings, heap_budget, self._dry))
 
     def register_again(self) -> None:
         """Close every session, unregister the target's plugin libraries, and register them anew."""

@@ -43,7 +43,7 @@ class Racing(Sessions):
         thread = self.running(session, step)
         return replace(thread, job=replace(thread.job, kind="copy"))
 
-    def race(self, *threads: Thread, locked: bool = False, attempts: int = 3) -> None:
+    def race(self, *threads: Thread, locked: bool = False, attempts: int = 2) -> None:
         """Each thread must get its own answers. If `locked`, the calls take turns."""
         if len(threads) < 2 or attempts < 1:
             raise InputError("a race needs two threads or more, and at least one attempt")

@@ -76,7 +76,7 @@ class Sessions:
     def admit(self, guest: Guest, model: Model, steps: Sequence[Step]) -> LiveSession:
         opened = self._company.open(guest)
         if opened.trouble:
-            self._stop(opened.trouble)
+            self._stop_session(opened.trouble, guest, model, steps[0])
         self._live.append(session := LiveSession(self, guest, model, steps, opened))
         self._events.append(str(session))
         self._watch(f"the creation of {session}")
@@ -87,7 +87,7 @@ class Sessions:
         label = f"step {step} of {session}"
         seen = self._company.run(session.guest, session.opened, self._feeds(session, step), label)
         if seen.trouble:
-            self._stop(seen.trouble)
+            self._stop_session(seen.trouble, session.guest, session.model, session.steps[step])
         self._notes.add(self._judged(session, step, seen, self._circumstances(session)))
         self._watch(label)
         return seen.runs[0].outputs
@@ -117,15 +117,24 @@ class Sessions:
         if verdict.status != "fail":
             return isolation.right(verdict, dry=False)
         self._company.spoilt = True
-        # A compiled model is measured against the model that it was compiled from.
-        source = replace(session.guest, model=session.model.path)
-        alone = self._company.alone(source, session.steps[step].feeds)
+        alone = self._alone(session.guest, session.model, session.steps[step])
         control = (
             common.failure(alone.trouble)
             if alone.trouble
             else self._judges.parity(session.model, session.steps, step, alone)
         )
-        return isolation.wrong_in_company(verdict, control, session.model.name, circumstances)
+        return isolation.wrong_in_company(verdict, control, circumstances)
+
+    def _alone(self, guest: Guest, model: Model, step: Step) -> Trial:
+        # A compiled model is measured against the model that it was compiled from.
+        return self._company.alone(replace(guest, model=model.path), step.feeds)
+
+    def _stop_session(self, trouble: Trouble, guest: Guest, model: Model, step: Step) -> NoReturn:
+        """An error that the model gets anywhere says nothing about isolation."""
+        verdict = common.of_trouble(self._company.seen, trouble)
+        if verdict.kind == "error" and self._alone(guest, model, step).trouble:
+            stop(isolation.fails_alone(verdict))
+        self._stop(trouble)
 
     def _circumstances(self, session: LiveSession) -> str:
         if session.guest.model != session.model.path:

@@ -34,10 +34,9 @@ class Isolation(Stacks):
     def check_isolation(self, model: Model, /) -> None:
         """A stack against its members, a wrapper against the wrapped, else sessions in company."""
         spec, steps = self._station.spec, self._steps(model, (), {})
-        if spec.wraps:
-            self._check_wrapped(model, steps)
+        told = [self._check_wrapped(model, steps)] if spec.wraps else []
         if spec.stack:
-            self._check_stack(model, steps)
+            self._check_stack(model, steps, told)
         if not (spec.wraps or spec.stack):
             self._check_company(model, steps)
 
@@ -51,12 +50,15 @@ class Isolation(Stacks):
         tried: Sequence[Options | None] = changes or known
         # The CPU provider has no options but the session's.
         for each in tried or ([None] if self.provider == CPU else []):
-            own, other = self._in_both_orders(model, steps, each)
+            own, other = self._in_both_orders(model, steps, each, fresh=len(tried) > 1)
             if isolation.in_numbers_alone(*own) or isolation.in_numbers_alone(*other):
-                again = self._in_both_orders(model, steps, each)
+                again = self._in_both_orders(model, steps, each, fresh=True)
                 if any(map(isolation.difference, (*own, *other), (*again[0], *again[1]))):
                     stop(Verdict("inconclusive", isolation.UNREPEATABLE))
-            self._notes.add(isolation.options_kept(each, own, other))
+            verdict = isolation.options_kept(each, own, other)
+            if verdict.status != "pass":
+                self._bench.roster.spare(self.name).close()  # it may have kept the other options
+            self._notes.add(verdict)
         if not (tried or self.provider == CPU):
             stop(Verdict("not_run", isolation.NO_OPTIONS))
 
@@ -92,16 +94,16 @@ class Isolation(Stacks):
             process.race(process.running(first), process.running(first, min(1, len(steps) - 1)))
 
     def _in_both_orders(
-        self, model: Model, steps: Sequence[Step], changes: Options | None
+        self, model: Model, steps: Sequence[Step], changes: Options | None, fresh: bool
     ) -> tuple[tuple[Trial, Trial], tuple[Trial, Trial]]:
         seen = []
         for order in (1, -1):
-            with self._company(fresh=True) as company:
+            # A process that is not fresh has had the target's own options first in any case.
+            with self._company(fresh=fresh or order == -1) as company:
                 process = self._process_for(company)
                 own = process.guest(model)
                 other = replace(process.guest(model, changes), optimize=changes is not None)
                 seen.append(self._visit(company, [own, other][::order], steps[0], [other])[::order])
-                company.spoilt = True  # it may have kept the other options
         (own_first, other_second), (own_second, other_first) = seen
         return (own_first, own_second), (other_first, other_second)
 

@@ -22,7 +22,8 @@ class Stacks(TargetBase):
     def _limits(self) -> Limits:
         return self._bench.settings.limits
 
-    def _check_stack(self, model: Model, steps: Sequence[Step]) -> None:
+    def _check_stack(self, model: Model, steps: Sequence[Step], told: list[str]) -> None:
+        """`told` is what has been found to hold already."""
         if not (
             shared := self._for_check("isolation", model, steps, "load" if self.dry else "run")
         ):
@@ -35,10 +36,10 @@ class Stacks(TargetBase):
             if verdict := stacks.lost_priority(provider, trial, unfollowed):
                 stop(common.unless_provider_ran(trial, verdict))
         busy = [at for at, name in enumerate(trial.stack) if trial.placement.ran_on(name)]
-        told = ["priority is respected", *self._check_idle_members(model, steps, trial, busy)]
+        told += ["priority is respected", *self._check_idle_members(model, steps, trial, busy)]
         verdict = Verdict("pass")
         if not self.dry:
-            verdict = self._parity_at(self._info.precision, model, steps, trial)
+            verdict = self._numbers(model, steps, replace(trial, stack=()))
             told.append("the answer is right")
         if verdict.status == "fail":
             alone = {
@@ -74,9 +75,10 @@ class Stacks(TargetBase):
         trial = self._on_part([at], model, steps, "run")
         if trial.trouble:
             return common.failure(trial.trouble)
-        return self._parity_at(self._info.precision, model, steps, trial)
+        return self._numbers(model, steps, trial)
 
-    def _check_wrapped(self, model: Model, steps: Sequence[Step]) -> None:
+    def _check_wrapped(self, model: Model, steps: Sequence[Step]) -> str:
+        """Returns what was found."""
         roster, names = self._bench.roster, self._station.spec.wraps
         roster.probe(name for name in names if name not in roster.infos)
         infos = {name: roster.infos[name] for name in names}
@@ -103,7 +105,9 @@ class Stacks(TargetBase):
         coarsest = max(precisions, key=get_args(Precision).index, default=None)
         numbers = None if self.dry else self._parity_at(coarsest, model, steps, trial)
         verdict = stacks.matches(trial, numbers, wrapped)
+        self._notes.metrics["wrapped"] = verdict.metrics["wrapped"]
         self._notes.add(common.unless_provider_ran(trial, verdict))
+        return verdict.message
 
     def _on_wrapped(self, name: str, model: Model, steps: Sequence[Step]) -> stacks.Wrapped:
         info = self._bench.roster.infos[name]
