@@ -1,5 +1,6 @@
 """What a run was asked to do, checked before anything starts."""
 
+import functools
 import math
 import shutil
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case, discover, shipped_cases
 from epcheck.corpus.given import Given, parse_inputs
 from epcheck.corpus.profile_syntax import FLAGS, Profiles, joined, parse
+from epcheck.corpus.suites import CHECKS_BY_DEFAULT, GENERATED, suite_cases
 from epcheck.errors import InputError
 from epcheck.records.overrides import Override
 from epcheck.records.results import CHECKS
@@ -22,7 +24,7 @@ from epcheck.targets.config import Config, load_config
 from epcheck.textfiles import unknown_name
 from epcheck.trials.station import Limits
 
-SUITES = ("core",)
+SUITES = ("core", *GENERATED)
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,26 @@ class Settings:
     free_threaded_python: str | None = None
     race_seed: int = 0
 
+    @property
+    def with_core(self) -> bool:
+        """The shipped models and the shipped test files are to run."""
+        return "core" in self.suites
+
+    def cases_for(self, check: str) -> tuple[Case, ...]:
+        """A generated suite's cases get parity, and other checks only if those are named."""
+        if self.checks or check in CHECKS_BY_DEFAULT:
+            return self.cases
+        return tuple(case for case in self.cases if case.suite is None)
+
+    @functools.cached_property
+    def _paths(self) -> dict[str, Path]:
+        return {case.id: case.path for case in self.cases if case.suite is None}
+
     def tables_for(self, case: str) -> list[CaseSettings]:
         """In the order of the file, in which the later one wins."""
         if not self.case_tables:
             return []
-        path = next((known.path for known in self.cases if known.id == case), None)
+        path = self._paths.get(case)
         return [table for table in self.case_tables if table.is_about(case, path)]
 
     def override_for(self, case: str, target: str) -> Override | None:
@@ -89,7 +106,9 @@ class Settings:
         wanted = {ANY_TARGET, *self.targets, *(t.removesuffix(DRY_SUFFIX) for t in self.targets)}
         checks = [check for check in ("memcpy", "rebuilds") if check in (self.checks or CHECKS)]
         budgets = []
-        for case in self.cases if self.cases_named else ():
+        for case in self.cases if self.cases_named and self.case_tables else ():
+            if case.suite and not self.checks:
+                continue
             tables = self.tables_for(case.id)
             for check in (check for check in checks if self.budget_flag(check) is None):
                 names = {name for table in tables for name in table.budgets[check]}
@@ -121,7 +140,7 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         targets=tuple(dict.fromkeys(named(n, specs).name for n in given.get("target") or ())),
         checks=_names("check", given.get("check") or (), CHECKS),
         suites=suites,
-        cases=_cases(paths, suites),
+        cases=_cases(paths, suites, given),
         dims=parse_dims(given.get("dim") or ()),
         max_memcpy=_count(given, "max-memcpy"),
         max_rebuilds=_count(given, "max-rebuilds"),
@@ -146,8 +165,13 @@ def _free_threaded_python(given: Mapping[str, Any], config: Config) -> str | Non
     return found
 
 
-def _cases(paths: Sequence[Path], suites: Sequence[str]) -> tuple[Case, ...]:
+def _cases(
+    paths: Sequence[Path], suites: Sequence[str], given: Mapping[str, Any]
+) -> tuple[Case, ...]:
     shipped = shipped_cases() if "core" in suites else []
+    shipped += [
+        case for suite in suites if suite in GENERATED for case in suite_cases(suite, given)
+    ]
     taken = {case.id for case in shipped}
     own = [
         replace(case, id=f"{case.path.parent.name}/{case.id}") if case.id in taken else case

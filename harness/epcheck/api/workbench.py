@@ -17,6 +17,7 @@ from epcheck.corpus.inputs import generate
 from epcheck.corpus.load import load, load_proto, load_text
 from epcheck.corpus.model import Model, Step
 from epcheck.corpus.profile_syntax import Profiles
+from epcheck.corpus.suites import suite_case
 from epcheck.corpus.traffic import Traffic, replay, span
 from epcheck.errors import InputError
 from epcheck.oracle.answers import Oracle
@@ -57,7 +58,7 @@ class Workbench:
         self._logged: list[tuple[Sequence[Step], Traffic]] = []
 
     def model(self, source: ModelSource, beside: Path) -> Model:
-        """A shipped model by name, a file or test folder, ONNX text, or a ModelProto."""
+        """A shipped model or suite case by name, a file or folder, ONNX text, or a ModelProto."""
         if isinstance(source, onnx.ModelProto):
             return self.shapes.with_profiles(load_proto(source, self.scratch))
         if isinstance(source, str) and "=>" in source:
@@ -66,6 +67,8 @@ class Workbench:
         if isinstance(source, str) and source in shipped:
             return self.load(shipped[source])
         path = next((p for p in (beside / source, Path(source)) if p.exists()), None)
+        if path is None and isinstance(source, str) and (case := suite_case(source)):
+            return self.load(case)
         if path is None and isinstance(source, str) and source.isidentifier():
             raise InputError(unknown_name("model", source, shipped))
         cases = discover([path or Path(source)])
@@ -84,6 +87,8 @@ class Workbench:
 
         The sizes are the run's log's, else `dims`, else a table's, else the ends of the profile.
         """
+        if model.fixed:
+            return model.stored
         own = tuple((name, tuple(sizes)) for name, sizes in dims.items() if name in model.dims)
         tables = [table.table for table in self.settings.tables_for(model.name)]
         logged = self.shapes.traffic_for(model) if dims == self.settings.dims else None
@@ -121,6 +126,8 @@ class Workbench:
             self.shapes.check(self._readable)
 
     def _readable(self, case: Case) -> Model | None:
+        if case.suite:
+            return None
         with contextlib.suppress(InputError):  # reported with the case's results
             return load(case, self.scratch)
         return None
@@ -129,7 +136,10 @@ class Workbench:
         self, option: str, what: str, names: Collection[str], of: Callable[[Model], Sequence[str]]
     ) -> None:
         unknown, seen, read = set(names), set[str](), False
-        for case in self.settings.cases:
+        cases = [case for case in self.settings.cases if case.suite is None]
+        if unknown and not cases:
+            raise InputError(f"{option}: the cases of a generated suite bring their own inputs")
+        for case in cases:
             if not unknown:
                 return
             with contextlib.suppress(InputError):  # reported with the case's results

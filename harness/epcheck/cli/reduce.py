@@ -4,6 +4,7 @@ import argparse
 import signal
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from epcheck.cli.console import open_console, show
 from epcheck.corpus.discover import Case, discover, shipped_cases
 from epcheck.corpus.load import load
 from epcheck.corpus.model import Model
+from epcheck.corpus.suites import suite_case
 from epcheck.diagnose.blame import Finding, blame
 from epcheck.diagnose.failure import Failure
 from epcheck.diagnose.folder import folder_for, save
@@ -48,7 +50,10 @@ def main(arguments: argparse.Namespace) -> int:
     if len(arguments.target) > 1:
         raise InputError("reduce takes one --target")
     case = _case(arguments.path)
-    settings = read_settings(given | {"path": [case.path]}, Path.cwd())
+    if case.suite:
+        settings = replace(read_settings(given | {"path": []}, Path.cwd()), cases=(case,))
+    else:
+        settings = read_settings(given | {"path": [case.path]}, Path.cwd())
     with tempfile.TemporaryDirectory(prefix="epcheck-") as scratch:
         bench = Workbench(settings, Path(scratch))
         try:
@@ -62,6 +67,8 @@ def _case(given: str) -> Case:
     if not Path(given).exists():
         if given in shipped:
             return shipped[given]
+        if case := suite_case(given):
+            return case
         if given.isidentifier():
             raise InputError(f"no such file, and {unknown_name('model', given, shipped)}")
     cases = discover([Path(given)])

@@ -3,12 +3,16 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from epcheck.errors import InputError
 from epcheck.shipped import MODELS
+
+if TYPE_CHECKING:
+    from epcheck.corpus.model import Model
 
 TEXT_SUFFIX = ".onnxtxt"
 TEST_FOLDER_MODEL = "model.onnx"
@@ -17,11 +21,22 @@ _SUFFIXES = (".onnx", TEXT_SUFFIX)
 
 @dataclass(frozen=True)
 class Case:
-    """A model file or an ONNX test folder, not yet read."""
+    """A model file, an ONNX test folder or a suite's case, not yet read."""
 
     id: str
     path: Path
+    """For a generated case only its id again: there is no such file."""
     shipped: bool = False
+    suite: str | None = None
+    """The suite that generates it."""
+    make: Callable[[Path], "Model"] | None = field(default=None, compare=False, repr=False)
+    """Makes a generated case's model and data, given a scratch folder."""
+
+
+def generated(id_: str, make: Callable[[Path], "Model"]) -> Case:
+    """A suite's case. The id is `SUITE/NAME`, and so that `-k` can select it has no spaces,
+    commas, parentheses or `=`."""
+    return Case(id_, Path(id_), shipped=True, suite=id_.partition("/")[0], make=make)
 
 
 def discover(paths: Sequence[Path]) -> list[Case]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from epcheck.corpus.external import external_files
 from epcheck.corpus.files import blaming, parse, read, write_atomically
 from epcheck.corpus.flow import Flow
 from epcheck.corpus.graph import graph_inputs, nested_graphs, op_types, spec_of, tensors
-from epcheck.corpus.model import Model
+from epcheck.corpus.model import Model, Step
 from epcheck.corpus.text import compile_text, decode
 from epcheck.corpus.usage import infer_domain
 from epcheck.errors import InputError
@@ -24,6 +24,8 @@ from epcheck.errors import InputError
 
 def load(case: Case, scratch: Path) -> Model:
     """Reads a model file or test folder. Text is compiled into `scratch`."""
+    if case.make:
+        return case.make(scratch)
     is_folder = case.path.is_dir()
     path = (case.path / TEST_FOLDER_MODEL if is_folder else case.path).absolute()
     with blaming(path):
@@ -52,6 +54,31 @@ def load_proto(proto: onnx.ModelProto, scratch: Path) -> Model:
     name = proto.graph.name or "model"
     with blaming(name):
         return _store(name, proto, scratch)
+
+
+def load_generated(
+    name: str, proto: onnx.ModelProto, steps: Sequence[Step], scratch: Path
+) -> Model:
+    """Saves a suite's model into `scratch`. It is only ever run on `steps`, in order."""
+    content = proto.SerializeToString(deterministic=True)
+    digest = hashlib.sha256(content).hexdigest()
+    path = scratch.absolute() / f"{digest[:32]}.onnx"
+    with blaming(f"can't write to {scratch}"):
+        if not path.is_file():
+            write_atomically(path, content)
+    inputs, overridable = graph_inputs(proto.graph)
+    return Model(
+        name=name,
+        path=path,
+        digest=digest,
+        inputs=tuple(inputs),
+        outputs=tuple(spec_of(value) for value in proto.graph.output),
+        ops=op_types(proto),
+        dims=(),
+        stored=tuple(steps),
+        overridable=tuple(overridable),
+        fixed=True,
+    )
 
 
 def checker_complaint(model: Model) -> str | None:

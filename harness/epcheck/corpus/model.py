@@ -68,6 +68,8 @@ class Model:
     """Inputs that have an initializer, and may be fed."""
     profiles: Profiles | None = field(default=None, repr=False, compare=False)
     """The user's own, for the targets with explicit profiles."""
+    fixed: bool = field(default=False, compare=False)
+    """A suite's case: its stored steps are the test, so no option replaces them."""
 
     @property
     def input_names(self) -> tuple[str, ...]:

@@ -90,6 +90,8 @@ def repeat_command(
         which = [_short(identity.model.path)]
     else:
         which = ["-k", item.name if identity.model else getattr(item, "originalname", item.name)]
+    if identity.model and identity.model.suite:
+        which = ["--suite", identity.model.suite, *which]
     flags = [word for name, value in options for word in (f"--{name}", value)]
     return shlex.join(["epcheck", "run", *which, "--check", identity.check, *flags])
 
