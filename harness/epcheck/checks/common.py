@@ -1,23 +1,15 @@
 """Verdicts that every check shares: trouble, fallback, and a session that can't be placed."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 from epcheck.checks import load_cures
 from epcheck.dry import FAULT_MARK
-from epcheck.records.messages import CANNOT_CARRY, CPU
-from epcheck.records.observations import CANNOT_PROFILE, Trial, Trouble
+from epcheck.records.messages import CPU
+from epcheck.records.observations import Trial, Trouble
 from epcheck.records.results import Verdict
 from epcheck.runner.native_log import without_source_locations
-
-_CLEAN_REFUSAL = re.compile(
-    r"Could not find an implementation for|Provider type for .* is not set"
-    r"|Unsupported model IR version|only \*guarantees\* support for models stamped"
-    r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
-    f"|^{CANNOT_PROFILE}|^{CANNOT_CARRY}|is not currently registered or supported"
-)
 
 
 def failure(trouble: Trouble) -> Verdict:
@@ -42,11 +34,7 @@ def of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
 
 def _of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
     failed = failure(trouble)
-    if (
-        trouble.kind == "error"
-        and trouble.phase == "load"
-        and _CLEAN_REFUSAL.search(trouble.message)
-    ):
+    if trouble.is_clean_refusal:
         return Verdict("unsupported", without_source_locations(trouble.message))
     if not trial.dry:
         return failed

@@ -50,6 +50,7 @@ class Run:
         config.add_cleanup(self.bench.close)
         self._explainer = Explainer(self.bench, self._given, config.invocation_params.dir)
         self._wanted: dict[tuple[object, str], set[str]] = {}
+        self._selects = functools.cache(self._selects_anew)
         self._targets_reported = False
         # On its own a pytest-xdist worker lingers for a quarter of a minute, and ours with it.
         if getattr(config, "workerinput", {}).get("epcheck_controller") == os.getppid():
@@ -68,9 +69,8 @@ class Run:
         if not self._given.keys() & {"path", "suite"}:
             return
         # By file: a folder would be searched by the project's own `python_files`.
-        needed = (
-            sorted(shipped.CASES.glob("test_*.py")) if self.bench.settings.suites else [EVERY_MODEL]
-        )
+        with_core = self.bench.settings.with_core
+        needed = sorted(shipped.CASES.glob("test_*.py")) if with_core else [EVERY_MODEL]
         args = self._config.args
         paths = [Path(arg.partition("::")[0]).resolve() for arg in args]
         if not any(path.is_relative_to(shipped.CASES) for path in paths):
@@ -79,12 +79,13 @@ class Run:
     def parametrize(self, metafunc: pytest.Metafunc, wanted: set[str]) -> None:
         definition = metafunc.definition
         try:
-            selected = self._selects(demands_of(definition).check, definition.path)
+            check = demands_of(definition).check
         except InputError as error:
             pytest.fail(f"{definition.nodeid}: {error}", pytrace=False)
+        selected = self._selects(check, definition.path, "case" in wanted)
         self._wanted[definition.parent, definition.name] = wanted
         if selected and "case" in wanted:
-            cases = self.bench.settings.cases
+            cases = self.bench.settings.cases_for(check)
             metafunc.parametrize("case", cases, ids=[case.id for case in cases], indirect=True)
         if selected and "target" in wanted:
             metafunc.parametrize("target", self.targets, indirect=True)
@@ -140,16 +141,18 @@ class Run:
                 self._targets_reported = True
         return report
 
-    def _selects(self, check: str, path: Path) -> bool:
+    def _selects_anew(self, check: str, path: Path, takes_cases: bool) -> bool:
         settings, path = self.bench.settings, path.resolve()
+        if takes_cases and not settings.cases_for(check):
+            return False
         of_a_suite = path.is_relative_to(shipped.CASES) and path != EVERY_MODEL
         if path == EVERY_MODEL and check in _ON_REQUEST and not settings.checks:
             return False
-        return check in (settings.checks or [check]) and (bool(settings.suites) or not of_a_suite)
+        return check in (settings.checks or [check]) and (settings.with_core or not of_a_suite)
 
     def _adopt(self, item: pytest.Item, wanted: set[str]) -> None:
         item.stash[_NOTES] = Notes()
-        if not self._selects(demands_of(item).check, item.path):
+        if not self._selects(demands_of(item).check, item.path, "case" in wanted):
             return
         target = _parameter(item, "target") if "target" in wanted else None
         identity = identify(item, target if isinstance(target, str) else None)

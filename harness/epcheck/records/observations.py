@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from epcheck.records.copies import Copies as Copies
-from epcheck.records.messages import CPU, DriverActivity, Options
+from epcheck.records.messages import CANNOT_CARRY, CPU, DriverActivity, Options
 
 Phase = Literal["start", "load", "run", "teardown", "call"]
 
@@ -14,6 +15,12 @@ StoredProfile = dict[str, dict[int, tuple[tuple[int, int, int], ...]]]
 """A TensorRT `.profile` file: by tensor and axis, a (min, opt, max) for each profile."""
 
 CANNOT_PROFILE = "no explicit profile can be given"
+_CLEAN_REFUSAL = re.compile(
+    r"Could not find an implementation for|Provider type for .* is not set"
+    r"|Unsupported model IR version|only \*guarantees\* support for models stamped"
+    r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
+    f"|^{CANNOT_PROFILE}|^{CANNOT_CARRY}|is not currently registered or supported"
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,12 @@ class Trouble:
     log_tail: str = ""
     step: int | None = None
     exception: str | None = None
+
+    @property
+    def is_clean_refusal(self) -> bool:
+        """The model was turned down before anything was run or built for it."""
+        at_load = self.kind == "error" and self.phase == "load"
+        return at_load and _CLEAN_REFUSAL.search(self.message) is not None
 
 
 @dataclass(frozen=True)

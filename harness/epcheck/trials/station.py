@@ -122,8 +122,7 @@ class Station:
                 session.time_again(feeds)
             session.unload()
         except _StoppedError:
-            # An error can poison the device's context for every later session.
-            if session.seen.load or self.provider.device_memory:
+            if self._may_be_poisoned(session.seen):
                 self.close()
         stored = tensorrt_cache.read_folder(engines.folder) if engines else {}
         who = self.placed(session.seen.placement)
@@ -131,6 +130,12 @@ class Station:
 
     def close(self) -> None:
         self.worker.stop()
+
+    def _may_be_poisoned(self, trial: Trial) -> bool:
+        """An error can leave a device's context broken for every later session."""
+        if self.provider_names == (CPU,) or (trial.trouble and trial.trouble.is_clean_refusal):
+            return False
+        return trial.load is not None or self.provider.device_memory
 
 
 def _setup(spec: TargetSpec) -> Setup:
@@ -217,8 +222,12 @@ class Session:
             stage = replace(stage, suspicion=Suspicion(busy, self._run(step, feeds).value.seconds))
         self.seen = replace(self.seen, runs=(*self.seen.runs, stage))
 
-    def ask(self, message: Request, step: int, may_build: bool = False) -> Exchange:
-        """A further request on the open session."""
+    def ask(
+        self, message: Request, step: int, may_build: bool = False, limit: float | None = None
+    ) -> Exchange:
+        """A further request on the open session. `limit` can only shorten the run's."""
+        if limit is not None:
+            return self._ask(message, "run", min(limit, self._limits.run), step)
         builds = may_build and self._station.provider.may_compile
         return self._ask(message, "run", self._limits.build if builds else self._limits.run, step)
 
