@@ -46,7 +46,8 @@ def test_compiled_models_reload(target, layer, embed):
     """Two that differ only in their weights, side by side in another process; then a torn one."""
     with target.process() as process:
         compiled = [process.compile(layer(scale), embed=embed) for scale in (0.25, 0.5)]
-    with target.process(fresh=True) as process:
+    # A dry driver remembers no engine that a new process would be rid of.
+    with target.process(fresh=not target.dry) as process:
         for session in [process.load(each) for each in compiled]:
             session.run()
         if not embed:

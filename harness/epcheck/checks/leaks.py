@@ -14,7 +14,7 @@ BLOCK = 3
 
 # Only the last blocks count, since caches and pools fill up in the first ones.
 _WINDOW, _MOST_BLOCKS = 5, 40
-_STEADY = 1.25
+_STEADY, _HEAP_JUMP = 1.25, 1 << 20
 _UNITS = {
     "device_bytes": "bytes of device memory",
     "threads": "thread(s)",
@@ -27,45 +27,54 @@ def settled(readings: Sequence[Usage], heap_budget: int, dry: bool) -> bool:
     """Growth has stopped, is too even to be noise, or has had its chance to stop."""
     if len(readings) <= _WINDOW:
         return False
-    steps = _steps(readings, dry)
-    growing = [sorted(steps[resource])[1:-1] for resource in _leaks(steps, heap_budget)]
-    steady = all(middle[-1] <= _STEADY * middle[0] for middle in growing)
+    series = _series(readings, dry)
+    growing = [sorted(_steps(series[name]))[1:-1] for name in _leaks(series, heap_budget)]
+    steady = all(0 < middle[-1] <= _STEADY * middle[0] for middle in growing)
     return steady or len(readings) >= _MOST_BLOCKS
 
 
 def judge(readings: Sequence[Usage], heap_budget: int, dry: bool) -> Verdict:
-    steps, cycles = _steps(readings, dry), BLOCK * len(readings)
-    if not steps:
+    series, cycles = _series(readings, dry), BLOCK * len(readings)
+    if not series:
         return Verdict("not_run", "this platform shows no heap, threads or descriptors")
-    rates = {name: statistics.median(steps[name]) if name in steps else None for name in _UNITS}
+    rates = dict.fromkeys(_UNITS) | {name: _rate(name, each) for name, each in series.items()}
     metrics = {"cycles": cycles, "growth_per_cycle": rates, "budget": heap_budget}
-    if leaks := _leaks(steps, heap_budget):
+    if leaks := _leaks(series, heap_budget):
         lost = " and ".join(f"{_rounded(rate)} {_UNITS[name]}" for name, rate in leaks.items())
         text = f"each session that is created, run and destroyed leaves {lost}, even after "
         text += f"{cycles} of them" + (" (seen on the dry driver)" if dry else "")
         # A known leak of the heap must not excuse another.
         kind: Kind = "budget" if leaks.keys() == {"heap_bytes"} else "invariant"
         return Verdict("fail", text, kind, "provider", metrics)
-    read = ", ".join(_UNITS[name].removeprefix("bytes of ").replace("(s)", "s") for name in steps)
+    read = ", ".join(_UNITS[name].removeprefix("bytes of ").replace("(s)", "s") for name in series)
     return Verdict("pass", f"no growth in {read} after {cycles} cycles", metrics=metrics)
 
 
-def _steps(readings: Sequence[Usage], dry: bool) -> dict[str, list[float]]:
-    """The growth for each cycle in each of the last blocks, of whatever can be read."""
-    steps = {}
-    for resource in _UNITS:
-        amounts = [getattr(reading, resource) for reading in readings[-_WINDOW - 1 :]]
-        # On a dry driver, much of the heap is the stand-in's own.
-        if None not in amounts and not (dry and resource == "heap_bytes"):
-            steps[resource] = [(b - a) / BLOCK for a, b in itertools.pairwise(amounts)]
-    return steps
+def _series(readings: Sequence[Usage], dry: bool) -> dict[str, list[int]]:
+    series = {name: [getattr(reading, name) for reading in readings] for name in _UNITS}
+    if dry:
+        del series["heap_bytes"]  # much of it is the stand-in's own
+    return {name: amounts for name, amounts in series.items() if None not in amounts}
 
 
-def _leaks(steps: dict[str, list[float]], heap_budget: int) -> dict[str, float]:
-    rates = {resource: statistics.median(each) for resource, each in steps.items()}
-    return {
-        n: rate for n, rate in rates.items() if rate > (heap_budget if n == "heap_bytes" else 0)
-    }
+def _steps(amounts: list[int]) -> list[float]:
+    """The growth for each cycle, in each of the last blocks."""
+    return [(b - a) / BLOCK for a, b in itertools.pairwise(amounts[-_WINDOW - 1 :])]
+
+
+def _rate(resource: str, amounts: list[int]) -> float:
+    """A leak from a pool that doubles shows ever more rarely, but always in the later half."""
+    half = max(1, len(amounts) // 2 - 1)
+    jump = amounts[-1] - max(amounts[:half])
+    jumped = jump > (_HEAP_JUMP if resource == "heap_bytes" else 0)
+    even = statistics.median(_steps(amounts))
+    return max(even, jump / (BLOCK * (len(amounts) - half))) if jumped else even
+
+
+def _leaks(series: dict[str, list[int]], heap_budget: int) -> dict[str, float]:
+    allowed = dict.fromkeys(series, 0) | {"heap_bytes": heap_budget}
+    rates = {name: _rate(name, amounts) for name, amounts in series.items()}
+    return {name: rate for name, rate in rates.items() if rate > allowed[name]}
 
 
 def _rounded(rate: float) -> str:

@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
+from epcheck.api.target import Target
+from support import HEADER, open_bench
+
+PLANTED = json.dumps(str(Path(__file__).parent / "planted"))
+CONFIG = "".join(
+    f"[targets.{name}]\nenv = {{ PYTHONPATH = {PLANTED} }}\n"
+    for name in ("cpu", "webgpu", "cuda", "tensorrt")
+)
+CONFIG += """
+[targets.mixed]
+stack = ["webgpu", "cuda-dry"]
+
+[targets.cpu-first]
+stack = ["cpu", "webgpu"]
+
+[targets.unified]
+package = "onnxruntime_ep_webgpu"
+options = { forceCpuNodeNames = "kept" }
+wraps = ["webgpu"]
+
+[targets.faulty-unified]
+package = "onnxruntime_ep_webgpu"
+wraps = ["unified"]
+"""
+CONFIG += f"env = {{ PYTHONPATH = {PLANTED} }}\n"
+
+
+class Lab:
+    """Targets with planted faults, which the name of a model's graph sets off."""
+
+    def __init__(self, bench):
+        self.bench = bench
+
+    def model(self, name, body="a = Relu(x) i = Identity(a) y = Add(i, x)"):
+        text = f"{HEADER}{name} (float[2,4,4] x) => (float[2,4,4] y) {{ {body} }}"
+        return self.bench.model(text, Path())
+
+    def verdict(self, name, case):
+        """What `case(target)` would be recorded as."""
+        roster, notes = self.bench.roster, Notes()
+        if name not in roster.infos:
+            roster.probe([name])
+        if not roster.infos[name].available:
+            pytest.skip(roster.infos[name].cause)
+        try:
+            case(Target(name, self.bench, notes))
+        except (CheckFailed, NotChecked) as stopped:
+            return stopped.verdict
+        return notes.conclusion()
+
+    def in_process(self, name, case):
+        def with_process(target):
+            with target.process() as process:
+                case(process)
+
+        return self.verdict(name, with_process)
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    bench = open_bench(tmp_path_factory.mktemp("lab"), CONFIG)
+    yield Lab(bench)
+    bench.close()

@@ -1,0 +1,140 @@
+"""Each verdict about sessions in company, failing on a planted fault."""
+
+import pytest
+
+from epcheck import Compiled, InputError
+from epcheck.checks import leaks
+from epcheck.records.messages import Usage
+
+
+def twins(lab, name, alphas=(0.1, 0.6)):
+    def case(process):
+        models = [lab.model(name, f"y = LeakyRelu<alpha = {alpha}>(x)") for alpha in alphas]
+        for session in [process.open(model) for model in models]:
+            session.run(0)
+            session.run(1)
+
+    return lab.in_process("cpu", case)
+
+
+def test_a_kernel_that_keeps_the_first_attribute(lab):
+    assert twins(lab, "sound").status == "pass"
+    verdict = twins(lab, "stale")
+    assert (verdict.kind, verdict.blame) == ("mismatch", "provider")
+    assert "right in a process of its own, but wrong as session 2" in verdict.message
+
+
+@pytest.mark.parametrize("fault", ["wrong", "refuses"])
+def test_what_fails_alone_too_is_neither_a_pass_nor_a_lack_of_isolation(lab, fault):
+    verdict = lab.in_process("cpu", lambda process: process.open(lab.model(fault)).run())
+    assert verdict.status == "inconclusive"
+    assert "even in a process of its own" in verdict.message
+
+
+def test_an_output_that_a_later_run_overwrites(lab):
+    verdict = twins(lab, "one_buffer")
+    assert verdict.kind == "invariant"
+    assert "output 'y' of step 0 of session 1 (one_buffer) changed" in verdict.message
+
+
+def test_a_race_fails_with_its_seed_and_its_locked_twin_passes(lab):
+    def race(locked):
+        def case(process):
+            session = process.open(lab.model("racy"))
+            process.race(process.running(session, 0), process.running(session, 1), locked=locked)
+
+        return lab.in_process("cpu", case)
+
+    locked, free = race(True), race(False)
+    assert locked.status == "pass"
+    assert locked.message.startswith("not seen: 0 of 2 attempts failed (seed 0)")
+    assert free.kind == "mismatch"
+    assert [free.metrics[key] for key in ("failures", "attempts", "seed")] == [2, 2, 0]
+    assert "got the answer of thread" in free.message
+
+
+def test_a_dry_target_never_races(lab):
+    def case(process):
+        session = process.open(lab.model("sound"))
+        process.race(process.running(session), process.opening(session))
+
+    assert lab.in_process("tensorrt-dry", case).status == "not_run"
+
+
+def test_a_fallback_is_no_pass(lab):
+    model = lab.model("sound", "y = Hardmax(x)")
+    assert lab.in_process("webgpu", lambda process: process.open(model).run()).status == "fallback"
+
+
+def test_an_option_that_shows_only_in_the_numbers_and_sticks(lab):
+    verdict = lab.verdict("cpu", lambda target: target.check_options(lab.model("sticky_option")))
+    assert verdict.kind == "invariant"
+    assert "options leak" in verdict.message
+
+
+def test_an_option_that_nothing_shows_proves_nothing(lab):
+    model = lab.model("sound")
+    verdict = lab.verdict("cpu", lambda target: target.check_options(model, {"idle": "1"}))
+    assert verdict.status == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("resource", "kind", "rate"),
+    [
+        ("heap_bytes", "budget", 2000),
+        ("descriptors", "invariant", 1),
+        ("threads", "invariant", 1),
+    ],
+)
+def test_a_leak_is_found_and_measured(lab, resource, kind, rate):
+    model = lab.model(f"leaks_{resource}")
+    verdict = lab.in_process("cpu", lambda process: process.cycle(model))
+    assert verdict.kind == kind
+    assert verdict.metrics["growth_per_cycle"][resource] == pytest.approx(rate, rel=0.2)
+
+
+def test_a_leak_from_a_device_pool_that_grows_by_doubling(lab):
+    model = lab.model("leaks_device_bytes")
+    verdict = lab.in_process("cuda-dry", lambda process: process.cycle(model))
+    assert verdict.kind == "invariant"
+    assert verdict.metrics["growth_per_cycle"]["device_bytes"] > 1 << 18
+
+
+def test_a_cache_that_fills_up_is_no_leak(lab):
+    verdict = lab.in_process("cpu", lambda process: process.cycle(lab.model("warms_up")))
+    assert verdict.status == "pass"
+
+
+def test_uneven_growth_is_given_time_to_stop():
+    readings = [Usage(int(90_000 * block**0.5), None, 1, 1) for block in range(6)]
+    assert leaks.judge(readings, 512, dry=False).status == "fail"
+    assert not leaks.settled(readings, 512, dry=False)
+
+
+def test_a_library_that_is_broken_once_registered_again(lab):
+    def case(process):
+        process.open(lab.model("forgetful")).run()
+        process.register_again()
+        process.open(lab.model("forgetful")).run()
+
+    verdict = lab.in_process("webgpu", case)
+    assert verdict.kind == "error"
+    assert verdict.message.startswith("after registering the library again")
+
+
+def test_a_damaged_compiled_model_that_gives_other_answers(lab):
+    source, other = lab.model("sound"), lab.model("sound", "y = Neg(x)")
+    damaged = Compiled(source, lab.bench.steps(source, {}, False), other.path)
+    verdict = lab.in_process("cpu", lambda process: process.load_or_refuse(damaged))
+    assert verdict.kind == "mismatch"
+    assert "from its compiled model" in verdict.message
+
+
+def test_a_closed_session_is_the_cases_own_mistake(lab):
+    def case(process):
+        session = process.open(lab.model("sound"))
+        session.close()
+        session.run()
+
+    with pytest.raises(InputError, match="is closed"):
+        lab.in_process("cpu", case)
