@@ -6,11 +6,15 @@ import pytest
 pytestmark = pytest.mark.ep(check="outputs")
 
 STATIC = "static (float[3,5] x) => (float[3,5] y) { a = Abs(x) y = Sqrt(a) }"
-DYNAMIC = "dynamic (float[N,5] x) => (float[N,5] y) { a = Abs(x) y = Sqrt(a) }"
+DYNAMIC = "dynamic (float[N,K] x) => (float[N,K] y) { a = Abs(x) y = Sqrt(a) }"
 DATA_DEPENDENT = "found (float[3,5] x) => (int64[2,K] y) { a = Relu(x) y = NonZero(a) }"
 ODD_SIZES = """
     odd (float[3] x) => (float16[3] half, bool[3] flag) <float zero = {0}>
     { half = Cast<to = 10>(x) flag = Greater(x, zero) }
+"""
+PACKED = """
+    packed (float[3,3] x) => (int4[3,3] y) <float scale = {0.5}>
+    { a = Relu(x) y = QuantizeLinear<output_dtype = 22>(a, scale) }
 """
 PASS_THROUGH = "through (float[3,5] x) => (float[3,5] x, float[3,5] y) { y = Relu(x) }"
 VIEWS = """
@@ -26,8 +30,10 @@ CONSTANTS = {
         { y = Relu(x) c = Add(w, w) }
     """,
 }
-# 16 MiB out of two small inputs, with no tensor between them.
-LARGE = "large (float[{0},1] x, float[1,4096] w) => (float[{0},4096] y) {{ y = Add(x, w) }}"
+# 16 MiB out of two small inputs, with no large tensor on the way.
+LARGE = """
+    large (float[{0},1] x, float[1,4096] w) => (float[{0},4096] y) {{ a = Abs(x) y = Add(a, w) }}
+"""
 ROWS = 1024
 KV_CACHE = {"past_key": "present_key", "past_value": "present_value"}
 SHARED_ATTENTION = """
@@ -52,7 +58,7 @@ def test_static_shape(target, graph):
 
 
 def test_rebinding_as_shapes_change(target, graph):
-    target.check_outputs(graph(DYNAMIC), N=[3, 3, 8, 1, 3])
+    target.check_outputs(graph(DYNAMIC), N=[3, 5, 8, 1], K=[5, 3, 5, 5])
 
 
 def test_data_dependent_shape(target, graph):
@@ -65,12 +71,21 @@ def test_sizes_that_are_no_whole_word(target, graph):
     target.check_outputs(graph(ODD_SIZES))
 
 
+def test_two_elements_to_a_byte(target, model):
+    target.check_outputs(model('<ir_version: 10, opset_import: ["": 21]>' + PACKED))
+
+
 def test_only_some_outputs_bound(target, model):
     target.check_outputs(model("decoder_step"), only="present_key", N=2, past=3)
 
 
-def test_wrong_buffers_are_refused(target, graph):
-    target.check_refusals(graph(DYNAMIC), N=3)
+def test_wrong_buffers_for_a_static_shape(target, graph):
+    target.check_refusals(graph(STATIC))
+
+
+def test_wrong_buffers_for_a_dynamic_shape(target, graph):
+    """No declared size gives them away, so they get as far as the provider."""
+    target.check_refusals(graph(DYNAMIC), N=3, K=5)
 
 
 def test_output_that_is_an_input(target, graph):

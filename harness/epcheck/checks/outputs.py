@@ -44,8 +44,9 @@ class Evidence:
         spec = next(spec for spec in self.model.outputs if spec.name == name)
         if not spec.is_dynamic or name in self.model.input_names:
             return False
-        if not self.computed:
-            return True
+        if not self.computed:  # then any size that the inputs' sizes don't give may be junk
+            sizes = spec.shape or (None,)
+            return not all(isinstance(size, int) or size in self.model.dims for size in sizes)
         wanted = self.oracle(step)[name]
         return wanted.random and wanted.like is None
 
@@ -58,6 +59,7 @@ class _Finding:
     text: str
     kind: Kind | Literal["doubt", "note"] = "invariant"
     where: str = ""
+    of_wrong_host_buffer: bool = False
 
 
 def judge(evidence: Evidence) -> Verdict:
@@ -129,6 +131,11 @@ def _failure(model: Model, faults: list[_Finding], metrics: dict[str, Any]) -> V
             "This output is also an input, so no node writes it. Read it from "
             "binding.get_outputs(), or give it a name of its own with an Identity node."
         )
+    elif len(metrics["memories"]) > 1 and all(fault.of_wrong_host_buffer for fault in faults):
+        lines.append(
+            "The same buffers on the device were refused. Up to release 1.27 at least, ONNX "
+            "Runtime copies an output from the device to the host without comparing the shapes."
+        )
     kind: Kind = "mismatch" if any(fault.kind == "mismatch" for fault in faults) else "invariant"
     return Verdict("fail", "\n".join(lines), kind, blame, metrics | {"output": faults[0].output})
 
@@ -142,7 +149,10 @@ def _findings(evidence: Evidence) -> Iterator[_Finding]:
         yield from (replace(each, where=where) for each in _of_landing(evidence, landing))
     for misfit in evidence.seen.misfits:
         where = f"a buffer of {misfit.what} in {misfit.memory} memory"
-        yield from (replace(each, where=where) for each in _of_misfit(evidence, misfit))
+        yield from (
+            replace(each, where=where, of_wrong_host_buffer=misfit.memory == "host")
+            for each in _of_misfit(evidence, misfit)
+        )
 
 
 def _of_landing(evidence: Evidence, landing: Landing) -> Iterator[_Finding]:

@@ -1,13 +1,14 @@
 """Puts each step through a session twice over: plainly, and on the caller's buffers."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from epcheck.corpus.model import Step
+from epcheck.corpus.model import Model, Step
 from epcheck.errors import InputError
 from epcheck.records.bindings import BoundRun, Memory, Order, Peak
 from epcheck.runner.worker import request
@@ -19,6 +20,8 @@ from epcheck.trials.station import Session
 _MOST_OUTPUTS_MISFITTED = 3
 # A random output may equal a fill by chance, but not this many bits of them.
 _BITS_OF_PROOF = 64
+# A session that a refusal has left deadlocked gets this long, or this many plain runs' time.
+_PATIENCE_SECONDS, _PATIENCE_RUNS = 10.0, 50
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Plan:
     """The outputs that get a buffer. ONNX Runtime allocates the others."""
     measured: tuple[int, Forms] | None = None
     """The step before which peak memory is measured."""
-    wrong_buffers: bool = True
+    wrong_buffers: bool = False
     cache: Mapping[str, str] = field(default_factory=dict)
     """Each input that takes an output of the step before, with that output."""
     in_place: bool = False
@@ -64,8 +67,9 @@ class Misfit:
 class BoundRuns:
     """A script for `Station.trial`, and what it saw."""
 
-    def __init__(self, plan: Plan, steps: Sequence[Step]) -> None:
+    def __init__(self, plan: Plan, model: Model, steps: Sequence[Step]) -> None:
         self.plan, self._given = plan, steps
+        self._tensors = {spec.name: spec.shape for spec in model.outputs if not spec.containers}
         self._begin()
 
     def _begin(self) -> None:
@@ -97,7 +101,7 @@ class BoundRuns:
                 caches |= {memory: contents} if self.plan.cache else {}
         last = len(self.steps) - 1
         for memory in self.plan.memories if self.plan.wrong_buffers and self._bound(last) else ():
-            self.misfits += self._misfit(last, memory)
+            self._misfit(last, memory)
             self._land(last, memory, after_refusals=True)
         self.doing = "while the buffers were freed"
         session.ask(request("worker.bindings.release"), last)
@@ -126,11 +130,14 @@ class BoundRuns:
 
     def _run_plainly(self, index: int) -> None:
         self.doing = None
+        started = time.monotonic()
         self._session.run(index, self.steps[index].feeds)
+        self._patience = max(_PATIENCE_SECONDS, _PATIENCE_RUNS * (time.monotonic() - started))
         self.plain.setdefault(index, []).append(self._session.seen.runs[-1].outputs)
 
     def _bindable(self, index: int) -> dict[str, Array]:
-        return {name: v for name, v in self.plain[index][0].items() if fills.can_be_bound(v)}
+        outputs = self.plain[index][0].items()
+        return {n: v for n, v in outputs if n in self._tensors and fills.can_be_bound(v)}
 
     def _bound(self, index: int) -> dict[str, Array]:
         only = self.plan.only
@@ -143,7 +150,9 @@ class BoundRuns:
         return Order(dict(self.steps[index].feeds), filled, memory, allocated)
 
     def _ask(self, index: int, order: Order) -> BoundRun:
-        seen: BoundRun = self._session.ask(request("worker.bindings.run", order), index).value
+        message = request("worker.bindings.run", order)
+        limit = round(self._patience) if self.misfits else None
+        seen: BoundRun = self._session.ask(message, index, limit=limit).value
         return seen
 
     def _land(self, index: int, memory: Memory, after_refusals: bool = False) -> dict[str, Any]:
@@ -176,18 +185,22 @@ class BoundRuns:
             self._run_plainly(index)
         return run.contents
 
-    def _misfit(self, index: int, memory: Memory) -> Iterator[Misfit]:
+    def _misfit(self, index: int, memory: Memory) -> None:
         bound = self._bound(index)
         names = list(bound)
         for name in dict.fromkeys(names[: _MOST_OUTPUTS_MISFITTED - 1] + names[-1:]):
             right = bound[name]
-            for wrong in fills.misfits(right):
+            declared = (self._tensors[name] or ())[: right.ndim]
+            open_axes = [axis for axis, size in enumerate(declared) if not isinstance(size, int)]
+            for wrong in fills.misfits(right, open_axes):
                 what = f"{fills.describe(wrong)} for {fills.describe(right)}"
                 self.doing = f"with a buffer of {what} in {memory} memory bound to {name!r}"
+                self.doing += ", after a refusal" if self.misfits else ""
                 order = self._order(index, memory, bound | {name: wrong})
                 run = self._ask(index, replace(order, room=right.nbytes, may_refuse=True))
                 written = int((~fills.same_bits(run.contents[name], wrong)).sum())
-                yield Misfit(index, memory, name, what, replace(run, contents={}), written)
+                run = replace(run, contents={})
+                self.misfits.append(Misfit(index, memory, name, what, run, written))
 
 
 def _needs_more_proof(unwritten: dict[str, Array], bound: dict[str, Array], runs: int) -> bool:

@@ -1,6 +1,6 @@
 """What a caller's buffer holds before a run. It all goes by bits, so it serves every type."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,12 +49,17 @@ def equal(one: Any, other: Any) -> bool:
     return alike and bool(same_bits(one, other).all())
 
 
-def misfits(right: Array) -> Iterator[Array]:
-    """Buffers that are too small, too large, of the same size in another shape, of other types."""
+def misfits(right: Array, open_axes: Sequence[int] = ()) -> Iterator[Array]:
+    """Buffers that are too small, too large, of the same size in another shape, of other types.
+
+    A size that the model declares is checked before the run, so an open one is changed instead.
+    """
     shape = right.shape
     shapes = [shape[::-1], (right.size,) if len(shape) != 1 else (1, right.size)]
+    if right.size == 1:
+        shapes = [] if shape else [(2,)]  # ONNX Runtime means to take a scalar for a [1]
     if shape:
-        axis = int(np.argmax(shape))
+        axis = max(open_axes or range(len(shape)), key=shape.__getitem__)
         sizes = [size for size in (shape[axis] - 1, shape[axis] + 1) if size >= 0]
         shapes = [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes] + shapes
     forms = [(each, right.dtype) for each in dict.fromkeys(shapes) if each != shape]

@@ -110,7 +110,7 @@ class Caller:
                 self._output(order, order.slot, order.shared[name]).bind_input(self._binding, name)
             elif name in order.carried:
                 kept[name] = self._output(order, 1 - order.slot, order.carried[name])
-            elif _is_plain_tensor(value):
+            elif _is_plain_tensor(value) and "optional" not in self._input_types.get(name, ""):
                 if (order.memory, name) not in self._inputs:
                     self._inputs[order.memory, name] = new_buffer(self.session, order.memory)
                 kept[name] = self._inputs[order.memory, name]

@@ -4,12 +4,11 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import Feeds, Sizes, TargetBase
 from epcheck.checks import common, output_copies, outputs
 from epcheck.checks.outputs import Evidence
+from epcheck.corpus.inputs import generate
 from epcheck.corpus.model import Model, Step
 from epcheck.errors import InputError
 from epcheck.oracle.wanted import Wanted
@@ -26,7 +25,8 @@ from epcheck.trials.station import Station
 __tracebackhide__ = True
 
 _CAPTURE_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable", "enableGraphCapture")
-_WARM_UP = '<ir_version: 9, opset_import: ["": 17]> g (float[4] x) => (float[4] y) {y = Neg(x)}'
+_WARM_UP = """<ir_version: 9, opset_import: ["": 17]>
+    warm_up (float[4,1] x, float[1,8] w) => (float[4,8] y) { y = Add(x, w) }"""
 
 
 class Outputs(TargetBase):
@@ -37,18 +37,21 @@ class Outputs(TargetBase):
         *feeds: Feeds,
         only: str | Sequence[str] | None = None,
         memory: Memory | None = None,
+        wrong_buffers: bool = False,
         **dims: Sizes,
     ) -> None:
-        """Runs on the caller's buffers equal plain runs, and buffers that don't fit are refused.
+        """Runs on the caller's buffers equal plain runs, and touch nothing else.
 
         `only` names the outputs that get a buffer. `memory` defaults to each that the target has.
+        `wrong_buffers` adds `check_refusals`, on the same session.
         """
         steps = self._steps(model, feeds, dims)
         names = None if only is None else (only,) if isinstance(only, str) else tuple(only)
         _require("output", names or (), [spec.name for spec in model.outputs], model)
         measurable = names is None and self._why_unmeasurable() is None
         measured = output_sizes.first_large(model, steps) if measurable else None
-        evidence = self._bound_runs(model, steps, Plan(self._memories(memory), names, measured))
+        plan = Plan(self._memories(memory), names, measured, wrong_buffers)
+        evidence = self._bound_runs(model, steps, plan)
         verdict = outputs.judge(evidence)
         if verdict.status != "fail" and (copy := self._copy(evidence)).status == "pass":
             message = f"{verdict.message}; {copy.message}"
@@ -56,9 +59,9 @@ class Outputs(TargetBase):
         self._notes.add(verdict)
 
     def check_refusals(self, model: Model, /, *feeds: Feeds, **dims: Sizes) -> None:
-        """The part of `check_outputs` that a dry target can pass: the wrong buffers."""
+        """A buffer of a wrong shape or type is refused unwritten, and the session still works."""
         steps = self._steps(model, feeds, dims)[-1:]
-        evidence = self._bound_runs(model, steps, Plan(self._memories(None)))
+        evidence = self._bound_runs(model, steps, Plan(self._memories(None), wrong_buffers=True))
         self._notes.add(outputs.judge_refusals(evidence))
 
     def check_decode(
@@ -79,7 +82,7 @@ class Outputs(TargetBase):
         _require("input", cache, model.input_names, model)
         _require("output", cache.values(), [spec.name for spec in model.outputs], model)
         steps = self._steps(model, feeds, dims)
-        plan = Plan(self._memories(memory), wrong_buffers=False, cache=cache, in_place=in_place)
+        plan = Plan(self._memories(memory), cache=cache, in_place=in_place)
         self._notes.add(outputs.judge(self._bound_runs(model, steps, plan)))
 
     def output_copies(
@@ -136,12 +139,12 @@ class Outputs(TargetBase):
         # A plugin may pool its memory across sessions, and a copy would then allocate nothing.
         own = Station(spec) if plan.measured and "plugin" in self._info.offers else None
         observer = self._observer.on(own, bench.settings.limits) if own else self._observer
-        seen = BoundRuns(plan, steps)
+        seen = BoundRuns(plan, model, steps)
         try:
             if own and own.provider.builds_last_for_process:
                 # Or the start of its shader compiler would be measured too.
                 tiny = bench.model(_WARM_UP, bench.scratch)
-                observer.observe(tiny, [Step({"x": np.ones(4, np.float32)}, {})], "run")
+                observer.observe(tiny, generate(tiny, {})[:1], "run")
             trial = observer.observe(model, steps, "run", script=seen)
         finally:
             if own:
