@@ -27,6 +27,7 @@ from epcheck.runner.worker import ForkingWorker
 from epcheck.targets.roster import Roster
 from epcheck.textfiles import unknown_name
 from epcheck.trials.engine_cache import EngineCache
+from epcheck.trials.lowering import Lowering
 from epcheck.trials.measuring import Ruler
 from epcheck.trials.observer import DerivedTrial, Observer
 from epcheck.trials.station import Station
@@ -49,6 +50,9 @@ class Workbench:
         self.observers = {
             name: Observer(station, self.cpu, cache, settings.limits, derived)
             for name, station in self.roster.stations.items()
+        }
+        self.lowerings = {
+            name: Lowering(station, scratch) for name, station in self.roster.stations.items()
         }
         self.forking: dict[tuple[str | None, tuple[str, ...]], ForkingWorker] = {}
         """By interpreter and preloaded modules."""

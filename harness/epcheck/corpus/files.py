@@ -1,11 +1,14 @@
 """Reads and writes files, so that each failure names its file."""
 
+import hashlib
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+import platformdirs
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from epcheck.errors import InputError
@@ -53,6 +56,21 @@ def refuse_lfs_pointer(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise InputError("a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("EPCHECK_CACHE_DIR") or platformdirs.user_cache_dir("epcheck"))
+
+
+def store_model(content: bytes, scratch: Path) -> tuple[Path, str]:
+    """Its file in `scratch`, and its digest."""
+    digest = hashlib.sha256(content).hexdigest()
+    path = scratch.absolute() / f"{digest[:32]}.onnx"
+    with blaming(f"can't write to {scratch}"):
+        # Not rewritten where it is right: a worker may have it open.
+        if not path.is_file() or path.read_bytes() != content:
+            write_atomically(path, content)
+    return path, digest
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -13,10 +13,12 @@ from epcheck.corpus.datasets import read_data_sets
 from epcheck.corpus.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case
 from epcheck.corpus.expressions import dim_names
 from epcheck.corpus.external import external_files
-from epcheck.corpus.files import blaming, parse, read, write_atomically
+from epcheck.corpus.files import blaming, parse, read, store_model
 from epcheck.corpus.flow import Flow
 from epcheck.corpus.graph import graph_inputs, nested_graphs, op_types, spec_of, tensors
 from epcheck.corpus.model import Model, Step
+from epcheck.corpus.operators import operators
+from epcheck.corpus.opsets import stamp_of
 from epcheck.corpus.text import compile_text, decode
 from epcheck.corpus.usage import infer_domain
 from epcheck.errors import InputError
@@ -57,15 +59,14 @@ def load_proto(proto: onnx.ModelProto, scratch: Path) -> Model:
 
 
 def load_generated(
-    name: str, proto: onnx.ModelProto, steps: Sequence[Step], scratch: Path
+    name: str,
+    proto: onnx.ModelProto,
+    steps: Sequence[Step],
+    scratch: Path,
+    subjects: Sequence[str] = (),
 ) -> Model:
     """Saves a suite's model into `scratch`. It is only ever run on `steps`, in order."""
-    content = proto.SerializeToString(deterministic=True)
-    digest = hashlib.sha256(content).hexdigest()
-    path = scratch.absolute() / f"{digest[:32]}.onnx"
-    with blaming(f"can't write to {scratch}"):
-        if not path.is_file():
-            write_atomically(path, content)
+    path, digest = store_model(proto.SerializeToString(deterministic=True), scratch)
     inputs, overridable = graph_inputs(proto.graph)
     return Model(
         name=name,
@@ -78,6 +79,9 @@ def load_generated(
         stored=tuple(steps),
         overridable=tuple(overridable),
         fixed=True,
+        operators=operators(proto),
+        subjects=tuple(subjects),
+        stamp=stamp_of(proto),
     )
 
 
@@ -135,14 +139,8 @@ def _store(name: str, proto: onnx.ModelProto, scratch: Path) -> Model:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise InputError(f"tensor {tensor.name!r} has external data, which needs an .onnx file")
     content = proto.SerializeToString(deterministic=True)
-    digest = hashlib.sha256(content).hexdigest()
-    path = scratch.absolute() / f"{digest[:32]}.onnx"
-    model = _describe(name, path, digest, _parse(content))
-    with blaming(f"can't write to {scratch}"):
-        # Not rewritten where it is right: a worker may have it open.
-        if not path.is_file() or path.read_bytes() != content:
-            write_atomically(path, content)
-    return model
+    parsed = _parse(content)
+    return _describe(name, *store_model(content, scratch), parsed)
 
 
 def _describe(name: str, path: Path, digest: str, proto: onnx.ModelProto) -> Model:
@@ -164,5 +162,6 @@ def _describe(name: str, path: Path, digest: str, proto: onnx.ModelProto) -> Mod
         ops=op_types(proto),
         dims=dims,
         default_dims=metadata.declared_dims(proto, dims),
+        operators=operators(proto),
         overridable=tuple(overridable),
     )

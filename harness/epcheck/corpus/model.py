@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from epcheck.corpus.domains import Domain
 from epcheck.corpus.profile_syntax import Profiles
@@ -45,6 +45,24 @@ class Step:
     """Its row's, in that log."""
 
 
+class Operator(NamedTuple):
+    name: str
+    """With its domain in front, if that isn't the standard one."""
+    opset: int
+    """The one in which this version of it appeared."""
+    dtype: str
+
+
+class Stamp(NamedTuple):
+    """A model's IR version and standard opset, and how far that opset could be lowered."""
+
+    ir_version: int
+    opset: int
+    needed: int
+    """The oldest opset in which every operator is the same as in `opset`."""
+    needed_by: str
+
+
 @dataclass(frozen=True)
 class Model:
     """A model on disk, and its signature. The weights stay in the file."""
@@ -70,6 +88,13 @@ class Model:
     """The user's own, for the targets with explicit profiles."""
     fixed: bool = field(default=False, compare=False)
     """A suite's case: its stored steps are the test, so no option replaces them."""
+    operators: tuple[Operator, ...] = field(default=(), repr=False, compare=False)
+    subjects: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The operators that a suite's case is there to test; the others are only their neighbours."""
+    stamp: Stamp | None = field(default=None, repr=False, compare=False)
+    """Only a suite's cases have one: a user's model is tested as it is."""
+    onnx_rule: tuple[float, float] | None = field(default=None, repr=False, compare=False)
+    """The `rtol` and `atol` of one of ONNX's node tests."""
 
     @property
     def input_names(self) -> tuple[str, ...]:

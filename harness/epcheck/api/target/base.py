@@ -8,7 +8,7 @@ import numpy as np
 
 from epcheck.api.outcomes import Notes, stop
 from epcheck.api.workbench import Workbench
-from epcheck.checks import common, given_profiles, parity
+from epcheck.checks import common, given_profiles, onnx_rule, parity, placed
 from epcheck.corpus import profile_fit
 from epcheck.corpus.dims import in_step
 from epcheck.corpus.load import checker_complaint
@@ -41,6 +41,18 @@ class TargetBase:
 
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
+
+    def fit(self, model: Model, /) -> Model:
+        """A suite's case at an opset that this target loads, if that changes none of its
+        operators. Any other model is returned as it is."""
+        lowering = self._bench.lowerings[self.name]
+        if obstacle := lowering.obstacle(model):
+            self._notes.ops.update(dict.fromkeys(model.ops))
+            stop(Verdict("unsupported", obstacle))
+        fitted = lowering.fit(model)
+        if model.stamp and fitted.stamp and fitted.stamp.opset < model.stamp.opset:
+            self._notes.metrics["lowered"] = {"from": model.stamp.opset, "to": fitted.stamp.opset}
+        return fitted
 
     def _budget(self, own: int | None, default: int | None) -> int | None:
         budget = default if own is None else own
@@ -117,6 +129,7 @@ class TargetBase:
         """The trial that the checks share, or None once its trouble is noted."""
         shared = self._observer.share(model, steps, depth)
         trial, trouble = shared.trial, shared.trial.trouble
+        self._note_trial(check, shared)
         if trouble is None or (depth == "load" and (trial.runs or trouble.phase == "run")):
             return shared
         verdict = self._of_trouble(model, steps, trial, trouble)
@@ -126,6 +139,14 @@ class TargetBase:
                 verdict = Verdict("not_run", f"the session failed: see {shared.reported_by}")
         self._notes.add(self._kept(shared, depth, verdict))
         return None
+
+    def _note_trial(self, check: str, seen: Shared) -> None:
+        model, metrics = seen.model, self._notes.metrics
+        # A dry target has no parity, so its placement comes from any check.
+        if check == "parity" or self.dry:
+            metrics |= placed.operator_metrics(model, seen.trial)
+        if check == "parity" and model.onnx_rule and not self.dry:
+            metrics["onnx_rule"] = onnx_rule.passes(seen.trial, seen.steps, *model.onnx_rule)
 
     def _kept(self, seen: Shared, depth: Depth, verdict: Verdict) -> Verdict:
         if verdict.status == "fail" and verdict.blame != "model":

@@ -1,11 +1,13 @@
 """A target's outputs."""
 
+import contextlib
 from typing import Any
 
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import Feeds, Sizes, TargetBase
-from epcheck.checks import parity
+from epcheck.checks import parity, placed
 from epcheck.corpus.model import Model
+from epcheck.errors import InputError
 from epcheck.records.results import Verdict
 
 __tracebackhide__ = True
@@ -15,15 +17,33 @@ class Numbers(TargetBase):
     def check_parity(self, model: Model, /, *feeds: Feeds, **dims: Sizes) -> None:
         """The outputs equal the stored ones, or an independent reference's."""
         if self.dry:
+            self._place_dry(model)
             self._notes.add(Verdict("not_run", parity.DRY))
             return
+        self._notes.metrics |= placed.operator_metrics(model)
+        if model.onnx_rule:
+            self._notes.metrics["onnx_rule"] = False
+        model = self.fit(model)
         steps = self._steps(model, feeds, dims)
         if shared := self._for_check("parity", model, steps, "run"):
             verdict = self._numbers(model, steps, shared.trial)
             self._notes.add(self._kept(shared, "run", verdict))
 
+    def _place_dry(self, model: Model) -> None:
+        """For coverage, where no other check is going to create a session."""
+        checks = self._bench.settings.checks
+        by_others = {"memcpy", "rebuilds"} & set(checks) if checks else not model.fixed
+        lowering = self._bench.lowerings[self.name]
+        if by_others or not self._notes.one_of_the_model_checks or lowering.obstacle(model):
+            return
+        model = self.fit(model)
+        with contextlib.suppress(InputError):  # no inputs for a profile, which parity doesn't judge
+            steps = self._steps_for_loading(model)
+            self._note_trial("parity", self._observer.share(model, steps, "load"))
+
     def run(self, model: Model, feeds: Feeds | None = None, /, **dims: int) -> dict[str, Any]:
         """The outputs, by name, of one run on a new session."""
+        model = self.fit(model)
         steps = self._steps(model, [] if feeds is None else [feeds], dims)
         if self.dry:
             stop(Verdict("not_run", parity.DRY))

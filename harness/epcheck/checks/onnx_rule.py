@@ -1,0 +1,40 @@
+"""The comparison of ONNX's own test runner, which the public scoreboard counts by."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from epcheck.corpus.model import Step
+from epcheck.records.observations import Trial
+
+_BFLOAT16_RTOL = 2**-6
+
+
+def passes(trial: Trial, steps: Sequence[Step], rtol: float, atol: float) -> bool:
+    """Like that runner, it doesn't ask which provider did the work."""
+    return len(trial.runs) == len(steps) and all(
+        name in run.outputs and _similar(run.outputs[name], wanted, rtol, atol)
+        for run, step in zip(trial.runs, steps, strict=True)
+        for name, wanted in (step.expected or {}).items()
+    )
+
+
+def _similar(got: Any, wanted: Any, rtol: float, atol: float) -> bool:
+    if isinstance(got, list) and isinstance(wanted, list):
+        pairs = zip(got, wanted, strict=False)
+        return len(got) == len(wanted) and all(_similar(a, b, rtol, atol) for a, b in pairs)
+    if not (isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray)):
+        return got is None and wanted is None
+    if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+        return False
+    if wanted.dtype == object:
+        return bool((got == wanted).all())
+    if got.tobytes() == wanted.tobytes():
+        return True
+    if wanted.dtype.name == "bfloat16":
+        rtol = max(rtol, _BFLOAT16_RTOL)
+    if wanted.dtype.isbuiltin != 1:  # one of ml_dtypes'
+        got, wanted = got.astype(np.float32), wanted.astype(np.float32)
+    with np.errstate(all="ignore"):
+        return bool(np.isclose(got, wanted, rtol, atol, equal_nan=True).all())

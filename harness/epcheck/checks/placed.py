@@ -1,0 +1,37 @@
+"""Where each operator of a model ran, which is what coverage is counted from."""
+
+from typing import Any
+
+from epcheck.corpus.model import Model
+from epcheck.records.messages import CPU
+from epcheck.records.observations import Placement, Trial
+
+
+def operator_metrics(model: Model, trial: Trial | None = None) -> dict[str, Any]:
+    """`operators` maps "Add 14 float" to `provider`, `split`, `cpu`, `gone`, or null if unknown."""
+    placement = trial.placement if trial else None
+    places = {
+        f"{name} {opset} {dtype}": _place(name, model, trial, placement)
+        if trial and placement
+        else None
+        for name, opset, dtype in model.operators
+    }
+    return {"operators": places} | ({"subjects": model.subjects} if model.subjects else {})
+
+
+def _place(name: str, model: Model, trial: Trial, placement: Placement) -> str:
+    if trial.provider == CPU:
+        return "provider"
+    if trial.fell_back:
+        return "cpu"
+    op_type = name.rpartition(".")[2]
+    whole = "split" if placement.nodes.get(CPU) else "provider"
+    if placement.taken is None:
+        # Only the CPU's nodes are named, and those after its fusions.
+        return "cpu" if op_type in placement.ops.get(CPU, ()) else whole
+    takers = {provider for provider, ops in placement.taken.items() if op_type in ops}
+    if not takers:
+        # Folded, fused or expanded before any provider saw it. Only a subject is sure to have
+        # become the nodes that did run.
+        return whole if name in model.subjects or len(model.operators) == 1 else "gone"
+    return "provider" if CPU not in takers else "split" if len(takers) > 1 else "cpu"
