@@ -14,5 +14,6 @@ def _folder(installed: str, in_checkout: str) -> Path:
 
 
 CASES = _folder("cases", "cases")
+EVERY_MODEL = CASES / "test_every_model.py"
 MODELS = _folder("models", "models")
 BASELINES = _folder("baselines", "reports/baselines")

@@ -6,11 +6,13 @@ from typing import Any
 
 from epcheck.api.workbench import Workbench
 from epcheck.corpus.model import Model
-from epcheck.diagnose.lab import Lab, Setting
+from epcheck.diagnose.lab import Lab, Setting, stations_for
 from epcheck.errors import InputError
 
 
-def open_lab(bench: Workbench, target: str, model: Model, seconds: float) -> Lab:
+def open_lab(
+    bench: Workbench, target: str, model: Model, seconds: float, lasting: bool = False
+) -> Lab:
     setting = Setting(
         bench.roster.stations[target],
         bench.observers[target],
@@ -20,7 +22,9 @@ def open_lab(bench: Workbench, target: str, model: Model, seconds: float) -> Lab
         bench.settings.override_for(model.name, target),
         bench.scratch,
     )
-    return Lab(setting, seconds)
+    if lasting and target not in bench.labs:
+        bench.labs[target] = stations_for(setting.spec)
+    return Lab(setting, seconds, bench.labs[target] if lasting else None)
 
 
 def time_allowed(given: Mapping[str, Any], option: str, default: float) -> float:

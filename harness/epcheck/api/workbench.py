@@ -19,6 +19,7 @@ from epcheck.corpus.model import Model, Step
 from epcheck.corpus.profile_syntax import Profiles
 from epcheck.corpus.suites import suite_case
 from epcheck.corpus.traffic import Traffic, replay, span
+from epcheck.diagnose.lab import Side
 from epcheck.errors import InputError
 from epcheck.oracle.answers import Oracle
 from epcheck.records.messages import CPU
@@ -54,6 +55,8 @@ class Workbench:
         self.lowerings = {
             name: Lowering(station, scratch) for name, station in self.roster.stations.items()
         }
+        self.labs: dict[str, dict[Side, Station]] = {}
+        """By target: the workers that rerun the failures of suites' cases."""
         self.forking: dict[tuple[str | None, tuple[str, ...]], ForkingWorker] = {}
         """By interpreter and preloaded modules."""
         # Tests come ordered by case, so remembering the last one is enough.
@@ -174,6 +177,9 @@ class Workbench:
     def close(self) -> None:
         self.roster.close()
         self.cpu.close()
+        for stations in self.labs.values():
+            for station in stations.values():
+                station.close()
         for worker in self.forking.values():
             worker.stop()
 

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from epcheck.checks import parity_strength as strength
 from epcheck.checks.common import unless_provider_ran
-from epcheck.corpus.model import Step
+from epcheck.corpus.model import Model, Step
 from epcheck.oracle.compare import Comparison, compare
 from epcheck.oracle.ordering import in_wanted_order
+from epcheck.oracle.stored import SOURCE as STORED
 from epcheck.oracle.wanted import Answer, Wanted
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Trial
@@ -17,6 +20,10 @@ from epcheck.records.results import Status, Verdict
 from epcheck.records.targets import Precision
 
 DRY = "a dry run computes no real numbers"
+_MAY_DRAW = {
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Bernoulli", "Dropout", "Multinomial"),
+}
 
 
 @dataclass(frozen=True)
@@ -59,12 +66,46 @@ def judge(
     reference = " and ".join(sorted({output.wanted.source for output in outputs}))
     text = f"agrees with {reference}, using {used:.0%} of the tolerance in {precision} mode"
     text += f" (overridden: {override.reason})" if override else ""
-    if trial.placement and trial.provider != CPU and (left := trial.placement.nodes.get(CPU)):
-        text += f", with {left} of {sum(trial.placement.nodes.values())} nodes left to the CPU"
+    text += _left_to_the_cpu(trial)
     metrics |= {"reference": reference, "tolerance_used": used}
     return unless_provider_ran(
         trial, Verdict("pass", "; ".join([text, *warnings]), metrics=metrics)
     )
+
+
+def of_identical(
+    trial: Trial, model: Model, steps: Sequence[Step], precision: Precision
+) -> Verdict | None:
+    """A pass for a suite's case that returns its stored bits, which needs no tolerance."""
+    # A small random output may be the stored one by luck.
+    if not model.fixed or trial.dry or not steps or _MAY_DRAW.intersection(model.ops):
+        return None
+    for run, step in zip(trial.runs, steps, strict=True):
+        stored = step.expected or {}
+        if not all(
+            o.name in stored and _same(run.outputs.get(o.name), stored[o.name])
+            for o in model.outputs
+        ):
+            return None
+    metrics = {"precision": precision, "warnings": [], "reference": STORED, "tolerance_used": 0.0}
+    text = f"equals {STORED}{_left_to_the_cpu(trial)}"
+    return unless_provider_ran(trial, Verdict("pass", text, metrics=metrics))
+
+
+def _same(got: Any, stored: Any) -> bool:
+    if isinstance(got, list) and isinstance(stored, list):
+        return len(got) == len(stored) and all(map(_same, got, stored))
+    if not (isinstance(got, np.ndarray) and isinstance(stored, np.ndarray)):
+        return False
+    if (got.shape, got.dtype) != (stored.shape, stored.dtype):
+        return False
+    return bool((got == stored).all() if got.dtype == object else got.tobytes() == stored.tobytes())
+
+
+def _left_to_the_cpu(trial: Trial) -> str:
+    if trial.placement and trial.provider != CPU and (left := trial.placement.nodes.get(CPU)):
+        return f", with {left} of {sum(trial.placement.nodes.values())} nodes left to the CPU"
+    return ""
 
 
 def _compared(

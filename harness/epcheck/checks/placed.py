@@ -16,16 +16,15 @@ def operator_metrics(model: Model, trial: Trial | None = None) -> dict[str, Any]
         else None
         for name, opset, dtype in model.operators
     }
-    return {"operators": places} | ({"subjects": model.subjects} if model.subjects else {})
+    named = model.subjects and len(places) > 1
+    return {"operators": places} | ({"subjects": model.subjects} if named else {})
 
 
 def _place(name: str, model: Model, trial: Trial, placement: Placement) -> str:
     if trial.provider == CPU:
         return "provider"
-    if trial.fell_back:
-        return "cpu"
     op_type = name.rpartition(".")[2]
-    whole = "split" if placement.nodes.get(CPU) else "provider"
+    whole = "cpu" if trial.fell_back else "split" if placement.nodes.get(CPU) else "provider"
     if placement.taken is None:
         # Only the CPU's nodes are named, and those after its fusions.
         return "cpu" if op_type in placement.ops.get(CPU, ()) else whole
@@ -34,4 +33,6 @@ def _place(name: str, model: Model, trial: Trial, placement: Placement) -> str:
         # Folded, fused or expanded before any provider saw it. Only a subject is sure to have
         # become the nodes that did run.
         return whole if name in model.subjects or len(model.operators) == 1 else "gone"
+    if trial.fell_back:  # it may be given a node that is then folded away
+        return "cpu"
     return "provider" if CPU not in takers else "split" if len(takers) > 1 else "cpu"

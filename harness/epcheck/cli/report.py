@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from epcheck.cli.console import open_console, show
-from epcheck.report import status, store, terminal
+from epcheck.report import coverage_view, status, store, terminal
 
 
 def main(arguments: argparse.Namespace) -> int:
     results = store.read(Path(arguments.results))
-    show(open_console(), terminal.summary(results, arguments.verbose))
+    tables = coverage_view.tables(results) if getattr(arguments, "coverage", None) else []
+    show(open_console(), [*tables, *terminal.summary(results, arguments.verbose)])
     return status.OK

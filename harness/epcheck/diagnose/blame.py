@@ -81,7 +81,7 @@ class _Inquiry:
         side = "target" if self._is_cpu else side
         if (side, optimizer) not in self._reruns:
             if side == "target":
-                self._lab.restart()
+                self._lab.set_apart()
             self._reruns[side, optimizer] = self._lab.rerun(self._failure, side, optimizer)
         return self._reruns[side, optimizer]
 
@@ -115,10 +115,10 @@ class _Inquiry:
             return False
         if not self._is_cpu and self._alike(self._rerun("cpu")):
             return False
-        self._lab.restart()
+        self._lab.set_apart()
         if self._lab.rerun(self._failure, "target", OFF).same:
             return True
-        self._lab.restart()
+        self._lab.set_apart()
         return self._lab.rerun(self._failure).gone
 
     def _unsettled(self, off: Rerun) -> Finding:

@@ -13,7 +13,7 @@ def needs_earlier_run(lab: Lab, failure: Failure) -> bool:
     if not failure.step or failure.verdict.kind == "timeout":
         return False
     verdict = replace(failure.verdict, metrics=failure.verdict.metrics | {"step": 0})
-    lab.restart()
+    lab.set_apart()
     return lab.rerun(replace(failure, steps=[failure.steps[failure.step]], verdict=verdict)).gone
 
 

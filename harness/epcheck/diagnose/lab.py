@@ -59,12 +59,21 @@ class Rerun:
         return self.outcome == "gone"
 
 
+def stations_for(spec: TargetSpec) -> dict[Side, Station]:
+    same_build = TargetSpec("cpu", CPU, python=spec.python, env=spec.env)
+    return {"target": Station(spec), "cpu": Station(same_build)}
+
+
 class Lab:
-    def __init__(self, setting: Setting, seconds: float) -> None:
+    """`lasting` workers serve one failure after another. A suite may have hundreds, and starting
+    a process takes far longer than any of its cases."""
+
+    def __init__(
+        self, setting: Setting, seconds: float, lasting: dict[Side, Station] | None = None
+    ) -> None:
         self.setting = setting
-        spec = setting.spec
-        same_build = TargetSpec("cpu", CPU, python=spec.python, env=spec.env)
-        self._stations: dict[Side, Station] = {"target": Station(spec), "cpu": Station(same_build)}
+        self._lasting = lasting is not None
+        self._stations = lasting or stations_for(setting.spec)
         self._deadline = time.monotonic() + seconds
         self._answered: tuple[Model, Sequence[Step], Answer] | None = None
         self.cut_short = False
@@ -74,7 +83,7 @@ class Lab:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for station in self._stations.values():
+        for station in () if self._lasting else self._stations.values():
             station.close()
 
     def affords(self, seconds: float = 0.0) -> bool:
@@ -85,6 +94,12 @@ class Lab:
     def restart(self) -> None:
         """The target's next session is the first of its process."""
         self._stations["target"].close()
+
+    def set_apart(self) -> None:
+        """The target's next session is away from the run's own worker, and fresh unless that of
+        a lasting lab."""
+        if not self._lasting:
+            self.restart()
 
     def observe(
         self, visit: Visit, side: Side = "target", optimizer: Optimizer = AS_SHIPPED

@@ -17,7 +17,7 @@ from epcheck.records.results import Result
 from epcheck.report import store
 
 _BLAME_SECONDS = 300.0
-_NOT_FOR_REDUCE = ("-k", "--check", "--max-memcpy", "--max-rebuilds")
+_NOT_FOR_REDUCE = ("-k", "--suite", "--check", "--max-memcpy", "--max-rebuilds")
 
 
 class Explainer:
@@ -31,7 +31,8 @@ class Explainer:
     def explain(self, result: Result, failure: Failure, identity: Identity) -> Result:
         if command := _reduce_command(result, identity):
             result = replace(result, metrics=result.metrics | {"reduce": command})
-        with open_lab(self._bench, result.target or "", failure.model, self._seconds) as lab:
+        model = failure.model
+        with open_lab(self._bench, result.target or "", model, self._seconds, model.fixed) as lab:
             # Whatever goes wrong here, the failure itself must still be recorded.
             try:
                 result = _blamed(result, lab, failure) if self._seconds else result

@@ -19,7 +19,7 @@ from epcheck.corpus.model import Model
 from epcheck.errors import InputError
 from epcheck.plugin.marker import demands_of
 
-EVERY_MODEL = shipped.CASES / "test_every_model.py"
+EVERY_MODEL = shipped.EVERY_MODEL
 _PROFILE_FLAGS = ("min-shapes", "opt-shapes", "max-shapes")
 _CHANGE_THE_OUTCOME = (
     "config",

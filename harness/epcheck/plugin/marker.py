@@ -5,6 +5,7 @@ from typing import get_args
 
 import pytest
 
+from epcheck import shipped
 from epcheck.checks.caches import NO_CACHE
 from epcheck.checks.parity import DRY
 from epcheck.errors import InputError
@@ -49,6 +50,7 @@ def demands_of(node: pytest.Item) -> Demands:
         raise InputError(unknown_name("check", check, CHECKS))
     for need in needs - set(get_args(Need)):
         raise InputError(unknown_name("need", need, get_args(Need)))
-    if check in _NEED_NUMBERS:
+    # The parity that every model gets knows dry targets, and takes placement from them.
+    if check in _NEED_NUMBERS and node.path != shipped.EVERY_MODEL:
         needs.add("real_numbers")
     return Demands(check or "custom", frozenset(needs))

@@ -66,3 +66,5 @@ class Results:
     """False while the run goes on, and for good if it was cut short."""
     asked: dict[str, Any] = field(default_factory=dict)
     """The checks and budgets that were asked for by name."""
+    coverage: dict[str, Any] = field(default_factory=dict)
+    """By target, once the run has ended. See `report.coverage`."""

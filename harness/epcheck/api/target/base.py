@@ -115,9 +115,11 @@ class TargetBase:
     ) -> Verdict:
         """The parity of the runs before `until`, or of all."""
         precision = self._info.precision or "fp32"
+        runs = replace(trial, runs=trial.runs[:until])
+        if identical := parity.of_identical(runs, model, steps[:until], precision):
+            return identical
         answer = self._bench.oracle.answer(model, steps, precision)
         override = self._bench.settings.override_for(model.name, self.name)
-        runs = replace(trial, runs=trial.runs[:until])
         return parity.judge(runs, steps[:until], answer[:until], precision, override)
 
     def _note_placement(self, trial: Trial) -> None:
