@@ -1,5 +1,6 @@
 """Verdicts that every check shares: trouble, fallback, and a session that can't be placed."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -11,10 +12,14 @@ from epcheck.records.observations import Trial, Trouble
 from epcheck.records.results import Verdict
 from epcheck.runner.native_log import without_source_locations
 
+_MISSING_LOCALE = re.compile(r"Failed to construct locale with name:([^:\s]+)")
+# The case has a name already, and a scratch file's differs from run to run.
+_FILE_NAMED = re.compile(r"Load model from .*?[0-9a-f]{32}\.onnx failed:")
+
 
 def failure(trouble: Trouble) -> Verdict:
     where = trouble.phase if trouble.step is None else f"run {trouble.step}"
-    text = trouble.message if trouble.phase == "call" else without_source_locations(trouble.message)
+    text = trouble.message if trouble.phase == "call" else _tidy(trouble.message)
     metrics = {
         "phase": trouble.phase,
         "step": trouble.step,
@@ -22,6 +27,10 @@ def failure(trouble: Trouble) -> Verdict:
         "log_tail": trouble.log_tail,
     }
     return Verdict("fail", f"in {where}: {text}", trouble.kind, "unknown", metrics)
+
+
+def _tidy(message: str) -> str:
+    return _FILE_NAMED.sub("", without_source_locations(message))
 
 
 def of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
@@ -35,7 +44,9 @@ def of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
 def _of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
     failed = failure(trouble)
     if trouble.is_clean_refusal:
-        return Verdict("unsupported", without_source_locations(trouble.message))
+        return Verdict("unsupported", _tidy(trouble.message))
+    if trouble.kind == "error" and (locale := _MISSING_LOCALE.search(trouble.message)):
+        return Verdict("not_run", f"this machine lacks the locale {locale[1]}; install it")
     if not trial.dry:
         return failed
     if excuse := _stand_in_at_fault(trial, trouble):
@@ -96,6 +107,12 @@ def unless_provider_ran(trial: Trial, verdict: Verdict) -> Verdict:
         lines = [first, *rest, f"nodes: {shares}"] if rest else [f"{first} (nodes: {shares})"]
         verdict = replace(verdict, message="\n".join(lines))
     return replace(verdict, metrics=metrics)
+
+
+def with_remark(verdict: Verdict, remark: str) -> Verdict:
+    """A failure's first line is its symptom, so there it gets a line of its own."""
+    apart = "\n" if verdict.status == "fail" or "\n" in verdict.message else "; "
+    return replace(verdict, message=f"{verdict.message}{apart}{remark}")
 
 
 def short_name(provider: str) -> str:

@@ -1,12 +1,15 @@
 """The comparison of ONNX's own test runner, which the public scoreboard counts by."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from epcheck.checks.common import with_remark
 from epcheck.corpus.model import Step
 from epcheck.records.observations import Trial
+from epcheck.records.results import Verdict
 
 _BFLOAT16_RTOL = 2**-6
 
@@ -18,6 +21,18 @@ def passes(trial: Trial, steps: Sequence[Step], rtol: float, atol: float) -> boo
         for run, step in zip(trial.runs, steps, strict=True)
         for name, wanted in (step.expected or {}).items()
     )
+
+
+def where_it_disagrees(verdict: Verdict, passed: bool) -> Verdict:
+    """Says so if the rule and the derived tolerance come to different ends."""
+    if verdict.kind == "mismatch" and passed:
+        return with_remark(verdict, "ONNX's own rule, which is wider here, accepts it")
+    if passed or verdict.status not in ("pass", "fallback"):
+        return verdict
+    if verdict.status == "pass" and (why := verdict.metrics.get("open")):
+        text = f"it differs from the stored output where the spec leaves it open: {why}"
+        return replace(verdict, status="inconclusive", message=text)
+    return with_remark(verdict, "ONNX's own rule rejects it")
 
 
 def _similar(got: Any, wanted: Any, rtol: float, atol: float) -> bool:

@@ -68,6 +68,8 @@ def judge(
     text += f" (overridden: {override.reason})" if override else ""
     text += _left_to_the_cpu(trial)
     metrics |= {"reference": reference, "tolerance_used": used}
+    if why := next((o.wanted.open_because for o in outputs if o.wanted.open_because), None):
+        metrics["open"] = why
     return unless_provider_ran(
         trial, Verdict("pass", "; ".join([text, *warnings]), metrics=metrics)
     )

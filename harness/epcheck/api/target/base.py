@@ -147,10 +147,15 @@ class TargetBase:
         # A dry target has no parity, so its placement comes from any check.
         if check == "parity" or self.dry:
             metrics |= placed.operator_metrics(model, seen.trial)
-        if check == "parity" and model.onnx_rule and not self.dry:
+        if check == "parity" and model.onnx_rule and seen.steps is model.stored and not self.dry:
             metrics["onnx_rule"] = onnx_rule.passes(seen.trial, seen.steps, *model.onnx_rule)
 
     def _kept(self, seen: Shared, depth: Depth, verdict: Verdict) -> Verdict:
+        if seen.model.stamp and (lowered := self._notes.metrics.get("lowered")):
+            remark = "opset {from} lowered to {to}, where its operators are the same".format(
+                **lowered
+            )
+            verdict = common.with_remark(verdict, remark)
         if verdict.status == "fail" and verdict.blame != "model":
             failure = Failure(seen.model, seen.steps, depth, seen.trial, verdict, seen.earlier)
             self._notes.failure = failure

@@ -5,7 +5,7 @@ from typing import Any
 
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import Feeds, Sizes, TargetBase
-from epcheck.checks import parity, placed
+from epcheck.checks import onnx_rule, parity, placed
 from epcheck.corpus.model import Model
 from epcheck.errors import InputError
 from epcheck.records.results import Verdict
@@ -21,12 +21,15 @@ class Numbers(TargetBase):
             self._notes.add(Verdict("not_run", parity.DRY))
             return
         self._notes.metrics |= placed.operator_metrics(model)
-        if model.onnx_rule:
+        by_rule = model.onnx_rule is not None and not feeds
+        if by_rule:
             self._notes.metrics["onnx_rule"] = False
         model = self.fit(model)
         steps = self._steps(model, feeds, dims)
         if shared := self._for_check("parity", model, steps, "run"):
             verdict = self._numbers(model, steps, shared.trial)
+            if by_rule:
+                verdict = onnx_rule.where_it_disagrees(verdict, self._notes.metrics["onnx_rule"])
             self._notes.add(self._kept(shared, "run", verdict))
 
     def _place_dry(self, model: Model) -> None:
