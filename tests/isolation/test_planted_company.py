@@ -81,7 +81,7 @@ def test_an_option_that_nothing_shows_proves_nothing(lab):
 @pytest.mark.parametrize(
     ("resource", "kind", "rate"),
     [
-        ("heap_bytes", "budget", 2000),
+        ("heap_bytes", "budget", 3000),
         ("descriptors", "invariant", 1),
         ("threads", "invariant", 1),
     ],
@@ -105,8 +105,9 @@ def test_a_cache_that_fills_up_is_no_leak(lab):
     assert verdict.status == "pass"
 
 
-def test_uneven_growth_is_given_time_to_stop():
-    readings = [Usage(int(90_000 * block**0.5), None, 1, 1) for block in range(6)]
+@pytest.mark.parametrize(("size", "power"), [(90_000, 0.5), (1800, 1)], ids=["uneven", "slight"])
+def test_doubtful_growth_is_given_time_to_stop(size, power):
+    readings = [Usage(int(size * block**power), None, 1, 1) for block in range(6)]
     assert leaks.judge(readings, 512, dry=False).status == "fail"
     assert not leaks.settled(readings, 512, dry=False)
 

@@ -14,7 +14,7 @@ BLOCK = 3
 
 # Only the last blocks count, since caches and pools fill up in the first ones.
 _WINDOW, _MOST_BLOCKS = 5, 40
-_STEADY, _HEAP_JUMP = 1.25, 1 << 20
+_STEADY, _PLAIN, _HEAP_JUMP = 1.25, 4, 1 << 20
 _UNITS = {
     "device_bytes": "bytes of device memory",
     "threads": "thread(s)",
@@ -30,7 +30,9 @@ def settled(readings: Sequence[Usage], heap_budget: int, dry: bool) -> bool:
     series = _series(readings, dry)
     growing = [sorted(_steps(series[name]))[1:-1] for name in _leaks(series, heap_budget)]
     steady = all(0 < middle[-1] <= _STEADY * middle[0] for middle in growing)
-    return steady or len(readings) >= _MOST_BLOCKS
+    # malloc's caches for each thread fill evenly too, at about the rate of the budget.
+    slight = heap_budget < _leaks(series, heap_budget).get("heap_bytes", 0) < _PLAIN * heap_budget
+    return (steady and not slight) or len(readings) >= _MOST_BLOCKS
 
 
 def judge(readings: Sequence[Usage], heap_budget: int, dry: bool) -> Verdict:

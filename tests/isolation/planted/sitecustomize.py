@@ -10,7 +10,7 @@ import onnxruntime as ort
 kept, firsts, shared = [], {}, {}
 unregister = ort.unregister_execution_provider_library
 LEAKS = {
-    "leaks_heap_bytes": lambda: bytearray(2000),
+    "leaks_heap_bytes": lambda: bytearray(3000),
     "leaks_descriptors": lambda: os.open(os.devnull, os.O_RDONLY),
     "leaks_threads": lambda: threading.Timer(600, int).start(),
     "leaks_device_bytes": lambda: ort.OrtValue.ortvalue_from_numpy(np.ones(1 << 17), "cuda", 0),
