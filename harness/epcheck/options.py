@@ -12,7 +12,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "metavar": "NAME",
         "help": "parity, memcpy, rebuilds, outputs, isolation or schemas; repeatable "
-        "(default: all, but a model gets outputs and isolation only if they are named)",
+        "(default: all, but a model gets outputs only if it is named)",
     },
     "suite": {
         "action": "append",
