@@ -1,0 +1,85 @@
+"""The edge suite: seeded cases, generated from ONNX's schemas. See docs/edge-suite.md."""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from epcheck.corpus.discover import Case, generated
+from epcheck.corpus.edge import control_flow, patterns
+from epcheck.corpus.edge.families import Operator
+from epcheck.corpus.edge.plan import Plan
+from epcheck.corpus.edge.recipes import RECIPES
+from epcheck.corpus.edge.values import number_of
+from epcheck.corpus.load import load_generated
+from epcheck.corpus.model import Model, Step
+from epcheck.errors import InputError
+
+_SEEDED = re.compile(r"edge/seed([0-9]{1,18})/")
+_CASES_A_SECOND, _MOST_SEEDS = 60, 25
+"""More than any run gets through, and as many as pytest holds with ease."""
+
+
+def cases(given: Mapping[str, Any]) -> list[Case]:
+    seconds = time_budget(given)
+    seed = _seed(given, default=0 if seconds is None else 1)
+    if seconds is None:
+        return [_case(plan, seed) for plan in plans(seed)]
+    # Shuffled, so that a short time reaches every family and operator alike.
+    explored = (
+        _case(plan, each)
+        for each in range(seed, seed + _MOST_SEEDS)
+        for plan in sorted(plans(each), key=lambda plan: number_of(plan.name, each))
+    )
+    return list(itertools.islice(explored, math.ceil(seconds * _CASES_A_SECOND)))
+
+
+def case(id_: str) -> Case | None:
+    """A case of any seed."""
+    seed = seed_of(id_)
+    return next((each for each in cases({"edge-seed": str(seed)}) if each.id == id_), None)
+
+
+def seed_of(id_: str) -> int:
+    return int(found[1]) if (found := _SEEDED.match(id_)) else 0
+
+
+def plans(seed: int) -> Iterator[Plan]:
+    for op in sorted(RECIPES):
+        yield from Operator(op, seed).plans()
+    yield from control_flow.plans(seed)
+    yield from patterns.plans(seed)
+
+
+def time_budget(given: Mapping[str, Any]) -> float | None:
+    if (text := given.get("edge-time")) is None:
+        return None
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < 1e9:
+        raise InputError(f"--edge-time needs a positive number of seconds, not {text!r}")
+    return seconds
+
+
+def _seed(given: Mapping[str, Any], default: int) -> int:
+    text = str(given.get("edge-seed", default))
+    if not re.fullmatch("[0-9]{1,17}", text):
+        raise InputError(f"--edge-seed needs a whole number, 0 or more, not {text!r}")
+    return int(text)
+
+
+def _case(plan: Plan, seed: int) -> Case:
+    id_ = f"edge/seed{seed}/{plan.name}" if seed else f"edge/{plan.name}"
+    return generated(id_, functools.partial(_make, id_, plan))
+
+
+def _make(id_: str, plan: Plan, scratch: Path) -> Model:
+    graph = plan.build()
+    steps = [Step(feeds, {}) for feeds in graph.feeds]
+    subjects = [plan.subject] if plan.subject else []
+    return load_generated(id_, graph.model(), steps, scratch, subjects=subjects)

@@ -1,0 +1,230 @@
+"""The cases about one operator. Its schemas decide how many there are.
+
+Most have two nodes of it, drawn apart: providers leave some lone nodes to the CPU, and this way
+what they take is the operator itself.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from epcheck.corpus.edge import nodes, schemas
+from epcheck.corpus.edge.draw import Draw, Form
+from epcheck.corpus.edge.graph import Graph
+from epcheck.corpus.edge.neighbours import NEIGHBOURS
+from epcheck.corpus.edge.nodes import Node, Supply
+from epcheck.corpus.edge.plan import Plan
+from epcheck.corpus.edge.recipes import RECIPES
+from epcheck.corpus.edge.schemas import FLOATS
+from epcheck.corpus.edge.values import ORDINARY, Data, number_of
+
+Kinds = tuple[str, ...]
+
+FLOAT_VALUES: dict[str, Kinds] = {
+    "nonfinite": ("nan", "infinite", "masked"),
+    "large": ("logits", "negative", "offset", "whole", "spread"),
+    "ties": ("ties", "pairs", "rows", "zeros", "slight"),
+}
+_MOVED_FLOATS = ("spread", "nan", "infinite")
+_INTEGERS = {"32": (ORDINARY, "past24", "limits"), "64": ("past24", "past31", "past53", "limits")}
+_MOST_PLACES, _MOST_TWINS = 3, 8
+
+
+class Operator:
+    def __init__(self, op: str, seed: int) -> None:
+        self._op, self._seed, self._recipe = op, seed, RECIPES[op]
+        self._opsets = [opset for opset in schemas.opsets(op) if opset >= self._recipe.since]
+        self._opset = self._opsets[0]
+        self._types = self._types_at(self._opset)
+        self._dtype = self._types[0]
+        self._simple = self._recipe.nature == "maps"
+        self._freedom = schemas.signature(op, self._opset).freedom
+        self._sample = nodes.drawn(self._draw("sample", self._dtype, self._opset))
+
+    def plans(self) -> Iterator[Plan]:
+        yield from self._values()
+        yield from self._shapes()
+        yield from self._attributes()
+        yield from self._constants()
+        yield from self._versions()
+        yield from self._neighbours()
+        yield from self._sequences()
+
+    def _values(self) -> Iterator[Plan]:
+        common = [t for t in ("float32", "float16", "int32", "int64") if t in self._types]
+        rare = [t for t in self._types if t not in common]
+        turn = self._chance("types")
+        rare = [rare[(turn + at * 3) % len(rare)] for at in range(1 + len(rare) // 5) if rare]
+        for dtype in dict.fromkeys([self._dtype, *common, *rare]):
+            for label, kinds in self._kinds(dtype).items():
+                yield self._plan("values", label, dtype, kinds=kinds)
+
+    def _kinds(self, dtype: str) -> dict[str, Kinds]:
+        if dtype not in FLOATS:
+            return {"limits": _INTEGERS.get(dtype[-2:], (ORDINARY, "full", "limits"))}
+        if self._recipe.nature == "moves":
+            return {"extreme": _MOVED_FLOATS}
+        groups = dict(FLOAT_VALUES)
+        if self._recipe.nature == "blends":
+            del groups["nonfinite"]
+        if dtype == "float32":
+            return groups
+        return {"extreme": (ORDINARY, *(k for each in groups.values() for k in each[:3]))[:8]}
+
+    def _shapes(self) -> Iterator[Plan]:
+        places = nodes.drawn(replace(self._sample.draw, form=Form("empty", -1))).draw.candidates
+        if self._simple:
+            mixed = [Form(kind) for kind in ("scalar", "odd", "aligned", "empty")]
+            yield self._plan("shapes", "mixed", forms=mixed)
+            return
+        for label in "scalar+vector", "ones+deep", "odd+aligned":
+            yield self._plan("shapes", label, forms=[*map(Form, label.split("+"))] * 2)
+        for at in range(min(len(places["empty"]), _MOST_PLACES)):
+            yield self._plan("shapes", f"empty{at}", forms=[Form("empty", at)] * 2)
+        if self._recipe.nature == "blends":
+            yield self._plan("shapes", "tiled", forms=[Form("tiled")] * 2)
+        if places["long"]:
+            dtype = "float16" if "float16" in self._types else self._dtype
+            count = len(places["long"])
+            forms = [Form("long", at) for at in (min(1, count - 1), 0, 0)]
+            yield self._plan("shapes", "long", dtype, forms=forms, kinds=(ORDINARY, "rising"))
+
+    def _attributes(self) -> Iterator[Plan]:
+        choices = len(self._sample.draw.asked) + self._freedom
+        count = choices // 2 if self._freedom else min(choices // 3, 2)
+        others = [t for t in ("float16", "int32", "int64") if t in self._types] or [self._dtype]
+        for at in range(count):
+            dtype = others[at // 4 % len(others)] if at % 4 == 3 else self._dtype
+            how: Supply = "weights" if at % 2 else "usual"
+            yield self._plan("attributes", str(at), dtype, how=how, first=3 * at, count=3)
+
+    def _constants(self) -> Iterator[Plan]:
+        if len(self._sample.draw.signature.inputs) == 1 and len(self._sample.operands) == 1:
+            return
+        later = [operand for operand in self._sample.operands[1:] if operand is not None]
+        ways: list[Supply] = ["weights", "first"] if any(map(_is_data, later)) else []
+        ways += ["inputs"] if not later or not all(map(_is_data, later)) else []
+        for how in ways:
+            yield self._plan("constants", how, how=how, count=3, kinds=(ORDINARY, "ties"))
+
+    def _versions(self) -> Iterator[Plan]:
+        """More cases for a version whose signature is another."""
+        seen = {_outline(self._op, self._opset)}
+        for opset in self._opsets[1:]:
+            outline, dtype = _outline(self._op, opset), self._types_at(opset)[0]
+            if outline not in seen or opset in (min(self._opsets), max(self._opsets)):
+                for at in range(1 + (not self._simple and self._freedom > 0 and opset < 13)):
+                    yield self._plan("opsets", str(at), dtype, opset, first=3 * at, count=3)
+            seen.add(outline)
+
+    def _neighbours(self) -> Iterator[Plan]:
+        if self._dtype not in FLOATS:
+            return
+        labels = list(NEIGHBOURS)
+        for label in [labels[self._chance("neighbour") % len(labels)]] if self._simple else labels:
+
+            def build(label: str = label) -> Graph:
+                graph = Graph(self._opset, 1)
+                for at in range(3 if label == "transposed" else 2):
+                    draw = self._draw(label, self._dtype, self._opset, at)
+                    NEIGHBOURS[label](graph, nodes.drawn(draw))
+                return graph
+
+            yield self._named("neighbours", label, build)
+
+    def _sequences(self) -> Iterator[Plan]:
+        if self._freedom or not self._simple:
+            yield self._named("sequences", "twins", self._twins)
+        if self._simple:
+            return
+        yield self._named("sequences", "resized", lambda: self._changing("resized", "usual"))
+        if len(self._sample.draw.signature.inputs) > 1:
+            build = lambda: self._changing("overridden", "overridable")  # noqa: E731
+            yield self._named("sequences", "overridden", build)
+
+    def _twins(self) -> Graph:
+        """Nodes that differ in one choice each: a cache of kernels may take one for the other."""
+        graph = Graph(self._opset, 1)
+        base = nodes.drawn(self._draw("twins", self._dtype, self._opset))
+        names = sorted(base.draw.asked, key=lambda name: not base.draw.has(name))
+        twins = [nodes.redrawn(base, **{name: 1}) for name in names[:_MOST_TWINS]]
+        for node in base, *(twins or [base]):
+            nodes.add(graph, [node], [ORDINARY])
+        return graph
+
+    def _changing(self, label: str, how: Supply) -> Graph:
+        """Four runs, of which the third is like the first again."""
+        graph = Graph(self._opset, 4)
+        for at in range(2):
+            draw = replace(self._draw(label, self._dtype, self._opset, at), varying=True)
+            first = nodes.drawn(draw)
+            second, fourth = (_changed(first, turn, how == "usual") for turn in (1, 2))
+            nodes.add(graph, [first, second, first, fourth], [ORDINARY] * 4, how)
+        return graph
+
+    def _plan(
+        self,
+        family: str,
+        label: str,
+        dtype: str = "",
+        opset: int = 0,
+        *,
+        kinds: Kinds = (ORDINARY,),
+        forms: Sequence[Form] = (),
+        how: Supply = "usual",
+        first: int | None = None,
+        count: int = 2,
+    ) -> Plan:
+        """`first` makes it one of a series that goes through each choice's options."""
+        dtype, opset = dtype or self._dtype, opset or self._opset
+        series = family if first is not None else f"{family}/{dtype}/{label}"
+
+        def build() -> Graph:
+            graph = Graph(opset, len(kinds))
+            for at, form in enumerate(forms or [Form()] * count, first or 0):
+                node = nodes.drawn(replace(self._draw(series, dtype, opset, at), form=form))
+                nodes.add(graph, [node] * len(kinds), kinds, how)
+            return graph
+
+        return self._named(family, label, build, dtype, opset)
+
+    def _named(
+        self, family: str, label: str, build: Callable[[], Graph], dtype: str = "", opset: int = 0
+    ) -> Plan:
+        name = f"{family}/{self._op}-{opset or self._opset}-{dtype or self._dtype}-{label}"
+        return Plan(name, build, self._op)
+
+    def _draw(self, series: str, dtype: str, opset: int, index: int = 0) -> Draw:
+        seed = f"{self._seed}/{self._op}/{opset}/{series}"
+        return Draw(schemas.signature(self._op, opset), dtype, seed, index)
+
+    def _types_at(self, opset: int) -> list[str]:
+        return self._recipe.types(schemas.signature(self._op, opset))
+
+    def _chance(self, name: str) -> int:
+        return number_of(self._op, name) + self._seed
+
+
+def _changed(node: Node, turn: int, resize: bool) -> Node:
+    """With other sizes if asked, and with every other choice that only an input shows."""
+    tries = [{"size": turn}] * resize + [{name: turn} for name in node.draw.asked]
+    changed = node
+    for shifts in tries:
+        other = nodes.redrawn(changed, **shifts)
+        alike = resize or _shapes(other) == _shapes(node)
+        changed = other if alike and other.can_share_a_session_with(node) else changed
+    return changed
+
+
+def _shapes(node: Node) -> list[object]:
+    return [None if operand is None else operand.shape for operand in node.operands]
+
+
+def _is_data(operand: object) -> bool:
+    return isinstance(operand, Data)
+
+
+def _outline(op: str, opset: int) -> tuple[str, ...]:
+    signature = schemas.signature(op, opset)
+    formals = itertools.chain(signature.inputs, signature.outputs)
+    return (*signature.attributes, "", *(formal.name for formal in formals))

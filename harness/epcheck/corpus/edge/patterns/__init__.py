@@ -1,0 +1,115 @@
+"""The patterns that optimizers fuse or rewrite, their other forms, and their near misses."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from epcheck.corpus.edge import schemas
+from epcheck.corpus.edge.graph import Graph
+from epcheck.corpus.edge.patterns import arithmetic, layers, layout  # noqa: F401
+from epcheck.corpus.edge.patterns.sketch import PATTERNS, Choices, Pattern, Term, terms_of
+from epcheck.corpus.edge.patterns.twists import twists
+from epcheck.corpus.edge.plan import Plan
+from epcheck.corpus.edge.values import ORDINARY, Array, fill, number_of, random_for
+
+_MOST_FORMS = 16
+_MOST_OF_A_TWIST = {"exposed": 2, "sibling": 1, "stacked": 1, "widened": 2, "stranger": 2}
+_EXTREME = ("logits", "offset", "ties", "zeros")
+
+
+def plans(seed: int) -> Iterator[Plan]:
+    for name, pattern in PATTERNS.items():
+        for label, how in _variants(name, pattern, seed):
+            dtype, opset = how.pop("dtype", pattern.types[0]), how.pop("opset", pattern.opsets[0])
+            stem = f"fusions/{name}-{opset}-{dtype}-{label}"
+            build = functools.partial(_build, pattern, dtype, opset, f"{seed}/{stem}", **how)
+            yield Plan(stem, build)
+
+
+def _variants(name: str, pattern: Pattern, seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The fixed set twists the plain form. Other seeds twist another."""
+    pattern.results(counted := Choices())
+    forms = _forms(counted.counts, f"{seed}/{name}")
+    for form in forms:
+        yield "form" + ".".join(map(str, form)) if any(form) else "plain", {"form": form}
+    form = forms[seed % len(forms)]
+    for dtype in pattern.types[1:]:
+        yield "typed", {"form": form, "dtype": dtype}
+    for opset in pattern.opsets[1:]:
+        yield "opset", {"form": form, "opset": opset}
+    yield "extreme", {"form": form, "kinds": _EXTREME}
+    results = pattern.results(Choices(form))
+    if any(term.op in ("weight", "number") for term in terms_of(results)):
+        yield "fed", {"form": form, "constants": "input"}
+        yield "overridden", {"form": form, "constants": "overridable", "kinds": (ORDINARY,) * 3}
+    labels = sorted((label for label, _ in twists(results)), key=lambda t: number_of(seed, name, t))
+    for kind, group in itertools.groupby(sorted(labels, key=_kind), _kind):
+        for label in sorted(list(group)[: _MOST_OF_A_TWIST.get(kind)]):
+            yield label, {"form": form, "twist": label}
+
+
+def _kind(label: str) -> str:
+    return label.rstrip("0123456789")
+
+
+def _forms(counts: Sequence[int], seed: str) -> list[tuple[int, ...]]:
+    """The plain one, each option alone, and then combinations of them."""
+    every = list(itertools.product(*map(range, counts)))
+    every.sort(key=lambda form: (min(np.count_nonzero(form), 2), number_of(seed, form)))
+    alone = 1 + sum(counts) - len(counts)
+    return sorted(every[: max(_MOST_FORMS, alone + int(math.sqrt(len(every))))])
+
+
+def _build(
+    pattern: Pattern,
+    dtype: str,
+    opset: int,
+    seed: str,
+    form: Sequence[int],
+    twist: str | None = None,
+    kinds: Sequence[str] = (ORDINARY,),
+    constants: str = "constant",
+) -> Graph:
+    results = pattern.results(Choices(form))
+    if twist:
+        dict(twists(results))[twist]()
+    graph, names = Graph(opset, len(kinds)), dict[Term | None, str]({None: ""})
+    for at, term in enumerate(terms_of(results)):
+        if not term.is_leaf:
+            names[term] = _node(graph, term, [names[each] for each in term.operands], dtype)
+            continue
+        values = [_value(term, dtype, kind, run, seed, at) for run, kind in enumerate(kinds)]
+        how = {"input": "input", "literal": "constant"}.get(term.op, constants)
+        name = "x" if term.op == "input" else term.op
+        if how == "constant":
+            names[term] = graph.constant(name, values[0])
+        else:
+            names[term] = (graph.input if how == "input" else graph.overridable)(name, values)
+    graph.output(*(names[result] for result in results))
+    return graph
+
+
+def _value(term: Term, dtype: str, kind: str, run: int, *seed: object) -> Array:
+    if term.op == "literal":
+        return np.asarray(term.value)
+    if term.op == "number":
+        return np.full(term.data.shape, term.value + run).astype(dtype)
+    return fill(term.data, term.data.dtype or dtype, kind, random_for(*seed, run))
+
+
+def _node(graph: Graph, term: Term, inputs: list[str], dtype: str) -> str:
+    signature = schemas.signature(term.op, graph.opset)
+    attributes = {}
+    for name, value in term.named.items():
+        if value is not None and name in signature.attributes:
+            own = name == "to" and value == "own"
+            attributes[name] = schemas.code_of(dtype if own else value) if name == "to" else value
+        elif value is not None and (place := signature.place_of(name)) is not None:
+            typed = signature.inputs[place].parameter == signature.inputs[0].parameter
+            inputs += [""] * (place + 1 - len(inputs))
+            inputs[place] = graph.constant(name, np.array(value, dtype if typed else np.int64))
+    return graph.node(term.op, inputs, attributes, [term.op.lower()])[0]

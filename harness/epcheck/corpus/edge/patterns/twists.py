@@ -1,0 +1,58 @@
+"""Near misses: one small change to a pattern, after which its fusion would be wrong."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from epcheck.corpus.edge.patterns.sketch import Term, terms_of
+
+Twist = Callable[[], None]
+
+_SIBLINGS = {"Add": "Sub", "Sub": "Add", "Mul": "Div", "Div": "Mul", "Max": "Min", "Min": "Max"}
+_BROADCASTS = {*_SIBLINGS, "Pow"}
+_TAKE_ANY_RANK = _BROADCASTS | {"Sqrt", "Erf", "Tanh", "Sigmoid", "Relu", "Neg", "Exp", "Softmax"}
+_TAKE_ANY_RANK |= {"Log", "Clip", "Cast", "Reciprocal", "Abs", "ReduceMean", "ReduceSum", "Gelu"}
+_WIDER = 5
+
+
+def twists(results: list[Term]) -> Iterator[tuple[str, Twist]]:
+    """Each changes the terms in place, so only one may be applied."""
+    terms = terms_of(results)
+    inner = [term for term in terms if not term.is_leaf]
+    binary = [term for term in inner if term.op in _BROADCASTS]
+    for at, term in enumerate(binary):
+        if term.operands[0] is not term.operands[1] and term.op != "Pow":
+            yield f"swapped{at}", term.operands.reverse
+        if term.op in _SIBLINGS:
+            yield f"sibling{at}", functools.partial(setattr, term, "op", _SIBLINGS[term.op])
+        constants = [each for each in term.operands if each and each.op in ("number", "weight")]
+        if constants and _takes_any_rank(term, terms):
+            yield f"widened{at}", functools.partial(_widen, constants[0], 1 + at % 2)
+            yield f"stacked{at}", functools.partial(_widen, constants[0], 2 - at % 2)
+    for at, term in enumerate(term for term in terms if term.op == "number"):
+        other = term.value + 1 if term.value == round(term.value) else term.value * 1.25
+        yield f"number{at}", functools.partial(setattr, term, "value", other)
+    for at, term in enumerate(term for term in inner if term not in results):
+        yield f"exposed{at}", functools.partial(results.append, term)
+    uses = [
+        (t, p) for t in inner for p, each in enumerate(t.operands) if each and each.op == "input"
+    ]
+    for at, (term, place) in enumerate(uses):
+        if sum(t.operands[p] is term.operands[place] for t, p in uses) > 1:
+            yield f"stranger{at}", functools.partial(_replace_with_a_copy, term, place)
+
+
+def _takes_any_rank(term: Term, terms: Sequence[Term]) -> bool:
+    users = [each for each in terms if term in each.operands]
+    return term.op in _TAKE_ANY_RANK and all(_takes_any_rank(user, terms) for user in users)
+
+
+def _widen(constant: Term, size: int) -> None:
+    """It adds axes to the result: of size 1, or one that is larger."""
+    shape = constant.data.shape
+    constant.data = replace(constant.data, shape=(size, *[1] * (_WIDER - 1 - len(shape)), *shape))
+
+
+def _replace_with_a_copy(term: Term, place: int) -> None:
+    operand = term.operands[place]
+    term.operands[place] = operand and replace(operand)
