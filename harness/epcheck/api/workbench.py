@@ -33,6 +33,9 @@ from epcheck.trials.measuring import Ruler
 from epcheck.trials.observer import DerivedTrial, Observer
 from epcheck.trials.station import Station
 
+CASES_AHEAD = 48
+"""How many may be expected at a time."""
+
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 
@@ -60,7 +63,8 @@ class Workbench:
         self.forking: dict[tuple[str | None, tuple[str, ...]], ForkingWorker] = {}
         """By interpreter and preloaded modules."""
         # Tests come ordered by case, so remembering the last one is enough.
-        self.load = functools.lru_cache(1)(self._load)
+        self.load = functools.lru_cache(1)(self._take)
+        self._load_of_suite = functools.lru_cache(2 * CASES_AHEAD)(self._load)
         self._steps: tuple[Model, dict[object, tuple[Step, ...]]] | None = None
         self._logged: list[tuple[Sequence[Step], Traffic]] = []
 
@@ -82,6 +86,16 @@ class Workbench:
         if len(cases) > 1:
             raise InputError(f"{source}: holds {len(cases)} models; name one")
         return self.load(cases[0])
+
+    def expect(self, case: Case, target: str) -> None:
+        """Lets the target's worker start on a suite's case, whose parity is to be checked soon."""
+        info, lowering = self.roster.infos[target], self.lowerings[target]
+        if info.dry or not info.available:
+            return
+        with contextlib.suppress(Exception):  # the test will meet it again, and report it
+            model = self._load_of_suite(case)
+            if model.fixed and not lowering.obstacle(model):
+                self.observers[target].expect(lowering.fit(model), model.stored)
 
     def steps(
         self,
@@ -182,6 +196,9 @@ class Workbench:
                 station.close()
         for worker in self.forking.values():
             worker.stop()
+
+    def _take(self, case: Case) -> Model:
+        return self._load_of_suite(case) if case.suite else self._load(case)
 
     def _load(self, case: Case) -> Model:
         return self.shapes.with_profiles(load(case, self.scratch))

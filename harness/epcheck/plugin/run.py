@@ -23,6 +23,7 @@ from epcheck.plugin import verdicts
 from epcheck.plugin.activation import given_options, is_xdist_worker
 from epcheck.plugin.explain import Explainer
 from epcheck.plugin.identity import EVERY_MODEL, Identity, identify, repeat_command
+from epcheck.plugin.lookahead import Lookahead
 from epcheck.plugin.marker import demands_of
 from epcheck.records.results import Result, Verdict
 from epcheck.report import baseline, store
@@ -49,6 +50,7 @@ class Run:
         self.bench = Workbench(settings, self._scratch)
         config.add_cleanup(self.bench.close)
         self._explainer = Explainer(self.bench, self._given, config.invocation_params.dir)
+        self._lookahead = Lookahead(self.bench, lambda item: item.stash.get(_IDENTITY, None))
         self._wanted: dict[tuple[object, str], set[str]] = {}
         self._selects = functools.cache(self._selects_anew)
         self._targets_reported = False
@@ -124,6 +126,13 @@ class Run:
         dropped = {item for item in items if _NOTES in item.stash and _IDENTITY not in item.stash}
         self._config.hook.pytest_deselected(items=list(dropped))
         items[:] = self._by_case([item for item in items if item not in dropped])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        if is_xdist_worker(self._config):
+            self._lookahead.before_pair(item, nextitem)
+        else:
+            self._lookahead.before(item, item.session.items)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

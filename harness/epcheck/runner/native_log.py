@@ -1,9 +1,10 @@
 """The form of ONNX Runtime's log."""
 
+import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LINE = re.compile(
@@ -19,8 +20,7 @@ _SOURCE_LOCATION = re.compile(
 _TAIL_LINES, _TAIL_WIDTH = 8, 400
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     stamp: str
     level: str
     text: str
@@ -31,18 +31,33 @@ class Entry:
 
 
 def without_colour(log: str) -> str:
-    return _COLOUR.sub("", log)
+    return _COLOUR.sub("", log) if "\x1b" in log else log
 
 
 def entries(log: str) -> Iterator[Entry]:
     """The first line of each message."""
-    for line in _LINE.finditer(log):
-        yield Entry(line["stamp"], line["level"], line["text"])
+    return map(Entry._make, _LINE.findall(log))
+
+
+def texts_with(log: str, word: str) -> list[str]:
+    """Those of the entries whose line has the word. Finding a word is far quicker than parsing."""
+    texts, at = [], log.find(word)
+    while at >= 0:
+        end = log.find("\n", at)
+        end = len(log) if end < 0 else end
+        texts += [line[2] for line in _LINE.findall(log, log.rfind("\n", 0, at) + 1, end)]
+        at = log.find(word, end)
+    return texts
+
+
+def from_line_with(log: str, word: str) -> str:
+    at = log.find(word)
+    return "" if at < 0 else log[log.rfind("\n", 0, at) + 1 :]
 
 
 def tail(log: str) -> str:
-    lines = [line for line in log.splitlines() if line.strip() and not _ROUTINE.search(line)]
-    return "\n".join(line[:_TAIL_WIDTH] for line in lines[-_TAIL_LINES:])
+    lines = (x for x in reversed(log.splitlines()) if x.strip() and not _ROUTINE.search(x))
+    return "\n".join([line[:_TAIL_WIDTH] for line in itertools.islice(lines, _TAIL_LINES)][::-1])
 
 
 def without_source_locations(message: str) -> str:

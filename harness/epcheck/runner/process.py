@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+import mmap
 import os
 import signal
 import subprocess
@@ -16,11 +18,13 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import IO, Any, Literal, cast
 
-from epcheck.worker import boot, wire
+from epcheck.records.messages import Reply
+from epcheck.worker import batches, boot, wire
 
 LOG_LIMIT = 256 << 20
 """Bytes that one request may log."""
 _WATCH_INTERVAL = 0.05
+_PIPE_BYTES = 1 << 20
 
 
 class Process:
@@ -54,7 +58,7 @@ class Process:
     def alive(self) -> bool:
         return self._child.poll() is None
 
-    def exchange(self, frames: list[bytes | memoryview], timeout: float) -> Any:
+    def exchange(self, frames: wire.Frames, timeout: float) -> Any:
         """Send one message and return the answer. Raises EOFError if the process ended."""
         self._deadline = time.monotonic() + timeout
         try:
@@ -65,6 +69,35 @@ class Process:
             raise EOFError from error
         finally:
             self._deadline = math.inf
+
+    @functools.cached_property
+    def room(self) -> int:
+        """Bytes that can be sent to a busy worker without waiting for it."""
+        if sys.platform != "linux":
+            return 2048 if sys.platform == "win32" else 8192
+        import fcntl
+
+        for pipe in self._requests, self._replies:
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        # A pipe is a ring of pages, which may be half empty.
+        return max(0, fcntl.fcntl(self._requests, fcntl.F_GETPIPE_SZ) // 2 - mmap.PAGESIZE)
+
+    def send_batch(self, batch: bytes) -> None:
+        with contextlib.suppress(OSError):  # its end shows where an answer is missing
+            wire.send(self._requests, [batch])
+
+    def next_of_batch(self, timeout: float) -> tuple[Reply | None, str]:
+        """A reply, or None if it came too late, and its log. Raises EOFError as `exchange` does."""
+        self._deadline = time.monotonic() + timeout
+        try:
+            reply, seconds, log = batches.receive(self._replies)
+        except OSError as error:
+            raise EOFError from error
+        finally:
+            self._deadline = math.inf
+        # The watchdog's clock runs only while the harness waits.
+        return None if seconds > timeout + _WATCH_INTERVAL else reply, log
 
     def take_log(self) -> str:
         """What the process has written since the last call."""
@@ -105,6 +138,7 @@ class Process:
         try:
             child = subprocess.Popen(
                 [python, str(Path(boot.__file__)), str(os.getpid())],
+                bufsize=wire.BUFFER,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,

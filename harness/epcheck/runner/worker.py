@@ -6,7 +6,8 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from epcheck.records.messages import DriverActivity, Reply, Request
 from epcheck.records.observations import Phase, Trouble
 from epcheck.runner import native_log
 from epcheck.runner.process import LOG_LIMIT, Process
-from epcheck.worker import wire
+from epcheck.worker import batches, wire
 
 START_SECONDS = 300.0
 """For starting the interpreter and loading a vendor's libraries from a cold disk."""
@@ -31,6 +32,18 @@ class Exchange:
     trouble: Trouble | None = None
     log: str = ""
     driver: DriverActivity | None = None
+
+
+Ask = tuple[Request, Phase, float]
+"""A request, its phase and its time limit."""
+
+
+class Batch:
+    """A session's requests from its load on."""
+
+    def __init__(self, asks: Sequence[Ask]) -> None:
+        self.limits = [(phase, timeout) for _, phase, timeout in asks]
+        self.message = batches.encode([message for message, _, _ in asks])
 
 
 def request(function: str, *args: object) -> Request:
@@ -57,6 +70,8 @@ class Worker:
         self._on_start = on_start
         self._process: Process | None = None
         self._recent_log = ""
+        self._owed: deque[Batch] = deque()
+        self._owed_bytes = 0
         self.startup = Exchange()
 
     def start(self) -> Exchange:
@@ -75,6 +90,7 @@ class Worker:
         return self.startup
 
     def ask(self, message: Request, phase: Phase, timeout: float) -> Exchange:
+        self._skip_batches()
         # A run or a teardown belongs to the process that holds the session, dead or alive.
         if self._process is None or phase not in ("run", "teardown"):
             started = self.start()
@@ -84,7 +100,39 @@ class Worker:
         assert self._process is not None
         return self._exchange(self._process, message, phase, timeout)
 
+    def send_ahead(self, batch: Batch) -> bool:
+        """False if there is no process, or sending would have to wait for it."""
+        process = self._process
+        if process is None or self._owed_bytes + len(batch.message) > process.room:
+            return False
+        # One that died while idle must not cost this batch its result.
+        if not self._owed and not process.alive:
+            return False
+        process.send_batch(batch.message)
+        self._owed.append(batch)
+        self._owed_bytes += len(batch.message)
+        return True
+
+    def owes(self, batch: Batch) -> bool:
+        """Its answers come next. They are lost to `stop`, and to any other request."""
+        return bool(self._owed) and self._owed[0] is batch
+
+    def collect(self, batch: Batch) -> list[Exchange]:
+        """The answers that it `owes`, up to the first trouble."""
+        assert self._process is not None
+        assert self.owes(batch)
+        self._owed_bytes -= len(self._owed.popleft().message)
+        self._recent_log = ""
+        answers: list[Exchange] = []
+        for phase, timeout in batch.limits:
+            answers.append(self._next_of_batch(self._process, phase, timeout))
+            if answers[-1].trouble:
+                break
+        return answers
+
     def stop(self) -> None:
+        self._owed.clear()
+        self._owed_bytes = 0
         process, self._process = self._process, None
         if process is not None:
             process.close()
@@ -100,7 +148,31 @@ class Worker:
         except BaseException:
             self.stop()  # interrupted halfway through a message
             raise
-        return self._of_reply(reply, phase, self._take_log(process))
+        return self._of_reply(reply, phase, self._noted(process.take_log()))
+
+    def _next_of_batch(self, process: Process, phase: Phase, timeout: float) -> Exchange:
+        try:
+            reply, log = process.next_of_batch(timeout)
+        except EOFError:
+            return self._post_mortem(process, phase, timeout)
+        except BaseException:
+            self.stop()
+            raise
+        log = self._noted(log)
+        if reply is None:
+            self.stop()
+            return Exchange(trouble=_too_late(phase, timeout, self._tail()), log=log)
+        return self._of_reply(reply, phase, log)
+
+    def _skip_batches(self) -> None:
+        while self._owed:
+            trouble = self.collect(self._owed[0])[-1].trouble
+            if trouble and not trouble.is_clean_refusal:
+                self.stop()  # nobody is going to ask whether that has harmed the process
+
+    def _tail(self) -> str:
+        recent = self._recent_log
+        return native_log.tail(recent[recent.rfind("\n", 0, max(0, len(recent) - _RECENT)) + 1 :])
 
     def _of_reply(self, reply: Reply, phase: Phase, log: str) -> Exchange:
         if reply.raised is None:
@@ -108,17 +180,17 @@ class Worker:
         text = reply.raised.message.strip() or reply.raised.type_name
         if phase == "call":
             text = f"{reply.raised.type_name}: {text}\n{reply.raised.traceback}".rstrip()
-        tail = native_log.tail(self._recent_log)
+        tail = self._tail()
         trouble = Trouble("error", phase, text, log_tail=tail, exception=reply.raised.type_name)
         return Exchange(trouble=trouble, log=log, driver=reply.driver)
 
     def _post_mortem(self, process: Process, phase: Phase, timeout: float) -> Exchange:
         status = process.wait()
-        log = self._take_log(process)
-        tail = native_log.tail(self._recent_log)
+        log = self._noted(process.take_log())
+        tail = self._tail()
         self.stop()
         if process.stopped_for == "timeout":
-            trouble = Trouble("timeout", phase, f"no answer within {timeout:g} s", log_tail=tail)
+            trouble = _too_late(phase, timeout, tail)
         elif process.stopped_for == "flood":
             text = f"the worker logged more than {LOG_LIMIT >> 20} MiB and was stopped"
             trouble = Trouble("error", phase, text, log_tail=tail)
@@ -126,10 +198,9 @@ class Worker:
             trouble = _death(status, phase, tail)
         return Exchange(trouble=trouble, log=log)
 
-    def _take_log(self, process: Process) -> str:
-        log = native_log.without_colour(process.take_log())
-        recent = (self._recent_log + log[-2 * _RECENT :])[-2 * _RECENT :]
-        self._recent_log = recent[recent.rfind("\n", 0, max(0, len(recent) - _RECENT)) + 1 :]
+    def _noted(self, log: str) -> str:
+        log = native_log.without_colour(log)
+        self._recent_log = (self._recent_log + log[-2 * _RECENT :])[-2 * _RECENT :]
         return log
 
 
@@ -142,9 +213,13 @@ class ForkingWorker(Worker):
             return outer
         status, reply = outer.value
         if status or not reply:
-            trouble = _death(status, phase, native_log.tail(self._recent_log))
+            trouble = _death(status, phase, self._tail())
             return Exchange(trouble=trouble, log=outer.log)
         return self._of_reply(wire.receive(io.BytesIO(reply)), phase, outer.log)
+
+
+def _too_late(phase: Phase, timeout: float, tail: str) -> Trouble:
+    return Trouble("timeout", phase, f"no answer within {timeout:g} s", log_tail=tail)
 
 
 def _death(status: int, phase: Phase, tail: str) -> Trouble:

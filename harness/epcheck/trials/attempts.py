@@ -31,6 +31,14 @@ class Attempts:
     def __init__(self, station: Station, cache: EngineCache, limits: Limits) -> None:
         self._station, self._cache, self._limits = station, cache, limits
 
+    def expect(self, model: Model, steps: Sequence[Step]) -> None:
+        """`make` is going to be asked for the outputs, as shipped."""
+        station = self._station
+        # An engine folder is borrowed for a session, and looked into after each of its requests.
+        if not (station.spec.cache_glob or station.provider.engine_glob):
+            feeds = [step.feeds for step in steps]
+            station.expect(str(model.path), feeds, station.options(None), self._limits)
+
     def make(
         self,
         model: Model,

@@ -19,23 +19,27 @@ _NO_KERNEL = re.compile(r"kernel not found in registries for Op type: (\S+) node
 _KEPT_ON_CPU = re.compile(r"Force fallback to CPU execution for node: (.+) because ")
 _INSERTER = re.compile(r"GraphTransformer MemcpyTransformer modified")
 _INSERTER_SPEAKS = "transformer_memcpy.cc"
-_PASS_BEGAN = re.compile(r"Applying graph transformer (\S+) on step")
-_PASS_ENDED = re.compile(r"GraphTransformer (\S+) modified: (.*)")
+_PASS_BEGAN = re.compile(r"\] Applying graph transformer (\S+) on step")
+_PASS_ENDED = re.compile(r"GraphTransformer (\S+) modified: ([^\r\n]*)")
+_PASS_ENDED_IN_LOG = re.compile(rf"\] {_PASS_ENDED.pattern}")
+_HEADING = "Node placements"
 
 
 def placements(log: str) -> list[Placement]:
     """One for each session that the log tells of."""
-    texts = [entry.text for entry in native_log.entries(log) if entry.level == "V"]
-    return [
-        _placement(texts[at + 1 :]) for at, text in enumerate(texts) if text == "Node placements"
-    ]
+    entries = native_log.entries(native_log.from_line_with(log, _HEADING))
+    texts = [entry.text for entry in entries if entry.level == "V"]
+    return [_placement(texts[at + 1 :]) for at, text in enumerate(texts) if text == _HEADING]
 
 
 def _placement(texts: list[str]) -> Placement:
     counts, listed = _listing(texts)
-    nodes = Counter({name: counts[name] - len(_memcpy(keys)) for name, keys in listed.items()})
+    nodes = {name: counts[name] - len(_memcpy(keys)) for name, keys in listed.items()}
     ops = {name: tuple(op for op, _ in keys if op not in MEMCPY) for name, keys in listed.items()}
-    return Placement(dict(+nodes), {name: types for name, types in ops.items() if types})
+    return Placement(
+        {name: count for name, count in nodes.items() if count > 0},
+        {name: types for name, types in ops.items() if types},
+    )
 
 
 def _listing(texts: list[str]) -> tuple[Counter[str], dict[str, list[NodeKey]]]:
@@ -50,7 +54,7 @@ def _listing(texts: list[str]) -> tuple[Counter[str], dict[str, list[NodeKey]]]:
             listed.setdefault(provider, [])
         elif provider and (node := _NODE.match(text)):
             listed[provider].append((node[1], node[2]))
-        elif text == "Node placements" and counts:
+        elif text == _HEADING and counts:
             break
         else:
             provider = None
@@ -63,22 +67,17 @@ def _memcpy(keys: list[NodeKey]) -> list[Direction]:
 
 def passes(log: str) -> Passes:
     """Older releases log a pass only when it ends, so one that throws leaves no trace there."""
-    ran, modified, running = [], [], None
-    for entry in native_log.entries(log):
-        if began := _PASS_BEGAN.match(entry.text):
-            running = began[1]
-        elif ended := _PASS_ENDED.match(entry.text):
-            running = None
-            ran.append(ended[1])
-            if ended[2] != "0 with status: OK":
-                modified.append(ended[1])
-    unfinished = [running] if running else []
+    ended = _PASS_ENDED_IN_LOG.findall(log)
+    ran = [name for name, _ in ended]
+    modified = [name for name, outcome in ended if outcome != "0 with status: OK"]
+    since = log.rfind(f"] GraphTransformer {ran[-1]} modified: ") if ran else 0
+    unfinished = _PASS_BEGAN.findall(log, since)[-1:]
     return Passes(*(tuple(dict.fromkeys(names + unfinished)) for names in (ran, modified)))
 
 
 def copies(log: str) -> Copies | None:
     """None if the lines are missing or contradict each other: silence is not zero."""
-    texts = [entry.text for entry in native_log.entries(log)]
+    texts = native_log.texts_with(log, "Memcpy")
     if not any(_INSERTER.match(text) for text in texts):
         return None
     added = [(MEMCPY[found[1]], found[2]) for found in map(_ADDED.match, texts) if found]
@@ -89,21 +88,24 @@ def copies(log: str) -> Copies | None:
     summed = sum(int(found[1]) for found in map(_SUMMED.match, texts) if found)
     if listed - counted or summed > len(added) or (_INSERTER_SPEAKS in log and not added):
         return None
-    return Copies(counted["to_host"], counted["from_host"], _particulars(texts, added))
+    return Copies(counted["to_host"], counted["from_host"], _particulars(log, added))
 
 
-def _particulars(texts: list[str], added: list[tuple[Direction, str]]) -> SessionLog:
+def _particulars(log: str, added: list[tuple[Direction, str]]) -> SessionLog:
+    listing = [e.text for e in native_log.entries(native_log.from_line_with(log, " placed on ["))]
+    no_kernel = map(_NO_KERNEL.search, native_log.texts_with(log, "kernel not found"))
+    kept = map(_KEPT_ON_CPU.search, native_log.texts_with(log, "Force fallback"))
     return SessionLog(
         tuple(added),
         {
             provider: tuple(key for key in keys if key[0] not in MEMCPY)
-            for provider, keys in _listing(texts)[1].items()
+            for provider, keys in _listing(listing)[1].items()
         },
-        frozenset((found[1], found[2]) for found in map(_NO_KERNEL.search, texts) if found),
-        frozenset(found[1] for found in map(_KEPT_ON_CPU.search, texts) if found),
+        frozenset((found[1], found[2]) for found in no_kernel if found),
+        frozenset(found[1] for found in kept if found),
         tuple(
             found[1]
-            for found in map(_PASS_ENDED.match, texts)
+            for found in map(_PASS_ENDED.match, native_log.texts_with(log, "modified: 1"))
             if found and found[2].startswith("1") and not _INSERTER.match(found[0])
         ),
     )

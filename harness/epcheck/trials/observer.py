@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from epcheck.corpus.model import Model, Step
 from epcheck.corpus.profile_syntax import Ranges, as_options
@@ -27,6 +27,11 @@ class Visit:
     model: Model
     steps: Sequence[Step]
     depth: Depth
+
+    @cached_property
+    def bytes_held(self) -> int:
+        feeds = (value for step in self.steps for value in step.feeds.values())
+        return sum(getattr(value, "nbytes", 0) for value in feeds)
 
 
 @dataclass
@@ -88,6 +93,11 @@ class Observer:
         self._station.close()
         self._last = None
 
+    def expect(self, model: Model, steps: Sequence[Step]) -> None:
+        """Its outputs are wanted after those of what was expected before."""
+        if not self._station.spec.explicit_profiles:
+            self._attempts.expect(model, steps)
+
     def share(self, model: Model, steps: Sequence[Step], depth: Depth) -> Shared:
         """The last trial if it saw all that is needed, else a new one."""
         last = self._last
@@ -133,7 +143,7 @@ class Observer:
         process = self._station.worker.startup  # each process has its own
         self.earlier = tuple(self._visits) if process is self._visited else ()
         self._visited, self._visits = process, [*self.earlier, visit][-_REMEMBERED:]
-        while sum(map(_bytes_held, self._visits[:-1])) > _REMEMBERED_BYTES:
+        while sum([each.bytes_held for each in self._visits[:-1]]) > _REMEMBERED_BYTES:
             del self._visits[0]
 
     def _profiled(
@@ -179,10 +189,6 @@ def _serves(shared: Shared, depth: Depth) -> bool:
         return False
     counted = trial.cold and (trial.builds is not None or trial.steady_seconds is not None)
     return depth == "run" or trial.fell_back or counted
-
-
-def _bytes_held(visit: Visit) -> int:
-    return sum(getattr(value, "nbytes", 0) for step in visit.steps for value in step.feeds.values())
 
 
 def _nameless(spec: TargetSpec) -> TargetSpec:

@@ -21,8 +21,9 @@ from epcheck.records.messages import (
 from epcheck.records.observations import Build, Phase, Placement, Stage, Suspicion, Trial, Trouble
 from epcheck.records.targets import TargetSpec
 from epcheck.runner import native_log
-from epcheck.runner.worker import Exchange, Worker, request
+from epcheck.runner.worker import Ask, Batch, Exchange, Worker, request
 from epcheck.trials import evidence
+from epcheck.trials.ahead import Ahead, Plan
 from epcheck.trials.build_log import BuildLog
 from epcheck.trials.engine_cache import Engines
 
@@ -48,6 +49,7 @@ class Station:
         self.provider = provider = provider_for(spec)
         env = {**provider.environment(spec), **spec.env}
         self.worker = Worker(spec.python, env, request("worker.prepare.prepare", _setup(spec)))
+        self._ahead = Ahead(self.worker)
 
     @property
     def provider_name(self) -> str:
@@ -93,6 +95,13 @@ class Station:
             return {key: value for key, value in options.items() if key not in caching}
         return options | caching
 
+    def expect(self, model: str, feeds: Sequence[Feeds], options: Options, limits: Limits) -> None:
+        """Has the worker start on a `trial` that is going to be asked for, with just these."""
+        # Where a run may hide a build, the next request depends on its answer.
+        if len(feeds) == 1 or not self.counts_builds:
+            batch = Session(self, limits, None).as_batch(model, feeds, options)
+            self._ahead.expect(Plan(model, feeds, options), batch)
+
     def trial(
         self,
         model: str | bytes,
@@ -111,7 +120,9 @@ class Station:
         `repeat` then runs the steps again, to learn their steady times. A `script` takes the place
         of the runs.
         """
-        session = Session(self, limits, engines)
+        plain = optimize and not (engines or disabled or repeat or script)
+        answers = self._ahead.answers(Plan(model, feeds, options)) if plain else None
+        session = Session(self, limits, engines, answers)
         try:
             session.load(model, options, optimize, disabled)
             if script:
@@ -122,8 +133,10 @@ class Station:
                 session.time_again(feeds)
             session.unload()
         except _StoppedError:
-            if self._may_be_poisoned(session.seen):
+            # With answers left over, the worker has gone on where it would have been stopped.
+            if answers or self._may_be_poisoned(session.seen):
                 self.close()
+        self._ahead.send()
         stored = tensorrt_cache.read_folder(engines.folder) if engines else {}
         who = self.placed(session.seen.placement)
         return replace(session.seen, provider=who.provider, stack=who.stack, stored_profiles=stored)
@@ -185,19 +198,30 @@ class _StoppedError(Exception):
 
 
 class Session:
-    def __init__(self, station: Station, limits: Limits, engines: Engines | None) -> None:
+    """With `answers`, the worker has done it all already, and they are used up in order."""
+
+    def __init__(
+        self,
+        station: Station,
+        limits: Limits,
+        engines: Engines | None,
+        answers: list[Exchange] | None = None,
+    ) -> None:
+        self._answers = answers
         self._station, self._limits, self._engines = station, limits, engines
         self._previous_shapes: object = None
         self._build_log = BuildLog(station.provider, station.spec)
         self._uses_logged: set[int] = set()
         self.seen = Trial("", station.spec.dry, cold=engines is None or engines.empty)
 
+    def as_batch(self, model: str, feeds: Sequence[Feeds], options: Options) -> Batch:
+        runs = [self._to_run(values) for values in feeds]
+        return Batch([self._to_load(model, options, True, ()), *runs, self._to_unload()])
+
     def load(
         self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
     ) -> None:
-        stack = self._station.provider.stack(self._station.spec, options)
-        message = request("worker.sessions.load", model, stack, optimize, disabled)
-        answer = self._ask(message, "load", self._limits.build)
+        answer = self._ask(*self._to_load(model, options, optimize, disabled))
         self.seen = replace(
             self.seen,
             load=self._stage(answer),
@@ -243,19 +267,33 @@ class Session:
         self.seen = replace(self.seen, runs=tuple(runs), steady_seconds=tuple(steady))
 
     def unload(self) -> None:
-        self._ask(request("worker.sessions.unload"), "teardown", self._limits.run)
+        self._ask(*self._to_unload())
 
     def _run(self, step: int, feeds: Feeds) -> Exchange:
+        return self._ask(*self._to_run(feeds), step)
+
+    def _to_load(
+        self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
+    ) -> Ask:
+        stack = self._station.provider.stack(self._station.spec, options)
+        message = request("worker.sessions.load", model, stack, optimize, disabled)
+        return message, "load", self._limits.build
+
+    def _to_unload(self) -> Ask:
+        return request("worker.sessions.unload"), "teardown", self._limits.run
+
+    def _to_run(self, feeds: Feeds) -> Ask:
         shapes = {name: _what_a_build_depends_on(value) for name, value in feeds.items()}
         may_build = self._station.provider.may_compile and shapes != self._previous_shapes
         self._previous_shapes = shapes
         limit = self._limits.build if may_build else self._limits.run
-        return self._ask(request("worker.sessions.run", dict(feeds)), "run", limit, step)
+        return request("worker.sessions.run", dict(feeds)), "run", limit
 
     def _ask(
         self, message: Request, phase: Phase, limit: float, step: int | None = None
     ) -> Exchange:
-        answer = self._station.worker.ask(message, phase, limit)
+        ready = self._answers
+        answer = ready.pop(0) if ready else self._station.worker.ask(message, phase, limit)
         if phase == "load":
             self.seen = replace(self.seen, passes=evidence.passes(answer.log))
         if self.seen.dry:

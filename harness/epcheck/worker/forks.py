@@ -33,10 +33,7 @@ def in_a_fork(request: Request) -> tuple[int, bytes]:
             try:
                 die_with(parent)
                 _dump_no_core()
-                frames = serve.answer(request)
-                sys.stdout.flush()
-                sys.stderr.flush()
-                wire.send(reply, frames)
+                wire.send(reply, serve.answer(request)[0])
                 os._exit(0)
             finally:
                 os._exit(1)

@@ -53,9 +53,9 @@ class Bits:
     @classmethod
     def of(cls, value: object) -> Bits | None:
         """None for anything but a tensor of a narrow type."""
-        if isinstance(value, (np.ndarray, np.generic)) and value.dtype.name in BY_DTYPE:
-            kind = BY_DTYPE[value.dtype.name]
-            return cls(kind, np.asarray(value).view(kind.storage))
+        if isinstance(value, (np.ndarray, np.generic)):
+            kind = BY_DTYPE.get(value.dtype.type.__name__)
+            return kind and cls(kind, np.asarray(value).view(kind.storage))
         return value if isinstance(value, Bits) else None
 
     @classmethod

@@ -9,7 +9,7 @@ import traceback
 from typing import NoReturn
 
 from epcheck.records.messages import Raised, Reply, Request
-from epcheck.worker import wire
+from epcheck.worker import batches, wire
 from epcheck.worker.lifetime import die_with
 from epcheck.worker.state import STATE
 
@@ -17,28 +17,33 @@ from epcheck.worker.state import STATE
 def serve(parent: int) -> NoReturn:
     die_with(parent)
     # Native code prints where it likes, so the protocol moves off the standard descriptors.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", wire.BUFFER)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     wire.send(replies, [wire.GREETING])
     while True:
         try:
-            request = wire.receive(requests)
+            message = wire.receive(requests)
         except EOFError:
             os._exit(0)
-        frames = answer(request)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        wire.send(replies, frames)
+        if isinstance(message, Request):
+            wire.send(replies, answer(message)[0])
+        else:
+            for frames in batches.answers(message, answer):
+                wire.send(replies, frames)
 
 
-def answer(request: Request) -> list[bytes | memoryview]:
+def answer(request: Request) -> tuple[wire.Frames, bool]:
+    """The reply, and whether the request went well."""
     try:
         value = getattr(importlib.import_module(request.module), request.function)(*request.args)
-        return wire.encode(Reply(value, driver=STATE.take_driver_activity()))
+        return wire.encode(Reply(value, driver=STATE.take_driver_activity())), True
     except Exception as error:
         raised = Raised(type(error).__name__, str(error), _users_frames(error))
-        return wire.encode(Reply(raised=raised, driver=STATE.take_driver_activity()))
+        return wire.encode(Reply(raised=raised, driver=STATE.take_driver_activity())), False
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
 
 
 def _users_frames(error: Exception) -> str:

@@ -52,7 +52,7 @@ def run(feeds: dict[str, Any]) -> Ran:
     run_options = ort.RunOptions()
     run_options.log_severity_level = STATE.run_log_severity
     began = _cpu_seconds()
-    outputs, seconds = values.run(session, feeds, run_options)
+    outputs, seconds = values.run(session, feeds, run_options, typed=False)
     cpu_seconds = _cpu_seconds() - began
     names = [output.name for output in session.get_outputs()]
     by_name = dict(zip(names, outputs, strict=True))

@@ -7,6 +7,7 @@ OrtValues. The first is what users call, so it serves wherever it can.
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import re
 import time
@@ -30,8 +31,13 @@ class CannotCarryError(Exception):
         super().__init__(f"{CANNOT_CARRY} {what}")
 
 
-def run(session: Any, feeds: Mapping[str, Any], options: Any = None) -> tuple[list[Any], float]:
-    """The outputs in graph order, and the seconds that the run alone took."""
+def run(
+    session: Any, feeds: Mapping[str, Any], options: Any = None, typed: bool = True
+) -> tuple[list[Any], float]:
+    """The outputs in graph order, and the seconds that the run alone took.
+
+    Without `typed`, those of narrow types are `Bits`, which spares importing ml_dtypes.
+    """
     inputs, outputs = session.get_inputs(), session.get_outputs()
     for value in (*inputs, *outputs):
         if "sparse" in value.type or (_narrow(value.type) and re.search("seq|map", value.type)):
@@ -47,7 +53,7 @@ def run(session: Any, feeds: Mapping[str, Any], options: Any = None) -> tuple[li
     seconds = time.perf_counter() - started
     if wrapped:
         pairs = zip(results, outputs, strict=True)
-        results = [_unwrap(result, _without_optional(value.type)) for result, value in pairs]
+        results = [_unwrap(each, _without_optional(value.type), typed) for each, value in pairs]
     return results, seconds
 
 
@@ -60,6 +66,7 @@ def on_host(value: Any) -> Any:
     return _unwrap(value, value.data_type())
 
 
+@functools.cache
 def _narrow(type_: str) -> NarrowType | None:
     return BY_ONNX_NAME.get(type_.rstrip(")").rpartition("(")[2].lower())
 
@@ -102,7 +109,7 @@ def _wrap(value: Any, type_: str) -> Any:
     return ort.OrtValue.ortvalue_from_numpy(value)
 
 
-def _unwrap(value: Any, type_: str) -> Any:
+def _unwrap(value: Any, type_: str, typed: bool = True) -> Any:
     if not value.has_value():
         return None
     if not value.is_tensor():
@@ -113,7 +120,8 @@ def _unwrap(value: Any, type_: str) -> Any:
     shape = tuple(value.shape())
     size = (math.prod(shape) * kind.width + 7) // 8
     data = bytearray(ctypes.string_at(value.data_ptr(), size) if size else b"")
-    return Bits.unpacked(kind, shape, data).typed()
+    bits = Bits.unpacked(kind, shape, data)
+    return bits.typed() if typed else bits
 
 
 def _adapter(model: bytes) -> Any:

@@ -6,9 +6,11 @@ Pickle would tie both ends to one numpy version.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib
 import json
 import struct
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -17,12 +19,20 @@ import numpy as np
 from epcheck.worker.narrow import BY_DTYPE, Bits
 
 GREETING = b"epcheck worker ready\n"
+Frames = list[bytes | memoryview]
+BUFFER = 1 << 16
+"""Bytes. Most messages then take one system call."""
 _RECORDS = "epcheck.records."
 _LENGTH = struct.Struct("<Q")
 _CONTAINERS: dict[str, type] = {"tuple": tuple, "list": list, "set": set}
+_AS_IN_JSON = frozenset({type(None), bool, int, float, str})
+_PLAIN_DTYPES = {
+    dtype: dtype.name
+    for dtype in map(np.dtype, "?bhilqBHILQefdFD")  # `name` is slow to work out
+}
 
 
-def encode(value: object) -> list[bytes | memoryview]:
+def encode(value: object) -> Frames:
     """The frames of one message. Raises TypeError before anything is sent."""
     blobs: list[memoryview] = []
     outline = _outline(value, blobs)
@@ -30,51 +40,57 @@ def encode(value: object) -> list[bytes | memoryview]:
     return [_LENGTH.pack(len(header)), header, *blobs]
 
 
-def send(stream: IO[bytes], frames: list[bytes | memoryview]) -> None:
+def send(stream: IO[bytes], frames: Frames) -> None:
     for frame in frames:
         stream.write(frame)
     stream.flush()
 
 
-def receive(stream: IO[bytes]) -> Any:
-    """The next message. Raises EOFError when the other end is gone."""
-    (length,) = _LENGTH.unpack(_read(stream, _LENGTH.size))
-    outline, sizes = json.loads(_read(stream, length))
-    return _restore(outline, [_read(stream, size) for size in sizes])
+def receive(stream: IO[bytes], typed: bool = True) -> Any:
+    """The next message. Raises EOFError when the other end is gone.
+
+    Without `typed`, tensors of narrow types stay `Bits`.
+    """
+    (length,) = _LENGTH.unpack(read(stream, _LENGTH.size))
+    outline, sizes = json.loads(read(stream, length).decode())
+    return _restore([outline], [read(stream, size) for size in sizes], typed)[0]
 
 
-def _read(stream: IO[bytes], size: int) -> bytearray:
+def read(stream: IO[bytes], size: int) -> bytearray:
     data = bytearray(size)
     if size and stream.readinto(data) != size:  # type: ignore[attr-defined]
         raise EOFError
     return data
 
 
+def _outlines(values: Iterable[Any], blobs: list[memoryview]) -> list[Any]:
+    return [value if type(value) in _AS_IN_JSON else _outline(value, blobs) for value in values]
+
+
 def _outline(value: Any, blobs: list[memoryview]) -> Any:
+    if isinstance(value, (np.ndarray, Bits)):
+        return _outline_array(value, blobs)
+    if isinstance(value, dict):
+        return ["dict", _outlines(value, blobs), _outlines(value.values(), blobs)]
+    for tag, container in _CONTAINERS.items():
+        if isinstance(value, container):
+            return [tag, _outlines(value, blobs)]  # type: ignore[arg-type]
+    if type(value).__module__.startswith(_RECORDS):
+        module, name, fields = _form_of(type(value))  # type: ignore[arg-type]
+        return ["record", module, name, _outlines([getattr(value, f) for f in fields], blobs)]
+    return _outline_single(value, blobs)
+
+
+def _outline_single(value: Any, blobs: list[memoryview]) -> Any:
     if isinstance(value, np.generic):
         return ["scalar", _outline_array(np.asarray(value), blobs)]
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
-    if isinstance(value, (np.ndarray, Bits)):
-        return _outline_array(value, blobs)
     if isinstance(value, (bytes, bytearray)):
         blobs.append(memoryview(value))
         return ["bytes", len(blobs) - 1]
     if isinstance(value, PurePath):
         return ["path", str(value)]
-    if isinstance(value, dict):
-        return ["dict", [[_outline(k, blobs), _outline(v, blobs)] for k, v in value.items()]]
-    for tag, container in _CONTAINERS.items():
-        if isinstance(value, container):
-            return [tag, [_outline(item, blobs) for item in value]]  # type: ignore[attr-defined]
-    if type(value).__module__.startswith(_RECORDS):
-        fields = [_outline(getattr(value, f.name), blobs) for f in dataclasses.fields(value)]
-        return [
-            "record",
-            type(value).__module__.removeprefix(_RECORDS),
-            type(value).__name__,
-            fields,
-        ]
     raise TypeError(
         f"a {type(value).__name__} can't travel to or from a worker: use numbers, strings, "
         "bytes, paths, numpy arrays, and lists, tuples, sets or dicts of those"
@@ -82,35 +98,53 @@ def _outline(value: Any, blobs: list[memoryview]) -> Any:
 
 
 def _outline_array(array: Any, blobs: list[memoryview]) -> Any:
-    if bits := Bits.of(array):
-        return ["narrow", bits.kind.dtype, _outline_array(bits.array, blobs)]
-    if array.dtype.kind in "OUS":
-        return ["objects", array.shape, [_outline(item, blobs) for item in array.ravel().tolist()]]
-    array = np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C")
-    blobs.append(array.reshape(-1).view(np.uint8).data)
-    return ["array", array.dtype.name, array.shape, len(blobs) - 1]
+    name = None if isinstance(array, Bits) else _PLAIN_DTYPES.get(array.dtype)
+    if name is None:
+        if bits := Bits.of(array):
+            return ["narrow", bits.kind.dtype, _outline_array(bits.array, blobs)]
+        if array.dtype.kind in "OUS":
+            return ["objects", array.shape, _outlines(array.ravel().tolist(), blobs)]
+        array = np.asarray(array, dtype=array.dtype.newbyteorder("="))
+        name = array.dtype.name
+    blobs.append(np.asarray(array, order="C").reshape(-1).view(np.uint8).data)
+    return ["array", name, array.shape, len(blobs) - 1]
 
 
-def _restore(outline: Any, blobs: list[bytearray]) -> Any:
+@functools.cache
+def _form_of(record: type) -> tuple[str, str, tuple[str, ...]]:
+    fields = tuple(field.name for field in dataclasses.fields(record))
+    return record.__module__.removeprefix(_RECORDS), record.__name__, fields
+
+
+@functools.cache
+def _record(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(_RECORDS + module), name)
+
+
+def _restore(outlines: list[Any], blobs: list[bytearray], typed: bool) -> list[Any]:
+    return [_restore_one(each, blobs, typed) if type(each) is list else each for each in outlines]
+
+
+def _restore_one(outline: list[Any], blobs: list[bytearray], typed: bool) -> Any:
     match outline:
         case ["array", dtype, shape, index]:
             return np.frombuffer(blobs[index], dtype).reshape(shape)
+        case ["dict", keys, values]:
+            pairs = zip(_restore(keys, blobs, typed), _restore(values, blobs, typed), strict=True)
+            return dict(pairs)
+        case ["record", module, name, fields]:
+            return _record(module, name)(*_restore(fields, blobs, typed))
         case ["objects", shape, items]:
-            return np.array([_restore(item, blobs) for item in items], object).reshape(shape)
+            return np.array(_restore(items, blobs, typed), object).reshape(shape)
         case ["scalar", array]:
-            value = _restore(array, blobs)
+            value = _restore_one(array, blobs, typed)
             return value if isinstance(value, Bits) else value[()]
         case ["narrow", dtype, array]:
-            return Bits(BY_DTYPE[dtype], _restore(array, blobs)).typed()
+            bits = Bits(BY_DTYPE[dtype], _restore_one(array, blobs, typed))
+            return bits.typed() if typed else bits
         case ["bytes", index]:
             return bytes(blobs[index])
         case ["path", text]:
             return Path(text)
-        case ["dict", pairs]:
-            return {_restore(key, blobs): _restore(value, blobs) for key, value in pairs}
-        case ["record", module, name, fields]:
-            record = getattr(importlib.import_module(_RECORDS + module), name)
-            return record(*(_restore(field, blobs) for field in fields))
-        case [tag, items]:
-            return _CONTAINERS[tag](_restore(item, blobs) for item in items)
-    return outline
+    tag, items = outline
+    return _CONTAINERS[tag](_restore(items, blobs, typed))

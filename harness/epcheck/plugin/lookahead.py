@@ -1,0 +1,44 @@
+"""Tells the workbench which parity tests come next, so that workers run while pytest reports."""
+
+from collections.abc import Callable, Sequence
+
+import pytest
+
+from epcheck.api.workbench import CASES_AHEAD, Workbench
+from epcheck.plugin.identity import Identity
+
+
+class Lookahead:
+    """It never looks past a test of another kind, which may time things or use the same worker."""
+
+    def __init__(self, bench: Workbench, identity_of: Callable[[pytest.Item], Identity | None]):
+        self._bench, self._identity_of = bench, identity_of
+        self._places: dict[pytest.Item, int] = {}
+        self._announced: set[pytest.Item] = set()
+        self._until = 0
+
+    def before(self, item: pytest.Item, items: Sequence[pytest.Item]) -> None:
+        """`items` are all that this process runs, in order."""
+        if not self._places:
+            self._places = {each: place for place, each in enumerate(items)}
+        place = self._places.get(item, len(items))
+        self._until = max(self._until, place)
+        while self._until < min(len(items), place + CASES_AHEAD):
+            if not self._announce(items[self._until]):
+                break
+            self._until += 1
+
+    def before_pair(self, item: pytest.Item, following: pytest.Item | None) -> None:
+        """A pytest-xdist worker knows only what it runs next."""
+        if (item in self._announced or self._announce(item)) and following:
+            self._announced = {following} if self._announce(following) else set()
+
+    def _announce(self, item: pytest.Item) -> bool:
+        identity = self._identity_of(item)
+        if identity is None or identity.check != "parity" or identity.target is None:
+            return False
+        # A user's model may be large, and two at once may not fit on a device.
+        if identity.model is None or identity.model.suite is None:
+            return False
+        self._bench.expect(identity.model, identity.target)
+        return True
