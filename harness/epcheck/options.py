@@ -53,6 +53,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "an interpreter without the GIL, with onnx, to run the schema races in too",
     },
     "race-seed": {"metavar": "N", "help": "the seed of each race's first attempt (default: 0)"},
+    "edge-seed": {"metavar": "N", "help": "the edge suite's seed (default: 0, the fixed set)"},
+    "edge-time": {
+        "metavar": "S",
+        "help": "explore edge cases for this many seconds, from --edge-seed (default: 1) on",
+    },
     "config": {"metavar": "FILE", "help": "default: the nearest epcheck.toml or [tool.epcheck]"},
     "baseline": {
         "action": "append",

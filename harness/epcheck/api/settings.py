@@ -13,7 +13,7 @@ from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case, discover, shipped_cases
 from epcheck.corpus.given import Given, parse_inputs
 from epcheck.corpus.profile_syntax import FLAGS, Profiles, joined, parse
-from epcheck.corpus.suites import CHECKS_BY_DEFAULT, GENERATED, suite_cases
+from epcheck.corpus.suites import CHECKS_BY_DEFAULT, GENERATED, refuse_idle_options, suite_cases
 from epcheck.errors import InputError
 from epcheck.records.overrides import Override
 from epcheck.records.results import CHECKS
@@ -130,7 +130,7 @@ class Settings:
 def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     """`given` holds the options as typed, by their names on the command line."""
     config = load_config(Path(given["config"]) if given.get("config") else None, folder)
-    specs = catalogue(config)
+    specs = catalogue(config, given.get("slot"))
     paths = [Path(path) for path in given.get("path") or ()]
     suites = _names("suite", given.get("suite") or (() if paths else ["core"]), SUITES)
     run = _seconds(given, "timeout")
@@ -168,6 +168,7 @@ def _free_threaded_python(given: Mapping[str, Any], config: Config) -> str | Non
 def _cases(
     paths: Sequence[Path], suites: Sequence[str], given: Mapping[str, Any]
 ) -> tuple[Case, ...]:
+    refuse_idle_options(given, suites)
     shipped = shipped_cases() if "core" in suites else []
     shipped += [
         case for suite in suites if suite in GENERATED for case in suite_cases(suite, given)

@@ -128,6 +128,7 @@ def _mismatch(output: _Output, metrics: dict[str, Any], override: Override | Non
     metrics = metrics | {
         "output": output.name,
         "step": output.step,
+        "symptom": output.seen.symptom,
         "tolerance_used": output.seen.used or None,
     }
     text = (

@@ -18,6 +18,8 @@ INTERRUPTED = 130
 _ONLY_FOR_RUN = (
     "check",
     "suite",
+    "edge-seed",
+    "edge-time",
     "max-memcpy",
     "max-rebuilds",
     "baseline",

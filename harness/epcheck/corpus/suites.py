@@ -7,7 +7,8 @@ ids that the default listing lacks.
 """
 
 import importlib
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -37,6 +38,31 @@ def suite_case(id_: str) -> Case | None:
     if id_ not in listed:
         raise InputError(unknown_name("case", id_, listed))
     return listed[id_]
+
+
+def refuse_idle_options(given: Mapping[str, Any], suites: Sequence[str]) -> None:
+    for name in "edge-seed", "edge-time":
+        if name in given and "edge" not in suites:
+            raise InputError(f"--{name} needs --suite edge")
+
+
+def options_for(case: Case) -> list[str]:
+    """The options under which a suite lists that case."""
+    suite = case.suite or ""
+    seed = _module(suite).seed_of(case.id) if suite == "edge" else 0
+    return ["--suite", suite, *["--edge-seed", str(seed)] * bool(seed)]
+
+
+def edge_seconds(given: Mapping[str, Any]) -> float | None:
+    if (text := given.get("edge-time")) is None:
+        return None
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < 1e9:
+        raise InputError(f"--edge-time needs a positive number of seconds, not {text!r}")
+    return seconds
 
 
 def _module(suite: str) -> ModuleType:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from epcheck.oracle.numbers import FLOAT64, Array, is_float, is_integer, magnitude
+from epcheck.oracle.symptoms import symptom_of
 from epcheck.oracle.wanted import Wanted, classes
+from epcheck.records import symptoms
 from epcheck.records.overrides import Override
 
 WHOLE = 0.5
@@ -20,6 +22,8 @@ class Comparison:
     """In words; None when the values agree."""
     used: float = 0.0
     """The share of the tolerance that the error took."""
+    symptom: str = symptoms.FORM
+    """Of a difference."""
 
 
 def compare(got: Any, wanted: Wanted, override: Override | None = None) -> Comparison:
@@ -88,13 +92,15 @@ def _elements(got: Array, wanted: Wanted, override: Override | None) -> Comparis
             f"{count}; at {[int(i) for i in index]}"
             f" got {_shown(got[index])}, wanted {_shown(value[index])}, allowed {limit}",
             worst,
+            symptom_of(got, value, share > 1, worst),
         )
     rounded = share[(allowed > 0) & np.isfinite(allowed)]
     if override or rounded.size < _ENOUGH_FOR_AN_AVERAGE:
         return Comparison(used=worst)
     average = float(np.sqrt(np.mean(np.square(rounded))))
     text = f"each element is close, but the average error is {average / WHOLE:.2g} times too large"
-    return Comparison(text if average > WHOLE else None, max(worst, average / WHOLE))
+    used = max(worst, average / WHOLE)
+    return Comparison(text if average > WHOLE else None, used, symptoms.SLIGHT)
 
 
 def _what_is_known(got: Any, wanted: Wanted) -> Comparison:
@@ -108,7 +114,8 @@ def _what_is_known(got: Any, wanted: Wanted) -> Comparison:
         low, high = np.array(wanted.bounds).astype(got.dtype)
         outside = got[~((got >= low) & (got <= high))]
         if outside.size:
-            return Comparison(f"{_shown(outside[0])} lies outside {list(wanted.bounds)}")
+            text = f"{_shown(outside[0])} lies outside {list(wanted.bounds)}"
+            return Comparison(text, symptom=symptoms.VALUES)
     return Comparison()
 
 
@@ -118,7 +125,7 @@ def _sequence(got: list[Any], parts: tuple[Wanted, ...], override: Override | No
     items = [compare(item, part, override) for item, part in zip(got, parts, strict=True)]
     for index, item in enumerate(items):
         if item.difference:
-            return Comparison(f"item {index}: {item.difference}", item.used)
+            return replace(item, difference=f"item {index}: {item.difference}")
     return Comparison(used=max((item.used for item in items), default=0.0))
 
 

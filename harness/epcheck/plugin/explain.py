@@ -17,7 +17,7 @@ from epcheck.records.results import Result
 from epcheck.report import store
 
 _BLAME_SECONDS = 300.0
-_NOT_FOR_REDUCE = ("-k", "--suite", "--check", "--max-memcpy", "--max-rebuilds")
+_NOT_FOR_REDUCE = ("-k", "--suite", "--edge-seed", "--check", "--max-memcpy", "--max-rebuilds")
 
 
 class Explainer:

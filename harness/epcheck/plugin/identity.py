@@ -12,6 +12,7 @@ import pytest
 
 from epcheck import shipped
 from epcheck.api.workbench import Workbench
+from epcheck.corpus import suites
 from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case
 from epcheck.corpus.given import parse_inputs
@@ -91,7 +92,7 @@ def repeat_command(
     else:
         which = ["-k", item.name if identity.model else getattr(item, "originalname", item.name)]
     if identity.model and identity.model.suite:
-        which = ["--suite", identity.model.suite, *which]
+        which = [*suites.options_for(identity.model), *which]
     flags = [word for name, value in options for word in (f"--{name}", value)]
     return shlex.join(["epcheck", "run", *which, "--check", identity.check, *flags])
 

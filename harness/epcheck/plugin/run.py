@@ -25,6 +25,7 @@ from epcheck.plugin.explain import Explainer
 from epcheck.plugin.identity import EVERY_MODEL, Identity, identify, repeat_command
 from epcheck.plugin.lookahead import Lookahead
 from epcheck.plugin.marker import demands_of
+from epcheck.plugin.time_budget import TimeBudget
 from epcheck.records.results import Result, Verdict
 from epcheck.report import baseline, store
 from epcheck.report.environment import library_versions
@@ -51,6 +52,7 @@ class Run:
         config.add_cleanup(self.bench.close)
         self._explainer = Explainer(self.bench, self._given, config.invocation_params.dir)
         self._lookahead = Lookahead(self.bench, lambda item: item.stash.get(_IDENTITY, None))
+        self._time = TimeBudget(self._given)
         self._wanted: dict[tuple[object, str], set[str]] = {}
         self._selects = functools.cache(self._selects_anew)
         self._targets_reported = False
@@ -128,11 +130,16 @@ class Run:
         items[:] = self._by_case([item for item in items if item not in dropped])
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
+        if self._time.excludes(item.stash.get(_IDENTITY, None)):
+            return True
         if is_xdist_worker(self._config):
             self._lookahead.before_pair(item, nextitem)
         else:
             self._lookahead.before(item, item.session.items)
+        return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

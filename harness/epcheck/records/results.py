@@ -66,5 +66,13 @@ class Results:
     """False while the run goes on, and for good if it was cut short."""
     asked: dict[str, Any] = field(default_factory=dict)
     """The checks and budgets that were asked for by name."""
+    shard: dict[str, Any] | None = None
+    """Of a `--shard` run: its `index` and `count`, and the `plan` that all its fellows share."""
+    gaps: tuple[str, ...] = ()
+    """Why it isn't complete, where that is known: a missing shard, a lost worker."""
+    stale: tuple[dict[str, Any], ...] = ()
+    """The user's baseline entries that excuse nothing any more."""
+    findings: tuple[dict[str, Any], ...] = ()
+    """The failures by cause, once the run has ended. See `report.findings`."""
     coverage: dict[str, Any] = field(default_factory=dict)
     """By target, once the run has ended. See `report.coverage`."""

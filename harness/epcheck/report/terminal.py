@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from epcheck.records.results import CHECKS, STATUSES, Result, Results
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo
-from epcheck.report import builds_view, copies_view
+from epcheck.report import builds_view, copies_view, coverage_view, findings
 from epcheck.report.lines import Line, Span, Style, printable, table, target_label
 from epcheck.report.status import OK, cautions, conclude
 
 _FEW_CASES = 3
 _MOST_FAILURES, _MOST_REASONS = 30, 8
+_MOST_IN_FULL, _MOST_SUBJECTS = 10, 6
 _DETAILS: dict[str, Callable[[Result, bool], Iterable[Line]]] = {
     "memcpy": copies_view.details,
     "rebuilds": builds_view.details,
@@ -34,6 +35,7 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
         builds_view.comparisons(run.results) if verbose or few else (),
         _cautions(run),
         _matrix(run),
+        coverage_view.summary(run),
         _targets(run.targets),
         [[(f"{sentence[0].upper()}{sentence[1:]}.", "green" if status == OK else "red")]],
     ]
@@ -142,29 +144,58 @@ def _known(results: Sequence[Result]) -> Iterator[Line]:
 
 
 def _failures(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
-    groups = _grouped((result for result in results if result.newly_failed), str)
-    for group in groups[:_MOST_FAILURES]:
-        first = group[0]
-        label = "BAD INPUT" if first.metrics.get("bad_input") else f"FAIL ({first.kind})"
-        yield [(f"{label} ", "red"), (_which(group), "bold")]
-        details = first.message.splitlines()
-        explained = any(line.startswith("blame: ") for line in details)
-        if not (explained or first.blame in (None, "unknown") or first.metrics.get("bad_input")):
-            details.append(f"blame: {first.blame}")
-        if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
-            details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()]
-        details += [f"baseline: {first.baseline}"] if first.baseline else []
-        details += [f"repeat: {first.repeat}"] if first.repeat else []
-        details += [f"{k}: {first.metrics[k]}" for k in ("reduce", "saved") if k in first.metrics]
-        for line in details:
-            yield [(f"  {line}", "")]
-        for result in group if verbose else group[:_FEW_CASES]:
-            more = _details(result, verbose)
-            if more and len(group) > 1:
-                yield [(f"  {_which([result])}", "bold")]
-            yield from more
-    if len(groups) > _MOST_FAILURES:
-        yield [(f"... and {len(groups) - _MOST_FAILURES} more in results.json", "red")]
+    found = findings.group(result for result in results if result.newly_failed)
+    generated = [finding for finding in found if finding.is_generated]
+    others = [finding for finding in found if not finding.is_generated]
+    for finding in others[:_MOST_FAILURES]:
+        yield [(f"{_label(finding.example)} ", "red"), (_which(finding.results), "bold")]
+        yield from _failure(finding.results, verbose)
+    if len(others) > _MOST_FAILURES:
+        yield [(f"... and {len(others) - _MOST_FAILURES} more in results.json", "red")]
+    for at, finding in enumerate(generated):
+        yield from _finding(finding, verbose, in_full=verbose or at < _MOST_IN_FULL)
+    if (count := sum(len(finding.results) for finding in generated)) > len(generated):
+        text = f"{count} failures make {len(generated)} finding{'s' * (len(generated) > 1)}"
+        more = "; -v shows each in full" * (not verbose and len(generated) > _MOST_IN_FULL)
+        yield [(text + more, "red")]
+
+
+def _finding(finding: findings.Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
+    example, subjects = finding.example, finding.subjects
+    named = subjects if verbose else subjects[:_MOST_SUBJECTS]
+    about = ", ".join(named) + f" and {len(subjects) - len(named)} more" * (named != subjects)
+    heading = f"{about}: {finding.title}"
+    yield [(f"{_label(example)} ", "red"), (heading, "bold")]
+    if not in_full:
+        yield [(f"  {_which(finding.results)}; repeat: {example.repeat}", "")]
+        return
+    such_as = f", such as {example.case}" * (len({r.case for r in finding.results}) > 1)
+    yield [(f"  {_which(finding.results)}{such_as}", "")]
+    yield from _failure([example], verbose)
+
+
+def _label(result: Result) -> str:
+    return "BAD INPUT" if result.metrics.get("bad_input") else f"FAIL ({result.kind})"
+
+
+def _failure(group: Sequence[Result], verbose: bool) -> Iterator[Line]:
+    first = group[0]
+    details = first.message.splitlines()
+    explained = any(line.startswith("blame: ") for line in details)
+    if not (explained or first.blame in (None, "unknown") or first.metrics.get("bad_input")):
+        details.append(f"blame: {first.blame}")
+    if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
+        details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()]
+    details += [f"baseline: {first.baseline}"] if first.baseline else []
+    details += [f"repeat: {first.repeat}"] if first.repeat else []
+    details += [f"{k}: {first.metrics[k]}" for k in ("reduce", "saved") if k in first.metrics]
+    for line in details:
+        yield [(f"  {line}", "")]
+    for result in group if verbose else group[:_FEW_CASES]:
+        more = _details(result, verbose)
+        if more and len(group) > 1:
+            yield [(f"  {_which([result])}", "bold")]
+        yield from more
 
 
 def _cautions(run: Results) -> Iterator[Line]:

@@ -16,6 +16,7 @@ from epcheck.corpus.edge.recipes import RECIPES
 from epcheck.corpus.edge.values import number_of
 from epcheck.corpus.load import load_generated
 from epcheck.corpus.model import Model, Step
+from epcheck.corpus.suites import edge_seconds
 from epcheck.errors import InputError
 
 _SEEDED = re.compile(r"edge/seed([0-9]{1,18})/")
@@ -24,7 +25,7 @@ _CASES_A_SECOND, _MOST_SEEDS = 60, 25
 
 
 def cases(given: Mapping[str, Any]) -> list[Case]:
-    seconds = time_budget(given)
+    seconds = edge_seconds(given)
     seed = _seed(given, default=0 if seconds is None else 1)
     if seconds is None:
         return [_case(plan, seed) for plan in plans(seed)]
@@ -52,18 +53,6 @@ def plans(seed: int) -> Iterator[Plan]:
         yield from Operator(op, seed).plans()
     yield from control_flow.plans(seed)
     yield from patterns.plans(seed)
-
-
-def time_budget(given: Mapping[str, Any]) -> float | None:
-    if (text := given.get("edge-time")) is None:
-        return None
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < 1e9:
-        raise InputError(f"--edge-time needs a positive number of seconds, not {text!r}")
-    return seconds
 
 
 def _seed(given: Mapping[str, Any], default: int) -> int:

@@ -36,7 +36,7 @@ class Form:
 class Draw:
     """Every choice has a name, so that one can be changed while the others stay.
 
-    Over consecutive values of `index` a choice goes through all its options, in an order of its own.
+    As `index` counts up, a choice goes through all its options, in an order of its own.
     """
 
     signature: Signature
@@ -96,8 +96,7 @@ class Draw:
             if may and name not in self.candidates[kind]:
                 self.candidates[kind].append(name)
             if may and self.form == Form(kind, self.candidates[kind].index(name)):
-                if not self.shifts.get("size"):
-                    return 0 if kind == "empty" else self._option(name, _LONG, 0)
+                return 0 if kind == "empty" else self._option(name, _LONG, 0)
         sizes = _SIZES.get(self.form.kind, _USUAL_SIZES)
         if self.form.kind == "tiled" and not long:
             sizes = _USUAL_SIZES

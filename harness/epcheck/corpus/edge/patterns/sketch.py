@@ -9,6 +9,7 @@ import numpy as np
 from epcheck.corpus.edge.values import Array, Data, Within
 
 T = TypeVar("T")
+_SCALAR = Data(())
 
 
 @dataclass(eq=False)
@@ -19,7 +20,7 @@ class Term:
     operands: list["Term | None"] = field(default_factory=list)
     named: dict[str, Any] = field(default_factory=dict)
     """Attributes, or in some opsets inputs."""
-    data: Data = Data(())
+    data: Data = _SCALAR
     value: Any = None
 
     @property

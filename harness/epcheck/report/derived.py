@@ -1,0 +1,11 @@
+"""The parts of results.json that follow from the rest. A run and a merge both end here."""
+
+from dataclasses import replace
+
+from epcheck.records.results import Results
+from epcheck.report import findings, stale
+
+
+def derive(run: Results) -> Results:
+    run = replace(run, findings=tuple(each.as_data() for each in findings.group(run.results)))
+    return stale.audited(run)
