@@ -79,5 +79,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "DIR",
         "help": "save each new failure there, as a test folder and a script",
     },
+    "coverage": {
+        "action": "store_const",
+        "const": True,
+        "help": "list each operator's coverage, by opset and type",
+    },
     "out": {"metavar": "DIR", "help": "where results.json goes"},
 }

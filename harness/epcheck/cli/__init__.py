@@ -25,6 +25,7 @@ _ONLY_FOR_RUN = (
     "baseline",
     "blame-time",
     "save",
+    "coverage",
     "verify-advice",
 )
 
@@ -75,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
 
     report = commands.add_parser("report", help="show a stored run")
     report.add_argument("results", nargs="?", default="reports", help="results.json, or its folder")
+    report.add_argument("--coverage", **OPTIONS["coverage"])
     report.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
 
     cache = commands.add_parser(

@@ -9,6 +9,6 @@ from epcheck.report import coverage_view, status, store, terminal
 
 def main(arguments: argparse.Namespace) -> int:
     results = store.read(Path(arguments.results))
-    tables = coverage_view.tables(results) if getattr(arguments, "coverage", None) else []
+    tables = coverage_view.tables(results) if arguments.coverage else []
     show(open_console(), [*tables, *terminal.summary(results, arguments.verbose)])
     return status.OK

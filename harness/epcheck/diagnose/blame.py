@@ -18,6 +18,8 @@ _NAMES: dict[tuple[Side, Optimizer], str] = {
     ("cpu", OFF): "cpu_unoptimized",
 }
 _THE_CPU = "the same build's CPU provider"
+# They run before any provider is asked, and what they leave is plain ONNX that each must handle.
+_KEEP_IT_STANDARD = {"ConstantFolding", "Level1_RuleBasedTransformer"}
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,9 @@ class _Inquiry:
                 where = "on the CPU provider " * shared
                 finding = finding.also(f"{where}disabled_optimizers={list(culprit.cure)} avoids it")
         if cpu.gone and not self._failure.trial.fell_back:
+            if culprit and _KEEP_IT_STANDARD.issuperset((culprit.name, *culprit.after)):
+                text = f"it fails on the standard graph that {culprit.name} leaves"
+                return Finding("provider", f"{text}, which {_THE_CPU} runs", finding.metrics)
             remark = "the CPU provider is right with optimizations, so the fault may be in how "
             return finding.also(remark + "this provider runs the rewritten graph")
         return finding

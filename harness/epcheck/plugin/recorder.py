@@ -10,7 +10,7 @@ import pytest
 from epcheck.errors import InputError
 from epcheck.records.results import FORMAT, Result, Results
 from epcheck.records.targets import TargetInfo
-from epcheck.report import status, store, terminal
+from epcheck.report import coverage_view, status, store, terminal
 from epcheck.report.environment import environment
 from epcheck.report.journal import Journal
 from epcheck.report.lines import Line, printable
@@ -36,6 +36,7 @@ class Recorder:
         whole = {**asked, "checks": _lower(checks), **configured}
         head = Results(FORMAT, environment(), {}, (), False, whole)
         self._journal = Journal(head, None if config.getoption("collectonly") else self._folder)
+        self._with_tables = "coverage" in given
         self.results: Results | None = None
         self.status: int | None = None
         self.write_error: str | None = None
@@ -81,6 +82,8 @@ class Recorder:
 
     def lines(self, verbose: bool) -> list[Line]:
         lines = terminal.summary(self.results, verbose) if self.results else []
+        if self.results and self._with_tables:
+            lines = [*coverage_view.tables(self.results), *lines]
         if self.write_error:
             lines.append([(printable(self.write_error), "red")])
         elif lines and self.path:

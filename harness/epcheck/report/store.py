@@ -36,10 +36,13 @@ def plain(value: Any) -> Any:
 
 def write(results: Results, folder: Path) -> None:
     """Whoever reads it, whenever, sees a whole file. One result a line keeps it easy to diff."""
-    head = plain(dataclasses.replace(results, results=()))
-    del head["results"]
+    head = plain(dataclasses.replace(results, results=(), coverage={}))
+    del head["results"], head["coverage"]
     rows = ",\n".join("  " + json.dumps(plain(result)) for result in results.results)
-    text = f'{json.dumps(head, indent=1)[:-2]},\n "results": [\n{rows}\n ]\n}}\n'
+    # Indented, a target's coverage would take thousands of lines.
+    covered = ",\n".join("  " + json.dumps({k: v})[1:-1] for k, v in results.coverage.items())
+    tail = f' "coverage": {{\n{covered}\n }},\n "results": [\n{rows}\n ]\n}}\n'
+    text = f"{json.dumps(head, indent=1)[:-2]},\n{tail}"
     partial = folder / f".{FILE_NAME}.{os.getpid()}"
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ from epcheck.corpus.files import cache_root, write_atomically
 from epcheck.errors import InputError
 from epcheck.worker import wire
 
-_CASES_SINCE = {"1.24": 2228, "0": 1600}
+_CASES_SINCE = {"1.24": 2228, "0": 1615}
 """How many each release has at least."""
 _FAR_FEWER = 0.9
 # ml_dtypes decides what a cast out of range gives, and Pillow encodes ImageDecoder's inputs.
@@ -41,7 +41,7 @@ class Archive:
 
 def open_archive() -> Archive:
     """The cache only saves time: one that is damaged or can't be written is no error."""
-    path = cache_root() / "suites" / f"onnx-{_key()}"
+    path = _path()
     if content := _read(path):
         return Archive(content)
     with _alone(path.with_name("lock")):
@@ -109,7 +109,7 @@ def _require_enough(count: int) -> None:
         )
 
 
-def _key() -> str:
+def _path() -> Path:
     """The sizes of ONNX's generators tell apart two builds of one version."""
     corpus = Path(__file__).parent.parent
     sources = [path for pattern in _SOURCES for path in sorted(corpus.glob(pattern))]
@@ -121,7 +121,8 @@ def _key() -> str:
         [(path.name, path.stat().st_size) for path in sorted(generators.rglob("*.py"))],
         [hashlib.sha256(path.read_bytes()).hexdigest() for path in (*sources, Path(wire.__file__))],
     )
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    key = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    return cache_root() / "suites" / f"onnx-{key}"
 
 
 def _version(library: str) -> str | None:
