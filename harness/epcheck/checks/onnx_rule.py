@@ -23,16 +23,23 @@ def passes(trial: Trial, steps: Sequence[Step], rtol: float, atol: float) -> boo
     )
 
 
-def where_it_disagrees(verdict: Verdict, passed: bool) -> Verdict:
-    """Says so if the rule and the derived tolerance come to different ends."""
-    if verdict.kind == "mismatch" and passed:
-        return with_remark(verdict, "ONNX's own rule, which is wider here, accepts it")
-    if passed or verdict.status not in ("pass", "fallback"):
+def where_it_disagrees(verdict: Verdict, passed: bool, atol: float) -> Verdict:
+    """The rule never makes or excuses a failure, but it bears on what a pass proves."""
+    if passed:
+        if verdict.kind == "mismatch":
+            return with_remark(verdict, "ONNX's own rule, which is wider here, accepts it")
+        if verdict.status == "inconclusive" and verdict.metrics.get("too_wide"):
+            text = "agrees with the stored output by ONNX's own rule, which is narrower here"
+            return replace(verdict, status="pass", message=text)
         return verdict
     if verdict.status == "pass" and (why := verdict.metrics.get("open")):
         text = f"it differs from the stored output where the spec leaves it open: {why}"
         return replace(verdict, status="inconclusive", message=text)
-    return with_remark(verdict, "ONNX's own rule rejects it")
+    if verdict.status == "pass" and not atol:
+        text = "the case wants tiny values to more digits than the spec's own formula gives"
+        return replace(verdict, status="inconclusive", message=text)
+    right = verdict.status in ("pass", "fallback")
+    return with_remark(verdict, "ONNX's own rule rejects it") if right else verdict
 
 
 def _similar(got: Any, wanted: Any, rtol: float, atol: float) -> bool:

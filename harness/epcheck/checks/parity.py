@@ -61,6 +61,8 @@ def judge(
     if doubt := _doubt(outputs, trial.provider):
         # Whatever the right answer is, a provider that took no node has not been tested.
         status: Status = "pass" if trial.fell_back else "inconclusive"
+        if doubt.endswith(strength.TOO_WIDE) and trial.placement:
+            metrics["too_wide"] = True
         return unless_provider_ran(trial, Verdict(status, doubt, metrics=metrics))
     used = max(output.seen.used for output in outputs)
     reference = " and ".join(sorted({output.wanted.source for output in outputs}))

@@ -9,6 +9,7 @@ from epcheck.oracle.compare import as_array
 from epcheck.oracle.wanted import Wanted
 
 _WIDE, _TOO_WIDE = 0.1, 0.5
+TOO_WIDE = "honest rounding moves it so far that a wrong answer would agree too"
 
 
 def why_worthless(steps: Sequence[Wanted]) -> str | None:
@@ -17,7 +18,7 @@ def why_worthless(steps: Sequence[Wanted]) -> str | None:
         return None
     if why := _open_because(steps):
         return f"no value is the right one: {why}"
-    return "honest rounding moves it so far that a wrong answer would agree too"
+    return TOO_WIDE
 
 
 def mostly_overflowed(got: object, wanted: Wanted) -> bool:

@@ -21,15 +21,16 @@ class Numbers(TargetBase):
             self._notes.add(Verdict("not_run", parity.DRY))
             return
         self._notes.metrics |= placed.operator_metrics(model)
-        by_rule = model.onnx_rule is not None and not feeds
-        if by_rule:
+        rule = None if feeds else model.onnx_rule
+        if rule:
             self._notes.metrics["onnx_rule"] = False
         model = self.fit(model)
         steps = self._steps(model, feeds, dims)
         if shared := self._for_check("parity", model, steps, "run"):
             verdict = self._numbers(model, steps, shared.trial)
-            if by_rule:
-                verdict = onnx_rule.where_it_disagrees(verdict, self._notes.metrics["onnx_rule"])
+            if rule:
+                passed = self._notes.metrics["onnx_rule"]
+                verdict = onnx_rule.where_it_disagrees(verdict, passed, atol=rule[1])
             self._notes.add(self._kept(shared, "run", verdict))
 
     def _place_dry(self, model: Model) -> None:
