@@ -93,6 +93,7 @@ class Workbench:
         if info.dry or not info.available:
             return
         with contextlib.suppress(Exception):  # the test will meet it again, and report it
+            _ = lowering.newest  # it asks the worker, so before that is kept busy
             model = self._load_of_suite(case)
             if model.fixed and not lowering.obstacle(model):
                 self.observers[target].expect(lowering.fit(model), model.stored)

@@ -16,7 +16,7 @@ class Display:
     """A live bar on a terminal; in a CI log, a line now and then."""
 
     def __init__(self, console: Console) -> None:
-        self._console = console
+        self._console, self._live = console, console.is_terminal
         self._bar = progress.Progress(
             progress.BarColumn(20),
             progress.MofNCompleteColumn(),
@@ -33,12 +33,12 @@ class Display:
         self._last_line = time.monotonic()
 
     def __enter__(self) -> "Display":
-        if self._console.is_terminal:
+        if self._live:
             self._bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._console.is_terminal:
+        if self._live:
             self._bar.stop()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -49,12 +49,15 @@ class Display:
         self._total = len(ids)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
+        now, live = time.monotonic(), self._live
+        if not live and now - self._last_line <= _SECONDS_BETWEEN_LINES:
+            return
         name = nodeid.partition("::")[2].removeprefix("test_")
         name = printable(name[: name.rfind("]") + 1] or name)
         text = f"{self._failed} failed; {name}" if self._failed else name
-        self._bar.update(self._task, total=self._total, completed=self._done, description=text)
-        now = time.monotonic()
-        if not self._console.is_terminal and now - self._last_line > _SECONDS_BETWEEN_LINES:
+        if live:
+            self._bar.update(self._task, total=self._total, completed=self._done, description=text)
+        else:
             self._console.print(f"[{self._done}/{self._total}] {text}")
             self._last_line = now
 

@@ -12,12 +12,19 @@ import pytest
 from epcheck import shipped
 from epcheck.cli import INTERRUPTED
 from epcheck.cli.console import open_console, show
+from epcheck.cli.garbage import Collector
 from epcheck.cli.progress import Display
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
 from epcheck.plugin.activation import RECORDER, REFUSAL
 
 INTERNAL_ERROR = 70
+# Together they take a third of pytest's time for each test.
+_UNUSED_PLUGINS = (
+    *("cacheprovider", "capture", "debugging", "doctest", "faulthandler", "logging", "pastebin"),
+    *("setuponly", "setupplan", "subtests", "threadexception", "unittest", "unraisableexception"),
+    "warnings",
+)
 
 
 class _Witness:
@@ -42,10 +49,11 @@ def main(arguments: argparse.Namespace) -> int:
     console, witness, chatter = open_console(), _Witness(), io.StringIO()
     with (
         Display(console) as display,
+        Collector() as collector,
         contextlib.redirect_stdout(chatter),
         contextlib.redirect_stderr(chatter),
     ):
-        code = pytest.main(_pytest_arguments(arguments), plugins=[witness, display])
+        code = pytest.main(_pytest_arguments(arguments), plugins=[witness, display, collector])
     if REFUSAL in witness.stash:
         raise InputError(witness.stash[REFUSAL])
     if code == pytest.ExitCode.USAGE_ERROR:
@@ -66,16 +74,18 @@ def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
     words = [
         *("-c", os.devnull, f"--rootdir={shipped.CASES}", f"--confcutdir={shipped.CASES}"),
         *("--noconftest", "--disable-plugin-autoload", "-p", "epcheck.plugin"),
-        *("-p", "no:cacheprovider", "-p", "no:faulthandler", "--import-mode=importlib"),
-        *("--capture=no", "--tb=line", "-q"),
+        *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
+        *("--import-mode=importlib", "--tb=line", "-q", "-o", "console_output_style=classic"),
         *("-o", "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"),
     ]
-    words.append(str(shipped.CASES))
+    suites = {name.strip().lower() for name in arguments.suite or ()}
+    with_core = "core" in suites or not (suites or arguments.path)
+    words.append(str(shipped.CASES if with_core else shipped.EVERY_MODEL))
     given = vars(arguments)
     for name in ("path", *OPTIONS):
         value = given[name.replace("-", "_")]
         values = value if isinstance(value, list) else [] if value is None else [value]
-        words += [f"--ep-{name}={each}" for each in values]
+        words += [f"--ep-{name}" if each is True else f"--ep-{name}={each}" for each in values]
     if not arguments.path and not arguments.suite:
         words.append("--ep-suite=core")
     if arguments.n is not None:

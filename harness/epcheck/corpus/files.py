@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -66,19 +65,26 @@ def store_model(content: bytes, scratch: Path) -> tuple[Path, str]:
     """Its file in `scratch`, and its digest."""
     digest = hashlib.sha256(content).hexdigest()
     path = scratch.absolute() / f"{digest[:32]}.onnx"
-    with blaming(f"can't write to {scratch}"):
+    try:
         # Not rewritten where it is right: a worker may have it open.
-        if not path.is_file() or path.read_bytes() != content:
+        if not os.access(path, os.F_OK) or path.read_bytes() != content:
             write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"can't write to {scratch}: {error.strerror or error}") from error
     return path, digest
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Another process sees the whole file or none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    # Without pathlib, which would take longer than the writing does for a suite's small models.
+    folder = os.path.dirname(path)  # noqa: PTH120
+    if not os.access(folder, os.F_OK):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    partial = os.path.join(folder, f".{os.urandom(16).hex()}.partial")  # noqa: PTH118
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        with open(partial, "wb") as file:  # noqa: PTH123
+            file.write(content)
+        os.replace(partial, path)  # noqa: PTH105
+    except BaseException:
+        Path(partial).unlink(missing_ok=True)
+        raise

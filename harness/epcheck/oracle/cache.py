@@ -4,8 +4,8 @@ import contextlib
 import functools
 import hashlib
 import os
+import sys
 import tempfile
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from epcheck.worker import wire
 LIMIT = 2 << 30
 """Bytes. The least recently used answers go first."""
 _LIBRARIES = ("onnx", "numpy", "scipy", "ml")
+_BLOCK = 1 << 16
 _DIGEST = hashlib.sha256().digest_size
 
 
@@ -35,11 +36,14 @@ class AnswerCache:
 
     def read(self, path: Path) -> Any:
         with contextlib.suppress(OSError), path.open("rb") as file:
-            if file.read(_DIGEST) == hashlib.file_digest(file, "sha256").digest():
+            wanted, digest = file.read(_DIGEST), hashlib.sha256()
+            while block := file.read(_BLOCK):
+                digest.update(block)
+            if digest.digest() == wanted:
                 file.seek(_DIGEST)
                 answer = wire.receive(file)
                 with contextlib.suppress(OSError):
-                    path.touch()
+                    os.utime(path)
                 return answer
         return None
 
@@ -69,7 +73,8 @@ class AnswerCache:
 def _everything_else_that_matters() -> bytes:
     """The evaluating code, and the versions of the libraries that it calls."""
     sources = sorted([*Path(__file__).parent.rglob("*.py"), Path(wire.__file__)])
-    installed = (f"{dist.name} {dist.version}" for dist in distributions())
+    # The name of a distribution's folder has its version, and reading each one's metadata is slow.
+    installed = (found.name for entry in sys.path for found in Path(entry).glob("*.*-info"))
     versions = sorted(name for name in installed if name.startswith(_LIBRARIES))
     return hashlib.sha256(
         b"".join(map(Path.read_bytes, sources)) + repr(versions).encode()

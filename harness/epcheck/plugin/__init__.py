@@ -27,6 +27,10 @@ def pytest_configure(config: pytest.Config) -> None:
         "engine_cache",
     )
     fixtures.offer(config.pluginmanager)
+    if activation.given_options(config).keys() - {"out"}:
+        from epcheck.plugin import head_start
+
+        head_start.give(config)
     activation.prepare(config)
 
 

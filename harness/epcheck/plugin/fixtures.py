@@ -53,6 +53,12 @@ def wanted_by(metafunc: pytest.Metafunc) -> set[str]:
     }
 
 
+def are_all_ours(metafunc: pytest.Metafunc) -> bool:
+    """No fixture of anyone else's is involved in the test."""
+    definitions = getattr(metafunc, "_arg2fixturedefs", {})
+    return bool(definitions) and all(_is_ours(d) for each in definitions.values() for d in each)
+
+
 def offer(plugins: pytest.PytestPluginManager) -> None:
     """Register the fixtures, except those that another plugin has: the later one would win."""
     taken = {

@@ -1,6 +1,7 @@
 """What a test is called in results.json, and how to repeat it."""
 
 import contextlib
+import functools
 import os
 import shlex
 from collections.abc import Mapping
@@ -51,7 +52,7 @@ class Identity:
 def identify(item: pytest.Item, target: str | None) -> Identity:
     callspec = getattr(item, "callspec", None)
     check = demands_of(item).check
-    path = item.path.resolve()
+    path = _resolved(item.path)
     if path == EVERY_MODEL and callspec:
         case: Case = callspec.params["case"]
         return Identity(case.id, target, check, case.shipped, case)
@@ -66,6 +67,11 @@ def identify(item: pytest.Item, target: str | None) -> Identity:
     root = config.rootpath if config.inipath else config.invocation_params.dir
     file = Path(os.path.relpath(item.path, root)).as_posix()
     return Identity("::".join([file, *_classes(item), name + suffix]), target, check, False, None)
+
+
+@functools.lru_cache(1)  # a file's tests come together
+def _resolved(path: Path) -> Path:
+    return path.resolve()
 
 
 def _classes(item: pytest.Item) -> list[str]:

@@ -21,6 +21,7 @@ _LACKING: dict[Need, str] = {
     "engine_cache": NO_CACHE,
     "plugin": "needs a provider in a plugin library",
 }
+_NEEDS = frozenset(get_args(Need))
 _NEED_NUMBERS = ("parity", "latency")
 
 
@@ -48,7 +49,7 @@ def demands_of(node: pytest.Item) -> Demands:
         needs.update([asked] if isinstance(asked, str) else asked)
     if check is not None and check not in CHECKS:
         raise InputError(unknown_name("check", check, CHECKS))
-    for need in needs - set(get_args(Need)):
+    for need in needs - _NEEDS:
         raise InputError(unknown_name("need", need, get_args(Need)))
     # The parity that every model gets knows dry targets, and takes placement from them.
     if check in _NEED_NUMBERS and node.path != shipped.EVERY_MODEL:

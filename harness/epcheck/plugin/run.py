@@ -4,7 +4,7 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,12 @@ from epcheck.api.workbench import Workbench
 from epcheck.corpus.discover import Case
 from epcheck.corpus.model import Model
 from epcheck.errors import InputError
-from epcheck.plugin import verdicts
+from epcheck.plugin import fixtures, verdicts
 from epcheck.plugin.activation import given_options, is_xdist_worker
 from epcheck.plugin.explain import Explainer
+from epcheck.plugin.head_start import SCOUT
 from epcheck.plugin.identity import EVERY_MODEL, Identity, identify, repeat_command
+from epcheck.plugin.keywords import worth_collecting
 from epcheck.plugin.lookahead import Lookahead
 from epcheck.plugin.marker import demands_of
 from epcheck.plugin.time_budget import TimeBudget
@@ -50,11 +52,14 @@ class Run:
         self._scratch = _scratch_folder(config)
         self.bench = Workbench(settings, self._scratch)
         config.add_cleanup(self.bench.close)
+        if SCOUT in config.stash:
+            self.bench.roster.adopt(config.stash[SCOUT])
         self._explainer = Explainer(self.bench, self._given, config.invocation_params.dir)
         self._lookahead = Lookahead(self.bench, lambda item: item.stash.get(_IDENTITY, None))
         self._time = TimeBudget(self._given)
         self._wanted: dict[tuple[object, str], set[str]] = {}
         self._selects = functools.cache(self._selects_anew)
+        self._without_fixtures: set[str] = set()
         self._targets_reported = False
         # On its own a pytest-xdist worker lingers for a quarter of a minute, and ours with it.
         if getattr(config, "workerinput", {}).get("epcheck_controller") == os.getppid():
@@ -89,7 +94,11 @@ class Run:
         selected = self._selects(check, definition.path, "case" in wanted)
         self._wanted[definition.parent, definition.name] = wanted
         if selected and "case" in wanted:
-            cases = self.bench.settings.cases_for(check)
+            cases: Sequence[Case] = self.bench.settings.cases_for(check)
+            if definition.path == EVERY_MODEL:
+                cases = worth_collecting(cases, self.targets, definition)
+                if fixtures.are_all_ours(metafunc):
+                    self._without_fixtures.add(definition.name)
             metafunc.parametrize("case", cases, ids=[case.id for case in cases], indirect=True)
         if selected and "target" in wanted:
             metafunc.parametrize("target", self.targets, indirect=True)
@@ -100,17 +109,13 @@ class Run:
             pytest.fail("name `target` as an argument of the test or of a fixture", pytrace=False)
         if identity.model:
             request.getfixturevalue("case")  # even a result that isn't run lists its operators
-        if lacking := demands_of(request.node).unmet_by(self.bench.roster.infos[identity.target]):
-            stop(Verdict("not_run", lacking))
-        return Target(identity.target, self.bench, request.node.stash[_NOTES])
+        return self._target(request.node, identity.target)
 
     def throwaway_for(self, request: pytest.FixtureRequest) -> Throwaway:
         return Throwaway.of_run(self.bench, request.node.stash.get(_NOTES, Notes()))
 
     def case_for(self, request: pytest.FixtureRequest) -> Model:
-        model = self.bench.load(request.param)
-        request.node.stash[_NOTES].ops.update(dict.fromkeys(model.ops))
-        return model
+        return self._model(request.node, request.param)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -141,6 +146,13 @@ class Run:
             self._lookahead.before(item, item.session.items)
         return None
 
+    def pytest_runtest_setup(self, item: pytest.Function) -> None:
+        """pytest leaves arguments that are there alone, and would take longer than the session."""
+        identity = item.stash.get(_IDENTITY, None)
+        if identity and identity.model and item.originalname in self._without_fixtures:
+            item.funcargs["case"] = self._model(item, identity.model)
+            item.funcargs["target"] = self._target(item, identity.target or "")
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
@@ -156,6 +168,16 @@ class Run:
                 vars(report)["epcheck"] = store.plain({"result": result, "targets": targets})
                 self._targets_reported = True
         return report
+
+    def _target(self, item: pytest.Item, name: str) -> Target:
+        if lacking := demands_of(item).unmet_by(self.bench.roster.infos[name]):
+            stop(Verdict("not_run", lacking))
+        return Target(name, self.bench, item.stash[_NOTES])
+
+    def _model(self, item: pytest.Item, case: Case) -> Model:
+        model = self.bench.load(case)
+        item.stash[_NOTES].ops.update(dict.fromkeys(model.ops))
+        return model
 
     def _selects_anew(self, check: str, path: Path, takes_cases: bool) -> bool:
         settings, path = self.bench.settings, path.resolve()

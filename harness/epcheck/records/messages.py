@@ -22,6 +22,10 @@ class Request:
     args: tuple[Any, ...]
 
 
+DESCRIBE = Request("epcheck.worker.prepare", "describe", ())
+"""Answered with an `Installation`."""
+
+
 @dataclass(frozen=True)
 class DriverActivity:
     """A dry driver's own account of one request."""

@@ -34,12 +34,7 @@ class Process:
         self.stopped_for: Literal["timeout", "flood"] | None = None
         self._deadline = math.inf
         self._greeted = False
-        # Append mode lets the log be emptied while the worker keeps it open.
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        if sys.platform != "win32":
-            import fcntl
-
-            fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+        self._log = _open_log()
         self._closing = threading.Event()
         started: Future[subprocess.Popen[bytes]] = Future()
         self._watchdog = threading.Thread(
@@ -59,7 +54,7 @@ class Process:
         return self._child.poll() is None
 
     def exchange(self, frames: wire.Frames, timeout: float) -> Any:
-        """Send one message and return the answer. Raises EOFError if the process ended."""
+        """Send the frames, if any, and return the answer. EOFError means that it has ended."""
         self._deadline = time.monotonic() + timeout
         try:
             self._await_greeting()
@@ -83,9 +78,10 @@ class Process:
         # A pipe is a ring of pages, which may be half empty.
         return max(0, fcntl.fcntl(self._requests, fcntl.F_GETPIPE_SZ) // 2 - mmap.PAGESIZE)
 
-    def send_batch(self, batch: bytes) -> None:
+    def send_ahead(self, frames: wire.Frames) -> None:
+        """No more than there is `room` for."""
         with contextlib.suppress(OSError):  # its end shows where an answer is missing
-            wire.send(self._requests, [batch])
+            wire.send(self._requests, frames)
 
     def next_of_batch(self, timeout: float) -> tuple[Reply | None, str]:
         """A reply, or None if it came too late, and its log. Raises EOFError as `exchange` does."""
@@ -158,6 +154,21 @@ class Process:
                 continue
             _kill(child)
             return
+
+
+def _open_log() -> IO[bytes]:
+    """In append mode, which lets it be emptied while the worker keeps it open."""
+    if sys.platform == "win32":
+        return tempfile.TemporaryFile("a+b", buffering=0)
+    import fcntl
+
+    try:
+        # Each line is a system call, and a session logs over a hundred.
+        log: IO[bytes] = os.fdopen(os.memfd_create("epcheck-log"), "a+b", buffering=0)
+    except (AttributeError, OSError):
+        log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+    fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)
+    return log
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import signal
@@ -67,24 +68,40 @@ class Worker:
     ) -> None:
         self._python = python or sys.executable
         self._env = _environment(env or {}, foreign=python is not None)
-        self._on_start = on_start
+        self._on_start = on_start or Request("os", "getpid", ())
         self._process: Process | None = None
+        self._starting = False
         self._recent_log = ""
         self._owed: deque[Batch] = deque()
         self._owed_bytes = 0
         self.startup = Exchange()
 
+    def launch(self) -> None:
+        """Begins what `start` waits for."""
+        if self._process is None:
+            with contextlib.suppress(OSError):  # `start` will meet it again
+                self._begin(Process(self._python, self._env))
+
+    def inherit(self, other: Worker) -> None:
+        """Takes over a started process, if it is as one of its own would be."""
+        alike = (self._python, self._env) == (other._python, other._env)
+        if alike and self._process is None and other._process and not other._starting:
+            process, other._process = other._process, None
+            self._begin(process)
+
     def start(self) -> Exchange:
         """Make sure that a process is ready. Returns its answer to `on_start`."""
-        if self._process is not None and self._process.alive:
-            return self.startup
-        self.stop()
-        try:
-            self._process = Process(self._python, self._env)
-        except OSError as error:
-            return Exchange(trouble=Trouble("error", "start", f"can't start Python: {error}"))
-        first = self._on_start or Request("os", "getpid", ())
-        self.startup = self._exchange(self._process, first, "start", START_SECONDS)
+        if not self._starting:
+            if self._process is not None and self._process.alive:
+                return self.startup
+            self.stop()
+            try:
+                self._begin(Process(self._python, self._env))
+            except OSError as error:
+                return Exchange(trouble=Trouble("error", "start", f"can't start Python: {error}"))
+        assert self._process is not None
+        self._starting = False
+        self.startup = self._exchange(self._process, [], "start", START_SECONDS)
         if self.startup.trouble:
             self.stop()
         return self.startup
@@ -92,23 +109,23 @@ class Worker:
     def ask(self, message: Request, phase: Phase, timeout: float) -> Exchange:
         self._skip_batches()
         # A run or a teardown belongs to the process that holds the session, dead or alive.
-        if self._process is None or phase not in ("run", "teardown"):
+        if self._process is None or self._starting or phase not in ("run", "teardown"):
             started = self.start()
             if started.trouble:
                 return started
             self._recent_log = ""
         assert self._process is not None
-        return self._exchange(self._process, message, phase, timeout)
+        return self._exchange(self._process, wire.encode(message), phase, timeout)
 
     def send_ahead(self, batch: Batch) -> bool:
         """False if there is no process, or sending would have to wait for it."""
-        process = self._process
+        process = None if self._starting else self._process
         if process is None or self._owed_bytes + len(batch.message) > process.room:
             return False
         # One that died while idle must not cost this batch its result.
         if not self._owed and not process.alive:
             return False
-        process.send_batch(batch.message)
+        process.send_ahead([batch.message])
         self._owed.append(batch)
         self._owed_bytes += len(batch.message)
         return True
@@ -132,15 +149,18 @@ class Worker:
 
     def stop(self) -> None:
         self._owed.clear()
-        self._owed_bytes = 0
+        self._owed_bytes, self._starting = 0, False
         process, self._process = self._process, None
         if process is not None:
             process.close()
 
+    def _begin(self, process: Process) -> None:
+        self._process, self._starting = process, True
+        process.send_ahead(wire.encode(self._on_start))
+
     def _exchange(
-        self, process: Process, message: Request, phase: Phase, timeout: float
+        self, process: Process, frames: wire.Frames, phase: Phase, timeout: float
     ) -> Exchange:
-        frames = wire.encode(message)
         try:
             reply: Reply = process.exchange(frames, timeout)
         except EOFError:

@@ -5,16 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from epcheck.providers.stacked import members_of
-from epcheck.records.messages import CPU, Installation
+from epcheck.records.messages import CPU, DESCRIBE, Installation
 from epcheck.records.observations import Trouble
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo, TargetSpec
-from epcheck.runner.worker import Worker, request
+from epcheck.runner.worker import Worker
 from epcheck.targets import hardware
 from epcheck.targets.probe import probe
 from epcheck.targets.stacks import stacked
 from epcheck.trials.station import Station
 
 _PROBES_AT_ONCE = 4
+_Interpreter = tuple[str | None, tuple[tuple[str, str], ...]]
 
 
 class Roster:
@@ -24,12 +25,17 @@ class Roster:
         self.stations = {name: Station(spec) for name, spec in specs.items()}
         self._infos: dict[str, TargetInfo] = {}
         self._others: dict[tuple[str, tuple[int, ...] | None], Station] = {}
-        self._installations: dict[object, Installation | Trouble] = {}
+        self._installations: dict[_Interpreter, Installation | Trouble] = {}
+        self._scouts: dict[_Interpreter, Worker] = {}
 
     @property
     def infos(self) -> dict[str, TargetInfo]:
         """Every target that was probed."""
         return {name: self._infos[name] for name in self.stations if name in self._infos}
+
+    def adopt(self, scout: Worker) -> None:
+        """One that was launched with `DESCRIBE`, in this interpreter and environment."""
+        self._scouts[None, ()] = scout
 
     def choose(self, named: Sequence[str]) -> list[str]:
         """The named targets whether they open or not; with none, all that open."""
@@ -46,7 +52,7 @@ class Roster:
 
     def probe(self, names: Iterable[str]) -> None:
         stations = [self.stations[name] for name in names]
-        installations = [self._installation(station.spec) for station in stations]
+        installations = self._describe(stations)
         pool = ThreadPoolExecutor(_PROBES_AT_ONCE)
         try:
             for station, info in zip(
@@ -77,6 +83,7 @@ class Roster:
     def close(self) -> None:
         for station in (*self.stations.values(), *self._others.values()):
             station.close()
+        self._dismiss_scouts()
 
     def _stands_in(self, twin: str, real: str) -> bool:
         info = self._infos[real]
@@ -96,13 +103,23 @@ class Roster:
         for name in names:
             self._infos[name] = replace(self._infos[name], required=True)
 
-    def _installation(self, spec: TargetSpec) -> Installation | Trouble:
-        key = (spec.python, tuple(sorted(spec.env.items())))
-        if key not in self._installations:
-            worker = Worker(spec.python, spec.env, request("worker.prepare.describe"))
-            try:
-                answer = worker.start()
-            finally:
-                worker.stop()
-            self._installations[key] = answer.trouble or answer.value
-        return self._installations[key]
+    def _describe(self, stations: Sequence[Station]) -> list[Installation | Trouble]:
+        """Each interpreter is asked once, and all at the same time."""
+        keys = [(each.spec.python, tuple(sorted(each.spec.env.items()))) for each in stations]
+        for key in set(keys) - self._installations.keys():
+            self._scouts.setdefault(key, Worker(key[0], dict(key[1]), DESCRIBE)).launch()
+        try:
+            for key, station in zip(keys, stations, strict=True):
+                if key not in self._installations:
+                    answer = self._scouts[key].start()
+                    self._installations[key] = answer.trouble or answer.value
+                # For any other provider, the log of importing onnxruntime may be evidence.
+                if key in self._scouts and station.spec.provider == CPU and not station.spec.stack:
+                    station.worker.inherit(self._scouts[key])
+        finally:
+            self._dismiss_scouts()
+        return [self._installations[key] for key in keys]
+
+    def _dismiss_scouts(self) -> None:
+        while self._scouts:
+            self._scouts.popitem()[1].stop()

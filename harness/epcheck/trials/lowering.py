@@ -25,7 +25,7 @@ class Lowering:
         stamp = model.stamp
         if stamp is None or stamp.needed <= _OLD_OPSET:
             return None
-        if (newest := self._newest[1]) is None or stamp.needed <= newest:
+        if (newest := self.newest[1]) is None or stamp.needed <= newest:
             return None
         return (
             f"too new for this ONNX Runtime, which loads up to opset {newest}; "
@@ -37,8 +37,8 @@ class Lowering:
         stamp = model.stamp
         if stamp is None or (stamp.ir_version <= _OLD_IR and stamp.opset <= _OLD_OPSET):
             return model
-        ir_version = min(stamp.ir_version, self._newest[0] or stamp.ir_version)
-        opset = min(stamp.opset, self._newest[1] or stamp.opset)
+        ir_version = min(stamp.ir_version, self.newest[0] or stamp.ir_version)
+        opset = min(stamp.opset, self.newest[1] or stamp.opset)
         if (ir_version, opset) == (stamp.ir_version, stamp.opset) or opset < stamp.needed:
             return model
         if self._last is None or self._last[0] is not model:
@@ -50,7 +50,7 @@ class Lowering:
         return self._last[1]
 
     @functools.cached_property
-    def _newest(self) -> tuple[int | None, int | None]:
+    def newest(self) -> tuple[int | None, int | None]:
         """The IR version and opset. They are tried, since a build doesn't tell them."""
         irs = {ir: _probe(ir, _OLD_OPSET) for ir in range(onnx.IR_VERSION, _OLD_IR - 1, -1)}
         newest = onnx.defs.onnx_opset_version()
