@@ -11,6 +11,7 @@ from epcheck.corpus.model import Step
 from epcheck.corpus.opsets import restamp, stamp_of
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Placement, Stage, Trial
+from epcheck.records.results import Verdict
 from support import parse
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "own": 1]> g (bool c, float[2] x) => (float[2] y)'
@@ -93,3 +94,21 @@ def test_only_the_stored_bits_pass_without_an_evaluation(op, change, settled, tm
     proto = parse(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}")
     model = load_generated("onnx/g", proto, steps, tmp_path)
     assert bool(parity.of_identical(_trial(change(y)), model, steps, "fp32")) == settled
+
+
+@pytest.mark.parametrize(
+    ("status", "metrics", "passed", "atol", "becomes"),
+    [
+        ("fail", {}, True, 1e-7, "fail"),
+        ("fail", {"stored_disputed": True}, True, 1e-7, "pass"),
+        ("fail", {"stored_disputed": True}, False, 1e-7, "fail"),
+        ("inconclusive", {"too_wide": True}, True, 0, "pass"),
+        ("inconclusive", {}, True, 0, "inconclusive"),
+        ("pass", {}, False, 1e-7, "pass"),
+        ("pass", {}, False, 0, "inconclusive"),
+        ("pass", {"open": "a cast out of range"}, False, 1e-7, "inconclusive"),
+    ],
+)
+def test_what_the_rule_makes_of_a_verdict(status, metrics, passed, atol, becomes):
+    verdict = Verdict(status, kind="mismatch" if status == "fail" else None, metrics=metrics)
+    assert onnx_rule.where_it_disagrees(_trial(None), verdict, passed, atol).status == becomes

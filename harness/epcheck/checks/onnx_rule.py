@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.checks.common import with_remark
+from epcheck.checks.common import unless_provider_ran, with_remark
 from epcheck.corpus.model import Step
 from epcheck.records.observations import Trial
 from epcheck.records.results import Verdict
@@ -23,9 +23,12 @@ def passes(trial: Trial, steps: Sequence[Step], rtol: float, atol: float) -> boo
     )
 
 
-def where_it_disagrees(verdict: Verdict, passed: bool, atol: float) -> Verdict:
-    """The rule never makes or excuses a failure, but it bears on what a pass proves."""
+def where_it_disagrees(trial: Trial, verdict: Verdict, passed: bool, atol: float) -> Verdict:
+    """The rule never makes a failure, nor excuses a wrong value, but bears on what is proved."""
     if passed:
+        if verdict.metrics.get("stored_disputed"):
+            text = "agrees with the float64 evaluation, and by ONNX's rule with the stored output"
+            return unless_provider_ran(trial, Verdict("pass", text))
         if verdict.kind == "mismatch":
             return with_remark(verdict, "ONNX's own rule, which is wider here, accepts it")
         if verdict.status == "inconclusive" and verdict.metrics.get("too_wide"):

@@ -30,7 +30,7 @@ class Numbers(TargetBase):
             verdict = self._numbers(model, steps, shared.trial)
             if rule:
                 passed = self._notes.metrics["onnx_rule"]
-                verdict = onnx_rule.where_it_disagrees(verdict, passed, atol=rule[1])
+                verdict = onnx_rule.where_it_disagrees(shared.trial, verdict, passed, atol=rule[1])
             self._notes.add(self._kept(shared, "run", verdict))
 
     def _place_dry(self, model: Model) -> None:
