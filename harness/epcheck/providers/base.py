@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from epcheck.records.messages import CPU, Options, Stack
-from epcheck.records.observations import Build
+from epcheck.records.observations import Build, Trouble
 from epcheck.records.targets import Precision, TargetSpec
 from epcheck.runner import native_log
 
@@ -64,6 +64,10 @@ class Provider:
     def builds(self, log: str) -> tuple[Build, ...] | None:
         """The builds that a log tells of. None if this provider doesn't log them."""
         return None
+
+    def survives(self, error: Trouble) -> bool:
+        """Whether its device is known to be sound after that error, so that the worker may stay."""
+        return False
 
     def contradiction(self, log: str) -> str | None:
         """How the log of one successful request shows that it lacks lines about builds."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from epcheck.providers.base import Provider, builds_between, count_lines, is_on, unfinished_builds
 from epcheck.records.messages import Options
-from epcheck.records.observations import Build
+from epcheck.records.observations import Build, Trouble
 from epcheck.records.targets import Precision, TargetSpec
 
 _INFO = 1
@@ -16,6 +16,8 @@ _BEGIN = re.compile(
 _END = re.compile(r"\[OpenVINO-EP\] ?Loaded model to the plugin")
 _CREATED = re.compile(r"\[OpenVINO-EP\] ?Backend created for graph")
 _DYNAMIC = re.compile(r"\[OpenVINO-EP\] ?Starting backend initialization.*Dynamic Shapes")
+_DEVICE_ERROR = re.compile(r"CL_[A-Z]|ZE_RESULT|intel_[gn]pu")
+"""From a GPU's or an NPU's driver."""
 
 
 class OpenVino(Provider):
@@ -46,6 +48,9 @@ class OpenVino(Provider):
         on_cpu = spec.options.get("device_type", "CPU") == "CPU"
         asked = spec.options.get("precision", "FP32" if on_cpu else "FP16")
         return spec.precision or ("fp16" if asked == "FP16" else "fp32")
+
+    def survives(self, error: Trouble) -> bool:
+        return not _DEVICE_ERROR.search(error.message)
 
     def builds(self, log: str) -> tuple[Build, ...]:
         return builds_between(log, _BEGIN, _END)

@@ -4,13 +4,15 @@ import re
 
 from epcheck.providers.base import Provider
 from epcheck.records.messages import Options
-from epcheck.records.observations import Build
+from epcheck.records.observations import Build, Trouble
 from epcheck.records.targets import TargetSpec
 from epcheck.runner import native_log
 
 # No line tells of a compile. This one tells of each dispatch, with the key of the shader cache.
 _DISPATCH = re.compile(r'Starting program "(?P<key>.+)" \(')
 _ANY_DISPATCH = "Starting program"
+_DEVICE_ERROR = re.compile(r"(?i)lost|out of memory|validation|invalid (buffer|command)")
+"""What Dawn reports. Other errors are raised before any work reaches the device."""
 
 
 class WebGpu(Provider):
@@ -30,6 +32,9 @@ class WebGpu(Provider):
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
         usual = spec.options.get("preferredLayout", "NHWC")
         return ({"preferredLayout": "NCHW" if usual == "NHWC" else "NHWC"},)
+
+    def survives(self, error: Trouble) -> bool:
+        return not _DEVICE_ERROR.search(error.message)
 
     def builds(self, log: str) -> tuple[Build, ...]:
         # They name no engine: a shader that the first run didn't need stalls a later one, whether

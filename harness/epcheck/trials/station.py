@@ -97,10 +97,8 @@ class Station:
 
     def expect(self, model: str, feeds: Sequence[Feeds], options: Options, limits: Limits) -> None:
         """Has the worker start on a `trial` that is going to be asked for, with just these."""
-        # Where a run may hide a build, the next request depends on its answer.
-        if len(feeds) == 1 or not self.counts_builds:
-            batch = Session(self, limits, None).as_batch(model, feeds, options)
-            self._ahead.expect(Plan(model, feeds, options), batch)
+        batch = Session(self, limits, None).as_batch(model, feeds, options)
+        self._ahead.expect(Plan(model, feeds, options), batch)
 
     def trial(
         self,
@@ -147,6 +145,12 @@ class Station:
     def _may_be_poisoned(self, trial: Trial) -> bool:
         """An error can leave a device's context broken for every later session."""
         if self.provider_names == (CPU,) or (trial.trouble and trial.trouble.is_clean_refusal):
+            return False
+        if (
+            trial.trouble
+            and trial.trouble.kind == "error"
+            and self.provider.survives(trial.trouble)
+        ):
             return False
         return trial.load is not None or self.provider.device_memory
 
@@ -324,7 +328,8 @@ class Session:
     def _could_hide_a_build(self, stage: Stage, busy: float) -> bool:
         """Time is the witness of last resort, so only a run that needs it is repeated."""
         witnessed = self.seen.dry or self._engines or self._uses_logged
-        if witnessed or stage.builds != ():
+        # A batch is over by now, and its trial is never one whose builds are counted.
+        if witnessed or stage.builds != () or self._answers is not None:
             return False
         # A built-in provider that compiled a dynamic model at creation is done with it.
         earlier = self.seen.stages if self._station.spec.build_log else self.seen.runs
