@@ -328,7 +328,7 @@ class Session:
     def _could_hide_a_build(self, stage: Stage, busy: float) -> bool:
         """Time is the witness of last resort, so only a run that needs it is repeated."""
         witnessed = self.seen.dry or self._engines or self._uses_logged
-        # A batch is over by now, and its trial is never one whose builds are counted.
+        # A batch is over by now, so there is no session to run again.
         if witnessed or stage.builds != () or self._answers is not None:
             return False
         # A built-in provider that compiled a dynamic model at creation is done with it.
