@@ -14,6 +14,7 @@ PACKAGES = {
     "rocm": ("onnxruntime-rocm", "onnx"),
     "openvino-1.22": ("onnxruntime-openvino==1.22.0", "numpy"),
     "cuda12": ("onnxruntime-gpu==1.23.2", "onnx"),
+    "backend-test": ("onnxruntime", "onnx pytest"),  # the peer in benchmarks/speed.py
 }
 
 
@@ -24,7 +25,7 @@ def install(provider: str) -> None:
     pip = [sys.executable, "-m", "pip", "--python", str(folder), "install", "--quiet"]
     locked = ["-c", str(ROOT / "constraints.txt")]
     wheel, beside = PACKAGES[provider]
-    subprocess.run([*pip, "--no-warn-conflicts", *locked, beside], check=True)
+    subprocess.run([*pip, "--no-warn-conflicts", *locked, *beside.split()], check=True)
     # The wheels' own dependencies serve only their tools, and sympy is slow to install.
     subprocess.run([*pip, "--no-deps", *([] if "==" in wheel else locked), wheel], check=True)
 

@@ -1,0 +1,168 @@
+"""Times `epcheck run --suite onnx` beside its floor and ONNX's own runner. See docs/speed.md."""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from speed_floor import floor as bare_floor
+
+from epcheck.api.settings import read_settings
+from epcheck.api.throwaway import call_request
+from epcheck.api.workbench import Workbench
+from epcheck.targets import hardware
+
+HERE = Path(__file__).resolve().parent
+PARTS = ("cpu", "one", "scale", "webgpu", "openvino")
+ONE_CASE = "test_parity[onnx/test_matmul_2d-cpu]"
+COPIES = 10
+# Fewer, and whatever was timed was not the suite.
+AT_LEAST = 1000
+
+
+@dataclass(frozen=True)
+class Timing:
+    wall: float
+    cpu: float
+    """Of all its processes."""
+    note: str
+    peak_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Goal:
+    text: str
+    met: bool
+
+
+class Contestants:
+    def __init__(self, folder: Path, config: str | None, peer_python: str) -> None:
+        self._folder, self._peer_python = folder, peer_python
+        self._config = str(Path(config).resolve()) if config else None
+
+    def epcheck(self, target: str, *more: str, copies: int = 0) -> Timing:
+        program = [str(HERE / "speed_copies.py"), str(copies)] if copies else ["-m", "epcheck"]
+        words = ["run", "--suite=onnx", f"--target={target}", *more]
+        words += [f"--config={self._config}"] if self._config else []
+        wall, cpu, output = self._timed([sys.executable, *program, *words])
+        results = json.loads((self._folder / "reports/results.json").read_bytes())["results"]
+        passed = sum(result["status"] == "pass" for result in results)
+        _require(passed >= (1 if "-k" in more else AT_LEAST // 2), output)
+        peak = int(output.split()[-1]) if copies else 0
+        return Timing(wall, cpu, f"{passed} of {len(results)} pass", peak)
+
+    def peer(self) -> Timing:
+        words = ["-m", "pytest", "-c", os.devnull, "-p", "no:cacheprovider", "--noconftest"]
+        words += ["--tb=no", "-q", f"--rootdir={HERE}", str(HERE / "speed_peer.py")]
+        wall, cpu, output = self._timed([self._peer_python, *words])
+        passed = re.search(r"(\d+) passed", output.splitlines()[-1])
+        hint = f"{output}\nThe peer needs the CPU wheel, onnx and pytest: see --peer-python."
+        _require(passed is not None and int(passed[1]) >= AT_LEAST, hint)
+        return Timing(wall, cpu, passed[0] if passed else "")
+
+    def floor(self, target: str) -> Timing:
+        settings = read_settings({"suite": ["onnx"], "config": self._config}, self._folder)
+        with closing(Workbench(settings, self._folder / "scratch")) as bench:
+            cases = [
+                (
+                    model.path.read_bytes(),
+                    [(step.feeds, list((step.expected or {}).values())) for step in model.stored],
+                )
+                for model in map(bench.load, settings.cases)
+            ]
+            station = bench.roster.stations[target]
+            stack = station.provider.stack(station.spec, station.options(None))
+            message = call_request(bare_floor, (cases, stack), {})
+            answer = station.worker.ask(message, "call", 3600)
+        _require(answer.trouble is None, str(answer.trouble))
+        wall, cpu, agreed = answer.value
+        return Timing(wall, cpu, f"{agreed} of {len(cases)} agree")
+
+    def _timed(self, command: list[str]) -> tuple[float, float, str]:
+        before, started = os.times(), time.perf_counter()
+        done = subprocess.run(
+            command, cwd=self._folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        wall, after = time.perf_counter() - started, os.times()
+        _require(done.returncode in (0, 1), done.stdout)
+        return wall, sum(after[2:4]) - sum(before[2:4]), done.stdout
+
+
+def _require(condition: bool, output: str) -> None:
+    if not condition:
+        sys.exit(f"{output[-3000:]}\nNothing was measured, as shown above.")
+
+
+def medians(rounds: int, rows: Mapping[str, Callable[[], Timing]]) -> list[Timing]:
+    """They take turns, so that a slow spell of the machine hits them all."""
+    taken = [[measure() for measure in rows.values()] for _ in range(rounds)]
+    middles = []
+    for name, timings in zip(rows, zip(*taken, strict=True), strict=True):
+        walls = [timing.wall for timing in timings]
+        wall, cpu = statistics.median(walls), statistics.median(timing.cpu for timing in timings)
+        peak, note = max(timing.peak_bytes for timing in timings), timings[-1].note
+        spread = f"{min(walls):.2f}-{max(walls):.2f}"
+        print(f"{name:34}{wall:8.2f}{spread:>16}{cpu:8.2f}  {note}", flush=True)
+        middles.append(Timing(wall, cpu, note, peak))
+    return middles
+
+
+def measure(part: str, field: Contestants, rounds: int) -> Iterator[Goal]:
+    target = part if part in ("webgpu", "openvino") else "cpu"
+    ours, floor = partial(field.epcheck, target), partial(field.floor, target)
+    if part == "one":
+        ours = partial(ours, "-k", ONE_CASE)
+    ours()  # warms the caches, a driver's own included
+    if part == "cpu":
+        rows = {"floor, cpu": floor, "onnx.backend.test": field.peer, "epcheck, cpu": ours}
+        _, peer, own = medians(rounds, rows)
+        ratio = peer.wall / own.wall
+        yield Goal(f"{ratio:.2f} times as fast as onnx.backend.test (at least 3)", ratio >= 3)
+    elif part == "one":
+        (own,) = medians(rounds, {"epcheck, one case by -k": ours})
+        yield Goal(f"one case in {own.wall:.2f} s (at most 2)", own.wall <= 2)
+    elif part == "scale":
+        # No baseline knows the copies, so their failures would be rerun to find the blame.
+        sized = {
+            f"epcheck, cpu, cases x{n}": partial(ours, "--blame-time=0", copies=n)
+            for n in (1, COPIES)
+        }
+        once, many = medians(1, sized)
+        ratio, megabytes = many.wall / once.wall, many.peak_bytes / 1e6
+        yield Goal(f"{COPIES} times the cases take {ratio:.1f} times as long", ratio <= COPIES)
+        yield Goal(f"and {megabytes:.0f} MB at the peak (under 1000)", megabytes < 1000)
+    else:
+        least, own = medians(rounds, {f"floor, {part}": floor, f"epcheck, {part}": ours})
+        ratio = own.wall / least.wall
+        yield Goal(f"{ratio:.2f} times the floor on {part} (at most 1.25)", ratio <= 1.25)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", action="append", choices=PARTS, help="repeatable (default: all)")
+    parser.add_argument("--peer-python", default=sys.executable, help="one with the CPU wheel")
+    parser.add_argument("--config", help="where the targets are defined")
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    print(f"{hardware.cpu_name()}, {os.cpu_count()} CPUs, load {os.getloadavg()[0]:.1f}")
+    print(f"{'':34}{'wall s':>8}{'range':>16}{'CPU s':>8}")
+    with tempfile.TemporaryDirectory() as folder:
+        field = Contestants(Path(folder), given.config, str(Path(given.peer_python).absolute()))
+        goals = [g for part in given.part or PARTS for g in measure(part, field, given.rounds)]
+    for goal in goals:
+        print("met:   " if goal.met else "MISSED:", goal.text)
+    return 0 if all(goal.met for goal in goals) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
