@@ -42,6 +42,12 @@ def test_a_dry_target_never_passes():
     assert state([result("pass", {ABS: "provider"}, dry=True)]) == "placed"
 
 
+def test_one_types_fallback_is_not_held_against_another():
+    both = result("pass", {ABS: "split", "Abs 13 int64": "split"})
+    assert state([both]) == "partly placed"
+    assert state([both, result("pass", {ABS: "provider"})]) == "passed"
+
+
 def test_the_tests_own_fault_is_not_the_operators():
     assert state([result("fail", {ABS: "provider"}, blame="model")]) == "untested"
 
@@ -52,10 +58,13 @@ def test_a_failure_is_its_subjects_and_not_the_neighbours():
     assert (state(results, ABS), state(results, NEG)) == ("passed", "failed")
 
 
-def test_without_a_subject_it_falls_on_what_no_case_vouches_for():
+def test_without_a_subject_it_falls_on_the_one_cell_that_no_case_vouches_for():
     places = dict.fromkeys((ABS, NEG, RELU), "provider")
     results = [result("fail", places), result("pass", {ABS: "provider"})]
-    assert [state(results, cell) for cell in places] == ["passed", "failed", "failed"]
+    assert [state(results[:1], cell) for cell in places] == ["failed"] * 3
+    assert [state(results, cell) for cell in places] == ["passed", "untested", "untested"]
+    results.append(result("pass", {NEG: "provider"}))
+    assert [state(results, cell) for cell in places] == ["passed", "passed", "failed"]
     results.append(result("pass", places))
     assert coverage.of(results)["acme"]["unattributed_failures"] == ["case"]
 

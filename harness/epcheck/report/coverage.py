@@ -66,54 +66,68 @@ def _is_cell(text: str) -> bool:
     return len(parts) == 3 and parts[1].isdecimal()
 
 
+def _name(cell: str) -> str:
+    return cell.rsplit(" ", 2)[0]
+
+
 def _subjects(result: Result) -> list[str]:
     cells, named = list(_places(result)), result.metrics.get("subjects") or ()
-    return cells if len(cells) == 1 else [c for c in cells if c.rsplit(" ", 2)[0] in named]
+    return cells if len(cells) == 1 else [cell for cell in cells if _name(cell) in named]
 
 
 def _evidence(result: Result, cell: str, place: str | None) -> tuple[str, ...]:
     sound = () if result.status == "fail" or place is None else ("sound",)
     if place == "cpu":
         return ("cpu", *sound)
-    if result.status == "unsupported":
+    if result.status == "unsupported" or (place is None and result.blame == "runtime"):
         return ("refused",) if cell in _subjects(result) else ()
     if place not in ("provider", "split") or not (sound or result.dry):
         return sound
-    taken = "right" if result.status == "pass" and not result.dry else "taken"
-    return (taken, "cpu", *sound) if place == "split" else (taken, *sound)
+    if place == "split":
+        # Placement is known by operator alone, and the CPU's share may be all of another type.
+        alone = sum(_name(other) == _name(cell) for other in _places(result)) == 1
+        return ("taken", "cpu", *sound) if alone else ("mixed", *sound)
+    return ("right" if result.status == "pass" and not result.dry else "taken", *sound)
 
 
 def _state(evidence: set[str]) -> str:
-    if evidence & {"right", "taken"}:
-        return (
-            "partly placed" if "cpu" in evidence else "passed" if "right" in evidence else "placed"
-        )
-    return (
-        "fallback" if "cpu" in evidence else "unsupported" if "refused" in evidence else "untested"
-    )
+    if "cpu" in evidence:
+        return "partly placed" if evidence & {"right", "taken"} else "fallback"
+    states = {
+        "right": "passed",
+        "taken": "placed",
+        "mixed": "partly placed",
+        "refused": "unsupported",
+    }
+    return next((state for sign, state in states.items() if sign in evidence), "untested")
 
 
 def _failed_cells(
     results: Sequence[Result], seen: dict[str, set[str]]
 ) -> tuple[set[str], list[str]]:
-    """Also the failed cases that point at no cell, as all of theirs are sound elsewhere."""
+    """Also the failed cases that point at no cell."""
     failures = [r for r in results if _is_the_targets_failure(r)]
     by_subject = {cell for result in failures for cell in _subjects(result)}
-    failed, unattributed = set(by_subject), []
-    for result in failures:
-        ran = [cell for cell, place in _places(result).items() if place not in ("cpu", "gone")]
-        if by_subject.isdisjoint((*ran, *_subjects(result))):
-            suspects = [cell for cell in ran if "sound" not in seen[cell]]
+    failed, unattributed = set(by_subject), set()
+    for result in (result for result in failures if not _subjects(result)):
+        places = _places(result)
+        ran = [cell for cell, place in places.items() if place not in ("cpu", "gone")]
+        suspects = [cell for cell in ran if "sound" not in seen[cell]]
+        singled_out = len(suspects) == 1 and places[suspects[0]] is not None
+        if suspects and (suspects == ran or singled_out):
             failed.update(suspects)
-            unattributed += [] if suspects else [result.case]
-    return failed, sorted(set(unattributed))
+        else:
+            unattributed.add(result.case)
+    return failed, sorted(unattributed)
 
 
 def _is_the_targets_failure(result: Result) -> bool:
     if result.status != "fail" or result.kind in ("budget", "invariant") or result.blame == "model":
         return False
     places = set(_places(result).values())
-    return not ("cpu" in places and places <= {"cpu", "gone"})
+    if "cpu" in places or result.blame == "runtime":
+        return not places.isdisjoint(("provider", "split"))
+    return True
 
 
 def _by_onnx_rule(results: Sequence[Result]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import Feeds, Sizes, TargetBase
-from epcheck.checks import onnx_rule, parity, placed
+from epcheck.checks import common, onnx_rule, parity, placed
 from epcheck.corpus.model import Model
 from epcheck.errors import InputError
 from epcheck.records.results import Verdict
@@ -17,8 +17,8 @@ class Numbers(TargetBase):
     def check_parity(self, model: Model, /, *feeds: Feeds, **dims: Sizes) -> None:
         """The outputs equal the stored ones, or an independent reference's."""
         if self.dry:
-            self._place_dry(model)
-            self._notes.add(Verdict("not_run", parity.DRY))
+            remarks = filter(None, [self._place_dry(model)])
+            self._notes.add(Verdict("not_run", "; ".join([parity.DRY, *remarks])))
             return
         self._notes.metrics |= placed.operator_metrics(model)
         rule = None if feeds else model.onnx_rule
@@ -33,17 +33,23 @@ class Numbers(TargetBase):
                 verdict = onnx_rule.where_it_disagrees(shared.trial, verdict, passed, atol=rule[1])
             self._notes.add(self._kept(shared, "run", verdict))
 
-    def _place_dry(self, model: Model) -> None:
-        """For coverage, where no other check is going to create a session."""
+    def _place_dry(self, model: Model) -> str | None:
+        """For coverage, where no other check is going to create a session. Says why if it can't."""
         checks = self._bench.settings.checks
         by_others = {"memcpy", "rebuilds"} & set(checks) if checks else not model.fixed
         lowering = self._bench.lowerings[self.name]
-        if by_others or not self._notes.one_of_the_model_checks or lowering.obstacle(model):
-            return
+        if by_others or not self._notes.one_of_the_model_checks:
+            return None
+        if obstacle := lowering.obstacle(model):
+            return obstacle
         model = self.fit(model)
         with contextlib.suppress(InputError):  # no inputs for a profile, which parity doesn't judge
             steps = self._steps_for_loading(model)
-            self._note_trial("parity", self._observer.share(model, steps, "load"))
+            shared = self._observer.share(model, steps, "load")
+            self._note_trial("parity", shared)
+            if trouble := shared.trial.trouble:
+                return common.of_trouble(shared.trial, trouble).message
+        return None
 
     def run(self, model: Model, feeds: Feeds | None = None, /, **dims: int) -> dict[str, Any]:
         """The outputs, by name, of one run on a new session."""
