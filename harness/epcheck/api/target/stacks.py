@@ -48,7 +48,7 @@ class Stacks(TargetBase):
                 if at in busy
             }
             verdict = stacks.wrong_together(verdict, alone)
-        elif verdict.status == "pass":
+        elif verdict.status in ("pass", "fallback"):
             verdict = common.unless_provider_ran(trial, Verdict("pass", "; ".join(told)))
         self._notes.add(verdict)
 
