@@ -90,7 +90,8 @@ class Workbench:
     def expect(self, case: Case, target: str) -> None:
         """Lets the target's worker start on a suite's case, whose parity is to be checked soon."""
         info, lowering = self.roster.infos[target], self.lowerings[target]
-        if info.dry or not info.available:
+        # `rebuilds` shares the trial, and may want a run repeated while the session is there.
+        if info.dry or not info.available or "rebuilds" in self.settings.checks:
             return
         with contextlib.suppress(Exception):  # the test will meet it again, and report it
             _ = lowering.newest  # it asks the worker, so before that is kept busy

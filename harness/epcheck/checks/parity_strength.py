@@ -62,7 +62,7 @@ def _breadth(steps: Sequence[Wanted]) -> float:
 def _breadth_of(wanted: Wanted) -> float:
     if wanted.allowed is None:
         return 0.0
-    usual = float(np.quantile(wanted.allowed, 0.5, method="lower"))
+    usual = numbers.lower_median(wanted.allowed)
     if usual in (0, np.inf):
         return usual
     sizes = numbers.magnitude(as_array(wanted.value)[np.isfinite(wanted.allowed)].astype(float))

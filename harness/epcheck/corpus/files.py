@@ -67,24 +67,28 @@ def store_model(content: bytes, scratch: Path) -> tuple[Path, str]:
     path = scratch.absolute() / f"{digest[:32]}.onnx"
     try:
         # Not rewritten where it is right: a worker may have it open.
-        if not os.access(path, os.F_OK) or path.read_bytes() != content:
+        if not _holds(path, content):
             write_atomically(path, content)
     except OSError as error:
         raise InputError(f"can't write to {scratch}: {error.strerror or error}") from error
     return path, digest
 
 
+def _holds(path: Path, content: bytes) -> bool:
+    try:
+        with path.open("rb", buffering=0) as file:
+            return file.readall() == content
+    except FileNotFoundError:
+        return False
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Another process sees the whole file or none."""
-    # Without pathlib, which would take longer than the writing does for a suite's small models.
-    folder = os.path.dirname(path)  # noqa: PTH120
-    if not os.access(folder, os.F_OK):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    partial = os.path.join(folder, f".{os.urandom(16).hex()}.partial")  # noqa: PTH118
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     try:
-        with open(partial, "wb") as file:  # noqa: PTH123
-            file.write(content)
-        os.replace(partial, path)  # noqa: PTH105
+        partial.write_bytes(content)
+        partial.replace(path)
     except BaseException:
-        Path(partial).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
         raise

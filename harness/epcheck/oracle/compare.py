@@ -55,10 +55,12 @@ def shares(got: Array, wanted: Wanted, allowed: Array) -> Array:
     value = wanted.value
     if is_float(value.dtype):
         got, value = got.astype(FLOAT64), value.astype(FLOAT64)
-        seen, right = classes(got), classes(value)
-        reachable = seen & (0 if wanted.also is None else wanted.also) != 0
-        special = np.where((seen == right) | reachable, 0, np.inf)
-        error = np.where((seen | right) != 0, special, np.abs(got - value))
+        error = np.abs(got - value)
+        if not np.isfinite(error).all():
+            seen, right = classes(got), classes(value)
+            reachable = seen & (0 if wanted.also is None else wanted.also) != 0
+            special = np.where((seen == right) | reachable, 0, np.inf)
+            error = np.where((seen | right) != 0, special, error)
     elif is_integer(value.dtype):
         # float64 can't tell large integers apart, so unequal ones are at least 1 apart.
         gap = np.abs(got.astype(FLOAT64) - value.astype(FLOAT64))
@@ -130,6 +132,8 @@ def _sequence(got: list[Any], parts: tuple[Wanted, ...], override: Override | No
 
 
 def _form(got: Array, wanted: Array) -> str | None:
+    if (got.dtype, got.shape) == (wanted.dtype, wanted.shape):
+        return None
     names = ["string" if a.dtype.kind in "OUS" else a.dtype.name for a in (got, wanted)]
     if names[0] != names[1]:
         return f"type {names[0]}, wanted {names[1]}"

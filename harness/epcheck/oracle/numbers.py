@@ -1,5 +1,6 @@
 """Floating-point types, and moving values between them and float64."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,10 +23,12 @@ def is_real(dtype: DType | None) -> bool:
     return dtype is not None and dtype in _ARITHMETIC
 
 
+@functools.cache  # numpy works out `name` anew each time
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
+@functools.cache
 def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
 
@@ -85,7 +88,15 @@ def typical(array: Array) -> float:
     """A size that outliers don't set: one masked logit of -1e9 would dominate a mean."""
     sizes = magnitude(array.ravel()[:: 1 + array.size // 4099].astype(FLOAT64))
     sizes = sizes[sizes > 0]
-    return float(np.quantile(sizes, 0.5, method="lower")) if sizes.size else 0.0
+    return lower_median(sizes) if sizes.size else 0.0
+
+
+def lower_median(array: Array) -> float:
+    """`np.quantile` takes twenty times as long on a small array."""
+    if np.isnan(array).any():
+        return np.nan
+    middle = (array.size - 1) // 2
+    return float(np.partition(array, middle, axis=None)[middle])
 
 
 def differs(a: Array, b: Array) -> Array:

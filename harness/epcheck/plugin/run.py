@@ -21,16 +21,17 @@ from epcheck.corpus.model import Model
 from epcheck.errors import InputError
 from epcheck.plugin import fixtures, verdicts
 from epcheck.plugin.activation import given_options, is_xdist_worker
+from epcheck.plugin.expectations import Expectations
 from epcheck.plugin.explain import Explainer
 from epcheck.plugin.head_start import SCOUT
 from epcheck.plugin.identity import EVERY_MODEL, Identity, identify, repeat_command
 from epcheck.plugin.keywords import worth_collecting
 from epcheck.plugin.lookahead import Lookahead
 from epcheck.plugin.marker import demands_of
+from epcheck.plugin.shortcuts import Shortcuts
 from epcheck.plugin.time_budget import TimeBudget
 from epcheck.records.results import Result, Verdict
-from epcheck.report import baseline, store
-from epcheck.report.environment import library_versions
+from epcheck.report import store
 from epcheck.worker.lifetime import die_with
 
 _NOTES = pytest.StashKey[Notes]()
@@ -44,22 +45,18 @@ class Run:
         self._config = config
         self._given = given_options(config)
         settings = read_settings(self._given, config.invocation_params.dir)
-        self._own_baseline = baseline.read_entries(
-            [Path(p) for p in self._given.get("baseline", ())]
-        )
-        self._shipped_baseline = baseline.read_entries(sorted(shipped.BASELINES.glob("*.toml")))
-        self._versions = library_versions()
         self._scratch = _scratch_folder(config)
         self.bench = Workbench(settings, self._scratch)
         config.add_cleanup(self.bench.close)
         if SCOUT in config.stash:
             self.bench.roster.adopt(config.stash[SCOUT])
+        self.expected = Expectations(self.bench, self._given)
         self._explainer = Explainer(self.bench, self._given, config.invocation_params.dir)
         self._lookahead = Lookahead(self.bench, lambda item: item.stash.get(_IDENTITY, None))
         self._time = TimeBudget(self._given)
         self._wanted: dict[tuple[object, str], set[str]] = {}
         self._selects = functools.cache(self._selects_anew)
-        self._without_fixtures: set[str] = set()
+        self._shortcuts = Shortcuts()
         self._targets_reported = False
         # On its own a pytest-xdist worker lingers for a quarter of a minute, and ours with it.
         if getattr(config, "workerinput", {}).get("epcheck_controller") == os.getppid():
@@ -98,10 +95,13 @@ class Run:
             if definition.path == EVERY_MODEL:
                 cases = worth_collecting(cases, self.targets, definition)
                 if fixtures.are_all_ours(metafunc):
-                    self._without_fixtures.add(definition.name)
+                    self._shortcuts.functions.add(definition.name)
             metafunc.parametrize("case", cases, ids=[case.id for case in cases], indirect=True)
         if selected and "target" in wanted:
             metafunc.parametrize("target", self.targets, indirect=True)
+
+    def identity_of(self, item: pytest.Item) -> Identity | None:
+        return item.stash.get(_IDENTITY, None)
 
     def target_for(self, request: pytest.FixtureRequest) -> Target:
         identity = request.node.stash.get(_IDENTITY, None)
@@ -147,11 +147,10 @@ class Run:
         return None
 
     def pytest_runtest_setup(self, item: pytest.Function) -> None:
-        """pytest leaves arguments that are there alone, and would take longer than the session."""
         identity = item.stash.get(_IDENTITY, None)
-        if identity and identity.model and item.originalname in self._without_fixtures:
-            item.funcargs["case"] = self._model(item, identity.model)
-            item.funcargs["target"] = self._target(item, identity.target or "")
+        if identity and identity.model and item.originalname in self._shortcuts.functions:
+            case = self._model(item, identity.model)
+            self._shortcuts.give(item, case=case, target=self._target(item, identity.target or ""))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -197,6 +196,8 @@ class Run:
         if self._is_covered_by_the_cases(identity):
             return
         item.stash[_IDENTITY] = identity
+        if identity.model and isinstance(item, pytest.Function):
+            self._shortcuts.locate(item)
         item.stash[_NOTES].one_of_the_model_checks = identity.model is not None
         item.stash[_NOTES].needs_proof = identity.check == "parity" and identity.target is not None
         if identity.model and is_xdist_worker(self._config):
@@ -242,15 +243,9 @@ class Run:
             ops=tuple(item.stash[_NOTES].ops),
             metrics=dict(item.user_properties) | item.stash[_NOTES].metrics | verdict.metrics,
             dry=info is not None and info.dry,
-            repeat=repeat_command(item, identity, self._given, self.bench)
-            if verdict.status == "fail"
-            else None,
         )
-        entries = self._own_baseline + (self._shipped_baseline if identity.shipped else [])
-        versions = self._versions | (info.versions if info else {}) | item.stash[_NOTES].versions
-        result = baseline.apply(entries, result, versions)
-        if info and info.stack and result.newly_failed:
-            result = baseline.through_members(entries, result, versions, info.stack)
+        repeat = functools.partial(repeat_command, item, identity, self._given, self.bench)
+        result = self.expected.judge(result, identity, item.stash[_NOTES].versions, repeat)
         result = verdicts.honour_xfail(result, report)
         failure = item.stash[_NOTES].failure
         # The test may have caught that failure, and then failed for another reason.

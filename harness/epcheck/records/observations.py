@@ -133,6 +133,13 @@ class Trial:
     stack: tuple[str, ...] = ()
     """The providers of a stack's members, in order of priority."""
 
+    def but(self, **changes: Any) -> Trial:
+        """As `dataclasses.replace`, at a tenth of the time: a trial is changed at every stage."""
+        assert changes.keys() <= vars(self).keys()
+        changed = object.__new__(Trial)
+        vars(changed).update(vars(self), **changes)
+        return changed
+
     @property
     def stages(self) -> tuple[Stage, ...]:
         return () if self.load is None else (self.load, *self.runs)

@@ -19,6 +19,8 @@ FILE_NAME = "results.json"
 
 def plain(value: Any) -> Any:
     """Strict JSON data. JSON has no NaN or infinity, so those become strings."""
+    if value is None or type(value) in (int, bool) or (type(value) is str and value.isascii()):
+        return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if isinstance(value, dict):

@@ -1,7 +1,7 @@
 """One session on a target, with its engines or as cold as a check needs it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -73,9 +73,7 @@ class Attempts:
                 trial = attempt(station.options(engines.folder) | extra, engines=engines)
                 if trial.trouble:
                     engines.discard()
-        return replace(
-            trial, derived_options=extra, cold=trial.cold and (counting or not remembers)
-        )
+        return trial.but(derived_options=extra, cold=trial.cold and (counting or not remembers))
 
 
 def _may_remember_builds(station: Station) -> bool:

@@ -12,8 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
-
 
 class Engines:
     """The engine files in one folder."""
@@ -50,6 +48,8 @@ class EngineCache:
         """The folder for `identity`, which no other process uses meanwhile."""
         folder = self._root / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
         self._root.mkdir(parents=True, exist_ok=True)
+        from filelock import FileLock  # slow to import, and few targets have engines
+
         with FileLock(folder.with_suffix(".lock")):
             folder.mkdir(exist_ok=True)
             shared = Engines(folder, glob)

@@ -122,7 +122,7 @@ class Observer:
             return found.trial
         started = time.monotonic()
         trial = self._attempts.make(model, steps, "builds", AS_SHIPPED, options)
-        trial = replace(trial, seconds=time.monotonic() - started)
+        trial = trial.but(seconds=time.monotonic() - started)
         self._derived.keep(spec, Shared(model, steps, trial, ()))
         return trial
 
@@ -137,7 +137,7 @@ class Observer:
         started = time.monotonic()
         trial = self._profiled(model, steps, depth, optimizer, script)
         self._remember(Visit(model, steps, depth))
-        return replace(trial, seconds=time.monotonic() - started)
+        return trial.but(seconds=time.monotonic() - started)
 
     def _remember(self, visit: Visit) -> None:
         process = self._station.worker.startup  # each process has its own
@@ -214,7 +214,7 @@ def _narrowed(trial: Trial, ranges: Ranges) -> Trial:
     if not taken or (trial.trouble and trial.trouble.phase == "load"):
         return trial
     kept = {name: ranges[name] for name in ranges if name in taken}
-    return replace(trial, derived_options=as_options(kept))
+    return trial.but(derived_options=as_options(kept))
 
 
 def _lacking(trial: Trial) -> list[str]:

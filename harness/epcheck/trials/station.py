@@ -137,7 +137,7 @@ class Station:
         self._ahead.send()
         stored = tensorrt_cache.read_folder(engines.folder) if engines else {}
         who = self.placed(session.seen.placement)
-        return replace(session.seen, provider=who.provider, stack=who.stack, stored_profiles=stored)
+        return session.seen.but(provider=who.provider, stack=who.stack, stored_profiles=stored)
 
     def close(self) -> None:
         self.worker.stop()
@@ -226,8 +226,7 @@ class Session:
         self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
     ) -> None:
         answer = self._ask(*self._to_load(model, options, optimize, disabled))
-        self.seen = replace(
-            self.seen,
+        self.seen = self.seen.but(
             load=self._stage(answer),
             placement=placement_of(answer),
             copies=evidence.copies(answer.log),
@@ -248,7 +247,7 @@ class Session:
             and self._could_hide_a_build(stage, busy)
         ):
             stage = replace(stage, suspicion=Suspicion(busy, self._run(step, feeds).value.seconds))
-        self.seen = replace(self.seen, runs=(*self.seen.runs, stage))
+        self.seen = self.seen.but(runs=(*self.seen.runs, stage))
 
     def ask(
         self, message: Request, step: int, may_build: bool = False, limit: float | None = None
@@ -268,7 +267,7 @@ class Session:
             if step in self._uses_logged and not all(map(self._logs_uses, answers)):
                 run = replace(run, contradiction="the log names what ran, but not in its repeat")
             runs.append(_with_build_times(run, steady[-1]))
-        self.seen = replace(self.seen, runs=tuple(runs), steady_seconds=tuple(steady))
+        self.seen = self.seen.but(runs=tuple(runs), steady_seconds=tuple(steady))
 
     def unload(self) -> None:
         self._ask(*self._to_unload())
@@ -299,17 +298,15 @@ class Session:
         ready = self._answers
         answer = ready.pop(0) if ready else self._station.worker.ask(message, phase, limit)
         if phase == "load":
-            self.seen = replace(self.seen, passes=evidence.passes(answer.log))
+            self.seen = self.seen.but(passes=evidence.passes(answer.log))
         if self.seen.dry:
-            self.seen = replace(
-                self.seen, driver=(*self.seen.driver, answer.driver or DriverActivity())
-            )
+            self.seen = self.seen.but(driver=(*self.seen.driver, answer.driver or DriverActivity()))
         trouble = answer.trouble or lost_provider(self._station, answer, phase)
         if trouble and trouble.message.startswith(CANNOT_CARRY):
             # The model's signature is refused, and the provider has run nothing.
             trouble, step = replace(trouble, phase="load"), None
         if trouble:
-            self.seen = replace(self.seen, trouble=replace(trouble, step=step))
+            self.seen = self.seen.but(trouble=replace(trouble, step=step))
             raise _StoppedError
         return answer
 

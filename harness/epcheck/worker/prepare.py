@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import importlib.util
 import platform
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import onnxruntime as ort
 
 from epcheck.records.messages import Installation, Prepared, Setup
-from epcheck.worker import sessions, vendor_libraries
+from epcheck.worker import sessions
 from epcheck.worker.plugins import CannotOpenError, Plugin
 from epcheck.worker.state import STATE
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 _VENDOR_PACKAGES = ("tensorrt", "nvidia-cuda-runtime", "nvidia-cudnn", "openvino")
 
@@ -62,6 +65,8 @@ def _prepare_built_in(setup: Setup) -> Prepared:
         return Prepared(provider)
     if not setup.native_parts:
         return Prepared(provider)
+    from epcheck.worker import vendor_libraries
+
     return Prepared(
         provider,
         missing_libraries=vendor_libraries.preload(setup.native_parts),
@@ -85,7 +90,9 @@ def _prepare_plugin(setup: Setup) -> Prepared:
     )
 
 
-def _distributions(prefixes: tuple[str, ...]) -> dict[str, importlib.metadata.Distribution]:
-    named = ((dist.metadata["Name"] or "", dist) for dist in importlib.metadata.distributions())
+def _distributions(prefixes: tuple[str, ...]) -> dict[str, Distribution]:
+    from importlib.metadata import distributions  # late, as most workers never ask
+
+    named = ((dist.metadata["Name"] or "", dist) for dist in distributions())
     normalized = ((name.lower().replace("_", "-"), dist) for name, dist in named)
     return {name: dist for name, dist in normalized if name.startswith(prefixes)}

@@ -36,7 +36,8 @@ def serve(parent: int) -> NoReturn:
 def answer(request: Request) -> tuple[wire.Frames, bool]:
     """The reply, and whether the request went well."""
     try:
-        value = getattr(importlib.import_module(request.module), request.function)(*request.args)
+        module = sys.modules.get(request.module) or importlib.import_module(request.module)
+        value = getattr(module, request.function)(*request.args)
         return wire.encode(Reply(value, driver=STATE.take_driver_activity())), True
     except Exception as error:
         raised = Raised(type(error).__name__, str(error), _users_frames(error))

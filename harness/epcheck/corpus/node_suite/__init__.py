@@ -9,6 +9,7 @@ from epcheck.corpus.discover import Case, generated
 from epcheck.corpus.files import store_model
 from epcheck.corpus.model import Model, Operator, Stamp, Step, TensorSpec
 from epcheck.corpus.node_suite.archive import Archive, open_archive
+from epcheck.errors import InputError
 
 
 def cases(given: Mapping[str, Any]) -> list[Case]:
@@ -21,7 +22,11 @@ def cases(given: Mapping[str, Any]) -> list[Case]:
 def _make(archive: Archive, name: str, scratch: Path) -> Model:
     """The exporter has described each model, so that none is parsed here."""
     entry = archive.entry(name)
-    path, digest = store_model(entry["model"], scratch)
+    try:
+        # Checking a file that an earlier run has left is quicker than writing one.
+        path, digest = store_model(entry["model"], archive.models)
+    except InputError:
+        path, digest = store_model(entry["model"], scratch)
     return Model(
         name=f"onnx/{name}",
         path=path,

@@ -33,6 +33,7 @@ class Archive:
     def __init__(self, content: bytes) -> None:
         self._entries: dict[str, bytes] = wire.receive(io.BytesIO(content))
         self.names = list(self._entries)
+        self.models = (cache_root() / "suites" / "models").absolute()
 
     def entry(self, name: str) -> dict[str, Any]:
         entry: dict[str, Any] = wire.receive(io.BytesIO(self._entries[name]))
