@@ -31,7 +31,7 @@ from epcheck.plugin.marker import demands_of
 from epcheck.plugin.shortcuts import Shortcuts
 from epcheck.plugin.time_budget import TimeBudget
 from epcheck.records.results import Result, Verdict
-from epcheck.report import store
+from epcheck.report import inherited, store
 from epcheck.worker.lifetime import die_with
 
 _NOTES = pytest.StashKey[Notes]()
@@ -250,7 +250,14 @@ class Run:
         failure = item.stash[_NOTES].failure
         # The test may have caught that failure, and then failed for another reason.
         if result.newly_failed and failure and failure.verdict is verdict:
-            return self._explainer.explain(result, failure, identity)
+            versions = (info.versions if info else {}) | item.stash[_NOTES].versions
+            judge = functools.partial(
+                self.expected.judge, identity=identity, versions=versions, repeat=repeat
+            )
+            result = inherited.from_the_cpu(result, judge)
+            if result.newly_failed:
+                explained = self._explainer.explain(result, failure, identity)
+                return inherited.from_the_cpu(explained, judge)
         return result
 
 
