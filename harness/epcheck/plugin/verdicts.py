@@ -50,6 +50,8 @@ def show_in_report(result: Result, report: pytest.TestReport, item: pytest.Item)
     elif result.metrics.get("bad_input"):
         report.longrepr = result.message
     elif result.status == "fail":
+        if not report.failed:  # the test itself saw only a fallback
+            report.outcome, report.longrepr = "failed", result.message
         if "\nblame: " in result.message:
             report.longrepr = result.message  # which has grown since the test raised it
         if result.metrics.get("log_tail"):

@@ -17,6 +17,18 @@ DRY_SUFFIX = "-dry"
 
 
 @dataclass(frozen=True)
+class Support:
+    """An operator that a vendor says the provider runs."""
+
+    op: str
+    """With its domain in front, unless it is one of ONNX's."""
+    first_opset: int = 0
+    last_opset: int | None = None
+    dtypes: tuple[str, ...] = ()
+    """As ONNX text spells them. With none, all."""
+
+
+@dataclass(frozen=True)
 class TargetSpec:
     """A provider, its options and an interpreter."""
 
@@ -47,6 +59,9 @@ class TargetSpec:
     """The targets whose coverage and numbers this one must match."""
     other_options: tuple[Options, ...] = ()
     """Sets of options that another session of the process might lay over these."""
+    supports: tuple[Support, ...] = ()
+    dealt_device: int | str | None = None
+    """The one of several devices that this process was given."""
 
     @property
     def entry(self) -> str:

@@ -7,14 +7,15 @@ from pathlib import Path
 from epcheck.errors import InputError
 from epcheck.providers import BUILT_IN, provider_for
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
-from epcheck.targets import stacks
+from epcheck.targets import devices, stacks
 from epcheck.targets.config import Config
 from epcheck.textfiles import unknown_name
 
 _PLUGIN_PREFIX = "onnxruntime_ep_"
 
 
-def catalogue(config: Config) -> dict[str, TargetSpec]:
+def catalogue(config: Config, slot: int | None = None) -> dict[str, TargetSpec]:
+    """`slot` is a pytest-xdist worker's number on its host, which decides its devices."""
     real = _built_in()
     twinned = [name for name, spec in real.items() if provider_for(spec).dry_family]
     real |= _installed_plugins(real)
@@ -31,6 +32,7 @@ def catalogue(config: Config) -> dict[str, TargetSpec]:
     for spec in specs.values():
         _check(spec, config.path)
         _check_wraps(spec, specs, config.path)
+    specs = {name: devices.deal(spec, config, slot) for name, spec in specs.items()}
     return stacks.resolve(specs, members, config.path)
 
 
@@ -82,6 +84,8 @@ def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
         provider = table.provider or (spec.provider if table.library or table.package else None)
         library = table.library and str(config.locate(table.library))
         spec = replace(spec, provider=provider, library=library, package=table.package)
+    if table.supports is not None:
+        spec = replace(spec, supports=tuple(s for each in table.supports for s in each.declared()))
     return replace(
         spec,
         python=config.interpreter(table.python) if table.python else spec.python,

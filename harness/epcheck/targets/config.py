@@ -11,6 +11,7 @@ import pydantic
 from epcheck.errors import InputError
 from epcheck.records.targets import Precision
 from epcheck.targets.case_tables import CaseTable
+from epcheck.targets.supports import Supports
 from epcheck.textfiles import Strict, read_toml, unknown_name, validate
 
 _Scalar = str | bool | int | float
@@ -38,6 +39,8 @@ class TargetTable(Strict):
     stack: Annotated[list[str], pydantic.Field(min_length=2)] | None = None
     wraps: Annotated[list[str], pydantic.Field(min_length=1)] | None = None
     other_options: list[dict[str, _Scalar]] = []  # noqa: RUF012
+    supports: Supports | None = None
+    devices: Annotated[list[pydantic.NonNegativeInt], pydantic.Field(min_length=1)] | None = None
 
     @pydantic.field_validator("build_log")
     @classmethod
@@ -76,6 +79,8 @@ class TargetTable(Strict):
     def _one_source(self) -> Self:
         if self.library and self.package:
             raise ValueError("give `library` or `package`, not both")
+        if self.devices and (self.device is not None or "device_id" in self.options):
+            raise ValueError("give `devices` to deal out, or one `device` or device_id, not both")
         for key in sorted(self.model_fields_set - _OF_A_STACK) if self.stack else ():
             raise ValueError(f"a stack has no `{key}`: that belongs in a member's table")
         return self

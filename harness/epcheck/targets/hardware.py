@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import re
 from pathlib import Path
 
 _NVIDIA_PCI_ID, _DISPLAY_CLASS = "0x10de", "0x03"
@@ -18,6 +19,20 @@ def gpu_vendors(root: Path = Path("/")) -> set[str]:
     if (root / "dev/kfd").exists() and any(root.glob("opt/rocm*")):
         vendors.add("AMD")
     return vendors
+
+
+def gpu_count(vendor: str, root: Path = Path("/")) -> int:
+    if vendor == "AMD":
+        # A container sees every GPU in sysfs, and has a render node only for its own.
+        nodes = root.glob("sys/class/kfd/kfd/topology/nodes/*/properties")
+        minors = (re.search(r"^drm_render_minor (\d+)", _read(node), re.M) for node in nodes)
+        return sum(1 for m in minors if m and (root / f"dev/dri/renderD{m[1]}").exists())
+    import pynvml
+
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        return int(pynvml.nvmlDeviceGetCount())
+    return 0
 
 
 def device_name(vendor: str | None) -> str | None:
