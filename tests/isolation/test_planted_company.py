@@ -1,10 +1,13 @@
 """Each verdict about sessions in company, failing on a planted fault."""
 
+from pathlib import Path
+
 import pytest
 
 from epcheck import Compiled, InputError
 from epcheck.checks import leaks
 from epcheck.records.messages import Usage
+from support import HEADER
 
 
 def twins(lab, name, alphas=(0.1, 0.6)):
@@ -51,6 +54,17 @@ def test_a_race_fails_with_its_seed_and_its_locked_twin_passes(lab):
     assert free.kind == "mismatch"
     assert [free.metrics[key] for key in ("failures", "attempts", "seed")] == [2, 2, 0]
     assert "got the answer of thread" in free.message
+
+
+def test_a_swapped_answer_fails_where_the_spec_leaves_the_right_one_open(lab):
+    body = "c = Constant<value = float {9}>() a = Mul(x, c) i = Cast<to = 7>(a)"
+    text = f"{HEADER}racy (float[1] x) => (string[1] y) {{ {body} y = Cast<to = 8>(i) }}"
+
+    def case(process):
+        session = process.open(lab.bench.model(text, Path()))
+        process.race(process.running(session, 0), process.running(session, 1), attempts=1)
+
+    assert "got the answer of thread" in lab.in_process("cpu", case).message
 
 
 def test_a_dry_target_never_races(lab):
@@ -121,6 +135,15 @@ def test_a_library_that_is_broken_once_registered_again(lab):
     verdict = lab.in_process("webgpu", case)
     assert verdict.kind == "error"
     assert verdict.message.startswith("after registering the library again")
+
+
+def test_a_second_name_that_is_refused_has_tested_nothing(lab):
+    def case(process):
+        process.open(lab.model("one_name"))
+        process.register_twice()
+        process.open(lab.model("sound")).run()
+
+    assert lab.in_process("webgpu", case).status == "unsupported"
 
 
 def test_a_damaged_compiled_model_that_gives_other_answers(lab):

@@ -40,10 +40,18 @@ def overwritten(labels: Sequence[str], by: str) -> Verdict:
     return Verdict("fail", text, "invariant", "provider", {"overwritten": list(labels)})
 
 
-def wrong_on_a_thread(thread: int, owners: Sequence[int], why: str) -> Verdict:
-    """`owners` are the threads whose right answer it got."""
-    what = f"the answer of thread {owners[0] + 1}" if owners else f"a wrong answer: {why}"
-    return Verdict("fail", f"thread {thread + 1} got {what}", "mismatch", "provider")
+def on_a_thread(thread: int, owners: Sequence[int], parity: Verdict) -> Verdict:
+    """Of an answer that the thread didn't get alone. `owners` are the threads that did."""
+    who = f"thread {thread + 1} got"
+    if parity.status == "pass":
+        return parity
+    if owners:
+        return Verdict(
+            "fail", f"{who} the answer of thread {owners[0] + 1}", "mismatch", "provider"
+        )
+    if parity.status == "fail":
+        return Verdict("fail", f"{who} a wrong answer: {parity.message}", "mismatch", "provider")
+    return Verdict("inconclusive", f"{who} another answer than alone: {parity.message}")
 
 
 def difference(one: Trial, other: Trial) -> str | None:
@@ -79,7 +87,7 @@ def options_kept(
     `changes` is None where the other session only has ONNX Runtime's optimizer off.
     """
     named = ", ".join(f"{key}={value}" for key, value in (changes or {}).items())
-    named = named or "the optimizer switched off"
+    named = named or ("the optimizer switched off" if changes is None else "no other option")
     sides = (
         (other, f"a session with {named}", "one without"),
         (own, f"a session without {named}", "one with it"),

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime as ort
 
 kept, firsts, shared = [], {}, {}
+register = ort.register_execution_provider_library
 unregister = ort.unregister_execution_provider_library
 LEAKS = {
     "leaks_heap_bytes": lambda: bytearray(3000),
@@ -24,7 +25,7 @@ class Faulty(ort.InferenceSession):
         self.fault = fault = self.get_modelmeta().graph_name
         if fault in LEAKS:
             kept.append(LEAKS[fault]())
-        if fault == "stale":
+        if fault in ("stale", "one_name"):
             firsts.setdefault(fault, self)
         if fault == "sticky_option":
             firsts.setdefault(fault, options.graph_optimization_level)
@@ -61,10 +62,17 @@ def read(model):
         return file.read()
 
 
+def registering(name, path):
+    if name.endswith(".again") and "one_name" in firsts:
+        raise RuntimeError("planted refusal")
+    register(name, path)
+
+
 def unregistering(name):
     shared["unregistered"] = name
     unregister(name)
 
 
 ort.InferenceSession = reordering
+ort.register_execution_provider_library = registering
 ort.unregister_execution_provider_library = unregistering

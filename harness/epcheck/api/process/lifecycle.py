@@ -36,7 +36,8 @@ class Lifecycle(Sessions):
         refusals = self._value(self._company.lend_plugins())
         self._events.append("dropping the library's second name")
         if refusals:
-            self._notes.metrics["second_name_refused"] = without_source_locations(refusals[0])
+            why = self._notes.metrics["second_name_refused"] = without_source_locations(refusals[0])
+            self._notes.add(Verdict("unsupported", f"the library refuses a second name: {why}"))
 
     def _needs_a_plugin(self) -> None:
         self._company.spoilt = True

@@ -100,21 +100,23 @@ class Racing(Sessions):
         if answer.trouble:
             return common.failure(answer.trouble)
         seen: Overlap = answer.value
+        doubts = []
         for at, (thread, odd) in enumerate(zip(threads, seen.odd_answers, strict=True)):
             for outputs in odd:
-                if why := self._why_wrong(thread, outputs):
-                    owners = [
-                        n for n, it in enumerate(rehearsed) if identical(outputs, it.value[0])
-                    ]
-                    return isolation.wrong_on_a_thread(at, owners, why)
+                owners = [n for n, it in enumerate(rehearsed) if identical(outputs, it.value[0])]
+                verdict = isolation.on_a_thread(at, owners, self._parity(thread, outputs))
+                if verdict.status == "fail":
+                    return verdict
+                doubts += [verdict] if verdict.status != "pass" else []
+        if doubts:
+            return doubts[0]
         if not seen.overlaps:
             return Verdict("inconclusive", f"none of {seen.calls} calls began during another")
         return Verdict("pass", metrics={"overlaps": seen.overlaps})
 
-    def _why_wrong(self, thread: Thread, outputs: dict[str, Any]) -> str | None:
+    def _parity(self, thread: Thread, outputs: dict[str, Any]) -> Verdict:
         if thread.job.kind == "copy":
-            return "its copy came back changed"
+            return Verdict("fail", "its copy came back changed", "mismatch")
         session = thread.session
         seen = with_outputs(session.opened, outputs)
-        verdict = self._judges.parity(session.model, session.steps, thread.step, seen)
-        return verdict.message if verdict.status == "fail" else None
+        return self._judges.parity(session.model, session.steps, thread.step, seen)
