@@ -92,6 +92,11 @@ def test_output_that_is_an_input(target, graph):
     target.check_outputs(graph(PASS_THROUGH))
 
 
+def test_output_beside_one_that_is_an_input(target, graph):
+    """ONNX Runtime fails the case above on any provider, which must not excuse a fault in `y`."""
+    target.check_outputs(graph(PASS_THROUGH), only="y")
+
+
 def test_outputs_that_could_be_views(target, graph):
     target.check_outputs(graph(VIEWS))
 

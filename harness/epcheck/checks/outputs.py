@@ -125,7 +125,7 @@ def _failure(model: Model, faults: list[_Finding], metrics: dict[str, Any]) -> V
     lines = [f"{fault.where}: {fault.text}" for fault in firsts[:_MOST_SHOWN]]
     lines += [f"... and {len(firsts) - _MOST_SHOWN} more"] if firsts[_MOST_SHOWN:] else []
     blame: Blame = "unknown"
-    if all(f.output in model.input_names and f.what != "input_changed" for f in faults):
+    if all(f.output in model.input_names and f.what in ("unwritten", "moved") for f in faults):
         blame = "runtime"
         lines.append(
             "This output is also an input, so no node writes it. Read it from "
