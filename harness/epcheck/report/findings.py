@@ -11,6 +11,7 @@ from epcheck.records.results import Result
 
 _GENERATED = ("edge/", "onnx/")
 _PATTERN = re.compile(r"/fusions/(\w+)-")
+_LARGE_INTEGERS = re.compile(r"-(u?int(32|64))-limits$")
 _WHERE = re.compile(r"^in (load|run \d+|teardown): |Non-zero status code returned.*?Message: ")
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\[[^][]*]|\{[^{}]*}|\([^()]*\)|\S*\d\S*""")
 _ADVICE = re.compile(r"\n(blame|cure|not saved): .*", re.DOTALL)
@@ -89,10 +90,20 @@ def _shared_cause(result: Result) -> str | None:
     if result.kind in ("crash", "timeout"):
         return None
     if result.kind == "mismatch":
-        symptom = result.metrics.get("symptom")
-        return symptom if symptom in symptoms.OF_A_TYPE else None
+        return _trait(result)
     text = _PARTICULARS.sub("", _error(result))
     return " ".join(word for word in text.split() if word.strip(".,:") not in result.ops) or None
+
+
+def _trait(result: Result) -> str | None:
+    """A mismatch's symptom, or what is new in the first of an edge case's runs that is wrong."""
+    symptom, later = result.metrics.get("symptom"), result.metrics.get("step")
+    if later == 1 and result.case.endswith("-overridden"):
+        return "wrong once an initializer is overridden"
+    if symptom in symptoms.OF_A_TYPE:
+        return str(symptom)
+    large = _LARGE_INTEGERS.search(result.case)
+    return f"wrong on large {large[1]} values" if large and later else None
 
 
 def _title(results: Sequence[Result]) -> str:
@@ -102,7 +113,7 @@ def _title(results: Sequence[Result]) -> str:
     elif "pass" in first.metrics:
         text = f"the optimizer's {_pass(first)}"
     elif first.kind == "mismatch":
-        seen = Counter(result.metrics.get("symptom", symptoms.VALUES) for result in results)
+        seen = Counter(_trait(r) or r.metrics.get("symptom", symptoms.VALUES) for r in results)
         text = "; ".join(symptom for symptom, _ in seen.most_common())
     else:
         text = _error(first)

@@ -174,6 +174,8 @@ class TargetBase:
             return verdict
         oracle = self._bench.oracle
         if trouble.step is not None and (why := oracle.refusal(model, steps, trouble.step)):
+            if model.fixed:  # the user didn't choose these inputs
+                return Verdict("inconclusive", f"no source can run these inputs; {why}")
             raise InputError(
                 f"{model.name}: the inputs of run {trouble.step} don't suit the model; give sizes "
                 f"with --dim, or inputs in a test folder ({why})"

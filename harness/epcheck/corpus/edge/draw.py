@@ -48,6 +48,8 @@ class Draw:
     """Choices that take a later option. `size` stands for all sizes but the fixed ones."""
     varying: bool = False
     """Sizes differ between runs, so no rank may depend on them."""
+    dense: bool = False
+    """It takes no option that leaves something out or off, so that attributes meet."""
     asked: dict[str, int] = field(default_factory=dict)
     """The number of options of each choice made, sizes aside."""
     candidates: dict[str, list[str]] = field(default_factory=lambda: {"empty": [], "long": []})
@@ -65,6 +67,8 @@ class Draw:
         return self.dtype in FLOATS
 
     def pick(self, name: str, options: Sequence[T]) -> T:
+        if self.dense:
+            options = [each for each in options if not _is_off(each)] or options
         self.asked[name] = len(options)
         return self._option(name, options, self.shifts.get(name, 0))
 
@@ -150,3 +154,7 @@ class Draw:
         block, at = divmod(self.index, len(options))
         order = sorted(range(len(options)), key=lambda i: number_of(self.seed, name, block, i))
         return options[order[(at + shift) % len(options)]]
+
+
+def _is_off(option: object) -> bool:
+    return option is None or (isinstance(option, int) and not option)

@@ -22,12 +22,16 @@ Kinds = tuple[str, ...]
 
 FLOAT_VALUES: dict[str, Kinds] = {
     "nonfinite": ("nan", "infinite", "masked"),
-    "large": ("logits", "negative", "offset", "whole", "spread"),
+    "large": ("logits", "negative", "offset", "tails", "spread", "whole"),
     "ties": ("ties", "pairs", "rows", "zeros", "slight"),
 }
 _MOVED_FLOATS = ("spread", "nan", "infinite")
 _INTEGERS = {"32": (ORDINARY, "past24", "limits"), "64": ("past24", "past31", "past53", "limits")}
-_MOST_PLACES, _MOST_TWINS = 3, 8
+_SHAPES = {
+    "low": ("scalar", "vector", "vector", "ones"),
+    "uneven": ("odd", "aligned", "deep"),
+}
+_MOST_PLACES, _MOST_TWINS, _LARGE_KIN = 3, 6, 5
 
 
 class Operator:
@@ -44,11 +48,12 @@ class Operator:
     def plans(self) -> Iterator[Plan]:
         yield from self._values()
         yield from self._shapes()
-        yield from self._attributes()
-        yield from self._constants()
         yield from self._versions()
-        yield from self._neighbours()
-        yield from self._sequences()
+        others = self._attributes(), self._constants(), self._neighbours(), self._sequences()
+        # Operators that share a recipe mostly share their code too, so they take turns.
+        kin = sum(each.make is self._recipe.make for each in RECIPES.values())
+        step = 2 if kin >= _LARGE_KIN and not self._simple else 1
+        yield from list(itertools.chain(*others))[self._chance("turn") % step :: step]
 
     def _values(self) -> Iterator[Plan]:
         common = [t for t in ("float32", "float16", "int32", "int64") if t in self._types]
@@ -57,7 +62,8 @@ class Operator:
         rare = [rare[(turn + at * 3) % len(rare)] for at in range(1 + len(rare) // 5) if rare]
         for dtype in dict.fromkeys([self._dtype, *common, *rare]):
             for label, kinds in self._kinds(dtype).items():
-                yield self._plan("values", label, dtype, kinds=kinds)
+                count = 3 if dtype not in FLOATS and not self._simple else 2
+                yield self._plan("values", label, dtype, kinds=kinds, count=count)
 
     def _kinds(self, dtype: str) -> dict[str, Kinds]:
         if dtype not in FLOATS:
@@ -67,6 +73,9 @@ class Operator:
         groups = dict(FLOAT_VALUES)
         if self._recipe.nature == "blends":
             del groups["nonfinite"]
+            groups["large"] = groups["large"][:-1]
+        elif self._recipe.nature == "ranks":
+            groups["nonfinite"] = groups["nonfinite"][1:]
         if dtype == "float32":
             return groups
         return {"extreme": (ORDINARY, *(k for each in groups.values() for k in each[:3]))[:8]}
@@ -77,8 +86,8 @@ class Operator:
             mixed = [Form(kind) for kind in ("scalar", "odd", "aligned", "empty")]
             yield self._plan("shapes", "mixed", forms=mixed)
             return
-        for label in "scalar+vector", "ones+deep", "odd+aligned":
-            yield self._plan("shapes", label, forms=[*map(Form, label.split("+"))] * 2)
+        for label, kinds in _SHAPES.items():
+            yield self._plan("shapes", label, forms=[*map(Form, kinds)])
         for at in range(min(len(places["empty"]), _MOST_PLACES)):
             yield self._plan("shapes", f"empty{at}", forms=[Form("empty", at)] * 2)
         if self._recipe.nature == "blends":
@@ -103,6 +112,7 @@ class Operator:
             return
         later = [operand for operand in self._sample.operands[1:] if operand is not None]
         ways: list[Supply] = ["weights", "first"] if any(map(_is_data, later)) else []
+        ways = ways[bool(self._freedom) :]  # half of the cases about attributes have weights
         ways += ["inputs"] if not later or not all(map(_is_data, later)) else []
         for how in ways:
             yield self._plan("constants", how, how=how, count=3, kinds=(ORDINARY, "ties"))
@@ -113,15 +123,15 @@ class Operator:
         for opset in self._opsets[1:]:
             outline, dtype = _outline(self._op, opset), self._types_at(opset)[0]
             if outline not in seen or opset in (min(self._opsets), max(self._opsets)):
-                for at in range(1 + (not self._simple and self._freedom > 0 and opset < 13)):
+                for at in range(1 if self._simple else 1 + min((self._freedom + 2) // 3, 2)):
                     yield self._plan("opsets", str(at), dtype, opset, first=3 * at, count=3)
             seen.add(outline)
 
     def _neighbours(self) -> Iterator[Plan]:
         if self._dtype not in FLOATS:
             return
-        labels = list(NEIGHBOURS)
-        for label in [labels[self._chance("neighbour") % len(labels)]] if self._simple else labels:
+        labels, turn = list(NEIGHBOURS), self._chance("neighbour")
+        for label in [labels[turn % 3]] if self._simple else [labels[0], labels[1 + turn % 2]]:
 
             def build(label: str = label) -> Graph:
                 graph = Graph(self._opset, 1)
@@ -138,7 +148,7 @@ class Operator:
         if self._simple:
             return
         yield self._named("sequences", "resized", lambda: self._changing("resized", "usual"))
-        if len(self._sample.draw.signature.inputs) > 1:
+        if len(self._sample.draw.signature.inputs) > 1 and self._chance("overridden") % 3 == 0:
             build = lambda: self._changing("overridden", "overridable")  # noqa: E731
             yield self._named("sequences", "overridden", build)
 
@@ -182,7 +192,9 @@ class Operator:
         def build() -> Graph:
             graph = Graph(opset, len(kinds))
             for at, form in enumerate(forms or [Form()] * count, first or 0):
-                node = nodes.drawn(replace(self._draw(series, dtype, opset, at), form=form))
+                dense = first is not None and at % 3 == 2
+                draw = replace(self._draw(series, dtype, opset, at), form=form, dense=dense)
+                node = nodes.drawn(draw)
                 nodes.add(graph, [node] * len(kinds), kinds, how)
             return graph
 

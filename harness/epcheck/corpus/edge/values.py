@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from epcheck.corpus.edge.schemas import FLOATS
@@ -101,8 +100,8 @@ def _offset(rng: Random, shape: Shape, dtype: str) -> Array:
 
 
 def _spread(rng: Random, shape: Shape, dtype: str) -> Array:
-    """Every order of magnitude up to the root of the largest, where squares overflow."""
-    top = np.log(float(ml_dtypes.finfo("float32" if dtype == "float64" else dtype).max)) / 2
+    """Every order of magnitude whose powers can still be summed without overflow."""
+    top = np.log(100 if dtype == "float16" else 1e9)
     return np.asarray(_among(rng, shape, [-1, 1]) * np.exp(rng.uniform(-top / 2, top, shape)))
 
 
@@ -126,7 +125,8 @@ _FLOATS: dict[str, Callable[[Random, Shape, str], Array]] = {
     "nan": _sprinkled(np.nan),
     "infinite": _sprinkled(np.inf, -np.inf),
     "masked": _masked,
-    "logits": lambda rng, shape, _: _among(rng, shape, [-1, 1]) * rng.uniform(85, 110, shape),
+    "logits": lambda rng, shape, _: _among(rng, shape, [-1, 1]) * rng.uniform(90, 110, shape),
+    "tails": lambda rng, shape, _: _among(rng, shape, [-1, 1]) * rng.uniform(4, 30, shape),
     "negative": lambda rng, shape, _: -rng.uniform(105, 120, shape),
     "offset": _offset,
     "spread": _spread,

@@ -36,9 +36,10 @@ def is_power_of_two(values: Array) -> bool:
 
 
 def is_plain_remainder(values: Sequence[Any]) -> bool:
-    """A float remainder of simple numbers, or of a quotient too large to be guessed at."""
+    """A float remainder of simple numbers, or mostly of quotients too large to be guessed at."""
     x, divisor = values
-    return _on_a_grid([x, divisor], _FINEST_FRACTION) or bool(np.abs(x / divisor).max() > 1000)
+    huge = np.abs(x / divisor) > 1000
+    return _on_a_grid([x, divisor], _FINEST_FRACTION) or bool(2 * huge.sum() >= huge.size)
 
 
 def size_hangs_on_rounding(op: Operator, values: Sequence[Any]) -> bool:

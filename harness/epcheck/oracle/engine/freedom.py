@@ -120,10 +120,11 @@ def _cast_out_of_range(s: Situation) -> Choice | None:
 def _long_shift(s: Situation) -> Choice | None:
     if s.op.name != "BitShift" or s.op.version >= 28:
         return None
-    return Choice(
-        "a shift by the whole width",
-        _anything(s.outputs[0], s.values[1] >= 8 * s.values[0].itemsize),
-    )
+    x, distance = s.values
+    undefined = distance >= 8 * x.itemsize
+    if s.op.attributes["direction"] == "LEFT":
+        undefined = undefined | (s.outputs[0] >> distance != x)
+    return Choice("a shift past the type's width", _anything(s.outputs[0], undefined))
 
 
 def _mean_of_nothing(s: Situation) -> Choice | None:
@@ -171,13 +172,39 @@ def _comparison_with_nan(s: Situation) -> Choice | None:
         is_wide(v) and np.isnan(v).any() for v in s.values
     ):
         return None
-    stand_ins = (
+    is_clip = s.op.name == "Clip"
+    defaults = (largest(s.dtype), -largest(s.dtype)) if is_clip and s.dtype is not None else ()
+    stand_ins = [
         [np.where(np.isnan(v), value, v) if is_wide(v) else v for v in s.values]
-        for value in (np.inf, -np.inf, 0.0)
-    )
-    return Choice(
-        f"how {s.op.name} orders NaN", [s.evaluate(values) for values in stand_ins], "inputs"
-    )
+        for value in (np.inf, -np.inf, 0.0, *defaults)
+    ]
+    if s.op.name in ("ArgMax", "ArgMin", "Hardmax"):
+        # Nor need several NaNs tie: here the one that a tie would pass over wins.
+        x, last = s.values[0], s.op.attributes.get("select_last_index")
+        places = np.arange(x.size).reshape(x.shape)
+        lead = (-1e30 if s.op.name == "ArgMin" else 1e30) * (
+            x.size - places if last else places + 1
+        )
+        stand_ins.append([np.where(np.isnan(x), lead, x)])
+    others = [s.evaluate(values) for values in stand_ins]
+    first, *rest = s.outputs
+    if is_wide(first) and s.op.name != "Hardmax" and others[0][0].shape == first.shape:
+        # Or the NaN is handed on, to wherever it has a say.
+        reached = (
+            differs(others[0][0], others[1][0]) if others[1][0].shape == first.shape else False
+        )
+        others.insert(3, [np.where(reached, np.nan, first), *rest])
+    return Choice(f"how {s.op.name} orders NaN", others, "inputs")
+
+
+def _beside_an_infinite_logit(s: Situation) -> Choice | None:
+    """The formula gives them no share. The function body, which subtracts the maximum, NaN."""
+    if s.op.name not in ("Softmax", "LogSoftmax") or not np.isposinf(s.values[0]).any():
+        return None
+    x = s.values[0]
+    beside = s.evaluate([np.where(np.isposinf(x), 1e300, x)])[0]
+    beside = np.where(beside < -1e299, -np.inf, beside)
+    return Choice("a softmax over an infinite logit", [[beside]], "these")
 
 
 def _order_of_unsorted(s: Situation) -> Choice | None:
@@ -237,6 +264,7 @@ _RULES: tuple[Callable[[Situation], Choice | None], ...] = (
     _overflow_of_squares,
     _overhanging_window,
     _comparison_with_nan,
+    _beside_an_infinite_logit,
     _default_bound,
     _order_of_unsorted,
     _ties,

@@ -90,7 +90,26 @@ def error_scale(
         return np.asarray(
             (units + max(*np.shape(values[0]), *y.shape, 1) * in_float32) * size + 0 * y
         )
-    return np.asarray(units * (y + typical(y) + bool(_WITH_AN_ABSOLUTE_ERROR.search(op.name))))
+    scale = units * (y + typical(y) + bool(_WITH_AN_ABSOLUTE_ERROR.search(op.name)))
+    if op.name in _NORMS and y.size and y.shape == values[0].shape:
+        # 16-bit norms take their statistics in float32.
+        scale = scale + _of_the_mean(op, values) * min(1, roundoff(FLOAT32) / roundoff(working))
+    return np.asarray(scale)
+
+
+def _of_the_mean(op: Operator, values: Sequence[Any]) -> Array:
+    """The mean is rounded, and then magnified. In a constant row only epsilon limits that."""
+    x = values[0]
+    if op.name == "LayerNormalization":
+        rows = x.reshape(math.prod(x.shape[: op.attributes.get("axis", -1)]), -1)
+    else:
+        rows = x.reshape(len(x) * op.attributes.get("num_groups", x.shape[1]), -1)
+    spread = np.sqrt(rows.var(1, keepdims=True) + op.attributes.get("epsilon", 1e-5))
+    mean = rows.mean(1, keepdims=True)
+    offsets, standardized = magnitude(mean / spread), magnitude((rows - mean) / spread)
+    # The error of E[x²] - E[x]², which nudging the inputs misses in a row of two or three.
+    units = 2 * offsets + np.minimum(offsets, _MEAN_OVER_SPREAD) ** 2 * standardized / 2
+    return np.asarray(units.reshape(x.shape) * magnitude(values[1]).max())
 
 
 def rounds(op: Operator) -> bool:

@@ -6,7 +6,7 @@ Each takes the node and its inputs, and returns its outputs. One that raises is 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from epcheck.oracle.kernels import formulas, windows
+from epcheck.oracle.kernels import formulas, quantized, windows
 
 KERNELS: dict[str, Callable[..., Sequence[Any]]] = {
     "Conv": windows.conv,
@@ -32,5 +32,11 @@ KERNELS: dict[str, Callable[..., Sequence[Any]]] = {
     "Optional": formulas.optional,
     "Slice": formulas.slice_,
     "GlobalMaxPool": formulas.global_max_pool,
+    "GlobalAveragePool": formulas.global_average_pool,
+    "GroupNormalization": formulas.group_normalization,
+    "Flatten": formulas.flatten,
+    "Softplus": formulas.softplus,
+    "QLinearConv": quantized.qlinear_conv,
+    "QLinearMatMul": quantized.qlinear_matmul,
     **dict.fromkeys(formulas.REDUCTIONS, formulas.reduce),
 }

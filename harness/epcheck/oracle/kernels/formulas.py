@@ -82,6 +82,15 @@ def instance_normalization(op: Any, x: Array, scale: Array, bias: Array) -> tupl
     return (_standardized(op, x, 2)[0] * _per_channel(scale, x) + _per_channel(bias, x),)
 
 
+def group_normalization(op: Any, x: Array, scale: Array, bias: Array) -> tuple[Array]:
+    groups = op.attributes["num_groups"]
+    rows = x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
+    y = _standardized(op, rows, 2)[0].reshape(x.shape)
+    # Before opset 21 there is one scale a group.
+    scale, bias = (np.repeat(each, x.shape[1] // len(each)) for each in (scale, bias))
+    return (y * _per_channel(scale, x) + _per_channel(bias, x),)
+
+
 def layer_normalization(
     op: Any, x: Array, scale: Array, bias: Array | None = None
 ) -> tuple[Array, ...]:
@@ -106,6 +115,19 @@ def local_response_normalization(op: Any, x: Array) -> tuple[Array]:
 
 def global_max_pool(op: Any, x: Array) -> tuple[Array]:
     return (x.max(tuple(range(2, x.ndim)), keepdims=True),)
+
+
+def global_average_pool(op: Any, x: Array) -> tuple[Array]:
+    return (x.mean(tuple(range(2, x.ndim)), keepdims=True),)
+
+
+def flatten(op: Any, x: Array) -> tuple[Array]:
+    axis = op.attributes.get("axis", 1)
+    return (x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),)
+
+
+def softplus(op: Any, x: Array) -> tuple[Array]:
+    return (np.logaddexp(x, 0),)
 
 
 def matmul_integer(

@@ -16,9 +16,16 @@ from epcheck.corpus.edge.patterns.twists import twists
 from epcheck.corpus.edge.plan import Plan
 from epcheck.corpus.edge.values import ORDINARY, Array, fill, number_of, random_for
 
-_MOST_FORMS = 16
-_MOST_OF_A_TWIST = {"exposed": 2, "sibling": 1, "stacked": 1, "widened": 2, "stranger": 2}
-_EXTREME = ("logits", "offset", "ties", "zeros")
+_MOST_FORMS = 12
+_MOST_OF_A_TWIST = {
+    "exposed": 2,
+    "stranger": 2,
+    "sibling": 1,
+    "stacked": 1,
+    "widened": 1,
+    "frozen": 0,
+}
+_EXTREME = ("offset", "logits", "ties", "zeros")
 
 
 def plans(seed: int) -> Iterator[Plan]:
@@ -49,7 +56,18 @@ def _variants(name: str, pattern: Pattern, seed: int) -> Iterator[tuple[str, dic
     labels = sorted((label for label, _ in twists(results)), key=lambda t: number_of(seed, name, t))
     for kind, group in itertools.groupby(sorted(labels, key=_kind), _kind):
         for label in sorted(list(group)[: _MOST_OF_A_TWIST.get(kind)]):
-            yield label, {"form": form, "twist": label}
+            yield label, {"form": form, "twisted": [label]}
+    for pair in _pairs(labels):
+        yield "+".join(pair), {"form": form, "twisted": pair}
+
+
+def _pairs(labels: Sequence[str]) -> list[list[str]]:
+    """ONNX Runtime fuses first. Another last operator leaves a near miss to the provider's own
+    fusions, and a constant operand lets the fusion meet constant folding."""
+    of_kind = {kind: sorted(t for t in labels if _kind(t) == kind) for kind in map(_kind, labels)}
+    swaps = of_kind.get("swapped", [])[:-1][:2]
+    pairs = [[swap, of_kind["sibling"][-1]] for swap in swaps]
+    return pairs + [[frozen, "relayed"] for frozen in of_kind.get("frozen", [])[:1]]
 
 
 def _kind(label: str) -> str:
@@ -70,13 +88,14 @@ def _build(
     opset: int,
     seed: str,
     form: Sequence[int],
-    twist: str | None = None,
+    twisted: Sequence[str] = (),
     kinds: Sequence[str] = (ORDINARY,),
     constants: str = "constant",
 ) -> Graph:
     results = pattern.results(Choices(form))
-    if twist:
-        dict(twists(results))[twist]()
+    possible = dict(twists(results))
+    for label in twisted:
+        possible[label]()
     graph, names = Graph(opset, len(kinds)), dict[Term | None, str]({None: ""})
     for at, term in enumerate(terms_of(results)):
         if not term.is_leaf:

@@ -16,7 +16,7 @@ _WIDER = 5
 
 
 def twists(results: list[Term]) -> Iterator[tuple[str, Twist]]:
-    """Each changes the terms in place, so only one may be applied."""
+    """Each changes the terms in place, so they hold for these results only."""
     terms = terms_of(results)
     inner = [term for term in terms if not term.is_leaf]
     binary = [term for term in inner if term.op in _BROADCASTS]
@@ -29,6 +29,10 @@ def twists(results: list[Term]) -> Iterator[tuple[str, Twist]]:
         if constants and _takes_any_rank(term, terms):
             yield f"widened{at}", functools.partial(_widen, constants[0], 1 + at % 2)
             yield f"stacked{at}", functools.partial(_widen, constants[0], 2 - at % 2)
+    yield "relayed", functools.partial(_relay_inputs, inner)
+    inputs = [term for term in terms if term.op == "input"]
+    for at, term in enumerate(inputs if len(inputs) > 1 else ()):
+        yield f"frozen{at}", functools.partial(setattr, term, "op", "weight")
     for at, term in enumerate(term for term in terms if term.op == "number"):
         other = term.value + 1 if term.value == round(term.value) else term.value * 1.25
         yield f"number{at}", functools.partial(setattr, term, "value", other)
@@ -45,6 +49,16 @@ def twists(results: list[Term]) -> Iterator[tuple[str, Twist]]:
 def _takes_any_rank(term: Term, terms: Sequence[Term]) -> bool:
     users = [each for each in terms if term in each.operands]
     return term.op in _TAKE_ANY_RANK and all(_takes_any_rank(user, terms) for user in users)
+
+
+def _relay_inputs(inner: Sequence[Term]) -> None:
+    """Through a Cast that does nothing, as exporters leave them. Its removal rewires the graph."""
+    relays: dict[Term, Term] = {}
+    for term in inner:
+        for place, each in enumerate(term.operands):
+            if each and each.op == "input":
+                cast = each.then("Cast", to=each.data.dtype or "own")
+                term.operands[place] = relays.setdefault(each, cast)
 
 
 def _widen(constant: Term, size: int) -> None:

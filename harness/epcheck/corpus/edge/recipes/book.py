@@ -7,9 +7,9 @@ from typing import Any, Literal
 from epcheck.corpus.edge.draw import Draw
 from epcheck.corpus.edge.schemas import TYPES, Signature
 
-Nature = Literal["moves", "maps", "computes", "blends"]
+Nature = Literal["moves", "maps", "computes", "ranks", "blends"]
 """`maps` works element by element. What one that `blends` makes of NaN and infinity depends on its
-algorithm, so it gets finite values only."""
+algorithm, so it gets finite values only. One that `ranks` gets no NaN, which no order holds."""
 
 
 class Call:

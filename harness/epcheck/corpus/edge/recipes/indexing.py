@@ -7,6 +7,7 @@ import numpy as np
 from epcheck.corpus.edge.draw import Draw
 from epcheck.corpus.edge.recipes.book import Call, recipe
 from epcheck.corpus.edge.recipes.movement import resized
+from epcheck.corpus.edge.schemas import FLOATS
 from epcheck.corpus.edge.values import Array, Data, Shape
 
 
@@ -97,7 +98,7 @@ def non_zero(d: Draw) -> Call:
     return Call(Data(d.shape(1, 5), lambda x: np.where(np.abs(x) < 1, np.zeros_like(x), x)))
 
 
-@recipe("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", "blends")
+@recipe("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", "blends", FLOATS[:3])
 def loss(d: Draw) -> Call:
     batch, classes, *rest = d.shape(2, 4, empty=False)
     labels = d.random("labels").randint(0, classes, (batch, *rest))

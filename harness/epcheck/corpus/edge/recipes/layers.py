@@ -8,6 +8,8 @@ from epcheck.corpus.edge.draw import Draw
 from epcheck.corpus.edge.recipes.book import Call, recipe
 from epcheck.corpus.edge.values import Data, Shape, positive, small
 
+_UP_TO_FLOAT32 = ("float32", "float16", "bfloat16")
+"""For operators that are defined with float32 steps, whatever their type."""
 _EQUATIONS = (
     *("ij,jk->ik", "bij,bjk->bik", "bij,bkj->bki", "ij->ji", "ij->", "ij->j", "ii->i", "ii"),
     *("i,i", "i,j->ij", "ij,ij->i", "...ij,...jk->...ik", "kj,ji", "ij,jk,kb->ib", "bii->b"),
@@ -69,7 +71,7 @@ def batch_norm(d: Draw) -> Call:
 
 
 @recipe("InstanceNormalization", "blends")
-@recipe("GroupNormalization", "blends", since=21)
+@recipe("GroupNormalization", "blends", _UP_TO_FLOAT32, since=21)
 def instance_norm(d: Draw) -> Call:
     groups = d.pick("num_groups", (2, 1, 3)) if d.has("num_groups") else 1
     shape = _channelled(d, 3, groups)
@@ -77,9 +79,8 @@ def instance_norm(d: Draw) -> Call:
     return Call(Data(shape), each, each, num_groups=groups)
 
 
-@recipe("LayerNormalization RMSNormalization", "blends", ("float32", "float16", "bfloat16"))
+@recipe("LayerNormalization RMSNormalization", "blends", _UP_TO_FLOAT32)
 def layer_norm(d: Draw) -> Call:
-    """Not float64: its statistics are float32 by default."""
     rank = d.rank(1, 5)
     shape = tuple(d.size(f"size{axis}", empty=axis == 0 < rank - 1) for axis in range(rank))
     axis = -1 if 0 in shape or d.flip("last") else d.axis(shape)
@@ -113,7 +114,7 @@ def recurrent(d: Draw) -> Call:
     return Call(*operands, hidden_size=hidden, direction=direction, clip=None)
 
 
-@recipe("Attention", "blends")
+@recipe("Attention", "blends", _UP_TO_FLOAT32)
 def attention(d: Draw) -> Call:
     batch, kv_heads = d.each("extent", 2, (1, 2))
     heads, width = kv_heads * d.pick("sharing", (1, 2)), d.pick("width", (4, 8, 6))

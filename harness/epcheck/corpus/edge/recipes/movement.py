@@ -9,7 +9,7 @@ from epcheck.corpus.edge.recipes.book import Call, recipe
 from epcheck.corpus.edge.schemas import code_of
 from epcheck.corpus.edge.values import Data, Shape
 
-_MADE_TYPES = ("float32", "int64", "float16", "int32", "bool")
+_MADE_TYPES = ("float32", "int64", "int32", "float16", "bool")
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:
@@ -21,7 +21,7 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 @recipe("Transpose", "moves")
 def transpose(d: Draw) -> Call:
     shape = d.shape()
-    by_default = not shape or d.pick("default perm", (False, False, False, True))
+    by_default = not shape or not d.pick("perm given", (True, True, True, False))
     return Call(Data(shape), perm=None if by_default else d.random("perm").permutation(len(shape)))
 
 
@@ -48,7 +48,8 @@ def squeeze(d: Draw) -> Call:
     shape = d.shape(0, 3)
     rank = len(shape) + d.pick("count", (1, 2))
     places = d.random("axes").permutation(rank)[len(shape) :].tolist()
-    axes = [d.signed(axis, rank) for axis in places]
+    # Before opset 11, ONNX's shape inference takes them to be in order.
+    axes = [d.signed(axis, rank) for axis in places] if d.opset >= 11 else sorted(places)
     if d.op == "Unsqueeze":
         return Call(Data(shape), axes=axes)
     sizes = iter(shape)
@@ -88,8 +89,10 @@ def slice_(d: Draw) -> Call:
     steps = d.each("steps", len(axes), (1, -1, 2, -2, 3) if stepped else (1,))
     far = int(np.iinfo(d.pick("Tind", ("int32", "int64")) if d.has("steps") else "int64").max)
     starts = d.each("starts", len(axes), (0, 1, -2, -far, 1, -100))
-    ends = d.each("ends", len(axes), (far, -1, 2, 100, far, 0))
-    for at in (at for at, step in enumerate(steps) if step < 0):
+    ends = d.each("ends", len(axes), (far, -1, 2, 100, far, 3))
+    # Bounds that lie against the step select nothing.
+    against = not d.pick("along", (True, True, True, True, False))
+    for at in (at for at, step in enumerate(steps) if (step < 0) != against):
         starts[at], ends[at] = ends[at], starts[at]
     return Call(
         Data(shape),
@@ -168,7 +171,7 @@ def measure(d: Draw) -> Call:
 
 @recipe("EyeLike", "moves")
 def eye(d: Draw) -> Call:
-    return Call(Data(d.shape(2, 2)), dtype=d.pick("dtype", (None, *map(code_of, _MADE_TYPES[:4]))))
+    return Call(Data(d.shape(2, 2)), dtype=d.pick("dtype", (None, *map(code_of, _MADE_TYPES[:3]))))
 
 
 @recipe("ConstantOfShape", "moves")

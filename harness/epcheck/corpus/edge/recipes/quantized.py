@@ -38,7 +38,11 @@ def quantize(d: Draw) -> Call:
     layout, axis, block = _granularity(d, shape)
     to = d.pick("to", [t for t in (*_BYTES, "int16", "uint16") if t in d.signature.inputs[2].types])
     return Call(
-        Data(shape), _scale(layout, d.dtype), _zero(layout, to), axis=axis, block_size=block
+        Data(shape, lambda x: np.clip(x, -6e4, 6e4)),
+        _scale(layout, d.dtype),
+        _zero(layout, to),
+        axis=axis,
+        block_size=block,
     )
 
 

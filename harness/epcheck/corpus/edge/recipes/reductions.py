@@ -38,17 +38,18 @@ def _with_a_whole_mean(count: int) -> Within:
     return within
 
 
-@recipe("ArgMax ArgMin", "computes")
+@recipe("ArgMax ArgMin", "ranks")
 def position(d: Draw) -> Call:
     shape = d.shape(2 if d.form.kind == "empty" else 1)
     return Call(Data(shape), axis=d.axis(shape, filled=True))
 
 
-@recipe("Softmax LogSoftmax Hardmax", "computes")
+@recipe("Softmax LogSoftmax", "computes")
+@recipe("Hardmax", "ranks")
 @recipe("LpNormalization", "blends")
 def along_an_axis(d: Draw) -> Call:
     shape = d.shape(1)
-    by_default = len(shape) > 1 and d.pick("default axis", (False, False, False, True))
+    by_default = len(shape) > 1 and not d.pick("axis given", (True, True, True, False))
     return Call(Data(shape), axis=None if by_default else d.axis(shape))
 
 
@@ -58,7 +59,7 @@ def running_sum(d: Draw) -> Call:
     return Call(Data(shape), axis=d.axis(shape))
 
 
-@recipe("TopK", "computes")
+@recipe("TopK", "ranks")
 def top(d: Draw) -> Call:
     shape = d.shape(2 if d.form.kind == "empty" else 1)
     axis = d.axis(shape, filled=True)

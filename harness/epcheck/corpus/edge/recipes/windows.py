@@ -7,6 +7,9 @@ from epcheck.corpus.edge.draw import Draw
 from epcheck.corpus.edge.recipes.book import Call, recipe
 from epcheck.corpus.edge.values import Data, Shape
 
+_SPATIAL_RANKS = (2, 1, 2, 2, 1, 2, 2, 2, 1, 2, 2, 3)
+"""A provider that refuses 3 hides what else is wrong in that case, so it is rare."""
+
 
 @dataclass(frozen=True)
 class Window:
@@ -17,15 +20,16 @@ class Window:
 
 
 def window(d: Draw, pooling: bool = False) -> Window:
-    rank = {"vector": 1, "long": 1, "deep": 3}.get(d.form.kind) or d.pick("axes", (2, 2, 1, 2, 3))
+    rank = {"vector": 1, "long": 1, "deep": 3}.get(d.form.kind) or d.pick("axes", _SPATIAL_RANKS)
     kernel = d.each("kernel_shape", rank, (3, 2, 1, 3) if rank < 3 else (2, 1))
     dilated = d.has("dilations") and d.pick("dilated", (False, False, True))
     dilations = d.each("dilations", rank, (2, 1, 2) if dilated else (1,))
     strides = d.each("strides", rank, (2, 1, 3, 2)) if d.flip("strided") else None
-    mode = d.pick("auto_pad", (None, None, "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"))
+    modes = (None, "NOTSET") if d.flip("explicit") else ("SAME_UPPER", "SAME_LOWER", "VALID")
+    mode = d.pick("auto_pad", modes)
     pads = None
     if mode in (None, "NOTSET") and d.pick("padded", (True, True, False)):
-        pads = d.each("pads", 2 * rank, (0, 1, 1, 2))
+        pads = d.each("pads", 2 * rank, (0, 1, 2, 2) if pooling else (0, 1, 1, 2))
         if pooling:  # a window that holds only padding has no value
             pads = [min(pad, size - 1) for pad, size in zip(pads, kernel * 2, strict=True)]
     if strides and mode in ("SAME_UPPER", "SAME_LOWER"):  # or the padding would be negative
@@ -88,7 +92,8 @@ def conv_transpose(d: Draw) -> Call:
     )
 
 
-@recipe("MaxPool AveragePool", "computes")
+@recipe("AveragePool", "computes")
+@recipe("MaxPool", "ranks")
 @recipe("LpPool", "blends")
 def pool(d: Draw) -> Call:
     w = window(d, pooling=True)

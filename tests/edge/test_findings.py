@@ -1,0 +1,92 @@
+"""Failures with one cause make one finding, and others don't."""
+
+import numpy as np
+import pytest
+
+from epcheck.oracle.compare import compare
+from epcheck.oracle.wanted import Wanted
+from epcheck.records import symptoms
+from epcheck.records.results import Result, Results
+from epcheck.report import findings, terminal
+
+
+def failure(
+    case, ops, kind="mismatch", message="wrong", target="acme", blame="provider", **metrics
+):
+    ops = tuple(ops.split())
+    repeat = f"epcheck run -k {case}"
+    return Result(
+        case, target, "parity", "fail", False, kind, blame, message, ops, metrics, repeat=repeat
+    )
+
+
+def sizes(*results):
+    return sorted(len(finding.results) for finding in findings.group(results))
+
+
+def test_an_error_is_one_finding_whatever_its_node_and_numbers():
+    text = "in run {0}: Non-zero status code returned while running {1} node. Status Message: {2}"
+    same = [
+        failure(f"onnx/test_{op}", op, "error", text.format(at, op, f"Bad size ({at}, 1) of 'x'"))
+        for at, op in enumerate(["Abs", "Neg"])
+    ]
+    other = failure("onnx/test_abs2", "Abs", "error", text.format(0, "Abs", "Out of range"))
+    assert sizes(*same, other) == [1, 2]
+
+
+def test_wrong_values_go_by_operator_and_a_pattern_joins_its_faulty_operator():
+    assert sizes(
+        failure("edge/values/Max-18-float32-ties", "Max"),
+        failure("onnx/test_max", "Max"),
+        failure("edge/fusions/clamps-18-float32-plain", "Max Min"),
+        failure("edge/neighbours/Abs-18-float32-cast", "Cast Max Abs", subjects=["Abs"]),
+    ) == [1, 3]
+
+
+def test_a_symptom_of_a_type_or_a_pass_joins_operators():
+    cut = [failure(f"edge/a/{op}", op, symptom=symptoms.CUT_TO_32_BITS) for op in ("Add", "Neg")]
+    fused = [
+        failure(f"edge/b/{op}", op, target=op, blame="optimizer", **{"pass": "Fusion"})
+        for op in ("Add", "Neg", "Mul")
+    ]
+    assert sizes(*cut, *fused) == [2, 3]
+
+
+def test_providers_kinds_and_users_models_stay_apart():
+    assert sizes(
+        failure("edge/a/Add", "Add"),
+        failure("edge/a/Add", "Add", target="other"),
+        failure("edge/b/Add", "Add", "crash"),
+        failure("mine", "Add"),
+    ) == [1, 1, 1, 1]
+
+
+def test_the_order_of_results_makes_no_difference():
+    results = [failure(f"edge/a/{op}{at}", op) for op in ("Add", "Neg") for at in range(3)]
+    assert findings.group(results) == findings.group(results[::-1])
+
+
+def test_terminal_names_every_finding_with_its_command():
+    results = [failure(f"edge/a/Op{op}-{at}", f"Op{op}") for op in range(40) for at in range(5)]
+    lines = terminal.summary(Results(1, {}, {}, tuple(results)))
+    text = "\n".join("".join(words for words, _ in line) for line in lines)
+    assert "200 failures make 40 findings" in text
+    assert text.count("repeat: epcheck run -k") == 40
+
+
+@pytest.mark.parametrize(
+    ("got", "wanted", "symptom"),
+    [
+        ([1, 2], [1, 2, 3], symptoms.FORM),
+        ([1, 5], [1, 2**32 + 5], symptoms.CUT_TO_32_BITS),
+        ([2**24, 3], [2**24 + 1, 3], symptoms.THROUGH_FLOATS),
+        ([1, 4], [1, 3], symptoms.VALUES),
+        ([0.0, 1.0], [np.nan, 1.0], symptoms.NAN_LOST),
+        ([-3e38, 1.0], [-np.inf, 1.0], symptoms.INFINITY_LOST),
+        ([np.inf, 1.0], [95.0, 1.0], symptoms.NOT_FINITE),
+        ([float(np.float32(0.1))], [0.1], symptoms.SINGLE_PRECISION),
+        ([0.2], [0.1], symptoms.VALUES),
+    ],
+)
+def test_symptom(got, wanted, symptom):
+    assert compare(np.array(got), Wanted(np.array(wanted))).symptom == symptom
