@@ -124,7 +124,11 @@ def measure(part: str, field: Contestants, rounds: int) -> Iterator[Goal]:
         ours = partial(ours, "-k", ONE_CASE)
     ours()  # warms the caches, a driver's own included
     if part == "cpu":
-        rows = {"floor, cpu": floor, "onnx.backend.test": field.peer, "epcheck, cpu": ours}
+        rows: dict[str, Callable[[], Timing]] = {
+            "floor, cpu": floor,
+            "onnx.backend.test": field.peer,
+            "epcheck, cpu": ours,
+        }
         _, peer, own = medians(rounds, rows)
         ratio = peer.wall / own.wall
         yield Goal(f"{ratio:.2f} times as fast as onnx.backend.test (at least 3)", ratio >= 3)

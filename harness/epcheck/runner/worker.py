@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import signal
 import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ from typing import Any
 
 from epcheck.records.messages import DriverActivity, Reply, Request
 from epcheck.records.observations import Phase, Trouble
-from epcheck.runner import native_log
+from epcheck.runner import endings, native_log
 from epcheck.runner.process import LOG_LIMIT, Process
 from epcheck.worker import batches, wire
 
@@ -181,7 +180,7 @@ class Worker:
         log = self._noted(log)
         if reply is None:
             self.stop()
-            return Exchange(trouble=_too_late(phase, timeout, self._tail()), log=log)
+            return Exchange(trouble=endings.too_late(phase, timeout, self._tail()), log=log)
         return self._of_reply(reply, phase, log)
 
     def _skip_batches(self) -> None:
@@ -210,12 +209,12 @@ class Worker:
         tail = self._tail()
         self.stop()
         if process.stopped_for == "timeout":
-            trouble = _too_late(phase, timeout, tail)
+            trouble = endings.too_late(phase, timeout, tail)
         elif process.stopped_for == "flood":
             text = f"the worker logged more than {LOG_LIMIT >> 20} MiB and was stopped"
             trouble = Trouble("error", phase, text, log_tail=tail)
         else:
-            trouble = _death(status, phase, tail)
+            trouble = endings.death(status, phase, tail)
         return Exchange(trouble=trouble, log=log)
 
     def _noted(self, log: str) -> str:
@@ -233,23 +232,9 @@ class ForkingWorker(Worker):
             return outer
         status, reply = outer.value
         if status or not reply:
-            trouble = _death(status, phase, self._tail())
+            trouble = endings.death(status, phase, self._tail())
             return Exchange(trouble=trouble, log=outer.log)
         return self._of_reply(wire.receive(io.BytesIO(reply)), phase, outer.log)
-
-
-def _too_late(phase: Phase, timeout: float, tail: str) -> Trouble:
-    return Trouble("timeout", phase, f"no answer within {timeout:g} s", log_tail=tail)
-
-
-def _death(status: int, phase: Phase, tail: str) -> Trouble:
-    if status >= 0:
-        return Trouble("crash", phase, f"the worker exited with status {status}", None, tail)
-    name = _signal_name(-status)
-    if name == "SIGPROF" and phase == "call":
-        return Trouble("timeout", phase, "no answer within its CPU time limit", log_tail=tail)
-    hint = " (out of memory?)" if name == "SIGKILL" else ""
-    return Trouble("crash", phase, f"the worker died of {name}{hint}", name, tail)
 
 
 def _environment(changes: Mapping[str, str | None], foreign: bool) -> dict[str, str]:
@@ -258,10 +243,3 @@ def _environment(changes: Mapping[str, str | None], foreign: bool) -> dict[str, 
         merged |= {"PYTHONPATH": None, "PYTHONHOME": None, "PYTHONDONTWRITEBYTECODE": "1"}
     merged |= {**changes, "ORT_DISABLE_TELEMETRY": "1"}
     return {name: value for name, value in merged.items() if value is not None}
-
-
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"

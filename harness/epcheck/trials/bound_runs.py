@@ -15,7 +15,7 @@ from epcheck.runner.worker import request
 from epcheck.trials import fills
 from epcheck.trials.fills import Array
 from epcheck.trials.output_sizes import Forms
-from epcheck.trials.station import Session
+from epcheck.trials.session import Session
 
 _MOST_OUTPUTS_MISFITTED = 3
 # A random output may equal a fill by chance, but not this many bits of them.

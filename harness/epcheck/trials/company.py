@@ -9,7 +9,8 @@ from epcheck.records.messages import CPU, Job, Options, Stack
 from epcheck.records.observations import Phase, Stage, Trial
 from epcheck.runner.worker import Exchange, request
 from epcheck.trials import evidence
-from epcheck.trials.station import Feeds, Limits, Station, lost_provider, placement_of
+from epcheck.trials.session import lost_provider, placement_of
+from epcheck.trials.station import Feeds, Limits, Station
 
 # An attempt at a race that takes this long has hung. A busy machine must fit in it.
 _HUNG_SECONDS, _HUNG_CALLS = 30.0, 100

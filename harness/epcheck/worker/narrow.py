@@ -55,7 +55,7 @@ class Bits:
         """None for anything but a tensor of a narrow type."""
         if isinstance(value, (np.ndarray, np.generic)):
             kind = BY_DTYPE.get(value.dtype.type.__name__)
-            return kind and cls(kind, np.asarray(value).view(kind.storage))
+            return cls(kind, np.asarray(value).view(kind.storage)) if kind else None
         return value if isinstance(value, Bits) else None
 
     @classmethod

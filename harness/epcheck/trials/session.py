@@ -1,0 +1,210 @@
+"""One session's way through a worker, and what is seen on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from epcheck.records.messages import (
+    CANNOT_CARRY,
+    DriverActivity,
+    Options,
+    Request,
+)
+from epcheck.records.observations import Build, Phase, Placement, Stage, Suspicion, Trial, Trouble
+from epcheck.runner import native_log
+from epcheck.runner.worker import Ask, Batch, Exchange, request
+from epcheck.trials import evidence
+from epcheck.trials.build_log import BuildLog
+from epcheck.trials.engine_cache import Engines
+
+if TYPE_CHECKING:
+    from epcheck.trials.station import Station
+
+Feeds = Mapping[str, Any]
+Script = Callable[["Session"], None]
+
+# A run could hide a build if it was busy for this long, and for this share of a logged one.
+_SUSPECT_SECONDS, _SUSPECT_SHARE = 0.01, 0.25
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Seconds for one run, and for anything that may build an engine."""
+
+    run: float = 120.0
+    build: float = 1800.0
+
+
+def placement_of(answer: Exchange) -> Placement | None:
+    """From the answer to a request that created a session."""
+    placement = next(iter(evidence.placements(answer.log)), None)
+    return placement and replace(placement, taken=answer.value.taken)
+
+
+def lost_provider(station: Station, answer: Exchange, phase: Phase) -> Trouble | None:
+    have = getattr(answer.value, "providers", station.provider_names)
+    wanted = next((name for name in station.provider_names if name not in have), None)
+    if wanted is None:
+        return None
+    text = f"ONNX Runtime dropped {wanted} and fell back to {have[0]}"
+    complaints = [entry for entry in native_log.entries(answer.log) if entry.level in "WE"]
+    if complaints:
+        text += f": {min(complaints, key=lambda entry: entry.level).text}"
+    return Trouble("error", phase, text, log_tail=native_log.tail(answer.log))
+
+
+class StoppedError(Exception):
+    """The session can't go on; the reason is in its trial."""
+
+
+class Session:
+    """With `answers`, the worker has done it all already, and they are used up in order."""
+
+    def __init__(
+        self,
+        station: Station,
+        limits: Limits,
+        engines: Engines | None,
+        answers: list[Exchange] | None = None,
+    ) -> None:
+        self._answers = answers
+        self._station, self._limits, self._engines = station, limits, engines
+        self._previous_shapes: object = None
+        self._build_log = BuildLog(station.provider, station.spec)
+        self._uses_logged: set[int] = set()
+        self.seen = Trial("", station.spec.dry, cold=engines is None or engines.empty)
+
+    def as_batch(self, model: str, feeds: Sequence[Feeds], options: Options) -> Batch:
+        runs = [self._to_run(values) for values in feeds]
+        return Batch([self._to_load(model, options, True, ()), *runs, self._to_unload()])
+
+    def load(
+        self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
+    ) -> None:
+        answer = self._ask(*self._to_load(model, options, optimize, disabled))
+        self.seen = self.seen.but(
+            load=self._stage(answer),
+            placement=placement_of(answer),
+            copies=evidence.copies(answer.log),
+            ignored_options=self._station.provider.ignored_options(options, answer.log),
+        )
+
+    def run(self, step: int, feeds: Feeds) -> None:
+        shapes_before = self._previous_shapes
+        answer = self._run(step, feeds)
+        stage = replace(self._stage(answer), outputs=answer.value.outputs)
+        if self._logs_uses(answer):
+            self._uses_logged.add(step)
+        busy = min(stage.seconds, answer.value.cpu_seconds)
+        # The first run has other first-time work to do.
+        if (
+            step
+            and self._previous_shapes != shapes_before
+            and self._could_hide_a_build(stage, busy)
+        ):
+            stage = replace(stage, suspicion=Suspicion(busy, self._run(step, feeds).value.seconds))
+        self.seen = self.seen.but(runs=(*self.seen.runs, stage))
+
+    def ask(
+        self, message: Request, step: int, may_build: bool = False, limit: float | None = None
+    ) -> Exchange:
+        """A further request on the open session. `limit` can only shorten the run's."""
+        if limit is not None:
+            return self._ask(message, "run", min(limit, self._limits.run), step)
+        builds = may_build and self._station.provider.may_compile
+        return self._ask(message, "run", self._limits.build if builds else self._limits.run, step)
+
+    def time_again(self, feeds: Sequence[Feeds]) -> None:
+        runs, steady = [], []
+        for step, (values, run) in enumerate(zip(feeds, self.seen.runs, strict=True)):
+            # Twice each, as a provider may remember only the last shape.
+            answers = [self._run(step, values) for _ in range(2)]
+            steady.append(min(answer.value.seconds for answer in answers))
+            if step in self._uses_logged and not all(map(self._logs_uses, answers)):
+                run = replace(run, contradiction="the log names what ran, but not in its repeat")
+            runs.append(_with_build_times(run, steady[-1]))
+        self.seen = self.seen.but(runs=tuple(runs), steady_seconds=tuple(steady))
+
+    def unload(self) -> None:
+        self._ask(*self._to_unload())
+
+    def _run(self, step: int, feeds: Feeds) -> Exchange:
+        return self._ask(*self._to_run(feeds), step)
+
+    def _to_load(
+        self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
+    ) -> Ask:
+        stack = self._station.provider.stack(self._station.spec, options)
+        message = request("worker.sessions.load", model, stack, optimize, disabled)
+        return message, "load", self._limits.build
+
+    def _to_unload(self) -> Ask:
+        return request("worker.sessions.unload"), "teardown", self._limits.run
+
+    def _to_run(self, feeds: Feeds) -> Ask:
+        shapes = {name: _what_a_build_depends_on(value) for name, value in feeds.items()}
+        may_build = self._station.provider.may_compile and shapes != self._previous_shapes
+        self._previous_shapes = shapes
+        limit = self._limits.build if may_build else self._limits.run
+        return request("worker.sessions.run", dict(feeds)), "run", limit
+
+    def _ask(
+        self, message: Request, phase: Phase, limit: float, step: int | None = None
+    ) -> Exchange:
+        ready = self._answers
+        answer = ready.pop(0) if ready else self._station.worker.ask(message, phase, limit)
+        if phase == "load":
+            self.seen = self.seen.but(passes=evidence.passes(answer.log))
+        if self.seen.dry:
+            self.seen = self.seen.but(driver=(*self.seen.driver, answer.driver or DriverActivity()))
+        trouble = answer.trouble or lost_provider(self._station, answer, phase)
+        if trouble and trouble.message.startswith(CANNOT_CARRY):
+            # The model's signature is refused, and the provider has run nothing.
+            trouble, step = replace(trouble, phase="load"), None
+        if trouble:
+            self.seen = self.seen.but(trouble=replace(trouble, step=step))
+            raise StoppedError
+        return answer
+
+    def _stage(self, answer: Exchange) -> Stage:
+        written = self._engines.take_written() if self._engines else None
+        told = self._build_log.told(answer.log)
+        if told is None and written is not None:
+            told = (Build(None, None),) * written
+        builds = None if told is None else self._build_log.new(told)
+        contradiction = self._build_log.contradiction(answer.log)
+        return Stage(answer.value.seconds, builds, written, contradiction=contradiction)
+
+    def _logs_uses(self, answer: Exchange) -> bool:
+        return any(build.key for build in self._build_log.told(answer.log) or ())
+
+    def _could_hide_a_build(self, stage: Stage, busy: float) -> bool:
+        """Time is the witness of last resort, so only a run that needs it is repeated."""
+        witnessed = self.seen.dry or self._engines or self._uses_logged
+        # A batch is over by now, so there is no session to run again.
+        if witnessed or stage.builds != () or self._answers is not None:
+            return False
+        # A built-in provider that compiled a dynamic model at creation is done with it.
+        earlier = self.seen.stages if self._station.spec.build_log else self.seen.runs
+        logged = [build.seconds or each.seconds for each in earlier for build in each.builds or ()]
+        return bool(logged) and busy > max(_SUSPECT_SECONDS, _SUSPECT_SHARE * min(logged))
+
+
+def _with_build_times(run: Stage, steady: float) -> Stage:
+    """Builds that the log doesn't time share what the run took beyond its repeat."""
+    if not run.builds or any(build.seconds is not None for build in run.builds):
+        return run
+    each = max(0.0, run.seconds - steady) / len(run.builds)
+    return replace(run, builds=tuple(replace(build, seconds=each) for build in run.builds))
+
+
+def _what_a_build_depends_on(value: Any) -> object:
+    if not isinstance(value, np.ndarray):
+        return None
+    # The values of a small integer tensor may be a shape.
+    is_shape = value.dtype.kind == "i" and value.ndim <= 1 and value.size <= 8
+    return value.tolist() if is_shape else value.shape
