@@ -10,6 +10,7 @@ import random
 import sys
 import threading
 import time
+from unittest import SkipTest
 
 import onnx
 import pytest
@@ -193,7 +194,7 @@ def read_while_writing(seed, locked, reader):
         "get_all_schemas": read_all,
         "check_model": lambda: onnx.checker.check_model(model) or [],
     }[reader]
-    lock, done = guard(locked), threading.Event()
+    lock, written, done = guard(locked), threading.Event(), threading.Event()
     # A long text and many attributes take long to copy, to check and to free.
     schemas = [schema(doc=doc, options=chance.randrange(500, 1000)) for doc in docs]
 
@@ -204,6 +205,7 @@ def read_while_writing(seed, locked, reader):
             nap(chance)
             with lock:
                 defs.deregister_schema("Op", 1, DOMAIN)
+            written.set()
             nap(chance)
 
     def read_once():
@@ -218,7 +220,12 @@ def read_while_writing(seed, locked, reader):
     def keep_reading():
         # To the end, since reading freed memory often gives rubbish before it crashes.
         problems = [read_once() for _ in for_a_while()]
+        # A writer that has had no turn yet has raced with nothing.
+        for _ in itertools.takewhile(lambda _: not written.wait(0.001), range(2000)):
+            problems.append(read_once())
         done.set()
+        if not (written.is_set() or any(problems)):
+            raise SkipTest("the race was never set up: the writer got no turn")
         return next(filter(None, problems), None)
 
     defs.has("Relu")
