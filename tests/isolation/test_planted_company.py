@@ -1,10 +1,11 @@
 """Each verdict about sessions in company, failing on a planted fault."""
 
+import runpy
 from pathlib import Path
 
 import pytest
 
-from epcheck import Compiled, InputError
+from epcheck import Compiled, InputError, shipped
 from epcheck.checks import leaks
 from epcheck.records.messages import Usage
 from support import HEADER
@@ -32,6 +33,12 @@ def test_what_fails_alone_too_is_neither_a_pass_nor_a_lack_of_isolation(lab, fau
     verdict = lab.in_process("cpu", lambda process: process.open(lab.model(fault)).run())
     assert verdict.status == "inconclusive"
     assert "even in a process of its own" in verdict.message
+
+
+def test_twins_that_are_wrong_alike_even_alone_are_no_lack_of_isolation(lab):
+    take_turns = runpy.run_path(shipped.CASES / "test_isolation_sessions.py")["take_turns"]
+    pair = [lab.model("deaf", f"y = LeakyRelu<alpha = {alpha}>(x)") for alpha in (0.1, 0.6)]
+    assert lab.verdict("webgpu", lambda target: take_turns(target, *pair)).status == "inconclusive"
 
 
 def test_an_output_that_a_later_run_overwrites(lab):

@@ -141,3 +141,8 @@ def test_a_stack_has_the_known_defects_of_the_members_at_work():
     assert known({"A": 1, "B": 1})
     assert not known({"A": 2})
     assert not known({"B": 2}, version="3")
+
+
+def test_a_stack_is_not_failed_for_what_the_cpu_got_wrong_by_itself():
+    wrong = Verdict("fail", "output 'y' differs", "mismatch")
+    assert stacks.wrong_together(wrong, {}).status == "inconclusive"

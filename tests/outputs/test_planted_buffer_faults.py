@@ -110,6 +110,13 @@ def test_a_planted_fault_is_named(desk, planted, fault, kind, words):
     assert words in verdict.message
 
 
+def test_an_overrun_is_not_put_down_to_an_output_being_an_input(desk, planted):
+    planted("after")
+    through = "(float[4] x) => (float[4] x, float[4] y) { y = Relu(x) }"
+    verdict = desk.verdict("cpu", "check_outputs", through)
+    assert ("overrun" in verdict.metrics["faults"], verdict.blame) == (True, "unknown")
+
+
 def test_without_a_fault_it_passes(desk):
     verdict = desk.verdict("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
     assert verdict.status == "pass"

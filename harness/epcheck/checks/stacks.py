@@ -41,6 +41,10 @@ def changed_by_idle(idle: list[str], with_them: Trial, without: Trial) -> Verdic
 
 def wrong_together(wrong: Verdict, alone: Mapping[str, Verdict]) -> Verdict:
     """Given the parity of a stack, and of each member that took a node."""
+    if not alone:
+        return Verdict(
+            "inconclusive", f"the CPU is wrong, and no member took part: {wrong.message}"
+        )
     for name, verdict in alone.items():
         if verdict.status == "fail":
             return Verdict("inconclusive", f"{name} is wrong even alone: {verdict.message}")

@@ -39,6 +39,8 @@ class Faulty(ort.InferenceSession):
             feeds = shared["feeds"]
         session = firsts[self.fault] if self.fault == "stale" else self
         (y,) = super(Faulty, session).run(names, feeds, options)
+        if self.fault == "deaf":
+            return [y * 0]
         if self.fault == "one_buffer":
             shared.setdefault("y", y)[...] = y
             return [shared["y"]]
