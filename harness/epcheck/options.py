@@ -64,6 +64,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "FILE",
         "help": "known failures, beside the shipped ones; repeatable",
     },
+    "shard": {
+        "metavar": "I/N",
+        "help": "only part I of N, from 1; `epcheck merge` joins the parts",
+    },
     "timeout": {"metavar": "S", "help": "seconds for one run (default: 120)"},
     "build-timeout": {
         "metavar": "S",

@@ -23,6 +23,7 @@ _ONLY_FOR_RUN = (
     "max-memcpy",
     "max-rebuilds",
     "baseline",
+    "shard",
     "blame-time",
     "save",
     "coverage",
@@ -79,11 +80,31 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--coverage", **OPTIONS["coverage"])
     report.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
 
+    _add_baseline(commands.add_parser("baseline", help="write or update a baseline from a run"))
+
+    merge = commands.add_parser("merge", help="join shards and runners", epilog=_STATUSES)
+    merge.add_argument("results", nargs="+", help="a results.json, or a folder to search for them")
+    merge.add_argument("--out", default="reports", **OPTIONS["out"])
+    merge.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
+
     cache = commands.add_parser(
         "cache", help="show the shape ranges in a TensorRT cache's .profile files"
     )
     cache.add_argument("paths", nargs="+", metavar="PATH", help="a .profile file, or its folder")
     return parser
+
+
+def _add_baseline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", nargs="?", default="reports", help="results.json, or its folder")
+    parser.add_argument(
+        "--baseline",
+        "--out",
+        default="epcheck-baseline.toml",
+        metavar="FILE",
+        help="the file to write or update (%(default)s)",
+    )
+    parser.add_argument("--prune", action="store_true", help="also drop what is stale")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would change")
 
 
 def _add_reduce(parser: argparse.ArgumentParser) -> None:

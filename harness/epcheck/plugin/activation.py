@@ -47,7 +47,20 @@ def run_of(config: pytest.Config) -> Run:
             if not is_xdist_worker(config):
                 run.bench.check_dims()
                 _recorder_of(config)
+            _spread(config, run)
     return config.stash[_RUN]
+
+
+def _spread(config: pytest.Config, run: Run) -> None:
+    """Brings in what divides a run among jobs and workers."""
+    from epcheck.plugin.shards import Shard
+
+    text = given_options(config).get("shard")
+    shard = None if text is None else Shard(text, run.identity_of)
+    if shard:
+        config.pluginmanager.register(shard)
+        if RECORDER in config.stash:
+            config.stash[RECORDER].shard = shard.record
 
 
 def _recorder_of(config: pytest.Config) -> Recorder:
@@ -55,6 +68,8 @@ def _recorder_of(config: pytest.Config) -> Recorder:
         from epcheck.plugin.recorder import Recorder
 
         configured = config.stash[_RUN].bench.settings.asked() if _RUN in config.stash else {}
+        if _RUN in config.stash and (known := config.stash[_RUN].expected.recorded()):
+            configured["known"] = known
         config.stash[RECORDER] = Recorder(config, given_options(config), configured)
         config.pluginmanager.register(config.stash[RECORDER])
     return config.stash[RECORDER]

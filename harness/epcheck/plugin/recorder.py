@@ -36,10 +36,18 @@ class Recorder:
         whole = {**asked, "checks": _lower(checks), **configured}
         head = Results(FORMAT, environment(), {}, (), False, whole)
         self._journal = Journal(head, None if config.getoption("collectonly") else self._folder)
+        self._asked = whole | ({"filtered": True} if _is_filtered(config) else {})
+        self.shard: dict[str, Any] | None = None
+        self.gaps: list[str] = []
+        """What is known to be missing from the run."""
         self._with_tables = "coverage" in given
         self.results: Results | None = None
         self.status: int | None = None
         self.write_error: str | None = None
+
+    @property
+    def journal(self) -> Journal:
+        return self._journal
 
     @property
     def path(self) -> Path | None:
@@ -48,6 +56,7 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
         if self._asked_for:
+            self._journal.amend(shard=self.shard)
             self._journal.begin()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -62,8 +71,9 @@ class Recorder:
         if refused or not involved or self._config.getoption("collectonly"):
             return
         complete = exitstatus in _RAN_TO_THE_END and not (session.shouldfail or session.shouldstop)
+        self._journal.amend(asked=self._asked, shard=self.shard, gaps=tuple(self.gaps))
         try:
-            self._journal.finish(complete)
+            self._journal.finish(complete and not self.gaps)
         except InputError as error:
             self.write_error = str(error)
         self.results = self._journal.snapshot()
@@ -91,6 +101,12 @@ class Recorder:
             shown = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
             lines[-1].append((printable(f" Results: {shown}"), ""))
         return lines
+
+
+def _is_filtered(config: pytest.Config) -> bool:
+    options = ("keyword", "markexpr", "deselect", "lf", "ep_edge_time")
+    named = any("::" in arg for arg in config.args)
+    return named or any(config.getoption(name, None) for name in options)
 
 
 def _lower(names: list[str]) -> list[str]:

@@ -5,11 +5,13 @@ import threading
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from epcheck.errors import InputError
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo
 from epcheck.report import store
+from epcheck.report.derived import derive
 
 _PAUSE_PER_SECOND_WRITING = 20
 
@@ -42,11 +44,16 @@ class Journal:
                 self._results[result.key] = result
             self._schedule()
 
+    def amend(self, **fields: Any) -> None:
+        with self._lock:
+            self._head = replace(self._head, **fields)
+
     def finish(self, complete: bool) -> Results:
         with self._lock:
             if self._timer:
                 self._timer.cancel()
-            self._head = replace(self._head, complete=complete)
+            self._head = derive(replace(self.snapshot(), complete=complete))
+            self._results = {result.key: result for result in self._head.results}
             self._write()
             return self.snapshot()
 

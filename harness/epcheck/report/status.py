@@ -9,6 +9,7 @@ _COUNTED_BY: dict[str, tuple[str, Need]] = {
     "max-memcpy": ("memcpy", "device_memory"),
     "max-rebuilds": ("rebuilds", "build_evidence"),
 }
+_MOST_STALE = 8
 _MEASURED = ("pass", "fail", "fallback")
 
 
@@ -23,7 +24,7 @@ def conclude(run: Results) -> tuple[int, str]:
     if failed := sum(result.newly_failed for result in run.results):
         return FAILED, _count(failed, "new failure")
     if not run.complete:
-        return NOT_CHECKED, "the run was cut short"
+        return NOT_CHECKED, "the run is incomplete" if run.gaps else "the run was cut short"
     if gap := _unchecked(run):
         return NOT_CHECKED, gap
     if not any(result.status == "pass" for result in run.results):
@@ -34,6 +35,8 @@ def conclude(run: Results) -> tuple[int, str]:
 def _unchecked(run: Results) -> str | None:
     if all(result.status == "not_run" for result in run.results):
         return "nothing was checked"
+    if run.shard:
+        return None  # another shard may have what this one lacks, so the merge decides
     for check in run.asked.get("checks", ()):
         if not any(result.check == check for result in run.results):
             return f"nothing was checked for {check}: no case of this run has that check"
@@ -100,7 +103,21 @@ def cautions(run: Results) -> list[str]:
             "the profile only chose the sizes: no target of this run takes one, as "
             "tensorrt-profiles does"
         )
-    return [*sorted(absent), *idle]
+    return [*run.gaps, *sorted(absent), *idle, *_of_baselines(run)]
+
+
+def _of_baselines(run: Results) -> list[str]:
+    texts = []
+    for each in run.stale[:_MOST_STALE]:
+        cases = each["case"]
+        which = ", ".join(cases) if len(cases) <= 2 else f"{cases[0]} and {len(cases) - 1} more"
+        texts.append(f"stale entry {each['entry']} of {each['file']}, for {which}: {each['why']}")
+    if more := len(run.stale[_MOST_STALE:]):
+        texts.append(f"{more} more stale entries are in results.json")
+    if unsure := [r for r in run.results if r.metrics.get("was") and r.status != "fail"]:
+        count = _count(len(unsure), "recorded result")
+        texts.append(f"{count} passed before and got no verdict now, such as {unsure[0].case}")
+    return texts
 
 
 def _names(target: str) -> set[str]:

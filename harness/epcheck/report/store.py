@@ -36,7 +36,7 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int) else str(value)
 
 
-def write(results: Results, folder: Path) -> None:
+def write(results: Results, folder: Path, name: str = FILE_NAME) -> None:
     """Whoever reads it, whenever, sees a whole file. One result a line keeps it easy to diff."""
     head = plain(dataclasses.replace(results, results=(), coverage={}))
     del head["results"], head["coverage"]
@@ -49,7 +49,7 @@ def write(results: Results, folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         partial.write_text(text, encoding="utf-8")
-        partial.replace(folder / FILE_NAME)
+        partial.replace(folder / name)
     except OSError as error:
         if partial.is_file():
             partial.unlink()

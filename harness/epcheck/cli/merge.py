@@ -1,0 +1,32 @@
+"""`epcheck merge`: one results.json from those of shards and runners."""
+
+import argparse
+from pathlib import Path
+
+from epcheck.cli.console import open_console, show
+from epcheck.errors import InputError
+from epcheck.report import status, store, terminal
+from epcheck.report.lines import printable
+from epcheck.report.merge import merge
+
+
+def main(arguments: argparse.Namespace) -> int:
+    out = Path(arguments.out)
+    out = out if out.suffix == ".json" else out / store.FILE_NAME
+    files = [file for given in arguments.results for file in _files(Path(given), out)]
+    run = merge([(str(file), store.read(file)) for file in files])
+    store.write(run, out.parent, out.name)
+    lines = terminal.summary(run, arguments.verbose)
+    lines[-1].append((printable(f" Results: {out}"), ""))
+    show(open_console(), lines)
+    return status.conclude(run)[0]
+
+
+def _files(given: Path, out: Path) -> list[Path]:
+    """A folder of a CI system's artifacts is searched, but not for an earlier merge's output."""
+    if not given.is_dir():
+        return [given]
+    found = sorted(given.rglob(store.FILE_NAME))
+    if not (files := [file for file in found if file.resolve() != out.resolve()] or found):
+        raise InputError(f"{given}: no {store.FILE_NAME} in this folder or below it")
+    return files

@@ -1,0 +1,128 @@
+"""Edits a baseline file table by table, so that all that isn't changed stays as it was written."""
+
+import re
+import shutil
+import tomllib
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from epcheck.errors import InputError
+from epcheck.textfiles import read_toml
+
+_START = "# What epcheck expects. `epcheck baseline` keeps reasons and comments.\nformat = 1\n"
+# The comments directly above a table are its own.
+_TABLE = re.compile(
+    r"""^(?:[ \t]*#.*\n)*[ \t]*\[\[\s*["']?(known|passed)["']?\s*\]\]""", re.MULTILINE
+)
+_TOKEN = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')(?:[ \t,]*(#.*))?|(#.*)""")
+
+
+class Table:
+    """tomlkit would regroup a whole file's tables, and give a comment to the table above it."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self.text = name, text
+
+    def set(self, key: str, value: Any) -> None:
+        body = self.text.rstrip("\n")
+        document = tomlkit.parse(body + "\n")
+        table: Any = document[self.name]
+        old = table[0].get(key)
+        if isinstance(value, Mapping) and old is not None:
+            old.update(value)
+        elif isinstance(value, list):
+            written = old.as_string() if isinstance(old, list) else ""  # type: ignore[attr-defined]
+            table[0][key] = tomlkit.array(_array(value, written))
+        else:
+            table[0][key] = tomlkit.value(_value(value))
+        self.text = document.as_string().rstrip("\n") + self.text[len(body) :]
+
+
+class Text:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        data = read_toml(path) if path.exists() else {}
+        raw = path.read_bytes() if path.exists() else _START.encode()
+        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._original = text = text.replace("\r\n", "\n")
+        self.tables = _split(text if text.endswith("\n") else text + "\n")
+        inline = {"known", "passed"} & tomllib.loads(self.tables[0].text).keys()
+        if inline and re.search(r"(^|\s)#", text):
+            raise InputError(f"{path}: write its entries as [[{min(inline)}]] tables to update it")
+        if inline:
+            self.tables = [Table("", _START)]
+            for name in "known", "passed":
+                for values in data.get(name, ()):
+                    self.add(name, values)
+
+    def named(self, name: str) -> list[Table]:
+        return [table for table in self.tables if table.name == name]
+
+    def add(self, name: str, values: Mapping[str, Any]) -> None:
+        """Known failures stay in front, where a reviewer looks."""
+        lines = "".join(f"{key} = {_value(value)}\n" for key, value in values.items())
+        earlier = ("", "known", name)
+        at = max(at for at, table in enumerate(self.tables) if table.name in earlier)
+        self.tables[at].text = self.tables[at].text.rstrip("\n") + "\n\n"
+        self.tables.insert(at + 1, Table(name, f"[[{name}]]\n{lines}\n"))
+
+    def write(self) -> bool:
+        """Whole or not at all. False if there was nothing to change."""
+        text = "".join(table.text for table in self.tables).rstrip("\n") + "\n"
+        if self._path.exists() and text.rstrip("\n") == self._original.rstrip("\n"):
+            return False
+        path = self._path.resolve()
+        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_text(text, encoding="utf-8", newline=self._newline)
+            if path.exists():
+                shutil.copymode(path, partial)
+            partial.replace(path)
+        except OSError as error:
+            if partial.is_file():
+                partial.unlink()
+            raise InputError(f"{self._path}: can't be written: {error.strerror}") from error
+        return True
+
+
+def _split(text: str) -> list[Table]:
+    tables, name, start = [], "", 0
+    for found in _TABLE.finditer(text):
+        try:
+            tomllib.loads(text[start : found.start()])
+        except tomllib.TOMLDecodeError:
+            continue  # it is inside a reason's text
+        tables.append(Table(name, text[start : found.start()]))
+        name, start = found[1], found.start()
+    return [*tables, Table(name, text[start:])]
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        pairs = (f"{tomlkit.key(k).as_string()} = {_value(v)}" for k, v in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    if isinstance(value, list):
+        return _array(value, "") if len(value) != 1 else f"[{_value(value[0])}]"
+    return str(tomlkit.item(value).as_string())
+
+
+def _array(names: Sequence[str], written: str) -> str:
+    """A name a line, with the comments that it had above and beside it."""
+    comments: dict[str, tuple[list[str], str]] = {}
+    above: list[str] = []
+    for string, beside, alone in _TOKEN.findall(written) if "#" in written else ():
+        if alone:
+            above.append(alone)
+        else:
+            comments[tomllib.loads(f"a = {string}")["a"]], above = (above, beside), []
+    lines = []
+    for name in names:
+        over, beside = comments.get(name, ([], ""))
+        lines += [*over, f"{_value(name)},  {beside}".rstrip()]
+    return "[\n" + "".join(f"  {line}\n" for line in (*lines, *above)) + "]"

@@ -1,0 +1,106 @@
+"""Joins the results of shards, runners and workers into one run."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from epcheck.errors import InputError
+from epcheck.records.results import FORMAT, Result, Results
+from epcheck.records.targets import TargetInfo
+from epcheck.report.derived import derive
+
+_GRAVEST_FIRST = ("fail", "unsupported", "fallback", "inconclusive", "pass", "not_run")
+Part = tuple[str, Results]
+
+
+def merge(parts: Sequence[Part]) -> Results:
+    """Each part comes with its name, for messages."""
+    _refuse_duplicates(parts)
+    runs = [run for _, run in parts]
+    targets = join_targets([run.targets for run in runs])
+    results: dict[tuple[str, str, str], Result] = {}
+    for run in runs:
+        for result in run.results:
+            result = with_versions(result, run.targets, targets)
+            results[result.key] = min(results.get(result.key, result), result, key=_gravity)
+    gaps = (
+        *_missing(parts),
+        *(
+            f"{name}: {gap}"
+            for name, run in parts
+            if not run.complete
+            for gap in run.gaps or ["it was cut short"]
+        ),
+    )
+    sources = [{"file": name, "shard": run.shard, **run.environment} for name, run in parts]
+    environment = runs[0].environment | {"merged": sources}
+    ordered = tuple(results[key] for key in sorted(results))
+    return derive(Results(FORMAT, environment, targets, ordered, not gaps, _asked(runs), gaps=gaps))
+
+
+def join_targets(each: Sequence[Mapping[str, TargetInfo]]) -> dict[str, TargetInfo]:
+    """A target is as the machines that opened it saw it, unless one that had to open it didn't."""
+    joined = {}
+    for name in dict.fromkeys(name for infos in each for name in infos):
+        seen = [infos[name] for infos in each if name in infos]
+        broken = [info for info in seen if info.required and not info.available]
+        opened = [info for info in seen if info.available]
+        info = (broken or opened or seen)[0]
+        warnings = [warning for one in seen for warning in one.warnings]
+        if info.available and len(kinds := dict.fromkeys(map(_described, opened))) > 1:
+            warnings.append(f"the results of {name} mix {' and '.join(kinds)}")
+        joined[name] = replace(info, warnings=tuple(dict.fromkeys(warnings)))
+    return joined
+
+
+def with_versions(
+    result: Result, own: Mapping[str, TargetInfo], joined: Mapping[str, TargetInfo]
+) -> Result:
+    """A result keeps its versions where `targets` has another machine's."""
+    name = result.target or ""
+    if name not in own or own[name].versions == joined[name].versions:
+        return result
+    return replace(result, metrics={"versions": own[name].versions} | result.metrics)
+
+
+def _described(info: TargetInfo) -> str:
+    versions = ", ".join(f"{k} {v}" for k, v in sorted(info.versions.items()) if k != "python")
+    return f"{info.device} ({versions})"
+
+
+def _gravity(result: Result) -> tuple[int, bool]:
+    return _GRAVEST_FIRST.index(result.status), result.known
+
+
+def _refuse_duplicates(parts: Sequence[Part]) -> None:
+    seen: dict[str, str] = {}
+    for name, run in parts:
+        machines = {k: _described(info) for k, info in run.targets.items() if info.available}
+        work = repr((run.shard or [result.key for result in run.results], machines))
+        if work in seen:
+            what = f"shard {run.shard['index']}/{run.shard['count']}" if run.shard else "run"
+            raise InputError(f"duplicate {what}: {seen[work]} and {name}; leave one out")
+        seen[work] = name
+
+
+def _missing(parts: Sequence[Part]) -> Iterator[str]:
+    plans: dict[tuple[str, int], dict[int, str]] = defaultdict(dict)
+    for name, run in parts:
+        if run.shard:
+            plans[run.shard["plan"], run.shard["count"]][run.shard["index"]] = name
+    for (_, count), present in plans.items():
+        if absent := [f"{at}/{count}" for at in range(1, count + 1) if at not in present]:
+            text = f"missing shard {', '.join(absent)}"
+            other = f" of {present[min(present)]}'s run (the others had other cases or targets)"
+            yield text + other * (len(plans) > 1)
+
+
+def _asked(runs: Sequence[Results]) -> dict[str, Any]:
+    asked: dict[str, Any] = {}
+    for key, value in (pair for run in runs for pair in run.asked.items()):
+        if isinstance(value, list):
+            asked[key] = list({repr(v): v for v in (*asked.get(key, ()), *value)}.values())
+        else:
+            asked.setdefault(key, value)
+    return asked
