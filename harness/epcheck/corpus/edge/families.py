@@ -101,7 +101,7 @@ class Operator:
     def _attributes(self) -> Iterator[Plan]:
         choices = len(self._sample.draw.asked) + self._freedom
         count = choices // 2 if self._freedom else min(choices // 3, 2)
-        others = [t for t in ("float16", "int32", "int64") if t in self._types] or [self._dtype]
+        others = [t for t in self._types if t in ("float16", "int32", "int64")] or [self._dtype]
         for at in range(count):
             dtype = others[at // 4 % len(others)] if at % 4 == 3 else self._dtype
             how: Supply = "weights" if at % 2 else "usual"

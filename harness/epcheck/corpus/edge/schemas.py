@@ -42,7 +42,7 @@ class Signature:
     opset: int
     inputs: tuple[Formal, ...]
     outputs: tuple[Formal, ...]
-    attributes: dict[str, int]
+    attributes: dict[str, Any]
     """Each one's `AttributeProto` type."""
     required: frozenset[str]
 
@@ -68,7 +68,7 @@ def signature(op: str, opset: int) -> Signature:
         opset,
         tuple(map(_formal, schema.inputs)),
         tuple(map(_formal, schema.outputs)),
-        {name: int(each.type) for name, each in sorted(schema.attributes.items())},
+        {name: each.type for name, each in sorted(schema.attributes.items())},
         frozenset(name for name, each in schema.attributes.items() if each.required),
     )
 

@@ -1,5 +1,7 @@
 """Products, convolutions and quantizers, with what gets folded into them."""
 
+from typing import Any
+
 import numpy as np
 
 from epcheck.corpus.edge.patterns.sketch import Choices, Term, apply, fed, pattern, weight
@@ -56,7 +58,7 @@ def matmul_transpose(pick: Choices) -> Term:
 def gemm_neighbours(pick: Choices) -> Term:
     a, b = fed(4, 4), weight(4, 4)
     a = pick(a, a.then("Transpose"), a.then("Transpose", perm=[0, 1]))
-    settings = pick({}, {"transA": 1}, {"transB": 1, "alpha": 2.0}, {"beta": 0.5})
+    settings: dict[str, Any] = pick({}, {"transA": 1}, {"transB": 1, "alpha": 2.0}, {"beta": 0.5})
     y = a.then("Gemm", b, pick(None, weight(4)), **settings)
     return pick(
         y.then("Sum", fed(4)), y.then("Transpose"), y + fed(4, 1), y.then("Sum", fed(2, 4, 4))
@@ -120,7 +122,7 @@ def padded_window(pick: Choices) -> Term:
     mode, value = pick((None, None), (None, 1), ("reflect", None))
     mode = mode if min(pads) >= 0 and not pads[0] else None
     x = fed(1, 2, 6, 6).then("Pad", pads=pads, mode=mode, constant_value=value)
-    own = pick({}, {"pads": [1] * 4}, {"auto_pad": "SAME_UPPER"})
+    own: dict[str, Any] = pick({}, {"pads": [1] * 4}, {"auto_pad": "SAME_UPPER"})
     return pick(
         x.then("Conv", weight(2, 2, 3, 3), **own),
         x.then("MaxPool", kernel_shape=[3, 3], **own),

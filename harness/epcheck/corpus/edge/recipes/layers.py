@@ -122,7 +122,7 @@ def attention(d: Draw) -> Call:
     past = d.pick("past", (0, 0, 3))
     keys = queries if d.setting("is_causal") else keys  # else versions differ on the alignment
     named: dict[str, Any] = {}
-    shapes = [(batch, heads, queries, width), *[(batch, kv_heads, keys, width)] * 2]
+    shapes: list[Shape] = [(batch, heads, queries, width), *[(batch, kv_heads, keys, width)] * 2]
     if d.flip("packed"):
         shapes = [(b, length, count * each) for b, count, length, each in shapes]
         named |= {"q_num_heads": heads, "kv_num_heads": kv_heads}
