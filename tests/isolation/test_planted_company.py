@@ -58,6 +58,7 @@ def test_a_race_fails_with_its_seed_and_its_locked_twin_passes(lab):
     locked, free = race(True), race(False)
     assert locked.status == "pass"
     assert locked.message.startswith("not seen: 0 of 2 attempts failed (seed 0)")
+    assert "swap" not in locked.message
     assert free.kind == "mismatch"
     assert [free.metrics[key] for key in ("failures", "attempts", "seed")] == [2, 2, 0]
     assert "got the answer of thread" in free.message
@@ -72,6 +73,14 @@ def test_a_swapped_answer_fails_where_the_spec_leaves_the_right_one_open(lab):
         process.race(process.running(session, 0), process.running(session, 1), attempts=1)
 
     assert "got the answer of thread" in lab.in_process("cpu", case).message
+
+
+def test_a_race_that_could_show_no_swap_says_so(lab):
+    def case(process):
+        session = process.open(lab.model("racy"))
+        process.race(process.running(session), process.running(session), locked=True, attempts=1)
+
+    assert lab.in_process("cpu", case).message.endswith("a swap would not show")
 
 
 def test_a_dry_target_never_races(lab):

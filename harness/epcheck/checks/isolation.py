@@ -11,6 +11,7 @@ from epcheck.runner.native_log import without_source_locations
 from epcheck.worker.sameness import identical
 
 NO_OPTIONS = "it is not known which of this provider's options show; list some in `other_options`"
+ONE_ANSWER = "all threads have the same answer, so a swap would not show"
 UNREPEATABLE = "the numbers vary from process to process, so they can't show a leak"
 
 _DETERMINED = "the answers are right, and stay as they were returned"

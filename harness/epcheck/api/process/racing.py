@@ -68,7 +68,9 @@ class Racing(Sessions):
         }
         if verdict.status == "pass":
             began = f"{overlaps} calls {'waited for' if locked else 'began during'} another"
-            verdict = replace(verdict, message=f"{verdict.message}; {began}")
+            verdict = common.with_remark(verdict, began)
+            if all(identical(each.value[0], rehearsed[0].value[0]) for each in rehearsed):
+                verdict = common.with_remark(verdict, isolation.ONE_ANSWER)
             self._notes.metrics["overlaps"] = overlaps
         self._notes.add(verdict)
 
