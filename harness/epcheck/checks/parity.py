@@ -91,7 +91,12 @@ def of_identical(
             for o in model.outputs
         ):
             return None
-    metrics = {"precision": precision, "warnings": [], "reference": STORED, "tolerance_used": 0.0}
+    metrics: dict[str, Any] = {
+        "precision": precision,
+        "warnings": [],
+        "reference": STORED,
+        "tolerance_used": 0.0,
+    }
     text = f"equals {STORED}{_left_to_the_cpu(trial)}"
     return unless_provider_ran(trial, Verdict("pass", text, metrics=metrics))
 

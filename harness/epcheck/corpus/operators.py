@@ -43,7 +43,7 @@ def qualified(op_type: str, domain: str) -> str:
 def signature_of(schema: onnx.defs.OpSchema) -> Signature:
     inputs, outputs = (tuple(p.type_str for p in each) for each in (schema.inputs, schema.outputs))
     listed = {name: [name] for name in (*inputs, *outputs)}
-    listed |= {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    listed |= {each.type_param_str: [*each.allowed_type_strs] for each in schema.type_constraints}
     allowed = {name: tuple(dict.fromkeys(map(_element, types))) for name, types in listed.items()}
     return Signature(schema.since_version, inputs, outputs, allowed)
 
