@@ -66,6 +66,12 @@ def _parser() -> argparse.ArgumentParser:
         run.add_argument(f"--{name}", **details)
     run.set_defaults(out="reports")
     run.add_argument("-n", metavar="WORKERS", help="spread the cases over this many processes")
+    run.add_argument(
+        "--tx",
+        action="append",
+        metavar="SPEC",
+        help="a worker on another host: ssh=HOST//python=PATH or socket=HOST:PORT; repeatable",
+    )
     run.add_argument("-k", metavar="EXPR", help="only the tests that match, as in pytest")
     run.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
 

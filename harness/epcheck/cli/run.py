@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -64,7 +65,8 @@ def main(arguments: argparse.Namespace) -> int:
         show(console, recorder.lines(arguments.verbose))
     if witness.interrupted:
         return INTERRUPTED
-    if recorder and recorder.results and recorder.results.complete and recorder.status == code:
+    accounted = recorder and recorder.results and (recorder.results.complete or recorder.gaps)
+    if recorder and accounted and recorder.status == code:
         return int(code)
     print(f"{chatter.getvalue()}\nepcheck: pytest itself failed, as shown above", file=sys.stderr)
     return INTERNAL_ERROR
@@ -72,7 +74,11 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
     words = [
-        *("-c", os.devnull, f"--rootdir={shipped.CASES}", f"--confcutdir={shipped.CASES}"),
+        *(
+            f"--config-file={os.devnull}",
+            f"--rootdir={shipped.CASES}",
+            f"--confcutdir={shipped.CASES}",
+        ),
         *("--noconftest", "--disable-plugin-autoload", "-p", "epcheck.plugin"),
         *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
         *("--import-mode=importlib", "--tb=line", "-q", "-o", "console_output_style=classic"),
@@ -88,10 +94,24 @@ def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
         words += [f"--ep-{name}" if each is True else f"--ep-{name}={each}" for each in values]
     if not arguments.path and not arguments.suite:
         words.append("--ep-suite=core")
-    if arguments.n is not None:
-        if arguments.n != "auto" and not arguments.n.isdecimal():
-            raise InputError(f"-n needs a number of workers or 'auto', not {arguments.n!r}")
-        words += ["-p", "xdist.plugin", f"-n={arguments.n}", "--dist=loadgroup"]
+    words += _workers(arguments)
     if arguments.k:
-        words += ["-k", arguments.k]
+        words.append(f"-k={arguments.k}")
     return words
+
+
+def _workers(arguments: argparse.Namespace) -> list[str]:
+    count, specs = arguments.n, arguments.tx or []
+    if count is None and not specs:
+        return []
+    if count == "auto":
+        from epcheck.targets import config, devices
+
+        given = Path(arguments.config) if arguments.config else None
+        found = devices.most_devices(config.load_config(given, Path.cwd()))
+        count = str(found if found > 1 else (os.cpu_count() or 1) if specs else count)
+    elif count is not None and not count.isdecimal():
+        raise InputError(f"-n needs a number of workers or 'auto', not {count!r}")
+    # To pytest-xdist, -n replaces --tx.
+    workers = [f"--tx={spec}" for spec in (*specs, f"{count or 0}*popen")]
+    return ["-p", "xdist.plugin", "--dist=loadgroup", *(workers if specs else [f"-n={count}"])]

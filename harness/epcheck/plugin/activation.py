@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,16 @@ REFUSAL = pytest.StashKey[str]()
 
 def given_options(config: pytest.Config) -> dict[str, Any]:
     values = {name: config.getoption(f"--ep-{name}") for name in ("path", *OPTIONS)}
+    if is_xdist_worker(config):
+        number = vars(config)["workerinput"]["workerid"].removeprefix("gw")
+        slot = _brief(config).get("slot", int(number) if number.isdecimal() else 0)
+        values |= {**_brief(config).get("options", {}), "slot": slot}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _brief(config: pytest.Config) -> dict[str, Any]:
+    """What the controller has told this pytest-xdist worker."""
+    return dict(getattr(config, "workerinput", {}).get("epcheck", {}))
 
 
 def is_xdist_worker(config: pytest.Config) -> bool:
@@ -31,7 +41,13 @@ def is_xdist_worker(config: pytest.Config) -> bool:
 
 
 def prepare(config: pytest.Config) -> None:
-    if given_options(config).keys() - {"out"}:
+    brief = _brief(config)
+    if "mirror" in brief:
+        config.add_cleanup(lambda: shutil.rmtree(brief["mirror"], ignore_errors=True))
+    if brief.get("cases"):
+        named = config.args_source is pytest.Config.ArgsSource.ARGS
+        config.args = [*(config.args if named else ()), *brief["cases"]]
+    if given_options(config).keys() - {"out", "slot"}:
         run_of(config).add_shipped_cases()
     elif not is_xdist_worker(config):
         config.pluginmanager.register(_Listener(config))
@@ -41,7 +57,7 @@ def run_of(config: pytest.Config) -> Run:
     if _RUN not in config.stash:
         from epcheck.plugin.run import Run
 
-        with _refusing_bad_input(config):
+        with refusing_bad_input(config):
             config.stash[_RUN] = run = Run(config)
             config.pluginmanager.register(run)
             if not is_xdist_worker(config):
@@ -61,6 +77,20 @@ def _spread(config: pytest.Config, run: Run) -> None:
         config.pluginmanager.register(shard)
         if RECORDER in config.stash:
             config.stash[RECORDER].shard = shard.record
+    if brief := _brief(config):
+        from epcheck.plugin.distributed.member import Member
+
+        config.pluginmanager.register(Member(run, shard, brief))
+    elif _will_distribute(config):
+        from epcheck.plugin.distributed.controller import Controller
+
+        config.pluginmanager.register(Controller(config, run.bench.settings, _recorder_of(config)))
+
+
+def _will_distribute(config: pytest.Config) -> bool:
+    """pytest-xdist may be configured after epcheck."""
+    wanted = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
+    return bool(wanted) and not config.getoption("collectonly")
 
 
 def _recorder_of(config: pytest.Config) -> Recorder:
@@ -76,11 +106,13 @@ def _recorder_of(config: pytest.Config) -> Recorder:
 
 
 @contextmanager
-def _refusing_bad_input(config: pytest.Config) -> Iterator[None]:
+def refusing_bad_input(config: pytest.Config) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         config.stash[REFUSAL] = str(error)
+        if brief := _brief(config):
+            brief["line"].send(str(error))
         pytest.exit(f"epcheck: {error}", returncode=2)
 
 
@@ -92,5 +124,5 @@ class _Listener:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "epcheck") and RECORDER not in self._config.stash:
-            with _refusing_bad_input(self._config):
+            with refusing_bad_input(self._config):
                 _recorder_of(self._config).pytest_runtest_logreport(report)

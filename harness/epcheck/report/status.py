@@ -103,7 +103,12 @@ def cautions(run: Results) -> list[str]:
             "the profile only chose the sizes: no target of this run takes one, as "
             "tensorrt-profiles does"
         )
-    return [*run.gaps, *sorted(absent), *idle, *_of_baselines(run)]
+    lost = [
+        f"worker {worker['id']} ({worker['at']}) was lost: {worker['lost']}"
+        for worker in run.environment.get("workers", ())
+        if "lost" in worker
+    ]
+    return [*run.gaps, *lost, *sorted(absent), *idle, *_of_baselines(run)]
 
 
 def _of_baselines(run: Results) -> list[str]:

@@ -32,9 +32,11 @@ def deal(spec: TargetSpec, config: Config, slot: int | None) -> TargetSpec:
     variable = _VISIBLE[vendor]
     if listed:
         choices = _among_visible(listed, {**os.environ, **spec.env}.get(variable))
-    elif slot is None or "device_id" in spec.options:
-        return spec
-    elif len(choices := _found(vendor, {**os.environ, **spec.env})) < 2:
+    elif (
+        slot is None
+        or "device_id" in spec.options
+        or len(choices := _found(vendor, {**os.environ, **spec.env})) < 2
+    ):
         return spec
     chosen = choices[(slot or 0) % len(choices)]
     return replace(spec, env=spec.env | {variable: chosen}, dealt_device=chosen)

@@ -1,0 +1,177 @@
+"""The controller's side: it equips each worker, and accounts for those that are lost."""
+
+import contextlib
+import itertools
+import socket
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import execnet
+import pydantic
+import pytest
+
+import epcheck
+from epcheck import shipped
+from epcheck.api.settings import Settings
+from epcheck.errors import InputError
+from epcheck.plugin.activation import given_options, refusing_bad_input
+from epcheck.plugin.distributed.luggage import Luggage
+from epcheck.plugin.distributed.scheduler import Node, Scheduler
+from epcheck.plugin.recorder import Recorder
+from epcheck.records.results import Result
+from epcheck.records.targets import TargetInfo
+from epcheck.report import merge, store
+
+_TARGETS = pydantic.TypeAdapter(dict[str, TargetInfo])
+_UNREACHABLE = (OSError, EOFError, execnet.HostNotFound, execnet.RemoteError, InputError)
+_MOST_LOSSES = 32
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, settings: Settings, recorder: Recorder) -> None:
+        self._config, self._settings, self._recorder = config, settings, recorder
+        self._params, self._given = config.invocation_params, given_options(config)
+        self._unopened: list[Any] = []
+        self._luggage: dict[str, Luggage] = {}
+        self._briefs: dict[str, dict[str, Any]] = {}
+        self._slots: dict[Node, tuple[str, int]] = {}
+        self._starting: set[Node] = set()
+        self._hellos: dict[Node, Any] = {}
+        self._targets: dict[str, TargetInfo] = {}
+        self._keys: dict[str, Any] = {}
+        self._workers: dict[Node, dict[str, Any]] = {}
+        self._scheduler: Scheduler | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionstart(self) -> Generator[None, None, None]:
+        # To pytest-xdist, failing to replace a lost worker is fatal to the others' work too.
+        session: Any = self._config.pluginmanager.getplugin("dsession")
+        clone = session._clone_node
+
+        def replace_if_possible(node: Node) -> None:
+            lost = sum("lost" in worker for worker in self._workers.values())
+            if node in self._hellos and lost <= _MOST_LOSSES:
+                with contextlib.suppress(*_UNREACHABLE):
+                    clone(node)
+
+        session._clone_node = replace_if_possible
+        with refusing_bad_input(self._config):
+            try:
+                return (yield)
+            except _UNREACHABLE as error:
+                session.nodemanager.teardown_nodes()
+                which = _name(self._unopened[0]) if self._unopened else ""
+                raise InputError(f"worker {which} can't be started: {error}") from error
+            except (ValueError, AttributeError) as error:  # how execnet refuses a specification
+                raise InputError(f"--tx: {error}") from error
+
+    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
+        self._unopened = list(specs)
+
+    def pytest_xdist_newgateway(self, gateway: Any) -> None:
+        brief = self._briefs[gateway.id] = {"line": gateway.newchannel()}
+        if gateway.spec.popen and not (gateway.spec.chdir or gateway.spec.via):
+            return
+        luggage = self._luggage[gateway.id] = Luggage(gateway, epcheck.__version__)
+        options = luggage.send(self._given, self._settings, self._params.dir)
+        brief |= {"options": options, "mirror": luggage.place["root"]}
+        # The shipped cases lie elsewhere there, and pytest-xdist refuses a path that it sees here.
+        here, there = str(shipped.CASES), luggage.place["cases"]
+        words = [str(word) for word in self._params.args]
+        brief["cases"] = [w.replace(here, there, 1) for w in words if w.startswith(here)]
+        words = [w.replace(f"={here}", f"={there}") for w in words if not w.startswith(here)]
+        self._config.invocation_params = replace(self._params, args=tuple(words))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure_node(self, node: Node) -> None:
+        self._config.invocation_params = self._params
+        self._unopened = self._unopened[1:]
+        luggage = self._luggage.get(node.gateway.id)
+        host = luggage.place["host"] if luggage else socket.gethostname()
+        slot = next(n for n in itertools.count() if (host, n) not in self._slots.values())
+        self._slots[node] = host, slot
+        self._starting.add(node)
+        self._workers[node] = {"id": node.gateway.id, "at": _name(node.gateway.spec), "host": host}
+        node.workerinput["epcheck"] = self._briefs[node.gateway.id] | {"slot": slot}
+        for shared in ("epcheck_scratch", "epcheck_controller") if luggage else ():
+            node.workerinput.pop(shared, None)
+
+    def pytest_xdist_make_scheduler(self, config: pytest.Config) -> Scheduler | None:
+        if config.getoption("dist") == "loadgroup":
+            self._scheduler = Scheduler(self._starting, self._hellos)
+        return self._scheduler
+
+    def pytest_xdist_node_collection_finished(self, node: Node, ids: Sequence[str]) -> None:
+        self._starting.discard(node)
+        hello = self._hellos[node] = self._briefs[node.gateway.id]["line"].receive()
+        hello["targets"] = _TARGETS.validate_python(hello["targets"])
+        self._keys |= {id_: key for id_, (_, key) in zip(ids, hello["tests"], strict=True) if key}
+        self._workers[node] |= {"targets": hello["opened"], "devices": hello["devices"]}
+        self._recorder.shard = hello["shard"]
+        self._targets = merge.join_targets([self._as_judged(each) for each in self._hellos])
+        self._recorder.journal.amend(targets=self._targets, shard=hello["shard"])
+
+    def _as_judged(self, node: Node) -> dict[str, TargetInfo]:
+        """A named target needs to open on one of several hosts, but on every local device."""
+        infos: dict[str, TargetInfo] = dict(self._hellos[node]["targets"])
+        opened = {name for hello in self._hellos.values() for name in hello["opened"]}
+        for name in opened.intersection(self._settings.targets) if self._luggage else ():
+            if not (info := infos[name]).available:
+                text = f"{name} can't be opened on {self._workers[node]['at']}: {info.cause}"
+                infos[name] = replace(info, required=False, warnings=(text,))
+        return infos
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        record, node = getattr(report, "epcheck", None), getattr(report, "node", None)
+        if not record or node not in self._hellos:
+            return
+        if luggage := self._luggage.get(node.gateway.id):  # type: ignore[union-attr]
+            record["result"] = luggage.at_home(record["result"])
+        result, own, record["targets"] = record["result"], self._hellos[node]["targets"], {}
+        name = result["target"]
+        if name in own and own[name].versions != self._targets[name].versions:
+            result["metrics"].setdefault("versions", own[name].versions)
+        if result["status"] == "fail" and (luggage or self._workers[node]["devices"]):
+            result["metrics"]["worker"] = self._workers[node]["id"]
+
+    def pytest_testnodedown(self, node: Node, error: object) -> None:
+        self._starting.discard(node)
+        self._slots.pop(node, None)
+        for message in _left_on(self._briefs[node.gateway.id]["line"]):
+            if isinstance(message, str):
+                error = message  # why it refused to start
+            elif isinstance(message, tuple) and ".." not in message[0]:
+                path = Path(self._params.dir, self._given["save"], *message[0])
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(message[1])
+        if error:
+            self._workers[node].setdefault("lost", str(error).strip().rpartition("\n")[2])
+
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
+        if key := self._keys.get(crashitem):
+            text = "the pytest worker died while it ran this"
+            result = Result(key[0], key[1], key[2], "fail", False, "crash", "unknown", text)
+            lost = replace(result, metrics={"lost_worker": True})
+            vars(report)["epcheck"] = store.plain({"result": lost, "targets": {}})
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        journal, workers = self._recorder.journal, list(self._workers.values())
+        journal.amend(environment=journal.snapshot().environment | {"workers": workers})
+        left = len(self._scheduler.waiting) if self._scheduler else 0
+        if any("lost" in worker for worker in workers) and (left or not self._hellos):
+            self._recorder.gaps.append(f"{left or 'all'} tests had no worker left to run them")
+
+
+def _left_on(line: Any) -> Iterator[Any]:
+    with contextlib.suppress(EOFError, execnet.TimeoutError, execnet.RemoteError):
+        while True:
+            yield line.receive(0)
+
+
+def _name(spec: Any) -> str:
+    """Without its `env:` parts, which may be secret."""
+    return f"ssh={spec.ssh}" if spec.ssh else f"socket={spec.socket}" if spec.socket else "popen"
