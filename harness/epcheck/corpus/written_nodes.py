@@ -1,7 +1,7 @@
 """The nodes of a model as written, with what a vendor's promise of support depends on."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -29,7 +29,7 @@ def written_nodes(model: Model) -> list[WrittenNode]:
     with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
         proto = onnx.shape_inference.infer_shapes(proto)
     opsets = {each.domain.replace("ai.onnx", "", 1): each.version for each in proto.opset_import}
-    types = {}
+    types: dict[str, int] = {}
     for each in graph.nested_graphs(proto.graph):
         types |= {tensor.name: tensor.data_type for tensor in each.initializer}
         values = (*each.value_info, *each.input, *each.output)
@@ -68,7 +68,7 @@ def _data_of(node: onnx.NodeProto, opset: int) -> list[str]:
         schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
     except onnx.defs.SchemaError:
         return [name for name in node.input[:1] if name]
-    allowed: Mapping[str, list[str]] = {
+    allowed: Mapping[str, Sequence[str]] = {
         each.type_param_str: each.allowed_type_strs for each in schema.type_constraints
     }
     choices = {

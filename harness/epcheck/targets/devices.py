@@ -30,14 +30,13 @@ def deal(spec: TargetSpec, config: Config, slot: int | None) -> TargetSpec:
             raise InputError(f"{config.path}: targets.{spec.name}: {problem}")
         return spec
     variable = _VISIBLE[vendor]
+    env = {**os.environ, **spec.env}
     if listed:
-        choices = _among_visible(listed, {**os.environ, **spec.env}.get(variable))
-    elif (
-        slot is None
-        or "device_id" in spec.options
-        or len(choices := _found(vendor, {**os.environ, **spec.env})) < 2
-    ):
-        return spec
+        choices = _among_visible(listed, env.get(variable))
+    else:
+        choices = [] if slot is None or "device_id" in spec.options else _found(vendor, env)
+        if len(choices) < 2:
+            return spec
     chosen = choices[(slot or 0) % len(choices)]
     return replace(spec, env=spec.env | {variable: chosen}, dealt_device=chosen)
 

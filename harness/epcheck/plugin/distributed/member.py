@@ -39,4 +39,4 @@ class Member:
         marks = item.iter_markers("xdist_group")
         group = "_".join(sorted(str(m.args[0] if m.args else m.kwargs.get("name")) for m in marks))
         who = self._run.identity_of(item)
-        return group, who and (who.case, who.target, who.check)
+        return group, (who.case, who.target, who.check) if who else None
