@@ -16,6 +16,8 @@ from epcheck.trials.observer import Visit
 
 # Names and numbers change with the graph around a fault; the wording doesn't.
 _PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|\[[^]]*\]|\{[^}]*\}|\w*\d\w*")
+# One exception gets different codes, by what caught it.
+_STATUS_CODE = re.compile(r"^[A-Z_]+ : ")
 _NEAR = 0.1
 _GROSS, _SLIGHT = 1000.0, 0.1
 
@@ -45,6 +47,7 @@ class Failure:
 def symptom(trouble: Trouble) -> tuple[str | None, ...]:
     """Equal for two troubles that are the same."""
     text = without_source_locations(trouble.message) if trouble.kind == "error" else ""
+    text = _STATUS_CODE.sub("", text)
     return trouble.kind, trouble.phase, trouble.signal, _PARTICULARS.sub("", text)
 
 
