@@ -35,7 +35,7 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
         builds_view.comparisons(run.results) if verbose or few else (),
         _cautions(run),
         _matrix(run),
-        coverage_view.summary(run),
+        coverage_view.summary(run) if verbose or not few else (),
         _targets(run.targets),
         [[(f"{sentence[0].upper()}{sentence[1:]}.", "green" if status == OK else "red")]],
     ]
