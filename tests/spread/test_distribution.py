@@ -12,7 +12,7 @@ from epcheck.plugin.shards import deal
 from epcheck.report import store
 from epcheck.targets.catalogue import catalogue
 from epcheck.targets.config import load_config
-from support import NEGATE, Epcheck, needs_dry, wait_until
+from support import NEGATE, Epcheck, needs_dry, provider_table, wait_until
 
 WORDS = ("models", "--target", "cpu", "--baseline", "known.toml", "--blame-time", 0)
 ONE = "g (float[1] x) => (float[1] y) { y = Neg(x) }"
@@ -47,10 +47,14 @@ def host(tmp_path):
     """Starts a socket worker on loopback, with a folder, cache and temp folder of its own."""
     servers = []
 
-    def start():
+    def start(**variables):
         home = tmp_path / f"host{len(servers)}"
         (home / "tmp").mkdir(parents=True)
-        env = os.environ | {"TMPDIR": str(home / "tmp"), "EPCHECK_CACHE_DIR": str(home / "cache")}
+        env = (
+            os.environ
+            | variables
+            | {"TMPDIR": str(home / "tmp"), "EPCHECK_CACHE_DIR": str(home / "cache")}
+        )
         words = [sys.executable, "-um", "execnet.script.socketserver", "127.0.0.1:0"]
         with (home / "log").open("w") as log:
             servers.append(subprocess.Popen(words, cwd=home, env=env, stdout=log, stderr=log))
@@ -90,6 +94,17 @@ def test_socket_workers_give_the_serial_results(project, host, tmp_path):
     assert essence(run.file) == serial
     assert [worker["targets"] for worker in run.file["environment"]["workers"]] == [["cpu"]] * 2
     assert not list(tmp_path.glob("host*/tmp/epcheck-mirror-*"))
+
+
+def test_a_test_goes_to_the_host_that_opens_its_target(epcheck, host, tmp_path):
+    provider_table("webgpu")
+    epcheck.model("a", NEGATE)
+    hosts = host(VK_DRIVER_FILES=str(tmp_path / "no-driver.json")), host()
+    asked = "--ep-path", "a.onnx", "--ep-check", "parity", "--ep-target", "webgpu"
+    run = epcheck.pytest(*asked, "--ep-target=cpu", "--dist=loadgroup", *hosts)
+    assert run.status == 0, run.output
+    assert sorted(r["target"] for r in run.results(status="pass")) == ["cpu", "webgpu"]
+    assert "webgpu can't be opened on socket=127.0.0.1" in run.output
 
 
 @needs_dry

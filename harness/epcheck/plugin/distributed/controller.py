@@ -16,6 +16,7 @@ import epcheck
 from epcheck import shipped
 from epcheck.api.settings import Settings
 from epcheck.errors import InputError
+from epcheck.options import OPTIONS
 from epcheck.plugin.activation import given_options, refusing_bad_input
 from epcheck.plugin.distributed.luggage import Luggage
 from epcheck.plugin.distributed.scheduler import Node, Scheduler
@@ -79,7 +80,7 @@ class Controller:
         brief |= {"options": options, "mirror": luggage.place["root"]}
         # The shipped cases lie elsewhere there, and pytest-xdist refuses a path that it sees here.
         here, there = str(shipped.CASES), luggage.place["cases"]
-        words = [str(word) for word in self._params.args]
+        words = _with_values_attached(self._params.args)
         brief["cases"] = [w.replace(here, there, 1) for w in words if w.startswith(here)]
         words = [w.replace(f"={here}", f"={there}") for w in words if not w.startswith(here)]
         self._config.invocation_params = replace(self._params, args=tuple(words))
@@ -164,6 +165,13 @@ class Controller:
         left = len(self._scheduler.waiting) if self._scheduler else 0
         if any("lost" in worker for worker in workers) and (left or not self._hellos):
             self._recorder.gaps.append(f"{left or 'all'} tests had no worker left to run them")
+
+
+def _with_values_attached(args: Sequence[object]) -> list[str]:
+    """On its own, an option's file would be taken for a test path that the host must have."""
+    valued = {"--ep-path", *(f"--ep-{name}" for name, how in OPTIONS.items() if "metavar" in how)}
+    words = iter(map(str, args))
+    return [f"{word}={next(words)}" if word in valued else word for word in words]
 
 
 def _left_on(line: Any) -> Iterator[Any]:
