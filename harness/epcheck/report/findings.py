@@ -13,7 +13,10 @@ _GENERATED = ("edge/", "onnx/")
 _PATTERN = re.compile(r"/fusions/(\w+)-")
 _LARGE_INTEGERS = re.compile(r"-(u?int(32|64))-limits$")
 _WHERE = re.compile(r"^in (load|run \d+|teardown): |Non-zero status code returned.*?Message: ")
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\[[^][]*]|\{[^{}]*}|\([^()]*\)|\S*\d\S*""")
+_PARTICULARS = re.compile(
+    r"""\B'[^']*'|"[^"]*"|`[^`]*`|\[[^][]*]|\{[^{}]*}|\([^()]*\)|name: \S+|\S*(\d|_|\w:\w)\S*"""
+)
+_TELLING_WORDS = 8
 _ADVICE = re.compile(r"\n(blame|cure|not saved): .*", re.DOTALL)
 _LONGEST_TITLE = 160
 _GRAVITY = ("crash", "timeout", "mismatch", "error")
@@ -74,10 +77,15 @@ def _by_cause(failures: Sequence[Result]) -> list[Finding]:
         if shared := _shared_cause(result):
             groups[*side, shared].append(result)
             continue
-        # A graph of several operators joins one of them that fails alone.
-        suspects = [] if result.metrics.get("subjects") else result.ops
-        subject = next((op for op in suspects if (*side, "", op) in groups), _subject(result))
-        groups[*side, "", subject].append(result)
+        # A graph of several operators joins one of them that fails alone, and alike.
+        symptom = result.metrics.get("symptom")
+        suspects = (
+            op
+            for op in (() if result.metrics.get("subjects") else result.ops)
+            for other in groups.get((*side, "", op), ())
+            if other.metrics.get("symptom") == symptom
+        )
+        groups[*side, "", next(suspects, _subject(result))].append(result)
     return [Finding(_title(each), tuple(each)) for each in groups.values()]
 
 
@@ -92,7 +100,9 @@ def _shared_cause(result: Result) -> str | None:
     if result.kind == "mismatch":
         return _trait(result)
     text = _PARTICULARS.sub("", _error(result))
-    return " ".join(word for word in text.split() if word.strip(".,:") not in result.ops) or None
+    words = [word for word in text.split() if word.strip(".,:") not in (*result.ops, "")]
+    # A provider's boilerplate comes first, and varies with the way that the error took.
+    return " ".join(words[-_TELLING_WORDS:]) or None
 
 
 def _trait(result: Result) -> str | None:
@@ -141,7 +151,10 @@ def _is_generated(result: Result) -> bool:
 
 
 def _plainness(result: Result) -> tuple[object, ...]:
-    return len(result.ops), "float32" not in result.case, len(result.case), result.key
+    """What an earlier case has left in the worker won't be there when this one is repeated."""
+    dependent = result.metrics.get("needs") == "earlier_case"
+    self_contained = result.case.endswith("-twins")
+    return dependent, len(result.ops), not self_contained, "float32" not in result.case, result.key
 
 
 def _importance(finding: Finding) -> tuple[object, ...]:
