@@ -50,6 +50,8 @@ class Draw:
     """Sizes differ between runs, so no rank may depend on them."""
     dense: bool = False
     """It takes no option that leaves something out or off, so that attributes meet."""
+    common: bool = False
+    """It keeps to what providers commonly support: one refusal would hide all else in the case."""
     asked: dict[str, int] = field(default_factory=dict)
     """The number of options of each choice made, sizes aside."""
     candidates: dict[str, list[str]] = field(default_factory=lambda: {"empty": [], "long": []})
@@ -74,6 +76,9 @@ class Draw:
 
     def flip(self, name: str) -> bool:
         return self.pick(name, (False, True))
+
+    def rarely(self, name: str) -> bool:
+        return not self.common and self.pick(name, (True, False, False))
 
     def each(self, name: str, count: int, options: Sequence[T]) -> list[T]:
         """One for each of several axes."""

@@ -120,9 +120,12 @@ class Operator:
     def _versions(self) -> Iterator[Plan]:
         """More cases for a version whose signature is another."""
         seen = {_outline(self._op, self._opset)}
+        ends = {min(self._opsets), max(self._opsets)}
+        if self._freedom:  # an attribute may have changed its meaning
+            ends.add(max((each for each in self._opsets if each < self._opset), default=0))
         for opset in self._opsets[1:]:
             outline, dtype = _outline(self._op, opset), self._types_at(opset)[0]
-            if outline not in seen or opset in (min(self._opsets), max(self._opsets)):
+            if outline not in seen or opset in ends:
                 for at in range(1 if self._simple else 1 + min((self._freedom + 2) // 3, 2)):
                     yield self._plan("opsets", str(at), dtype, opset, first=3 * at, count=3)
             seen.add(outline)
@@ -208,7 +211,8 @@ class Operator:
 
     def _draw(self, series: str, dtype: str, opset: int, index: int = 0) -> Draw:
         seed = f"{self._seed}/{self._op}/{opset}/{series}"
-        return Draw(schemas.signature(self._op, opset), dtype, seed, index)
+        common = series.startswith(("values", "shapes", "resized"))
+        return Draw(schemas.signature(self._op, opset), dtype, seed, index, common=common)
 
     def _types_at(self, opset: int) -> list[str]:
         return self._recipe.types(schemas.signature(self._op, opset))

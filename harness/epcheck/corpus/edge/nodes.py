@@ -136,7 +136,9 @@ def _outputs(draw: Draw, call: Call) -> tuple[str, ...]:
     if call.outputs is not None:
         return tuple(formals[min(at, len(formals) - 1)].name for at in range(call.outputs))
     names = [
-        formal.name if not formal.optional or draw.flip(f"output {at}") else ""
+        formal.name
+        if not formal.optional or (not draw.common and draw.flip(f"output {at}"))
+        else ""
         for at, formal in enumerate(formals)
     ]
     return tuple(names) if any(names) else (formals[0].name,)

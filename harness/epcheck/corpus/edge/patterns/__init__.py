@@ -16,7 +16,7 @@ from epcheck.corpus.edge.patterns.twists import twists
 from epcheck.corpus.edge.plan import Plan
 from epcheck.corpus.edge.values import ORDINARY, Array, fill, number_of, random_for
 
-_MOST_FORMS = 12
+_ALL_FORMS, _SOME_FORMS = 18, 12
 _MOST_OF_A_TWIST = {
     "exposed": 2,
     "stranger": 2,
@@ -79,7 +79,9 @@ def _forms(counts: Sequence[int], seed: str) -> list[tuple[int, ...]]:
     every = list(itertools.product(*map(range, counts)))
     every.sort(key=lambda form: (min(np.count_nonzero(form), 2), number_of(seed, form)))
     alone = 1 + sum(counts) - len(counts)
-    return sorted(every[: max(_MOST_FORMS, alone + int(math.sqrt(len(every))))])
+    if len(every) <= _ALL_FORMS:
+        return sorted(every)
+    return sorted(every[: max(_SOME_FORMS, alone + int(math.sqrt(len(every))))])
 
 
 def _build(

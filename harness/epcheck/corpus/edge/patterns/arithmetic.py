@@ -156,9 +156,9 @@ def negated_condition(pick: Choices) -> list[Term]:
 
 @pattern("float32 float16 int64")
 def casts(pick: Choices) -> Term:
-    x = fed(3, 8) * 3
+    x = fed(3, 8)
     through = pick("int32", "bool", "float16", "int8", "float64", "int64")
-    return x.then("Cast", to=through).then("Cast", to=pick("own", "int32", "bool")).then("Identity")
+    return x.then("Cast", to=through).then("Cast", to=pick("own", "int32", "bool"))
 
 
 @pattern("int32 int64")

@@ -18,7 +18,7 @@ def _some_negative(d: Draw, indices: Array, sizes: int | Shape) -> Array:
 
 
 def _reduction(d: Draw) -> str | None:
-    if not d.has("reduction") or d.dtype == "bool":
+    if not d.has("reduction") or d.dtype == "bool" or d.common:
         return None
     return d.pick("reduction", (None, "add", "mul", *["max", "min"] * (d.opset >= 18)))
 

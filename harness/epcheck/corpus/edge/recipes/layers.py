@@ -84,7 +84,7 @@ def layer_norm(d: Draw) -> Call:
     rank = d.rank(1, 5)
     shape = tuple(d.size(f"size{axis}", empty=axis == 0 < rank - 1) for axis in range(rank))
     axis = -1 if 0 in shape or d.flip("last") else d.axis(shape)
-    scale = Data(shape[axis:] if d.pick("full", (True, True, False)) else shape[-1:], tame=True)
+    scale = Data(shape[-1:] if d.rarely("broadcast") else shape[axis:], tame=True)
     return Call(Data(shape), *[scale] * (len(d.signature.inputs) - 1), axis=axis)
 
 

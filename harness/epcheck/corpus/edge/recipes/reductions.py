@@ -21,7 +21,7 @@ def reduce(d: Draw) -> Call:
     if how == "none" and "axes" in d.signature.attributes:
         how = "absent"
     axes = d.axes(shape, filled) if how == "some" else [] if how == "none" else None
-    noop = d.pick("noop_with_empty_axes", (None, 0, 1))
+    noop = None if d.common else d.pick("noop_with_empty_axes", (None, 0, 1))
     within: Within | None = positive if d.op == "ReduceLogSum" else None
     if d.op == "ReduceMean" and not d.is_float:
         within = _with_a_whole_mean(math.prod(shape[a] for a in axes or range(len(shape))))

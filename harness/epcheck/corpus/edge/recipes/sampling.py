@@ -55,7 +55,7 @@ def resize(d: Draw) -> Call:
         mode=mode,
         coordinate_transformation_mode=transform,
         keep_aspect_ratio_policy=policy,
-        antialias=None if nearest or cropped else d.pick("antialias", (None, None, 1)),
+        antialias=1 if not (nearest or cropped) and d.rarely("antialias") else None,
         exclude_outside=d.setting("exclude_outside") if mode == "cubic" else None,
     )
 

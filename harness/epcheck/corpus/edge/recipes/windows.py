@@ -104,7 +104,8 @@ def pool(d: Draw) -> Call:
         if pads := w.attributes["pads"]:
             pads[len(strides) :] = [0] * len(strides)
     shape = (batch(d), d.size("channels", False, False), *w.spatial)
-    return Call(Data(shape), ceil_mode=rounds_up, **w.attributes)
+    order = None if d.common else d.setting("storage_order")
+    return Call(Data(shape), ceil_mode=rounds_up, storage_order=order, **w.attributes)
 
 
 @recipe("LRN", "blends")
