@@ -5,11 +5,11 @@ import shlex
 
 def test_real_defect_is_grouped_and_its_command_repeats_it_alone(epcheck, needs):
     needs("openvino")
-    chosen = "sequences/Where- or sequences/Equal-"
+    chosen = "sequences/Where- or sequences/Gather-"
     run = epcheck.run("--suite", "edge", "--target", "openvino", "--edge-seed", "4", "-k", chosen)
     assert run.status == 1
     (finding,) = run.file["findings"]
-    assert (finding["blame"], sorted(finding["subjects"])) == ("provider", ["Equal", "Where"])
+    assert (finding["blame"], sorted(finding["subjects"])) == ("provider", ["Gather", "Where"])
     assert "wrong once an initializer is overridden" in run.output
     assert run.results(status="pass")
 
