@@ -40,6 +40,10 @@ class Roster:
     def choose(self, named: Sequence[str]) -> list[str]:
         """The named targets whether they open or not; with none, all that open."""
         if named:
+            # They are most likely there, so they needn't wait to hear it.
+            for name in named[:_PROBES_AT_ONCE]:
+                if self.stations[name].spec.provider != CPU:
+                    self.stations[name].worker.launch()
             self.probe(named)
             self._require(named)
             return list(named)
