@@ -22,14 +22,14 @@ def per_shape_openvino():
 
 def reword(patch, lines, spared):
     """Plays a release that words those lines otherwise, in all but the first `spared` requests."""
-    take, requests = Worker._take_log, []
+    take, requests = Worker._noted, []
 
-    def take_reworded(worker, process):
-        log = take(worker, process)
+    def take_reworded(worker, raw):
+        log = take(worker, raw)
         requests.extend([log] if re.search(lines, log) else [])
         return log if len(requests) <= spared else re.sub(lines, "Something new", log)
 
-    patch.setattr(Worker, "_take_log", take_reworded)
+    patch.setattr(Worker, "_noted", take_reworded)
 
 
 @pytest.mark.parametrize(
