@@ -18,6 +18,7 @@ import onnx
 import pytest
 
 from epcheck import dry, shipped
+from epcheck.api.outcomes import CheckFailed, NotChecked
 from epcheck.api.settings import read_settings
 from epcheck.api.workbench import Workbench
 
@@ -65,6 +66,15 @@ def _webgpu_opens():
 def open_bench(folder, config="", **options):
     (folder / "epcheck.toml").write_text(textwrap.dedent(config))
     return Workbench(read_settings(options, folder), folder / "scratch")
+
+
+def verdict_of(notes, check, /, *args, **kwargs):
+    """What the plugin would record of a test that calls `check`."""
+    try:
+        check(*args, **kwargs)
+    except (CheckFailed, NotChecked) as stopped:
+        return stopped.verdict
+    return notes.conclusion()
 
 
 def wait_until(condition, seconds=120):

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
+from epcheck.api.outcomes import Notes
 from epcheck.api.target import Target
-from support import HEADER, open_bench
+from support import HEADER, open_bench, verdict_of
 
 PLANTED = json.dumps(str(Path(__file__).parent / "planted"))
 CONFIG = "".join(
@@ -48,11 +48,7 @@ class Lab:
             roster.probe([name])
         if not roster.infos[name].available:
             pytest.skip(roster.infos[name].cause)
-        try:
-            case(Target(name, self.bench, notes))
-        except (CheckFailed, NotChecked) as stopped:
-            return stopped.verdict
-        return notes.conclusion()
+        return verdict_of(notes, case, Target(name, self.bench, notes))
 
     def in_process(self, name, case):
         def with_process(target):

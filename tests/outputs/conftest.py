@@ -1,8 +1,8 @@
 import pytest
 
-from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
+from epcheck.api.outcomes import Notes
 from epcheck.api.target import Target
-from support import open_bench, provider_table, release_table
+from support import open_bench, provider_table, release_table, verdict_of
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]> g '
 
@@ -20,11 +20,7 @@ class Desk:
     def verdict(self, name, method, source, *args, **kwargs):
         notes = Notes()
         model = self.bench.model(HEADER + source if "=>" in source else source, self.bench.scratch)
-        try:
-            getattr(self.target(name, notes), method)(model, *args, **kwargs)
-        except (CheckFailed, NotChecked) as stopped:
-            return stopped.verdict
-        return notes.conclusion()
+        return verdict_of(notes, getattr(self.target(name, notes), method), model, *args, **kwargs)
 
 
 @pytest.fixture(scope="package")

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
+from epcheck.api.outcomes import Notes
 from epcheck.api.shapes_asked import ShapesAsked
 from epcheck.api.target import Target
-from support import HEADER, open_bench
+from support import HEADER, open_bench, verdict_of
 
 
 class Bench:
@@ -37,11 +37,7 @@ class Bench:
 
     def verdict(self, name, model, *feeds, **dims):
         notes = Notes()
-        try:
-            self.target(name, notes).check_rebuilds(model, *feeds, **dims)
-        except (CheckFailed, NotChecked) as stopped:
-            return stopped.verdict
-        return notes.conclusion()
+        return verdict_of(notes, self.target(name, notes).check_rebuilds, model, *feeds, **dims)
 
 
 @pytest.fixture(scope="session")
