@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from epcheck.records.changes import Comparison, Trends
 from epcheck.records.targets import TargetInfo
 
 FORMAT = 1
@@ -76,3 +77,7 @@ class Results:
     """The failures by cause, once the run has ended. See `report.findings`."""
     coverage: dict[str, Any] = field(default_factory=dict)
     """By target, once the run has ended. See `report.coverage`."""
+    changes: Comparison | None = None
+    """With a history: what changed since the night before."""
+    trends: Trends | None = None
+    """With a history: its nights, up to this one."""
