@@ -14,7 +14,7 @@ from epcheck.corpus.written_nodes import written_nodes
 from epcheck.plugin.identity import Identity
 from epcheck.records.messages import CPU
 from epcheck.records.results import Result
-from epcheck.report import baseline, stale
+from epcheck.report import baseline, shipped_names, stale
 from epcheck.report.environment import library_versions
 
 _SEE_PLACEMENT = ("parity", "memcpy", "rebuilds")
@@ -25,6 +25,7 @@ class Expectations:
         self._bench = bench
         self._files = {path: baseline.read(Path(path)) for path in given.get("baseline", ())}
         self._versions = library_versions()
+        self._with_shipped = functools.cache(self._with_shipped_anew)
 
     def recorded(self) -> list[dict[str, Any]]:
         return [e for path, file in self._files.items() for e in stale.record(path, file.known)]
@@ -40,7 +41,7 @@ class Expectations:
         info = self._bench.roster.infos.get(result.target or "")
         if info and info.provider != CPU:
             result = self._keeps_promises(result, identity)
-        result = (self._all if identity.shipped else self._own).judge(
+        result = (self._with_shipped(result.target) if identity.shipped else self._own).judge(
             result,
             {**self._versions, **(info.versions if info else {}), **versions},
             info.stack if info else {},
@@ -58,9 +59,15 @@ class Expectations:
         return baseline.Baseline(list(self._files.values()))
 
     @functools.cached_property
-    def _all(self) -> baseline.Baseline:
-        files = map(baseline.read, sorted(shipped.BASELINES.glob("*.toml")))
-        return baseline.Baseline([*self._files.values(), *files])
+    def _shipped(self) -> list[baseline.File]:
+        return [baseline.read(path) for path in sorted(shipped.BASELINES.glob("*.toml"))]
+
+    def _with_shipped_anew(self, target: str | None) -> baseline.Baseline:
+        files = self._shipped
+        if target and (info := self._bench.roster.infos.get(target)):
+            usual = shipped_names.unusual(self._bench.settings.specs[target], info)
+            files = [shipped_names.for_targets(file, usual) for file in files] if usual else files
+        return baseline.Baseline(list(self._files.values()), files)
 
     def _keeps_promises(self, result: Result, identity: Identity) -> Result:
         settings, case = self._bench.settings, identity.model

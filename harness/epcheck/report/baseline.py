@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from epcheck.records.results import CHECKS, Blame, Kind, Result
 from epcheck.records.targets import DRY_SUFFIX
-from epcheck.report import version_ranges
+from epcheck.report import overruns, version_ranges
 from epcheck.textfiles import Strict, read_toml, unknown_name, validate
 
 SLIPPED = ("fallback", "unsupported")
@@ -43,6 +43,8 @@ class Entry(Strict):
     reason: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
     blame: Blame | None = None
     intermittent: bool = False
+    at_most: Annotated[int, pydantic.Field(ge=0)] | None = None
+    """The largest `budget` failure that it excuses."""
     versions: dict[str, str] = {}  # noqa: RUF012
     failing: _Names = []  # noqa: RUF012
     """The cases that were seen to fail under its patterns, so that each can be reported fixed."""
@@ -85,6 +87,9 @@ class Entry(Strict):
             name in versions and version_ranges.contains(wanted, versions[name])
             for name, wanted in self.versions.items()
         )
+
+    def is_exceeded_by(self, result: Result) -> bool:
+        return self.at_most is not None and (overruns.size_of(result) or 0) > self.at_most
 
     def is_tried_by(self, result: Result) -> bool:
         """Whether the defect would have shown. Only a budget that was set can be kept."""
@@ -182,8 +187,9 @@ class Index:
 class Baseline:
     """Several files as one."""
 
-    def __init__(self, files: Sequence[File]) -> None:
-        self._index = Index(entry for file in files for entry in file.known)
+    def __init__(self, files: Sequence[File], shipped: Sequence[File] = ()) -> None:
+        self._index = Index(entry for file in (*files, *shipped) for entry in file.known)
+        self._own = {id(entry) for file in files for entry in file.known}
         self._passed = {
             (case, table.target, table.check): table
             for file in files
@@ -199,8 +205,12 @@ class Baseline:
             return _regressed(result, passed)
         about = self._index.about(result)
         if passed:
-            # A pattern doesn't excuse a case that is on record as a pass.
-            about = [e for e in about if result.case in e.names or e.intermittent]
+            # Neither a pattern nor what failed on other hardware excuses a recorded pass.
+            about = [
+                entry
+                for entry in about
+                if entry.intermittent or (result.case in entry.names and id(entry) in self._own)
+            ]
         judged = _apply(about, result, versions)
         if passed and result.status == "pass":
             # Its entry may be about another target or check, where it still fails.
@@ -250,11 +260,14 @@ def _apply(about: Sequence[Entry], result: Result, versions: Mapping[str, str]) 
     if result.status != "fail" or not about or is_unfit(result):
         return result
     expected = {kind for entry in current for kind in entry.kind}
-    for entry in current:
-        # In a race, a known crash doesn't excuse another attempt's wrong answer.
-        if result.kind in entry.kind and kinds_of(result) <= expected:
+    # In a race, a known crash doesn't excuse another attempt's wrong answer.
+    alike = [e for e in current if result.kind in e.kind and kinds_of(result) <= expected]
+    for entry in alike:
+        if not entry.is_exceeded_by(result):
             reason = entry.reason + (" (seen dry)" if entry.seen_dry(result) else "")
             return replace(result, known=True, baseline=reason, blame=entry.blame or result.blame)
+    if alike:
+        return replace(result, baseline=f"known only up to {alike[0].at_most:,}: {alike[0].reason}")
     if current:
         return replace(
             result, baseline=f"expected {' or '.join(current[0].kind)}: {current[0].reason}"

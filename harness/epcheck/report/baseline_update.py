@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from epcheck.records.results import Result, Results
-from epcheck.report import baseline, stale, version_ranges
+from epcheck.report import baseline, overruns, stale, version_ranges
 from epcheck.report.baseline import SLIPPED, Entry, File, is_unfit, kinds_of
 from epcheck.report.baseline_text import Table, Text
 
@@ -48,6 +48,7 @@ class Update:
             under = self._audit.under[number, name]
             results = [r for r in under if entry.holds_for(self._versions(r))]
             same = [r for r in results if _is_defect(r) and kinds_of(r) <= set(entry.kind)]
+            same = self._within_limit(entry, table, same)
             self._covered.update(r.key for r in same)
             self._earlier |= {r.key: entry for r in under}
             gone = {r.key for r in results if entry.is_tried_by(r) and not entry.intermittent}
@@ -64,8 +65,18 @@ class Update:
             table.set("case", names)
         if failing != set(entry.failing):
             table.set("failing", sorted(failing))
-        if entry.reason.startswith(UNREVIEWED):  # a person's reason is never lent to a new case
+        # A person's reason is never lent to a new case.
+        if entry.reason.startswith(UNREVIEWED) and entry.at_most is None:
             self._open[repr(_values(entry))] = table, names
+
+    def _within_limit(self, entry: Entry, table: Table, results: list[Result]) -> list[Result]:
+        """An entry's limit is raised only where that excuses no other case."""
+        grown = [result for result in results if entry.is_exceeded_by(result)]
+        self.changes["GROWN, accepted"] += [result.key for result in grown]
+        if grown and entry.case == [grown[0].case] and not baseline.is_broad(entry):
+            table.set("at_most", overruns.limit_for(grown[0]))
+            return results
+        return [result for result in results if not entry.is_exceeded_by(result)]
 
     def _drops(self, number: int, entry: Entry, name: str, gone: set[_Key], recurs: bool) -> bool:
         if self._prune and not recurs and self._audit.why_stale(number, name):
@@ -115,6 +126,7 @@ class Update:
             "kind": sorted(kinds_of(result)),
             "blame": None if result.blame == "unknown" else result.blame,
             "intermittent": "attempts" in result.metrics,
+            "at_most": overruns.limit_for(result),
             "versions": version_ranges.pinned(version_ranges.under_test(self._run, result)),
             "reason": reason,
         }
@@ -134,7 +146,7 @@ class Update:
         for place, results in sorted(tested.items()):
             own = [(old, table) for old, table in tables if (old.target, old.check) == place]
             before = {case for old, _ in own for case in old.case}
-            passes = [r for r in results if r.status == "pass"]
+            passes = [r for r in results if r.status == "pass" and self._was_tried(r)]
             added = {r.case for r in passes} - before
             lost = {r.case for r in results if r.status in ("fail", *SLIPPED)} & before
             if self._prune and stale.is_whole(self._run):
@@ -151,6 +163,10 @@ class Update:
                 if seen and seen != old.seen:
                     table.set("seen", seen)
                 added = set()
+
+    def _was_tried(self, result: Result) -> bool:
+        """A run without the budget says nothing of a failure to keep it."""
+        return all(entry.is_tried_by(result) for entry in self._audit.index.about(result))
 
     def _revise_passes(self, table: Table, old: list[str], added: set[str], lost: set[str]) -> None:
         cases = {*old, *added} - lost

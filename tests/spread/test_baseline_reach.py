@@ -1,0 +1,86 @@
+"""An entry excuses what it was written for, and no more."""
+
+import pytest
+
+from epcheck.cli import main
+from epcheck.records.results import Result, Results
+from epcheck.records.targets import TargetInfo, TargetSpec
+from epcheck.report import baseline, shipped_names, store
+
+SIZED = {
+    "memcpy": lambda n: {"to_host": n - 1, "from_host": 1},
+    "rebuilds": lambda n: {"rebuilds": n},
+    "isolation": lambda n: {"growth_per_cycle": {"heap_bytes": n / 2}},
+}
+
+
+def over(check, size, case="m"):
+    metrics = SIZED[check](size) | {"budget": 0}
+    return Result(case, "acme", check, "fail", kind="budget", metrics=metrics)
+
+
+def accept(folder, *results):
+    store.write(Results(1, {}, {"acme": TargetInfo(True)}, results), folder)
+    assert main(["baseline", str(folder), "--baseline", str(folder / "known.toml")]) == 0
+    known = baseline.Baseline([baseline.read(folder / "known.toml")])
+    return lambda result: known.judge(result, {}, {})
+
+
+@pytest.mark.parametrize("check", SIZED)
+def test_a_known_overrun_does_not_excuse_a_larger_one(check, tmp_path):
+    judge = accept(tmp_path, over(check, 4))
+    assert [judge(over(check, size)).known for size in (3, 4, 9)] == [True, True, False]
+    assert judge(over(check, 9)).baseline.startswith("known only up to 4")
+    assert accept(tmp_path, over(check, 9))(over(check, 9)).known
+
+
+def test_accepting_one_cases_growth_does_not_loosen_anothers_limit(tmp_path):
+    accept(tmp_path, over("memcpy", 4, "a"), over("memcpy", 4, "b"))
+    file = tmp_path / "known.toml"
+    file.write_text(file.read_text().replace("Not reviewed", "Ours"))
+    judge = accept(tmp_path, over("memcpy", 9, "a"), over("memcpy", 4, "b"))
+    assert judge(over("memcpy", 9, "a")).baseline.startswith("Ours")
+    assert not judge(over("memcpy", 9, "b")).known
+
+
+def test_a_run_without_the_budget_does_not_unsettle_a_pattern(tmp_path):
+    entry = 'case = "m*"\ntarget = "acme"\ncheck = "memcpy"\nkind = "budget"\nreason = "Ours."'
+    (tmp_path / "known.toml").write_text(f"[[known]]\n{entry}")
+    assert accept(tmp_path, Result("m", "acme", "memcpy", "pass"))(over("memcpy", 4)).known
+
+
+def shipped_for(*targets):
+    entry = baseline.Entry(case="a", target=[*targets], check="parity", kind="crash", reason="Old.")
+    return baseline.File(known=[entry])
+
+
+def test_a_shipped_entry_does_not_excuse_a_recorded_pass():
+    own = baseline.File(passed=[baseline.Passed(target="webgpu", check="parity", case="a")])
+    crash = Result("a", "webgpu", "parity", "fail", kind="crash")
+    assert baseline.Baseline([], [shipped_for("webgpu")]).judge(crash, {}, {}).known
+    assert not baseline.Baseline([own], [shipped_for("webgpu")]).judge(crash, {}, {}).known
+
+
+@pytest.mark.parametrize(
+    ("spec", "provider", "entry", "known"),
+    [
+        (TargetSpec("mine", library="x.so"), "WebGpu", "webgpu", True),
+        (TargetSpec("npu", package="x"), "QNN", "qnn", True),
+        (TargetSpec("webgpu", library="x.so"), "Acme", "webgpu", False),
+        (TargetSpec("mine", library="x.so"), "OpenVINO", "openvino", False),
+        (TargetSpec("half"), "Tensorrt", "tensorrt-dry", True),
+        (TargetSpec("half-dry", dry=True), "Tensorrt", "tensorrt-dry", True),
+        (TargetSpec("half", explicit_profiles=True), "Tensorrt", "tensorrt-dry", False),
+    ],
+)
+def test_shipped_entries_go_by_provider(spec, provider, entry, known):
+    usual = shipped_names.unusual(spec, TargetInfo(True, provider=f"{provider}ExecutionProvider"))
+    judge = baseline.Baseline([], [shipped_names.for_targets(shipped_for(entry), usual)]).judge
+    assert judge(Result("a", spec.name, "parity", "fail", kind="crash"), {}, {}).known == known
+
+
+def test_a_provider_under_another_name_has_its_known_defects(epcheck, needs):
+    needs("webgpu")
+    epcheck.configure('[targets.mine]\npackage = "onnxruntime_ep_webgpu"')
+    run = epcheck.run("--suite", "onnx", "--target", "mine", "-k", "reduce_min_empty_set-")
+    assert (run.status, run.one()["known"]) == (0, True)
