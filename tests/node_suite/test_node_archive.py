@@ -67,6 +67,15 @@ def test_a_damaged_cache_is_made_again(generations, damage):
     assert (len(generations), path.read_bytes() == whole) == (2, True)
 
 
+def test_models_go_with_their_archive(generations, monkeypatch):
+    folder = archive._path().parent
+    monkeypatch.setattr(archive, "_KEPT", 2)
+    for key in "abc":
+        monkeypatch.setattr(archive, "_path", lambda key=key: folder / f"onnx-{key}")
+        archive.open_archive().models.mkdir()
+    assert sorted(path.name for path in folder.glob("models*")) == ["models-b", "models-c"]
+
+
 def test_a_cache_that_cannot_be_written_is_no_error(generations, tmp_path):
     (tmp_path / "cache").write_text("a file where the folder should be")
     assert "test_abs" in archive.open_archive().names

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -30,10 +31,10 @@ _KEPT = 4
 
 
 class Archive:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, path: Path) -> None:
         self._entries: dict[str, bytes] = wire.receive(io.BytesIO(content))
         self.names = list(self._entries)
-        self.models = (cache_root() / "suites" / "models").absolute()
+        self.models = _models_of(path).absolute()
 
     def entry(self, name: str) -> dict[str, Any]:
         entry: dict[str, Any] = wire.receive(io.BytesIO(self._entries[name]))
@@ -44,18 +45,29 @@ def open_archive() -> Archive:
     """The cache only saves time: one that is damaged or can't be written is no error."""
     path = _path()
     if content := _read(path):
-        return Archive(content)
+        return Archive(content, path)
     with _alone(path.with_name("lock")):
         if content := _read(path):  # another run has made it meanwhile
-            return Archive(content)
+            return Archive(content, path)
         content = _generate()
-        archive = Archive(content)
+        archive = Archive(content, path)
         _require_enough(len(archive.names))
         with contextlib.suppress(OSError):
             write_atomically(path, hashlib.sha256(content).digest() + content)
-            for old in sorted(path.parent.glob("onnx-*"), key=os.path.getmtime)[:-_KEPT]:
-                old.unlink()
+            _prune(path.parent)
     return archive
+
+
+def _models_of(archive: Path) -> Path:
+    return archive.with_name(archive.name.replace("onnx", "models", 1))
+
+
+def _prune(folder: Path) -> None:
+    archives = sorted(folder.glob("onnx-*"), key=os.path.getmtime)
+    for old in archives[:-_KEPT]:
+        old.unlink()
+    for models in set(folder.glob("models*")) - set(map(_models_of, archives[-_KEPT:])):
+        shutil.rmtree(models, ignore_errors=True)
 
 
 def _read(path: Path) -> bytes | None:
