@@ -63,4 +63,6 @@ class Display:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._failed += report.failed
-        self._done += report.when == "teardown"
+
+    def pytest_runtest_logfinish(self) -> None:
+        self._done += 1

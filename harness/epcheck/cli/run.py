@@ -17,7 +17,7 @@ from epcheck.cli.garbage import Collector
 from epcheck.cli.progress import Display
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
-from epcheck.plugin.activation import RECORDER, REFUSAL
+from epcheck.plugin.activation import ALONE, RECORDER, REFUSAL
 
 INTERNAL_ERROR = 70
 # Together they take a third of pytest's time for each test.
@@ -38,6 +38,7 @@ class _Witness:
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         self.stash = config.stash
+        self.stash[ALONE] = True
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interrupted = excinfo.type is KeyboardInterrupt  # pytest has subclasses for itself

@@ -40,4 +40,4 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     # A project may have an `ep` marker of its own.
     marked = any("check" in marker.kwargs for marker in metafunc.definition.iter_markers("ep"))
     if wanted - {"model"} or marked:
-        activation.run_of(metafunc.config).parametrize(metafunc, wanted)
+        activation.run_of(metafunc.config).selection.parametrize(metafunc, wanted)

@@ -20,6 +20,8 @@ _RUN = pytest.StashKey["Run"]()
 RECORDER = pytest.StashKey["Recorder"]()
 REFUSAL = pytest.StashKey[str]()
 """Why the run could not start."""
+ALONE = pytest.StashKey[bool]()
+"""Set by `epcheck run`, where no plugin of anyone else's expects a test's three phases."""
 
 
 def given_options(config: pytest.Config) -> dict[str, Any]:
@@ -48,7 +50,7 @@ def prepare(config: pytest.Config) -> None:
         named = config.args_source is pytest.Config.ArgsSource.ARGS
         config.args = [*(config.args if named else ()), *brief["cases"]]
     if given_options(config).keys() - {"out", "slot"}:
-        run_of(config).add_shipped_cases()
+        run_of(config).selection.add_shipped_cases()
     elif not is_xdist_worker(config):
         config.pluginmanager.register(_Listener(config))
 
@@ -60,6 +62,7 @@ def run_of(config: pytest.Config) -> Run:
         with refusing_bad_input(config):
             config.stash[_RUN] = run = Run(config)
             config.pluginmanager.register(run)
+            config.pluginmanager.register(run.selection)
             if not is_xdist_worker(config):
                 run.bench.check_dims()
                 _recorder_of(config)
@@ -69,10 +72,11 @@ def run_of(config: pytest.Config) -> Run:
 
 def _spread(config: pytest.Config, run: Run) -> None:
     """Brings in what divides a run among jobs and workers."""
+    from epcheck.plugin.selection import identity_of
     from epcheck.plugin.shards import Shard
 
     text = given_options(config).get("shard")
-    shard = None if text is None else Shard(text, run.identity_of)
+    shard = None if text is None else Shard(text, identity_of)
     if shard:
         config.pluginmanager.register(shard)
         if RECORDER in config.stash:

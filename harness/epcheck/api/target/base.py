@@ -181,7 +181,8 @@ class TargetBase:
                 f"with --dim, or inputs in a test folder ({why})"
             )
         # ONNX Runtime runs many models that the checker rejects, so it takes both to blame one.
-        refused = trouble.phase == "load" and not oracle.loads(model)
+        # ONNX vouches for its own node tests.
+        refused = trouble.phase == "load" and not model.onnx_rule and not oracle.loads(model)
         if refused and (complaint := checker_complaint(model)):
             raise InputError(f"{model.name}: not a valid model: {complaint}")
         return verdict

@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 from epcheck.plugin.run import Run
+from epcheck.plugin.selection import identity_of
 from epcheck.plugin.shards import Shard
 from epcheck.report import store
 
@@ -38,5 +39,5 @@ class Member:
     def _described(self, item: pytest.Item) -> tuple[str, tuple[str, str | None, str] | None]:
         marks = item.iter_markers("xdist_group")
         group = "_".join(sorted(str(m.args[0] if m.args else m.kwargs.get("name")) for m in marks))
-        who = self._run.identity_of(item)
+        who = identity_of(item)
         return group, (who.case, who.target, who.check) if who else None

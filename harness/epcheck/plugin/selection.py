@@ -1,0 +1,148 @@
+"""Which tests a run has: each function by case and target, less what wasn't asked for."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from epcheck import shipped
+from epcheck.api.outcomes import Notes
+from epcheck.api.workbench import Workbench
+from epcheck.corpus.discover import Case
+from epcheck.errors import InputError
+from epcheck.plugin import fixtures
+from epcheck.plugin.activation import is_xdist_worker
+from epcheck.plugin.identity import EVERY_MODEL, Identity, identify
+from epcheck.plugin.keywords import worth_collecting
+from epcheck.plugin.marker import demands_of
+from epcheck.plugin.shortcuts import Shortcuts
+
+NOTES = pytest.StashKey[Notes]()
+IDENTITY = pytest.StashKey[Identity]()
+# These need sessions of their own, and on some providers each session compiles the model anew.
+_ON_REQUEST = ("outputs",)
+
+
+def identity_of(item: pytest.Item) -> Identity | None:
+    return item.stash.get(IDENTITY, None)
+
+
+class Selection:
+    def __init__(
+        self,
+        config: pytest.Config,
+        given: Mapping[str, Any],
+        bench: Workbench,
+        shortcuts: Shortcuts,
+    ) -> None:
+        self._config, self._given, self._bench, self._shortcuts = config, given, bench, shortcuts
+        self._wanted: dict[tuple[object, str], set[str]] = {}
+        self._selects = functools.cache(self._selects_anew)
+
+    @functools.cached_property
+    def targets(self) -> list[str]:
+        roster, settings = self._bench.roster, self._bench.settings
+        chosen = roster.choose(settings.targets)
+        if "isolation" in (settings.checks or ["isolation"]):
+            roster.require_wrapped(chosen)
+        return chosen
+
+    def add_shipped_cases(self) -> None:
+        """`--ep-suite` and `--ep-path` bring their own tests."""
+        if not self._given.keys() & {"path", "suite"}:
+            return
+        # By file: a folder would be searched by the project's own `python_files`.
+        with_core = self._bench.settings.with_core
+        needed = sorted(shipped.CASES.glob("test_*.py")) if with_core else [EVERY_MODEL]
+        args = self._config.args
+        paths = [Path(arg.partition("::")[0]).resolve() for arg in args]
+        if not any(path.is_relative_to(shipped.CASES) for path in paths):
+            self._config.args = [*args, *map(str, needed)]
+
+    def parametrize(self, metafunc: pytest.Metafunc, wanted: set[str]) -> None:
+        definition = metafunc.definition
+        try:
+            check = demands_of(definition).check
+        except InputError as error:
+            pytest.fail(f"{definition.nodeid}: {error}", pytrace=False)
+        selected = self._selects(check, definition.path, "case" in wanted)
+        self._wanted[definition.parent, definition.name] = wanted
+        if selected and "case" in wanted:
+            cases: Sequence[Case] = self._bench.settings.cases_for(check)
+            if definition.path == EVERY_MODEL:
+                cases = worth_collecting(cases, self.targets, definition)
+                if fixtures.are_all_ours(metafunc):
+                    self._shortcuts.functions.add(definition.name)
+            metafunc.parametrize("case", cases, ids=[case.id for case in cases], indirect=True)
+        if selected and "target" in wanted:
+            metafunc.parametrize("target", self.targets, indirect=True)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if self._bench.settings.targets:
+            _ = self.targets  # a named target must open even if no selected test uses it
+        for item in items:
+            key = item.parent, getattr(item, "originalname", "")
+            if key in self._wanted:
+                self._adopt(item, self._wanted[key])
+        dropped = {item for item in items if NOTES in item.stash and IDENTITY not in item.stash}
+        self._config.hook.pytest_deselected(items=list(dropped))
+        items[:] = self._by_case([item for item in items if item not in dropped])
+
+    def _selects_anew(self, check: str, path: Path, takes_cases: bool) -> bool:
+        settings, path = self._bench.settings, path.resolve()
+        if takes_cases and not settings.cases_for(check):
+            return False
+        of_a_suite = path.is_relative_to(shipped.CASES) and path != EVERY_MODEL
+        if path == EVERY_MODEL and check in _ON_REQUEST and not settings.checks:
+            return False
+        return check in (settings.checks or [check]) and (settings.with_core or not of_a_suite)
+
+    def _adopt(self, item: pytest.Item, wanted: set[str]) -> None:
+        item.stash[NOTES] = Notes()
+        if not self._selects(demands_of(item).check, item.path, "case" in wanted):
+            return
+        target = _parameter(item, "target") if "target" in wanted else None
+        identity = identify(item, target if isinstance(target, str) else None)
+        if self._is_covered_by_the_cases(identity):
+            return
+        item.stash[IDENTITY] = identity
+        if identity.model and isinstance(item, pytest.Function):
+            self._shortcuts.locate(item)
+        item.stash[NOTES].one_of_the_model_checks = identity.model is not None
+        item.stash[NOTES].needs_proof = identity.check == "parity" and identity.target is not None
+        if identity.model and is_xdist_worker(self._config):
+            # Under `--dist loadgroup` the checks of a case and target then share one session,
+            # and TensorRT's advice is verified by the build that its explicit twin needs anyway.
+            family = (identity.target or "").replace("-profiles", "")
+            group = f"{self._order[identity.model]}.{family}"
+            item.add_marker(pytest.mark.xdist_group(group))
+
+    def _is_covered_by_the_cases(self, identity: Identity) -> bool:
+        """A lone provider's isolation has cases of its own, so few models need that check."""
+        if identity.check != "isolation" or not (identity.model and identity.target):
+            return False
+        settings = self._bench.settings
+        spec = settings.specs[identity.target]
+        return not (spec.stack or spec.wraps) and (identity.shipped or not settings.checks)
+
+    @functools.cached_property
+    def _order(self) -> dict[Case, int]:
+        return {case: index for index, case in enumerate(self._bench.settings.cases)}
+
+    def _by_case(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """Put each model's tests together, so that it is loaded and answered once."""
+        movable = {
+            item: (self._order[identity.model], self.targets.index(identity.target))
+            for item in items
+            if (identity := item.stash.get(IDENTITY, None)) and identity.model and identity.target
+        }
+        ordered = iter(sorted(movable, key=movable.__getitem__))
+        return [next(ordered) if item in movable else item for item in items]
+
+
+def _parameter(item: pytest.Item, name: str) -> object:
+    callspec = getattr(item, "callspec", None)
+    return callspec.params.get(name) if callspec else None
