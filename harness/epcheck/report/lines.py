@@ -10,6 +10,10 @@ Style = Literal["", "bold", "red", "green", "yellow"]
 Span = tuple[str, Style]
 Line = list[Span]
 
+DRY_MEANING = (
+    "the real provider on a stand-in driver: no numbers or times, and which operators "
+    "TensorRT takes is modelled"
+)
 _NO_TARGET = "(no provider)"
 
 
@@ -29,13 +33,17 @@ def table(rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
 
 
 def target_label(run: Results, target: str | None) -> str:
+    return (target or _NO_TARGET) + "".join(f" [{tag}]" for tag in target_tags(run, target))
+
+
+def target_tags(run: Results, target: str | None) -> list[str]:
     info = run.targets.get(target or "")
-    if target is None or info is None:
-        return target or _NO_TARGET
+    if info is None:
+        return []
     software = (info.device or "").startswith("software")
     tags = [
         "dry" * info.dry,
         "software" * software,
         info.precision if info.precision != "fp32" else "",
     ]
-    return target + "".join(f" [{tag}]" for tag in tags if tag)
+    return [tag for tag in tags if tag]

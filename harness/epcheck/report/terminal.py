@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from epcheck.records.results import CHECKS, STATUSES, Result, Results
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo
 from epcheck.report import builds_view, copies_view, coverage_view, findings
-from epcheck.report.lines import Line, Span, Style, printable, table, target_label
+from epcheck.report.lines import DRY_MEANING, Line, Span, Style, printable, table, target_label
 from epcheck.report.status import OK, cautions, conclude
 
 _FEW_CASES = 3
@@ -18,10 +18,6 @@ _DETAILS: dict[str, Callable[[Result, bool], Iterable[Line]]] = {
     "custom": builds_view.advice_of,
 }
 """By check: what there is to say beyond a result's message, given the result and `verbose`."""
-_DRY_NOTE = (
-    "[dry] the real provider on a stand-in driver: no numbers or times, and which operators "
-    "TensorRT takes is modelled"
-)
 
 
 def summary(run: Results, verbose: bool = False) -> list[Line]:
@@ -57,7 +53,7 @@ def _matrix(run: Results) -> Iterator[Line]:
         rows.append([(target_label(run, target), ""), *(_cell(cells[target, c]) for c in checks)])
     yield from table(rows)
     if any(result.dry for result in run.results):
-        yield [(_DRY_NOTE, "")]
+        yield [(f"[dry] {DRY_MEANING}", "")]
 
 
 def _cell(results: list[Result]) -> Span:
@@ -94,7 +90,7 @@ def _explained(run: Results, verbose: bool) -> Iterator[Line]:
     """The details of the results that aren't listed as failures."""
     gap: list[Line] = []
     for result in sorted(run.results, key=lambda r: (r.case, CHECKS.index(r.check))):
-        if not result.newly_failed and (details := _details(result, verbose)):
+        if not result.newly_failed and (details := details_of(result, verbose)):
             label = target_label(run, result.target)
             yield from gap
             gap = [[]]
@@ -102,7 +98,7 @@ def _explained(run: Results, verbose: bool) -> Iterator[Line]:
             yield from details
 
 
-def _details(result: Result, verbose: bool) -> list[Line]:
+def details_of(result: Result, verbose: bool) -> list[Line]:
     view = _DETAILS.get(result.check)
     return [[("  ", ""), *line] for line in view(result, verbose)] if view else []
 
@@ -192,27 +188,39 @@ def _failure(group: Sequence[Result], verbose: bool) -> Iterator[Line]:
     for line in details:
         yield [(f"  {line}", "")]
     for result in group if verbose else group[:_FEW_CASES]:
-        more = _details(result, verbose)
+        more = details_of(result, verbose)
         if more and len(group) > 1:
             yield [(f"  {_which([result])}", "bold")]
         yield from more
 
 
+def warnings_of(run: Results) -> list[str]:
+    return [*cautions(run), *builds_view.cautions(run.results)]
+
+
+def missed_targets(infos: dict[str, TargetInfo]) -> dict[str, TargetInfo]:
+    """Those that the user wanted and that didn't open."""
+    return {
+        name: info
+        for name, info in infos.items()
+        if not info.available
+        if info.required or (info.configured and name + DRY_SUFFIX not in infos)
+    }
+
+
 def _cautions(run: Results) -> Iterator[Line]:
-    for text in (*cautions(run), *builds_view.cautions(run.results))[: 2 * _MOST_REASONS]:
+    for text in warnings_of(run)[: 2 * _MOST_REASONS]:
         yield [("warning: ", "yellow"), (text, "")]
 
 
 def _targets(infos: dict[str, TargetInfo]) -> Iterator[Line]:
     for warning in dict.fromkeys(w for info in infos.values() for w in info.warnings):
         yield [("warning: ", "yellow"), (warning, "")]
-    closed = {name: info for name, info in infos.items() if not info.available}
-    for name, info in closed.items():
-        if info.required or (info.configured and name + DRY_SUFFIX not in infos):
-            style: Style = "red" if info.required else "yellow"
-            yield [(f"{name} can't be opened: ", style), (info.cause or "", "")]
-            yield [(f"  cure: {info.cure}", "")]
-    if others := [name for name, info in closed.items() if not info.required]:
+    for name, info in missed_targets(infos).items():
+        style: Style = "red" if info.required else "yellow"
+        yield [(f"{name} can't be opened: ", style), (info.cause or "", "")]
+        yield [(f"  cure: {info.cure}", "")]
+    if others := [name for name, info in infos.items() if not (info.available or info.required)]:
         yield [(f"Not available here: {', '.join(others)}. `epcheck doctor` says why.", "")]
 
 
