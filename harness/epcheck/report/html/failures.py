@@ -1,0 +1,86 @@
+"""The new failures, as they read without scripts."""
+
+from collections.abc import Sequence
+
+from epcheck.records.results import Results
+from epcheck.report.findings import Finding
+from epcheck.report.html import notes
+from epcheck.report.html.markup import Content, Markup, join, link, table, tag
+from epcheck.report.html.words import STATES, count, symbol, target_name
+
+_MOST_IN_BRIEF, _MOST_IN_FULL, _MOST_NAMED = 5, 100, 3
+
+
+def subject(finding: Finding) -> str:
+    """A generated suite's failures go by their operators, and the others by their cases."""
+    operators = notes.tolerating(lambda: finding.subjects) if finding.is_generated else []
+    names = operators or list(dict.fromkeys(result.case for result in finding.results))
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+def kind(finding: Finding) -> str:
+    example = finding.example
+    return "bad input" if example.metrics.get("bad_input") else example.kind or "fail"
+
+
+def in_brief(run: Results, found: Sequence[Finding]) -> Markup:
+    new = [finding for finding in found if not finding.example.known]
+    if not new:
+        return Markup()
+    head = [tag("th", title) for title in ("Kind", "What", "Target", "Blame")]
+    rows = [_row(run, finding) for finding in new[:_MOST_IN_BRIEF]]
+    failed = count(sum(len(finding.results) for finding in new), "failure")
+    lead = tag("span.lead", f"{failed} that no baseline expects, in {count(len(new), 'finding')}")
+    more = len(new) - len(rows)
+    return tag(
+        "div.brief",
+        tag("h2", "To look at ", lead),
+        table([*head, tag("th.number", "Results")], rows),
+        tag("p.more", link("failures", count(more, "more finding"))) if more else None,
+    )
+
+
+def _row(run: Results, finding: Finding) -> Content:
+    example = finding.example
+    where = {"case": example.case, "on": example.target or "-", "under": example.check}
+    about = link("summary", subject(finding), **where)
+    return [
+        tag("td", _kind(finding)),
+        tag("td.wide", tag("div.clamp", tag("b", about), " ", tag("span.quiet", finding.title))),
+        tag("td", _targets(run, finding)),
+        tag("td", example.blame),
+        tag("td.number", f"{len(finding.results):,}"),
+    ]
+
+
+def in_full(run: Results, found: Sequence[Finding]) -> Markup:
+    """scripts/failures.js puts its own list in this one's place."""
+    new = [finding for finding in found if not finding.example.known]
+    if not new:
+        return Markup()
+    more = len(new[_MOST_IN_FULL:])
+    rest = f"{count(more, 'more finding')}: turn scripts on, or see results.json."
+    articles = [_article(run, finding) for finding in new[:_MOST_IN_FULL]]
+    return join([tag("h2", "New failures"), articles, tag("p.more", rest) if more else None])
+
+
+def _article(run: Results, finding: Finding) -> Markup:
+    example = finding.example
+    which = f"{count(len(finding.results), 'result')}, such as {example.check} of {example.case}"
+    return tag(
+        "article",
+        tag("h3", _kind(finding), " ", subject(finding), " ", _targets(run, finding)),
+        tag("p.quiet", which, example.blame and f". Blame: {example.blame}"),
+        tag("pre", example.message),
+        example.repeat and tag("pre", example.repeat),
+    )
+
+
+def _kind(finding: Finding) -> Markup:
+    return tag("span.state.fail", symbol(STATES["fail"].symbol), kind(finding))
+
+
+def _targets(run: Results, finding: Finding) -> Markup:
+    targets = {result.target: notes.is_dry(run, result) for result in finding.results}
+    return tag("span.targets", ([target_name(run, *each), " "] for each in targets.items()))

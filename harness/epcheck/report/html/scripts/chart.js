@@ -1,0 +1,82 @@
+// SVG charts. A series has a colour, a line style and a marker, and any one of them tells it.
+
+const DASHES = ["", "7 4", "2 4", "10 4 2 4"];
+const MARKERS = [
+  "M-3.8 0a3.8 3.8 0 1 0 7.6 0a3.8 3.8 0 1 0-7.6 0",
+  "M-3.4-3.4h6.8v6.8h-6.8z",
+  "M0-4.6l4.4 8h-8.8z",
+  "M0-4.8l4.8 4.8-4.8 4.8-4.8-4.8z",
+  "M0 4.6l4.4-8h-8.8z",
+];
+const COLOURS = 6;
+const MARGIN = { left: 62, right: 24, top: 14, bottom: 42 };
+
+/** Drawn when it comes near the window, and again when its width changes. */
+function chart(description, height, draw) {
+  const frame = set(el("div.chart"), { role: "img", "aria-label": description });
+  frame.style.height = `${height}px`;
+  let drawnAt = 0;
+  const redraw = () => {
+    const width = frame.clientWidth;
+    if (!width || width === drawnAt) return;
+    drawnAt = width;
+    fill(frame, svg("svg", { viewBox: `0 0 ${width} ${height}` }, draw(width)));
+  };
+  new ResizeObserver(redraw).observe(frame);
+  return frame;
+}
+
+const tip = (text) => svg("title", {}, text);
+const label = (x, y, text, anchor = "middle", name = null) =>
+  svg("text", { x, y, "text-anchor": anchor, class: name }, text);
+const rule = (x1, y1, x2, y2, name) => svg("line", { x1, y1, x2, y2, class: name });
+
+function marker(look, x, y, hollow, ...content) {
+  const attributes = { d: MARKERS[look % MARKERS.length], transform: `translate(${x} ${y})` };
+  return svg("path", { ...attributes, class: hollow ? "marker hollow" : "marker" }, content);
+}
+
+/** Through pairs of x and y. A null breaks it. */
+function line(look, points) {
+  const d = points.map((point, at) => (point ? `${points[at - 1] ? "L" : "M"}${point}` : "")).join("");
+  return svg("path", { d, class: "line", "stroke-dasharray": DASHES[look % DASHES.length] || null });
+}
+
+const series = (look, ...content) => svg("g", { class: `series c${look % COLOURS}` }, content);
+const seriesKey = (look, hollow) => svg("svg", { class: "key", viewBox: "0 0 36 12", "aria-hidden": "true" },
+  series(look, line(look, [[0, 6], [36, 6]]), marker(look, 18, 6, hollow)));
+
+/** From 0 to a round number above `top`. */
+function linearScale(top, from, to) {
+  const power = 10 ** Math.floor(Math.log10(top / 4));
+  const step = [1, 2, 5, 10].map((each) => each * power).find((each) => top / each <= 5);
+  const ticks = Array.from({ length: Math.ceil(top / step) + 1 }, (_, at) => at * step);
+  return Object.assign((value) => from + ((to - from) * value) / ticks.at(-1), { ticks });
+}
+
+function logScale(values, from, to) {
+  const [low, high] = [least(values), most(values)].map(Math.log10);
+  const ticks = [];
+  for (let power = Math.floor(low); power <= Math.ceil(high); power += 1) {
+    for (const each of high - low > 2.5 ? [1] : [1, 2, 5]) ticks.push(each * 10 ** power);
+  }
+  const place = (value) => (high === low ? 0.5 : (Math.log10(value) - low) / (high - low));
+  const inside = ticks.filter((tick) => place(tick) >= 0 && place(tick) <= 1);
+  return Object.assign((value) => from + (to - from) * place(value), { ticks: inside });
+}
+
+const timeAxis = (y, width) => y.ticks.map((tick) => [
+  rule(MARGIN.left, y(tick), width - MARGIN.right, y(tick), tick ? "grid" : "axis"),
+  label(MARGIN.left - 8, y(tick) + 4, duration(tick), "end"),
+]);
+
+/** Of pairs of an x and a text, those that have room, from the left. */
+function spacedLabels(pairs, y) {
+  let free = -Infinity;
+  return pairs.map(([x, text]) => {
+    const half = 3.4 * text.length + 4;
+    if (x - half < free) return null;
+    free = x + half;
+    return label(x, y, text);
+  });
+}

@@ -1,0 +1,60 @@
+// Unpacks what payload.py wrote.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const states = data.states.map((state, rank) => ({ ...state, rank }));
+const targets = data.targets.map((target, rank) => ({
+  ...target,
+  rank,
+  key: printable(target.name ?? "-"),
+}));
+
+class Result {
+  constructor([name, target, check, state, dry, message, ops, metrics, rare = {}]) {
+    this.case = data.texts[name];
+    this.target = targets[target];
+    this.check = data.texts[check];
+    this.state = states[state];
+    this.dry = Boolean(dry);
+    this.message = data.texts[message];
+    this.ops = data.texts[ops];
+    this.metricNumbers = metrics;
+    for (const field in rare) this[field] = data.texts[rare[field]];
+  }
+
+  /** Pairs of a name and a value. */
+  get metrics() {
+    return this.metricNumbers.map((number) => data.metrics[number]);
+  }
+
+  metric(name) {
+    for (const number of this.metricNumbers) {
+      if (data.metrics[number][0] === name) return data.metrics[number][1];
+    }
+  }
+
+  /** What a search looks through. */
+  get words() {
+    const { target, check, state, kind, blame, baseline, ops, message } = this;
+    this.searched ??= [this.case, target.label, check, state.word, kind, blame, baseline, ops, message]
+      .join(" ")
+      .toLowerCase();
+    return this.searched;
+  }
+
+  /** The part of the view that opens it. */
+  get address() {
+    return { case: printable(this.case), on: this.target.key, under: printable(this.check) };
+  }
+}
+
+const results = data.results.map((row) => new Result(row));
+const stateNamed = (key) => states.find((state) => state.key === key);
+const targetNamed = (name) =>
+  targets.find((target) => target.name === (name || null)) ??
+  { name, label: name || "(no provider)", key: printable(name || "-"), tags: [], rank: targets.length };
+
+/** A test of whether a text in lower case has every word of a search. */
+function searchFor(query) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  return (text) => words.every((word) => text.includes(word));
+}

@@ -1,0 +1,69 @@
+// All that is known of one result, in a panel beside the page.
+
+const OWN_PLACE = new Set(["reduce", "log_tail"]);
+const LONGEST_VALUE = 400;
+
+function metricValue(name, value) {
+  if (isNumber(value) && name.endsWith("_seconds")) return duration(value);
+  if (isNumber(value) && /(^|_)bytes$/.test(name)) return byteSize(value);
+  if (isNumber(value) && name === "tolerance_used") return `${rounded(value * 100)}%`;
+  const text = value === null ? "" : plainly(value);
+  if (text.length <= LONGEST_VALUE) return text;
+  const inFull = () => el("pre", typeof value === "string" ? value : JSON.stringify(value, null, 1));
+  return fold(short(text, 60), inFull);
+}
+
+/** The message, the blame and the commands: what a failure's reader wants first. */
+function account(result) {
+  const [reduce, log] = [result.metric("reduce"), result.metric("log_tail")];
+  return [
+    result.message && el("pre.message", result.message),
+    facts([
+      ["Blame", result.blame],
+      [result.fixed ? "Fixed" : "Baseline", result.baseline ?? result.fixed],
+      ["Repeat", result.repeat && command(result.repeat)],
+      ["Reduce", reduce != null && command(asText(reduce))],
+      ["Log", log != null && fold("Its last lines", () => el("pre.log", asText(log)))],
+    ]),
+  ];
+}
+
+function resultPanel(result) {
+  const siblings = results.filter((r) => r.case === result.case && r.check === result.check);
+  const metrics = result.metrics.filter(([name]) => !OWN_PLACE.has(name));
+  const elsewhere = siblings.filter((each) => each !== result).map((each) =>
+    el("li", resultLink(each, stateName(each.state), " on ", targetName(each.target))),
+  );
+  return [
+    el("p", stateName(result.state), result.kind && ` (${result.kind})`, " · ", result.check, " on ",
+      targetName(result.target)),
+    result.dry && el("p.quiet", `Dry: ${data.dryMeaning}.`),
+    account(result),
+    result.explanation && el("pre.log", result.explanation),
+    el("h3", "Numbers"),
+    facts([
+      ["ops", result.ops.replaceAll(" ", ", ")],
+      ...metrics.map(([name, value]) => [name, metricValue(name, value)]),
+    ]),
+    elsewhere.length > 0 && [el("h3", "On the other targets"), el("ul.plain", elsewhere)],
+  ];
+}
+
+function watchOpenResult() {
+  const dialog = document.querySelector("dialog");
+  dialog.onclose = () => dialog.open || view.change(OPEN_RESULT);
+  dialog.onclick = (event) => event.target === dialog && dialog.close();
+  view.watch(Object.keys(OPEN_RESULT), () => {
+    if (!view.get("case")) return dialog.close();
+    const result = results.find((each) =>
+      each.target.key === view.get("on") &&
+      printable(each.check) === view.get("under") &&
+      printable(each.case) === view.get("case"),
+    );
+    const close = button("Close", () => dialog.close());
+    const top = el("div.top", el("h2", view.get("case")), close);
+    fill(dialog, el("div.panel", top, result ? resultPanel(result) : el("p", "This run has no such result.")));
+    if (!dialog.open) dialog.showModal();
+    close.focus();
+  });
+}

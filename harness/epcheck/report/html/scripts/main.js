@@ -1,0 +1,44 @@
+// Draws the sections that have data.
+
+const SECTIONS = [
+  ["results", "Results", matrixSection],
+  ["coverage", "Coverage", coverageSection],
+  ["failures", "Failures", failuresSection],
+  ["copies", "Copies", copiesSection],
+  ["rebuilds", "Rebuilds", rebuildsSection],
+  ["latency", data.latency.length ? "Latency" : "Build times", latencySection],
+  ["trends", "Trends", trendsSection],
+  ["targets", "Targets", targetsSection],
+];
+
+/** One section's trouble must neither hide the others nor pass for "no data". */
+function drawSection([id, title, draw]) {
+  const section = set(document.getElementById(id), { tabindex: -1, "aria-label": title });
+  let content;
+  try {
+    content = draw();
+  } catch (error) {
+    console.error(error);
+    content = [heading(title), el("p.empty", `This could not be drawn (${error}). results.json has the data.`)];
+  }
+  fill(section, content).hidden = !content;
+  return content && link(id, {}, title);
+}
+
+function focusSearch(event) {
+  const search = document.querySelector("input[name=q]");
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
+  event.preventDefault();
+  search?.focus();
+}
+
+view.read();
+fill(document.querySelector("nav"), link("summary", {}, "Summary"), SECTIONS.map(drawSection));
+watchOpenResult();
+view.reveal();
+addEventListener("click", followLink);
+addEventListener("keydown", focusSearch);
+addEventListener("popstate", () => {
+  view.read();
+  view.reveal();
+});

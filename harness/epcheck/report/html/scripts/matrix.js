@@ -1,0 +1,141 @@
+// The case by target matrix, with its filter.
+
+const MATRIX_ROWS = 25;
+const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+
+const checkRank = (check) => (data.checks.indexOf(check) + 1 || data.checks.length + 1);
+
+/** One for each case and check. New failures come first, then known ones. */
+function matrixRows() {
+  const rows = [];
+  for (const ofCase of grouped(results, (result) => result.case)) {
+    for (const cells of grouped(ofCase, (result) => result.check)) {
+      const gravity = Math.min(least(cells.map((each) => each.state.rank)), stateNamed("known").rank + 1);
+      rows.push({ case: cells[0].case, check: cells[0].check, cells, gravity });
+    }
+  }
+  return rows.sort((a, b) =>
+    a.gravity - b.gravity || byText(a.case, b.case) || checkRank(a.check) - checkRank(b.check));
+}
+
+/** The rows that have a matching result, and what each status would match. */
+function filterRows(rows) {
+  const [target, check, op] = ["target", "check", "op"].map((name) => view.get(name));
+  const wanted = view.get("status").split(",").filter(Boolean);
+  const [query, matches] = [view.get("q").trim(), searchFor(view.get("q"))];
+  const counts = states.map(() => 0);
+  const shown = rows.filter((row) => {
+    if (check && printable(row.check) !== check) return false;
+    let any = false;
+    for (const result of row.cells) {
+      if (target && result.target.key !== target) continue;
+      if (op && !` ${printable(result.ops)} `.includes(` ${op} `)) continue;
+      if (query && !matches(result.words)) continue;
+      counts[result.state.rank] += 1;
+      any ||= !wanted.length || wanted.includes(result.state.key);
+    }
+    return any;
+  });
+  return { shown, counts, wanted };
+}
+
+/** The one number of a result that fits in its cell. */
+function figure(result) {
+  if (result.state.key === "fail" || result.state.key === "known") return result.kind;
+  if (result.fixed) return "fixed";
+  if (result.state.key !== "pass") return null;
+  const copies = copyCount(result);
+  if (result.check === "memcpy" && copies) return count(copies, "copy", "copies");
+  const rebuilds = result.metric("rebuilds");
+  if (isCount(rebuilds) && rebuilds) return count(rebuilds, "rebuild");
+  return listOf(result.metric("warnings")).length > 0 && "proves little";
+}
+
+function matrixCell(result) {
+  if (!result) return el("td.cell");
+  const extra = figure(result);
+  const anchor = resultLink(result, stateName(result.state), extra && [" ", el("span.figure", extra)]);
+  return el(`td.cell.${result.state.key}`, set(anchor, { tabindex: -1, title: short(result.message, 300) }));
+}
+
+function matrixTable(rows, columns) {
+  const drawn = table(
+    ["Case", "Check", ...columns.map((target) => el("th.column", targetName(target)))],
+    rows.map((row, at) => el(
+      rows[at - 1]?.case === row.case ? "tr.same" : "tr",
+      set(rowHead(el("span.name", row.case)), { title: short(row.case, 500) }),
+      el("td.quiet", row.check),
+      columns.map((target) => matrixCell(row.cells.find((result) => result.target === target))),
+    )),
+  );
+  drawn.querySelector("td a")?.setAttribute("tabindex", 0);
+  return set(drawn, { onkeydown: moveInMatrix });
+}
+
+/** The matrix is one stop of the tab key, and the arrows move within it. */
+function moveInMatrix(event) {
+  const [from, arrow] = [event.target.closest("td"), ARROWS[event.key]];
+  if (!from || !arrow || event.altKey) return;
+  event.preventDefault();
+  const { rows } = from.closest("tbody");
+  let [row, column, cell] = [from.parentNode.sectionRowIndex, from.cellIndex];
+  do cell = rows[(row += arrow[0])]?.cells[(column += arrow[1])];
+  while (cell && !cell.querySelector("a") && !(arrow[0] && rows[row].querySelector("a")));
+  // A row may have nothing in this column, and must be within reach all the same.
+  const to = cell?.querySelector("a") ?? (arrow[0] && rows[row]?.querySelector("a"));
+  if (!to) return;
+  event.target.tabIndex = -1;
+  to.tabIndex = 0;
+  to.focus();
+}
+
+function statusToggle(state) {
+  const toggle = button([stateName(state), " ", el("span.count")], () => {
+    const wanted = new Set(view.get("status").split(",").filter(Boolean));
+    wanted.delete(state.key) || wanted.add(state.key);
+    view.change({ status: [...wanted].join(",") }, "results");
+  });
+  return set(toggle, { title: state.meaning, name: state.key });
+}
+
+function matrixSection() {
+  if (!results.length) return null;
+  const rows = matrixRows();
+  const used = distinct(results.map((result) => result.target)).sort((a, b) => a.rank - b.rank);
+  const checks = distinct(rows.map((row) => row.check)).sort((a, b) => checkRank(a) - checkRank(b));
+  const present = new Set(results.map((result) => result.state));
+  const toggles = states.filter((each) => present.has(each)).map((each) => [each, statusToggle(each)]);
+  const [body, active] = [el("div.matrix"), set(el("span.quiet"), { role: "status" })];
+  const clear = button("Clear", () => {
+    view.change(NO_FILTER, "results");
+    search.focus();
+  });
+  const search = searchBox("results", "q", "Search cases, operators, messages");
+
+  view.watch(Object.keys(NO_FILTER), () => {
+    const { shown, counts, wanted } = filterRows(rows);
+    for (const [state, toggle] of toggles) {
+      set(toggle, { "aria-pressed": String(wanted.includes(state.key)) });
+      fill(toggle.lastChild, whole(counts[state.rank]));
+    }
+    clear.hidden = !Object.keys(NO_FILTER).some((name) => view.get(name));
+    const operator = view.get("op") && ` with the operator ${view.get("op")}`;
+    fill(active, !clear.hidden && [`${whole(shown.length)} of ${count(rows.length, "row")}`, operator]);
+    const columns = used.filter((target) => [target.key, ""].includes(view.get("target")));
+    fill(body, shown.length
+      ? paged(shown, MATRIX_ROWS, "rows", (page) => matrixTable(page, columns))
+      : el("p.empty", "No result matches."));
+  });
+
+  return [
+    heading("Results", "by case and target, failures first; a cell opens its result"),
+    el("div.controls",
+      search,
+      chooser("results", "target", "Target", [["", "All targets"], ...used.map((t) => [t.key, t.label])]),
+      chooser("results", "check", "Check", [["", "All checks"], ...checks.map((c) => [printable(c), c])]),
+      clear,
+      active),
+    set(el("div.controls.toggles", toggles.map(([, toggle]) => toggle)), { role: "group", "aria-label": "Status" }),
+    body,
+  ];
+}

@@ -1,0 +1,108 @@
+// The history: results night by night, and each time with its change points.
+
+const TREND_HEIGHT = 150;
+const TREND_CARDS = 6;
+const NIGHT_ROWS = 7;
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+
+/** With the time of day only if a day has two runs. */
+function nightNames(nights) {
+  const days = nights.map(({ started }) => {
+    const [, month, day] = /^\d+-(\d\d)-(\d\d)/.exec(started) ?? [];
+    return month ? `${Number(day)} ${MONTHS[month - 1]}` : short(started, 12);
+  });
+  const repeats = days.some((day, at) => day === days[at - 1]);
+  return days.map((day, at) => (repeats ? `${day} ${nights[at].started.slice(11, 16)}` : day));
+}
+
+function versionChanges(versions) {
+  const changes = groupBy(versions, (each) => `${each.name} ${each.before ?? "none"} → ${each.after ?? "none"}`);
+  return [...changes].map(([text, alike]) => {
+    const on = alike.map((each) => each.target).filter(Boolean);
+    return text + (on.length ? ` on ${on.join(", ")}` : "");
+  }).join("; ");
+}
+
+function trendChart({ seconds, steps }, names) {
+  const floor = TREND_HEIGHT - 24;
+  const measured = seconds.filter((each) => each > 0);
+  const said = `From ${duration(measured[0])} to ${duration(measured.at(-1))}, with ${count(steps.length, "change point")}`;
+  return chart(said, TREND_HEIGHT, (width) => {
+    const room = (width - MARGIN.left - MARGIN.right) / names.length;
+    const x = (night) => MARGIN.left + (night + 0.5) * room;
+    const y = linearScale(most(measured), floor, MARGIN.top);
+    const edges = [0, ...steps.map((step) => step.night), names.length].map((night) => x(night - 0.5));
+    const levels = steps.length ? [steps[0].before, ...steps.map((step) => step.after)] : [];
+    const points = seconds.map((each, night) => (each > 0 ? [x(night), y(each)] : null));
+    const marked = (night) => room > 9 || !(points[night - 1] || points[night + 1]);
+    return [
+      timeAxis(y, width),
+      spacedLabels(names.map((name, night) => [x(night), name]).filter(([at, name]) => at + 3.4 * name.length < width), floor + 18),
+      levels.map((level, at) => rule(edges[at], y(level), edges[at + 1], y(level), "level")),
+      steps.map((step, at) => [
+        rule(edges[at + 1], MARGIN.top - 2, edges[at + 1], floor, "step"),
+        label(edges[at + 1], MARGIN.top - 5, step.after > step.before ? "▲" : "▼", "middle", step.after > step.before ? "worse" : "better"),
+      ]),
+      series(0, line(0, points), points.map((point, night) =>
+        point && marked(night) && marker(0, ...point, false, tip(`${names[night]}: ${duration(seconds[night])}`)))),
+    ];
+  });
+}
+
+function stepLine({ night, before, after, versions }, names) {
+  const look = after > before ? { key: "fail", symbol: "▲" } : { key: "pass", symbol: "▼" };
+  return el("li",
+    stateName(look, `${percentChange(before, after)} on ${names[night]}`),
+    ` ${duration(before)} → ${duration(after)}`,
+    el("span.sub", versionChanges(versions) || "No recorded version changed"),
+  );
+}
+
+function trendCard(each, names) {
+  const what = each.measure === "build" ? "engine builds" : each.label;
+  return el("figure",
+    el("figcaption",
+      el("span.clamp", el("b", each.case), " ", what),
+      el("b", duration(each.seconds.at(-1))),
+      el("span.sub", targetName(targetNamed(each.target)), " · ", each.hardware)),
+    trendChart(each, names),
+    el("ul.plain", each.steps.map((step) => stepLine(step, names))),
+  );
+}
+
+function nightTable(nights, names) {
+  const total = (night, state) => sum(Object.values(night.counts).map((counts) => counts[state.key] ?? 0));
+  const shown = states.filter((state) => nights.some((night) => total(night, state)));
+  const newestFirst = nights.map((night, at) => ({ ...night, name: names[at], latest: at === nights.length - 1 })).reverse();
+  return paged(newestFirst, NIGHT_ROWS, "runs", (page) => table(
+    ["Run", ...shown.map((state) => el("th.number", stateName(state))), "Versions that changed"],
+    page.map((night) => el("tr",
+      set(rowHead(night.name, night.latest && tag("this run"), !night.complete && tag("incomplete")), { title: night.started }),
+      shown.map((state) => el(total(night, state) ? `td.number.${state.key}` : "td.number.none", whole(total(night, state)))),
+      el("td.wide.quiet", versionChanges(night.versions)),
+    )),
+  ));
+}
+
+function trendsSection() {
+  if (!data.trends?.nights.length) return null;
+  const { nights, notes } = data.trends;
+  const all = data.trends.series.filter((each) => each.seconds.some((seconds) => seconds > 0));
+  const [names, cards] = [nightNames(nights), el("div")];
+  view.watch(["trend"], () => {
+    const matches = searchFor(view.get("trend"));
+    const shown = all.filter((each) => matches([each.case, each.target, each.label, each.measure].join(" ").toLowerCase()));
+    fill(cards, shown.length
+      ? paged(shown, TREND_CARDS, "times", (page) => el("div.cards", page.map((each) => trendCard(each, names))))
+      : all.length > 0 && el("p.empty", "No time matches."));
+  });
+  const stepped = all.filter((each) => each.steps.length).length;
+  const lead = all.length ? `; ${whole(stepped)} of ${count(all.length, "time")} moved to a new level` : "";
+  return [
+    heading("Trends", `${count(nights.length, "run")}, dated in UTC${lead}`),
+    all.length > TREND_CARDS && el("div.controls", searchBox("trends", "trend", "Find a case or target")),
+    cards,
+    el("ul.notes", notes.map((note) => el("li", note))),
+    nightTable(nights, names),
+  ];
+}

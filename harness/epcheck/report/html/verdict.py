@@ -1,0 +1,112 @@
+"""The top of the page, which reads without scripts: the verdict, its caveats, the totals."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from epcheck.records.results import Results
+from epcheck.report import status, terminal
+from epcheck.report.html import notes
+from epcheck.report.html.markup import Content, Markup, join, link, table, tag
+from epcheck.report.html.words import STATES, count, state_of, symbol, target_name
+from epcheck.report.lines import DRY_MEANING
+
+_SYMBOLS = {"good": "✓", "wary": "!", "bad": "✕"}
+_MOST_WARNINGS = 4
+
+
+class Headline(NamedTuple):
+    sentence: str
+    tone: Literal["good", "wary", "bad"]
+    exit_status: int
+
+
+def headline(run: Results) -> Headline:
+    """Green takes more than exit status 0: a pass, and every wanted target open."""
+    code, sentence = status.conclude(run)
+    sentence = sentence[0].upper() + sentence[1:]
+    if code != status.OK:
+        return Headline(sentence, "bad", code)
+    passed = any(result.status == "pass" for result in run.results)
+    whole = passed and not run.gaps and not terminal.missed_targets(run.targets)
+    return Headline(sentence, "good" if whole else "wary", code)
+
+
+def section(run: Results, head: Headline) -> Markup:
+    facts = [
+        count(len(run.results), "result"),
+        count(len({result.case for result in run.results}), "case"),
+        count(len({result.target for result in run.results} - {None}), "target"),
+        f"exit status {head.exit_status}",
+    ]
+    if started := run.environment.get("started"):
+        facts.insert(0, str(started).replace("T", " ").replace("+00:00", " UTC"))
+    banner = tag(
+        f"div.verdict.{head.tone}",
+        symbol(_SYMBOLS[head.tone]),
+        tag("div", tag("h1", head.sentence), tag("p", " · ".join(facts))),
+    )
+    return join([banner, tag("ul.notices", _limits(run), _warnings(run))])
+
+
+def _limits(run: Results) -> Iterator[Markup]:
+    """What the verdict doesn't cover."""
+    if not run.complete:
+        yield _notice("bad", "Incomplete", "This run lacks results that it was meant to have.")
+    for name, info in terminal.missed_targets(run.targets).items():
+        why = [tag("b", name), f" can't be opened: {info.cause or 'no cause was recorded'}"]
+        cure = info.cure and tag("span.sub", f"Cure: {info.cure}")
+        yield _notice("bad" if info.required else "wary", "Not opened", why, cure)
+    if run.shard:
+        which = f"{run.shard.get('index')} of {run.shard.get('count')}"
+        yield _notice("wary", "One shard", f"This is shard {which}. epcheck merge joins them.")
+    if dry := sum(notes.is_dry(run, result) for result in run.results):
+        share = "All results" if dry == len(run.results) else count(dry, "result")
+        yield _notice("plain", "Dry", f"{share} came from {DRY_MEANING}.")
+
+
+def _warnings(run: Results) -> Content:
+    items = [_notice("wary", "Warning", text) for text in notes.warnings(run)]
+    if len(items) <= _MOST_WARNINGS + 1:
+        return items
+    more = tag("summary", count(len(items) - _MOST_WARNINGS, "more warning"))
+    rest = tag("details", more, tag("ul.notices", items[_MOST_WARNINGS:]))
+    return [items[:_MOST_WARNINGS], tag("li.more", rest)]
+
+
+def _notice(tone: str, label: str, *content: Content) -> Markup:
+    return tag(f"li.{tone}", tag("b.label", label), " ", tag("span", content))
+
+
+def totals(run: Results) -> Markup:
+    """Each number leads to its results."""
+    counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for result in run.results:
+        counts[result.target][state_of(result)] += 1
+    if not counts:
+        return Markup()
+    dry = {result.target for result in run.results if result.dry}
+    states = [state for state in STATES if any(each[state] for each in counts.values())]
+    head = [tag("th", "Target"), tag("th", "Device"), tag("th", "onnxruntime")]
+    for state in states:
+        sign, word, meaning = STATES[state]
+        head.append(tag("th.number", tag(f"span.state.{state}", symbol(sign), word), title=meaning))
+    rows = []
+    for target in (each for each in notes.targets_in_order(run) if each in counts):
+        info = run.targets.get(target or "")
+        rows.append(
+            [
+                tag("th", target_name(run, target, target in dry), scope="row"),
+                tag("td.quiet", info and info.device),
+                tag("td.quiet", info and info.versions.get("onnxruntime")),
+                [_total(target, state, counts[target][state]) for state in states],
+            ]
+        )
+    return tag("div.totals", table(head, rows))
+
+
+def _total(target: str | None, state: str, number: int) -> Markup:
+    if not number:
+        return tag("td.number.none", "0")
+    to_them = link("results", f"{number:,}", target=target or "-", status=state)
+    return tag(f"td.number.{state}", to_them)

@@ -1,0 +1,43 @@
+"""The page's names for things. A state has a symbol and a word, so colour is never needed."""
+
+from typing import NamedTuple
+
+from epcheck.records.results import Result, Results
+from epcheck.report.html.markup import Markup, tag
+from epcheck.report.lines import target_label, target_tags
+
+
+class State(NamedTuple):
+    symbol: str
+    word: str
+    meaning: str
+
+
+STATES = {
+    "fail": State("✕", "fail", "It failed, and no baseline expects that"),
+    "known": State("◆", "known", "It failed, as a baseline or an xfail mark expects"),
+    "inconclusive": State("?", "inconclusive", "No right answer or evidence was established"),
+    "fallback": State("↓", "fallback", "Right, but the provider took no node"),
+    "unsupported": State("⊘", "unsupported", "Cleanly refused: no kernel, opset too new"),
+    "pass": State("✓", "pass", "The provider ran it, and it passed the check"),
+    "not_run": State("·", "not run", "Its message says why"),
+}
+"""The gravest first."""
+
+
+def state_of(result: Result) -> str:
+    return "known" if result.known and result.status == "fail" else result.status
+
+
+def symbol(text: str) -> Markup:
+    return tag("span.symbol", text, **{"aria-hidden": "true"})
+
+
+def target_name(run: Results, target: str | None, dry: bool = False) -> Markup:
+    labels = dict.fromkeys(["dry"] * dry + target_tags(run, target))
+    name = tag("span.name", target or target_label(run, None))
+    return tag("span.target", name, ([" ", tag("span.tag", label)] for label in labels))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
