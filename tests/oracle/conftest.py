@@ -6,7 +6,7 @@ from epcheck.corpus.model import Step
 from epcheck.records.observations import Placement, Stage, Trial
 from support import open_bench, parse
 
-TYPES = {"float32": "float", "float64": "double"}
+TYPES = {"float32": "float", "float64": "double", "object": "string"}
 
 
 @pytest.fixture(scope="session")

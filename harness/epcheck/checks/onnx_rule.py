@@ -28,7 +28,8 @@ def where_it_disagrees(trial: Trial, verdict: Verdict, passed: bool, atol: float
     if passed:
         if verdict.metrics.get("stored_disputed"):
             text = "agrees with the float64 evaluation, and by ONNX's rule with the stored output"
-            return unless_provider_ran(trial, Verdict("pass", text))
+            kept = {k: v for k, v in verdict.metrics.items() if k in ("precision", "override")}
+            return unless_provider_ran(trial, Verdict("pass", text, metrics=kept))
         if verdict.kind == "mismatch":
             return with_remark(verdict, "ONNX's own rule, which is wider here, accepts it")
         if verdict.status == "inconclusive" and verdict.metrics.get("too_wide"):

@@ -51,14 +51,20 @@ def judge(
     metrics: dict[str, Any] = {"precision": precision}
     if override:
         metrics["override"] = override.reason
-    for output in outputs:
-        if output.seen.difference and not output.wanted.shaky:
-            return unless_provider_ran(trial, _mismatch(output, metrics, override))
+    wrong = (o for o in outputs if o.seen.difference and not o.wanted.shaky)
+    # A dispute over one stored output must not hide another output that is plainly wrong.
+    disputed = None
+    for mismatch in (_mismatch(output, metrics, override) for output in wrong):
+        if not mismatch.metrics.get("stored_disputed"):
+            return unless_provider_ran(trial, mismatch)
+        disputed = disputed or mismatch
+    if disputed:
+        return unless_provider_ran(trial, disputed)
     warnings = [
         w for name, each in _by_name(outputs).items() for w in strength.warnings(name, each)
     ]
     metrics["warnings"] = warnings
-    if doubt := _doubt(outputs, trial.provider):
+    if doubt := _doubt(outputs, trial.provider, override):
         # Whatever the right answer is, a provider that took no node has not been tested.
         status: Status = "pass" if trial.fell_back else "inconclusive"
         if doubt.endswith(strength.TOO_WIDE) and trial.placement:
@@ -153,7 +159,7 @@ def _mismatch(output: _Output, metrics: dict[str, Any], override: Override | Non
     return Verdict("fail", text, "mismatch", "unknown", metrics)
 
 
-def _doubt(outputs: list[_Output], provider: str) -> str | None:
+def _doubt(outputs: list[_Output], provider: str, override: Override | None) -> str | None:
     """Why agreement with the answer doesn't make a pass."""
     for output in outputs:
         wanted = output.wanted
@@ -165,6 +171,9 @@ def _doubt(outputs: list[_Output], provider: str) -> str | None:
             return (
                 f"only the CPU provider evaluates {wanted.cpu_only}, and it can't vouch for itself"
             )
+    for output in () if override else outputs:
+        if why := strength.why_too_far(output.got, output.wanted):
+            return f"{output.where}: {why}"
     for name, steps in _by_name(outputs).items():
         if why := strength.why_worthless(steps):
             return f"output {name!r}: {why}"

@@ -1,6 +1,8 @@
 """How much agreement with an answer proves."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from epcheck.oracle.compare import as_array
 from epcheck.oracle.wanted import Wanted
 
 _WIDE, _TOO_WIDE = 0.1, 0.5
+_FAR = 0.03
+"""Of an element's size. Less than 5%, by what bfloat16's last digit can hide of that."""
 TOO_WIDE = "honest rounding moves it so far that a wrong answer would agree too"
 
 
@@ -27,6 +31,29 @@ def mostly_overflowed(got: object, wanted: Wanted) -> bool:
         return False
     lost = np.isfinite(wanted.value.astype(float)) & ~np.isfinite(got.astype(float))
     return bool(lost.mean() > 0.75)
+
+
+def why_too_far(got: Any, wanted: Wanted) -> str | None:
+    """For an output within its tolerance: why it is no better than a wrong one would be."""
+    if wanted.parts:
+        parts = (replace(part, flips=wanted.flips) for part in wanted.parts)
+        return next(filter(None, map(why_too_far, got, parts)), None)
+    if wanted.allowed is None or not numbers.is_real(as_array(wanted.value).dtype):
+        return None
+    seen, right = as_array(got).astype(float), as_array(wanted.value).astype(float)
+    judged = np.isfinite(wanted.allowed) & np.isfinite(right) & np.isfinite(seen)
+    seen, right = seen[judged], right[judged]
+    sizes = np.abs(right)
+    # An element that is small beside the others may be all rounding, and so may a subnormal.
+    floor = sizes.max(initial=0) / 2
+    if floor < numbers.smallest_normal(as_array(wanted.value).dtype):
+        return None
+    with np.errstate(over="ignore"):
+        errors = np.abs(seen - right) / np.maximum(sizes, floor)
+    error = numbers.lower_median(errors[sizes >= floor]) if wanted.flips else errors.max()
+    if error <= _FAR:
+        return None
+    return f"it is {error:.0%} off, which honest rounding may cause here, and so may a fault"
 
 
 def warnings(name: str, steps: Sequence[Wanted]) -> Iterator[str]:

@@ -34,6 +34,8 @@ class Wanted:
     random: bool = False
     shaky: str | None = None
     """Why a mismatch would prove nothing, though a match counts."""
+    flips: bool = False
+    """Rounding may flip a step on the way, which takes a few elements far."""
     open_because: str | None = None
     cpu_only: str | None = None
     """An operator that only the CPU provider could evaluate."""

@@ -46,6 +46,7 @@ def _settled(value: Value, replicas: list[Any], wild: list[Any], shaky: str | No
     return replace(
         band,
         shaky=shaky,
+        flips=marks.flips,
         open_because=(marks.open_because or "rounding decides it") if is_open else None,
         cpu_only=marks.cpu_only,
         unordered=value.unordered,

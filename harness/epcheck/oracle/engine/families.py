@@ -37,6 +37,8 @@ QUANTIZERS = names("QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatM
 )
 ROUNDING_JUMPS = QUANTIZERS | {"NonMaxSuppression"}
 """Steps that follow arithmetic of their own."""
+STEPS = (JUMPS | ROUNDING_JUMPS) - names("Relu Clip Max Min HardSigmoid")
+"""Without the kinks, which are continuous."""
 
 MIXERS = names("MatMul Gemm Conv ConvTranspose MatMulInteger ConvInteger QLinearConv QLinearMatMul")
 

@@ -21,6 +21,8 @@ FLUSHING_LANE = 1
 """Flushes subnormals to zero."""
 WIDE_LANE = 2
 """Ignores casts to a narrower type inside the graph."""
+NARROW_LANE = 3
+"""Overflows where the function body of an operator does."""
 FAILED: Any = object()
 """In place of the value of a lane that could not be computed."""
 
@@ -37,6 +39,8 @@ class Marks:
     cpu_only: str | None = None
     from_data: bool = False
     """It depends on the values of the graph's inputs, not just on constants and shapes."""
+    flips: bool = False
+    """It comes after a step that rounding may flip."""
 
     def __or__(self, other: "Marks") -> "Marks":
         return Marks(

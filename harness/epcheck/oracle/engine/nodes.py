@@ -14,6 +14,7 @@ from epcheck.oracle.engine.arbiter import Hearing, Ruling, is_literal
 from epcheck.oracle.engine.freedom import Situation
 from epcheck.oracle.engine.lanes import FAILED, WIDE_LANE, Lanes, Marks, Value, marks_of
 from epcheck.oracle.engine.operator import Form, Operator
+from epcheck.oracle.engine.overflow import let_the_body_overflow
 from epcheck.oracle.engine.replicas import Replication
 from epcheck.oracle.engine.sources import Evaluate, Sources
 from epcheck.oracle.numbers import DType
@@ -62,6 +63,8 @@ class Node:
         rows = Replication(op, inputs, evaluate, exact, types, lanes).run(self._exposed)
         if op.name == "Cast":
             self._let_casts_vary(rows, inputs, types[0], lanes)
+        let_the_body_overflow(op, values, dtypes, rows, lanes)
+        marks |= Marks(flips=_flips(op, rows, types[0]))
         working = None if types[0] is None else lanes.working(types[0])
         situation = Situation(op, values, exact, evaluate, lanes.rng, working)
         outputs = self._values(rows, types, marks | _shakiness(op, values), situation, lanes)
@@ -165,6 +168,12 @@ def _shakiness(op: Operator, values: Sequence[Any]) -> Marks:
     if exactness.size_hangs_on_rounding(op, values):
         return Marks(shaky=f"rounding decides the size that {op} gives")
     return Marks()
+
+
+def _flips(op: Operator, rows: list[list[Any]], dtype: DType | None) -> bool:
+    if op.name not in families.STEPS or (op.name == "Cast" and numbers.is_real(dtype)):
+        return False
+    return any(y is not exact for row in rows for y, exact in zip(row, rows[0], strict=True))
 
 
 def _is_small(value: Any) -> bool:

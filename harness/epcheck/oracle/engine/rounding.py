@@ -6,7 +6,7 @@ a sigmoid by a polynomial. The tolerance is a few times what these errors do to 
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,16 @@ import numpy as np
 from epcheck.oracle.engine import exactness, families
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.sources import Evaluate
-from epcheck.oracle.numbers import FLOAT32, Array, DType, is_wide, magnitude, roundoff, typical
+from epcheck.oracle.numbers import (
+    BFLOAT16,
+    FLOAT32,
+    Array,
+    DType,
+    is_wide,
+    magnitude,
+    roundoff,
+    typical,
+)
 
 # By the sizes of the first input and of the output. A constant term is an absolute error, which
 # functions built from exp or log, or fitted on an interval, have near their zeros.
@@ -36,6 +45,10 @@ _ELEMENTWISE: dict[str, Callable[[Array, Array], Any]] = {
     }.items()
     for name in names.split()
 }
+_LIBRARY_CALLS = families.names(
+    "Exp Expm1 Log Log1p Sqrt Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erf"
+)
+"""Nothing evaluates these in bfloat16 arithmetic: kernels call the float32 function, and round."""
 FITTED = {"Asin": 4e-5, "Acos": 4e-5, "Atan": 4e-6}
 """Absolute errors of the short polynomials that shader compilers use, and WGSL allows."""
 _PRODUCT_SUMS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"})
@@ -69,7 +82,10 @@ def error_scale(
     if op.name in _ELEMENTWISE:
         x = magnitude(values[0]) if is_wide(values[0]) else y
         steepness = max(1, abs(op.attributes.get("alpha", 1))) if op.name.endswith("elu") else 1
-        return np.asarray(steepness * _ELEMENTWISE[op.name](x, y))
+        scale = steepness * _ELEMENTWISE[op.name](x, y)
+        if working == BFLOAT16 and op.name in _LIBRARY_CALLS:
+            scale = y + scale * roundoff(FLOAT32) / roundoff(working)
+        return np.asarray(scale)
     if op.name == "DequantizeLinear":  # it may be computed as x * scale - zero * scale
         zero = (
             0
@@ -123,7 +139,7 @@ def _only_picks(op: Operator) -> bool:
     return op.name in families.MOVES or op.name in families.JUMPS
 
 
-def input_errors(op: Operator, values: Sequence[Any], half: bool) -> dict[int, float]:
+def input_errors(op: Operator, values: Sequence[Any], half: bool) -> Mapping[int, float | Array]:
     """The inputs that are nudged before a composite operator, and by how many units.
 
     Its inner steps are out of sight, and this finds where they are ill-conditioned.
@@ -133,8 +149,14 @@ def input_errors(op: Operator, values: Sequence[Any], half: bool) -> dict[int, f
     modelled = op.name in _ELEMENTWISE or op.name in _SUMS | _SOFTMAXES | {"ReduceProd", "CumProd"}
     if modelled or _only_picks(op) or op.name in ("Range", "DequantizeLinear"):
         return {}
-    if op.name == "QuantizeLinear" and exactness.is_power_of_two(values[1]):
-        return {}  # dividing by a power of two is exact, so the spec's rule for ties binds
+    if op.name == "QuantizeLinear":
+        # Dividing by a power of two is exact, so the spec's rule for ties binds.
+        inexact = np.frexp(np.abs(values[1].astype(float)))[0] != 0.5
+        if not inexact.any():
+            return {}
+        if inexact.ndim == 1 and inexact.size > 1 and not op.attributes.get("block_size"):
+            after = values[0].ndim - 1 - op.attributes.get("axis", 1) % values[0].ndim
+            return {0: 2.0 * inexact.reshape(-1, *[1] * after), 1: 2.0 * inexact}
     count = 1 if op.name in _ONLY_FIRST_IS_DATA else len(values)
     # A fused quantizer adds its zero point in float, which rounds at that size.
     each = 32.0 if op.name in families.QUANTIZERS and op.domain else 2.0

@@ -89,18 +89,7 @@ class Sources:
     def function_body(self, values: Sequence[Any]) -> list[Any]:
         """The operator's definition in terms of others."""
         op, declared = self._op, self._declared(values)
-        body = _function_body(op, declared)
-        call = onnx.NodeProto()
-        call.CopyFrom(op.node)
-        call.domain = body.domain = "body"
-        assert op.schema is not None
-        defaults = [a.default_value for a in op.schema.attributes.values() if a.default_value.name]
-        call.attribute.extend(a for a in defaults if a.name not in op.attributes)
-        model = op.model(declared, [call])
-        model.functions.append(body)
-        model.opset_import.append(onnx.helper.make_opsetid("body", 1))
-        inlined = onnx.inliner.inline_local_functions(model)
-        return _tidy(ReferenceEvaluator(inlined).run(None, op.feeds(declared)))
+        return _tidy(ReferenceEvaluator(expanded(op, declared)).run(None, op.feeds(declared)))
 
     def another_opset(self, values: Sequence[Any]) -> list[Any]:
         """onnx.reference often knows only an operator's newest meaning."""
@@ -140,6 +129,21 @@ class Sources:
         outputs = session(self._op.feeds(typed))
         self.cpu_dtypes = list(map(numbers.type_of, outputs))
         return _tidy(outputs)
+
+
+def expanded(op: Operator, values: Sequence[Any]) -> onnx.ModelProto:
+    """The operator's function body as a model, for inputs of the types of `values`."""
+    body = _function_body(op, values)
+    call = onnx.NodeProto()
+    call.CopyFrom(op.node)
+    call.domain = body.domain = "body"
+    assert op.schema is not None
+    defaults = [a.default_value for a in op.schema.attributes.values() if a.default_value.name]
+    call.attribute.extend(a for a in defaults if a.name not in op.attributes)
+    model = op.model(values, [call])
+    model.functions.append(body)
+    model.opset_import.append(onnx.helper.make_opsetid("body", 1))
+    return onnx.inliner.inline_local_functions(model)
 
 
 def _compile(model: bytes) -> Callable[..., list[Any]] | None:

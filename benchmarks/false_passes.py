@@ -1,0 +1,73 @@
+"""Plants faults in the right outputs of a suite's cases, and counts the verdicts that they get."""
+
+import argparse
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import planted_outputs
+
+from epcheck.api.settings import read_settings
+from epcheck.api.workbench import Workbench
+from epcheck.checks import onnx_rule, parity
+from epcheck.corpus.model import Model
+from epcheck.oracle.wanted import Answer
+from epcheck.records.observations import Placement, Stage, Trial
+from epcheck.records.results import Verdict
+
+STATUSES = ("fail", "inconclusive", "pass")
+
+
+def verdicts(bench: Workbench, model: Model, seed: int = 0) -> Iterator[tuple[str, Verdict]]:
+    """For each fault in the last run: its kind, and the verdict on a provider that has it."""
+    answer = bench.oracle.answer(model, model.stored, "fp32")
+    if not model.stored[-1].expected and any(w.doubt for step in answer for w in step.values()):
+        return
+    *before, last = (
+        step.expected or {name: each.value for name, each in wanted.items()}
+        for step, wanted in zip(model.stored, answer, strict=True)
+    )
+    for kind, _, wrong in planted_outputs.faults(last, np.random.default_rng(seed)):
+        yield kind, _judge(model, answer, [*before, wrong])
+
+
+def _judge(model: Model, answer: Answer, runs: Sequence[planted_outputs.Outputs]) -> Verdict:
+    stages = tuple(Stage(0, outputs=dict(outputs)) for outputs in runs)
+    trial, steps = (
+        Trial("Planted", False, Stage(0), stages, Placement({"Planted": 1})),
+        model.stored,
+    )
+    verdict = parity.of_identical(trial, model, steps, "fp32")
+    verdict = verdict or parity.judge(trial, steps, answer, "fp32")
+    if not model.onnx_rule:
+        return verdict
+    passed = onnx_rule.passes(trial, steps, *model.onnx_rule)
+    return onnx_rule.where_it_disagrees(trial, verdict, passed, model.onnx_rule[1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", action="append", required=True, choices=["onnx", "edge"])
+    parser.add_argument("--seed", type=int, default=0, help="picks the elements")
+    arguments = parser.parse_args()
+    counts: Counter[tuple[str, str]] = Counter()
+    with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
+        bench = Workbench(read_settings({"suite": arguments.suite}, Path.cwd()), Path(scratch))
+        try:
+            for case in bench.settings.cases:
+                for kind, verdict in verdicts(bench, bench.load(case), arguments.seed):
+                    counts.update([(kind, verdict.status), ("total", verdict.status)])
+                    if verdict.status == "pass":
+                        why = verdict.metrics.get("open", "within the tolerance")
+                        print(f"passed: {case.id}: {kind} ({why})")
+        finally:
+            bench.close()
+    print(f"{'':32}", *(f"{status:>12}" for status in STATUSES))
+    for kind in sorted({kind for kind, _ in counts}, key=lambda kind: (kind == "total", kind)):
+        print(f"{kind:32}", *(f"{counts[kind, status]:12}" for status in STATUSES))
+
+
+if __name__ == "__main__":
+    main()
