@@ -31,3 +31,13 @@ def test_seed_without_the_suite_is_refused(epcheck):
     run = epcheck.run("--edge-seed", "3")
     assert run.status == 2
     assert "--edge-seed needs --suite edge" in run.output
+
+
+def test_a_verdict_does_not_depend_on_the_cases_before_it(epcheck, needs):
+    """WebGPU keeps an earlier InstanceNormalization's epsilon while its device is open."""
+    needs("webgpu")
+    words = "--suite", "edge", "--target", "webgpu", "--blame-time", "0"
+    run = epcheck.run(*words, "-k", "/InstanceNormalization- and float32")
+    warned = [r for r in run.results() if "right alone" in str(r["metrics"].get("warnings"))]
+    assert {result["status"] for result in warned} == {"pass"}
+    assert run.one(case="edge/sequences/InstanceNormalization-18-float32-twins")["kind"]

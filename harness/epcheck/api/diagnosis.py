@@ -6,8 +6,9 @@ from typing import Any
 
 from epcheck.api.workbench import Workbench
 from epcheck.corpus.model import Model
-from epcheck.diagnose.lab import Lab, Setting, stations_for
+from epcheck.diagnose.lab import Lab, Setting, Side, stations_for
 from epcheck.errors import InputError
+from epcheck.trials.station import Station
 
 
 def open_lab(
@@ -22,9 +23,13 @@ def open_lab(
         bench.settings.override_for(model.name, target),
         bench.scratch,
     )
-    if lasting and target not in bench.labs:
-        bench.labs[target] = stations_for(setting.spec)
-    return Lab(setting, seconds, bench.labs[target] if lasting else None)
+    return Lab(setting, seconds, lasting_stations(bench, target) if lasting else None)
+
+
+def lasting_stations(bench: Workbench, target: str) -> dict[Side, Station]:
+    if target not in bench.labs:
+        bench.labs[target] = stations_for(bench.roster.stations[target].spec)
+    return bench.labs[target]
 
 
 def time_allowed(given: Mapping[str, Any], option: str, default: float) -> float:

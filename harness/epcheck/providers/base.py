@@ -32,6 +32,8 @@ class Provider:
     """With a cache, its log can't tell a build from a load."""
     builds_last_for_process = False
     """What it has built serves later sessions, so only a new process builds it again."""
+    reopens_device = False
+    """It closes its device with the last session, and is slow at that."""
     option_prefix: str | None = None
     """Of the option names in its library, for a plugin that is silent about unknown options."""
     options_for_one_model: tuple[str, ...] = ()
@@ -60,6 +62,14 @@ class Provider:
 
     def precision(self, spec: TargetSpec) -> Precision:
         return spec.precision or "fp32"
+
+    def as_shipped(self, spec: TargetSpec) -> TargetSpec:
+        """The target with the provider's own defaults, where the other checks turn one off."""
+        return spec
+
+    def quietly(self, options: Options) -> Options:
+        """Without those that only make it log."""
+        return options
 
     def builds(self, log: str) -> tuple[Build, ...] | None:
         """The builds that a log tells of. None if this provider doesn't log them."""

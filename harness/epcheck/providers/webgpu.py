@@ -22,6 +22,7 @@ class WebGpu(Provider):
     device_memory = True
     may_compile = False  # its shaders compile within seconds
     builds_last_for_process = True
+    reopens_device = True  # Dawn waits 100 ms for a thread to time out
     option_prefix = "ep.webgpuexecutionprovider."
     install_hint = "pip install onnxruntime-ep-webgpu"
     device_hint = (

@@ -20,10 +20,12 @@ class Plan:
     model: str | bytes
     feeds: Sequence[Mapping[str, Any]]
     options: Options
+    anchored: bool = False
 
     def is_like(self, other: "Plan") -> bool:
         same_feeds = list(map(id, self.feeds)) == list(map(id, other.feeds))
-        return same_feeds and self.model == other.model and self.options == other.options
+        same_session = self.options == other.options and self.anchored == other.anchored
+        return same_feeds and self.model == other.model and same_session
 
 
 class Ahead:

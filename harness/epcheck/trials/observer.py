@@ -44,6 +44,10 @@ class Shared:
     earlier: tuple[Visit, ...]
     reported_by: str | None = None
     """The check that has reported its trouble, which is one failure, not three."""
+    anchored: bool = False
+    """It ran on a device that earlier cases had used, so a failure must be confirmed alone."""
+    failed_anchored: bool = False
+    """It did, and `trial` is the one alone."""
 
 
 class DerivedTrial:
@@ -96,9 +100,11 @@ class Observer:
     def expect(self, model: Model, steps: Sequence[Step]) -> None:
         """Its outputs are wanted after those of what was expected before."""
         if not self._station.spec.explicit_profiles:
-            self._attempts.expect(model, steps)
+            self._attempts.expect(model, steps, self._may_anchor(model))
 
-    def share(self, model: Model, steps: Sequence[Step], depth: Depth) -> Shared:
+    def share(
+        self, model: Model, steps: Sequence[Step], depth: Depth, will_confirm: bool = False
+    ) -> Shared:
         """The last trial if it saw all that is needed, else a new one."""
         last = self._last
         if last and last.model is model and last.steps is steps and _serves(last, depth):
@@ -107,8 +113,9 @@ class Observer:
         derives = spec.explicit_profiles and not profiles.given_to(spec, model)
         last = self._derived.find(spec, model, steps) if derives else None
         if last is None:
-            trial = self.observe(model, steps, depth)
-            last = Shared(model, steps, trial, self.earlier)
+            anchored = will_confirm and self._may_anchor(model)
+            trial = self.observe(model, steps, depth, anchored=anchored)
+            last = Shared(model, steps, trial, self.earlier, anchored=anchored)
             if derives:
                 self._derived.keep(spec, last)
         self._last = last
@@ -133,11 +140,17 @@ class Observer:
         depth: Depth,
         optimizer: Optimizer = AS_SHIPPED,
         script: Script | None = None,
+        anchored: bool = False,
     ) -> Trial:
         started = time.monotonic()
-        trial = self._profiled(model, steps, depth, optimizer, script)
+        trial = self._profiled(model, steps, depth, optimizer, script, anchored)
         self._remember(Visit(model, steps, depth))
         return trial.but(seconds=time.monotonic() - started)
+
+    def _may_anchor(self, model: Model) -> bool:
+        """Only a suite has so many sessions that opening the device for each takes minutes."""
+        spec = self._station.spec
+        return model.fixed and self._station.provider.reopens_device and not spec.stack
 
     def _remember(self, visit: Visit) -> None:
         process = self._station.worker.startup  # each process has its own
@@ -153,8 +166,10 @@ class Observer:
         depth: Depth,
         optimizer: Optimizer,
         script: Script | None,
+        anchored: bool,
     ) -> Trial:
-        attempt = partial(self._attempts.make, model, steps, optimizer=optimizer, script=script)
+        make = partial(self._attempts.make, anchored=anchored)
+        attempt = partial(make, model, steps, optimizer=optimizer, script=script)
         spec = self._station.spec
         given = profiles.given_to(spec, model)
         if not spec.explicit_profiles or (given and given.verbatim):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -70,8 +71,9 @@ class Session:
         limits: Limits,
         engines: Engines | None,
         answers: list[Exchange] | None = None,
+        anchored: bool = False,
     ) -> None:
-        self._answers = answers
+        self._answers, self._anchored = answers, anchored
         self._station, self._limits, self._engines = station, limits, engines
         self._previous_shapes: object = None
         self._build_log = BuildLog(station.provider, station.spec)
@@ -139,7 +141,8 @@ class Session:
         self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
     ) -> Ask:
         stack = self._station.provider.stack(self._station.spec, options)
-        message = request("worker.sessions.load", model, stack, optimize, disabled)
+        anchor = _idle_model() if self._anchored else None
+        message = request("worker.sessions.load", model, stack, optimize, disabled, anchor)
         return message, "load", self._limits.build
 
     def _to_unload(self) -> Ask:
@@ -192,6 +195,14 @@ class Session:
         earlier = self.seen.stages if self._station.spec.build_log else self.seen.runs
         logged = [build.seconds or each.seconds for each in earlier for build in each.builds or ()]
         return bool(logged) and busy > max(_SUSPECT_SECONDS, _SUSPECT_SHARE * min(logged))
+
+
+@functools.cache
+def _idle_model() -> bytes:
+    import onnx.parser
+
+    text = '<ir_version: 7, opset_import: ["": 13]> idle (bool[1] x) => (bool[1] y) { y = Not(x) }'
+    return bytes(onnx.parser.parse_model(text).SerializeToString())
 
 
 def _with_build_times(run: Stage, steady: float) -> Stage:

@@ -78,10 +78,17 @@ class Station:
             return {key: value for key, value in options.items() if key not in caching}
         return options | caching
 
-    def expect(self, model: str, feeds: Sequence[Feeds], options: Options, limits: Limits) -> None:
+    def expect(
+        self,
+        model: str,
+        feeds: Sequence[Feeds],
+        options: Options,
+        limits: Limits,
+        anchored: bool = False,
+    ) -> None:
         """Has the worker start on a `trial` that is going to be asked for, with just these."""
-        batch = Session(self, limits, None).as_batch(model, feeds, options)
-        self._ahead.expect(Plan(model, feeds, options), batch)
+        batch = Session(self, limits, None, anchored=anchored).as_batch(model, feeds, options)
+        self._ahead.expect(Plan(model, feeds, options, anchored), batch)
 
     def trial(
         self,
@@ -95,15 +102,16 @@ class Station:
         disabled: tuple[str, ...] = (),
         repeat: bool = False,
         script: Script | None = None,
+        anchored: bool = False,
     ) -> Trial:
         """Create a session, run each of `feeds` in order, and tear it down.
 
         `repeat` then runs the steps again, to learn their steady times. A `script` takes the place
-        of the runs.
+        of the runs. An `anchored` session finds the device as the last such one left it.
         """
         plain = optimize and not (engines or disabled or repeat or script)
-        answers = self._ahead.answers(Plan(model, feeds, options)) if plain else None
-        session = Session(self, limits, engines, answers)
+        answers = self._ahead.answers(Plan(model, feeds, options, anchored)) if plain else None
+        session = Session(self, limits, engines, answers, anchored)
         try:
             session.load(model, options, optimize, disabled)
             if script:

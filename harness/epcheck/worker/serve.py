@@ -36,6 +36,8 @@ def serve(parent: int) -> NoReturn:
 def answer(request: Request) -> tuple[wire.Frames, bool]:
     """The reply, and whether the request went well."""
     try:
+        if request.module != "epcheck.worker.sessions":
+            STATE.anchor = None  # other work must not find a session alive
         module = sys.modules.get(request.module) or importlib.import_module(request.module)
         value = getattr(module, request.function)(*request.args)
         return wire.encode(Reply(value, driver=STATE.take_driver_activity())), True

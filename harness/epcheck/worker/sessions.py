@@ -18,12 +18,20 @@ _VERBOSE, _FATAL = 0, 4
 
 
 def load(
-    model: str | bytes, stack: Stack, optimize: bool, disabled: tuple[str, ...] = ()
+    model: str | bytes,
+    stack: Stack,
+    optimize: bool,
+    disabled: tuple[str, ...] = (),
+    anchor: bytes | None = None,
 ) -> Loaded:
     options = usual_options(_VERBOSE)  # node placement is logged at no other level
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     STATE.session = None
+    if anchor is None:
+        STATE.anchor = None
+    elif STATE.anchor is None:
+        STATE.anchor = _create(anchor, stack, usual_options(_FATAL))
     STATE.session, loaded = create(model, stack, options, disabled)
     return loaded
 

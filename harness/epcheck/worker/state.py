@@ -22,6 +22,8 @@ class State:
     run_log_severity: int = 2
     driver: Driver | None = None
     session: Any = None
+    anchor: Any = None
+    """An idle session, which keeps the provider's device open between those of a suite."""
     live: dict[int, Any] = field(default_factory=dict)
     """Sessions that are alive together."""
     held: list[tuple[str, Any, Any]] = field(default_factory=list)

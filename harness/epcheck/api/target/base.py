@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from epcheck.api.diagnosis import lasting_stations
 from epcheck.api.outcomes import Notes, stop
 from epcheck.api.workbench import Workbench
 from epcheck.checks import common, given_profiles, onnx_rule, parity, placed
@@ -129,7 +130,10 @@ class TargetBase:
         self, check: str, model: Model, steps: Sequence[Step], depth: Depth
     ) -> Shared | None:
         """The trial that the checks share, or None once its trouble is noted."""
-        shared = self._observer.share(model, steps, depth)
+        shared = self._observer.share(model, steps, depth, will_confirm=check == "parity")
+        first = shared.trial.trouble
+        if shared.anchored and first and first.kind == "error" and not first.is_clean_refusal:
+            self._again_alone(shared)
         trial, trouble = shared.trial, shared.trial.trouble
         self._note_trial(check, shared)
         if trouble is None or (depth == "load" and (trial.runs or trouble.phase == "run")):
@@ -141,6 +145,15 @@ class TargetBase:
                 verdict = Verdict("not_run", f"the session failed: see {shared.reported_by}")
         self._notes.add(self._kept(shared, depth, verdict))
         return None
+
+    def _again_alone(self, shared: Shared) -> None:
+        """Replaces an anchored trial, so that a verdict doesn't depend on the cases before it."""
+        # In another worker, since the run's own is busy with the next cases.
+        station = lasting_stations(self._bench, self.name)["target"]
+        observer = self._observer.on(station, self._bench.settings.limits)
+        shared.trial = observer.observe(shared.model, shared.steps, "run")
+        shared.anchored, shared.earlier = False, ()
+        shared.failed_anchored = True
 
     def _note_trial(self, check: str, seen: Shared) -> None:
         model, metrics = seen.model, self._notes.metrics

@@ -1,6 +1,7 @@
 """A target's outputs."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 from epcheck.api.outcomes import stop
@@ -11,6 +12,7 @@ from epcheck.errors import InputError
 from epcheck.records.results import Verdict
 
 __tracebackhide__ = True
+_ONLY_ALONE = "it is right alone, but failed on a device that earlier cases had used"
 
 
 class Numbers(TargetBase):
@@ -26,12 +28,19 @@ class Numbers(TargetBase):
             self._notes.metrics["onnx_rule"] = False
         model = self.fit(model)
         steps = self._steps(model, feeds, dims)
-        if shared := self._for_check("parity", model, steps, "run"):
+        while shared := self._for_check("parity", model, steps, "run"):
             verdict = self._numbers(model, steps, shared.trial)
             if rule:
                 passed = self._notes.metrics["onnx_rule"]
                 verdict = onnx_rule.where_it_disagrees(shared.trial, verdict, passed, atol=rule[1])
+            if verdict.status == "fail" and shared.anchored:
+                self._again_alone(shared)
+                continue
+            if verdict.status == "pass" and shared.failed_anchored:
+                warnings = [*verdict.metrics.get("warnings", ()), _ONLY_ALONE]
+                verdict = replace(verdict, metrics=verdict.metrics | {"warnings": warnings})
             self._notes.add(self._kept(shared, "run", verdict))
+            return
 
     def _place_dry(self, model: Model) -> str | None:
         """For coverage, where no other check is going to create a session. Says why if it can't."""
