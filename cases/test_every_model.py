@@ -32,3 +32,9 @@ def test_outputs(target, case):
 def test_isolation(target, case):
     """On stacks and wrappers. On other targets, only for your own models and when asked for."""
     target.check_isolation(target.fit(case))
+
+
+@pytest.mark.ep(check="latency")
+def test_latency(target, case):
+    """Only when the check is asked for by name."""
+    target.check_latency(case)

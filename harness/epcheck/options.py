@@ -11,8 +11,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "check": {
         "action": "append",
         "metavar": "NAME",
-        "help": "parity, memcpy, rebuilds, outputs, isolation or schemas; repeatable "
-        "(default: all, but a model gets outputs only if it is named)",
+        "help": "parity, memcpy, rebuilds, outputs, isolation, schemas or latency; repeatable "
+        "(default: all, but a model gets outputs and latency only if they are named)",
     },
     "suite": {
         "action": "append",
@@ -48,6 +48,14 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "max-memcpy": {"metavar": "N", "help": "fail a model with more Memcpy nodes, both ways summed"},
     "max-rebuilds": {"metavar": "N", "help": "fail a model with more builds after the first"},
+    "latency-time": {
+        "metavar": "S",
+        "help": "seconds of timed runs for each shape on each target (default: 1)",
+    },
+    "threads": {
+        "metavar": "N",
+        "help": "intra-op threads of the timed sessions (default: ONNX Runtime's own choice)",
+    },
     "free-threaded-python": {
         "metavar": "PYTHON",
         "help": "an interpreter without the GIL, with onnx, to run the schema races in too",
@@ -88,5 +96,14 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "const": True,
         "help": "list each operator's coverage, by opset and type",
     },
-    "out": {"metavar": "DIR", "help": "where results.json goes"},
+    "out": {"metavar": "DIR", "help": "where results.json and the reports go"},
+    "format": {
+        "action": "append",
+        "metavar": "NAME[,...]",
+        "help": "the reports to write: html, markdown, junit, csv, or none (default: all)",
+    },
+    "history": {
+        "metavar": "DIR",
+        "help": "add the run to this folder of nights, and fail if it is worse than the last one",
+    },
 }

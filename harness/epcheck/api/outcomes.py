@@ -5,7 +5,9 @@ from typing import Any, NoReturn
 
 import pytest
 
+from epcheck.api.rivals import Rivals
 from epcheck.diagnose.failure import Failure
+from epcheck.records.latency import Timing
 from epcheck.records.results import Status, Verdict
 
 # A test passes only if every verdict that it reached is a pass.
@@ -46,6 +48,11 @@ class Notes:
     """Of the libraries that it tested in another interpreter, for the baselines."""
     failure: Failure | None = None
     """The last failure of a model, for blame once the baselines have had their say."""
+    rivals: Rivals = field(default_factory=Rivals)
+    timings: dict[str, tuple[Timing, Any]] = field(default_factory=dict)
+    """By label, each with the seconds of all its runs."""
+    first_timed: str | None = None
+    """That model's digest."""
 
     one_of_the_model_checks: bool = False
     """Then a failed session that a sibling has reported isn't reported again."""

@@ -25,6 +25,8 @@ from epcheck.textfiles import unknown_name
 from epcheck.trials.station import Limits
 
 SUITES = ("core", *GENERATED)
+# The other shipped models are a few nodes that show a copy or a subgraph.
+_TIMED_MODELS = ("convnet", "decoder_step", "detector", "mlp", "transformer")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Settings:
     verify_advice: bool = True
     free_threaded_python: str | None = None
     race_seed: int = 0
+    latency_seconds: float = 1.0
+    threads: int = 0
+    """Of a timed session; 0 is ONNX Runtime's own choice."""
 
     @property
     def with_core(self) -> bool:
@@ -58,6 +63,8 @@ class Settings:
 
     def cases_for(self, check: str) -> tuple[Case, ...]:
         """A generated suite's cases get parity, and other checks only if those are named."""
+        if check == "latency":
+            return tuple(case for case in self.cases if _is_worth_timing(case))
         if self.checks or check in CHECKS_BY_DEFAULT:
             return self.cases
         return tuple(case for case in self.cases if case.suite is None)
@@ -127,6 +134,10 @@ class Settings:
         ]
 
 
+def _is_worth_timing(case: Case) -> bool:
+    return case.id in _TIMED_MODELS or case.suite is not None or not case.shipped
+
+
 def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     """`given` holds the options as typed, by their names on the command line."""
     config = load_config(Path(given["config"]) if given.get("config") else None, folder)
@@ -153,7 +164,16 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         verify_advice=_yes(given, "verify-advice"),
         free_threaded_python=_free_threaded_python(given, config),
         race_seed=_count(given, "race-seed") or 0,
+        latency_seconds=_latency_seconds(given),
+        threads=_count(given, "threads") or 0,
     )
+
+
+def _latency_seconds(given: Mapping[str, Any]) -> float:
+    seconds = _seconds(given, "latency-time") or Settings.latency_seconds
+    if math.isinf(seconds):
+        raise InputError(f"--latency-time needs a number of seconds, not {given['latency-time']!r}")
+    return seconds
 
 
 def _free_threaded_python(given: Mapping[str, Any], config: Config) -> str | None:

@@ -1,4 +1,9 @@
-"""Whether two timings differ."""
+"""Whether two timings differ.
+
+The unit of evidence is a process, not a run. Medians decide where both machines were quiet.
+Other work only ever adds time, so elsewhere the quickest runs of the calmest processes decide, and
+whatever waiting for a core or a slower machine could explain is not held against the provider.
+"""
 
 import math
 import statistics
@@ -10,12 +15,22 @@ from epcheck.records.latency import Series
 
 LEAST_EFFECT = 0.05
 FALSE_ALARMS = 0.01
-_ASSUMED_SPREAD = {"run": 0.15, "build": 0.25}
+_CALM = 0.05
+_LEAST_PROCESSES = 3
+# Standard deviations of log times.
+_LEAST_SPREAD = 0.01
+_DRIFT = {"floors": 0.025, "medians": 0.04}
+"""Between two runs, and shared by all the processes of each, so that their spread can't show it."""
+_ASSUMED_SPREAD = {"run": 0.15, "build": 0.3}
+"""Where there are too few processes to tell."""
+_LEAST_BUILD_SECONDS = 1.0
+
+Direction = Literal["slower", "faster", "same", "unclear"]
 
 
 @dataclass(frozen=True)
 class Change:
-    verdict: Literal["slower", "faster", "same", "unclear"]
+    verdict: Direction
     ratio: float
     """New over old."""
     low: float
@@ -24,6 +39,16 @@ class Change:
     paired: bool
     why: str = ""
     """Of an `unclear` one."""
+
+
+@dataclass(frozen=True)
+class _Shift:
+    """The log of a ratio, and by how much the machine may have raised or lowered it."""
+
+    mean: float
+    margin: float
+    too_high: float = 0.0
+    too_low: float = 0.0
 
 
 def compare_series(
@@ -36,21 +61,136 @@ def compare_series(
     return [_change(old, new, least_effect, false_alarms / len(pairs)) for old, new in pairs]
 
 
+def level(series: Series) -> float:
+    """The seconds that a busy machine moves least, for following a timing over many runs."""
+    if not _is_detailed(series):
+        return statistics.median(series.medians)
+    return statistics.geometric_mean(series.floors[at] for at in _calmest(_unrest(series)))
+
+
 def _change(old: Series, new: Series, least_effect: float, risk: float) -> Change:
+    paired = old.group is not None and old.group == new.group
+    paired = paired and len(old.medians) == len(new.medians)
+    if not (_is_detailed(old) and _is_detailed(new)):
+        return _of_bare_times(old, new, least_effect, risk, paired)
+    floors = _judged(_of_floors(old, new, risk / 2, paired), least_effect, paired)
+    shift = _of_medians(old, new, risk / 2, paired)
+    if shift is None:
+        return floors
+    medians = _judged(shift, least_effect, paired)
+    agree = medians.low <= floors.high and floors.low <= medians.high
+    found = medians.verdict in ("slower", "faster")
+    return floors if agree and not found and floors.verdict != "unclear" else medians
+
+
+def _of_bare_times(
+    old: Series, new: Series, least_effect: float, risk: float, paired: bool
+) -> Change:
+    """Build times, and files that hold only a median."""
+    assumed = _ASSUMED_SPREAD[old.of]
+    shift = _shift(old.medians, new.medians, risk, False, drift=assumed / 3, assumed=assumed)
+    if old.of == "build":
+        least_effect = max(least_effect, _LEAST_BUILD_SECONDS / min(level(old), level(new)))
+    return _judged(shift, least_effect, paired, "too few processes were timed")
+
+
+def _of_floors(old: Series, new: Series, risk: float, paired: bool) -> _Shift:
+    before, after = _unrest(old), _unrest(new)
+    if paired:
+        before = after = list(map(max, before, after))
+    was, now = _calmest(before), _calmest(after)
+    drift = 0.0 if paired else _DRIFT["floors"]
+    shift = _shift(_at(old.floors, was), _at(new.floors, now), risk, paired, drift)
+    machine = 0.0 if paired else _machine_shift(old, was, new, now)
+    too_high, too_low = _waited(new, now) + max(0.0, machine), _waited(old, was) - min(0.0, machine)
+    return _Shift(shift.mean, shift.margin, too_high, too_low)
+
+
+def _of_medians(old: Series, new: Series, risk: float, paired: bool) -> _Shift | None:
+    was, now = _quiet(old), _quiet(new)
+    if paired:
+        was = now = [at for at in was if at in now]
+    if min(len(was), len(now)) <= _LEAST_PROCESSES:
+        return None
+    drift = 0.0 if paired else _DRIFT["medians"]
+    shift = _shift(_at(old.medians, was), _at(new.medians, now), risk, paired, drift)
+    machine = 0.0 if paired else _machine_shift(old, was, new, now)
+    return _Shift(shift.mean, shift.margin, max(0.0, machine), -min(0.0, machine))
+
+
+def _shift(
+    old: Sequence[float],
+    new: Sequence[float],
+    risk: float,
+    paired: bool,
+    drift: float,
+    assumed: float = _ASSUMED_SPREAD["run"],
+) -> _Shift:
+    """Student's interval, with Satterthwaite's degrees of freedom."""
     from scipy.special import stdtrit
 
-    paired = old.group is not None and old.group == new.group
-    sides = [[math.log(each) for each in series.medians] for series in (old, new)]
-    shift = statistics.fmean(sides[1]) - statistics.fmean(sides[0])
-    spreads = [statistics.stdev(s) if len(s) > 2 else _ASSUMED_SPREAD[old.of] for s in sides]
-    error = math.sqrt(sum(spread**2 / len(s) for spread, s in zip(spreads, sides, strict=True)))
-    freedom = sum(len(s) - 1 if len(s) > 2 else 100 for s in sides)
-    margin = -float(stdtrit(freedom, risk)) * error
-    ratio, low, high = (math.exp(shift + each) for each in (0, -margin, margin))
-    if low > 1 and ratio >= 1 + least_effect:
-        return Change("slower", ratio, low, high, paired)
-    if high < 1 and ratio <= 1 / (1 + least_effect):
-        return Change("faster", ratio, low, high, paired)
-    if low > 1 / (1 + 2 * least_effect) and high < 1 + 2 * least_effect:
-        return Change("same", ratio, low, high, paired)
-    return Change("unclear", ratio, low, high, paired, "the processes vary too much")
+    before, after = ([math.log(seconds) for seconds in side] for side in (old, new))
+    sides = [[b - a for a, b in zip(before, after, strict=True)]] if paired else [before, after]
+    variance, doubt = drift**2, 0.0
+    for side in sides:
+        if len(side) < _LEAST_PROCESSES:
+            variance += assumed**2 / len(side)
+            continue
+        seen = statistics.variance(side) / len(side)
+        variance += seen + _LEAST_SPREAD**2 / len(side)
+        doubt += seen**2 / (len(side) - 1)
+    freedom = min(1000.0, variance**2 / doubt) if doubt else 1000.0
+    margin = -float(stdtrit(freedom, risk)) * math.sqrt(variance)
+    return _Shift(statistics.fmean(after) - statistics.fmean(before), margin)
+
+
+def _judged(shift: _Shift, least_effect: float, paired: bool, why: str = "") -> Change:
+    least = math.log1p(least_effect)
+    lowest, highest = shift.mean - shift.too_high, shift.mean + shift.too_low
+    low, high = lowest - shift.margin, highest + shift.margin
+    verdict: Direction = "unclear"
+    if low > 0 and lowest >= least:
+        verdict = "slower"
+    elif high < 0 and highest <= -least:
+        verdict = "faster"
+    elif max(-low, high) < 3 * least:
+        verdict = "same"
+    machine = max(shift.too_high, shift.too_low) > shift.margin
+    why = why or ("the machine was too busy" if machine else "the processes vary too much")
+    ratio, low, high = (math.exp(max(-20.0, min(20.0, each))) for each in (shift.mean, low, high))
+    return Change(verdict, ratio, low, high, paired, why * (verdict == "unclear"))
+
+
+def _is_detailed(series: Series) -> bool:
+    lists = series.floors, series.references, series.contention, series.delays
+    return all(len(each) == len(series.medians) >= _LEAST_PROCESSES for each in lists)
+
+
+def _unrest(series: Series) -> list[float]:
+    """By process. It never looks at the provider's own times, so their spread stays honest."""
+    best = min(series.references)
+    pairs = zip(series.delays, series.references, strict=True)
+    return [delay + math.log(reference / best) for delay, reference in pairs]
+
+
+def _calmest(unrest: Sequence[float]) -> list[int]:
+    limit = max(_CALM, sorted(unrest)[_LEAST_PROCESSES - 1])
+    return [at for at, each in enumerate(unrest) if each <= limit]
+
+
+def _quiet(series: Series) -> list[int]:
+    pairs = zip(series.contention, _unrest(series), strict=True)
+    return [at for at, each in enumerate(pairs) if max(each) <= _CALM]
+
+
+def _waited(series: Series, chosen: Sequence[int]) -> float:
+    return -statistics.fmean(math.log(max(0.01, 1 - series.delays[at])) for at in chosen)
+
+
+def _machine_shift(old: Series, was: Sequence[int], new: Series, now: Sequence[int]) -> float:
+    before, after = _at(old.references, was), _at(new.references, now)
+    return math.log(statistics.geometric_mean(after) / statistics.geometric_mean(before))
+
+
+def _at(values: Sequence[float], chosen: Sequence[int]) -> list[float]:
+    return [values[at] for at in chosen]

@@ -14,6 +14,10 @@ _STATUSES = (
     "exit status: 0 nothing new failed; 1 something did; 2 bad usage or input; "
     "3 a named target can't be opened, or nothing was checked"
 )
+_COMPARE_STATUSES = (
+    "exit status: 0 nothing got worse; 1 something did; 2 bad usage or input; "
+    "3 nothing could be compared, or the new run is incomplete"
+)
 INTERRUPTED = 130
 _ONLY_FOR_RUN = (
     "check",
@@ -28,6 +32,10 @@ _ONLY_FOR_RUN = (
     "save",
     "coverage",
     "verify-advice",
+    "format",
+    "history",
+    "latency-time",
+    "threads",
 )
 
 
@@ -72,6 +80,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SPEC",
         help="a worker on another host: ssh=HOST//python=PATH or socket=HOST:PORT; repeatable",
     )
+    run.add_argument(
+        "--benchmark-json", metavar="FILE", help="also write the times as pytest-benchmark's JSON"
+    )
+    run.add_argument(
+        "--benchmark-save", metavar="NAME", help="also save them for `pytest-benchmark compare`"
+    )
     run.add_argument("-k", metavar="EXPR", help="only the tests that match, as in pytest")
     run.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
 
@@ -81,8 +95,10 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--target", action="append", metavar="NAME", help="only this; repeatable")
     doctor.add_argument("--config", **OPTIONS["config"])
 
-    report = commands.add_parser("report", help="show a stored run")
+    report = commands.add_parser("report", help="show a stored run, and write its reports")
     report.add_argument("results", nargs="?", default="reports", help="results.json, or its folder")
+    report.add_argument("--out", metavar="DIR", help="where the reports go (default: beside it)")
+    report.add_argument("--format", **OPTIONS["format"])
     report.add_argument("--coverage", **OPTIONS["coverage"])
     report.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
 
@@ -91,13 +107,47 @@ def _parser() -> argparse.ArgumentParser:
     merge = commands.add_parser("merge", help="join shards and runners", epilog=_STATUSES)
     merge.add_argument("results", nargs="+", help="a results.json, or a folder to search for them")
     merge.add_argument("--out", default="reports", **OPTIONS["out"])
+    for name in "format", "history":
+        merge.add_argument(f"--{name}", **OPTIONS[name])
     merge.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
+
+    _add_compare(commands.add_parser("compare", help="show what changed", epilog=_COMPARE_STATUSES))
+    _add_history(commands.add_parser("history", help="show a folder of nights, or add to it"))
+    commands.add_parser("schema", help="print the JSON Schema of results.json")
 
     cache = commands.add_parser(
         "cache", help="show the shape ranges in a TensorRT cache's .profile files"
     )
     cache.add_argument("paths", nargs="+", metavar="PATH", help="a .profile file, or its folder")
     return parser
+
+
+def _add_compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", metavar="OLD", help="results.json, or its folder")
+    parser.add_argument("new", metavar="NEW", nargs="?", help="the same (default: OLD itself)")
+    parser.add_argument(
+        "--target",
+        action="append",
+        metavar="NAME",
+        help="only this target; given twice, the first of OLD against the second of NEW",
+    )
+    _add_views(parser, "NEW with its changes")
+
+
+def _add_history(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="the folder that --history names")
+    parser.add_argument(
+        "--add", action="extend", nargs="+", metavar="RESULTS", help="first add these stored runs"
+    )
+    parser.add_argument("--keep", metavar="N", help="delete all but each runner's last N nights")
+    parser.add_argument("--runner", metavar="NAME", help="only the nights of this EPCHECK_RUNNER")
+    _add_views(parser, "the latest night with its changes and trends")
+
+
+def _add_views(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("--out", metavar="DIR", help=f"write {what} there, and the reports")
+    parser.add_argument("--format", **OPTIONS["format"])
+    parser.add_argument("-v", "--verbose", action="store_true", help="list everything")
 
 
 def _add_baseline(parser: argparse.ArgumentParser) -> None:

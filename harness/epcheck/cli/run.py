@@ -95,10 +95,18 @@ def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
         words += [f"--ep-{name}" if each is True else f"--ep-{name}={each}" for each in values]
     if not arguments.path and not arguments.suite:
         words.append("--ep-suite=core")
-    words += _workers(arguments)
+    words += _workers(arguments) + _benchmark_files(arguments)
     if arguments.k:
         words.append(f"-k={arguments.k}")
     return words
+
+
+def _benchmark_files(arguments: argparse.Namespace) -> list[str]:
+    given = {"json": arguments.benchmark_json, "save": arguments.benchmark_save}
+    words = [f"--benchmark-{name}={value}" for name, value in given.items() if value is not None]
+    if words and "latency" not in [name.strip().lower() for name in arguments.check or ()]:
+        raise InputError(f"{words[0].partition('=')[0]} needs --check latency")
+    return ["-p", "pytest_benchmark.plugin", *words] if words else []
 
 
 def _workers(arguments: argparse.Namespace) -> list[str]:

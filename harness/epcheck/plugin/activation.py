@@ -57,13 +57,17 @@ def prepare(config: pytest.Config) -> None:
 
 def run_of(config: pytest.Config) -> Run:
     if _RUN not in config.stash:
+        from epcheck.plugin.benchmark_view import check_options
+        from epcheck.plugin.latency import LatencyTests
         from epcheck.plugin.run import Run
 
         with refusing_bad_input(config):
             config.stash[_RUN] = run = Run(config)
             config.pluginmanager.register(run)
             config.pluginmanager.register(run.selection)
+            config.pluginmanager.register(LatencyTests(run.bench))
             if not is_xdist_worker(config):
+                check_options(config, _will_distribute(config))
                 run.bench.check_dims()
                 _recorder_of(config)
             _spread(config, run)

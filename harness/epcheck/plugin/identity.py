@@ -35,6 +35,7 @@ _CHANGE_THE_OUTCOME = (
     "build-timeout",
     "free-threaded-python",
     "race-seed",
+    "threads",
 )
 
 

@@ -1,6 +1,7 @@
 """Which tests a run has: each function by case and target, less what wasn't asked for."""
 
 import functools
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,8 @@ from epcheck.plugin.shortcuts import Shortcuts
 NOTES = pytest.StashKey[Notes]()
 IDENTITY = pytest.StashKey[Identity]()
 # These need sessions of their own, and on some providers each session compiles the model anew.
-_ON_REQUEST = ("outputs",)
+_ON_REQUEST = ("outputs", "latency")
+_NEED_PROOF = ("parity", "latency")
 
 
 def identity_of(item: pytest.Item) -> Identity | None:
@@ -73,7 +75,7 @@ class Selection:
             cases: Sequence[Case] = self._bench.settings.cases_for(check)
             if definition.path == EVERY_MODEL:
                 cases = worth_collecting(cases, self.targets, definition)
-                if fixtures.are_all_ours(metafunc):
+                if check != "latency" and fixtures.are_all_ours(metafunc):
                     self._shortcuts.functions.add(definition.name)
             metafunc.parametrize("case", cases, ids=[case.id for case in cases], indirect=True)
         if selected and "target" in wanted:
@@ -112,8 +114,12 @@ class Selection:
         if identity.model and isinstance(item, pytest.Function):
             self._shortcuts.locate(item)
         item.stash[NOTES].one_of_the_model_checks = identity.model is not None
-        item.stash[NOTES].needs_proof = identity.check == "parity" and identity.target is not None
-        if identity.model and is_xdist_worker(self._config):
+        item.stash[NOTES].needs_proof = identity.check in _NEED_PROOF and bool(identity.target)
+        if identity.check == "latency" and is_xdist_worker(self._config):
+            # One worker times all the targets of a case, in turn.
+            group = f"latency.{zlib.crc32(identity.case.encode(errors='replace'))}"
+            item.add_marker(pytest.mark.xdist_group(group))
+        elif identity.model and is_xdist_worker(self._config):
             # Under `--dist loadgroup` the checks of a case and target then share one session,
             # and TensorRT's advice is verified by the build that its explicit twin needs anyway.
             family = (identity.target or "").replace("-profiles", "")

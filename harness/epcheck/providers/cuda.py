@@ -1,5 +1,7 @@
 """NVIDIA's CUDA provider."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
 from epcheck.providers.base import Provider, flipped, is_on
@@ -33,6 +35,11 @@ class Cuda(Provider):
 
     def precision(self, spec: TargetSpec) -> Precision:
         return spec.precision or ("tf32" if is_on(spec.options.get("use_tf32")) else "fp32")
+
+    def as_shipped(self, spec: TargetSpec) -> TargetSpec:
+        turned_off = {**os.environ, **spec.env}.get("NVIDIA_TF32_OVERRIDE") == "0"
+        chosen = spec.precision or "use_tf32" in spec.options or self.precision(spec) != "fp32"
+        return spec if turned_off or chosen else replace(spec, precision="tf32")
 
     def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
         return "; ".join(cuda_cures(missing))

@@ -59,6 +59,16 @@ class Stacked(Provider):
         each = (provider.precision(member) for provider, member in self._members)
         return spec.precision or max(each, key=get_args(Precision).index)
 
+    def as_shipped(self, spec: TargetSpec) -> TargetSpec:
+        if spec.precision:
+            return spec
+        pairs = zip(self._members, spec.stack, strict=True)
+        precisions = [(own, p.as_shipped(member).precision) for (p, member), own in pairs]
+        return replace(spec, stack=tuple(replace(own, precision=p) for own, p in precisions))
+
+    def quietly(self, options: Options) -> Options:
+        return self._lead.quietly(options)
+
     def builds(self, log: str) -> tuple[Build, ...] | None:
         told = [provider.builds(log) for provider, _ in self._members if may_build(provider)]
         if not told or None in told:

@@ -84,6 +84,9 @@ class TensorRT(Cuda):
             return "bf16"
         return "fp16" if is_on(spec.options.get("trt_fp16_enable")) else "fp32"
 
+    def quietly(self, options: Options) -> Options:
+        return options | {"trt_detailed_build_log": "False"}
+
     def builds(self, log: str) -> tuple[Build, ...]:
         lines = (_BUILT.match(entry.text) for entry in native_log.entries(log))
         return tuple(Build(line["engine"], int(line["ms"]) / 1000) for line in lines if line)

@@ -16,14 +16,16 @@ class Series:
 
     medians: tuple[float, ...]
     floors: tuple[float, ...] = ()
-    """A low quantile, which other work on the machine moves least."""
+    """The quickest runs, which other work on the machine moves least."""
     references: tuple[float, ...] = ()
     """A fixed workload's time between the blocks of runs: how fast the machine itself was."""
     contention: tuple[float, ...] = ()
-    """The share of the machine's processor time that went to other programs meanwhile."""
+    """The share of the process's time that it lost to other work on the machine."""
     group: str | None = None
     """Series of one group were measured interleaved, so their entries pair up."""
     of: Literal["run", "build"] = "run"
+    delays: tuple[float, ...] = ()
+    """The most of each floor that may have been spent waiting for a core, as a share."""
 
 
 @dataclass(frozen=True)

@@ -22,5 +22,6 @@ def environment() -> dict[str, Any]:
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "platform": platform.platform(),
         "cpu": hardware.cpu_name(),
+        "cores": hardware.usable_cores(),
         "versions": library_versions(),
     }

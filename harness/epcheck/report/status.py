@@ -1,7 +1,9 @@
 """The exit status of a run, and the sentence that explains it."""
 
-from epcheck.records.results import Results
+from epcheck.records.changes import Change
+from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, Need
+from epcheck.report.runners import base_name
 
 OK, FAILED, BAD_INPUT, NOT_CHECKED = 0, 1, 2, 3
 
@@ -21,18 +23,37 @@ def conclude(run: Results) -> tuple[int, str]:
     bad = {result.case for result in run.results if result.metrics.get("bad_input")}
     if bad:
         return BAD_INPUT, f"bad input in {_count(len(bad), 'case')}"
-    if failed := sum(result.newly_failed for result in run.results):
-        return FAILED, _count(failed, "new failure")
+    if failures := _failures(run):
+        return FAILED, failures
     if not run.complete:
         return NOT_CHECKED, "the run is incomplete" if run.gaps else "the run was cut short"
-    if gap := _unchecked(run):
+    if gap := unchecked(run):
         return NOT_CHECKED, gap
     if not any(result.status == "pass" for result in run.results):
         return OK, "nothing new failed, but nothing passed either"
     return OK, "nothing new failed"
 
 
-def _unchecked(run: Results) -> str | None:
+def _failures(run: Results) -> str:
+    number = sum(result.newly_failed for result in run.results)
+    worse = len(other_changes(run))
+    texts = [_count(number, "new failure"), f"{_count(worse, 'change')} for the worse"]
+    return " and ".join(text for text, any_ in zip(texts, (number, worse), strict=True) if any_)
+
+
+def other_changes(run: Results) -> list[Change]:
+    """The changes for the worse, less those that count as failures anyway."""
+    worse = run.changes.worse if run.changes else ()
+    failed = {result.key for result in run.results if result.newly_failed} if worse else set()
+    return [
+        change
+        for change in worse
+        if change.kind != "new_failure"
+        or (change.case, change.target or "", change.check) not in failed
+    ]
+
+
+def unchecked(run: Results) -> str | None:
     if all(result.status == "not_run" for result in run.results):
         return "nothing was checked"
     if run.shard:
@@ -40,12 +61,18 @@ def _unchecked(run: Results) -> str | None:
     for check in run.asked.get("checks", ()):
         if not any(result.check == check for result in run.results):
             return f"nothing was checked for {check}: no case of this run has that check"
+        if check == "latency" and not any(map(_has_times, run.results)):
+            return "nothing was timed"
     for option, (check, need) in _COUNTED_BY.items():
         if option in run.asked and (gap := _unmeasured(run, check, need)):
             return f"--{option} was not checked {gap}"
         if gap := _unmeasured_of_configured(run, check, need):
             return f"the configured max_{check} was not checked {gap}"
     return None
+
+
+def _has_times(result: Result) -> bool:
+    return result.status == "pass" and "median_seconds" in result.metrics
 
 
 def _unmeasured(run: Results, check: str, need: Need) -> str | None:
@@ -126,7 +153,7 @@ def _of_baselines(run: Results) -> list[str]:
 
 
 def _names(target: str) -> set[str]:
-    return {target, target.removesuffix(DRY_SUFFIX)}
+    return {target, base_name(target).removesuffix(DRY_SUFFIX)}
 
 
 def _count(number: int, noun: str) -> str:

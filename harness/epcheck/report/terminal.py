@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from epcheck.records.results import CHECKS, STATUSES, Result, Results
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo
-from epcheck.report import builds_view, copies_view, coverage_view, findings
+from epcheck.report import (
+    builds_view,
+    changes_view,
+    copies_view,
+    coverage_view,
+    findings,
+    findings_view,
+    latency_view,
+)
 from epcheck.report.lines import DRY_MEANING, Line, Span, Style, printable, table, target_label
 from epcheck.report.status import OK, cautions, conclude
 
@@ -29,6 +37,8 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
         _known(run.results),
         _failures(run.results, verbose),
         builds_view.comparisons(run.results) if verbose or few else (),
+        latency_view.summary(run.results, verbose),
+        changes_view.of_run(run, verbose),
         _cautions(run),
         _matrix(run),
         coverage_view.summary(run) if verbose or not few else (),
@@ -148,11 +158,16 @@ def _failures(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
         yield from _failure(finding.results, verbose)
     if len(others) > _MOST_FAILURES:
         yield [(f"... and {len(others) - _MOST_FAILURES} more in results.json", "red")]
-    for at, finding in enumerate(generated):
-        yield from _finding(finding, verbose, in_full=verbose or at < _MOST_IN_FULL)
-    if (count := sum(len(finding.results) for finding in generated)) > len(generated):
+    rest = [] if verbose else generated[_MOST_IN_FULL:]
+    for finding in generated[: len(generated) - len(rest)]:
+        yield from _finding(finding, verbose, in_full=True)
+    if len(rest) > _MOST_IN_FULL:
+        yield from findings_view.folded(rest)
+    else:
+        yield from (line for each in rest for line in _finding(each, verbose, in_full=False))
+    if (count := sum(len(finding.results) for finding in generated)) > len(generated) or rest:
         text = f"{count} failures make {len(generated)} finding{'s' * (len(generated) > 1)}"
-        more = "; -v shows each in full" * (not verbose and len(generated) > _MOST_IN_FULL)
+        more = "; -v shows each in full, and results.json has their commands" * bool(rest)
         yield [(text + more, "red")]
 
 
@@ -195,7 +210,7 @@ def _failure(group: Sequence[Result], verbose: bool) -> Iterator[Line]:
 
 
 def warnings_of(run: Results) -> list[str]:
-    return [*cautions(run), *builds_view.cautions(run.results)]
+    return [*cautions(run), *builds_view.cautions(run.results), *latency_view.cautions(run.results)]
 
 
 def missed_targets(infos: dict[str, TargetInfo]) -> dict[str, TargetInfo]:

@@ -95,6 +95,12 @@ class Process:
         # The watchdog's clock runs only while the harness waits.
         return None if seconds > timeout + _WATCH_INTERVAL else reply, log
 
+    def pause(self, paused: bool) -> None:
+        """Only on Linux does a paused process die with its parent."""
+        if sys.platform == "linux" and self.alive:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._child.pid, signal.SIGSTOP if paused else signal.SIGCONT)
+
     def take_log(self) -> str:
         """What the process has written since the last call."""
         self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - LOG_LIMIT))

@@ -7,7 +7,7 @@ import io
 import os
 import sys
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -145,6 +145,15 @@ class Worker:
             if answers[-1].trouble:
                 break
         return answers
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        """From the end of the first such block on, the process runs only inside them."""
+        if self._process is not None:
+            self._process.pause(False)
+        yield
+        if self._process is not None:
+            self._process.pause(True)
 
     def stop(self) -> None:
         self._owed.clear()

@@ -51,6 +51,15 @@ def cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def driver_version(vendor: str | None) -> str | None:
+    modules = {"NVIDIA": "nvidia", "AMD": "amdgpu"}
+    return _read(Path("/sys/module", modules[vendor], "version")) or None if vendor else None
+
+
 def _nvidia_on_bus(root: Path) -> bool:
     return any(
         _read(device / "vendor") == _NVIDIA_PCI_ID

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -76,6 +78,9 @@ class Buffer(Protocol):
     def read(self) -> tuple[Bytes, int, int]:
         """The tensor's bytes, and how many guard bytes have changed before and after them."""
 
+    def reader(self) -> Callable[[], object]:
+        """Copies it to the host, and does nothing else."""
+
     def bind_input(self, binding: Any, name: str) -> None: ...
 
     def bind_output(self, binding: Any, name: str) -> None: ...
@@ -121,6 +126,9 @@ class Addressed:
         before, after = np.count_nonzero(changed[:start]), np.count_nonzero(changed[end:])
         return whole[start:end].copy(), int(before), int(after)
 
+    def reader(self) -> Callable[[], object]:
+        return partial(self._allocation.numpy)
+
     def bind_input(self, binding: Any, name: str) -> None:
         binding.bind_input(name, *self._description())
 
@@ -164,6 +172,9 @@ class Opaque:
         data, on_host = self._staging()
         ort.copy_tensors([self._value], [on_host])
         return data, 0, 0
+
+    def reader(self) -> Callable[[], object]:
+        return partial(ort.copy_tensors, [self._value], [self._staging()[1]])
 
     def bind_input(self, binding: Any, name: str) -> None:
         binding.bind_ortvalue_input(name, self._value)

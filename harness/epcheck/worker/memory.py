@@ -65,6 +65,14 @@ def device_bytes() -> int | None:
     return None if meter is None or meter.shared else meter.read()
 
 
+def held() -> tuple[int | None, int | None]:
+    """Now, on the host and on the device."""
+    if trim := _libc("malloc_trim"):
+        trim(0)
+    meter = device_meter()
+    return resident_bytes(), meter.read() if meter else None
+
+
 def device_meter() -> DeviceMeter | None:
     if STATE.driver is not None:
         from epcheck.dry.usage import USAGE

@@ -11,7 +11,7 @@ import functools
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,23 @@ def run(
 
     Without `typed`, those of narrow types are `Bits`, which spares importing ml_dtypes.
     """
+    call, fed, wrapped = _prepared(session, feeds)
+    started = time.perf_counter()
+    results = list(call(None, fed, options))
+    seconds = time.perf_counter() - started
+    if wrapped:
+        pairs = zip(results, session.get_outputs(), strict=True)
+        results = [_unwrap(each, _without_optional(value.type), typed) for each, value in pairs]
+    return results, seconds
+
+
+def as_call(session: Any, feeds: Mapping[str, Any]) -> Callable[[], object]:
+    """The run alone, to be repeated."""
+    call, fed, _ = _prepared(session, feeds)
+    return functools.partial(call, None, fed)
+
+
+def _prepared(session: Any, feeds: Mapping[str, Any]) -> tuple[Any, dict[str, Any], bool]:
     inputs, outputs = session.get_inputs(), session.get_outputs()
     for value in (*inputs, *outputs):
         if "sparse" in value.type or (_narrow(value.type) and re.search("seq|map", value.type)):
@@ -48,13 +65,7 @@ def run(
         types = {value.name: _without_optional(value.type) for value in inputs}
         fed = {name: _wrap(v, types.get(name, "")) for name, v in fed.items() if v is not None}
         call = session.run_with_ort_values
-    started = time.perf_counter()
-    results = list(call(None, fed, options))
-    seconds = time.perf_counter() - started
-    if wrapped:
-        pairs = zip(results, outputs, strict=True)
-        results = [_unwrap(each, _without_optional(value.type), typed) for each, value in pairs]
-    return results, seconds
+    return call, fed, wrapped
 
 
 def as_ort_value(value: Any, type_: str) -> Any:

@@ -1,0 +1,83 @@
+"""How often a comparison cries wolf, and how often it finds a planted slowdown.
+
+The slowdown is more work: a chain of 22 or 25 matrix products in place of 20. Each run times ten
+batch sizes, each in sessions of its own, so ten runs give 100 comparisons.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from timed_models import LAYERS, ROWS, cpu_bench, load, time_chains
+
+from epcheck.checks.slowdowns import compare_series
+from epcheck.records.latency import Latency, read_latency
+
+SHAPES = 10
+Pair = tuple[Latency, Latency]
+
+
+def measure(mode: str, runs: int, options: dict[str, str]) -> list[Latency]:
+    if mode == "interleaved":
+        plan = [[LAYERS, LAYERS, LAYERS * 11 // 10]] * runs
+    else:
+        plan = [[LAYERS], [LAYERS * 5 // 4]] * runs + [[LAYERS]]
+    measured = []
+    with cpu_bench(options) as bench:
+        for number, layers in enumerate(plan, 1):
+            measured += time_chains(bench, layers, [ROWS + at for at in range(SHAPES)])
+            print(f"{mode}: run {number} of {len(plan)}, {load()}", file=sys.stderr)
+    return measured
+
+
+def report(mode: str, measured: Sequence[Latency]) -> None:
+    if mode == "interleaved":
+        same = list(zip(measured[::3], measured[1::3], strict=True))
+        planted = list(zip(measured[::3], measured[2::3], strict=True))
+    else:
+        same = list(itertools.pairwise(measured[::2]))
+        planted = list(zip(measured[::2], measured[1::2], strict=False))
+    lost = [share for each in measured for t in each.timings for share in t.series.contention]
+    print(f"{mode}: other work took {statistics.fmean(lost):.0%} of the processor time")
+    for title, pairs in ("with itself", same), ("with the planted slowdown", planted):
+        print(f"  {title}, one at a time: {_count(pairs, 1)}")
+        print(f"  {title}, {SHAPES} at a time: {_count(pairs, SHAPES)}")
+
+
+def _count(pairs: Sequence[Pair], at_once: int) -> str:
+    series = [
+        (before.series, after.series)
+        for old, new in pairs
+        for before, after in zip(old.timings, new.timings, strict=True)
+    ]
+    batches = (series[at : at + at_once] for at in range(0, len(series), at_once))
+    counts = Counter(change.verdict for batch in batches for change in compare_series(batch))
+    return ", ".join(f"{counts[word]} {word}" for word in ("slower", "faster", "same", "unclear"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mode", choices=["interleaved", "separate"])
+    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--latency-time", default="1")
+    parser.add_argument("--threads", default="0")
+    parser.add_argument("--keep", type=Path, help="keep the timings here; reuse them if it exists")
+    given = parser.parse_args()
+    if given.keep and given.keep.exists():
+        measured = list(filter(None, map(read_latency, json.loads(given.keep.read_text()))))
+    else:
+        options = {"latency-time": given.latency_time, "threads": given.threads}
+        measured = measure(given.mode, given.runs, options)
+        if given.keep:
+            given.keep.write_text(json.dumps([asdict(each) for each in measured]))
+    report(given.mode, measured)
+
+
+if __name__ == "__main__":
+    main()

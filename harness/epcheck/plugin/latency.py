@@ -1,0 +1,89 @@
+"""Latency tests among the others: those that are timed together, and quiet while they are."""
+
+import contextlib
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from epcheck.api.rivals import Rivals
+from epcheck.api.workbench import Workbench
+from epcheck.plugin import benchmark_view
+from epcheck.plugin.identity import Identity
+from epcheck.plugin.selection import NOTES, identity_of
+
+
+class LatencyTests:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._timed: dict[pytest.Item, Identity] = {}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None]:
+        """Once every other plugin has left out what it will."""
+        known = {item: len(item.own_markers) for item in items}
+        yield
+        rivals: dict[str, Rivals] = {}
+        for item in items:
+            who = identity_of(item)
+            if who is None or who.check != "latency" or who.target is None:
+                continue
+            self._timed[item] = who
+            benchmark_view.treat_as_benchmark(item, known.get(item, 0))
+            item.stash[NOTES].rivals = rivals.setdefault(who.case, Rivals())
+            info = self._bench.roster.infos[who.target]
+            if info.available and not info.dry and not item.get_closest_marker("skip"):
+                rivals[who.case].waiting.append(who.target)
+        if self._timed and hasattr(config, "workerinput"):
+            config.pluginmanager.register(_Hush(self._bench.scratch / "quiet", set(self._timed)))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if who := self._timed.get(item):
+            rivals = item.stash[NOTES].rivals
+            rivals.waiting = [name for name in rivals.waiting if name != who.target]
+
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        if (who := identity_of(item)) and (notes := item.stash[NOTES]).timings:
+            benchmark_view.show(item, who, notes.timings.values(), notes.metrics["conditions"])
+            notes.timings.clear()
+
+
+class _Hush:
+    """Under pytest-xdist, a latency test waits for the tests in hand, and no other begins."""
+
+    def __init__(self, folder: Path, timed: set[pytest.Item]) -> None:
+        from filelock import FileLock
+
+        folder.mkdir(exist_ok=True)
+        self._folder, self._timed = folder, timed
+        self._gate = FileLock(folder / "gate")
+        self._own = FileLock(folder / f"{os.getpid()}.busy")
+        (folder / f"{os.getpid()}.worker").touch()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        with self._alone() if item in self._timed else self._among_others():
+            return (yield)
+
+    @contextlib.contextmanager
+    def _among_others(self) -> Iterator[None]:
+        with self._gate:
+            self._own.acquire()
+        try:
+            yield
+        finally:
+            self._own.release()
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        with self._gate:
+            for worker in self._folder.glob("*.worker"):
+                with FileLock(worker.with_suffix(".busy")):
+                    pass
+            yield

@@ -1,0 +1,168 @@
+"""Times several targets in turn, a short block of runs each, in one fresh process after another."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from epcheck.corpus.model import Model, Step
+from epcheck.records.bindings import Memory
+from epcheck.records.messages import Options, Request
+from epcheck.records.observations import Phase, Trouble
+from epcheck.records.samples import Block, Opened
+from epcheck.runner.worker import Exchange, request
+from epcheck.trials.engine_cache import EngineCache
+from epcheck.trials.floors import floor_of
+from epcheck.trials.session import Limits, lost_provider
+from epcheck.trials.station import Station
+
+PROCESSES = 6
+"""The fewest whose medians span a 95% confidence interval, whatever their distribution."""
+CALM = 0.05
+_BLOCK_SECONDS = 0.02
+_LEAST_RUNS = 3
+_EXTRA_TIME = 2
+# A GPU takes this long to raise its clocks.
+_WARM_UP_SECONDS = {"cpu": 0.02, "device": 0.2}
+
+Key = tuple[str, Memory]
+
+
+@dataclass
+class Subject:
+    """One shape, with its tensors in one place. The lists have an entry for each process."""
+
+    at: int
+    step: Step
+    outputs: Mapping[str, Any]
+    """Known to be right."""
+    opened: list[Opened] = field(default_factory=list)
+    blocks: list[list[Block]] = field(default_factory=list)
+
+
+@dataclass
+class Entrant:
+    station: Station
+    model: Model
+    subjects: dict[Key, Subject]
+    device: str
+    options: Options
+    """Those that were derived for the model, such as a profile."""
+    is_right: Callable[[Key, Mapping[str, Any]], bool]
+    trouble: Trouble | None = None
+    withdrawn: bool = False
+    unbound: str | None = None
+    """Why it has no times with tensors on the device."""
+
+
+class Timer:
+    """`seconds` is for each subject of each entrant, over all the processes."""
+
+    def __init__(self, cache: EngineCache, limits: Limits, seconds: float, threads: int) -> None:
+        self._cache, self._limits, self._threads = cache, limits, threads
+        self._share = seconds / PROCESSES
+
+    def time(self, entrants: Sequence[Entrant]) -> None:
+        """Fills in their subjects."""
+        keys = list(dict.fromkeys(key for each in entrants for key in each.subjects))
+        for turn in range(PROCESSES):
+            order = [*entrants[turn % len(entrants) :], *entrants[: turn % len(entrants)]]
+            with _fresh_processes([each for each in order if not each.withdrawn]):
+                for key in keys:
+                    self._time_subject(key, order)
+
+    def _time_subject(self, key: Key, entrants: Sequence[Entrant]) -> None:
+        def left() -> list[Entrant]:
+            return [each for each in entrants if key in each.subjects and not each.withdrawn]
+
+        for each in left():
+            self._open(each, key)
+        for pinned, wants in (False, self._wants_samples), (True, self._wants_calm):
+            while due := [each for each in left() if wants(each.subjects[key].blocks[-1])]:
+                for each in due:
+                    self._block(each, key, pinned)
+                entrants = entrants[::-1]
+        for each in left():
+            closing = request("worker.timing.close_session")
+            if answer := self._ask(each, key, closing, "run", self._limits.run):
+                each.withdrawn = not each.is_right(key, answer.value)
+
+    def _wants_samples(self, blocks: list[Block]) -> bool:
+        few = sum(len(block.seconds) for block in blocks) < _LEAST_RUNS
+        return few or sum(block.wall_seconds for block in blocks) < self._share
+
+    def _wants_calm(self, blocks: list[Block]) -> bool:
+        extra = sum(block.wall_seconds for block in blocks if block.pinned)
+        return extra < _EXTRA_TIME * self._share and floor_of(blocks).delay > CALM
+
+    def _open(self, each: Entrant, key: Key) -> None:
+        station, subject = each.station, each.subjects[key]
+        with self._options(each, key) as options:
+            message = request(
+                "worker.timing.open_session",
+                str(each.model.path),
+                station.provider.stack(station.spec, options),
+                self._threads,
+                dict(subject.step.feeds),
+                dict(subject.outputs) if key[1] == "device" else None,
+                _WARM_UP_SECONDS["cpu" if each.device == "cpu" else "device"],
+            )
+            answer = self._ask(each, key, message, "load", self._limits.build)
+        if answer:
+            each.withdrawn = not each.is_right(key, answer.value.outputs)
+            subject.opened.append(replace(answer.value, outputs={}))
+            subject.blocks.append([])
+
+    @contextlib.contextmanager
+    def _options(self, each: Entrant, key: Key) -> Iterator[Options]:
+        """An engine takes minutes to build, so the processes share it where that is safe."""
+        station, spec = each.station, each.station.spec
+        glob = None if spec.cache_glob else station.provider.engine_glob
+        if glob is None:
+            yield station.provider.quietly(station.options(None) | each.options)
+            return
+        identity = each.model.digest, spec, each.options, None if each.options else key[0]
+        with self._cache.borrow(identity, glob, cold=False) as engines:
+            yield station.provider.quietly(station.options(engines.folder) | each.options)
+            if each.trouble:
+                engines.discard()
+
+    def _block(self, each: Entrant, key: Key, pinned: bool) -> None:
+        blocks = each.subjects[key].blocks[-1]
+        rewarm = not blocks or float(blocks[-1].seconds.min()) < _BLOCK_SECONDS
+        seconds = min(_BLOCK_SECONDS, self._share)
+        message = request("worker.timing.block", seconds, bool(rewarm), pinned)
+        if answer := self._ask(each, key, message, "run", self._limits.run + seconds):
+            blocks.append(answer.value)
+
+    def _ask(
+        self, each: Entrant, key: Key, message: Request, phase: Phase, limit: float
+    ) -> Exchange | None:
+        # An idle thread pool spins, and would take cores from whoever is timed next.
+        with each.station.worker.resumed():
+            answer = each.station.worker.ask(message, phase, limit)
+        trouble = answer.trouble or lost_provider(each.station, answer, phase)
+        if trouble is None:
+            return answer
+        subject = each.subjects[key]
+        if key[1] == "device" and trouble.kind == "error" and not subject.opened:
+            each.unbound = trouble.message
+            del each.subjects[key]
+        else:
+            each.trouble, each.withdrawn = replace(trouble, step=subject.at), True
+        each.station.close()
+        return None
+
+
+@contextlib.contextmanager
+def _fresh_processes(entrants: Sequence[Entrant]) -> Iterator[None]:
+    try:
+        for each in entrants:
+            each.station.worker.launch()
+        for each in entrants:
+            with each.station.worker.resumed():
+                each.station.worker.start()  # any trouble comes again with the first request
+        yield
+    finally:
+        for each in entrants:
+            each.station.close()

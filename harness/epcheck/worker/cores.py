@@ -1,0 +1,47 @@
+"""How this process's threads fare on the machine's cores. Only Linux tells."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+_TASKS = Path("/proc/self/task")
+
+
+def thread_times() -> dict[int, tuple[int, int]]:
+    """By thread: its nanoseconds on a core, and those in the queue for one."""
+    times = {}
+    for task in _TASKS.iterdir() if _TASKS.is_dir() else ():
+        with contextlib.suppress(OSError, ValueError):  # it has just ended
+            busy, waiting, _ = (task / "schedstat").read_bytes().split()
+            times[int(task.name)] = int(busy), int(waiting)
+    return times
+
+
+def clock_of(thread: int) -> int:
+    """The id of its CPU clock. The process's own clock lags a tick behind the other threads."""
+    return ~thread << 3 | 6
+
+
+@contextlib.contextmanager
+def apart_from_the_pool() -> Iterator[None]:
+    """ONNX Runtime pins its pool, and leaves a core for the calling thread. On a busy machine the
+    scheduler may put that thread on one of the pool's instead, and keep it there."""
+    if sys.platform != "linux":
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    free = set(allowed)
+    for thread in thread_times().keys() - {threading.get_native_id()}:
+        with contextlib.suppress(OSError):
+            cores = os.sched_getaffinity(thread)
+            free -= cores if cores < allowed else set()
+    os.sched_setaffinity(0, free or allowed)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)

@@ -1,0 +1,133 @@
+"""Times a session that has ONNX Runtime's own defaults, a block of runs at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from epcheck.records.messages import Stack
+from epcheck.records.samples import Block, Opened
+from epcheck.worker import cores, memory, sessions
+from epcheck.worker.runs import OnDevice, OnHost, Run
+
+_ERROR = 3
+_WARM_UP_RUNS = 2
+_REFERENCE_SAMPLES, _REFERENCE_PRODUCTS, _REFERENCE_SIZE = 12, 16, 48
+
+
+@dataclass
+class _Timed:
+    run: Run
+    clocks: list[int]
+    """Of the threads that the runs keep busy."""
+
+
+_OPEN: list[_Timed] = []
+
+
+def open_session(
+    model: str,
+    stack: Stack,
+    threads: int,
+    feeds: dict[str, Any],
+    bound_like: dict[str, Any] | None,
+    warm_up_seconds: float,
+) -> Opened:
+    """With `bound_like`, outputs of those types and shapes, all tensors are on the device."""
+    ort.set_default_logger_severity(_ERROR)
+    options = ort.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = _ERROR, threads
+    at_start, now = _held_at_start(), memory.held()
+    with memory.peak_growth() as growth:
+        session, loaded = sessions.create(model, stack, options)
+        run: Run = OnDevice(session, feeds, bound_like) if bound_like else OnHost(session, feeds)
+        outputs, first_run = run.answer()
+        before = cores.thread_times()
+        _repeat(run.call, warm_up_seconds, _WARM_UP_RUNS, [])
+    busy = [t for t, times in cores.thread_times().items() if times != before.get(t)]
+    _OPEN[:] = [_Timed(run, [cores.clock_of(thread) for thread in busy])]
+    # What a provider sets up once belongs to each shape, not only to the first.
+    host, device = (
+        None if grown is None else grown + max(0, (held or 0) - (base or 0))
+        for grown, held, base in zip((growth.host, growth.device), now, at_start, strict=True)
+    )
+    return Opened(loaded.providers, loaded.taken, loaded.seconds, first_run, outputs, host, device)
+
+
+def block(seconds: float, rewarm: bool, pinned: bool) -> Block:
+    (timed,) = _OPEN
+    with cores.apart_from_the_pool() if pinned else contextlib.nullcontext():
+        if rewarm:  # another target has had the caches and the cores
+            timed.run.call()
+        timed.clocks = [clock for clock in timed.clocks if _is_running(clock)]
+        before, started = cores.thread_times(), time.perf_counter()
+        begun, ended, cpu = _repeat(timed.run.call, seconds, 1, timed.clocks)
+        wall, after = time.perf_counter() - started, cores.thread_times()
+        reference = _reference()
+    waiting = sum(after[thread][1] - before.get(thread, (0, 0))[1] for thread in after) / 1e9
+    busy = np.maximum(0, np.diff(cpu)) / np.diff(begun)
+    return Block(
+        ended - begun[:-1], busy, wall, float(busy @ np.diff(begun)), waiting, reference, pinned
+    )
+
+
+def close_session() -> dict[str, Any]:
+    """The outputs of one last run."""
+    outputs = _OPEN.pop().run.answer()[0]
+    gc.collect()
+    return outputs
+
+
+def _repeat(call: Callable[[], object], seconds: float, least: int, clocks: list[int]) -> Any:
+    """When each run began and ended, and the CPU time then. One more begins, and never ends."""
+    now, begun, ended, cpu = time.perf_counter, [], [], []  # type: ignore[var-annotated]
+    deadline, collecting = now() + seconds, gc.isenabled()
+    gc.disable()
+    try:
+        while True:
+            cpu.append(_cpu_seconds(clocks))
+            start = now()
+            if start >= deadline and len(ended) >= least:
+                return np.array([*begun, start]), np.array(ended), np.array(cpu)
+            call()
+            end = now()
+            begun.append(start)
+            ended.append(end)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _cpu_seconds(clocks: list[int]) -> float:
+    try:
+        return sum(map(time.clock_gettime, clocks)) if clocks else 0.0
+    except OSError:  # a thread has ended
+        return 0.0
+
+
+def _is_running(clock: int) -> bool:
+    return _cpu_seconds([clock]) > 0
+
+
+def _reference() -> Any:
+    """Arithmetic in one core's cache, which slows down when the machine itself does."""
+    square = np.ones((_REFERENCE_SIZE, _REFERENCE_SIZE), np.float32)
+    product = np.empty_like(square)
+
+    def work() -> None:
+        for _ in range(_REFERENCE_PRODUCTS):
+            np.dot(square, square, out=product)
+
+    begun, ended, _ = _repeat(work, 0.0, _REFERENCE_SAMPLES, [])
+    return ended - begun[:-1]
+
+
+_held_at_start = functools.cache(memory.held)
