@@ -105,7 +105,7 @@ def _findings(run: Results, found: Sequence[Finding]) -> list[dict[str, Any]]:
         {
             "kind": failures.kind(finding),
             "subject": failures.subject(finding),
-            "title": finding.title,
+            "title": (finding.example.known and finding.example.baseline) or finding.title,
             "results": [numbers[id(result)] for result in finding.results],
         }
         for finding in found

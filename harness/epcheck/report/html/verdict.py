@@ -22,13 +22,14 @@ class Headline(NamedTuple):
 
 
 def headline(run: Results) -> Headline:
-    """Green takes more than exit status 0: a pass, and every wanted target open."""
+    """Green takes more than exit status 0: a pass, every wanted target, a whole comparison."""
     code, sentence = status.conclude(run)
     sentence = sentence[0].upper() + sentence[1:]
     if code != status.OK:
         return Headline(sentence, "bad", code)
     passed = any(result.status == "pass" for result in run.results)
-    whole = passed and not run.gaps and not terminal.missed_targets(run.targets)
+    uncompared = run.changes and (run.changes.times_refused or not run.changes.compared)
+    whole = passed and not (run.gaps or uncompared or terminal.missed_targets(run.targets))
     return Headline(sentence, "good" if whole else "wary", code)
 
 

@@ -29,8 +29,8 @@ function joinCauses(causes) {
 }
 
 function causeRow({ op, why, toHost, fromHost, bytes, unsized, members }, widest) {
-  const links = (some) => some.map((result, at) => [at > 0 && ", ", resultLink(result, short(result.case, 60))]);
-  const rest = members.slice(2);
+  const links = (some) => some.map((result) => el("div.clamp", resultLink(result, result.case)));
+  const several = () => fold(count(members.length, "case"), () => paged(members, 20, "cases", links));
   return el("tr",
     el("td.cause", op && [el("b", op), ": "], why),
     el("td", targetName(members[0].target)),
@@ -38,8 +38,7 @@ function causeRow({ op, why, toHost, fromHost, bytes, unsized, members }, widest
     numberCell(whole(toHost)),
     numberCell(whole(fromHost)),
     numberCell(bytes ? byteSize(bytes) + (unsized ? "+" : "") : unsized ? "?" : "0"),
-    el("td.cases", links(members.slice(0, 2)),
-      rest.length > 0 && fold(`${whole(rest.length)} more`, () => paged(rest, 20, "cases", links))),
+    el("td.cases", members.length > 1 ? several() : links(members)),
   );
 }
 

@@ -7,7 +7,8 @@ function metricValue(name, value) {
   if (isNumber(value) && name.endsWith("_seconds")) return duration(value);
   if (isNumber(value) && /(^|_)bytes$/.test(name)) return byteSize(value);
   if (isNumber(value) && name === "tolerance_used") return `${rounded(value * 100)}%`;
-  const text = value === null ? "" : plainly(value);
+  const ofRecords = Array.isArray(value) && value.every(isRecord);
+  const text = ofRecords ? value.map(plainly).join("\n") : value === null ? "" : plainly(value);
   if (text.length <= LONGEST_VALUE) return text;
   const inFull = () => el("pre", typeof value === "string" ? value : JSON.stringify(value, null, 1));
   return fold(short(text, 60), inFull);

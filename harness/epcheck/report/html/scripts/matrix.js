@@ -41,7 +41,7 @@ function filterRows(rows) {
 
 /** The one number of a result that fits in its cell. */
 function figure(result) {
-  if (result.state.key === "fail" || result.state.key === "known") return result.kind;
+  if (result.state.key === "fail") return result.kind;
   if (result.fixed) return "fixed";
   if (result.state.key !== "pass") return null;
   const copies = copyCount(result);
@@ -58,12 +58,14 @@ function matrixCell(result) {
   return el(`td.cell.${result.state.key}`, set(anchor, { tabindex: -1, title: short(result.message, 300) }));
 }
 
-function matrixTable(rows, columns) {
+function matrixTable(rows, targets) {
+  const filled = new Set(rows.flatMap((row) => row.cells.map((result) => result.target)));
+  const columns = targets.filter((target) => filled.has(target));
   const drawn = table(
     ["Case", "Check", ...columns.map((target) => el("th.column", targetName(target)))],
     rows.map((row, at) => el(
       rows[at - 1]?.case === row.case ? "tr.same" : "tr",
-      set(rowHead(el("span.name", row.case)), { title: short(row.case, 500) }),
+      rowHead(caseName(row.case)),
       el("td.quiet", row.check),
       columns.map((target) => matrixCell(row.cells.find((result) => result.target === target))),
     )),

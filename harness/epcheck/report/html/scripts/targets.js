@@ -1,18 +1,16 @@
 // The targets, and the machine.
 
-const pairsAsLines = (record, joint) =>
-  entriesOf(record).map(([name, value]) => el("div", `${name}${joint}${plainly(value)}`));
-
 function targetRow(target) {
   const { info } = target;
   const about = info.available
-    ? [el("td", info.device), el("td.unbroken", pairsAsLines(info.versions, " "))]
+    ? [el("td", info.device), el("td.loose", entriesOf(info.versions).map((pair) => pair.join(" ")).join(", "))]
     : set(el("td", el("b", "Not opened: "), info.cause, info.cure && el("span.sub", `Cure: ${info.cure}`)), { colspan: 2 });
   return el("tr",
-    rowHead(targetName(target), el("span.sub", info.provider)),
+    rowHead(targetName(target)),
+    el("td.quiet", el("span.name", info.provider)),
     about,
     el("td.loose",
-      pairsAsLines(info.options, " = "),
+      entriesOf(info.options).map(([name, value]) => el("div", `${name} = ${plainly(value)}`)),
       entriesOf(info.stack).length > 0 && el("div", `a stack of ${Object.keys(info.stack).join(", ")}`),
       info.wraps.length > 0 && el("div", `wraps ${info.wraps.join(", ")}`),
       info.warnings.map((warning) => el("div", el("b", "Warning: "), warning))),
@@ -26,7 +24,7 @@ function targetsSection() {
   const machine = [...entriesOf(data.environment), ["asked for", Object.fromEntries(
     entriesOf(data.asked).filter(([, value]) => plainly(value) !== ""))]];
   if (!probed.length && machine.length === 1) return null;
-  const listed = (some) => table(["Target", "Device", "Versions", "Options"], some.map(targetRow));
+  const listed = (some) => table(["Target", "Provider", "Device", "Versions", "Options"], some.map(targetRow));
   return [
     heading("Targets and environment"),
     shown.length > 0 && listed(shown),
