@@ -1,5 +1,7 @@
 """Failures with one cause make one finding, and others don't."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -66,12 +68,46 @@ def test_the_order_of_results_makes_no_difference():
     assert findings.group(results) == findings.group(results[::-1])
 
 
-def test_terminal_names_every_finding_with_its_command():
-    results = [failure(f"edge/a/Op{op}-{at}", f"Op{op}") for op in range(40) for at in range(5)]
+def test_a_message_with_another_name_in_it_is_the_same():
+    text = "in load: the plug-in doesn't support {} operation with {} rank"
+    assert sizes(
+        failure("edge/a/Compress", "Compress", "error", text.format("Squeeze", "dynamic")),
+        failure("edge/a/AffineGrid", "AffineGrid", "error", text.format("Broadcast", "dynamic")),
+        failure("edge/a/Conv", "Conv", "error", text.format("Conv", "high")),
+    ) == [1, 2]
+
+
+def test_what_cases_share_is_the_cause_unless_the_operator_is_always_wrong():
+    def wrong(op, label):
+        return failure(f"edge/shapes/{op}-18-float32-{label}", op, symptom=symptoms.VALUES)
+
+    empty = [wrong(op, "empty0") for op in ("Gemm", "MatMul", "Max")]
+    found = findings.group([*empty, wrong("Max", "low")])
+    assert {each.title: each.subjects for each in found} == {
+        "wrong values on an empty tensor": ["Gemm", "MatMul"],
+        "wrong values": ["Max"],
+    }
+
+
+def test_a_wrong_shape_and_wrong_values_are_two_findings():
+    both = symptoms.FORM, symptoms.VALUES
+    assert sizes(*(failure(f"edge/a/{each}", "MaxPool", symptom=each) for each in both)) == [1, 1]
+
+
+@pytest.mark.parametrize(("count", "commands"), [(15, 15), (40, 10)])
+def test_terminal_leads_with_the_gravest_and_widest_and_names_the_rest(count, commands):
+    results = [
+        failure(f"edge/a/Op{op}-{at}", f"Op{op}") for op in range(1, count) for at in range(op)
+    ]
+    results.append(failure("edge/a/Op0", "Op0", "crash"))
     lines = terminal.summary(Results(1, {}, {}, tuple(results)))
     text = "\n".join("".join(words for words, _ in line) for line in lines)
-    assert "200 failures make 40 findings" in text
-    assert text.count("repeat: epcheck run -k") == 40
+    assert f"{len(results)} failures make {count} findings" in text
+    assert text.count("repeat: epcheck run -k") == commands
+    assert list(dict.fromkeys(map(int, re.findall(r"Op(\d+)", text)))) == [
+        0,
+        *range(count - 1, 0, -1),
+    ]
 
 
 @pytest.mark.parametrize(

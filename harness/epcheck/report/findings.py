@@ -8,18 +8,15 @@ from typing import Any
 
 from epcheck.records import symptoms
 from epcheck.records.results import Result
+from epcheck.report import causes
 
 _GENERATED = ("edge/", "onnx/")
 _PATTERN = re.compile(r"/fusions/(\w+)-")
-_LARGE_INTEGERS = re.compile(r"-(u?int(32|64))-limits$")
-_WHERE = re.compile(r"^in (load|run \d+|teardown): |Non-zero status code returned.*?Message: ")
-_PARTICULARS = re.compile(
-    r"""\B'[^']*'|"[^"]*"|`[^`]*`|\[[^][]*]|\{[^{}]*}|\([^()]*\)|name: \S+|\S*(\d|_|\w:\w)\S*"""
-)
-_TELLING_WORDS = 8
-_ADVICE = re.compile(r"\n(blame|cure|not saved): .*", re.DOTALL)
 _LONGEST_TITLE = 160
-_GRAVITY = ("crash", "timeout", "mismatch", "error")
+_FATAL = ("crash", "timeout")
+NOT_THE_PROVIDERS = ("runtime", "optimizer", "model")
+_SILENT = 2
+"""A wrong answer counts for this many errors, which at least show."""
 
 
 @dataclass(frozen=True)
@@ -70,74 +67,69 @@ def group(results: Iterable[Result]) -> list[Finding]:
 
 def _by_cause(failures: Sequence[Result]) -> list[Finding]:
     groups: dict[tuple[object, ...], list[Result]] = defaultdict(list)
+    shared = {result.key: _shared_cause(result) for result in failures}
+    ordinary = {
+        (*_side(result), op)
+        for result in failures
+        if not (shared[result.key] or causes.likely_trait(result))
+        for op in result.metrics.get("subjects") or result.ops
+    }
     for result in sorted(failures, key=_plainness):
-        # ONNX Runtime's own faults are the same under every provider.
-        whose = None if result.blame in ("runtime", "optimizer", "model") else result.target
-        side = result.known and result.baseline, whose, result.blame, result.kind
-        if shared := _shared_cause(result):
-            groups[*side, shared].append(result)
+        side, cause = _side(result), shared[result.key]
+        if not cause and (*side, _subject(result)) not in ordinary:
+            cause = causes.likely_trait(result)
+        if cause:
+            groups[*side, cause].append(result)
             continue
         # A graph of several operators joins one of them that fails alone, and alike.
         symptom = result.metrics.get("symptom")
+        side = *side, symptom == symptoms.FORM
         suspects = (
             op
             for op in (() if result.metrics.get("subjects") else result.ops)
-            for other in groups.get((*side, "", op), ())
+            for other in groups.get((*side, op, ""), ())
             if other.metrics.get("symptom") == symptom
         )
-        groups[*side, "", next(suspects, _subject(result))].append(result)
-    return [Finding(_title(each), tuple(each)) for each in groups.values()]
+        groups[*side, next(suspects, _subject(result)), ""].append(result)
+    return [_finding(each, str(key[-1])) for key, each in groups.items()]
+
+
+def _finding(results: list[Result], cause: str) -> Finding:
+    """An example that shows the cause itself is better than one that is thought to have it."""
+    results.sort(key=lambda result: result.metrics.get("symptom") != cause)
+    return Finding(_title(results, cause), tuple(results))
+
+
+def _side(result: Result) -> tuple[object, ...]:
+    """ONNX Runtime's own faults are the same under every provider."""
+    whose = (result.blame,) if result.blame in NOT_THE_PROVIDERS else result.target
+    return result.known and result.baseline, whose, result.kind
 
 
 def _shared_cause(result: Result) -> str | None:
     """What failures of any operator may have in common."""
     if result.known:
-        return "known"
-    if "pass" in result.metrics:
-        return _pass(result)
-    if result.kind in ("crash", "timeout"):
+        return result.baseline or "known"
+    if "pass" in result.metrics and result.blame != "provider":
+        rules = result.metrics.get("rules") or [result.metrics["pass"]]
+        return f"the optimizer's {' and '.join(rules)}"
+    if result.kind in _FATAL:
         return None
-    if result.kind == "mismatch":
-        return _trait(result)
-    text = _PARTICULARS.sub("", _error(result))
-    words = [word for word in text.split() if word.strip(".,:") not in (*result.ops, "")]
-    # A provider's boilerplate comes first, and varies with the way that the error took.
-    return " ".join(words[-_TELLING_WORDS:]) or None
+    return causes.sure_trait(result) if result.kind == "mismatch" else causes.error_gist(result)
 
 
-def _trait(result: Result) -> str | None:
-    """A mismatch's symptom, or what is new in the first of an edge case's runs that is wrong."""
-    symptom, later = result.metrics.get("symptom"), result.metrics.get("step")
-    if later == 1 and result.case.endswith("-overridden"):
-        return "wrong once an initializer is overridden"
-    if symptom in symptoms.OF_A_TYPE:
-        return str(symptom)
-    large = _LARGE_INTEGERS.search(result.case)
-    return f"wrong on large {large[1]} values" if large and later else None
-
-
-def _title(results: Sequence[Result]) -> str:
+def _title(results: Sequence[Result], cause: str) -> str:
     first = results[0]
-    if first.known and first.baseline:
-        text = first.baseline
-    elif "pass" in first.metrics:
-        text = f"the optimizer's {_pass(first)}"
+    if cause and cause != causes.error_gist(first):
+        text = cause
     elif first.kind == "mismatch":
-        seen = Counter(_trait(r) or r.metrics.get("symptom", symptoms.VALUES) for r in results)
+        seen = Counter(result.metrics.get("symptom") or symptoms.VALUES for result in results)
         text = "; ".join(symptom for symptom, _ in seen.most_common())
     else:
-        text = _error(first)
+        text = causes.error_text(first)
     text = " ".join(text.split())
     # A provider's boilerplate comes first, and the cause last.
     return text if len(text) <= _LONGEST_TITLE else f"...{text[3 - _LONGEST_TITLE :]}"
-
-
-def _pass(result: Result) -> str:
-    return " and ".join(result.metrics.get("rules") or [result.metrics["pass"]])
-
-
-def _error(result: Result) -> str:
-    return _WHERE.sub("", _ADVICE.sub("", result.message))
 
 
 def _subject(result: Result) -> str:
@@ -154,12 +146,13 @@ def _plainness(result: Result) -> tuple[object, ...]:
     """What an earlier case has left in the worker won't be there when this one is repeated."""
     dependent = result.metrics.get("needs") == "earlier_case"
     self_contained = result.case.endswith("-twins")
-    return dependent, len(result.ops), not self_contained, "float32" not in result.case, result.key
+    doubtful = dependent or result.blame == "unknown"
+    return doubtful, len(result.ops), not self_contained, "float32" not in result.case, result.key
 
 
 def _importance(finding: Finding) -> tuple[object, ...]:
-    """The provider's own faults first, and of those the gravest."""
+    """The provider's own faults first, and of those the fatal ones, then the widest."""
     example = finding.example
-    gravity = _GRAVITY.index(example.kind) if example.kind in _GRAVITY else len(_GRAVITY)
-    others = example.blame in ("runtime", "optimizer", "model")
-    return example.known, others, gravity, -len(finding.results), example.key
+    weight = len(finding.results) * (_SILENT if example.kind == "mismatch" else 1)
+    others = example.blame in NOT_THE_PROVIDERS
+    return example.known, others, example.kind not in _FATAL, -weight, example.key
