@@ -8,12 +8,14 @@ from epcheck.report import baseline, status, store
 from epcheck.report.baseline_text import Text
 from epcheck.report.baseline_update import UNREVIEWED, Update
 from epcheck.report.lines import printable
+from epcheck.report.merge import blended
 
 _MOST_NAMED = 5
 
 
 def main(arguments: argparse.Namespace) -> int:
     run, path = store.read(Path(arguments.results)), Path(arguments.baseline)
+    run = blended(run)
     file = baseline.read(path) if path.exists() else baseline.File()
     text = Text(path)
     update = Update(run, file, text, arguments.prune)

@@ -6,20 +6,19 @@ from pathlib import Path
 from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
 from epcheck.report import status, store, terminal
-from epcheck.report.lines import printable
 from epcheck.report.merge import merge
+from epcheck.report.output import Output
 
 
 def main(arguments: argparse.Namespace) -> int:
-    out = Path(arguments.out)
-    out = out if out.suffix == ".json" else out / store.FILE_NAME
+    out = store.named_by(Path(arguments.out))
+    history = Path(arguments.history) if arguments.history else None
     files = [file for given in arguments.results for file in _files(Path(given), out)]
     run = merge([(str(file), store.read(file)) for file in files])
-    store.write(run, out.parent, out.name)
-    lines = terminal.summary(run, arguments.verbose)
-    lines[-1].append((printable(f" Results: {out}"), ""))
-    show(open_console(), lines)
-    return status.conclude(run)[0]
+    output = Output(out, arguments.format, history)
+    run = output.finish(run)
+    show(open_console(), output.closing(terminal.summary(run, arguments.verbose), Path()))
+    return status.BAD_INPUT if output.errors else status.conclude(run)[0]
 
 
 def _files(given: Path, out: Path) -> list[Path]:

@@ -1,14 +1,35 @@
-"""`epcheck report`: the summary of a stored run."""
+"""`epcheck report`: the summary of a stored run, and its reports."""
 
 import argparse
 from pathlib import Path
 
 from epcheck.cli.console import open_console, show
-from epcheck.report import coverage_view, status, store, terminal
+from epcheck.errors import InputError
+from epcheck.records.results import Results
+from epcheck.report import coverage_view, files, status, store, terminal
+from epcheck.report.output import Output
 
 
 def main(arguments: argparse.Namespace) -> int:
-    results = store.read(Path(arguments.results))
-    tables = coverage_view.tables(results) if arguments.coverage else []
-    show(open_console(), [*tables, *terminal.summary(results, arguments.verbose)])
-    return status.OK
+    source = store.locate(Path(arguments.results))
+    run = store.read(source)
+    output = Output(None, arguments.format)
+    if arguments.out:
+        output.write_reports(run, _place(run, source, store.named_by(Path(arguments.out))))
+    elif not source.name.endswith(store.PACKED):  # a history holds only nights
+        output.write_reports(run, source)
+    tables = coverage_view.tables(run) if arguments.coverage else []
+    show(
+        open_console(), output.closing([*tables, *terminal.summary(run, arguments.verbose)], Path())
+    )
+    asked_for = arguments.out or arguments.format
+    return status.BAD_INPUT if asked_for and output.warnings else status.OK
+
+
+def _place(run: Results, source: Path, file: Path) -> Path:
+    """Reports beside another run's results.json would pass for that run's."""
+    if not file.exists():
+        files.discard(file)
+    elif not file.samefile(source) and store.as_text(store.read(file)) != store.as_text(run):
+        raise InputError(f"{file}: this is another run; give --out a folder without one")
+    return file

@@ -7,13 +7,13 @@ from typing import Any
 import pydantic
 import pytest
 
-from epcheck.errors import InputError
 from epcheck.records.results import FORMAT, Result, Results
 from epcheck.records.targets import TargetInfo
-from epcheck.report import coverage_view, status, store, terminal
+from epcheck.report import coverage_view, runners, status, store, terminal
 from epcheck.report.environment import environment
 from epcheck.report.journal import Journal
-from epcheck.report.lines import Line, printable
+from epcheck.report.lines import Line
+from epcheck.report.output import Output
 
 _RESULT = pydantic.TypeAdapter(Result)
 _TARGETS = pydantic.TypeAdapter(dict[str, TargetInfo])
@@ -29,13 +29,13 @@ class Recorder:
         self, config: pytest.Config, given: Mapping[str, Any], configured: Mapping[str, Any]
     ) -> None:
         self._config = config
-        self._folder = config.invocation_params.dir / given["out"] if "out" in given else None
+        self._output = _output(config, given)
         self._asked_for = bool(given.keys() & {"path", "suite", "target", "check"})
         asked = {key: int(given[key]) for key in ("max-memcpy", "max-rebuilds") if key in given}
         checks = [] if config.getoption("keyword") else given.get("check", [])
-        whole = {**asked, "checks": _lower(checks), **configured}
-        head = Results(FORMAT, environment(), {}, (), False, whole)
-        self._journal = Journal(head, None if config.getoption("collectonly") else self._folder)
+        whole = {**asked, "checks": _lower(checks), **_selection(given), **configured}
+        head = Results(FORMAT, environment() | runners.named(), {}, (), False, whole)
+        self._journal = Journal(head, self._output)
         self._asked = whole | ({"filtered": True} if _is_filtered(config) else {})
         self.shard: dict[str, Any] | None = None
         self.gaps: list[str] = []
@@ -43,15 +43,10 @@ class Recorder:
         self._with_tables = "coverage" in given
         self.results: Results | None = None
         self.status: int | None = None
-        self.write_error: str | None = None
 
     @property
     def journal(self) -> Journal:
         return self._journal
-
-    @property
-    def path(self) -> Path | None:
-        return self._folder and self._folder / store.FILE_NAME
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
@@ -72,12 +67,8 @@ class Recorder:
             return
         complete = exitstatus in _RAN_TO_THE_END and not (session.shouldfail or session.shouldstop)
         self._journal.amend(asked=self._asked, shard=self.shard, gaps=tuple(self.gaps))
-        try:
-            self._journal.finish(complete and not self.gaps)
-        except InputError as error:
-            self.write_error = str(error)
-        self.results = self._journal.snapshot()
-        self.status = status.BAD_INPUT if self.write_error else status.conclude(self.results)[0]
+        self.results = self._journal.finish(complete and not self.gaps)
+        self.status = status.BAD_INPUT if self._output.errors else status.conclude(self.results)[0]
         if exitstatus in _RAN_TO_THE_END and self.status != status.OK:
             session.exitstatus = self.status
 
@@ -94,13 +85,24 @@ class Recorder:
         lines = terminal.summary(self.results, verbose) if self.results else []
         if self.results and self._with_tables:
             lines = [*coverage_view.tables(self.results), *lines]
-        if self.write_error:
-            lines.append([(printable(self.write_error), "red")])
-        elif lines and self.path:
-            here = self._config.invocation_params.dir
-            shown = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
-            lines[-1].append((printable(f" Results: {shown}"), ""))
-        return lines
+        return self._output.closing(lines, self._config.invocation_params.dir)
+
+
+def _output(config: pytest.Config, given: Mapping[str, Any]) -> Output:
+    if config.getoption("collectonly"):
+        return Output(None, given.get("format"))
+    here = config.invocation_params.dir
+    file = here / given["out"] / store.FILE_NAME if "out" in given else None
+    return Output(
+        file, given.get("format"), here / given["history"] if "history" in given else None
+    )
+
+
+def _selection(given: Mapping[str, Any]) -> dict[str, list[str]]:
+    """What tells one nightly command from another, wherever the checkout lies."""
+    words = {f"{key} {name}" for key in ("suite", "target") for name in _lower(given.get(key, []))}
+    words |= {f"path {Path(path).name}" for path in given.get("path", ())}
+    return {"selection": sorted(words)} | ({"dims": list(given["dim"])} if "dim" in given else {})
 
 
 def _is_filtered(config: pytest.Config) -> bool:

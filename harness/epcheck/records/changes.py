@@ -57,6 +57,8 @@ class Change:
     dry: bool = False
     ratio: float | None = None
     """Of a time: after over before."""
+    label: str = ""
+    """Of a time: what was timed, as in `Series`. `detail` names it too."""
 
     @property
     def worse(self) -> bool:
@@ -85,6 +87,8 @@ class Comparison:
     versions: tuple[VersionChange, ...] = ()
     notes: tuple[str, ...] = ()
     """What was not compared, and why."""
+    times_refused: int = 0
+    """Times that both sides have, from unlike hardware."""
 
     @property
     def worse(self) -> tuple[Change, ...]:

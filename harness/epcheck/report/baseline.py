@@ -265,7 +265,9 @@ def _apply(about: Sequence[Entry], result: Result, versions: Mapping[str, str]) 
     for entry in alike:
         if not entry.is_exceeded_by(result):
             reason = entry.reason + (" (seen dry)" if entry.seen_dry(result) else "")
-            return replace(result, known=True, baseline=reason, blame=entry.blame or result.blame)
+            blame, metrics = entry.blame or result.blame, result.metrics
+            metrics = metrics | {"intermittent": True} if entry.intermittent else metrics
+            return replace(result, known=True, baseline=reason, blame=blame, metrics=metrics)
     if alike:
         return replace(result, baseline=f"known only up to {alike[0].at_most:,}: {alike[0].reason}")
     if current:

@@ -4,27 +4,24 @@ import contextlib
 import threading
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from epcheck.errors import InputError
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo
-from epcheck.report import store
 from epcheck.report.derived import derive
+from epcheck.report.output import Output
 
 _PAUSE_PER_SECOND_WRITING = 20
 
 
 class Journal:
-    def __init__(self, start: Results, folder: Path | None) -> None:
-        self._head, self._folder = start, folder
+    def __init__(self, start: Results, output: Output) -> None:
+        self._head, self._output = start, output
         self._results: dict[tuple[str, str, str], Result] = {}
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
         self._not_before = 0.0
-        if folder:
-            store.check_writable(folder)
 
     def begin(self) -> None:
         """From here on, an earlier run's file could be mistaken for this one's."""
@@ -52,9 +49,8 @@ class Journal:
         with self._lock:
             if self._timer:
                 self._timer.cancel()
-            self._head = derive(replace(self.snapshot(), complete=complete))
+            self._head = self._output.finish(derive(replace(self.snapshot(), complete=complete)))
             self._results = {result.key: result for result in self._head.results}
-            self._write()
             return self.snapshot()
 
     def snapshot(self) -> Results:
@@ -62,7 +58,7 @@ class Journal:
 
     def _schedule(self) -> None:
         # On a timer, because the next case may take minutes or never end.
-        if self._timer is None and self._folder:
+        if self._timer is None and self._output.file:
             self._timer = threading.Timer(self._not_before - time.monotonic(), self._catch_up)
             self._timer.daemon = True
             self._timer.start()
@@ -70,11 +66,7 @@ class Journal:
     def _catch_up(self) -> None:
         with self._lock, contextlib.suppress(InputError):  # `finish` reports it, if it lasts
             self._timer = None
-            self._write()
-
-    def _write(self) -> None:
-        if self._folder:
             started = time.monotonic()
-            store.write(self.snapshot(), self._folder)
+            self._output.save(self.snapshot())
             ended = time.monotonic()
             self._not_before = ended + (ended - started) * _PAUSE_PER_SECOND_WRITING

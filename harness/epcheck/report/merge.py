@@ -1,29 +1,33 @@
 """Joins the results of shards, runners and workers into one run."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from epcheck.errors import InputError
 from epcheck.records.results import FORMAT, Result, Results
 from epcheck.records.targets import TargetInfo
+from epcheck.report import runners, stale
 from epcheck.report.derived import derive
+from epcheck.report.split_targets import named_apart
 
 _GRAVEST_FIRST = ("fail", "unsupported", "fallback", "inconclusive", "pass", "not_run")
+EVERY_CHECK = "every_check"
+"""In `asked`: a part named no check, so `checks` limits only the others."""
 Part = tuple[str, Results]
 
 
 def merge(parts: Sequence[Part]) -> Results:
     """Each part comes with its name, for messages."""
     _refuse_duplicates(parts)
-    runs = [run for _, run in parts]
+    runs = named_apart([run for _, run in parts])
     targets = join_targets([run.targets for run in runs])
-    results: dict[tuple[str, str, str], Result] = {}
-    for run in runs:
-        for result in run.results:
-            result = with_versions(result, run.targets, targets)
-            results[result.key] = min(results.get(result.key, result), result, key=_gravity)
+    results = _gravest(
+        with_versions(runners.with_conditions(result, run), run.targets, targets)
+        for run in runs
+        for result in run.results
+    )
     gaps = (
         *_missing(parts),
         *(
@@ -34,9 +38,33 @@ def merge(parts: Sequence[Part]) -> Results:
         ),
     )
     sources = [{"file": name, "shard": run.shard, **run.environment} for name, run in parts]
-    environment = runs[0].environment | {"merged": sources}
-    ordered = tuple(results[key] for key in sorted(results))
-    return derive(Results(FORMAT, environment, targets, ordered, not gaps, _asked(runs), gaps=gaps))
+    environment = {k: v for k, v in runs[0].environment.items() if k != "runner"}
+    environment |= runners.named() | {"merged": sources}
+    run = derive(Results(FORMAT, environment, targets, results, not gaps, _asked(runs), gaps=gaps))
+    whole = blended(run)
+    return run if whole is run else replace(run, stale=stale.audited(whole).stale)
+
+
+def blended(run: Results) -> Results:
+    """For baselines, which know a target by its own name: the gravest of its runners' results."""
+    if not any(runners.AT in name for name in run.targets):
+        return run
+    targets = join_targets([{runners.base_name(name): info} for name, info in run.targets.items()])
+    results = []
+    for result in run.results:
+        if result.target in run.targets:
+            name, info = runners.base_name(result.target), run.targets[result.target]
+            result = with_versions(replace(result, target=name), {name: info}, targets)
+        results.append(result)
+    return replace(run, targets=targets, results=_gravest(results))
+
+
+def _gravest(results: Iterable[Result]) -> tuple[Result, ...]:
+    """Of equals, the first."""
+    kept: dict[tuple[str, str, str], Result] = {}
+    for result in results:
+        kept[result.key] = min(kept.get(result.key, result), result, key=_gravity)
+    return tuple(kept[key] for key in sorted(kept))
 
 
 def join_targets(each: Sequence[Mapping[str, TargetInfo]]) -> dict[str, TargetInfo]:
@@ -77,7 +105,8 @@ def _refuse_duplicates(parts: Sequence[Part]) -> None:
     seen: dict[str, str] = {}
     for name, run in parts:
         machines = {k: _described(info) for k, info in run.targets.items() if info.available}
-        work = repr((run.shard or [result.key for result in run.results], machines))
+        where = [run.environment.get(key) for key in ("runner", "cpu", "cores")]
+        work = repr((run.shard or (where, [result.key for result in run.results]), machines))
         if work in seen:
             what = f"shard {run.shard['index']}/{run.shard['count']}" if run.shard else "run"
             raise InputError(f"duplicate {what}: {seen[work]} and {name}; leave one out")
@@ -103,4 +132,6 @@ def _asked(runs: Sequence[Results]) -> dict[str, Any]:
             asked[key] = list({repr(v): v for v in (*asked.get(key, ()), *value)}.values())
         else:
             asked.setdefault(key, value)
+    if asked.get("checks") and not all(run.asked.get("checks") for run in runs):
+        asked[EVERY_CHECK] = True
     return asked

@@ -1,20 +1,28 @@
 """Reading and writing results.json."""
 
+import contextlib
 import dataclasses
+import functools
+import gzip
 import json
 import math
 import os
 import tempfile
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
 from epcheck.errors import InputError
+from epcheck.records.changes import Comparison, Trends
 from epcheck.records.results import FORMAT, Results
+from epcheck.records.targets import DRY_SUFFIX
 from epcheck.textfiles import describe
 
 FILE_NAME = "results.json"
+PACKED, PARTIAL = ".json.gz", ".partial"
 
 
 def plain(value: Any) -> Any:
@@ -37,49 +45,131 @@ def plain(value: Any) -> Any:
 
 
 def write(results: Results, folder: Path, name: str = FILE_NAME) -> None:
-    """Whoever reads it, whenever, sees a whole file. One result a line keeps it easy to diff."""
-    head = plain(dataclasses.replace(results, results=(), coverage={}))
-    del head["results"], head["coverage"]
-    rows = ",\n".join("  " + json.dumps(plain(result)) for result in results.results)
-    # Indented, a target's coverage would take thousands of lines.
-    covered = ",\n".join("  " + json.dumps({k: v})[1:-1] for k, v in results.coverage.items())
-    tail = f' "coverage": {{\n{covered}\n }},\n "results": [\n{rows}\n ]\n}}\n'
-    text = f"{json.dumps(head, indent=1)[:-2]},\n{tail}"
-    partial = folder / f".{FILE_NAME}.{os.getpid()}"
+    replace_file(folder / name, as_text(results).encode())
+
+
+def as_text(results: Results) -> str:
+    """One result, change or series a line keeps it short, and easy to diff."""
+    bulky = ("coverage", "changes", "trends", "results")
+    head = {k: plain(v) for k, v in vars(results).items() if k not in bulky}
+    covered = _lines(json.dumps({k: v})[1:-1] for k, v in results.coverage.items())
+    parts = [
+        json.dumps(head, indent=1)[:-2],
+        f' "changes": {_by_line(results.changes)}',
+        f' "trends": {_by_line(results.trends)}',
+        f' "coverage": {{{covered}}}',
+        f' "results": [{_lines(json.dumps(plain(result)) for result in results.results)}]',
+    ]
+    return ",\n".join(parts) + "\n}\n"
+
+
+def _by_line(record: Comparison | Trends | None) -> str:
+    if record is None:
+        return "null"
+    texts = {
+        key: f"[{_lines(map(json.dumps, value))}]"
+        if value and isinstance(value, list)
+        else json.dumps(value)
+        for key, value in plain(record).items()
+    }
+    return "{" + ", ".join(f'"{key}": {text}' for key, text in texts.items()) + "}"
+
+
+def _lines(rows: Iterable[str]) -> str:
+    return "\n" + ",\n".join("  " + row for row in rows) + "\n "
+
+
+def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
+    """Whoever reads it, whenever, sees a whole file. A `durable` one also survives a power cut."""
+    # A process id would not do: containers that share a folder have the same ones.
+    partial = path.with_name(f".{os.urandom(8).hex()}{PARTIAL}")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(folder / name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
     except OSError as error:
-        if partial.is_file():
+        raise _unwritable(path, error) from error
+    finally:
+        with contextlib.suppress(OSError):
             partial.unlink()
-        raise _unwritable(folder, error) from error
 
 
-def check_writable(folder: Path) -> None:
+def check_writable(folder: Path, name: str = FILE_NAME) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise _unwritable(folder, error) from error
+        raise _unwritable(folder / name, error) from error
 
 
-def _unwritable(folder: Path, error: OSError) -> InputError:
-    return InputError(f"{folder / FILE_NAME}: can't be written: {error.strerror}")
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"{path}: can't be written: {error.strerror}")
+
+
+def locate(path: Path) -> Path:
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def named_by(out: Path) -> Path:
+    """The file that an `--out` stands for."""
+    return out if out.suffix == ".json" else out / FILE_NAME
 
 
 def read(path: Path) -> Results:
-    path = path / FILE_NAME if path.is_dir() else path
-    try:
-        data = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except ValueError as error:
-        raise InputError(f"{path}: not JSON: {error}") from error
+    """From a results.json, its folder, or a night of a history."""
+    path = locate(path)
+    data = _load(path)
     found = data.get("format") if isinstance(data, dict) else None
-    if isinstance(found, int) and found > FORMAT:
+    if isinstance(found, int | float) and found > FORMAT:
         raise InputError(f"{path}: format {found} needs a newer epcheck; this one reads {FORMAT}")
+    if found != FORMAT or found is True:
+        what = "it has no `format`" if found is None else f"its format is {found!r}, not {FORMAT}"
+        raise InputError(f"{path}: not a results file: {what}")
+    _fill_in(data)
     try:
-        return pydantic.TypeAdapter(Results).validate_python(data)
+        return _adapter().validate_python(data)
     except pydantic.ValidationError as error:
         raise InputError(f"{path}: not a results file: {describe(error)}") from error
+
+
+def _load(path: Path) -> Any:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if path.name.endswith(PACKED):
+        try:
+            content = gzip.decompress(content)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path}: damaged: {error}") from error
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not JSON: {error}") from error
+
+
+def _fill_in(data: dict[str, Any]) -> None:
+    """Another program's file may have only the documented minimum. Its dry results stay dry."""
+    data.setdefault("environment", {})
+    targets, results = data.setdefault("targets", {}), data.get("results")
+    if not (isinstance(targets, dict) and isinstance(results, list)):
+        return
+    for name, info in targets.items():
+        if isinstance(info, dict):
+            info.setdefault("available", True)
+            info.setdefault("dry", name.endswith(DRY_SUFFIX))
+    for result in results:
+        if isinstance(result, dict) and isinstance(name := result.get("target"), str):
+            if name not in targets:
+                targets[name] = {"available": True, "dry": name.endswith(DRY_SUFFIX)}
+            if "dry" not in result and isinstance(targets[name], dict):
+                result["dry"] = targets[name]["dry"]
+
+
+@functools.cache
+def _adapter() -> pydantic.TypeAdapter[Results]:
+    return pydantic.TypeAdapter(Results)

@@ -1,0 +1,106 @@
+"""Changes in latency and in the time that engines take to build."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from epcheck.checks import likeness, slowdowns
+from epcheck.records.changes import Change, Measure
+from epcheck.records.latency import Series, build_series, read_latency
+from epcheck.records.results import Result, Results
+from epcheck.report.compare.counts import same_shapes
+from epcheck.report.compare.pairing import Pair
+from epcheck.report.compare.verdicts import OTHER_MODEL, about, is_other_model
+from epcheck.report.lines import duration
+from epcheck.report.runners import conditions_of
+
+BUILDS = "engine builds"
+LEAST_BUILD_SECONDS = 1.0
+"""A build is timed once, and a busy machine can delay anything by less than this."""
+
+
+@dataclass(frozen=True)
+class Time:
+    measure: Measure
+    label: str
+    seconds: float
+    series: Series
+
+
+@dataclass
+class Outcome:
+    changes: list[Change] = field(default_factory=list)
+    compared: int = 0
+    refused: int = 0
+
+
+def times_of(result: Result) -> dict[str, Time]:
+    """By label. A wrong answer's time is no time, but builds over a budget took theirs."""
+    right = result.status == "pass" or (result.status, result.kind) == ("fail", "budget")
+    if result.dry or not right:
+        return {}
+    if latency := read_latency(result.metrics):
+        return {
+            t.label: Time("latency", t.label, t.median_seconds, t.series) for t in latency.timings
+        }
+    if series := build_series([result.metrics]):
+        return {BUILDS: Time("build", BUILDS, series.medians[0], series)}
+    return {}
+
+
+def compare(old: Results, new: Results, pairs: Iterable[Pair], skipped: Counter[str]) -> Outcome:
+    outcome = Outcome()
+    found: list[tuple[Pair, Time, Time]] = []
+    for pair in pairs:
+        for before, after in _like_times(pair, skipped):
+            if why := _unlike(old, new, pair, before, after):
+                outcome.refused += 1
+                skipped[f"Refused to compare times ({{n}}) on {pair[1].target}: {why}."] += 1
+            else:
+                found.append((pair, before, after))
+    judged = slowdowns.compare_series([(a.series, b.series) for _, a, b in found]) if found else []
+    for (pair, before, after), change in zip(found, judged, strict=True):
+        outcome.compared += 1
+        if before.measure == "build" and abs(after.seconds - before.seconds) < LEAST_BUILD_SECONDS:
+            continue
+        if change.verdict == "unclear":
+            skipped[f"Of the times, {{n}} could hide a slowdown: {change.why}."] += 1
+        elif change.verdict in ("slower", "faster"):
+            precisions = [
+                conditions_of(*side).precision for side in zip((old, new), pair, strict=True)
+            ]
+            words = duration(before.seconds), duration(after.seconds)
+            detail = _detail(after.label, change, precisions)
+            told = about(pair[1], change.verdict, *words, detail)
+            outcome.changes.append(replace(told, ratio=change.ratio, label=after.label))
+    return outcome
+
+
+def _like_times(pair: Pair, skipped: Counter[str]) -> Iterator[tuple[Time, Time]]:
+    old, new = pair
+    before = times_of(old)
+    after = times_of(new) if before else {}
+    if before and not after and new.status == "pass" and BUILDS not in before:
+        skipped["Of the old latency results, {n} have no time in the new run."] += 1
+    for label, time in before.items() if after else ():
+        if is_other_model(old, new):
+            skipped[f"Times ({{n}}) were not compared where {OTHER_MODEL}."] += 1
+        elif label not in after:
+            skipped["Times ({n}) were not compared where the new run lacks the shape."] += 1
+        elif time.measure == "latency" or same_shapes(old, new):
+            yield time, after[label]
+
+
+def _unlike(old: Results, new: Results, pair: Pair, before: Time, after: Time) -> str | None:
+    if before.series.group is not None and before.series.group == after.series.group:
+        return None  # measured in turns, on one machine
+    first, second = conditions_of(old, pair[0]), conditions_of(new, pair[1])
+    if old is new:  # two sets of options are meant to differ in these
+        second = replace(second, precision=first.precision, threads=first.threads)
+    return likeness.unlike(first, second)
+
+
+def _detail(label: str, change: slowdowns.Change, precisions: list[str | None]) -> str:
+    text = f"{label}: {change.ratio - 1:+.0%} ({change.low - 1:+.0%} to {change.high - 1:+.0%})"
+    text += ", interleaved" * change.paired
+    return text + f", {precisions[0]} against {precisions[1]}" * (precisions[0] != precisions[1])

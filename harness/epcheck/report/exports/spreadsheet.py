@@ -1,0 +1,73 @@
+"""CSV, a row a result, that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import math
+import re
+
+from epcheck.records.latency import read_latency
+from epcheck.records.results import Result, Results
+from epcheck.report.exports import visible
+
+_COLUMNS = (
+    *("case", "target", "check", "status", "known", "dry", "kind", "blame"),
+    *("to_host", "from_host", "builds", "build_seconds", "median_seconds"),
+    *("ops", "message", "baseline", "repeat"),
+)
+_BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads the machine's own code page
+_LONGEST_CELL = 16_000  # Excel takes 32,767 UTF-16 units
+_SIGN = "[=+\\-@\uff1d\uff0b\uff0d\uff20]"
+# Where the list separator is a semicolon, a spreadsheet starts a cell after each, and after a
+# line break or a tab, whatever the quotes.
+_FORMULA = re.compile(f'(^|[;\n\t])(?=[\\s"]*{_SIGN})|^(?=[\t\n])')
+_MAY_BE_FORMULA = re.compile(f'^(?:[\\s"]|{_SIGN})|[;\n\t]')
+
+
+def render(run: Results) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(_COLUMNS)
+    writer.writerows(map(_row, run.results))
+    return _BYTE_ORDER_MARK + text.getvalue()
+
+
+def _row(result: Result) -> list[object]:
+    metrics = result.metrics
+    return [
+        *map(_cell, (result.case, result.target, result.check)),
+        result.status,
+        *("true" if flag else "false" for flag in (result.known, result.dry)),
+        result.kind,
+        result.blame,
+        _number(metrics.get("to_host")),
+        _number(metrics.get("from_host")),
+        _total(metrics.get("builds")),
+        _total(metrics.get("build_seconds")),
+        _medians(result) if "median_seconds" in metrics else None,
+        *map(_cell, (" ".join(result.ops), result.message, result.baseline, result.repeat)),
+    ]
+
+
+def _medians(result: Result) -> str | None:
+    latency = read_latency(result.metrics)
+    timings = latency.timings if latency else ()
+    return _cell("\n".join(f"{each.label}: {each.median_seconds:.6g}" for each in timings))
+
+
+def _cell(text: str | None) -> str | None:
+    if not text:
+        return None
+    text = visible(text)[:_LONGEST_CELL]
+    return (
+        _FORMULA.sub(lambda found: found[0] + "'", text) if _MAY_BE_FORMULA.search(text) else text
+    )
+
+
+def _number(value: object) -> float | None:
+    return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def _total(values: object) -> float | None:
+    if not isinstance(values, list) or any(_number(value) is None for value in values):
+        return None
+    return _number(round(sum(values), 6))

@@ -1,0 +1,129 @@
+"""A history on disk. Each night is one file, written once, so runs need no lock.
+
+`.summaries/` is a cache: whatever is missing or damaged there is made again from the night.
+"""
+
+import contextlib
+import functools
+import gzip
+import hashlib
+import os
+import re
+import time
+import zlib
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pydantic
+
+from epcheck.errors import InputError
+from epcheck.records.results import FORMAT, Results
+from epcheck.report import store
+from epcheck.report.history.summary import Summary, dated, summarize
+
+_SUMMARIES = ".summaries"
+_SUMMARY_FORMAT = 1
+_OURS = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{12}" + re.escape(store.PACKED))
+_ABANDONED_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Night:
+    path: Path
+    summary: Summary
+
+
+def add(run: Results, folder: Path) -> Path:
+    """The same run gets the same name, so adding it again changes nothing."""
+    # Trends follow from the folder, and in each night they would grow with the square of time.
+    run = dated(replace(run, changes=None, trends=None))
+    summary = summarize(run)
+    stamp = re.sub("[-:]", "", summary.started[:19])
+    path = folder / f"{stamp}Z-{summary.identity}{store.PACKED}"
+    store.replace_file(path, gzip.compress(store.as_text(run).encode(), 6, mtime=0), durable=True)
+    with contextlib.suppress(OSError):
+        _remember(summary, _summary_file(folder, path))
+        for partial in folder.glob(f"**/.*{store.PARTIAL}"):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                partial.unlink()
+    return path
+
+
+def nights_in(folder: Path, but: Path | None = None) -> tuple[list[Night], list[str]]:
+    """The oldest first, and what is wrong with the files that can't be read."""
+    found: dict[str, Night] = {}
+    problems = []
+    skipped = but and but.resolve()
+    for path in _files(folder):
+        try:
+            if path.resolve() != skipped:
+                night = Night(path, _summary(folder, path))
+                found.setdefault(night.summary.identity, night)
+        except InputError as error:
+            problems.append(str(error))
+        except OSError as error:
+            problems.append(f"{path}: {error.strerror}")
+    return sorted(found.values(), key=lambda night: night.summary.started), problems
+
+
+def prune(folder: Path, keep: int) -> list[Path]:
+    """Deletes all but each runner's latest nights. A file that `add` didn't write stays."""
+    every, old = nights_in(folder)[0], []
+    for at, night in enumerate(every):
+        later = sum(other.summary.is_related(night.summary) for other in every[at + 1 :])
+        if later >= keep and _OURS.fullmatch(night.path.name):
+            try:
+                _summary_file(folder, night.path).unlink(missing_ok=True)
+                night.path.unlink()
+            except OSError as error:
+                raise InputError(f"{night.path}: can't be deleted: {error.strerror}") from error
+            old.append(night.path)
+    return old
+
+
+def _files(folder: Path) -> list[Path]:
+    """Copies of results.json count too, under any name and at any depth."""
+    files = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        wanted = (n for n in names if n.endswith((".json", store.PACKED)) and n[0] != ".")
+        files += [Path(parent, name) for name in wanted]
+    return sorted(files)
+
+
+def _summary(folder: Path, path: Path) -> Summary:
+    cached = _summary_file(folder, path)
+    with contextlib.suppress(OSError, EOFError, zlib.error, pydantic.ValidationError):
+        return _adapter().validate_json(gzip.decompress(cached.read_bytes()))
+    summary = summarize(read(path))
+    _remember(summary, cached)
+    return summary
+
+
+def read(path: Path) -> Results:
+    """A run that doesn't say when it started is as old as its file."""
+    run = store.read(path)
+    return dated(run, datetime.fromtimestamp(store.locate(path).stat().st_mtime, UTC))
+
+
+def _summary_file(folder: Path, path: Path) -> Path:
+    """Named after the night's content. A checkout loses file times, but gzip ends in a checksum."""
+    facts = path.stat()
+    mark = f"{path.relative_to(folder)} {facts.st_mtime_ns}".encode(errors="replace")
+    if path.name.endswith(store.PACKED):
+        with path.open("rb") as file:
+            file.seek(max(0, facts.st_size - 8))
+            mark = file.read()
+    digest = hashlib.sha256(f"{FORMAT} {_SUMMARY_FORMAT} {facts.st_size}".encode() + mark)
+    return folder / _SUMMARIES / f"{digest.hexdigest()[:24]}.gz"
+
+
+def _remember(summary: Summary, file: Path) -> None:
+    with contextlib.suppress(InputError, ValueError):  # a read-only history can still be viewed
+        store.replace_file(file, gzip.compress(_adapter().dump_json(summary), 6, mtime=0))
+
+
+@functools.cache
+def _adapter() -> pydantic.TypeAdapter[Summary]:
+    return pydantic.TypeAdapter(Summary)

@@ -1,0 +1,77 @@
+"""Counts and times, night by night."""
+
+import importlib.util
+import itertools
+import json
+import statistics
+from collections.abc import Sequence
+
+from epcheck.records.changes import Night, Series, Step, Trends
+from epcheck.report.compare import versions
+from epcheck.report.compare.times import LEAST_BUILD_SECONDS
+from epcheck.report.history import steps
+from epcheck.report.history.summary import Subject, Summary
+
+_MOST_NIGHTS, _MOST_SERIES = 366, 200
+_CURRENT_NIGHTS = 7
+_LEAST_SHOWN = 0.03
+
+
+def of(nights: Sequence[Summary], notes: Sequence[str]) -> Trends:
+    notes = list(notes)
+    if older := len(nights[:-_MOST_NIGHTS]):
+        notes.append(f"Left out: the oldest nights ({older:,}).")
+    nights = nights[-_MOST_NIGHTS:]
+    can_find = importlib.util.find_spec("ruptures") is not None
+    if not can_find:
+        notes.append(
+            "No steps were looked for: ruptures is missing. It needs Python 3.13 or older."
+        )
+    current = dict.fromkeys(name for n in reversed(nights[-_CURRENT_NIGHTS:]) for name in n.times)
+    series = sorted(
+        (_series(name, nights, can_find) for name in current),
+        key=lambda each: (-(each.steps[-1].night if each.steps else 0), each.measure != "latency"),
+    )
+    if more := len(series[_MOST_SERIES:]):
+        notes.append(f"Left out: {more:,} series with no step, or with the oldest steps.")
+    return Trends(tuple(_nights(nights)), tuple(series[:_MOST_SERIES]), tuple(notes))
+
+
+def _nights(summaries: Sequence[Summary]) -> list[Night]:
+    nights = []
+    seen: versions.Versions = {}  # a target that missed a night is held against its last one
+    for each in summaries:
+        changed = versions.between(seen, each.versions)
+        nights.append(Night(f"{each.started[:19]}+00:00", each.complete, each.counts, changed))
+        seen |= each.versions
+    return nights
+
+
+def _series(name: str, nights: Sequence[Summary], with_steps: bool) -> Series:
+    subject = Subject(*json.loads(name))
+    measured = {at: point for at, night in enumerate(nights) if (point := night.times.get(name))}
+    work = measured[max(measured)].work
+    when = [at for at, point in measured.items() if point.work == work]
+    points = [measured[at] for at in when]
+    edges = [0, *(steps.find([p.level for p in points]) if with_steps else ()), len(points)]
+    levels = [
+        statistics.median(p.seconds for p in points[a:b]) for a, b in itertools.pairwise(edges)
+    ]
+    found = []
+    for edge, (before, after) in zip(edges[1:-1], itertools.pairwise(levels), strict=True):
+        # Steps are found in the figure that noise moves least, but the medians must show them.
+        least = LEAST_BUILD_SECONDS if subject.measure == "build" else before * _LEAST_SHOWN
+        if abs(after - before) >= least:
+            sides = nights[when[edge - 1]].versions, nights[when[edge]].versions
+            changed = versions.between(*sides, {subject.target: subject.target})
+            found.append(Step(when[edge], before, after, changed))
+    seconds = {at: point.seconds for at, point in zip(when, points, strict=True)}
+    return Series(
+        "latency" if subject.measure == "latency" else "build",
+        subject.case,
+        subject.target,
+        subject.label,
+        subject.hardware,
+        tuple(map(seconds.get, range(len(nights)))),
+        tuple(found),
+    )
