@@ -12,7 +12,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "metavar": "NAME",
         "help": "parity, memcpy, rebuilds, outputs, isolation, schemas or latency; repeatable "
-        "(default: all, but a model gets outputs and latency only if they are named)",
+        "(default: all, but a model gets outputs and latency only if they are named; "
+        "name `default` to add to that)",
     },
     "suite": {
         "action": "append",

@@ -25,6 +25,7 @@ from epcheck.textfiles import unknown_name
 from epcheck.trials.station import Limits
 
 SUITES = ("core", *GENERATED)
+DEFAULT_CHECKS = "default"
 # The other shipped models are a few nodes that show a copy or a subgraph.
 _TIMED_MODELS = ("convnet", "decoder_step", "detector", "mlp", "transformer")
 
@@ -52,6 +53,8 @@ class Settings:
     verify_advice: bool = True
     free_threaded_python: str | None = None
     race_seed: int = 0
+    extra_checks: tuple[str, ...] = ()
+    """Those named beside `default`. Then `checks` is empty, as when none is named."""
     latency_seconds: float = 1.0
     threads: int = 0
     """Of a timed session; 0 is ONNX Runtime's own choice."""
@@ -65,7 +68,7 @@ class Settings:
         """A generated suite's cases get parity, and other checks only if those are named."""
         if check == "latency":
             return tuple(case for case in self.cases if _is_worth_timing(case))
-        if self.checks or check in CHECKS_BY_DEFAULT:
+        if self.checks or check in (*CHECKS_BY_DEFAULT, *self.extra_checks):
             return self.cases
         return tuple(case for case in self.cases if case.suite is None)
 
@@ -146,10 +149,12 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     suites = _names("suite", given.get("suite") or (() if paths else ["core"]), SUITES)
     run = _seconds(given, "timeout")
     build = _seconds(given, "build-timeout") or run
+    checks = _names("check", given.get("check") or (), (*CHECKS, DEFAULT_CHECKS))
     return Settings(
         specs=specs,
         targets=tuple(dict.fromkeys(named(n, specs).name for n in given.get("target") or ())),
-        checks=_names("check", given.get("check") or (), CHECKS),
+        checks=() if DEFAULT_CHECKS in checks else checks,
+        extra_checks=checks if DEFAULT_CHECKS in checks else (),
         suites=suites,
         cases=_cases(paths, suites, given),
         dims=parse_dims(given.get("dim") or ()),

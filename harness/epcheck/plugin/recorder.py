@@ -32,8 +32,10 @@ class Recorder:
         self._output = _output(config, given)
         self._asked_for = bool(given.keys() & {"path", "suite", "target", "check"})
         asked = {key: int(given[key]) for key in ("max-memcpy", "max-rebuilds") if key in given}
-        checks = [] if config.getoption("keyword") else given.get("check", [])
-        whole = {**asked, "checks": _lower(checks), **_selection(given), **configured}
+        checks = [] if config.getoption("keyword") else _lower(given.get("check", []))
+        if "default" in checks:
+            checks, asked[status.EVERY_CHECK] = [c for c in checks if c != "default"], True
+        whole = {**asked, "checks": checks, **_selection(given), **configured}
         head = Results(FORMAT, environment() | runners.named(), {}, (), False, whole)
         self._journal = Journal(head, self._output)
         self._asked = whole | ({"filtered": True} if _is_filtered(config) else {})

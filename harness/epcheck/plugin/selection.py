@@ -98,7 +98,8 @@ class Selection:
         if takes_cases and not settings.cases_for(check):
             return False
         of_a_suite = path.is_relative_to(shipped.CASES) and path != EVERY_MODEL
-        if path == EVERY_MODEL and check in _ON_REQUEST and not settings.checks:
+        named = settings.checks or settings.extra_checks
+        if path == EVERY_MODEL and check in _ON_REQUEST and check not in named:
             return False
         return check in (settings.checks or [check]) and (settings.with_core or not of_a_suite)
 
@@ -132,7 +133,8 @@ class Selection:
             return False
         settings = self._bench.settings
         spec = settings.specs[identity.target]
-        return not (spec.stack or spec.wraps) and (identity.shipped or not settings.checks)
+        named = "isolation" in (settings.checks or settings.extra_checks)
+        return not (spec.stack or spec.wraps) and (identity.shipped or not named)
 
     @functools.cached_property
     def _order(self) -> dict[Case, int]:

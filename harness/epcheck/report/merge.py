@@ -11,10 +11,9 @@ from epcheck.records.targets import TargetInfo
 from epcheck.report import runners, stale
 from epcheck.report.derived import derive
 from epcheck.report.split_targets import named_apart
+from epcheck.report.status import EVERY_CHECK
 
 _GRAVEST_FIRST = ("fail", "unsupported", "fallback", "inconclusive", "pass", "not_run")
-EVERY_CHECK = "every_check"
-"""In `asked`: a part named no check, so `checks` limits only the others."""
 Part = tuple[str, Results]
 
 

@@ -6,6 +6,8 @@ from epcheck.records.targets import DRY_SUFFIX, Need
 from epcheck.report.runners import base_name
 
 OK, FAILED, BAD_INPUT, NOT_CHECKED = 0, 1, 2, 3
+EVERY_CHECK = "every_check"
+"""In `asked`: the checks that run by default did too, beside those in `checks`."""
 
 _COUNTED_BY: dict[str, tuple[str, Need]] = {
     "max-memcpy": ("memcpy", "device_memory"),

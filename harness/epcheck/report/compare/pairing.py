@@ -8,8 +8,8 @@ from epcheck.records.changes import Change, ChangeKind
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.report.lines import counted
-from epcheck.report.merge import EVERY_CHECK
 from epcheck.report.runners import base_name, device_of
+from epcheck.report.status import EVERY_CHECK
 
 Pair = tuple[Result, Result]
 _Sheet = dict[tuple[str, str], Result]
