@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from epcheck.corpus.model import Model, Step
+from epcheck.durations import duration
 from epcheck.records.latency import Latency, Series, Timing
 from epcheck.trials.floors import contention_of, floor_of, reference_of
 from epcheck.trials.timing import Key, Subject
@@ -94,18 +95,11 @@ def noise_in(timings: Iterable[Timing]) -> str | None:
 
 def message(latency: Latency) -> str:
     host = [timing for timing in latency.timings if timing.tensors == "host"]
-    ends = dict.fromkeys(f"{as_text(t.median_seconds)} at {t.shape}" for t in (host[0], host[-1]))
+    ends = dict.fromkeys(f"{duration(t.median_seconds)} at {t.shape}" for t in (host[0], host[-1]))
     tags = [latency.conditions.precision or ""] if latency.conditions else []
     tags += ["software adapter"] * bool(latency.conditions and latency.conditions.software)
     tags += ["noisy machine"] * bool(latency.noise)
     return f"median {' to '.join(ends)} ({', '.join(tags)})"
-
-
-def as_text(seconds: float) -> str:
-    for unit, scale in ("us", 1e6), ("ms", 1e3):
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:.3g} {unit}"
-    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:.0f} s"
 
 
 def _name(step: Step) -> str:

@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from epcheck.checks.latency import as_text
 from epcheck.checks.slowdowns import Change, compare_series
 from epcheck.records.latency import Latency, Timing, read_latency
 from epcheck.records.results import Result
-from epcheck.report.lines import Line, Span, table
+from epcheck.report.lines import Line, Span, duration, table
 
 _MOST_CASES = 8
 
@@ -93,12 +92,12 @@ def _row(measured: Measured, timing: Timing) -> dict[str, str]:
     return {
         "target": measured.target,
         "shape": timing.label,
-        "median": as_text(timing.median_seconds),
-        "95% interval": " to ".join(map(as_text, interval or ())),
-        "tail": "".join(f"{name} {as_text(seconds)}" for name, seconds in tail),
+        "median": duration(timing.median_seconds),
+        "95% interval": " to ".join(map(duration, interval or ())),
+        "tail": "".join(f"{name} {duration(seconds)}" for name, seconds in tail),
         "runs/s": _rate(timing.runs_per_second),
-        "creation": as_text(timing.create_seconds) if timing.create_seconds else "",
-        "first run": as_text(timing.first_run_seconds) if timing.first_run_seconds else "",
+        "creation": duration(timing.create_seconds) if timing.create_seconds else "",
+        "first run": duration(timing.first_run_seconds) if timing.first_run_seconds else "",
         "host": _size(timing.peak_host_bytes),
         "device": _size(timing.peak_device_bytes),
     }

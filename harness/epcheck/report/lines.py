@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from epcheck.durations import duration as duration
 from epcheck.records.results import Results
 
 Style = Literal["", "bold", "red", "green", "yellow"]
@@ -27,14 +28,6 @@ def printable(text: str) -> str:
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 999.5:
-        return f"{seconds:,.0f} s"
-    if 0 < seconds < 0.9995e-3:
-        return f"{seconds * 1e6:.3g} µs"
-    return f"{seconds * 1000:.3g} ms" if 0 < seconds < 0.9995 else f"{seconds:.3g} s"
 
 
 def table(rows: Sequence[Sequence[Span]]) -> Iterator[Line]:

@@ -61,13 +61,14 @@ class Timer:
     def __init__(self, cache: EngineCache, limits: Limits, seconds: float, threads: int) -> None:
         self._cache, self._limits, self._threads = cache, limits, threads
         self._share = seconds / PROCESSES
+        self._alone = True
 
     def time(self, entrants: Sequence[Entrant]) -> None:
         """Fills in their subjects."""
         keys = list(dict.fromkeys(key for each in entrants for key in each.subjects))
         for turn in range(PROCESSES):
             order = [*entrants[turn % len(entrants) :], *entrants[: turn % len(entrants)]]
-            with _fresh_processes([each for each in order if not each.withdrawn]):
+            with self._fresh_processes([each for each in order if not each.withdrawn]):
                 for key in keys:
                     self._time_subject(key, order)
 
@@ -138,8 +139,7 @@ class Timer:
     def _ask(
         self, each: Entrant, key: Key, message: Request, phase: Phase, limit: float
     ) -> Exchange | None:
-        # An idle thread pool spins, and would take cores from whoever is timed next.
-        with each.station.worker.resumed():
+        with self._turn_of(each):
             answer = each.station.worker.ask(message, phase, limit)
         trouble = answer.trouble or lost_provider(each.station, answer, phase)
         if trouble is None:
@@ -153,16 +153,20 @@ class Timer:
         each.station.close()
         return None
 
+    def _turn_of(self, each: Entrant) -> contextlib.AbstractContextManager[None]:
+        """An idle thread pool spins, and would take cores from whoever is timed next."""
+        return contextlib.nullcontext() if self._alone else each.station.worker.resumed()
 
-@contextlib.contextmanager
-def _fresh_processes(entrants: Sequence[Entrant]) -> Iterator[None]:
-    try:
-        for each in entrants:
-            each.station.worker.launch()
-        for each in entrants:
-            with each.station.worker.resumed():
-                each.station.worker.start()  # any trouble comes again with the first request
-        yield
-    finally:
-        for each in entrants:
-            each.station.close()
+    @contextlib.contextmanager
+    def _fresh_processes(self, entrants: Sequence[Entrant]) -> Iterator[None]:
+        self._alone = len(entrants) == 1
+        try:
+            for each in entrants:
+                each.station.worker.launch()
+            for each in entrants:
+                with self._turn_of(each):
+                    each.station.worker.start()  # any trouble comes again with the first request
+            yield
+        finally:
+            for each in entrants:
+                each.station.close()
