@@ -1,0 +1,45 @@
+# The real providers, on your own runners. It never runs for a pull request: a fork's code would
+# run on them. The repository variable EPCHECK_GPU_RUNNERS lists them, with a tox environment each:
+#   [{"name": "a100", "labels": ["self-hosted", "a100"], "tox": "tensorrt"}]
+name: GPU
+
+on:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: gpu-${{ github.ref }}
+
+jobs:
+  run:
+    if: ${{ vars.EPCHECK_GPU_RUNNERS != '' }}
+    name: ${{ matrix.runner.name }}
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: ${{ fromJSON(vars.EPCHECK_GPU_RUNNERS) }}
+    runs-on: ${{ matrix.runner.labels }}
+    timeout-minutes: 240
+    env:
+      EPCHECK_RUNNER: ${{ matrix.runner.name }}
+      TOX_ENVIRONMENT: ${{ matrix.runner.tox }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python run_tox.py -e "$TOX_ENVIRONMENT" -- --out reports/run
+      - name: Summary
+        if: ${{ !cancelled() && hashFiles('reports/run/report.md') != '' }}
+        run: cat reports/run/report.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: reports-${{ matrix.runner.name }}
+          path: reports/run

@@ -1,0 +1,134 @@
+# Runs on each runner, joins the results, keeps them on the branch epcheck-history, and publishes
+# the page, also when the night is red. Set the repository's Pages source to GitHub Actions.
+# The repository variable EPCHECK_NIGHTLY_RUNNERS lists the runners; the default is one without a GPU:
+#   [{"name": "a100", "labels": ["self-hosted", "a100"], "tox": "nightly-tensorrt"}]
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 1 * * *"
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency:
+  group: nightly
+
+jobs:
+  run:
+    name: ${{ matrix.runner.name }}
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: >-
+          ${{ fromJSON(vars.EPCHECK_NIGHTLY_RUNNERS
+          || '[{"name": "cpu", "labels": ["ubuntu-latest"], "tox": "nightly"}]') }}
+    runs-on: ${{ matrix.runner.labels }}
+    timeout-minutes: 330
+    permissions:
+      contents: read
+    env:
+      EPCHECK_RUNNER: ${{ matrix.runner.name }}
+      TOX_ENVIRONMENT: ${{ matrix.runner.tox }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      # A step that times out still lets the results so far be uploaded.
+      - run: python run_tox.py -e "$TOX_ENVIRONMENT" -- --format none
+        timeout-minutes: 300
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: night-${{ matrix.runner.name }}
+          path: reports/nightly/results.json
+          if-no-files-found: error
+          overwrite: true
+
+  compare:
+    needs: run
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    permissions:
+      contents: write # the history's branch; only the two steps that say so get the token
+    outputs:
+      page: ${{ steps.page.outcome }}
+    env:
+      BRANCH: epcheck-history
+      REMOTE: ${{ github.server_url }}/${{ github.repository }}.git
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install --constraint constraints.txt .
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: night-*
+          path: parts
+      - name: Fetch the history
+        env:
+          GH_TOKEN: ${{ github.token }}
+        # Only a branch that isn't there starts a new history. Any other trouble stops the job.
+        run: |
+          gh auth setup-git
+          found=$(git ls-remote --heads "$REMOTE" "$BRANCH")
+          if [ -n "$found" ]; then
+            git clone --quiet --depth 1 --branch "$BRANCH" "$REMOTE" history
+          else
+            git init --quiet --initial-branch "$BRANCH" history
+          fi
+      - name: Compare with the last night
+        id: merge
+        env:
+          EPCHECK_RUNNER: all # one history, whichever runners reported tonight
+        run: |
+          status=0
+          epcheck merge parts --history history --out site || status=$?
+          test -e site/report.html
+          cp site/report.html site/index.html
+          cat site/report.md >> "$GITHUB_STEP_SUMMARY"
+          echo "status=$status" >> "$GITHUB_OUTPUT"
+      - uses: actions/upload-pages-artifact@v4
+        id: page
+        with:
+          path: site
+      - name: Keep the history
+        # A trial run on another branch is compared with the history, and stays out of it.
+        if: ${{ github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch }}
+        working-directory: history
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          git add --all
+          git -c user.name='github-actions[bot]' \
+            -c user.email='41898282+github-actions[bot]@users.noreply.github.com' \
+            commit --quiet --allow-empty --message "Add the night of $(date -u +%F)"
+          git push --quiet "$REMOTE" "HEAD:refs/heads/$BRANCH"
+      - name: The night's verdict
+        env:
+          STATUS: ${{ steps.merge.outputs.status }}
+        run: exit "$STATUS"
+
+  publish:
+    needs: compare
+    if: >-
+      ${{ !cancelled() && needs.compare.outputs.page == 'success'
+      && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - uses: actions/deploy-pages@v4
+        id: deploy
