@@ -5,7 +5,7 @@ import pytest
 from epcheck.cli import main
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo, TargetSpec
-from epcheck.report import baseline, shipped_names, store
+from epcheck.report import baseline, shipped_names, stale, store
 
 SIZED = {
     "memcpy": lambda n: {"to_host": n - 1, "from_host": 1},
@@ -84,3 +84,18 @@ def test_a_provider_under_another_name_has_its_known_defects(epcheck, needs):
     epcheck.configure('[targets.mine]\npackage = "onnxruntime_ep_webgpu"')
     run = epcheck.run("--suite", "onnx", "--target", "mine", "-k", "reduce_min_empty_set-")
     assert (run.status, run.one()["known"]) == (0, True)
+
+
+def test_a_recorded_pass_that_was_not_tried_is_reported():
+    tables = [
+        baseline.Passed(target=target, check="parity", case=["a", "gone", "onnx/other_suite"])
+        for target in ("acme", "closed", "not_asked_for")
+    ]
+    targets = {"acme": TargetInfo(True), "closed": TargetInfo(False)}
+    results, asked = (Result("a", "acme", "parity", "pass"),), {"passed": stale.record("f", tables)}
+
+    def lost(complete):
+        run = stale.audited(Results(1, {}, targets, results, complete, asked))
+        return {each["target"][0]: len(each["case"]) for each in run.stale}
+
+    assert (lost(True), lost(False)) == ({"acme": 1, "closed": 3}, {"closed": 3})

@@ -106,8 +106,8 @@ def _recorder_of(config: pytest.Config) -> Recorder:
         from epcheck.plugin.recorder import Recorder
 
         configured = config.stash[_RUN].bench.settings.asked() if _RUN in config.stash else {}
-        if _RUN in config.stash and (known := config.stash[_RUN].expected.recorded()):
-            configured["known"] = known
+        if _RUN in config.stash:
+            configured |= config.stash[_RUN].expected.recorded()
         config.stash[RECORDER] = Recorder(config, given_options(config), configured)
         config.pluginmanager.register(config.stash[RECORDER])
     return config.stash[RECORDER]

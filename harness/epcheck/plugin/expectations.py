@@ -27,8 +27,13 @@ class Expectations:
         self._versions = library_versions()
         self._with_shipped = functools.cache(self._with_shipped_anew)
 
-    def recorded(self) -> list[dict[str, Any]]:
-        return [e for path, file in self._files.items() for e in stale.record(path, file.known)]
+    def recorded(self) -> dict[str, Any]:
+        files = self._files.items()
+        tables = {
+            "known": [each for path, file in files for each in stale.record(path, file.known)],
+            "passed": [each for path, file in files for each in stale.record(path, file.passed)],
+        }
+        return {name: found for name, found in tables.items() if found}
 
     def judge(
         self,

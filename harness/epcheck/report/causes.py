@@ -19,7 +19,8 @@ _EDGE = re.compile(r"^edge/.*-(?P<type>[a-z]+\d*)-(?P<label>[a-z]+)[\d.]*$")
 
 
 def error_text(result: Result) -> str:
-    return _WHERE.sub("", _ADVICE.sub("", result.message))
+    text = _WHERE.sub("", _ADVICE.sub("", result.message))
+    return text if result.kind == "error" else text.partition("\n")[0]
 
 
 def error_gist(result: Result) -> str:
@@ -51,7 +52,7 @@ def likely_trait(result: Result) -> str | None:
     """What is special about its case. That is the cause only if ordinary cases are right."""
     symptom, (dtype, label) = result.metrics.get("symptom"), _type_and_label(result)
     if label == "empty":
-        return f"{symptom or error_text(result).partition(chr(10))[0]} on an empty tensor"
+        return f"{symptom or error_text(result)} on an empty tensor"
     if result.kind != "mismatch":
         return None
     if label == "nonfinite":

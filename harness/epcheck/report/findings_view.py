@@ -32,11 +32,7 @@ def folded(found: Sequence[Finding]) -> Iterator[Line]:
 
 def _label(finding: Finding) -> str:
     first, *others = finding.subjects
-    who = (
-        f"{first} and {others[0] if len(others) == 1 else f'{len(others)} more'}"
-        if others
-        else first
-    )
+    who = f"{first} and {len(others)} more" if others[1:] else " and ".join([first, *others])
     told = others and finding.example.kind == "mismatch" and finding.title != symptoms.VALUES
     return f"{who}: {finding.title}" if told else who
 

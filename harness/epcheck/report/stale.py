@@ -8,7 +8,7 @@ from typing import Any
 from epcheck.corpus.suites import GENERATED
 from epcheck.records.results import Result, Results
 from epcheck.report import version_ranges
-from epcheck.report.baseline import Entry, Index
+from epcheck.report.baseline import Entry, Index, Passed
 
 UNMATCHED = "it matches no case of this run"
 
@@ -75,7 +75,7 @@ class Audit:
 def audited(run: Results) -> Results:
     """With `stale` filled in, and the passes under a cured pattern marked as fixed."""
     recorded = run.asked.get("known", ())
-    if not recorded:
+    if not (recorded or "passed" in run.asked):
         return run
     entries = recorded_entries(run)
     audit = Audit(run, entries)
@@ -96,10 +96,10 @@ def audited(run: Results) -> Results:
         for number, entry in enumerate(entries)
         for found in _stale_names(audit, number, entry)
     )
-    return replace(run, results=tuple(results), stale=stale)
+    return replace(run, results=tuple(results), stale=(*stale, *_lost_passes(run)))
 
 
-def record(file: str, entries: Sequence[Entry]) -> list[dict[str, Any]]:
+def record(file: str, entries: Sequence[Entry | Passed]) -> list[dict[str, Any]]:
     """Entries as results.json keeps them, so that a merged run can be audited without the files."""
     return [
         {"file": file, "entry": number, **entry.model_dump(exclude_defaults=True)}
@@ -112,6 +112,23 @@ def recorded_entries(run: Results) -> list[Entry]:
         Entry.model_validate({k: v for k, v in each.items() if k in Entry.model_fields})
         for each in run.asked.get("known", ())
     ]
+
+
+def _lost_passes(run: Results) -> Iterator[dict[str, Any]]:
+    """A recorded pass that is no longer tried can't turn red."""
+    tried = {result.key for result in run.results}
+    ran = {(target, check, family(case)) for case, target, check in tried}
+    for table in run.asked.get("passed", ()):
+        target, check, info = table["target"], table["check"], run.targets.get(table["target"])
+        cases = [case for case in table["case"] if (case, target, check) not in tried]
+        if info and not info.available:
+            why = f"{target} can't be opened, so what passed there was not tried"
+        else:
+            why = "it passed, and is no case of this run"
+            cases = [c for c in cases if is_whole(run) and (target, check, family(c)) in ran]
+        if cases:
+            where = {"file": table["file"], "entry": f"[[passed]] {table['entry']}"}
+            yield where | {"case": cases, "target": [target], "why": why, "reason": ""}
 
 
 def _stale_names(audit: Audit, number: int, entry: Entry) -> Iterator[dict[str, Any]]:
