@@ -51,6 +51,15 @@ def test_wide_tolerance_passes_only_what_is_close(ask):
     assert question.status((right * 1.5).astype(BF16)) == "fail"
 
 
+def test_run_that_is_all_rounding_leaves_the_proof_to_the_others(bench):
+    model = bench.model(parse("g (float[3] x) => (float[1] y) { y = ReduceSum(x) }"), None)
+    steps = [Step({"x": np.float32(x)}, {}, None) for x in ([1, 2, 3.5], [1e8, 0.5, -1e8])]
+    runs = tuple(Stage(0, outputs={"y": np.float32([y])}) for y in (6.5, 0))
+    trial = Trial("Acme", False, Stage(0), runs, Placement({"Acme": 1}))
+    verdict = parity.judge(trial, steps, bench.oracle.answer(model, steps, "fp32"), "fp32")
+    assert (verdict.status, "in run 1, rounding" in verdict.message) == ("pass", True)
+
+
 @pytest.mark.parametrize("op", ["Exp", "Log", "Sin"])
 def test_library_call_in_bfloat16_is_one_rounding(ask, op):
     x = np.array([0.5, 1.5, 9], BF16)

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from epcheck.checks import onnx_rule
+from epcheck.records.observations import Placement, Stage, Trial
+
 nan, inf = np.nan, np.inf
 
 
@@ -25,6 +28,12 @@ def test_log_sum_exp_has_the_range_of_float64(ask):
     question = ask("{ y = ReduceLogSumExp(x, a) }", x=[[100], [1000], [1]], a=np.array([1]))
     assert question.status([[100], [inf], [1]]) == "pass"
     assert question.status([[inf], [inf], [1]]) == "fail"
+
+
+def test_overflow_against_onnxs_stored_output_is_no_pass(ask):
+    verdict = ask("{ y = Softplus(x) }", x=[100, 80], stored=[100, 80]).verdict([inf, 80])
+    trial = Trial("Acme", False, Stage(0), (), Placement({"Acme": 1}))
+    assert onnx_rule.where_it_disagrees(trial, verdict, False, 1e-7).status == "inconclusive"
 
 
 def test_softmax_subtracts_its_maximum(ask):

@@ -39,6 +39,9 @@ def where_it_disagrees(trial: Trial, verdict: Verdict, passed: bool, atol: float
     if verdict.status == "pass" and (why := verdict.metrics.get("open")):
         text = f"it differs from the stored output where the spec leaves it open: {why}"
         return replace(verdict, status="inconclusive", message=text)
+    if verdict.status == "pass" and verdict.metrics.get("overflowed"):
+        text = "it overflows, as the spec's own steps may, where the stored output is finite"
+        return replace(verdict, status="inconclusive", message=text)
     if verdict.status == "pass" and not atol:
         text = "the case wants tiny values to more digits than the spec's own formula gives"
         return replace(verdict, status="inconclusive", message=text)

@@ -20,6 +20,7 @@ from epcheck.records.results import Status, Verdict
 from epcheck.records.targets import Precision
 
 DRY = "a dry run computes no real numbers"
+_MOSTLY = 0.75
 _MAY_DRAW = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Bernoulli", "Dropout", "Multinomial"),
@@ -78,6 +79,8 @@ def judge(
     metrics |= {"reference": reference, "tolerance_used": used}
     if why := next((o.wanted.open_because for o in outputs if o.wanted.open_because), None):
         metrics["open"] = why
+    if any(strength.share_overflowed(output.got, output.wanted) for output in outputs):
+        metrics["overflowed"] = True
     return unless_provider_ran(
         trial, Verdict("pass", "; ".join([text, *warnings]), metrics=metrics)
     )
@@ -165,7 +168,7 @@ def _doubt(outputs: list[_Output], provider: str, override: Override | None) -> 
         wanted = output.wanted
         if wanted.doubt or output.seen.difference:
             return f"{output.where}: {wanted.doubt or f'it differs, but {wanted.shaky}'}"
-        if strength.mostly_overflowed(output.got, wanted):
+        if strength.share_overflowed(output.got, wanted) > _MOSTLY:
             return f"{output.where}: it is mostly not finite, as rounding at its precision allows"
         if wanted.cpu_only and provider == CPU:
             return (

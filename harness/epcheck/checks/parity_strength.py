@@ -25,12 +25,12 @@ def why_worthless(steps: Sequence[Wanted]) -> str | None:
     return TOO_WIDE
 
 
-def mostly_overflowed(got: object, wanted: Wanted) -> bool:
+def share_overflowed(got: object, wanted: Wanted) -> float:
     """Infinity or NaN may be honest where the right value is finite, but shows nothing of it."""
     if wanted.also is None or not isinstance(got, np.ndarray):
-        return False
+        return 0.0
     lost = np.isfinite(wanted.value.astype(float)) & ~np.isfinite(got.astype(float))
-    return bool(lost.mean() > 0.75)
+    return float(lost.mean())
 
 
 def why_too_far(got: Any, wanted: Wanted) -> str | None:
@@ -51,7 +51,8 @@ def why_too_far(got: Any, wanted: Wanted) -> str | None:
     with np.errstate(over="ignore"):
         errors = np.abs(seen - right) / np.maximum(sizes, floor)
     error = numbers.lower_median(errors[sizes >= floor]) if wanted.flips else errors.max()
-    if error <= _FAR:
+    # A run that is all rounding, such as a sum that cancels, leaves the proof to the other runs.
+    if error <= _FAR or _breadth_of(wanted) >= _TOO_WIDE:
         return None
     return f"it is {error:.0%} off, which honest rounding may cause here, and so may a fault"
 
@@ -74,6 +75,10 @@ def warnings(name: str, steps: Sequence[Wanted]) -> Iterator[str]:
         yield f"{name!r} may be infinite or NaN at this precision"
     if _WIDE <= (breadth := _breadth(steps)) < _TOO_WIDE:
         yield f"rounding moves {name!r} by much: the tolerance is {breadth:.0%} of its size"
+    if len(steps) > 1 and not _open_because(steps):
+        blind = [str(run) for run, step in enumerate(steps) if _breadth([step]) >= _TOO_WIDE]
+        if 0 < len(blind) < len(steps):
+            yield f"in run {', '.join(blind)}, rounding moves {name!r} too far to prove anything"
 
 
 def _open_because(steps: Sequence[Wanted]) -> str | None:
