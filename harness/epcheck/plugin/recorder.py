@@ -35,10 +35,10 @@ class Recorder:
         checks = [] if config.getoption("keyword") else _lower(given.get("check", []))
         if "default" in checks:
             checks, asked[status.EVERY_CHECK] = [c for c in checks if c != "default"], True
-        whole = {**asked, "checks": checks, **_selection(given), **configured}
+        whole = {**asked, "checks": checks, **_selection(config, given), **configured}
         head = Results(FORMAT, environment() | runners.named(), {}, (), False, whole)
         self._journal = Journal(head, self._output)
-        self._asked = whole | ({"filtered": True} if _is_filtered(config) else {})
+        self._asked = whole | ({"filtered": True} if _filters(config) else {})
         self.shard: dict[str, Any] | None = None
         self.gaps: list[str] = []
         """What is known to be missing from the run."""
@@ -100,17 +100,20 @@ def _output(config: pytest.Config, given: Mapping[str, Any]) -> Output:
     )
 
 
-def _selection(given: Mapping[str, Any]) -> dict[str, list[str]]:
+def _selection(config: pytest.Config, given: Mapping[str, Any]) -> dict[str, list[str]]:
     """What tells one nightly command from another, wherever the checkout lies."""
-    words = {f"{key} {name}" for key in ("suite", "target") for name in _lower(given.get(key, []))}
+    named = ("suite", "target", "check")
+    words = {f"{key} {name}" for key in named for name in _lower(given.get(key, []))}
+    if _filters(config) == ["keyword"]:
+        words.add(status.KEYWORD + config.getoption("keyword"))
     words |= {f"path {Path(path).name}" for path in given.get("path", ())}
     return {"selection": sorted(words)} | ({"dims": list(given["dim"])} if "dim" in given else {})
 
 
-def _is_filtered(config: pytest.Config) -> bool:
+def _filters(config: pytest.Config) -> list[str]:
     options = ("keyword", "markexpr", "deselect", "lf", "ep_edge_time")
-    named = any("::" in arg for arg in config.args)
-    return named or any(config.getoption(name, None) for name in options)
+    named = [arg for arg in config.args if "::" in arg]
+    return named + [name for name in options if config.getoption(name, None)]
 
 
 def _lower(names: list[str]) -> list[str]:

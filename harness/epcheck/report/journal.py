@@ -12,7 +12,7 @@ from epcheck.records.targets import TargetInfo
 from epcheck.report.derived import derive
 from epcheck.report.output import Output
 
-_PAUSE_PER_SECOND_WRITING = 20
+_PAUSE_PER_SECOND_WRITING, _LEAST_PAUSE = 20, 1.0
 
 
 class Journal:
@@ -29,6 +29,8 @@ class Journal:
             self._schedule()
 
     def add_targets(self, infos: dict[str, TargetInfo]) -> None:
+        if not infos:
+            return
         with self._lock:
             # Of several pytest-xdist workers' reports, one that could not open it counts.
             broken = {name: info for name, info in self._head.targets.items() if not info.available}
@@ -69,4 +71,5 @@ class Journal:
             started = time.monotonic()
             self._output.save(self.snapshot())
             ended = time.monotonic()
-            self._not_before = ended + (ended - started) * _PAUSE_PER_SECOND_WRITING
+            pause = (ended - started) * _PAUSE_PER_SECOND_WRITING
+            self._not_before = ended + max(pause, _LEAST_PAUSE)

@@ -6,6 +6,8 @@ from epcheck.records.targets import DRY_SUFFIX, Need
 from epcheck.report.runners import base_name
 
 OK, FAILED, BAD_INPUT, NOT_CHECKED = 0, 1, 2, 3
+KEYWORD = "-k "
+"""In `asked.selection`, before the expression, if nothing else filtered the run."""
 EVERY_CHECK = "every_check"
 """In `asked`: the checks that run by default did too, beside those in `checks`."""
 

@@ -17,7 +17,7 @@ import pydantic
 
 from epcheck.errors import InputError
 from epcheck.records.changes import Comparison, Trends
-from epcheck.records.results import FORMAT, Results
+from epcheck.records.results import FORMAT, Result, Results
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.textfiles import describe
 
@@ -58,9 +58,17 @@ def as_text(results: Results) -> str:
         f' "changes": {_by_line(results.changes)}',
         f' "trends": {_by_line(results.trends)}',
         f' "coverage": {{{covered}}}',
-        f' "results": [{_lines(json.dumps(plain(result)) for result in results.results)}]',
+        f' "results": [{_lines(map(_row, results.results))}]',
     ]
     return ",\n".join(parts) + "\n}\n"
+
+
+def _row(result: Result) -> str:
+    """Nearly all are plain already, and a long run writes each many times."""
+    with contextlib.suppress(TypeError, ValueError):
+        if "\\ud" not in (text := json.dumps(vars(result), allow_nan=False)):  # no surrogate
+            return text
+    return json.dumps(plain(result))
 
 
 def _by_line(record: Comparison | Trends | None) -> str:

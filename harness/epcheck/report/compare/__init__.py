@@ -8,7 +8,7 @@ from epcheck.records.changes import TITLES, Change, Comparison
 from epcheck.records.results import Results
 from epcheck.report import status
 from epcheck.report.compare import counts, times, verdicts, versions
-from epcheck.report.compare.pairing import Pairing, pair_up
+from epcheck.report.compare.pairing import Pairing, beside, pair_up
 from epcheck.report.lines import counted
 
 _ORDER = {kind: at for at, kind in enumerate(TITLES)}
@@ -18,6 +18,8 @@ def compare(
     old: Results, new: Results, names: tuple[str, str], targets: Mapping[str, str] | None = None
 ) -> Comparison:
     """`targets` limits it to these of `old`, each against the one of `new` that it maps to."""
+    if old is not new:
+        old, new = beside(old, new), beside(new, old)
     paired = pair_up(old, new, targets)
     notes = list(_cautions(old, new, paired))
     if paired.unrelated:

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from epcheck.records.changes import Change, ChangeKind
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.report.lines import counted
 from epcheck.report.runners import base_name, device_of
-from epcheck.report.status import EVERY_CHECK
+from epcheck.report.status import EVERY_CHECK, KEYWORD
 
 Pair = tuple[Result, Result]
 _Sheet = dict[tuple[str, str], Result]
@@ -38,6 +38,7 @@ def pair_up(old: Results, new: Results, chosen: Mapping[str, str] | None) -> Pai
     paired = Pairing({a: b for a, b in matches.items() if a in before and b in after})
     cases = [{c for sheet in side.values() for c, _ in sheet} for side in (before, after)]
     paired.unrelated = all(cases) and cases[0].isdisjoint(cases[1])
+    paired.unrelated |= chosen is not None and not before
     for name, sheet in before.items():
         now = after[paired.targets[name]] if name in paired.targets else {}
         if now and _is_dry(now) and not _is_dry(sheet):
@@ -57,6 +58,15 @@ def pair_up(old: Results, new: Results, chosen: Mapping[str, str] | None) -> Pai
                 )
                 paired.target_changes.append(gain)
     return paired
+
+
+def beside(run: Results, other: Results) -> Results:
+    """Next to a run of the same command, one that `-k` filtered is as good as whole."""
+    words = run.asked.get("selection")
+    same = isinstance(words, list) and words == other.asked.get("selection")
+    if same and any(str(word).startswith(KEYWORD) for word in words or ()):
+        return replace(run, asked=run.asked | {"filtered": False})
+    return run
 
 
 def why_partial(run: Results) -> str | None:

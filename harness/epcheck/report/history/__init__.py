@@ -8,7 +8,7 @@ from epcheck.errors import InputError
 from epcheck.records.changes import Change, Comparison
 from epcheck.records.results import Results
 from epcheck.report import compare, store
-from epcheck.report.compare.pairing import why_left_out, why_partial
+from epcheck.report.compare.pairing import beside, why_left_out, why_partial
 from epcheck.report.history import trends
 from epcheck.report.history.folder import Night, add, nights_in
 from epcheck.report.history.summary import Summary, dated, summarize
@@ -60,7 +60,7 @@ def _changes(
         if old and not why_partial(old) and lacking.isdisjoint(night.summary.checked):
             continue
         try:
-            found = store.read(night.path)
+            found = beside(store.read(night.path), run)
         except InputError as error:
             problems.append(str(error))
             continue

@@ -1,0 +1,191 @@
+import json
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from stored_runs import command, result, run, save, timed
+
+from epcheck.report import history, store
+from epcheck.report.history import steps
+
+
+@pytest.fixture
+def night(tmp_path, capsys):
+    """Ends a night as a workflow does. Gives its exit status and results.json."""
+
+    def end(*runs):
+        parts = [save(tmp_path / f"part{at}", each) for at, each in enumerate(runs)]
+        words = "--history", tmp_path / "history", "--out", tmp_path / "out", "--format", "none"
+        status, _ = command(capsys, "merge", *parts, *words)
+        return status, store.read(tmp_path / "out")
+
+    return end
+
+
+def kinds(stored):
+    return [change.kind for change in stored.changes.changes]
+
+
+def test_a_slowdown_is_news_once_and_then_a_step_with_its_versions(night):
+    seen = [
+        night(run(timed(1.4e-3 if n >= 4 else 1e-3, seed=n), night=n, release=f"1.{n // 4}"))
+        for n in range(8)
+    ]
+    assert [status for status, _ in seen] == [0, 0, 0, 0, 1, 0, 0, 0]
+    assert seen[0][1].changes is None
+    (series,) = seen[-1][1].trends.series
+    (step,) = series.steps
+    assert (len(series.seconds), step.night, step.before, step.after) == (8, 4, 1e-3, 1.4e-3)
+    assert [(v.name, v.before, v.after) for v in step.versions] == [("onnxruntime", "1.0", "1.1")]
+
+
+def test_the_usual_time_after_a_lucky_night_is_no_alarm(night):
+    times = 1e-3, 0.6e-3, 1e-3
+    status, last = [night(run(timed(t), night=n)) for n, t in enumerate(times)][-1]
+    assert (status, kinds(last)) == (0, ["remark"])
+
+
+def test_spikes_are_no_steps_and_a_tenth_is_found():
+    rng = random.Random(0)
+
+    def nights(step):
+
+        spikes = [rng.uniform(1.2, 2) if rng.random() < 0.05 else 1 for _ in range(60)]
+        return [rng.gauss(1, 0.02) * s * (step if n >= 30 else 1) for n, s in enumerate(spikes)]
+
+    assert sum(bool(steps.find(nights(1))) for _ in range(100)) <= 2
+    assert sum(any(abs(at - 30) <= 2 for at in steps.find(nights(1.1))) for _ in range(100)) >= 90
+    level = [1.0] * 10
+    assert steps.find([*level, 9, *level, 9, 9, *level, 9]) == []
+    assert steps.find([*level, *[2] * 4, *level]) == [10, 14]
+
+
+def test_runners_that_share_a_folder_stay_apart(night):
+    for n in range(8):
+        fast = night(run(timed(1e-3), result(), night=n))
+        slow = night(run(timed(5e-3), result(status="fallback"), night=n + 0.5, device="T4"))
+        assert (fast[0], slow[0]) == (0, 0)
+    (series,) = slow[1].trends.series
+    assert (series.seconds, series.steps, series.hardware) == ((5e-3,) * 8, (), "T4, Xeon")
+
+
+def test_a_named_runner_with_a_new_gpu_starts_a_new_series(night, monkeypatch):
+    monkeypatch.setenv("EPCHECK_RUNNER", "rack1")
+    night(run(timed(1e-3), result()))
+    status, last = night(run(timed(5e-3), result(status="fallback"), night=1, device="T4"))
+    assert (status, kinds(last), last.changes.times_refused) == (1, ["lost_coverage"], 1)
+    assert [series.seconds for series in last.trends.series] == [(None, 5e-3), (1e-3, None)]
+
+
+def test_a_night_that_was_cut_short_hides_nothing(night):
+    night(run(result("a"), result("b"), result("c")))
+    assert night(run(result("a"), night=1, complete=False))[0] == 3
+    status, last = night(run(result("a"), result("b", status="fallback"), night=2))
+    assert (status, [change.case for change in last.changes.worse]) == (1, ["c", "b"])
+
+
+def test_a_target_that_missed_a_night_is_held_against_its_last(night):
+    cpu = result(target="cpu")
+    night(run(cpu, result()))
+    assert [night(run(cpu, night=n))[0] for n in (1, 2)] == [1, 0]
+    status, last = night(run(cpu, result(status="fallback"), night=3))
+    assert (status, kinds(last)) == (1, ["lost_coverage"])
+
+
+def test_bad_files_are_named_and_the_rest_is_used(night, tmp_path):
+    folder = tmp_path / "history"
+    save(folder / "copied/results.json", run(result()))
+    night(run(result(), night=1))
+    (packed,) = folder.glob("*.gz")
+    packed.write_bytes(packed.read_bytes()[:-20])
+    save(folder / "newer.json", {"format": 2})
+    for summary in folder.glob(".summaries/*"):
+        summary.write_bytes(b"damaged")
+    status, last = night(run(result(status="fallback"), night=2))
+    assert (status, len(last.trends.nights)) == (1, 2)
+    damaged, newer = last.trends.notes
+    assert f"{packed}: damaged" in damaged
+    assert "newer.json: format 2 needs a newer epcheck" in newer
+
+
+def test_only_the_last_night_is_read_in_full(night, tmp_path, monkeypatch):
+    for n in range(5):
+        night(run(result(), night=n))
+    tonight = store.read(save(tmp_path / "tonight", run(result(), night=5)))
+    read, real = [], store.read
+    monkeypatch.setattr(store, "read", lambda path: read.append(path) or real(path))
+    assert len(history.review(tonight, tmp_path / "history").trends.nights) == 6
+    assert [path.name[:8] for path in read] == ["20300105"]
+
+
+def test_concurrent_and_killed_writers_damage_nothing(tmp_path, monkeypatch):
+    runs = [store.read(save(tmp_path / str(n), run(result(f"m{n % 4}")))) for n in range(8)]
+    folder = tmp_path / "history"
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda each: history.add(each, folder), runs))
+    (folder / ".killed.partial").write_bytes(b"\x1f\x8b half a night")
+
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "fsync", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        history.add(runs[0], folder)
+    trends = history.review(runs[0], folder).trends
+    assert (len(trends.nights), trends.notes) == (4, ())
+
+
+def test_the_command_adds_views_and_prunes(tmp_path, capsys):
+    folder = tmp_path / "history"
+    files = [save(tmp_path / f"{n}.json", run(result(), night=n)) for n in (2, 0, 1)]
+    own = save(folder / "mine.json", run(result(), night=-1))
+    words = "history", folder, "--out", tmp_path / "site"
+    assert command(capsys, *words, "--add", *files, files[0])[0] == 0
+    site = json.loads((tmp_path / "site/results.json").read_text())
+    assert [n["started"][8:10] for n in site["trends"]["nights"]] == ["31", "01", "02", "03"]
+    assert (tmp_path / "site/report.html").exists()
+    assert command(capsys, "history", folder, "--keep", 0)[0] == 2
+    assert "Deleted 2 nights" in command(capsys, "history", folder, "--keep", 1)[1]
+    (kept,) = folder.glob("*.gz")
+    assert (kept.name[:8], own.exists()) == ("20300103", True)
+    assert command(capsys, "compare", own, kept)[0] == 0
+    assert command(capsys, "history", tmp_path / "missing")[0] == 2
+
+
+def test_a_merge_keeps_unlike_runners_apart(night, tmp_path, capsys):
+    fast = run(timed(1e-3), result(), device="A100 (driver 1)")
+    slow = run(timed(5e-3), result(status="fail"), device="T4")
+    merged = night(fast, slow)[1]
+    assert {(r.target, r.status) for r in merged.results if r.check == "parity"} == {
+        ("cuda@A100", "pass"),
+        ("cuda@T4", "fail"),
+    }
+    assert {s.target: s.seconds for s in merged.trends.series} == {
+        "cuda@A100": (1e-3,),
+        "cuda@T4": (5e-3,),
+    }
+    words = "compare", tmp_path / "out", "--target", "cuda@T4", "--target", "cuda@A100"
+    assert "the device differs" in command(capsys, *words)[1]
+    command(capsys, "baseline", tmp_path / "out", "--out", tmp_path / "known.toml")
+    assert 'target = "cuda"' in (tmp_path / "known.toml").read_text()
+
+    status, alone = night(run(timed(1e-3), result(), night=1, device="A100 (driver 1)"))
+    assert (status, [(c.kind, c.target) for c in alone.changes.changes]) == (
+        1,
+        [("lost_coverage", "cuda@T4")],
+    )
+
+
+def test_shards_keep_their_names_and_each_time_its_hardware(night):
+    def shards(n, devices):
+        return [
+            run(timed(seconds, case), night=n, device=device, shard=shard)
+            for at, (case, (device, seconds)) in enumerate(zip("ab", devices, strict=True), 1)
+            for shard in [{"index": at, "count": 2, "plan": "p"}]
+        ]
+
+    night(*shards(0, [("A100", 1e-3), ("A100", 1e-3)]))
+    status, last = night(*shards(1, [("A100", 1e-3), ("T4", 5e-3)]))
+    assert (status, list(last.targets)) == (0, ["cuda"])
+    assert (last.changes.times_compared, last.changes.times_refused) == (1, 1)
