@@ -73,14 +73,16 @@ class Contestants:
     def floor(self, target: str) -> Timing:
         settings = read_settings({"suite": ["onnx"], "config": self._config}, self._folder)
         with closing(Workbench(settings, self._folder / "scratch")) as bench:
+            fit = bench.lowerings[target].fit
             cases = [
                 (
-                    model.path.read_bytes(),
+                    fit(model).path.read_bytes(),
                     [(step.feeds, list((step.expected or {}).values())) for step in model.stored],
                 )
                 for model in map(bench.load, settings.cases)
             ]
             station = bench.roster.stations[target]
+            station.close()  # so that it is as fresh as epcheck's
             stack = station.provider.stack(station.spec, station.options(None))
             message = call_request(bare_floor, (cases, stack), {})
             answer = station.worker.ask(message, "call", 3600)

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -41,6 +42,8 @@ _ONLY_FOR_RUN = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    # numpy's idle threads would spin for 0.1 s in each new process, beside those with work to do.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     try:
         return int(importlib.import_module(f"epcheck.cli.{arguments.command}").main(arguments))
     except InputError as error:

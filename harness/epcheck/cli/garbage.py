@@ -5,6 +5,8 @@ from collections.abc import Generator
 
 import pytest
 
+_OBJECTS_BETWEEN_COLLECTIONS = 5000
+
 
 class Collector:
     """A pytest plugin for `epcheck run`, which has the process to itself."""
@@ -20,5 +22,6 @@ class Collector:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         return (yield)
