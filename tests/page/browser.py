@@ -2,31 +2,9 @@
 
 import json
 
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from epcheck.report.html import render
-
-_FLAGS = (
-    "--headless",
-    "--no-sandbox",  # containers have no user namespaces
-    "--disable-gpu",
-    "--disable-dev-shm-usage",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-)
-
-
-def start_chromium(browser, driver):
-    """Given both paths, Selenium downloads nothing."""
-    options = webdriver.ChromeOptions()
-    options.binary_location = browser
-    for flag in _FLAGS:
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    options.add_experimental_option("perfLoggingPrefs", {"enablePage": False})
-    return webdriver.Chrome(options, webdriver.ChromeService(driver))
 
 
 class Page:

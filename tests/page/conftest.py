@@ -1,16 +1,14 @@
-import shutil
-
+import headless
 import pytest
 
-from page.browser import Page, start_chromium
+from page.browser import Page
 
 
 @pytest.fixture(scope="session")
 def chromium():
-    browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (browser and driver):
-        pytest.skip("chromium and chromedriver are not on the PATH")
-    with start_chromium(browser, driver) as started:
+    if not headless.is_installed():
+        pytest.skip(headless.MISSING)
+    with headless.start() as started:
         yield started
 
 

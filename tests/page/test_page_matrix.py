@@ -12,7 +12,8 @@ ALL = ["conv", "topk", "add", "conv", "deconv"]
 
 def test_filters_narrow_the_rows_and_combine(page):
     assert page.open(mixed()).texts(ROWS) == ALL
-    assert page.texts("#results tbody tr")[0] == "conv parity ✓pass ✕fail mismatch"
+    first = "conv parity ✓pass ✕fail mismatch gpu: 3 of 8 elements differ"
+    assert page.texts("#results tbody tr")[0] == first
     page.click("button[name=known]")
     assert page.texts(ROWS) == ["topk"]
     page.click("button[name=fallback]")
@@ -23,7 +24,8 @@ def test_filters_narrow_the_rows_and_combine(page):
     page.click("#results .controls > button")
     assert page.texts(ROWS) == ALL
     Select(page.find("select[name=check]")).select_by_visible_text("memcpy")
-    assert page.texts("#results tr") == ["Case Check trt-dry dry", "conv memcpy ✓pass 3 copies"]
+    assert page.text("#results thead") == "Case Check trt-dry dry Message"
+    assert page.text("#results tbody") == "conv memcpy ✓pass 3 copies"
 
 
 def test_search_takes_every_word_in_any_field(page):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from epcheck.records.changes import Comparison
+from epcheck.records.changes import Change, Comparison
 from epcheck.records.targets import TargetInfo
 from epcheck.report import status
 from epcheck.report.html import render
@@ -51,12 +51,26 @@ def test_without_scripts_it_tells_the_verdict_the_changes_and_the_new_failures(p
     assert "1 result came from the real provider on a stand-in driver" in notices
     changes = page.text(".changes")
     assert "onnxruntime 1.31.0 → 1.32.0 on gpu" in changes
-    assert "conv parity gpu 1 ms 1.5 ms +50%" in changes
-    assert "Fixes 1 dry add" in changes
+    assert "Slowdowns 1 conv parity gpu 1 ms 1.5 ms at N=1" in changes
+    assert "Fixes 1 add memcpy trt-dry dry fail (budget) pass" in changes
     assert page.texts("#failures pre") == ["3 of 8 elements differ", REPEAT]
 
 
 def test_sections_without_data_stay_away(page):
     assert page.open(run_of(PASSED)).texts("nav a") == ["Summary", "Results", "Targets"]
-    assert page.texts("h2") == page.texts("#results h2, #targets h2")
+    assert len(page.texts("section")) == 3
     assert page.open(run_of(targets={}, environment={})).texts("nav a") == ["Summary"]
+
+
+def test_many_new_failures_do_not_hide_a_slowdown(page):
+    failures = [failure(f"net{n}", message=f"fault {n}") for n in range(20)]
+    broken = [
+        Change("new_failure", each.case, "gpu", "parity", "pass", "fail") for each in failures
+    ]
+    slower = Change("slower", "conv", "gpu", "latency", "1 ms", "2 ms")
+    page.open(run_of(*failures, changes=Comparison("a", "b", 21, 1, (*broken, slower))))
+    assert page.texts(".changes a") == ["net0", "net1", "net2", "net3", "conv"]
+    assert page.text(".brief .more") == "15 more findings"
+    page.click(".changes summary")
+    page.click(".changes details tr:last-child a")
+    assert page.text("dialog pre") == "fault 19"

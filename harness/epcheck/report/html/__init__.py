@@ -13,7 +13,7 @@ from epcheck.report.html.markup import tag
 __all__ = ["render"]
 
 _HERE = Path(__file__).parent
-_STYLES = ("base", "parts", "charts")
+_STYLES = ("colours", "base", "widgets", "summary", "sections", "charts")
 _SCRIPTS = (
     "dom",
     "format",
@@ -27,12 +27,13 @@ _SCRIPTS = (
     "failures",
     "copies",
     "rebuilds",
+    "latency_chart",
     "latency",
     "trends",
     "targets",
     "main",
 )
-"""They become one module, so each may use what those before it define."""
+"""They become one module, so each may call what another defines."""
 
 
 def render(results: Results) -> str:
@@ -40,6 +41,7 @@ def render(results: Results) -> str:
     style = "".join(_read(f"styles/{name}.css") for name in _STYLES)
     script = "".join(_read(f"scripts/{name}.js") for name in _SCRIPTS)
     headline = verdict.headline(results)
+    listed = changes.shows_every_new_failure(results)
     return Template(_read("page.html")).substitute(
         title=tag("title", f"{headline.sentence} · epcheck"),
         style=style,
@@ -48,7 +50,7 @@ def render(results: Results) -> str:
         script_hash=_digest(script),
         verdict=verdict.section(results, headline),
         changes=changes.section(results),
-        new_failures=failures.in_brief(results, found),
+        new_failures="" if listed else failures.in_brief(results, found),
         totals=verdict.totals(results),
         failures=failures.in_full(results, found),
         data=payload.as_json(results, found),

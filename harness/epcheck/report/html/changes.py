@@ -1,13 +1,15 @@
 """What changed since the run before, as it reads without scripts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from epcheck.records.changes import TITLES, WORSE, Change, ChangeKind, Comparison, VersionChange
+from epcheck.records.changes import TITLES, WORSE, Change, Comparison, VersionChange
 from epcheck.records.results import Results
-from epcheck.report.html.markup import Content, Markup, link, table, tag
-from epcheck.report.html.words import count, symbol, target_name
+from epcheck.report.html.markup import Content, Markup, table, tag
+from epcheck.report.html.words import result_link, symbol, target_name
+from epcheck.report.lines import counted
 
-_OPEN_UP_TO, _MOST_ROWS = 8, 200
+_MOST_AT_ONCE, _MOST_IN_FULL = 4, 300
+"""Of each kind, so that a hundred new failures don't push a slowdown out of sight."""
 
 
 def section(run: Results) -> Markup:
@@ -15,22 +17,31 @@ def section(run: Results) -> Markup:
     if comparison is None:
         first = "There is no earlier run to compare this one with."
         return tag("div.changes", tag("p.quiet", first)) if run.trends else Markup()
-    groups = {kind: [each for each in comparison.changes if each.kind == kind] for kind in TITLES}
+    of_kinds = ([each for each in comparison.changes if each.kind == kind] for kind in TITLES)
+    groups = [group for group in of_kinds if group]
     return tag(
         "div.changes",
         tag("h2", "What changed ", tag("span.lead", _compared(comparison))),
         _versions(comparison.versions),
-        [_group(run, kind, changes) for kind, changes in groups.items() if changes],
-        None if comparison.changes else tag("p", _nothing(comparison)),
+        _table(run, groups, _MOST_AT_ONCE) if groups else tag("p", _nothing(comparison)),
+        [_in_full(run, group) for group in groups if len(group) > _MOST_AT_ONCE],
         tag("ul.notes", (tag("li", note) for note in comparison.notes)),
     )
 
 
+def shows_every_new_failure(run: Results) -> bool:
+    new = (
+        [each for each in run.changes.changes if each.kind == "new_failure"] if run.changes else []
+    )
+    shown = {(each.case, each.target or "", each.check) for each in new[:_MOST_AT_ONCE]}
+    return all(result.key in shown for result in run.results if result.newly_failed)
+
+
 def _compared(comparison: Comparison) -> str:
-    compared = count(comparison.compared, "result")
+    compared = counted(comparison.compared, "result")
     if comparison.times_compared:
-        compared += f" and {count(comparison.times_compared, 'time')}"
-    return f"from {comparison.old} to {comparison.new}, in {compared}"
+        compared += f" and {counted(comparison.times_compared, 'time')}"
+    return f"from {comparison.old} to {comparison.new}; {compared} compared"
 
 
 def _nothing(comparison: Comparison) -> str:
@@ -49,42 +60,44 @@ def _versions(versions: Sequence[VersionChange]) -> Content:
     return tag("ul.versions", items) if items else None
 
 
-def _group(run: Results, kind: ChangeKind, changes: Sequence[Change]) -> Markup:
-    tone, sign = ("fail", "▲") if kind in WORSE else ("pass", "▼")
+def _table(run: Results, groups: Iterable[Sequence[Change]], most: int) -> Markup:
+    titles = ("Change", "Case", "Check", "Target", "Before", "Now", "Detail")
+    rows = (
+        [tag("th", None if at else _title(group), scope="row"), _cells(run, change)]
+        for group in groups
+        for at, change in enumerate(group[:most])
+    )
+    return table([tag("th", title) for title in titles], rows)
+
+
+def _title(group: Sequence[Change]) -> Content:
+    kind = group[0].kind
+    tone, sign = ("fail", "✕") if kind in WORSE else ("pass", "✓")
     if kind == "remark":
-        tone, sign = "not_run", "•"
+        tone, sign = "not_run", "·"
     title = tag(f"span.state.{tone}", symbol(sign), TITLES[kind])
-    head = [tag("th", each) for each in ("Case", "Check", "Target", "Before", "Now", "Detail")]
-    rows = [_row(run, change) for change in changes[:_MOST_ROWS]]
-    more = len(changes) - len(rows)
-    # Hundreds of new failures must not push the slowdowns out of sight.
-    shown = {"open": ""} if kind in WORSE and len(changes) <= _OPEN_UP_TO else {}
+    return [title, " ", tag("span.count", f"{len(group):,}")]
+
+
+def _in_full(run: Results, group: Sequence[Change]) -> Markup:
+    more = len(group[_MOST_IN_FULL:])
     return tag(
         "details",
-        tag("summary", title, " ", tag("span.count", f"{len(changes):,}"), _examples(changes)),
-        table(head, rows),
-        tag("p.more", f"{more:,} more are in results.json.") if more else None,
-        **shown,
+        tag("summary", f"{TITLES[group[0].kind]}: all {len(group):,}"),
+        _table(run, [group], _MOST_IN_FULL),
+        tag("p", f"{more:,} more are in results.json.") if more else None,
     )
 
 
-def _examples(changes: Sequence[Change]) -> Markup:
-    names = dict.fromkeys(each.case or each.target or "" for each in changes[:_OPEN_UP_TO])
-    dry = [" ", tag("span.tag", "dry")] if all(each.dry for each in changes) else None
-    return tag("span.examples", dry, " ", ", ".join(names))
-
-
-def _row(run: Results, change: Change) -> Content:
+def _cells(run: Results, change: Change) -> Content:
     case: Content = "the whole target"
     if change.case is not None:
-        where = {"case": change.case, "on": change.target or "-", "under": change.check or ""}
-        case = link("summary", change.case, **where)
-    ratio = tag("span.quiet", f" {change.ratio - 1:+.0%}") if change.ratio else None
+        case = result_link(change.case, change.target, change.check or "", change.case)
     return [
         tag("td", tag("span.name", case)),
         tag("td", change.check),
         tag("td", target_name(run, change.target, change.dry)),
-        tag("td.quiet.unbroken", change.before),
-        tag("td.unbroken", tag("b", change.after), ratio),
-        tag("td.wide.quiet", tag("div.clamp", change.detail)),
+        tag("td.quiet", tag("span.name", change.before)),
+        tag("td", tag("b.name", change.after)),
+        tag("td.wide.quiet", tag("div.clamp", change.detail, title=change.detail)),
     ]

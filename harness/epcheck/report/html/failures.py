@@ -6,7 +6,8 @@ from epcheck.records.results import Results
 from epcheck.report.findings import Finding
 from epcheck.report.html import notes
 from epcheck.report.html.markup import Content, Markup, join, link, table, tag
-from epcheck.report.html.words import STATES, count, symbol, target_name
+from epcheck.report.html.words import STATES, result_link, symbol, target_name
+from epcheck.report.lines import counted
 
 _MOST_IN_BRIEF, _MOST_IN_FULL, _MOST_NAMED = 5, 100, 3
 
@@ -30,21 +31,20 @@ def in_brief(run: Results, found: Sequence[Finding]) -> Markup:
         return Markup()
     head = [tag("th", title) for title in ("Kind", "What", "Target", "Blame")]
     rows = [_row(run, finding) for finding in new[:_MOST_IN_BRIEF]]
-    failed = count(sum(len(finding.results) for finding in new), "failure")
-    lead = tag("span.lead", f"{failed} that no baseline expects, in {count(len(new), 'finding')}")
+    failed = f"{sum(len(finding.results) for finding in new):,}"
+    lead = tag("span.lead", f"{failed} that no baseline expects, in {counted(len(new), 'finding')}")
     more = len(new) - len(rows)
     return tag(
         "div.brief",
-        tag("h2", "To look at ", lead),
+        tag("h2", "Failures to look at ", lead),
         table([*head, tag("th.number", "Results")], rows),
-        tag("p.more", link("failures", count(more, "more finding"))) if more else None,
+        tag("p.more", link("failures", counted(more, "more finding"))) if more else None,
     )
 
 
 def _row(run: Results, finding: Finding) -> Content:
     example = finding.example
-    where = {"case": example.case, "on": example.target or "-", "under": example.check}
-    about = link("summary", subject(finding), **where)
+    about = result_link(example.case, example.target, example.check, subject(finding))
     return [
         tag("td", _kind(finding)),
         tag("td.wide", tag("div.clamp", tag("b", about), " ", tag("span.quiet", finding.title))),
@@ -60,14 +60,14 @@ def in_full(run: Results, found: Sequence[Finding]) -> Markup:
     if not new:
         return Markup()
     more = len(new[_MOST_IN_FULL:])
-    rest = f"{count(more, 'more finding')}: turn scripts on, or see results.json."
+    rest = f"{counted(more, 'more finding')}: turn scripts on, or see results.json."
     articles = [_article(run, finding) for finding in new[:_MOST_IN_FULL]]
     return join([tag("h2", "New failures"), articles, tag("p.more", rest) if more else None])
 
 
 def _article(run: Results, finding: Finding) -> Markup:
     example = finding.example
-    which = f"{count(len(finding.results), 'result')}, such as {example.check} of {example.case}"
+    which = f"{counted(len(finding.results), 'result')}, such as {example.check} of {example.case}"
     return tag(
         "article",
         tag("h3", _kind(finding), " ", subject(finding), " ", _targets(run, finding)),

@@ -7,6 +7,7 @@ from typing import TypeVar
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.report import status, terminal
+from epcheck.report.runners import base_name
 
 _Item = TypeVar("_Item")
 
@@ -20,7 +21,7 @@ def targets_in_order(run: Results) -> list[str | None]:
 def is_dry(run: Results, result: Result) -> bool:
     """A file with only the contract's fields tells it by the target's name alone."""
     info = run.targets.get(result.target or "")
-    return result.dry or (info.dry if info else (result.target or "").endswith(DRY_SUFFIX))
+    return result.dry or (info.dry if info else base_name(result.target or "").endswith(DRY_SUFFIX))
 
 
 def warnings(run: Results) -> list[str]:

@@ -6,11 +6,12 @@ from typing import Any
 
 from epcheck.records.latency import read_latency
 from epcheck.records.results import CHECKS, Result, Results
-from epcheck.report import coverage, store
+from epcheck.report import coverage, latency_view, store
 from epcheck.report.findings import Finding
 from epcheck.report.html import failures, notes
-from epcheck.report.html.words import STATES, state_of
-from epcheck.report.lines import DRY_MEANING, target_label, target_tags
+from epcheck.report.html.words import NO_TARGET, STATES, state_of
+from epcheck.report.lines import DRY_MEANING, printable, target_label, target_tags
+from epcheck.report.runners import hardware_in_words
 
 _EXACT_IN_JAVASCRIPT = 2**53
 
@@ -74,6 +75,7 @@ def as_json(run: Results, found: Sequence[Finding]) -> str:
         "coverageStates": coverage.STATES,
         "coverage": notes.tolerating(lambda: map(_covered, run.coverage.items())),
         "latency": _latency(run),
+        "duels": notes.tolerating(lambda: _duels(run)),
         "trends": run.trends,
         "environment": run.environment,
         "asked": run.asked,
@@ -91,6 +93,7 @@ def _targets(run: Results) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
+            "key": printable(name or NO_TARGET),
             "label": name or target_label(run, None),
             "tags": list(dict.fromkeys(["dry"] * (name in dry) + target_tags(run, name))),
             "info": run.targets.get(name or ""),
@@ -121,8 +124,17 @@ def _latency(run: Results) -> list[dict[str, Any]]:
             continue
         if latency := read_latency(result.metrics):
             timings = [vars(timing) | {"series": None} for timing in latency.timings]
-            timed.append(vars(latency) | {"result": at, "timings": timings})
+            hardware = latency.conditions and hardware_in_words(latency.conditions)
+            timed.append(vars(latency) | {"result": at, "timings": timings, "hardware": hardware})
     return timed
+
+
+def _duels(run: Results) -> list[dict[str, Any]]:
+    return [
+        {"case": duel.first.case, "first": duel.first.target, "second": duel.second.target}
+        | {"shape": duel.timing.label, **vars(duel.change)}
+        for duel in latency_view.duels(latency_view.measured_in(run.results))
+    ]
 
 
 def _covered(entry: tuple[str, Mapping[str, Any]]) -> dict[str, Any]:

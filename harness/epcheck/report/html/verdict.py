@@ -8,8 +8,8 @@ from epcheck.records.results import Results
 from epcheck.report import status, terminal
 from epcheck.report.html import notes
 from epcheck.report.html.markup import Content, Markup, join, link, table, tag
-from epcheck.report.html.words import STATES, count, state_of, symbol, target_name
-from epcheck.report.lines import DRY_MEANING
+from epcheck.report.html.words import NO_TARGET, STATES, state_of, symbol, target_name
+from epcheck.report.lines import DRY_MEANING, counted
 
 _SYMBOLS = {"good": "✓", "wary": "!", "bad": "✕"}
 _MOST_WARNINGS = 4
@@ -35,9 +35,9 @@ def headline(run: Results) -> Headline:
 
 def section(run: Results, head: Headline) -> Markup:
     facts = [
-        count(len(run.results), "result"),
-        count(len({result.case for result in run.results}), "case"),
-        count(len({result.target for result in run.results} - {None}), "target"),
+        counted(len(run.results), "result"),
+        counted(len({result.case for result in run.results}), "case"),
+        counted(len({result.target for result in run.results} - {None}), "target"),
         f"exit status {head.exit_status}",
     ]
     if started := run.environment.get("started"):
@@ -62,7 +62,7 @@ def _limits(run: Results) -> Iterator[Markup]:
         which = f"{run.shard.get('index')} of {run.shard.get('count')}"
         yield _notice("wary", "One shard", f"This is shard {which}. epcheck merge joins them.")
     if dry := sum(notes.is_dry(run, result) for result in run.results):
-        share = "All results" if dry == len(run.results) else count(dry, "result")
+        share = "All results" if dry == len(run.results) else counted(dry, "result")
         yield _notice("plain", "Dry", f"{share} came from {DRY_MEANING}.")
 
 
@@ -70,7 +70,7 @@ def _warnings(run: Results) -> Content:
     items = [_notice("wary", "Warning", text) for text in notes.warnings(run)]
     if len(items) <= _MOST_WARNINGS + 1:
         return items
-    more = tag("summary", count(len(items) - _MOST_WARNINGS, "more warning"))
+    more = tag("summary", counted(len(items) - _MOST_WARNINGS, "more warning"))
     rest = tag("details", more, tag("ul.notices", items[_MOST_WARNINGS:]))
     return [items[:_MOST_WARNINGS], tag("li.more", rest)]
 
@@ -103,11 +103,11 @@ def totals(run: Results) -> Markup:
                 [_total(target, state, counts[target][state]) for state in states],
             ]
         )
-    return tag("div.totals", table(head, rows))
+    return tag("div.totals", tag("h2", "By target"), table(head, rows))
 
 
 def _total(target: str | None, state: str, number: int) -> Markup:
     if not number:
         return tag("td.number.none", "0")
-    to_them = link("results", f"{number:,}", target=target or "-", status=state)
+    to_them = link("results", f"{number:,}", target=target or NO_TARGET, status=state)
     return tag(f"td.number.{state}", to_them)

@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 from epcheck.records.results import Result, Results
-from epcheck.report.html.markup import Markup, tag
+from epcheck.report.html.markup import Markup, link, tag
 from epcheck.report.lines import target_label, target_tags
+
+NO_TARGET = "-"
+"""In a link. No target can have this name."""
 
 
 class State(NamedTuple):
@@ -33,11 +36,11 @@ def symbol(text: str) -> Markup:
     return tag("span.symbol", text, **{"aria-hidden": "true"})
 
 
+def result_link(case: str, target: str | None, check: str, text: str) -> Markup:
+    return link("summary", text, case=case, on=target or NO_TARGET, under=check)
+
+
 def target_name(run: Results, target: str | None, dry: bool = False) -> Markup:
     labels = dict.fromkeys(["dry"] * dry + target_tags(run, target))
     name = tag("span.name", target or target_label(run, None))
     return tag("span.target", name, ([" ", tag("span.tag", label)] for label in labels))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

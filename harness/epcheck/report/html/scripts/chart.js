@@ -38,13 +38,30 @@ function marker(look, x, y, hollow, ...content) {
 
 /** Through pairs of x and y. A null breaks it. */
 function line(look, points) {
-  const d = points.map((point, at) => (point ? `${points[at - 1] ? "L" : "M"}${point}` : "")).join("");
-  return svg("path", { d, class: "line", "stroke-dasharray": DASHES[look % DASHES.length] || null });
+  const d = points
+    .map((point, at) => (point ? `${points[at - 1] ? "L" : "M"}${point}` : ""))
+    .join("");
+  return svg("path", {
+    d,
+    class: "line",
+    "stroke-dasharray": DASHES[look % DASHES.length] || null,
+  });
 }
 
 const series = (look, ...content) => svg("g", { class: `series c${look % COLOURS}` }, content);
-const seriesKey = (look, hollow) => svg("svg", { class: "key", viewBox: "0 0 36 12", "aria-hidden": "true" },
-  series(look, line(look, [[0, 6], [36, 6]]), marker(look, 18, 6, hollow)));
+const seriesKey = (look, hollow) =>
+  svg(
+    "svg",
+    { class: "key", viewBox: "0 0 36 12", "aria-hidden": "true" },
+    series(
+      look,
+      line(look, [
+        [0, 6],
+        [36, 6],
+      ]),
+      marker(look, 18, 6, hollow),
+    ),
+  );
 
 /** From 0 to a round number above `top`. */
 function linearScale(top, from, to) {
@@ -65,10 +82,11 @@ function logScale(values, from, to) {
   return Object.assign((value) => from + (to - from) * place(value), { ticks: inside });
 }
 
-const timeAxis = (y, width) => y.ticks.map((tick) => [
-  rule(MARGIN.left, y(tick), width - MARGIN.right, y(tick), tick ? "grid" : "axis"),
-  label(MARGIN.left - 8, y(tick) + 4, duration(tick), "end"),
-]);
+const timeAxis = (y, width) =>
+  y.ticks.map((tick) => [
+    rule(MARGIN.left, y(tick), width - MARGIN.right, y(tick), tick ? "grid" : "axis"),
+    label(MARGIN.left - 8, y(tick) + 4, duration(tick), "end"),
+  ]);
 
 /** Of pairs of an x and a text, those that have room, from the left. */
 function spacedLabels(pairs, y) {

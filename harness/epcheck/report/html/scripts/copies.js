@@ -2,27 +2,41 @@
 
 const CAUSE_ROWS = 10;
 const countOr0 = (value) => (isCount(value) ? value : 0);
-const copyCount = (result) => countOr0(result.metric("to_host")) + countOr0(result.metric("from_host"));
+const copyCount = (result) =>
+  countOr0(result.metric("to_host")) + countOr0(result.metric("from_host"));
 
 /** A result's causes, and as one more any copies that they leave unexplained. */
 function causesOf(result) {
-  const causes = listOf(result.metric("causes")).filter(isRecord).map((cause) => ({
-    result,
-    op: cause.op ? asText(cause.op) : "",
-    why: asText(cause.why),
-    toHost: countOr0(cause.to_host),
-    fromHost: countOr0(cause.from_host),
-    bytes: countOr0(cause.bytes),
-    unsized: Boolean(cause.unsized),
-  }));
-  const rest = (metric, field) => Math.max(0, countOr0(result.metric(metric)) - sum(causes.map((c) => c[field])));
+  const causes = listOf(result.metric("causes"))
+    .filter(isRecord)
+    .map((cause) => ({
+      result,
+      op: cause.op ? asText(cause.op) : "",
+      why: asText(cause.why),
+      toHost: countOr0(cause.to_host),
+      fromHost: countOr0(cause.from_host),
+      bytes: countOr0(cause.bytes),
+      unsized: Boolean(cause.unsized),
+    }));
+  const rest = (metric, field) =>
+    Math.max(0, countOr0(result.metric(metric)) - sum(causes.map((c) => c[field])));
   const [toHost, fromHost] = [rest("to_host", "toHost"), rest("from_host", "fromHost")];
-  causes.push({ result, op: "", why: "no cause was recorded", toHost, fromHost, bytes: 0, unsized: true });
+  causes.push({
+    result,
+    op: "",
+    why: "no cause was recorded",
+    toHost,
+    fromHost,
+    bytes: 0,
+    unsized: true,
+  });
   return causes.filter((cause) => cause.toHost + cause.fromHost);
 }
 
 function joinCauses(causes) {
-  const [toHost, fromHost, bytes] = ["toHost", "fromHost", "bytes"].map((f) => sum(causes.map((c) => c[f])));
+  const [toHost, fromHost, bytes] = ["toHost", "fromHost", "bytes"].map((f) =>
+    sum(causes.map((c) => c[f])),
+  );
   const unsized = causes.some((cause) => cause.unsized);
   const members = distinct(causes.map((cause) => cause.result));
   return { ...causes[0], toHost, fromHost, bytes, unsized, members };
@@ -30,11 +44,22 @@ function joinCauses(causes) {
 
 function causeRow({ op, why, toHost, fromHost, bytes, unsized, members }, widest) {
   const links = (some) => some.map((result) => el("div.clamp", resultLink(result, result.case)));
-  const several = () => fold(count(members.length, "case"), () => paged(members, 20, "cases", links));
-  return el("tr",
+  const several = () =>
+    fold(count(members.length, "case"), () => paged(members, 20, "cases", links));
+  return el(
+    "tr",
     el("td.cause", op && [el("b", op), ": "], why),
     el("td", targetName(members[0].target)),
-    el("td.gauge", bar([["to", toHost], ["from", fromHost]], widest)),
+    el(
+      "td.gauge",
+      bar(
+        [
+          ["to", toHost],
+          ["from", fromHost],
+        ],
+        widest,
+      ),
+    ),
     numberCell(whole(toHost)),
     numberCell(whole(fromHost)),
     numberCell(bytes ? byteSize(bytes) + (unsized ? "+" : "") : unsized ? "?" : "0"),
@@ -45,14 +70,32 @@ function causeRow({ op, why, toHost, fromHost, bytes, unsized, members }, widest
 function copiesSection() {
   const copying = results.filter(copyCount);
   if (!copying.length) return null;
-  const causes = grouped(copying.flatMap(causesOf), (c) => JSON.stringify([c.result.target.rank, c.op, c.why]))
+  const causes = grouped(copying.flatMap(causesOf), (c) =>
+    JSON.stringify([c.result.target.rank, c.op, c.why]),
+  )
     .map(joinCauses)
     .sort((a, b) => b.toHost + b.fromHost - a.toHost - a.fromHost || b.bytes - a.bytes);
   const widest = causes[0].toHost + causes[0].fromHost;
   const way = (name, title) => el("th.number", el(`span.swatch.${name}`), title);
-  const head = ["Cause", "Target", "Copies", way("to", "To host"), way("from", "From host"), ">Bytes", "Cases"];
+  const head = [
+    "Cause",
+    "Target",
+    "Copies",
+    way("to", "To host"),
+    way("from", "From host"),
+    ">Bytes",
+    "Cases",
+  ];
   return [
-    heading("Copies by cause", `${count(sum(copying.map(copyCount)), "Memcpy node")} in ${count(copying.length, "result")}; a case opens its tensors and what was tried`),
-    paged(causes, CAUSE_ROWS, "causes", (page) => table(head, page.map((cause) => causeRow(cause, widest)))),
+    heading(
+      "Copies by cause",
+      `${count(sum(copying.map(copyCount)), "Memcpy node")} in ${count(copying.length, "result")}; a case opens its tensors and what was tried`,
+    ),
+    paged(causes, CAUSE_ROWS, "causes", (page) =>
+      table(
+        head,
+        page.map((cause) => causeRow(cause, widest)),
+      ),
+    ),
   ];
 }

@@ -21,55 +21,123 @@ function coverageTotals(covered) {
   const widest = most(covered.map(tested));
   return table(
     ["Target", "Of those tested", ...shown.map((name) => el("th.number", cellState(name)))],
-    covered.map((each) => el("tr",
-      rowHead(targetName(each.target)),
-      el("td.wide", bar(testedStates().map((name) => [CELL_LOOKS.get(name).key, each.totals?.[name]]), widest)),
-      shown.map((name) => el(each.totals?.[name] ? "td.number" : "td.number.none", whole(each.totals?.[name] ?? 0))),
-    )),
+    covered.map((each) =>
+      el(
+        "tr",
+        rowHead(targetName(each.target)),
+        el(
+          "td.wide",
+          bar(
+            testedStates().map((name) => [CELL_LOOKS.get(name).key, each.totals?.[name]]),
+            widest,
+          ),
+        ),
+        shown.map((name) =>
+          el(each.totals?.[name] ? "td.number" : "td.number.none", whole(each.totals?.[name] ?? 0)),
+        ),
+      ),
+    ),
   );
 }
 
 function coverageNotes({ target, unattributed_failures: unattributed, onnx_rule: rule }) {
   const cases = listOf(unattributed);
-  const lowered = rule?.lowered ? `; and ${whole(rule.passed_lowered)} of the ${whole(rule.lowered)} at a lowered opset` : "";
+  const lowered = rule?.lowered
+    ? `; and ${whole(rule.passed_lowered)} of the ${whole(rule.lowered)} at a lowered opset`
+    : "";
   return [
-    rule && el("li", targetName(target), `: by ONNX's own rule, ${whole(rule.passed_as_written)} of `,
-      `${whole(rule.cases)} pass as written, ${whole(rule.of_which_fallback)} of them without a node on the provider`, lowered),
-    cases.length > 0 && el("li", targetName(target), ": no one operator accounts for the failure of ",
-      cases.slice(0, 3).join(", "), cases.length > 3 && ` and ${whole(cases.length - 3)} more`),
+    rule &&
+      el(
+        "li",
+        targetName(target),
+        `: by ONNX's own rule, ${whole(rule.passed_as_written)} of `,
+        `${whole(rule.cases)} pass as written, ${whole(rule.of_which_fallback)} of them without a node on the provider`,
+        lowered,
+      ),
+    cases.length > 0 &&
+      el(
+        "li",
+        targetName(target),
+        ": no one operator accounts for the failure of ",
+        cases.slice(0, 3).join(", "),
+        cases.length > 3 && ` and ${whole(cases.length - 3)} more`,
+      ),
   ];
 }
 
 /** How many of an operator's cells are in each tested state. */
 function tally(opsets = []) {
   const cells = (name) => sum(opsets.map(([, types]) => types[name]?.split(" ").length ?? 0));
-  return testedStates().map((name) => [name, cells(name)]).filter(([, number]) => number);
+  return testedStates()
+    .map((name) => [name, cells(name)])
+    .filter(([, number]) => number);
 }
 
 function operatorDetail(name, covered) {
   const rows = covered.flatMap(({ target, byName }) =>
-    (byName.get(name) ?? []).map(([opset, types], at) => el("tr",
-      rowHead(at === 0 && targetName(target)),
-      numberCell(opset),
-      el("td.wide.types", data.coverageStates.filter((state) => types[state]).map((state) =>
-        el(state === "untested" ? "span.quiet" : "span", cellState(state), " ", types[state], " "))),
-    )));
+    (byName.get(name) ?? []).map(([opset, types], at) =>
+      el(
+        "tr",
+        rowHead(at === 0 && targetName(target)),
+        numberCell(opset),
+        el(
+          "td.wide.types",
+          data.coverageStates
+            .filter((state) => types[state])
+            .map((state) =>
+              el(
+                state === "untested" ? "span.quiet" : "span",
+                cellState(state),
+                " ",
+                types[state],
+                " ",
+              ),
+            ),
+        ),
+      ),
+    ),
+  );
   const op = printable(name.split(".").at(-1));
-  return [table(["Target", ">Opset", "Element types"], rows), el("p", link("results", { op }, `The results with ${name}`))];
+  return [
+    table(["Target", ">Opset", "Element types"], rows),
+    el("p", link("results", { op }, `The results with ${name}`)),
+  ];
 }
 
-function operatorRow(name, covered) {
+/** `widest` is the count that fills a bar; with none there is no room for bars. */
+function tallyCell(opsets, widest) {
+  const counts = tally(opsets);
+  return el(
+    "td.tally.unbroken",
+    widest > 0 &&
+      bar(
+        counts.map(([state, cells]) => [CELL_LOOKS.get(state).key, cells]),
+        widest,
+      ),
+    counts.map(([state, cells]) => [
+      cellState(state, [whole(cells), el("span.unseen", ` ${state}`)]),
+      " ",
+    ]),
+  );
+}
+
+function operatorRow(name, covered, widest) {
   let detail;
   const opener = button(name, () => {
     detail?.remove();
-    detail = detail ? null : el("tr.opened", set(el("td", operatorDetail(name, covered)), { colspan: covered.length + 1 }));
+    detail = detail
+      ? null
+      : el(
+          "tr.opened",
+          set(el("td", operatorDetail(name, covered)), { colspan: covered.length + 1 }),
+        );
     if (detail) row.after(detail);
     set(opener, { "aria-expanded": String(Boolean(detail)) });
   });
-  const row = el("tr",
+  const row = el(
+    "tr",
     rowHead(set(opener, { "aria-expanded": "false", class: "opener" })),
-    covered.map(({ byName }) => el("td.tally", tally(byName.get(name)).map(([state, cells]) =>
-      [cellState(state, [whole(cells), el("span.unseen", ` ${state}`)]), " "]))),
+    covered.map(({ byName }) => tallyCell(byName.get(name), widest)),
   );
   return row;
 }
@@ -79,25 +147,43 @@ function coverageSection() {
   const covered = data.coverage
     .map((each) => ({ ...each, target: targetNamed(each.target), byName: new Map(each.operators) }))
     .sort((a, b) => a.target.rank - b.target.rank);
-  const fails = (name) => covered.some(({ byName }) => byName.get(name)?.some(([, types]) => types.failed));
+  const fails = (name) =>
+    covered.some(({ byName }) => byName.get(name)?.some(([, types]) => types.failed));
   const names = distinct(covered.flatMap(({ byName }) => [...byName.keys()])).sort(byText);
   const ordered = [...names.filter(fails), ...names.filter((name) => !fails(name))];
   const untested = listOf(covered[0].untested_operators).filter((name) => !names.includes(name));
-  const body = el("div");
+  const sizes = ({ operators }) =>
+    operators.map(([, opsets]) => sum(tally(opsets).map(([, cells]) => cells)));
+  const widest = covered.length <= FEW_TARGETS ? most(covered.flatMap(sizes)) : 0;
+  const body = el("div.operators");
   view.watch(["operator"], () => {
     const matches = searchFor(view.get("operator"));
     const shown = ordered.filter((name) => matches(name.toLowerCase()));
     const head = ["Operator", ...covered.map(({ target }) => el("th.column", targetName(target)))];
-    fill(body, shown.length
-      ? paged(shown, OPERATOR_ROWS, "operators", (page) => table(head, page.map((name) => operatorRow(name, covered))))
-      : el("p.empty", "No case used such an operator."));
+    fill(
+      body,
+      shown.length
+        ? paged(shown, OPERATOR_ROWS, "operators", (page) =>
+            table(
+              head,
+              page.map((name) => operatorRow(name, covered, widest)),
+            ),
+          )
+        : el("p.empty", "No case used such an operator."),
+    );
   });
   return [
-    heading("Operator coverage", "each count is of an operator at one opset and element type"),
+    heading(
+      "Operator coverage",
+      "each count is of an operator at one opset and element type; failed ones first, known or not",
+    ),
     coverageTotals(covered),
     el("ul.notes", covered.map(coverageNotes)),
     el("div.controls", searchBox("coverage", "operator", "Find an operator")),
     body,
-    untested.length > 0 && fold(`${count(untested.length, "operator")} that no case used`, () => el("p.quiet", untested.join(", "))),
+    untested.length > 0 &&
+      fold(`${count(untested.length, "operator")} that no case used`, () =>
+        el("p.quiet", untested.join(", ")),
+      ),
   ];
 }

@@ -2,11 +2,7 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const states = data.states.map((state, rank) => ({ ...state, rank }));
-const targets = data.targets.map((target, rank) => ({
-  ...target,
-  rank,
-  key: printable(target.name ?? "-"),
-}));
+const targets = data.targets.map((target, rank) => ({ ...target, rank }));
 
 class Result {
   constructor([name, target, check, state, dry, message, ops, metrics, rare = {}]) {
@@ -35,7 +31,17 @@ class Result {
   /** What a search looks through. */
   get words() {
     const { target, check, state, kind, blame, baseline, ops, message } = this;
-    this.searched ??= [this.case, target.label, check, state.word, kind, blame, baseline, ops, message]
+    this.searched ??= [
+      this.case,
+      target.label,
+      check,
+      state.word,
+      kind,
+      blame,
+      baseline,
+      ops,
+      message,
+    ]
       .join(" ")
       .toLowerCase();
     return this.searched;
@@ -48,10 +54,15 @@ class Result {
 }
 
 const results = data.results.map((row) => new Result(row));
+for (const latency of data.latency) results[latency.result].latency = latency;
 const stateNamed = (key) => states.find((state) => state.key === key);
 const targetNamed = (name) =>
-  targets.find((target) => target.name === (name || null)) ??
-  { name, label: name || "(no provider)", key: printable(name || "-"), tags: [], rank: targets.length };
+  targets.find((target) => target.name === (name || null)) ?? {
+    name,
+    label: name,
+    tags: [],
+    rank: targets.length,
+  };
 
 /** A test of whether a text in lower case has every word of a search. */
 function searchFor(query) {

@@ -1,7 +1,7 @@
 // All that is known of one result, in a panel beside the page.
 
 const OWN_PLACE = new Set(["reduce", "log_tail"]);
-const LONGEST_VALUE = 400;
+const LONGEST_VALUE = 200;
 
 function metricValue(name, value) {
   if (isNumber(value) && name.endsWith("_seconds")) return duration(value);
@@ -10,8 +10,9 @@ function metricValue(name, value) {
   const ofRecords = Array.isArray(value) && value.every(isRecord);
   const text = ofRecords ? value.map(plainly).join("\n") : value === null ? "" : plainly(value);
   if (text.length <= LONGEST_VALUE) return text;
-  const inFull = () => el("pre", typeof value === "string" ? value : JSON.stringify(value, null, 1));
-  return fold(short(text, 60), inFull);
+  const inFull = () =>
+    el("pre", typeof value === "string" ? value : JSON.stringify(value, null, 1));
+  return fold(short(text.split("\n")[0], 70), inFull);
 }
 
 /** The message, the blame and the commands: what a failure's reader wants first. */
@@ -32,15 +33,28 @@ function account(result) {
 function resultPanel(result) {
   const siblings = results.filter((r) => r.case === result.case && r.check === result.check);
   const metrics = result.metrics.filter(([name]) => !OWN_PLACE.has(name));
-  const elsewhere = siblings.filter((each) => each !== result).map((each) =>
-    el("li", resultLink(each, stateName(each.state), " on ", targetName(each.target))),
-  );
+  const elsewhere = siblings
+    .filter((each) => each !== result)
+    .map((each) =>
+      el("li", resultLink(each, stateName(each.state), " on ", targetName(each.target))),
+    );
   return [
-    el("p", stateName(result.state), result.kind && ` (${result.kind})`, " · ", result.check, " on ",
-      targetName(result.target)),
+    el(
+      "p",
+      stateName(result.state),
+      result.kind && ` (${result.kind})`,
+      " · ",
+      result.check,
+      " on ",
+      targetName(result.target),
+    ),
     result.dry && el("p.quiet", `Dry: ${data.dryMeaning}.`),
     account(result),
     result.explanation && el("pre.log", result.explanation),
+    result.latency &&
+      el("p", link("latency", { latency: printable(result.case) }, "Its latency by batch size")),
+    lanesOf(result).some((lane) => sum(lane.builds)) &&
+      el("p", link("rebuilds", { rebuilds: printable(result.case) }, "Its builds, run by run")),
     el("h3", "Numbers"),
     facts([
       ["ops", result.ops.replaceAll(" ", ", ")],
@@ -56,14 +70,18 @@ function watchOpenResult() {
   dialog.onclick = (event) => event.target === dialog && dialog.close();
   view.watch(Object.keys(OPEN_RESULT), () => {
     if (!view.get("case")) return dialog.close();
-    const result = results.find((each) =>
-      each.target.key === view.get("on") &&
-      printable(each.check) === view.get("under") &&
-      printable(each.case) === view.get("case"),
+    const result = results.find(
+      (each) =>
+        each.target.key === view.get("on") &&
+        printable(each.check) === view.get("under") &&
+        printable(each.case) === view.get("case"),
     );
     const close = button("Close", () => dialog.close());
     const top = el("div.top", el("h2", view.get("case")), close);
-    fill(dialog, el("div.panel", top, result ? resultPanel(result) : el("p", "This run has no such result.")));
+    fill(
+      dialog,
+      el("div.panel", top, result ? resultPanel(result) : el("p", "This run has no such result.")),
+    );
     if (!dialog.open) dialog.showModal();
     close.focus();
   });

@@ -4,29 +4,45 @@ const FINDING_ROWS = 12;
 const MEMBER_ROWS = 8;
 
 function findingMembers(members) {
-  return paged(members, MEMBER_ROWS, "results", (page) => table(
-    ["Case", "Check", "Target", "Message"],
-    page.map((result) => el("tr",
-      el("td", el("span.name", resultLink(result, result.case))),
-      el("td", result.check),
-      el("td", targetName(result.target)),
-      el("td.wide.quiet", el("div.clamp", result.message.split("\n")[0])),
-    )),
-  ));
+  return paged(members, MEMBER_ROWS, "results", (page) =>
+    table(
+      ["Case", "Check", "Target", "Message"],
+      page.map((result) =>
+        el(
+          "tr",
+          el("td", el("span.name", resultLink(result, result.case))),
+          el("td", result.check),
+          el("td", targetName(result.target)),
+          el("td.wide.quiet", el("div.clamp", result.message.split("\n")[0])),
+        ),
+      ),
+    ),
+  );
 }
 
 function findingFold({ kind, subject, title, members }) {
   const [example] = members;
   const onTargets = distinct(members.map((result) => result.target));
-  const summary = el("span.finding",
+  const summary = el(
+    "span.finding",
     stateName(example.state, example.state.key === "known" ? `known ${kind}` : kind),
     el("span.clamp", el("b", subject), " ", el("span.quiet", title)),
-    el("span.targets", onTargets.map((target) => [targetName(target), " "])),
+    el(
+      "span.targets",
+      onTargets.map((target) => [targetName(target), " "]),
+    ),
     el("span.quiet", example.blame),
     el("span.number", whole(members.length)),
   );
   return fold(summary, () => [
-    el("p", members.length > 1 && "Such as ", `${example.check} of `, resultLink(example, example.case), " on ", targetName(example.target)),
+    el(
+      "p",
+      members.length > 1 && "Such as ",
+      `${example.check} of `,
+      resultLink(example, example.case),
+      " on ",
+      targetName(example.target),
+    ),
     account(example),
     example.explanation && el("pre.log", example.explanation),
     members.length > 1 && findingMembers(members),
@@ -35,23 +51,35 @@ function findingFold({ kind, subject, title, members }) {
 
 function failuresSection() {
   if (!data.findings.length) return null;
-  const found = data.findings.map((each) => ({ ...each, members: each.results.map((at) => results[at]) }));
+  const found = data.findings.map((each) => ({
+    ...each,
+    members: each.results.map((at) => results[at]),
+  }));
   const failed = (key) => whole(results.filter((result) => result.state.key === key).length);
   const body = el("div.findings");
   view.watch(["finding"], () => {
     const matches = searchFor(view.get("finding"));
-    const shown = found.filter(({ title, members }) =>
-      matches(title.toLowerCase()) || members.some((result) => matches(result.words)));
+    const shown = found.filter(
+      ({ title, members }) =>
+        matches(title.toLowerCase()) || members.some((result) => matches(result.words)),
+    );
     const titles = ["Kind", "What", "Target", "Blame"].map((title) => el("span", title));
     const head = el("div.finding.head", titles, el("span.number", "Results"));
-    fill(body, shown.length
-      ? [head, paged(shown, FINDING_ROWS, "findings", (page) => page.map(findingFold))]
-      : el("p.empty", "No failure matches."));
+    fill(
+      body,
+      shown.length
+        ? [head, paged(shown, FINDING_ROWS, "findings", (page) => page.map(findingFold))]
+        : el("p.empty", "No failure matches."),
+    );
     if (shown.length === 1) body.querySelector("details").open = true;
   });
   return [
-    heading("Failures", `${failed("fail")} new and ${failed("known")} known, in ${count(found.length, "finding")} that each seem to have one cause`),
-    found.length > FINDING_ROWS && el("div.controls", searchBox("failures", "finding", "Search failures")),
+    heading(
+      "Failures",
+      `${failed("fail")} new and ${failed("known")} known, grouped by likely cause`,
+    ),
+    found.length > FINDING_ROWS &&
+      el("div.controls", searchBox("failures", "finding", "Search failures")),
     body,
   ];
 }

@@ -23,9 +23,20 @@ function inUnits(value, units) {
 }
 
 const duration = (seconds) =>
-  seconds === 0 ? "0" : inUnits(seconds, [[1, "s"], [1e-3, "ms"], [1e-6, "µs"]]);
+  seconds === 0
+    ? "0"
+    : inUnits(seconds, [
+        [1, "s"],
+        [1e-3, "ms"],
+        [1e-6, "µs"],
+      ]);
 const byteSize = (bytes) =>
-  inUnits(bytes, [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"], [1, "B"]]);
+  inUnits(bytes, [
+    [2 ** 30, "GiB"],
+    [2 ** 20, "MiB"],
+    [2 ** 10, "KiB"],
+    [1, "B"],
+  ]);
 const percentChange = (before, after) =>
   `${after < before ? "−" : "+"}${whole(Math.round(Math.abs(after / before - 1) * 100))}%`;
 
@@ -34,7 +45,9 @@ function plainly(value) {
   if (isNumber(value)) return String(Number.isInteger(value) ? value : +value.toPrecision(6));
   if (Array.isArray(value)) return value.map(nested).join(", ");
   if (!isRecord(value)) return String(value);
-  return entriesOf(value).map(([name, each]) => `${name}: ${nested(each)}`).join(", ");
+  return entriesOf(value)
+    .map(([name, each]) => `${name}: ${nested(each)}`)
+    .join(", ");
 }
 
 function nested(value) {

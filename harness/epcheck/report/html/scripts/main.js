@@ -19,7 +19,10 @@ function drawSection([id, title, draw]) {
     content = draw();
   } catch (error) {
     console.error(error);
-    content = [heading(title), el("p.empty", `This could not be drawn (${error}). results.json has the data.`)];
+    content = [
+      heading(title),
+      el("p.empty", `This could not be drawn (${error}). results.json has the data.`),
+    ];
   }
   fill(section, content).hidden = !content;
   return content && link(id, {}, title);
@@ -27,7 +30,8 @@ function drawSection([id, title, draw]) {
 
 function focusSearch(event) {
   const search = document.querySelector("input[name=q]");
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select"))
+    return;
   event.preventDefault();
   search?.focus();
 }

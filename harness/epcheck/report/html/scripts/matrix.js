@@ -1,21 +1,27 @@
 // The case by target matrix, with its filter.
 
 const MATRIX_ROWS = 25;
+const FEW_TARGETS = 3;
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
-const checkRank = (check) => (data.checks.indexOf(check) + 1 || data.checks.length + 1);
+const checkRank = (check) => data.checks.indexOf(check) + 1 || data.checks.length + 1;
 
 /** One for each case and check. New failures come first, then known ones. */
 function matrixRows() {
   const rows = [];
   for (const ofCase of grouped(results, (result) => result.case)) {
     for (const cells of grouped(ofCase, (result) => result.check)) {
-      const gravity = Math.min(least(cells.map((each) => each.state.rank)), stateNamed("known").rank + 1);
+      const gravity = Math.min(
+        least(cells.map((each) => each.state.rank)),
+        stateNamed("known").rank + 1,
+      );
       rows.push({ case: cells[0].case, check: cells[0].check, cells, gravity });
     }
   }
-  return rows.sort((a, b) =>
-    a.gravity - b.gravity || byText(a.case, b.case) || checkRank(a.check) - checkRank(b.check));
+  return rows.sort(
+    (a, b) =>
+      a.gravity - b.gravity || byText(a.case, b.case) || checkRank(a.check) - checkRank(b.check),
+  );
 }
 
 /** The rows that have a matching result, and what each status would match. */
@@ -44,6 +50,7 @@ function figure(result) {
   if (result.state.key === "fail") return result.kind;
   if (result.fixed) return "fixed";
   if (result.state.key !== "pass") return null;
+  if (result.latency) return duration(result.latency.timings[0].median_seconds);
   const copies = copyCount(result);
   if (result.check === "memcpy" && copies) return count(copies, "copy", "copies");
   const rebuilds = result.metric("rebuilds");
@@ -54,22 +61,47 @@ function figure(result) {
 function matrixCell(result) {
   if (!result) return el("td.cell");
   const extra = figure(result);
-  const anchor = resultLink(result, stateName(result.state), extra && [" ", el("span.figure", extra)]);
-  return el(`td.cell.${result.state.key}`, set(anchor, { tabindex: -1, title: short(result.message, 300) }));
+  const anchor = resultLink(
+    result,
+    stateName(result.state),
+    extra && [" ", el("span.figure", extra)],
+  );
+  return el(
+    `td.cell.${result.state.key}`,
+    set(anchor, { tabindex: -1, title: short(result.message, 300) }),
+  );
+}
+
+function gravestMessage(cells) {
+  const [gravest] = [...cells].sort((a, b) => a.state.rank - b.state.rank);
+  const whose = cells.length > 1 && gravest.message && `${gravest.target.label}: `;
+  return el("td.wide.quiet", el("div.clamp", whose, short(gravest.message.split("\n")[0], 300)));
 }
 
 function matrixTable(rows, targets) {
   const filled = new Set(rows.flatMap((row) => row.cells.map((result) => result.target)));
   const columns = targets.filter((target) => filled.has(target));
+  const cellsOf = (row) =>
+    columns.map((target) => row.cells.find((result) => result.target === target));
+  const roomy = columns.length <= FEW_TARGETS;
   const drawn = table(
-    ["Case", "Check", ...columns.map((target) => el("th.column", targetName(target)))],
-    rows.map((row, at) => el(
-      rows[at - 1]?.case === row.case ? "tr.same" : "tr",
-      rowHead(caseName(row.case)),
-      el("td.quiet", row.check),
-      columns.map((target) => matrixCell(row.cells.find((result) => result.target === target))),
-    )),
+    [
+      "Case",
+      "Check",
+      ...columns.map((target) => el("th.column", targetName(target))),
+      ...(roomy ? ["Message"] : []),
+    ],
+    rows.map((row, at) =>
+      el(
+        rows[at - 1]?.case === row.case ? "tr.same" : "tr",
+        rowHead(caseName(row.case)),
+        el("td.quiet", row.check),
+        cellsOf(row).map(matrixCell),
+        roomy && gravestMessage(cellsOf(row).filter(Boolean)),
+      ),
+    ),
   );
+  drawn.classList.toggle("roomy", roomy);
   drawn.querySelector("td a")?.setAttribute("tabindex", 0);
   return set(drawn, { onkeydown: moveInMatrix });
 }
@@ -106,7 +138,9 @@ function matrixSection() {
   const used = distinct(results.map((result) => result.target)).sort((a, b) => a.rank - b.rank);
   const checks = distinct(rows.map((row) => row.check)).sort((a, b) => checkRank(a) - checkRank(b));
   const present = new Set(results.map((result) => result.state));
-  const toggles = states.filter((each) => present.has(each)).map((each) => [each, statusToggle(each)]);
+  const toggles = states
+    .filter((each) => present.has(each))
+    .map((each) => [each, statusToggle(each)]);
   const [body, active] = [el("div.matrix"), set(el("span.quiet"), { role: "status" })];
   const clear = button("Clear", () => {
     view.change(NO_FILTER, "results");
@@ -122,22 +156,42 @@ function matrixSection() {
     }
     clear.hidden = !Object.keys(NO_FILTER).some((name) => view.get(name));
     const operator = view.get("op") && ` with the operator ${view.get("op")}`;
-    fill(active, !clear.hidden && [`${whole(shown.length)} of ${count(rows.length, "row")}`, operator]);
+    fill(
+      active,
+      !clear.hidden && [`${whole(shown.length)} of ${count(rows.length, "row")}`, operator],
+    );
     const columns = used.filter((target) => [target.key, ""].includes(view.get("target")));
-    fill(body, shown.length
-      ? paged(shown, MATRIX_ROWS, "rows", (page) => matrixTable(page, columns))
-      : el("p.empty", "No result matches."));
+    fill(
+      body,
+      shown.length
+        ? paged(shown, MATRIX_ROWS, "rows", (page) => matrixTable(page, columns))
+        : el("p.empty", "No result matches."),
+    );
   });
 
   return [
     heading("Results", "by case and target, failures first; a cell opens its result"),
-    el("div.controls",
+    el(
+      "div.controls",
       search,
-      chooser("results", "target", "Target", [["", "All targets"], ...used.map((t) => [t.key, t.label])]),
-      chooser("results", "check", "Check", [["", "All checks"], ...checks.map((c) => [printable(c), c])]),
+      chooser("results", "target", "Target", [
+        ["", "All targets"],
+        ...used.map((t) => [t.key, t.label]),
+      ]),
+      chooser("results", "check", "Check", [
+        ["", "All checks"],
+        ...checks.map((c) => [printable(c), c]),
+      ]),
       clear,
-      active),
-    set(el("div.controls.toggles", toggles.map(([, toggle]) => toggle)), { role: "group", "aria-label": "Status" }),
+      active,
+    ),
+    set(
+      el(
+        "div.controls.toggles",
+        toggles.map(([, toggle]) => toggle),
+      ),
+      { role: "group", "aria-label": "Status" },
+    ),
     body,
   ];
 }

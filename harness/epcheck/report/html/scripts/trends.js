@@ -2,7 +2,7 @@
 
 const TREND_HEIGHT = 150;
 const TREND_CARDS = 6;
-const NIGHT_ROWS = 7;
+const NIGHT_ROWS = 10;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 
 /** With the time of day only if a day has two runs. */
@@ -16,11 +16,16 @@ function nightNames(nights) {
 }
 
 function versionChanges(versions) {
-  const changes = groupBy(versions, (each) => `${each.name} ${each.before ?? "none"} → ${each.after ?? "none"}`);
-  return [...changes].map(([text, alike]) => {
-    const on = alike.map((each) => each.target).filter(Boolean);
-    return text + (on.length ? ` on ${on.join(", ")}` : "");
-  }).join("; ");
+  const changes = groupBy(
+    versions,
+    (each) => `${each.name} ${each.before ?? "none"} → ${each.after ?? "none"}`,
+  );
+  return [...changes]
+    .map(([text, alike]) => {
+      const on = alike.map((each) => each.target).filter(Boolean);
+      return text + (on.length ? ` on ${on.join(", ")}` : "");
+    })
+    .join("; ");
 }
 
 function trendChart({ seconds, steps }, names) {
@@ -31,57 +36,109 @@ function trendChart({ seconds, steps }, names) {
     const room = (width - MARGIN.left - MARGIN.right) / names.length;
     const x = (night) => MARGIN.left + (night + 0.5) * room;
     const y = linearScale(most(measured), floor, MARGIN.top);
-    const edges = [0, ...steps.map((step) => step.night), names.length].map((night) => x(night - 0.5));
+    const edges = [0, ...steps.map((step) => step.night), names.length].map((night) =>
+      x(night - 0.5),
+    );
     const levels = steps.length ? [steps[0].before, ...steps.map((step) => step.after)] : [];
     const points = seconds.map((each, night) => (each > 0 ? [x(night), y(each)] : null));
-    const marked = (night) => room > 9 || !(points[night - 1] || points[night + 1]);
+    const radius = (night) =>
+      points[night - 1] || points[night + 1] ? Math.min(3.5, room / 4) : 3;
     return [
       timeAxis(y, width),
-      spacedLabels(names.map((name, night) => [x(night), name]).filter(([at, name]) => at + 3.4 * name.length < width), floor + 18),
+      spacedLabels(
+        names
+          .map((name, night) => [x(night), name])
+          .filter(([at, name]) => at + 3.4 * name.length < width),
+        floor + 18,
+      ),
       levels.map((level, at) => rule(edges[at], y(level), edges[at + 1], y(level), "level")),
       steps.map((step, at) => [
         rule(edges[at + 1], MARGIN.top - 2, edges[at + 1], floor, "step"),
-        label(edges[at + 1], MARGIN.top - 5, step.after > step.before ? "▲" : "▼", "middle", step.after > step.before ? "worse" : "better"),
+        label(
+          edges[at + 1],
+          MARGIN.top - 5,
+          step.after > step.before ? "▲" : "▼",
+          "middle",
+          step.after > step.before ? "worse" : "better",
+        ),
       ]),
-      series(0, line(0, points), points.map((point, night) =>
-        point && marked(night) && marker(0, ...point, false, tip(`${names[night]}: ${duration(seconds[night])}`)))),
+      series(
+        0,
+        line(0, points),
+        points.map(
+          (point, night) =>
+            point &&
+            svg(
+              "circle",
+              { cx: point[0], cy: point[1], r: radius(night), class: "marker" },
+              tip(`${names[night]}: ${duration(seconds[night])}`),
+            ),
+        ),
+      ),
     ];
   });
 }
 
 function stepLine({ night, before, after, versions }, names) {
   const look = after > before ? { key: "fail", symbol: "▲" } : { key: "pass", symbol: "▼" };
-  return el("li",
+  return el(
+    "li",
     stateName(look, `${percentChange(before, after)} on ${names[night]}`),
-    ` ${duration(before)} → ${duration(after)}`,
+    `, from ${duration(before)} to ${duration(after)}`,
     el("span.sub", versionChanges(versions) || "No recorded version changed"),
   );
 }
 
 function trendCard(each, names) {
   const what = each.measure === "build" ? "engine builds" : each.label;
-  return el("figure",
-    el("figcaption",
+  return el(
+    "figure",
+    el(
+      "figcaption",
       el("span.clamp", el("b", each.case), " ", what),
       el("b", duration(each.seconds.at(-1))),
-      el("span.sub", targetName(targetNamed(each.target)), " · ", each.hardware)),
+      el("span.sub", targetName(targetNamed(each.target)), " · ", each.hardware),
+    ),
     trendChart(each, names),
-    el("ul.plain", each.steps.map((step) => stepLine(step, names))),
+    el(
+      "ul.plain",
+      each.steps.map((step) => stepLine(step, names)),
+    ),
   );
 }
 
 function nightTable(nights, names) {
-  const total = (night, state) => sum(Object.values(night.counts).map((counts) => counts[state.key] ?? 0));
+  const total = (night, state) =>
+    sum(Object.values(night.counts).map((counts) => counts[state.key] ?? 0));
   const shown = states.filter((state) => nights.some((night) => total(night, state)));
-  const newestFirst = nights.map((night, at) => ({ ...night, name: names[at], latest: at === nights.length - 1 })).reverse();
-  return paged(newestFirst, NIGHT_ROWS, "runs", (page) => table(
-    ["Run", ...shown.map((state) => el("th.number", stateName(state))), "Versions that changed"],
-    page.map((night) => el("tr",
-      set(rowHead(night.name, night.latest && tag("this run"), !night.complete && tag("incomplete")), { title: night.started }),
-      shown.map((state) => el(total(night, state) ? `td.number.${state.key}` : "td.number.none", whole(total(night, state)))),
-      el("td.wide.quiet", versionChanges(night.versions)),
-    )),
-  ));
+  const newestFirst = nights
+    .map((night, at) => ({ ...night, name: names[at], latest: at === nights.length - 1 }))
+    .reverse();
+  return paged(newestFirst, NIGHT_ROWS, "runs", (page) =>
+    table(
+      ["Run", ...shown.map((state) => el("th.number", stateName(state))), "Versions that changed"],
+      page.map((night) =>
+        el(
+          "tr",
+          set(
+            rowHead(
+              night.name,
+              night.latest && tag("this run"),
+              !night.complete && tag("incomplete"),
+            ),
+            { title: night.started },
+          ),
+          shown.map((state) =>
+            el(
+              total(night, state) ? `td.number.${state.key}` : "td.number.none",
+              whole(total(night, state)),
+            ),
+          ),
+          el("td.wide.quiet", versionChanges(night.versions)),
+        ),
+      ),
+    ),
+  );
 }
 
 function trendsSection() {
@@ -91,18 +148,35 @@ function trendsSection() {
   const [names, cards] = [nightNames(nights), el("div")];
   view.watch(["trend"], () => {
     const matches = searchFor(view.get("trend"));
-    const shown = all.filter((each) => matches([each.case, each.target, each.label, each.measure].join(" ").toLowerCase()));
-    fill(cards, shown.length
-      ? paged(shown, TREND_CARDS, "times", (page) => el("div.cards", page.map((each) => trendCard(each, names))))
-      : all.length > 0 && el("p.empty", "No time matches."));
+    const shown = all.filter((each) =>
+      matches([each.case, each.target, each.label, each.measure].join(" ").toLowerCase()),
+    );
+    fill(
+      cards,
+      shown.length
+        ? paged(shown, TREND_CARDS, "timings", (page) =>
+            el(
+              "div.cards",
+              page.map((each) => trendCard(each, names)),
+            ),
+          )
+        : all.length > 0 && el("p.empty", "No timing matches."),
+    );
   });
   const stepped = all.filter((each) => each.steps.length).length;
-  const lead = all.length ? `; ${whole(stepped)} of ${count(all.length, "time")} moved to a new level` : "";
+  const lead = all.length
+    ? `; ${whole(stepped)} of ${count(all.length, "timing")} moved to a new level`
+    : "";
   return [
     heading("Trends", `${count(nights.length, "run")}, dated in UTC${lead}`),
-    all.length > TREND_CARDS && el("div.controls", searchBox("trends", "trend", "Find a case or target")),
+    all.length > TREND_CARDS &&
+      el("div.controls", searchBox("trends", "trend", "Find a case or target")),
     cards,
-    el("ul.notes", notes.map((note) => el("li", note))),
+    el(
+      "ul.notes",
+      notes.map((note) => el("li", note)),
+    ),
+    all.length > 0 && el("h3", "Results by run"),
     nightTable(nights, names),
   ];
 }

@@ -4,14 +4,22 @@ const link = (section, values, ...content) =>
   set(el("a", content), { href: hashOf(section, values) });
 const resultLink = (result, ...content) => link("results", result.address, content);
 const symbol = (text) => set(el("span.symbol", text), { "aria-hidden": "true" });
-const tag = (text) => [" ", set(el("span.tag", text), { title: text === "dry" ? data.dryMeaning : null })];
+const tag = (text) => [
+  " ",
+  set(el("span.tag", text), { title: text === "dry" ? data.dryMeaning : null }),
+];
 const stateName = (state, word = state.word) =>
   el(`span.state.${state.key}`, symbol(state.symbol), word);
 const targetName = (target, tags = target.tags) =>
   el("span.target", el("span.name", target.label), tags.map(tag));
-/** It breaks at a slash, since cases of one file differ only at their ends. */
+/** It wraps and is not cut, since cases of one file differ only at their ends. */
 const caseName = (name) =>
-  el("span.case", short(printable(name), 300).split(/(?<=\/)/).map((part) => [part, el("wbr")]));
+  el(
+    "span.case",
+    short(printable(name), 300)
+      .split(/(?<=[/_])/)
+      .map((part) => [part, el("wbr")]),
+  );
 const heading = (title, lead) => el("h2", title, " ", el("span.lead", lead));
 const button = (label, onclick) => set(el("button", label), { type: "button", onclick });
 const rowHead = (...content) => set(el("th", content), { scope: "row" });
@@ -29,7 +37,10 @@ function table(titles, rows) {
 /** A list of names and values, less those without a value. */
 function facts(pairs) {
   const given = pairs.filter(([, value]) => value != null && value !== "" && value !== false);
-  return el("dl", given.map(([name, value]) => [el("dt", name), el("dd", value)]));
+  return el(
+    "dl",
+    given.map(([name, value]) => [el("dt", name), el("dd", value)]),
+  );
 }
 
 /** Only one page of `items` is ever in the document. `draw` makes it. */
@@ -75,11 +86,17 @@ function searchBox(section, name, hint) {
 /** `options` are pairs of a value and its label. The first is the default. */
 function chooser(section, name, label, options) {
   const select = set(
-    el("select", options.map(([value, text]) => set(el("option", short(text, 90)), { value }))),
+    el(
+      "select",
+      options.map(([value, text]) => set(el("option", short(text, 90)), { value })),
+    ),
     { name, "aria-label": label, onchange: () => view.change({ [name]: select.value }, section) },
   );
   view.watch([name], () => {
-    select.selectedIndex = Math.max(0, options.findIndex(([value]) => value === view.get(name)));
+    select.selectedIndex = Math.max(
+      0,
+      options.findIndex(([value]) => value === view.get(name)),
+    );
   });
   return select;
 }
@@ -110,10 +127,12 @@ function command(text) {
 
 /** `parts` are pairs of a class and an amount. */
 function bar(parts, total) {
-  const pieces = parts.filter(([, amount]) => amount > 0).map(([name, amount]) => {
-    const piece = el(`span.${name}`);
-    piece.style.width = `${(100 * amount) / total}%`;
-    return piece;
-  });
+  const pieces = parts
+    .filter(([, amount]) => amount > 0)
+    .map(([name, amount]) => {
+      const piece = el(`span.${name}`);
+      piece.style.width = `${(100 * amount) / total}%`;
+      return piece;
+    });
   return set(el("div.bar", pieces), { "aria-hidden": "true" });
 }
