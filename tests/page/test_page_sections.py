@@ -78,6 +78,15 @@ def test_a_file_with_only_the_contracts_fields_is_drawn(page, tmp_path):
     assert page.texts("#latency .chart text")[-3:] == ["1x3x8x8", "4x3x8x8", "Shape"]
 
 
+def test_a_long_timeline_keeps_every_rebuild(page):
+    builds = [0, 1, *(int(at % 100 == 99) for at in range(999))]
+    metrics = {"builds": builds, "dims": {"N": list(range(1, 1001))}}
+    page.open(run_of(result("net", "gpu", "rebuilds", metrics=metrics))).settle()
+    assert page.count("#rebuilds .build.again") == 9
+    assert page.texts("#rebuilds text")[:3] == ["create", "50", "100"]
+    assert "≤ 1000" in page.texts("#rebuilds text")
+
+
 def test_coverage_opens_an_operator_and_leads_to_its_results(page):
     def using(cell, place="provider"):
         return {"ops": (cell.split()[0],), "metrics": {"operators": {cell: place}}}
@@ -120,7 +129,7 @@ def test_targets_timed_in_turn_are_set_side_by_side(page):
         return result("conv", target, "latency", metrics=metrics)
 
     page.open(run_of(on("cpu", 0.004), on("gpu", 0.001)))
-    assert page.texts("#latency td.loose") == ["gpu is 4 times as fast as cpu"]
+    assert page.text("#latency .duels").startswith("gpu is faster than cpu: 4")
 
 
 def test_a_trend_names_its_change_point_and_the_versions_there(page):

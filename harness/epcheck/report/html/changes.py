@@ -45,7 +45,7 @@ def _compared(comparison: Comparison) -> str:
 
 
 def _nothing(comparison: Comparison) -> str:
-    return "Nothing changed." if comparison.compared else "Nothing could be compared."
+    return "No change was found." if comparison.compared else "Nothing could be compared."
 
 
 def _versions(versions: Sequence[VersionChange]) -> Content:

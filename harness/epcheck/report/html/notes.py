@@ -1,12 +1,14 @@
 """What the terminal's views have to say, for the page to say it in the same words."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from textwrap import dedent
 from typing import TypeVar
 
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX
-from epcheck.report import status, terminal
+from epcheck.report import latency_view, status, terminal
+from epcheck.report.lines import Line
 from epcheck.report.runners import base_name
 
 _Item = TypeVar("_Item")
@@ -34,7 +36,20 @@ def warnings(run: Results) -> list[str]:
 def explanation(result: Result) -> str:
     """Causes, advice and the like, as -v prints them."""
     lines = tolerating(lambda: terminal.details_of(result, verbose=True))
-    return dedent("\n".join("".join(str(text) for text, _ in line) for line in lines))
+    return dedent("\n".join(map(_text, lines)))
+
+
+def duels(run: Results) -> Iterator[tuple[str, str]]:
+    """A case, and a sentence on which of two targets is faster at it."""
+    by_case = defaultdict(list)
+    for duel in latency_view.duels(latency_view.measured_in(run.results)):
+        by_case[duel.first.case].append(duel)
+    for case, fought in by_case.items():
+        yield from ((case, _text(line)) for line in latency_view.outcomes(fought))
+
+
+def _text(line: Line) -> str:
+    return "".join(str(text) for text, _ in line)
 
 
 def tolerating(view: Callable[[], Iterable[_Item]]) -> list[_Item]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from epcheck.records.latency import read_latency
 from epcheck.records.results import CHECKS, Result, Results
-from epcheck.report import coverage, latency_view, store
+from epcheck.report import coverage, store
 from epcheck.report.findings import Finding
 from epcheck.report.html import failures, notes
 from epcheck.report.html.words import NO_TARGET, STATES, state_of
@@ -75,7 +75,7 @@ def as_json(run: Results, found: Sequence[Finding]) -> str:
         "coverageStates": coverage.STATES,
         "coverage": notes.tolerating(lambda: map(_covered, run.coverage.items())),
         "latency": _latency(run),
-        "duels": notes.tolerating(lambda: _duels(run)),
+        "duels": notes.tolerating(lambda: notes.duels(run)),
         "trends": run.trends,
         "environment": run.environment,
         "asked": run.asked,
@@ -127,14 +127,6 @@ def _latency(run: Results) -> list[dict[str, Any]]:
             hardware = latency.conditions and hardware_in_words(latency.conditions)
             timed.append(vars(latency) | {"result": at, "timings": timings, "hardware": hardware})
     return timed
-
-
-def _duels(run: Results) -> list[dict[str, Any]]:
-    return [
-        {"case": duel.first.case, "first": duel.first.target, "second": duel.second.target}
-        | {"shape": duel.timing.label, **vars(duel.change)}
-        for duel in latency_view.duels(latency_view.measured_in(run.results))
-    ]
 
 
 def _covered(entry: tuple[str, Mapping[str, Any]]) -> dict[str, Any]:

@@ -98,8 +98,8 @@ def totals(run: Results) -> Markup:
         rows.append(
             [
                 tag("th", target_name(run, target, target in dry), scope="row"),
-                tag("td.quiet", info and info.device),
-                tag("td.quiet", info and info.versions.get("onnxruntime")),
+                tag("td.quiet", info.device if info else None),
+                tag("td.quiet", info.versions.get("onnxruntime") if info else None),
                 [_total(target, state, counts[target][state]) for state in states],
             ]
         )

@@ -11,7 +11,7 @@ const MARKERS = [
 const COLOURS = 6;
 const MARGIN = { left: 62, right: 24, top: 14, bottom: 42 };
 
-/** Drawn when it comes near the window, and again when its width changes. */
+/** Drawn once it is in the document and has a width, and again when that changes. */
 function chart(description, height, draw) {
   const frame = set(el("div.chart"), { role: "img", "aria-label": description });
   frame.style.height = `${height}px`;
@@ -63,10 +63,15 @@ const seriesKey = (look, hollow) =>
     ),
   );
 
+/** The least of 1, 2, 5, 10, 20 and so on that is `size` or more. */
+function roundStep(size) {
+  const power = 10 ** Math.floor(Math.log10(size));
+  return ([1, 2, 5].find((each) => each * power >= size) ?? 10) * power;
+}
+
 /** From 0 to a round number above `top`. */
 function linearScale(top, from, to) {
-  const power = 10 ** Math.floor(Math.log10(top / 4));
-  const step = [1, 2, 5, 10].map((each) => each * power).find((each) => top / each <= 5);
+  const step = roundStep(top / 5);
   const ticks = Array.from({ length: Math.ceil(top / step) + 1 }, (_, at) => at * step);
   return Object.assign((value) => from + ((to - from) * value) / ticks.at(-1), { ticks });
 }

@@ -46,26 +46,8 @@ function timingTable(lines) {
   );
 }
 
-/** Targets that were timed in turn, so that the machine's moods fell on both. */
-function duelTable(duels) {
-  const row = ({ first, second, shape, verdict, ratio, why }) => {
-    const [winner, loser] = verdict === "slower" ? [first, second] : [second, first];
-    const outcome = { same: "about as fast", unclear: `can't tell, as ${why}` }[verdict] ?? [
-      el("b", winner),
-      ` is ${rounded(Math.max(ratio, 1 / ratio))} times as fast as ${loser}`,
-    ];
-    return el(
-      "tr",
-      rowHead(el("span.name", first), " and ", el("span.name", second)),
-      el("td", el("span.name", shape)),
-      el("td.wide.loose", outcome),
-    );
-  };
-  return paged(duels, 8, "pairs", (page) => table(["Targets", "Shape", "Outcome"], page.map(row)));
-}
-
 function latencyOfCase({ name, timed }) {
-  const duels = data.duels.filter((duel) => duel.case === name);
+  const duels = data.duels.filter(([of]) => of === name);
   const lines = timed.flatMap((each) =>
     [...groupBy(each.timings, (timing) => timing.tensors === "device")].map(
       ([onDevice, timings]) => ({ timed: each, timings, onDevice }),
@@ -101,16 +83,16 @@ function latencyOfCase({ name, timed }) {
       ),
     ),
     el(
+      "ul.duels",
+      duels.map(([, sentence]) => el("li", sentence)),
+    ),
+    el(
       "ul.notes",
       [...groupBy(said, ([text]) => text)].map(([text, on]) =>
         el("li", `${on.map(([, name]) => name).join(", ")}: ${text}`),
       ),
     ),
     timingTable(lines),
-    duels.length > 0 && [
-      el("h3", "Side by side ", el("span.lead", "timed in turn")),
-      duelTable(duels),
-    ],
   ];
 }
 

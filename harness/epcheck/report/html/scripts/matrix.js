@@ -72,6 +72,17 @@ function matrixCell(result) {
   );
 }
 
+/** It wraps and is not cut, since the cases of one file differ only at their ends. */
+function caseName(name) {
+  const parts = short(printable(name), 300).split(/(?<=[/_])/);
+  const node = el(
+    "span.case",
+    parts.map((part) => [part, el("wbr")]),
+  );
+  node.style.setProperty("--letters", name.length);
+  return node;
+}
+
 function gravestMessage(cells) {
   const [gravest] = [...cells].sort((a, b) => a.state.rank - b.state.rank);
   const whose = cells.length > 1 && gravest.message && `${gravest.target.label}: `;

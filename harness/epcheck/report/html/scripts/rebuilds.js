@@ -1,12 +1,13 @@
 // The timeline of engine builds: session creation, then each run, with and without profiles.
 
 const LANE_HEIGHT = 26;
+const ROOM_FOR_TEXT = 22;
 const MOST_DIMS = 4;
-const buildsIn = (value) => (listOf(value).length && value.every(isCount) ? value : null);
+const countsIn = (value) => (listOf(value).length && value.every(isCount) ? value : null);
 
 /** A lane for the result, and one for its rerun with the advised profile. */
 function lanesOf(result) {
-  const builds = buildsIn(result.metric("builds"));
+  const builds = countsIn(result.metric("builds"));
   if (!builds) return [];
   const [advice, profile, rebuilds] = ["advice", "profile", "rebuilds"].map((name) =>
     result.metric(name),
@@ -28,7 +29,7 @@ function lanesOf(result) {
     seconds: result.dry ? [] : listOf(result.metric("build_seconds")),
     timing: result.dry ? null : result.metric("timing"),
   };
-  const advised = advice?.verified && buildsIn(advice.builds);
+  const advised = advice?.verified && countsIn(advice.builds);
   if (!advised) return [own];
   return [
     own,
@@ -91,18 +92,30 @@ function laneTrack({ builds, again, why, seconds }, stages) {
   );
 }
 
-function axisRow(name, first, values, stages, columns) {
-  const labels = (x) =>
-    spacedLabels(
-      [[x(0), first], ...values.map((value, at) => [x(at + 1), short(asText(value), 12)])],
-      17,
-    );
-  return el(
-    "tr.axis",
-    rowHead(el("span.name", name)),
-    track(`${name}: ${short(values.map(asText).join(", "), 200)}`, stages, labels),
-    set(el("td"), { colspan: columns }),
-  );
+const axisRow = (name, cell, columns) =>
+  el("tr.axis", rowHead(el("span.name", name)), cell, set(el("td"), { colspan: columns }));
+
+function runTrack(stages) {
+  return track(`Session creation, then ${count(stages - 1, "run")}`, stages, (x, room) => {
+    const every = room >= ROOM_FOR_TEXT ? 1 : roundStep((2 * ROOM_FOR_TEXT) / room);
+    const runs = Array.from({ length: Math.ceil((stages - 1) / every) }, (_, at) => at * every);
+    return spacedLabels([[x(0), "create"], ...runs.map((run) => [x(run + 1), String(run)])], 17);
+  });
+}
+
+/** A dimension's size in each run: as numbers, or as a line where they don't fit. */
+function sizeTrack(sizes, stages) {
+  return track(`Sizes: ${short(sizes.join(", "), 200)}`, stages, (x, room) => {
+    if (room >= ROOM_FOR_TEXT) {
+      return spacedLabels(
+        sizes.map((size, at) => [x(at + 1), String(size)]),
+        17,
+      );
+    }
+    const top = Math.max(1, most(sizes));
+    const points = sizes.map((size, at) => [x(at + 1), (LANE_HEIGHT - 2) * (1 - size / top) + 1]);
+    return [label(x(0), 17, `≤ ${top}`), svg("g", { class: "sizes" }, line(0, points))];
+  });
 }
 
 /** Of lanes that ran the same steps. */
@@ -110,19 +123,16 @@ function timeline(lanes) {
   const stages = most(lanes.map((lane) => lane.builds.length));
   const timed = lanes.some((lane) => lane.seconds.length || lane.timing);
   const titles = [">Rebuilds", ...(timed ? [">Building", ">Stalled", ">First answer"] : [])];
-  const dims = entriesOf(lanes[0].result.metric("dims")).filter(([, sizes]) =>
-    Array.isArray(sizes),
-  );
-  const runs = Array.from({ length: stages - 1 }, (_, at) => at);
+  const dims = entriesOf(lanes[0].result.metric("dims")).filter(([, sizes]) => countsIn(sizes));
   return el(
     "div.timeline",
     table(
       ["Target", "Builds", ...titles],
       [
-        axisRow("Run", "create", runs, stages, titles.length),
+        axisRow("Run", runTrack(stages), titles.length),
         dims
           .slice(0, MOST_DIMS)
-          .map(([name, sizes]) => axisRow(name, "", sizes, stages, titles.length)),
+          .map(([name, sizes]) => axisRow(name, sizeTrack(sizes, stages), titles.length)),
         lanes.map((lane) =>
           el(
             "tr",

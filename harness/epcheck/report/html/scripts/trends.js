@@ -164,7 +164,7 @@ function trendsSection() {
     );
   });
   const stepped = all.filter((each) => each.steps.length).length;
-  const lead = all.length
+  const lead = stepped
     ? `; ${whole(stepped)} of ${count(all.length, "timing")} moved to a new level`
     : "";
   return [

@@ -12,14 +12,6 @@ const stateName = (state, word = state.word) =>
   el(`span.state.${state.key}`, symbol(state.symbol), word);
 const targetName = (target, tags = target.tags) =>
   el("span.target", el("span.name", target.label), tags.map(tag));
-/** It wraps and is not cut, since cases of one file differ only at their ends. */
-const caseName = (name) =>
-  el(
-    "span.case",
-    short(printable(name), 300)
-      .split(/(?<=[/_])/)
-      .map((part) => [part, el("wbr")]),
-  );
 const heading = (title, lead) => el("h2", title, " ", el("span.lead", lead));
 const button = (label, onclick) => set(el("button", label), { type: "button", onclick });
 const rowHead = (...content) => set(el("th", content), { scope: "row" });
