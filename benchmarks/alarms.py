@@ -10,7 +10,7 @@ import json
 import statistics
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -23,17 +23,15 @@ SHAPES = 10
 Pair = tuple[Latency, Latency]
 
 
-def measure(mode: str, runs: int, options: dict[str, str]) -> list[Latency]:
+def measure(mode: str, runs: int, options: dict[str, str]) -> Iterator[list[Latency]]:
     if mode == "interleaved":
         plan = [[LAYERS, LAYERS, LAYERS * 11 // 10]] * runs
     else:
         plan = [[LAYERS], [LAYERS * 5 // 4]] * runs + [[LAYERS]]
-    measured = []
     with cpu_bench(options) as bench:
         for number, layers in enumerate(plan, 1):
-            measured += time_chains(bench, layers, [ROWS + at for at in range(SHAPES)])
+            yield time_chains(bench, layers, [ROWS + at for at in range(SHAPES)])
             print(f"{mode}: run {number} of {len(plan)}, {load()}", file=sys.stderr)
-    return measured
 
 
 def report(mode: str, measured: Sequence[Latency]) -> None:
@@ -65,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["interleaved", "separate"])
     parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--latency-time", default="1")
+    parser.add_argument("--latency-time", default="0.5", help="half of epcheck's own default")
     parser.add_argument("--threads", default="0")
     parser.add_argument("--keep", type=Path, help="keep the timings here; reuse them if it exists")
     given = parser.parse_args()
@@ -73,9 +71,11 @@ def main() -> None:
         measured = list(filter(None, map(read_latency, json.loads(given.keep.read_text()))))
     else:
         options = {"latency-time": given.latency_time, "threads": given.threads}
-        measured = measure(given.mode, given.runs, options)
-        if given.keep:
-            given.keep.write_text(json.dumps([asdict(each) for each in measured]))
+        measured = []
+        for run in measure(given.mode, given.runs, options):
+            measured += run
+            if given.keep:
+                given.keep.write_text(json.dumps([asdict(each) for each in measured]))
     report(given.mode, measured)
 
 

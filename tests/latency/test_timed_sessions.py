@@ -146,7 +146,7 @@ def test_bad_options_are_refused(tmp_path, options):
 def block(seconds, busy, waiting=0.0):
     seconds, busy = np.array(seconds), np.array(busy)
     wall = seconds.sum()
-    return Block(seconds, busy, wall, seconds @ busy, waiting * wall, np.ones(3))
+    return Block(seconds, busy, wall, seconds @ busy, waiting * wall, np.ones(3), 2)
 
 
 def test_a_floor_is_trusted_only_if_its_runs_had_the_cores_they_wanted():

@@ -7,7 +7,7 @@ whatever waiting for a core or a slower machine could explain is not held agains
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -73,8 +73,12 @@ def _change(old: Series, new: Series, least_effect: float, risk: float) -> Chang
     paired = paired and len(old.medians) == len(new.medians)
     if not (_is_detailed(old) and _is_detailed(new)):
         return _of_bare_times(old, new, least_effect, risk, paired)
-    floors = _judged(_of_floors(old, new, risk / 2, paired), least_effect, paired)
-    shift = _of_medians(old, new, risk / 2, paired)
+    risk /= 3  # each of three looks may raise the alarm
+    floors = _judged(_of_floors(old, new, risk, paired, _calmest), least_effect, paired)
+    if floors.verdict == "unclear":  # a vast difference needs more processes, not calmer ones
+        of_all = _judged(_of_floors(old, new, risk, paired, _all), least_effect, paired)
+        floors = floors if of_all.verdict == "unclear" else of_all
+    shift = _of_medians(old, new, risk, paired)
     if shift is None:
         return floors
     medians = _judged(shift, least_effect, paired)
@@ -94,14 +98,23 @@ def _of_bare_times(
     return _judged(shift, least_effect, paired, "too few processes were timed")
 
 
-def _of_floors(old: Series, new: Series, risk: float, paired: bool) -> _Shift:
-    before, after = _unrest(old), _unrest(new)
+def _of_floors(
+    old: Series,
+    new: Series,
+    risk: float,
+    paired: bool,
+    choose: Callable[[Sequence[float]], list[int]],
+) -> _Shift:
     if paired:
-        before = after = list(map(max, before, after))
-    was, now = _calmest(before), _calmest(after)
-    drift = 0.0 if paired else _DRIFT["floors"]
-    shift = _shift(_at(old.floors, was), _at(new.floors, now), risk, paired, drift)
-    machine = 0.0 if paired else _machine_shift(old, was, new, now)
+        sides = zip(old.delays, new.delays, old.references, new.references, strict=True)
+        both = choose([max(a, b) + abs(math.log(c / d)) for a, b, c, d in sides])
+        shift = _shift(_at(old.floors, both), _at(new.floors, both), risk, True, 0.0)
+        # What held up both alike is in the spread of their differences.
+        unfair = _waited(new, both) - _waited(old, both)
+        return _Shift(shift.mean, shift.margin, max(0.0, unfair), max(0.0, -unfair))
+    was, now = choose(_unrest(old)), choose(_unrest(new))
+    shift = _shift(_at(old.floors, was), _at(new.floors, now), risk, False, _DRIFT["floors"])
+    machine = _machine_shift(old, was, new, now)
     too_high, too_low = _waited(new, now) + max(0.0, machine), _waited(old, was) - min(0.0, machine)
     return _Shift(shift.mean, shift.margin, too_high, too_low)
 
@@ -174,8 +187,12 @@ def _unrest(series: Series) -> list[float]:
 
 
 def _calmest(unrest: Sequence[float]) -> list[int]:
-    limit = max(_CALM, sorted(unrest)[_LEAST_PROCESSES - 1])
+    limit = max(_CALM + min(unrest), sorted(unrest)[_LEAST_PROCESSES - 1])
     return [at for at, each in enumerate(unrest) if each <= limit]
+
+
+def _all(unrest: Sequence[float]) -> list[int]:
+    return list(range(len(unrest)))
 
 
 def _quiet(series: Series) -> list[int]:
@@ -184,7 +201,9 @@ def _quiet(series: Series) -> list[int]:
 
 
 def _waited(series: Series, chosen: Sequence[int]) -> float:
-    return -statistics.fmean(math.log(max(0.01, 1 - series.delays[at])) for at in chosen)
+    # At worst, a run goes on only while two threads have their cores at once.
+    left = (max(1 - series.delays[at], (1 - series.contention[at]) ** 2, 0.01) for at in chosen)
+    return -statistics.fmean(map(math.log, left))
 
 
 def _machine_shift(old: Series, was: Sequence[int], new: Series, now: Sequence[int]) -> float:

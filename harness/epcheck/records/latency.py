@@ -16,7 +16,7 @@ class Series:
 
     medians: tuple[float, ...]
     floors: tuple[float, ...] = ()
-    """The quickest runs, which other work on the machine moves least."""
+    """The quickest run, which other work on the machine moves least."""
     references: tuple[float, ...] = ()
     """A fixed workload's time between the blocks of runs: how fast the machine itself was."""
     contention: tuple[float, ...] = ()
@@ -25,7 +25,7 @@ class Series:
     """Series of one group were measured interleaved, so their entries pair up."""
     of: Literal["run", "build"] = "run"
     delays: tuple[float, ...] = ()
-    """The most of each floor that may have been spent waiting for a core, as a share."""
+    """The share of each floor that other work may have added."""
 
 
 @dataclass(frozen=True)

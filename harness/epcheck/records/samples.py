@@ -33,5 +33,7 @@ class Block:
     """What its threads spent ready to run while others had the cores, summed."""
     reference_seconds: Any
     """A fixed workload, a few times over, right after the runs."""
+    threads: int
+    """Those that its runs keep busy."""
     pinned: bool = False
     """An extra block in search of an undisturbed run. It doesn't count towards the median."""

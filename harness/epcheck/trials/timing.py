@@ -1,6 +1,7 @@
 """Times several targets in turn, a short block of runs each, in one fresh process after another."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +22,8 @@ PROCESSES = 6
 CALM = 0.05
 _BLOCK_SECONDS = 0.02
 _LEAST_RUNS = 3
-_EXTRA_TIME = 2
+_EXTRA_WORK, _EXTRA_TIME = 2, 6
+"""The most that a search for an undisturbed run may take, in multiples of the time budget."""
 # A GPU takes this long to raise its clocks.
 _WARM_UP_SECONDS = {"cpu": 0.02, "device": 0.2}
 
@@ -93,8 +95,10 @@ class Timer:
         return few or sum(block.wall_seconds for block in blocks) < self._share
 
     def _wants_calm(self, blocks: list[Block]) -> bool:
-        extra = sum(block.wall_seconds for block in blocks if block.pinned)
-        return extra < _EXTRA_TIME * self._share and floor_of(blocks).delay > CALM
+        floor, extra = floor_of(blocks), [block for block in blocks if block.pinned]
+        work = floor.seconds * sum(len(block.seconds) for block in extra) / _EXTRA_WORK
+        wall = sum(block.wall_seconds for block in extra) / _EXTRA_TIME
+        return floor.delay > CALM and max(work, wall) < self._share
 
     def _open(self, each: Entrant, key: Key) -> None:
         station, subject = each.station, each.subjects[key]
@@ -130,10 +134,13 @@ class Timer:
 
     def _block(self, each: Entrant, key: Key, pinned: bool) -> None:
         blocks = each.subjects[key].blocks[-1]
-        rewarm = not blocks or float(blocks[-1].seconds.min()) < _BLOCK_SECONDS
+        quickest = min((float(block.seconds.min()) for block in blocks), default=math.inf)
         seconds = min(_BLOCK_SECONDS, self._share)
-        message = request("worker.timing.block", seconds, bool(rewarm), pinned)
-        if answer := self._ask(each, key, message, "run", self._limits.run + seconds):
+        # On a busy machine the time would be up after a run or two, all on cold caches.
+        least = max(1, int(seconds / quickest / 2)) if pinned else 1
+        rewarm = not blocks or quickest < _BLOCK_SECONDS
+        message = request("worker.timing.block", seconds, least, rewarm, pinned)
+        if answer := self._ask(each, key, message, "run", 2 * self._limits.run + seconds):
             blocks.append(answer.value)
 
     def _ask(

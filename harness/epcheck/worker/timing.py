@@ -6,7 +6,7 @@ import contextlib
 import functools
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,8 +26,8 @@ _REFERENCE_SAMPLES, _REFERENCE_PRODUCTS, _REFERENCE_SIZE = 12, 16, 48
 @dataclass
 class _Timed:
     run: Run
-    clocks: list[int]
-    """Of the threads that the runs keep busy."""
+    threads: set[int]
+    """Those that the runs keep busy."""
 
 
 _OPEN: list[_Timed] = []
@@ -52,8 +52,7 @@ def open_session(
         outputs, first_run = run.answer()
         before = cores.thread_times()
         _repeat(run.call, warm_up_seconds, _WARM_UP_RUNS, [])
-    busy = [t for t, times in cores.thread_times().items() if times != before.get(t)]
-    _OPEN[:] = [_Timed(run, [cores.clock_of(thread) for thread in busy])]
+    _OPEN[:] = [_Timed(run, _active(before, cores.thread_times()))]
     # What a provider sets up once belongs to each shape, not only to the first.
     host, device = (
         None if grown is None else grown + max(0, (held or 0) - (base or 0))
@@ -62,20 +61,21 @@ def open_session(
     return Opened(loaded.providers, loaded.taken, loaded.seconds, first_run, outputs, host, device)
 
 
-def block(seconds: float, rewarm: bool, pinned: bool) -> Block:
+def block(seconds: float, least_runs: int, rewarm: bool, pinned: bool) -> Block:
     (timed,) = _OPEN
     with cores.apart_from_the_pool() if pinned else contextlib.nullcontext():
-        if rewarm:  # another target has had the caches and the cores
-            timed.run.call()
-        timed.clocks = [clock for clock in timed.clocks if _is_running(clock)]
         before, started = cores.thread_times(), time.perf_counter()
-        begun, ended, cpu = _repeat(timed.run.call, seconds, 1, timed.clocks)
+        clocks = [cores.clock_of(thread) for thread in timed.threads & before.keys()]
+        # Another target has had the caches and the cores, so the first run may be left out.
+        begun, ended, cpu = _repeat(timed.run.call, seconds, least_runs + rewarm, clocks)
         wall, after = time.perf_counter() - started, cores.thread_times()
         reference = _reference()
+    timed.threads |= _active(before, after)
     waiting = sum(after[thread][1] - before.get(thread, (0, 0))[1] for thread in after) / 1e9
-    busy = np.maximum(0, np.diff(cpu)) / np.diff(begun)
+    used = np.maximum(0, np.diff(cpu))
+    runs, busy = (ended - begun[:-1])[rewarm:], (used / np.diff(begun))[rewarm:]
     return Block(
-        ended - begun[:-1], busy, wall, float(busy @ np.diff(begun)), waiting, reference, pinned
+        runs, busy, wall, float(used.sum()), waiting, reference, len(timed.threads), pinned
     )
 
 
@@ -113,8 +113,8 @@ def _cpu_seconds(clocks: list[int]) -> float:
         return 0.0
 
 
-def _is_running(clock: int) -> bool:
-    return _cpu_seconds([clock]) > 0
+def _active(before: Mapping[int, object], after: Mapping[int, object]) -> set[int]:
+    return {thread for thread, times in after.items() if times != before.get(thread)}
 
 
 def _reference() -> Any:
