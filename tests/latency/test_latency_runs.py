@@ -68,15 +68,16 @@ def test_a_fallback_is_not_timed_and_the_run_is_not_green(epcheck, needs):
     assert "Nothing was timed" in done.output
 
 
-def test_a_vendors_test_is_saved_and_compared_by_pytest_benchmark(epcheck):
+def test_a_vendors_test_is_shown_and_saved_by_pytest_benchmark(epcheck):
     epcheck.write("test_own.py", VENDOR)
     options = "--ep-target=cpu", f"--ep-latency-time={QUICK}", "--benchmark-only"
     first = epcheck.pytest(*options, "--benchmark-save=first")
     assert first.status == 0, first.output
     assert "N=2" in first.one(check="latency")["metrics"]["median_seconds"]
-    second = epcheck.pytest(*options, "--benchmark-compare")
-    assert "test_own.py::test_speed (N=2) on cpu (0001_first)" in second.output
-    assert "test_own.py::test_speed (N=2) on cpu (NOW)" in second.output
+    assert "test_own.py::test_speed (N=2) on cpu" in first.output
+    (saved,) = (epcheck.folder / ".benchmarks").rglob("0001_first.json")
+    (benchmark,) = json.loads(saved.read_text())["benchmarks"]
+    assert benchmark["fullname"] == "latency::test_own.py::test_speed (N=2) on cpu"  # compare's key
 
 
 def test_pytest_benchmark_under_xdist_is_refused_not_left_empty(epcheck):
@@ -84,6 +85,10 @@ def test_pytest_benchmark_under_xdist_is_refused_not_left_empty(epcheck):
     done = epcheck.run(model, "--check=latency", "-n", "2", "--benchmark-json=times.json")
     assert done.status == 2
     assert "records nothing under pytest-xdist" in done.output
+    epcheck.write("test_own.py", VENDOR)
+    own = epcheck.pytest("-n", "1", "-k", "cpu", "--benchmark-autosave")
+    assert own.status == 2
+    assert "records nothing under pytest-xdist" in own.output
 
 
 def test_under_xdist_the_other_workers_wait_while_one_times(epcheck):

@@ -31,7 +31,10 @@ def check_options(config: pytest.Config, distributed: bool) -> None:
     if file := config.getoption("benchmark_json", None):  # it would only find out at the end
         try:
             Path(file).parent.mkdir(parents=True, exist_ok=True)
-            Path(file).write_bytes(b"")  # an earlier run's must not pass for this one's
+            existed = Path(file).exists()
+            Path(file).open("a").close()
+            if not existed:
+                Path(file).unlink()
         except OSError as error:
             raise InputError(f"{file}: can't be written: {error.strerror}") from error
 

@@ -10,6 +10,7 @@ import pytest
 from epcheck.api.rivals import Rivals
 from epcheck.api.workbench import Workbench
 from epcheck.plugin import benchmark_view
+from epcheck.plugin.activation import is_xdist_worker
 from epcheck.plugin.identity import Identity
 from epcheck.plugin.selection import NOTES, identity_of
 
@@ -37,7 +38,7 @@ class LatencyTests:
             info = self._bench.roster.infos[who.target]
             if info.available and not info.dry and not item.get_closest_marker("skip"):
                 rivals[who.case].waiting.append(who.target)
-        if self._timed and hasattr(config, "workerinput"):
+        if self._timed and is_xdist_worker(config):
             config.pluginmanager.register(_Hush(self._bench.scratch / "quiet", set(self._timed)))
 
     @pytest.hookimpl(tryfirst=True)
@@ -45,6 +46,8 @@ class LatencyTests:
         if who := self._timed.get(item):
             rivals = item.stash[NOTES].rivals
             rivals.waiting = [name for name in rivals.waiting if name != who.target]
+            if is_xdist_worker(item.config):  # with no --ep- option, the controller didn't look
+                benchmark_view.check_options(item.config, distributed=True)
 
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
         if (who := identity_of(item)) and (notes := item.stash[NOTES]).timings:

@@ -24,7 +24,6 @@ NOTES = pytest.StashKey[Notes]()
 IDENTITY = pytest.StashKey[Identity]()
 # These need sessions of their own, and on some providers each session compiles the model anew.
 _ON_REQUEST = ("outputs", "latency")
-_NEED_PROOF = ("parity", "latency")
 
 
 def identity_of(item: pytest.Item) -> Identity | None:
@@ -115,7 +114,7 @@ class Selection:
         if identity.model and isinstance(item, pytest.Function):
             self._shortcuts.locate(item)
         item.stash[NOTES].one_of_the_model_checks = identity.model is not None
-        item.stash[NOTES].needs_proof = identity.check in _NEED_PROOF and bool(identity.target)
+        item.stash[NOTES].needs_proof = identity.check == "parity" and identity.target is not None
         if identity.check == "latency" and is_xdist_worker(self._config):
             # One worker times all the targets of a case, in turn.
             group = f"latency.{zlib.crc32(identity.case.encode(errors='replace'))}"

@@ -123,12 +123,14 @@ def build_series(nights: Sequence[Mapping[str, Any]]) -> Series | None:
 
 def _timing(data: Mapping[str, Any]) -> Timing:
     given, lists = _known(Timing, data), _known(Series, data["series"])
-    series = Series(**{k: tuple(v) if isinstance(v, list) else v for k, v in lists.items()})
+    lists |= {key: tuple(value) for key, value in lists.items() if isinstance(value, list)}
+    given["series"] = series = Series(**lists)
     times = (given["median_seconds"], *series.medians, *series.floors, *series.references)
     if not (series.medians and all(map(_is_time, times))):
         raise ValueError("not a time")
-    interval = given.get("interval_seconds")
-    return Timing(**given | {"series": series, "interval_seconds": interval and tuple(interval)})
+    if interval := given.get("interval_seconds"):
+        given["interval_seconds"] = tuple(interval)
+    return Timing(**given)
 
 
 def _known(record: Any, data: Mapping[str, Any]) -> dict[str, Any]:

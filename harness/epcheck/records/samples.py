@@ -34,6 +34,6 @@ class Block:
     reference_seconds: Any
     """A fixed workload, a few times over, right after the runs."""
     threads: int
-    """Those that its runs keep busy."""
+    """Those that its runs keep busy; 0 where the platform tells nothing of threads."""
     pinned: bool = False
     """An extra block in search of an undisturbed run. It doesn't count towards the median."""

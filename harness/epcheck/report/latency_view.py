@@ -60,7 +60,7 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
         yield [(f"latency of {case}", "bold")]
         lines = [
             *_figures([each for each in measured if each.case == case]),
-            *_outcomes([duel for duel in fought if duel.first.case == case]),
+            *outcomes([duel for duel in fought if duel.first.case == case]),
         ]
         yield from ([("  ", ""), *line] for line in lines)
     if more := len(cases) - len(shown):
@@ -103,7 +103,7 @@ def _row(measured: Measured, timing: Timing) -> dict[str, str]:
     }
 
 
-def _outcomes(fought: Sequence[Duel]) -> Iterator[Line]:
+def outcomes(fought: Sequence[Duel]) -> Iterator[Line]:
     """One line for each pair of targets and outcome."""
     groups: dict[str, list[str]] = defaultdict(list)
     for duel in fought:

@@ -76,7 +76,9 @@ def unchecked(run: Results) -> str | None:
 
 
 def _has_times(result: Result) -> bool:
-    return result.status == "pass" and "median_seconds" in result.metrics
+    return result.status == "pass" and (
+        result.check == "latency" or "median_seconds" in result.metrics
+    )
 
 
 def _unmeasured(run: Results, check: str, need: Need) -> str | None:

@@ -22,7 +22,7 @@ def floor_of(blocks: Sequence[Block]) -> Floor:
     busy = np.concatenate([block.busy for block in blocks])
     quickest = np.argsort(seconds)[:_WITNESSES]
     wall = sum(block.wall_seconds for block in blocks)
-    waiting = sum(block.waiting_seconds for block in blocks) / wall
+    waiting = _waiting_seconds(blocks) / wall
     # These runs wanted as many cores as the others did, and waited for those they didn't get.
     wanted = waiting + sum(block.busy_seconds for block in blocks) / wall
     wanted = min(wanted, max(block.threads for block in blocks))
@@ -34,7 +34,7 @@ def floor_of(blocks: Sequence[Block]) -> Floor:
 
 def contention_of(blocks: Sequence[Block]) -> float:
     """The share of its time that the process lost: in the queue for a core, or on a slowed one."""
-    waiting = sum(block.waiting_seconds for block in blocks)
+    waiting = _waiting_seconds(blocks)
     wanted = max(sum(b.wall_seconds for b in blocks), waiting + sum(b.busy_seconds for b in blocks))
     references = np.concatenate([block.reference_seconds for block in blocks])
     quick, typical = np.quantile(references, [0.1, 0.5])
@@ -43,3 +43,11 @@ def contention_of(blocks: Sequence[Block]) -> float:
 
 def reference_of(blocks: Sequence[Block]) -> float:
     return min(float(block.reference_seconds.min()) for block in blocks)
+
+
+def _waiting_seconds(blocks: Sequence[Block]) -> float:
+    if any(block.threads for block in blocks):
+        return sum(block.waiting_seconds for block in blocks)
+    # The platform doesn't tell, so it may be all that the runs took beyond the quickest.
+    seconds = np.concatenate([block.seconds for block in blocks])
+    return float((seconds - seconds.min()).sum())

@@ -1,6 +1,7 @@
 """A target's speed."""
 
 import hashlib
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -24,6 +25,7 @@ from epcheck.trials.timing import Timer
 from epcheck.worker import wire
 
 __tracebackhide__ = True
+_OUT_OF_MEMORY = re.compile(r"(?i)out.?of.?memory|bad_alloc|failed to allocate|alloc_failed")
 
 
 class Speed(TargetBase):
@@ -83,7 +85,7 @@ def time_together(bench: Workbench, contenders: Sequence[Contender]) -> list[Tim
         outcomes |= {each: each.outcome(entrant, group) for each, entrant in entrants.items()}
     for each, entrant in entrants.items():
         # The others' sessions may have filled the device.
-        if len(entrants) > 1 and entrant.trouble and entrant.trouble.kind == "error":
+        if len(entrants) > 1 and entrant.trouble and _OUT_OF_MEMORY.search(entrant.trouble.message):
             outcomes[each] = time_together(bench, [each])[0]
     return [outcomes[each] for each in contenders]
 
