@@ -13,8 +13,16 @@ def result(case="m", target="cuda", check="parity", status="pass", **fields):
     """With only the fields that every results.json has."""
     failure = {"kind": "mismatch", "blame": "provider"} if status == "fail" else {}
     return {
-        "case": case, "target": target, "check": check, "status": status, "known": False,
-        "kind": None, "blame": None, "message": "", "ops": ["Relu"], "metrics": {},
+        "case": case,
+        "target": target,
+        "check": check,
+        "status": status,
+        "known": False,
+        "kind": None,
+        "blame": None,
+        "message": "",
+        "ops": ["Relu"],
+        "metrics": {},
         **failure,
         **fields,
     }
@@ -25,8 +33,12 @@ def timed(seconds, case="m", target="cuda", group=None, seed=0, shape="N=1", **f
     rng = random.Random(seed)
     medians = [seconds * rng.gauss(1, 0.01) for _ in range(6)]
     series = {
-        "medians": medians, "floors": [each * 0.95 for each in medians], "group": group,
-        "references": [1e-4] * 6, "contention": [0] * 6, "delays": [0] * 6,
+        "medians": medians,
+        "floors": [each * 0.95 for each in medians],
+        "group": group,
+        "references": [1e-4] * 6,
+        "contention": [0] * 6,
+        "delays": [0] * 6,
     }
     timing = {"shape": shape, "tensors": "host", "median_seconds": seconds, "series": series}
     metrics = {"median_seconds": {shape: seconds}, "timings": [timing]}

@@ -92,7 +92,8 @@ def test_junit_passes_only_a_pass(report):
     *real, on_dry = root.iter("testcase")
     assert {case.get("name"): [inner.tag for inner in case] for case in real} == {
         **{name: ["skipped"] for name in (*statuses, "known")},
-        "pass": [], "fail": ["failure"],
+        "pass": [],
+        "fail": ["failure"],
     }
     assert [root.get(key) for key in ("tests", "failures", "skipped")] == ["8", "1", "5"]
     assert "[dry]" in on_dry.get("classname")

@@ -40,10 +40,23 @@ def test_a_slowdown_is_news_once_and_then_a_step_with_its_versions(night):
     assert [(v.name, v.before, v.after) for v in step.versions] == [("onnxruntime", "1.0", "1.1")]
 
 
-def test_the_usual_time_after_a_lucky_night_is_no_alarm(night):
-    times = 1e-3, 0.6e-3, 1e-3
-    status, last = [night(run(timed(t), night=n)) for n, t in enumerate(times)][-1]
-    assert (status, kinds(last)) == (0, ["remark"])
+@pytest.mark.parametrize(
+    ("times", "kind"),
+    [((1, 1, 0.6, 1), "remark"), ((1, 2, 1, 1.5), "slower"), ((1, 0.6, 0.6, 1), "slower")],
+)
+def test_only_the_usual_time_after_one_lucky_night_is_no_alarm(night, times, kind):
+    last = [night(run(timed(t), night=n)) for n, t in enumerate(times)][-1][1]
+    assert kinds(last) == [kind]
+
+
+def test_a_slowdown_that_came_on_a_noisy_night_is_told_on_the_next_quiet_one(night):
+    noisy = timed(1.4e-3)
+    noisy["metrics"]["noise"] = "other work"
+    noisy["metrics"]["timings"][0]["series"] |= {"delays": [0.5] * 6, "contention": [0.5] * 6}
+    results = timed(1e-3), noisy, timed(1.4e-3, seed=1), timed(1.4e-3, seed=2)
+    seen = [night(run(each, night=n)) for n, each in enumerate(results)]
+    assert [status for status, _ in seen] == [0, 0, 1, 0]
+    assert seen[1][1].changes.times_unclear == 1
 
 
 def test_spikes_are_no_steps_and_a_tenth_is_found():

@@ -89,6 +89,8 @@ class Comparison:
     """What was not compared, and why."""
     times_refused: int = 0
     """Times that both sides have, from unlike hardware."""
+    times_unclear: int = 0
+    """Of `times_compared`, those too uncertain to rule a slowdown out."""
 
     @property
     def worse(self) -> tuple[Change, ...]:

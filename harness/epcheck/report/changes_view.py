@@ -45,7 +45,7 @@ def comparison(found: Comparison, verbose: bool) -> Iterator[Line]:
         if more := len(changes) - len(shown):
             yield [(f"  ... and {more:,} more; -v lists them", "")]
     if found.compared and not found.changes:
-        yield [("  No change.", "")]
+        yield [("  No change was found.", "")]
     for note in found.notes:
         yield [("note: ", "yellow"), (note, "")]
 

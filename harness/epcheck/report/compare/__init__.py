@@ -40,6 +40,7 @@ def compare(
         compared=sum(a.status != "not_run" or b.status != "not_run" for a, b in paired.both),
         times_compared=timed.compared,
         times_refused=timed.refused,
+        times_unclear=timed.unclear,
         changes=in_order(changes),
         versions=versions.between(versions.of(old), versions.of(new), paired.targets),
         notes=tuple(notes),
@@ -67,7 +68,10 @@ def conclude(comparison: Comparison, new: Results) -> tuple[int, str]:
     if not comparison.compared:
         return status.NOT_CHECKED, "nothing could be compared"
     so_far = f"nothing got worse in {counted(comparison.compared, 'result')}"
-    so_far += f" and {counted(comparison.times_compared, 'time')}" * bool(comparison.times_compared)
+    clear = comparison.times_compared - comparison.times_unclear
+    so_far += f" and {counted(clear, 'time')}" * bool(clear)
+    if comparison.times_unclear:
+        so_far += f"; {counted(comparison.times_unclear, 'time')} could hide a slowdown"
     if not new.complete:
         return status.NOT_CHECKED, f"the new run is incomplete; {so_far}"
     if comparison.times_refused:

@@ -32,6 +32,7 @@ class Outcome:
     changes: list[Change] = field(default_factory=list)
     compared: int = 0
     refused: int = 0
+    unclear: int = 0
 
 
 def times_of(result: Result) -> dict[str, Time]:
@@ -64,6 +65,7 @@ def compare(old: Results, new: Results, pairs: Iterable[Pair], skipped: Counter[
         if before.measure == "build" and abs(after.seconds - before.seconds) < LEAST_BUILD_SECONDS:
             continue
         if change.verdict == "unclear":
+            outcome.unclear += 1
             skipped[f"Of the times, {{n}} could hide a slowdown: {change.why}."] += 1
         elif change.verdict in ("slower", "faster"):
             precisions = [

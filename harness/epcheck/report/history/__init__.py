@@ -6,6 +6,7 @@ from pathlib import Path
 
 from epcheck.errors import InputError
 from epcheck.records.changes import Change, Comparison
+from epcheck.records.latency import read_latency
 from epcheck.records.results import Results
 from epcheck.report import compare, store
 from epcheck.report.compare.pairing import beside, why_left_out, why_partial
@@ -19,7 +20,8 @@ __all__ = ["add", "review"]
 _MOST_NIGHTS_READ = 5
 _RECENT_NIGHTS = 30
 _MOST_PROBLEMS = 10
-_NO_SLOWER = 1.05
+_NO_SLOWER = 1.08
+_Key = tuple[str, str, str]
 
 
 def review(run: Results, folder: Path, own_file: Path | None = None) -> Results:
@@ -50,32 +52,46 @@ def _likeliest_first(nights: Sequence[Night], tonight: Summary) -> list[Night]:
 def _changes(
     run: Results, tonight: Summary, nights: Sequence[Night], problems: list[str]
 ) -> Comparison | None:
-    """What last night didn't get to is taken from the nights before it."""
+    """What last night didn't get to, or timed under noise, is taken from the nights before it."""
     old: Results | None = None
     used: list[Summary] = []
+    quiet = _timed(run, noisy=False)
     for night in nights:
         if len(used) == _MOST_NIGHTS_READ:
             break
         lacking = tonight.checked - {name for each in used for name in each.checked}
-        if old and not why_partial(old) and lacking.isdisjoint(night.summary.checked):
+        blurred = quiet & _timed(old, noisy=True) if old else set()
+        if old and not (why_partial(old) or blurred or lacking & night.summary.checked):
             continue
         try:
             found = beside(store.read(night.path), run)
         except InputError as error:
             problems.append(str(error))
             continue
-        old = _filled(old, found, lacking) if old else found
+        old = _filled(_sharpened(old, found, blurred), found, lacking) if old else found
         used.append(night.summary)
     if old is None:
         return None
     comparison = compare.compare(old, run, (used[0].name, tonight.name))
-    before = next((n.summary for n in nights if n.summary.precedes(used[0])), None)
+    before = [n.summary for n in nights if n.summary.precedes(used[0])][:_MOST_NIGHTS_READ]
     changes = [_unless_recovered(change, before, tonight) for change in comparison.changes]
     notes = list(comparison.notes)
     if used[1:]:
         names = ", ".join(each.name for each in used[1:])
-        notes.append(f"What {used[0].name} lacks is compared with {names}.")
+        notes.append(f"What {used[0].name} lacks, or timed under noise, was looked for in {names}.")
     return replace(comparison, changes=compare.in_order(changes), notes=tuple(notes))
+
+
+def _timed(run: Results, noisy: bool) -> set[_Key]:
+    read = ((r.key, read_latency(r.metrics)) for r in run.results if r.status == "pass")
+    return {key for key, latency in read if latency and bool(latency.noise) == noisy}
+
+
+def _sharpened(last: Results, earlier: Results, keys: set[_Key]) -> Results:
+    """A slowdown that came on a noisy night would otherwise never be told."""
+    keys = keys and keys & _timed(earlier, noisy=False)
+    better = {r.key: with_conditions(r, earlier) for r in earlier.results if r.key in keys}
+    return replace(last, results=tuple(better.get(r.key, r) for r in last.results))
 
 
 def _filled(last: Results, earlier: Results, targets: set[str]) -> Results:
@@ -96,12 +112,13 @@ def _filled(last: Results, earlier: Results, targets: set[str]) -> Results:
     )
 
 
-def _unless_recovered(change: Change, before: Summary | None, tonight: Summary) -> Change:
-    """After one lucky night, the usual time is no slowdown."""
-    if change.kind != "slower" or before is None:
+def _unless_recovered(change: Change, before: Sequence[Summary], tonight: Summary) -> Change:
+    """After one lucky night, a time as short as any before that night is no slowdown."""
+    if change.kind != "slower":
         return change
     key = change.case, change.target, change.check, change.label
     for name, now in tonight.times_by_name(key):
-        if (then := before.times.get(name)) and now.level <= then.level * _NO_SLOWER:
-            return compare.as_remark(change, f"back at the level of {before.name}")
+        usual = [night.times[name].level for night in before if name in night.times]
+        if len(usual) > 1 and now.level <= min(usual) * _NO_SLOWER:
+            return compare.as_remark(change, "back at its usual level, after one quick night")
     return change

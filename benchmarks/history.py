@@ -1,0 +1,78 @@
+"""What a long history costs, and how well its change points are found.
+
+python benchmarks/history.py RESULTS repeats that run's results under new names, to 30,000.
+"""
+
+import argparse
+import itertools
+import random
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from epcheck.records.results import Result, Results
+from epcheck.report import history, store
+from epcheck.report.history import steps
+
+RESULTS, TIMED, NIGHTS, SERIES = 30_000, 300, 365, 500
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path)
+    rng = random.Random(0)
+    _cost(store.read(parser.parse_args().results), rng)
+    for noise, step in itertools.product((0.02, 0.05), (1, 1.1, 1.25)):
+        found = [steps.find(_series(60, noise, step, rng)) for _ in range(SERIES)]
+        hits = sum(any(step == 1 or abs(at - 30) <= 2 for at in each) for each in found)
+        print(f"noise {noise:.0%}, step {step - 1:.0%}: a step in {hits} of {SERIES} series")
+
+
+def _series(nights: int, noise: float, step: float, rng: random.Random) -> list[float]:
+    spikes = [rng.uniform(1.2, 2) if rng.random() < 0.05 else 1 for _ in range(nights)]
+    levels = [step if night >= nights // 2 else 1 for night in range(nights)]
+    return [rng.gauss(1, noise) * a * b for a, b in zip(spikes, levels, strict=True)]
+
+
+def _cost(run: Results, rng: random.Random) -> None:
+    repeated = itertools.islice(itertools.cycle(run.results), RESULTS - TIMED)
+    bulk = [replace(r, case=f"{r.case}-{at // len(run.results)}") for at, r in enumerate(repeated)]
+    times = [_series(NIGHTS, 0.02, 1.25 if at % 10 == 0 else 1, rng) for at in range(TIMED)]
+
+    def night(number: int) -> Results:
+        timed = [
+            Result(
+                f"m{at}", "cpu", "latency", "pass", metrics={"median_seconds": {"N=1": s[number]}}
+            )
+            for at, s in enumerate(times)
+        ]
+        started = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days=number)
+        # Only the last night is read again, and only counts and times are kept of the others.
+        results = (*bulk[: None if number >= NIGHTS - 2 else 1], *timed)
+        environment = run.environment | {"started": started.isoformat()}
+        return replace(run, environment=environment, results=results, coverage={})
+
+    with tempfile.TemporaryDirectory() as name:
+        for number in range(NIGHTS - 1):
+            history.add(night(number), Path(name))
+        last = night(NIGHTS - 1)
+        with _timing("adding a night"):
+            file = history.add(last, Path(name))
+        with _timing(f"comparing it, and the trends of {NIGHTS} nights"):
+            history.review(last, Path(name))
+        print(f"a night on disk: {file.stat().st_size / 1e6:.2f} MB")
+
+
+@contextmanager
+def _timing(what: str) -> Iterator[None]:
+    started = time.process_time()
+    yield
+    print(f"{what}: {time.process_time() - started:.1f} s of processor time")
+
+
+if __name__ == "__main__":
+    main()
