@@ -52,7 +52,7 @@ def test_a_real_run_shows_its_copies_and_its_rebuilds_with_and_without_profiles(
         "tensorrt-dry dry without a profile",
         "tensorrt-dry dry with the advised profile",
     ]
-    assert page.texts("#rebuilds tbody tr:nth-child(2) text")[1:] == sizes.split(",")
+    assert page.texts("#rebuilds tbody tr:nth-child(2) text") == sizes.split(",")
     assert page.count("#rebuilds tr:nth-child(3) .again") == 4
     assert page.count("#rebuilds tr:nth-child(4) .build") == 1
     page.click("#rebuilds summary")
