@@ -28,13 +28,8 @@ def cases(given: Mapping[str, Any]) -> list[Case]:
     seconds = edge_seconds(given)
     seed = _seed(given, default=0 if seconds is None else 1)
     if seconds is None:
-        return [_case(plan, seed) for plan in plans(seed)]
-    # Shuffled, so that a short time reaches every family and operator alike.
-    explored = (
-        _case(plan, each)
-        for each in range(seed, seed + _MOST_SEEDS)
-        for plan in sorted(plans(each), key=lambda plan: number_of(plan.name, each))
-    )
+        return _shuffled(seed)
+    explored = (case for each in range(seed, seed + _MOST_SEEDS) for case in _shuffled(each))
     return list(itertools.islice(explored, math.ceil(seconds * _CASES_A_SECOND)))
 
 
@@ -53,6 +48,13 @@ def plans(seed: int) -> Iterator[Plan]:
         yield from Operator(op, seed).plans()
     yield from control_flow.plans(seed)
     yield from patterns.plans(seed)
+
+
+def _shuffled(seed: int) -> list[Case]:
+    """So that a short time reaches every operator alike, and so that cases which are slow to
+    compile don't come in a row, with the reference idle meanwhile."""
+    ordered = sorted(plans(seed), key=lambda plan: number_of(plan.name, seed))
+    return [_case(plan, seed) for plan in ordered]
 
 
 def _seed(given: Mapping[str, Any], default: int) -> int:
