@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from timed_models import LAYERS, ROWS, cpu_bench, load, time_chains
+from timed_models import LAYERS, cpu_bench, load, rows_for, time_chains
 
 from epcheck.checks.slowdowns import compare_series
 from epcheck.records.latency import Latency, read_latency
@@ -30,7 +30,9 @@ def measure(mode: str, runs: int, options: dict[str, str]) -> Iterator[list[Late
         plan = [[LAYERS], [LAYERS * 5 // 4]] * runs + [[LAYERS]]
     with cpu_bench(options) as bench:
         for number, layers in enumerate(plan, 1):
-            yield time_chains(bench, layers, [ROWS + at for at in range(SHAPES)])
+            yield time_chains(
+                bench, layers, [rows_for(bench.settings.threads) + at for at in range(SHAPES)]
+            )
             print(f"{mode}: run {number} of {len(plan)}, {load()}", file=sys.stderr)
 
 

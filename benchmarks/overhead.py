@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from timed_models import LAYERS, ROWS, WIDTH, chain, load
+from timed_models import LAYERS, WIDTH, chain, load, rows_for
 
 BARE = f"""
 import statistics, sys, time, numpy, onnxruntime
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--threads", type=int, default=0)
     given = parser.parse_args()
-    rows = ROWS // 2 if given.threads == 1 else ROWS
+    rows = rows_for(given.threads)
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "chain.onnx")
         onnx.save(chain(LAYERS), model)

@@ -17,8 +17,12 @@ from epcheck.api.target.latency import time_together
 from epcheck.api.workbench import Workbench
 from epcheck.records.latency import Latency
 
-LAYERS, WIDTH, ROWS = 20, 128, 256
-"""About a millisecond on two cores."""
+LAYERS, WIDTH = 20, 128
+
+
+def rows_for(threads: int) -> int:
+    """About a millisecond's work, if the default is two threads."""
+    return 128 * (threads or 2)
 
 
 def chain(layers: int) -> onnx.ModelProto:
