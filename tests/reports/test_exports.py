@@ -11,7 +11,10 @@ import write_schema
 from markdown_it import MarkdownIt
 from stored_runs import HOSTILE, command, result, run, save, timed
 
-from support import MLP, needs_dry
+from epcheck.records.results import Results
+from epcheck.report.journal import Journal
+from epcheck.report.output import Output
+from support import MLP, needs_dry, wait_until
 
 REPORTS = ["report.csv", "report.html", "report.junit.xml", "report.md"]
 
@@ -148,6 +151,14 @@ def test_no_report_outlives_its_results_and_no_other_file_is_touched(tmp_path, c
     assert command(capsys, "report", other, "--out", out)[0] == 2
     assert command(capsys, "report", other, "--format", "csv")[0] == 0
     assert "fail" in (tmp_path / "other.csv").read_text()
+
+
+def test_a_run_that_has_begun_leaves_no_earlier_report(report, tmp_path):
+    report(run(result(check="of a later release")), "report.html")
+    file = tmp_path / "results.json"
+    Journal(Results(1, {}, {}, (), complete=False), Output(file, None)).begin()
+    wait_until(lambda: json.loads(file.read_text()).get("complete") is False)
+    assert list(tmp_path.iterdir()) == [file]
 
 
 def test_the_shipped_schema_is_that_of_the_records(capsys):

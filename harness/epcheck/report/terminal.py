@@ -54,7 +54,7 @@ def _matrix(run: Results) -> Iterator[Line]:
     cells: dict[tuple[str | None, str], list[Result]] = defaultdict(list)
     for result in run.results:
         cells[result.target, result.check].append(result)
-    checks = [check for check in CHECKS if any(check == key[1] for key in cells)]
+    checks = sorted({check for _, check in cells}, key=_rank)
     targets = [target for target in (*run.targets, None) if any(target == key[0] for key in cells)]
     if not cells:
         return
@@ -64,6 +64,11 @@ def _matrix(run: Results) -> Iterator[Line]:
     yield from table(rows)
     if any(result.dry for result in run.results):
         yield [(f"[dry] {DRY_MEANING}", "")]
+
+
+def _rank(check: str) -> tuple[int, str]:
+    """A later release's file may have a check that this one lacks."""
+    return CHECKS.index(check) if check in CHECKS else len(CHECKS), check
 
 
 def _cell(results: list[Result]) -> Span:
@@ -78,7 +83,7 @@ def _each_result(run: Results) -> Iterator[Line]:
         run.results,
         key=lambda r: (
             r.case,
-            CHECKS.index(r.check),
+            _rank(r.check),
             r.target in targets and targets.index(r.target),
         ),
     )
@@ -99,7 +104,7 @@ def _each_result(run: Results) -> Iterator[Line]:
 def _explained(run: Results, verbose: bool) -> Iterator[Line]:
     """The details of the results that aren't listed as failures."""
     gap: list[Line] = []
-    for result in sorted(run.results, key=lambda r: (r.case, CHECKS.index(r.check))):
+    for result in sorted(run.results, key=lambda r: (r.case, _rank(r.check))):
         if not result.newly_failed and (details := details_of(result, verbose)):
             label = target_label(run, result.target)
             yield from gap
