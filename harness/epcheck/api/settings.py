@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from epcheck.api.case_settings import CaseSettings, read_case_settings
+from epcheck.corpus import limits
 from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case, discover, shipped_cases
+from epcheck.corpus.files import blaming
 from epcheck.corpus.given import Given, parse_inputs
 from epcheck.corpus.profile_syntax import FLAGS, Profiles, joined, parse
 from epcheck.corpus.suites import CHECKS_BY_DEFAULT, GENERATED, refuse_idle_options, suite_cases
@@ -18,6 +20,7 @@ from epcheck.errors import InputError
 from epcheck.records.overrides import Override
 from epcheck.records.results import CHECKS
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
+from epcheck.runner import memory
 from epcheck.targets.case_tables import ANY_TARGET
 from epcheck.targets.catalogue import catalogue, named
 from epcheck.targets.config import Config, load_config
@@ -25,6 +28,7 @@ from epcheck.textfiles import unknown_name
 from epcheck.trials.station import Limits
 
 SUITES = ("core", *GENERATED)
+_MOST_THREADS = 4096
 DEFAULT_CHECKS = "default"
 # The other shipped models are a few nodes that show a copy or a subgraph.
 _TIMED_MODELS = ("convnet", "decoder_step", "detector", "mlp", "transformer")
@@ -149,6 +153,7 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     suites = _names("suite", given.get("suite") or (() if paths else ["core"]), SUITES)
     run = _seconds(given, "timeout")
     build = _seconds(given, "build-timeout") or run
+    memory.worker_limit()  # now, not when the first worker starts
     checks = _names("check", given.get("check") or (), (*CHECKS, DEFAULT_CHECKS))
     return Settings(
         specs=specs,
@@ -157,7 +162,7 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         extra_checks=checks if DEFAULT_CHECKS in checks else (),
         suites=suites,
         cases=_cases(paths, suites, given),
-        dims=parse_dims(given.get("dim") or ()),
+        dims=_dims(given),
         max_memcpy=_count(given, "max-memcpy"),
         max_rebuilds=_count(given, "max-rebuilds"),
         limits=Limits(run or Limits().run, build or Limits().build),
@@ -170,8 +175,16 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         free_threaded_python=_free_threaded_python(given, config),
         race_seed=_count(given, "race-seed") or 0,
         latency_seconds=_latency_seconds(given),
-        threads=_count(given, "threads") or 0,
+        threads=_count(given, "threads", _MOST_THREADS) or 0,
     )
+
+
+def _dims(given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    dims = parse_dims(given.get("dim") or ())
+    for name, sizes in dims.items():
+        with blaming(f"--dim {name}"):
+            limits.check_sizes(sizes)
+    return dims
 
 
 def _latency_seconds(given: Mapping[str, Any]) -> float:
@@ -221,10 +234,12 @@ def _yes(given: Mapping[str, Any], option: str) -> bool:
     return bool(text.lower() == "yes")
 
 
-def _count(given: Mapping[str, Any], option: str) -> int | None:
+def _count(given: Mapping[str, Any], option: str, most: int = 2**63 - 1) -> int | None:
     text = given.get(option)
     if text is not None and not str(text).strip().isdecimal():
         raise InputError(f"--{option} needs a whole number, 0 or more, not {text!r}")
+    if text is not None and (len(str(text)) > 100 or int(text) > most):
+        raise InputError(f"--{option} is over the limit of {most:,}")
     return None if text is None else int(text)
 
 

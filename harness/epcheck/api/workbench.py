@@ -35,6 +35,7 @@ from epcheck.trials.station import Station
 
 CASES_AHEAD = 48
 """How many may be expected at a time."""
+_MOST_NAMED = 10
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
@@ -140,6 +141,22 @@ class Workbench:
 
     def traffic_behind(self, steps: Sequence[Step]) -> Traffic | None:
         return next((logged for known, logged in self._logged if known is steps), None)
+
+    def check_readable(self) -> None:
+        """With no model to check, the run must not take the place of the last one's results."""
+        problems = []
+        for case in self.settings.cases:
+            if case.shipped:
+                return
+            try:
+                self.load(case)
+            except InputError as error:
+                problems.append(str(error))
+            else:
+                return
+        more = len(problems[_MOST_NAMED:])
+        if problems:
+            raise InputError("; ".join(problems[:_MOST_NAMED]) + f"; and {more} more" * bool(more))
 
     def check_dims(self) -> None:
         """A `--dim` or `--input` that no model has would silently test something else."""

@@ -81,6 +81,7 @@ def _reduce(bench: Workbench, case: Case, given: Mapping[str, Any], say: Say) ->
     seconds = time_allowed(given, "time-limit", _SECONDS)
     model = bench.load(case)
     bench.check_dims()
+    bench.roster.refuse_wrong_files(bench.settings.targets)
     (target,) = bench.roster.choose(bench.settings.targets)
     folder = folder_for(Path(given["out"]), case.id, target)
     if model.path.parent.resolve() == folder.resolve():

@@ -20,6 +20,7 @@ from epcheck.options import OPTIONS
 from epcheck.plugin.activation import ALONE, RECORDER, REFUSAL
 
 INTERNAL_ERROR = 70
+_MOST_WORKERS = 1024
 # Together they take a third of pytest's time for each test.
 _UNUSED_PLUGINS = (
     *("cacheprovider", "capture", "debugging", "doctest", "faulthandler", "logging", "pastebin"),
@@ -121,6 +122,8 @@ def _workers(arguments: argparse.Namespace) -> list[str]:
         count = str(found if found > 1 else (os.cpu_count() or 1) if specs else count)
     elif count is not None and not count.isdecimal():
         raise InputError(f"-n needs a number of workers or 'auto', not {count!r}")
+    elif count is not None and (len(count) > 4 or int(count) > _MOST_WORKERS):
+        raise InputError(f"-n {count} is over the limit of {_MOST_WORKERS} workers")
     # To pytest-xdist, -n replaces --tx.
     workers = [f"--tx={spec}" for spec in (*specs, f"{count or 0}*popen")]
     return ["-p", "xdist.plugin", "--dist=loadgroup", *(workers if specs else [f"-n={count}"])]

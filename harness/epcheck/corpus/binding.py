@@ -15,6 +15,7 @@ from epcheck.corpus.domains import Fixed, Uniform
 from epcheck.corpus.files import blaming
 from epcheck.corpus.given import FORMS, Given, Written, number
 from epcheck.corpus.graph import type_name
+from epcheck.corpus.limits import RANK
 from epcheck.corpus.model import Model, TensorSpec
 from epcheck.corpus.values import Array, Sizes, dtype_of, value_limits
 from epcheck.errors import InputError
@@ -85,6 +86,11 @@ def _holds(elem_type: int, value: float) -> bool:
 def _tensor(values: list[Any], spec: TensorSpec, dims: Dims) -> Array:
     if set(spec.containers) - {"optional"}:
         raise InputError(f"{spec.name!r} is no plain tensor: give one value, a range or a .pb file")
+    inner: Any = values
+    for _ in range(RANK):
+        inner = inner[0] if isinstance(inner, list) and inner else None
+    if isinstance(inner, list):
+        raise InputError(f"the list is nested deeper than the limit of {RANK} axes")
     written = np.array(values, object)
     if any(isinstance(item, list) for item in written.flat):
         raise InputError("the rows of the list differ in length")

@@ -1,7 +1,7 @@
 """Reads the data sets of an ONNX test folder."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from epcheck.corpus import limits
 from epcheck.corpus.discover import data_set_folders, natural_order
 from epcheck.corpus.external import external_files
 from epcheck.corpus.files import blaming, parse, read
-from epcheck.corpus.graph import graph_inputs, spec_of, type_name
+from epcheck.corpus.graph import graph_inputs, spec_of, stored_bytes, type_name
 from epcheck.corpus.model import Shape, Step, TensorSpec
+from epcheck.corpus.values import refuse_oversize
 from epcheck.errors import InputError
 
 _Message = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto | onnx.MapProto
@@ -27,8 +29,12 @@ _MESSAGES: dict[str, type[_Message]] = {
 def read_data_sets(folder: Path, graph: onnx.GraphProto) -> tuple[Step, ...]:
     required, overridable = graph_inputs(graph)
     outputs = [spec_of(value) for value in graph.output]
-    steps = []
-    for data_set in data_set_folders(folder):
+    steps, data_sets = [], data_set_folders(folder)
+    with blaming(folder):
+        limits.check_runs(len(data_sets), "data sets")
+        size = sum(each.stat().st_size for data_set in data_sets for each in _files(data_set))
+        refuse_oversize(size, limits.DATA_BYTES, "its data sets ")
+    for data_set in data_sets:
         feeds = _read_values(data_set, "input", [*required, *overridable])
         for spec in (spec for spec in required if spec.name not in feeds):
             if spec.containers[:1] != ("optional",):
@@ -49,6 +55,12 @@ def read_input(path: Path, spec: TensorSpec) -> Any:
 
 def shape_text(shape: Shape) -> str:
     return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+
+
+def _files(data_set: Path) -> list[Path]:
+    """Unlike `glob`, it raises for a folder that can't be read."""
+    with blaming(data_set.name):
+        return [path for path in data_set.iterdir() if path.suffix == ".pb" and path.is_file()]
 
 
 def _read_values(data_set: Path, role: str, specs: Sequence[TensorSpec]) -> dict[str, Any]:
@@ -90,9 +102,10 @@ def _kind(spec: TensorSpec) -> type[_Message]:
 
 def _value(message: _Message, path: Path) -> Any:
     try:
+        for tensor in _tensors_in(message):
+            _make_whole(tensor, path)
         if isinstance(message, onnx.TensorProto):
-            external_files([message], path)
-            return numpy_helper.to_array(message, str(path.parent))
+            return numpy_helper.to_array(message)
         if isinstance(message, onnx.SequenceProto):
             # An empty sequence may have no element type.
             return numpy_helper.to_list(message) if message.elem_type else []
@@ -101,6 +114,29 @@ def _value(message: _Message, path: Path) -> Any:
         return numpy_helper.to_dict(message)
     except (ValueError, TypeError, LookupError, onnx.checker.ValidationError) as error:
         raise InputError(f"not a readable ONNX value: {error}") from error
+
+
+def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors_in(inner)
+
+
+def _make_whole(tensor: onnx.TensorProto, path: Path) -> None:
+    """Brings in its external data, which onnx would look for in the working folder."""
+    limits.check_tensor(tensor.name, tensor.data_type, tuple(tensor.dims))
+    refuse_oversize(stored_bytes(tensor.data_type, tensor.dims), limits.DATA_BYTES)
+    for data in external_files([tensor], path):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        with data.open("rb") as file:
+            file.seek(int(entries.get("offset") or 0))
+            tensor.raw_data = file.read(stored_bytes(tensor.data_type, tensor.dims))
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        tensor.ClearField("external_data")
 
 
 def fitted(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:

@@ -1,5 +1,6 @@
 """Turns paths into cases. Runs at collection, so it opens no model and imports nothing heavy."""
 
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 TEXT_SUFFIX = ".onnxtxt"
 TEST_FOLDER_MODEL = "model.onnx"
+MOST_CASES = 100_000
 _SUFFIXES = (".onnx", TEXT_SUFFIX)
 
 
@@ -46,6 +48,8 @@ def discover(paths: Sequence[Path]) -> list[Case]:
         try:
             for path in _cases_at(given):
                 found.setdefault(os.path.realpath(path), path)
+            if len(found) > MOST_CASES:
+                raise InputError(f"{given}: more models than the limit of {MOST_CASES:,} a run")
         except OSError as error:
             raise InputError(f"{error.filename or given}: {error.strerror}") from error
     unique = list(found.values())
@@ -69,15 +73,19 @@ def natural_order(path: Path) -> list[str | int]:
 
 
 def _cases_at(given: Path) -> list[Path]:
-    if not given.exists():
+    if not os.path.lexists(given):
+        if not os.access(given.parent, os.X_OK) and given.parent.is_dir():
+            raise InputError(f"{given.parent}: Permission denied")
         raise InputError(f"{given}: no such file or folder")
+    if not os.path.exists(given):  # noqa: PTH110
+        raise InputError(f"{given}: a link that leads nowhere ({given.readlink()})")
     # A link keeps its own name: in a download cache, the target's name is a hash.
     path = given.resolve() if ".." in given.parts else given.absolute()
     if not path.is_dir():
         if path.suffix.lower() not in _SUFFIXES:
             raise InputError(f"{given}: expected an .onnx or .onnxtxt file, or a folder")
         return [path]
-    cases = list(_search(path))
+    cases = list(itertools.islice(_search(path), MOST_CASES + 1))
     if not cases:
         raise InputError(f"{given}: no .onnx or .onnxtxt file in this folder or below it")
     return cases
@@ -88,20 +96,29 @@ def _search(root: Path) -> Iterator[Path]:
     pending = [root]
     while pending:
         path = pending.pop()
-        if not path.is_dir():
+        if not os.path.isdir(path):  # noqa: PTH112 (this one never raises)
             if path.suffix.lower() in _SUFFIXES:
                 yield path
         elif (real := path.resolve()) not in visited:
             visited.add(real)
-            if (path / TEST_FOLDER_MODEL).exists() and data_set_folders(path):
+            # A folder that can't be searched may hold models, so it is a case, and a bad one.
+            if not os.access(path, os.R_OK | os.X_OK) or _is_test_folder(path):
                 yield path
             else:
                 visible = (p for p in path.iterdir() if not p.name.startswith("."))
                 pending += sorted(visible, reverse=True)
 
 
+def _is_test_folder(path: Path) -> bool:
+    """One that has lost its model counts, unless it has models of other names."""
+    if not data_set_folders(path):
+        return False
+    others = (each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES)
+    return os.path.lexists(path / TEST_FOLDER_MODEL) or not any(others)
+
+
 def _ids(paths: Sequence[Path]) -> list[str]:
-    short = [path if path.is_dir() else path.with_suffix("") for path in paths]
+    short = [path if os.path.isdir(path) else path.with_suffix("") for path in paths]  # noqa: PTH112
     # No parent folder tells a.onnx from the a.onnxtxt beside it, so those keep their suffix.
     for index in _clashing([str(path) for path in short]):
         short[index] = paths[index]

@@ -1,12 +1,17 @@
 """Checks the files that hold a model's external data."""
 
+import os
+import re
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
 import onnx
 
-from epcheck.corpus.files import blaming, refuse_lfs_pointer
+from epcheck.corpus.files import blaming, refuse_lfs_pointer, size_of_file
+from epcheck.corpus.graph import stored_bytes
 from epcheck.errors import InputError
+
+_SIZE = re.compile(r"[0-9]{1,19}")
 
 
 def external_files(tensors: Iterable[onnx.TensorProto], owner: Path) -> list[Path]:
@@ -15,11 +20,15 @@ def external_files(tensors: Iterable[onnx.TensorProto], owner: Path) -> list[Pat
     for tensor in tensors:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
+            if not all(isinstance(value, str) for value in entries.values()):  # not UTF-8
+                entries = {}
             location = entries.get("location", "")
             span = [entries.get(key) or "0" for key in ("offset", "length")]
-            if not location or "\0" in location or not all(map(str.isdecimal, span)):
+            if not location or "\0" in location or not all(map(_SIZE.fullmatch, span)):
                 raise InputError(f"tensor {tensor.name!r} has a damaged external data entry")
-            needed[location] = max(needed.get(location, 0), sum(map(int, span)))
+            offset, length = map(int, span)
+            end = offset + (length or stored_bytes(tensor.data_type, tensor.dims))
+            needed[location] = max(needed.get(location, 0), end)
     return [_checked(location, size, owner) for location, size in sorted(needed.items())]
 
 
@@ -29,13 +38,14 @@ def _checked(location: str, needed: int, owner: Path) -> Path:
         written = PureWindowsPath(location)  # reads both kinds of separator
         if written.anchor or ".." in written.parts:
             raise InputError("lies outside the model's folder")
-        if not path.is_file():
+        if not os.path.lexists(path):
             raise InputError("is missing; it belongs beside the model")
+        size = size_of_file(path)
         # In a download cache, the model and its data are both links into one other folder.
         homes = (owner.parent.resolve(), owner.resolve().parent)
         if not any(path.resolve().is_relative_to(home) for home in homes):
             raise InputError("links to a file outside the model's folder")
         refuse_lfs_pointer(path)
-        if (size := path.stat().st_size) < needed:
+        if size < needed:
             raise InputError(f"is truncated: it has {size} bytes of {needed}")
     return path

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,11 +30,19 @@ def blaming(source: object) -> Iterator[None]:
         raise InputError(f"{source}: {error.strerror or error}") from error
 
 
+def size_of_file(path: Path) -> int:
+    """Refuses what is no file. Opening a pipe would wait for ever."""
+    if path.is_symlink() and not os.path.exists(path):  # noqa: PTH110
+        raise InputError(f"a link that leads nowhere ({path.readlink()})")
+    found = path.stat()
+    if not stat.S_ISREG(found.st_mode):
+        raise InputError(f"not a regular file{', but a folder' * stat.S_ISDIR(found.st_mode)}")
+    return found.st_size
+
+
 def read(path: Path) -> bytes:
     """The content of a file that holds one protobuf message, or its text."""
-    size = path.stat().st_size
-    if not path.is_file():
-        raise InputError("not a regular file")
+    size = size_of_file(path)
     if size >= _PROTOBUF_LIMIT:
         raise InputError("over protobuf's limit of 2 GiB; large tensors belong in external data")
     if size == 0:
@@ -46,7 +56,11 @@ def parse(kind: type[_Message], content: bytes) -> _Message | None:
     message = kind()
     try:
         message.ParseFromString(content)  # type: ignore[attr-defined]
-    except (DecodeError, UnicodeDecodeError):
+    except (DecodeError, UnicodeDecodeError) as error:
+        if re.search("MaxDepth|nesting", str(error)):
+            raise InputError(
+                "nested deeper than protobuf's limit of 100 messages, or about 30 subgraphs"
+            ) from error
         return None
     return message
 
@@ -82,12 +96,13 @@ def _holds(path: Path, content: bytes) -> bool:
         return False
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
     """Another process sees the whole file or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.urandom(16).hex()}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.writelines(parts)
         partial.replace(path)
     except BaseException:
         partial.unlink(missing_ok=True)

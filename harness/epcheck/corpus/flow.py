@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import numpy_helper
 
+from epcheck.corpus import native
 from epcheck.corpus.graph import nested_graphs, nested_nodes, spec_of, subgraphs, tensors
 from epcheck.corpus.model import Shape
 
@@ -23,12 +23,6 @@ _REARRANGING = {
 }
 _SHAPE_ONLY = {"Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike"}
 _SMALL_TENSOR = 1024
-_ONNX_ERRORS = (
-    onnx.shape_inference.InferenceError,
-    onnx.checker.ValidationError,
-    RuntimeError,
-    ValueError,
-)
 
 
 @dataclass(frozen=True)
@@ -59,9 +53,9 @@ class Flow:
                 for field in ("raw_data", "float_data", "int32_data", "int64_data", "double_data"):
                     tensor.ClearField(field)
         if proto.functions:
-            with suppress(*_ONNX_ERRORS):
-                proto = onnx.inliner.inline_local_functions(proto)
-        self._proto = proto
+            with suppress(native.NativeError):
+                proto = native.inline_functions(proto)
+        self.proto = proto
         self._declared = _shapes(proto.graph)
         self._constants = {t.name: t for g in nested_graphs(proto.graph) for t in g.initializer}
         self._consumers: dict[str, list[Use]] = defaultdict(list)
@@ -99,7 +93,7 @@ class Flow:
 
     @cached_property
     def has_subgraphs(self) -> bool:
-        return any(True for node in self._proto.graph.node for _ in subgraphs(node))
+        return any(True for node in self.proto.graph.node for _ in subgraphs(node))
 
     def origin(self, name: str) -> onnx.NodeProto | None:
         """The node that computed the values of `name`, before they were rearranged."""
@@ -131,8 +125,8 @@ class Flow:
     @cached_property
     def _inferred(self) -> dict[str, Shape | None]:
         try:
-            return _shapes(onnx.shape_inference.infer_shapes(self._proto, data_prop=True).graph)
-        except _ONNX_ERRORS:
+            return _shapes(native.infer_shapes(self.proto, data_prop=True).graph)
+        except native.NativeError:
             return {}
 
     def _onward(self, use: Use) -> list[tuple[str, float]]:

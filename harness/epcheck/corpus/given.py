@@ -86,6 +86,8 @@ def _from_text(text: str, locate: Locate) -> Uniform | Written | Path:
     if text.startswith("["):
         try:
             return Written(json.loads(text))
+        except RecursionError:
+            raise InputError("the list is nested too deeply") from None
         except ValueError:
             text = text.removeprefix("[").removesuffix("]")
     if "..." in text and None not in map(number, text.split("...")):

@@ -1,10 +1,14 @@
 """Reads the structure of a ModelProto."""
 
+import math
+import re
 from collections.abc import Iterable, Iterator
 
 import onnx
 
 from epcheck.corpus.model import Container, Shape, TensorSpec
+
+_BITS = {"float": 32, "double": 64, "bool": 8}
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -30,22 +34,41 @@ def nested_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 def tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every tensor that the model holds, in initializers and in attributes."""
-    top = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
+    for held in _held(proto):
+        yield from [held] if isinstance(held, onnx.TensorProto) else (held.values, held.indices)
+
+
+def sparse_tensors(proto: onnx.ModelProto) -> Iterator[onnx.SparseTensorProto]:
+    return (held for held in _held(proto) if isinstance(held, onnx.SparseTensorProto))
+
+
+def _held(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
     graphs = [proto.graph]
-    sparse = []
-    for node in nested_nodes(top):
-        graphs += subgraphs(node)
-        for attribute in node.attribute:
-            if attribute.HasField("t"):
-                yield attribute.t
-            if attribute.HasField("sparse_tensor"):
-                sparse.append(attribute.sparse_tensor)
-            yield from attribute.tensors
-    for graph in graphs:
-        yield from graph.initializer
-        sparse += graph.sparse_initializer
-    for tensor in sparse:
-        yield from (tensor.values, tensor.indices)
+    graphs += (g for info in proto.training_info for g in (info.initialization, info.algorithm))
+    attributes = [each for function in proto.functions for each in function.attribute_proto]
+    attributes += (each for f in proto.functions for node in f.node for each in node.attribute)
+    while graphs or attributes:
+        for graph in graphs:
+            yield from graph.initializer
+            yield from graph.sparse_initializer
+            attributes += (each for node in graph.node for each in node.attribute)
+        graphs = []
+        for attribute in attributes:
+            for field, value in attribute.ListFields():
+                if field.name in ("t", "sparse_tensor"):
+                    yield value
+                elif field.name in ("tensors", "sparse_tensors"):
+                    yield from value
+                elif field.name in ("g", "graphs"):
+                    graphs += [value] if field.name == "g" else value
+        attributes = []
+
+
+def stored_bytes(elem_type: int, shape: Iterable[int]) -> int:
+    """As ONNX packs a tensor. A string, or a type that is unknown, counts as a bit."""
+    name = type_name(elem_type)
+    bits = re.match(r"[a-z]+(\d+)", name)
+    return -(-math.prod(shape) * (int(bits[1]) if bits else _BITS.get(name, 1)) // 8)
 
 
 def op_types(proto: onnx.ModelProto) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from epcheck.corpus import limits
 from epcheck.corpus.binding import bind
 from epcheck.corpus.domains import Fixed
 from epcheck.corpus.files import blaming
@@ -23,20 +24,28 @@ _REDRAWS = 16
 
 
 def generate(
-    model: Model, dims: Mapping[str, Sequence[int]], given: Mapping[str, Given] | None = None
+    model: Model,
+    dims: Mapping[str, Sequence[int]],
+    given: Mapping[str, Given] | None = None,
+    origin: str = "--dim",
 ) -> tuple[Step, ...]:
     """One step for each size in `dims`, or a default sequence if the model has none of them.
 
     Inputs that are `given` in full are the same at every step, and settle the others' sizes.
     """
     with blaming(model.name):
+        for name, sizes in {**model.default_dims, **dims}.items():
+            with blaming(f"dimension {name!r}"):
+                limits.check_sizes(sizes)
         model, data = bind(model, given or {}, dims)
         shapes = {name: v.shape for name, v in data.items() if isinstance(v, np.ndarray)}
-        sizings = plan(model, dims, shapes)
+        sizings = plan(model, dims, shapes, origin)
         drawn = [spec for spec in model.inputs if spec.name not in data]
         if data and not drawn:
             del sizings[1:]
         _check_size(drawn, sizings)
+        for sizing in {tuple(each.dims.items()): each for each in sizings}.values():
+            limits.check_computed(model.computed, sizing.dims)
         steps: list[Step] = []
         for index, sizing in enumerate(sizings):
             before = steps[-1].feeds if steps else {}

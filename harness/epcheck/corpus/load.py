@@ -1,6 +1,7 @@
 """Reads a case into a Model."""
 
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-from epcheck.corpus import metadata
+from epcheck.corpus import limits, metadata, native
 from epcheck.corpus.datasets import read_data_sets
 from epcheck.corpus.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case
 from epcheck.corpus.expressions import dim_names
@@ -28,19 +29,25 @@ def load(case: Case, scratch: Path) -> Model:
     """Reads a model file or test folder. Text is compiled into `scratch`."""
     if case.make:
         return case.make(scratch)
-    is_folder = case.path.is_dir()
+    is_folder = os.path.isdir(case.path)  # noqa: PTH112 (this one never raises)
     path = (case.path / TEST_FOLDER_MODEL if is_folder else case.path).absolute()
+    if is_folder:
+        with blaming(case.path):
+            if not os.access(case.path, os.R_OK | os.X_OK):
+                raise InputError("Permission denied")
+            if not os.path.lexists(path):
+                raise InputError(f"a folder, with no {TEST_FOLDER_MODEL} in it")
     with blaming(path):
         if path.suffix.lower() == TEXT_SUFFIX:
-            return _store(case.id, compile_text(decode(read(path))), scratch)
+            return _store(case.id, compile_text(decode(read(path))), scratch, not case.shipped)
         content = read(path)
         proto = _parse(content)
         digest = hashlib.sha256(content)
         del content
         for data in external_files(tensors(proto), path):
-            with data.open("rb") as file:
+            with blaming(f"external data {data.name!r}"), data.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
-        model = _describe(case.id, path, digest.hexdigest(), proto)
+        model = _describe(case.id, path, digest.hexdigest(), proto, sized=True)
     return replace(model, stored=read_data_sets(case.path, proto.graph)) if is_folder else model
 
 
@@ -88,14 +95,9 @@ def load_generated(
 def checker_complaint(model: Model) -> str | None:
     """What ONNX has against the model. ONNX Runtime may run it all the same."""
     try:
-        onnx.checker.check_model(model.path, full_check=True)
-    except (
-        onnx.checker.ValidationError,
-        onnx.shape_inference.InferenceError,
-        RuntimeError,
-        ValueError,
-    ) as error:
-        return " ".join(str(error).split())
+        native.check_model(model.path)
+    except native.NativeError as error:
+        return str(error)
     # The specification forbids this too, but the checker doesn't look.
     for graph in nested_graphs(onnx.load(model.path, "protobuf", load_external_data=False).graph):
         for name, count in Counter(node.name for node in graph.node if node.name).most_common(1):
@@ -115,10 +117,13 @@ def _parse(content: bytes) -> onnx.ModelProto:
         raise InputError("not an ONNX model, or truncated: it has no graph")
     if not proto.opset_import:
         raise InputError("not an ONNX model, or truncated: it imports no opset")
+    limits.check_written(proto)
     # Protobuf hands over a string that isn't UTF-8 as bytes.
     for name in _names(proto):
         if isinstance(name, bytes):
             raise InputError(f"damaged: the name {name[:80]!r} is not UTF-8")
+    if not proto.graph.output:
+        raise InputError("not a valid model: its graph has no output")
     return proto
 
 
@@ -134,22 +139,26 @@ def _names(proto: onnx.ModelProto) -> Iterator[object]:
         yield from (entry.value for entry in tensor.external_data)
 
 
-def _store(name: str, proto: onnx.ModelProto, scratch: Path) -> Model:
+def _store(name: str, proto: onnx.ModelProto, scratch: Path, sized: bool = False) -> Model:
     for tensor in tensors(proto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise InputError(f"tensor {tensor.name!r} has external data, which needs an .onnx file")
     content = proto.SerializeToString(deterministic=True)
     parsed = _parse(content)
-    return _describe(name, *store_model(content, scratch), parsed)
+    return _describe(name, *store_model(content, scratch), parsed, sized)
 
 
-def _describe(name: str, path: Path, digest: str, proto: onnx.ModelProto) -> Model:
-    """Drops the weights of `proto`."""
+def _describe(
+    name: str, path: Path, digest: str, proto: onnx.ModelProto, sized: bool = False
+) -> Model:
+    """Drops the weights of `proto`. A user's file is `sized`, at the cost of a shape inference."""
     inputs, overridable = graph_inputs(proto.graph)
     dims = dim_names(inputs)
     metadata.refuse_unknown_keys(proto)
     declared = metadata.declared_domains(proto, metadata.INPUTS, [spec.name for spec in inputs])
     flow = Flow(proto)
+    computed = limits.computed_tensors(flow.proto) if sized else ()
+    limits.check_computed(computed)
     return Model(
         name=name,
         path=path,
@@ -164,4 +173,5 @@ def _describe(name: str, path: Path, digest: str, proto: onnx.ModelProto) -> Mod
         default_dims=metadata.declared_dims(proto, dims),
         operators=operators(proto),
         overridable=tuple(overridable),
+        computed=computed,
     )

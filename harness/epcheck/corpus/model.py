@@ -95,6 +95,8 @@ class Model:
     """Only a suite's cases have one: a user's model is tested as it is."""
     onnx_rule: tuple[float, float] | None = field(default=None, repr=False, compare=False)
     """The `rtol` and `atol` of one of ONNX's node tests."""
+    computed: tuple[TensorSpec, ...] = field(default=(), repr=False, compare=False)
+    """In a user's model, one of each type and shape that its nodes are known to compute."""
 
     @property
     def input_names(self) -> tuple[str, ...]:

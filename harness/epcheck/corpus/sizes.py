@@ -33,13 +33,13 @@ class Sizing:
 
 
 def plan(
-    model: Model, dims: Mapping[str, Sequence[int]], data: Mapping[str, Sizes]
+    model: Model, dims: Mapping[str, Sequence[int]], data: Mapping[str, Sizes], origin: str
 ) -> list[Sizing]:
-    """`data` holds the shapes of the inputs that the user gave in full."""
+    """`data` holds the shapes of the inputs that the user gave in full. `origin` gave `dims`."""
     derived = expressions(written_dims(model.inputs))
     usual = _usual_sizes(model, derived)
     asked = {name: sizes for name, sizes in dims.items() if name in model.dims}
-    pinned = _pinned(model, data, asked)
+    pinned = _pinned(model, data, asked, origin)
     defaults = {name: sizes for name, sizes in model.default_dims.items() if name not in pinned}
     given = in_step(asked or defaults)
     followers = _followers(model, usual, pinned)
@@ -57,7 +57,7 @@ def plan(
         if batch := [size for name, size in chosen.items() if name in batches]:
             sizes.update(dict.fromkeys(batches, batch[0]))
         named = {key: size for key, size in sizes.items() if isinstance(key, str)}
-        named = _settle(named | resting | chosen, chosen, derived)
+        named = _settle(named | resting | chosen, chosen, derived, origin)
         sizes.update(named.items())
         shapes = {spec.name: _concrete(spec, sizes) for spec in model.inputs} | dict(data)
         steps.append(Sizing({name: named[name] for name in model.dims}, shapes))
@@ -66,7 +66,7 @@ def plan(
 
 
 def _pinned(
-    model: Model, data: Mapping[str, Sizes], asked: Mapping[str, Sequence[int]]
+    model: Model, data: Mapping[str, Sizes], asked: Mapping[str, Sequence[int]], origin: str
 ) -> dict[_Key, int]:
     """The sizes that the user's data settles."""
     pinned: dict[_Key, int] = {}
@@ -80,7 +80,7 @@ def _pinned(
             if pinned.setdefault(key, size) != size:
                 raise InputError(f"{said}, but {pinned[key]} in that for {owners[key]!r}")
             if isinstance(key, str) and (other := set(asked.get(key, ())) - {size}):
-                raise InputError(f"{said}, but {min(other)} in --dim")
+                raise InputError(f"{said}, but {min(other)} in {origin}")
     return pinned
 
 
@@ -182,7 +182,7 @@ def _new_tokens(model: Model, derived: Mapping[str, Expression]) -> dict[_Key, S
 
 
 def _settle(
-    sizes: dict[str, int], chosen: Mapping[str, int], derived: Mapping[str, Expression]
+    sizes: dict[str, int], chosen: Mapping[str, int], derived: Mapping[str, Expression], origin: str
 ) -> dict[str, int]:
     """Works out the expressions, backwards where it is an expression's size that is given."""
     pinned = set(chosen)
@@ -197,7 +197,7 @@ def _settle(
         if size < 0 or size != chosen.get(dim, size):
             parts = ", ".join(f"{name}={sizes[name]}" for name in expression.names)
             wanted = chosen.get(dim, "a size")
-            raise InputError(f"dimension {dim!r} can't be {wanted} with {parts}; check --dim")
+            raise InputError(f"dimension {dim!r} can't be {wanted} with {parts}; check {origin}")
         sizes[dim] = size
     return sizes
 

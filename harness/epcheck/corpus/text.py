@@ -4,9 +4,9 @@ import codecs
 import re
 
 import onnx
-import onnx.parser
 from onnx import numpy_helper
 
+from epcheck.corpus import native
 from epcheck.corpus.domains import Domain
 from epcheck.corpus.files import blaming
 from epcheck.corpus.graph import graph_inputs
@@ -29,20 +29,15 @@ def compile_text(text: str) -> onnx.ModelProto:
     if not text.strip():
         raise InputError("the text is empty")
     try:
-        proto = onnx.parser.parse_model(text)
-    # The parser lets some C++ exceptions through, such as that of a number out of range.
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        raise InputError(f"syntax error in ONNX text: {_one_line(error)}") from error
+        proto = native.parse_text(text)
+    except native.NativeCrashError as error:
+        raise InputError(f"{error}; is it nested too deeply?") from error
+    except native.NativeError as error:
+        raise InputError(f"syntax error in ONNX text: {str(error)[:400]}") from error
     if not proto.ir_version or not proto.opset_import:
         raise InputError('the text needs a header such as <ir_version: 9, opset_import: ["": 17]>')
     _seed_weights(proto)
     return proto
-
-
-def _one_line(error: Exception) -> str:
-    message = error.args[0] if error.args else error
-    text = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
-    return " ".join(text.split())[:400]
 
 
 def _seed_weights(proto: onnx.ModelProto) -> None:

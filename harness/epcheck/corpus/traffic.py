@@ -122,7 +122,7 @@ def of_log(log: ShapeLog, model: Model) -> Traffic | None:
 def replay(traffic: Traffic, given: Mapping[str, Given]) -> tuple[Step, ...]:
     rows = traffic.replayed
     with blaming(traffic.path):
-        steps = generate(traffic.model, traffic.dims(rows), given)
+        steps = generate(traffic.model, traffic.dims(rows), given, "the shape log")
     pairs = zip(steps, rows, strict=False)
     return tuple(
         replace(step, commonest=row == traffic.commonest, line=traffic.lines[row])

@@ -1,21 +1,24 @@
 """Reads a user's `.npy`, `.npz` and `.pb` files. Nothing is ever unpickled."""
 
+import math
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import onnx
+from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
 from epcheck.corpus import datasets
-from epcheck.corpus.files import blaming, parse, read, refuse_lfs_pointer
+from epcheck.corpus.files import blaming, parse, read, refuse_lfs_pointer, size_of_file
+from epcheck.corpus.limits import DATA_BYTES
 from epcheck.corpus.model import TensorSpec
-from epcheck.corpus.values import Array, dtype_of
+from epcheck.corpus.values import Array, dtype_of, refuse_oversize
 from epcheck.errors import InputError
 from epcheck.textfiles import unknown_name
 
@@ -56,14 +59,15 @@ def value_for(spec: TensorSpec, path: Path) -> Any:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    if path.exists() and not path.is_file():
-        raise InputError("not a regular file")
+    size = size_of_file(path)
     refuse_lfs_pointer(path)
     with path.open("rb") as file:
         if not file.read(8).startswith(_MAGIC):
             raise InputError("not written by numpy.save or numpy.savez")
         file.seek(0)
         try:
+            _check_header(file, size)
+            file.seek(0)
             yield np.load(file, allow_pickle=False)
         except InputError:
             raise
@@ -79,10 +83,27 @@ def _opened(path: Path) -> Iterator[Any]:
 def _member(archive: NpzFile, name: str) -> Array:
     if name not in archive.files and len(archive.files) != 1:
         raise InputError(unknown_name("array", name, archive.files))
-    member = archive[name if name in archive.files else archive.files[0]]
-    if not isinstance(member, np.ndarray):
-        raise InputError("a zip file, but not of numpy arrays")
+    name = name if name in archive.files else archive.files[0]
+    for entry in archive.zip.infolist():
+        if entry.filename.removesuffix(".npy") == name:
+            with archive.zip.open(entry) as file:
+                if not _check_header(file, entry.file_size):
+                    raise InputError("a zip file, but not of numpy arrays")
+    member: Array = archive[name]
     return member
+
+
+def _check_header(file: IO[bytes], size: int) -> bool:
+    """Whether it is an array. numpy allocates what a header claims, and only then reads."""
+    if file.read(len(_MAGIC[0])) != _MAGIC[0]:
+        return False
+    first = file.read(2).startswith(b"\1")
+    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    needed = math.prod(shape) * dtype.itemsize
+    refuse_oversize(max(needed, math.prod(shape)), DATA_BYTES, f"its shape {list(shape)} ")
+    if needed > size and not dtype.hasobject:
+        raise InputError(f"damaged or truncated: it has {size} bytes of {needed}")
+    return True
 
 
 def _as_onnx_has_it(array: Array, spec: TensorSpec) -> Array:

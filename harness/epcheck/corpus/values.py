@@ -56,9 +56,10 @@ def byte_size(elem_type: int, shape: Sizes) -> int:
     return math.prod(max(size, 1) for size in shape) * dtype_of(elem_type).itemsize
 
 
-def refuse_oversize(size: int, limit: int) -> None:
+def refuse_oversize(size: int, limit: int, subject: str = "") -> None:
     if size > limit:
-        raise InputError(f"would take {size >> 20:,} MiB, over the limit of {limit >> 30} GiB")
+        taken = f"{size >> 30:,} GiB" if size >> 36 else f"{size >> 20:,} MiB"
+        raise InputError(f"{subject}would take {taken}, over the limit of {limit >> 30} GiB")
 
 
 def draw(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from epcheck.corpus import graph
+from epcheck.corpus import graph, native
 from epcheck.corpus.model import Model
 
 _OWN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
@@ -26,8 +26,8 @@ class WrittenNode:
 
 def written_nodes(model: Model) -> list[WrittenNode]:
     proto = onnx.load(model.path, load_external_data=False)
-    with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
-        proto = onnx.shape_inference.infer_shapes(proto)
+    with contextlib.suppress(native.NativeError):
+        proto = native.infer_shapes(proto)
     opsets = {each.domain.replace("ai.onnx", "", 1): each.version for each in proto.opset_import}
     types: dict[str, int] = {}
     for each in graph.nested_graphs(proto.graph):

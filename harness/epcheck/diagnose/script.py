@@ -10,8 +10,9 @@ from epcheck.diagnose.failure import Failure
 from epcheck.diagnose.lab import Lab, Setting
 from epcheck.diagnose.script_check import comparison
 from epcheck.diagnose.script_data import DATA, Data
-from epcheck.records.messages import Prepared, Stack
+from epcheck.records.messages import Options, Prepared, Stack
 from epcheck.records.targets import TargetSpec
+from epcheck.runner.secrets import is_secret, variable_for
 
 SCRIPT = "repro.py"
 
@@ -76,6 +77,7 @@ def _opening(setting: Setting, failure: Failure) -> Iterator[str]:
         yield 'getattr(ort, "preload_dlls", bool)()  # CUDA and cuDNN, if they came from pip'
     yield _OPEN.format(data=DATA)
     stack = provider.stack(spec, provider.options(spec, None) | failure.trial.derived_options)
+    stack = tuple((entry, _without_secrets(options)) for entry, options in stack)
     prepared: Prepared | None = setting.station.worker.startup.value
     is_plugin = spec.library or (spec.package and (prepared is None or prepared.device))
     if spec.stack:
@@ -96,6 +98,19 @@ def _opening(setting: Setting, failure: Failure) -> Iterator[str]:
         seconds = setting.limits.build if builds else setting.limits.run
         yield f"faulthandler.dump_traceback_later({seconds:g}, exit=True)  # ends a hang"
     yield _SESSION.format(providers="" if is_plugin else "providers, ", provider=name)
+
+
+class _FromEnvironment(str):
+    def __repr__(self) -> str:
+        return f"os.environ[{str(self)!r}]"
+
+
+def _without_secrets(options: Options) -> Options:
+    """The script is made to be sent to others."""
+    return {
+        name: _FromEnvironment(variable_for(name)) if is_secret(name, value) else value
+        for name, value in options.items()
+    }
 
 
 def _stacked(spec: TargetSpec, names: Sequence[str], stack: Stack) -> Iterator[str]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx
-import onnx.inliner
 
+from epcheck.corpus import native
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose import drafts
 from epcheck.diagnose.blame import Finding
@@ -84,8 +84,8 @@ class Shrinker:
         graph, steps = Graph(onnx.load(self.best.model.path)), self.best.steps
         plain = tuple(Step(step.feeds, step.dims) for step in steps)
         if graph.proto.functions:
-            with contextlib.suppress(RuntimeError, onnx.checker.ValidationError):
-                inlined = onnx.inliner.inline_local_functions(graph.proto)
+            with contextlib.suppress(native.NativeError):
+                inlined = native.inline_functions(graph.proto)
                 if not inlined.functions and self._takes((inlined, plain)):
                     self._fewer_nodes(Graph(inlined), plain)
                     return True

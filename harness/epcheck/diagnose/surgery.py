@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from epcheck.corpus import native
 from epcheck.corpus.graph import nested_graphs, nested_nodes, spec_of, subgraphs
 from epcheck.corpus.model import Step
 
@@ -170,8 +171,8 @@ def _read_by(node: onnx.NodeProto) -> Iterator[str]:
 def _inferred_types(proto: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
     graph = proto.graph
     # It is only a help, and fails in many ways: on a model of over 2 GiB, for one.
-    with contextlib.suppress(Exception):
-        graph = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph
+    with contextlib.suppress(native.NativeError):
+        graph = native.infer_shapes(proto, data_prop=True).graph
     types = {}
     for value in (*graph.value_info, *graph.output):
         if spec_of(value).elem_type:

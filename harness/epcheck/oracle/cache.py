@@ -5,12 +5,10 @@ import functools
 import hashlib
 import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
+from epcheck.corpus.files import cache_root, write_atomically
 from epcheck.worker import wire
 
 LIMIT = 2 << 30
@@ -24,8 +22,7 @@ class AnswerCache:
     """Never an error: an answer that can't be stored or read is worked out again."""
 
     def __init__(self) -> None:
-        root = os.environ.get("EPCHECK_CACHE_DIR") or platformdirs.user_cache_dir("epcheck")
-        self._folder = Path(root, "answers")
+        self._folder = cache_root() / "answers"
         self._pruned = False
 
     def path_for(self, question: object) -> Path:
@@ -54,9 +51,7 @@ class AnswerCache:
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             self._prune_once()
-            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
-                wire.send(file, [digest.digest(), *frames])
-            Path(file.name).replace(path)
+            write_atomically(path, digest.digest(), *frames)
 
     def _prune_once(self) -> None:
         if self._pruned:

@@ -68,10 +68,21 @@ def run_of(config: pytest.Config) -> Run:
             config.pluginmanager.register(LatencyTests(run.bench))
             if not is_xdist_worker(config):
                 check_options(config, _will_distribute(config))
+                _check_targets(config, run)
+                run.bench.check_readable()
                 run.bench.check_dims()
                 _recorder_of(config)
             _spread(config, run)
     return config.stash[_RUN]
+
+
+def _check_targets(config: pytest.Config, run: Run) -> None:
+    roster, named = run.bench.roster, run.bench.settings.targets
+    if not _will_distribute(config):
+        roster.launch(named)
+    # Another host has files of its own.
+    if all("popen" in spec for spec in config.getoption("tx", None) or ()):
+        roster.refuse_wrong_files(named)
 
 
 def _spread(config: pytest.Config, run: Run) -> None:

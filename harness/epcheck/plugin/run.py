@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from epcheck.api.target import Target
 from epcheck.api.throwaway import Throwaway
 from epcheck.api.workbench import Workbench
 from epcheck.corpus.discover import Case
+from epcheck.corpus.files import blaming
 from epcheck.corpus.model import Model
 from epcheck.plugin import verdicts
 from epcheck.plugin.activation import ALONE, given_options, is_xdist_worker
@@ -30,6 +32,7 @@ from epcheck.plugin.shortcuts import Shortcuts, run_in_one_phase
 from epcheck.plugin.time_budget import TimeBudget
 from epcheck.records.results import Result, Verdict
 from epcheck.report import inherited, store
+from epcheck.trials.station import secrets_of
 from epcheck.worker.lifetime import die_with
 
 
@@ -50,6 +53,7 @@ class Run:
         self._shortcuts = Shortcuts()
         self.selection = Selection(config, self._given, self.bench, self._shortcuts)
         self._targets_reported = False
+        self._secrets = secrets_of(settings.specs.values())
         # On its own a pytest-xdist worker lingers for a quarter of a minute, and ours with it.
         if getattr(config, "workerinput", {}).get("epcheck_controller") == os.getppid():
             die_with(os.getppid())
@@ -102,13 +106,18 @@ class Run:
         if IDENTITY in item.stash:
             verdict = verdicts.verdict_of(report, call, item.stash[NOTES])
             if verdict is not None:
-                result = self._result(item, verdict, report)
+                result = self._without_secrets(self._result(item, verdict, report))
                 verdicts.show_in_report(result, report, item)
                 # Plain data on the report is all that reaches a pytest-xdist controller.
                 targets = {} if self._targets_reported else self.bench.roster.infos
                 vars(report)["epcheck"] = store.plain({"result": result, "targets": targets})
                 self._targets_reported = True
         return report
+
+    def _without_secrets(self, result: Result) -> Result:
+        """Workers hide them in their troubles, but a test may have quoted a log."""
+        hide = self._secrets.hide_in
+        return replace(result, message=hide(result.message), metrics=hide(result.metrics))
 
     def _is_plain(self, item: pytest.Item) -> bool:
         """One of the checks that every model gets, with no fixture of anyone else's."""
@@ -128,6 +137,7 @@ class Run:
     def _result(self, item: pytest.Item, verdict: Verdict, report: pytest.TestReport) -> Result:
         identity = item.stash[IDENTITY]
         info = self.bench.roster.infos.get(identity.target or "")
+        verdict = verdicts.naming_the_file(verdict, identity.model)
         result = Result(
             identity.case,
             identity.target,
@@ -162,6 +172,7 @@ def _scratch_folder(config: pytest.Config) -> Path:
     shared = getattr(config, "workerinput", {}).get("epcheck_scratch")
     if shared and Path(shared).is_dir():
         return Path(shared)
-    folder = tempfile.mkdtemp(prefix="epcheck-")
+    with blaming("can't make a scratch folder; point TMPDIR at a disk with room"):
+        folder = tempfile.mkdtemp(prefix="epcheck-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     return Path(folder)

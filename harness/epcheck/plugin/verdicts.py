@@ -1,19 +1,42 @@
 """Between pytest's outcomes and epcheck's verdicts."""
 
+import re
+import tempfile
 from dataclasses import replace
 from typing import Any
 
 import pytest
 
 from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
+from epcheck.corpus.discover import Case
 from epcheck.errors import InputError
 from epcheck.records.results import Result, Verdict
+
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too large")
 
 
 def verdict_of(
     report: pytest.TestReport, call: pytest.CallInfo[Any], notes: Notes
 ) -> Verdict | None:
     """None for a set-up or teardown that went well."""
+    verdict = _verdict_of(report, call, notes)
+    if verdict and verdict.kind in ("error", "crash"):
+        return _unless_disk_is_full(verdict)
+    return verdict
+
+
+def _unless_disk_is_full(verdict: Verdict) -> Verdict:
+    """Whoever met it, the harness or a provider that writes an engine, is not at fault."""
+    if not _FULL_DISK.search(f"{verdict.message}\n{verdict.metrics.get('log_tail', '')}"):
+        return verdict
+    where = f"scratch files go to {tempfile.gettempdir()}, or TMPDIR"
+    text = f"a disk is full ({where}): {verdict.message}"
+    return Verdict("fail", text, "error", "unknown", {"bad_input": True})
+
+
+def _verdict_of(
+    report: pytest.TestReport, call: pytest.CallInfo[Any], notes: Notes
+) -> Verdict | None:
     error = call.excinfo.value if call.excinfo else None
     if isinstance(error, CheckFailed | NotChecked):
         return error.verdict
@@ -28,6 +51,14 @@ def verdict_of(
     if report.failed:  # such as a strict xfail that passed
         return Verdict("fail", report.longreprtext, "invariant", "unknown")
     return notes.conclusion() if report.when == "call" else None
+
+
+def naming_the_file(verdict: Verdict, case: Case | None) -> Verdict:
+    """Once loaded, a model is known only by its case's name."""
+    if case is None or case.shipped or not verdict.metrics.get("bad_input"):
+        return verdict
+    name, _, cause = verdict.message.partition(": ")
+    return replace(verdict, message=f"{case.path}: {cause}") if name == case.id else verdict
 
 
 def honour_xfail(result: Result, report: pytest.TestReport) -> Result:

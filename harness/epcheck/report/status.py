@@ -62,6 +62,8 @@ def unchecked(run: Results) -> str | None:
         return "nothing was checked"
     if run.shard:
         return None  # another shard may have what this one lacks, so the merge decides
+    if all(result.status in ("not_run", "unsupported") for result in run.results):
+        return "nothing was checked: every model that was tried is unsupported"
     for check in run.asked.get("checks", ()):
         if not any(result.check == check for result in run.results):
             return f"nothing was checked for {check}: no case of this run has that check"

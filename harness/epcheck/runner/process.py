@@ -13,27 +13,31 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import IO, Any, Literal, cast
+from typing import IO, cast
 
 from epcheck.records.messages import Reply
+from epcheck.runner import memory, replies
 from epcheck.worker import batches, boot, wire
 
 LOG_LIMIT = 256 << 20
 """Bytes that one request may log."""
 _WATCH_INTERVAL = 0.05
-_PIPE_BYTES = 1 << 20
+_PIPE_BYTES = _CHATTER_BYTES = 1 << 20
 
 
 class Process:
     """Raises OSError if the interpreter can't be started."""
 
     def __init__(self, python: str, env: Mapping[str, str]) -> None:
-        self.stopped_for: Literal["timeout", "flood"] | None = None
+        self.timed_out = False
+        self.excess: str | None = None
+        """What it was stopped for, such as "logged more than 256 MiB"."""
+        self._memory_limit = memory.worker_limit()
         self._deadline = math.inf
-        self._greeted = False
+        self.greeted = False
         self._log = _open_log()
         self._closing = threading.Event()
         started: Future[subprocess.Popen[bytes]] = Future()
@@ -53,17 +57,12 @@ class Process:
     def alive(self) -> bool:
         return self._child.poll() is None
 
-    def exchange(self, frames: wire.Frames, timeout: float) -> Any:
+    def exchange(self, frames: wire.Frames, timeout: float) -> Reply:
         """Send the frames, if any, and return the answer. EOFError means that it has ended."""
-        self._deadline = time.monotonic() + timeout
-        try:
+        with self._waiting(timeout):
             self._await_greeting()
             wire.send(self._requests, frames)
-            return wire.receive(self._replies)
-        except OSError as error:
-            raise EOFError from error
-        finally:
-            self._deadline = math.inf
+            return self._reply()
 
     @functools.cached_property
     def room(self) -> int:
@@ -85,13 +84,9 @@ class Process:
 
     def next_of_batch(self, timeout: float) -> tuple[Reply | None, str]:
         """A reply, or None if it came too late, and its log. Raises EOFError as `exchange` does."""
-        self._deadline = time.monotonic() + timeout
-        try:
-            reply, seconds, log = batches.receive(self._replies)
-        except OSError as error:
-            raise EOFError from error
-        finally:
-            self._deadline = math.inf
+        with self._waiting(timeout):
+            reply = self._reply()
+            seconds, log = batches.receive_account(self._replies)
         # The watchdog's clock runs only while the harness waits.
         return None if seconds > timeout + _WATCH_INTERVAL else reply, log
 
@@ -125,13 +120,38 @@ class Process:
             with contextlib.suppress(OSError):
                 stream.close()
 
+    @contextlib.contextmanager
+    def _waiting(self, timeout: float) -> Iterator[None]:
+        self._deadline = time.monotonic() + timeout
+        try:
+            yield
+        except OSError as error:
+            raise EOFError from error
+        finally:
+            self._deadline = math.inf
+
+    def _reply(self) -> Reply:
+        try:
+            return replies.receive(self._replies)
+        except replies.RefusedError as error:
+            self._stop_for(str(error))
+            raise EOFError from error
+
+    def _stop_for(self, excess: str) -> None:
+        self.excess = excess
+        _kill(self._child)
+
     def _await_greeting(self) -> None:
         # An interpreter's start-up files may print before the worker takes over its output.
-        while not self._greeted:
-            line = self._replies.readline()
+        left = _CHATTER_BYTES
+        while not self.greeted:
+            line = self._replies.readline(left)
             if not line:
                 raise EOFError
-            self._greeted = line.endswith(wire.GREETING)
+            if not (left := left - len(line)):
+                self._stop_for("printed without end")
+                raise EOFError
+            self.greeted = line.endswith(wire.GREETING)
 
     def _start_and_watch(
         self, python: str, env: Mapping[str, str], started: Future[subprocess.Popen[bytes]]
@@ -148,14 +168,18 @@ class Process:
                 start_new_session=True,  # or Ctrl-C would look like a provider's crash
             )
         except (OSError, ValueError) as error:
-            started.set_exception(OSError(str(error)))
+            started.set_exception(OSError(getattr(error, "strerror", None) or str(error)))
             return
         started.set_result(child)
+        memory.sacrifice_first(child.pid)
+        gauge = memory.Gauge(child.pid, self._memory_limit)
         while not self._closing.wait(_WATCH_INTERVAL):
             if time.monotonic() > self._deadline:
-                self.stopped_for = "timeout"
+                self.timed_out = True
             elif os.fstat(self._log.fileno()).st_size > LOG_LIMIT:
-                self.stopped_for = "flood"
+                self.excess = f"logged more than {LOG_LIMIT >> 20} MiB"
+            elif excess := gauge.excess():
+                self.excess = excess
             elif child.poll() is None:
                 continue
             _kill(child)

@@ -5,23 +5,26 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from epcheck.records.messages import DriverActivity, Reply, Request
 from epcheck.records.observations import Phase, Trouble
 from epcheck.runner import endings, native_log
-from epcheck.runner.process import LOG_LIMIT, Process
+from epcheck.runner.process import Process
+from epcheck.runner.secrets import Secrets
 from epcheck.worker import batches, wire
 
 START_SECONDS = 300.0
 """For starting the interpreter and loading a vendor's libraries from a cold disk."""
-
-
-_RECENT = 20_000
+NOT_PYTHON = "NotPython"
+"""A trouble's `exception`, where the interpreter is missing, too old, or some other program."""
+_RAN_AS_PYTHON = re.compile(r"^(?!SyntaxError)\w+Error: ", re.MULTILINE)
+_RECENT = _LONGEST_ERROR = 20_000
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Worker:
     """Starts on first use, and again after it has died.
 
     `env` is laid over this process's environment; None removes a variable. Every new process
-    first answers `on_start`.
+    first answers `on_start`. No trouble shows `secrets`, which by default are those of `env`.
     """
 
     def __init__(
@@ -64,7 +67,9 @@ class Worker:
         python: str | None = None,
         env: Mapping[str, str | None] | None = None,
         on_start: Request | None = None,
+        secrets: Secrets | None = None,
     ) -> None:
+        self._secrets = secrets or Secrets((k, v) for k, v in (env or {}).items() if v)
         self._python = python or sys.executable
         self._env = _environment(env or {}, foreign=python is not None)
         self._on_start = on_start or Request("os", "getpid", ())
@@ -97,7 +102,8 @@ class Worker:
             try:
                 self._begin(Process(self._python, self._env))
             except OSError as error:
-                return Exchange(trouble=Trouble("error", "start", f"can't start Python: {error}"))
+                text = f"can't start Python: {error}"
+                return Exchange(trouble=Trouble("error", "start", text, exception=NOT_PYTHON))
         assert self._process is not None
         self._starting = False
         self.startup = self._exchange(self._process, [], "start", START_SECONDS)
@@ -170,7 +176,7 @@ class Worker:
         self, process: Process, frames: wire.Frames, phase: Phase, timeout: float
     ) -> Exchange:
         try:
-            reply: Reply = process.exchange(frames, timeout)
+            reply = process.exchange(frames, timeout)
         except EOFError:
             return self._post_mortem(process, phase, timeout)
         except BaseException:
@@ -199,7 +205,7 @@ class Worker:
                 self.stop()  # nobody is going to ask whether that has harmed the process
 
     def _tail(self) -> str:
-        recent = self._recent_log
+        recent = self._secrets.hide(self._recent_log)
         return native_log.tail(recent[recent.rfind("\n", 0, max(0, len(recent) - _RECENT)) + 1 :])
 
     def _of_reply(self, reply: Reply, phase: Phase, log: str) -> Exchange:
@@ -208,7 +214,7 @@ class Worker:
         text = reply.raised.message.strip() or reply.raised.type_name
         if phase == "call":
             text = f"{reply.raised.type_name}: {text}\n{reply.raised.traceback}".rstrip()
-        tail = self._tail()
+        text, tail = self._secrets.hide(text[:_LONGEST_ERROR]), self._tail()
         trouble = Trouble("error", phase, text, log_tail=tail, exception=reply.raised.type_name)
         return Exchange(trouble=trouble, log=log, driver=reply.driver)
 
@@ -217,13 +223,17 @@ class Worker:
         log = self._noted(process.take_log())
         tail = self._tail()
         self.stop()
-        if process.stopped_for == "timeout":
+        if process.timed_out:
             trouble = endings.too_late(phase, timeout, tail)
-        elif process.stopped_for == "flood":
-            text = f"the worker logged more than {LOG_LIMIT >> 20} MiB and was stopped"
+        elif process.excess:
+            text = f"the worker {process.excess} and was stopped"
             trouble = Trouble("error", phase, text, log_tail=tail)
         else:
             trouble = endings.death(status, phase, tail)
+        # Python 3.10 would have greeted, or have missed a module such as numpy.
+        ended_itself = process.excess or (status >= 0 and not process.timed_out)
+        if ended_itself and not process.greeted and not _RAN_AS_PYTHON.search(tail):
+            trouble = replace(trouble, exception=NOT_PYTHON)
         return Exchange(trouble=trouble, log=log)
 
     def _noted(self, log: str) -> str:

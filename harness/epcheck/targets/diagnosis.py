@@ -5,6 +5,7 @@ import re
 from epcheck.records.messages import Installation, Prepared
 from epcheck.records.observations import Trouble
 from epcheck.runner import native_log
+from epcheck.runner.worker import NOT_PYTHON
 from epcheck.trials.station import Station
 
 _LOADER_FAILED = "Failed to load library"
@@ -57,7 +58,7 @@ def _interpreter(station: Station, trouble: Trouble) -> tuple[str, str]:
     evidence = f"{trouble.message}\n{trouble.log_tail}"
     if lacking := re.search(r"No module named '(numpy|onnxruntime)'", evidence):
         return f"{python} has no {lacking[1]}", "install numpy and one onnxruntime wheel there"
-    if trouble.exception:
+    if trouble.exception not in (None, NOT_PYTHON):
         return (
             f"onnxruntime is broken in {python}: {_gist(trouble)}",
             "uninstall every onnxruntime wheel there, then install one",

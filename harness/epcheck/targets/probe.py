@@ -9,6 +9,7 @@ import onnx.parser
 from epcheck.records.messages import CPU, Installation, Prepared
 from epcheck.records.observations import Trouble
 from epcheck.records.targets import Need, TargetInfo
+from epcheck.runner import secrets
 from epcheck.runner.worker import START_SECONDS
 from epcheck.targets import hardware
 from epcheck.targets.diagnosis import explain, mix_warning
@@ -76,7 +77,7 @@ def _probe_one(station: Station, installation: Installation | Trouble) -> Target
         dry=spec.dry,
         configured=spec.configured,
         provider=spec.provider,
-        options=spec.options,
+        options=secrets.shown(spec.options),
         wraps=spec.wraps,
     )
     if isinstance(installation, Trouble):

@@ -9,7 +9,7 @@ from epcheck.records.messages import CPU, DESCRIBE, Installation
 from epcheck.records.observations import Trouble
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo, TargetSpec
 from epcheck.runner.worker import Worker
-from epcheck.targets import hardware
+from epcheck.targets import hardware, wrong_files
 from epcheck.targets.probe import probe
 from epcheck.targets.stacks import stacked
 from epcheck.trials.station import Station
@@ -37,13 +37,25 @@ class Roster:
         """One that was launched with `DESCRIBE`, in this interpreter and environment."""
         self._scouts[None, ()] = scout
 
+    def launch(self, named: Sequence[str]) -> None:
+        """Named targets are most likely there, so they needn't wait to hear it."""
+        for name in named[:_PROBES_AT_ONCE]:
+            if self.stations[name].spec.provider != CPU:
+                self.stations[name].worker.launch()
+
+    def refuse_wrong_files(self, named: Sequence[str]) -> None:
+        """A `python` or `library` that is no such thing is bad input, unlike a missing device."""
+        stations = [self.stations[name] for name in named]
+        for station in stations:
+            wrong_files.check_libraries(station.spec)
+        if any(station.spec.python for station in stations):
+            for station, installation in zip(stations, self._describe(stations), strict=True):
+                wrong_files.check_python(station.spec, installation)
+
     def choose(self, named: Sequence[str]) -> list[str]:
         """The named targets whether they open or not; with none, all that open."""
         if named:
-            # They are most likely there, so they needn't wait to hear it.
-            for name in named[:_PROBES_AT_ONCE]:
-                if self.stations[name].spec.provider != CPU:
-                    self.stations[name].worker.launch()
+            self.launch(named)
             self.probe(named)
             self._require(named)
             return list(named)

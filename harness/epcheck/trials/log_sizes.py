@@ -26,7 +26,9 @@ def measure(traffic: Traffic, like: Step, taken: StoredProfile, ruler: Ruler) ->
         # A difference or a remainder of dimensions has its extremes at other rows.
         rows = sorted({*rows, *traffic.distinct[:_OTHER_ROWS_ON_CPU]})
     try:
-        shapes = [each.shapes for each in plan(traffic.model, traffic.dims(rows), {})]
+        shapes = [
+            each.shapes for each in plan(traffic.model, traffic.dims(rows), {}, "the shape log")
+        ]
     except InputError:
         return None
     # Stand-ins that have the shapes, and take no memory.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from epcheck.corpus import native
 from epcheck.corpus.graph import nested_nodes
 from epcheck.corpus.model import Model
 from epcheck.corpus.profile_syntax import LARGEST, Sizes
@@ -136,7 +137,7 @@ def _expose_tensors(proto: onnx.ModelProto, names: Sequence[str], taken: bool) -
     Returns their names, and whether each is known to have a fixed shape.
     """
     graph = proto.graph
-    inferred = onnx.shape_inference.infer_shapes(proto).graph
+    inferred = native.infer_shapes(proto).graph
     types = {v.name: v.type for v in (*inferred.input, *inferred.value_info, *inferred.output)}
     fixed = {}
     for name in (n for n in names if n not in types or types[n].HasField("tensor_type")):

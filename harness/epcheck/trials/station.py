@@ -1,6 +1,6 @@
 """A target's long-lived worker."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from epcheck.records.messages import (
 )
 from epcheck.records.observations import Placement, Trial
 from epcheck.records.targets import TargetSpec
+from epcheck.runner.secrets import Secrets
 from epcheck.runner.worker import Worker, request
 from epcheck.trials.ahead import Ahead, Plan
 from epcheck.trials.build_log import BuildLog
@@ -31,7 +32,8 @@ class Station:
         self.spec = spec
         self.provider = provider = provider_for(spec)
         env = {**provider.environment(spec), **spec.env}
-        self.worker = Worker(spec.python, env, request("worker.prepare.prepare", _setup(spec)))
+        on_start = request("worker.prepare.prepare", _setup(spec))
+        self.worker = Worker(spec.python, env, on_start, secrets_of([spec]))
         self._ahead = Ahead(self.worker)
 
     @property
@@ -144,6 +146,15 @@ class Station:
         ):
             return False
         return trial.load is not None or self.provider.device_memory
+
+
+def secrets_of(specs: Iterable[TargetSpec]) -> Secrets:
+    members = [member for spec in specs for member in (spec, *spec.stack)]
+    tables = [t for m in members for t in (m.options, m.cache_options, *m.other_options)]
+    return Secrets(
+        (pair for member in members for pair in member.env.items()),
+        (pair for table in tables for pair in table.items()),
+    )
 
 
 def _setup(spec: TargetSpec) -> Setup:

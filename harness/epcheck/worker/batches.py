@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
-from epcheck.records.messages import Reply, Request
+from epcheck.records.messages import Request
 from epcheck.worker import wire
 
 _ACCOUNT = struct.Struct("<dQ")
@@ -39,11 +39,10 @@ def answers(
             return
 
 
-def receive(stream: IO[bytes]) -> tuple[Reply, float, str]:
-    """One request's reply, seconds and log."""
-    reply = wire.receive(stream)
+def receive_account(stream: IO[bytes]) -> tuple[float, str]:
+    """The seconds and the log that follow each reply."""
     seconds, size = _ACCOUNT.unpack(wire.read(stream, _ACCOUNT.size))
-    return reply, seconds, wire.read(stream, size).decode(errors="replace")
+    return seconds, wire.read(stream, size).decode(errors="replace")
 
 
 def _take_log() -> bytes:

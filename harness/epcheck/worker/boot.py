@@ -20,6 +20,8 @@ def _import_epcheck() -> None:
 
 
 if __name__ == "__main__":
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit("it is Python " + sys.version.split()[0])
     _import_epcheck()
     from epcheck.worker.serve import serve
 

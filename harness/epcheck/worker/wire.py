@@ -10,7 +10,7 @@ import functools
 import importlib
 import json
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -46,13 +46,20 @@ def send(stream: IO[bytes], frames: Frames) -> None:
     stream.flush()
 
 
-def receive(stream: IO[bytes], typed: bool = True) -> Any:
+def receive(
+    stream: IO[bytes], typed: bool = True, admit: Callable[[int, int], None] | None = None
+) -> Any:
     """The next message. Raises EOFError when the other end is gone.
 
-    Without `typed`, tensors of narrow types stay `Bits`.
+    Without `typed`, tensors of narrow types stay `Bits`. `admit` hears the bytes of the outline
+    and of the tensors before they are allocated, and may raise.
     """
     (length,) = _LENGTH.unpack(read(stream, _LENGTH.size))
+    if admit:
+        admit(length, 0)
     outline, sizes = json.loads(read(stream, length).decode())
+    if admit:
+        admit(0, sum(sizes))
     return _restore([outline], [read(stream, size) for size in sizes], typed)[0]
 
 

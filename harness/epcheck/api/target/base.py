@@ -1,5 +1,6 @@
 """What every check of a target needs: a model's steps, its trial, and what trouble means."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,6 +29,7 @@ Feeds = Mapping[str, Any]
 Sizes = int | Sequence[int]
 
 __tracebackhide__ = True
+_OUT_OF_MEMORY = re.compile("Failed to allocate|bad_alloc|of memory")
 
 
 class TargetBase:
@@ -189,6 +191,11 @@ class TargetBase:
         if trouble.step is not None and (why := oracle.refusal(model, steps, trouble.step)):
             if model.fixed:  # the user didn't choose these inputs
                 return Verdict("inconclusive", f"no source can run these inputs; {why}")
+            if _OUT_OF_MEMORY.search(why):
+                raise InputError(
+                    f"{model.name}: run {trouble.step} needs more memory than there is, on the "
+                    f"CPU provider too; shrink the model or its sizes ({why})"
+                )
             raise InputError(
                 f"{model.name}: the inputs of run {trouble.step} don't suit the model; give sizes "
                 f"with --dim, or inputs in a test folder ({why})"

@@ -3,7 +3,7 @@
 import onnx
 from onnx import TensorProto, TypeProto, helper
 
-CANNOT_INFER = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
+_CANNOT_INFER = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 _CHANNELS_LAST = "com.ms.internal.nhwc"
 """Standard operators whose first input and output have their channels on the last axis."""
@@ -26,7 +26,7 @@ def outputs_of(
         inputs = inputs | {node.input[0]: _axis_moved(inputs[node.input[0]], -1, 1)}
     try:
         outputs = onnx.shape_inference.infer_node_outputs(schema, plain, inputs, values)
-    except CANNOT_INFER:
+    except _CANNOT_INFER:
         return {}
     if node.domain and (first := outputs.get(node.output[0])):
         return {node.output[0]: _axis_moved(first, 1, len(first.tensor_type.shape.dim))}

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import onnx
-import onnx.inliner
 
+from epcheck.corpus import native
 from epcheck.corpus.graph import type_name
 from epcheck.diagnose.copies import variants
 from epcheck.diagnose.copies.sessions import Files, NoSessionError, Sessions
@@ -38,7 +38,7 @@ def attempt(change: _Change, files: Files, sessions: Sessions) -> Remedy | str:
     """The copies of the changed model, or why there is no count."""
     why_not = ""
     # Neither ONNX's converter nor a change of type reaches into a model's own functions.
-    for text, proto in change(onnx.inliner.inline_local_functions(files.whole())):
+    for text, proto in change(native.inline_functions(files.whole())):
         try:
             copies = sessions.copies(files.write(proto))
         except NoSessionError as error:

@@ -9,10 +9,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, TypeProto, helper
 
+from epcheck.corpus import native
 from epcheck.corpus.graph import type_name
 from epcheck.corpus.model import Step
 from epcheck.diagnose.copies.graphs import CAST_FOR_CPU, all_inputs, bodies, scoped
-from epcheck.diagnose.copies.inference import CANNOT_INFER, outputs_of
+from epcheck.diagnose.copies.inference import outputs_of
 from epcheck.diagnose.copies.sessions import Files
 from epcheck.diagnose.copies.variants import opset_of
 from epcheck.records.copies import Copy, Scope
@@ -161,8 +162,8 @@ def _infer(source: onnx.ModelProto, step: Step | None, known: Types) -> Types:
     proto.CopyFrom(source)
     for scope, graph in scoped(proto.graph):
         _prepare(graph, scope, step, known)
-    with contextlib.suppress(*CANNOT_INFER):  # what was declared or known still stands
-        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    with contextlib.suppress(native.NativeError):  # what was declared or known still stands
+        proto = native.infer_shapes(proto, data_prop=True)
     return {
         (scope, value.name): value.type
         for scope, graph in scoped(proto.graph)

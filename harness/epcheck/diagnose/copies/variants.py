@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import onnx
-import onnx.version_converter
 from onnx import TensorProto, helper, numpy_helper
 
+from epcheck.corpus import native
 from epcheck.corpus.graph import nested_graphs, nested_nodes, tensors
 
 _OLDEST_OPSET = 7
@@ -18,14 +18,6 @@ _USUAL = (
     TensorProto.INT64,
     TensorProto.INT8,
     TensorProto.UINT8,
-)
-_CANNOT_CONVERT = (
-    RuntimeError,
-    ValueError,
-    IndexError,
-    onnx.version_converter.ConvertError,
-    onnx.shape_inference.InferenceError,
-    onnx.checker.ValidationError,
 )
 
 
@@ -46,8 +38,8 @@ def other_opsets(op: str, current: int) -> list[int]:
 def at_opset(proto: onnx.ModelProto, opset: int) -> tuple[onnx.ModelProto, bool]:
     """Also says whether ONNX's converter made it. If not, only the number has changed."""
     try:
-        return onnx.version_converter.convert_version(proto, opset), True
-    except _CANNOT_CONVERT:
+        return native.convert_version(proto, opset), True
+    except native.NativeError:
         return relabelled(proto, opset), False
 
 
@@ -128,7 +120,7 @@ def _type_parameter(node: onnx.NodeProto, index: int) -> str | None:
 
 def with_casts(source: onnx.ModelProto, ops: set[str], old: int, new: int) -> onnx.ModelProto:
     """The nodes of these operators compute in another type, between casts."""
-    proto = onnx.shape_inference.infer_shapes(source)
+    proto = native.infer_shapes(source)
     graphs = list(nested_graphs(proto.graph))
     values = (v for graph in graphs for v in (*graph.input, *graph.output, *graph.value_info))
     of_old = {value.name for value in values if value.type.tensor_type.elem_type == old}
