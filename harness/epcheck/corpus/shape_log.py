@@ -3,18 +3,25 @@
 import csv
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from epcheck.corpus.files import blaming
 from epcheck.errors import InputError
+from epcheck.textfiles import decode, read_bytes
 
 Record = tuple[int, Mapping[str, Any]]
 """A line's number, and its cells by name."""
 
+LOG_BYTES = 1 << 30
 _DELIMITERS = ",;\t| "
 _LINES_BEFORE_HEADER = 50
+_GOES_ON = "\uffff"
+"""Stands for the next line, which only an open quote takes in."""
 # A spreadsheet's #N/A begins a row, not a comment.
 _SAYS_NOTHING = re.compile(r"\s*($|#+(\s|$)|//|```)")
 _TRTEXEC = re.compile(r"[^,;\t]+:\d+(x\d+)*(,[^,]+:\d+(x\d+)*)*")
@@ -24,6 +31,8 @@ _SHAPE = re.compile(
 )
 _VALUE_START = re.compile(r"[^\s,\[\]]")
 _WHOLE = re.compile(r"\+?([0-9]{1,10})(?:[.,]00?)?")
+_EXPONENT = re.compile(r"[0-9](?:[.,][0-9]{1,30})?[eE]\+?0?[0-9]")
+_TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|summe|gesamt|totaal|totale|\u5408\u8ba1):?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[,.'\s][0-9]{3}){1,2}")
 
 
@@ -48,16 +57,12 @@ class ShapeLog:
 
 
 def read_log(path: Path) -> ShapeLog:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    # A stray byte can only be in a column that is ignored, or in one that is then refused.
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    with blaming(path):
+        # A stray byte can only be in a column that is ignored, or in one that is then refused.
+        text = decode(read_bytes(path, LOG_BYTES), errors="replace")
     if "\0" in text:
         raise InputError(f"{path}: not text; save it as CSV or JSON Lines, in UTF-8")
-    lines = [(n, line.strip(" ")) for n, line in enumerate(re.split(r"\r*\n|\r", text), 1)]
+    lines = [(n, line.strip(" ")) for n, line in enumerate(text.split("\n"), 1)]
     kept = tuple(line for line in lines if not _SAYS_NOTHING.match(line[1]))
     if not kept:
         raise InputError(f"{path}: it is empty")
@@ -69,14 +74,20 @@ def match(heading: str, known: Collection[str]) -> str | None:
     """The name that a heading means, whatever its case, and with or without `_shape` after it."""
     heading = heading.strip()
     for form in heading, re.sub(r"(?i)[._ ]shape$", "", heading):
-        alike = [form] if form in known else [k for k in known if k.lower() == form.lower()]
+        alike = [form] if form in known else [k for k in known if _folded(k) == _folded(form)]
         if len(alike) == 1:
             return alike[0]
     return None
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def size_in(cell: Any) -> int:
-    text = str(cell).strip()
+    text = _folded(str(cell))
+    if _EXPONENT.fullmatch(text):
+        return _in_full(text)
     if whole := _WHOLE.fullmatch(text):
         return int(whole[1])
     if re.fullmatch(r"[0-9]{1,3}[.,]000", text):
@@ -86,11 +97,21 @@ def size_in(cell: Any) -> int:
     raise InputError(f"expected a whole number, not {cell!r}")
 
 
+def _in_full(text: str) -> int:
+    """numpy writes 2048 as 2.048000e+03. A spreadsheet may round it to 2.05E+03."""
+    number = Decimal(text.replace(",", "."))
+    if number != int(number):
+        raise InputError(f"expected a whole number, not {text!r}")
+    if int(number.as_tuple().exponent) > 0:
+        raise InputError(f"{text!r} may have been rounded; write it with all its digits")
+    return int(number)
+
+
 def shape_in(cell: Any) -> tuple[int, ...]:
     """`4x128`, `[4, 128]`, `(4, 128)`, `torch.Size([4, 128])` or a JSON list."""
     if isinstance(cell, list):
         return tuple(map(size_in, cell))
-    text = str(cell).strip().lower()
+    text = _folded(str(cell))
     if text in ("[]", "()"):
         return ()
     if not (found := _SHAPE.fullmatch(text)):
@@ -151,11 +172,20 @@ def _table(lines: tuple[tuple[int, str], ...], known: Collection[str]) -> Iterat
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"line {lines[top][0]}: there are two columns for {twice!r}")
     rows = ((line[0], _cells(line, delimiter)) for line in lines[top + 1 :])
-    # Logs that were joined repeat their header.
-    filled = [(number, cells) for number, cells in rows if any(cells) and cells != header]
+    # Logs that were joined repeat their header, and a spreadsheet's sum is no request.
+    filled = [
+        (number, cells)
+        for number, cells in rows
+        if any(cells) and cells != header and not _TOTAL.fullmatch(cells[0])
+    ]
     if not filled:
         raise InputError("it has a header, but no rows")
     for number, cells in filled:
+        if cells[-1].endswith(_GOES_ON):
+            raise InputError(
+                f"line {number}: a quoted cell goes on in the next line; "
+                "drop that column, or write JSON Lines"
+            )
         if any(cells[len(header) :]):
             raise InputError(
                 f"line {number}: {len(cells)} cells under {len(header)} headings; "
@@ -168,7 +198,7 @@ def _cells(line: tuple[int, str], delimiter: str) -> list[str]:
     # A list that was printed without quotes is still one cell.
     text = _BRACKETED.sub(lambda found: re.sub(r"(?<=\d)[, ]+", "x", found[0]), line[1])
     try:
-        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+        cells = next(csv.reader([text, _GOES_ON], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error as error:
         raise InputError(f"line {line[0]}: {error}") from error
     return [cell.strip().strip("'\ufeff") for cell in cells]

@@ -1,15 +1,16 @@
 """Every target that a run may name: built in, installed as a plugin package, or configured."""
 
 import pkgutil
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from epcheck.errors import InputError
 from epcheck.providers import BUILT_IN, provider_for
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
+from epcheck.target_names import meant, unknown_target, usual_spelling
 from epcheck.targets import devices, stacks
-from epcheck.targets.config import Config
-from epcheck.textfiles import unknown_name
+from epcheck.targets.config import Config, TargetTable
 
 _PLUGIN_PREFIX = "onnxruntime_ep_"
 
@@ -19,6 +20,7 @@ def catalogue(config: Config, slot: int | None = None) -> dict[str, TargetSpec]:
     real = _built_in()
     twinned = [name for name, spec in real.items() if provider_for(spec).dry_family]
     real |= _installed_plugins(real)
+    config = _respelt(config, [*real, *(name + DRY_SUFFIX for name in twinned)])
     members = {name: table.stack for name, table in config.targets.items() if table.stack}
     for name in members.keys() & {*real, *(name + DRY_SUFFIX for name in twinned)}:
         raise InputError(f"{config.path}: targets.{name}: a stack needs a name of its own")
@@ -37,12 +39,32 @@ def catalogue(config: Config, slot: int | None = None) -> dict[str, TargetSpec]:
 
 
 def named(name: str, specs: dict[str, TargetSpec]) -> TargetSpec:
-    if name in specs:
-        return specs[name]
-    spelt = name.strip().lower().replace("executionprovider", "").replace("trt", "tensorrt")
-    if spelt not in specs:
-        raise InputError(unknown_name("target", name, specs))
-    return specs[spelt]
+    """By any spelling of its name, or by a provider that no other target has."""
+    if found := meant(name, specs):
+        return specs[found]
+    spelt = usual_spelling(name)
+    users = [s for s in specs.values() if s.provider and usual_spelling(s.provider) == spelt]
+    if len(alone := [spec for spec in users if not spec.stack]) == 1:
+        return alone[0]
+    raise InputError(unknown_target(name, specs))
+
+
+def _respelt(config: Config, built_in: Collection[str]) -> Config:
+    """With each target under its own name. A table that brings a provider names a new one."""
+    known = {*built_in, *(name for name, table in config.targets.items() if table.defines_target)}
+    tables: dict[str, TargetTable] = {}
+    written: dict[str, str] = {}
+    for name, table in config.targets.items():
+        own = meant(name, known) or name
+        if written.setdefault(own, name) != name:
+            raise InputError(
+                f"{config.path}: targets.{written[own]} and targets.{name} are one target; "
+                "join their tables"
+            )
+        lists = {"stack": table.stack, "wraps": table.wraps}
+        update = {key: [meant(n, known) or n for n in each] for key, each in lists.items() if each}
+        tables[own] = table.model_copy(update=update)
+    return replace(config, targets=tables)
 
 
 def _built_in() -> dict[str, TargetSpec]:
@@ -68,10 +90,10 @@ def _installed_plugins(taken: dict[str, TargetSpec]) -> dict[str, TargetSpec]:
 
 def _new_target(name: str, config: Config, specs: dict[str, TargetSpec]) -> TargetSpec:
     table = config.targets[name]
-    if not (table.provider or table.library or table.package or table.stack):
+    if not table.defines_target:
         raise InputError(
             f"{config.path}: a new target needs `library`, `package` or `provider`, or a `stack`; "
-            + unknown_name("target", name, specs)
+            + unknown_target(name, specs)
         )
     return _configure(TargetSpec(name), config)
 
@@ -112,7 +134,7 @@ def _as_text(values: dict[str, str | bool | int | float]) -> dict[str, str]:
 def _check_wraps(spec: TargetSpec, specs: dict[str, TargetSpec], path: Path | None) -> None:
     for name in spec.wraps:
         if name == spec.name or name not in specs:
-            problem = unknown_name("target", name, specs.keys() - {spec.name})
+            problem = unknown_target(name, specs.keys() - {spec.name})
             problem = "it can't wrap itself" if name == spec.name else problem
             raise InputError(f"{path}: targets.{spec.name}.wraps: {problem}")
 

@@ -1,10 +1,12 @@
 """`epcheck.toml`, or `[tool.epcheck]` in pyproject.toml."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 
@@ -12,8 +14,20 @@ from epcheck.errors import InputError
 from epcheck.records.targets import Precision
 from epcheck.targets.case_tables import CaseTable
 from epcheck.targets.supports import Supports
-from epcheck.textfiles import Strict, read_toml, unknown_name, validate
+from epcheck.textfiles import (
+    ANY_CASE,
+    TOML_BYTES,
+    CaseName,
+    Strict,
+    decode,
+    read_bytes,
+    read_toml,
+    unknown_name,
+    validate,
+)
 
+_PYPROJECT = "pyproject.toml"
+_MISSPELT = re.compile(r"(?i)(tools?\.)?ep[-_]?check")
 _Scalar = str | bool | int | float
 _Text = Annotated[str, pydantic.StringConstraints(min_length=1)]
 _GROUPS = ("engine", "key", "seconds", "ms")
@@ -29,7 +43,7 @@ class TargetTable(Strict):
     python: str | None = None
     options: dict[str, _Scalar] = {}  # noqa: RUF012
     env: dict[str, _Scalar] = {}  # noqa: RUF012
-    precision: Precision | None = None
+    precision: Annotated[Precision, ANY_CASE] | None = None
     dry: bool = False
     explicit_profiles: bool = False
     build_log: str | None = None
@@ -41,6 +55,10 @@ class TargetTable(Strict):
     other_options: list[dict[str, _Scalar]] = []  # noqa: RUF012
     supports: Supports | None = None
     devices: Annotated[list[pydantic.NonNegativeInt], pydantic.Field(min_length=1)] | None = None
+
+    @property
+    def defines_target(self) -> bool:
+        return bool(self.provider or self.library or self.package or self.stack)
 
     @pydantic.field_validator("build_log")
     @classmethod
@@ -88,7 +106,7 @@ class TargetTable(Strict):
 
 class _File(Strict):
     targets: dict[_Name, TargetTable] = {}  # noqa: RUF012
-    cases: dict[str, CaseTable] = {}  # noqa: RUF012
+    cases: dict[CaseName, CaseTable] = {}  # noqa: RUF012
     free_threaded_python: _Text | None = None
 
 
@@ -102,7 +120,8 @@ class Config:
     def locate(self, relative: str) -> Path:
         # Links stay unresolved: a virtual environment's `python` is one.
         folder = self.path.parent if self.path else Path()
-        return (folder / Path(relative).expanduser()).absolute()
+        # Path's own method raises where no user has the name, as in "~$draft.csv".
+        return (folder / os.path.expanduser(relative)).absolute()  # noqa: PTH111
 
     def interpreter(self, python: str) -> str:
         """A bare name is left for PATH to find."""
@@ -112,25 +131,48 @@ class Config:
 
 def load_config(given: Path | None, start: Path) -> Config:
     """The given file, else the nearest one in `start` or above it."""
-    candidates = (
-        [given]
-        if given
-        else [
-            path
-            for folder in (start, *start.parents)
-            for path in (folder / "epcheck.toml", folder / "pyproject.toml")
-            if path.is_file()
-        ]
-    )
-    for path in candidates:
-        table = read_toml(path)
-        tools = table.get("tool")
-        if isinstance(tools, dict) and "epcheck" in tools:
-            table = tools["epcheck"]
-        elif path.name == "pyproject.toml":
-            if given:
-                raise InputError(f"{path}: it has no [tool.epcheck] table")
-            continue
-        file = validate(_File, table, path)
-        return Config(path.absolute(), file.targets, file.cases, file.free_threaded_python)
+    for path in [given] if given else _candidates(start):
+        table = own_table(path)
+        if table is not None:
+            file = validate(_File, table, path)
+            return Config(path.absolute(), file.targets, file.cases, file.free_threaded_python)
+        if given:
+            raise InputError(f"{path}: it has no [tool.epcheck] table")
     return Config()
+
+
+def own_table(path: Path) -> dict[str, Any] | None:
+    """The part of a file that is about epcheck. None for a pyproject.toml that has none."""
+    table = read_toml(path)
+    tools = table.get("tool")
+    if isinstance(tools, dict) and "epcheck" in tools:
+        for key in sorted(table.keys() & _File.model_fields.keys()):
+            raise InputError(f"{path}: `{key}` is outside [tool.epcheck]; write tool.epcheck.{key}")
+        return tools["epcheck"]  # type: ignore[no-any-return]
+    if path.name.lower() != _PYPROJECT:
+        return table
+    # Nothing else would tell that these are ignored.
+    inner = [f"{k}.{name}" for k, v in table.items() if isinstance(v, dict) for name in v]
+    for name in (name for name in (*table, *inner) if _MISSPELT.fullmatch(name)):
+        raise InputError(f"{path}: unknown table [{name}]: did you mean [tool.epcheck]?")
+    return None
+
+
+def _candidates(start: Path) -> Iterator[Path]:
+    for folder in start, *start.parents:
+        # Whatever its letter case, as on Windows and macOS.
+        found = [folder / "epcheck.toml"]
+        with contextlib.suppress(OSError):
+            found += sorted(p for p in folder.iterdir() if p.name.lower() == "epcheck.toml")
+        yield from filter(os.path.isfile, found)
+        if _mentions_epcheck(folder / _PYPROJECT):
+            yield folder / _PYPROJECT
+
+
+def _mentions_epcheck(pyproject: Path) -> bool:
+    """A fault in the file of an unrelated project above stops no run."""
+    try:
+        text = decode(read_bytes(pyproject, TOML_BYTES), errors="replace")
+    except (InputError, OSError):
+        return False
+    return bool(re.search(r"(?i)ep[-_]?check", text))

@@ -8,7 +8,7 @@ from epcheck.errors import InputError
 from epcheck.providers import provider_for
 from epcheck.providers.stacked import may_build, members_of
 from epcheck.records.targets import TargetSpec
-from epcheck.textfiles import unknown_name
+from epcheck.target_names import unknown_target
 
 # The stand-in for TensorRT includes that for CUDA.
 _SHARE_A_DRIVER = {"cuda", "tensorrt"}
@@ -27,7 +27,7 @@ def resolve(
             return specs[name]
         where = f"{path}: targets.{name}.stack"
         for member in (member for member in stacks[name] if member not in specs):
-            raise InputError(f"{where}: {unknown_name('target', member, specs)}")
+            raise InputError(f"{where}: {unknown_target(member, specs)}")
         parts = [flat(member, (*within, name)) for member in stacks[name]]
         members = [member for part in parts for member in members_of(part)]
         if problem := _conflict(specs[name], members):
