@@ -37,7 +37,7 @@ def test_targets_are_timed_together_and_pytest_benchmark_gets_their_samples(epch
     assert "onnxruntime" in cpu.conditions.versions
     timing = cpu.timings[1]
     assert timing.series.group == twin.timings[1].series.group is not None
-    assert (timing.batch, len(timing.series.medians), timing.peak_device_bytes) == (16, 6, None)
+    assert (timing.batch, len(timing.series.medians), timing.peak_device_bytes) == (16, 8, None)
     assert timing.interval_seconds[0] <= timing.median_seconds <= timing.interval_seconds[1]
     assert min(timing.create_seconds, timing.first_run_seconds, timing.peak_host_bytes) > 0
     assert "latency of negate" in done.output

@@ -187,7 +187,7 @@ def _unrest(series: Series) -> list[float]:
 
 
 def _calmest(unrest: Sequence[float]) -> list[int]:
-    limit = max(_CALM + min(unrest), sorted(unrest)[_LEAST_PROCESSES - 1])
+    limit = max(2 * _CALM + min(unrest), sorted(unrest)[_LEAST_PROCESSES - 1])
     return [at for at, each in enumerate(unrest) if each <= limit]
 
 

@@ -13,13 +13,15 @@ from epcheck.records.observations import Phase, Trouble
 from epcheck.records.samples import Block, Opened
 from epcheck.runner.worker import Exchange, request
 from epcheck.trials.engine_cache import EngineCache
-from epcheck.trials.floors import floor_of
+from epcheck.trials.floors import floor_of, reference_of
 from epcheck.trials.session import Limits, lost_provider
 from epcheck.trials.station import Station
 
 PROCESSES = 6
 """The fewest whose medians span a 95% confidence interval, whatever their distribution."""
-CALM = 0.05
+_MORE_IN_COMPANY = 2
+"""Between the targets of one run, smaller differences are sought."""
+CALM, _SLOWED = 0.05, 1.15
 _BLOCK_SECONDS = 0.02
 _LEAST_RUNS = 3
 _EXTRA_WORK, _EXTRA_TIME = 2, 6
@@ -55,6 +57,7 @@ class Entrant:
     withdrawn: bool = False
     unbound: str | None = None
     """Why it has no times with tensors on the device."""
+    best_reference: float = math.inf
 
 
 class Timer:
@@ -62,13 +65,15 @@ class Timer:
 
     def __init__(self, cache: EngineCache, limits: Limits, seconds: float, threads: int) -> None:
         self._cache, self._limits, self._threads = cache, limits, threads
-        self._share = seconds / PROCESSES
+        self._seconds = self._share = seconds
         self._alone = True
 
     def time(self, entrants: Sequence[Entrant]) -> None:
         """Fills in their subjects."""
         keys = list(dict.fromkeys(key for each in entrants for key in each.subjects))
-        for turn in range(PROCESSES):
+        processes = PROCESSES + _MORE_IN_COMPANY * (len(entrants) > 1)
+        self._share = self._seconds / processes
+        for turn in range(processes):
             order = [*entrants[turn % len(entrants) :], *entrants[: turn % len(entrants)]]
             with self._fresh_processes([each for each in order if not each.withdrawn]):
                 for key in keys:
@@ -81,7 +86,7 @@ class Timer:
         for each in left():
             self._open(each, key)
         for pinned, wants in (False, self._wants_samples), (True, self._wants_calm):
-            while due := [each for each in left() if wants(each.subjects[key].blocks[-1])]:
+            while due := [each for each in left() if wants(each, each.subjects[key].blocks[-1])]:
                 for each in due:
                     self._block(each, key, pinned)
                 entrants = entrants[::-1]
@@ -90,15 +95,16 @@ class Timer:
             if answer := self._ask(each, key, closing, "run", self._limits.run):
                 each.withdrawn = not each.is_right(key, answer.value)
 
-    def _wants_samples(self, blocks: list[Block]) -> bool:
+    def _wants_samples(self, each: Entrant, blocks: list[Block]) -> bool:
         few = sum(len(block.seconds) for block in blocks) < _LEAST_RUNS
         return few or sum(block.wall_seconds for block in blocks) < self._share
 
-    def _wants_calm(self, blocks: list[Block]) -> bool:
+    def _wants_calm(self, each: Entrant, blocks: list[Block]) -> bool:
         floor, extra = floor_of(blocks), [block for block in blocks if block.pinned]
         work = floor.seconds * sum(len(block.seconds) for block in extra) / _EXTRA_WORK
         wall = sum(block.wall_seconds for block in extra) / _EXTRA_TIME
-        return floor.delay > CALM and max(work, wall) < self._share
+        slowed = reference_of(blocks) > _SLOWED * each.best_reference
+        return (slowed or floor.delay > CALM) and max(work, wall) < self._share
 
     def _open(self, each: Entrant, key: Key) -> None:
         station, subject = each.station, each.subjects[key]
@@ -142,6 +148,7 @@ class Timer:
         message = request("worker.timing.block", seconds, least, rewarm, pinned)
         if answer := self._ask(each, key, message, "run", 2 * self._limits.run + seconds):
             blocks.append(answer.value)
+            each.best_reference = min(each.best_reference, reference_of(blocks[-1:]))
 
     def _ask(
         self, each: Entrant, key: Key, message: Request, phase: Phase, limit: float

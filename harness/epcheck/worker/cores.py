@@ -28,9 +28,12 @@ def clock_of(thread: int) -> int:
 
 
 @contextlib.contextmanager
-def apart_from_the_pool() -> Iterator[None]:
+def apart_from_the_pool(turn: int | None) -> Iterator[None]:
     """ONNX Runtime pins its pool, and leaves a core for the calling thread. On a busy machine the
-    scheduler may put that thread on one of the pool's instead, and keep it there."""
+    scheduler may put that thread on one of the pool's instead, and keep it there.
+
+    A lone thread tries another core at each `turn`: a host may slow one of a guest's for seconds.
+    """
     if sys.platform != "linux":
         yield
         return
@@ -40,7 +43,8 @@ def apart_from_the_pool() -> Iterator[None]:
         with contextlib.suppress(OSError):
             cores = os.sched_getaffinity(thread)
             free -= cores if cores < allowed else set()
-    os.sched_setaffinity(0, free or allowed)
+    choices = sorted(free or allowed)
+    os.sched_setaffinity(0, choices if turn is None else [choices[turn % len(choices)]])
     try:
         yield
     finally:

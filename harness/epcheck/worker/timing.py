@@ -28,6 +28,7 @@ class _Timed:
     run: Run
     threads: set[int]
     """Those that the runs keep busy."""
+    blocks: int = 0
 
 
 _OPEN: list[_Timed] = []
@@ -63,7 +64,9 @@ def open_session(
 
 def block(seconds: float, least_runs: int, rewarm: bool, pinned: bool) -> Block:
     (timed,) = _OPEN
-    with cores.apart_from_the_pool() if pinned else contextlib.nullcontext():
+    timed.blocks += 1
+    turn = timed.blocks if len(timed.threads) == 1 else None
+    with cores.apart_from_the_pool(turn) if pinned else contextlib.nullcontext():
         before, started = cores.thread_times(), time.perf_counter()
         clocks = [cores.clock_of(thread) for thread in timed.threads & before.keys()]
         # Another target has had the caches and the cores, so the first run may be left out.
