@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from epcheck.cli.console import open_console, show
-from epcheck.report import baseline, status, store
+from epcheck.records.targets import DRY_SUFFIX
+from epcheck.report import baseline, baseline_names, status, store
 from epcheck.report.baseline_text import Text
 from epcheck.report.baseline_update import UNREVIEWED, Update
 from epcheck.report.lines import printable
@@ -17,6 +18,7 @@ def main(arguments: argparse.Namespace) -> int:
     run, path = store.read(Path(arguments.results)), Path(arguments.baseline)
     run = blended(run)
     file = baseline.read(path) if path.exists() else baseline.File()
+    file = baseline_names.respelt(file, {t + s for t in run.targets for s in ("", DRY_SUFFIX)})
     text = Text(path)
     update = Update(run, file, text, arguments.prune)
     update.apply()

@@ -10,7 +10,7 @@ from epcheck.records.results import Results
 from epcheck.report import changes_view, compare, status, store
 from epcheck.report.lines import Line, printable
 from epcheck.report.output import Output
-from epcheck.textfiles import unknown_name
+from epcheck.target_names import meant, unknown_target
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -22,10 +22,11 @@ def main(arguments: argparse.Namespace) -> int:
     new = old if paths[1].resolve() == paths[0].resolve() else store.read(paths[1])
     names, targets = (str(paths[0]), str(paths[1])), None
     if named:
-        first, second = named[0], named[-1]
-        _require(first, old, paths[0])
-        if first != second:  # else its absence is lost coverage
-            _require(second, new, paths[1])
+        first = second = _found(named[0], old, paths[0])
+        if named[0] != named[-1]:  # else its absence is lost coverage
+            second = _found(named[-1], new, paths[1])
+        if first == second and not arguments.new:
+            raise InputError(f"{named[0]!r} and {named[-1]!r} are the same target")
         targets = {first: second}
         names = (
             (first, second) if old is new else (f"{first} in {names[0]}", f"{second} in {names[1]}")
@@ -46,9 +47,10 @@ def main(arguments: argparse.Namespace) -> int:
     return status.BAD_INPUT if output.errors else code
 
 
-def _require(target: str, run: Results, path: Path) -> None:
-    if target not in run.targets:
-        raise InputError(f"{path}: {unknown_name('target', target, run.targets)}")
+def _found(target: str, run: Results, path: Path) -> str:
+    if not (name := meant(target, run.targets)):
+        raise InputError(f"{path}: {unknown_target(target, run.targets)}")
+    return name
 
 
 def _out(given: str | None, paths: list[Path]) -> Path | None:

@@ -20,7 +20,7 @@ from epcheck.corpus.graph import graph_inputs, nested_graphs, op_types, spec_of,
 from epcheck.corpus.model import Model, Step
 from epcheck.corpus.operators import operators
 from epcheck.corpus.opsets import stamp_of
-from epcheck.corpus.text import compile_text, decode
+from epcheck.corpus.text import compile_text, text_of
 from epcheck.corpus.usage import infer_domain
 from epcheck.errors import InputError
 
@@ -39,7 +39,7 @@ def load(case: Case, scratch: Path) -> Model:
                 raise InputError(f"a folder, with no {TEST_FOLDER_MODEL} in it")
     with blaming(path):
         if path.suffix.lower() == TEXT_SUFFIX:
-            return _store(case.id, compile_text(decode(read(path))), scratch, not case.shipped)
+            return _store(case.id, compile_text(text_of(read(path))), scratch, not case.shipped)
         content = read(path)
         proto = _parse(content)
         digest = hashlib.sha256(content)

@@ -44,7 +44,7 @@ def declared_dims(proto: onnx.ModelProto, known: Collection[str]) -> dict[str, t
 
 def refuse_unknown_keys(proto: onnx.ModelProto) -> None:
     for entry in proto.metadata_props:
-        if entry.key.startswith("epcheck.") and not (
+        if entry.key.strip().lower().startswith("epcheck.") and not (
             entry.key == DIMS or entry.key.split(" ")[0] in (WEIGHTS, INPUTS)
         ):
             raise InputError(f"metadata {entry.key!r}: expected {WEIGHTS}, {INPUTS} or {DIMS}")

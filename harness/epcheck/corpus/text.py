@@ -1,8 +1,5 @@
 """Compiles ONNX text, and the seeded weights that it asks for."""
 
-import codecs
-import re
-
 import onnx
 from onnx import numpy_helper
 
@@ -14,18 +11,25 @@ from epcheck.corpus.metadata import WEIGHTS, declared_domains
 from epcheck.corpus.model import TensorSpec
 from epcheck.corpus.values import byte_size, draw, refuse_oversize, seeded
 from epcheck.errors import InputError
+from epcheck.textfiles import decode, likely_cause, plain_lines
+
+_SLIPS = {
+    r"^ir_version: *\d+\s*$": "this is protobuf's text format; save the model as .onnx",
+    r"^\s*//": "a comment begins with #",
+    r"^[^\"#]*;": "ONNX text has no semicolons",
+    r"^[^\"#]*[^\x00-\x7f\"#]": "put a name with accents or another script in double quotes",
+    r"\b(FLOAT|Float|DOUBLE|Double|U?INT|U?Int|BOOL|Bool)\d*\[": "write types in small letters",
+}
 
 
-def decode(content: bytes) -> str:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if utf16 else "utf-8")
-    except UnicodeDecodeError as error:
-        raise InputError(f"not UTF-8 text (byte {error.start}); is it a binary model?") from error
+def text_of(content: bytes) -> str:
+    if content.startswith(b"\x08"):  # the field `ir_version`
+        raise InputError("not UTF-8 text, but a binary model; name it .onnx")
+    return decode(content)
 
 
 def compile_text(text: str) -> onnx.ModelProto:
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    text = plain_lines(text)
     if not text.strip():
         raise InputError("the text is empty")
     try:
@@ -33,7 +37,8 @@ def compile_text(text: str) -> onnx.ModelProto:
     except native.NativeCrashError as error:
         raise InputError(f"{error}; is it nested too deeply?") from error
     except native.NativeError as error:
-        raise InputError(f"syntax error in ONNX text: {str(error)[:400]}") from error
+        hint = likely_cause(text, str(error), _SLIPS)
+        raise InputError(f"syntax error in ONNX text: {str(error)[:400]}{hint}") from error
     if not proto.ir_version or not proto.opset_import:
         raise InputError('the text needs a header such as <ir_version: 9, opset_import: ["": 17]>')
     _seed_weights(proto)

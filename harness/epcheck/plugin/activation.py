@@ -50,7 +50,10 @@ def prepare(config: pytest.Config) -> None:
         named = config.args_source is pytest.Config.ArgsSource.ARGS
         config.args = [*(config.args if named else ()), *brief["cases"]]
     if given_options(config).keys() - {"out", "slot"}:
+        from epcheck.plugin.awkward_paths import name_as_modules
+
         run_of(config).selection.add_shipped_cases()
+        name_as_modules(config)
     elif not is_xdist_worker(config):
         config.pluginmanager.register(_Listener(config))
 
@@ -117,9 +120,12 @@ def _recorder_of(config: pytest.Config) -> Recorder:
         from epcheck.plugin.recorder import Recorder
 
         configured = config.stash[_RUN].bench.settings.asked() if _RUN in config.stash else {}
+        given = given_options(config)
         if _RUN in config.stash:
             configured |= config.stash[_RUN].expected.recorded()
-        config.stash[RECORDER] = Recorder(config, given_options(config), configured)
+            if "target" in given:  # a history goes on, however they are spelt
+                given["target"] = list(config.stash[_RUN].bench.settings.targets)
+        config.stash[RECORDER] = Recorder(config, given, configured)
         config.pluginmanager.register(config.stash[RECORDER])
     return config.stash[RECORDER]
 

@@ -14,7 +14,8 @@ from epcheck.corpus.written_nodes import written_nodes
 from epcheck.plugin.identity import Identity
 from epcheck.records.messages import CPU
 from epcheck.records.results import Result
-from epcheck.report import baseline, shipped_names, stale
+from epcheck.records.targets import TargetInfo
+from epcheck.report import baseline, baseline_names, locked, shipped_names, stale
 from epcheck.report.environment import library_versions
 
 _SEE_PLACEMENT = ("parity", "memcpy", "rebuilds")
@@ -23,7 +24,10 @@ _SEE_PLACEMENT = ("parity", "memcpy", "rebuilds")
 class Expectations:
     def __init__(self, bench: Workbench, given: Mapping[str, Any]) -> None:
         self._bench = bench
-        self._files = {path: baseline.read(Path(path)) for path in given.get("baseline", ())}
+        self._files = {
+            path: baseline_names.respelt(baseline.read(Path(path)), bench.settings.specs)
+            for path in given.get("baseline", ())
+        }
         self._versions = library_versions()
         self._with_shipped = functools.cache(self._with_shipped_anew)
 
@@ -32,6 +36,11 @@ class Expectations:
         tables = {
             "known": [each for path, file in files for each in stale.record(path, file.known)],
             "passed": [each for path, file in files for each in stale.record(path, file.passed)],
+            "baseline_slips": [
+                f"{path}: {slip}"
+                for path, file in files
+                for slip in baseline_names.slips(file, self._bench.settings.specs)
+            ],
         }
         return {name: found for name, found in tables.items() if found}
 
@@ -46,11 +55,11 @@ class Expectations:
         info = self._bench.roster.infos.get(result.target or "")
         if info and info.provider != CPU:
             result = self._keeps_promises(result, identity)
-        result = (self._with_shipped(result.target) if identity.shipped else self._own).judge(
-            result,
-            {**self._versions, **(info.versions if info else {}), **versions},
-            info.stack if info else {},
-        )
+        in_use = {**self._versions, **(info.versions if info else {}), **versions}
+        if identity.shipped:
+            result = self._judge_shipped(result, in_use, info)
+        else:
+            result = self._own.judge(result, in_use, info.stack if info else {})
         if result.status != "fail":
             return result
         flag = "--baseline=" if identity.model or identity.shipped else "--ep-baseline="
@@ -58,6 +67,20 @@ class Expectations:
         return replace(
             result, repeat=" ".join([repeat(), *(flag + shlex.quote(f) for f in needed)])
         )
+
+    def _judge_shipped(
+        self, result: Result, versions: dict[str, str], info: TargetInfo | None
+    ) -> Result:
+        stack = info.stack if info else {}
+        judged = self._with_shipped(result.target, True).judge(result, versions, stack)
+        # What the user has recorded as passed stays guarded.
+        if not judged.newly_failed or "was" in judged.metrics:
+            return judged
+        if older := locked.outgrown(versions, info.provider if info else None):
+            before = self._with_shipped(result.target, False).judge(result, versions | older, stack)
+            if before.known:
+                return locked.recurring(before)
+        return judged
 
     @functools.cached_property
     def _own(self) -> baseline.Baseline:
@@ -67,12 +90,12 @@ class Expectations:
     def _shipped(self) -> list[baseline.File]:
         return [baseline.read(path) for path in sorted(shipped.BASELINES.glob("*.toml"))]
 
-    def _with_shipped_anew(self, target: str | None) -> baseline.Baseline:
+    def _with_shipped_anew(self, target: str | None, with_own: bool) -> baseline.Baseline:
         files = self._shipped
         if target and (info := self._bench.roster.infos.get(target)):
             usual = shipped_names.unusual(self._bench.settings.specs[target], info)
             files = [shipped_names.for_targets(file, usual) for file in files] if usual else files
-        return baseline.Baseline(list(self._files.values()), files)
+        return baseline.Baseline(list(self._files.values()) if with_own else [], files)
 
     def _keeps_promises(self, result: Result, identity: Identity) -> Result:
         settings, case = self._bench.settings, identity.model

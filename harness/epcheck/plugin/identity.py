@@ -124,4 +124,5 @@ def _about(model: Model, option: str, value: str) -> list[str]:
 
 
 def _short(path: Path) -> str:
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+    short = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+    return f"./{short}" if short.startswith(("-", "@")) else short  # or it would be an option

@@ -15,7 +15,7 @@ from packaging.specifiers import SpecifierSet
 from epcheck.records.results import CHECKS, Blame, Kind, Result
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.report import overruns, version_ranges
-from epcheck.textfiles import Strict, read_toml, unknown_name, validate
+from epcheck.textfiles import ANY_CASE, CaseName, Strict, read_toml, unknown_name, validate
 
 SLIPPED = ("fallback", "unsupported")
 
@@ -31,28 +31,26 @@ def _known_check(check: str) -> str:
 
 
 _Names = Annotated[list[str], pydantic.BeforeValidator(_listed)]
+_Cases = Annotated[list[CaseName], pydantic.BeforeValidator(_listed)]
+_Check = Annotated[str, ANY_CASE, pydantic.AfterValidator(_known_check)]
+_Kinds = Annotated[list[Annotated[Kind, ANY_CASE]], pydantic.BeforeValidator(_listed)]
 
 
 class Entry(Strict):
-    case: _Names
+    case: _Cases
     """`*` stands for any text."""
     target: _Names = []  # noqa: RUF012
     """`*` is every target, for a defect of ONNX Runtime's own."""
-    check: _Names
-    kind: Annotated[list[Kind], pydantic.BeforeValidator(_listed), pydantic.Field(min_length=1)]
+    check: Annotated[list[_Check], pydantic.BeforeValidator(_listed)]
+    kind: Annotated[_Kinds, pydantic.Field(min_length=1)]
     reason: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
-    blame: Blame | None = None
+    blame: Annotated[Blame, ANY_CASE] | None = None
     intermittent: bool = False
     at_most: Annotated[int, pydantic.Field(ge=0)] | None = None
     """The largest `budget` failure that it excuses."""
     versions: dict[str, str] = {}  # noqa: RUF012
-    failing: _Names = []  # noqa: RUF012
+    failing: _Cases = []  # noqa: RUF012
     """The cases that were seen to fail under its patterns, so that each can be reported fixed."""
-
-    @pydantic.field_validator("check")
-    @classmethod
-    def _known_checks(cls, checks: list[str]) -> list[str]:
-        return [_known_check(check) for check in checks]
 
     @pydantic.field_validator("versions")
     @classmethod
@@ -103,8 +101,8 @@ class Entry(Strict):
 
 class Passed(Strict):
     target: str
-    check: Annotated[str, pydantic.AfterValidator(_known_check)]
-    case: _Names
+    check: _Check
+    case: _Cases
     seen: dict[str, str] = {}  # noqa: RUF012
     """The versions of the last run. A pass holds for all others too: an upgrade must keep it."""
 

@@ -11,7 +11,7 @@ from typing import Any
 import tomlkit
 
 from epcheck.errors import InputError
-from epcheck.textfiles import read_toml
+from epcheck.textfiles import composed, read_text, read_toml
 
 _START = "# What epcheck expects. `epcheck baseline` keeps reasons and comments.\nformat = 1\n"
 # The comments directly above a table are its own.
@@ -46,10 +46,8 @@ class Text:
     def __init__(self, path: Path) -> None:
         self._path = path
         data = read_toml(path) if path.exists() else {}
-        raw = path.read_bytes() if path.exists() else _START.encode()
-        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-        self._newline = "\r\n" if "\r\n" in text else "\n"
-        self._original = text = text.replace("\r\n", "\n")
+        self._original = text = read_text(path) if path.exists() else _START
+        self._newline = "\r\n" if path.exists() and b"\r" in path.read_bytes() else "\n"
         self.tables = _split(text if text.endswith("\n") else text + "\n")
         inline = {"known", "passed"} & tomllib.loads(self.tables[0].text).keys()
         if inline and re.search(r"(^|\s)#", text):
@@ -120,7 +118,7 @@ def _array(names: Sequence[str], written: str) -> str:
         if alone:
             above.append(alone)
         else:
-            comments[tomllib.loads(f"a = {string}")["a"]], above = (above, beside), []
+            comments[composed(tomllib.loads(f"a = {string}")["a"])], above = (above, beside), []
     lines = []
     for name in names:
         over, beside = comments.get(name, ([], ""))

@@ -1,8 +1,9 @@
 """The exit status of a run, and the sentence that explains it."""
 
-from epcheck.records.changes import Change
+from epcheck.records.changes import Change, Comparison
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, Need
+from epcheck.report import locked
 from epcheck.report.runners import base_name
 
 OK, FAILED, BAD_INPUT, NOT_CHECKED = 0, 1, 2, 3
@@ -35,14 +36,42 @@ def conclude(run: Results) -> tuple[int, str]:
         return NOT_CHECKED, gap
     if not any(result.status == "pass" for result in run.results):
         return OK, "nothing new failed, but nothing passed either"
+    if doubt := doubt_about(run.changes):
+        return OK, f"nothing new failed, but {doubt}"
     return OK, "nothing new failed"
 
 
 def _failures(run: Results) -> str:
-    number = sum(result.newly_failed for result in run.results)
+    failed = sum(result.newly_failed for result in run.results)
+    old = min(failed, run.changes.still_failing) if run.changes else 0
     worse = len(other_changes(run))
-    texts = [_count(number, "new failure"), f"{_count(worse, 'change')} for the worse"]
-    return " and ".join(text for text, any_ in zip(texts, (number, worse), strict=True) if any_)
+    texts = [
+        _count(failed - old, "new failure") * (failed > old),
+        f"{_count(worse, 'change')} for the worse" * bool(worse),
+        still_failing(old) * bool(old),
+    ]
+    *first, last = [text for text in texts if text] or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def still_failing(number: int) -> str:
+    return f"{_count(number, 'result')} still fail{'s' * (number == 1)}"
+
+
+def doubt_about(changes: Comparison | None) -> str | None:
+    """Why a comparison that found nothing worse may have missed it."""
+    if changes is None:
+        return None
+    if gone := changes.still_gone:
+        return f"{', '.join(gone)} {'are' if gone[1:] else 'is'} still gone"
+    if not changes.compared:
+        return "nothing could be compared"
+    if changes.times_refused:
+        return f"{_count(changes.times_refused, 'time')} could not be compared"
+    if changes.times_unclear * 2 > changes.times_compared:
+        times = _count(changes.times_compared, "time")
+        return f"{changes.times_unclear} of {times} could hide a slowdown"
+    return None
 
 
 def other_changes(run: Results) -> list[Change]:
@@ -147,7 +176,7 @@ def cautions(run: Results) -> list[str]:
 
 
 def _of_baselines(run: Results) -> list[str]:
-    texts = []
+    texts = [*locked.cautions(run), *run.asked.get("baseline_slips", ())]
     for each in run.stale[:_MOST_STALE]:
         cases = each["case"]
         which = ", ".join(cases) if len(cases) <= 2 else f"{cases[0]} and {len(cases) - 1} more"
