@@ -7,6 +7,8 @@ from support import MLP, NEGATE
     ("words", "cause"),
     [
         (["missing.onnx"], "missing.onnx: no such file"),
+        (["empty.onnx"], "empty.onnx: the file is empty"),
+        ([MLP, "--config", "acme.toml", "--target", "acme"], "taken: not a shared library"),
         ([MLP, "--target", "cudda"], "did you mean 'cuda'"),
         ([MLP, "--check", "partiy"], "did you mean 'parity'"),
         ([MLP, "--dim", "batch=2"], "unknown dimension 'batch'"),
@@ -19,6 +21,8 @@ from support import MLP, NEGATE
 )
 def test_one_message_and_status_2(epcheck, words, cause):
     epcheck.write("taken", "a file")
+    epcheck.write("empty.onnx", "")
+    epcheck.write("acme.toml", '[targets.acme]\nlibrary = "taken"')
     earlier = epcheck.write("reports/results.json", "earlier results")
     run = epcheck.run(*words)
     assert run.status == 2
@@ -38,7 +42,7 @@ def test_bad_models_do_not_stop_the_others(epcheck):
     assert run.status == 2
     assert "Traceback" not in run.output
     assert [r["blame"] for r in run.results()] == ["model", "model", "model", None]
-    assert "not a valid model" in run.one(case="b_misspelt")["message"]
+    assert "b_misspelt.onnx: not a valid model" in run.one(case="b_misspelt")["message"]
     assert "--dim" in run.one(case="c_misfit")["message"]
     assert run.one(case="d_good")["status"] == "pass"
 

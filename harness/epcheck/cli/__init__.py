@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import epcheck
-from epcheck.errors import InputError
+from epcheck.cli.usage import Parser
 from epcheck.options import OPTIONS
 
 _STATUSES = (
@@ -41,22 +41,31 @@ _ONLY_FOR_RUN = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    if argv is None and sys.getfilesystemencoding() == "ascii":
+        # ONNX Runtime and numpy take no path that Python could decode only in part.
+        _restart_in_utf8()
+    arguments = argparse.Namespace()
     # numpy's idle threads would spin for 0.1 s in each new process, beside those with work to do.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     try:
+        arguments = _parser().parse_args(argv)
         return int(importlib.import_module(f"epcheck.cli.{arguments.command}").main(arguments))
-    except InputError as error:
-        from epcheck.report.lines import printable
+    except Exception as error:
+        from epcheck.cli import faults
 
-        print(f"epcheck: {printable(str(error))}", file=sys.stderr)
-        return 2
+        return faults.report(error, arguments)
     except KeyboardInterrupt:
         return INTERRUPTED
 
 
+def _restart_in_utf8() -> None:
+    if os.environ.get("PYTHONUTF8") != "1":  # else the interpreter ignores it
+        words = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(sys.executable, words, os.environ | {"PYTHONUTF8": "1"})
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="epcheck",
         description="Tells whether an ONNX Runtime execution provider is right and fast.",
         epilog=_STATUSES,
@@ -109,6 +118,12 @@ def _parser() -> argparse.ArgumentParser:
 
     merge = commands.add_parser("merge", help="join shards and runners", epilog=_STATUSES)
     merge.add_argument("results", nargs="+", help="a results.json, or a folder to search for them")
+    merge.add_argument(
+        "--runner",
+        action="append",
+        metavar="NAME",
+        help="a runner, as in EPCHECK_RUNNER, without which the run is incomplete",
+    )
     merge.add_argument("--out", default="reports", **OPTIONS["out"])
     for name in "format", "history":
         merge.add_argument(f"--{name}", **OPTIONS[name])

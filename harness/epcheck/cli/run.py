@@ -13,13 +13,13 @@ import pytest
 from epcheck import shipped
 from epcheck.cli import INTERRUPTED
 from epcheck.cli.console import open_console, show
+from epcheck.cli.faults import INTERNAL_ERROR
 from epcheck.cli.garbage import Collector
 from epcheck.cli.progress import Display
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
 from epcheck.plugin.activation import ALONE, RECORDER, REFUSAL
 
-INTERNAL_ERROR = 70
 _MOST_WORKERS = 1024
 # Together they take a third of pytest's time for each test.
 _UNUSED_PLUGINS = (
@@ -48,6 +48,7 @@ class _Witness:
 def main(arguments: argparse.Namespace) -> int:
     for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS":
         os.environ.pop(name, None)
+    os.environ["PYTHONSAFEPATH"] = "1"  # or pytest-xdist's workers import from this folder
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI cancels a job
     console, witness, chatter = open_console(), _Witness(), io.StringIO()
     with (

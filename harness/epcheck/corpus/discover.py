@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -127,9 +128,16 @@ def _ids(paths: Sequence[Path]) -> list[str]:
         ids = ["/".join(path.parts[-depth:]) for path, depth in zip(short, depths, strict=True)]
         longer = [i for i in _clashing(ids) if depths[i] < len(short[i].parts)]
         if not longer:
-            return [id_.replace("//", "/") for id_ in ids]  # the root is a part of its own
+            return _composed([id_.replace("//", "/") for id_ in ids])  # the root is a part too
         for index in longer:
             depths[index] += 1
+
+
+def _composed(ids: list[str]) -> list[str]:
+    """macOS keeps an accent apart from its letter. A folder with both spellings keeps both."""
+    composed = [unicodedata.normalize("NFC", id_) for id_ in ids]
+    twins = set(_clashing(composed))
+    return [ids[at] if at in twins else id_ for at, id_ in enumerate(composed)]
 
 
 def _clashing(names: Sequence[str]) -> list[int]:

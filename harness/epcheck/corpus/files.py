@@ -51,6 +51,24 @@ def read(path: Path) -> bytes:
     return path.read_bytes()
 
 
+def read_piped(path: Path, limit: int) -> bytes:
+    """A file, or a pipe as in `<(git show ...)`. One that nobody writes to is empty."""
+    if path.is_fifo():
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        os.set_blocking(descriptor, True)
+        with os.fdopen(descriptor, "rb") as pipe:
+            content = pipe.read(limit + 1)
+        size = len(content)
+    else:
+        content = b"" if (size := size_of_file(path)) > limit else path.read_bytes()
+    if size > limit:
+        raise InputError(f"over the limit of {limit >> 20:,} MiB")
+    if not content:
+        raise InputError("the file is empty")
+    _refuse_pointer(content)
+    return content
+
+
 def parse(kind: type[_Message], content: bytes) -> _Message | None:
     """The protobuf message in `content`, or None if it isn't one."""
     message = kind()
@@ -67,8 +85,12 @@ def parse(kind: type[_Message], content: bytes) -> _Message | None:
 
 def refuse_lfs_pointer(path: Path) -> None:
     with path.open("rb") as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise InputError("a Git LFS pointer, not the file itself; run `git lfs pull`")
+        _refuse_pointer(file.read(len(_LFS_POINTER)))
+
+
+def _refuse_pointer(content: bytes) -> None:
+    if content.startswith(_LFS_POINTER):
+        raise InputError("a Git LFS pointer, not the file itself; run `git lfs pull`")
 
 
 def cache_root() -> Path:

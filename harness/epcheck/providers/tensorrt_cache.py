@@ -15,6 +15,8 @@ _GROUP = 4  # axis, min, max, opt
 
 def read_ranges(path: Path) -> StoredProfile:
     try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: not a regular file")
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error

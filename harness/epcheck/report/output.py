@@ -42,6 +42,8 @@ class Output:
             run = self._with_history(run, self._history)
         if self._try_saving(run) and self.file:
             self.write_reports(run, self.file)
+        elif self.file and (kept := store.rescue(run)):
+            self.errors.append(f"The results are in {kept} instead.")
         return run
 
     def write_reports(self, run: Results, file: Path) -> None:
@@ -69,7 +71,8 @@ class Output:
     def _with_history(self, run: Results, folder: Path) -> Results:
         from epcheck.report import history
 
-        run = replace(run, changes=None, trends=None)
+        # Dated once, or it would find itself in the folder as an earlier night.
+        run = history.dated(replace(run, changes=None, trends=None))
         try:
             history.add(run, folder)
         except InputError as error:

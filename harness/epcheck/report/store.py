@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import gzip
+import io
 import json
 import math
 import os
@@ -15,6 +16,7 @@ from typing import Any
 
 import pydantic
 
+from epcheck.corpus.files import blaming, read_piped
 from epcheck.errors import InputError
 from epcheck.records.changes import Comparison, Trends
 from epcheck.records.results import FORMAT, Result, Results
@@ -22,6 +24,7 @@ from epcheck.records.targets import DRY_SUFFIX
 from epcheck.textfiles import describe
 
 FILE_NAME = "results.json"
+MOST_BYTES = 1 << 30
 PACKED, PARTIAL = ".json.gz", ".partial"
 
 
@@ -106,10 +109,22 @@ def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
             partial.unlink()
 
 
+def rescue(results: Results) -> Path | None:
+    """Where they are now, after their own folder has failed."""
+    with contextlib.suppress(OSError, InputError):
+        folder = Path(tempfile.mkdtemp(prefix="epcheck-results-"))
+        write(results, folder)
+        return folder / FILE_NAME
+    return None
+
+
 def check_writable(folder: Path, name: str = FILE_NAME) -> None:
+    if name and os.path.isdir(folder / name):  # noqa: PTH112 (this one never raises)
+        raise InputError(f"{folder / name}: can't be written: it is a folder")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(8192))  # a full disk still takes an empty file
     except OSError as error:
         raise _unwritable(folder / name, error) from error
 
@@ -138,25 +153,29 @@ def read(path: Path) -> Results:
         what = "it has no `format`" if found is None else f"its format is {found!r}, not {FORMAT}"
         raise InputError(f"{path}: not a results file: {what}")
     _fill_in(data)
+    from epcheck.report.free_form import FreeForm  # a run, which only writes, is spared it
+
     try:
+        FreeForm.model_validate(data)
         return _adapter().validate_python(data)
     except pydantic.ValidationError as error:
         raise InputError(f"{path}: not a results file: {describe(error)}") from error
 
 
 def _load(path: Path) -> Any:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    with blaming(path):
+        content = read_piped(path, MOST_BYTES)
     if path.name.endswith(PACKED):
         try:
-            content = gzip.decompress(content)
+            with gzip.open(io.BytesIO(content)) as packed:
+                content = packed.read(MOST_BYTES)  # any more is then not JSON
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{path}: damaged: {error}") from error
     try:
         return json.loads(content)
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise InputError(f"{path}: not a results file: it is nested too deeply") from error
+    except ValueError as error:
         raise InputError(f"{path}: not JSON: {error}") from error
 
 

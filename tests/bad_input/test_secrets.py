@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from epcheck.runner.secrets import Secrets, shown
+
+VENDOR_TESTS = """
+    import os
+
+    def blurt():
+        os.write(2, f"{os.environ['ACME_SEAT']} {os.environ['CI_JOB_TOKEN']}\\n".encode())
+        os.abort()
+
+    def seat():
+        return os.environ["ACME_SEAT"]
+
+    def test_crash(target):
+        target.call(blurt)
+
+    def test_quote(target, record_property):
+        record_property("seen", [target.call(seat)])
+        assert target.call(seat) == ""
+"""
+
+
+def test_none_reaches_a_report_or_a_saved_failure(epcheck):
+    epcheck.env["CI_JOB_TOKEN"] = "hush-inherited"
+    epcheck.configure(
+        '[targets.cpu]\nenv = { ACME_SEAT = "hush-of-the-env" }\n'
+        'options = { api_key = "hush-of-an-option", mode = "fastest" }'
+    )
+    epcheck.write("test_vendor.py", VENDOR_TESTS)
+    text = "g (float[1] x) => (float[1] y) { y = Neg(x) }"
+    one = np.float32([1])
+    wrong = epcheck.test_folder("wrong", text, ({"x": one}, {"y": one}))
+    run = epcheck.pytest(
+        *("test_vendor.py", f"--ep-path={wrong}", "--ep-target=cpu", "--ep-save=reports/saved"),
+        *("--ep-check=parity", "--ep-check=custom", "--ep-blame-time=0"),
+    )
+    assert [r["status"] for r in run.results()] == ["fail"] * 3
+    assert run.one(kind="crash")["metrics"]["log_tail"] == "${ACME_SEAT} ${CI_JOB_TOKEN}"
+    assert run.file["targets"]["cpu"]["options"] == {"api_key": "${API_KEY}", "mode": "fastest"}
+    (script,) = run.folder.rglob("repro.py")
+    assert "'api_key': os.environ['API_KEY']" in script.read_text()
+    for path in filter(lambda path: path.is_file(), run.folder.rglob("*")):
+        assert b"hush" not in path.read_bytes(), path
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "text", "hidden"),
+    [
+        ("DB_PASSWORD", "hunter2", "as hunter2, not hunter23", "as ${DB_PASSWORD}, not hunter23"),
+        ("INDEX", "https://me:s3cret99@h/x", "as me:s3cret99", "as me:${INDEX}"),
+        ("sshKey", "first line of it\nsecond line of it", "second line of it", "${SSHKEY}"),
+        ("TOKENIZERS_MODE", "parallel", "parallel", "parallel"),
+        ("SSH_AUTH_SOCK", __file__, __file__, __file__),
+        ("DB_PASSWORD", "test", "test_abs", "test_abs"),
+    ],
+)
+def test_what_is_hidden(monkeypatch, name, value, text, hidden):
+    monkeypatch.setenv(name, value)
+    assert Secrets().hide(text) == hidden
+
+
+def test_ordinary_options_stay():
+    options = {"trt_engine_cache_enable": "true", "license_check": "0", "keyframes": "12"}
+    assert shown(options) == options
