@@ -34,7 +34,9 @@ def bare(model: Path, rows: int, threads: int) -> float:
 def by_epcheck(model: Path, rows: int, threads: int) -> float:
     options = f"--check latency --target cpu --dim N={rows} --threads {threads}".split()
     command = [sys.executable, "-m", "epcheck", "run", str(model), *options]
-    subprocess.run(command, cwd=model.parent, capture_output=True, check=True)
+    done = subprocess.run(command, cwd=model.parent, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(done.stdout + done.stderr)
     (result,) = json.loads((model.parent / "reports/results.json").read_text())["results"]
     return float(result["metrics"]["median_seconds"][f"N={rows}"])
 

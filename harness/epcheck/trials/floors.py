@@ -26,7 +26,9 @@ def floor_of(blocks: Sequence[Block]) -> Floor:
     # These runs wanted as many cores as the others did, and waited for those they didn't get.
     wanted = waiting + sum(block.busy_seconds for block in blocks) / wall
     wanted = min(wanted, max(block.threads for block in blocks))
-    queued = wanted - float(busy[quickest[0]])
+    got = float(busy[quickest[0]])
+    # At worst, a run goes on only while two threads have their cores at once.
+    queued = min(wanted - got, 1 - (got / wanted) ** 2) if wanted else 0.0
     # A run that has only just got its cores back has cold caches, so a floor needs company.
     lonely = float(1 - seconds[quickest[0]] / seconds[quickest[-1]])
     return Floor(float(seconds[quickest[0]]), min(waiting, max(queued, lonely), 1.0))
