@@ -18,7 +18,7 @@ from epcheck.cli.garbage import Collector
 from epcheck.cli.progress import Display
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
-from epcheck.plugin.activation import ALONE, RECORDER, REFUSAL
+from epcheck.plugin.activation import ALONE, RECORDER, REFUSAL, SAFE_PATH
 
 _MOST_WORKERS = 1024
 # Together they take a third of pytest's time for each test.
@@ -48,7 +48,8 @@ class _Witness:
 def main(arguments: argparse.Namespace) -> int:
     for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS":
         os.environ.pop(name, None)
-    os.environ["PYTHONSAFEPATH"] = "1"  # or pytest-xdist's workers import from this folder
+    if arguments.n or arguments.tx:
+        os.environ.setdefault(*SAFE_PATH)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI cancels a job
     console, witness, chatter = open_console(), _Witness(), io.StringIO()
     with (

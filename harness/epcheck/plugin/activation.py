@@ -22,6 +22,8 @@ REFUSAL = pytest.StashKey[str]()
 """Why the run could not start."""
 ALONE = pytest.StashKey[bool]()
 """Set by `epcheck run`, where no plugin of anyone else's expects a test's three phases."""
+SAFE_PATH = ("PYTHONSAFEPATH", "epcheck")
+"""Set by `epcheck run`, or pytest-xdist's workers would import from the current folder."""
 
 
 def given_options(config: pytest.Config) -> dict[str, Any]:
