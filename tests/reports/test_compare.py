@@ -25,7 +25,7 @@ def copies(to_host, **fields):
 
 
 def builds(counts, sizes=(1, 2), seconds=None):
-    metrics = {"builds": counts, "dims": {"N": sizes}, "build_seconds": seconds}
+    metrics = {"builds": counts, "dims": sizes and {"N": sizes}, "build_seconds": seconds}
     return {"check": "rebuilds", "metrics": metrics}
 
 
@@ -55,7 +55,15 @@ def nodes(on_device, on_cpu):
         (KNOWN_RACE, {"status": "fail", "kind": "crash"}, 1, ["new_failure"]),
         (copies(1), copies(2), 1, ["more_copies"]),
         (copies(2), copies(1), 0, ["fewer_copies"]),
-        (copies(1), copies(2, ops=["Relu", "Hardmax"]), 0, ["remark"]),
+        (copies(1), copies(2, ops=["Relu", "Hardmax"]), 1, ["more_copies"]),
+        (copies(1), copies(None), 1, ["lost_coverage"]),
+        ({"status": "fail", "known": True}, {"status": "fail"}, 1, ["new_failure"]),
+        ({"status": "fail"}, {"status": "fail", "known": True}, 0, ["remark"]),
+        (builds([0, 1, 0]), builds(None), 1, ["lost_coverage"]),
+        (builds([0, 1], sizes=None), builds([0, 1, 1], sizes=None), 1, ["more_builds"]),
+        (builds([0, 1, 0]), builds([0, 1, 1, 0], sizes=(1, 2, 3)), 1, ["more_builds"]),
+        (builds([0, 1, 0]), builds([0, 1, 0, 1], sizes=(1, 2, 3)), 0, []),
+        (builds([0, 1, 0]), builds([0, 1, 0, 1]), 1, ["more_builds"]),
         (copies(0, status="fallback"), copies(2), 0, ["gained_coverage"]),
         (builds([0, 1, 0]), builds([0, 1, 1]), 1, ["more_builds"]),
         (builds([0, 1, 0]), builds([0, 1, 1], sizes=(1, 9)), 0, []),
@@ -126,6 +134,38 @@ def test_times(compare):
     assert (status, kinds) == (1, ["slower"])
     assert "driver 1 -> 2" in text
     assert "lacks the shape" in compare(old, run(timed(9e-3, shape="N=8")))[2]
+
+
+def test_the_contracts_median_counts_whatever_the_details_say(compare):
+    doubled = timed(1e-3)
+    doubled["metrics"]["median_seconds"]["N=1"] *= 2
+    assert compare(run(timed(1e-3)), run(doubled))[:2] == (1, ["slower"])
+
+
+def test_a_model_that_changed_and_got_slower_is_slower(compare):
+    status, kinds, text = compare(run(timed(1e-3)), run(timed(2e-3, ops=["Relu", "Conv"])))
+    assert (status, kinds, "operators changed" in text) == (1, ["slower"], True)
+
+
+@pytest.mark.parametrize(
+    ("left", "dims", "kinds"),
+    [
+        ({}, ["N=1,8"], ["lost_coverage"] * 2),
+        ({"N=1": 1e-3}, ["N=1,8"], ["lost_coverage"]),
+        ({"N=1": 1e-3}, ["N=1"], []),
+    ],
+)
+def test_a_shape_that_is_no_longer_timed_is_lost(compare, left, dims, kinds):
+    old, new = (
+        run(result(check="latency", metrics={"median_seconds": medians}), asked={"dims": given})
+        for medians, given in (({"N=1": 1e-3, "N=8": 2e-3}, ["N=1,8"]), (left, dims))
+    )
+    assert compare(old, new)[1] == kinds
+
+
+def test_a_failure_in_both_runs_is_not_passed_over(compare):
+    failing = run(result(status="fail"))
+    assert "1 result still fails" in compare(failing, failing)[2].splitlines()[-1]
 
 
 def test_times_of_unlike_hardware_are_refused_and_the_rest_compared(compare):

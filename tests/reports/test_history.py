@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from stored_runs import command, result, run, save, timed
 
-from epcheck.report import history, store
+from epcheck.report import history, html, status, store
 from epcheck.report.history import steps
 
 
@@ -34,6 +34,8 @@ def test_a_slowdown_is_news_once_and_then_a_step_with_its_versions(night):
     ]
     assert [status for status, _ in seen] == [0, 0, 0, 0, 1, 0, 0, 0]
     assert seen[0][1].changes is None
+    assert ["stayed higher" in sentence(stored) for _, stored in seen[5:]] == [False, True, False]
+    assert "1 ms → 1.4 ms (+40%)" in html.render(seen[-1][1]).partition("Recent steps")[2]
     (series,) = seen[-1][1].trends.series
     (step,) = series.steps
     assert (len(series.seconds), step.night, step.before, step.after) == (8, 4, 1e-3, 1.4e-3)
@@ -117,7 +119,7 @@ def test_bad_files_are_named_and_the_rest_is_used(night, tmp_path):
         summary.write_bytes(b"damaged")
     status, last = night(run(result(status="fallback"), night=2))
     assert (status, len(last.trends.nights)) == (1, 2)
-    damaged, newer = last.trends.notes
+    damaged, newer = last.changes.notes
     assert f"{packed}: damaged" in damaged
     assert "newer.json: format 2 needs a newer epcheck" in newer
 
@@ -145,8 +147,9 @@ def test_concurrent_and_killed_writers_damage_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", interrupted)
     with pytest.raises(KeyboardInterrupt):
         history.add(runs[0], folder)
-    trends = history.review(runs[0], folder).trends
-    assert (len(trends.nights), trends.notes) == (4, ())
+    reviewed = history.review(runs[0], folder)
+    assert len(reviewed.trends.nights) == 4
+    assert not [note for note in reviewed.changes.notes if "Left out" in note]
 
 
 def test_the_command_adds_views_and_prunes(tmp_path, capsys):
@@ -202,3 +205,75 @@ def test_shards_keep_their_names_and_each_time_its_hardware(night):
     status, last = night(*shards(1, [("A100", 1e-3), ("T4", 5e-3)]))
     assert (status, list(last.targets)) == (0, ["cuda"])
     assert (last.changes.times_compared, last.changes.times_refused) == (1, 1)
+
+
+def sentence(stored):
+    return status.conclude(stored)[1]
+
+
+def test_a_failure_is_new_once_and_red_every_night(night):
+    a, b = (result(case, status="fail") for case in "ab")
+    nights = [(result("a"), result("b")), (a, result("b")), (a, result("b")), (a, b)]
+    seen = [night(run(*results, night=n)) for n, results in enumerate(nights)][1:]
+    assert [(code, sentence(stored)) for code, stored in seen] == [
+        (1, "1 new failure"),
+        (1, "1 result still fails"),
+        (1, "1 new failure and 1 result still fails"),
+    ]
+
+
+def test_what_got_worse_behind_a_crash_is_told_when_the_crash_is_fixed(night):
+    def copies(number):
+        return result(check="memcpy", metrics={"to_host": number, "from_host": 0})
+
+    night(run(timed(1e-3), copies(1), result()))
+    crashes = [
+        result(check=check, status="fail", kind="crash")
+        for check in ("latency", "memcpy", "parity")
+    ]
+    for n in range(1, 8):
+        night(run(*crashes, night=n))
+    back = timed(2e-3), copies(2), result(status="fallback")
+    code, last = night(run(*back, night=8))
+    worse = [change.kind for change in last.changes.worse]
+    assert (code, worse) == (1, ["lost_coverage", "more_copies", "slower"])
+    assert night(run(*back, night=9))[0] == 0
+
+
+def test_a_gpu_that_stays_away_is_named_every_night(night):
+    night(run(result(target="cpu"), result()))
+    seen = [night(run(result(target="cpu"), night=n)) for n in (1, 2, 3)]
+    assert [code for code, _ in seen] == [1, 0, 0]
+    assert sentence(seen[-1][1]) == "nothing new failed, but cuda is still gone"
+    assert sentence(night(run(result(target="cpu"), result(), night=4))[1]) == "nothing new failed"
+
+
+def test_an_undated_run_is_not_compared_with_itself(night):
+    bare = [run(result(status=each)) | {"environment": {}} for each in ("pass", "fallback")]
+    assert [night(each)[0] for each in bare] == [0, 1]
+
+
+def test_a_run_of_the_same_second_replaces_no_night(night):
+    for number in 1, 2:
+        code, last = night(run(result(metrics={"to_host": number, "from_host": 0})))
+    assert (code, len(last.trends.nights)) == (1, 2)
+
+
+@pytest.mark.parametrize("other", [{"night": -1}, {"night": 1, "device": "T4"}])
+def test_a_history_with_no_night_to_compare_with_says_so(night, other):
+    night(run(result()))
+    last = night(run(result(), **other))[1]
+    assert sentence(last) == "nothing new failed, but nothing could be compared"
+    assert "Left out" in last.changes.notes[0]
+
+
+def test_a_runner_that_sent_nothing_is_missing(tmp_path, capsys):
+    parts, out = tmp_path / "parts", tmp_path / "out"
+    parts.mkdir()
+    words = "merge", parts, "--out", out, "--history", tmp_path / "history", "--format", "html"
+    code, text = command(capsys, *words, "--runner", "a100")
+    assert (code, "missing runner a100" in text, (out / "report.html").exists()) == (3, True, True)
+    save(parts / "a", run(result(), environment={"runner": "a100"}))
+    assert command(capsys, *words, "--runner", "a100")[0] == 0
+    code, text = command(capsys, *words, "--runner", "a100", "--runner", "t4")
+    assert (code, "missing runner t4" in text) == (3, True)

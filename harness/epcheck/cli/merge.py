@@ -13,19 +13,23 @@ from epcheck.report.output import Output
 def main(arguments: argparse.Namespace) -> int:
     out = store.named_by(Path(arguments.out))
     history = Path(arguments.history) if arguments.history else None
-    files = [file for given in arguments.results for file in _files(Path(given), out)]
-    run = merge([(str(file), store.read(file)) for file in files])
+    expected = [name.strip() for name in arguments.runner or ()]
+    files = [file for given in arguments.results for file in _files(Path(given), out, expected)]
+    run = merge([(str(file), store.read(file)) for file in files], expected)
     output = Output(out, arguments.format, history)
     run = output.finish(run)
     show(open_console(), output.closing(terminal.summary(run, arguments.verbose), Path()))
     return status.BAD_INPUT if output.errors else status.conclude(run)[0]
 
 
-def _files(given: Path, out: Path) -> list[Path]:
+def _files(given: Path, out: Path, expected: list[str]) -> list[Path]:
     """A folder of a CI system's artifacts is searched, but not for an earlier merge's output."""
     if not given.is_dir():
         return [given]
     found = sorted(given.rglob(store.FILE_NAME))
-    if not (files := [file for file in found if file.resolve() != out.resolve()] or found):
+    files = [file for file in found if file.resolve() != out.resolve()]
+    if expected:  # where none of them reported, that is the night's news
+        return files
+    if not found:
         raise InputError(f"{given}: no {store.FILE_NAME} in this folder or below it")
-    return files
+    return files or found

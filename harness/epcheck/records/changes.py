@@ -41,6 +41,8 @@ TITLES: dict[ChangeKind, str] = {
     "remark": "Changed, but no alarm",
 }
 """In the order in which reports list them."""
+LEAST_NIGHTS = 3
+"""For which a level must last, to make a `Step`."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,10 @@ class Comparison:
     """Times that both sides have, from unlike hardware."""
     times_unclear: int = 0
     """Of `times_compared`, those too uncertain to rule a slowdown out."""
+    still_failing: int = 0
+    """Results that fail alike on both sides, and that no baseline expects."""
+    still_gone: tuple[str, ...] = ()
+    """In a history: targets that were lost on an earlier night, and are not back."""
 
     @property
     def worse(self) -> tuple[Change, ...]:

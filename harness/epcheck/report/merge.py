@@ -17,8 +17,8 @@ _GRAVEST_FIRST = ("fail", "unsupported", "fallback", "inconclusive", "pass", "no
 Part = tuple[str, Results]
 
 
-def merge(parts: Sequence[Part]) -> Results:
-    """Each part comes with its name, for messages."""
+def merge(parts: Sequence[Part], expected: Sequence[str] = ()) -> Results:
+    """Each part comes with its name, for messages. The `expected` runners must be among them."""
     _refuse_duplicates(parts)
     runs = named_apart([run for _, run in parts])
     targets = join_targets([run.targets for run in runs])
@@ -27,7 +27,9 @@ def merge(parts: Sequence[Part]) -> Results:
         for run in runs
         for result in run.results
     )
+    present = [name for run in runs for name in _runners_of(run.environment)]
     gaps = (
+        *(f"missing runner {name}" for name in dict.fromkeys(expected) if name not in present),
         *_missing(parts),
         *(
             f"{name}: {gap}"
@@ -37,7 +39,7 @@ def merge(parts: Sequence[Part]) -> Results:
         ),
     )
     sources = [{"file": name, "shard": run.shard, **run.environment} for name, run in parts]
-    environment = {k: v for k, v in runs[0].environment.items() if k != "runner"}
+    environment = {k: v for run in runs[:1] for k, v in run.environment.items() if k != "runner"}
     environment |= runners.named() | {"merged": sources}
     run = derive(Results(FORMAT, environment, targets, results, not gaps, _asked(runs), gaps=gaps))
     whole = blended(run)
@@ -110,6 +112,13 @@ def _refuse_duplicates(parts: Sequence[Part]) -> None:
             what = f"shard {run.shard['index']}/{run.shard['count']}" if run.shard else "run"
             raise InputError(f"duplicate {what}: {seen[work]} and {name}; leave one out")
         seen[work] = name
+
+
+def _runners_of(environment: Mapping[str, Any]) -> Iterator[object]:
+    yield environment.get("runner")
+    parts = environment.get("merged")
+    for part in parts if isinstance(parts, list) else ():
+        yield from _runners_of(part) if isinstance(part, dict) else ()
 
 
 def _missing(parts: Sequence[Part]) -> Iterator[str]:

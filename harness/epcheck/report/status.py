@@ -1,6 +1,6 @@
 """The exit status of a run, and the sentence that explains it."""
 
-from epcheck.records.changes import Change, Comparison
+from epcheck.records.changes import LEAST_NIGHTS, Change, Trends
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, Need
 from epcheck.report import locked
@@ -36,7 +36,7 @@ def conclude(run: Results) -> tuple[int, str]:
         return NOT_CHECKED, gap
     if not any(result.status == "pass" for result in run.results):
         return OK, "nothing new failed, but nothing passed either"
-    if doubt := doubt_about(run.changes):
+    if doubt := doubt_about(run):
         return OK, f"nothing new failed, but {doubt}"
     return OK, "nothing new failed"
 
@@ -58,12 +58,14 @@ def still_failing(number: int) -> str:
     return f"{_count(number, 'result')} still fail{'s' * (number == 1)}"
 
 
-def doubt_about(changes: Comparison | None) -> str | None:
+def doubt_about(run: Results) -> str | None:
     """Why a comparison that found nothing worse may have missed it."""
-    if changes is None:
+    if (changes := run.changes) is None:
         return None
     if gone := changes.still_gone:
         return f"{', '.join(gone)} {'are' if gone[1:] else 'is'} still gone"
+    if risen := _risen(run.trends):
+        return f"{_count(risen, 'time')} stayed higher for {LEAST_NIGHTS} nights"
     if not changes.compared:
         return "nothing could be compared"
     if changes.times_refused:
@@ -72,6 +74,14 @@ def doubt_about(changes: Comparison | None) -> str | None:
         times = _count(changes.times_compared, "time")
         return f"{changes.times_unclear} of {times} could hide a slowdown"
     return None
+
+
+def _risen(trends: Trends | None) -> int:
+    """The steps up that tonight is the first to show."""
+    if trends is None:
+        return 0
+    steps = (step for series in trends.series for step in series.steps)
+    return sum(s.after > s.before and s.night == len(trends.nights) - LEAST_NIGHTS for s in steps)
 
 
 def other_changes(run: Results) -> list[Change]:

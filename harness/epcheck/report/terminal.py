@@ -4,28 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from epcheck.records.results import CHECKS, STATUSES, Result, Results
-from epcheck.records.targets import DRY_SUFFIX, TargetInfo
+from epcheck.records.targets import TargetInfo
 from epcheck.report import (
     builds_view,
     changes_view,
-    copies_view,
     coverage_view,
-    findings,
-    findings_view,
+    failures_view,
     latency_view,
 )
+from epcheck.report.caveats import missed_targets, warnings_of
 from epcheck.report.lines import DRY_MEANING, Line, Span, Style, printable, table, target_label
-from epcheck.report.status import OK, cautions, conclude
+from epcheck.report.result_view import details_of, which
+from epcheck.report.status import OK, conclude
 
 _FEW_CASES = 3
-_MOST_FAILURES, _MOST_REASONS = 30, 8
-_MOST_IN_FULL, _MOST_SUBJECTS = 10, 6
-_DETAILS: dict[str, Callable[[Result, bool], Iterable[Line]]] = {
-    "memcpy": copies_view.details,
-    "rebuilds": builds_view.details,
-    "custom": builds_view.advice_of,
-}
-"""By check: what there is to say beyond a result's message, given the result and `verbose`."""
+_MOST_REASONS, _MOST_WARNINGS = 8, 24
 
 
 def summary(run: Results, verbose: bool = False) -> list[Line]:
@@ -35,7 +28,7 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
         _each_result(run) if verbose or few else _reasons(run.results),
         _explained(run, verbose) if verbose or few else _weak_passes(run.results),
         _known(run.results),
-        _failures(run.results, verbose),
+        failures_view.summary(run.results, verbose),
         builds_view.comparisons(run.results) if verbose or few else (),
         latency_view.summary(run.results, verbose),
         changes_view.of_run(run, verbose),
@@ -113,18 +106,13 @@ def _explained(run: Results, verbose: bool) -> Iterator[Line]:
             yield from details
 
 
-def details_of(result: Result, verbose: bool) -> list[Line]:
-    view = _DETAILS.get(result.check)
-    return [[("  ", ""), *line] for line in view(result, verbose)] if view else []
-
-
 def _reasons(results: Sequence[Result]) -> Iterator[Line]:
     """Why results are neither passes nor failures, the telling reasons first."""
     groups = _grouped((r for r in results if r.status not in ("pass", "fail")), _gist)
     for group in sorted(groups, key=lambda g: (g[0].status == "not_run", -len(g)))[:_MOST_REASONS]:
         yield [
             (f"{_word(group[0])}: ", "yellow"),
-            (f"{_which(group)}: {_gist(group[0].message)}", ""),
+            (f"{which(group)}: {_gist(group[0].message)}", ""),
         ]
     if len(groups) > _MOST_REASONS:
         yield [(f"... and {len(groups) - _MOST_REASONS} more reasons; -v lists every result", "")]
@@ -137,7 +125,7 @@ def _weak_passes(results: Sequence[Result]) -> Iterator[Line]:
         if result.status == "pass" and warnings and isinstance(warnings, list):
             groups["; ".join(map(str, warnings))].append(result)
     for text, group in list(groups.items())[:_MOST_REASONS]:
-        yield [("proves little: ", "yellow"), (f"{_which(group)}: {text}", "")]
+        yield [("proves little: ", "yellow"), (f"{which(group)}: {text}", "")]
     if len(groups) > _MOST_REASONS:
         yield [(f"... and {len(groups) - _MOST_REASONS} more; -v lists every result", "")]
 
@@ -151,91 +139,18 @@ def _known(results: Sequence[Result]) -> Iterator[Line]:
         label: Span = (
             ("fixed, drop its baseline entry: ", "green") if fixed else ("known: ", "yellow")
         )
-        yield [label, (f"{_which(group)}: {' '.join((reason or '').split())}", "")]
-
-
-def _failures(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
-    found = findings.group(result for result in results if result.newly_failed)
-    generated = [finding for finding in found if finding.is_generated]
-    others = [finding for finding in found if not finding.is_generated]
-    for finding in others[:_MOST_FAILURES]:
-        yield [(f"{_label(finding.example)} ", "red"), (_which(finding.results), "bold")]
-        yield from _failure(finding.results, verbose)
-    if len(others) > _MOST_FAILURES:
-        yield [(f"... and {len(others) - _MOST_FAILURES} more in results.json", "red")]
-    rest = [] if verbose else generated[_MOST_IN_FULL:]
-    for finding in generated[: len(generated) - len(rest)]:
-        yield from _finding(finding, verbose, in_full=True)
-    if len(rest) > _MOST_IN_FULL:
-        yield from findings_view.folded(rest)
-    else:
-        yield from (line for each in rest for line in _finding(each, verbose, in_full=False))
-    if (count := sum(len(finding.results) for finding in generated)) > len(generated) or rest:
-        text = f"{count} failures make {len(generated)} finding{'s' * (len(generated) > 1)}"
-        more = "; -v shows each in full, and results.json has their commands" * bool(rest)
-        yield [(text + more, "red")]
-
-
-def _finding(finding: findings.Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
-    example, subjects = finding.example, finding.subjects
-    named = subjects if verbose else subjects[:_MOST_SUBJECTS]
-    about = ", ".join(named) + f" and {len(subjects) - len(named)} more" * (named != subjects)
-    heading = f"{about}: {finding.title}"
-    yield [(f"{_label(example)} ", "red"), (heading, "bold")]
-    if not in_full:
-        yield [(f"  {_which(finding.results)}; repeat: {example.repeat}", "")]
-        return
-    such_as = f", such as {example.case}" * (len({r.case for r in finding.results}) > 1)
-    yield [(f"  {_which(finding.results)}{such_as}", "")]
-    yield from _failure([example], verbose)
-
-
-def _label(result: Result) -> str:
-    return "BAD INPUT" if result.metrics.get("bad_input") else f"FAIL ({result.kind})"
-
-
-def _failure(group: Sequence[Result], verbose: bool) -> Iterator[Line]:
-    first = group[0]
-    details = first.message.splitlines()
-    explained = any(line.startswith("blame: ") for line in details)
-    if not (explained or first.blame in (None, "unknown") or first.metrics.get("bad_input")):
-        details.append(f"blame: {first.blame}")
-    if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
-        details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()]
-    details += [f"baseline: {first.baseline}"] if first.baseline else []
-    details += [f"repeat: {first.repeat}"] if first.repeat else []
-    details += [f"{k}: {first.metrics[k]}" for k in ("reduce", "saved") if k in first.metrics]
-    for line in details:
-        yield [(f"  {line}", "")]
-    for result in group if verbose else group[:_FEW_CASES]:
-        more = details_of(result, verbose)
-        if more and len(group) > 1:
-            yield [(f"  {_which([result])}", "bold")]
-        yield from more
-
-
-def warnings_of(run: Results) -> list[str]:
-    return [*cautions(run), *builds_view.cautions(run.results), *latency_view.cautions(run.results)]
-
-
-def missed_targets(infos: dict[str, TargetInfo]) -> dict[str, TargetInfo]:
-    """Those that the user wanted and that didn't open."""
-    return {
-        name: info
-        for name, info in infos.items()
-        if not info.available
-        if info.required or (info.configured and name + DRY_SUFFIX not in infos)
-    }
+        yield [label, (f"{which(group)}: {' '.join((reason or '').split())}", "")]
 
 
 def _cautions(run: Results) -> Iterator[Line]:
-    for text in warnings_of(run)[: 2 * _MOST_REASONS]:
+    texts = warnings_of(run)
+    for text in texts[:_MOST_WARNINGS]:
         yield [("warning: ", "yellow"), (text, "")]
+    if more := len(texts[_MOST_WARNINGS:]):
+        yield [(f"... and {more} more warnings, which report.html lists", "")]
 
 
 def _targets(infos: dict[str, TargetInfo]) -> Iterator[Line]:
-    for warning in dict.fromkeys(w for info in infos.values() for w in info.warnings):
-        yield [("warning: ", "yellow"), (warning, "")]
     for name, info in missed_targets(infos).items():
         style: Style = "red" if info.required else "yellow"
         yield [(f"{name} can't be opened: ", style), (info.cause or "", "")]
@@ -249,18 +164,6 @@ def _grouped(results: Iterable[Result], by: Callable[[str], str]) -> list[list[R
     for result in results:
         groups[result.status, by(result.message)].append(result)
     return list(groups.values())
-
-
-def _which(group: Sequence[Result]) -> str:
-    cases = list(dict.fromkeys(result.case for result in group))
-    checks = ", ".join(dict.fromkeys(result.check for result in group))
-    targets = dict.fromkeys(_marked(r.target, r.dry) for r in group if r.target)
-    which = ", ".join(cases) if len(cases) <= 2 else f"{len(cases)} cases"
-    return f"{checks} of {which}" + (f" on {', '.join(targets)}" if targets else "")
-
-
-def _marked(target: str, dry: bool) -> str:
-    return f"{target} [dry]" if dry and not target.endswith(DRY_SUFFIX) else target
 
 
 def _word(result: Result) -> str:

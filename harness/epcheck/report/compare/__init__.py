@@ -41,6 +41,7 @@ def compare(
         times_compared=timed.compared,
         times_refused=timed.refused,
         times_unclear=timed.unclear,
+        still_failing=sum(verdicts.still_fails(*pair) for pair in paired.both),
         changes=in_order(changes),
         versions=versions.between(versions.of(old), versions.of(new), paired.targets),
         notes=tuple(notes),
@@ -72,6 +73,8 @@ def conclude(comparison: Comparison, new: Results) -> tuple[int, str]:
     so_far += f" and {counted(clear, 'time')}" * bool(clear)
     if comparison.times_unclear:
         so_far += f"; {counted(comparison.times_unclear, 'time')} could hide a slowdown"
+    if comparison.still_failing:
+        so_far += f"; {status.still_failing(comparison.still_failing)}"
     if not new.complete:
         return status.NOT_CHECKED, f"the new run is incomplete; {so_far}"
     if comparison.times_refused:

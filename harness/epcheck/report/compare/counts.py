@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from epcheck.records.changes import Change, ChangeKind
 from epcheck.records.messages import CPU
 from epcheck.records.results import Result
 from epcheck.report.compare.pairing import Pair
-from epcheck.report.compare.verdicts import OTHER_MODEL, about, is_other_model
+from epcheck.report.compare.verdicts import between
 from epcheck.report.lines import counted
 
 _RAN = ("pass", "fail")
-_OTHER_SHAPES = "Builds were not compared where the shapes differ ({n} of the results)."
+_OTHER_SHAPES = "Builds were compared only up to the first shape that differs ({n} of the results)."
+_UNCOUNTED = "not counted"
 
 
 def compare(pairs: Iterable[Pair], skipped: Counter[str]) -> Iterator[Change]:
@@ -28,10 +30,17 @@ def compare(pairs: Iterable[Pair], skipped: Counter[str]) -> Iterator[Change]:
 
 
 def same_shapes(old: Result, new: Result) -> bool:
-    """Of two `rebuilds` results."""
-    dims = [each.metrics.get("dims") for each in (old, new)]
-    steps = [len(_whole_numbers(each.metrics.get("builds"))) for each in (old, new)]
-    return steps[0] == steps[1] and (dims[0] == dims[1] or None in dims)
+    """Of two `rebuilds` results. Those that don't give their shapes are taken to be alike."""
+    before, after = _shapes(old), _shapes(new)
+    return before == after or not (before and after)
+
+
+def _shapes(result: Result) -> list[dict[str, object]]:
+    """Run by run."""
+    dims = result.metrics.get("dims")
+    if not (isinstance(dims, dict) and all(isinstance(sizes, list) for sizes in dims.values())):
+        return []
+    return [dict(zip(dims, sizes, strict=True)) for sizes in zip(*dims.values(), strict=False)]
 
 
 def _copies(old: Result, new: Result) -> Iterator[Change]:
@@ -39,21 +48,30 @@ def _copies(old: Result, new: Result) -> Iterator[Change]:
         _whole_numbers([each.metrics.get("to_host"), each.metrics.get("from_host")])
         for each in (old, new)
     )
-    if before and after and sum(before) != sum(after):
+    words = [counted(sum(each), "copy", "copies") for each in (before, after)]
+    if before and not after and new.status == "pass":
+        yield between(old, new, "lost_coverage", words[0], _UNCOUNTED)
+    elif before and after and sum(before) != sum(after):
         kind: ChangeKind = "more_copies" if sum(after) > sum(before) else "fewer_copies"
-        words = [counted(sum(each), "copy", "copies") for each in (before, after)]
         detail = f"to the host {before[0]}, then {after[0]}; from it {before[1]}, then {after[1]}"
-        yield _change(old, new, kind, words, detail)
+        yield between(old, new, kind, words[0], words[1], detail)
 
 
 def _builds(old: Result, new: Result, skipped: Counter[str]) -> Iterator[Change]:
     before, after = (_whole_numbers(each.metrics.get("builds")) for each in (old, new))
-    if before and after and not same_shapes(old, new):
+    if before and not after and new.status == "pass":
+        yield between(old, new, "lost_coverage", counted(sum(before), "build"), _UNCOUNTED)
+    if not (before and after):
+        return
+    if not same_shapes(old, new):
         skipped[_OTHER_SHAPES] += 1
-    elif before and after and sum(before) != sum(after):
+        runs = zip(_shapes(old), _shapes(new), strict=False)
+        alike = len(list(takewhile(lambda pair: pair[0] == pair[1], runs)))
+        before, after = before[: 1 + alike], after[: 1 + alike]  # the session's creation is first
+    if sum(before) != sum(after):
         kind: ChangeKind = "more_builds" if sum(after) > sum(before) else "fewer_builds"
         words = [counted(sum(each), "build") for each in (before, after)]
-        yield _change(old, new, kind, words, f"{before}, then {after}")
+        yield between(old, new, kind, words[0], words[1], f"{before}, then {after}")
 
 
 def _placement(old: Result, new: Result) -> Change | None:
@@ -65,7 +83,7 @@ def _placement(old: Result, new: Result) -> Change | None:
     words = [f"{counted(each, 'node')} on the CPU" for each in (before, after)]
     was, now = _cpu_ops(old), _cpu_ops(new)
     moved = ", ".join(now - was if after > before else was - now)
-    return _change(old, new, kind, words, moved)
+    return between(old, new, kind, words[0], words[1], moved)
 
 
 def _left_to_cpu(result: Result) -> int | None:
@@ -78,12 +96,6 @@ def _left_to_cpu(result: Result) -> int | None:
 def _cpu_ops(result: Result) -> Counter[str]:
     ops = result.metrics.get("cpu_ops")
     return Counter(ops if isinstance(ops, dict) and _whole_numbers([*ops.values()]) else ())
-
-
-def _change(old: Result, new: Result, kind: ChangeKind, words: list[str], detail: str) -> Change:
-    if is_other_model(old, new):
-        kind, detail = "remark", "; ".join(filter(None, [OTHER_MODEL, detail]))
-    return about(new, kind, words[0], words[1], detail)
 
 
 def _whole_numbers(values: object) -> list[int]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from epcheck.checks import likeness, slowdowns
 from epcheck.records.changes import Change, Measure
-from epcheck.records.latency import Series, build_series, read_latency
+from epcheck.records.latency import Series, Timing, build_series, read_latency
 from epcheck.records.results import Result, Results
 from epcheck.report.compare.counts import same_shapes
 from epcheck.report.compare.pairing import Pair
-from epcheck.report.compare.verdicts import OTHER_MODEL, about, is_other_model
+from epcheck.report.compare.verdicts import between
 from epcheck.report.lines import duration
 from epcheck.report.runners import conditions_of
 
@@ -41,9 +41,7 @@ def times_of(result: Result) -> dict[str, Time]:
     if result.dry or not right:
         return {}
     if latency := read_latency(result.metrics):
-        return {
-            t.label: Time("latency", t.label, t.median_seconds, t.series) for t in latency.timings
-        }
+        return {timing.label: _as_stated(timing, result) for timing in latency.timings}
     if series := build_series([result.metrics]):
         return {BUILDS: Time("build", BUILDS, series.medians[0], series)}
     return {}
@@ -52,8 +50,9 @@ def times_of(result: Result) -> dict[str, Time]:
 def compare(old: Results, new: Results, pairs: Iterable[Pair], skipped: Counter[str]) -> Outcome:
     outcome = Outcome()
     found: list[tuple[Pair, Time, Time]] = []
+    same_dims = old.asked.get("dims") == new.asked.get("dims")
     for pair in pairs:
-        for before, after in _like_times(pair, skipped):
+        for before, after in _like_times(pair, same_dims, outcome, skipped):
             if why := _unlike(old, new, pair, before, after):
                 outcome.refused += 1
                 skipped[f"Refused to compare times ({{n}}) on {pair[1].target}: {why}."] += 1
@@ -73,24 +72,47 @@ def compare(old: Results, new: Results, pairs: Iterable[Pair], skipped: Counter[
             ]
             words = duration(before.seconds), duration(after.seconds)
             detail = _detail(after.label, change, precisions)
-            told = about(pair[1], change.verdict, *words, detail)
+            told = between(*pair, change.verdict, *words, detail)
             outcome.changes.append(replace(told, ratio=change.ratio, label=after.label))
     return outcome
 
 
-def _like_times(pair: Pair, skipped: Counter[str]) -> Iterator[tuple[Time, Time]]:
+def _as_stated(timing: Timing, result: Result) -> Time:
+    """`median_seconds` is what other programs read and write, so it outranks the details."""
+    stated = read_latency({"median_seconds": result.metrics.get("median_seconds")})
+    by_shape = stated.median_seconds if stated and timing.tensors == "host" else {}
+    seconds, series = by_shape.get(timing.shape, timing.median_seconds), timing.series
+    if (factor := seconds / timing.median_seconds) != 1:
+        medians, floors = (tuple(x * factor for x in xs) for xs in (series.medians, series.floors))
+        series = replace(series, medians=medians, floors=floors)
+    return Time("latency", timing.label, seconds, series)
+
+
+def _lost(pair: Pair, before: dict[str, Time], after: dict[str, Time]) -> Iterator[Change]:
+    for label, time in before.items():
+        if label not in after:
+            told = between(*pair, "lost_coverage", duration(time.seconds), "not timed", label)
+            yield replace(told, label=label)
+
+
+def _like_times(
+    pair: Pair, same_dims: bool, outcome: Outcome, skipped: Counter[str]
+) -> Iterator[tuple[Time, Time]]:
     old, new = pair
     before = times_of(old)
     after = times_of(new) if before else {}
-    if before and not after and new.status == "pass" and BUILDS not in before:
-        skipped["Of the old latency results, {n} have no time in the new run."] += 1
-    for label, time in before.items() if after else ():
-        if is_other_model(old, new):
-            skipped[f"Times ({{n}}) were not compared where {OTHER_MODEL}."] += 1
-        elif label not in after:
-            skipped["Times ({n}) were not compared where the new run lacks the shape."] += 1
-        elif time.measure == "latency" or same_shapes(old, new):
-            yield time, after[label]
+    if BUILDS in before:
+        if BUILDS in after and same_shapes(old, new):
+            yield before[BUILDS], after[BUILDS]
+        return
+    yield from ((time, after[label]) for label, time in before.items() if label in after)
+    if new.status != "pass" or not (lost := list(_lost(pair, before, after))):
+        return
+    # One target may have device memory, or take shapes, where another doesn't.
+    if not after or (same_dims and old.target == new.target and after.keys() < before.keys()):
+        outcome.changes += lost
+    else:
+        skipped["Times ({n}) were not compared where the new run lacks the shape."] += len(lost)
 
 
 def _unlike(old: Results, new: Results, pair: Pair, before: Time, after: Time) -> str | None:

@@ -4,17 +4,20 @@ from epcheck.records.changes import Change, ChangeKind
 from epcheck.records.results import Result, Results
 from epcheck.report.compare.pairing import why_left_out
 
-OTHER_MODEL = "the model's operators changed"
 _NO_VERDICT = ("inconclusive", "not_run")
 _LONGEST_DETAIL = 300
 
 
 def of_pair(old: Result, new: Result) -> Change | None:
-    if (old.status, old.kind) == (new.status, new.kind):
+    if (old.status, old.kind, old.newly_failed) == (new.status, new.kind, new.newly_failed):
         return None
     kind, why = _meaning(old, new)
-    details = [why, OTHER_MODEL * is_other_model(old, new), _gist(new) * (new.status != "pass")]
-    return about(new, kind, _in_words(old), _in_words(new), "; ".join(filter(None, details)))
+    details = why, _gist(new) * (new.status != "pass")
+    return between(old, new, kind, _in_words(old), _in_words(new), *details)
+
+
+def still_fails(old: Result, new: Result) -> bool:
+    return old.newly_failed and new.newly_failed and old.kind == new.kind
 
 
 def of_gone(old: Result) -> Change:
@@ -33,11 +36,20 @@ def about(result: Result, kind: ChangeKind, before: str, after: str, detail: str
     return Change(kind, result.case, result.target, result.check, before, after, detail, result.dry)
 
 
-def is_other_model(old: Result, new: Result) -> bool:
-    return bool(old.ops and new.ops) and set(old.ops) != set(new.ops)
+def between(
+    old: Result, new: Result, kind: ChangeKind, before: str, after: str, *details: str
+) -> Change:
+    """A change to the model may explain it, but excuses nothing."""
+    other_model = bool(old.ops and new.ops) and set(old.ops) != set(new.ops)
+    told = filter(None, [*details, "the model's operators changed" * other_model])
+    return about(new, kind, before, after, "; ".join(told))
 
 
 def _meaning(old: Result, new: Result) -> tuple[ChangeKind, str]:
+    if (old.status, old.kind) == (new.status, new.kind):
+        if new.known:
+            return "remark", "a baseline expects it now"
+        return "new_failure", "no baseline expects it any more"
     if not new.newly_failed and _is_chance(old, new):
         return "remark", "a known failure that comes and goes"
     if new.status == "fail":

@@ -7,8 +7,8 @@ from typing import TypeVar
 from epcheck.records.changes import TITLES, WORSE, Change, Comparison, Series, Step, Trends
 from epcheck.records.latency import Timing, read_latency
 from epcheck.records.results import CHECKS, Result, Results
-from epcheck.report import changes_view, findings, status
-from epcheck.report.exports import status_word
+from epcheck.report import caveats, changes_view, findings, status
+from epcheck.report.exports import markdown_counts, status_word
 from epcheck.report.exports.markdown_text import Section, code, fit, row, table_head
 from epcheck.report.lines import counted, duration, target_label
 
@@ -33,6 +33,7 @@ def render(run: Results) -> str:
         *changes,
         _failures(run),
         _matrix(run),
+        markdown_counts.section(run, _MOST_ROWS),
         *([_steps(run.trends)] if run.trends else []),
         _latency(run),
         _fixed(run),
@@ -50,17 +51,12 @@ def _listed(
 def _warnings(run: Results) -> list[str]:
     closed = [
         f"{name} can't be opened: {info.cause}; cure: {info.cure}"
-        for name, info in run.targets.items()
-        if info.required and not info.available
+        for name, info in caveats.missed_targets(run.targets).items()
     ]
-    timed = (read_latency(r.metrics) for r in run.results if "median_seconds" in r.metrics)
-    noisy = [latency.noise for latency in timed if latency and latency.noise]
     return [
         *closed,
         *["the run was cut short"] * (not run.complete and not run.gaps),
-        *status.cautions(run),
-        *dict.fromkeys(text for info in run.targets.values() for text in info.warnings),
-        *(f"{counted(len(noisy), 'result')} timed under noise: {text}" for text in noisy[:1]),
+        *caveats.warnings_of(run),
         *(run.trends.notes if run.trends else ()),
     ]
 
@@ -100,6 +96,8 @@ def _failures(run: Results) -> Section:
             f"{f', and {others:,} more like it' * bool(others)}{blame}",
             *filter(None, (code(line, 300) for line in first.message.split("\n")[:4])),
         ]
+        if first.baseline:
+            lines.append(f"Baseline: {code(first.baseline, 300)}")
         if first.repeat and len(first.repeat) <= _LONGEST_COMMAND:  # half a command is no use
             lines.append(f"Repeat: {code(first.repeat, _LONGEST_COMMAND)}")
         return "<br>\n  ".join(lines)

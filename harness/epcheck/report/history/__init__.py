@@ -1,6 +1,7 @@
 """A folder of nightly runs: what changed since the night before, and the trends."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,14 +9,15 @@ from epcheck.errors import InputError
 from epcheck.records.changes import Change, Comparison
 from epcheck.records.latency import read_latency
 from epcheck.records.results import Results
+from epcheck.records.targets import DRY_SUFFIX
 from epcheck.report import compare, store
 from epcheck.report.compare.pairing import beside, why_left_out, why_partial
-from epcheck.report.history import trends
+from epcheck.report.history import comebacks, trends
 from epcheck.report.history.folder import Night, add, nights_in
 from epcheck.report.history.summary import Summary, dated, summarize
-from epcheck.report.runners import with_conditions
+from epcheck.report.runners import base_name, with_conditions
 
-__all__ = ["add", "review"]
+__all__ = ["add", "dated", "review"]
 
 _MOST_NIGHTS_READ = 5
 _RECENT_NIGHTS = 30
@@ -33,12 +35,17 @@ def review(run: Results, folder: Path, own_file: Path | None = None) -> Results:
     notes = []
     if others := len(earlier) - len(related):
         notes.append(f"Left out: the nights of other runners or suites ({others:,}).")
+    if later := sum(night.summary.started > tonight.started for night in nights):
+        notes.append(f"Left out: the nights that started after this one ({later:,}).")
     changes = _changes(run, tonight, _likeliest_first(related, tonight), problems)
     notes += [f"Left out of the history: {each}" for each in problems[-_MOST_PROBLEMS:]]
     if more := len(problems[:-_MOST_PROBLEMS]):
         notes.append(f"Left out of the history: {more:,} more files that can't be read.")
+    if notes:  # then a night with nothing to compare with must not pass for a first one
+        changes = changes or Comparison("the history", tonight.name)
+        changes = replace(changes, notes=(*changes.notes, *notes))
     summaries = [*(night.summary for night in related), tonight]
-    return replace(run, changes=changes, trends=trends.of(summaries, notes))
+    return replace(run, changes=changes, trends=trends.of(summaries))
 
 
 def _likeliest_first(nights: Sequence[Night], tonight: Summary) -> list[Night]:
@@ -73,13 +80,32 @@ def _changes(
     if old is None:
         return None
     comparison = compare.compare(old, run, (used[0].name, tonight.name))
-    before = [n.summary for n in nights if n.summary.precedes(used[0])][:_MOST_NIGHTS_READ]
+    older = [night for night in nights if night.summary.precedes(used[0])]
+    before = [night.summary for night in older[:_MOST_NIGHTS_READ]]
     changes = [_unless_recovered(change, before, tonight) for change in comparison.changes]
+    changes += comebacks.changes(old, run, _readable(older))
     notes = list(comparison.notes)
     if used[1:]:
         names = ", ".join(each.name for each in used[1:])
         notes.append(f"What {used[0].name} lacks, or timed under noise, was looked for in {names}.")
-    return replace(comparison, changes=compare.in_order(changes), notes=tuple(notes))
+    gone = _still_gone(older, used[0], tonight)
+    return replace(
+        comparison, changes=compare.in_order(changes), notes=tuple(notes), still_gone=gone
+    )
+
+
+def _readable(nights: Sequence[Night]) -> Iterator[tuple[str, Results]]:
+    for night in nights:
+        with contextlib.suppress(InputError):
+            yield night.summary.name, store.read(night.path)
+
+
+def _still_gone(older: Sequence[Night], last: Summary, tonight: Summary) -> tuple[str, ...]:
+    """A lost target is an alarm once. The nights after it must not look whole."""
+    had = {name for n in older if n.summary.scope == tonight.scope for name in n.summary.checked}
+    here = {base_name(name) for name in last.checked | tonight.checked} | {""}
+    here |= {name + DRY_SUFFIX for name in here}
+    return tuple(sorted(set(map(base_name, had)) - here)) if tonight.complete else ()
 
 
 def _timed(run: Results, noisy: bool) -> set[_Key]:

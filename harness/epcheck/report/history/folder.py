@@ -23,7 +23,7 @@ from epcheck.report import store
 from epcheck.report.history.summary import Summary, dated, summarize
 
 _SUMMARIES = ".summaries"
-_SUMMARY_FORMAT = 1
+_SUMMARY_FORMAT = 2
 _OURS = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{12}" + re.escape(store.PACKED))
 _ABANDONED_SECONDS = 24 * 3600
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-LEAST_NIGHTS = 3
+from epcheck.records.changes import LEAST_NIGHTS
+
 LEAST_STEP = math.log(1.05)
 _LEAST_NOISE = 0.005
 _PENALTY = 2.0

@@ -16,6 +16,8 @@ from epcheck.report.compare import times, versions
 from epcheck.report.runners import conditions_of, device_of, hardware_in_words
 from epcheck.report.stale import family
 
+COUNTED = ("to_host", "from_host", "builds")
+
 
 class Subject(NamedTuple):
     """What was timed, and on what."""
@@ -93,7 +95,10 @@ def summarize(run: Results) -> Summary:
     real = [name for name, info in run.targets.items() if info.available and not info.dry]
     devices = {device_of(run, name) or "" for name in real}
     points = dict(_points(run))
-    verdicts = [(*result.key, result.status, result.kind) for result in run.results]
+    verdicts = [
+        (*r.key, r.status, r.kind, r.known, store.plain([r.metrics.get(key) for key in COUNTED]))
+        for r in run.results
+    ]
     asked = [run.asked.get(key) for key in ("selection", "checks", "dims")]
     return Summary(
         identity=_digest(

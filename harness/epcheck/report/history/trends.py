@@ -17,8 +17,8 @@ _CURRENT_NIGHTS = 7
 _LEAST_SHOWN = 0.03
 
 
-def of(nights: Sequence[Summary], notes: Sequence[str]) -> Trends:
-    notes = list(notes)
+def of(nights: Sequence[Summary]) -> Trends:
+    notes = []
     if older := len(nights[:-_MOST_NIGHTS]):
         notes.append(f"Left out: the oldest nights ({older:,}).")
     nights = nights[-_MOST_NIGHTS:]

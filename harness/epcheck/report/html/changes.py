@@ -1,10 +1,11 @@
 """What changed since the run before, as it reads without scripts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from epcheck.records.changes import TITLES, WORSE, Change, Comparison, VersionChange
+from epcheck.records.changes import TITLES, WORSE, Change, Comparison, Trends, VersionChange
 from epcheck.records.results import Results
-from epcheck.report.html.markup import Content, Markup, table, tag
+from epcheck.report import changes_view
+from epcheck.report.html.markup import Content, Markup, link, table, tag
 from epcheck.report.html.words import result_link, symbol, target_name
 from epcheck.report.lines import counted
 
@@ -26,6 +27,7 @@ def section(run: Results) -> Markup:
         _table(run, groups, _MOST_AT_ONCE) if groups else tag("p", _nothing(comparison)),
         [_in_full(run, group) for group in groups if len(group) > _MOST_AT_ONCE],
         tag("ul.notes", (tag("li", note) for note in comparison.notes)),
+        _steps(run, run.trends) if run.trends else None,
     )
 
 
@@ -48,6 +50,34 @@ def _nothing(comparison: Comparison) -> str:
     return "No change was found." if comparison.compared else "Nothing could be compared."
 
 
+def _steps(run: Results, trends: Trends) -> Content:
+    """Noise can hide from each single night what several show together."""
+    if not (recent := changes_view.steps(trends)):
+        return None
+    rows = []
+    for series, step in recent[:_MOST_AT_ONCE]:
+        tone, sign = ("fail", "▲") if step.after > step.before else ("pass", "▼")
+        changed = "; ".join(changes_view.versions_in_words(step.versions)) or "none"
+        size = changes_view.step_in_words(step).replace("->", "→")
+        cells = [
+            tag("td", tag(f"span.state.{tone}", symbol(sign), size)),
+            tag("td", tag("span.name", link("trends", series.case, trend=series.case))),
+            tag("td", tag("span.name", series.label)),
+            tag("td", target_name(run, series.target, False)),
+            tag("td", tag("span.name", trends.nights[step.night].started[:10])),
+            tag("td.wide.quiet", tag("div.clamp", changed.replace(" -> ", " → "))),
+        ]
+        rows.append(cells)
+    titles = ("Step", "Case", "Timed", "Target", "Since", "Versions that changed")
+    more = len(recent) - len(rows)
+    return tag(
+        "div.steps",
+        tag("h2", "Recent steps ", tag("span.lead", "times that moved to a new level and stayed")),
+        table([tag("th", title) for title in titles], rows),
+        tag("p.more", link("trends", counted(more, "more step"))) if more else None,
+    )
+
+
 def _versions(versions: Sequence[VersionChange]) -> Content:
     targets: dict[str, list[str]] = {}
     for each in versions:
@@ -60,8 +90,9 @@ def _versions(versions: Sequence[VersionChange]) -> Content:
     return tag("ul.versions", items) if items else None
 
 
-def _table(run: Results, groups: Iterable[Sequence[Change]], most: int) -> Markup:
-    titles = ("Change", "Case", "Check", "Target", "Before", "Now", "Detail")
+def _table(run: Results, groups: Sequence[Sequence[Change]], most: int) -> Markup:
+    detailed = any(change.detail for group in groups for change in group[:most])
+    titles = ("Change", "Case", "Check", "Target", "Before", "Now", "Detail" * detailed)
     rows = (
         [tag("th", None if at else _title(group), scope="row"), _cells(run, change)]
         for group in groups

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from epcheck.records.results import Results
+from epcheck.report import caveats
 from epcheck.report.findings import Finding
 from epcheck.report.html import notes
 from epcheck.report.html.markup import Content, Markup, join, link, table, tag
@@ -14,7 +15,7 @@ _MOST_IN_BRIEF, _MOST_IN_FULL, _MOST_NAMED = 5, 100, 3
 
 def subject(finding: Finding) -> str:
     """A generated suite's failures go by their operators, and the others by their cases."""
-    operators = notes.tolerating(lambda: finding.subjects) if finding.is_generated else []
+    operators = caveats.tolerating(lambda: finding.subjects) if finding.is_generated else []
     names = operators or list(dict.fromkeys(result.case for result in finding.results))
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
@@ -62,7 +63,13 @@ def in_full(run: Results, found: Sequence[Finding]) -> Markup:
     more = len(new[_MOST_IN_FULL:])
     rest = f"{counted(more, 'more finding')}: turn scripts on, or see results.json."
     articles = [_article(run, finding) for finding in new[:_MOST_IN_FULL]]
-    return join([tag("h2", "New failures"), articles, tag("p.more", rest) if more else None])
+    return join(
+        [
+            tag("h2", "Failures that no baseline expects"),
+            articles,
+            tag("p.more", rest) if more else None,
+        ]
+    )
 
 
 def _article(run: Results, finding: Finding) -> Markup:

@@ -1,17 +1,16 @@
 """What the terminal's views have to say, for the page to say it in the same words."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from textwrap import dedent
-from typing import TypeVar
 
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX
-from epcheck.report import latency_view, status, terminal
+from epcheck.report import latency_view
+from epcheck.report.caveats import tolerating
 from epcheck.report.lines import Line
+from epcheck.report.result_view import details_of
 from epcheck.report.runners import base_name
-
-_Item = TypeVar("_Item")
 
 
 def targets_in_order(run: Results) -> list[str | None]:
@@ -26,16 +25,9 @@ def is_dry(run: Results, result: Result) -> bool:
     return result.dry or (info.dry if info else base_name(result.target or "").endswith(DRY_SUFFIX))
 
 
-def warnings(run: Results) -> list[str]:
-    of_targets = (warning for info in run.targets.values() for warning in info.warnings)
-    said = tolerating(lambda: terminal.warnings_of(run))
-    said = said or tolerating(lambda: status.cautions(run))
-    return list(dict.fromkeys(map(str, (*said, *of_targets))))
-
-
 def explanation(result: Result) -> str:
     """Causes, advice and the like, as -v prints them."""
-    lines = tolerating(lambda: terminal.details_of(result, verbose=True))
+    lines = tolerating(lambda: details_of(result, verbose=True))
     return dedent("\n".join(map(_text, lines)))
 
 
@@ -50,11 +42,3 @@ def duels(run: Results) -> Iterator[tuple[str, str]]:
 
 def _text(line: Line) -> str:
     return "".join(str(text) for text, _ in line)
-
-
-def tolerating(view: Callable[[], Iterable[_Item]]) -> list[_Item]:
-    """A vendor's test may have put anything under a metric's name. The metric is still listed."""
-    try:
-        return list(view())
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-        return []

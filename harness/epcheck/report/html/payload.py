@@ -6,7 +6,7 @@ from typing import Any
 
 from epcheck.records.latency import read_latency
 from epcheck.records.results import CHECKS, Result, Results
-from epcheck.report import coverage, store
+from epcheck.report import caveats, coverage, store
 from epcheck.report.findings import Finding
 from epcheck.report.html import failures, notes
 from epcheck.report.html.words import NO_TARGET, STATES, state_of
@@ -73,9 +73,9 @@ def as_json(run: Results, found: Sequence[Finding]) -> str:
         "targets": _targets(run),
         "findings": _findings(run, found),
         "coverageStates": coverage.STATES,
-        "coverage": notes.tolerating(lambda: map(_covered, run.coverage.items())),
+        "coverage": caveats.tolerating(lambda: map(_covered, run.coverage.items())),
         "latency": _latency(run),
-        "duels": notes.tolerating(lambda: notes.duels(run)),
+        "duels": caveats.tolerating(lambda: notes.duels(run)),
         "trends": run.trends,
         "environment": run.environment,
         "asked": run.asked,

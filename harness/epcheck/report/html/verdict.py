@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from epcheck.records.results import Results
-from epcheck.report import status, terminal
+from epcheck.report import caveats, status
 from epcheck.report.html import notes
 from epcheck.report.html.markup import Content, Markup, join, link, table, tag
 from epcheck.report.html.words import NO_TARGET, STATES, state_of, symbol, target_name
@@ -28,8 +28,8 @@ def headline(run: Results) -> Headline:
     if code != status.OK:
         return Headline(sentence, "bad", code)
     passed = any(result.status == "pass" for result in run.results)
-    uncompared = run.changes and (run.changes.times_refused or not run.changes.compared)
-    whole = passed and not (run.gaps or uncompared or terminal.missed_targets(run.targets))
+    uncompared = status.doubt_about(run)
+    whole = passed and not (run.gaps or uncompared or caveats.missed_targets(run.targets))
     return Headline(sentence, "good" if whole else "wary", code)
 
 
@@ -54,7 +54,7 @@ def _limits(run: Results) -> Iterator[Markup]:
     """What the verdict doesn't cover."""
     if not run.complete:
         yield _notice("bad", "Incomplete", "This run lacks results that it was meant to have.")
-    for name, info in terminal.missed_targets(run.targets).items():
+    for name, info in caveats.missed_targets(run.targets).items():
         why = [tag("b", name), f" can't be opened: {info.cause or 'no cause was recorded'}"]
         cure = info.cure and tag("span.sub", f"Cure: {info.cure}")
         yield _notice("bad" if info.required else "wary", "Not opened", why, cure)
@@ -67,7 +67,7 @@ def _limits(run: Results) -> Iterator[Markup]:
 
 
 def _warnings(run: Results) -> Content:
-    items = [_notice("wary", "Warning", text) for text in notes.warnings(run)]
+    items = [_notice("wary", "Warning", text) for text in caveats.warnings_of(run)]
     if len(items) <= _MOST_WARNINGS + 1:
         return items
     more = tag("summary", counted(len(items) - _MOST_WARNINGS, "more warning"))

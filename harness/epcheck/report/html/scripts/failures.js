@@ -76,7 +76,7 @@ function failuresSection() {
   return [
     heading(
       "Failures",
-      `${failed("fail")} new and ${failed("known")} known, grouped by likely cause`,
+      `${failed("fail")} unexpected and ${failed("known")} known, grouped by likely cause`,
     ),
     found.length > FINDING_ROWS &&
       el("div.controls", searchBox("failures", "finding", "Search failures")),

@@ -1,0 +1,58 @@
+"""Each model's copies and rebuilds, which a job's summary shows even when the gate is green."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from epcheck.checks.memcpy import by_operator
+from epcheck.records.results import Result, Results
+from epcheck.report.exports.markdown_text import Section, code, row, table_head
+from epcheck.report.lines import target_label
+
+_COUNTS = {"memcpy": ("to_host", "from_host"), "rebuilds": ("rebuilds",)}
+
+
+def section(run: Results, most_rows: int) -> Section:
+    """Failures first, then the highest counts."""
+    rows: dict[tuple[str, str | None], dict[str, Result]] = defaultdict(dict)
+    for result in (result for result in run.results if _count(result) is not None):
+        rows[result.case, result.target][result.check] = result
+    ordered = sorted(rows.items(), key=lambda item: (_urgency([*item[1].values()]), str(item[0])))
+    lines = [
+        row(
+            [
+                code(case),
+                code(target_label(run, target)),
+                *(_cell(results.get(check)) for check in _COUNTS),
+                _operators(results.get("memcpy")),
+            ]
+        )
+        for (case, target), results in ordered[:most_rows]
+    ]
+    columns = table_head("Case", "Target", "Memcpy nodes", "Rebuilds", "Copies by operator")
+    return Section(["### Copies and rebuilds", "", *columns], lines, len(rows))
+
+
+def _count(result: Result) -> int | None:
+    counts = [result.metrics.get(name) for name in _COUNTS.get(result.check, ())]
+    whole = [count for count in counts if isinstance(count, int)]
+    return sum(whole) if counts and whole == counts and result.status in ("pass", "fail") else None
+
+
+def _urgency(results: Sequence[Result]) -> tuple[bool, int]:
+    return not any(r.newly_failed for r in results), -sum(_count(r) or 0 for r in results)
+
+
+def _cell(result: Result | None) -> str:
+    if result is None:
+        return "-"
+    budget, text = result.metrics.get("budget"), str(_count(result))
+    if result.status == "fail":
+        return f"{text}, known" if result.known else f"**{text}, fail**"
+    return f"{text} of {budget} allowed" if isinstance(budget, int) and budget else text
+
+
+def _operators(result: Result | None) -> str:
+    try:
+        return code(by_operator(result.metrics)) if result else ""
+    except (KeyError, TypeError):  # a vendor's test may have put anything under these names
+        return ""
