@@ -35,11 +35,13 @@ jobs:
         with:
           python-version: "3.11"
       - run: python run_tox.py -e "$TOX_ENVIRONMENT" -- --out reports/run
+        id: run
+      # After a failed checkout, a runner of your own still has the last run's reports.
       - name: Summary
-        if: ${{ !cancelled() && hashFiles('reports/run/report.md') != '' }}
+        if: ${{ !cancelled() && steps.run.outcome != 'skipped' && hashFiles('reports/run/report.md') != '' }}
         run: cat reports/run/report.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && steps.run.outcome != 'skipped' }}
         with:
           name: reports-${{ matrix.runner.name }}
           path: reports/run

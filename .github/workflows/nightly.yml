@@ -39,9 +39,11 @@ jobs:
           python-version: "3.11"
       # A step that times out still lets the results so far be uploaded.
       - run: python run_tox.py -e "$TOX_ENVIRONMENT" -- --format none
+        id: night
         timeout-minutes: 300
       - uses: actions/upload-artifact@v4
-        if: ${{ !cancelled() }}
+        # After a failed checkout, a runner of your own still has last night's file.
+        if: ${{ !cancelled() && steps.night.outcome != 'skipped' }}
         with:
           name: night-${{ matrix.runner.name }}
           path: reports/nightly/results.json
@@ -56,7 +58,7 @@ jobs:
     permissions:
       contents: write # the history's branch; only the two steps that say so get the token
     outputs:
-      page: ${{ steps.page.outcome }}
+      page: ${{ steps.page.outcome == 'success' && format('page-{0}', github.run_attempt) || '' }}
     env:
       BRANCH: epcheck-history
       REMOTE: ${{ github.server_url }}/${{ github.repository }}.git
@@ -73,6 +75,7 @@ jobs:
           pattern: night-*
           path: parts
       - name: Fetch the history
+        id: fetch
         env:
           GH_TOKEN: ${{ github.token }}
         # Only a branch that isn't there starts a new history. Any other trouble stops the job.
@@ -88,9 +91,14 @@ jobs:
         id: merge
         env:
           EPCHECK_RUNNER: all # one history, whichever runners reported tonight
+          RUNNERS: >-
+            ${{ vars.EPCHECK_NIGHTLY_RUNNERS || '[{"name": "cpu"}]' }}
+        # Even if no runner reported, tonight's page replaces last night's.
         run: |
+          mapfile -t expected < <(jq --raw-output '"--runner=" + .[].name' <<< "$RUNNERS")
+          mkdir -p parts
           status=0
-          epcheck merge parts --history history --out site || status=$?
+          epcheck merge parts "${expected[@]}" --history history --out site || status=$?
           test -e site/report.html
           cp site/report.html site/index.html
           cat site/report.md >> "$GITHUB_STEP_SUMMARY"
@@ -98,10 +106,13 @@ jobs:
       - uses: actions/upload-pages-artifact@v4
         id: page
         with:
+          name: page-${{ github.run_attempt }} # a rerun's second one of a name can't be deployed
           path: site
       - name: Keep the history
         # A trial run on another branch is compared with the history, and stays out of it.
-        if: ${{ github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch }}
+        if: >-
+          ${{ !cancelled() && steps.fetch.outcome == 'success'
+          && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
         working-directory: history
         env:
           GH_TOKEN: ${{ github.token }}
@@ -119,7 +130,7 @@ jobs:
   publish:
     needs: compare
     if: >-
-      ${{ !cancelled() && needs.compare.outputs.page == 'success'
+      ${{ !cancelled() && needs.compare.outputs.page != ''
       && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
     runs-on: ubuntu-latest
     timeout-minutes: 10
@@ -132,3 +143,5 @@ jobs:
     steps:
       - uses: actions/deploy-pages@v4
         id: deploy
+        with:
+          artifact_name: ${{ needs.compare.outputs.page }}
