@@ -111,6 +111,8 @@ def unless_provider_ran(trial: Trial, verdict: Verdict) -> Verdict:
 
 def with_remark(verdict: Verdict, remark: str) -> Verdict:
     """A failure's first line is its symptom, so there it gets a line of its own."""
+    if not remark:
+        return verdict
     apart = "\n" if verdict.status == "fail" or "\n" in verdict.message else "; "
     return replace(verdict, message=f"{verdict.message}{apart}{remark}")
 

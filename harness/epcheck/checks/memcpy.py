@@ -1,7 +1,7 @@
 """`memcpy`: the copies that ONNX Runtime inserted between host and device."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from epcheck.checks.common import lost_evidence, unless_provider_ran
@@ -10,6 +10,7 @@ from epcheck.records.copies import Cause, Copy, CopyReport, ExplainedCopy
 from epcheck.records.observations import Trial
 from epcheck.records.results import Verdict
 
+BY_OPERATOR = "by operator: "
 _MOST_VIOLATIONS = 5
 
 
@@ -25,10 +26,20 @@ def judge(trial: Trial, budget: int | None, report: CopyReport | None = None) ->
         verdict = Verdict("fail", "\n".join(lines), "invariant", "runtime", metrics)
     elif budget is not None and copies.total > budget:
         text += f": {copies.total} Memcpy nodes, over the budget of {budget}"
+        if operators := by_operator(metrics):
+            text += f"\n{BY_OPERATOR}{operators}"
         verdict = Verdict("fail", text, "budget", "model", metrics)
     else:
         verdict = Verdict("pass", text, metrics=metrics)
     return unless_provider_ran(trial, verdict)
+
+
+def by_operator(metrics: Mapping[str, Any]) -> str:
+    """What a result's copies are for, as in `Det 2, Cast 1`."""
+    counts: Counter[str] = Counter()
+    for cause in metrics.get("causes", ()):
+        counts[cause["op"] or "other"] += cause["to_host"] + cause["from_host"]
+    return ", ".join(f"{op} {count}" for op, count in counts.most_common())
 
 
 def by_cause(copies: Iterable[ExplainedCopy]) -> list[list[ExplainedCopy]]:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from epcheck.cli.console import open_console, show
+from epcheck.records.results import Result
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.report import baseline, baseline_names, status, store
 from epcheck.report.baseline_text import Text
@@ -12,6 +13,10 @@ from epcheck.report.lines import printable
 from epcheck.report.merge import blended
 
 _MOST_NAMED = 5
+_UNBOUNDED = (
+    "A pass without a budget stays a pass when its copies or rebuilds grow. To hold the counts, "
+    "make this run and later ones with --max-memcpy 0 --max-rebuilds 0."
+)
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -29,6 +34,9 @@ def main(arguments: argparse.Namespace) -> int:
         lines += [f"{len(keys)} {what}: {', '.join(names[:_MOST_NAMED])}{more}"] if keys else []
     if waiting := sum(UNREVIEWED in table.text for table in text.named("known")):
         lines.append(f"Entries that still need a reason in place of {UNREVIEWED[:-2]!r}: {waiting}")
+    paths = any(str(word).startswith("path ") for word in run.asked.get("selection", ()))
+    if paths and any(map(_is_unbounded, run.results)):
+        lines.append(_UNBOUNDED)
     if arguments.dry_run:
         lines.append(f"{path} was not written.")
     elif text.write():
@@ -37,3 +45,8 @@ def main(arguments: argparse.Namespace) -> int:
         lines.append(f"{path} is up to date.")
     show(open_console(), [[(printable(line), "")] for line in lines])
     return status.OK
+
+
+def _is_unbounded(result: Result) -> bool:
+    counts = result.check in ("memcpy", "rebuilds") and result.status == "pass"
+    return counts and "budget" not in result.metrics

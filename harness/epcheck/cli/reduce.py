@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import onnx
@@ -98,7 +99,7 @@ def _reduce(bench: Workbench, case: Case, given: Mapping[str, Any], say: Say) ->
     store.check_writable(folder.parent)
     bench.observers[target].start_afresh()  # a device may admit only one process
     say(f"FAIL ({failure.verdict.kind}) {case.id} on {target}", "red")
-    say(f"  {failure.verdict.message}")
+    say(indent(failure.verdict.message, "  "))
     with open_lab(bench, target, model, seconds) as lab:
         finding = blame(lab, failure)
         say(f"  {finding}")
@@ -149,7 +150,7 @@ def _shrink(lab: Lab, shrinker: Shrinker, finding: Finding, say: Say) -> None:
     if len(nodes) > _SHOWN_NODES:
         say("  ...")
     if best is not failure:
-        say(f"  {best.verdict.message}")
+        say(indent(best.verdict.message, "  "))
 
 
 def _repeats(bench: Workbench, target: str, failure: Failure, folder: Path) -> bool:

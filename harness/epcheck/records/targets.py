@@ -42,6 +42,8 @@ class TargetSpec:
     env: dict[str, str] = field(default_factory=dict)
     dry: bool = False
     explicit_profiles: bool = False
+    static_shapes: bool = False
+    """It is given each model with fixed input shapes, in a session for each."""
     precision: Precision | None = None
     configured: bool = False
     """The user's configuration mentions it."""

@@ -70,13 +70,22 @@ class Update:
             self._open[repr(_values(entry))] = table, names
 
     def _within_limit(self, entry: Entry, table: Table, results: list[Result]) -> list[Result]:
-        """An entry's limit is raised only where that excuses no other case."""
+        """An entry's limit follows its count only where it is about no other case."""
         grown = [result for result in results if entry.is_exceeded_by(result)]
         self.changes["GROWN, accepted"] += [result.key for result in grown]
-        if grown and entry.case == [grown[0].case] and not baseline.is_broad(entry):
-            table.set("at_most", overruns.limit_for(grown[0]))
-            return results
-        return [result for result in results if not entry.is_exceeded_by(result)]
+        if not results or entry.case != [results[0].case] or baseline.is_broad(entry):
+            return [result for result in results if not entry.is_exceeded_by(result)]
+        worst = max(results, key=lambda result: overruns.size_of(result) or 0)
+        limit, is_count = overruns.limit_for(worst), overruns.count_in_words(worst)
+        shrunk = is_count and (limit or 0) < (entry.at_most or 0)
+        # Left as it was, the limit would let what was cured come back unseen.
+        if lowers := shrunk and _places(entry, worst.case) <= {result.key for result in results}:
+            self.changes["smaller, so at_most is lowered"].append(worst.key)
+        if grown or lowers:
+            table.set("at_most", limit)
+            if is_count and entry.reason.startswith(UNREVIEWED):
+                table.set("reason", UNREVIEWED + _symptom(worst))
+        return results
 
     def _drops(self, number: int, entry: Entry, name: str, gone: set[_Key], recurs: bool) -> bool:
         if self._prune and not recurs and self._audit.why_stale(number, name):
@@ -125,7 +134,7 @@ class Update:
             "check": result.check,
             "kind": sorted(kinds_of(result)),
             "blame": None if result.blame == "unknown" else result.blame,
-            "intermittent": "attempts" in result.metrics,
+            "intermittent": "attempts" in result.metrics or result.metrics.get("repeats") is False,
             "at_most": overruns.limit_for(result),
             "versions": version_ranges.pinned(version_ranges.under_test(self._run, result)),
             "reason": reason,
@@ -197,6 +206,8 @@ def _values(entry: Entry) -> dict[str, Any]:
 
 def _symptom(result: Result) -> str:
     """Without what is particular to one case, so that like failures share an entry."""
+    if count := overruns.count_in_words(result):
+        return f"{result.case} has {count}"  # an entry of its own, so that its limit can follow it
     ops = " and ".join(sorted(result.ops)) if 0 < len(result.ops) <= _FEW_OPS else result.case
     if result.kind == "mismatch":
         return f"wrong output of {ops}"

@@ -18,6 +18,8 @@ _TIMES = {
 
 def details(result: Result, verbose: bool) -> Iterator[Line]:
     metrics = result.metrics
+    if result.known and not verbose:
+        return
     if result.kind != "budget":  # whose message has them
         for line in rebuild_causes.lines(metrics.get("causes") or ()):
             yield [(line, "")]

@@ -14,6 +14,8 @@ _Entry = Mapping[str, Any]
 
 def details(result: Result, verbose: bool) -> list[Line]:
     """A vendor's test may have put anything under these names."""
+    if result.known and not verbose:
+        return []
     try:
         return list(_lines(result.metrics, verbose))
     except (AttributeError, KeyError, TypeError, ValueError):
@@ -38,7 +40,8 @@ def _lines(metrics: _Entry, verbose: bool) -> Iterator[Line]:
     for gap in metrics.get("gaps", ()):
         yield [("note: ", "yellow"), (gap, "")]
     if capture and capture["capturable"]:
-        yield [("; ".join(["CUDA graph: can be captured", *capture["caveats"]]), "")]
+        if verbose or "budget" not in metrics:  # a gate's log is about what went wrong
+            yield [("; ".join(["CUDA graph: can be captured", *capture["caveats"]]), "")]
     elif capture:
         yield [(f"CUDA graph: blocked by {'; '.join(capture['blockers'])}", "")]
 

@@ -12,7 +12,7 @@ from epcheck.report import causes
 
 _GENERATED = ("edge/", "onnx/")
 _PATTERN = re.compile(r"/fusions/(\w+)-")
-_LONGEST_TITLE = 160
+_LONGEST_TITLE, _MOST_JOINED = 160, 4
 _FATAL = ("crash", "timeout")
 NOT_THE_PROVIDERS = ("runtime", "optimizer", "model")
 _SILENT = 2
@@ -36,7 +36,7 @@ class Finding:
     @property
     def subjects(self) -> list[str]:
         """The operators or patterns, the commonest first."""
-        return [name for name, _ in Counter(map(_subject, self.results)).most_common()]
+        return [name for name, _ in Counter(map(_short_subject, self.results)).most_common()]
 
     def as_data(self) -> dict[str, Any]:
         example = self.example
@@ -136,6 +136,11 @@ def _subject(result: Result) -> str:
     if pattern := _PATTERN.search(result.case):
         return pattern[1]
     return "+".join(result.metrics.get("subjects") or sorted(result.ops)) or result.case
+
+
+def _short_subject(result: Result) -> str:
+    subject = _subject(result)
+    return subject if subject.count("+") < _MOST_JOINED else result.case.rpartition("/")[2]
 
 
 def _is_generated(result: Result) -> bool:

@@ -1,8 +1,11 @@
 """How large a `budget` failure is, so that a known one doesn't excuse a larger."""
 
 import math
+import re
 
+from epcheck.checks.memcpy import BY_OPERATOR
 from epcheck.records.results import Result
+from epcheck.report.lines import counted
 
 _LEAK_MARGIN = 2
 """A leak's rate varies from run to run, where a count doesn't."""
@@ -25,6 +28,17 @@ def limit_for(result: Result) -> int | None:
     """The `at_most` of a new entry."""
     size = size_of(result)
     return None if size is None else math.ceil(size * (_LEAK_MARGIN if _leak(result) else 1))
+
+
+def count_in_words(result: Result) -> str | None:
+    """None unless the failure's size is a count, which is the same in every run."""
+    size = size_of(result)
+    if size is None or _leak(result) is not None:
+        return None
+    if result.check == "rebuilds" or "to_host" not in result.metrics:
+        return counted(int(size), "rebuild")
+    operators = re.search(f"^{BY_OPERATOR}(.*)", result.message, re.MULTILINE)
+    return counted(int(size), "Memcpy node") + (f" ({operators[1]})" if operators else "")
 
 
 def _leak(result: Result) -> float | None:

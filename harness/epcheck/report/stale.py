@@ -99,6 +99,23 @@ def audited(run: Results) -> Results:
     return replace(run, results=tuple(results), stale=(*stale, *_lost_passes(run)))
 
 
+def unapplied_limits(run: Results) -> Iterator[str]:
+    """`at_most` only excuses a failure, and without a budget no count is one."""
+    unbounded = [
+        result
+        for result in run.results
+        if result.check in ("memcpy", "rebuilds") and result.status == "pass"
+        if "budget" not in result.metrics
+    ]
+    entries = recorded_entries(run) if unbounded else ()
+    index = Index([entry for entry in entries if entry.at_most is not None])
+    for check in sorted({result.check for result in unbounded if index.about(result)}):
+        yield (
+            f"the baseline's `at_most` for {check} was not applied, as this run has no budget: "
+            f"add --max-{check} 0"
+        )
+
+
 def record(file: str, entries: Sequence[Entry | Passed]) -> list[dict[str, Any]]:
     """Entries as results.json keeps them, so that a merged run can be audited without the files."""
     return [

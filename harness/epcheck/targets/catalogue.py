@@ -116,6 +116,7 @@ def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
         device=spec.device if table.device is None else table.device,
         dry=spec.dry or table.dry,
         explicit_profiles=spec.explicit_profiles or table.explicit_profiles,
+        static_shapes=spec.static_shapes or table.static_shapes,
         precision=table.precision or spec.precision,
         configured=True,
         build_log=table.build_log or spec.build_log,

@@ -9,6 +9,10 @@ from epcheck.runner.worker import NOT_PYTHON
 from epcheck.trials.station import Station
 
 _LOADER_FAILED = "Failed to load library"
+_MAY_NEED_OPTIONS = (
+    "the library loads and lists a device, so it may need provider options: "
+    "give them as `options = { NAME = VALUE }` in the target's table"
+)
 
 
 def explain(
@@ -40,6 +44,8 @@ def explain(
         return _gist(trouble), mix[0]
     if trouble.phase == "start" and "lists no device" not in evidence:
         return _gist(trouble), "check the target's `library`, `package` and `python`"
+    if prepared and prepared.plugin and not (provider.name or spec.options):
+        return _gist(trouble), _MAY_NEED_OPTIONS
     return _gist(trouble), provider.device_hint
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx.parser
 
 from epcheck.records.messages import CPU, Installation, Prepared
-from epcheck.records.observations import Trouble
+from epcheck.records.observations import Trial, Trouble
 from epcheck.records.targets import Need, TargetInfo
 from epcheck.runner import secrets
 from epcheck.runner.worker import START_SECONDS
@@ -16,8 +16,10 @@ from epcheck.targets.diagnosis import explain, mix_warning
 from epcheck.targets.option_warnings import option_warnings
 from epcheck.trials.station import Limits, Station
 
+_Probe = tuple[type, str]
+"""A graph's type and its nodes."""
 # A vendor's provider may take few operators, or only some types, or no lone node.
-_PROBES = (
+_PROBES: tuple[_Probe, ...] = (
     (np.float32, "{ a = Add(x, x) b = Mul(a, x) y = Relu(b) }"),
     (np.float32, "{ a = MatMul(x, x) y = Softmax(a) }"),
     (np.float32, "<float[1,1,1,1] w = {2}> { a = Conv(x, w) y = Relu(a) }"),
@@ -33,10 +35,11 @@ _SHAPE = (1, 1, 4, 4)
 
 
 def probe(station: Station, installation: Installation | Trouble) -> TargetInfo:
-    spec = station.spec
-    if spec.stack and isinstance(installation, Installation):
-        return _probe_stack(station, installation)
-    return _probe_one(station, installation)
+    if station.spec.stack and isinstance(installation, Installation):
+        info = _probe_stack(station, installation)
+    else:
+        info = _probe_one(station, installation)
+    return probe(station, installation) if station.recognise() else info
 
 
 def _probe_stack(station: Station, installation: Installation) -> TargetInfo:
@@ -45,7 +48,7 @@ def _probe_stack(station: Station, installation: Installation) -> TargetInfo:
     for member in spec.stack:
         alone = Station(member)
         try:
-            members[member.name] = info = _probe_one(alone, installation)
+            members[member.name] = info = probe(alone, installation)
         finally:
             alone.close()
         if not info.available:
@@ -89,11 +92,12 @@ def _probe_one(station: Station, installation: Installation | Trouble) -> Target
         versions={"python": installation.python, "onnxruntime": installation.version},
         warnings=mix_warning(installation),
     )
-    trouble = _run_a_node(station) if info.installed else Trouble("error", "start", "")
+    taken = _run_a_node(station) if info.installed else Trouble("error", "start", "")
+    trouble = taken if isinstance(taken, Trouble) else None
     prepared: Prepared | None = station.worker.startup.value
     if prepared:
         info = replace(info, provider=prepared.provider, versions=info.versions | prepared.versions)
-    if trouble or prepared is None:
+    if isinstance(taken, Trouble) or prepared is None:
         station.close()
         cause, cure = explain(station, installation, prepared, trouble)
         absent = trouble is not None and f"No module named '{spec.package}'" in trouble.message
@@ -109,23 +113,17 @@ def _probe_one(station: Station, installation: Installation | Trouble) -> Target
         device=_device(station, prepared),
         precision=None if spec.dry else station.provider.precision(spec),
         offers=_offers(station, prepared),
-        warnings=(*info.warnings, *option_warnings(station)),
+        warnings=(*info.warnings, *option_warnings(station), *_shape_warning(station, taken)),
     )
 
 
-def _run_a_node(station: Station) -> Trouble | None:
-    options = station.options(None)
-    particular = station.provider.options_for_one_model
+def _run_a_node(station: Station) -> _Probe | Trouble:
+    """The first probe of which the provider runs a node."""
     first: Trouble | None = None
-    for dtype, body in _PROBES:
-        trial = station.trial(
-            _probe_model(dtype, body),
-            [{"x": np.ones(_SHAPE, dtype)}],
-            {key: value for key, value in options.items() if key not in particular},
-            Limits(run=START_SECONDS, build=2 * START_SECONDS),
-        )
+    for each in _PROBES:
+        trial = _try(station, each)
         if trial.trouble is None and trial.placement and not trial.fell_back:
-            return None
+            return each
         first = first or trial.trouble
         if trial.trouble and (trial.trouble.kind != "error" or trial.trouble.phase != "run"):
             break
@@ -134,9 +132,35 @@ def _run_a_node(station: Station) -> Trouble | None:
     return first or Trouble("error", "load", "the provider opens, but takes no node of any probe")
 
 
+def _shape_warning(station: Station, taken: _Probe) -> tuple[str, ...]:
+    """Most models have a symbolic dimension, and would fall back with no word of why."""
+    spec = station.spec
+    if station.provider.name or spec.stack or spec.static_shapes:
+        return ()
+    trial = _try(station, taken, batch="N")
+    if trial.trouble or not trial.fell_back:
+        return ()
+    return (
+        f"{spec.name}: the provider leaves a probe to the CPU once it has a symbolic dimension; "
+        "to check such models at fixed shapes, set `static_shapes = true` in the target's table",
+    )
+
+
+def _try(station: Station, which: _Probe, batch: int | str = _SHAPE[0]) -> Trial:
+    dtype, body = which
+    particular = station.provider.options_for_one_model
+    return station.trial(
+        _probe_model(dtype, body, batch),
+        [{"x": np.ones(_SHAPE, dtype)}],
+        {key: value for key, value in station.options(None).items() if key not in particular},
+        Limits(run=START_SECONDS, build=2 * START_SECONDS),
+    )
+
+
 @functools.cache
-def _probe_model(dtype: type, body: str) -> bytes:
-    tensor = f"{'float16' if dtype is np.float16 else 'float'}{list(_SHAPE)}"
+def _probe_model(dtype: type, body: str, batch: int | str) -> bytes:
+    shape = ",".join(map(str, (batch, *_SHAPE[1:])))
+    tensor = f"{'float16' if dtype is np.float16 else 'float'}[{shape}]"
     text = f'<ir_version: 8, opset_import: ["": 17]> probe ({tensor} x) => ({tensor} y) {body}'
     return bytes(onnx.parser.parse_model(text).SerializeToString())
 

@@ -50,6 +50,7 @@ def stacked(own: TargetSpec, members: Sequence[TargetSpec]) -> TargetSpec:
         stack=tuple(members) if behind else (),
         dry=any(member.dry for member in members),
         precision=own.precision or (None if behind else lead.precision),
+        static_shapes=any(member.static_shapes for member in members),
         configured=True,
         wraps=own.wraps,
         build_log=own.build_log or evidence.build_log,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from epcheck.providers import provider_for, tensorrt_cache
+from epcheck.providers import provider_for, recognised, tensorrt_cache
 from epcheck.providers.stacked import members_of
 from epcheck.records.messages import (
     CPU,
@@ -29,6 +29,18 @@ _VERBOSE, _INFO, _WARNING = 0, 1, 2
 
 class Station:
     def __init__(self, spec: TargetSpec) -> None:
+        self._equip(spec)
+
+    def recognise(self) -> bool:
+        """Whether a plugin, once loaded, has turned out to be a known one. It then starts anew."""
+        loaded = self.worker.startup.value is not None
+        spec = recognised(self.spec, self.provider_names) if loaded else self.spec
+        if changed := spec != self.spec:
+            self.close()
+            self._equip(spec)
+        return changed
+
+    def _equip(self, spec: TargetSpec) -> None:
         self.spec = spec
         self.provider = provider = provider_for(spec)
         env = {**provider.environment(spec), **spec.env}

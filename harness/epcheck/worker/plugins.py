@@ -34,7 +34,7 @@ class Plugin:
         if not Path(path).is_file():
             raise CannotOpenError(f"the plugin library {path} does not exist")
         # Some libraries name their provider after the name that they are registered under.
-        name = setup.provider or _name_from_package(setup.package) or Path(path).stem
+        name = setup.provider or _name_from_package(setup.package) or _name_from_file(Path(path))
         return cls(setup, path, name)
 
     def register(self) -> None:
@@ -58,3 +58,12 @@ class Plugin:
 def _name_from_package(package: str | None) -> str | None:
     get_names = getattr(importlib.import_module(package), "get_ep_names", None) if package else None
     return str(get_names()[0]) if get_names else None
+
+
+def _name_from_file(library: Path) -> str:
+    """ONNX Runtime treats the providers that it knows by name in ways of their own."""
+    stem = library.name.partition(".")[0].lower().removeprefix("lib")
+    for name in ort.get_all_providers():
+        if stem == f"onnxruntime_providers_{name.removesuffix('ExecutionProvider').lower()}":
+            return str(name)
+    return library.stem

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import platform
+import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -81,11 +82,16 @@ def _prepare_plugin(setup: Setup) -> Prepared:
     hardware = plugin.device.device
     name = hardware.metadata.get("Description") or f"{hardware.vendor} {hardware.type.name}"
     version = plugin.device.ep_metadata.get("version")
+    versions = {"plugin": version} if version else {}
+    # A library may report the same version in every release of its package.
+    released = getattr(sys.modules.get(setup.package or ""), "__version__", None)
+    if setup.package and isinstance(released, str) and released != version:
+        versions[setup.package] = released
     return Prepared(
         plugin.device.ep_name,
         device=name,
         device_memory=plugin.device.memory_info(ort.OrtDeviceMemoryType.DEFAULT) is not None,
-        versions={"plugin": version} if version else {},
+        versions=versions,
         plugin=True,
     )
 

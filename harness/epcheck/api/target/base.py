@@ -1,7 +1,7 @@
 """What every check of a target needs: a model's steps, its trial, and what trouble means."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +12,17 @@ from epcheck.api.outcomes import Notes, stop
 from epcheck.api.workbench import Workbench
 from epcheck.checks import common, given_profiles, onnx_rule, parity, placed
 from epcheck.corpus import profile_fit
+from epcheck.corpus.datasets import contradiction
 from epcheck.corpus.dims import in_step
 from epcheck.corpus.load import checker_complaint
 from epcheck.corpus.model import Model, Step
 from epcheck.corpus.profile_syntax import Profiles
+from epcheck.corpus.static_shapes import Form, static_forms
 from epcheck.diagnose.failure import Failure
 from epcheck.errors import InputError
 from epcheck.records.observations import Trial, Trouble
 from epcheck.records.results import Verdict
+from epcheck.records.targets import Precision
 from epcheck.textfiles import unknown_name
 from epcheck.trials import profiles
 from epcheck.trials.attempts import Depth
@@ -29,7 +32,7 @@ Feeds = Mapping[str, Any]
 Sizes = int | Sequence[int]
 
 __tracebackhide__ = True
-_OUT_OF_MEMORY = re.compile("Failed to allocate|bad_alloc|of memory")
+_OUT_OF_MEMORY = re.compile("Failed to allocate|bad_alloc|of memory|is memory for")
 
 
 class TargetBase:
@@ -105,6 +108,12 @@ class TargetBase:
                 raise
             return ()
 
+    def _forms(self, model: Model, steps: Sequence[Step]) -> Iterator[Form]:
+        """The model as it is, or under `static_shapes` a copy for each set of input shapes."""
+        if self._station.spec.static_shapes and not model.fixed:
+            return static_forms(model, steps, self._bench.scratch)
+        return iter([Form(model, steps)])
+
     def _anew(self, model: Model, steps: Sequence[Step], depth: Depth) -> Trial:
         trial = self._observer.observe(model, steps, depth)
         if trial.trouble:
@@ -117,7 +126,16 @@ class TargetBase:
         self, model: Model, steps: Sequence[Step], trial: Trial, until: int | None = None
     ) -> Verdict:
         """The parity of the runs before `until`, or of all."""
-        precision = self._info.precision or "fp32"
+        return self._numbers_at(self._info.precision or "fp32", model, steps, trial, until)
+
+    def _numbers_at(
+        self,
+        precision: Precision,
+        model: Model,
+        steps: Sequence[Step],
+        trial: Trial,
+        until: int | None = None,
+    ) -> Verdict:
         runs = replace(trial, runs=trial.runs[:until])
         if identical := parity.of_identical(runs, model, steps[:until], precision):
             return identical
@@ -191,18 +209,19 @@ class TargetBase:
         if trouble.step is not None and (why := oracle.refusal(model, steps, trouble.step)):
             if model.fixed:  # the user didn't choose these inputs
                 return Verdict("inconclusive", f"no source can run these inputs; {why}")
-            if _OUT_OF_MEMORY.search(why):
-                raise InputError(
-                    f"{model.name}: run {trouble.step} needs more memory than there is, on the "
-                    f"CPU provider too; shrink the model or its sizes ({why})"
-                )
-            raise InputError(
-                f"{model.name}: the inputs of run {trouble.step} don't suit the model; give sizes "
-                f"with --dim, or inputs in a test folder ({why})"
-            )
+            raise InputError(f"{model.name}: {_misfit(model, steps, trouble.step, why)} ({why})")
         # ONNX Runtime runs many models that the checker rejects, so it takes both to blame one.
         # ONNX vouches for its own node tests.
         refused = trouble.phase == "load" and not model.onnx_rule and not oracle.loads(model)
         if refused and (complaint := checker_complaint(model)):
             raise InputError(f"{model.name}: not a valid model: {complaint}")
         return verdict
+
+
+def _misfit(model: Model, steps: Sequence[Step], step: int, why: str) -> str:
+    if _OUT_OF_MEMORY.search(why):
+        return f"run {step} needs more memory than there is, on the CPU provider too"
+    if clash := contradiction(model.inputs, steps[step]):
+        return f"the inputs of run {step} don't suit the model: {clash}"
+    cure = "give sizes with --dim, or inputs in a test folder"
+    return f"the inputs of run {step} don't suit the model; {cure}"

@@ -35,6 +35,9 @@ class Builds(TargetBase):
         if only_cpu or (self.dry and "build_evidence" not in self._info.offers):
             self._notes.add(Verdict("not_run", "this provider builds no engines"))
             return
+        if self._station.spec.static_shapes and any(spec.is_dynamic for spec in model.inputs):
+            self._notes.add(Verdict("not_run", "with static_shapes, each shape is a new session"))
+            return
         steps = self._steps(model, feeds, dims, with_stored=False)
         if not (shared := self._for_check("rebuilds", model, steps, "builds")):
             return

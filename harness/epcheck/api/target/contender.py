@@ -55,8 +55,10 @@ class Contender(TargetBase):
 
     def qualify(self) -> Entrant:
         """Only a verbose session shows where the nodes are placed, so one of those comes first."""
-        self._model = model = self.fit(self._model)
-        self._steps_timed = steps = self._steps(model, self._feeds, self._dims)
+        model = self.fit(self._model)
+        form = next(self._forms(model, self._steps(model, self._feeds, self._dims)))
+        self._model, self._steps_timed = model, steps = form.model, form.steps
+        self._remarks = [form.remark] if form.remark else []
         try:
             shared = self._observer.share(model, steps, "run")
         finally:
@@ -106,7 +108,7 @@ class Contender(TargetBase):
         return Timed(verdict, self.notes, measured, samples)
 
     def _subjects(self) -> dict[Key, Subject]:
-        steps, self._remarks = self._steps_timed, []
+        steps = self._steps_timed
         shapes = every = latency.shapes_of(steps)
         if self._model.stored or self._bench.traffic_behind(steps):
             shapes = latency.thinned(every, steps)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import Sizes, TargetBase
-from epcheck.checks import memcpy
+from epcheck.checks import common, memcpy
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose.copies.inquiry import Inquiry
 from epcheck.providers import provider_for
@@ -25,18 +25,20 @@ class InsertedCopies(TargetBase):
     def check_memcpy(self, model: Model, /, *, budget: int | None = None) -> None:
         """Count, explain and predict the inserted copies. `budget` defaults to the run's."""
         budget = self._budget_of("memcpy", model, budget)
-        if shared := self._for_check("memcpy", model, self._steps_for_loading(model), "load"):
+        model, steps, remark = next(self._forms(model, self._steps_for_loading(model)))
+        if shared := self._for_check("memcpy", model, steps, "load"):
             report = self._report_on_copies(model, shared.steps, shared.trial)
-            self._notes.add(memcpy.judge(shared.trial, budget, report))
+            self._notes.add(common.with_remark(memcpy.judge(shared.trial, budget, report), remark))
 
     def copies(self, model: Model, /) -> Copies:
         """The Memcpy nodes inserted into the model."""
-        trial = self._anew(model, self._steps_for_loading(model), "load")
+        trial = self._loaded(model)
         return trial.copies or stop(memcpy.judge(trial, None))
 
     def explain_copies(self, model: Model, /, **dims: Sizes) -> CopyReport:
         """Each copy with its cause. Fails if the copies break ONNX Runtime's rules."""
         steps = self._steps(model, (), dims) if dims else self._steps_for_loading(model)
+        model, steps, _ = next(self._forms(model, steps))
         trial = self._anew(model, steps, "load")
         report = self._report_on_copies(model, steps, trial)
         verdict = memcpy.judge(trial, None, report)
@@ -47,8 +49,11 @@ class InsertedCopies(TargetBase):
 
     def placement(self, model: Model, /) -> Placement:
         """Which provider took which nodes."""
-        trial = self._anew(model, self._steps_for_loading(model), "load")
-        return trial.placement or stop(self._notes.conclusion())
+        return self._loaded(model).placement or stop(self._notes.conclusion())
+
+    def _loaded(self, model: Model) -> Trial:
+        model, steps, _ = next(self._forms(model, self._steps_for_loading(model)))
+        return self._anew(model, steps, "load")
 
     def _report_on_copies(self, model: Model, steps: Sequence[Step], trial: Trial) -> CopyReport:
         if MEMCPY.keys() & set(model.ops):

@@ -8,11 +8,17 @@ from epcheck.api.outcomes import stop
 from epcheck.api.target.base import Feeds, Sizes, TargetBase
 from epcheck.checks import common, onnx_rule, parity, placed
 from epcheck.corpus.model import Model
+from epcheck.corpus.static_shapes import Form
 from epcheck.errors import InputError
+from epcheck.records.observations import Trial
 from epcheck.records.results import Verdict
 
 __tracebackhide__ = True
 _ONLY_ALONE = "it is right alone, but failed on a device that earlier cases had used"
+_MAY_BE_HALF = (
+    "cure: it is right to float16's precision; if the provider is meant to compute in that, "
+    'set `precision = "fp16"` in the target\'s table'
+)
 
 
 class Numbers(TargetBase):
@@ -27,7 +33,11 @@ class Numbers(TargetBase):
         if rule:
             self._notes.metrics["onnx_rule"] = False
         model = self.fit(model)
-        steps = self._steps(model, feeds, dims)
+        for form in self._forms(model, self._steps(model, feeds, dims)):
+            self._parity(form, rule)
+
+    def _parity(self, form: Form, rule: tuple[float, float] | None) -> None:
+        model, steps, remark = form
         while shared := self._for_check("parity", model, steps, "run"):
             verdict = self._numbers(model, steps, shared.trial)
             if rule:
@@ -39,8 +49,18 @@ class Numbers(TargetBase):
             if verdict.status == "pass" and shared.failed_anchored:
                 warnings = [*verdict.metrics.get("warnings", ()), _ONLY_ALONE]
                 verdict = replace(verdict, metrics=verdict.metrics | {"warnings": warnings})
+            verdict = common.with_remark(verdict, remark)
+            if verdict.kind == "mismatch" and self._may_be_half(form, shared.trial):
+                verdict = common.with_remark(verdict, _MAY_BE_HALF)
             self._notes.add(self._kept(shared, "run", verdict))
             return
+
+    def _may_be_half(self, form: Form, trial: Trial) -> bool:
+        """Many accelerators compute float32 in float16, and only their vendor can say so."""
+        undeclared = not (self._station.provider.name or self._station.spec.precision)
+        return (
+            undeclared and self._numbers_at("fp16", form.model, form.steps, trial).status == "pass"
+        )
 
     def _place_dry(self, model: Model) -> str | None:
         """For coverage, where no other check is going to create a session. Says why if it can't."""
@@ -66,4 +86,5 @@ class Numbers(TargetBase):
         steps = self._steps(model, [] if feeds is None else [feeds], dims)
         if self.dry:
             stop(Verdict("not_run", parity.DRY))
-        return self._anew(model, steps[:1], "run").runs[0].outputs
+        model, steps, _ = next(self._forms(model, steps[:1]))
+        return self._anew(model, steps, "run").runs[0].outputs

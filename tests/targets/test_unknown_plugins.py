@@ -1,0 +1,95 @@
+"""A vendor's plugin, which epcheck knows only from a table."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from epcheck import providers
+from epcheck.api.outcomes import Notes
+from epcheck.api.target import Target
+from epcheck.worker.plugins import _name_from_file
+from support import HEADER, open_bench, provider_table, verdict_of
+
+NARROW = f"""
+package = "onnxruntime_ep_webgpu"
+options = {{ forceCpuNodeNames = "refused0\\nrefused1\\nrefused2" }}
+env = {{ PYTHONPATH = {json.dumps(str(Path(__file__).parent / "narrow"))} }}
+"""
+
+
+@pytest.fixture(scope="module")
+def npu(tmp_path_factory):
+    """WebGPU with its knowledge taken away, as `plain` and, with fixed shapes, as `static`."""
+    provider_table("webgpu")
+    config = f"[targets.plain]{NARROW}[targets.static]{NARROW}static_shapes = true"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(providers, "BUILT_IN", tuple(p for p in providers.BUILT_IN if not p.package))
+        bench = open_bench(tmp_path_factory.mktemp("npu"), config)
+        bench.roster.probe(["plain", "static"])
+    yield bench
+    bench.close()
+
+
+def check(bench, target, method, graph="sound", shape="N,4", **dims):
+    text = f"{graph} (float[{shape}] x) => (float[{shape}] y) {{ a = Mul(x, x) y = Add(a, x) }}"
+    notes = Notes()
+    run = getattr(Target(target, bench, notes), method)
+    return verdict_of(notes, run, bench.model(HEADER + text, Path()), **dims)
+
+
+def test_a_provider_that_takes_no_dynamic_shape_is_told_of_the_cure(npu):
+    assert check(npu, "plain", "check_parity", N=[2, 3]).status == "fallback"
+    assert "static_shapes = true" in " ".join(npu.roster.infos["plain"].warnings)
+    assert not npu.roster.infos["static"].warnings
+
+
+def test_static_shapes_checks_every_shape_and_says_so(npu):
+    sound = check(npu, "static", "check_parity", N=[2, 3, 2])
+    assert (sound.status, "shapes fixed at N=3 (2 of 2)" in sound.message) == ("pass", True)
+    wrong = check(npu, "static", "check_parity", "wrong_at_three", N=[2, 3, 5])
+    assert (wrong.kind, "shapes fixed at N=3" in wrong.message) == ("mismatch", True)
+    assert "fp16" not in wrong.message
+    assert check(npu, "static", "check_parity", shape="?,4").status == "pass"
+    assert check(npu, "static", "check_memcpy").status == "pass"
+    assert check(npu, "static", "check_rebuilds").status == "not_run"
+
+
+def test_float16_arithmetic_fails_until_it_is_declared(npu):
+    verdict = check(npu, "plain", "check_parity", "half", shape="2,4")
+    assert (verdict.kind, 'precision = "fp16"' in verdict.message) == ("mismatch", True)
+
+
+def test_a_known_plugin_is_recognised_however_it_was_configured(tmp_path):
+    provider_table("webgpu")
+    import onnxruntime_ep_webgpu
+
+    (tmp_path / "libacme.so").symlink_to(onnxruntime_ep_webgpu.get_library_path())
+    config = """
+        [targets.by-package]
+        package = "onnxruntime_ep_webgpu"
+        [targets.by-library]
+        library = "libacme.so"
+        options = { preferedLayout = "NCHW" }
+    """
+    with closing(open_bench(tmp_path, config)) as bench:
+        bench.roster.probe(["by-library"])
+        for name in "by-package", "by-library":
+            assert bench.roster.stations[name].provider.reopens_device
+        info = bench.roster.infos["by-library"]
+    assert "build_evidence" in info.offers
+    assert "did you mean 'preferredLayout'" in " ".join(info.warnings)
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        ("libonnxruntime_providers_qnn.so", "QNNExecutionProvider"),
+        ("onnxruntime_providers_qnn.dll", "QNNExecutionProvider"),
+        ("libonnxruntime_providers_acme.so", "libonnxruntime_providers_acme"),
+        ("libqnn.so", "libqnn"),
+    ],
+)
+def test_a_library_is_registered_under_the_name_that_the_runtime_knows(file, name):
+    assert _name_from_file(Path(file)) == name
