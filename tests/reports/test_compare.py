@@ -178,6 +178,12 @@ def test_times_of_unlike_hardware_are_refused_and_the_rest_compared(compare):
     assert compare(old, new)[:2] == (1, ["new_failure"])
 
 
+def test_a_runs_own_hardware_counts_beside_that_of_its_times(compare):
+    old, new = timed(1e-3), timed(9e-3)
+    old["metrics"]["conditions"] = new["metrics"]["conditions"] = {"threads": 1}
+    assert "the device differs" in compare(run(old), run(new, device="T4"))[2]
+
+
 def test_two_targets_of_one_run(tmp_path, capsys):
     both = timed(1e-3, target="old", group="g"), timed(1.1e-3, target="new", group="g", seed=1)
     file = save(tmp_path, run(*both))

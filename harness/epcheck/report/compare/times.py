@@ -71,7 +71,7 @@ def compare(old: Results, new: Results, pairs: Iterable[Pair], skipped: Counter[
                 conditions_of(*side).precision for side in zip((old, new), pair, strict=True)
             ]
             words = duration(before.seconds), duration(after.seconds)
-            detail = _detail(after.label, change, precisions)
+            detail = _detail(after.label, change, after.seconds / before.seconds, precisions)
             told = between(*pair, change.verdict, *words, detail)
             outcome.changes.append(replace(told, ratio=change.ratio, label=after.label))
     return outcome
@@ -121,10 +121,21 @@ def _unlike(old: Results, new: Results, pair: Pair, before: Time, after: Time) -
     first, second = conditions_of(old, pair[0]), conditions_of(new, pair[1])
     if old is new:  # two sets of options are meant to differ in these
         second = replace(second, precision=first.precision, threads=first.threads)
+    why = likeness.unlike(first, second)
+    if why or old is new or "merged" in old.environment | new.environment:
+        return why
+    # What the runs say of their machines counts too. A merge can only name one of several.
+    first, second = (
+        conditions_of(run, replace(result, metrics={}))
+        for run, result in zip((old, new), pair, strict=True)
+    )
     return likeness.unlike(first, second)
 
 
-def _detail(label: str, change: slowdowns.Change, precisions: list[str | None]) -> str:
+def _detail(
+    label: str, change: slowdowns.Change, of_medians: float, precisions: list[str | None]
+) -> str:
     text = f"{label}: {change.ratio - 1:+.0%} ({change.low - 1:+.0%} to {change.high - 1:+.0%})"
+    text += " by the quickest runs" * (not change.low <= of_medians <= change.high)
     text += ", interleaved" * change.paired
     return text + f", {precisions[0]} against {precisions[1]}" * (precisions[0] != precisions[1])
