@@ -128,6 +128,23 @@ def test_results_outlive_a_disk_that_fills_up(refused, tmp_path, monkeypatch):
     assert file.read_text() == "earlier results"
 
 
+def test_full_disk_in_a_worker_is_not_the_providers_failure(epcheck):
+    epcheck.write(
+        "test_vendor.py",
+        """
+        def write_an_engine():
+            with open("/dev/full", "wb", buffering=0) as file:
+                file.write(b"engine")
+
+        def test_engine(target):
+            target.call(write_an_engine)
+        """,
+    )
+    run = epcheck.pytest("test_vendor.py", "--ep-target=cpu", "--ep-format=none")
+    assert run.status == 2
+    assert run.one()["message"].startswith("a disk is full")
+
+
 @pytest.mark.parametrize(
     ("statuses", "exit_status"),
     [(["unsupported", "not_run"], 3), (["unsupported", "pass"], 0), (["fallback"], 0)],

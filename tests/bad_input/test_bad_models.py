@@ -8,11 +8,12 @@ import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from epcheck.corpus import discover, limits, native
+from epcheck.corpus import discover, limits, native, traffic
 from epcheck.corpus.external import external_files
 from epcheck.corpus.given import parse_inputs
 from epcheck.corpus.inputs import generate
 from epcheck.corpus.load import checker_complaint, load
+from epcheck.corpus.shape_log import read_log
 from epcheck.errors import InputError
 from epcheck.runner import shelter
 from support import HEADER, NEGATE, parse
@@ -182,6 +183,14 @@ def test_declared_shape_and_idle_branch_are_no_reason_to_refuse(loaded):
     assert "Neg" in loaded(calling(31, 1)).ops
 
 
+def test_stored_output_of_another_shape(loaded, epcheck):
+    data = {"x": np.ones((2, 4), np.float32)}, {"y": np.ones(4, np.float32)}
+    with pytest.raises(InputError, match=r"test_data_set_0: .*'y' has shape \[4\]"):
+        loaded(epcheck.test_folder("wrong_data", NEGATE, data))
+    misdeclared = NEGATE.replace("Neg(a)", "ReduceMax<axes=[0], keepdims=0>(a)")
+    assert loaded(epcheck.test_folder("wrong_declaration", misdeclared, data)).stored
+
+
 def test_subgraphs_nested_too_deeply(loaded):
     proto = parse(NEGATE)
     graph = proto.graph
@@ -198,6 +207,13 @@ def test_subgraphs_nested_too_deeply(loaded):
 def test_sizes_beyond_a_limit(loaded, sizes, cause):
     with pytest.raises(InputError, match=cause):
         generate(loaded(OUTER), {"N": sizes})
+
+
+def test_data_against_a_shape_log_names_the_log(loaded, epcheck):
+    np.save(epcheck.folder / "x.npy", np.ones((3, 4), np.float32))
+    logged = traffic.of_log(read_log(epcheck.write("log.csv", "N\n8\n")), loaded(NEGATE))
+    with pytest.raises(InputError, match=r"log\.csv: .* but 8 in the shape log"):
+        traffic.replay(logged, parse_inputs([f"x={epcheck.folder / 'x.npy'}"]))
 
 
 def test_too_many_cases(tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from support import MLP, NEGATE
@@ -38,10 +39,14 @@ def test_bad_models_do_not_stop_the_others(epcheck):
         "in/c_misfit", "g (float[N] x) => (float[7] y) <int64[1] s = {7}> { y = Reshape(x, s) }"
     )
     epcheck.model("in/d_good", NEGATE)
+    add = "g (float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }"
+    two, three = np.float32([1, 2]), np.float32([1, 2, 3])
+    epcheck.test_folder("in/e_clash", add, ({"a": two, "b": three}, {"y": two}))
     run = epcheck.run("in", "--target", "cpu", "--check", "parity")
     assert run.status == 2
     assert "Traceback" not in run.output
-    assert [r["blame"] for r in run.results()] == ["model", "model", "model", None]
+    assert [r["blame"] for r in run.results()] == ["model", "model", "model", None, "model"]
+    assert "dimension 'N' is 2, but 3 in 'b'" in run.one(case="e_clash")["message"]
     assert "b_misspelt.onnx: not a valid model" in run.one(case="b_misspelt")["message"]
     assert "--dim" in run.one(case="c_misfit")["message"]
     assert run.one(case="d_good")["status"] == "pass"

@@ -1,5 +1,6 @@
 """Reads the data sets of an ONNX test folder."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from epcheck.corpus import limits
 from epcheck.corpus.discover import data_set_folders, natural_order
 from epcheck.corpus.external import external_files
 from epcheck.corpus.files import blaming, parse, read
+from epcheck.corpus.flow import Flow
 from epcheck.corpus.graph import graph_inputs, spec_of, stored_bytes, type_name
 from epcheck.corpus.model import Shape, Step, TensorSpec
 from epcheck.corpus.values import refuse_oversize
@@ -26,7 +28,9 @@ _MESSAGES: dict[str, type[_Message]] = {
 }
 
 
-def read_data_sets(folder: Path, graph: onnx.GraphProto) -> tuple[Step, ...]:
+def read_data_sets(folder: Path, proto: onnx.ModelProto) -> tuple[Step, ...]:
+    """Drops the weights of `proto`."""
+    graph, flow = proto.graph, functools.cache(lambda: Flow(proto))
     required, overridable = graph_inputs(graph)
     outputs = [spec_of(value) for value in graph.output]
     steps, data_sets = [], data_set_folders(folder)
@@ -41,6 +45,14 @@ def read_data_sets(folder: Path, graph: onnx.GraphProto) -> tuple[Step, ...]:
                 raise InputError(f"{data_set}: no input_*.pb holds the model's input {spec.name!r}")
             feeds[spec.name] = None
         expected = _read_values(data_set, "output", outputs)
+        for spec in (spec for spec in outputs if _misfits(expected.get(spec.name), spec)):
+            # A declared shape alone is only a hint, and ONNX Runtime doesn't hold a model to it.
+            if (known := flow().computed.get(spec.name)) and _misfits(expected[spec.name], known):
+                raise InputError(
+                    f"{data_set}: the stored output {spec.name!r} has shape "
+                    f"{list(expected[spec.name].shape)}, but the model's is "
+                    f"{shape_text(spec.shape or ())}"
+                )
         steps.append(Step(feeds, _dims(required, feeds), expected or None))
     return tuple(steps)
 
@@ -51,6 +63,16 @@ def read_input(path: Path, spec: TensorSpec) -> Any:
     if message is None:
         raise InputError("not an ONNX value, or truncated")
     return fitted(_value(message, path), spec, check_shape=True)
+
+
+def contradiction(inputs: Sequence[TensorSpec], step: Step) -> str | None:
+    """Two sizes for one symbolic dimension. Some models run all the same."""
+    for spec in inputs:
+        shape = getattr(step.feeds.get(spec.name), "shape", ())
+        for dim, size in zip(spec.shape or (), shape, strict=False):
+            if isinstance(dim, str) and step.dims.get(dim, size) != size:
+                return f"dimension {dim!r} is {step.dims[dim]}, but {size} in {spec.name!r}"
+    return None
 
 
 def shape_text(shape: Shape) -> str:
@@ -71,7 +93,6 @@ def _read_values(data_set: Path, role: str, specs: Sequence[TensorSpec]) -> dict
             if spec.name in values:
                 raise InputError(f"another file already holds {role} {spec.name!r}")
             value = _value(message, path)
-            # A declared output shape is only a hint, and ONNX Runtime doesn't hold a model to it.
             values[spec.name] = fitted(value, spec, check_shape=role == "input")
     return values
 
@@ -113,7 +134,8 @@ def _value(message: _Message, path: Path) -> Any:
             return numpy_helper.to_optional(message)
         return numpy_helper.to_dict(message)
     except (ValueError, TypeError, LookupError, onnx.checker.ValidationError) as error:
-        raise InputError(f"not a readable ONNX value: {error}") from error
+        cause = str(error).partition("\n")[0].partition(" Failed to")[0]
+        raise InputError(f"not a readable ONNX value, or truncated: {cause}") from error
 
 
 def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
@@ -158,6 +180,11 @@ def fitted(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:
         declared = shape_text(spec.shape)
         raise InputError(f"has shape {list(value.shape)}, but {spec.name!r} is {declared}")
     return value
+
+
+def _misfits(value: Any, spec: TensorSpec) -> bool:
+    plain = isinstance(value, np.ndarray) and spec.shape is not None
+    return plain and not _has_shape(value.shape, spec)
 
 
 def _has_shape(shape: tuple[int, ...], spec: TensorSpec) -> bool:

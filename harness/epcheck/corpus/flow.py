@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 from epcheck.corpus import native
 from epcheck.corpus.graph import nested_graphs, nested_nodes, spec_of, subgraphs, tensors
-from epcheck.corpus.model import Shape
+from epcheck.corpus.model import Shape, TensorSpec
 
 # Operators that hand on the values of their first operand, or of these operands.
 _REARRANGING = {
@@ -55,7 +55,7 @@ class Flow:
         if proto.functions:
             with suppress(native.NativeError):
                 proto = native.inline_functions(proto)
-        self.proto = proto
+        self._proto = proto
         self._declared = _shapes(proto.graph)
         self._constants = {t.name: t for g in nested_graphs(proto.graph) for t in g.initializer}
         self._consumers: dict[str, list[Use]] = defaultdict(list)
@@ -93,7 +93,7 @@ class Flow:
 
     @cached_property
     def has_subgraphs(self) -> bool:
-        return any(True for node in self.proto.graph.node for _ in subgraphs(node))
+        return any(True for node in self._proto.graph.node for _ in subgraphs(node))
 
     def origin(self, name: str) -> onnx.NodeProto | None:
         """The node that computed the values of `name`, before they were rearranged."""
@@ -125,9 +125,26 @@ class Flow:
     @cached_property
     def _inferred(self) -> dict[str, Shape | None]:
         try:
-            return _shapes(native.infer_shapes(self.proto, data_prop=True).graph)
+            return _shapes(native.infer_shapes(self._proto, data_prop=True).graph)
         except native.NativeError:
             return {}
+
+    @cached_property
+    def computed(self) -> dict[str, TensorSpec]:
+        """The top graph's tensors, as far as they follow from its inputs and constants.
+
+        Declared shapes are left out, since exporters get them wrong.
+        """
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self._proto)
+        proto.graph.ClearField("value_info")
+        proto.graph.ClearField("output")
+        # Following values can take memory in proportion to a vector's length.
+        for data_prop in True, False:
+            with suppress(native.NativeError):
+                values = native.infer_shapes(proto, data_prop).graph.value_info
+                return {value.name: spec_of(value) for value in values}
+        return {}
 
     def _onward(self, use: Use) -> list[tuple[str, float]]:
         """The values that hold this operand's numbers, and what is added on the way."""

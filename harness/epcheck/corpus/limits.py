@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
-from epcheck.corpus import native
 from epcheck.corpus.graph import nested_nodes, sparse_tensors, spec_of, stored_bytes, tensors
 from epcheck.corpus.model import Shape, TensorSpec
 from epcheck.corpus.values import refuse_oversize
@@ -52,28 +51,12 @@ def check_tensor(name: str, elem_type: int, shape: tuple[int, ...]) -> None:
         refuse_oversize(size, TENSOR_BYTES, f"tensor {name!r} of shape {list(shape)} ")
 
 
-def computed_tensors(bare: onnx.ModelProto) -> tuple[TensorSpec, ...]:
-    """One tensor of each type and shape that the top graph computes, as far as ONNX can infer.
-
-    Declared shapes are left out, since exporters get them wrong. So are subgraphs, which may
-    never run. `bare` has no weights.
-    """
-    proto = onnx.ModelProto()
-    proto.CopyFrom(bare)
-    proto.graph.ClearField("value_info")
-    proto.graph.ClearField("output")
-    # Following values takes memory in proportion to a vector's length.
-    for data_prop in True, False:
-        try:
-            specs = map(spec_of, native.infer_shapes(proto, data_prop).graph.value_info)
-        except native.NativeError:
-            continue
-        firsts: dict[tuple[int, Shape], TensorSpec] = {}
-        for spec in specs:
-            if spec.shape and not spec.containers:
-                firsts.setdefault((spec.elem_type, spec.shape), spec)
-        return tuple(firsts.values())
-    return ()
+def one_of_each_size(specs: Iterable[TensorSpec]) -> tuple[TensorSpec, ...]:
+    firsts: dict[tuple[int, Shape], TensorSpec] = {}
+    for spec in specs:
+        if spec.shape and not spec.containers:
+            firsts.setdefault((spec.elem_type, spec.shape), spec)
+    return tuple(firsts.values())
 
 
 def check_computed(specs: Iterable[TensorSpec], dims: Mapping[str, int] | None = None) -> None:

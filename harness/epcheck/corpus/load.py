@@ -48,7 +48,7 @@ def load(case: Case, scratch: Path) -> Model:
             with blaming(f"external data {data.name!r}"), data.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         model = _describe(case.id, path, digest.hexdigest(), proto, sized=True)
-    return replace(model, stored=read_data_sets(case.path, proto.graph)) if is_folder else model
+    return replace(model, stored=read_data_sets(case.path, proto)) if is_folder else model
 
 
 def load_text(text: str, scratch: Path) -> Model:
@@ -157,7 +157,7 @@ def _describe(
     metadata.refuse_unknown_keys(proto)
     declared = metadata.declared_domains(proto, metadata.INPUTS, [spec.name for spec in inputs])
     flow = Flow(proto)
-    computed = limits.computed_tensors(flow.proto) if sized else ()
+    computed = limits.one_of_each_size(flow.computed.values()) if sized else ()
     limits.check_computed(computed)
     return Model(
         name=name,

@@ -84,6 +84,7 @@ def _member(archive: NpzFile, name: str) -> Array:
     if name not in archive.files and len(archive.files) != 1:
         raise InputError(unknown_name("array", name, archive.files))
     name = name if name in archive.files else archive.files[0]
+    assert archive.zip is not None
     for entry in archive.zip.infolist():
         if entry.filename.removesuffix(".npy") == name:
             with archive.zip.open(entry) as file:

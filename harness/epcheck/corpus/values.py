@@ -10,19 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from epcheck.corpus.domains import (
-    Domain,
-    Extent,
-    Extents,
-    Fixed,
-    Indices,
-    Lengths,
-    Mask,
-    NonZero,
-    Normal,
-    Parts,
-    Uniform,
-)
+from epcheck.corpus import domains
 from epcheck.corpus.graph import type_name
 from epcheck.errors import InputError
 
@@ -65,7 +53,7 @@ def refuse_oversize(size: int, limit: int, subject: str = "") -> None:
 def draw(
     elem_type: int,
     shape: Sizes,
-    domain: Domain | None,
+    domain: domains.Domain | None,
     rng: np.random.Generator,
     shapes: Mapping[str, Sizes],
 ) -> Array:
@@ -75,7 +63,7 @@ def draw(
     if count == 0:
         return np.empty(shape, dtype)
     if elem_type == TensorProto.STRING:
-        words = domain.values if isinstance(domain, Fixed) else _WORDS
+        words = domain.values if isinstance(domain, domains.Fixed) else _WORDS
         return rng.choice(np.array([str(word) for word in words], dtype), count).reshape(shape)
     limits = value_limits(elem_type)
     flat = _numbers(domain or _whole_type(elem_type, limits), shape, limits, rng, shapes)
@@ -95,15 +83,17 @@ def dtype_of(elem_type: int) -> np.dtype[Any]:
         raise InputError(f"can't generate values of {type_name(elem_type)}") from None
 
 
-def _whole_type(elem_type: int, limits: tuple[int, int] | None) -> Domain:
+def _whole_type(elem_type: int, limits: tuple[int, int] | None) -> domains.Domain:
     if limits:
         # Narrow integers are pixels or quantized values. Wide ones may count something unseen.
-        return Uniform(*limits) if limits[1] <= 255 else Uniform(0, 9)
-    return Uniform(0.25, 4) if type_name(elem_type) == "float8e8m0" else Normal(0, 1)  # unsigned
+        return domains.Uniform(*limits) if limits[1] <= 255 else domains.Uniform(0, 9)
+    return (
+        domains.Uniform(0.25, 4) if type_name(elem_type) == "float8e8m0" else domains.Normal(0, 1)
+    )  # unsigned
 
 
 def _numbers(
-    domain: Domain,
+    domain: domains.Domain,
     shape: Sizes,
     limits: tuple[int, int] | None,
     rng: np.random.Generator,
@@ -112,28 +102,28 @@ def _numbers(
     count = math.prod(shape)
     highest = limits[1] if limits else 2**24  # floats hold whole numbers up to here
     match domain:
-        case Normal(mean, deviation):
+        case domains.Normal(mean, deviation):
             values = rng.standard_normal(count, np.float32) * deviation + mean
             return np.rint(values).clip(*limits) if limits else values
-        case Uniform(low, high) if limits:
+        case domains.Uniform(low, high) if limits:
             return _integers(domain, count, limits, rng)
-        case Uniform(low, high):
+        case domains.Uniform(low, high):
             share = rng.random(count, np.float32).astype(np.float64)
             return (low * (1 - share) + high * share).clip(low, high)  # high - low may overflow
-        case Fixed(fixed):
+        case domains.Fixed(fixed):
             if len(fixed) not in (1, count):
                 raise InputError(f"{len(fixed)} values are given for {count} elements")
             return np.resize(np.array(fixed), count)
-        case Mask():
+        case domains.Mask():
             return _mask(shape[-1] if shape else 1, count, rng)
-        case NonZero():
+        case domains.NonZero():
             return _non_zero(count, limits, rng)
         case _:
             return _positions(domain, count, highest, rng, shapes)
 
 
 def _positions(
-    domain: Indices | Lengths | Parts | Extents,
+    domain: domains.Indices | domains.Lengths | domains.Parts | domains.Extents,
     count: int,
     highest: int,
     rng: np.random.Generator,
@@ -141,24 +131,24 @@ def _positions(
 ) -> Array:
     """Values that follow from the sizes of other tensors."""
     match domain:
-        case Indices(sizes, start):
+        case domains.Indices(sizes, start):
             stop = min(highest + 1, *(_size(extent, shapes) for extent in sizes))
             return start + _spread(max(stop - start, 1), count, rng)
-        case Lengths(longest):
+        case domains.Lengths(longest):
             return _lengths(min(highest, _size(longest, shapes)), count, rng)
-        case Parts(whole):
+        case domains.Parts(whole):
             least = int((size := _size(whole, shapes)) >= count)
             return least + rng.multinomial(size - least * count, np.full(count, 1 / count))
-        case Extents(sizes):
+        case domains.Extents(sizes):
             return np.array([_size(extent, shapes) for extent in sizes])
 
 
-def _size(extent: Extent, shapes: Mapping[str, Sizes]) -> int:
+def _size(extent: domains.Extent, shapes: Mapping[str, Sizes]) -> int:
     return extent if isinstance(extent, int) else shapes[extent.input][extent.axis] + extent.plus
 
 
 def _integers(
-    domain: Uniform, count: int, limits: tuple[int, int], rng: np.random.Generator
+    domain: domains.Uniform, count: int, limits: tuple[int, int], rng: np.random.Generator
 ) -> Array:
     low, high = max(math.ceil(domain.low), limits[0]), min(math.floor(domain.high), limits[1])
     if low > high:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from epcheck.corpus.datasets import contradiction
 from epcheck.corpus.model import Model, Step
 from epcheck.oracle.cache import AnswerCache
 from epcheck.oracle.stored import with_stored
@@ -39,7 +40,8 @@ class Oracle:
 
     def refusal(self, model: Model, steps: Sequence[Step], step: int) -> str | None:
         """Why a step's inputs don't suit the model, if the CPU and the spec both reject them."""
-        if steps[step].expected:
+        # Stored outputs show that something has run them, unless the data contradicts itself.
+        if steps[step].expected and not contradiction(model.inputs, steps[step]):
             return None
         feeds = [steps[step].feeds]
         trouble = self._cpu.trial(str(model.path), feeds, {}, self._limits, optimize=False).trouble

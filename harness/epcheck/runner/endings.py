@@ -1,8 +1,28 @@
 """The trouble that the end of a worker process amounts to."""
 
+import re
 import signal
+from dataclasses import replace
 
 from epcheck.records.observations import Phase, Trouble
+from epcheck.runner.process import Process
+
+NOT_PYTHON = "NotPython"
+"""A trouble's `exception`, where the interpreter is missing, too old, or some other program."""
+_RAN_AS_PYTHON = re.compile(r"^(?!SyntaxError)\w+Error: ", re.MULTILINE)
+
+
+def of_process(process: Process, status: int, phase: Phase, timeout: float, tail: str) -> Trouble:
+    if process.timed_out:
+        return too_late(phase, timeout, tail)
+    trouble = death(status, phase, tail)
+    if process.excess:
+        text = f"the worker {process.excess} and was stopped"
+        trouble = Trouble("error", phase, text, log_tail=tail)
+    # Python 3.10 would have greeted, or have missed a module such as numpy.
+    if (process.excess or status >= 0) and not (process.greeted or _RAN_AS_PYTHON.search(tail)):
+        return replace(trouble, exception=NOT_PYTHON)
+    return trouble
 
 
 def too_late(phase: Phase, timeout: float, tail: str) -> Trouble:

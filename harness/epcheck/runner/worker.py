@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from epcheck.records.messages import DriverActivity, Reply, Request
@@ -21,9 +20,6 @@ from epcheck.worker import batches, wire
 
 START_SECONDS = 300.0
 """For starting the interpreter and loading a vendor's libraries from a cold disk."""
-NOT_PYTHON = "NotPython"
-"""A trouble's `exception`, where the interpreter is missing, too old, or some other program."""
-_RAN_AS_PYTHON = re.compile(r"^(?!SyntaxError)\w+Error: ", re.MULTILINE)
 _RECENT = _LONGEST_ERROR = 20_000
 
 
@@ -69,7 +65,7 @@ class Worker:
         on_start: Request | None = None,
         secrets: Secrets | None = None,
     ) -> None:
-        self._secrets = secrets or Secrets((k, v) for k, v in (env or {}).items() if v)
+        self.secrets = secrets or Secrets((k, v) for k, v in (env or {}).items() if v)
         self._python = python or sys.executable
         self._env = _environment(env or {}, foreign=python is not None)
         self._on_start = on_start or Request("os", "getpid", ())
@@ -103,7 +99,9 @@ class Worker:
                 self._begin(Process(self._python, self._env))
             except OSError as error:
                 text = f"can't start Python: {error}"
-                return Exchange(trouble=Trouble("error", "start", text, exception=NOT_PYTHON))
+                return Exchange(
+                    trouble=Trouble("error", "start", text, exception=endings.NOT_PYTHON)
+                )
         assert self._process is not None
         self._starting = False
         self.startup = self._exchange(self._process, [], "start", START_SECONDS)
@@ -205,7 +203,7 @@ class Worker:
                 self.stop()  # nobody is going to ask whether that has harmed the process
 
     def _tail(self) -> str:
-        recent = self._secrets.hide(self._recent_log)
+        recent = self.secrets.hide(self._recent_log)
         return native_log.tail(recent[recent.rfind("\n", 0, max(0, len(recent) - _RECENT)) + 1 :])
 
     def _of_reply(self, reply: Reply, phase: Phase, log: str) -> Exchange:
@@ -214,7 +212,7 @@ class Worker:
         text = reply.raised.message.strip() or reply.raised.type_name
         if phase == "call":
             text = f"{reply.raised.type_name}: {text}\n{reply.raised.traceback}".rstrip()
-        text, tail = self._secrets.hide(text[:_LONGEST_ERROR]), self._tail()
+        text, tail = self.secrets.hide(text)[:_LONGEST_ERROR], self._tail()
         trouble = Trouble("error", phase, text, log_tail=tail, exception=reply.raised.type_name)
         return Exchange(trouble=trouble, log=log, driver=reply.driver)
 
@@ -223,18 +221,7 @@ class Worker:
         log = self._noted(process.take_log())
         tail = self._tail()
         self.stop()
-        if process.timed_out:
-            trouble = endings.too_late(phase, timeout, tail)
-        elif process.excess:
-            text = f"the worker {process.excess} and was stopped"
-            trouble = Trouble("error", phase, text, log_tail=tail)
-        else:
-            trouble = endings.death(status, phase, tail)
-        # Python 3.10 would have greeted, or have missed a module such as numpy.
-        ended_itself = process.excess or (status >= 0 and not process.timed_out)
-        if ended_itself and not process.greeted and not _RAN_AS_PYTHON.search(tail):
-            trouble = replace(trouble, exception=NOT_PYTHON)
-        return Exchange(trouble=trouble, log=log)
+        return Exchange(trouble=endings.of_process(process, status, phase, timeout, tail), log=log)
 
     def _noted(self, log: str) -> str:
         log = native_log.without_colour(log)

@@ -5,7 +5,7 @@ import re
 from epcheck.records.messages import Installation, Prepared
 from epcheck.records.observations import Trouble
 from epcheck.runner import native_log
-from epcheck.runner.worker import NOT_PYTHON
+from epcheck.runner.endings import NOT_PYTHON
 from epcheck.trials.station import Station
 
 _LOADER_FAILED = "Failed to load library"

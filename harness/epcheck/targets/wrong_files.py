@@ -8,7 +8,7 @@ from epcheck.providers.stacked import members_of
 from epcheck.records.messages import Installation
 from epcheck.records.observations import Trouble
 from epcheck.records.targets import TargetSpec
-from epcheck.runner.worker import NOT_PYTHON
+from epcheck.runner.endings import NOT_PYTHON
 
 # ELF, Windows, and Mach-O for one architecture or several.
 _LIBRARY_MAGIC = (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")

@@ -52,10 +52,11 @@ def lost_provider(station: Station, answer: Exchange, phase: Phase) -> Trouble |
     if wanted is None:
         return None
     text = f"ONNX Runtime dropped {wanted} and fell back to {have[0]}"
-    complaints = [entry for entry in native_log.entries(answer.log) if entry.level in "WE"]
+    log = station.worker.secrets.hide(answer.log)
+    complaints = [entry for entry in native_log.entries(log) if entry.level in "WE"]
     if complaints:
         text += f": {min(complaints, key=lambda entry: entry.level).text}"
-    return Trouble("error", phase, text, log_tail=native_log.tail(answer.log))
+    return Trouble("error", phase, text, log_tail=native_log.tail(log))
 
 
 class StoppedError(Exception):
