@@ -2,13 +2,17 @@
 
 import json
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from epcheck import providers
 from epcheck.api.outcomes import Notes
 from epcheck.api.target import Target
+from epcheck.checks import parity
+from epcheck.corpus.static_shapes import static_forms
 from epcheck.worker.plugins import _name_from_file
 from support import HEADER, open_bench, provider_table, verdict_of
 
@@ -93,3 +97,25 @@ def test_a_known_plugin_is_recognised_however_it_was_configured(tmp_path):
 )
 def test_a_library_is_registered_under_the_name_that_the_runtime_knows(file, name):
     assert _name_from_file(Path(file)) == name
+
+
+def test_a_copy_with_fixed_shapes_is_a_model_that_can_be_reduced(tmp_path):
+    with closing(open_bench(tmp_path)) as bench:
+        model = bench.model("decoder_step", Path())
+        form = next(static_forms(model, bench.steps(model, {}, False), tmp_path))
+        assert not any(spec.is_dynamic for spec in bench.model(form.model.path, Path()).inputs)
+
+
+@pytest.mark.parametrize(
+    ("precision", "bits", "status"), [("fp16", 1, "pass"), ("fp16", 2, "fail"), ("fp32", 1, "fail")]
+)
+def test_an_exact_result_widened_from_16_bits_may_be_off_in_its_last_bit(
+    npu, precision, bits, status
+):
+    model = npu.model(f"{HEADER}g (float[2,4] x) => (float[2,4] y) {{ y = Hardmax(x) }}", Path())
+    steps = npu.steps(model, {}, False)[:1]
+    trial = npu.observers["cpu"].observe(model, steps, "run")
+    y = trial.runs[0].outputs["y"]
+    run = replace(trial.runs[0], outputs={"y": y * (1 + bits * np.finfo(y.dtype).eps)})
+    answer = npu.oracle.answer(model, steps, precision)
+    assert parity.judge(trial.but(runs=(run,)), steps, answer, precision).status == status

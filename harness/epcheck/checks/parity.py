@@ -21,6 +21,7 @@ from epcheck.records.targets import Precision
 
 DRY = "a dry run computes no real numbers"
 _MOSTLY = 0.75
+_HALVES = ("fp16", "bf16")
 _MAY_DRAW = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Bernoulli", "Dropout", "Multinomial"),
@@ -48,7 +49,7 @@ def judge(
 ) -> Verdict:
     if trial.dry:
         return Verdict("not_run", DRY)
-    outputs = list(_compared(trial, steps, answer, override))
+    outputs = list(_compared(trial, steps, answer, precision, override))
     metrics: dict[str, Any] = {"precision": precision}
     if override:
         metrics["override"] = override.reason
@@ -127,16 +128,31 @@ def _left_to_the_cpu(trial: Trial) -> str:
 
 
 def _compared(
-    trial: Trial, steps: Sequence[Step], answer: Answer, override: Override | None
+    trial: Trial,
+    steps: Sequence[Step],
+    answer: Answer,
+    precision: Precision,
+    override: Override | None,
 ) -> Iterator[_Output]:
     for index, (run, step, wanted) in enumerate(zip(trial.runs, steps, answer, strict=True)):
         sizes = ", ".join(f"{name}={size}" for name, size in step.dims.items())
         got = in_wanted_order(run.outputs, wanted)
         for name, each in wanted.items():
             where = f"output {name!r} in run {index}" + (f" ({sizes})" if sizes else "")
-            yield _Output(
-                name, index, where, got.get(name), each, compare(got.get(name), each, override)
-            )
+            value = got.get(name)
+            judged = _but_for_the_last_bit(value, each) if precision in _HALVES else value
+            yield _Output(name, index, where, value, each, compare(judged, each, override))
+
+
+def _but_for_the_last_bit(got: Any, wanted: Wanted) -> Any:
+    """Widening 16 bits to float32 may set it: QNN's HTP backend returns 1.0000001 for 1."""
+    value = wanted.value
+    if not all(isinstance(each, np.ndarray) and each.dtype == np.float32 for each in (got, value)):
+        return got
+    if got.shape != value.shape:
+        return got
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(np.abs(got - value) <= np.spacing(np.abs(value)), value, got)
 
 
 def _mismatch(output: _Output, metrics: dict[str, Any], override: Override | None) -> Verdict:

@@ -11,6 +11,7 @@ import onnx
 
 from epcheck.corpus.files import store_model
 from epcheck.corpus.graph import tensors
+from epcheck.corpus.metadata import DIMS
 from epcheck.corpus.model import Model, Step
 
 _Shapes = tuple[tuple[str, tuple[int, ...]], ...]
@@ -40,6 +41,8 @@ def static_forms(model: Model, steps: Sequence[Step], scratch: Path) -> Iterator
         # A copy in another folder couldn't reach the data.
         yield Form(model, steps, "shapes not fixed, as it has external data")
         return
+    for entry in [entry for entry in proto.metadata_props if entry.key == DIMS]:
+        proto.metadata_props.remove(entry)
     for number, (shapes, own) in enumerate(groups.items(), 1):
         which = f" ({number} of {len(groups)})" * (len(groups) > 1)
         remark = f"shapes fixed at {_in_words(shapes, own[0])}{which}"
