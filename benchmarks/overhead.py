@@ -1,62 +1,96 @@
-"""epcheck's median against that of a bare `session.run` loop, run just before and after it."""
+"""epcheck's median against that of a bare `session.run` loop, which takes turns with it."""
 
 import argparse
-import json
+import contextlib
+import signal
 import statistics
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-import onnx
-from timed_models import LAYERS, WIDTH, chain, load, rows_for
+from timed_models import LAYERS, WIDTH, chain, cpu_bench, load, rows_for
+
+from epcheck.api.outcomes import Notes
+from epcheck.api.target.contender import Contender
+from epcheck.api.workbench import Workbench
+from epcheck.trials.engine_cache import EngineCache
+from epcheck.trials.timing import Entrant, Key, Timer
 
 BARE = f"""
-import statistics, sys, time, numpy, onnxruntime
+import sys, time, numpy, onnxruntime
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = int(sys.argv[3])
 session = onnxruntime.InferenceSession(sys.argv[1], options, providers=["CPUExecutionProvider"])
 feeds = {{"x0": numpy.random.default_rng(0).normal(size=(int(sys.argv[2]), {WIDTH})).astype("f")}}
-seconds = []
-for _ in range(350):
-    started = time.perf_counter()
-    session.run(None, feeds)
-    seconds.append(time.perf_counter() - started)
-print(statistics.median(seconds[50:]))
+for line in sys.stdin:
+    seconds = []
+    while len(seconds) < 2 or sum(seconds) < 0.02:
+        started = time.perf_counter()
+        session.run(None, feeds)
+        seconds.append(time.perf_counter() - started)
+    print(*seconds[1:], flush=True)
 """
 
 
-def bare(model: Path, rows: int, threads: int) -> float:
-    command = [sys.executable, "-c", BARE, str(model), str(rows), str(threads)]
-    return float(subprocess.run(command, capture_output=True, check=True).stdout)
+class Beside(Timer):
+    """After each of epcheck's blocks, the bare loop has the machine for as long."""
+
+    loop: subprocess.Popen[str]
+    seconds: list[float]
+
+    def bare_block(self) -> list[float]:
+        assert self.loop.stdin
+        assert self.loop.stdout
+        self.loop.send_signal(signal.SIGCONT)
+        print(file=self.loop.stdin, flush=True)
+        line = self.loop.stdout.readline()
+        self.loop.send_signal(signal.SIGSTOP)
+        return [float(word) for word in line.split()]
+
+    def _turn_of(self, each: Entrant) -> contextlib.AbstractContextManager[None]:
+        return each.station.worker.resumed()
+
+    def _block(self, each: Entrant, key: Key, pinned: bool) -> None:
+        super()._block(each, key, pinned)
+        self.seconds += [] if pinned else self.bare_block()
 
 
-def by_epcheck(model: Path, rows: int, threads: int) -> float:
-    options = f"--check latency --target cpu --dim N={rows} --threads {threads}".split()
-    command = [sys.executable, "-m", "epcheck", "run", str(model), *options]
-    done = subprocess.run(command, cwd=model.parent, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise SystemExit(done.stdout + done.stderr)
-    (result,) = json.loads((model.parent / "reports/results.json").read_text())["results"]
-    return float(result["metrics"]["median_seconds"][f"N={rows}"])
+def medians(bench: Workbench) -> tuple[float, float]:
+    """epcheck's and the loop's."""
+    settings, model = bench.settings, bench.model(chain(LAYERS), bench.scratch)
+    rows = rows_for(settings.threads)
+    contender = Contender("cpu", bench, Notes(), model, (), {"N": rows})
+    entrant, cache = contender.qualify(), EngineCache(bench.scratch)
+    timer = Beside(cache, settings.limits, settings.latency_seconds, settings.threads)
+    command = [sys.executable, "-c", BARE, str(model.path), str(rows), str(settings.threads)]
+    # In a session of its own, as a worker is: Linux shares the cores out by session.
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as loop:
+        try:
+            timer.loop, timer.seconds = loop, []
+            timer.bare_block()  # its warm-up
+            timer.time([entrant])
+        finally:
+            loop.kill()
+    outcome = contender.outcome(entrant, "")
+    if outcome.latency is None:
+        raise SystemExit(f"not timed: {outcome.verdict}")
+    return outcome.latency.timings[0].median_seconds, statistics.median(timer.seconds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=9)
-    parser.add_argument("--threads", type=int, default=0)
-    given = parser.parse_args()
-    rows = rows_for(given.threads)
-    with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "chain.onnx")
-        onnx.save(chain(LAYERS), model)
-        loops, ours = [bare(model, rows, given.threads)], []
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--threads", default="0")
+    given, ratios = parser.parse_args(), []
+    with cpu_bench({"threads": given.threads}) as bench:
         for _ in range(given.repeats):
-            ours.append(by_epcheck(model, rows, given.threads))
-            loops.append(bare(model, rows, given.threads))
-            print(f"epcheck {ours[-1] * 1e3:.3f} ms, bare {loops[-1] * 1e3:.3f} ms, {load()}")
-    own, loop = statistics.median(ours), statistics.median(loops)
-    print(f"medians: epcheck {own * 1e3:.3f} ms, bare {loop * 1e3:.3f} ms: {own / loop - 1:+.1%}")
+            own, bare = medians(bench)
+            ratios.append(own / bare - 1)
+            print(
+                f"epcheck {own * 1e3:.3f} ms, bare {bare * 1e3:.3f} ms: {ratios[-1]:+.1%}, {load()}"
+            )
+    print(f"median difference: {statistics.median(ratios):+.1%}")
 
 
 if __name__ == "__main__":

@@ -166,7 +166,7 @@ def _judged(shift: _Shift, least_effect: float, paired: bool, why: str = "") -> 
         verdict = "slower"
     elif high < 0 and highest <= -least:
         verdict = "faster"
-    elif max(-low, high) < 3 * least:
+    elif max(-low, high) < (1.5 if paired else 3) * least:
         verdict = "same"
     machine = max(shift.too_high, shift.too_low) > shift.margin
     why = why or ("the machine was too busy" if machine else "the processes vary too much")
