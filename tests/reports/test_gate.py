@@ -81,3 +81,26 @@ def test_the_commit_that_adds_a_copy_is_named_and_the_rest_is_quiet(epcheck):
     assert "Baseline: `it passed before" in summary
     assert "| `ranker` | `cuda-dry [dry]` | **2, fail** | - | `Hardmax 2` |" in summary
     assert "| `legacy` | `cuda-dry [dry]` | 2, known | - | `Sinh 2` |" in summary
+
+
+def test_a_lowered_opset_does_not_split_a_finding():
+    error = "in load: EP_FAIL : Failed to compose the graph."
+    remark = "\nopset 29 lowered to 28, where its operators are the same"
+    failed = [
+        Result(f"onnx/{name}", "acme", "parity", "fail", kind="error", message=text)
+        for name, text in (("a", error), ("b", error + remark))
+    ]
+    assert len(findings.group(failed)) == 1
+
+
+def test_a_session_that_is_known_to_fail_does_not_keep_the_gate_red():
+    def status_with(sibling):
+        unrun = Result("m", "acme", "memcpy", "not_run", metrics={"budget": 0})
+        run = run_of(replace(over(0, "other"), status="pass", kind=None), unrun, sibling)
+        info = TargetInfo(True, offers=("device_memory",))
+        return status.conclude(replace(run, targets={"acme": info}))[0]
+
+    refused = Result("m", "acme", "rebuilds", "fail", kind="error", known=True)
+    assert status_with(refused) == status.OK
+    assert status_with(replace(refused, kind="budget")) == status.NOT_CHECKED
+    assert status_with(replace(refused, case="another")) == status.NOT_CHECKED

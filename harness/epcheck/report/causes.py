@@ -6,7 +6,7 @@ from epcheck.records import symptoms
 from epcheck.records.results import Result
 
 _WHERE = re.compile(r"^in (load|run \d+|teardown): |Non-zero status code returned.*?Message: ")
-_ADVICE = re.compile(r"\n(blame|cure|not saved): .*", re.DOTALL)
+_ADVICE = re.compile(r"\n((blame|cure|not saved): |opset \d+ lowered to ).*", re.DOTALL)
 _PARTICULARS = re.compile(
     r"""\B'[^']*'|"[^"]*"|`[^`]*`|\[[^][]*]|\{[^{}]*}|\([^()]*\)|name: \S+|\S*(\d|_|\w:\w)\S*"""
 )

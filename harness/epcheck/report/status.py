@@ -3,10 +3,11 @@
 from epcheck.records.changes import LEAST_NIGHTS, Change, Trends
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, Need
-from epcheck.report import locked
+from epcheck.report import locked, stale
 from epcheck.report.runners import base_name
 
 OK, FAILED, BAD_INPUT, NOT_CHECKED = 0, 1, 2, 3
+_OF_A_SESSION = ("error", "crash", "timeout")
 KEYWORD = "-k "
 """In `asked.selection`, before the expression, if nothing else filtered the run."""
 EVERY_CHECK = "every_check"
@@ -122,12 +123,24 @@ def _has_times(result: Result) -> bool:
     )
 
 
+def _missed(run: Results) -> set[tuple[str, str, str]]:
+    """What has no count, unless a baseline accepts that its session fails."""
+    accepted = {(r.case, r.target) for r in run.results if r.known and r.kind in _OF_A_SESSION}
+    return {
+        result.key
+        for result in run.results
+        if result.status not in _MEASURED
+        if result.status != "not_run" or (result.case, result.target) not in accepted
+    }
+
+
 def _unmeasured(run: Results, check: str, need: Need) -> str | None:
     """A budget that was not measured where it matters must not look as if it had been kept."""
     budgeted = [r for r in run.results if "budget" in r.metrics and r.check in (check, "custom")]
     able = {name for name, info in run.targets.items() if need in info.offers}
+    missed = _missed(run)
     for result in budgeted:
-        if result.target in able and result.status not in _MEASURED:
+        if result.target in able and result.key in missed:
             return f"for {result.case} on {result.target}"
     for name, info in run.targets.items():
         if info.dry and info.installed and not info.available:
@@ -144,10 +157,10 @@ def _unmeasured_of_configured(run: Results, check: str, need: Need) -> str | Non
     asked = {b["case"]: b["targets"] for b in run.asked.get("budgets", ()) if b["check"] == check}
     able = {name for name, info in run.targets.items() if need in info.offers}
     telling = able | {name for name, info in run.targets.items() if info.required}
-    measured = set()
+    measured, missed = set(), _missed(run)
     for result in (result for result in run.results if f"max_{check}" in result.metrics):
         named = not _names(result.target or "").isdisjoint(asked.get(result.case, ()))
-        if result.status not in _MEASURED and (named or result.target in able):
+        if result.key in missed and (named or result.target in able):
             return f"for {result.case} on {result.target}"
         if result.status in _MEASURED and (named or result.target in telling):
             measured.add(result.case)
@@ -187,6 +200,7 @@ def cautions(run: Results) -> list[str]:
 
 def _of_baselines(run: Results) -> list[str]:
     texts = [*locked.cautions(run), *run.asked.get("baseline_slips", ())]
+    texts += stale.unapplied_limits(run)
     for each in run.stale[:_MOST_STALE]:
         cases = each["case"]
         which = ", ".join(cases) if len(cases) <= 2 else f"{cases[0]} and {len(cases) - 1} more"
