@@ -231,3 +231,23 @@ def test_every_command_refuses_what_it_cannot_read(tmp_path, capsys, content, ca
         status, text = command(capsys, *words)
         assert (status, f"{bad}: {cause}" in text) == (2, True), words
     assert sorted(tmp_path.iterdir()) == [bad, good]
+
+
+@pytest.mark.parametrize(
+    ("check", "seconds", "factor", "kinds"),
+    [
+        ("latency", 1e-3, 1.5, ["slower"]),
+        ("latency", 1e-3, 1.3, []),
+        ("rebuilds", 60, 2, ["slower"]),
+        ("rebuilds", 2, 2, []),
+    ],
+)
+def test_one_bare_time_among_many(compare, check, seconds, factor, kinds):
+    def measured(case, time):
+        metrics = {"median_seconds": {"N=1": time}}
+        fields = {"check": check, "metrics": metrics}
+        return result(case, **fields if check == "latency" else builds([1], seconds=[time]))
+
+    rest = [measured(f"m{n}", seconds) for n in range(50)]
+    old, new = (run(measured("m", time), *rest) for time in (seconds, seconds * factor))
+    assert compare(old, new)[1] == kinds

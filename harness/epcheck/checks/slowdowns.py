@@ -24,6 +24,10 @@ _DRIFT = {"floors": 0.025, "medians": 0.04}
 _ASSUMED_SPREAD = {"run": 0.15, "build": 0.3}
 """Where there are too few processes to tell."""
 _LEAST_BUILD_SECONDS = 1.0
+_WIDEST_MARGIN = {"run": math.log(1.45), "build": math.log(1.9)}
+"""An assumed spread must not excuse a doubling, however many times a report has."""
+_LONG_BUILD_SECONDS = 10.0
+"""A passing load can double a shorter one."""
 
 Direction = Literal["slower", "faster", "same", "unclear"]
 
@@ -93,8 +97,12 @@ def _of_bare_times(
     """Build times, and files that hold only a median."""
     assumed = _ASSUMED_SPREAD[old.of]
     shift = _shift(old.medians, new.medians, risk, False, drift=assumed / 3, assumed=assumed)
+    shorter = min(level(old), level(new))
     if old.of == "build":
-        least_effect = max(least_effect, _LEAST_BUILD_SECONDS / min(level(old), level(new)))
+        least_effect = max(least_effect, _LEAST_BUILD_SECONDS / shorter)
+    single = len(old.medians) == len(new.medians) == 1
+    if single and (old.of == "run" or shorter >= _LONG_BUILD_SECONDS):
+        shift = _Shift(shift.mean, min(shift.margin, _WIDEST_MARGIN[old.of]))
     return _judged(shift, least_effect, paired, "too few processes were timed")
 
 
