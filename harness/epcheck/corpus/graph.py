@@ -32,6 +32,18 @@ def nested_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         yield from subgraphs(node)
 
 
+def read_by(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and the outer tensors that its subgraphs use."""
+    read = list(node.input)
+    for body in subgraphs(node):
+        own = {value.name for value in (*body.input, *body.initializer)}
+        own |= {sparse.values.name for sparse in body.sparse_initializer}
+        own |= {name for inner in body.node for name in inner.output}
+        used = [name for inner in body.node for name in read_by(inner)]
+        read += (name for name in (*used, *(v.name for v in body.output)) if name not in own)
+    return [name for name in dict.fromkeys(read) if name]
+
+
 def tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every tensor that the model holds, in initializers and in attributes."""
     for held in _held(proto):

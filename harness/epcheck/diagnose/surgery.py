@@ -5,7 +5,7 @@ any subset, and drops initializers that are also inputs.
 """
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from epcheck.corpus import native
-from epcheck.corpus.graph import nested_graphs, nested_nodes, spec_of, subgraphs
+from epcheck.corpus.graph import nested_nodes, read_by, spec_of
 from epcheck.corpus.model import Step
 
 Values = Sequence[Mapping[str, Any]]
@@ -34,7 +34,7 @@ class Graph:
         self._inputs = {value.name: value for value in graph.input}
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
-        self._reads = [list(dict.fromkeys(_read_by(node))) for node in self.nodes]
+        self._reads = [read_by(node) for node in self.nodes]
         self._used = {name for names in self._reads for name in names}
         self._types = _inferred_types(proto)
         self.constants = self._find_constants()
@@ -154,18 +154,6 @@ class Graph:
             shape = [a[0] if len(set(a)) == 1 and not is_output else None for a in axes]
         elem_type = helper.np_dtype_to_tensor_dtype(seen[0].dtype)
         return helper.make_tensor_value_info(name, elem_type, shape)
-
-
-def _read_by(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and the outer tensors that its subgraphs use."""
-    yield from filter(None, node.input)
-    for body in subgraphs(node):
-        graphs = list(nested_graphs(body))
-        own = {v.name for g in graphs for v in (*g.input, *g.initializer)}
-        own |= {name for g in graphs for inner in g.node for name in inner.output}
-        read = [name for g in graphs for inner in g.node for name in inner.input]
-        read += [value.name for g in graphs for value in g.output]
-        yield from (name for name in read if name and name not in own)
 
 
 def _inferred_types(proto: onnx.ModelProto) -> dict[str, onnx.TypeProto]:

@@ -36,16 +36,6 @@ def scoped(graph: onnx.GraphProto, scope: Scope = ()) -> Iterator[tuple[Scope, o
             yield from scoped(body, inner)
 
 
-def all_inputs(node: onnx.NodeProto) -> list[str]:
-    """Its own, and those that its subgraphs take from outside."""
-    inside = {name for inner in nested_nodes([node]) for name in inner.output}
-    for _, body in bodies(node, ()):
-        for _, graph in scoped(body):
-            inside |= {value.name for value in graph.input} | {t.name for t in graph.initializer}
-    read = (name for inner in nested_nodes([node]) for name in inner.input)
-    return [name for name in dict.fromkeys(read) if name and name not in inside]
-
-
 def name_nodes(proto: onnx.ModelProto) -> bool:
     """Gives each node a name that tells it from all others in a log. Says if any needed one."""
     taken, changed = {""}, False

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 import onnx
 from onnx import TypeProto, helper
 
-from epcheck.diagnose.copies.graphs import all_inputs, bodies, scoped
+from epcheck.corpus.graph import read_by
+from epcheck.diagnose.copies.graphs import bodies, scoped
 from epcheck.diagnose.copies.layout import Layout
 from epcheck.diagnose.copies.sessions import Answer, Sessions
 from epcheck.diagnose.copies.tensors import Tensors
@@ -105,7 +106,7 @@ class Kernels:
             if provider is None:  # what the kernel has on the host is there on either provider
                 memories = {port: memory for port, memory in memories.items() if memory == "host"}
             # A partition swallows its subgraphs, and takes their inputs for its own.
-            inputs = all_inputs(node) if compiled else list(node.input)
+            inputs = read_by(node) if compiled else list(node.input)
             # Whether it also swallows an outer initializer is up to its provider.
             unsure = {
                 n for n in inputs if compiled and scope and self._tensors.is_constant(scope, n)

@@ -10,9 +10,9 @@ import onnx
 from onnx import TensorProto, TypeProto, helper
 
 from epcheck.corpus import native
-from epcheck.corpus.graph import type_name
+from epcheck.corpus.graph import read_by, type_name
 from epcheck.corpus.model import Step
-from epcheck.diagnose.copies.graphs import CAST_FOR_CPU, all_inputs, bodies, scoped
+from epcheck.diagnose.copies.graphs import CAST_FOR_CPU, bodies, scoped
 from epcheck.diagnose.copies.inference import outputs_of
 from epcheck.diagnose.copies.sessions import Files
 from epcheck.diagnose.copies.variants import opset_of
@@ -96,7 +96,7 @@ class Tensors:
         outermost = {copy.scope[:1] for copy in copies}
         for node in self._optimized.graph.node:
             if any(scope in outermost for scope, _ in bodies(node, ())):
-                waiting += all_inputs(node)
+                waiting += read_by(node)
         found, seen = [], set()
         while waiting:
             name = waiting.pop()
@@ -107,7 +107,7 @@ class Tensors:
             if name in written and known and known.tensor_type.elem_type:
                 found.append(name)
             elif name in makers:
-                waiting += all_inputs(makers[name])
+                waiting += read_by(makers[name])
         return found
 
     def _infer_optimized(self) -> Types:
@@ -200,7 +200,7 @@ def _shapes_of(proto: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
     graph, needed, nodes = proto.graph, set(names), []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
-            needed.update(all_inputs(node))
+            needed.update(read_by(node))
             nodes.append(node)
     graph.ClearField("node")
     graph.ClearField("output")
