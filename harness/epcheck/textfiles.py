@@ -12,8 +12,8 @@ from typing import Annotated, Any, TypeVar
 
 import pydantic
 
-from epcheck.corpus.files import blaming, refuse_lfs_pointer, size_of_file
 from epcheck.errors import InputError
+from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 
 Schema = TypeVar("Schema", bound=pydantic.BaseModel)
 

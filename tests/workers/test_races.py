@@ -7,6 +7,7 @@ import pytest
 
 import epcheck
 from epcheck.api.outcomes import NotChecked, Notes
+from epcheck.api.throwaway import without_provider
 from epcheck.records.results import Result
 from epcheck.report import baseline
 from support import open_bench
@@ -18,15 +19,13 @@ def notes():
 
 
 @pytest.fixture
-def bench(tmp_path):
-    bench = open_bench(tmp_path)
-    yield bench
-    bench.close()
+def bench(bench_with):
+    return bench_with()
 
 
 @pytest.fixture(params=["started", "forked"])
 def process(request, bench, notes):
-    plain = epcheck.Throwaway.of_run(bench, notes)
+    plain = without_provider(bench, notes)
     return plain.preloading("json") if request.param == "forked" else plain
 
 
@@ -83,14 +82,14 @@ def leave_a_trace():
 
 
 def test_copies_share_nothing(bench, notes):
-    forked = epcheck.Throwaway.of_run(bench, notes).preloading()
+    forked = without_provider(bench, notes).preloading()
     assert [forked.call(leave_a_trace) for _ in range(2)] == [None, None]
 
 
 def test_unusable_free_threaded_python_is_named(tmp_path, notes):
     bench = open_bench(tmp_path, 'free_threaded_python = "gone/python"')
     with pytest.raises(NotChecked, match="gone/python is not usable"):
-        epcheck.Throwaway.of_run(bench, notes).preloading(free_threaded=True).race(follow, [None])
+        without_provider(bench, notes).preloading(free_threaded=True).race(follow, [None])
     with pytest.raises(epcheck.InputError, match="no interpreter at 'gone/python'"):
         open_bench(tmp_path, **{"free-threaded-python": "gone/python"})
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from epcheck.corpus import given
 from epcheck.corpus.dims import in_step
-from epcheck.corpus.files import blaming
 from epcheck.corpus.profile_syntax import KEYS, Profiles, joined, parse
 from epcheck.errors import InputError
+from epcheck.files import blaming
 from epcheck.records.overrides import Override
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
 from epcheck.targets.case_tables import ANY_TARGET, CaseTable

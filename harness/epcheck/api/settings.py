@@ -12,11 +12,11 @@ from epcheck.api.case_settings import CaseSettings, read_case_settings
 from epcheck.corpus import limits
 from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.discover import Case, discover, shipped_cases
-from epcheck.corpus.files import blaming
 from epcheck.corpus.given import Given, parse_inputs
 from epcheck.corpus.profile_syntax import FLAGS, Profiles, joined, parse
 from epcheck.corpus.suites import CHECKS_BY_DEFAULT, GENERATED, refuse_idle_options, suite_cases
 from epcheck.errors import InputError
+from epcheck.files import blaming
 from epcheck.records.overrides import Override
 from epcheck.records.results import CHECKS
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from epcheck.api.outcomes import Notes, stop
 from epcheck.api.venues import NoProvider, OnTarget, of_trouble
@@ -37,10 +37,6 @@ class Throwaway:
         self._timeout, self._seed = timeout, seed
         self._venue = venue or NoProvider()
         self._notes = notes or Notes()
-
-    @classmethod
-    def of_run(cls, bench: Workbench, notes: Notes) -> Self:
-        return cls(bench.settings.limits.run, NoProvider(bench), notes, bench.settings.race_seed)
 
     def preloading(self, *modules: str, free_threaded: bool = False) -> "Throwaway":
         """A throwaway whose processes are copies of one that has imported `modules` already.
@@ -137,6 +133,10 @@ class Throwaway:
             yield worker
         finally:
             _discard(worker)
+
+
+def without_provider(bench: Workbench, notes: Notes) -> Throwaway:
+    return Throwaway(bench.settings.limits.run, NoProvider(bench), notes, bench.settings.race_seed)
 
 
 def _discard(worker: Worker) -> None:

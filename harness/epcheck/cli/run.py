@@ -18,7 +18,8 @@ from epcheck.cli.garbage import Collector
 from epcheck.cli.progress import Display
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
-from epcheck.plugin.activation import ALONE, RECORDER, REFUSAL, SAFE_PATH
+from epcheck.plugin.activation import RECORDER
+from epcheck.plugin.invocation import ALONE, REFUSAL, SAFE_PATH
 
 _MOST_WORKERS = 1024
 # Together they take a third of pytest's time for each test.

@@ -12,13 +12,13 @@ from onnx import TensorProto
 from epcheck.corpus import userdata
 from epcheck.corpus.datasets import fitted, shape_text
 from epcheck.corpus.domains import Fixed, Uniform
-from epcheck.corpus.files import blaming
 from epcheck.corpus.given import FORMS, Given, Written, number
 from epcheck.corpus.graph import type_name
 from epcheck.corpus.limits import RANK
 from epcheck.corpus.model import Model, TensorSpec
 from epcheck.corpus.values import Array, Sizes, dtype_of, value_limits
 from epcheck.errors import InputError
+from epcheck.files import blaming
 from epcheck.textfiles import unknown_name
 
 Dims = Mapping[str, Sequence[int]]

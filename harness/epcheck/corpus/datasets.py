@@ -13,12 +13,13 @@ from onnx import numpy_helper
 from epcheck.corpus import limits
 from epcheck.corpus.discover import data_set_folders, natural_order
 from epcheck.corpus.external import external_files
-from epcheck.corpus.files import blaming, parse, read
+from epcheck.corpus.files import parse, read
 from epcheck.corpus.flow import Flow
 from epcheck.corpus.graph import graph_inputs, spec_of, stored_bytes, type_name
 from epcheck.corpus.model import Shape, Step, TensorSpec
 from epcheck.corpus.values import refuse_oversize
 from epcheck.errors import InputError
+from epcheck.files import blaming
 
 _Message = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto | onnx.MapProto
 _MESSAGES: dict[str, type[_Message]] = {

@@ -7,9 +7,9 @@ from pathlib import Path, PureWindowsPath
 
 import onnx
 
-from epcheck.corpus.files import blaming, refuse_lfs_pointer, size_of_file
 from epcheck.corpus.graph import stored_bytes
 from epcheck.errors import InputError
+from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 
 _SIZE = re.compile(r"[0-9]{1,19}")
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from epcheck.corpus import userdata
 from epcheck.corpus.domains import Uniform
-from epcheck.corpus.files import blaming
 from epcheck.errors import InputError
+from epcheck.files import blaming
 
 FORMS = "LO..HI, V[,V...], or a .npy, .npz or .pb file"
 

@@ -9,12 +9,12 @@ from onnx import TensorProto
 from epcheck.corpus import limits
 from epcheck.corpus.binding import bind
 from epcheck.corpus.domains import Fixed
-from epcheck.corpus.files import blaming
 from epcheck.corpus.given import Given
 from epcheck.corpus.model import Model, Step, TensorSpec
 from epcheck.corpus.sizes import Sizing, plan
 from epcheck.corpus.values import Array, byte_size, draw, refuse_oversize, seeded
 from epcheck.errors import InputError
+from epcheck.files import blaming
 
 MAX_BYTES = 4 * 2**30
 """For the inputs of all the steps together, as they are held at once."""

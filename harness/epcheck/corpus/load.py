@@ -14,7 +14,7 @@ from epcheck.corpus.datasets import read_data_sets
 from epcheck.corpus.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case
 from epcheck.corpus.expressions import dim_names
 from epcheck.corpus.external import external_files
-from epcheck.corpus.files import blaming, parse, read, store_model
+from epcheck.corpus.files import parse, read, store_model
 from epcheck.corpus.flow import Flow
 from epcheck.corpus.graph import graph_inputs, nested_graphs, op_types, spec_of, tensors
 from epcheck.corpus.model import Model, Step
@@ -23,6 +23,7 @@ from epcheck.corpus.opsets import stamp_of
 from epcheck.corpus.text import compile_text, text_of
 from epcheck.corpus.usage import infer_domain
 from epcheck.errors import InputError
+from epcheck.files import blaming
 
 
 def load(case: Case, scratch: Path) -> Model:

@@ -7,8 +7,8 @@ import onnx
 
 from epcheck.corpus.dims import parse_dims
 from epcheck.corpus.domains import Domain, Fixed, Mask, Normal, Uniform
-from epcheck.corpus.files import blaming
 from epcheck.errors import InputError
+from epcheck.files import blaming
 
 WEIGHTS = "epcheck.weights"
 INPUTS = "epcheck.inputs"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from epcheck.corpus.files import blaming
 from epcheck.corpus.graph import nested_graphs
 from epcheck.corpus.model import Model, Step, TensorSpec
 from epcheck.corpus.profile_syntax import Profiles, Range, Sizes, spelt
 from epcheck.errors import InputError
+from epcheck.files import blaming
 from epcheck.textfiles import unknown_name
 
 _INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)

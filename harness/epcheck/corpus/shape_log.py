@@ -10,8 +10,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from epcheck.corpus.files import blaming
 from epcheck.errors import InputError
+from epcheck.files import blaming
 from epcheck.textfiles import decode, read_bytes
 
 Record = tuple[int, Mapping[str, Any]]

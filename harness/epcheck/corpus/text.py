@@ -5,12 +5,12 @@ from onnx import numpy_helper
 
 from epcheck.corpus import native
 from epcheck.corpus.domains import Domain
-from epcheck.corpus.files import blaming
 from epcheck.corpus.graph import graph_inputs
 from epcheck.corpus.metadata import WEIGHTS, declared_domains
 from epcheck.corpus.model import TensorSpec
 from epcheck.corpus.values import byte_size, draw, refuse_oversize, seeded
 from epcheck.errors import InputError
+from epcheck.files import blaming
 from epcheck.textfiles import decode, likely_cause, plain_lines
 
 _SLIPS = {

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epcheck.corpus.expressions import expressions
-from epcheck.corpus.files import blaming
 from epcheck.corpus.given import Given
 from epcheck.corpus.inputs import generate
 from epcheck.corpus.model import Model, Step, TensorSpec
@@ -20,6 +19,7 @@ from epcheck.corpus.profile_fit import with_values
 from epcheck.corpus.profile_syntax import Profiles
 from epcheck.corpus.shape_log import Record, ShapeLog, match, shape_in, size_in
 from epcheck.errors import InputError
+from epcheck.files import blaming
 
 MOST_RUNS = 64
 """A longer log is sampled, since each run may cost an engine build."""

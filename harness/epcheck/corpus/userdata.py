@@ -15,11 +15,12 @@ from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
 from epcheck.corpus import datasets
-from epcheck.corpus.files import blaming, parse, read, refuse_lfs_pointer, size_of_file
+from epcheck.corpus.files import parse, read
 from epcheck.corpus.limits import DATA_BYTES
 from epcheck.corpus.model import TensorSpec
 from epcheck.corpus.values import Array, dtype_of, refuse_oversize
 from epcheck.errors import InputError
+from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 from epcheck.textfiles import unknown_name
 
 SUFFIXES = (".npy", ".npz", ".pb")

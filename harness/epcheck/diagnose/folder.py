@@ -12,13 +12,13 @@ from onnx import numpy_helper
 
 from epcheck.corpus.discover import TEST_FOLDER_MODEL, data_set_folders
 from epcheck.corpus.external import external_files
-from epcheck.corpus.files import blaming
 from epcheck.corpus.graph import graph_inputs, spec_of, tensors
 from epcheck.corpus.model import TensorSpec
 from epcheck.diagnose.failure import Failure
 from epcheck.diagnose.lab import Lab
 from epcheck.diagnose.script import SCRIPT, write_script
 from epcheck.errors import InputError
+from epcheck.files import blaming
 
 _LONGEST_NAME = 150
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from epcheck.corpus.files import cache_root, write_atomically
+from epcheck.files import cache_root, write_atomically
 from epcheck.worker import wire
 
 LIMIT = 2 << 30

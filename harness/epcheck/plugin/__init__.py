@@ -9,6 +9,7 @@ import pytest
 
 from epcheck.options import OPTIONS
 from epcheck.plugin import activation, fixtures
+from epcheck.plugin.invocation import given_options
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,10 +25,10 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers",
         "ep(check='custom', needs=()): the epcheck check that a test belongs to, and what it needs "
         "of a target: device_memory, explicit_profiles, real_numbers, build_evidence, "
-        "engine_cache",
+        "engine_cache, plugin",
     )
     fixtures.offer(config.pluginmanager)
-    if activation.given_options(config).keys() - {"out"}:
+    if given_options(config).keys() - {"out"}:
         from epcheck.plugin import head_start
 
         head_start.give(config)
@@ -40,4 +41,5 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     # A project may have an `ep` marker of its own.
     marked = any("check" in marker.kwargs for marker in metafunc.definition.iter_markers("ep"))
     if wanted - {"model"} or marked:
-        activation.run_of(metafunc.config).selection.parametrize(metafunc, wanted)
+        selection = activation.run_of(metafunc.config).selection
+        selection.parametrize(metafunc, wanted, fixtures.are_all_ours(metafunc))

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
-from epcheck.errors import InputError
-from epcheck.options import OPTIONS
+from epcheck.plugin.invocation import brief_of, given_options, is_xdist_worker, refusing_bad_input
 
 if TYPE_CHECKING:
     from epcheck.plugin.recorder import Recorder
@@ -18,34 +15,10 @@ if TYPE_CHECKING:
 
 _RUN = pytest.StashKey["Run"]()
 RECORDER = pytest.StashKey["Recorder"]()
-REFUSAL = pytest.StashKey[str]()
-"""Why the run could not start."""
-ALONE = pytest.StashKey[bool]()
-"""Set by `epcheck run`, where no plugin of anyone else's expects a test's three phases."""
-SAFE_PATH = ("PYTHONSAFEPATH", "epcheck")
-"""Set by `epcheck run`, or pytest-xdist's workers would import from the current folder."""
-
-
-def given_options(config: pytest.Config) -> dict[str, Any]:
-    values = {name: config.getoption(f"--ep-{name}") for name in ("path", *OPTIONS)}
-    if is_xdist_worker(config):
-        number = vars(config)["workerinput"]["workerid"].removeprefix("gw")
-        slot = _brief(config).get("slot", int(number) if number.isdecimal() else 0)
-        values |= {**_brief(config).get("options", {}), "slot": slot}
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _brief(config: pytest.Config) -> dict[str, Any]:
-    """What the controller has told this pytest-xdist worker."""
-    return dict(getattr(config, "workerinput", {}).get("epcheck", {}))
-
-
-def is_xdist_worker(config: pytest.Config) -> bool:
-    return hasattr(config, "workerinput")
 
 
 def prepare(config: pytest.Config) -> None:
-    brief = _brief(config)
+    brief = brief_of(config)
     if "mirror" in brief:
         config.add_cleanup(lambda: shutil.rmtree(brief["mirror"], ignore_errors=True))
     if brief.get("cases"):
@@ -101,7 +74,7 @@ def _spread(config: pytest.Config, run: Run) -> None:
         config.pluginmanager.register(shard)
         if RECORDER in config.stash:
             config.stash[RECORDER].shard = shard.record
-    if brief := _brief(config):
+    if brief := brief_of(config):
         from epcheck.plugin.distributed.member import Member
 
         config.pluginmanager.register(Member(run, shard, brief))
@@ -130,17 +103,6 @@ def _recorder_of(config: pytest.Config) -> Recorder:
         config.stash[RECORDER] = Recorder(config, given, configured)
         config.pluginmanager.register(config.stash[RECORDER])
     return config.stash[RECORDER]
-
-
-@contextmanager
-def refusing_bad_input(config: pytest.Config) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        config.stash[REFUSAL] = str(error)
-        if brief := _brief(config):
-            brief["line"].send(str(error))
-        pytest.exit(f"epcheck: {error}", returncode=2)
 
 
 class _Listener:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from epcheck.plugin.activation import SAFE_PATH
+from epcheck.plugin.invocation import SAFE_PATH
 from epcheck.records.messages import DESCRIBE
 from epcheck.runner.worker import Worker
 

@@ -10,8 +10,8 @@ import pytest
 from epcheck.api.rivals import Rivals
 from epcheck.api.workbench import Workbench
 from epcheck.plugin import benchmark_view
-from epcheck.plugin.activation import is_xdist_worker
 from epcheck.plugin.identity import Identity
+from epcheck.plugin.invocation import is_xdist_worker
 from epcheck.plugin.selection import NOTES, identity_of
 
 

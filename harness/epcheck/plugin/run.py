@@ -14,17 +14,17 @@ import pytest
 from epcheck.api.outcomes import Notes, stop
 from epcheck.api.settings import read_settings
 from epcheck.api.target import Target
-from epcheck.api.throwaway import Throwaway
+from epcheck.api.throwaway import Throwaway, without_provider
 from epcheck.api.workbench import Workbench
 from epcheck.corpus.discover import Case
-from epcheck.corpus.files import blaming
 from epcheck.corpus.model import Model
+from epcheck.files import blaming
 from epcheck.plugin import verdicts
-from epcheck.plugin.activation import ALONE, given_options, is_xdist_worker
 from epcheck.plugin.expectations import Expectations
 from epcheck.plugin.explain import Explainer
 from epcheck.plugin.head_start import SCOUT
 from epcheck.plugin.identity import repeat_command
+from epcheck.plugin.invocation import ALONE, given_options, is_xdist_worker
 from epcheck.plugin.lookahead import Lookahead
 from epcheck.plugin.marker import demands_of
 from epcheck.plugin.selection import IDENTITY, NOTES, Selection, identity_of
@@ -67,7 +67,7 @@ class Run:
         return self._target(request.node, identity.target)
 
     def throwaway_for(self, request: pytest.FixtureRequest) -> Throwaway:
-        return Throwaway.of_run(self.bench, request.node.stash.get(NOTES, Notes()))
+        return without_provider(self.bench, request.node.stash.get(NOTES, Notes()))
 
     def case_for(self, request: pytest.FixtureRequest) -> Model:
         return self._model(request.node, request.param)

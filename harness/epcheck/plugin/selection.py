@@ -13,9 +13,8 @@ from epcheck.api.outcomes import Notes
 from epcheck.api.workbench import Workbench
 from epcheck.corpus.discover import Case
 from epcheck.errors import InputError
-from epcheck.plugin import fixtures
-from epcheck.plugin.activation import is_xdist_worker
 from epcheck.plugin.identity import EVERY_MODEL, Identity, identify
+from epcheck.plugin.invocation import is_xdist_worker
 from epcheck.plugin.keywords import worth_collecting
 from epcheck.plugin.marker import demands_of
 from epcheck.plugin.shortcuts import Shortcuts
@@ -62,7 +61,8 @@ class Selection:
         if not any(path.is_relative_to(shipped.CASES) for path in paths):
             self._config.args = [*args, *map(str, needed)]
 
-    def parametrize(self, metafunc: pytest.Metafunc, wanted: set[str]) -> None:
+    def parametrize(self, metafunc: pytest.Metafunc, wanted: set[str], all_ours: bool) -> None:
+        """`wanted` are the test's fixtures from epcheck. With `all_ours` it has no others."""
         definition = metafunc.definition
         try:
             check = demands_of(definition).check
@@ -74,7 +74,7 @@ class Selection:
             cases: Sequence[Case] = self._bench.settings.cases_for(check)
             if definition.path == EVERY_MODEL:
                 cases = worth_collecting(cases, self.targets, definition)
-                if check != "latency" and fixtures.are_all_ours(metafunc):
+                if check != "latency" and all_ours:
                     self._shortcuts.functions.add(definition.name)
             metafunc.parametrize("case", cases, ids=[case.id for case in cases], indirect=True)
         if selected and "target" in wanted:

@@ -1,9 +1,7 @@
 """Edits a baseline file table by table, so that all that isn't changed stays as it was written."""
 
 import re
-import shutil
 import tomllib
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 import tomlkit
 
 from epcheck.errors import InputError
+from epcheck.files import write_atomically
 from epcheck.textfiles import composed, read_text, read_toml
 
 _START = "# What epcheck expects. `epcheck baseline` keeps reasons and comments.\nformat = 1\n"
@@ -74,17 +73,10 @@ class Text:
         text = "".join(table.text for table in self.tables).rstrip("\n") + "\n"
         if self._path.exists() and text.rstrip("\n") == self._original.rstrip("\n"):
             return False
-        path = self._path.resolve()
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        content = text.replace("\n", self._newline).encode()
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_text(text, encoding="utf-8", newline=self._newline)
-            if path.exists():
-                shutil.copymode(path, partial)
-            partial.replace(path)
+            write_atomically(self._path.resolve(), content, keep_mode=True)
         except OSError as error:
-            if partial.is_file():
-                partial.unlink()
             raise InputError(f"{self._path}: can't be written: {error.strerror}") from error
         return True
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import pydantic
 
-from epcheck.corpus.files import blaming, read_piped
 from epcheck.errors import InputError
+from epcheck.files import blaming, read_piped, write_atomically
 from epcheck.records.changes import Comparison, Trends
 from epcheck.records.results import FORMAT, Result, Results
 from epcheck.records.targets import DRY_SUFFIX
@@ -25,7 +25,7 @@ from epcheck.textfiles import describe
 
 FILE_NAME = "results.json"
 MOST_BYTES = 1 << 30
-PACKED, PARTIAL = ".json.gz", ".partial"
+PACKED = ".json.gz"
 
 
 def plain(value: Any) -> Any:
@@ -91,22 +91,10 @@ def _lines(rows: Iterable[str]) -> str:
 
 
 def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
-    """Whoever reads it, whenever, sees a whole file. A `durable` one also survives a power cut."""
-    # A process id would not do: containers that share a folder have the same ones.
-    partial = path.with_name(f".{os.urandom(8).hex()}{PARTIAL}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
+        write_atomically(path, content, durable=durable)
     except OSError as error:
         raise _unwritable(path, error) from error
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 def rescue(results: Results) -> Path | None:

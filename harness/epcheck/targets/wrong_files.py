@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from epcheck.corpus.files import blaming, refuse_lfs_pointer, size_of_file
 from epcheck.errors import InputError
+from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 from epcheck.providers.stacked import members_of
 from epcheck.records.messages import Installation
 from epcheck.records.observations import Trouble

@@ -15,8 +15,8 @@ from typing import Any
 
 from packaging.version import Version
 
-from epcheck.corpus.files import cache_root, write_atomically
 from epcheck.errors import InputError
+from epcheck.files import cache_root, write_atomically
 from epcheck.worker import wire
 
 _CASES_SINCE = {"1.24": 2228, "0": 1615}

@@ -17,9 +17,9 @@ from epcheck import shipped
 from epcheck.api.settings import Settings
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
-from epcheck.plugin.activation import given_options, refusing_bad_input
 from epcheck.plugin.distributed.luggage import Luggage
 from epcheck.plugin.distributed.scheduler import Node, Scheduler
+from epcheck.plugin.invocation import given_options, refusing_bad_input
 from epcheck.plugin.recorder import Recorder
 from epcheck.records.results import Result
 from epcheck.records.targets import TargetInfo

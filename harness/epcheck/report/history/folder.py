@@ -18,6 +18,7 @@ from pathlib import Path
 import pydantic
 
 from epcheck.errors import InputError
+from epcheck.files import PARTIAL
 from epcheck.records.results import FORMAT, Results
 from epcheck.report import store
 from epcheck.report.history.summary import Summary, dated, summarize
@@ -44,7 +45,7 @@ def add(run: Results, folder: Path) -> Path:
     store.replace_file(path, gzip.compress(store.as_text(run).encode(), 6, mtime=0), durable=True)
     with contextlib.suppress(OSError):
         _remember(summary, _summary_file(folder, path))
-        for partial in folder.glob(f"**/.*{store.PARTIAL}"):
+        for partial in folder.glob(f"**/.*{PARTIAL}"):
             if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
                 partial.unlink()
     return path

@@ -1,0 +1,91 @@
+"""Reads and writes files, so that each failure names its file and none is left half written."""
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from epcheck.errors import InputError
+
+PARTIAL = ".partial"
+"""Ends the name of a hidden file that is being written, or whose writer was killed."""
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+@contextlib.contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Puts `source` in front of the message of an InputError or OSError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror or error}") from error
+
+
+def size_of_file(path: Path) -> int:
+    """Refuses what is no file. Opening a pipe would wait for ever."""
+    if path.is_symlink() and not os.path.exists(path):  # noqa: PTH110
+        raise InputError(f"a link that leads nowhere ({path.readlink()})")
+    found = path.stat()
+    if not stat.S_ISREG(found.st_mode):
+        raise InputError(f"not a regular file{', but a folder' * stat.S_ISDIR(found.st_mode)}")
+    return found.st_size
+
+
+def read_piped(path: Path, limit: int) -> bytes:
+    """A file, or a pipe as in `<(git show ...)`. One that nobody writes to is empty."""
+    if path.is_fifo():
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        os.set_blocking(descriptor, True)
+        with os.fdopen(descriptor, "rb") as pipe:
+            content = pipe.read(limit + 1)
+        size = len(content)
+    else:
+        content = b"" if (size := size_of_file(path)) > limit else path.read_bytes()
+    if size > limit:
+        raise InputError(f"over the limit of {limit >> 20:,} MiB")
+    if not content:
+        raise InputError("the file is empty")
+    _refuse_pointer(content)
+    return content
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        _refuse_pointer(file.read(len(_LFS_POINTER)))
+
+
+def _refuse_pointer(content: bytes) -> None:
+    if content.startswith(_LFS_POINTER):
+        raise InputError("a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("EPCHECK_CACHE_DIR") or platformdirs.user_cache_dir("epcheck"))
+
+
+def write_atomically(
+    path: Path, *parts: bytes | memoryview, durable: bool = False, keep_mode: bool = False
+) -> None:
+    """Whoever reads it, whenever, sees a whole file. A `durable` one also survives a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A process id would not do: containers that share a folder have the same ones.
+    partial = path.with_name(f".{os.urandom(16).hex()}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(parts)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        if keep_mode and path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise
