@@ -20,8 +20,8 @@ __tracebackhide__ = True
 
 @dataclass(frozen=True)
 class Compiled:
-    source: Model
-    steps: Sequence[Step]
+    _source: Model
+    _steps: Sequence[Step]
     path: Path
 
     def damage(self, how: Damage = "truncated") -> None:
@@ -38,7 +38,7 @@ class Compiling(Sessions):
         """The result is moved to another folder, as a deployment would move it."""
         steps = self._judges.steps(model, {})
         path = self._new_folder() / "model_ctx.onnx"
-        guest = self.guest(model, self._company.station.provider.compile_options(path, embed))
+        guest = self._guest(model, self._company.station.provider.compile_options(path, embed))
         trouble = self._company.compile(guest, path, embed).trouble
         if (
             trouble
@@ -58,21 +58,21 @@ class Compiling(Sessions):
 
     def load(self, compiled: Compiled, /) -> LiveSession:
         """Its answers are held to those of the model that it was compiled from."""
-        guest = replace(self.guest(compiled.source), model=compiled.path)
-        self._events.append(f"asking to load the compiled {compiled.source.name}")
-        return self.admit(guest, compiled.source, compiled.steps)
+        guest = replace(self._guest(compiled._source), model=compiled.path)
+        self._events.append(f"asking to load the compiled {compiled._source.name}")
+        return self._admit(guest, compiled._source, compiled._steps)
 
     def load_or_refuse(self, compiled: Compiled, /) -> None:
         """A damaged model must give the right answer, or an error."""
         self._company.spoilt = True
-        guest = replace(self.guest(compiled.source), model=compiled.path)
+        guest = replace(self._guest(compiled._source), model=compiled.path)
         seen = opened = self._company.open(guest)
         if not opened.trouble:
-            seen = self._company.run(guest, opened, compiled.steps[0].feeds, "its run")
+            seen = self._company.run(guest, opened, compiled._steps[0].feeds, "its run")
         if seen.trouble:
             self._notes.add(self._refusal(seen.trouble))
         else:
-            session = LiveSession(self, guest, compiled.source, compiled.steps, opened)
+            session = LiveSession(self, guest, compiled._source, compiled._steps, opened)
             self._notes.add(self._judged(session, 0, seen, self._circumstances(session)))
 
     def _refusal(self, trouble: Trouble) -> Verdict:

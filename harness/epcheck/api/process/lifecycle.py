@@ -19,14 +19,14 @@ class Lifecycle(Sessions):
         session.close()
         readings: list[Usage] = []
         while not leaks.settled(readings, heap_budget, self._dry):
-            answer = self._company.cycle(session.guest, session.steps[0].feeds, leaks.BLOCK)
+            answer = self._company.cycle(session._guest, session._steps[0].feeds, leaks.BLOCK)
             readings.append(self._value(answer))
         self._notes.add(leaks.judge(readings, heap_budget, self._dry))
 
     def register_again(self) -> None:
         """Close every session, unregister the target's plugin libraries, and register them anew."""
         self._needs_a_plugin()
-        self.finish()
+        self._finish()
         self._value(self._company.register_again())
         self._events.append("registering the library again")
 

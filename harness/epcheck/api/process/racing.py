@@ -29,12 +29,12 @@ class Thread:
 class Racing(Sessions):
     def running(self, session: LiveSession, step: int = 0) -> Thread:
         return Thread(
-            Job("run", session.guest.key, dict(self._feeds(session, step))), session, step
+            Job("run", session._guest.key, dict(self._feeds(session, step))), session, step
         )
 
     def opening(self, like: LiveSession, step: int = 0) -> Thread:
         """Creates another session like this one, runs it once and destroys it."""
-        stack, model = self._company.stack(like.guest), str(like.guest.model)
+        stack, model = self._company.stack(like._guest), str(like._guest.model)
         thread = self.running(like, step)
         return replace(thread, job=replace(thread.job, kind="open", model=model, stack=stack))
 
@@ -82,7 +82,7 @@ class Racing(Sessions):
                 stop(Verdict("not_run", answer.trouble.message))
             outputs, _ = self._value(answer)
             if thread.job.kind != "copy":
-                seen = with_outputs(thread.session.opened, outputs)
+                seen = with_outputs(thread.session._opened, outputs)
                 where = self._circumstances(thread.session)
                 if (
                     verdict := self._judged(thread.session, thread.step, seen, where)
@@ -93,7 +93,7 @@ class Racing(Sessions):
     def _start_over(self) -> None:
         self._company.station.close()
         for session in self._live:
-            if trouble := self._company.open(session.guest).trouble:
+            if trouble := self._company.open(session._guest).trouble:
                 self._stop(trouble)
 
     def _outcome(
@@ -120,5 +120,5 @@ class Racing(Sessions):
         if thread.job.kind == "copy":
             return Verdict("fail", "its copy came back changed", "mismatch")
         session = thread.session
-        seen = with_outputs(session.opened, outputs)
-        return self._judges.parity(session.model, session.steps, thread.step, seen)
+        seen = with_outputs(session._opened, outputs)
+        return self._judges.parity(session._model, session._steps, thread.step, seen)

@@ -31,21 +31,21 @@ class Judges:
 
 @dataclass(frozen=True, eq=False)
 class LiveSession:
-    process: "Sessions"
-    guest: Guest
-    model: Model
-    steps: Sequence[Step]
-    opened: Trial
+    _process: "Sessions"
+    _guest: Guest
+    _model: Model
+    _steps: Sequence[Step]
+    _opened: Trial
 
     def __str__(self) -> str:
-        return f"session {self.guest.key} ({self.model.name})"
+        return f"session {self._guest.key} ({self._model.name})"
 
     def run(self, step: int = 0) -> dict[str, Any]:
         """Fails if the answer is wrong only in this process, or an earlier output has changed."""
-        return self.process.run(self, step)
+        return self._process._run(self, step)
 
     def close(self) -> None:
-        self.process.close(self)
+        self._process._close(self)
 
 
 class Sessions:
@@ -63,9 +63,9 @@ class Sessions:
         self, model: Model, /, *, options: Options | None = None, **dims: int | Sequence[int]
     ) -> LiveSession:
         """`options` are laid over the target's. `dims` give the sizes of its steps."""
-        return self.admit(self.guest(model, options), model, self._judges.steps(model, dims))
+        return self._admit(self._guest(model, options), model, self._judges.steps(model, dims))
 
-    def guest(self, model: Model, options: Options | None = None) -> Guest:
+    def _guest(self, model: Model, options: Options | None = None) -> Guest:
         station = self._company.station
         particular = station.provider.options_for_one_model
         usual = {
@@ -73,7 +73,7 @@ class Sessions:
         }
         return Guest(next(self._keys), model.path, usual | (options or {}))
 
-    def admit(self, guest: Guest, model: Model, steps: Sequence[Step]) -> LiveSession:
+    def _admit(self, guest: Guest, model: Model, steps: Sequence[Step]) -> LiveSession:
         opened = self._company.open(guest)
         if opened.trouble:
             self._stop_session(opened.trouble, guest, model, steps[0])
@@ -83,45 +83,45 @@ class Sessions:
         self._notes.add(common.unless_provider_ran(opened, Verdict("pass")))
         return session
 
-    def run(self, session: LiveSession, step: int) -> dict[str, Any]:
+    def _run(self, session: LiveSession, step: int) -> dict[str, Any]:
         label = f"step {step} of {session}"
-        seen = self._company.run(session.guest, session.opened, self._feeds(session, step), label)
+        seen = self._company.run(session._guest, session._opened, self._feeds(session, step), label)
         if seen.trouble:
-            self._stop_session(seen.trouble, session.guest, session.model, session.steps[step])
+            self._stop_session(seen.trouble, session._guest, session._model, session._steps[step])
         self._notes.add(self._judged(session, step, seen, self._circumstances(session)))
         self._watch(label)
         return seen.runs[0].outputs
 
-    def close(self, session: LiveSession) -> None:
+    def _close(self, session: LiveSession) -> None:
         self._feeds(session, 0)
         self._live.remove(session)
-        self._value(self._company.close(session.guest))
+        self._value(self._company.close(session._guest))
         self._watch(f"the destruction of {session}")
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         for session in self._live[::-1]:
-            self.close(session)
+            self._close(session)
         self._value(self._company.forget())
 
     def _feeds(self, session: LiveSession, step: int) -> Mapping[str, Any]:
         if session not in self._live:
             raise InputError(f"{session} is closed, or belongs to another process")
-        if not 0 <= step < len(session.steps):
-            raise InputError(f"{session} has {len(session.steps)} step(s), so no step {step}")
-        return session.steps[step].feeds
+        if not 0 <= step < len(session._steps):
+            raise InputError(f"{session} has {len(session._steps)} step(s), so no step {step}")
+        return session._steps[step].feeds
 
     def _judged(self, session: LiveSession, step: int, seen: Trial, circumstances: str) -> Verdict:
         if self._dry:
             return common.unless_provider_ran(seen, isolation.right(Verdict("pass"), dry=True))
-        verdict = self._judges.parity(session.model, session.steps, step, seen)
+        verdict = self._judges.parity(session._model, session._steps, step, seen)
         if verdict.status != "fail":
             return isolation.right(verdict, dry=False)
         self._company.spoilt = True
-        alone = self._alone(session.guest, session.model, session.steps[step])
+        alone = self._alone(session._guest, session._model, session._steps[step])
         control = (
             common.failure(alone.trouble)
             if alone.trouble
-            else self._judges.parity(session.model, session.steps, step, alone)
+            else self._judges.parity(session._model, session._steps, step, alone)
         )
         return isolation.wrong_in_company(verdict, control, circumstances)
 
@@ -137,7 +137,7 @@ class Sessions:
         self._stop(trouble)
 
     def _circumstances(self, session: LiveSession) -> str:
-        if session.guest.model != session.model.path:
+        if session._guest.model != session._model.path:
             return f"as {session}, from its compiled model"
         others = [event for event in self._events if event != str(session)]
         return f"as {session}" + (f", after {', '.join(others[-3:])}" if others else "")

@@ -32,6 +32,7 @@ Feeds = Mapping[str, Any]
 Sizes = int | Sequence[int]
 
 __tracebackhide__ = True
+_ALL = slice(None)
 _OUT_OF_MEMORY = re.compile("Failed to allocate|bad_alloc|of memory|is memory for")
 
 
@@ -139,9 +140,21 @@ class TargetBase:
         runs = replace(trial, runs=trial.runs[:until])
         if identical := parity.of_identical(runs, model, steps[:until], precision):
             return identical
+        return self._against_oracle(precision, model, steps, runs, slice(until))
+
+    def _against_oracle(
+        self,
+        precision: Precision | None,
+        model: Model,
+        steps: Sequence[Step],
+        trial: Trial,
+        ran: slice = _ALL,
+    ) -> Verdict:
+        """`ran` says which of the steps the trial has. The oracle is asked about all at once."""
+        precision = precision or "fp32"
         answer = self._bench.oracle.answer(model, steps, precision)
         override = self._bench.settings.override_for(model.name, self.name)
-        return parity.judge(runs, steps[:until], answer[:until], precision, override)
+        return parity.judge(trial, steps[ran], answer[ran], precision, override)
 
     def _note_placement(self, trial: Trial) -> None:
         self._notes.add(common.unless_provider_ran(trial, Verdict("pass")))

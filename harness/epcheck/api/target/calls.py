@@ -22,18 +22,15 @@ class Calls(TargetBase):
     @property
     def throwaway(self) -> Throwaway:
         """Runs functions on this target, in processes that serve nothing else."""
-        settings = self._bench.settings
-        limit = settings.limits.build if self._station.provider.may_compile else settings.limits.run
         venue = OnTarget(self._station.spec, self.provider, self._notes)
-        return Throwaway(limit, venue, self._notes, settings.race_seed)
+        return Throwaway(self._call_limit, venue, self._notes, self._bench.settings.race_seed)
 
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a module-level function in this target's worker, where `open_session` works."""
         station = self._station
         stack = station.provider.stack(station.spec, station.options(None))
-        limits = self._bench.settings.limits
-        limit = limits.build if station.provider.may_compile else limits.run
-        answer = station.worker.ask(call_request(function, args, kwargs, stack), "call", limit)
+        message = call_request(function, args, kwargs, stack)
+        answer = station.worker.ask(message, "call", self._call_limit)
         if answer.trouble:
             station.close()
         activity = (answer.driver,) if answer.driver else ()
@@ -43,3 +40,8 @@ class Calls(TargetBase):
         for placement in evidence.placements(answer.log):
             self._note_placement(station.placed(placement))
         return cast("T", value_of(answer))
+
+    @property
+    def _call_limit(self) -> float:
+        limits = self._bench.settings.limits
+        return limits.build if self._station.provider.may_compile else limits.run

@@ -29,7 +29,7 @@ class Isolation(Stacks):
         with self._company(fresh) as company:
             process = self._process_for(company)
             yield process
-            process.finish()
+            process._finish()
 
     def check_isolation(self, model: Model, /) -> None:
         """A stack against its members, a wrapper against the wrapped, else sessions in company."""
@@ -69,7 +69,7 @@ class Isolation(Stacks):
         steps = self._steps(model, (), {})[:1]
         bare = self._part(()).trial(str(model.path), [steps[0].feeds], {}, self._limits)
         with self._company() as company:
-            guest = replace(self._process_for(company).guest(model), behind_cpu=True)
+            guest = replace(self._process_for(company)._guest(model), behind_cpu=True)
             behind = self._visit(company, [guest], steps[0], refusable=())[0]
         idle = [name for name in self._station.provider_names if name != CPU]
         verdict = stacks.lost_priority(CPU, behind, bare)
@@ -86,7 +86,7 @@ class Isolation(Stacks):
         options = self._station.options(None) | shared.trial.derived_options
         with self.process(fresh=True) as process:
             first, second = (
-                process.admit(process.guest(model, options), model, steps) for _ in range(2)
+                process._admit(process._guest(model, options), model, steps) for _ in range(2)
             )
             for step in range(len(steps)):
                 first.run(step)
@@ -101,8 +101,8 @@ class Isolation(Stacks):
             # A process that is not fresh has had the target's own options first in any case.
             with self._company(fresh=fresh or order == -1) as company:
                 process = self._process_for(company)
-                own = process.guest(model)
-                other = replace(process.guest(model, changes), optimize=changes is not None)
+                own = process._guest(model)
+                other = replace(process._guest(model, changes), optimize=changes is not None)
                 seen.append(self._visit(company, [own, other][::order], steps[0], [other])[::order])
         (own_first, other_second), (own_second, other_first) = seen
         return (own_first, own_second), (other_first, other_second)
@@ -151,3 +151,9 @@ class Isolation(Stacks):
         judges = Judges(lambda model, dims: self._steps(model, (), dims), self._parity_of_step)
         bench = self._bench
         return Process(company, judges, self._notes, bench.scratch, bench.settings.race_seed)
+
+    def _parity_of_step(
+        self, model: Model, steps: Sequence[Step], at: int, trial: Trial
+    ) -> Verdict:
+        verdict = self._against_oracle(self._info.precision, model, steps, trial, slice(at, at + 1))
+        return replace(verdict, message=verdict.message.replace(" in run 0", f" in step {at}", 1))

@@ -6,7 +6,7 @@ from typing import get_args
 
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import TargetBase
-from epcheck.checks import common, isolation, parity, stacks
+from epcheck.checks import common, isolation, stacks
 from epcheck.corpus.model import Model, Step
 from epcheck.records.observations import Trial
 from epcheck.records.results import Verdict
@@ -129,16 +129,5 @@ class Stacks(TargetBase):
     def _parity_at(
         self, precision: Precision | None, model: Model, steps: Sequence[Step], trial: Trial
     ) -> Verdict:
-        answer = self._bench.oracle.answer(model, steps, precision or "fp32")
-        override = self._bench.settings.override_for(model.name, self.name)
         # The placement of a stack is told once, with the final verdict.
-        return parity.judge(replace(trial, stack=()), steps, answer, precision or "fp32", override)
-
-    def _parity_of_step(
-        self, model: Model, steps: Sequence[Step], at: int, trial: Trial
-    ) -> Verdict:
-        precision = self._info.precision or "fp32"
-        answer = self._bench.oracle.answer(model, steps, precision)
-        override = self._bench.settings.override_for(model.name, self.name)
-        verdict = parity.judge(trial, steps[at : at + 1], answer[at : at + 1], precision, override)
-        return replace(verdict, message=verdict.message.replace(" in run 0", f" in step {at}", 1))
+        return self._against_oracle(precision, model, steps, replace(trial, stack=()))
