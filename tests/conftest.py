@@ -1,8 +1,9 @@
 import os
+from contextlib import ExitStack, closing
 
 import pytest
 
-from support import Epcheck, provider_table
+from support import Epcheck, open_bench, provider_table
 
 pytest_plugins = ["pytester"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -31,3 +32,12 @@ def epcheck(tmp_path):
 def needs(epcheck):
     """Configures a real provider for the `epcheck` fixture, or skips the test."""
     return lambda name: epcheck.configure(provider_table(name))
+
+
+@pytest.fixture
+def bench_with(tmp_path):
+    """Opens workbenches, each with a configuration and options, and closes them."""
+    with ExitStack() as stack:
+        yield lambda *config, **options: stack.enter_context(
+            closing(open_bench(tmp_path, *config, **options))
+        )

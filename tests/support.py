@@ -1,5 +1,6 @@
 """Helpers that the tests share."""
 
+import copy
 import functools
 import json
 import os
@@ -10,7 +11,7 @@ import tempfile
 import textwrap
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,12 @@ import onnx
 import pytest
 
 from epcheck import dry, shipped
-from epcheck.api.outcomes import CheckFailed, NotChecked
+from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
 from epcheck.api.settings import read_settings
+from epcheck.api.shapes_asked import ShapesAsked
+from epcheck.api.target import Target
 from epcheck.api.workbench import Workbench
+from epcheck.corpus.model import Model
 
 HEADER = '<ir_version: 9, opset_import: ["": 17]>\n'
 NEGATE = "negate (float[N,4] x) => (float[N,4] y) { a = Relu(x) y = Neg(a) }"
@@ -36,8 +40,12 @@ MLP = shipped.MODELS / "mlp.onnxtxt"
 needs_dry = pytest.mark.skipif(dry.why_unavailable() is not None, reason="no dry driver here")
 
 
+def with_header(text, header=HEADER):
+    return text if text.lstrip().startswith("<") else header + text
+
+
 def parse(text):
-    return onnx.parser.parse_model(text if text.lstrip().startswith("<") else HEADER + text)
+    return onnx.parser.parse_model(with_header(text))
 
 
 def provider_table(name):
@@ -63,18 +71,60 @@ def _webgpu_opens():
         return bench.roster.infos["webgpu"].available
 
 
-def open_bench(folder, config="", **options):
+class Bench(Workbench):
+    """A workbench, used as the plugin uses it."""
+
+    def __init__(self, settings, scratch, header):
+        super().__init__(settings, scratch)
+        self._header = header
+
+    def model(self, source, beside=None):
+        """ONNX text needs no header."""
+        if isinstance(source, str) and "=>" in source:
+            source = with_header(source, self._header)
+        return super().model(source, beside or self.scratch)
+
+    def target(self, name, notes=None):
+        if name not in self.roster.infos:
+            self.roster.probe([name])
+        if not (info := self.roster.infos[name]).available:
+            pytest.skip(info.cause)
+        return Target(name, self, notes or Notes())
+
+    def verdict(self, name, case):
+        """What the plugin would record of the test `case(target)`."""
+        notes = Notes()
+        target = self.target(name, notes)
+        try:
+            case(target)
+        except (CheckFailed, NotChecked) as stopped:
+            return stopped.verdict
+        return notes.conclusion()
+
+    def check(self, name, method, model, /, *args, **kwargs):
+        """The verdict of one of the target's methods, on a model or the source of one."""
+        model = model if isinstance(model, Model) else self.model(model)
+        return self.verdict(name, lambda target: getattr(target, method)(model, *args, **kwargs))
+
+    def explain(self, name, source, **dims):
+        return self.target(name).explain_copies(self.model(source), **dims)
+
+    def asking(self, **settings):
+        """One with other settings, but the same workers."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, **settings)
+        other.shapes = ShapesAsked(other.settings)
+        return other
+
+    def with_log(self, folder, text):
+        (folder / "log.csv").write_text(text)
+        return self.asking(shape_log=folder / "log.csv")
+
+
+def open_bench(folder, config="", header=HEADER, **options):
     (folder / "epcheck.toml").write_text(textwrap.dedent(config))
-    return Workbench(read_settings(options, folder), folder / "scratch")
-
-
-def verdict_of(notes, check, /, *args, **kwargs):
-    """What the plugin would record of a test that calls `check`."""
-    try:
-        check(*args, **kwargs)
-    except (CheckFailed, NotChecked) as stopped:
-        return stopped.verdict
-    return notes.conclusion()
+    flags = {name.replace("_", "-"): value for name, value in options.items()}
+    return Bench(read_settings(flags, folder), folder / "scratch", header)
 
 
 def wait_until(condition, seconds=120):

@@ -4,8 +4,8 @@ import onnx
 import onnx.inliner
 import pytest
 
-from epcheck.api.outcomes import CheckFailed
 from epcheck.errors import InputError
+from epcheck.records.results import Result
 from epcheck.report import copies_view
 from support import HEADER, needs_dry, parse
 
@@ -15,13 +15,6 @@ ISLAND = "g (float[N,4] x) => (float[N,4] y) { a = Relu(x) b = Hardmax(a) y = Ex
 WITH_FUNCTION = """<ir_version: 9, opset_import: ["": 22, "own": 1]>
     g (float[N,4] x) => (float[N,4] y) { a = own.F(x) y = Exp(a) }
     <domain: "own", opset_import: ["": 22]> F (i) => (o) { r = Relu(i) o = Elu(r) }"""
-
-
-def verdict_of(bench, name, source):
-    try:
-        return bench.check(name, source)
-    except CheckFailed as failed:
-        return failed.verdict
 
 
 @pytest.mark.parametrize("name", ["one\ntwo", "one\rtwo", "\x1b[31mred", "all for one"])
@@ -37,11 +30,13 @@ def test_duplicate_node_names_are_the_models_fault(copies_bench):
     for node in proto.graph.node:
         node.name = "same"
     with pytest.raises(InputError, match="3 nodes of one graph are named 'same'"):
-        copies_bench.check("cuda-dry", proto)
+        copies_bench.target("cuda-dry").check_memcpy(copies_bench.model(proto))
 
 
 def test_model_with_copies_of_its_own_gets_no_count(copies_bench):
-    verdict = copies_bench.check("cuda-dry", ISLAND.replace("Hardmax", "MemcpyToHost"))
+    verdict = copies_bench.check(
+        "cuda-dry", "check_memcpy", ISLAND.replace("Hardmax", "MemcpyToHost")
+    )
     assert (verdict.status, verdict.metrics["to_host"]) == ("inconclusive", None)
     assert "Memcpy nodes of its own" in verdict.message
 
@@ -84,8 +79,12 @@ def test_remedy_is_found(copies_bench, source, change):
 
 
 def test_node_is_shown_though_its_name_begins_as_the_tensors(copies_bench):
-    verdict = copies_bench.check("cuda-dry", ISLAND.replace("b = ", "[argmax] b = "))
-    lines = copies_view.details(verdict, verbose=False)
+    verdict = copies_bench.check(
+        "cuda-dry", "check_memcpy", ISLAND.replace("b = ", "[argmax] b = ")
+    )
+    assert verdict.status == "pass"
+    result = Result("island", "cuda-dry", "memcpy", "pass", metrics=verdict.metrics)
+    lines = copies_view.details(result, verbose=False)
     assert "to host: a float[4,4] for argmax" in "".join(t for line in lines for t, _ in line)
 
 
@@ -129,5 +128,7 @@ def declared(proto):
 )
 def test_tensorrt_load_failure_names_a_cure_that_works(bench_with, source, cure, cured):
     bench = bench_with("")
-    assert cure in verdict_of(bench, "tensorrt-dry", source).message.partition("\ncure: ")[2]
-    assert bench.check("tensorrt-dry", cured(onnx.parser.parse_model(source))).status == "pass"
+    refused = bench.check("tensorrt-dry", "check_memcpy", source)
+    assert cure in refused.message.partition("\ncure: ")[2]
+    proto = cured(onnx.parser.parse_model(source))
+    assert bench.check("tensorrt-dry", "check_memcpy", proto).status == "pass"

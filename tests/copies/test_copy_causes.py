@@ -126,7 +126,7 @@ def test_capture_is_foreseen_as_the_provider_decides(copies_bench, name):
             continue  # the provider can't load a subgraph that holds an excluded operator
         capture = copies_bench.explain(name, path).capture
         assert "refuses" not in "".join(capture.blockers), "it was not foreseen"
-        station = copies_bench.inner.roster.stations[name]
+        station = copies_bench.roster.stations[name]
         options = station.options(None) | cuda_graph.SWITCHES[station.provider.name]
         stack = station.provider.stack(station.spec, options)
         message = request("worker.graphs.create", str(copies_bench.model(path).path), stack, None)
@@ -158,7 +158,7 @@ def test_reworded_log_never_reads_as_zero(copies_bench, monkeypatch, lost, sourc
         return read(log)
 
     monkeypatch.setattr(evidence, "copies", reading)
-    verdict = copies_bench.check("cuda-dry", copies_bench.model(source).path)
+    verdict = copies_bench.check("cuda-dry", "check_memcpy", copies_bench.model(source).path)
     assert (verdict.status, verdict.metrics["to_host"]) == ("inconclusive", None)
 
 
@@ -207,7 +207,9 @@ def test_real_models(copies_bench, repository, file, counts, worst):
         pytest.skip("EPCHECK_TEST_DOWNLOADS is not set")
     from huggingface_hub import hf_hub_download
 
-    metrics = copies_bench.check("cuda-dry", hf_hub_download(repository, file)).metrics
+    verdict = copies_bench.check("cuda-dry", "check_memcpy", hf_hub_download(repository, file))
+    assert verdict.status == "pass"
+    metrics = verdict.metrics
     for counted in (metrics, metrics["predicted"]):
         assert (counted["to_host"], counted["from_host"]) == counts
     assert len([c for c in metrics["copies"] if c["node"] and c["bytes"]]) == sum(counts)

@@ -60,11 +60,11 @@ def turn(copies):
     ],
 )
 def test_planted_violation_fails_the_check(copies_bench, monkeypatch, name, fault, complaint):
-    assert copies_bench.check("cuda-dry", name).status == "pass"
+    assert copies_bench.check("cuda-dry", "check_memcpy", name).status == "pass"
     compare = copy_rules.compare
     monkeypatch.setattr(copy_rules, "compare", lambda g, seen, ok: compare(g, fault(seen), ok))
     with pytest.raises(CheckFailed) as failed:
-        copies_bench.check("cuda-dry", name)
+        copies_bench.target("cuda-dry").check_memcpy(copies_bench.model(name))
     verdict = failed.value.verdict
     assert (verdict.kind, verdict.blame) == ("invariant", "runtime")
     assert complaint in verdict.message
@@ -73,12 +73,12 @@ def test_planted_violation_fails_the_check(copies_bench, monkeypatch, name, faul
 @needs_dry
 def test_copy_between_tensorrt_and_cuda_would_be_caught(copies_bench, monkeypatch):
     text = "g (float[N,4] x) => (float[N,4] y) { a = Relu(x) b = Neg(a) y = Exp(b) }"
-    verdict = copies_bench.check("tensorrt-dry", text)
-    assert len(verdict.metrics["nodes"]) == 2
+    verdict = copies_bench.check("tensorrt-dry", "check_memcpy", text)
+    assert (verdict.status, len(verdict.metrics["nodes"])) == ("pass", 2)
     assert verdict.metrics["predicted"]["to_host"] == verdict.metrics["to_host"] == 0
     monkeypatch.setattr(copy_rules, "locate", lambda *_: [Copy((), "a", "to_host")])
     with pytest.raises(CheckFailed, match="'a' is copied, though"):
-        copies_bench.check("tensorrt-dry", text)
+        copies_bench.target("tensorrt-dry").check_memcpy(copies_bench.model(text))
 
 
 @needs_dry
@@ -86,7 +86,7 @@ def test_log_that_misses_copies_is_lost_evidence(copies_bench, monkeypatch):
     take_out = graphs.take_out_copies
     one_more = add("a", "to_host")
     monkeypatch.setattr(graphs, "take_out_copies", lambda g: (one_more(take_out(g)[0]), set()))
-    verdict = copies_bench.check("cuda-dry", "all_gpu")
+    verdict = copies_bench.check("cuda-dry", "check_memcpy", "all_gpu")
     assert (verdict.status, verdict.metrics["to_host"]) == ("inconclusive", None)
 
 

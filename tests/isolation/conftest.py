@@ -3,9 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from epcheck.api.outcomes import Notes
-from epcheck.api.target import Target
-from support import HEADER, open_bench, verdict_of
+from support import open_bench
 
 PLANTED = json.dumps(str(Path(__file__).parent / "planted"))
 CONFIG = "".join(
@@ -38,17 +36,11 @@ class Lab:
         self.bench = bench
 
     def model(self, name, body="a = Relu(x) i = Identity(a) y = Add(i, x)"):
-        text = f"{HEADER}{name} (float[2,4,4] x) => (float[2,4,4] y) {{ {body} }}"
-        return self.bench.model(text, Path())
+        text = f"{name} (float[2,4,4] x) => (float[2,4,4] y) {{ {body} }}"
+        return self.bench.model(text)
 
     def verdict(self, name, case):
-        """What `case(target)` would be recorded as."""
-        roster, notes = self.bench.roster, Notes()
-        if name not in roster.infos:
-            roster.probe([name])
-        if not roster.infos[name].available:
-            pytest.skip(roster.infos[name].cause)
-        return verdict_of(notes, case, Target(name, self.bench, notes))
+        return self.bench.verdict(name, case)
 
     def in_process(self, name, case):
         def with_process(target):

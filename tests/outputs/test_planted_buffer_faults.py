@@ -105,7 +105,7 @@ def planted(desk):
 )
 def test_a_planted_fault_is_named(desk, planted, fault, kind, words):
     planted(fault)
-    verdict = desk.verdict("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
+    verdict = desk.check("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
     assert (verdict.status, verdict.kind) == ("fail", kind)
     assert words in verdict.message
 
@@ -113,33 +113,33 @@ def test_a_planted_fault_is_named(desk, planted, fault, kind, words):
 def test_an_overrun_is_not_put_down_to_an_output_being_an_input(desk, planted):
     planted("after")
     through = "(float[4] x) => (float[4] x, float[4] y) { y = Relu(x) }"
-    verdict = desk.verdict("cpu", "check_outputs", through)
+    verdict = desk.check("cpu", "check_outputs", through)
     assert ("overrun" in verdict.metrics["faults"], verdict.blame) == (True, "unknown")
 
 
 def test_without_a_fault_it_passes(desk):
-    verdict = desk.verdict("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
+    verdict = desk.check("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
     assert verdict.status == "pass"
     assert verdict.metrics["refused"] == verdict.metrics["wrong_buffers"] == 6
 
 
 def test_a_changed_input_is_named(desk):
     desk.target("cpu").call(scribble_on_inputs)
-    verdict = desk.verdict("cpu", "check_outputs", RELU, N=3, K=5)
-    desk.bench.observers["cpu"].start_afresh()
+    verdict = desk.check("cpu", "check_outputs", RELU, N=3, K=5)
+    desk.observers["cpu"].start_afresh()
     assert verdict.metrics["faults"] == ["input_changed"]
 
 
 def test_a_fault_shows_even_in_a_random_output(desk, planted):
     random = "(float[64] x) => (float[64] y) { r = RandomNormalLike(x) y = Relu(r) }"
-    assert desk.verdict("cpu", "check_outputs", random).status == "inconclusive"
+    assert desk.check("cpu", "check_outputs", random).status == "inconclusive"
     planted("skips_the_last")
-    assert desk.verdict("cpu", "check_outputs", random).metrics["faults"] == ["unwritten"]
+    assert desk.check("cpu", "check_outputs", random).metrics["faults"] == ["unwritten"]
 
 
 def test_a_decode_loop_fails_at_the_step_that_goes_wrong(desk, planted):
     planted("late_in_the_cache")
-    verdict = desk.verdict("cpu", "check_decode", "decoder_step", KV_CACHE, N=2, past=range(1, 6))
+    verdict = desk.check("cpu", "check_decode", "decoder_step", KV_CACHE, N=2, past=range(1, 6))
     assert verdict.kind == "mismatch"
     assert verdict.message.startswith("run 2 (N=2, past=3) in host memory: output 'present_key'")
 
@@ -147,8 +147,8 @@ def test_a_decode_loop_fails_at_the_step_that_goes_wrong(desk, planted):
 def test_a_cache_in_place_can_be_wrong(desk):
     """No fault is planted: Transpose reads what it has just overwritten."""
     turn = "(float[64,64] x) => (float[64,64] y) { y = Transpose(x) }"
-    assert desk.verdict("cpu", "check_decode", turn, {"x": "y"}).status == "pass"
-    assert desk.verdict("cpu", "check_decode", turn, {"x": "y"}, in_place=True).kind == "mismatch"
+    assert desk.check("cpu", "check_decode", turn, {"x": "y"}).status == "pass"
+    assert desk.check("cpu", "check_decode", turn, {"x": "y"}, in_place=True).kind == "mismatch"
 
 
 @pytest.mark.parametrize(
@@ -163,4 +163,4 @@ def test_a_cache_in_place_can_be_wrong(desk):
 )
 def test_bad_arguments_are_bad_input(desk, method, args, kwargs, words):
     with pytest.raises(InputError, match=words):
-        desk.verdict("cpu", method, "decoder_step", *args, **kwargs)
+        desk.check("cpu", method, "decoder_step", *args, **kwargs)

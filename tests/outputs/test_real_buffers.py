@@ -36,18 +36,18 @@ RATIO = "extra_bytes_over_output_bytes"
     ],
 )
 def test_a_sound_model_raises_no_alarm(desk, status, text):
-    verdict = desk.verdict("cpu", "check_outputs", text, wrong_buffers=True)
+    verdict = desk.check("cpu", "check_outputs", text, wrong_buffers=True)
     assert verdict.status == status, verdict.message
 
 
 def test_webgpu_leaves_a_pass_through_unwritten_only_on_the_device(desk_for):
     desk = desk_for("webgpu")
-    assert desk.verdict("webgpu", "check_outputs", THROUGH, memory="host").status == "pass"
-    assert "unwritten" in desk.verdict("webgpu", "check_outputs", THROUGH).metrics["faults"]
+    assert desk.check("webgpu", "check_outputs", THROUGH, memory="host").status == "pass"
+    assert "unwritten" in desk.check("webgpu", "check_outputs", THROUGH).metrics["faults"]
     doubles = "(double[3] x) => (double[3] y) { y = Abs(x) }"
-    assert desk.verdict("webgpu", "check_outputs", doubles).status == "fallback"
+    assert desk.check("webgpu", "check_outputs", doubles).status == "fallback"
     # The meter is not blind to a software adapter's memory.
-    detour = desk.verdict("webgpu", "output_copies", LARGE.format(1024, BY_WAY_OF_ANOTHER))
+    detour = desk.check("webgpu", "output_copies", LARGE.format(1024, BY_WAY_OF_ANOTHER))
     assert detour.metrics[RATIO] > 0.9
 
 
@@ -55,14 +55,14 @@ def test_webgpu_leaves_a_pass_through_unwritten_only_on_the_device(desk_for):
 @pytest.mark.parametrize(("rows", "dims"), [(1024, {}), ("N", {"N": [1024, 4, 1024]})])
 def test_a_tensor_on_the_way_counts_as_one_copy(desk, name, rows, dims):
     for body, copies in (DIRECT, 0), (BY_WAY_OF_ANOTHER, 1):
-        verdict = desk.verdict(name, "output_copies", LARGE.format(rows, body), **dims)
+        verdict = desk.check(name, "output_copies", LARGE.format(rows, body), **dims)
         assert verdict.metrics[RATIO] == pytest.approx(copies, abs=0.2)
 
 
 def test_openvino_copies_a_dynamic_output_and_not_a_static_one(desk_for):
     desk = desk_for("openvino")
-    static = desk.verdict("openvino", "output_copies", LARGE.format(1024, DIRECT))
-    dynamic = desk.verdict("openvino", "check_outputs", LARGE.format("N", DIRECT), N=[4, 1024])
+    static = desk.check("openvino", "output_copies", LARGE.format(1024, DIRECT))
+    dynamic = desk.check("openvino", "check_outputs", LARGE.format("N", DIRECT), N=[4, 1024])
     assert dynamic.status == "pass"
     assert [v.metrics[RATIO] for v in (static, dynamic)] == pytest.approx([0, 1], abs=0.2)
 
@@ -71,18 +71,18 @@ def test_openvino_copies_a_dynamic_output_and_not_a_static_one(desk_for):
 def test_a_dry_run_passes_refusals_but_no_numbers_and_builds_nothing_twice(desk):
     sizes = {"N": [4, 8], "K": 5}
     desk.target("tensorrt-dry")
-    observer, trials = desk.bench.observers["tensorrt-dry"], []
+    observer, trials = desk.observers["tensorrt-dry"], []
     observe = observer.observe
     observer.observe = lambda *a, **k: trials.append(observe(*a, **k)) or trials[-1]
-    first = desk.verdict("tensorrt-dry", "check_outputs", RELU, wrong_buffers=True, **sizes)
-    second = desk.verdict("tensorrt-dry", "check_refusals", RELU, **sizes)
+    first = desk.check("tensorrt-dry", "check_outputs", RELU, wrong_buffers=True, **sizes)
+    second = desk.check("tensorrt-dry", "check_refusals", RELU, **sizes)
     assert (first.status, second.status) == ("inconclusive", "pass")
     assert [sum(each.builds for each in trial.driver) for trial in trials] == [2, 0]
 
 
 @needs_dry
 def test_an_older_release_overruns_a_small_host_buffer(desk_for):
-    verdict = desk_for("cuda", "cuda12").verdict("cuda-dry", "check_refusals", RELU, N=3, K=5)
+    verdict = desk_for("cuda", "cuda12").check("cuda-dry", "check_refusals", RELU, N=3, K=5)
     assert "0 byte(s) before the buffer of output 'y' and 12 after it" in verdict.message
     assert "without comparing the shapes" in verdict.message
 

@@ -18,15 +18,15 @@ CONFIG = """
 
 
 def test_which_budget_holds(bench_with):
-    budget = bench_with(CONFIG).inner.settings.budget_for
+    budget = bench_with(CONFIG).settings.budget_for
     targets = "cuda", "cuda-dry", "webgpu", "tensorrt"
     assert [budget("memcpy", "bert-base", name) for name in targets] == [4, 3, 0, 9]
     assert budget("memcpy", "mlp", "cuda") == 9
     targets = "tensorrt-dry", "tensorrt-profiles", "tensorrt-profiles-dry"
     assert [budget("rebuilds", "bert", name) for name in targets] == [2, 5, 0]
-    budget = bench_with(CONFIG, max_memcpy="7").inner.settings.budget_for
+    budget = bench_with(CONFIG, max_memcpy="7").settings.budget_for
     assert (budget("memcpy", "bert", "cuda"), budget("rebuilds", "bert", "tensorrt")) == (7, 2)
-    assert bench_with().inner.settings.budget_for("memcpy", "bert", "cuda") is None
+    assert bench_with().settings.budget_for("memcpy", "bert", "cuda") is None
 
 
 @pytest.mark.parametrize("value", ["-1", "true", "1.5", "{}", "{ cudda = 1 }", "[1]"])

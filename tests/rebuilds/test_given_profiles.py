@@ -46,7 +46,10 @@ def test_shape_that_only_a_later_profile_holds_fails(bench):
 def test_logged_shape_outside_the_profile_is_named_by_its_line(bench, tmp_path):
     bench = bench.with_log(tmp_path, "N\n" + "1\n2\n" * 99 + "3")
     model = replace(bench.model(NEGATE), profiles=parse(("x:1x4", "x:2x4", "x:2x4"), FLAGS))
-    assert "(line 200 of the log): 'x' is 3x4" in bench.verdict(EXPLICIT, model).message
+    assert (
+        "(line 200 of the log): 'x' is 3x4"
+        in bench.check(EXPLICIT, "check_rebuilds", model).message
+    )
 
 
 def test_empty_options_are_no_profile():
@@ -56,20 +59,22 @@ def test_empty_options_are_no_profile():
 def test_profile_of_a_shape_tensor_chooses_its_values(bench):
     bench = bench.asking(profiles=parse(("s:2x3", "s:4x6", "s:9x9"), FLAGS))
     model = bench.model("g (float[1,1] x, int64[2] s) => (float[A,B] y) { y = Expand(x, s) }")
-    assert bench.verdict(EXPLICIT, model).metrics["builds"] == [1, 0, 0, 0, 0]
-    causes = bench.verdict(IMPLICIT, model).metrics["causes"]
+    assert bench.check(EXPLICIT, "check_rebuilds", model).metrics["builds"] == [1, 0, 0, 0, 0]
+    causes = bench.check(IMPLICIT, "check_rebuilds", model).metrics["causes"]
     assert causes[0]["why"].startswith("value 0 of s=9, having seen only 4")
 
 
 def test_targets_own_options_are_passed_as_they_are(bench_with):
     lines = [f'{option} = "x:2x3x3,a:2x3x3"' for option in PROFILE_OPTIONS]
     bench = bench_with("\n".join(["[targets.tensorrt.options]", *lines]))
-    verdict = bench.verdict(IMPLICIT, bench.model(SPLIT))
+    verdict = bench.check(IMPLICIT, "check_rebuilds", bench.model(SPLIT))
     assert (verdict.status, verdict.blame) == ("fail", "model")
     assert "an engine takes 'd'" in verdict.message
 
-    verdict = bench.verdict(
-        IMPLICIT, bench.model(SPLIT.replace("Det(a)", "ReduceMax<axes=[1,2], keepdims=0>(a)"))
+    verdict = bench.check(
+        IMPLICIT,
+        "check_rebuilds",
+        bench.model(SPLIT.replace("Det(a)", "ReduceMax<axes=[1,2], keepdims=0>(a)")),
     )
     assert (verdict.status, verdict.metrics["builds"]) == ("pass", [1, 0, 0, 0, 0])
     assert "no engine takes 'a'" in verdict.metrics["cautions"][0]
@@ -86,17 +91,17 @@ def test_targets_options_may_name_the_inputs_of_several_models(bench):
 
 def test_maximum_that_is_too_large_to_run_leaves_the_other_points(bench):
     given = parse(("x:64x4", "x:99x4", "x:2000000000x4"), FLAGS)
-    steps = bench.inner.steps(bench.model(NEGATE), {}, False, given)
+    steps = bench.steps(bench.model(NEGATE), {}, False, given)
     assert [step.dims["N"] for step in steps] == [99, 99, 64]
 
 
 def test_profile_that_did_not_take_effect_fails(bench):
     model = bench.model(NEGATE)
-    steps = bench.inner.steps(model, {"N": [2, 8]}, False)
+    steps = bench.steps(model, {"N": [2, 8]}, False)
     given = parse(("x:1x4", "x:8x4", "x:8x4"), FLAGS)
     for minimum, why in ("x=1x4", "take effect; the provider ignored"), ("x:2x4", "was built for"):
         options = dict(zip(PROFILE_OPTIONS, (minimum, "x:8x4", "x:8x4"), strict=True))
-        trial = bench.inner.observers[IMPLICIT].with_options(model, steps, options)
+        trial = bench.observers[IMPLICIT].with_options(model, steps, options)
         verdict = rebuilds.judge(trial, steps, None, True)
         verdict = given_profiles.judge(verdict, given, model, steps, trial)
         assert (verdict.status, verdict.kind) == ("fail", "invariant")

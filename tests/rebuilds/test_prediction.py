@@ -79,7 +79,7 @@ def pasted(verdict):
 
 
 def job(bench, model, options, dims):
-    steps = bench.inner.steps(model, dims, False)
+    steps = bench.steps(model, dims, False)
     feeds = [{name: (v.shape, v.dtype.name) for name, v in s.feeds.items()} for s in steps]
     return {"model": str(model.path), "options": options, "steps": feeds}
 
@@ -104,7 +104,7 @@ def test_advice_for_a_split_graph_builds_nothing_after_creation(bench_with):
     for ops, names in CUTS.items():
         bench = bench_with(excluding(ops))
         for model in map(bench.model, names):
-            verdict = bench.verdict(IMPLICIT, model, N=BATCHES)
+            verdict = bench.check(IMPLICIT, "check_rebuilds", model, N=BATCHES)
             advice = verdict.metrics["advice"]
             # The dry driver's junk could steer a Loop, so a run of one proves nothing there.
             assert advice["verified"] == ("Loop" not in model.ops), (ops, model.name, advice)
@@ -128,7 +128,7 @@ def test_advice_names_nothing_extra_and_owns_up_to_a_useless_cache(bench, tmp_pa
         dims = {
             name: sizes for name, sizes in {"N": [1, 4], "T": [4, 1]}.items() if name in model.dims
         }
-        advice = bench.verdict(IMPLICIT, model, **dims).metrics["advice"]
+        advice = bench.check(IMPLICIT, "check_rebuilds", model, **dims).metrics["advice"]
         cache = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(tmp_path / "cache")}
         # Both at their most is no step of the sequence, but the inputs' range admits it.
         jobs += [job(bench, model, advice["options"] | cache, {"N": [4], "T": [4]})] * 2
@@ -140,13 +140,13 @@ def test_advice_names_nothing_extra_and_owns_up_to_a_useless_cache(bench, tmp_pa
 def test_verifying_shares_the_explicit_targets_build(bench_with, monkeypatch):
     bench, trials, real = bench_with(excluding("Tanh")), [], Station.trial
     model = bench.model("detector")
-    bench.inner.roster.probe([IMPLICIT, EXPLICIT])
+    bench.roster.probe([IMPLICIT, EXPLICIT])
     monkeypatch.setattr(
         Station, "trial", lambda *a, **k: trials.append(real(*a, **k)) or trials[-1]
     )
     for size, order in (2, (IMPLICIT, EXPLICIT)), (3, (EXPLICIT, IMPLICIT)):
         trials.clear()
-        verdicts = {name: bench.verdict(name, model, N=[1, size]) for name in order}
+        verdicts = {name: bench.check(name, "check_rebuilds", model, N=[1, size]) for name in order}
         assert verdicts[IMPLICIT].metrics["advice"]["verified"]
         assert verdicts[EXPLICIT].metrics["builds"] == [2, 0, 0]
         assert sum(activity.builds for trial in trials for activity in trial.driver) == 4 + 2
@@ -155,8 +155,10 @@ def test_verifying_shares_the_explicit_targets_build(bench_with, monkeypatch):
 def test_advice_that_was_not_seen_to_work_says_so(bench_with):
     bench = bench_with(f"[targets.{IMPLICIT}]\nenv = {{ EPCHECK_DRY_FAIL_BUILDS = 5 }}")
     for verify, why in (False, "--verify-advice"), (True, "in load"):
-        bench.inner.settings = replace(bench.inner.settings, verify_advice=verify)
-        advice = bench.verdict(IMPLICIT, bench.model(NEGATE), N=[1, 2]).metrics["advice"]
+        bench.settings = replace(bench.settings, verify_advice=verify)
+        advice = bench.check(IMPLICIT, "check_rebuilds", bench.model(NEGATE), N=[1, 2]).metrics[
+            "advice"
+        ]
         assert (advice["verified"], why in advice["why_not"]) == (False, True)
 
 
@@ -176,9 +178,9 @@ def test_inner_size_that_falls_as_a_dimension_grows(bench, tmp_path, most, predi
         }
     """)
     # The derived profile knows only the rows that run.
-    explicit = bench.verdict(EXPLICIT, model, budget=0)
+    explicit = bench.check(EXPLICIT, "check_rebuilds", model, budget=0)
     assert explicit.status == ("pass" if most == 22 else "inconclusive")
-    verdict = bench.verdict(IMPLICIT, model, budget=99)
+    verdict = bench.check(IMPLICIT, "check_rebuilds", model, budget=99)
     advice = verdict.metrics["advice"]
     assert verdict.status == ("pass" if predicted else "inconclusive")
     assert ("widen them" in advice["caveats"][-1]) != predicted
@@ -191,12 +193,12 @@ def test_inner_size_that_falls_as_a_dimension_grows(bench, tmp_path, most, predi
 
 def test_log_that_lacks_a_dimension_says_so(bench, tmp_path):
     bench = bench.with_log(tmp_path, "N\n1\n2")
-    verdict = bench.verdict(IMPLICIT, bench.model(TWO_INPUTS))
+    verdict = bench.check(IMPLICIT, "check_rebuilds", bench.model(TWO_INPUTS))
     # As a vendor's test is recorded.
     result = Result("two", IMPLICIT, "custom", verdict.status, metrics=verdict.metrics)
     assert "it gives two no size for T, M" in builds_view.cautions([result])[0]
     assert "trt_profile_min_shapes" in str(list(builds_view.advice_of(result, False)))
-    log = bench.verdict(IMPLICIT, bench.model(SHAPE_TENSOR)).metrics["shape_log"]
+    log = bench.check(IMPLICIT, "check_rebuilds", bench.model(SHAPE_TENSOR)).metrics["shape_log"]
     assert log["lacking_dims"] == ["the values of s"]
 
 
@@ -208,7 +210,7 @@ def test_tensor_that_the_optimizer_makes_is_measured(bench_with):
           y = Transpose<perm = [0,2,1]>(n)
         }
     """)
-    metrics = bench.verdict(EXPLICIT, model, N=[1, 4]).metrics
+    metrics = bench.check(EXPLICIT, "check_rebuilds", model, N=[1, 4]).metrics
     assert metrics["builds"] == [2, 0, 0]
     assert re.fullmatch(r"x:4x2x3,\w*token\w*:4x2x3", metrics["profile"]["trt_profile_max_shapes"])
 
@@ -220,7 +222,7 @@ def test_long_log_is_predicted_as_if_all_of_it_had_run(bench, tmp_path):
     model = bench.model(PRODUCT)
     batches, lengths = zip(*rows, strict=True)
     truth = bench.target(IMPLICIT).sweep(model, N=batches, T=lengths).rebuilds
-    verdict = bench.verdict(IMPLICIT, model, budget=truth - 1)
+    verdict = bench.check(IMPLICIT, "check_rebuilds", model, budget=truth - 1)
     assert verdict.metrics["rebuilds"] < verdict.metrics["shape_log"]["predicted_rebuilds"] == truth
     assert verdict.kind == "budget"
     assert "run 1 (line 3 of the log): N=30, having seen only 1; T=1" in verdict.message
@@ -237,7 +239,9 @@ def test_sizes_that_follow_the_data_are_pointed_out(bench):
           c = Unsqueeze(f, axes) d = Det(c) y = Neg(d)
         }
     """)
-    verdict = bench.verdict(IMPLICIT, model, {"x": np.array([2, 2])}, {"x": np.array([2, 5])})
+    verdict = bench.check(
+        IMPLICIT, "check_rebuilds", model, {"x": np.array([2, 2])}, {"x": np.array([2, 5])}
+    )
     assert verdict.metrics["builds"] == verdict.metrics["predicted_builds"] == [0, 2, 1]
     assert "depend on the data" in verdict.metrics["advice"]["caveats"][-1]
 

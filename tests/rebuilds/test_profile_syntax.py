@@ -81,7 +81,7 @@ def start(bench_with, tmp_path):
     """As far as a run gets before any worker starts."""
     path = tmp_path / "g.onnx"
     path.write_bytes(parse_model(MODEL).SerializeToString())
-    return lambda options: bench_with(path=[path], **options).inner.check_dims()
+    return lambda options: bench_with(path=[path], **options).check_dims()
 
 
 @pytest.mark.parametrize("way", WAYS)

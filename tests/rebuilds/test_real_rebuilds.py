@@ -22,7 +22,7 @@ def test_wrong_answer_after_a_rebuild_does_not_pass(bench, epcheck):
             x = np.linspace(0, 1, size, dtype="f")
             data.append(({"x": x}, {"y": np.exp(x) / np.exp(x).sum() + (size in wrong)}))
         folder = epcheck.test_folder(f"wrong{len(wrong)}", SOFTMAX, *data)
-        verdicts[wrong] = bench.verdict("webgpu", bench.model(folder))
+        verdicts[wrong] = bench.check("webgpu", "check_rebuilds", bench.model(folder))
     right, after, throughout = verdicts.values()
     assert (right.status, right.metrics["parity_after_rebuilds"]) == ("pass", "pass")
     assert (after.status, after.kind) == ("fail", "mismatch")
@@ -32,7 +32,7 @@ def test_wrong_answer_after_a_rebuild_does_not_pass(bench, epcheck):
 
 def test_long_log_of_few_shapes_keeps_a_budget_without_a_rule(bench_with, tmp_path):
     bench = bench_with(provider_table("openvino")).with_log(tmp_path, "N\n" + "3\n8\n5\n" * 99)
-    verdict = bench.verdict("openvino", bench.model(SOFTMAX), budget=0)
+    verdict = bench.check("openvino", "check_rebuilds", bench.model(SOFTMAX), budget=0)
     assert (verdict.status, verdict.metrics["shape_log"]["predicted_rebuilds"]) == ("pass", 0)
 
 

@@ -9,12 +9,10 @@ import numpy as np
 import pytest
 
 from epcheck import providers
-from epcheck.api.outcomes import Notes
-from epcheck.api.target import Target
 from epcheck.checks import parity
 from epcheck.corpus.static_shapes import static_forms
 from epcheck.worker.plugins import _name_from_file
-from support import HEADER, open_bench, provider_table, verdict_of
+from support import HEADER, open_bench, provider_table
 
 NARROW = f"""
 package = "onnxruntime_ep_webgpu"
@@ -38,9 +36,7 @@ def npu(tmp_path_factory):
 
 def check(bench, target, method, graph="sound", shape="N,4", **dims):
     text = f"{graph} (float[{shape}] x) => (float[{shape}] y) {{ a = Mul(x, x) y = Add(a, x) }}"
-    notes = Notes()
-    run = getattr(Target(target, bench, notes), method)
-    return verdict_of(notes, run, bench.model(HEADER + text, Path()), **dims)
+    return bench.check(target, method, text, **dims)
 
 
 def test_a_provider_that_takes_no_dynamic_shape_is_told_of_the_cure(npu):

@@ -7,10 +7,9 @@ import pytest
 
 import epcheck
 from epcheck.api.outcomes import NotChecked, Notes
-from epcheck.api.target import Target
 from epcheck.corpus.model import Step
 from epcheck.trials.station import Station
-from support import BATCHES, HEADER, NEGATE, needs_dry, open_bench
+from support import BATCHES, NEGATE, needs_dry
 
 pytestmark = needs_dry
 
@@ -21,34 +20,11 @@ SPLIT = """
 
 
 @pytest.fixture
-def bench_with(tmp_path):
-    benches = []
-
-    def make(config="", **options):
-        benches.append(open_bench(tmp_path, config, **options))
-        return benches[-1]
-
-    yield make
-    for bench in benches:
-        bench.close()
-
-
-@pytest.fixture
 def trials(monkeypatch):
     """Every trial that any station makes."""
     seen, real = [], Station.trial
     monkeypatch.setattr(Station, "trial", lambda *a, **k: seen.append(real(*a, **k)) or seen[-1])
     return seen
-
-
-def target_of(bench, name):
-    bench.roster.probe([name])
-    notes = Notes()
-    return Target(name, bench, notes), notes
-
-
-def load(bench, text):
-    return bench.model(HEADER + text, None)
 
 
 def driver_builds(trials):
@@ -59,7 +35,7 @@ def driver_builds(trials):
 def test_counts_equal_the_drivers(bench_with, name):
     bench, rng = bench_with(), random.Random(0)
     sequences = [BATCHES, *([rng.randint(1, 12) for _ in range(6)] for _ in range(5))]
-    for model in load(bench, NEGATE), load(bench, SPLIT):
+    for model in bench.model(NEGATE), bench.model(SPLIT):
         for sizes in sequences:
             steps = bench.steps(model, {"N": sizes}, False)
             trial = bench.observers[name].observe(model, steps, "builds")
@@ -72,21 +48,21 @@ def test_counts_equal_the_drivers(bench_with, name):
 
 def test_rebuilds_are_counted_for_each_engine(bench_with):
     bench = bench_with()
-    sweep = target_of(bench, IMPLICIT)[0].sweep(load(bench, SPLIT), N=[2, 2, 4])
+    sweep = bench.target(IMPLICIT).sweep(bench.model(SPLIT), N=[2, 2, 4])
     assert (sweep.builds, sweep.rebuilds, sweep.build_seconds) == ([0, 2, 0, 2], 2, None)
 
 
 def test_shape_tensor_gets_a_profile_of_its_values(bench_with):
     bench = bench_with()
-    model = load(bench, "g (float[24] x, int64[2] s) => (float[A,B] y) { y = Reshape(x, s) }")
+    model = bench.model("g (float[24] x, int64[2] s) => (float[A,B] y) { y = Reshape(x, s) }")
     feeds = [{"x": np.ones(24, "f"), "s": np.array(s)} for s in ([4, 6], [2, 12], [6, 4])]
-    assert target_of(bench, EXPLICIT)[0].sweep(model, *feeds).builds == [1, 0, 0, 0]
+    assert bench.target(EXPLICIT).sweep(model, *feeds).builds == [1, 0, 0, 0]
 
 
 def test_checks_share_one_slow_build(bench_with, trials):
     bench = bench_with(f"[targets.{EXPLICIT}]\nenv = {{ EPCHECK_DRY_BUILD_SECONDS = 0.2 }}")
-    target, notes = target_of(bench, EXPLICIT)
-    model = load(bench, NEGATE)
+    target = bench.target(EXPLICIT, notes := Notes())
+    model = bench.model(NEGATE)
     trials.clear()
     target.check_parity(model)
     target.check_rebuilds(model)
@@ -110,7 +86,7 @@ def test_no_case_gets_anothers_engine(bench_with, tmp_path, name):
             f"g (float[N,4] x) => (float[N,4] y) <float[1] w = {{{weight}}}> {{ y = {op}(x, w) }}"
         )
         path = tmp_path / "model.onnx"
-        path.write_bytes(load(bench, text).path.read_bytes())
+        path.write_bytes(bench.model(text).path.read_bytes())
         bench.load.cache_clear()
         trial = bench.observers[name].observe(bench.model(path, tmp_path), steps, "run")
         assert trial.runs[0].outputs["y"][0, 0] == wanted
@@ -128,29 +104,29 @@ def profiled(low, high):
 
 def test_shape_outside_a_given_profile_fails_and_does_not_switch_provider(bench_with):
     bench = bench_with(profiled("x:2x4", "x:8x4"))
-    target, _ = target_of(bench, EXPLICIT)
-    assert target.sweep(load(bench, NEGATE), N=[2, 8]).builds == [1, 0, 0]
+    target = bench.target(EXPLICIT)
+    assert target.sweep(bench.model(NEGATE), N=[2, 8]).builds == [1, 0, 0]
     with pytest.raises(epcheck.CheckFailed, match=r"in run 1.*setInputShape"):
-        target.sweep(load(bench, NEGATE), N=[4, 16])
+        target.sweep(bench.model(NEGATE), N=[4, 16])
 
 
 def test_input_that_no_profile_can_name_is_unsupported(bench_with):
     bench = bench_with()
-    target, notes = target_of(bench, EXPLICIT)
-    target.check_rebuilds(load(bench, 'g (float[N] "in:0") => (float[N] y) { y = Neg("in:0") }'))
+    target = bench.target(EXPLICIT, notes := Notes())
+    target.check_rebuilds(bench.model('g (float[N] "in:0") => (float[N] y) { y = Neg("in:0") }'))
     assert notes.conclusion().status == "unsupported"
 
 
 def test_failed_rebuild_is_a_failure_not_a_switch_to_cuda(bench_with):
     bench = bench_with(f"[targets.{IMPLICIT}]\nenv = {{ EPCHECK_DRY_FAIL_BUILDS = 2 }}")
     with pytest.raises(epcheck.CheckFailed, match="in run 1"):
-        target_of(bench, IMPLICIT)[0].check_rebuilds(load(bench, NEGATE), N=[2, 8])
+        bench.target(IMPLICIT).check_rebuilds(bench.model(NEGATE), N=[2, 8])
 
 
 def test_graph_that_tensorrt_leaves_to_cuda_is_a_fallback(bench_with):
     bench = bench_with(f"[targets.{IMPLICIT}]\nenv = {{ EPCHECK_DRY_DECLINE = 'Exp' }}")
-    target, notes = target_of(bench, IMPLICIT)
-    target.check_rebuilds(load(bench, "g (float[N] x) => (float[N] y) { y = Exp(x) }"))
+    target = bench.target(IMPLICIT, notes := Notes())
+    target.check_rebuilds(bench.model("g (float[N] x) => (float[N] y) { y = Exp(x) }"))
     assert notes.conclusion().status == "fallback"
     assert "CUDAExecutionProvider did the work" in notes.conclusion().message
 
@@ -160,15 +136,15 @@ def test_limit_of_the_stand_in_is_not_the_providers_failure(bench_with):
     # TensorRT takes bfloat16 arithmetic, and the CPU that stands in for it has no such kernel.
     text = "g (float[N] x) => (float[N] y) { a = Cast<to=16>(x) b = Pow(a, a) y = Cast<to=1>(b) }"
     with pytest.raises(NotChecked, match="beyond the dry driver"):
-        target_of(bench, IMPLICIT)[0].sweep(load(bench, text))
+        bench.target(IMPLICIT).sweep(bench.model(text))
 
 
 def test_count_that_rests_on_junk_values_is_inconclusive(bench_with):
     bench = bench_with(f"[targets.{IMPLICIT}]\nenv = {{ EPCHECK_DRY_DECLINE = 'Sin,NonZero' }}")
-    target, notes = target_of(bench, IMPLICIT)
+    target = bench.target(IMPLICIT, notes := Notes())
     text = """g (float[N] x) => (float[1,M] y) <int64[1,M] b>
         { a = Sin(x) b = NonZero(a) y = Cast<to=1>(b) }"""
-    target.check_rebuilds(load(bench, text), N=[1, 2, 4])
+    target.check_rebuilds(bench.model(text), N=[1, 2, 4])
     assert notes.conclusion().status == "inconclusive"
 
 
