@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from epcheck import InputError
+from epcheck import InputError, providers
 from epcheck.checks import build_evidence
 from epcheck.records.observations import Build, Stage, Suspicion, Trial
 from epcheck.runner.worker import Worker
@@ -76,7 +76,7 @@ def test_openvino_1_22_rebuilds_for_real(open_target):
     assert [each > 0 for each in seconds] == [bool(count) for count in builds]
 
 
-def test_webgpu_counts_shaders_and_a_vendors_pattern_counts_the_same(open_target):
+def test_webgpu_counts_shaders_and_a_vendors_pattern_counts_the_same(open_target, monkeypatch):
     opened = open_target("webgpu", provider_table("webgpu"))
     own = opened.rebuilds("convnet", N=[4, 4, 1, 4]).metrics
     assert [count > 0 for count in own["builds"]] == [True, True, False, True, False]
@@ -84,6 +84,8 @@ def test_webgpu_counts_shaders_and_a_vendors_pattern_counts_the_same(open_target
         "creation and the first run build for the first time"
     )
 
+    # So that the same library stands for a plugin that epcheck doesn't know.
+    monkeypatch.setattr(providers, "BUILT_IN", [p for p in providers.BUILT_IN if not p.package])
     library = json.dumps(pytest.importorskip("onnxruntime_ep_webgpu").get_library_path())
     table = f"[targets.acme]\nlibrary = {library}\n"
     vendor = open_target("acme", table + """build_log = 'Starting program "(?P<key>.+)"'""")

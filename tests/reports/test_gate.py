@@ -98,7 +98,7 @@ def test_a_session_that_is_known_to_fail_does_not_keep_the_gate_red():
         unrun = Result("m", "acme", "memcpy", "not_run", metrics={"budget": 0})
         run = run_of(replace(over(0, "other"), status="pass", kind=None), unrun, sibling)
         info = TargetInfo(True, offers=("device_memory",))
-        return status.conclude(replace(run, targets={"acme": info}))[0]
+        return status.conclude(replace(run, targets={"acme": info}, asked={"max-memcpy": 0}))[0]
 
     refused = Result("m", "acme", "rebuilds", "fail", kind="error", known=True)
     assert status_with(refused) == status.OK
