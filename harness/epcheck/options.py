@@ -6,19 +6,21 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "target": {
         "action": "append",
         "metavar": "NAME",
-        "help": "a target to check; repeatable (default: every target that opens)",
+        "help": "a target to check; repeatable (default: every target that opens, "
+        "and the dry twin of an installed GPU provider that doesn't)",
     },
     "check": {
         "action": "append",
         "metavar": "NAME",
         "help": "parity, memcpy, rebuilds, outputs, isolation, schemas or latency; repeatable "
-        "(default: all, but a model gets outputs and latency only if they are named; "
-        "name `default` to add to that)",
+        "(default: parity, memcpy and rebuilds for a model, parity for a generated suite, "
+        "and all but latency for the core suite; name `default` to add to that)",
     },
     "suite": {
         "action": "append",
         "metavar": "NAME",
-        "help": "a shipped suite to run: core (the default when no model is given)",
+        "help": "core (the default when no model is given), onnx (ONNX's node tests) or edge "
+        "(generated cases); repeatable",
     },
     "dim": {
         "action": "append",
@@ -48,7 +50,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "run the advised TensorRT profile, at one more build an engine (default: yes)",
     },
     "max-memcpy": {"metavar": "N", "help": "fail a model with more Memcpy nodes, both ways summed"},
-    "max-rebuilds": {"metavar": "N", "help": "fail a model with more builds after the first"},
+    "max-rebuilds": {
+        "metavar": "N",
+        "help": "fail a model with more builds after each engine's first",
+    },
     "latency-time": {
         "metavar": "S",
         "help": "seconds of timed runs for each shape on each target (default: 1)",

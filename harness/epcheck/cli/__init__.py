@@ -182,10 +182,15 @@ def _add_baseline(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_reduce(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a model, a test folder, or a shipped model")
+    parser.add_argument(
+        "path", metavar="PATH", help="a model, a test folder, a shipped model or a suite's case"
+    )
     own: dict[str, dict[str, Any]] = {
         "target": {"required": True, "help": "the target on which it fails"},
         "out": {"default": "reports/reduced", "help": "where the folder goes (%(default)s)"},
+        # Accepted, though a reduction runs no race.
+        "free-threaded-python": {"help": argparse.SUPPRESS},
+        "race-seed": {"help": argparse.SUPPRESS},
     }
     for name, details in OPTIONS.items():
         if name not in _ONLY_FOR_RUN:

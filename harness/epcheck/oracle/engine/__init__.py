@@ -1,6 +1,6 @@
 """Evaluates a graph as written, in float64, beside replicas that round as a provider may.
 
-This runs in a worker. See docs/parity.md.
+This runs in a worker. See docs/verdicts.md.
 """
 
 import warnings
