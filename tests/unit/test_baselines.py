@@ -21,7 +21,7 @@ FAILURE = Result("conv[3]", "tensorrt-dry", "rebuilds", "fail", kind="error")
 
 def judged(folder, result, version="1.32.1", text=ENTRY):
     (folder / "known.toml").write_text(text)
-    entries = baseline.read_entries([folder / "known.toml"])
+    entries = baseline.read(folder / "known.toml").known
     return baseline.apply(entries, result, {"onnxruntime": version})
 
 

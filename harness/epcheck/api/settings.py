@@ -1,7 +1,6 @@
 """What a run was asked to do, checked before anything starts."""
 
 import functools
-import math
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from epcheck.corpus.profile_syntax import FLAGS, Profiles, joined, parse
 from epcheck.corpus.suites import CHECKS_BY_DEFAULT, GENERATED, refuse_idle_options, suite_cases
 from epcheck.errors import InputError
 from epcheck.files import blaming
+from epcheck.option_values import count, finite_seconds, seconds, yes
 from epcheck.records.overrides import Override
 from epcheck.records.results import CHECKS
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
@@ -151,8 +151,8 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     specs = catalogue(config, given.get("slot"))
     paths = [Path(path) for path in given.get("path") or ()]
     suites = _names("suite", given.get("suite") or (() if paths else ["core"]), SUITES)
-    run = _seconds(given, "timeout")
-    build = _seconds(given, "build-timeout") or run
+    run = seconds(given, "timeout")
+    build = seconds(given, "build-timeout") or run
     memory.worker_limit()  # now, not when the first worker starts
     checks = _names("check", given.get("check") or (), (*CHECKS, DEFAULT_CHECKS))
     return Settings(
@@ -163,19 +163,19 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         suites=suites,
         cases=_cases(paths, suites, given),
         dims=_dims(given),
-        max_memcpy=_count(given, "max-memcpy"),
-        max_rebuilds=_count(given, "max-rebuilds"),
+        max_memcpy=count(given, "max-memcpy"),
+        max_rebuilds=count(given, "max-rebuilds"),
         limits=Limits(run or Limits().run, build or Limits().build),
         inputs=parse_inputs(given.get("input") or ()),
         case_tables=read_case_settings(config, specs),
         cases_named=bool(paths or given.get("suite")),
         profiles=parse([joined(given.get(flag[2:])) for flag in FLAGS], FLAGS),
         shape_log=Path(given["shape-log"]) if "shape-log" in given else None,
-        verify_advice=_yes(given, "verify-advice"),
+        verify_advice=yes(given, "verify-advice"),
         free_threaded_python=_free_threaded_python(given, config),
-        race_seed=_count(given, "race-seed") or 0,
-        latency_seconds=_latency_seconds(given),
-        threads=_count(given, "threads", _MOST_THREADS) or 0,
+        race_seed=count(given, "race-seed") or 0,
+        latency_seconds=finite_seconds(given, "latency-time") or Settings.latency_seconds,
+        threads=count(given, "threads", _MOST_THREADS) or 0,
     )
 
 
@@ -185,13 +185,6 @@ def _dims(given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         with blaming(f"--dim {name}"):
             limits.check_sizes(sizes)
     return dims
-
-
-def _latency_seconds(given: Mapping[str, Any]) -> float:
-    seconds = _seconds(given, "latency-time") or Settings.latency_seconds
-    if math.isinf(seconds):
-        raise InputError(f"--latency-time needs a number of seconds, not {given['latency-time']!r}")
-    return seconds
 
 
 def _free_threaded_python(given: Mapping[str, Any], config: Config) -> str | None:
@@ -225,32 +218,3 @@ def _names(what: str, given: Sequence[str], known: Sequence[str]) -> tuple[str, 
         if name not in known:
             raise InputError(unknown_name(what, name, known))
     return names
-
-
-def _yes(given: Mapping[str, Any], option: str) -> bool:
-    text = given.get(option, "yes")
-    if text.lower() not in ("yes", "no"):
-        raise InputError(f"--{option} needs yes or no, not {text!r}")
-    return bool(text.lower() == "yes")
-
-
-def _count(given: Mapping[str, Any], option: str, most: int = 2**63 - 1) -> int | None:
-    text = given.get(option)
-    if text is not None and not str(text).strip().isdecimal():
-        raise InputError(f"--{option} needs a whole number, 0 or more, not {text!r}")
-    if text is not None and (len(str(text)) > 100 or int(text) > most):
-        raise InputError(f"--{option} is over the limit of {most:,}")
-    return None if text is None else int(text)
-
-
-def _seconds(given: Mapping[str, Any], option: str) -> float | None:
-    text = given.get(option)
-    if text is None:
-        return None
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not seconds > 0:
-        raise InputError(f"--{option} needs a number of seconds above 0, not {text!r}")
-    return seconds

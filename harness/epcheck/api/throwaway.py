@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from epcheck.api.outcomes import Notes, stop
 from epcheck.api.venues import NoProvider, OnTarget, of_trouble
 from epcheck.api.workbench import Workbench
-from epcheck.checks import races
+from epcheck.checks import common, races
 from epcheck.errors import InputError
 from epcheck.records.messages import Request, Stack
 from epcheck.records.results import Verdict
@@ -110,7 +110,7 @@ class Throwaway:
         verdict = self._venue.judge(answer)
         if verdict.status != "pass" or not answer.value:
             return verdict
-        dry = " (seen on the dry driver)" if answer.driver else ""
+        dry = common.SEEN_DRY if answer.driver else ""
         return Verdict("fail", f"{answer.value}{dry}", "invariant", "unknown")
 
     def _request(

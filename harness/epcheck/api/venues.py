@@ -67,8 +67,7 @@ class OnTarget:
 
     @property
     def stack(self) -> Stack:
-        station = self._station
-        return station.provider.stack(station.spec, station.options(None))
+        return self._station.stack()
 
     def worker(self) -> Worker:
         return self._station.worker

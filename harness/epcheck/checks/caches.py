@@ -42,7 +42,7 @@ def of_engines_run(trial: Trial, without_cache: Trial) -> Verdict | None:
         if wanted.engines_run and (stale := sorted({*got.engines_run} - {*wanted.engines_run})):
             text = (
                 f"a stale engine was loaded: run {step} used that of {' and '.join(stale)}, and "
-                f"needs that of {' and '.join(wanted.engines_run)} (seen on the dry driver)"
+                f"needs that of {' and '.join(wanted.engines_run)}{common.SEEN_DRY}"
             )
             return Verdict("fail", text, "invariant", "provider", {"step": step})
     return None
@@ -54,7 +54,7 @@ def of_damage(trial: Trial, trouble: Trouble, damaged: Sequence[str]) -> Verdict
         return Verdict("not_run", excuse)
     # The same session worked before the damage, and the stand-in reads its files with checks.
     failed = common.failure(trouble)
-    seen = " (seen on the dry driver)" if trial.dry else ""
+    seen = common.SEEN_DRY if trial.dry else ""
     if trouble.kind != "error" or trouble.exception is None:
         return replace(failed, message=f"on a damaged cache, {failed.message}{seen}")
     said = without_source_locations(trouble.message)

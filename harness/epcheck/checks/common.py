@@ -12,6 +12,7 @@ from epcheck.records.observations import Trial, Trouble
 from epcheck.records.results import Verdict
 from epcheck.runner.native_log import without_source_locations
 
+SEEN_DRY = " (seen on the dry driver)"
 _MISSING_LOCALE = re.compile(r"Failed to construct locale with name:([^:\s]+)")
 # The case has a name already, and a scratch file's differs from run to run.
 _FILE_NAMED = re.compile(r"Load model from .*?[0-9a-f]{32}\.onnx failed:")
@@ -54,7 +55,7 @@ def _of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
     if trouble.kind == "timeout":
         text = f"{failed.message} (the dry driver's time, which says nothing of the provider's)"
         return replace(failed, message=text)
-    return replace(failed, message=f"{failed.message} (seen on the dry driver)")
+    return replace(failed, message=failed.message + SEEN_DRY)
 
 
 def stand_in_limit(trial: Trial, trouble: Trouble) -> str | None:

@@ -4,6 +4,7 @@ import itertools
 import statistics
 from collections.abc import Sequence
 
+from epcheck.checks.common import SEEN_DRY
 from epcheck.records.messages import Usage
 from epcheck.records.results import Kind, Verdict
 
@@ -44,7 +45,7 @@ def judge(readings: Sequence[Usage], heap_budget: int, dry: bool) -> Verdict:
     if leaks := _leaks(series, heap_budget):
         lost = " and ".join(f"{_rounded(rate)} {_UNITS[name]}" for name, rate in leaks.items())
         text = f"each session that is created, run and destroyed leaves {lost}, even after "
-        text += f"{cycles} of them" + (" (seen on the dry driver)" if dry else "")
+        text += f"{cycles} of them" + (SEEN_DRY if dry else "")
         # A known leak of the heap must not excuse another.
         kind: Kind = "budget" if leaks.keys() == {"heap_bytes"} else "invariant"
         return Verdict("fail", text, kind, "provider", metrics)

@@ -55,14 +55,10 @@ class _Shift:
     too_low: float = 0.0
 
 
-def compare_series(
-    pairs: Sequence[tuple[Series, Series]],
-    least_effect: float = LEAST_EFFECT,
-    false_alarms: float = FALSE_ALARMS,
-) -> list[Change]:
-    """A change for each (old, new). Give all of a report's pairs at once: `false_alarms` is the
+def compare_series(pairs: Sequence[tuple[Series, Series]]) -> list[Change]:
+    """A change for each (old, new). Give all of a report's pairs at once: `FALSE_ALARMS` is the
     chance that any of them is wrongly called slower."""
-    return [_change(old, new, least_effect, false_alarms / len(pairs)) for old, new in pairs]
+    return [_change(old, new, FALSE_ALARMS / len(pairs)) for old, new in pairs]
 
 
 def level(series: Series) -> float:
@@ -72,34 +68,31 @@ def level(series: Series) -> float:
     return statistics.geometric_mean(series.floors[at] for at in _calmest(_unrest(series)))
 
 
-def _change(old: Series, new: Series, least_effect: float, risk: float) -> Change:
+def _change(old: Series, new: Series, risk: float) -> Change:
     paired = old.group is not None and old.group == new.group
     paired = paired and len(old.medians) == len(new.medians)
     if not (_is_detailed(old) and _is_detailed(new)):
-        return _of_bare_times(old, new, least_effect, risk, paired)
+        return _of_bare_times(old, new, risk, paired)
     risk /= 3  # each of three looks may raise the alarm
-    floors = _judged(_of_floors(old, new, risk, paired, _calmest), least_effect, paired)
+    floors = _judged(_of_floors(old, new, risk, paired, _calmest), LEAST_EFFECT, paired)
     if floors.verdict == "unclear":  # a vast difference needs more processes, not calmer ones
-        of_all = _judged(_of_floors(old, new, risk, paired, _all), least_effect, paired)
+        of_all = _judged(_of_floors(old, new, risk, paired, _all), LEAST_EFFECT, paired)
         floors = floors if of_all.verdict == "unclear" else of_all
     shift = _of_medians(old, new, risk, paired)
     if shift is None:
         return floors
-    medians = _judged(shift, least_effect, paired)
+    medians = _judged(shift, LEAST_EFFECT, paired)
     agree = medians.low <= floors.high and floors.low <= medians.high
     found = medians.verdict in ("slower", "faster")
     return floors if agree and not found and floors.verdict != "unclear" else medians
 
 
-def _of_bare_times(
-    old: Series, new: Series, least_effect: float, risk: float, paired: bool
-) -> Change:
+def _of_bare_times(old: Series, new: Series, risk: float, paired: bool) -> Change:
     """Build times, and files that hold only a median."""
     assumed = _ASSUMED_SPREAD[old.of]
     shift = _shift(old.medians, new.medians, risk, False, drift=assumed / 3, assumed=assumed)
     shorter = min(level(old), level(new))
-    if old.of == "build":
-        least_effect = max(least_effect, _LEAST_BUILD_SECONDS / shorter)
+    least_effect = max(LEAST_EFFECT, _LEAST_BUILD_SECONDS / shorter if old.of == "build" else 0)
     single = len(old.medians) == len(new.medians) == 1
     if single and (old.of == "run" or shorter >= _LONG_BUILD_SECONDS):
         shift = _Shift(shift.mean, min(shift.margin, _WIDEST_MARGIN[old.of]))

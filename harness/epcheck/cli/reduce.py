@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx
 
-from epcheck.api.diagnosis import open_lab, time_allowed
+from epcheck.api.diagnosis import open_lab
 from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
 from epcheck.api.settings import read_settings
 from epcheck.api.target import Target
@@ -30,6 +30,7 @@ from epcheck.diagnose.script import SCRIPT
 from epcheck.diagnose.shrink import Shrinker
 from epcheck.diagnose.surgery import Graph
 from epcheck.errors import InputError
+from epcheck.option_values import time_allowed
 from epcheck.records.results import Verdict
 from epcheck.report import status, store
 from epcheck.report.lines import Style, printable

@@ -177,22 +177,14 @@ def fitted(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:
         raise InputError(
             f"holds {type_name(elem_type)}, but {spec.name!r} is {type_name(spec.elem_type)}"
         )
-    if check_shape and spec.shape is not None and not _has_shape(value.shape, spec):
+    if check_shape and spec.shape is not None and not spec.admits(value.shape):
         declared = shape_text(spec.shape)
         raise InputError(f"has shape {list(value.shape)}, but {spec.name!r} is {declared}")
     return value
 
 
 def _misfits(value: Any, spec: TensorSpec) -> bool:
-    plain = isinstance(value, np.ndarray) and spec.shape is not None
-    return plain and not _has_shape(value.shape, spec)
-
-
-def _has_shape(shape: tuple[int, ...], spec: TensorSpec) -> bool:
-    declared = spec.shape or ()
-    return len(shape) == len(declared) and all(
-        size == dim for size, dim in zip(shape, declared, strict=True) if isinstance(dim, int)
-    )
+    return isinstance(value, np.ndarray) and not spec.admits(value.shape)
 
 
 def _dims(inputs: Sequence[TensorSpec], feeds: dict[str, Any]) -> dict[str, int]:

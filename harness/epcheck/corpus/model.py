@@ -1,6 +1,6 @@
 """What the rest of epcheck knows about a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -29,6 +29,13 @@ class TensorSpec:
     @property
     def is_dynamic(self) -> bool:
         return self.shape is None or not all(isinstance(size, int) for size in self.shape)
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        """Whether it has the declared rank and sizes. A name stands for any size."""
+        if self.shape is None:
+            return True
+        pairs = zip(shape, self.shape, strict=False)
+        return len(shape) == len(self.shape) and all(a == b for a, b in pairs if isinstance(b, int))
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ ids that the default listing lacks.
 """
 
 import importlib
-import math
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 from epcheck.corpus.discover import Case
 from epcheck.errors import InputError
+from epcheck.option_values import finite_seconds
 from epcheck.textfiles import unknown_name
 
 # Imported when asked for, since a generator may need much that other runs don't.
@@ -54,15 +54,7 @@ def options_for(case: Case) -> list[str]:
 
 
 def edge_seconds(given: Mapping[str, Any]) -> float | None:
-    if (text := given.get("edge-time")) is None:
-        return None
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < 1e9:
-        raise InputError(f"--edge-time needs a positive number of seconds, not {text!r}")
-    return seconds
+    return finite_seconds(given, "edge-time")
 
 
 def _module(suite: str) -> ModuleType:

@@ -146,7 +146,7 @@ class Graph:
             return helper.make_tensor_sequence_value_info(name, elem_type, None)
         if spec.containers or not seen or not all(isinstance(v, np.ndarray) for v in seen):
             return declared
-        if spec.shape is not None and (is_output or all(_fits(v, spec.shape) for v in seen)):
+        if spec.shape is not None and (is_output or all(spec.admits(v.shape) for v in seen)):
             return declared
         shape = None
         if len({value.ndim for value in seen}) == 1:
@@ -167,11 +167,6 @@ def _inferred_types(proto: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
             types[value.name] = onnx.TypeProto()  # a copy, which lets the weights go
             types[value.name].CopyFrom(value.type)
     return types
-
-
-def _fits(value: np.ndarray[Any, Any], shape: Sequence[int | str | None]) -> bool:
-    pairs = zip(value.shape, shape, strict=False)
-    return value.ndim == len(shape) and all(a == b for a, b in pairs if isinstance(b, int))
 
 
 def _alike(one: Any, other: Any) -> bool:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from epcheck.api.diagnosis import open_lab, time_allowed
+from epcheck.api.diagnosis import open_lab
 from epcheck.api.workbench import Workbench
 from epcheck.diagnose.blame import blame
 from epcheck.diagnose.failure import Failure
 from epcheck.diagnose.folder import folder_for, save
 from epcheck.diagnose.lab import Lab
+from epcheck.option_values import time_allowed
 from epcheck.plugin.identity import Identity
 from epcheck.records.results import Result
 from epcheck.report import store

@@ -117,10 +117,6 @@ def read(path: Path) -> File:
     return validate(File, read_toml(path), path)
 
 
-def read_entries(paths: Sequence[Path]) -> list[Entry]:
-    return [entry for path in paths for entry in read(path).known]
-
-
 def matches(pattern: str, case: str) -> bool:
     return bool(_expression(pattern).fullmatch(case)) if "*" in pattern else pattern == case
 

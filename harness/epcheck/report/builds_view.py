@@ -7,7 +7,7 @@ from typing import Any
 
 from epcheck.checks import rebuild_causes, rebuild_cures
 from epcheck.records.results import Result
-from epcheck.report.lines import Line, Span, table
+from epcheck.report.lines import Line, Span, duration, table
 
 _TIMES = {
     "time stalled": "stalled_seconds",
@@ -28,7 +28,9 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
     if metrics.get("advice"):
         yield from advice_of(result, verbose)
     elif metrics.get("rebuilds") and (timing := metrics.get("timing")):
-        yield [("; ".join(f"{title}: {_time(timing[key])}" for title, key in _TIMES.items()), "")]
+        yield [
+            ("; ".join(f"{title}: {duration(timing[key])}" for title, key in _TIMES.items()), "")
+        ]
     elif (verbose or "cautions" in metrics) and metrics.get("profile"):
         yield [("the provider was given:", "")]
         yield from _pasteable(metrics["profile"])
@@ -89,12 +91,14 @@ def side_by_side(columns: Mapping[str, Mapping[str, Any]]) -> Iterator[Line]:
     ]
     timings = [column.get("timing") or {} for column in columns.values()]
     if all(timings):
-        rows += [[title, *(_time(each[key]) for each in timings)] for title, key in _TIMES.items()]
+        rows += [
+            [title, *(duration(each[key]) for each in timings)] for title, key in _TIMES.items()
+        ]
         # Only steps that have a steady time in every column, so that the shapes are the same.
         steps = zip(*(each["steady_seconds"] for each in timings), strict=False)
         if common := [times for times in steps if None not in times]:
             medians = map(statistics.median, zip(*common, strict=True))
-            rows.append(["steady latency", *map(_time, medians)])
+            rows.append(["steady latency", *map(duration, medians)])
     head: list[Span] = [(title, "bold") for title in ("", *columns)]
     return table([head, *([(cell, "") for cell in row] for row in rows)])
 
@@ -103,7 +107,3 @@ def _pasteable(options: Mapping[str, str]) -> Iterator[Line]:
     """As the entries of a Python dict."""
     for key, value in options.items():
         yield [(f'  "{key}": {json.dumps(value, ensure_ascii=False)},', "")]
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms" if 0 < seconds < 0.9995 else f"{seconds:.3g} s"

@@ -4,6 +4,7 @@ from epcheck.records.changes import LEAST_NIGHTS, Change, Trends
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, Need
 from epcheck.report import locked, stale
+from epcheck.report.lines import counted
 from epcheck.report.runners import base_name
 
 OK, FAILED, BAD_INPUT, NOT_CHECKED = 0, 1, 2, 3
@@ -28,7 +29,7 @@ def conclude(run: Results) -> tuple[int, str]:
         return NOT_CHECKED, f"can't open {', '.join(missing)}"
     bad = {result.case for result in run.results if result.metrics.get("bad_input")}
     if bad:
-        return BAD_INPUT, f"bad input in {_count(len(bad), 'case')}"
+        return BAD_INPUT, f"bad input in {counted(len(bad), 'case')}"
     if failures := _failures(run):
         return FAILED, failures
     if not run.complete:
@@ -47,8 +48,8 @@ def _failures(run: Results) -> str:
     old = min(failed, run.changes.still_failing) if run.changes else 0
     worse = len(other_changes(run))
     texts = [
-        _count(failed - old, "new failure") * (failed > old),
-        f"{_count(worse, 'change')} for the worse" * bool(worse),
+        counted(failed - old, "new failure") * (failed > old),
+        f"{counted(worse, 'change')} for the worse" * bool(worse),
         still_failing(old) * bool(old),
     ]
     *first, last = [text for text in texts if text] or [""]
@@ -56,7 +57,7 @@ def _failures(run: Results) -> str:
 
 
 def still_failing(number: int) -> str:
-    return f"{_count(number, 'result')} still fail{'s' * (number == 1)}"
+    return f"{counted(number, 'result')} still fail{'s' * (number == 1)}"
 
 
 def doubt_about(run: Results) -> str | None:
@@ -66,13 +67,13 @@ def doubt_about(run: Results) -> str | None:
     if gone := changes.still_gone:
         return f"{', '.join(gone)} {'are' if gone[1:] else 'is'} still gone"
     if risen := _risen(run.trends):
-        return f"{_count(risen, 'time')} stayed higher for {LEAST_NIGHTS} nights"
+        return f"{counted(risen, 'time')} stayed higher for {LEAST_NIGHTS} nights"
     if not changes.compared:
         return "nothing could be compared"
     if changes.times_refused:
-        return f"{_count(changes.times_refused, 'time')} could not be compared"
+        return f"{counted(changes.times_refused, 'time')} could not be compared"
     if changes.times_unclear * 2 > changes.times_compared:
-        times = _count(changes.times_compared, "time")
+        times = counted(changes.times_compared, "time")
         return f"{changes.times_unclear} of {times} could hide a slowdown"
     return None
 
@@ -208,14 +209,10 @@ def _of_baselines(run: Results) -> list[str]:
     if more := len(run.stale[_MOST_STALE:]):
         texts.append(f"{more} more stale entries are in results.json")
     if unsure := [r for r in run.results if r.metrics.get("was") and r.status != "fail"]:
-        count = _count(len(unsure), "recorded result")
+        count = counted(len(unsure), "recorded result")
         texts.append(f"{count} passed before and got no verdict now, such as {unsure[0].case}")
     return texts
 
 
 def _names(target: str) -> set[str]:
     return {target, base_name(target).removesuffix(DRY_SUFFIX)}
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -101,7 +101,7 @@ class Company:
         return self._ask("run", "overlap.attempt", *arguments, limit=min(limit, self._limits.build))
 
     def stack(self, guest: Guest) -> Stack:
-        stack = self.station.provider.stack(self.station.spec, guest.options)
+        stack = self.station.stack(guest.options)
         if not guest.behind_cpu:
             return stack
         return ((CPU, {}), *(entry for entry in stack if entry[0] != CPU))

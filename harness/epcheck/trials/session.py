@@ -141,7 +141,7 @@ class Session:
     def _to_load(
         self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
     ) -> Ask:
-        stack = self._station.provider.stack(self._station.spec, options)
+        stack = self._station.stack(options)
         anchor = _idle_model() if self._anchored else None
         message = request("worker.sessions.load", model, stack, optimize, disabled, anchor)
         return message, "load", self._limits.build

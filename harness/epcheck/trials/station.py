@@ -11,6 +11,7 @@ from epcheck.records.messages import (
     Options,
     Prepared,
     Setup,
+    Stack,
 )
 from epcheck.records.observations import Placement, Trial
 from epcheck.records.targets import TargetSpec
@@ -91,6 +92,10 @@ class Station:
         if cache is None:
             return {key: value for key, value in options.items() if key not in caching}
         return options | caching
+
+    def stack(self, options: Options | None = None) -> Stack:
+        """What a session is created with: by default, the options that have no cache."""
+        return self.provider.stack(self.spec, self.options(None) if options is None else options)
 
     def expect(
         self,

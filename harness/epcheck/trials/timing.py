@@ -112,7 +112,7 @@ class Timer:
             message = request(
                 "worker.timing.open_session",
                 str(each.model.path),
-                station.provider.stack(station.spec, options),
+                station.stack(options),
                 self._threads,
                 dict(subject.step.feeds),
                 dict(subject.outputs) if key[1] == "device" else None,

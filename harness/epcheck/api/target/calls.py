@@ -28,8 +28,7 @@ class Calls(TargetBase):
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a module-level function in this target's worker, where `open_session` works."""
         station = self._station
-        stack = station.provider.stack(station.spec, station.options(None))
-        message = call_request(function, args, kwargs, stack)
+        message = call_request(function, args, kwargs, station.stack())
         answer = station.worker.ask(message, "call", self._call_limit)
         if answer.trouble:
             station.close()

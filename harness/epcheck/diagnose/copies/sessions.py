@@ -78,7 +78,7 @@ class Sessions:
     def stack(self, extra: Options | None = None) -> Stack:
         station = self._station
         options = station.options(None) | self._trial.derived_options | (extra or {})
-        return station.provider.stack(station.spec, options)
+        return station.stack(options)
 
     def kernel_stack(self, compiled: bool) -> Stack:
         """The device's providers that can be offered a node at no cost."""
