@@ -170,7 +170,7 @@ def test_with_nothing_to_reduce_it_says_why(epcheck, words, status, text):
     epcheck.model("a", NEGATE)
     epcheck.model("b", NEGATE)
     epcheck.write("a-cpu/mine.txt", "kept")
-    epcheck.configure('[targets.acme]\nlibrary = "missing.so"')
+    epcheck.configure('[targets.acme]\nprovider = "AcmeExecutionProvider"')
     run = epcheck("reduce", *words)
     assert (run.status, text in run.output) == (status, True), run.output
     assert not (epcheck.folder / "reports").exists()
