@@ -141,11 +141,11 @@ def test_dim_and_budget_apply_to_the_tests_own_models(epcheck):
 
 
 def test_named_target_that_cannot_open_is_status_3(epcheck):
-    epcheck.configure('[targets.acme]\nlibrary = "libacme.so"')
+    epcheck.configure('[targets.acme]\nprovider = "AcmeExecutionProvider"')
     epcheck.write("test_acme.py", "def test_it(target): pass")
     run = epcheck.pytest("--ep-target=acme", "--ep-target=cpu")
     assert run.status == 3
-    assert "libacme.so does not exist" in run.output
+    assert "knows no AcmeExecutionProvider" in run.output
     assert [r["status"] for r in run.results()] == ["not_run", "pass"]
 
 
