@@ -1,4 +1,4 @@
-"""What a run showed of each operator, by opset and element type. See docs/coverage.md."""
+"""What a run showed of each operator, by opset and element type. See docs/results.md."""
 
 import functools
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""report.html: one file, drawn from results.json alone. See docs/report-page.md."""
+"""report.html: one file, drawn from results.json alone. See docs/results.md."""
 
 import base64
 import hashlib
