@@ -56,12 +56,13 @@ def test_fallback_and_onnxruntimes_defects_are_not_the_providers(epcheck, needs)
 
 def test_a_new_failure_is_blamed_saved_and_repeated(epcheck, needs):
     needs("openvino")
-    # Under another name, the shipped baseline doesn't know it.
-    config = epcheck.folder / "epcheck.toml"
-    acme = '[targets.acme]\nprovider = "OpenVINOExecutionProvider"'
-    config.write_text(config.read_text().replace("[targets.openvino]", acme))
+    # The shipped baselines know these failures, so this installation has none.
+    hook = epcheck.write(
+        "site/sitecustomize.py", "from epcheck import shipped as s; s.BASELINES /= 'x'"
+    )
+    epcheck.env["PYTHONPATH"] = str(hook.parent)
     names = ("maxpool_2d_ceil_output_size_reduce_by_one", "rotary_embedding_expanded")
-    run = epcheck.run("--suite", "onnx", "--target", "acme", "--save", "saved", *only(*names))
+    run = epcheck.run("--suite", "onnx", "--target", "openvino", "--save", "saved", *only(*names))
     assert run.status == 1
     mismatch, error = run.results(status="fail", blame="provider", known=False)
     assert (mismatch["kind"], error["kind"]) == ("mismatch", "error")
