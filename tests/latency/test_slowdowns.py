@@ -51,6 +51,16 @@ def test_a_slowdown_is_found_and_so_is_its_reverse(series, group, factor):
     assert change.paired == bool(group)
 
 
+@pytest.mark.parametrize(("factor", "expected"), [(1.0, "same"), (1.1, "slower"), (0.9, "faster")])
+def test_targets_that_took_turns_are_compared_on_a_restless_machine(series, factor, expected):
+    machine = np.array([1, 1.6, 1.3, 1, 1.5, 1.2])
+    luck = np.array([1, 1.01, 0.7, 0.99, 1.3, 1])
+    old = series(spread=0.3, group="g", medians=tuple(machine), contention=(0.3,) * 6)
+    new = series(spread=0.3, group="g", medians=tuple(machine * luck * factor))
+    assert verdict(old, new) == expected
+    assert verdict(old, replace(new, group="another")) == "unclear"
+
+
 def test_a_significant_but_small_change_is_no_slowdown(series):
     assert verdict(series(spread=0, group="g"), series(1.03e-3, spread=0, group="g")) == "same"
 

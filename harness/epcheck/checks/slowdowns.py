@@ -73,7 +73,15 @@ def _change(old: Series, new: Series, risk: float) -> Change:
     paired = paired and len(old.medians) == len(new.medians)
     if not (_is_detailed(old) and _is_detailed(new)):
         return _of_bare_times(old, new, risk, paired)
-    risk /= 3  # each of three looks may raise the alarm
+    risk /= 3 + paired  # each look may raise the alarm
+    change = _of_calm_processes(old, new, risk, paired)
+    if paired and change.verdict == "unclear":
+        in_turns = _judged(_of_turns(old, new, risk), LEAST_EFFECT, paired)
+        return change if in_turns.verdict == "unclear" else in_turns
+    return change
+
+
+def _of_calm_processes(old: Series, new: Series, risk: float, paired: bool) -> Change:
     floors = _judged(_of_floors(old, new, risk, paired, _calmest), LEAST_EFFECT, paired)
     if floors.verdict == "unclear":  # a vast difference needs more processes, not calmer ones
         of_all = _judged(_of_floors(old, new, risk, paired, _all), LEAST_EFFECT, paired)
@@ -132,6 +140,20 @@ def _of_medians(old: Series, new: Series, risk: float, paired: bool) -> _Shift |
     return _Shift(shift.mean, shift.margin, max(0.0, machine), -min(0.0, machine))
 
 
+def _of_turns(old: Series, new: Series, risk: float) -> _Shift:
+    """Targets that took turns met the same machine, calm or not, but for a process now and then.
+
+    So this is Tukey and McLaughlin's interval for the middle half of the processes' differences.
+    """
+    ordered = sorted(math.log(b / a) for a, b in zip(old.medians, new.medians, strict=True))
+    count = len(ordered)
+    middle = ordered[count // 4 : count - count // 4]
+    clipped = [min(max(each, middle[0]), middle[-1]) for each in ordered]
+    seen = statistics.variance(clipped) * (count - 1) / (len(middle) * (len(middle) - 1))
+    margin = _margin(seen + _LEAST_SPREAD**2 / count, seen**2 / (len(middle) - 1), risk)
+    return _Shift(statistics.fmean(middle), margin)
+
+
 def _shift(
     old: Sequence[float],
     new: Sequence[float],
@@ -140,9 +162,6 @@ def _shift(
     drift: float,
     assumed: float = _ASSUMED_SPREAD["run"],
 ) -> _Shift:
-    """Student's interval, with Satterthwaite's degrees of freedom."""
-    from scipy.special import stdtrit
-
     before, after = ([math.log(seconds) for seconds in side] for side in (old, new))
     sides = [[b - a for a, b in zip(before, after, strict=True)]] if paired else [before, after]
     variance, doubt = drift**2, 0.0
@@ -153,9 +172,16 @@ def _shift(
         seen = statistics.variance(side) / len(side)
         variance += seen + _LEAST_SPREAD**2 / len(side)
         doubt += seen**2 / (len(side) - 1)
+    mean = statistics.fmean(after) - statistics.fmean(before)
+    return _Shift(mean, _margin(variance, doubt, risk))
+
+
+def _margin(variance: float, doubt: float, risk: float) -> float:
+    """Student's, with Satterthwaite's degrees of freedom."""
+    from scipy.special import stdtrit
+
     freedom = min(1000.0, variance**2 / doubt) if doubt else 1000.0
-    margin = -float(stdtrit(freedom, risk)) * math.sqrt(variance)
-    return _Shift(statistics.fmean(after) - statistics.fmean(before), margin)
+    return -float(stdtrit(freedom, risk)) * math.sqrt(variance)
 
 
 def _judged(shift: _Shift, least_effect: float, paired: bool, why: str = "") -> Change:
