@@ -9,6 +9,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from epcheck.records.latency import Series
@@ -17,6 +18,8 @@ LEAST_EFFECT = 0.05
 FALSE_ALARMS = 0.01
 _CALM = 0.05
 _LEAST_PROCESSES = 3
+_LEAST_APART = 2
+"""Calm ones do for separate runs, where the drift makes up for a spread that is barely known."""
 # Standard deviations of log times.
 _LEAST_SPREAD = 0.01
 _DRIFT = {"floors": 0.025, "medians": 0.04}
@@ -82,7 +85,8 @@ def _change(old: Series, new: Series, risk: float) -> Change:
 
 
 def _of_calm_processes(old: Series, new: Series, risk: float, paired: bool) -> Change:
-    floors = _judged(_of_floors(old, new, risk, paired, _calmest), LEAST_EFFECT, paired)
+    calmest = partial(_calmest, at_least=_LEAST_PROCESSES if paired else _LEAST_APART)
+    floors = _judged(_of_floors(old, new, risk, paired, calmest), LEAST_EFFECT, paired)
     if floors.verdict == "unclear":  # a vast difference needs more processes, not calmer ones
         of_all = _judged(_of_floors(old, new, risk, paired, _all), LEAST_EFFECT, paired)
         floors = floors if of_all.verdict == "unclear" else of_all
@@ -160,13 +164,13 @@ def _shift(
     risk: float,
     paired: bool,
     drift: float,
-    assumed: float = _ASSUMED_SPREAD["run"],
+    assumed: float | None = None,
 ) -> _Shift:
     before, after = ([math.log(seconds) for seconds in side] for side in (old, new))
     sides = [[b - a for a, b in zip(before, after, strict=True)]] if paired else [before, after]
     variance, doubt = drift**2, 0.0
     for side in sides:
-        if len(side) < _LEAST_PROCESSES:
+        if assumed and len(side) < _LEAST_PROCESSES:
             variance += assumed**2 / len(side)
             continue
         seen = statistics.variance(side) / len(side)
@@ -213,8 +217,8 @@ def _unrest(series: Series) -> list[float]:
     return [delay + math.log(reference / best) for delay, reference in pairs]
 
 
-def _calmest(unrest: Sequence[float]) -> list[int]:
-    limit = max(2 * _CALM + min(unrest), sorted(unrest)[_LEAST_PROCESSES - 1])
+def _calmest(unrest: Sequence[float], at_least: int = _LEAST_APART) -> list[int]:
+    limit = max(2 * _CALM + min(unrest), sorted(unrest)[at_least - 1])
     return [at for at, each in enumerate(unrest) if each <= limit]
 
 

@@ -21,6 +21,8 @@ PROCESSES = 6
 """The fewest whose medians span a 95% confidence interval, whatever their distribution."""
 _MORE_IN_COMPANY = 2
 """Between the targets of one run, smaller differences are sought."""
+_MORE_WHEN_RESTLESS, _CALM_PROCESSES = 4, 3
+"""A lone target is compared with another run's, by its calm processes."""
 CALM, _SLOWED = 0.05, 1.15
 _BLOCK_SECONDS = 0.02
 _LEAST_RUNS = 3
@@ -73,7 +75,11 @@ class Timer:
         keys = list(dict.fromkeys(key for each in entrants for key in each.subjects))
         processes = PROCESSES + _MORE_IN_COMPANY * (len(entrants) > 1)
         self._share = self._seconds / processes
-        for turn in range(processes):
+        for turn in range(processes + _MORE_WHEN_RESTLESS * (len(entrants) == 1)):
+            if turn >= processes:
+                keys = [key for key in keys if _lacks_calm_processes(entrants[0], key)]
+            if not keys:
+                break
             order = [*entrants[turn % len(entrants) :], *entrants[: turn % len(entrants)]]
             with self._fresh_processes([each for each in order if not each.withdrawn]):
                 for key in keys:
@@ -103,8 +109,7 @@ class Timer:
         floor, extra = floor_of(blocks), [block for block in blocks if block.pinned]
         work = floor.seconds * sum(len(block.seconds) for block in extra) / _EXTRA_WORK
         wall = sum(block.wall_seconds for block in extra) / _EXTRA_TIME
-        slowed = reference_of(blocks) > _SLOWED * each.best_reference
-        return (slowed or floor.delay > CALM) and max(work, wall) < self._share
+        return not _is_calm(each, blocks) and max(work, wall) < self._share
 
     def _open(self, each: Entrant, key: Key) -> None:
         station, subject = each.station, each.subjects[key]
@@ -184,3 +189,13 @@ class Timer:
         finally:
             for each in entrants:
                 each.station.close()
+
+
+def _is_calm(each: Entrant, blocks: list[Block]) -> bool:
+    return reference_of(blocks) <= _SLOWED * each.best_reference and floor_of(blocks).delay <= CALM
+
+
+def _lacks_calm_processes(each: Entrant, key: Key) -> bool:
+    if each.withdrawn or key not in each.subjects:
+        return False
+    return sum(_is_calm(each, blocks) for blocks in each.subjects[key].blocks) < _CALM_PROCESSES

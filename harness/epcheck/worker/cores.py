@@ -6,10 +6,13 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _TASKS = Path("/proc/self/task")
+_MOST_VISITED = 4
+_PROCESSOR_FIELD = 36
+"""In a thread's `stat`, after its name."""
 
 
 def thread_times() -> dict[int, tuple[int, int]]:
@@ -25,6 +28,31 @@ def thread_times() -> dict[int, tuple[int, int]]:
 def clock_of(thread: int) -> int:
     """The id of its CPU clock. The process's own clock lags a tick behind the other threads."""
     return ~thread << 3 | 6
+
+
+def visit(threads: Iterable[int]) -> Iterator[None]:
+    """Moves the calling thread to the cores on which those last ran, and last to its own."""
+    home = _core_of(threading.get_native_id())
+    others = sorted({core for core in map(_core_of, threads) if core is not None and core != home})
+    if sys.platform != "linux" or home is None or not others:
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    try:
+        for core in (*others[: _MOST_VISITED - 1], home):
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(0, {core})
+            yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def _core_of(thread: int) -> int | None:
+    try:
+        fields = (_TASKS / str(thread) / "stat").read_bytes().rpartition(b")")[2].split()
+        return int(fields[_PROCESSOR_FIELD])
+    except (OSError, IndexError):
+        return None
 
 
 @contextlib.contextmanager

@@ -72,7 +72,8 @@ def block(seconds: float, least_runs: int, rewarm: bool, pinned: bool) -> Block:
         # Another target has had the caches and the cores, so the first run may be left out.
         begun, ended, cpu = _repeat(timed.run.call, seconds, least_runs + rewarm, clocks)
         wall, after = time.perf_counter() - started, cores.thread_times()
-        reference = _reference()
+        # A host slows a guest's cores one by one, and a run waits for its slowest thread.
+        reference = max((_reference() for _ in cores.visit(timed.threads)), key=np.min)
     timed.threads |= _active(before, after)
     waiting = sum(after[thread][1] - before.get(thread, (0, 0))[1] for thread in after) / 1e9
     used = np.maximum(0, np.diff(cpu))
