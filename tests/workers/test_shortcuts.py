@@ -53,6 +53,12 @@ def test_running_ahead_gives_the_results_of_waiting(pytester, monkeypatch):
     assert ahead == waited
 
 
+def test_a_session_without_its_log_still_has_placement_and_serves_no_other_check(pytester):
+    parity, memcpy = results(pytester, "--ep-check=parity", "--ep-check=memcpy", "-k", "beta")
+    assert (parity["status"], parity["metrics"]["nodes"]) == ("pass", {"CPUExecutionProvider": 2})
+    assert (memcpy["status"], memcpy["metrics"]["to_host"]) == ("pass", 0)
+
+
 def children():
     tasks = Path(f"/proc/{os.getpid()}/task").glob("*/children")
     return {child for task in tasks for child in task.read_text().split()}

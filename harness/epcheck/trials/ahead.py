@@ -20,11 +20,11 @@ class Plan:
     model: str | bytes
     feeds: Sequence[Mapping[str, Any]]
     options: Options
-    anchored: bool = False
+    in_bulk: bool = False
 
     def is_like(self, other: "Plan") -> bool:
         same_feeds = list(map(id, self.feeds)) == list(map(id, other.feeds))
-        same_session = self.options == other.options and self.anchored == other.anchored
+        same_session = self.options == other.options and self.in_bulk == other.in_bulk
         return same_feeds and self.model == other.model and same_session
 
 

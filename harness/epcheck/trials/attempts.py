@@ -31,13 +31,13 @@ class Attempts:
     def __init__(self, station: Station, cache: EngineCache, limits: Limits) -> None:
         self._station, self._cache, self._limits = station, cache, limits
 
-    def expect(self, model: Model, steps: Sequence[Step], anchored: bool) -> None:
+    def expect(self, model: Model, steps: Sequence[Step], in_bulk: bool) -> None:
         """`make` is going to be asked for the outputs, as shipped."""
         station = self._station
         # An engine folder is borrowed for a session, and looked into after each of its requests.
         if not (station.spec.cache_glob or station.provider.engine_glob):
             feeds = [step.feeds for step in steps]
-            station.expect(str(model.path), feeds, station.options(None), self._limits, anchored)
+            station.expect(str(model.path), feeds, station.options(None), self._limits, in_bulk)
 
     def make(
         self,
@@ -47,7 +47,7 @@ class Attempts:
         optimizer: Optimizer,
         extra: Options,
         script: Script | None = None,
-        anchored: bool = False,
+        in_bulk: bool = False,
     ) -> Trial:
         station, spec = self._station, self._station.spec
         feeds = [] if depth == "load" else [step.feeds for step in steps]
@@ -63,7 +63,7 @@ class Attempts:
             disabled=optimizer.disabled,
             repeat=counting and not spec.dry and _repeat_builds_nothing(station),
             script=script,
-            anchored=anchored,
+            in_bulk=in_bulk,
         )
         glob = spec.cache_glob or station.provider.engine_glob
         if glob is None:

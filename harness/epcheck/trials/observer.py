@@ -48,6 +48,8 @@ class Shared:
     """It ran on a device that earlier cases had used, so a failure must be confirmed alone."""
     failed_anchored: bool = False
     """It did, and `trial` is the one alone."""
+    unlogged: bool = False
+    """Then it serves only parity."""
 
 
 class DerivedTrial:
@@ -100,22 +102,25 @@ class Observer:
     def expect(self, model: Model, steps: Sequence[Step]) -> None:
         """Its outputs are wanted after those of what was expected before."""
         if not self._station.spec.explicit_profiles:
-            self._attempts.expect(model, steps, self._may_anchor(model))
+            self._attempts.expect(model, steps, model.fixed)
 
     def share(
-        self, model: Model, steps: Sequence[Step], depth: Depth, will_confirm: bool = False
+        self, model: Model, steps: Sequence[Step], depth: Depth, for_parity: bool = False
     ) -> Shared:
         """The last trial if it saw all that is needed, else a new one."""
         last = self._last
-        if last and last.model is model and last.steps is steps and _serves(last, depth):
+        same = last and last.model is model and last.steps is steps
+        if last and same and _serves(last, depth) and (for_parity or not last.unlogged):
             return last
         spec = self._station.spec
         derives = spec.explicit_profiles and not profiles.given_to(spec, model)
         last = self._derived.find(spec, model, steps) if derives else None
         if last is None:
-            anchored = will_confirm and self._may_anchor(model)
-            trial = self.observe(model, steps, depth, anchored=anchored)
-            last = Shared(model, steps, trial, self.earlier, anchored=anchored)
+            in_bulk, station = for_parity and model.fixed, self._station
+            trial = self.observe(model, steps, depth, in_bulk=in_bulk)
+            last = Shared(model, steps, trial, self.earlier)
+            last.anchored = in_bulk and station.keeps_device_open
+            last.unlogged = in_bulk and station.needs_no_log and not trial.trouble
             if derives:
                 self._derived.keep(spec, last)
         self._last = last
@@ -140,17 +145,12 @@ class Observer:
         depth: Depth,
         optimizer: Optimizer = AS_SHIPPED,
         script: Script | None = None,
-        anchored: bool = False,
+        in_bulk: bool = False,
     ) -> Trial:
         started = time.monotonic()
-        trial = self._profiled(model, steps, depth, optimizer, script, anchored)
+        trial = self._profiled(model, steps, depth, optimizer, script, in_bulk)
         self._remember(Visit(model, steps, depth))
         return trial.but(seconds=time.monotonic() - started)
-
-    def _may_anchor(self, model: Model) -> bool:
-        """Only a suite has so many sessions that opening the device for each takes minutes."""
-        spec = self._station.spec
-        return model.fixed and self._station.provider.reopens_device and not spec.stack
 
     def _remember(self, visit: Visit) -> None:
         process = self._station.worker.startup  # each process has its own
@@ -166,9 +166,9 @@ class Observer:
         depth: Depth,
         optimizer: Optimizer,
         script: Script | None,
-        anchored: bool,
+        in_bulk: bool,
     ) -> Trial:
-        make = partial(self._attempts.make, anchored=anchored)
+        make = partial(self._attempts.make, in_bulk=in_bulk)
         attempt = partial(make, model, steps, optimizer=optimizer, script=script)
         spec = self._station.spec
         given = profiles.given_to(spec, model)

@@ -46,6 +46,11 @@ def placement_of(answer: Exchange) -> Placement | None:
     return placement and replace(placement, taken=answer.value.taken)
 
 
+def _as_recorded(answer: Exchange) -> Placement:
+    taken = answer.value.taken
+    return Placement({provider: len(ops) for provider, ops in taken.items() if ops}, taken=taken)
+
+
 def lost_provider(station: Station, answer: Exchange, phase: Phase) -> Trouble | None:
     have = getattr(answer.value, "providers", station.provider_names)
     wanted = next((name for name in station.provider_names if name not in have), None)
@@ -72,9 +77,10 @@ class Session:
         limits: Limits,
         engines: Engines | None,
         answers: list[Exchange] | None = None,
-        anchored: bool = False,
+        in_bulk: bool = False,
     ) -> None:
-        self._answers, self._anchored = answers, anchored
+        self._answers, self._in_bulk = answers, in_bulk
+        self._quiet = in_bulk and station.needs_no_log
         self._station, self._limits, self._engines = station, limits, engines
         self._previous_shapes: object = None
         self._build_log = BuildLog(station.provider, station.spec)
@@ -89,9 +95,10 @@ class Session:
         self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
     ) -> None:
         answer = self._ask(*self._to_load(model, options, optimize, disabled))
+        recorded = answer.value.taken is not None
         self.seen = self.seen.but(
             load=self._stage(answer),
-            placement=placement_of(answer),
+            placement=_as_recorded(answer) if self._quiet and recorded else placement_of(answer),
             copies=evidence.copies(answer.log),
             ignored_options=self._station.provider.ignored_options(options, answer.log),
         )
@@ -142,8 +149,10 @@ class Session:
         self, model: str | bytes, options: Options, optimize: bool, disabled: tuple[str, ...]
     ) -> Ask:
         stack = self._station.stack(options)
-        anchor = _idle_model() if self._anchored else None
-        message = request("worker.sessions.load", model, stack, optimize, disabled, anchor)
+        anchor = _idle_model() if self._in_bulk and self._station.keeps_device_open else None
+        message = request(
+            "worker.sessions.load", model, stack, optimize, disabled, anchor, self._quiet
+        )
         return message, "load", self._limits.build
 
     def _to_unload(self) -> Ask:

@@ -74,6 +74,17 @@ class Station:
         return Trial(self.taker(placement), self.spec.dry, placement=placement, stack=stack)
 
     @property
+    def keeps_device_open(self) -> bool:
+        """In bulk, as opening it for each session would take minutes."""
+        return self.provider.reopens_device and not self.spec.stack
+
+    @property
+    def needs_no_log(self) -> bool:
+        """In bulk. The log is a third of a small session's time, and tells nothing of placement
+        where there is one provider only."""
+        return self.spec.provider == CPU and not (self.spec.stack or self.spec.build_log)
+
+    @property
     def counts_builds(self) -> bool:
         return BuildLog(self.provider, self.spec).told("") is not None or bool(self.spec.cache_glob)
 
@@ -103,11 +114,11 @@ class Station:
         feeds: Sequence[Feeds],
         options: Options,
         limits: Limits,
-        anchored: bool = False,
+        in_bulk: bool = False,
     ) -> None:
         """Has the worker start on a `trial` that is going to be asked for, with just these."""
-        batch = Session(self, limits, None, anchored=anchored).as_batch(model, feeds, options)
-        self._ahead.expect(Plan(model, feeds, options, anchored), batch)
+        batch = Session(self, limits, None, in_bulk=in_bulk).as_batch(model, feeds, options)
+        self._ahead.expect(Plan(model, feeds, options, in_bulk), batch)
 
     def trial(
         self,
@@ -121,16 +132,17 @@ class Station:
         disabled: tuple[str, ...] = (),
         repeat: bool = False,
         script: Script | None = None,
-        anchored: bool = False,
+        in_bulk: bool = False,
     ) -> Trial:
         """Create a session, run each of `feeds` in order, and tear it down.
 
         `repeat` then runs the steps again, to learn their steady times. A `script` takes the place
-        of the runs. An `anchored` session finds the device as the last such one left it.
+        of the runs. A session `in_bulk` is one of a suite's thousands, and takes the short cuts
+        `keeps_device_open` and `needs_no_log`.
         """
         plain = optimize and not (engines or disabled or repeat or script)
-        answers = self._ahead.answers(Plan(model, feeds, options, anchored)) if plain else None
-        session = Session(self, limits, engines, answers, anchored)
+        answers = self._ahead.answers(Plan(model, feeds, options, in_bulk)) if plain else None
+        session = Session(self, limits, engines, answers, in_bulk)
         try:
             session.load(model, options, optimize, disabled)
             if script:

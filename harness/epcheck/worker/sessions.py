@@ -14,7 +14,8 @@ from epcheck.records.messages import CPU, Loaded, Options, Ran, Stack
 from epcheck.worker import values
 from epcheck.worker.state import STATE
 
-_VERBOSE, _FATAL = 0, 4
+_VERBOSE, _WARNING, _FATAL = 0, 2, 4
+_RECORDS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
 
 
 def load(
@@ -23,8 +24,10 @@ def load(
     optimize: bool,
     disabled: tuple[str, ...] = (),
     anchor: bytes | None = None,
+    quiet: bool = False,
 ) -> Loaded:
-    options = usual_options(_VERBOSE)  # node placement is logged at no other level
+    # Node placement is logged at no other level, and older releases don't record it.
+    options = usual_options(_WARNING if quiet and _RECORDS_PLACEMENT else _VERBOSE)
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     STATE.session = None
@@ -47,7 +50,7 @@ def create(
 
 
 def _taken(session: Any) -> dict[str, tuple[str, ...]] | None:
-    if not hasattr(session, "get_provider_graph_assignment_info"):
+    if not _RECORDS_PLACEMENT:
         return None
     taken: dict[str, list[str]] = {}
     for part in session.get_provider_graph_assignment_info():
