@@ -61,6 +61,11 @@ def test_targets_that_took_turns_are_compared_on_a_restless_machine(series, fact
     assert verdict(old, replace(new, group="another")) == "unclear"
 
 
+def test_one_unlucky_process_does_not_hide_a_slowdown(series):
+    old = series(contention=(0.5,) * 6)
+    assert verdict(replace(old, floors=(2e-3, *old.floors[1:])), series(1.25e-3)) == "slower"
+
+
 def test_a_significant_but_small_change_is_no_slowdown(series):
     assert verdict(series(spread=0, group="g"), series(1.03e-3, spread=0, group="g")) == "same"
 

@@ -125,7 +125,7 @@ def _of_floors(
         # What held up both alike is in the spread of their differences.
         unfair = _waited(new, both) - _waited(old, both)
         return _Shift(shift.mean, shift.margin, max(0.0, unfair), max(0.0, -unfair))
-    was, now = choose(_unrest(old)), choose(_unrest(new))
+    was, now = (_but_the_slowest(side, choose(_unrest(side))) for side in (old, new))
     shift = _shift(_at(old.floors, was), _at(new.floors, now), risk, False, _DRIFT["floors"])
     machine = _machine_shift(old, was, new, now)
     too_high, too_low = _waited(new, now) + max(0.0, machine), _waited(old, was) - min(0.0, machine)
@@ -220,6 +220,12 @@ def _unrest(series: Series) -> list[float]:
 def _calmest(unrest: Sequence[float], at_least: int = _LEAST_APART) -> list[int]:
     limit = max(2 * _CALM + min(unrest), sorted(unrest)[at_least - 1])
     return [at for at, each in enumerate(unrest) if each <= limit]
+
+
+def _but_the_slowest(series: Series, chosen: list[int]) -> list[int]:
+    """A process may be unlucky for its whole life, on a calm machine too."""
+    by_floor = sorted(chosen, key=series.floors.__getitem__)
+    return by_floor[:-1] if len(chosen) > _LEAST_PROCESSES else chosen
 
 
 def _all(unrest: Sequence[float]) -> list[int]:

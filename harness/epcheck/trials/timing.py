@@ -21,7 +21,7 @@ PROCESSES = 6
 """The fewest whose medians span a 95% confidence interval, whatever their distribution."""
 _MORE_IN_COMPANY = 2
 """Between the targets of one run, smaller differences are sought."""
-_MORE_WHEN_RESTLESS, _CALM_PROCESSES = 4, 3
+_MORE_WHEN_RESTLESS, _CALM_PROCESSES = 4, 4
 """A lone target is compared with another run's, by its calm processes."""
 CALM, _SLOWED = 0.05, 1.15
 _BLOCK_SECONDS = 0.02
