@@ -82,7 +82,7 @@ def test_30000_results_are_paged_and_all_searched(page):
     ]
     failures = [failure(f"model-{number}", message=f"fault {number}.") for number in range(2_000)]
     page.open(run_of(*passes, *failures))
-    assert page.text("h1") == "2000 new failures"
+    assert page.text("h1") == "2,000 new failures"
     assert page.count("*") < 2_000
     assert (page.folder / "report0.html").stat().st_size < 2_000_000
     page.click("#results .pager button:last-child")

@@ -15,7 +15,7 @@ from epcheck.worker import values
 from epcheck.worker.state import STATE
 
 _VERBOSE, _WARNING, _FATAL = 0, 2, 4
-_RECORDS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
+_ASSIGNMENT = "get_provider_graph_assignment_info"
 
 
 def load(
@@ -27,7 +27,8 @@ def load(
     quiet: bool = False,
 ) -> Loaded:
     # Node placement is logged at no other level, and older releases don't record it.
-    options = usual_options(_WARNING if quiet and _RECORDS_PLACEMENT else _VERBOSE)
+    quiet = quiet and hasattr(ort.InferenceSession, _ASSIGNMENT)
+    options = usual_options(_WARNING if quiet else _VERBOSE)
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     STATE.session = None
@@ -50,7 +51,7 @@ def create(
 
 
 def _taken(session: Any) -> dict[str, tuple[str, ...]] | None:
-    if not _RECORDS_PLACEMENT:
+    if not hasattr(session, _ASSIGNMENT):
         return None
     taken: dict[str, list[str]] = {}
     for part in session.get_provider_graph_assignment_info():
