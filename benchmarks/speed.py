@@ -48,6 +48,7 @@ class Goal:
 class Contestants:
     def __init__(self, folder: Path, config: str | None, peer_python: str) -> None:
         self._folder, self._peer_python = folder, peer_python
+        self._fatal: set[str] = set()
         self._config = str(Path(config).resolve()) if config else None
 
     def epcheck(self, target: str, *more: str, copies: int = 0) -> Timing:
@@ -56,6 +57,7 @@ class Contestants:
         words += [f"--config={self._config}"] if self._config else []
         wall, cpu, output = self._timed([sys.executable, *program, *words])
         results = json.loads((self._folder / "reports/results.json").read_bytes())["results"]
+        self._fatal = {each["case"] for each in results if each["kind"] in ("crash", "timeout")}
         passed = sum(result["status"] == "pass" for result in results)
         _require(passed >= (1 if "-k" in more else AT_LEAST // 2), output)
         peak = int(output.split()[-1]) if copies else 0
@@ -80,6 +82,7 @@ class Contestants:
                     [(step.feeds, list((step.expected or {}).values())) for step in model.stored],
                 )
                 for model in map(bench.load, settings.cases)
+                if model.name not in self._fatal  # one process can't outlive those
             ]
             station = bench.roster.stations[target]
             station.close()  # so that it is as fresh as epcheck's
@@ -164,9 +167,11 @@ def main() -> int:
     print(f"{'':34}{'wall s':>8}{'range':>16}{'CPU s':>8}")
     with tempfile.TemporaryDirectory() as folder:
         field = Contestants(Path(folder), given.config, str(Path(given.peer_python).absolute()))
-        goals = [g for part in given.part or PARTS for g in measure(part, field, given.rounds)]
-    for goal in goals:
-        print("met:   " if goal.met else "MISSED:", goal.text)
+        goals = []
+        for part in given.part or PARTS:
+            for goal in measure(part, field, given.rounds):
+                print("met:   " if goal.met else "MISSED:", goal.text, flush=True)
+                goals.append(goal)
     return 0 if all(goal.met for goal in goals) else 1
 
 

@@ -20,17 +20,23 @@ _FATAL = 4
 def floor(cases: list[tuple[bytes, list[DataSet]]], stack: Stack) -> tuple[float, float, int]:
     """Wall seconds, CPU seconds, and how many cases agree."""
     ort.set_default_logger_severity(_FATAL)
+    # WebGPU would take 100 ms to close its device after each case.
+    _idle = _session(cases[0][0], stack)
     wall, cpu = time.perf_counter(), time.process_time()
     agreed = sum(_agrees(model, data_sets, stack) for model, data_sets in cases)
     return time.perf_counter() - wall, time.process_time() - cpu, agreed
 
 
-def _agrees(model: bytes, data_sets: list[DataSet], stack: Stack) -> bool:
+def _session(model: bytes, stack: Stack) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = _FATAL, 1
+    providers = sessions.add_providers(stack, options)
+    return ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
+
+
+def _agrees(model: bytes, data_sets: list[DataSet], stack: Stack) -> bool:
     try:
-        providers = sessions.add_providers(stack, options)
-        session = ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
+        session = _session(model, stack)
         return all(_close(values.run(session, feeds)[0], wanted) for feeds, wanted in data_sets)
     except Exception:  # onnxruntime's share no other base
         return False
