@@ -66,6 +66,16 @@ def test_one_unlucky_process_does_not_hide_a_slowdown(series):
     assert verdict(replace(old, floors=(2e-3, *old.floors[1:])), series(1.25e-3)) == "slower"
 
 
+@pytest.mark.parametrize(("factor", "alarm"), [(1.0, False), (1.25, True)])
+def test_runs_are_compared_at_equal_speeds_of_the_machine(series, factor, alarm):
+    def on(machine, seconds):
+        floors = tuple(np.array(series(seconds).floors) * np.sqrt(machine))
+        return series(floors=floors, references=tuple(machine), contention=(0.3,) * 6)
+
+    calm, slowed = np.array([1, 1, 1.05, 1.5, 1.6, 1.7]), np.array([1.4, 1.45, 1.5, 1.6, 1.7, 1.8])
+    assert (verdict(on(calm, 1e-3), on(slowed, factor * 1e-3)) == "slower") == alarm
+
+
 def test_a_significant_but_small_change_is_no_slowdown(series):
     assert verdict(series(spread=0, group="g"), series(1.03e-3, spread=0, group="g")) == "same"
 

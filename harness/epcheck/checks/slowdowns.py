@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from epcheck.checks.parallel_lines import common_slope, lowest
 from epcheck.records.latency import Series
 
 LEAST_EFFECT = 0.05
@@ -31,6 +32,9 @@ _WIDEST_MARGIN = {"run": math.log(1.45), "build": math.log(1.9)}
 """An assumed spread must not excuse a doubling, however many times a report has."""
 _LONG_BUILD_SECONDS = 10.0
 """A passing load can double a shorter one."""
+_LOST_BY_TRIMMING = 1.5
+_SLOPE_DOUBT = 0.25
+"""The reference is itself noisy, which flattens a slope."""
 
 Direction = Literal["slower", "faster", "same", "unclear"]
 
@@ -76,12 +80,13 @@ def _change(old: Series, new: Series, risk: float) -> Change:
     paired = paired and len(old.medians) == len(new.medians)
     if not (_is_detailed(old) and _is_detailed(new)):
         return _of_bare_times(old, new, risk, paired)
-    risk /= 3 + paired  # each look may raise the alarm
+    risk /= 4  # each look may raise the alarm
     change = _of_calm_processes(old, new, risk, paired)
-    if paired and change.verdict == "unclear":
-        in_turns = _judged(_of_turns(old, new, risk), LEAST_EFFECT, paired)
-        return change if in_turns.verdict == "unclear" else in_turns
-    return change
+    if change.verdict != "unclear":
+        return change
+    shift = _of_turns(old, new, risk) if paired else _at_equal_speed(old, new, risk)
+    last = _judged(shift, LEAST_EFFECT, paired) if shift else change
+    return change if last.verdict == "unclear" else last
 
 
 def _of_calm_processes(old: Series, new: Series, risk: float, paired: bool) -> Change:
@@ -156,6 +161,32 @@ def _of_turns(old: Series, new: Series, risk: float) -> _Shift:
     seen = statistics.variance(clipped) * (count - 1) / (len(middle) * (len(middle) - 1))
     margin = _margin(seen + _LEAST_SPREAD**2 / count, seen**2 / (len(middle) - 1), risk)
     return _Shift(statistics.fmean(middle), margin)
+
+
+def _at_equal_speed(old: Series, new: Series, risk: float) -> _Shift | None:
+    """Where the machine's speed came and went, the processes show how much the floors follow it."""
+    sides = [
+        [
+            (math.log(ref), math.log(floor))
+            for ref, floor in zip(s.references, s.floors, strict=True)
+        ]
+        for s in (old, new)
+    ]
+    line = common_slope(sides)
+    if line is None:
+        return None
+    kept = [lowest(line.residuals(side)) for side in sides]
+    line = common_slope([[side[at] for at in own] for side, own in zip(sides, kept, strict=True)])
+    if line is None:
+        return None
+    seen = _LOST_BY_TRIMMING * line.variance_of_gap
+    margin = _margin(seen + _DRIFT["floors"] ** 2, seen**2 / line.freedom, risk)
+    doubt = _SLOPE_DOUBT * line.machine_gap
+    too_high, too_low = (
+        _waited(new, kept[1]) + max(0.0, doubt),
+        _waited(old, kept[0]) - min(0.0, doubt),
+    )
+    return _Shift(line.gap, margin, too_high, too_low)
 
 
 def _shift(
