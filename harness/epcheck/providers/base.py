@@ -100,7 +100,7 @@ def flipped(options: Options, *switches: str) -> Options:
 
 
 def count_lines(log: str, pattern: re.Pattern[str]) -> int:
-    return sum(bool(pattern.match(entry.text)) for entry in native_log.entries(log))
+    return sum(bool(pattern.match(entry.text)) for entry in native_log.entries_with(log, pattern))
 
 
 def unfinished_builds(log: str, begin: re.Pattern[str], end: re.Pattern[str]) -> str | None:
@@ -112,7 +112,7 @@ def builds_between(log: str, begin: re.Pattern[str], end: re.Pattern[str]) -> tu
     """One build for each line that ends one, timed from the line that began it."""
     builds = []
     began = None
-    for entry in native_log.entries(log):
+    for entry in native_log.entries_with(log, begin, end):
         if begin.match(entry.text):
             began = entry
         elif end.match(entry.text):

@@ -88,11 +88,11 @@ class TensorRT(Cuda):
         return options | {"trt_detailed_build_log": "False"}
 
     def builds(self, log: str) -> tuple[Build, ...]:
-        lines = (_BUILT.match(entry.text) for entry in native_log.entries(log))
+        lines = (_BUILT.match(entry.text) for entry in native_log.entries_with(log, _BUILT))
         return tuple(Build(line["engine"], int(line["ms"]) / 1000) for line in lines if line)
 
     def ignored_options(self, options: Options, log: str) -> dict[str, str]:
-        if not any(_DROPS_PROFILES.search(entry.text) for entry in native_log.entries(log)):
+        if not native_log.entries_with(log, _DROPS_PROFILES):
             return {}
         why = "its log says that it fell back to implicit profiles"
         return {option: why for option in PROFILE_OPTIONS if option in options}

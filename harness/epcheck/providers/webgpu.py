@@ -40,7 +40,7 @@ class WebGpu(Provider):
     def builds(self, log: str) -> tuple[Build, ...]:
         # They name no engine: a shader that the first run didn't need stalls a later one, whether
         # it is a variant of a program or another program.
-        lines = (_DISPATCH.match(entry.text) for entry in native_log.entries(log))
+        lines = map(_DISPATCH.match, native_log.texts_with(log, _ANY_DISPATCH))
         return tuple(Build(None, None, line["key"]) for line in lines if line)
 
     def contradiction(self, log: str) -> str | None:

@@ -2,14 +2,15 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LINE = re.compile(
     r"(?P<stamp>\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+) \[(?P<level>[VIWEF]):[^\n]*?:\d+ [^\n]*?\] "
-    r"(?P<text>[^\r\n]*)"
+    r"(?P<text>[^\r\n]*)",
+    re.ASCII,
 )
 _ROUTINE = re.compile(r"\[V:onnxruntime|GraphTransformer \S+ modified|Session Options \{")
 _SOURCE_LOCATION = re.compile(
@@ -39,15 +40,28 @@ def entries(log: str) -> Iterator[Entry]:
     return map(Entry._make, _LINE.findall(log))
 
 
+def entries_with(log: str, *patterns: re.Pattern[str]) -> list[Entry]:
+    """Those whose line has one of the patterns, which must have no anchor."""
+    found = (each.start() for pattern in patterns for each in pattern.finditer(log))
+    return [entry for line in _lines_at(log, found) for entry in entries(line)]
+
+
 def texts_with(log: str, word: str) -> list[str]:
     """Those of the entries whose line has the word. Finding a word is far quicker than parsing."""
-    texts, at = [], log.find(word)
+    places, at = [], log.find(word)
     while at >= 0:
-        end = log.find("\n", at)
-        end = len(log) if end < 0 else end
-        texts += [line[2] for line in _LINE.findall(log, log.rfind("\n", 0, at) + 1, end)]
-        at = log.find(word, end)
-    return texts
+        places.append(at)
+        at = log.find(word, at + 1)
+    return [entry.text for line in _lines_at(log, places) for entry in entries(line)]
+
+
+def _lines_at(log: str, places: Iterable[int]) -> Iterator[str]:
+    """In order, and each once."""
+    end = 0
+    for at in sorted(places):
+        if at >= end:
+            end = log.find("\n", at) + 1 or len(log)
+            yield log[log.rfind("\n", 0, at) + 1 : end]
 
 
 def from_line_with(log: str, word: str) -> str:
