@@ -12,19 +12,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from epcheck.checks import calm
+from epcheck.checks.calm import at_places
+from epcheck.checks.intervals import LEAST_PROCESSES, LEAST_SPREAD, Shift, margin_of, shift_between
 from epcheck.checks.parallel_lines import common_slope, lowest
 from epcheck.records.latency import Series
 
 LEAST_EFFECT = 0.05
 FALSE_ALARMS = 0.01
-_CALM = 0.05
-_LEAST_PROCESSES = 3
-_LEAST_APART = 2
-"""Calm ones do for separate runs, where the drift makes up for a spread that is barely known."""
-# Standard deviations of log times.
-_LEAST_SPREAD = 0.01
 _DRIFT = {"floors": 0.025, "medians": 0.04}
-"""Between two runs, and shared by all the processes of each, so that their spread can't show it."""
+"""A standard deviation of log times between two runs. All the processes of each share it, so their
+spread can't show it."""
 _ASSUMED_SPREAD = {"run": 0.15, "build": 0.3}
 """Where there are too few processes to tell."""
 _LEAST_BUILD_SECONDS = 1.0
@@ -52,16 +50,6 @@ class Change:
     """Of an `unclear` one."""
 
 
-@dataclass(frozen=True)
-class _Shift:
-    """The log of a ratio, and by how much the machine may have raised or lowered it."""
-
-    mean: float
-    margin: float
-    too_high: float = 0.0
-    too_low: float = 0.0
-
-
 def compare_series(pairs: Sequence[tuple[Series, Series]]) -> list[Change]:
     """A change for each (old, new). Give all of a report's pairs at once: `FALSE_ALARMS` is the
     chance that any of them is wrongly called slower."""
@@ -72,7 +60,9 @@ def level(series: Series) -> float:
     """The seconds that a busy machine moves least, for following a timing over many runs."""
     if not _is_detailed(series):
         return statistics.median(series.medians)
-    return statistics.geometric_mean(series.floors[at] for at in _calmest(_unrest(series)))
+    return statistics.geometric_mean(
+        series.floors[at] for at in calm.calmest(calm.unrest_of(series))
+    )
 
 
 def _change(old: Series, new: Series, risk: float) -> Change:
@@ -90,10 +80,10 @@ def _change(old: Series, new: Series, risk: float) -> Change:
 
 
 def _of_calm_processes(old: Series, new: Series, risk: float, paired: bool) -> Change:
-    calmest = partial(_calmest, at_least=_LEAST_PROCESSES if paired else _LEAST_APART)
+    calmest = partial(calm.calmest, at_least=LEAST_PROCESSES if paired else calm.LEAST_APART)
     floors = _judged(_of_floors(old, new, risk, paired, calmest), LEAST_EFFECT, paired)
     if floors.verdict == "unclear":  # a vast difference needs more processes, not calmer ones
-        of_all = _judged(_of_floors(old, new, risk, paired, _all), LEAST_EFFECT, paired)
+        of_all = _judged(_of_floors(old, new, risk, paired, calm.every), LEAST_EFFECT, paired)
         floors = floors if of_all.verdict == "unclear" else of_all
     shift = _of_medians(old, new, risk, paired)
     if shift is None:
@@ -107,12 +97,12 @@ def _of_calm_processes(old: Series, new: Series, risk: float, paired: bool) -> C
 def _of_bare_times(old: Series, new: Series, risk: float, paired: bool) -> Change:
     """Build times, and files that hold only a median."""
     assumed = _ASSUMED_SPREAD[old.of]
-    shift = _shift(old.medians, new.medians, risk, False, drift=assumed / 3, assumed=assumed)
+    shift = shift_between(old.medians, new.medians, risk, False, drift=assumed / 3, assumed=assumed)
     shorter = min(level(old), level(new))
     least_effect = max(LEAST_EFFECT, _LEAST_BUILD_SECONDS / shorter if old.of == "build" else 0)
     single = len(old.medians) == len(new.medians) == 1
     if single and (old.of == "run" or shorter >= _LONG_BUILD_SECONDS):
-        shift = _Shift(shift.mean, min(shift.margin, _WIDEST_MARGIN[old.of]))
+        shift = Shift(shift.mean, min(shift.margin, _WIDEST_MARGIN[old.of]))
     return _judged(shift, least_effect, paired, "too few processes were timed")
 
 
@@ -122,34 +112,47 @@ def _of_floors(
     risk: float,
     paired: bool,
     choose: Callable[[Sequence[float]], list[int]],
-) -> _Shift:
+) -> Shift:
     if paired:
         sides = zip(old.delays, new.delays, old.references, new.references, strict=True)
         both = choose([max(a, b) + abs(math.log(c / d)) for a, b, c, d in sides])
-        shift = _shift(_at(old.floors, both), _at(new.floors, both), risk, True, 0.0)
+        shift = shift_between(
+            at_places(old.floors, both), at_places(new.floors, both), risk, True, 0.0
+        )
         # What held up both alike is in the spread of their differences.
-        unfair = _waited(new, both) - _waited(old, both)
-        return _Shift(shift.mean, shift.margin, max(0.0, unfair), max(0.0, -unfair))
-    was, now = (_but_the_slowest(side, choose(_unrest(side))) for side in (old, new))
-    shift = _shift(_at(old.floors, was), _at(new.floors, now), risk, False, _DRIFT["floors"])
-    machine = _machine_shift(old, was, new, now)
-    too_high, too_low = _waited(new, now) + max(0.0, machine), _waited(old, was) - min(0.0, machine)
-    return _Shift(shift.mean, shift.margin, too_high, too_low)
+        unfair = calm.waited(new, both) - calm.waited(old, both)
+        return Shift(shift.mean, shift.margin, max(0.0, unfair), max(0.0, -unfair))
+    was, now = (calm.but_the_slowest(side, choose(calm.unrest_of(side))) for side in (old, new))
+    shift = shift_between(
+        at_places(old.floors, was),
+        at_places(new.floors, now),
+        risk,
+        False,
+        _DRIFT["floors"],
+    )
+    machine = calm.machine_shift(old, was, new, now)
+    too_high, too_low = (
+        calm.waited(new, now) + max(0.0, machine),
+        calm.waited(old, was) - min(0.0, machine),
+    )
+    return Shift(shift.mean, shift.margin, too_high, too_low)
 
 
-def _of_medians(old: Series, new: Series, risk: float, paired: bool) -> _Shift | None:
-    was, now = _quiet(old), _quiet(new)
+def _of_medians(old: Series, new: Series, risk: float, paired: bool) -> Shift | None:
+    was, now = calm.quiet(old), calm.quiet(new)
     if paired:
         was = now = [at for at in was if at in now]
-    if min(len(was), len(now)) <= _LEAST_PROCESSES:
+    if min(len(was), len(now)) <= LEAST_PROCESSES:
         return None
     drift = 0.0 if paired else _DRIFT["medians"]
-    shift = _shift(_at(old.medians, was), _at(new.medians, now), risk, paired, drift)
-    machine = 0.0 if paired else _machine_shift(old, was, new, now)
-    return _Shift(shift.mean, shift.margin, max(0.0, machine), -min(0.0, machine))
+    shift = shift_between(
+        at_places(old.medians, was), at_places(new.medians, now), risk, paired, drift
+    )
+    machine = 0.0 if paired else calm.machine_shift(old, was, new, now)
+    return Shift(shift.mean, shift.margin, max(0.0, machine), -min(0.0, machine))
 
 
-def _of_turns(old: Series, new: Series, risk: float) -> _Shift:
+def _of_turns(old: Series, new: Series, risk: float) -> Shift:
     """Targets that took turns met the same machine, calm or not, but for a process now and then.
 
     So this is Tukey and McLaughlin's interval for the middle half of the processes' differences.
@@ -159,11 +162,11 @@ def _of_turns(old: Series, new: Series, risk: float) -> _Shift:
     middle = ordered[count // 4 : count - count // 4]
     clipped = [min(max(each, middle[0]), middle[-1]) for each in ordered]
     seen = statistics.variance(clipped) * (count - 1) / (len(middle) * (len(middle) - 1))
-    margin = _margin(seen + _LEAST_SPREAD**2 / count, seen**2 / (len(middle) - 1), risk)
-    return _Shift(statistics.fmean(middle), margin)
+    margin = margin_of(seen + LEAST_SPREAD**2 / count, seen**2 / (len(middle) - 1), risk)
+    return Shift(statistics.fmean(middle), margin)
 
 
-def _at_equal_speed(old: Series, new: Series, risk: float) -> _Shift | None:
+def _at_equal_speed(old: Series, new: Series, risk: float) -> Shift | None:
     """Where the machine's speed came and went, the processes show how much the floors follow it."""
     sides = [
         [
@@ -180,46 +183,16 @@ def _at_equal_speed(old: Series, new: Series, risk: float) -> _Shift | None:
     if line is None:
         return None
     seen = _LOST_BY_TRIMMING * line.variance_of_gap
-    margin = _margin(seen + _DRIFT["floors"] ** 2, seen**2 / line.freedom, risk)
+    margin = margin_of(seen + _DRIFT["floors"] ** 2, seen**2 / line.freedom, risk)
     doubt = _SLOPE_DOUBT * line.machine_gap
     too_high, too_low = (
-        _waited(new, kept[1]) + max(0.0, doubt),
-        _waited(old, kept[0]) - min(0.0, doubt),
+        calm.waited(new, kept[1]) + max(0.0, doubt),
+        calm.waited(old, kept[0]) - min(0.0, doubt),
     )
-    return _Shift(line.gap, margin, too_high, too_low)
+    return Shift(line.gap, margin, too_high, too_low)
 
 
-def _shift(
-    old: Sequence[float],
-    new: Sequence[float],
-    risk: float,
-    paired: bool,
-    drift: float,
-    assumed: float | None = None,
-) -> _Shift:
-    before, after = ([math.log(seconds) for seconds in side] for side in (old, new))
-    sides = [[b - a for a, b in zip(before, after, strict=True)]] if paired else [before, after]
-    variance, doubt = drift**2, 0.0
-    for side in sides:
-        if assumed and len(side) < _LEAST_PROCESSES:
-            variance += assumed**2 / len(side)
-            continue
-        seen = statistics.variance(side) / len(side)
-        variance += seen + _LEAST_SPREAD**2 / len(side)
-        doubt += seen**2 / (len(side) - 1)
-    mean = statistics.fmean(after) - statistics.fmean(before)
-    return _Shift(mean, _margin(variance, doubt, risk))
-
-
-def _margin(variance: float, doubt: float, risk: float) -> float:
-    """Student's, with Satterthwaite's degrees of freedom."""
-    from scipy.special import stdtrit
-
-    freedom = min(1000.0, variance**2 / doubt) if doubt else 1000.0
-    return -float(stdtrit(freedom, risk)) * math.sqrt(variance)
-
-
-def _judged(shift: _Shift, least_effect: float, paired: bool, why: str = "") -> Change:
+def _judged(shift: Shift, least_effect: float, paired: bool, why: str = "") -> Change:
     least = math.log1p(least_effect)
     lowest, highest = shift.mean - shift.too_high, shift.mean + shift.too_low
     low, high = lowest - shift.margin, highest + shift.margin
@@ -238,46 +211,4 @@ def _judged(shift: _Shift, least_effect: float, paired: bool, why: str = "") -> 
 
 def _is_detailed(series: Series) -> bool:
     lists = series.floors, series.references, series.contention, series.delays
-    return all(len(each) == len(series.medians) >= _LEAST_PROCESSES for each in lists)
-
-
-def _unrest(series: Series) -> list[float]:
-    """By process. It never looks at the provider's own times, so their spread stays honest."""
-    best = min(series.references)
-    pairs = zip(series.delays, series.references, strict=True)
-    return [delay + math.log(reference / best) for delay, reference in pairs]
-
-
-def _calmest(unrest: Sequence[float], at_least: int = _LEAST_APART) -> list[int]:
-    limit = max(2 * _CALM + min(unrest), sorted(unrest)[at_least - 1])
-    return [at for at, each in enumerate(unrest) if each <= limit]
-
-
-def _but_the_slowest(series: Series, chosen: list[int]) -> list[int]:
-    """A process may be unlucky for its whole life, on a calm machine too."""
-    by_floor = sorted(chosen, key=series.floors.__getitem__)
-    return by_floor[:-1] if len(chosen) > _LEAST_PROCESSES else chosen
-
-
-def _all(unrest: Sequence[float]) -> list[int]:
-    return list(range(len(unrest)))
-
-
-def _quiet(series: Series) -> list[int]:
-    pairs = zip(series.contention, _unrest(series), strict=True)
-    return [at for at, each in enumerate(pairs) if max(each) <= _CALM]
-
-
-def _waited(series: Series, chosen: Sequence[int]) -> float:
-    # At worst, a run goes on only while two threads have their cores at once.
-    left = (max(1 - series.delays[at], (1 - series.contention[at]) ** 2, 0.01) for at in chosen)
-    return -statistics.fmean(map(math.log, left))
-
-
-def _machine_shift(old: Series, was: Sequence[int], new: Series, now: Sequence[int]) -> float:
-    before, after = _at(old.references, was), _at(new.references, now)
-    return math.log(statistics.geometric_mean(after) / statistics.geometric_mean(before))
-
-
-def _at(values: Sequence[float], chosen: Sequence[int]) -> list[float]:
-    return [values[at] for at in chosen]
+    return all(len(each) == len(series.medians) >= LEAST_PROCESSES for each in lists)

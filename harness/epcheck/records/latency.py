@@ -9,6 +9,9 @@ from typing import Any, Literal
 
 from epcheck.records.bindings import Memory
 
+CALM = 0.05
+"""The most of its time that a calm process loses to other work."""
+
 
 @dataclass(frozen=True)
 class Series:

@@ -8,6 +8,7 @@ from typing import Any
 
 from epcheck.corpus.model import Model, Step
 from epcheck.records.bindings import Memory
+from epcheck.records.latency import CALM
 from epcheck.records.messages import Options, Request
 from epcheck.records.observations import Phase, Trouble
 from epcheck.records.samples import Block, Opened
@@ -23,7 +24,7 @@ _MORE_IN_COMPANY = 2
 """Between the targets of one run, smaller differences are sought."""
 _MORE_WHEN_RESTLESS, _CALM_PROCESSES = 4, 4
 """A lone target is compared with another run's, by its calm processes."""
-CALM, _SLOWED = 0.05, 1.15
+_SLOWED = 1.15
 _BLOCK_SECONDS = 0.02
 _LEAST_RUNS = 3
 _EXTRA_WORK, _EXTRA_TIME = 2, 6
