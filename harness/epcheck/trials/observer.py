@@ -148,7 +148,8 @@ class Observer:
         in_bulk: bool = False,
     ) -> Trial:
         started = time.monotonic()
-        trial = self._profiled(model, steps, depth, optimizer, script, in_bulk)
+        make = partial(self._attempts.make, optimizer=optimizer, script=script, in_bulk=in_bulk)
+        trial = self._profiled(model, steps, depth, partial(make, model, steps))
         self._remember(Visit(model, steps, depth))
         return trial.but(seconds=time.monotonic() - started)
 
@@ -160,16 +161,8 @@ class Observer:
             del self._visits[0]
 
     def _profiled(
-        self,
-        model: Model,
-        steps: Sequence[Step],
-        depth: Depth,
-        optimizer: Optimizer,
-        script: Script | None,
-        in_bulk: bool,
+        self, model: Model, steps: Sequence[Step], depth: Depth, attempt: partial[Trial]
     ) -> Trial:
-        make = partial(self._attempts.make, in_bulk=in_bulk)
-        attempt = partial(make, model, steps, optimizer=optimizer, script=script)
         spec = self._station.spec
         given = profiles.given_to(spec, model)
         if not spec.explicit_profiles or (given and given.verbatim):
