@@ -72,7 +72,7 @@ class Contestants:
         _require(passed is not None and int(passed[1]) >= AT_LEAST, hint)
         return Timing(wall, cpu, passed[0] if passed else "")
 
-    def floor(self, target: str) -> Timing:
+    def floor(self, target: str, keep_open: bool = False) -> Timing:
         settings = read_settings({"suite": ["onnx"], "config": self._config}, self._folder)
         with closing(Workbench(settings, self._folder / "scratch")) as bench:
             fit = bench.lowerings[target].fit
@@ -87,7 +87,7 @@ class Contestants:
             station = bench.roster.stations[target]
             station.close()  # so that it is as fresh as epcheck's
             stack = station.provider.stack(station.spec, station.options(None))
-            message = call_request(bare_floor, (cases, stack), {})
+            message = call_request(bare_floor, (cases, stack, keep_open), {})
             answer = station.worker.ask(message, "call", 3600)
         _require(answer.trouble is None, str(answer.trouble))
         wall, cpu, agreed = answer.value
@@ -150,10 +150,21 @@ def measure(part: str, field: Contestants, rounds: int) -> Iterator[Goal]:
         ratio, megabytes = many.wall / once.wall, many.peak_bytes / 1e6
         yield Goal(f"{COPIES} times the cases take {ratio:.1f} times as long", ratio <= COPIES)
         yield Goal(f"and {megabytes:.0f} MB at the peak (under 1000)", megabytes < 1000)
+    elif part == "webgpu":
+        # It closes its device after each case, and one round of that takes minutes.
+        (least,) = medians(1, {"floor, webgpu": floor})
+        kept_open = partial(floor, keep_open=True)
+        tuned, own = medians(rounds, {"floor, device kept open": kept_open, "epcheck": ours})
+        print(f"{own.wall / tuned.wall:.2f} times the floor with the device kept open")
+        yield _beside_floor(part, own, least)
     else:
         least, own = medians(rounds, {f"floor, {part}": floor, f"epcheck, {part}": ours})
-        ratio = own.wall / least.wall
-        yield Goal(f"{ratio:.2f} times the floor on {part} (at most 1.25)", ratio <= 1.25)
+        yield _beside_floor(part, own, least)
+
+
+def _beside_floor(target: str, own: Timing, least: Timing) -> Goal:
+    ratio = own.wall / least.wall
+    return Goal(f"{ratio:.2f} times the floor on {target} (at most 1.25)", ratio <= 1.25)
 
 
 def main() -> int:

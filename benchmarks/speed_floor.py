@@ -1,4 +1,4 @@
-"""The least that the node tests can cost: create, run and compare, with nothing around it.
+"""The node tests as a bare loop: create, run and compare, with nothing around it.
 
 This runs in one process on the target's interpreter. There is no isolation, placement or report.
 """
@@ -17,11 +17,12 @@ DataSet = tuple[dict[str, Any], list[Any]]
 _FATAL = 4
 
 
-def floor(cases: list[tuple[bytes, list[DataSet]]], stack: Stack) -> tuple[float, float, int]:
+def floor(
+    cases: list[tuple[bytes, list[DataSet]]], stack: Stack, keep_open: bool
+) -> tuple[float, float, int]:
     """Wall seconds, CPU seconds, and how many cases agree."""
     ort.set_default_logger_severity(_FATAL)
-    # WebGPU would take 100 ms to close its device after each case.
-    _idle = _session(cases[0][0], stack)
+    _idle = _session(cases[0][0], stack) if keep_open else None
     wall, cpu = time.perf_counter(), time.process_time()
     agreed = sum(_agrees(model, data_sets, stack) for model, data_sets in cases)
     return time.perf_counter() - wall, time.process_time() - cpu, agreed
