@@ -38,6 +38,13 @@ BIG = 2**53 + 1
             [1, 2, 3],
             [],
         ),
+        (
+            '<float[4] r = {0, 0, 1, 0.5}, int64[2] n = {2, 3}> { y = Resize<mode = "linear", '
+            'coordinate_transformation_mode = "tf_crop_and_resize">(x, r, "", n) }',
+            21,
+            [[0, 2, 4], [4, 8, 0]],
+            [[0, 1, 2], [4, 6, 8]],
+        ),
         # onnx.reference is wrong, or lacks the operator.
         ("{ y = Softmax<axis = 1>(x) }", 11, np.zeros((1, 2, 2), "f"), np.full((1, 2, 2), 0.25)),
         ("{ y = MaxPool<kernel_shape = [2], pads = [1, 0]>(x) }", 21, [[[-1, -2]]], [[[-1, -1]]]),
@@ -59,6 +66,13 @@ def test_cpu_provider_alone_cannot_vouch_for_itself(ask):
     assert question.verdict(right).status == "pass"
     assert question.verdict(right, provider=CPU).status == "inconclusive"
     assert "only the CPU provider" in question.verdict(right + 1).message
+
+
+def test_cpu_provider_is_not_the_reference_where_a_second_source_contradicts_it(ask):
+    """It copies its input whenever a scale leaves the size as it was."""
+    body = '<float[2] s = {1, 1.2}> { y = Resize<mode = "linear">(x, "", s) }'
+    x = [[0, 3, 1, 7]]
+    assert ask(body, x=x).status(x) == "inconclusive"
 
 
 def test_operator_that_nothing_evaluates(ask):

@@ -111,8 +111,8 @@ class Hearing:
         """If both give one source's answer once a setting is dropped, that source ignores it."""
         for plainer, values in self._sources.with_one_setting_dropped(self._values):
             with contextlib.suppress(Exception):  # the setting may be required
-                a = replace(reference, outputs=plainer.reference(values))
-                b = replace(cpu, outputs=plainer.cpu(values))
+                a = _without_a_setting(reference, plainer.reference, values)
+                b = _without_a_setting(cpu, plainer.cpu, values)
                 for testimony in (reference, cpu) if self._agree(a, b) else ():
                     if self._agree(a, testimony):
                         testimony.weight = 0
@@ -215,6 +215,15 @@ class Hearing:
     @staticmethod
     def _size(testimony: Testimony | None) -> int:
         return max((np.size(v) for v in testimony.outputs), default=0) if testimony else 0
+
+
+def _without_a_setting(testimony: Testimony, plainer: Evaluate, kept: Sequence[Any]) -> Testimony:
+    """It must evaluate as it answers, or the setting's whole effect would count as rounding."""
+
+    def evaluate(values: Sequence[Any]) -> list[Any]:
+        return plainer([None if k is None else v for k, v in zip(kept, values, strict=True)])
+
+    return replace(testimony, evaluate=evaluate, outputs=plainer(kept))
 
 
 def is_literal(op: Operator) -> bool:
