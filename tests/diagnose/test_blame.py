@@ -41,6 +41,22 @@ def test_another_build_is_compared_with_its_own_cpu_provider(epcheck, needs):
     assert run.one(case="clip")["metrics"]["rules"] == ["FuseReluClip"]
 
 
+def test_a_fusion_is_blamed_where_it_has_no_kernel_or_the_provider_errs_alike(epcheck, needs):
+    needs("openvino")
+    swish = "g (double[3] x) => (double[3] y) { s = Sigmoid(x)  y = Mul(x, s) }"
+    norm = """<ir_version: 8, opset_import: ["": 17]> g (float[4,4] x) => (float[4,4] y)
+        <float two = {2}, float tiny = {1e-5}, float[4] k = {2, 3, 4, 5}> {
+        mean = ReduceMean<axes=[-1], keepdims=0>(x)  off = Sub(x, mean)  squares = Pow(off, two)
+        variance = ReduceMean<axes=[-1], keepdims=0>(squares)  safe = Add(variance, tiny)
+        root = Sqrt(safe)  unit = Div(off, root)  scaled = Mul(unit, k)  y = Add(scaled, k) }"""
+    epcheck.model("m/swish", swish)
+    epcheck.model("m/norm", norm)
+    run = epcheck.run("m", "--target", "openvino", *PARITY)
+    swish, norm = run.one(case="swish"), run.one(case="norm")
+    assert (swish["kind"], swish["metrics"]["pass"]) == ("error", "QuickGeluFusion")
+    assert (norm["blame"], norm["metrics"]["reruns"]["unoptimized"]) == ("optimizer", "same")
+
+
 def test_a_failure_that_needs_an_earlier_case_says_so_and_ends_that_worker(epcheck, needs):
     needs("webgpu")
     norm = """g (float[1,1,4] x) => (float[1,1,4] y) <float[1] g = {1}, float[1] o = {0}> {

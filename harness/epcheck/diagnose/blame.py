@@ -103,10 +103,14 @@ class _Inquiry:
             if self._by_chance():
                 return Finding("unknown", "it comes and goes", {"repeats": False})
             return self._optimizer()
-        if off.same and (self._is_cpu or self._alike(off)):
+        persists = off.same and (self._is_cpu or self._alike(off))
+        # Where the CPU did all the work, its own reruns tell more: unfused nodes may be taken.
+        if persists and not took_none:
             return self._without_optimizer()
         if self._rerun("cpu", OFF).gone and self._alike(self._rerun("cpu")):
             return self._optimizer().also(_aside(off))
+        if persists:
+            return self._without_optimizer()
         if self._is_cpu or not (off.same or self._rerun("cpu").gone):
             return self._unsettled(off)
         return self._without_optimizer()

@@ -21,6 +21,8 @@ _CLEAN_REFUSAL = re.compile(
     r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
     f"|^{CANNOT_PROFILE}|^{CANNOT_CARRY}|is not currently registered or supported"
 )
+# The nodes as written had kernels, or they wouldn't have been assigned and then fused.
+_FUSED_WITHOUT_KERNEL = re.compile(r"Failed to find kernel for \S+ \(node:'[^']*(Fusion|fused)")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class Trouble:
     def is_clean_refusal(self) -> bool:
         """The model was turned down before anything was run or built for it."""
         at_load = self.kind == "error" and self.phase == "load"
-        return at_load and _CLEAN_REFUSAL.search(self.message) is not None
+        refused = at_load and _CLEAN_REFUSAL.search(self.message) is not None
+        return refused and not _FUSED_WITHOUT_KERNEL.search(self.message)
 
 
 @dataclass(frozen=True)
