@@ -10,6 +10,7 @@ from epcheck.oracle.wanted import Wanted
 from epcheck.records import symptoms
 from epcheck.records.results import Result, Results
 from epcheck.report import findings, terminal
+from epcheck.report.exports import markdown
 
 
 def failure(
@@ -24,6 +25,10 @@ def failure(
 
 def sizes(*results):
     return sorted(len(finding.results) for finding in findings.group(results))
+
+
+def titles(*results):
+    return {finding.title: finding.subjects for finding in findings.group(results)}
 
 
 def test_an_error_is_one_finding_whatever_its_node_and_numbers():
@@ -68,30 +73,101 @@ def test_the_order_of_results_makes_no_difference():
     assert findings.group(results) == findings.group(results[::-1])
 
 
-def test_a_message_with_another_name_in_it_is_the_same():
+def test_a_message_with_another_operator_in_it_is_the_same():
     text = "in load: the plug-in doesn't support {} operation with {} rank"
     assert sizes(
         failure("edge/a/Compress", "Compress", "error", text.format("Squeeze", "dynamic")),
-        failure("edge/a/AffineGrid", "AffineGrid", "error", text.format("Broadcast", "dynamic")),
+        failure("edge/a/Squeeze", "Squeeze", "error", text.format("Squeeze", "dynamic")),
+        failure("edge/a/Unsqueeze", "Unsqueeze", "error", text.format("Unsqueeze", "dynamic")),
         failure("edge/a/Conv", "Conv", "error", text.format("Conv", "high")),
-    ) == [1, 2]
+        failure("edge/a/Pad", "Pad", "error", text.format("Placeholder", "dynamic")),
+    ) == [1, 1, 3]
 
 
-def test_what_cases_share_is_the_cause_unless_the_operator_is_always_wrong():
+def test_a_missing_operator_is_not_a_missing_subgraph():
+    ops = {"Abs": "Abs", "Neg": "Neg", "Loop": "acme.subgraph_3"}
+    text = "in load: no layer implements these: "
+    assert sizes(*(failure(f"onnx/{op}", op, "error", text + ops[op]) for op in ops)) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("message", "title"),
+    [
+        ("in run 0: EP_FAIL : Out of registers", "Out of registers"),
+        ("in load: FAIL : Exception in a/b.cc:12: Axis too large: 3", "Axis too large: 3"),
+        ("in load: While checking '<Node: y>': Rank of 'x': 7 is high", "Rank of 'x': 7 is high"),
+        ("in run 1: FAIL : n > 0 was false. The input is empty", "The input is empty"),
+        ("in run 1: FAIL : n > 0 was false. ", "n > 0 was false."),
+        ("in run 0: RUNTIME_EXCEPTION : std::bad_alloc\nblame: provider: so", "std::bad_alloc"),
+    ],
+)
+def test_an_errors_title_is_its_cause_without_the_wrapping(message, title):
+    assert titles(failure("onnx/a", "Abs", "error", message)) == {title: ["Abs"]}
+
+
+def test_what_several_operators_cases_share_is_the_cause_unless_one_is_always_wrong():
     def wrong(op, label):
         return failure(f"edge/shapes/{op}-18-float32-{label}", op, symptom=symptoms.VALUES)
 
-    empty = [wrong(op, "empty0") for op in ("Gemm", "MatMul", "Max")]
-    found = findings.group([*empty, wrong("Max", "low")])
-    assert {each.title: each.subjects for each in found} == {
-        "wrong values on an empty tensor": ["Gemm", "MatMul"],
+    empty = [wrong(op, "empty0") for op in ("Conv", "Einsum", "Gemm", "MatMul", "Max")]
+    assert titles(*empty, wrong("Max", "low")) == {
+        "wrong values on an empty tensor": ["Conv", "Einsum", "Gemm", "MatMul"],
         "wrong values": ["Max"],
     }
+    assert sizes(*empty[:2]) == [1, 1]
+
+
+def test_a_crash_in_a_pattern_joins_the_same_crash_in_a_part_of_it():
+    def crash(name, ops, signal):
+        return failure(f"edge/fusions/{name}-18-float32-plain", ops, "crash", signal=signal)
+
+    assert sizes(
+        crash("part", "Pow Sqrt", "SIGSEGV"),
+        crash("whole", "Sub Pow Sqrt", "SIGSEGV"),
+        crash("other_signal", "Add Pow Sqrt", "SIGFPE"),
+        crash("unrelated", "Conv Relu", "SIGSEGV"),
+    ) == [1, 1, 2]
+
+
+def test_a_cpu_kernels_fault_is_one_finding_under_every_target():
+    on_cpu = failure("edge/a/Slice", "Slice", target="cpu")
+    (found,) = findings.group([failure("edge/a/Slice", "Slice", blame="runtime"), on_cpu])
+    assert found.example == on_cpu
+
+
+def test_a_pass_that_only_leads_to_the_providers_fault_joins_it():
+    how = {"blame": "optimizer", "reruns": {"cpu": "gone"}, "pass": "Sharing"}
+    assert titles(
+        failure("edge/a/Add", "Add", symptom=symptoms.CUT_TO_32_BITS),
+        failure("edge/a/Neg", "Neg", symptom=symptoms.CUT_TO_32_BITS, **how),
+        failure("edge/a/Abs", "Abs", **how),
+    ) == {
+        symptoms.CUT_TO_32_BITS: ["Add", "Neg"],
+        "wrong values from the optimizer's Sharing": ["Abs"],
+    }
+
+
+def test_a_cause_that_no_output_shows_is_not_claimed():
+    late = failure("edge/values/Less-18-int64-limits", "Less", step=1)
+    assert list(titles(late)) == ["wrong on integers past 2^31"]
 
 
 def test_a_wrong_shape_and_wrong_values_are_two_findings():
     both = symptoms.FORM, symptoms.VALUES
     assert sizes(*(failure(f"edge/a/{each}", "MaxPool", symptom=each) for each in both)) == [1, 1]
+
+
+def test_wrong_answers_to_ordinary_inputs_come_before_more_refusals():
+    refused = [failure(f"onnx/a{at}", "Abs", "error", "not supported") for at in range(10)]
+    odd = [failure(f"edge/values/Exp-{at}-float32-large", "Exp") for at in range(4)]
+    plain = [failure(f"onnx/n{at}", "Neg") for at in range(2)]
+    found = findings.group([*refused, *odd, *plain])
+    assert [each.subjects for each in found] == [["Neg"], ["Exp"], ["Abs"]]
+
+
+def test_markdown_names_the_finding():
+    run = Results(1, {}, {}, (failure("edge/a/Neg", "Neg", symptom=symptoms.NEGATED),))
+    assert "`Neg: the sign is wrong`" in markdown.render(run)
 
 
 @pytest.mark.parametrize(("count", "commands"), [(15, 15), (40, 10)])
@@ -116,7 +192,14 @@ def test_terminal_leads_with_the_gravest_and_widest_and_names_the_rest(count, co
         ([1, 2], [1, 2, 3], symptoms.FORM),
         ([1, 5], [1, 2**32 + 5], symptoms.CUT_TO_32_BITS),
         ([2**24, 3], [2**24 + 1, 3], symptoms.THROUGH_FLOATS),
-        ([1, 4], [1, 3], symptoms.VALUES),
+        ([1, 4], [1, 3], symptoms.OFF_BY_ONE),
+        ([1, 5], [1, 3], symptoms.VALUES),
+        ([0, 0, 0, 0], [1, 2, 3, 4], symptoms.ZEROS),
+        ([-1.0, -2.0, -3.0, -4.0], [1.0, 2.0, 3.0, 4.0], symptoms.NEGATED),
+        ([2.0, 4.0, 6.0, 8.0], [1.0, 2.0, 3.0, 4.0], symptoms.SCALED),
+        ([4.0, 3.0, 2.0, 1.0], [1.0, 2.0, 3.0, 4.0], symptoms.MOVED),
+        ([4.0, 3.0, 2.0, 9.0], [1.0, 2.0, 3.0, 4.0], symptoms.VALUES),
+        ([-65504.0, 1.0], [-np.inf, 1.0], symptoms.SATURATED),
         ([0.0, 1.0], [np.nan, 1.0], symptoms.NAN_LOST),
         ([-3e38, 1.0], [-np.inf, 1.0], symptoms.INFINITY_LOST),
         ([np.inf, 1.0], [95.0, 1.0], symptoms.NOT_FINITE),

@@ -17,7 +17,8 @@ def operator_metrics(model: Model, trial: Trial | None = None) -> dict[str, Any]
         for name, opset, dtype in model.operators
     }
     named = model.subjects and len(places) > 1
-    return {"operators": places} | ({"subjects": model.subjects} if named else {})
+    about = {"subjects": model.subjects if named else (), "settings": model.settings}
+    return {"operators": places} | {name: value for name, value in about.items() if value}
 
 
 def _place(name: str, model: Model, trial: Trial, placement: Placement) -> str:

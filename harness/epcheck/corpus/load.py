@@ -20,6 +20,7 @@ from epcheck.corpus.graph import graph_inputs, nested_graphs, op_types, spec_of,
 from epcheck.corpus.model import Model, Step
 from epcheck.corpus.operators import operators
 from epcheck.corpus.opsets import stamp_of
+from epcheck.corpus.settings import settings_of
 from epcheck.corpus.text import compile_text, text_of
 from epcheck.corpus.usage import infer_domain
 from epcheck.errors import InputError
@@ -89,6 +90,7 @@ def load_generated(
         fixed=True,
         operators=operators(proto),
         subjects=tuple(subjects),
+        settings=settings_of(proto, subjects, steps[0].feeds),
         stamp=stamp_of(proto),
     )
 

@@ -98,6 +98,8 @@ class Model:
     operators: tuple[Operator, ...] = field(default=(), repr=False, compare=False)
     subjects: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The operators that a suite's case is there to test; the others are only their neighbours."""
+    settings: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """By output, how the subject's node is set up. See `corpus.settings`."""
     stamp: Stamp | None = field(default=None, repr=False, compare=False)
     """Only a suite's cases have one: a user's model is tested as it is."""
     onnx_rule: tuple[float, float] | None = field(default=None, repr=False, compare=False)

@@ -3,12 +3,18 @@
 FORM = "wrong shape or type"
 VALUES = "wrong values"
 SLIGHT = "inexact values"
+ZEROS = "all zeros"
+NEGATED = "the sign is wrong"
+SCALED = "off by a constant factor"
+MOVED = "the right values in the wrong places"
+OFF_BY_ONE = "integers are off by one"
 NOT_FINITE = "NaN or infinity for a finite result"
 NAN_LOST = "NaN is lost"
 INFINITY_LOST = "infinity is lost"
+SATURATED = "infinity becomes the largest finite number"
 SINGLE_PRECISION = "float64 has the precision of float32"
 THROUGH_FLOATS = "large integers are rounded"
 CUT_TO_32_BITS = "64-bit integers are cut to 32 bits"
 
-OF_A_TYPE = (NAN_LOST, INFINITY_LOST, SINGLE_PRECISION, THROUGH_FLOATS, CUT_TO_32_BITS)
+OF_A_TYPE = (NAN_LOST, SATURATED, SINGLE_PRECISION, THROUGH_FLOATS, CUT_TO_32_BITS)
 """They come of how a provider treats a type, whatever the operator."""

@@ -1,80 +1,117 @@
-"""What a generated case's failure shows of its cause, beyond the operator that it is about."""
+"""What one failure of a generated case shows of its cause."""
 
 import re
 
 from epcheck.records import symptoms
 from epcheck.records.results import Result
 
-_WHERE = re.compile(r"^in (load|run \d+|teardown): |Non-zero status code returned.*?Message: ")
-_ADVICE = re.compile(r"\n((blame|cure|not saved): |opset \d+ lowered to ).*", re.DOTALL)
-_PARTICULARS = re.compile(
-    r"""\B'[^']*'|"[^"]*"|`[^`]*`|\[[^][]*]|\{[^{}]*}|\([^()]*\)|name: \S+|\S*(\d|_|\w:\w)\S*"""
-)
-_NAME_IN_A_SENTENCE = re.compile(r"(?<=[a-z] )[A-Z][a-z]\w*")
-_TELLING_WORDS = 8
-_REFUSAL = re.compile(
-    r"(?i)(not|n't)( yet| currently)? (support|implement)|unsupported|only\b.*\bsupported"
-)
+OVERRIDDEN = "once an initializer is overridden"
+EXTREME = "on extreme values"
+PAST_53_BITS = "wrong on integers past 2^53"
+INFERRED = {
+    symptoms.THROUGH_FLOATS: "wrong on integers past 2^24",
+    symptoms.CUT_TO_32_BITS: "wrong on integers past 2^31",
+}
+"""What can be said of a cause that no output has shown itself."""
+
+_PATTERN = re.compile(r"/fusions/(\w+)-")
 _EDGE = re.compile(r"^edge/.*-(?P<type>[a-z]+\d*)-(?P<label>[a-z]+)[\d.]*$")
+_SHAPES = re.compile(r": shape \[([\d, ]*)], wanted \[([\d, ]*)]")
+_TYPES = re.compile(r": type (\w+), wanted (\w+)")
+_IN_HALVES = "\ncure: it is right to float16's precision"
+_FROM_THE_FIRST_RUN = {
+    "empty": "on an empty tensor",
+    "nonfinite": "on NaN or infinite inputs",
+    "large": "on large values",
+    "ties": "on ties or zeros",
+}
+_FROM_THE_SECOND_RUN = {
+    "extreme": EXTREME,
+    **dict.fromkeys(("weights", "first", "inputs"), _FROM_THE_FIRST_RUN["ties"]),
+    "resized": "once a session's inputs change",
+    "overridden": OVERRIDDEN,
+}
 
 
-def error_text(result: Result) -> str:
-    text = _WHERE.sub("", _ADVICE.sub("", result.message))
-    return text if result.kind == "error" else text.partition("\n")[0]
+def subject(result: Result) -> str:
+    """The operator or the pattern that its case is about."""
+    if pattern := _PATTERN.search(result.case):
+        return pattern[1]
+    return "+".join(result.metrics.get("subjects") or sorted(result.ops)) or result.case
 
 
-def error_gist(result: Result) -> str:
-    """Without the names and numbers."""
-    text = error_text(result)
-    plain = _NAME_IN_A_SENTENCE.sub("", _PARTICULARS.sub("", text))
-    words = [word for word in plain.split() if word.strip(".,:") not in (*result.ops, "")]
-    # A provider's boilerplate comes first, and varies with the way that the error took.
-    return " ".join(words[-_TELLING_WORDS:]) or re.sub(r"\d+", "", text)
+def is_about_one_operator(result: Result) -> bool:
+    return subject(result) in result.ops
 
 
-def is_refusal(result: Result) -> bool:
-    return result.kind == "error" and bool(_REFUSAL.search(error_text(result)))
+def symptom(result: Result) -> str:
+    """Of a mismatch."""
+    recorded = str(result.metrics.get("symptom") or symptoms.VALUES)
+    if recorded != symptoms.FORM:
+        return recorded
+    if types := _TYPES.search(result.message):
+        return f"{types[1]} for {types[2]}"
+    if not (shapes := _SHAPES.search(result.message)):
+        return recorded
+    got, wanted = (re.findall(r"\d+", shape) for shape in shapes.groups())
+    if sorted(got) == sorted(wanted):
+        return "the axes are in the wrong order"
+    if "0" in wanted and "0" not in got:
+        return "an output that should be empty is not"
+    return "wrong shape" if len(got) == len(wanted) else "wrong rank"
 
 
-def sure_trait(result: Result) -> str | None:
-    """What a mismatch shows by itself, whatever else is wrong with its operator."""
-    symptom, (dtype, label) = result.metrics.get("symptom"), _type_and_label(result)
-    if label == "overridden" and result.metrics.get("step") == 1:
-        return "wrong once an initializer is overridden"
-    if symptom in symptoms.OF_A_TYPE:
-        return str(symptom)
-    if label in ("widened", "stacked") and symptom == symptoms.FORM:
+def is_of_form(result: Result) -> bool:
+    return result.metrics.get("symptom") == symptoms.FORM
+
+
+def whatever_the_operator(result: Result) -> str | None:
+    """The cause that a mismatch shows by itself, whatever else is wrong with its operator."""
+    if _IN_HALVES in result.message:
+        return "right only to float16's precision"
+    if symptom(result) in symptoms.OF_A_TYPE:
+        return symptom(result)
+    if _type_and_label(result)[1] in ("widened", "stacked") and is_of_form(result):
         return "the axes that a broadcast adds are lost"
-    return _of_large_integers(result, dtype) if result.metrics.get("step") else None
+    return of_large_integers(result) if result.metrics.get("step") else None
 
 
-def likely_trait(result: Result) -> str | None:
-    """What is special about its case. That is the cause only if ordinary cases are right."""
-    symptom, (dtype, label) = result.metrics.get("symptom"), _type_and_label(result)
-    if label == "empty":
-        return f"{symptom or error_text(result)} on an empty tensor"
-    if result.kind != "mismatch":
-        return None
-    if label == "nonfinite":
-        return symptoms.INFINITY_LOST
-    if label == "long":
-        return f"{symptom} on a long {dtype} axis"
-    if label == "resized" and result.metrics.get("step"):
-        return "wrong once a session's inputs change"
-    if label == "large" and symptom == symptoms.NOT_FINITE:
-        return "large values overflow"
-    return _of_large_integers(result, dtype)
-
-
-def _of_large_integers(result: Result, dtype: str) -> str | None:
+def of_large_integers(result: Result) -> str | None:
     """The runs of a `limits` case have ever larger values, and the first that is wrong tells."""
-    if not result.case.endswith("-limits"):
+    dtype, label = _type_and_label(result)
+    if label != "limits" or result.kind != "mismatch":
         return None
     by_run = {
         "32": (None, symptoms.THROUGH_FLOATS, f"wrong at the ends of {dtype}"),
-        "64": (symptoms.THROUGH_FLOATS, symptoms.CUT_TO_32_BITS, "wrong on integers past 2^53"),
+        "64": (symptoms.THROUGH_FLOATS, symptoms.CUT_TO_32_BITS, PAST_53_BITS),
     }.get(dtype[-2:])
     return by_run[min(int(result.metrics.get("step") or 0), 2)] if by_run else None
+
+
+def occasion(result: Result) -> str:
+    """What is special about the inputs that it failed on. Nothing, if they were ordinary."""
+    dtype, label = _type_and_label(result)
+    if label == "long":
+        return f"on a long {dtype} axis"
+    if result.kind != "mismatch" and label != "empty" and result.metrics.get("phase") == "load":
+        return ""
+    if label == "extreme" and _PATTERN.search(result.case):
+        return EXTREME
+    if not result.metrics.get("step"):
+        return _FROM_THE_FIRST_RUN.get(label, "")
+    if label == "limits":
+        return f"on the whole range of {dtype}"
+    return (_FROM_THE_FIRST_RUN | _FROM_THE_SECOND_RUN).get(label, "")
+
+
+def is_ordinary(result: Result) -> bool:
+    return not (occasion(result) or of_large_integers(result))
+
+
+def is_of_values(result: Result) -> bool:
+    """Whether its occasion is in the inputs' values, and not in their shapes or their change."""
+    label = _type_and_label(result)[1]
+    return bool(occasion(result)) and label not in ("empty", "long", "resized", "overridden")
 
 
 def _type_and_label(result: Result) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from epcheck.records.results import Result
-from epcheck.report import findings, findings_view
+from epcheck.report import conditions, findings, findings_view
 from epcheck.report.lines import Line
 from epcheck.report.result_view import details_of, which
 
@@ -12,7 +12,7 @@ _MOST_IN_FULL, _MOST_SUBJECTS = 10, 6
 
 
 def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
-    found = findings.group(result for result in results if result.newly_failed)
+    found = findings.unexpected(results)
     generated = [finding for finding in found if finding.is_generated]
     others = [finding for finding in found if not finding.is_generated]
     for finding in others[:_MOST_FAILURES]:
@@ -34,9 +34,8 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
 
 
 def _finding(finding: findings.Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
-    example, subjects = finding.example, finding.subjects
-    named = subjects if verbose else subjects[:_MOST_SUBJECTS]
-    about = ", ".join(named) + f" and {len(subjects) - len(named)} more" * (named != subjects)
+    example = finding.example
+    about = finding.about(len(finding.results) if verbose else _MOST_SUBJECTS)
     heading = f"{about}: {finding.title}"
     yield [(f"{_label(example)} ", "red"), (heading, "bold")]
     if not in_full:
@@ -57,6 +56,8 @@ def _failure(group: Sequence[Result], verbose: bool) -> Iterator[Line]:
     explained = any(line.startswith("blame: ") for line in details)
     if not (explained or first.blame in (None, "unknown") or first.metrics.get("bad_input")):
         details.append(f"blame: {first.blame}")
+    if settings := conditions.of_wrong_output(first):
+        details.insert(1, f"its node: {settings}")
     if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
         details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()]
     details += [f"baseline: {first.baseline}"] if first.baseline else []

@@ -1,6 +1,5 @@
-"""Groups the failures that seem to have one cause."""
+"""Groups the failures that seem to have one cause, names them, and puts the gravest first."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,15 +7,15 @@ from typing import Any
 
 from epcheck.records import symptoms
 from epcheck.records.results import Result
-from epcheck.report import causes
+from epcheck.report import causes, error_texts, grouping
+from epcheck.report.conditions import Evidence
+from epcheck.report.grouping import NOT_THE_PROVIDERS, Group
 
 _GENERATED = ("edge/", "onnx/")
-_PATTERN = re.compile(r"/fusions/(\w+)-")
 _LONGEST_TITLE, _MOST_JOINED = 160, 4
 _FATAL = ("crash", "timeout")
-NOT_THE_PROVIDERS = ("runtime", "optimizer", "model")
-_SILENT = 2
-"""A wrong answer counts for this many errors, which at least show."""
+_REFUSED, _RAISED, _SILENT, _SILENT_ON_ORDINARY_INPUTS = 1, 2, 4, 12
+"""What a failure weighs. An error at least shows, and a refusal even says why."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,11 @@ class Finding:
         """The operators or patterns, the commonest first."""
         return [name for name, _ in Counter(map(_short_subject, self.results)).most_common()]
 
+    def about(self, most: int) -> str:
+        subjects = self.subjects
+        more = len(subjects[most:])
+        return ", ".join(subjects[:most]) + f" and {more:,} more" * bool(more)
+
     def as_data(self) -> dict[str, Any]:
         example = self.example
         return {
@@ -53,93 +57,65 @@ class Finding:
 
 
 def group(results: Iterable[Result]) -> list[Finding]:
-    """Each failure is in one finding. The order of a suite's results makes no difference."""
-    failures = [result for result in results if result.status == "fail"]
+    """Each failure is in one finding, and the passes are evidence.
+
+    The order of a suite's results makes no difference.
+    """
+    generated: list[Result] = []
     others: dict[tuple[object, ...], list[Result]] = defaultdict(list)
-    for result in (result for result in failures if not _is_generated(result)):
-        others[result.known, result.message].append(result)
+    for result in results:
+        if _is_generated(result):
+            generated.append(result)
+        elif result.status == "fail":
+            others[result.known, result.message].append(result)
     found = [
         Finding(each[0].message.partition("\n")[0][:_LONGEST_TITLE], tuple(each))
         for each in others.values()
     ]
-    return found + sorted(_by_cause(list(filter(_is_generated, failures))), key=_importance)
+    failures = sorted((result for result in generated if result.status == "fail"), key=_plainness)
+    groups = grouping.by_cause(failures, Evidence(generated))
+    return found + sorted(map(_finding, groups), key=_importance)
 
 
-def _by_cause(failures: Sequence[Result]) -> list[Finding]:
-    groups: dict[tuple[object, ...], list[Result]] = defaultdict(list)
-    shared = {result.key: _shared_cause(result) for result in failures}
-    ordinary = {
-        (*_side(result), op)
-        for result in failures
-        if not (shared[result.key] or causes.likely_trait(result))
-        for op in result.metrics.get("subjects") or result.ops
-    }
-    for result in sorted(failures, key=_plainness):
-        side, cause = _side(result), shared[result.key]
-        if not cause and (*side, _subject(result)) not in ordinary:
-            cause = causes.likely_trait(result)
-        if cause:
-            groups[*side, cause].append(result)
-            continue
-        # A graph of several operators joins one of them that fails alone, and alike.
-        symptom = result.metrics.get("symptom")
-        side = *side, symptom == symptoms.FORM
-        suspects = (
-            op
-            for op in (() if result.metrics.get("subjects") else result.ops)
-            for other in groups.get((*side, op, ""), ())
-            if other.metrics.get("symptom") == symptom
-        )
-        groups[*side, next(suspects, _subject(result)), ""].append(result)
-    return [_finding(each, str(key[-1])) for key, each in groups.items()]
+def unexpected(results: Iterable[Result]) -> list[Finding]:
+    return [finding for finding in group(results) if not finding.example.known]
 
 
-def _finding(results: list[Result], cause: str) -> Finding:
+def _finding(group: Group) -> Finding:
     """An example that shows the cause itself is better than one that is thought to have it."""
-    results.sort(key=lambda result: result.metrics.get("symptom") != cause)
-    return Finding(_title(results, cause), tuple(results))
+    results = sorted(group.results, key=_plainness)
+    results.sort(key=lambda result: (_is_doubtful(result), causes.symptom(result) != group.what))
+    when = group.when or ("" if group.what else _common_occasion(results))
+    what = " ".join((group.what or _what(results)).split())
+    if when and results[0].kind == "error":
+        what, when = what.removesuffix("."), f"({when})"
+    room = max(_LONGEST_TITLE - len(when), _LONGEST_TITLE // 2)
+    what = what if len(what) <= room else f"{what[: room - 3]}..."
+    return Finding(f"{what} {when}".strip(), tuple(results))
 
 
-def _side(result: Result) -> tuple[object, ...]:
-    """ONNX Runtime's own faults are the same under every provider."""
-    whose = (result.blame,) if result.blame in NOT_THE_PROVIDERS else result.target
-    return result.known and result.baseline, whose, result.kind
+def _what(results: Sequence[Result]) -> str:
+    if results[0].kind != "mismatch":
+        at_load = {result.metrics.get("phase") for result in results} == {"load"}
+        fatal = results[0].kind in _FATAL
+        return error_texts.telling(results[0]) + " at load" * (fatal and at_load)
+    if len(seen := set(map(causes.symptom, results))) == 1:
+        return seen.pop()
+    of_form = set(map(causes.is_of_form, results))
+    if True in of_form:
+        return "wrong shape" + " or values" * (False in of_form)
+    return symptoms.VALUES
 
 
-def _shared_cause(result: Result) -> str | None:
-    """What failures of any operator may have in common."""
-    if result.known:
-        return result.baseline or "known"
-    if "pass" in result.metrics and result.blame != "provider":
-        rules = result.metrics.get("rules") or [result.metrics["pass"]]
-        return f"the optimizer's {' and '.join(rules)}"
-    if result.kind in _FATAL:
-        return None
-    return causes.sure_trait(result) if result.kind == "mismatch" else causes.error_gist(result)
-
-
-def _title(results: Sequence[Result], cause: str) -> str:
-    first = results[0]
-    if cause and cause != causes.error_gist(first):
-        text = cause
-    elif first.kind == "mismatch":
-        seen = Counter(result.metrics.get("symptom") or symptoms.VALUES for result in results)
-        text = "; ".join(symptom for symptom, _ in seen.most_common())
-    else:
-        text = causes.error_text(first)
-    text = " ".join(text.split())
-    # A provider's boilerplate comes first, and the cause last.
-    return text if len(text) <= _LONGEST_TITLE else f"...{text[3 - _LONGEST_TITLE :]}"
-
-
-def _subject(result: Result) -> str:
-    if pattern := _PATTERN.search(result.case):
-        return pattern[1]
-    return "+".join(result.metrics.get("subjects") or sorted(result.ops)) or result.case
+def _common_occasion(results: Sequence[Result]) -> str:
+    occasions = set(map(causes.occasion, results))
+    if len(occasions) > 1:
+        occasions.discard(causes.EXTREME)  # a selection of the others
+    return "" if "" in occasions else " and ".join(sorted(occasions))
 
 
 def _short_subject(result: Result) -> str:
-    subject = _subject(result)
+    subject = causes.subject(result)
     return subject if subject.count("+") < _MOST_JOINED else result.case.rpartition("/")[2]
 
 
@@ -147,17 +123,25 @@ def _is_generated(result: Result) -> bool:
     return result.case.startswith(_GENERATED) and not result.metrics.get("bad_input")
 
 
-def _plainness(result: Result) -> tuple[object, ...]:
+def _is_doubtful(result: Result) -> bool:
     """What an earlier case has left in the worker won't be there when this one is repeated."""
-    dependent = result.metrics.get("needs") == "earlier_case"
+    return result.metrics.get("needs") == "earlier_case" or result.blame == "unknown"
+
+
+def _plainness(result: Result) -> tuple[object, ...]:
     self_contained = result.case.endswith("-twins")
-    doubtful = dependent or result.blame == "unknown"
-    return doubtful, len(result.ops), not self_contained, "float32" not in result.case, result.key
+    whose = _is_doubtful(result), result.blame in NOT_THE_PROVIDERS
+    return whose, len(result.ops), not self_contained, "float32" not in result.case, result.key
 
 
 def _importance(finding: Finding) -> tuple[object, ...]:
-    """The provider's own faults first, and of those the fatal ones, then the widest."""
+    """The provider's own faults first, and of those the fatal ones, then the weightiest."""
     example = finding.example
-    weight = len(finding.results) * (_SILENT if example.kind == "mismatch" else 1)
-    others = example.blame in NOT_THE_PROVIDERS
+    others, weight = example.blame in NOT_THE_PROVIDERS, sum(map(_weight, finding.results))
     return example.known, others, example.kind not in _FATAL, -weight, example.key
+
+
+def _weight(result: Result) -> int:
+    if result.kind != "mismatch":
+        return _REFUSED if error_texts.is_refusal(result) else _RAISED
+    return _SILENT_ON_ORDINARY_INPUTS if causes.is_ordinary(result) else _SILENT

@@ -39,6 +39,7 @@ def _make(archive: Archive, name: str, scratch: Path) -> Model:
         fixed=True,
         operators=tuple(Operator(*each) for each in entry["operators"]),
         subjects=entry["subjects"],
+        settings=entry["settings"],
         stamp=Stamp(*entry["stamp"]),
         onnx_rule=entry["rule"],
     )

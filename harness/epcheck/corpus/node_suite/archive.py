@@ -24,7 +24,7 @@ _CASES_SINCE = {"1.24": 2228, "0": 1615}
 _FAR_FEWER = 0.9
 # ml_dtypes decides what a cast out of range gives, and Pillow encodes ImageDecoder's inputs.
 _LIBRARIES = ("onnx", "numpy", "ml_dtypes", "pillow")
-_SOURCES = ("node_suite/*.py", "graph.py", "model.py", "operators.py", "opsets.py")
+_SOURCES = ("node_suite/*.py", "graph.py", "model.py", "operators.py", "opsets.py", "settings.py")
 _DIGEST = hashlib.sha256().digest_size
 _SECONDS = 600
 _KEPT = 4

@@ -15,6 +15,7 @@ import onnx
 from epcheck.corpus.graph import graph_inputs, op_types, spec_of
 from epcheck.corpus.operators import operators, qualified
 from epcheck.corpus.opsets import stamp_of
+from epcheck.corpus.settings import settings_of
 from epcheck.worker import wire
 
 
@@ -39,22 +40,25 @@ def _entry(case: Any) -> dict[str, Any]:
     inputs, _ = graph_inputs(proto.graph)
     outputs = [spec_of(value) for value in proto.graph.output]
     nodes = proto.graph.node
+    subjects = (qualified(nodes[0].op_type, nodes[0].domain),) if len(nodes) == 1 else ()
+    data_sets = [
+        [
+            {spec.name: _plain(value) for spec, value in zip(specs, values, strict=True)}
+            for specs, values in ((inputs, feeds), (outputs, expected))
+        ]
+        for feeds, expected in case.data_sets
+    ]
     return {
         "model": proto.SerializeToString(deterministic=True),
         "inputs": [astuple(spec) for spec in inputs],
         "outputs": [astuple(spec) for spec in outputs],
         "ops": op_types(proto),
         "operators": operators(proto),
-        "subjects": (qualified(nodes[0].op_type, nodes[0].domain),) if len(nodes) == 1 else (),
+        "subjects": subjects,
+        "settings": settings_of(proto, subjects, data_sets[0][0]),
         "stamp": stamp_of(proto),
         "rule": (case.rtol, case.atol),
-        "data_sets": [
-            [
-                {spec.name: _plain(value) for spec, value in zip(specs, values, strict=True)}
-                for specs, values in ((inputs, feeds), (outputs, expected))
-            ]
-            for feeds, expected in case.data_sets
-        ],
+        "data_sets": data_sets,
     }
 
 

@@ -94,6 +94,7 @@ def _failures(run: Results) -> Section:
         lines = [
             f"- **{first.kind or 'fail'}** in {code(first.check)} of {code(first.case)}{where}"
             f"{f', and {others:,} more like it' * bool(others)}{blame}",
+            *([code(f"{finding.about(6)}: {finding.title}", 300)] if finding.is_generated else []),
             *filter(None, (code(line, 300) for line in first.message.split("\n")[:4])),
         ]
         if first.baseline:
@@ -103,7 +104,7 @@ def _failures(run: Results) -> Section:
         return "<br>\n  ".join(lines)
 
     title = f"### Failures that no baseline expects ({len(failed):,})"
-    return _listed(title, findings.group(failed), item)
+    return _listed(title, findings.unexpected(run.results), item)
 
 
 def _matrix(run: Results) -> Section:
