@@ -115,6 +115,8 @@ def test_what_several_operators_cases_share_is_the_cause_unless_one_is_always_wr
         "wrong values": ["Max"],
     }
     assert sizes(*empty[:2]) == [1, 1]
+    assert sizes(wrong("ArgMax", "empty0"), wrong("ArgMin", "empty1")) == [2]
+    assert sizes(wrong("ArgMax", "empty0"), wrong("ArgMin", "long")) == [1, 1]
 
 
 def test_a_crash_in_a_pattern_joins_the_same_crash_in_a_part_of_it():

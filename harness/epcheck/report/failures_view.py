@@ -8,7 +8,7 @@ from epcheck.report.lines import Line
 from epcheck.report.result_view import details_of, which
 
 _MOST_FAILURES, _MOST_EXPLAINED = 30, 3
-_MOST_IN_FULL, _MOST_SUBJECTS = 10, 6
+_MOST_IN_FULL, _MOST_SUBJECTS, _LAST_LOG_LINES = 10, 6, 2
 
 
 def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
@@ -41,16 +41,17 @@ def _finding(finding: findings.Finding, verbose: bool, in_full: bool) -> Iterato
     if not in_full:
         yield [(f"  {which(finding.results)}; repeat: {example.repeat}", "")]
         return
-    such_as = f", such as {example.case}" * (len({r.case for r in finding.results}) > 1)
+    such_as = f", such as {example.case}" * (len({r.case for r in finding.results}) > 2)
     yield [(f"  {which(finding.results)}{such_as}", "")]
-    yield from _failure([example], verbose)
+    yield from _failure([example], verbose, 0 if verbose else _LAST_LOG_LINES)
 
 
 def _label(result: Result) -> str:
     return "BAD INPUT" if result.metrics.get("bad_input") else f"FAIL ({result.kind})"
 
 
-def _failure(group: Sequence[Result], verbose: bool) -> Iterator[Line]:
+def _failure(group: Sequence[Result], verbose: bool, log_lines: int = 0) -> Iterator[Line]:
+    """With no `log_lines`, all of a log's tail is shown."""
     first = group[0]
     details = first.message.splitlines()
     explained = any(line.startswith("blame: ") for line in details)
@@ -59,7 +60,7 @@ def _failure(group: Sequence[Result], verbose: bool) -> Iterator[Line]:
     if settings := conditions.of_wrong_output(first):
         details.insert(1, f"its node: {settings}")
     if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
-        details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()]
+        details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()[-log_lines:]]
     details += [f"baseline: {first.baseline}"] if first.baseline else []
     details += [f"repeat: {first.repeat}"] if first.repeat else []
     details += [f"{k}: {first.metrics[k]}" for k in ("reduce", "saved") if k in first.metrics]

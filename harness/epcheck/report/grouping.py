@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from epcheck.records import symptoms
 from epcheck.records.results import Result
-from epcheck.report import causes, conditions, error_texts
+from epcheck.report import causes, conditions, error_texts, likeness
 from epcheck.report.conditions import Condition, Evidence
 
 NOT_THE_PROVIDERS = ("runtime", "optimizer", "model")
@@ -73,6 +73,8 @@ class _Side:
         self._left, self._evidence = list(failures), evidence
         self._kind = failures[0].kind
         self._groups: dict[Hashable, Group] = {}
+        self._homes: dict[tuple[str, bool, str], Hashable] = {}
+        """The group of an operator's failures of one sort, which may be another's."""
 
     def groups(self) -> Iterable[Group]:
         if self._kind == "error":
@@ -149,7 +151,7 @@ class _Side:
                 others = (
                     result
                     for result in filter(causes.is_about_one_operator, self._left)
-                    if result not in met and _likeness(result) in map(_likeness, met)
+                    if result not in met and likeness.sort_of(result) in map(likeness.sort_of, met)
                     if names.get(id(result), set()) <= _names(condition)
                 )
                 for own in _by(causes.subject, others).values():
@@ -169,9 +171,9 @@ class _Side:
             result
             for result in self._left
             if causes.occasion(result)
-            if not _is_like(result, of_subjects[causes.subject(result)])
+            if not likeness.is_like_ordinary(result, of_subjects[causes.subject(result)])
         ]
-        for key, own in _by(_sort_of_occasion, special).items():
+        for key, own in _by(likeness.sort_of_occasion, special).items():
             if _count(own) >= _SEVERAL:
                 self._take(own, key, when=key[0])
         left = set(map(id, self._left))
@@ -183,27 +185,16 @@ class _Side:
             self._join_its_operator(result, "")
 
     def _join_its_operator(self, result: Result, inputs: str) -> None:
-        """A graph of several operators joins a part of it that fails alone, and alike."""
-        key = causes.subject(result), causes.is_of_form(result), inputs
-        whole = not causes.is_about_one_operator(result) and result.blame != "optimizer"
-        if whole and key not in self._groups:
-            parts = (
-                known
-                for known, group in self._groups.items()
-                if isinstance(known, tuple) and known[1:] == key[1:]
-                if any(self._explains(other, result) for other in group.results)
+        own = causes.subject(result), causes.is_of_form(result), inputs
+        if own not in self._homes:
+            others = (
+                home
+                for key, home in self._homes.items()
+                if key[1:] == own[1:]
+                if any(likeness.explains(other, result) for other in self._groups[home].results)
             )
-            key = next(parts, key)
-        self._take([result], key)
-
-    def _explains(self, part: Result, whole: Result) -> bool:
-        alone = causes.is_about_one_operator(part)
-        ops = {causes.subject(part)} if alone else set(part.ops)
-        # Two patterns of the same arithmetic are easily wrong for different reasons.
-        within = ops <= set(whole.ops) and (alone or self._kind != "mismatch")
-        floats = {"float" in (conditions.type_of(each) or "") for each in (part, whole)}
-        alike = causes.symptom(part) == causes.symptom(whole) or causes.is_of_values(whole)
-        return within and alike and len(floats) == 1 and _likeness(part) == _likeness(whole)
+            self._homes[own] = next(others, own)
+        self._take([result], self._homes[own])
 
     def _passes(self) -> list[Result]:
         targets = {result.target for result in self._left}
@@ -212,24 +203,6 @@ class _Side:
 
 def _names(condition: Condition) -> set[str]:
     return {word.partition("=")[0] for word in condition}
-
-
-def _is_like(special: Result, ordinary: Sequence[Result]) -> bool:
-    alike = [result for result in ordinary if _likeness(result) == _likeness(special)]
-    return len(alike) > 1 or causes.symptom(special) in map(causes.symptom, alike)
-
-
-def _sort_of_occasion(result: Result) -> tuple[str, str]:
-    """Edge values find faults of every sort, so only those with one symptom go together."""
-    how = causes.symptom(result) if causes.is_of_values(result) else _likeness(result)
-    return causes.occasion(result), how
-
-
-def _likeness(result: Result) -> str:
-    """Memory that was never written may hold anything, so wrong numbers are all alike."""
-    if result.kind != "mismatch":
-        return str(result.metrics.get("phase"))
-    return "form" if causes.is_of_form(result) else "values"
 
 
 def _count(results: Iterable[Result]) -> int:
