@@ -66,6 +66,15 @@ def test_a_condition_joins_operators_unless_one_is_right_under_it():
     ) == {"wrong values with a=1": ["Max", "Sum"], "wrong values": ["Mean"]}
 
 
+def test_lone_failures_with_a_setting_that_never_passes_are_one_finding():
+    results = [result(op, "layout=0, a=1", wrong=False) for op in ("GRU", "RNN", "Tile")] * 2
+    results += [result(op, "layout=1, a=1", wrong=True) for op in ("GRU", "RNN")]
+    assert titles([*results, result("Tile", "a=1", wrong=True)]) == {
+        "wrong values with layout=1": ["GRU", "RNN"],
+        "wrong values": ["Tile"],
+    }
+
+
 def test_what_the_cpu_ran_says_nothing_for_the_provider():
     left = [result("Pool", "a=1", wrong=False, place="cpu") for _ in range(50)]
     assert list(titles([*series("Pool", lambda s: "a=1" in s), *left])) == ["wrong values with a=1"]

@@ -145,8 +145,26 @@ def test_a_pass_that_only_leads_to_the_providers_fault_joins_it():
         failure("edge/a/Abs", "Abs", **how),
     ) == {
         symptoms.CUT_TO_32_BITS: ["Add", "Neg"],
-        "wrong values from the optimizer's Sharing": ["Abs"],
+        "the optimizer's Sharing: wrong values": ["Abs"],
     }
+
+
+@pytest.mark.parametrize(
+    ("difference", "title"),
+    [
+        ("shape [2, 3], wanted [3, 2]", "the axes are in the wrong order"),
+        ("shape [2], wanted [0]", "elements where there should be none"),
+        ("shape [1, 5], wanted [5]", "wrong rank"),
+        ("shape [4], wanted [5]", "wrong shape"),
+        ("type int32, wanted int64", "int32 for int64"),
+    ],
+)
+def test_a_wrong_form_is_described_and_not_put_down_to_the_values(difference, title):
+    message = f"output 'y' in run 0: {difference}"
+    wrong = failure(
+        "edge/values/Pad-18-float32-ties", "Pad", message=message, symptom=symptoms.FORM
+    )
+    assert list(titles(wrong)) == [title]
 
 
 def test_a_cause_that_no_output_shows_is_not_claimed():

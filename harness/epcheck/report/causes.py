@@ -57,7 +57,7 @@ def symptom(result: Result) -> str:
     if sorted(got) == sorted(wanted):
         return "the axes are in the wrong order"
     if "0" in wanted and "0" not in got:
-        return "an output that should be empty is not"
+        return "elements where there should be none"
     return "wrong shape" if len(got) == len(wanted) else "wrong rank"
 
 
@@ -93,7 +93,8 @@ def occasion(result: Result) -> str:
     dtype, label = _type_and_label(result)
     if label == "long":
         return f"on a long {dtype} axis"
-    if result.kind != "mismatch" and label != "empty" and result.metrics.get("phase") == "load":
+    whatever_the_values = result.metrics.get("phase") == "load" or is_of_form(result)
+    if whatever_the_values and label != "empty" and not result.metrics.get("step"):
         return ""
     if label == "extreme" and _PATTERN.search(result.case):
         return EXTREME

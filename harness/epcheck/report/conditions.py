@@ -51,6 +51,12 @@ class Evidence:
             return []
         return [result for result in failures if _meets(_suspects(result), condition)]
 
+    def unseen(self, failure: Result) -> set[str]:
+        """The settings of its node that none of its operator's right results has."""
+        right = [node for each in self._right([failure]) for node in each]
+        own = set(frozenset.intersection(*_suspects(failure))) if len(right) > 1 else set()
+        return {word for word in own.difference(*right) if is_of_the_node((word,))}
+
     def _right(self, failures: Sequence[Result]) -> Iterator[list[Settings]]:
         """A mismatch names its output. An error may be of any node, so whole cases compare."""
         places = {(result.target, _runner(result)) for result in failures}

@@ -14,6 +14,7 @@ _WRAPPING = re.compile(
 _PARTICULARS = re.compile(
     r"""\B'[^']*'|"[^"]*"|`[^`]*`|\[[^][]*]|\{[^{}]*}|\([^()]*\)|name: \S+|\S*(\d|_|\w:\w)\S*"""
 )
+_INNER_BRACKETS = re.compile(r"\([^()]*\)")
 _REFUSAL = re.compile(
     r"(?i)(not|n't)( yet| currently)? (support|implement)|unsupported|only\b.*\bsupported"
 )
@@ -27,7 +28,7 @@ def telling(result: Result) -> str:
         return text.partition("\n")[0]
     kept = ""
     for clause in reversed(_CLAUSE.findall(" ".join(text.split())[-_LONGEST:])):
-        if _WRAPPING.search(clause) and len(_words(kept)) >= _FEWEST_WORDS:
+        if _WRAPPING.search(clause) and len(kept.split()) >= _FEWEST_WORDS:
             break
         kept = clause + kept
     return re.sub("^[A-Z_]+ : ", "", kept)
@@ -36,7 +37,8 @@ def telling(result: Result) -> str:
 def gist(result: Result, operators: frozenset[str]) -> str:
     """Without numbers, and the names of tensors and `operators`."""
     text = telling(result)
-    words = [word for word in _words(text) if word.strip(".,:") not in operators]
+    plain = _PARTICULARS.sub("", _INNER_BRACKETS.sub("", text))
+    words = [word for word in re.findall(r"[^\W\d][\w'-]*", plain) if word not in operators]
     # "No support for: Abs" and "No support for: subgraph_3" are about different things.
     names_one = text.rpartition(": ")[2].rpartition(" ")[2] in operators and "name: " not in text
     return " ".join(words[-_TELLING_WORDS:]) + " an operator" * names_one or re.sub(r"\d", "", text)
@@ -44,7 +46,3 @@ def gist(result: Result, operators: frozenset[str]) -> str:
 
 def is_refusal(result: Result) -> bool:
     return result.kind == "error" and bool(_REFUSAL.search(telling(result)))
-
-
-def _words(text: str) -> list[str]:
-    return [word for word in _PARTICULARS.sub("", text).split() if word.strip(".,:")]

@@ -35,7 +35,7 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
 
 def _finding(finding: findings.Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
     example = finding.example
-    about = finding.about(len(finding.results) if verbose else _MOST_SUBJECTS)
+    about = ", ".join(finding.subjects) if verbose else finding.about(_MOST_SUBJECTS)
     heading = f"{about}: {finding.title}"
     yield [(f"{_label(example)} ", "red"), (heading, "bold")]
     if not in_full:

@@ -1,5 +1,6 @@
 """Groups the failures that seem to have one cause, names them, and puts the gravest first."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from epcheck.report.conditions import Evidence
 from epcheck.report.grouping import NOT_THE_PROVIDERS, Group
 
 _GENERATED = ("edge/", "onnx/")
-_LONGEST_TITLE, _MOST_JOINED = 160, 4
+_LONGEST_TITLE, _LONG_NAME, _MOST_JOINED = 160, 16, 4
 _FATAL = ("crash", "timeout")
 _REFUSED, _RAISED, _SILENT, _SILENT_ON_ORDINARY_INPUTS = 1, 2, 4, 12
 """What a failure weighs. An error at least shows, and a refusal even says why."""
@@ -38,9 +39,12 @@ class Finding:
         return [name for name, _ in Counter(map(_short_subject, self.results)).most_common()]
 
     def about(self, most: int) -> str:
+        """Fewer of the subjects are named if their names are long."""
         subjects = self.subjects
-        more = len(subjects[most:])
-        return ", ".join(subjects[:most]) + f" and {more:,} more" * bool(more)
+        lengths = itertools.accumulate(map(len, subjects[:most]))
+        named = max(1, sum(length <= most * _LONG_NAME for length in lengths))
+        more = len(subjects) - named
+        return ", ".join(subjects[:named]) + f" and {more:,} more" * bool(more)
 
     def as_data(self) -> dict[str, Any]:
         example = self.example
@@ -89,8 +93,10 @@ def _finding(group: Group) -> Finding:
     what = " ".join((group.what or _what(results)).split())
     if when and results[0].kind == "error":
         what, when = what.removesuffix("."), f"({when})"
+    what = f"{group.where}: {what}" if group.where else what
     room = max(_LONGEST_TITLE - len(when), _LONGEST_TITLE // 2)
-    what = what if len(what) <= room else f"{what[: room - 3]}..."
+    if len(what) > room:  # a long error lists a node's operands in its middle
+        what = f"{what[: room // 2 - 3]}...{what[-(room // 2) :]}"
     return Finding(f"{what} {when}".strip(), tuple(results))
 
 

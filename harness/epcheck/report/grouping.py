@@ -22,6 +22,7 @@ class Group:
     what: str = ""
     """The cause, if it is more than the results' symptom or error."""
     when: str = ""
+    where: str = ""
 
 
 def by_cause(failures: Sequence[Result], evidence: Evidence) -> list[Group]:
@@ -57,7 +58,7 @@ def _side(result: Result) -> tuple[object, ...]:
 def _by_pass(failures: Sequence[Result], evidence: Evidence) -> Iterator[Group]:
     for (name, _), own in _by(lambda result: (_pass(result), result.kind), failures).items():
         if name:
-            yield Group(own, when=f"from the optimizer's {name}")
+            yield Group(own, where=f"the optimizer's {name}")
         else:
             yield from _Side(own, evidence).groups()
 
@@ -84,6 +85,7 @@ class _Side:
             self._whatever_the_operator()
             self._by_type()
             self._by_condition()
+            self._by_unseen_setting()
             self._by_occasion()
             self._by_operator()
         return self._groups.values()
@@ -158,6 +160,18 @@ class _Side:
                     kin += self._evidence.meeting(own, condition)
             key = condition, shared or causes.subject(met[0])
             self._take(kin, key, when=conditions.in_words(condition))
+
+    def _by_unseen_setting(self) -> None:
+        """Failures too few to show a condition alone may show one between their operators."""
+        having: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        for result in filter(causes.is_about_one_operator, filter(causes.is_ordinary, self._left)):
+            for word in self._evidence.unseen(result):
+                having[word, likeness.sort_of(result)].append(result)
+        for key in sorted(having, key=lambda key: (-len(having[key]), "*" in key[0], key)):
+            left = set(map(id, self._left))
+            own = [result for result in having[key] if id(result) in left]
+            if _count(own) > 1:
+                self._take(own, key, when=conditions.in_words(key[:1]))
 
     def _by_occasion(self) -> None:
         """Special inputs are no cause for an operator that is as wrong on ordinary ones."""

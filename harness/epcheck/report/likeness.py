@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from epcheck.records import symptoms
 from epcheck.records.results import Result
 from epcheck.report import causes, conditions
+
+_TELLING = (symptoms.NEGATED, symptoms.SCALED, symptoms.MOVED)
 
 
 def sort_of(result: Result) -> str:
@@ -35,8 +38,9 @@ def explains(first: Result, other: Result) -> bool:
     same_symptom = causes.symptom(first) == causes.symptom(other)
     if not causes.is_about_one_operator(other):
         return _is_part(first, other) and (same_symptom or causes.is_of_values(other))
-    same_occasion = "" != causes.occasion(first) == causes.occasion(other)
-    return same_symptom and same_occasion and _are_kin(first, other)
+    telling = bool(causes.occasion(other)) or causes.symptom(other) in _TELLING
+    same_occasion = causes.occasion(first) == causes.occasion(other)
+    return telling and same_symptom and same_occasion and _are_kin(first, other)
 
 
 def _is_part(part: Result, whole: Result) -> bool:
