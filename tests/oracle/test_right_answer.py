@@ -49,6 +49,12 @@ BIG = 2**53 + 1
         ("{ y = Softmax<axis = 1>(x) }", 11, np.zeros((1, 2, 2), "f"), np.full((1, 2, 2), 0.25)),
         ("{ y = MaxPool<kernel_shape = [2], pads = [1, 0]>(x) }", 21, [[[-1, -2]]], [[[-1, -1]]]),
         ("<float s = {0.5}> { y = DequantizeLinear(x, s) }", 13, np.int8([3, -1]), [1.5, -0.5]),
+        (
+            "<float[1, 1, 3] w = {1, 2, 4}> { y = ConvTranspose<output_shape = [3]>(x, w) }",
+            21,
+            [[[1, 10]]],
+            [[[12, 24, 40]]],
+        ),
         # Both go through floats.
         ("{ y = ReduceMean(x) }", 21, np.array([BIG, BIG]), [BIG]),
     ],
@@ -73,6 +79,14 @@ def test_cpu_provider_is_not_the_reference_where_a_second_source_contradicts_it(
     body = '<float[2] s = {1, 1.2}> { y = Resize<mode = "linear">(x, "", s) }'
     x = [[0, 3, 1, 7]]
     assert ask(body, x=x).status(x) == "inconclusive"
+
+
+def test_answer_holds_every_update_though_the_cpu_providers_threads_lose_some(ask):
+    body = '{ y = ScatterND<reduction = "add">(x, i, u) }'
+    x, u = np.zeros((1, 64), "f"), np.ones((4000, 64), "f")
+    wanted = ask(body, x=x, i=np.zeros((4000, 1), np.int64), u=u).wanted
+    assert (wanted.doubt, wanted.cpu_only) == (None, None)
+    assert (wanted.value == 4000).all()
 
 
 def test_operator_that_nothing_evaluates(ask):

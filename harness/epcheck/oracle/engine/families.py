@@ -73,7 +73,7 @@ LITERAL = TRIVIAL | names(
 
 LOOPS_IN_PYTHON = names(
     """Resize Upsample GridSample RoiAlign DeformConv Col2Im MaxUnpool NonMaxSuppression
-    QLinearConv ScatterND ScatterElements GatherND"""
+    QLinearConv GatherND"""
 )
 """onnx.reference is too slow to run these on large tensors, or in every lane."""
 

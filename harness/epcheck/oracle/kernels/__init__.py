@@ -6,7 +6,7 @@ Each takes the node and its inputs, and returns its outputs. One that raises is 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from epcheck.oracle.kernels import formulas, quantized, windows
+from epcheck.oracle.kernels import formulas, quantized, scatters, windows
 
 KERNELS: dict[str, Callable[..., Sequence[Any]]] = {
     "Conv": windows.conv,
@@ -28,6 +28,8 @@ KERNELS: dict[str, Callable[..., Sequence[Any]]] = {
     "LRN": formulas.local_response_normalization,
     "MatMulInteger": formulas.matmul_integer,
     "GatherElements": formulas.gather_elements,
+    "ScatterElements": scatters.scatter_elements,
+    "ScatterND": scatters.scatter_nd,
     "Dropout": formulas.dropout,
     "Optional": formulas.optional,
     "Slice": formulas.slice_,

@@ -82,8 +82,9 @@ def conv_integer(
 
 def conv_transpose(op: Any, x: Array, w: Array, bias: Array | None = None) -> tuple[Array]:
     given, rank, sizes = op.attributes, x.ndim - 2, x.shape[2:]
-    same = given.get("auto_pad", "NOTSET").startswith("SAME")
-    if "output_shape" in given or (same and op.version < 11):
+    mode = given.get("auto_pad", "NOTSET")
+    derived = "output_shape" in given or mode.startswith("SAME")
+    if derived and op.version < 11:
         raise NotImplementedError("the spec's versions differ on derived padding")
     strides, dilations = (given.get(name) or [1] * rank for name in ("strides", "dilations"))
     extra, pads = given.get("output_padding") or [0] * rank, given.get("pads") or [0] * 2 * rank
@@ -91,11 +92,12 @@ def conv_transpose(op: Any, x: Array, w: Array, bias: Array | None = None) -> tu
         (n - 1) * s + (k - 1) * d + 1 + e
         for n, s, k, d, e in zip(sizes, strides, w.shape[2:], dilations, extra, strict=True)
     ]
-    if same:
-        totals = [size - n * s for size, n, s in zip(full, sizes, strides, strict=True)]
+    if derived:
+        asked = given.get("output_shape") or [n * s for n, s in zip(sizes, strides, strict=True)]
+        totals = [size - wanted for size, wanted in zip(full, asked, strict=True)]
         if min(totals) < 0 or any(extra):
             raise NotImplementedError("the spec's padding is negative, or in doubt")
-        halves = [_split(total, given["auto_pad"]) for total in totals]
+        halves = [_split(total, mode) for total in totals]
         pads = [half[end] for end in (0, 1) for half in halves]
     groups = given.get("group", 1)
     channels = groups * w.shape[1]
