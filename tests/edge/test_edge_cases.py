@@ -15,6 +15,7 @@ from epcheck.corpus.edge.recipes import RECIPES
 from epcheck.errors import InputError
 
 FAMILIES = {"values", "shapes", "attributes", "constants", "opsets", "neighbours", "sequences"}
+FAMILIES |= {"corners"}
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from epcheck.corpus.discover import Case, generated
-from epcheck.corpus.edge import control_flow, patterns
+from epcheck.corpus.edge import control_flow, corners, patterns
 from epcheck.corpus.edge.families import Operator
 from epcheck.corpus.edge.plan import Plan
 from epcheck.corpus.edge.recipes import RECIPES
@@ -46,6 +46,7 @@ def seed_of(id_: str) -> int:
 def plans(seed: int) -> Iterator[Plan]:
     for op in sorted(RECIPES):
         yield from Operator(op, seed).plans()
+    yield from corners.plans(seed)
     yield from control_flow.plans(seed)
     yield from patterns.plans(seed)
 

@@ -52,6 +52,8 @@ class Draw:
     """It takes no option that leaves something out or off, so that attributes meet."""
     common: bool = False
     """It keeps to what providers commonly support: one refusal would hide all else in the case."""
+    offered: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """Options that replace the recipe's own, by the choice's name. `size` is all other sizes."""
     asked: dict[str, int] = field(default_factory=dict)
     """The number of options of each choice made, sizes aside."""
     candidates: dict[str, list[str]] = field(default_factory=lambda: {"empty": [], "long": []})
@@ -109,9 +111,12 @@ class Draw:
         sizes = _SIZES.get(self.form.kind, _USUAL_SIZES)
         if self.form.kind == "tiled" and not long:
             sizes = _USUAL_SIZES
+        sizes = tuple(self.offered.get("size", sizes))
         return self._option(name, sizes, 0 if fixed else self.shifts.get("size", 0))
 
     def rank(self, least: int = 0, most: int = 6) -> int:
+        if "rank" in self.offered:
+            return self._option("rank", (least,), 0)
         usual = [min(max(rank, least), most) for rank in (2, 3, 4, 3)]
         rank = _RANKS.get(self.form.kind, self._option("rank", usual, 0))
         return min(max(min(rank, 3) if self.form.kind == "aligned" else rank, least), most)
@@ -156,6 +161,7 @@ class Draw:
         }[how]
 
     def _option(self, name: str, options: Sequence[T], shift: int) -> T:
+        options = self.offered.get(name.partition("[")[0], options)
         block, at = divmod(self.index, len(options))
         order = sorted(range(len(options)), key=lambda i: number_of(self.seed, name, block, i))
         return options[order[(at + shift) % len(options)]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from epcheck.corpus.edge.draw import Draw
 from epcheck.corpus.edge.graph import Graph
-from epcheck.corpus.edge.recipes import RECIPES, Call
+from epcheck.corpus.edge.recipes import RECIPES, Call, Recipe
 from epcheck.corpus.edge.schemas import Formal
 from epcheck.corpus.edge.values import Array, Data, fill, random_for
 
@@ -44,9 +44,9 @@ class Node:
         return not isinstance(operand, Data) and operand.ndim == 1
 
 
-def drawn(draw: Draw) -> Node:
-    signature = draw.signature
-    call = RECIPES[draw.op].make(draw)
+def drawn(draw: Draw, recipe: Recipe | None = None) -> Node:
+    signature, recipe = draw.signature, recipe or RECIPES[draw.op]
+    call, main = recipe.make(draw), signature.inputs[recipe.typed_by]
     given: dict[int, Any] = {
         place: value
         for place, value in enumerate(call.operands)
@@ -58,9 +58,10 @@ def drawn(draw: Draw) -> Node:
             attributes[name] = value
         elif (place := signature.place_of(name)) is not None:
             given[place] = value
+    places = range(max(given) + 1)
     return Node(
         draw,
-        tuple(_typed(draw, signature.formal(at), given.get(at)) for at in range(max(given) + 1)),
+        tuple(_typed(draw, main, signature.formal(at), given.get(at)) for at in places),
         {name: value for name, value in sorted(attributes.items()) if value is not None},
         _outputs(draw, call),
     )
@@ -114,10 +115,9 @@ def _filled(operand: Operand, kind: str, *seed: object) -> Array:
     return fill(operand, operand.dtype or "", kind, random_for(*seed))
 
 
-def _typed(draw: Draw, formal: Formal, value: Any) -> Operand:
+def _typed(draw: Draw, main: Formal, formal: Formal, value: Any) -> Operand:
     if value is None or (isinstance(value, Data) and value.dtype):
         return value
-    main = draw.signature.inputs[RECIPES[draw.op].typed_by]
     if formal.parameter == main.parameter:
         dtype = draw.dtype
     elif (draw.op, formal.name) == ("Pad", "axes"):

@@ -121,6 +121,24 @@ def _rising(rng: Random, shape: Shape, dtype: str) -> Array:
     return values
 
 
+def _brinks(rng: Random, shape: Shape, dtype: str) -> Array:
+    """The floats next to a half and to 1, and those where `exp` is about to overflow."""
+    limits = np.finfo(dtype)
+    steps = [1 - limits.epsneg, 1 + limits.eps, (1 - limits.epsneg) / 2, (1 + limits.eps) / 2]
+    sizes = [*steps, *(np.log(float(limits.max)) - short for short in (0.05, 0.3))]
+    return _among(rng, shape, [sign * float(size) for size in sizes for sign in (1, -1)])
+
+
+def _powers_of(end: str) -> Callable[[Random, Shape, str], Array]:
+    """From an end of the type to where a square still passes it."""
+
+    def draw(rng: Random, shape: Shape, dtype: str) -> Array:
+        sizes = [float(getattr(np.finfo(dtype), end)) ** power for power in (1, 0.99, 0.75, 0.55)]
+        return _among(rng, shape, [sign * size for size in sizes for sign in (1, -1)])
+
+    return draw
+
+
 _FLOATS: dict[str, Callable[[Random, Shape, str], Array]] = {
     "nan": _sprinkled(np.nan),
     "infinite": _sprinkled(np.inf, -np.inf),
@@ -137,6 +155,10 @@ _FLOATS: dict[str, Callable[[Random, Shape, str], Array]] = {
     "zeros": lambda rng, shape, _: np.zeros(shape),
     "slight": lambda rng, shape, dtype: _ordinary(rng, shape, dtype) / 500,
     "rising": _rising,
+    "brinks": _brinks,
+    "tiny": _powers_of("smallest_normal"),
+    "vast": _powers_of("max"),
+    "lowest": lambda rng, shape, dtype: np.full(shape, np.finfo(dtype).min),
 }
 _POWERS = {"past24": 24, "past31": 31, "past53": 53}
 

@@ -1,0 +1,59 @@
+"""A corner offers a recipe other options for its choices, or replaces it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from epcheck.corpus.edge.draw import Draw, Form
+from epcheck.corpus.edge.nodes import Supply
+from epcheck.corpus.edge.recipes import RECIPES, Call, Recipe
+from epcheck.corpus.edge.schemas import TYPES
+from epcheck.corpus.edge.values import ORDINARY
+
+Make = Callable[[Draw], Call]
+
+
+@dataclass(frozen=True)
+class Corner:
+    label: str
+    ops: tuple[str, ...]
+    make: Make | None = None
+    """By default the operator's own recipe."""
+    offered: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    form: Form = field(default_factory=Form)
+    kinds: tuple[str, ...] = (ORDINARY,)
+    """Of values, one a run."""
+    opset: int = 0
+    dtype: str = ""
+    count: int = 3
+    """Of nodes."""
+    supplies: tuple[Supply, ...] = ("usual", "weights")
+    """The nodes take them in turn."""
+    common: bool = True
+
+    def recipe(self, op: str) -> Recipe:
+        if op in RECIPES:
+            return replace(RECIPES[op], make=self.make or RECIPES[op].make)
+        assert self.make is not None
+        return Recipe(self.make, "blends", TYPES, typed_by=0, since=0)
+
+
+CORNERS: list[Corner] = []
+
+
+def vary(label: str, ops: str | Iterable[str], **how: Any) -> None:
+    names = ops.split() if isinstance(ops, str) else ops
+    CORNERS.append(Corner(label, tuple(names), **how))
+
+
+def corner(label: str, ops: str, **how: Any) -> Callable[[Make], Make]:
+    def enter(make: Make) -> Make:
+        vary(label, ops, make=make, **how)
+        return make
+
+    return enter
+
+
+def usual(d: Draw) -> Call:
+    """What the operator's own recipe makes."""
+    return RECIPES[d.op].make(d)

@@ -1,0 +1,58 @@
+"""Corners of the operators that take indices, or give them."""
+
+import numpy as np
+
+from epcheck.corpus.edge.corners.book import corner, usual, vary
+from epcheck.corpus.edge.draw import Draw
+from epcheck.corpus.edge.recipes import Call
+from epcheck.corpus.edge.values import Data
+
+_REDUCED = {"reduction": ("add", "mul", "max", "min")}
+
+vary("reduced", "ScatterND", dtype="float16", common=False, count=4, offered=_REDUCED)
+vary("reduced", "ScatterElements", dtype="int32", common=False, count=4, offered=_REDUCED)
+vary("deep", "GatherND", offered={"rank": (5,), "depth": (5, 4), "batch_dims": (0,)}, count=2)
+vary(
+    "wide",
+    "TopK",
+    offered={
+        "rank": (2,),
+        "size0": (2,),
+        "size1": (300, 1100, 2500),
+        "axis": (1,),
+        "k": (40, 290),
+        "sorted": (1, None),
+    },
+    kinds=("ordinary", "ties"),
+)
+vary(
+    "wide",
+    "ArgMax",
+    offered={"rank": (2,), "size0": (2, 3), "size1": (300, 1100), "axis": (1,)},
+    kinds=("ties", "pairs"),
+)
+
+
+@corner("crowded", "ScatterND", count=2)
+def crowded(d: Draw) -> Call:
+    """Thousands of updates to a few places: enough to be shared among threads."""
+    count, width = 4000, 64
+    indices = d.random("indices").randint(0, 3, (count, 1))
+    return Call(Data((3, width)), indices, Data((count, width), np.rint), reduction="add")
+
+
+@corner("nothing", "Compress", count=2, supplies=("weights",))
+def none_kept(d: Draw) -> Call:
+    call = usual(d)
+    data, condition = call.operands
+    call.operands = data, Data(condition.shape, np.zeros_like)
+    return call
+
+
+@corner("plain", "MaxUnpool")
+def unpool(d: Draw) -> Call:
+    kernel = d.each("kernel_shape", d.pick("axes", (2, 1, 3)), (2, 3))
+    shape = (2, 2, *d.each("extent", len(kernel), (2, 3)))
+    size = int(np.prod(shape))
+    indices = d.random("indices").permutation(size * int(np.prod(kernel)))[:size].reshape(shape)
+    return Call(Data(shape), indices.astype(np.int64), kernel_shape=kernel, strides=kernel)

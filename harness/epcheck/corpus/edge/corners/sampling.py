@@ -1,0 +1,99 @@
+"""Corners of the operators that sample an image at other places."""
+
+import numpy as np
+
+from epcheck.corpus.edge.corners.book import corner, usual
+from epcheck.corpus.edge.draw import Draw
+from epcheck.corpus.edge.recipes import Call
+from epcheck.corpus.edge.values import Data, Shape
+
+_PLAIN = ("half_pixel", "asymmetric", "pytorch_half_pixel")
+
+
+def _resize(d: Draw, shape: Shape, **named: object) -> Call:
+    chosen = {
+        "mode": d.pick("mode", ("linear", "cubic")),
+        "coordinate_transformation_mode": d.pick("transform", _PLAIN),
+        "exclude_outside": None,
+    }
+    return Call(Data(shape), **(chosen | named))
+
+
+@corner(
+    "ranks",
+    "Resize",
+    offered={"mode": ("linear", "nearest"), "scaled": ((0,), (2,), (2, 3, 4))},
+    count=4,
+)
+@corner(
+    "last", "Resize", offered={"mode": ("linear", "nearest"), "scaled": ((1, 2, None),)}, count=4
+)
+@corner("cubic", "Resize", offered={"mode": ("cubic",), "scaled": ((1, 2, None),)}, count=2)
+@corner("channels", "Resize", offered={"mode": ("linear", "cubic"), "scaled": ((1, 2, 3), (0, 3))})
+@corner("batch", "Resize", offered={"mode": ("nearest",), "scaled": ((1, 2, 3), (0, 3))})
+def other_axes(d: Draw) -> Call:
+    scaled = d.pick("scaled", ())
+    rank = 4 if None in scaled else max(scaled) + 1
+    factors = d.each("scales", rank, (2.0, 0.5))
+    scales = [factor if axis in scaled else 1.0 for axis, factor in enumerate(factors)]
+    return _resize(d, tuple(d.each("extent", rank, (2, 4))), scales=scales)
+
+
+@corner("fractional", "Resize", count=6, offered={"scales": (1.3, 0.7, 2.7, 0.45)})
+@corner("slight", "Resize", offered={"scales": (1.1, 1.05), "transform": ("asymmetric",)}, count=2)
+def fractional(d: Draw) -> Call:
+    """The size is rounded down, perhaps to the input's own, and the scale still holds."""
+    shape = (1, 2, *d.each("extent", 2, (7, 9, 8)))
+    return _resize(d, shape, scales=[1.0, 1.0, *d.each("scales", 2, ())])
+
+
+@corner("point", "Resize", count=4, offered={"transform": ("pytorch_half_pixel", "half_pixel")})
+def to_a_point(d: Draw) -> Call:
+    shape = (1, 2, *d.each("extent", 2, (4, 5)))
+    return _resize(d, shape, sizes=[1, 2, *d.pick("sizes", ((1, 1), (1, 3), (7, 1)))])
+
+
+@corner(
+    "aligned", "Resize", count=5, offered={"mode": ("nearest",), "transform": ("align_corners",)}
+)
+def aligned(d: Draw) -> Call:
+    """Sizes one over a power of two, so that every coordinate is exact."""
+    sizes = d.each("extent", 4, (3, 5, 9))
+    return _resize(d, (1, 2, *sizes[:2]), sizes=[1, 2, *sizes[2:]])
+
+
+@corner(
+    "region", "Resize", offered={"mode": ("linear",), "transform": ("tf_crop_and_resize",)}, count=2
+)
+def same_size(d: Draw) -> Call:
+    """A region is blown up to the size of the whole."""
+    shape = (1, 2, *d.each("extent", 2, (4, 5)))
+    roi = np.array([0, 0, 0.13, 0.21, 1, 1, 0.82, 0.9], np.float32)
+    return _resize(d, shape, roi=roi, sizes=list(shape))
+
+
+@corner("outside", "GridSample", count=6, offered={"mode": (None,)})
+def far_outside(d: Draw) -> Call:
+    call = usual(d)
+    image, grid = call.operands
+    call.operands = image, Data(grid.shape, lambda x: x * 4, tame=True)
+    return call
+
+
+@corner("volume", "GridSample", opset=20)
+def volume(d: Draw) -> Call:
+    grid = Data((1, 2, 3, 2, 3), lambda x: x / 2, tame=True)
+    return Call(Data((1, 2, 3, 4, 5)), grid, mode=d.pick("mode", ("linear", "nearest")))
+
+
+@corner("outside", "RoiAlign", count=4, offered={"regions": (4,)})
+def regions_outside(d: Draw) -> Call:
+    """Regions that are large, or reach out of the image."""
+    call = usual(d)
+    image, regions, batches = call.operands
+    call.operands = (
+        image,
+        Data(regions.shape, lambda x: regions.within(x) * 4 - 3, tame=True),
+        batches,
+    )
+    return call
