@@ -89,11 +89,33 @@ def test_shards_are_balanced_and_a_new_case_moves_few():
 
 def test_socket_workers_give_the_serial_results(project, host, tmp_path):
     epcheck, serial = project
-    run = epcheck.run(*WORDS, host(), host())
+    source = Epcheck(tmp_path / "source")
+    source.write("onnxruntime/__init__.py", "raise ImportError('not built')")
+    own = source.write("pytest/own.txt", "")
+    run = epcheck.run(*WORDS, host(), f"{host()}//chdir={source.folder}")
     assert run.status == 1, run.output
+    assert own.exists()
     assert essence(run.file) == serial
     assert [worker["targets"] for worker in run.file["environment"]["workers"]] == [["cpu"]] * 2
     assert not list(tmp_path.glob("host*/tmp/epcheck-mirror-*"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a shell script stands in for ssh")
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("head -n 1 >/dev/null; exit 255", "ssh could not connect or log in"),
+        ("head -n 1 >/dev/null; exit 127", "venv/python didn't run as Python there"),
+        ("echo Welcome; head -n 1 >/dev/null", "something printed before venv/python"),
+    ],
+)
+def test_an_unreachable_host_gets_one_message(epcheck, script, cause):
+    epcheck.write("bin/ssh", f'#!/bin/sh\necho "$@" > words\n{script}').chmod(0o755)
+    epcheck.env["PATH"] = f"{epcheck.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    run = epcheck.run(epcheck.model("a", NEGATE), "--tx", "ssh=gpu1//python=venv/python")
+    assert (run.status, len(run.output.splitlines())) == (2, 1), run.output
+    assert f"worker ssh=gpu1 can't be started: {cause}" in run.output
+    assert "ServerAliveInterval" in (epcheck.folder / "words").read_text()
 
 
 def test_a_test_goes_to_the_host_that_opens_its_target(epcheck, host, tmp_path):

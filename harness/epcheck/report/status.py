@@ -196,7 +196,12 @@ def cautions(run: Results) -> list[str]:
         for worker in run.environment.get("workers", ())
         if "lost" in worker
     ]
-    return [*run.gaps, *lost, *sorted(absent), *idle, *_of_baselines(run)]
+    unlike = [
+        f"{worker['at']} has another onnx, {worker['onnx']}, so its suites have other cases"
+        for worker in run.environment.get("workers", ())
+        if "onnx" in worker
+    ]
+    return [*run.gaps, *lost, *unlike, *sorted(absent), *idle, *_of_baselines(run)]
 
 
 def _of_baselines(run: Results) -> list[str]:

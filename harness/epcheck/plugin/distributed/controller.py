@@ -17,17 +17,28 @@ from epcheck import shipped
 from epcheck.api.settings import Settings
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
+from epcheck.plugin.distributed import connections
 from epcheck.plugin.distributed.luggage import Luggage
 from epcheck.plugin.distributed.scheduler import Node, Scheduler
-from epcheck.plugin.invocation import given_options, refusing_bad_input
+from epcheck.plugin.invocation import ALONE, given_options, refusing_bad_input
 from epcheck.plugin.recorder import Recorder
 from epcheck.records.results import Result
 from epcheck.records.targets import TargetInfo
 from epcheck.report import merge, store
+from epcheck.report.environment import library_versions
 
 _TARGETS = pydantic.TypeAdapter(dict[str, TargetInfo])
-_UNREACHABLE = (OSError, EOFError, execnet.HostNotFound, execnet.RemoteError, InputError)
+# execnet asserts that the first byte is its own.
+_UNREACHABLE = (
+    OSError,
+    EOFError,
+    AssertionError,
+    execnet.HostNotFound,
+    execnet.RemoteError,
+    InputError,
+)
 _MOST_LOSSES = 32
+_OWN_ENVIRONMENT = "(that host doesn't get this shell's variables, only the target's `env`)"
 
 
 class Controller:
@@ -45,10 +56,14 @@ class Controller:
         self._workers: dict[Node, dict[str, Any]] = {}
         self._scheduler: Scheduler | None = None
 
+    @property
+    def _session(self) -> Any:
+        return self._config.pluginmanager.getplugin("dsession")
+
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionstart(self) -> Generator[None, None, None]:
         # To pytest-xdist, failing to replace a lost worker is fatal to the others' work too.
-        session: Any = self._config.pluginmanager.getplugin("dsession")
+        session = self._session
         clone = session._clone_node
 
         def replace_if_possible(node: Node) -> None:
@@ -62,13 +77,17 @@ class Controller:
             try:
                 return (yield)
             except _UNREACHABLE as error:
+                if not self._unopened:
+                    raise
                 session.nodemanager.teardown_nodes()
-                which = _name(self._unopened[0]) if self._unopened else ""
-                raise InputError(f"worker {which} can't be started: {error}") from error
+                which = connections.name_of(self._unopened[0])
+                why = connections.why_unreachable(self._unopened[0], error)
+                raise InputError(f"worker {which} can't be started: {why}") from error
             except (ValueError, AttributeError) as error:  # how execnet refuses a specification
                 raise InputError(f"--tx: {error}") from error
 
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
+        connections.prepare(self._session.nodemanager, specs)
         self._unopened = list(specs)
 
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
@@ -78,11 +97,14 @@ class Controller:
         luggage = self._luggage[gateway.id] = Luggage(gateway, epcheck.__version__)
         options = luggage.send(self._given, self._settings, self._params.dir)
         brief |= {"options": options, "mirror": luggage.place["root"]}
-        # The shipped cases lie elsewhere there, and pytest-xdist refuses a path that it sees here.
+        brief["alone"] = ALONE in self._config.stash
+        # Test files are the host's, and pytest-xdist refuses a path here that it doesn't copy.
         here, there = str(shipped.CASES), luggage.place["cases"]
+        copied = self._session.nodemanager.roots
         words = _with_values_attached(self._params.args)
-        brief["cases"] = [w.replace(here, there, 1) for w in words if w.startswith(here)]
-        words = [w.replace(f"={here}", f"={there}") for w in words if not w.startswith(here)]
+        tests = [w for w in words if w.startswith(here) or (w in self._config.args and not copied)]
+        brief["cases"] = [w.replace(here, there, 1) for w in tests]
+        words = [w.replace(f"={here}", f"={there}") for w in words if w not in tests]
         self._config.invocation_params = replace(self._params, args=tuple(words))
 
     @pytest.hookimpl(trylast=True)
@@ -94,7 +116,8 @@ class Controller:
         slot = next(n for n in itertools.count() if (host, n) not in self._slots.values())
         self._slots[node] = host, slot
         self._starting.add(node)
-        self._workers[node] = {"id": node.gateway.id, "at": _name(node.gateway.spec), "host": host}
+        at = connections.name_of(node.gateway.spec)
+        self._workers[node] = {"id": node.gateway.id, "at": at, "host": host}
         node.workerinput["epcheck"] = self._briefs[node.gateway.id] | {"slot": slot}
         for shared in ("epcheck_scratch", "epcheck_controller") if luggage else ():
             node.workerinput.pop(shared, None)
@@ -110,6 +133,8 @@ class Controller:
         hello["targets"] = _TARGETS.validate_python(hello["targets"])
         self._keys |= {id_: key for id_, (_, key) in zip(ids, hello["tests"], strict=True) if key}
         self._workers[node] |= {"targets": hello["opened"], "devices": hello["devices"]}
+        if hello["onnx"] != library_versions()["onnx"]:
+            self._workers[node]["onnx"] = hello["onnx"]
         self._recorder.shard = hello["shard"]
         self._targets = merge.join_targets([self._as_judged(each) for each in self._hellos])
         self._recorder.journal.amend(targets=self._targets, shard=hello["shard"])
@@ -122,6 +147,10 @@ class Controller:
             if not (info := infos[name]).available:
                 text = f"{name} can't be opened on {self._workers[node]['at']}: {info.cause}"
                 infos[name] = replace(info, required=False, warnings=(text,))
+        for name, info in infos.items() if node.gateway.id in self._luggage else ():
+            if not info.available and name not in opened and (info.required or info.configured):
+                cause = f"on {self._workers[node]['at']}, {info.cause}"
+                infos[name] = replace(info, cause=cause, cure=f"{info.cure} {_OWN_ENVIRONMENT}")
         return infos
 
     @pytest.hookimpl(tryfirst=True)
@@ -149,7 +178,7 @@ class Controller:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(message[1])
         if error:
-            self._workers[node].setdefault("lost", str(error).strip().rpartition("\n")[2])
+            self._workers[node].setdefault("lost", connections.why_lost(node.gateway.spec, error))
 
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         if key := self._keys.get(crashitem):
@@ -178,8 +207,3 @@ def _left_on(line: Any) -> Iterator[Any]:
     with contextlib.suppress(EOFError, execnet.TimeoutError, execnet.RemoteError):
         while True:
             yield line.receive(0)
-
-
-def _name(spec: Any) -> str:
-    """Without its `env:` parts, which may be secret."""
-    return f"ssh={spec.ssh}" if spec.ssh else f"socket={spec.socket}" if spec.socket else "popen"

@@ -13,6 +13,7 @@ from epcheck.api.settings import Settings
 from epcheck.corpus import files, graph, userdata
 from epcheck.corpus.external import external_files
 from epcheck.errors import InputError
+from epcheck.plugin.distributed.connections import own_folder
 from epcheck.targets.config import Config, load_config
 from epcheck.textfiles import read_toml
 
@@ -49,6 +50,7 @@ class Luggage:
         if "root" not in self.place:
             found = self.place["version"] or "none"
             raise InputError(f"its Python needs epcheck {version}, and has {found}")
+        self._folder = own_folder(gateway.spec, self.place["cwd"])
         self._typed: dict[str, str] = {}
         self._sent: set[str] = set()
 
@@ -103,7 +105,7 @@ class Luggage:
             return path
         if can_travel and config.locate(path).is_file():
             return self._copy(config.locate(path))
-        return f"{self.place['cwd']}/{path}" if can_travel or "/" in path else path
+        return f"{self._folder}/{path}" if can_travel or "/" in path else path
 
     def _data(self, value: Any, config: Config) -> Any:
         if isinstance(value, dict):

@@ -1,5 +1,7 @@
 """A pytest-xdist worker's side: it tells the controller what it has opened and collected."""
 
+import contextlib
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from epcheck.plugin.run import Run
 from epcheck.plugin.selection import identity_of
 from epcheck.plugin.shards import Shard
 from epcheck.report import store
+from epcheck.report.environment import library_versions
 
 
 class Member:
@@ -24,14 +27,21 @@ class Member:
             "targets": infos,
             "opened": [name for name, info in infos.items() if info.available],
             "devices": {name: device for name, device in devices.items() if device is not None},
+            "onnx": library_versions()["onnx"],
             "shard": self._shard and self._shard.record,
             "tests": [self._described(item) for item in session.items],
         }
         self._brief["line"].send(store.plain(hello))
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
-        """Hands back what `--save` wrote on this host."""
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Generator[None, None, None]:
+        """If this raised for a lost controller, pytest would leave its files on the host."""
+        with contextlib.suppress(OSError):
+            self._hand_back_saved()
+        with contextlib.suppress(OSError):
+            yield
+
+    def _hand_back_saved(self) -> None:
         if folder := self._brief.get("options", {}).get("save"):
             for path in filter(Path.is_file, Path(folder).rglob("*")):
                 self._brief["line"].send((path.relative_to(folder).parts, path.read_bytes()))
