@@ -119,6 +119,13 @@ def test_what_several_operators_cases_share_is_the_cause_unless_one_is_always_wr
     assert sizes(wrong("ArgMax", "empty0"), wrong("ArgMin", "long")) == [1, 1]
 
 
+@pytest.mark.parametrize("kind", ["error", "crash"])
+def test_empty_tensors_part_from_other_failures_with_the_same_words(kind):
+    labels = {"Abs": "mixed", "Conv": "empty0", "Gemm": "empty1", "Pad": "empty0", "Erf": "low"}
+    found = [failure(f"edge/shapes/{op}-18-float32-{labels[op]}", op, kind) for op in labels]
+    assert sizes(*found) == [1, 4]
+
+
 def test_a_crash_in_a_pattern_joins_the_same_crash_in_a_part_of_it():
     def crash(name, ops, signal):
         return failure(f"edge/fusions/{name}-18-float32-plain", ops, "crash", signal=signal)

@@ -6,7 +6,7 @@ from epcheck.records import symptoms
 from epcheck.records.results import Result
 
 OVERRIDDEN = "once an initializer is overridden"
-EXTREME = "on extreme values"
+EMPTY, EXTREME = "on an empty tensor", "on extreme values"
 PAST_53_BITS = "wrong on integers past 2^53"
 INFERRED = {
     symptoms.THROUGH_FLOATS: "wrong on integers past 2^24",
@@ -20,7 +20,7 @@ _SHAPES = re.compile(r": shape \[([\d, ]*)], wanted \[([\d, ]*)]")
 _TYPES = re.compile(r": type (\w+), wanted (\w+)")
 _IN_HALVES = "\ncure: it is right to float16's precision"
 _FROM_THE_FIRST_RUN = {
-    "empty": "on an empty tensor",
+    "empty": EMPTY,
     "nonfinite": "on NaN or infinite inputs",
     "large": "on large values",
     "ties": "on ties or zeros",
@@ -103,6 +103,12 @@ def occasion(result: Result) -> str:
     if label == "limits":
         return f"on the whole range of {dtype}"
     return (_FROM_THE_FIRST_RUN | _FROM_THE_SECOND_RUN).get(label, "")
+
+
+def has_an_empty_tensor(result: Result) -> bool:
+    """A `mixed` case has one among others, and only a mismatch says which node failed."""
+    label = _type_and_label(result)[1]
+    return label == "empty" or (label == "mixed" and result.kind != "mismatch")
 
 
 def is_ordinary(result: Result) -> bool:

@@ -1,27 +1,16 @@
 """Which settings of an operator set its failures apart from its right results."""
 
 import functools
-import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from epcheck.records.results import Result
-from epcheck.report import causes
-
-Settings = frozenset[str]
-Condition = tuple[str, ...]
-"""A few settings that hold together."""
+from epcheck.report import causes, contrast
+from epcheck.report.contrast import Cases, Condition, Settings
 
 CPU_TARGET = "cpu"
 _TYPE_NAMES = {"float": "float32", "double": "float64"}
-_BY_CHANCE = 0.05
-_MOST_SETTINGS, _FOLLOWED = 3, 6
-_MORE_MUST_GAIN = 20
-"""A further setting is told only if it makes chance this much less likely."""
-_SOME_MUST_GAIN = 10
-"""And likewise a condition that explains only some of the failures, since it parts them."""
 
 
 class Evidence:
@@ -29,6 +18,7 @@ class Evidence:
 
     def __init__(self, results: Sequence[Result]) -> None:
         self._results = results
+        self._seen_right: dict[tuple[object, ...], Cases] = {}
 
     @functools.cached_property
     def operators(self) -> frozenset[str]:
@@ -39,23 +29,26 @@ class Evidence:
 
     def condition(self, failures: Sequence[Result]) -> tuple[Condition, list[Result]] | None:
         """The one that best explains some failures of one operator, and those that meet it."""
-        wrong, right = [_suspects(result) for result in failures], list(self._right(failures))
-        best = _best(wrong, right)
-        return (best, [r for r in failures if _meets(_suspects(r), best)]) if best else None
+        wrong = Cases(map(_suspects, failures))
+        best = contrast.best(wrong, Cases(self._right(failures)))
+        return (best, [failures[at] for at in sorted(wrong.meeting(best))]) if best else None
 
     def meeting(self, failures: Sequence[Result], condition: Condition) -> list[Result]:
         """Those of one operator that another's condition explains. One guess needs less proof."""
-        wrong, right = [_suspects(result) for result in failures], list(self._right(failures))
-        fit = _Fit.of(condition, wrong, right)
-        if not fit or (fit.chance > _BY_CHANCE and any(_meets(each, condition) for each in right)):
+        wrong = Cases(map(_suspects, failures))
+        if not (met := wrong.meeting(condition)):
             return []
-        return [result for result in failures if _meets(_suspects(result), condition)]
+        fit = contrast.fit(condition, wrong, Cases(self._right(failures)))
+        likely = fit and (fit.chance <= contrast.BY_CHANCE or not fit.passed)
+        return [failures[at] for at in sorted(met) if likely]
 
     def unseen(self, failure: Result) -> set[str]:
         """The settings of its node that none of its operator's right results has."""
-        right = [node for each in self._right([failure]) for node in each]
-        own = set(frozenset.intersection(*_suspects(failure))) if len(right) > 1 else set()
-        return {word for word in own.difference(*right) if is_of_the_node((word,))}
+        key = causes.subject(failure), failure.target, _runner(failure), failure.kind
+        if key not in self._seen_right:
+            self._seen_right[key] = Cases(self._right([failure]))
+        right, own = self._seen_right[key], frozenset.intersection(*_suspects(failure))
+        return {word for word in own - right.words if is_of_the_node((word,)) and right.count > 1}
 
     def _right(self, failures: Sequence[Result]) -> Iterator[list[Settings]]:
         """A mismatch names its output. An error may be of any node, so whole cases compare."""
@@ -76,7 +69,7 @@ class Evidence:
             right = result.status in ("pass", "fallback") or result.kind == "mismatch"
             if right and result.check == "parity" and causes.is_about_one_operator(result):
                 found[causes.subject(result)].append(result)
-        return defaultdict(list, found)
+        return found
 
 
 def in_words(condition: Condition) -> str:
@@ -150,69 +143,3 @@ def _right_outputs(result: Result) -> list[Settings]:
     if result.status != "fail":
         return list(outputs.values())
     return list(outputs.values())[: list(outputs).index(wrong)] if wrong in [*outputs] else []
-
-
-def _can_be_absent(word: str) -> bool:
-    return " " not in word.removeprefix("constant ") and "=" not in word
-
-
-def _meets(nodes: Iterable[Settings], condition: Condition) -> bool:
-    return any(all(_has(node, word) for word in condition) for node in nodes)
-
-
-def _has(node: Settings, word: str) -> bool:
-    return word[3:] not in node if word.startswith("no ") else word in node
-
-
-def _best(wrong: Sequence[list[Settings]], right: Sequence[list[Settings]]) -> Condition | None:
-    seen = {word for each in (*wrong, *right) for node in each for word in node}
-    optional = set(filter(_can_be_absent, seen))
-    words = {word for each in wrong for node in each for word in node}
-    words = {word for word in words if _stands_for_several(word, seen)}
-    words |= {f"no {word}" for word in optional}
-    best, to_beat = None, 1.0
-    leading: list[Condition] = [()]
-    for size in range(1, _MOST_SETTINGS + 1):
-        # The more that could be tried, the likelier one fits by chance.
-        to_beat = min(to_beat, _BY_CHANCE / max(math.comb(len(words), size), 1))
-        if 1 / math.comb(len(wrong) + len(right), len(wrong)) >= to_beat:
-            break  # not even a perfect fit would do
-        tried = {tuple(sorted({*each, word})) for each in leading for word in words - {*each}}
-        fits = sorted(filter(None, (_Fit.of(each, wrong, right) for each in tried)))
-        fit = next((each for each in fits if each.mostly_fails), None)
-        if fit and fit.chance < to_beat:
-            best, to_beat = fit.condition, fit.chance / _MORE_MUST_GAIN
-        leading = [each.condition for each in (fits[:_FOLLOWED] if size > 1 else fits)]
-    return best
-
-
-def _stands_for_several(word: str, seen: set[str]) -> bool:
-    return not word.endswith("*") or sum(each.startswith(word[:-1]) for each in seen - {word}) > 1
-
-
-class _Fit(NamedTuple):
-    chance: float
-    """That so many of those who meet it would fail if it didn't matter: Fisher's exact test."""
-    oddness: int
-    """Of two that fit alike, a value is told rather than a bare name or an absence."""
-    condition: Condition
-    mostly_fails: bool
-
-    @classmethod
-    def of(
-        cls, condition: Condition, wrong: Sequence[list[Settings]], right: Sequence[list[Settings]]
-    ) -> "_Fit | None":
-        if not (failed := sum(_meets(each, condition) for each in wrong)):
-            return None
-        passed = sum(_meets(each, condition) for each in right)
-        met = failed + passed
-        ways = sum(
-            math.comb(len(wrong), count) * math.comb(len(right), met - count)
-            for count in range(failed, min(met, len(wrong)) + 1)
-        )
-        chance = ways / math.comb(len(wrong) + len(right), met)
-        chance *= _SOME_MUST_GAIN if failed < len(wrong) else 1
-        oddness = sum(
-            2 * word.startswith("no ") + ("=" not in word) - ("*" in word) for word in condition
-        )
-        return cls(chance, oddness, condition, failed >= 2 * passed)

@@ -8,7 +8,8 @@ from typing import TypeVar
 from epcheck.records import symptoms
 from epcheck.records.results import Result
 from epcheck.report import causes, conditions, error_texts, likeness
-from epcheck.report.conditions import Condition, Evidence
+from epcheck.report.conditions import Evidence
+from epcheck.report.contrast import Condition
 
 NOT_THE_PROVIDERS = ("runtime", "optimizer", "model")
 _SEVERAL, _MANY, _NEARLY_ALL = 4, 8, 50
@@ -96,12 +97,16 @@ class _Side:
         taken = list(results)
         if taken:
             self._groups.setdefault(key, Group([], what, when)).results += taken
-            gone = set(map(id, taken))
-            self._left = [result for result in self._left if id(result) not in gone]
+            self._left = _without(self._left, taken)
 
     def _by_text(self) -> None:
         operators = self._evidence.operators
         for gist, own in _by(lambda r: error_texts.gist(r, operators), self._left).items():
+            empty = list(filter(causes.has_an_empty_tensor, own))
+            # Some providers have one text for whatever goes wrong.
+            if _count(empty) >= _SEVERAL and 2 * len(empty) > len(own):
+                self._take(empty, (gist, causes.EMPTY), when=causes.EMPTY)
+                own = [result for result in own if not causes.has_an_empty_tensor(result)]
             may_tell = _count(own) == 1 and not error_texts.is_refusal(own[0])
             found = may_tell and self._evidence.condition(own)
             told = found and len(found[1]) == len(own) and conditions.in_words(found[0])
@@ -145,15 +150,16 @@ class _Side:
         for own in of_operators.values():
             while not all(map(causes.occasion, own)) and (best := self._evidence.condition(own)):
                 found.append(best)
-                own = [result for result in own if result not in best[1]]
+                own = _without(own, best[1])
         names = {id(result): _names(condition) for condition, met in found for result in met}
         for condition, met in sorted(found, key=lambda each: (-len(each[0]), -len(each[1]))):
-            kin = [result for result in self._left if result in met]
+            kin = self._still_left(met)
+            sorts = set(map(likeness.sort_of, met))
             if shared := conditions.is_of_the_node(condition):
                 others = (
                     result
-                    for result in filter(causes.is_about_one_operator, self._left)
-                    if result not in met and likeness.sort_of(result) in map(likeness.sort_of, met)
+                    for result in _without(self._left, met)
+                    if causes.is_about_one_operator(result) and likeness.sort_of(result) in sorts
                     if names.get(id(result), set()) <= _names(condition)
                 )
                 for own in _by(causes.subject, others).values():
@@ -168,14 +174,14 @@ class _Side:
             for word in self._evidence.unseen(result):
                 having[word, likeness.sort_of(result)].append(result)
         for key in sorted(having, key=lambda key: (-len(having[key]), "*" in key[0], key)):
-            left = set(map(id, self._left))
-            own = [result for result in having[key] if id(result) in left]
-            if _count(own) > 1:
+            if _count(own := self._still_left(having[key])) > 1:
                 self._take(own, key, when=conditions.in_words(key[:1]))
 
     def _by_occasion(self) -> None:
         """Special inputs are no cause for an operator that is as wrong on ordinary ones."""
-        ordinary = list(filter(causes.is_ordinary, self._left))
+        ordinary = [
+            r for r in self._left if causes.is_ordinary(r) and not causes.has_an_empty_tensor(r)
+        ]
         if (rounded := symptoms.THROUGH_FLOATS) in self._groups:
             suspects = {op for result in ordinary for op in result.ops}
             large = filter(causes.of_large_integers, self._left)
@@ -184,15 +190,15 @@ class _Side:
         special = [
             result
             for result in self._left
-            if causes.occasion(result)
+            if causes.occasion(result) or causes.has_an_empty_tensor(result)
             if not likeness.is_like_ordinary(result, of_subjects[causes.subject(result)])
         ]
         for key, own in _by(likeness.sort_of_occasion, special).items():
             if _count(own) >= _SEVERAL:
                 self._take(own, key, when=key[0])
-        left = set(map(id, self._left))
-        for result in (result for result in special if id(result) in left):
+        for result in filter(causes.occasion, self._still_left(special)):
             self._join_its_operator(result, "values" if causes.is_of_values(result) else "shapes")
+        self._left = _without(self._left, filter(causes.occasion, special))
 
     def _by_operator(self) -> None:
         for result in self._left:
@@ -208,7 +214,11 @@ class _Side:
                 if any(likeness.explains(other, result) for other in self._groups[home].results)
             )
             self._homes[own] = next(others, own)
-        self._take([result], self._homes[own])
+        self._groups.setdefault(self._homes[own], Group()).results.append(result)
+
+    def _still_left(self, results: Iterable[Result]) -> list[Result]:
+        left = set(map(id, self._left))
+        return [result for result in results if id(result) in left]
 
     def _passes(self) -> list[Result]:
         targets = {result.target for result in self._left}
@@ -217,6 +227,11 @@ class _Side:
 
 def _names(condition: Condition) -> set[str]:
     return {word.partition("=")[0] for word in condition}
+
+
+def _without(results: Iterable[Result], others: Iterable[Result]) -> list[Result]:
+    gone = set(map(id, others))
+    return [result for result in results if id(result) not in gone]
 
 
 def _count(results: Iterable[Result]) -> int:
