@@ -126,6 +126,20 @@ def test_empty_tensors_part_from_other_failures_with_the_same_words(kind):
     assert sizes(*found) == [1, 4]
 
 
+def test_corners_of_one_operator_stay_apart_and_one_corner_joins_kin():
+    cases = ("MaxPool", "rounded"), ("AveragePool", "rounded"), ("MaxPool", "broad")
+    assert titles(*(failure(f"edge/corners/{op}-18-float32-{to}", op) for op, to in cases)) == {
+        "wrong values in the corner case 'rounded'": ["AveragePool", "MaxPool"],
+        "wrong values in the corner case 'broad'": ["MaxPool"],
+    }
+
+
+def test_the_symptom_of_most_is_the_title_and_the_examples():
+    seen = {"a": symptoms.VALUES, "b": symptoms.ZEROS, "c": symptoms.ZEROS}
+    (found,) = findings.group(failure(f"onnx/{case}", "Max", symptom=seen[case]) for case in seen)
+    assert (found.title, found.example.case) == (symptoms.ZEROS, "onnx/b")
+
+
 def test_a_crash_in_a_pattern_joins_the_same_crash_in_a_part_of_it():
     def crash(name, ops, signal):
         return failure(f"edge/fusions/{name}-18-float32-plain", ops, "crash", signal=signal)

@@ -71,7 +71,11 @@ def whatever_the_operator(result: Result) -> str | None:
         return "right only to float16's precision"
     if symptom(result) in symptoms.OF_A_TYPE:
         return symptom(result)
-    if _type_and_label(result)[1] in ("widened", "stacked") and is_of_form(result):
+    broadcast = _PATTERN.search(result.case) and _type_and_label(result)[1] in (
+        "widened",
+        "stacked",
+    )
+    if broadcast and is_of_form(result):
         return "the axes that a broadcast adds are lost"
     return of_large_integers(result) if result.metrics.get("step") else None
 
@@ -91,6 +95,8 @@ def of_large_integers(result: Result) -> str | None:
 def occasion(result: Result) -> str:
     """What is special about the inputs that it failed on. Nothing, if they were ordinary."""
     dtype, label = _type_and_label(result)
+    if is_a_corner(result):
+        return f"in the corner case {result.case.rpartition('-')[2]!r}"
     if label == "long":
         return f"on a long {dtype} axis"
     whatever_the_values = result.metrics.get("phase") == "load" or is_of_form(result)
@@ -111,14 +117,18 @@ def has_an_empty_tensor(result: Result) -> bool:
     return label == "empty" or (label == "mixed" and result.kind != "mismatch")
 
 
+def is_a_corner(result: Result) -> bool:
+    return "/corners/" in result.case
+
+
 def is_ordinary(result: Result) -> bool:
     return not (occasion(result) or of_large_integers(result))
 
 
 def is_of_values(result: Result) -> bool:
     """Whether its occasion is in the inputs' values, and not in their shapes or their change."""
-    label = _type_and_label(result)[1]
-    return bool(occasion(result)) and label not in ("empty", "long", "resized", "overridden")
+    of_shapes = _type_and_label(result)[1] in ("empty", "long", "resized", "overridden")
+    return bool(occasion(result)) and not (of_shapes or is_a_corner(result))
 
 
 def _type_and_label(result: Result) -> tuple[str, str]:

@@ -88,9 +88,9 @@ def unexpected(results: Iterable[Result]) -> list[Finding]:
 def _finding(group: Group) -> Finding:
     """An example that shows the cause itself is better than one that is thought to have it."""
     results = sorted(group.results, key=_plainness)
-    results.sort(key=lambda result: (_is_doubtful(result), causes.symptom(result) != group.what))
-    when = group.when or ("" if group.what else _common_occasion(results))
     what = " ".join((group.what or _what(results)).split())
+    results.sort(key=lambda result: (_is_doubtful(result), causes.symptom(result) != what))
+    when = group.when or ("" if group.what else _common_occasion(results))
     if when and results[0].kind == "error":
         what, when = what.removesuffix("."), f"({when})"
     what = f"{group.where}: {what}" if group.where else what
@@ -105,9 +105,10 @@ def _what(results: Sequence[Result]) -> str:
         at_load = {result.metrics.get("phase") for result in results} == {"load"}
         fatal = results[0].kind in _FATAL
         return error_texts.telling(results[0]) + " at load" * (fatal and at_load)
-    if len(seen := set(map(causes.symptom, results))) == 1:
-        return seen.pop()
     of_form = set(map(causes.is_of_form, results))
+    [(commonest, count)] = Counter(map(causes.symptom, results)).most_common(1)
+    if len(of_form) == 1 and 2 * count > len(results):
+        return commonest
     if True in of_form:
         return "wrong shape" + " or values" * (False in of_form)
     return symptoms.VALUES
@@ -115,6 +116,8 @@ def _what(results: Sequence[Result]) -> str:
 
 def _common_occasion(results: Sequence[Result]) -> str:
     occasions = set(map(causes.occasion, results))
+    if any(map(causes.is_a_corner, results)) and (len(occasions) > 1 or results[0].kind == "error"):
+        return ""  # a corner's name says less than an error does
     if len(occasions) > 1:
         occasions.discard(causes.EXTREME)  # a selection of the others
     return "" if "" in occasions else " and ".join(sorted(occasions))
@@ -143,7 +146,8 @@ def _plainness(result: Result) -> tuple[object, ...]:
 def _importance(finding: Finding) -> tuple[object, ...]:
     """The provider's own faults first, and of those the fatal ones, then the weightiest."""
     example = finding.example
-    others, weight = example.blame in NOT_THE_PROVIDERS, sum(map(_weight, finding.results))
+    others = example.blame in NOT_THE_PROVIDERS
+    weight = sum({result.case: _weight(result) for result in finding.results}.values())
     return example.known, others, example.kind not in _FATAL, -weight, example.key
 
 

@@ -197,7 +197,8 @@ class _Side:
             if _count(own) >= _SEVERAL:
                 self._take(own, key, when=key[0])
         for result in filter(causes.occasion, self._still_left(special)):
-            self._join_its_operator(result, "values" if causes.is_of_values(result) else "shapes")
+            inputs = "values" if causes.is_of_values(result) else causes.occasion(result)
+            self._join_its_operator(result, inputs)
         self._left = _without(self._left, filter(causes.occasion, special))
 
     def _by_operator(self) -> None:

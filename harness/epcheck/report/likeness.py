@@ -21,7 +21,8 @@ def sort_of_occasion(result: Result) -> tuple[str, str]:
     """Edge values find faults of every sort, so only those with one symptom go together."""
     if causes.has_an_empty_tensor(result):
         return causes.EMPTY, sort_of(result)
-    telling = result.kind == "mismatch" and causes.is_of_values(result)
+    telling = result.kind == "mismatch" and not causes.is_of_form(result)
+    telling = telling and (causes.is_of_values(result) or causes.is_a_corner(result))
     return causes.occasion(result), causes.symptom(result) if telling else sort_of(result)
 
 
