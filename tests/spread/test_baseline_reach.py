@@ -5,7 +5,8 @@ import pytest
 from epcheck.cli import main
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo, TargetSpec
-from epcheck.report import baseline, shipped_names, stale, store
+from epcheck.report import baseline, shipped_names, stale, status, store
+from epcheck.report.derived import derive
 
 SIZED = {
     "memcpy": lambda n: {"to_host": n - 1, "from_host": 1},
@@ -99,3 +100,45 @@ def test_a_recorded_pass_that_was_not_tried_is_reported():
         return {each["target"][0]: len(each["case"]) for each in run.stale}
 
     assert (lost(True), lost(False)) == ({"acme": 1, "closed": 3}, {"closed": 3})
+
+
+def run_with(file, *results):
+    asked = {"known": stale.record("f", file.known), "passed": stale.record("f", file.passed)}
+    return derive(Results(1, {}, {"acme": TargetInfo(True)}, results, True, asked))
+
+
+def parity(case, kind=None, **more):
+    return Result(case, "acme", "parity", "fail" if kind else "pass", kind=kind, **more)
+
+
+@pytest.mark.parametrize("other", ["edge/seed5/shapes/Add", "own/Add", "tests/test_a.py::Add"])
+def test_a_run_of_other_cases_prunes_nothing(other, tmp_path):
+    passes = "edge/shapes/Abs", "mlp", "inserted_copies/a"
+    accept(tmp_path, parity("edge/shapes/Add", "crash"), *map(parity, passes))
+    file = tmp_path / "known.toml"
+    entry = 'case = "*Add"\ntarget = "acme"\ncheck = "parity"\nkind = "error"\nreason = "Ours."'
+    file.write_text(f'{file.read_text()}[[known]]\n{entry}\nfailing = ["edge/values/Add"]\n')
+    before = baseline.read(file)
+    run = run_with(before, parity(other))
+    assert not run.stale
+    store.write(run, tmp_path)
+    assert main(["baseline", str(tmp_path), "--baseline", str(file), "--prune"]) == 0
+    assert baseline.read(file).known == before.known
+    assert set(baseline.read(file).passed[0].case) == {*passes, other}
+
+
+def test_cases_that_the_baseline_never_saw_are_told_from_regressions():
+    file = baseline.File(passed=[baseline.Passed(target="acme", check="parity", case="edge/old")])
+    old = baseline.Baseline([file]).judge(parity("edge/old", "crash"), {}, {})
+    run = run_with(file, old, parity("edge/new", "crash"), parity("edge/fine"), parity("onnx/a"))
+    assert run.results[0].baseline == "it passed before"
+    assert "the case is new" in run.results[1].baseline
+    assert status.conclude(run) == (1, "2 new failures")
+    (caution,) = status.cautions(run)
+    assert "lacks 1 failure and 1 pass on acme" in caution
+
+
+def test_one_finding_needs_one_reason(tmp_path):
+    cases = [f"edge/fusions/rms_norm-18-float32-form{n}" for n in range(3)]
+    accept(tmp_path, *(parity(c, "crash", message="it died", ops=tuple("ABCD")) for c in cases))
+    assert [entry.case for entry in baseline.read(tmp_path / "known.toml").known] == [cases]

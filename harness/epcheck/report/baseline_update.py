@@ -1,16 +1,18 @@
 """Brings a baseline in line with a run. What the run didn't test stays as it is."""
 
+import functools
 import re
 from collections import defaultdict
 from typing import Any
 
 from epcheck.records.results import Result, Results
-from epcheck.report import baseline, overruns, stale, version_ranges
+from epcheck.report import baseline, findings, overruns, stale, version_ranges
 from epcheck.report.baseline import SLIPPED, Entry, File, is_unfit, kinds_of
 from epcheck.report.baseline_text import Table, Text
+from epcheck.report.scopes import scope_of
 
 UNREVIEWED = "Not reviewed: "
-_FEW_OPS = 3
+_FEW_OPS = _FEW_SUBJECTS = 3
 _Key = tuple[str, str, str]
 
 
@@ -123,7 +125,7 @@ class Update:
             earlier = next(iter(self._used_by_the_run.about(result)), None)
             if earlier is None:
                 return  # a shipped baseline or an xfail mark has it
-        reason = UNREVIEWED + _symptom(result)
+        reason = UNREVIEWED + (self._findings.get(result.key) or _symptom(result))
         if earlier and result.kind in earlier.kind:
             reason = earlier.reason
         elif earlier and not earlier.reason.startswith(UNREVIEWED):
@@ -142,6 +144,16 @@ class Update:
         self._add(result.case, Entry.model_validate(entry))
         self.changes["added as known"].append(result.key)
 
+    @functools.cached_property
+    def _findings(self) -> dict[_Key, str]:
+        """So that a suite's failures need no more reasons than the run had findings."""
+        return {
+            result.key: f"{finding.about(_FEW_SUBJECTS)}: {finding.title}"
+            for finding in findings.group(self._run.results)
+            if finding.is_generated and finding.example.kind != "budget"
+            for result in finding.results
+        }
+
     def _add(self, case: str, entry: Entry) -> None:
         values = _values(entry)
         self._new.setdefault(repr(values), values | {"case": []})["case"].append(case)
@@ -159,8 +171,8 @@ class Update:
             added = {r.case for r in passes} - before
             lost = {r.case for r in results if r.status in ("fail", *SLIPPED)} & before
             if self._prune and stale.is_whole(self._run):
-                ran = {stale.family(r.case) for r in results}
-                lost |= {c for c in before - {r.case for r in results} if stale.family(c) in ran}
+                ran = {scope_of(r.case) for r in results}
+                lost |= {c for c in before - {r.case for r in results} if scope_of(c) in ran}
             self.changes["added as passed"] += [(case, *place) for case in sorted(added)]
             self.changes["NO LONGER PASSING, accepted"] += [(c, *place) for c in sorted(lost)]
             seen = version_ranges.under_test(self._run, passes[0]) if passes else {}

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from epcheck.records.results import Results
-from epcheck.report import coverage, findings, stale
+from epcheck.report import coverage, findings, stale, unlisted
 
 
 def derive(run: Results) -> Results:
     run = replace(run, findings=tuple(each.as_data() for each in findings.group(run.results)))
     run = replace(run, coverage=coverage.of(run.results))
-    return stale.audited(run)
+    return unlisted.marked(stale.audited(run))

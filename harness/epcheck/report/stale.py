@@ -8,7 +8,8 @@ from typing import Any
 from epcheck.corpus.suites import GENERATED
 from epcheck.records.results import Result, Results
 from epcheck.report import version_ranges
-from epcheck.report.baseline import Entry, Index, Passed
+from epcheck.report.baseline import Entry, Index, Passed, matches
+from epcheck.report.scopes import scope_of
 
 UNMATCHED = "it matches no case of this run"
 
@@ -19,7 +20,7 @@ def is_whole(run: Results) -> bool:
 
 
 def family(case: str) -> str:
-    """A run of one suite says nothing of the entries for another."""
+    """The generated suite that it belongs to, if any."""
     suite, slash, _ = case.partition("/")
     return suite if slash and suite in GENERATED else ""
 
@@ -31,7 +32,7 @@ class Audit:
         self._run, self._entries = run, entries
         self.index = Index(entries)
         self.under: dict[tuple[int, str], list[Result]] = defaultdict(list)
-        self._ran = {(r.target, r.check, family(r.case)) for r in run.results}
+        self._ran = {(r.target, r.check, scope_of(r.case)) for r in run.results}
         for result in run.results:
             for hit in self.index.hits(result):
                 self.under[hit].append(result)
@@ -41,25 +42,30 @@ class Audit:
         entry, results = self._entries[number], self.under[number, name]
         return [r for r in results if entry.holds_for(version_ranges.of_result(self._run, r))]
 
-    def ran_all_of(self, entry: Entry, name: str) -> bool:
+    def ran_all_of(self, number: int, name: str) -> bool:
         """Whether every target and check of the entry had its chance at this name."""
+        entry, scopes = self._entries[number], {scope_of(name)}
+        if "*" in name:  # it may reach into any suite
+            scopes = scopes - {""} | {scope_of(c) for c in entry.failing if matches(name, c)}
+            scopes = scopes or {scope_of(r.case) for r in self.under[number, name]} or {""}
         return is_whole(self._run) and all(
-            (target or None, check, family(name)) in self._ran
+            (target or None, check, scope) in self._ran
             for target in entry.target or [""]
             for check in entry.check
+            for scope in scopes
         )
 
     def is_cured(self, number: int, pattern: str) -> bool:
         """All that a pattern covers was tried, and nothing failed."""
         entry, results = self._entries[number], self.current(number, pattern)
         tried = all(entry.is_tried_by(r) and r.status != "fail" for r in results)
-        whole = self.ran_all_of(entry, pattern)
+        whole = self.ran_all_of(number, pattern)
         return bool(results) and tried and whole and not entry.intermittent
 
     def why_stale(self, number: int, name: str) -> str | None:
         entry, results = self._entries[number], self.current(number, name)
         if not self.under[number, name]:
-            return UNMATCHED if self.ran_all_of(entry, name) else None
+            return UNMATCHED if self.ran_all_of(number, name) else None
         if not results:
             versions = version_ranges.of_result(self._run, self.under[number, name][0])
             now = ", ".join(f"{key} {versions.get(key, 'missing')}" for key in entry.versions)
@@ -134,7 +140,7 @@ def recorded_entries(run: Results) -> list[Entry]:
 def _lost_passes(run: Results) -> Iterator[dict[str, Any]]:
     """A recorded pass that is no longer tried can't turn red."""
     tried = {result.key for result in run.results}
-    ran = {(target, check, family(case)) for case, target, check in tried}
+    ran = {(target, check, scope_of(case)) for case, target, check in tried}
     for table in run.asked.get("passed", ()):
         target, check, info = table["target"], table["check"], run.targets.get(table["target"])
         cases = [case for case in table["case"] if (case, target, check) not in tried]
@@ -142,7 +148,7 @@ def _lost_passes(run: Results) -> Iterator[dict[str, Any]]:
             why = f"{target} can't be opened, so what passed there was not tried"
         else:
             why = "it passed, and is no case of this run"
-            cases = [c for c in cases if is_whole(run) and (target, check, family(c)) in ran]
+            cases = [c for c in cases if is_whole(run) and (target, check, scope_of(c)) in ran]
         if cases:
             where = {"file": table["file"], "entry": f"[[passed]] {table['entry']}"}
             yield where | {"case": cases, "target": [target], "why": why, "reason": ""}

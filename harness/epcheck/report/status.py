@@ -3,7 +3,7 @@
 from epcheck.records.changes import LEAST_NIGHTS, Change, Trends
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, Need
-from epcheck.report import locked, stale
+from epcheck.report import locked, stale, unlisted
 from epcheck.report.lines import counted
 from epcheck.report.runners import base_name
 
@@ -206,7 +206,7 @@ def cautions(run: Results) -> list[str]:
 
 def _of_baselines(run: Results) -> list[str]:
     texts = [*locked.cautions(run), *run.asked.get("baseline_slips", ())]
-    texts += stale.unapplied_limits(run)
+    texts += (*stale.unapplied_limits(run), *unlisted.cautions(run))
     for each in run.stale[:_MOST_STALE]:
         cases = each["case"]
         which = ", ".join(cases) if len(cases) <= 2 else f"{cases[0]} and {len(cases) - 1} more"

@@ -1,0 +1,27 @@
+"""The sets of cases that run together. A run of one says nothing of the entries for another."""
+
+import functools
+import re
+
+from epcheck import shipped
+from epcheck.corpus.suites import GENERATED
+
+_EXPLORED = re.compile(r"edge/seed[0-9]+(?=/)")
+
+
+def scope_of(case: str) -> str:
+    """A suite, one seed of the edge suite, or the user's tests. Empty for the user's models."""
+    if seed := _EXPLORED.match(case):
+        return seed[0]
+    first, slash, _ = case.partition("/")
+    if slash and first in GENERATED:
+        return first
+    if "::" in case:
+        return "tests"
+    return "core" if first + slash in _of_the_core_suite() else ""
+
+
+@functools.cache
+def _of_the_core_suite() -> frozenset[str]:
+    files = (f"{path.stem.removeprefix('test_')}/" for path in shipped.CASES.glob("test_*.py"))
+    return frozenset((*files, *(path.stem for path in shipped.MODELS.rglob("*.onnxtxt"))))
