@@ -1,13 +1,18 @@
 import tomllib
 from dataclasses import replace
+from types import SimpleNamespace
 
+import onnx
 import pytest
 
+from epcheck.checks import declared
 from epcheck.cli import main
+from epcheck.corpus.written_nodes import written_nodes
+from epcheck.records.messages import CPU
 from epcheck.records.results import Result, Results
-from epcheck.records.targets import TargetInfo
+from epcheck.records.targets import Support, TargetInfo
 from epcheck.report import baseline, stale, store
-from support import needs_dry
+from support import needs_dry, parse
 
 WRITTEN = """format = 1
 
@@ -127,3 +132,24 @@ def test_declared_operator_must_not_be_left_to_the_cpu(epcheck):
     statuses = {r["case"]: r["status"] for r in run.results()}
     assert statuses == {"whole": "fail", "part": "fail", "kept": "pass", "old": "fallback"}
     assert (run.status, run.one(case="part")["metrics"]["declared_ops"]) == (1, ["Hardmax"])
+
+
+def test_declared_operator_is_caught_when_fused_and_only_on_tensors(tmp_path):
+    def verdict(support, text, **metrics):
+        onnx.save(parse(text), tmp_path / "m.onnx")
+        model = SimpleNamespace(path=tmp_path / "m.onnx")
+        seen = result("m", "pass", ops=(support.op,), metrics=metrics)
+        return declared.judge(seen, [support], lambda: written_nodes(model)).status
+
+    text = "g (float[4,4] x) => (float[4,4] y) { p = Gemm(x, x) q = Relu(p) y = Neg(q) }"
+    fused = {"nodes": {"Acme": 1, CPU: 1}, "cpu_ops": {"FusedGemm": 1}}
+    fused["operators"] = {
+        "Gemm 13 float": "cpu",
+        "Relu 14 float": "cpu",
+        "Neg 13 float": "provider",
+    }
+    assert [verdict(Support(op), text, **fused) for op in ("Relu", "Neg")] == ["fail", "pass"]
+    floats = Support("Identity", dtypes=("float",))
+    for kind, status in ("float[1]", "fail"), ("seq(float[1])", "pass"):
+        text = f"g ({kind} x) => ({kind} y) {{ y = Identity(x) }}"
+        assert verdict(floats, text, nodes={CPU: 1}) == status

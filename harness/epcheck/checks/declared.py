@@ -65,12 +65,21 @@ def _left_out(
     if not all_promised:
         del left["Cast"]  # the runtime adds its own around a CPU node
     # Fused or expanded, a node has another type than it was written with.
-    return [n for n in promised if n.op_type in left] or (promised if all_promised else [])
+    given = _given_to_the_cpu(result).difference(excused)
+    named = [n for n in promised if n.op_type in left or n.op_type in given]
+    return named or (promised if all_promised else [])
+
+
+def _given_to_the_cpu(result: Result) -> set[str]:
+    """The operators of which it got every node, before its fusions. `parity` records them."""
+    places = result.metrics.get("operators", {}).items()
+    return {cell.split()[0].rpartition(".")[2] for cell, place in places if place == "cpu"}
 
 
 def _by_name(result: Result, broken: Sequence[WrittenNode]) -> bool:
     left = result.metrics.get("cpu_ops")
-    return not left or all(node.op_type in left for node in broken)
+    named = {*(left or ()), *_given_to_the_cpu(result)}
+    return not left or all(node.op_type in named for node in broken)
 
 
 def _covers(support: Support, node: WrittenNode) -> bool:

@@ -29,18 +29,25 @@ def written_nodes(model: Model) -> list[WrittenNode]:
     with contextlib.suppress(native.NativeError):
         proto = native.infer_shapes(proto)
     opsets = {each.domain.replace("ai.onnx", "", 1): each.version for each in proto.opset_import}
-    types: dict[str, int] = {}
+    types: dict[str, str] = {}
     for each in graph.nested_graphs(proto.graph):
-        types |= {tensor.name: tensor.data_type for tensor in each.initializer}
+        types |= {tensor.name: graph.type_name(tensor.data_type) for tensor in each.initializer}
         values = (*each.value_info, *each.input, *each.output)
-        types |= {value.name: graph.spec_of(value).elem_type for value in values}
+        types |= {value.name: _type_of(value) for value in values}
     nodes = []
     for node, role in _with_roles(proto.graph):
         opset = opsets.get(node.domain.replace("ai.onnx", "", 1), 0)
         name = node.op_type if node.domain in _OWN_DOMAINS else f"{node.domain}.{node.op_type}"
-        dtypes = frozenset(graph.type_name(types.get(t, 0)) for t in _data_of(node, opset))
+        dtypes = frozenset(types.get(t, graph.type_name(0)) for t in _data_of(node, opset))
         nodes.append(WrittenNode(node.op_type, name, opset, dtypes, role))
     return nodes
+
+
+def _type_of(value: onnx.ValueInfoProto) -> str:
+    """A promise for floats is none for a sequence of them."""
+    elements = graph.type_name(graph.spec_of(value).elem_type)
+    kind = (value.type.WhichOneof("value") or "tensor").removesuffix("_type")
+    return elements if kind == "tensor" else f"{kind} of {elements}"
 
 
 def _with_roles(top: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, str]]:
