@@ -152,3 +152,16 @@ def test_clean_refusal_keeps_a_devices_worker_and_an_error_does_not(tmp_path, pl
         assert pid(station) == process
         assert station.trial(*plan(NEGATE, {"z": np.float32(1)}), LIMITS).trouble.phase == "run"
         assert pid(station) != process
+
+
+def test_expected_trials_go_on_in_a_new_process_before_the_next_is_asked_for(
+    station, plan, monkeypatch
+):
+    hang, after = plan(ENDLESS, ones(1)), plan(NEGATE, ones(2))
+    short = replace(LIMITS, run=0.3)
+    station.expect(*hang, short)
+    station.expect(*after, LIMITS)
+    assert station.trial(*hang, short).trouble.kind == "timeout"
+    station.resume()
+    monkeypatch.delattr(Worker, "ask")
+    assert station.trial(*after, LIMITS).runs[0].outputs["y"].shape == (2, 4)

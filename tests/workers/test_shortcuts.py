@@ -43,11 +43,11 @@ def test_running_ahead_gives_the_results_of_waiting(pytester, monkeypatch):
     monkeypatch.setattr(Worker, "collect", lambda *args: collected.append(1) or collect(*args))
     ahead = results(pytester)
     assert [r["kind"] or r["status"] for r in ahead] == ["pass", "pass", "timeout", "pass"]
-    assert len(collected) == 3  # the last starts the new process
+    assert len(collected) == 4
 
     monkeypatch.setattr(lookahead, "CASES_AHEAD", 0)
     waited = results(pytester)
-    assert len(collected) == 3
+    assert len(collected) == 4
     for result in ahead + waited:
         result["metrics"].pop("log_tail", None)
     assert ahead == waited

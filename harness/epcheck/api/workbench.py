@@ -33,7 +33,7 @@ from epcheck.trials.measuring import Ruler
 from epcheck.trials.observer import DerivedTrial, Observer
 from epcheck.trials.station import Station
 
-CASES_AHEAD = 48
+CASES_AHEAD = 96
 """How many may be expected at a time."""
 _MOST_NAMED = 10
 

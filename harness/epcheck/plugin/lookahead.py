@@ -24,7 +24,7 @@ class Lookahead:
         place = self._places.get(item, len(items))
         self._until = max(self._until, place)
         # Many at once, since waking the worker for each costs both processes their caches.
-        if self._until - place > CASES_AHEAD // 4:
+        if self._until - place > CASES_AHEAD // 2:
             return
         while self._until < min(len(items), place + CASES_AHEAD):
             if not self._announce(items[self._until]):

@@ -45,6 +45,12 @@ class Ahead:
         while self._waiting and self._worker.send_ahead(self._waiting[0][1]):
             self._sent.append(self._waiting.popleft())
 
+    def resume(self) -> None:
+        """In a new process, if the last trial has ended the old one."""
+        self.send()
+        if self._waiting and not self._sent and not self._worker.start().trouble:
+            self.send()
+
     def answers(self, plan: Plan) -> list[Exchange] | None:
         """None for a trial that is still to be made."""
         if self._sent and self._sent[0][0].is_like(plan) and self._worker.owes(self._sent[0][1]):

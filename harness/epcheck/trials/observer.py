@@ -118,6 +118,7 @@ class Observer:
         if last is None:
             in_bulk, station = for_parity and model.fixed, self._station
             trial = self.observe(model, steps, depth, in_bulk=in_bulk)
+            station.resume()
             last = Shared(model, steps, trial, self.earlier)
             last.anchored = in_bulk and station.keeps_device_open
             last.unlogged = in_bulk and station.needs_no_log and not trial.trouble

@@ -120,6 +120,10 @@ class Station:
         batch = Session(self, limits, None, in_bulk=in_bulk).as_batch(model, feeds, options)
         self._ahead.expect(Plan(model, feeds, options, in_bulk), batch)
 
+    def resume(self) -> None:
+        """Keeps the worker busy with what is expected, while a crash is being looked into."""
+        self._ahead.resume()
+
     def trial(
         self,
         model: str | bytes,
