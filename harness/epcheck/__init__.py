@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from epcheck.corpus.model import Model
     from epcheck.errors import InputError
     from epcheck.records.observations import Copies, Placement
-    from epcheck.worker.memory import heap_bytes
+    from epcheck.worker.heap import heap_bytes
     from epcheck.worker.sessions import open_session
     from epcheck.worker.threads import interleave, together
 
@@ -59,7 +59,7 @@ _HOMES = {
     "Sweep": "api.sweep",
     "Target": "api.target",
     "Throwaway": "api.throwaway",
-    "heap_bytes": "worker.memory",
+    "heap_bytes": "worker.heap",
     "interleave": "worker.threads",
     "open_session": "worker.sessions",
     "together": "worker.threads",

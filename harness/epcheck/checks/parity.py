@@ -8,11 +8,13 @@ import numpy as np
 
 from epcheck.checks import parity_strength as strength
 from epcheck.checks.common import unless_provider_ran
+from epcheck.checks.unwritten import count_unwritten
 from epcheck.corpus.model import Model, Step
 from epcheck.oracle.compare import Comparison, compare
 from epcheck.oracle.ordering import in_wanted_order
 from epcheck.oracle.stored import SOURCE as STORED
 from epcheck.oracle.wanted import Answer, Wanted
+from epcheck.records import symptoms
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Trial
 from epcheck.records.overrides import Override
@@ -175,6 +177,11 @@ def _mismatch(output: _Output, metrics: dict[str, Any], override: Override | Non
         text += "; the float64 evaluation sides with the provider, so check the stored output"
     elif wanted.cpu_only:
         text += f"; only the CPU provider could evaluate {wanted.cpu_only}"
+    if output.seen.symptom != symptoms.FORM and (
+        count := count_unwritten(output.got, wanted.value)
+    ):
+        metrics["symptom"] = symptoms.UNWRITTEN
+        text += f"; {count} of them never written"
     return Verdict("fail", text, "mismatch", "unknown", metrics)
 
 

@@ -13,6 +13,7 @@ from epcheck.diagnose.script_data import DATA, Data
 from epcheck.records.messages import Options, Prepared, Stack
 from epcheck.records.targets import TargetSpec
 from epcheck.runner.secrets import is_secret, variable_for
+from epcheck.worker.heap import PERTURB
 
 SCRIPT = "repro.py"
 
@@ -37,6 +38,11 @@ session = ort.InferenceSession(str(HERE / "model.onnx"), options, {providers}ena
 session.disable_fallback()
 assert {provider!r} in session.get_providers(), "the provider didn't open"\
 """
+
+
+_DIRTY = f"""\
+if sys.platform == "linux":  # or an output that is never written may pass for zeros
+    ctypes.CDLL(None).mallopt{PERTURB}"""
 
 
 def write_script(lab: Lab, failure: Failure, folder: Path, remarks: Sequence[str]) -> None:
@@ -130,6 +136,7 @@ def _stacked(spec: TargetSpec, names: Sequence[str], stack: Stack) -> Iterator[s
 def _runs(failure: Failure, data: Data) -> Iterator[str]:
     if failure.depth == "load":
         return
+    yield _DIRTY
     last = len(failure.steps) - 1 if failure.step is None else failure.step
     for step in failure.steps[: last + 1]:
         yield f"outputs = {data.call(step.feeds)}"

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 CPU = "CPUExecutionProvider"
 CANNOT_CARRY = "onnxruntime's Python API can't carry"
+UNWRITTEN = 0x5A
+"""Each byte of the host memory that a run is handed. As a float it is neither NaN nor small."""
 
 Options = dict[str, str]
 Stack = tuple[tuple[str, Options], ...]

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime as ort
 
 from epcheck.records.messages import Loaded, Ran, Stack, Usage
-from epcheck.worker import memory, sessions, values
+from epcheck.worker import heap, memory, sessions, values
 from epcheck.worker.sameness import identical
 from epcheck.worker.state import STATE
 
@@ -67,7 +67,7 @@ def cycle(model: str, stack: Stack, feeds: dict[str, Any], times: int) -> Usage:
         outputs_of(open_quietly(model, stack), feeds)
     gc.collect()
     threads, descriptors = _entries("/proc/self/task"), _entries("/proc/self/fd")
-    return Usage(memory.heap_bytes(), memory.device_bytes(), threads, descriptors)
+    return Usage(heap.heap_bytes(), memory.device_bytes(), threads, descriptors)
 
 
 def _entries(folder: str) -> int | None:

@@ -3,30 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import re
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from epcheck.worker.heap import libc
 from epcheck.worker.nvml import open_nvml
 from epcheck.worker.state import STATE
 
 _SAMPLE_SECONDS = 0.001
-
-
-class _HeapInfo(ctypes.Structure):
-    """glibc's mallinfo2."""
-
-    _fields_ = (
-        ("arena", ctypes.c_size_t * 4),
-        ("mapped", ctypes.c_size_t),
-        ("unused", ctypes.c_size_t * 2),
-        ("allocated", ctypes.c_size_t),
-        ("rest", ctypes.c_size_t * 2),
-    )
 
 
 @dataclass(frozen=True)
@@ -45,16 +32,6 @@ class Growth:
     device: int | None = None
 
 
-def heap_bytes() -> int | None:
-    """What malloc has handed out. Unlike resident memory, it is steady to the byte."""
-    mallinfo = _libc("mallinfo2")
-    if mallinfo is None:
-        return None
-    mallinfo.restype = _HeapInfo
-    info = mallinfo()
-    return int(info.allocated + info.mapped)
-
-
 def resident_bytes() -> int | None:
     return _status("VmRSS")
 
@@ -67,7 +44,7 @@ def device_bytes() -> int | None:
 
 def held() -> tuple[int | None, int | None]:
     """Now, on the host and on the device."""
-    if trim := _libc("malloc_trim"):
+    if trim := libc("malloc_trim"):
         trim(0)
     meter = device_meter()
     return resident_bytes(), meter.read() if meter else None
@@ -97,7 +74,7 @@ def peak_growth() -> Iterator[Growth]:
 @contextlib.contextmanager
 def _host_peak(growth: Growth) -> Iterator[None]:
     # Freed pages that malloc has kept would serve an allocation without any growth.
-    if trim := _libc("malloc_trim"):
+    if trim := libc("malloc_trim"):
         trim(0)
     try:
         Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM
@@ -152,10 +129,3 @@ def _status(field: str) -> int | None:
     except OSError:
         return None
     return int(found[1]) << 10 if found else None
-
-
-def _libc(function: str) -> Any:
-    try:
-        return getattr(ctypes.CDLL(None), function, None)
-    except (OSError, TypeError):
-        return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import time
@@ -11,7 +12,7 @@ from typing import Any
 import onnxruntime as ort
 
 from epcheck.records.messages import CPU, Loaded, Options, Ran, Stack
-from epcheck.worker import values
+from epcheck.worker import heap, values
 from epcheck.worker.state import STATE
 
 _VERBOSE, _WARNING, _FATAL = 0, 2, 4
@@ -64,7 +65,9 @@ def run(feeds: dict[str, Any]) -> Ran:
     run_options = ort.RunOptions()
     run_options.log_severity_level = STATE.run_log_severity
     began = _cpu_seconds()
-    outputs, seconds = values.run(session, feeds, run_options, typed=False)
+    # A dry driver skips kernels, and what follows must not read their outputs as huge sizes.
+    with contextlib.nullcontext() if STATE.driver else heap.dirty():
+        outputs, seconds = values.run(session, feeds, run_options, typed=False)
     cpu_seconds = _cpu_seconds() - began
     names = [output.name for output in session.get_outputs()]
     by_name = dict(zip(names, outputs, strict=True))
