@@ -21,12 +21,14 @@ _FILE_NAMED = re.compile(r"Load model from .*?[0-9a-f]{32}\.onnx failed:")
 def failure(trouble: Trouble) -> Verdict:
     where = trouble.phase if trouble.step is None else f"run {trouble.step}"
     text = trouble.message if trouble.phase == "call" else _tidy(trouble.message)
-    metrics = {
+    metrics: dict[str, Any] = {
         "phase": trouble.phase,
         "step": trouble.step,
         "signal": trouble.signal,
         "log_tail": trouble.log_tail,
     }
+    if trouble.logged:
+        metrics["logged"] = list(trouble.logged)
     return Verdict("fail", f"in {where}: {text}", trouble.kind, "unknown", metrics)
 
 
@@ -96,6 +98,7 @@ def unless_provider_ran(trial: Trial, verdict: Verdict) -> Verdict:
         others = " and ".join(trial.placement.nodes) or "constant folding"
         idle = " and ".join(name for name in trial.stack if name != CPU) or trial.provider
         text = f"{idle} took no node: {others} did the work"
+        text += f"; it logged: {trial.logged[0]}" if trial.logged else ""
         if verdict.status == "pass":
             return Verdict("fallback", text, metrics=metrics)
         return Verdict(verdict.status, f"{verdict.message}; {text}", metrics=metrics)

@@ -60,7 +60,9 @@ class Rerun:
 
 
 def stations_for(spec: TargetSpec) -> dict[Side, Station]:
-    same_build = TargetSpec("cpu", CPU, python=spec.python, env=spec.env)
+    same_build = TargetSpec(
+        "cpu", CPU, python=spec.python, env=spec.env, session_options=spec.session_options
+    )
     return {"target": Station(spec), "cpu": Station(same_build)}
 
 

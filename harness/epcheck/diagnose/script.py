@@ -28,6 +28,9 @@ HERE = Path(__file__).parent
 data = np.load(HERE / {data!r})
 options = ort.SessionOptions()
 options.intra_op_num_threads = 2"""
+_CONTEXT_FILE = """\
+scratch = tempfile.TemporaryDirectory()
+options.add_session_config_entry("ep.context_file_path", scratch.name + "/model_ctx.onnx")"""
 _PLUGIN = """\
 known = len(ort.get_ep_devices())
 ort.register_execution_provider_library({name!r}, {library})
@@ -53,7 +56,9 @@ def write_script(lab: Lab, failure: Failure, folder: Path, remarks: Sequence[str
     else:
         body += comparison(lab, failure, data)
     code = "\n".join([*data.helpers(), *body])
-    modules = [name for name in ("ctypes", "faulthandler", "os", "sys") if f"{name}." in code]
+    modules = [
+        name for name in ("ctypes", "faulthandler", "os", "sys", "tempfile") if f"{name}." in code
+    ]
     imports = [*(f"import {name}" for name in modules), _IMPORTS]
     text = "\n".join([*_heading(setting, failure, remarks), "", *imports, code])
     (folder / SCRIPT).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
@@ -82,6 +87,10 @@ def _opening(setting: Setting, failure: Failure) -> Iterator[str]:
     if "cuda" in provider.native_parts:
         yield 'getattr(ort, "preload_dlls", bool)()  # CUDA and cuDNN, if they came from pip'
     yield _OPEN.format(data=DATA)
+    for key, value in _without_secrets(spec.session_options).items():
+        yield f"options.add_session_config_entry({key!r}, {value!r})"
+    if spec.session_options.get("ep.context_enable") == "1":
+        yield _CONTEXT_FILE
     stack = provider.stack(spec, provider.options(spec, None) | failure.trial.derived_options)
     stack = tuple((entry, _without_secrets(options)) for entry, options in stack)
     prepared: Prepared | None = setting.station.worker.startup.value

@@ -70,6 +70,7 @@ class Setup:
     run_log_severity: int = 2
     behind: tuple[Setup, ...] = ()
     """The other members of a stack."""
+    session_options: Options = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

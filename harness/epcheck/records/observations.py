@@ -36,6 +36,8 @@ class Trouble:
     log_tail: str = ""
     step: int | None = None
     exception: str | None = None
+    logged: tuple[str, ...] = ()
+    """What the log says of an error, beyond its message."""
 
     @property
     def is_clean_refusal(self) -> bool:
@@ -135,6 +137,8 @@ class Trial:
     """Those in the engine folder when the session ended, by the stem of the file."""
     stack: tuple[str, ...] = ()
     """The providers of a stack's members, in order of priority."""
+    logged: tuple[str, ...] = ()
+    """The errors that were logged while the provider took no node."""
 
     def but(self, **changes: Any) -> Trial:
         """As `dataclasses.replace`, at a tenth of the time: a trial is changed at every stage."""

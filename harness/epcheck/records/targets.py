@@ -64,6 +64,8 @@ class TargetSpec:
     supports: tuple[Support, ...] = ()
     dealt_device: int | str | None = None
     """The one of several devices that this process was given."""
+    session_options: Options = field(default_factory=dict)
+    """ONNX Runtime's configuration entries, for each of its sessions."""
 
     @property
     def entry(self) -> str:
@@ -93,3 +95,4 @@ class TargetInfo:
     stack: dict[str, str] = field(default_factory=dict)
     """The provider of each member of a stack, in order of priority."""
     wraps: tuple[str, ...] = ()
+    session_options: Options = field(default_factory=dict)

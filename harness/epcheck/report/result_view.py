@@ -17,7 +17,11 @@ _DETAILS: dict[str, Callable[[Result, bool], Iterable[Line]]] = {
 
 def details_of(result: Result, verbose: bool) -> list[Line]:
     view = _DETAILS.get(result.check)
-    return [[("  ", ""), *line] for line in view(result, verbose)] if view else []
+    logged = result.metrics.get("logged")
+    said = logged if isinstance(logged, list) else ()
+    lines: list[Line] = [[(f"logged: {text}", "")] for text in said]
+    lines += view(result, verbose) if view else ()
+    return [[("  ", ""), *line] for line in lines]
 
 
 def which(group: Sequence[Result]) -> str:

@@ -19,6 +19,12 @@ _SOURCE_LOCATION = re.compile(
     r"(?:::<lambda\([^)]*\)>| const| \[with [^]]*\])* )?"
 )
 _TAIL_LINES, _TAIL_WIDTH = 8, 400
+_ERROR, _WARNING = re.compile(r" \[[EF]:"), re.compile(r" \[W:")
+# An indented line belongs to the message above it.
+_PRINTED = re.compile(r"(?im)^(?![\d\s]{4}-|\s).{0,200}?\b(?:error|fatal|fail(?:ed|ure))\b.*")
+# Other warnings come with every session.
+_OF_TROUBLE = re.compile(r"(?i)error|fail|invalid|unsupported|not support|cannot|can't|out of")
+_MOST_COMPLAINTS = 3
 
 
 class Entry(NamedTuple):
@@ -72,6 +78,30 @@ def from_line_with(log: str, word: str) -> str:
 def tail(log: str) -> str:
     lines = (x for x in reversed(log.splitlines()) if x.strip() and not _ROUTINE.search(x))
     return "\n".join([line[:_TAIL_WIDTH] for line in itertools.islice(lines, _TAIL_LINES)][::-1])
+
+
+def errors(log: str) -> tuple[str, ...]:
+    """The first few, since the later ones mostly follow from them."""
+    return _news((entry.text for entry in entries_with(log, _ERROR)), "")
+
+
+def complaints(log: str, message: str) -> tuple[str, ...]:
+    """What it adds to an error's message: logged or printed errors, or else warnings."""
+    logged = (entry.text for entry in entries_with(log, _ERROR))
+    warned = (e.text for e in entries_with(log, _WARNING) if _OF_TROUBLE.search(e.text))
+    printed = (found[0] for found in _PRINTED.finditer(log))
+    return _news(itertools.chain(logged, printed), message) or _news(warned, message)
+
+
+def _news(lines: Iterable[str], message: str) -> tuple[str, ...]:
+    """The runtime logs an error again at each level, with more words in front."""
+    said = [without_source_locations(message)] if message else []
+    news: list[str] = []
+    for line in itertools.islice(lines, 100):
+        text = without_source_locations(line[: 4 * _TAIL_WIDTH])[:_TAIL_WIDTH]
+        if text and not any(text in each or each in text for each in (*said, *news)):
+            news.append(text)
+    return tuple(news[:_MOST_COMPLAINTS])
 
 
 def without_source_locations(message: str) -> str:

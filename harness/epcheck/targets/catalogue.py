@@ -112,6 +112,7 @@ def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
         spec,
         python=config.interpreter(table.python) if table.python else spec.python,
         options=spec.options | _as_text(table.options),
+        session_options=spec.session_options | table.session_options,
         env=spec.env | _as_text(table.env),
         device=spec.device if table.device is None else table.device,
         dry=spec.dry or table.dry,

@@ -13,6 +13,7 @@ import pydantic
 from epcheck.errors import InputError
 from epcheck.records.targets import Precision
 from epcheck.targets.case_tables import CaseTable
+from epcheck.targets.session_options import SessionOptions
 from epcheck.targets.supports import Supports
 from epcheck.textfiles import (
     ANY_CASE,
@@ -31,7 +32,7 @@ _MISSPELT = re.compile(r"(?i)(tools?\.)?ep[-_]?check")
 _Scalar = str | bool | int | float
 _Text = Annotated[str, pydantic.StringConstraints(min_length=1)]
 _GROUPS = ("engine", "key", "seconds", "ms")
-_OF_A_STACK = {"stack", "python", "env", "precision", "wraps", "build_log"}
+_OF_A_STACK = {"stack", "python", "env", "session_options", "precision", "wraps", "build_log"}
 _Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.+-]*$")]
 
 
@@ -42,6 +43,7 @@ class TargetTable(Strict):
     device: pydantic.NonNegativeInt | None = None
     python: str | None = None
     options: dict[str, _Scalar] = {}  # noqa: RUF012
+    session_options: SessionOptions = {}  # noqa: RUF012
     env: dict[str, _Scalar] = {}  # noqa: RUF012
     precision: Annotated[Precision, ANY_CASE] | None = None
     dry: bool = False

@@ -94,4 +94,5 @@ def _missing_libraries(missing: dict[str, tuple[str, ...]]) -> str:
 
 def _gist(trouble: Trouble) -> str:
     last_words = trouble.log_tail.splitlines()[-1:] if trouble.kind == "crash" else []
-    return native_log.without_source_locations(": ".join([trouble.message, *last_words]))[:600]
+    gist = native_log.without_source_locations(": ".join([trouble.message, *last_words]))[:600]
+    return f"{gist}; it logged: {trouble.logged[0]}" if trouble.logged else gist

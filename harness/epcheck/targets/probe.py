@@ -82,6 +82,7 @@ def _probe_one(station: Station, installation: Installation | Trouble) -> Target
         provider=spec.provider,
         options=secrets.shown(spec.options),
         wraps=spec.wraps,
+        session_options=secrets.shown(spec.session_options),
     )
     if isinstance(installation, Trouble):
         cause, cure = explain(station, None, None, installation)
@@ -120,16 +121,18 @@ def _probe_one(station: Station, installation: Installation | Trouble) -> Target
 def _run_a_node(station: Station) -> _Probe | Trouble:
     """The first probe of which the provider runs a node."""
     first: Trouble | None = None
+    logged: tuple[str, ...] = ()
     for each in _PROBES:
         trial = _try(station, each)
         if trial.trouble is None and trial.placement and not trial.fell_back:
             return each
-        first = first or trial.trouble
+        first, logged = first or trial.trouble, logged or trial.logged
         if trial.trouble and (trial.trouble.kind != "error" or trial.trouble.phase != "run"):
             break
         if trial.trouble is None and trial.placement is None:
             return Trouble("error", "load", "this onnxruntime doesn't log where it places nodes")
-    return first or Trouble("error", "load", "the provider opens, but takes no node of any probe")
+    idle = "the provider opens, but takes no node of any probe"
+    return first or Trouble("error", "load", idle, logged=logged)
 
 
 def _shape_warning(station: Station, taken: _Probe) -> tuple[str, ...]:

@@ -93,7 +93,9 @@ class Roster:
         """Some members of a stack, by their places. With none, the CPU of the same interpreter."""
         spec = self.stations[name].spec
         chosen = [members_of(spec)[at] for at in members] or [TargetSpec("cpu", CPU)]
-        own = TargetSpec(name, python=spec.python, env=spec.env)
+        own = TargetSpec(
+            name, python=spec.python, env=spec.env, session_options=spec.session_options
+        )
         return self._others.setdefault((name, members), Station(stacked(own, chosen)))
 
     def close(self) -> None:

@@ -41,7 +41,11 @@ def stacked(own: TargetSpec, members: Sequence[TargetSpec]) -> TargetSpec:
     """The first member with the others behind it, under the name and interpreter of `own`."""
     python = own.python or next((member.python for member in members if member.python), None)
     env = {name: value for member in members for name, value in member.env.items()} | own.env
-    lead, *behind = members = [replace(member, python=python, env=env) for member in members]
+    entries = {
+        key: value for each in (*members, own) for key, value in each.session_options.items()
+    }
+    members = [replace(each, python=python, env=env, session_options=entries) for each in members]
+    lead, *behind = members
     # The first member's evidence of builds stands for the stack only if no other builds.
     evidence = own if any(may_build(provider_for(member)) for member in behind) else lead
     return replace(
@@ -90,6 +94,9 @@ def _apart(own: TargetSpec, one: TargetSpec, other: TargetSpec) -> str | None:
     for name in sorted((one.env.keys() & other.env.keys()) - own.env.keys()):
         if one.env[name] != other.env[name]:
             return f"can't share a process: they set {name} differently. Set it for the stack"
+    for key in sorted(one.session_options.keys() - own.session_options.keys()):
+        if other.session_options.get(key, value := one.session_options[key]) != value:
+            return f"can't share a session: they set {key} differently. Set it for the stack"
     families = {provider_for(spec).dry_family for spec in (one, other)}
     if None in families or not (one.dry or other.dry):
         return None

@@ -102,6 +102,10 @@ class Session:
             copies=evidence.copies(answer.log),
             ignored_options=self._station.provider.ignored_options(options, answer.log),
         )
+        placement = self.seen.placement
+        if placement and not placement.ran_on(self._station.taker(placement)):
+            log = self._station.worker.secrets.hide(answer.log)
+            self.seen = self.seen.but(logged=native_log.errors(log))
 
     def run(self, step: int, feeds: Feeds) -> None:
         shapes_before = self._previous_shapes
@@ -178,6 +182,9 @@ class Session:
         if trouble and trouble.message.startswith(CANNOT_CARRY):
             # The model's signature is refused, and the provider has run nothing.
             trouble, step = replace(trouble, phase="load"), None
+        if trouble and trouble.kind == "error" and not trouble.is_clean_refusal:
+            log = self._station.worker.secrets.hide(answer.log)
+            trouble = replace(trouble, logged=native_log.complaints(log, trouble.message))
         if trouble:
             self.seen = self.seen.but(trouble=replace(trouble, step=step))
             raise StoppedError

@@ -184,6 +184,7 @@ class Station:
 def secrets_of(specs: Iterable[TargetSpec]) -> Secrets:
     members = [member for spec in specs for member in (spec, *spec.stack)]
     tables = [t for m in members for t in (m.options, m.cache_options, *m.other_options)]
+    tables += [member.session_options for member in members]
     return Secrets(
         (pair for member in members for pair in member.env.items()),
         (pair for table in tables for pair in table.items()),
@@ -211,4 +212,4 @@ def _setup(spec: TargetSpec) -> Setup:
         )
         for provider, member in members
     ]
-    return replace(lead, behind=tuple(behind))
+    return replace(lead, behind=tuple(behind), session_options=spec.session_options)

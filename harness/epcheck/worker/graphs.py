@@ -7,7 +7,7 @@ from typing import Any
 import onnxruntime as ort
 
 from epcheck.records.messages import CPU, Stack
-from epcheck.worker import sessions
+from epcheck.worker import session_entries, sessions
 from epcheck.worker.state import STATE
 
 _SAVED_APART = "session.optimized_model_external_initializers_file_name"
@@ -35,7 +35,8 @@ def save_unpartitioned(path: str, save_as: str) -> None:
     options = _options(save_as)
     options.log_severity_level = 1
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    ort.InferenceSession(path, options, providers=[CPU])
+    with session_entries.laid_under(options, path):
+        ort.InferenceSession(path, options, providers=[CPU])
 
 
 def offer(models: list[bytes], stack: Stack) -> list[Answer]:

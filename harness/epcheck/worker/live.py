@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime as ort
 
 from epcheck.records.messages import Loaded, Ran, Stack, Usage
-from epcheck.worker import heap, memory, sessions, values
+from epcheck.worker import heap, memory, session_entries, sessions, values
 from epcheck.worker.sameness import identical
 from epcheck.worker.state import STATE
 
@@ -80,8 +80,9 @@ def _entries(folder: str) -> int | None:
 def compile_(model: str, stack: Stack, path: str, embed: bool) -> None:
     options = sessions.usual_options(_ERROR)
     if STATE.plugins and sessions.add_providers(stack, options) is None:
-        compiler = ort.ModelCompiler(options, model, embed_compiled_data_into_model=embed)
-        compiler.compile_to_file(path)
+        with session_entries.laid_under(options, model):
+            compiler = ort.ModelCompiler(options, model, embed_compiled_data_into_model=embed)
+            compiler.compile_to_file(path)
         return
     # ModelCompiler can't be given CUDA or TensorRT, and older releases lack it.
     options.add_session_config_entry("ep.context_enable", "1")

@@ -42,6 +42,7 @@ def prepare(setup: Setup) -> Prepared:
         for each in (setup, *setup.behind)
     ]
     STATE.provider, STATE.run_log_severity = lead.provider, setup.run_log_severity
+    STATE.session_options = setup.session_options
     STATE.behind = tuple(each.provider for each in behind)
     return replace(lead, behind=tuple(behind))
 

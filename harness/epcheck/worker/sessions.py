@@ -12,10 +12,11 @@ from typing import Any
 import onnxruntime as ort
 
 from epcheck.records.messages import CPU, Loaded, Options, Ran, Stack
-from epcheck.worker import heap, values
+from epcheck.worker import heap, session_entries, values
 from epcheck.worker.state import STATE
 
 _VERBOSE, _WARNING, _FATAL = 0, 2, 4
+_SPINS = "session.intra_op.allow_spinning"
 _ASSIGNMENT = "get_provider_graph_assignment_info"
 
 
@@ -120,15 +121,16 @@ def usual_options(log_severity: int) -> Any:
     options.log_severity_level = log_severity
     # Two threads take the parallel code paths; a pool of one a core is slow to create.
     options.intra_op_num_threads = 2
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry(_SPINS, STATE.session_options.get(_SPINS, "0"))
     return options
 
 
 def _create(model: str | bytes, stack: Stack, options: Any, disabled: tuple[str, ...] = ()) -> Any:
-    providers = add_providers(stack, options)
-    session = ort.InferenceSession(
-        model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled
-    )
+    with session_entries.laid_under(options, model):
+        providers = add_providers(stack, options)
+        session = ort.InferenceSession(
+            model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled
+        )
     session.disable_fallback()  # onnxruntime 1.20 ignores the keyword
     return session
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from epcheck.records.messages import DriverActivity, Stack
+from epcheck.records.messages import DriverActivity, Options, Stack
 
 if TYPE_CHECKING:
     from epcheck.dry import Driver
@@ -20,6 +20,7 @@ class State:
     plugins: dict[str, Plugin] = field(default_factory=dict)
     """By their names in a `Stack`, in order of priority."""
     run_log_severity: int = 2
+    session_options: Options = field(default_factory=dict)
     driver: Driver | None = None
     session: Any = None
     anchor: Any = None

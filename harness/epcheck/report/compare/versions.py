@@ -17,6 +17,7 @@ def of(run: Results) -> Versions:
         if info.available:
             device, driver = split_driver(info.device)
             options = {f"option {key}": value for key, value in info.options.items()}
+            options |= {f"session option {k}": v for k, v in info.session_options.items()}
             each = {**info.versions, "device": device, "driver": driver, **options}
             found[name] = {key: str(value) for key, value in each.items() if value is not None}
     return found

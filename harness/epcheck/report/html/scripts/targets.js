@@ -29,6 +29,9 @@ function targetRow(target) {
     el(
       "td.loose",
       entriesOf(info.options).map(([name, value]) => el("div", `${name} = ${plainly(value)}`)),
+      entriesOf(info.session_options).map(([name, value]) =>
+        el("div", `session: ${name} = ${plainly(value)}`),
+      ),
       entriesOf(info.stack).length > 0 &&
         el("div", `a stack of ${Object.keys(info.stack).join(", ")}`),
       info.wraps.length > 0 && el("div", `wraps ${info.wraps.join(", ")}`),
