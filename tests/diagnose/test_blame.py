@@ -57,6 +57,16 @@ def test_a_fusion_is_blamed_where_it_has_no_kernel_or_the_provider_errs_alike(ep
     assert (norm["blame"], norm["metrics"]["reruns"]["unoptimized"]) == ("optimizer", "same")
 
 
+def test_a_pass_that_a_change_of_layout_runs_anyway_is_not_the_providers_fault(epcheck, needs):
+    needs("webgpu")
+    tapped = """g (float[2,3] x) => (float[2,3] n, float[3,2] y) <float s = {0.5}, uint8 z = {9}> {
+        n = Neg(x)  t = Transpose(n)  q = QuantizeLinear(t, s, z)  y = DequantizeLinear(q, s, z)}"""
+    epcheck.model("tapped", tapped)
+    result = epcheck.run("tapped.onnx", "--target", "webgpu", *PARITY).one()
+    assert (result["blame"], result["metrics"]["pass"]) == ("optimizer", "TransposeOptimizer")
+    assert result["metrics"]["reruns"]["unoptimized"] == "same"
+
+
 def test_a_failure_that_needs_an_earlier_case_says_so_and_ends_that_worker(epcheck, needs):
     needs("webgpu")
     norm = """g (float[1,1,4] x) => (float[1,1,4] y) <float[1] g = {1}, float[1] o = {0}> {

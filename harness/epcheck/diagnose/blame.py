@@ -20,6 +20,7 @@ _NAMES: dict[tuple[Side, Optimizer], str] = {
 _THE_CPU = "the same build's CPU provider"
 # They run before any provider is asked, and what they leave is plain ONNX that each must handle.
 _KEEP_IT_STANDARD = {"ConstantFolding", "Level1_RuleBasedTransformer"}
+_MOVES_TRANSPOSES = "TransposeOptimizer"
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class _Inquiry:
         persists = off.same and (self._is_cpu or self._alike(off))
         # Where the CPU did all the work, its own reruns tell more: unfused nodes may be taken.
         if persists and not took_none:
-            return self._without_optimizer()
+            return self._change_of_layout(off) or self._without_optimizer()
         if self._rerun("cpu", OFF).gone and self._alike(self._rerun("cpu")):
             return self._optimizer().also(_aside(off))
         if persists:
@@ -114,6 +115,15 @@ class _Inquiry:
         if self._is_cpu or not (off.same or self._rerun("cpu").gone):
             return self._unsettled(off)
         return self._without_optimizer()
+
+    def _change_of_layout(self, off: Rerun) -> Finding | None:
+        """For a provider that wants another layout, Transposes move even without optimizations."""
+        if self._is_cpu or "Transpose" not in self._failure.model.ops:
+            return None
+        if not (self._rerun("cpu", OFF).gone and self._alike(self._rerun("cpu"))):
+            return None
+        found = self._optimizer()
+        return found.also(_aside(off)) if found.metrics.get("pass") == _MOVES_TRANSPOSES else None
 
     def _by_chance(self) -> bool:
         """A race would otherwise be put down to whichever pass was off when it stayed away."""
