@@ -34,6 +34,10 @@ def plans(seed: int) -> Iterator[Plan]:
         for (opset, dtype), label in itertools.product(kinds, labels):
             name = f"sequences/{op}-{opset}-{dtype}-{label}"
             yield Plan(name, functools.partial(build, _Start(opset, dtype, seed), label), op)
+    for label in _BRANCHES:
+        start = _Start(schemas.USUAL, "float32", seed)
+        name = f"sequences/If-{schemas.USUAL}-float32-{label}+decided"
+        yield Plan(name, functools.partial(_if, start, label, decided=True), "If")
 
 
 class _Start:
@@ -51,9 +55,10 @@ class _Start:
         return graph
 
 
-def _if(start: _Start, label: str) -> Graph:
-    graph = start.graph()
-    condition = graph.input("c", [np.array(each) for each in (True, False, False, True)])
+def _if(start: _Start, label: str, *, decided: bool = False) -> Graph:
+    """A constant condition lets the optimizer put a branch in the node's place."""
+    graph, taken = start.graph(), [np.array(each) for each in (True, False, False, True)]
+    condition = graph.constant("c", taken[0]) if decided else graph.input("c", taken)
     bodies = {
         f"{name}_branch": onnx.parser.parse_graph(
             f"{name} () => ({start.type}[?, 3] {name}_y) {{ {name}_y = {body} }}"

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from epcheck.corpus.edge.schemas import code_of, signature
-from epcheck.corpus.edge.values import Array
+from epcheck.corpus.edge.values import Array, Shape
 
 _LONGEST_CONTROL = 16
 _FIRST_IR_WITH_PLAIN_CONSTANTS = 4
@@ -22,6 +22,8 @@ class Graph:
         self._names: set[str] = set()
         self._symbols: dict[tuple[int, ...], str] = {}
         self._outputs: list[str] = []
+        self.stated: dict[str, Shape] = {}
+        """The outputs that declare their sizes, without which some rewrites don't start."""
 
     def input(self, name: str, values: Sequence[Array]) -> str:
         """One value a run. A size that differs between them is symbolic."""
@@ -75,10 +77,10 @@ class Graph:
         return helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, len(tensor.shape.dim)
 
     def model(self) -> onnx.ModelProto:
-        """Outputs declare only their rank: their sizes are the provider's to get right."""
+        """Most outputs declare only their rank: their sizes are the provider's to get right."""
         model, inferred = self._model(), self._inferred()
         for name in self._outputs:
-            shape = [None] * len(inferred[name].shape.dim)
+            shape = self.stated.get(name, (None,) * len(inferred[name].shape.dim))
             value = helper.make_tensor_value_info(name, inferred[name].elem_type, shape)
             model.graph.output.append(value)
         return model

@@ -4,13 +4,21 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from epcheck.corpus.edge import schemas
 from epcheck.corpus.edge.graph import Graph
-from epcheck.corpus.edge.patterns import arithmetic, layers, layout  # noqa: F401
+from epcheck.corpus.edge.patterns import (  # noqa: F401
+    arithmetic,
+    layers,
+    layout,
+    quantizers,
+    seams,
+    wiring,
+)
 from epcheck.corpus.edge.patterns.sketch import PATTERNS, Choices, Pattern, Term, terms_of
 from epcheck.corpus.edge.patterns.twists import twists
 from epcheck.corpus.edge.plan import Plan
@@ -43,6 +51,8 @@ def _variants(name: str, pattern: Pattern, seed: int) -> Iterator[tuple[str, dic
     forms = _forms(counted.counts, f"{seed}/{name}")
     for form in forms:
         yield "form" + ".".join(map(str, form)) if any(form) else "plain", {"form": form}
+    if pattern.assorted and not seed:
+        return
     form = forms[seed % len(forms)]
     for dtype in pattern.types[1:]:
         yield "typed", {"form": form, "dtype": dtype}
@@ -98,10 +108,18 @@ def _build(
     possible = dict(twists(results))
     for label in twisted:
         possible[label]()
-    graph, names = Graph(opset, len(kinds)), dict[Term | None, str]({None: ""})
+    if len(kinds) == 1 and any(term.resized for term in terms_of(results)):
+        kinds = [*kinds, *kinds]
+    graph = Graph(opset, len(kinds))
+    names: dict[Term | None, str] = {None: ""}
+    made: dict[Term | None, list[str]] = {}
     for at, term in enumerate(terms_of(results)):
         if not term.is_leaf:
-            names[term] = _node(graph, term, [names[each] for each in term.operands], dtype)
+            made[term] = _node(graph, term, [names[each] for each in term.operands], dtype)
+            names[term] = made[term][0]
+            continue
+        if term.op == "part":
+            names[term] = made[term.operands[0]][term.value]
             continue
         values = [_value(term, dtype, kind, run, seed, at) for run, kind in enumerate(kinds)]
         how = {"input": "input", "literal": "constant"}.get(term.op, constants)
@@ -111,6 +129,7 @@ def _build(
         else:
             names[term] = (graph.input if how == "input" else graph.overridable)(name, values)
     graph.output(*(names[result] for result in results))
+    graph.stated = {names[result]: result.stated for result in results if result.stated}
     return graph
 
 
@@ -119,10 +138,11 @@ def _value(term: Term, dtype: str, kind: str, run: int, *seed: object) -> Array:
         return np.asarray(term.value)
     if term.op == "number":
         return np.full(term.data.shape, term.value + run).astype(dtype)
-    return fill(term.data, term.data.dtype or dtype, kind, random_for(*seed, run))
+    data = replace(term.data, shape=term.resized) if term.resized and run % 2 else term.data
+    return fill(data, data.dtype or dtype, kind, random_for(*seed, run))
 
 
-def _node(graph: Graph, term: Term, inputs: list[str], dtype: str) -> str:
+def _node(graph: Graph, term: Term, inputs: list[str], dtype: str) -> list[str]:
     signature = schemas.signature(term.op, graph.opset)
     attributes = {}
     for name, value in term.named.items():
@@ -133,4 +153,4 @@ def _node(graph: Graph, term: Term, inputs: list[str], dtype: str) -> str:
             typed = signature.inputs[place].parameter == signature.inputs[0].parameter
             inputs += [""] * (place + 1 - len(inputs))
             inputs[place] = graph.constant(name, np.array(value, dtype if typed else np.int64))
-    return graph.node(term.op, inputs, attributes, [term.op.lower()])[0]
+    return graph.node(term.op, inputs, attributes, [term.op.lower()] * term.outputs)

@@ -23,7 +23,7 @@ def _activated(pick: Choices, x: Term) -> Term:
     )
 
 
-def _normalized(x: Term, channels: int, epsilon: float | None) -> Term:
+def normalized(x: Term, channels: int, epsilon: float | None) -> Term:
     statistics = (*(weight(channels) for _ in range(3)), weight(channels, within=positive))
     return x.then("BatchNormalization", *statistics, epsilon=epsilon)
 
@@ -74,12 +74,12 @@ def gemm_activation(pick: Choices) -> Term:
 def matmul_batch_norm(pick: Choices) -> Term:
     y = fed(*pick((4, 3), (4, 4, 3))) @ weight(3, 4)
     y = pick(y, y.then("Transpose"), y.then("Reshape", shape=[-1, 4]))
-    return _normalized(y, 4, pick(0.5, None))
+    return normalized(y, 4, pick(0.5, None))
 
 
 @pattern("float32 float16")
 def conv_batch_norm(pick: Choices) -> Term:
-    return _normalized(_convolved(pick, pick("Conv", "ConvTranspose")), 4, pick(0.5, None))
+    return normalized(_convolved(pick, pick("Conv", "ConvTranspose")), 4, pick(0.5, None))
 
 
 @pattern("float32 float16")
@@ -112,7 +112,7 @@ def blocked_convs(pick: Choices) -> Term:
         a.then("AveragePool", kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1),
         a.then("Resize", None, doubled, mode="linear"),
         a.then("Resize", None, doubled, nearest_mode="ceil"),
-        _normalized(a.then("Relu"), channels, 0.5),
+        normalized(a.then("Relu"), channels, 0.5),
     )
 
 
@@ -140,12 +140,12 @@ def attention(pick: Choices) -> Term:
     return pick(scores + mask, scores, causal).then("Softmax", axis=pick(-1, -2)) @ v
 
 
-def _quantized(x: Term, scale: float, zero: int, dtype: str) -> Term:
+def quantized(x: Term, scale: float, zero: int, dtype: str) -> Term:
     settings = np.array(scale, np.float32), np.array(zero, dtype)
     return x.then("QuantizeLinear", *settings).then("DequantizeLinear", *settings)
 
 
-def _dequantized(x: Term, scale: float, zero: int) -> Term:
+def dequantized(x: Term, scale: float, zero: int) -> Term:
     settings = np.array(scale, np.float32), np.array(zero, x.data.dtype)
     return x.then("DequantizeLinear", *settings)
 
@@ -154,16 +154,16 @@ def _dequantized(x: Term, scale: float, zero: int) -> Term:
 def quantized_clamp(pick: Choices) -> Term:
     x = fed(3, 8)
     x = pick(x.then("Relu"), x.then("Clip", 0, 2), x.then("Clip", -1, 100))
-    return _quantized(x, 1 / 16, *pick((0, "uint8"), (9, "uint8"), (-128, "int8"), (0, "int8")))
+    return quantized(x, 1 / 16, *pick((0, "uint8"), (9, "uint8"), (-128, "int8"), (0, "int8")))
 
 
 @pattern("float32", (18, 21))
 def quantized_operator(pick: Choices) -> Term:
     dtype = pick("uint8", "int8")
     x, y = (
-        _dequantized(fed(1, 2, 4, 4, within=lambda q: q * 13, dtype=dtype), 1 / 8, 3) for _ in "xy"
+        dequantized(fed(1, 2, 4, 4, within=lambda q: q * 13, dtype=dtype), 1 / 8, 3) for _ in "xy"
     )
-    w = _dequantized(weight(2, 2, 4, 4, dtype="int8"), 1 / 16, 0)
+    w = dequantized(weight(2, 2, 4, 4, dtype="int8"), 1 / 16, 0)
     result = pick(
         x.then("MaxPool", kernel_shape=[2, 2]),
         x.then("Transpose"),
@@ -177,13 +177,13 @@ def quantized_operator(pick: Choices) -> Term:
         x @ w,
         x.then("Conv", w),
     )
-    return _quantized(result, *pick((1 / 8, 3), (1 / 2, 3), (1 / 8, 40)), dtype)
+    return quantized(result, *pick((1 / 8, 3), (1 / 2, 3), (1 / 8, 40)), dtype)
 
 
 @pattern("float32")
 def requantized(pick: Choices) -> Term:
-    once = _quantized(fed(3, 8), 1 / 4, 100, "uint8")
-    return _quantized(once, *pick((1 / 4, 100), (1 / 16, 100), (1, 100), (1 / 4, 2)), "uint8") + 1
+    once = quantized(fed(3, 8), 1 / 4, 100, "uint8")
+    return quantized(once, *pick((1 / 4, 100), (1 / 16, 100), (1, 100), (1 / 4, 2)), "uint8") + 1
 
 
 @pattern("float32")

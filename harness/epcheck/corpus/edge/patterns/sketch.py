@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from epcheck.corpus.edge.values import Array, Data, Within
+from epcheck.corpus.edge.values import Array, Data, Shape, Within
 
 T = TypeVar("T")
 _SCALAR = Data(())
@@ -14,7 +14,7 @@ _SCALAR = Data(())
 
 @dataclass(eq=False)
 class Term:
-    """An operator's result, or a leaf: `input`, `weight`, `number` or `literal`."""
+    """An operator's result, or a leaf: `input`, `weight`, `number`, `literal` or `part`."""
 
     op: str
     operands: list["Term | None"] = field(default_factory=list)
@@ -22,6 +22,13 @@ class Term:
     """Attributes, or in some opsets inputs."""
     data: Data = _SCALAR
     value: Any = None
+    outputs: int = 1
+    resized: Shape | None = None
+    """An input's shape in every second run."""
+    stated: Shape | None = None
+    """The sizes that a result declares."""
+    after: list["Term"] = field(default_factory=list)
+    """What stands before it in the graph, though it is no operand."""
 
     @property
     def is_leaf(self) -> bool:
@@ -60,6 +67,11 @@ class Term:
     def then(self, op: str, *others: "Term | float | Array | None", **named: Any) -> "Term":
         return apply(op, self, *others, **named)
 
+    def parts(self, count: int) -> list["Term"]:
+        """The results of an operator that has several."""
+        self.outputs = count
+        return [self, *(Term("part", [self], value=at) for at in range(1, count))]
+
 
 def apply(op: str, *operands: Term | float | Array | None, **named: Any) -> Term:
     """A Python number takes the pattern's type, and may be twisted. An array stays as it is."""
@@ -76,6 +88,10 @@ def fed(*shape: int, within: Within | None = None, dtype: str | None = None) -> 
     return Term("input", data=Data(shape, within, dtype=dtype))
 
 
+def varying(shape: Shape, resized: Shape) -> Term:
+    return Term("input", data=Data(shape), resized=resized)
+
+
 def weight(*shape: int, within: Within | None = None, dtype: str | None = None) -> Term:
     return Term("weight", data=Data(shape, within, True, dtype))
 
@@ -86,7 +102,7 @@ def terms_of(results: Sequence[Term]) -> list[Term]:
 
     def visit(term: Term | None) -> None:
         if term is not None and term not in found:
-            for operand in term.operands:
+            for operand in (*term.after, *term.operands):
                 visit(operand)
             found[term] = None
 
@@ -117,6 +133,8 @@ class Pattern:
     types: tuple[str, ...]
     opsets: tuple[int, ...]
     """The first of each is the usual one."""
+    assorted: bool = False
+    """Its forms are near misses already, and unlike each other, so the fixed set has only those."""
 
     def results(self, choices: Choices) -> list[Term]:
         made = self.make(choices)
@@ -131,6 +149,14 @@ def pattern(
 ) -> Callable[[Make], Make]:
     def enter(make: Make) -> Make:
         PATTERNS[make.__name__] = Pattern(make, tuple(types.split()), opsets)
+        return make
+
+    return enter
+
+
+def assortment(opset: int = 18) -> Callable[[Make], Make]:
+    def enter(make: Make) -> Make:
+        PATTERNS[make.__name__] = Pattern(make, ("float32",), (opset,), assorted=True)
         return make
 
     return enter

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from epcheck.corpus.edge.patterns.sketch import Term, terms_of
+from epcheck.corpus.edge.values import Shape
 
-Twist = Callable[[], None]
+Twist = Callable[[], object]
 
 _SIBLINGS = {"Add": "Sub", "Sub": "Add", "Mul": "Div", "Div": "Mul", "Max": "Min", "Min": "Max"}
 _BROADCASTS = {*_SIBLINGS, "Pow"}
 _TAKE_ANY_RANK = _BROADCASTS | {"Sqrt", "Erf", "Tanh", "Sigmoid", "Relu", "Neg", "Exp", "Softmax"}
 _TAKE_ANY_RANK |= {"Log", "Clip", "Cast", "Reciprocal", "Abs", "ReduceMean", "ReduceSum", "Gelu"}
+_REDUCTIONS = {"ReduceMean", "ReduceSum", "ReduceMax"}
 _WIDER = 5
 
 
@@ -29,8 +31,8 @@ def twists(results: list[Term]) -> Iterator[tuple[str, Twist]]:
         if constants and _takes_any_rank(term, terms):
             yield f"widened{at}", functools.partial(_widen, constants[0], 1 + at % 2)
             yield f"stacked{at}", functools.partial(_widen, constants[0], 2 - at % 2)
-    yield "relayed", functools.partial(_relay_inputs, inner)
-    inputs = [term for term in terms if term.op == "input"]
+    yield from _relays(inner, hoist=bool(binary) and sum(t.op == "input" for t in terms) > 1)
+    inputs = [term for term in terms if term.op == "input" and not term.resized]
     for at, term in enumerate(inputs if len(inputs) > 1 else ()):
         yield f"frozen{at}", functools.partial(setattr, term, "op", "weight")
     for at, term in enumerate(term for term in terms if term.op == "number"):
@@ -44,6 +46,30 @@ def twists(results: list[Term]) -> Iterator[tuple[str, Twist]]:
     for at, (term, place) in enumerate(uses):
         if sum(t.operands[p] is term.operands[place] for t, p in uses) > 1:
             yield f"stranger{at}", functools.partial(_replace_with_a_copy, term, place)
+    yield from _other_shapes(terms, inputs, {term.op for term in inner})
+
+
+def _relays(inner: Sequence[Term], *, hoist: bool) -> Iterator[tuple[str, Twist]]:
+    yield "relayed", functools.partial(_relay_inputs, inner)
+    if hoist:
+        yield "hoisted", functools.partial(_hoist_relays, inner)
+
+
+def _other_shapes(
+    terms: Sequence[Term], inputs: Sequence[Term], ops: set[str]
+) -> Iterator[tuple[str, Twist]]:
+    """Where broadcasting lets any shape through, though a fused kernel expects the usual one."""
+    reductions = [term for term in terms if term.op in _REDUCTIONS]
+    numbers = [term for term in terms if term.op == "number"]
+    weighted = any(term.op == "weight" for term in terms)
+    if not ops <= _TAKE_ANY_RANK | _REDUCTIONS or not ops & _BROADCASTS:
+        return
+    if reductions and not any("keepdims" in term.named for term in reductions):
+        yield "flattened", functools.partial(_drop_reduced_axes, reductions, inputs)
+    if weighted:
+        yield "thinned", functools.partial(_reshape, inputs, lambda shape: (*shape[:-1], 1))
+    elif numbers and not reductions and not ops & {"Clip", "Softmax"}:
+        yield "scalar", functools.partial(_outrank_inputs, numbers, inputs)
 
 
 def _takes_any_rank(term: Term, terms: Sequence[Term]) -> bool:
@@ -51,7 +77,7 @@ def _takes_any_rank(term: Term, terms: Sequence[Term]) -> bool:
     return term.op in _TAKE_ANY_RANK and all(_takes_any_rank(user, terms) for user in users)
 
 
-def _relay_inputs(inner: Sequence[Term]) -> None:
+def _relay_inputs(inner: Sequence[Term]) -> list[Term]:
     """Through a Cast that does nothing, as exporters leave them. Its removal rewires the graph."""
     relays: dict[Term, Term] = {}
     for term in inner:
@@ -59,6 +85,30 @@ def _relay_inputs(inner: Sequence[Term]) -> None:
             if each and each.op == "input":
                 cast = each.then("Cast", to=each.data.dtype or "own")
                 term.operands[place] = relays.setdefault(each, cast)
+    return list(relays.values())
+
+
+def _hoist_relays(inner: Sequence[Term]) -> None:
+    """Rules meet the nodes in the order of the file, or its reverse."""
+    inner[0].after = _relay_inputs(inner)
+
+
+def _reshape(leaves: Sequence[Term], change: Callable[[Shape], Shape]) -> None:
+    for leaf in leaves:
+        leaf.data = replace(leaf.data, shape=change(leaf.data.shape))
+
+
+def _drop_reduced_axes(reductions: Sequence[Term], inputs: Sequence[Term]) -> None:
+    """Of a cube, so that what is left still broadcasts, along other axes."""
+    _reshape(inputs, lambda shape: shape[-1:] * len(shape))
+    for reduction in reductions:
+        reduction.named["keepdims"] = 0
+
+
+def _outrank_inputs(numbers: Sequence[Term], inputs: Sequence[Term]) -> None:
+    """A vector of one element passes for a scalar, but it adds an axis to one."""
+    _reshape(inputs, lambda _: ())
+    _reshape(numbers, lambda _: (1,))
 
 
 def _widen(constant: Term, size: int) -> None:
