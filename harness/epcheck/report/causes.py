@@ -99,7 +99,8 @@ def occasion(result: Result) -> str:
         return f"in the corner case {result.case.rpartition('-')[2]!r}"
     if label == "long":
         return f"on a long {dtype} axis"
-    whatever_the_values = result.metrics.get("phase") == "load" or is_of_form(result)
+    at_load = result.metrics.get("phase") == "load"
+    whatever_the_values = at_load or result.kind == "error" or is_of_form(result)
     if whatever_the_values and label != "empty" and not result.metrics.get("step"):
         return ""
     if label == "extreme" and _PATTERN.search(result.case):
