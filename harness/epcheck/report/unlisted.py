@@ -32,9 +32,9 @@ def cautions(run: Results) -> Iterator[str]:
         parts = [counted(failures, "failure")] * bool(failures)
         parts += [f"{passes:,} pass{'es' * (passes > 1)}"] * bool(passes)
         yield (
-            f"the baseline lacks {' and '.join(parts)} on {target}, of cases that are new, as "
-            "after an upgrade of epcheck or onnx, or that neither passed nor failed before; "
-            "`epcheck baseline` adds them" + ", and only then is a pass guarded" * bool(passes)
+            f"the baseline lacks {' and '.join(parts)} on {target}: cases that are new, as after "
+            "an upgrade of epcheck or onnx, or that neither passed nor failed before. "
+            "`epcheck baseline` adds them" + "; until then a fallback isn't red" * bool(passes)
         )
 
 

@@ -20,7 +20,7 @@ from epcheck.textfiles import read_toml
 _CHUNK = 1 << 23
 # Runs on the worker's host, before pytest does.
 _RECEIVER = """
-import os, socket, tempfile
+import atexit, os, shutil, socket, tempfile
 try:
     import epcheck, epcheck.shipped
     version = epcheck.__version__
@@ -30,6 +30,7 @@ if version != channel.receive():
     channel.send({"version": version})
 else:
     root = tempfile.mkdtemp(prefix="epcheck-mirror-")
+    atexit.register(shutil.rmtree, root, True)  # in case pytest never starts
     channel.send({"root": root, "cwd": os.getcwd(), "host": socket.gethostname(),
                   "cases": str(epcheck.shipped.CASES)})
     for path, data in iter(channel.receive, None):
