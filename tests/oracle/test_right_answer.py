@@ -45,6 +45,12 @@ BIG = 2**53 + 1
             [[0, 2, 4], [4, 8, 0]],
             [[0, 1, 2], [4, 6, 8]],
         ),
+        (
+            '<float[2] s = {1, 1.25}> { y = Resize<mode = "linear">(x, "", s) }',
+            21,
+            [[0, 10, 20]],
+            [[0, 7, 15]],
+        ),
         # onnx.reference is wrong, or lacks the operator.
         ("{ y = Softmax<axis = 1>(x) }", 11, np.zeros((1, 2, 2), "f"), np.full((1, 2, 2), 0.25)),
         ("{ y = MaxPool<kernel_shape = [2], pads = [1, 0]>(x) }", 21, [[[-1, -2]]], [[[-1, -1]]]),
@@ -75,10 +81,10 @@ def test_cpu_provider_alone_cannot_vouch_for_itself(ask):
 
 
 def test_cpu_provider_is_not_the_reference_where_a_second_source_contradicts_it(ask):
-    """It copies its input whenever a scale leaves the size as it was."""
-    body = '<float[2] s = {1, 1.2}> { y = Resize<mode = "linear">(x, "", s) }'
-    x = [[0, 3, 1, 7]]
-    assert ask(body, x=x).status(x) == "inconclusive"
+    """They differ on whether a cubic GridSample moves a place to the border before it samples."""
+    body = '{ y = GridSample<mode = "cubic", padding_mode = "border">(x, g) }'
+    question = ask(body, x=[[[[0, 3, 1, 7]] * 2]], g=[[[[1.1, 0.3], [-1.0, 0.3]]]])
+    assert "nothing decides between" in question.wanted.doubt
 
 
 def test_answer_holds_every_update_though_the_cpu_providers_threads_lose_some(ask):
@@ -143,6 +149,21 @@ def test_window_kernels_equal_the_cpu_provider_on_random_attributes(op_type):
         theirs = compile_silently(op.model(values).SerializeToString())(op.feeds(values))
         for ours, other in zip(KERNELS[op_type](op, *values), theirs, strict=True):
             np.testing.assert_allclose(ours, other, atol=2e-5, err_msg=str(given))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "tf_crop_and_resize"],
+)
+def test_resize_kernel_equals_onnx_reference(transform):
+    x = np.random.default_rng(0).standard_normal((5, 4))
+    values = [x, np.array([0.1, -0.3, 0.8, 1.2]), None, np.array([3, 7])]
+    for given in {"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "exclude_outside": 1}:
+        given |= {"coordinate_transformation_mode": transform, "extrapolation_value": 9.0}
+        node = onnx.helper.make_node("Resize", ["x", "roi", "", "sizes"], ["y"], **given)
+        op = Operator(node, {"": 19})
+        theirs = ReferenceEvaluator(node).run(None, op.feeds(values))
+        np.testing.assert_allclose(KERNELS["Resize"](op, *values), theirs, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["control_if", "control_loop", "control_scan", "detector"])

@@ -6,7 +6,7 @@ Each takes the node and its inputs, and returns its outputs. One that raises is 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from epcheck.oracle.kernels import formulas, quantized, scatters, windows
+from epcheck.oracle.kernels import formulas, quantized, resizing, scatters, windows
 
 KERNELS: dict[str, Callable[..., Sequence[Any]]] = {
     "Conv": windows.conv,
@@ -30,6 +30,7 @@ KERNELS: dict[str, Callable[..., Sequence[Any]]] = {
     "GatherElements": formulas.gather_elements,
     "ScatterElements": scatters.scatter_elements,
     "ScatterND": scatters.scatter_nd,
+    "Resize": resizing.resize,
     "Dropout": formulas.dropout,
     "Optional": formulas.optional,
     "Slice": formulas.slice_,
