@@ -186,7 +186,7 @@ def requantized(pick: Choices) -> Term:
     return quantized(once, *pick((1 / 4, 100), (1 / 16, 100), (1, 100), (1 / 4, 2)), "uint8") + 1
 
 
-@pattern("float32")
+@pattern("float32 float64")
 def scaled_integer_product(pick: Choices) -> Term:
     a, b = fed(4, 8, dtype="uint8"), weight(8, 4, dtype=pick("int8", "uint8"))
     product = a.then("MatMulInteger", b, np.array(3, np.uint8)).then("Cast", to="own")

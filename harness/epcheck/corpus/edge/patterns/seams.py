@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from epcheck.corpus.edge.patterns.layers import normalized
+from epcheck.corpus.edge.patterns.layers import normalized, quantized
 from epcheck.corpus.edge.patterns.sketch import Choices, Term, assortment, fed, varying, weight
 from epcheck.corpus.edge.values import positive
 
@@ -37,6 +37,8 @@ def reduce_then_move(pick: Choices) -> list[Term]:
         lambda x: x.then("Unsqueeze", axes=[-1]),
         lambda x: x.then("ReduceSum", axes=[-1], keepdims=0),
         lambda x: x.then("ReduceMax", axes=[-2], keepdims=1),
+        lambda x: x + weight(1, 1, 1, 1),
+        lambda x: quantized(x, 1 / 16, 128, "uint8"),
     ]
     move = pick(*moves)
     return [
@@ -74,6 +76,16 @@ def scaled_vector_product(pick: Choices) -> list[Term]:
         fed(*a) @ weight(*b) * weight(4, 1),
         weight(*a) @ fed(*b) * weight(4),
     ]
+
+
+@assortment(dtype="float16")
+def transposed_batch(pick: Choices) -> Term:
+    """A fused product may transpose the batch axes itself, but the other operand has fewer.
+
+    Where float16 has no kernel, Casts come between, and the fusion must pass those too."""
+    turned = fed(2, 3, 4).then("Transpose", perm=[1, 0, 2])
+    rolled = fed(2, 3, 4, 5).then("Transpose", perm=[1, 2, 3, 0])
+    return pick(turned @ weight(4, 3), fed(1, 1, 3, 2) @ turned, fed(3, 5) @ rolled)
 
 
 @assortment()

@@ -154,9 +154,9 @@ def pattern(
     return enter
 
 
-def assortment(opset: int = 18) -> Callable[[Make], Make]:
+def assortment(opset: int = 18, dtype: str = "float32") -> Callable[[Make], Make]:
     def enter(make: Make) -> Make:
-        PATTERNS[make.__name__] = Pattern(make, ("float32",), (opset,), assorted=True)
+        PATTERNS[make.__name__] = Pattern(make, (dtype,), (opset,), assorted=True)
         return make
 
     return enter
