@@ -1,7 +1,10 @@
 """The generated cases are valid, stable, and hold what their names say."""
 
 import functools
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -66,6 +69,22 @@ def test_a_case_depends_on_its_id_alone(tmp_path):
     )
     assert one.digest == again.digest != other.digest
     np.testing.assert_equal(dict(one.stored[0].feeds), dict(again.stored[0].feeds))
+
+
+def test_twins_are_the_same_in_every_process():
+    code = (
+        "from epcheck.corpus.edge import Operator as O;"
+        "print([p.build().model().SerializeToString() "
+        "for p in O('Gemm', 0).plans() if 'twins' in p.name])"
+    )
+    models = {
+        subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n}
+        )
+        for n in "12"
+    }
+    assert len(models) == 1
+    assert b"Gemm" in models.pop()
 
 
 def test_a_time_budget_lists_every_family_early_and_goes_on_to_later_seeds():

@@ -52,7 +52,10 @@ def drawn(draw: Draw, recipe: Recipe | None = None) -> Node:
         for place, value in enumerate(call.operands)
         if not signature.formal(place).optional or draw.pick(f"input {place}", (True, True, False))
     }
-    attributes = {name: draw.setting(name) for name in signature.attributes.keys() - call.named}
+    # Not as a set, whose order differs between processes and would decide which twins there are.
+    attributes = {
+        name: draw.setting(name) for name in signature.attributes if name not in call.named
+    }
     for name, value in call.named.items():
         if name in signature.attributes:
             attributes[name] = value
