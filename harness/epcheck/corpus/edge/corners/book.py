@@ -25,8 +25,8 @@ class Corner:
     """Of values, one a run."""
     opset: int = 0
     dtype: str = ""
-    count: int = 3
-    """Of nodes."""
+    count: int = 4
+    """Of nodes. OpenVINO leaves some operators to the CPU in a graph of fewer."""
     supplies: tuple[Supply, ...] = ("usual", "weights")
     """The nodes take them in turn."""
     common: bool = True

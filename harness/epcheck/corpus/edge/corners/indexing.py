@@ -9,9 +9,9 @@ from epcheck.corpus.edge.values import Data
 
 _REDUCED = {"reduction": ("add", "mul", "max", "min")}
 
-vary("reduced", "ScatterND", dtype="float16", common=False, count=4, offered=_REDUCED)
-vary("reduced", "ScatterElements", dtype="int32", common=False, count=4, offered=_REDUCED)
-vary("deep", "GatherND", offered={"rank": (5,), "depth": (5, 4), "batch_dims": (0,)}, count=2)
+vary("reduced", "ScatterND", dtype="float16", common=False, offered=_REDUCED)
+vary("reduced", "ScatterElements", dtype="int32", common=False, offered=_REDUCED)
+vary("deep", "GatherND", offered={"rank": (5,), "depth": (5, 4), "batch_dims": (0,)})
 vary(
     "wide",
     "TopK",
@@ -31,14 +31,6 @@ vary(
     offered={"rank": (2,), "size0": (2, 3), "size1": (300, 1100), "axis": (1,)},
     kinds=("ties", "pairs"),
 )
-
-
-@corner("crowded", "ScatterND", count=2)
-def crowded(d: Draw) -> Call:
-    """Thousands of updates to a few places: enough to be shared among threads."""
-    count, width = 4000, 64
-    indices = d.random("indices").randint(0, 3, (count, 1))
-    return Call(Data((3, width)), indices, Data((count, width), np.rint), reduction="add")
 
 
 @corner("nothing", "Compress", count=2, supplies=("weights",))

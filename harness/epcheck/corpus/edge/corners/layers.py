@@ -8,7 +8,6 @@ from epcheck.corpus.edge.recipes import Call
 from epcheck.corpus.edge.values import Data
 
 _RECURRENT = "GRU LSTM"
-_BYTES = {"weight type": ("uint8",)}
 
 vary(
     "stackless",
@@ -20,7 +19,6 @@ vary("hollow", "MatMul", offered={"layout": (((0, 3), (3,)), ((3,), (3, 0)), ((2
 vary(
     "stacked",
     "MatMul",
-    count=4,
     offered={
         "layout": (
             ((2, 1, 4, 8), (1, 2, 8, 4)),
@@ -29,6 +27,14 @@ vary(
             ((1, 1, 9, 16), (2, 3, 16, 8)),
         )
     },
+)
+vary("ties", "QuantizeLinear", offered={"input 2": (True,)}, kinds=("ties", "ordinary"))
+vary(
+    "blocks",
+    "DequantizeLinear",
+    opset=21,
+    dtype="uint8",
+    offered={"granularity": ("block",), "size": (4, 6), "from the back": (False,), "axis": (0, 1)},
 )
 
 
@@ -39,12 +45,10 @@ def _einsum(d: Draw, terms: list[str], result: str | None) -> Call:
 
 
 @corner("drawn", "Einsum", count=6, offered={"letters": ("abcde",), "implicit": (False,)})
-@corner(
-    "unary", "Einsum", count=8, offered={"letters": ("abcd",), "implicit": (False,), "count": (1,)}
-)
-@corner("capitals", "Einsum", count=4, offered={"letters": ("aCbD",), "implicit": (True,)})
+@corner("unary", "Einsum", count=8, offered={"implicit": (False,), "count": (1,)})
+@corner("capitals", "Einsum", offered={"letters": ("aCbD",), "implicit": (True,)})
 def any_equation(d: Draw) -> Call:
-    rng, letters = d.random("terms"), list(d.pick("letters", ()))
+    rng, letters = d.random("terms"), list(d.pick("letters", ("abcd",)))
     terms = [
         "".join(rng.permutation(letters)[: rng.randint(2, len(letters) + 1)])
         for _ in range(d.pick("count", (2, 1, 2, 3)))
@@ -54,7 +58,7 @@ def any_equation(d: Draw) -> Call:
     return _einsum(d, terms, None if d.flip("implicit") else result)
 
 
-@corner("diagonal", "Einsum", count=4)
+@corner("diagonal", "Einsum")
 def diagonals(d: Draw) -> Call:
     terms, result = d.pick(
         "equation", ((["iji"], "ji"), (["iii"], "i"), (["iij", "jkk"], "ki"), (["", "ij"], "ji"))
@@ -112,7 +116,9 @@ def batch_first(d: Draw) -> Call:
 
 
 @corner(
-    "activations", _RECURRENT, offered={"direction": (None, "bidirectional"), "input 7": (False,)}
+    "activations",
+    _RECURRENT,
+    offered={"direction": (None, "bidirectional", "bidirectional"), "input 7": (False,)},
 )
 def activations(d: Draw) -> Call:
     call = usual(d)
@@ -124,7 +130,6 @@ def activations(d: Draw) -> Call:
 @corner(
     "broadcast",
     "Attention",
-    count=4,
     offered={"past": (0,), "packed": (False,), "is_causal": (None,)},
 )
 def broadcast_mask(d: Draw) -> Call:
@@ -135,8 +140,8 @@ def broadcast_mask(d: Draw) -> Call:
     return call
 
 
-@corner("rows", "MatMulInteger", count=2, offered={"input 2": (True,), **_BYTES}, kinds=("full",))
-def per_row(d: Draw) -> Call:
+@corner("rows", "MatMulInteger", count=2, offered={"input 2": (True,)}, kinds=("full",))
+def row_zeros(d: Draw) -> Call:
     m, k, n = d.size("m"), d.size("k"), d.size("n")
     return Call(Data((m, k)), Data((k, n), dtype="uint8"), Data((m,)))
 
@@ -144,7 +149,12 @@ def per_row(d: Draw) -> Call:
 @corner(
     "offset",
     "ConvInteger QLinearConv",
-    offered={"input 3": (True,), "per channel": (True,), "dilated": (False,), **_BYTES},
+    offered={
+        "input 3": (True,),
+        "per channel": (True,),
+        "dilated": (False,),
+        "weight type": ("uint8",),
+    },
 )
 def channel_zeros(d: Draw) -> Call:
     """A zero point of its own for each filter."""

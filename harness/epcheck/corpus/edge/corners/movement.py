@@ -10,6 +10,15 @@ from epcheck.corpus.edge.values import Data
 _PAST_32_BITS = (2**32 + 1, 2**31, 2**63 - 1)
 _BOTH = ("usual", "inputs")
 
+vary("everywhere", "Tile", offered={"rank": (4,), "repeats": (2, 3)}, supplies=_BOTH, count=2)
+vary(
+    "fed",
+    "Expand",
+    offered={"both ways": (True,), "target": ("scalar", "last")},
+    supplies=("inputs",),
+    count=2,
+)
+vary("far", "Range", dtype="int64", offered={"span": ((5, 2**32, 2**30), (2**40, 0, -(2**38)))})
 vary("far", "Trilu", offered={"k": (2**32, -(2**32), 2**31)}, supplies=_BOTH)
 vary(
     "types",
@@ -17,17 +26,15 @@ vary(
     dtype="int32",
     offered={"to": ("int8", "int16", "uint16", "bool")},
     kinds=("full",),
-    count=4,
 )
 vary(
     "far",
     "Shape",
     offered={"start": (2**32, -(2**32), 3), "end": (2**32 + 1, -(2**32), 1, 0)},
-    count=4,
 )
 
 
-@corner("far", "Slice", count=4, supplies=_BOTH, offered={"Tind": ("int64",)})
+@corner("far", "Slice", supplies=_BOTH, offered={"Tind": ("int64",)})
 def far_bounds(d: Draw) -> Call:
     """Bounds that 32 bits don't hold."""
     shape, far, step = d.shape(1), d.pick("far", _PAST_32_BITS), d.pick("step", (1, -1, 2, -2))
@@ -37,14 +44,14 @@ def far_bounds(d: Draw) -> Call:
     return Call(Data(shape), starts=[start], ends=[end], axes=[d.axis(shape)], steps=[step])
 
 
-@corner("leap", "Slice", count=4, supplies=_BOTH, offered={"Tind": ("int64",)})
+@corner("leap", "Slice", supplies=_BOTH, offered={"Tind": ("int64",)})
 def far_steps(d: Draw) -> Call:
     shape, sign = d.shape(1), d.pick("sign", (1, -1))
     step = sign * d.pick("far", (100, *_PAST_32_BITS))
     return Call(Data(shape), starts=[1], ends=[sign * 100], axes=[d.axis(shape)], steps=[step])
 
 
-@corner("against", "Slice", count=4, supplies=_BOTH)
+@corner("against", "Slice", supplies=_BOTH)
 def clamped(d: Draw) -> Call:
     """Going backwards from before the start, or to past the end."""
     shape, far = d.shape(1), int(np.iinfo(d.pick("Tind", ("int32", "int64"))).max)
@@ -53,6 +60,7 @@ def clamped(d: Draw) -> Call:
 
 
 @corner("wrapped", "Pad", opset=19)
+@corner("wrapped", "Pad", opset=21, count=2, offered={"mode": ("wrap",)})
 def wide_pads(d: Draw) -> Call:
     """Wider than the axis, which onnx.reference refuses only for `reflect`."""
     shape = tuple(d.each("extent", d.rank(1, 3), (2, 3)))
@@ -63,7 +71,7 @@ def wide_pads(d: Draw) -> Call:
     )
 
 
-@corner("cropped", "Pad", count=4)
+@corner("cropped", "Pad")
 def cropped(d: Draw) -> Call:
     """One end is cropped, so far from the other that it is the same whichever is first."""
     shape = tuple(d.each("extent", d.rank(1, 4), (5, 6, 8)))
@@ -72,7 +80,15 @@ def cropped(d: Draw) -> Call:
     return Call(Data(shape), pads=pads, mode=d.pick("mode", ("reflect", "edge")))
 
 
-@corner("hollow", "Concat", count=4)
+@corner("permuted", "Pad")
+def permuted(d: Draw) -> Call:
+    """Every axis is listed, in another order."""
+    shape = d.shape(2, 4)
+    axes = np.roll(np.arange(len(shape)), 1)
+    return Call(Data(shape), pads=list(range(2 * len(shape))), axes=axes.tolist(), constant_value=1)
+
+
+@corner("hollow", "Concat")
 def hollow(d: Draw) -> Call:
     """Some of the parts are empty."""
     rows, axis = d.size("rows"), d.pick("axis", (0, 1))

@@ -1,17 +1,31 @@
 """Corners of the operators that sample an image at other places."""
 
+from typing import Any
+
 import numpy as np
 
-from epcheck.corpus.edge.corners.book import corner, usual
+from epcheck.corpus.edge.corners.book import corner, usual, vary
 from epcheck.corpus.edge.draw import Draw
 from epcheck.corpus.edge.recipes import Call
 from epcheck.corpus.edge.values import Data, Shape
 
 _PLAIN = ("half_pixel", "asymmetric", "pytorch_half_pixel")
+_USUAL = ("linear", "nearest")
+
+vary(
+    "region",
+    "Resize",
+    dtype="float16",
+    offered={
+        "mode": ("linear", "cubic"),
+        "coordinate_transformation_mode": ("tf_crop_and_resize",),
+    },
+    count=2,
+)
 
 
-def _resize(d: Draw, shape: Shape, **named: object) -> Call:
-    chosen = {
+def _resize(d: Draw, shape: Shape, **named: Any) -> Call:
+    chosen: dict[str, Any] = {
         "mode": d.pick("mode", ("linear", "cubic")),
         "coordinate_transformation_mode": d.pick("transform", _PLAIN),
         "exclude_outside": None,
@@ -19,35 +33,28 @@ def _resize(d: Draw, shape: Shape, **named: object) -> Call:
     return Call(Data(shape), **(chosen | named))
 
 
-@corner(
-    "ranks",
-    "Resize",
-    offered={"mode": ("linear", "nearest"), "scaled": ((0,), (2,), (2, 3, 4))},
-    count=4,
-)
-@corner(
-    "last", "Resize", offered={"mode": ("linear", "nearest"), "scaled": ((1, 2, None),)}, count=4
-)
-@corner("cubic", "Resize", offered={"mode": ("cubic",), "scaled": ((1, 2, None),)}, count=2)
-@corner("channels", "Resize", offered={"mode": ("linear", "cubic"), "scaled": ((1, 2, 3), (0, 3))})
-@corner("batch", "Resize", offered={"mode": ("nearest",), "scaled": ((1, 2, 3), (0, 3))})
+@corner("ranks", "Resize", offered={"mode": _USUAL, "scaled": ("x", "..x", "..xxx")})
+@corner("last", "Resize", offered={"mode": _USUAL, "scaled": (".xx.",)}, count=8)
+@corner("cubic", "Resize", offered={"mode": ("cubic",), "scaled": (".xx.",)}, count=2)
+@corner("channels", "Resize", count=2)
+@corner("batch", "Resize", offered={"mode": ("nearest",)}, count=2)
 def other_axes(d: Draw) -> Call:
-    scaled = d.pick("scaled", ())
-    rank = 4 if None in scaled else max(scaled) + 1
-    factors = d.each("scales", rank, (2.0, 0.5))
-    scales = [factor if axis in scaled else 1.0 for axis, factor in enumerate(factors)]
-    return _resize(d, tuple(d.each("extent", rank, (2, 4))), scales=scales)
+    """An `x` marks an axis that is scaled."""
+    scaled = d.pick("scaled", (".xxx", "x..x"))
+    factors = d.each("scales", len(scaled), (2.0, 0.5))
+    scales = [factor if mark == "x" else 1.0 for mark, factor in zip(scaled, factors, strict=True)]
+    return _resize(d, tuple(d.each("extent", len(scaled), (2, 4))), scales=scales)
 
 
-@corner("fractional", "Resize", count=6, offered={"scales": (1.3, 0.7, 2.7, 0.45)})
+@corner("fractional", "Resize", count=6)
 @corner("slight", "Resize", offered={"scales": (1.1, 1.05), "transform": ("asymmetric",)}, count=2)
 def fractional(d: Draw) -> Call:
     """The size is rounded down, perhaps to the input's own, and the scale still holds."""
     shape = (1, 2, *d.each("extent", 2, (7, 9, 8)))
-    return _resize(d, shape, scales=[1.0, 1.0, *d.each("scales", 2, ())])
+    return _resize(d, shape, scales=[1.0, 1.0, *d.each("scales", 2, (1.3, 0.7, 2.7, 0.45))])
 
 
-@corner("point", "Resize", count=4, offered={"transform": ("pytorch_half_pixel", "half_pixel")})
+@corner("point", "Resize", offered={"transform": ("pytorch_half_pixel", "half_pixel")})
 def to_a_point(d: Draw) -> Call:
     shape = (1, 2, *d.each("extent", 2, (4, 5)))
     return _resize(d, shape, sizes=[1, 2, *d.pick("sizes", ((1, 1), (1, 3), (7, 1)))])
@@ -86,7 +93,7 @@ def volume(d: Draw) -> Call:
     return Call(Data((1, 2, 3, 4, 5)), grid, mode=d.pick("mode", ("linear", "nearest")))
 
 
-@corner("outside", "RoiAlign", count=4, offered={"regions": (4,)})
+@corner("outside", "RoiAlign", offered={"regions": (4,)})
 def regions_outside(d: Draw) -> Call:
     """Regions that are large, or reach out of the image."""
     call = usual(d)

@@ -19,7 +19,7 @@ def transform(d: Draw) -> Call:
     )
 
 
-@corner("frames", "STFT", count=4)
+@corner("frames", "STFT")
 def frames(d: Draw) -> Call:
     parts, length = d.pick("parts", (1, 2)), d.pick("length", (8, 6, 5))
     return Call(

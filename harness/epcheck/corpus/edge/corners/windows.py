@@ -10,14 +10,11 @@ _PLANAR = {"axes": (2, 2, 1)}
 _DENSE = {"group": (1,), "inputs": (3, 4, 8), "strided": (False,), "dilated": (False,)}
 """Where providers take a convolution for a matrix product."""
 _PADDED = {**_PLANAR, "explicit": (True,), "padded": (True,)}
+_POINTWISE = _PADDED | _DENSE | {"kernel_shape": (1,), "pads": (0, 0, 1)}
 
+vary("ranks", "Conv", offered={"axes": (4,), "explicit": (True,), "size": (2, 3)}, count=2)
 vary("margin", "Conv", offered={**_PADDED, "pads": (0, 4, 5)})
-vary(
-    "pointwise",
-    "Conv ConvTranspose",
-    offered=_PADDED | _DENSE | {"kernel_shape": (1,), "pads": (0, 0, 1)},
-    count=6,
-)
+vary("pointwise", "Conv ConvTranspose", offered=_POINTWISE, count=6)
 vary("broad", f"Conv ConvTranspose {_POOLS}", offered={**_PADDED, "kernel_shape": (4, 5, 7, 11)})
 vary(
     "covering",
@@ -29,7 +26,6 @@ vary(
     "thin",
     "Conv ConvTranspose",
     offered={**_PADDED, "inputs": (1, 5, 7, 6), "outputs": (1, 1, 2), "depthwise": (False,)},
-    count=4,
 )
 vary(
     "grouped",
