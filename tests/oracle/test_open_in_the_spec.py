@@ -1,5 +1,6 @@
 """Where the spec allows several answers, each passes, and the rest is still checked."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -99,3 +100,12 @@ def test_size_that_hangs_on_rounding_is_no_failure(ask):
     one = np.float32(1)
     question = ask("{ y = Range(a, b, d) }", a=0 * one, b=one, d=np.float32(0.02))
     assert question.status(np.arange(50, dtype="f") / 50) == "inconclusive"
+
+
+def test_a_cast_to_four_bits_may_round_or_truncate(ask):
+    question = ask("{ y = Cast<to = 22>(x) }", "int4[] y", x=[0.5, 2.7, -1.5, 3])
+    truncated, rounded, away_from_zero, neither = np.array(
+        [[0, 2, -1, 3], [0, 3, -2, 3], [1, 3, -2, 3], [0, 4, -1, 3]], ml_dtypes.int4
+    )
+    assert question.status(truncated) == question.status(rounded) == "pass"
+    assert question.status(away_from_zero) == question.status(neither) == "fail"

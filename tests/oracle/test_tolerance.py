@@ -194,3 +194,12 @@ def test_constants_are_lowered_too_but_an_output_of_nans_is_no_pass(ask):
     assert ask(body, precision="fp16", x=[-1, 2]).status(np.float16([0.1, 2]).astype("f")) == "pass"
     overflows = ask("{ t = Exp(x) y = Div(t, t) }", precision="fp16", x=[20, 30])
     assert overflows.status([nan, nan]) == "inconclusive"
+
+
+@pytest.mark.parametrize("size", [1e-9, 1e9])
+def test_a_cube_root_may_round_its_exponent(ask, size):
+    x = (size * np.random.default_rng(0).uniform(1, 2, (1, 1, 64))).astype("f")
+    question = ask("{ y = LpPool<kernel_shape = [2], strides = [2], p = 3>(x) }", x=x)
+    honest = (x[..., ::2] ** 3 + x[..., 1::2] ** 3) ** np.float32(1 / 3)
+    assert question.status(honest) == "pass"
+    assert question.status(honest * np.float32(1.0001)) == "fail"

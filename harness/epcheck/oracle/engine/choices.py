@@ -35,9 +35,9 @@ def limits(choice: Choice, situation: Situation, output: int) -> tuple[Array, Ar
         if op.name == "TopK" and output == 0:
             return None
         return np.array(0.0), np.array((x.size if op.name == "MaxPool" else x.shape[axis]) - 1.0)
-    if not numbers.is_wide(exact):
+    if not (numbers.is_wide(exact) or op.name == "Cast"):
         return None
-    values = np.stack(options)
+    values = np.stack(options).astype(numbers.FLOAT64)
     if choice.among == "inputs":
         floats = [value for value in situation.values if numbers.is_wide(value)]
         values = np.concatenate([each.ravel() for each in (values, *floats)])

@@ -117,6 +117,21 @@ def _cast_out_of_range(s: Situation) -> Choice | None:
     )
 
 
+def _fraction_in_four_bits(s: Situation) -> Choice | None:
+    """ONNX's note on these types rounds to the nearest even, and its reference truncates."""
+    output = s.outputs[0]
+    if s.op.name != "Cast" or not is_integer(output.dtype) or not is_float(s.values[0].dtype):
+        return None
+    x = s.values[0].astype(FLOAT64)
+    rounded, cut = np.rint(x), np.trunc(x)
+    if ml_dtypes.iinfo(output.dtype).bits > 4 or np.array_equal(rounded, cut, equal_nan=True):
+        return None
+    why = "how a cast to so few bits rounds"
+    if (undefined := _outside(rounded, output.dtype)).any():
+        return Choice(why, _anything(output, undefined | (rounded != cut)))
+    return Choice(why, [[each.astype(output.dtype)] for each in (rounded, cut)], "these")
+
+
 def _long_shift(s: Situation) -> Choice | None:
     if s.op.name != "BitShift" or s.op.version >= 28:
         return None
@@ -258,6 +273,7 @@ def _repeated_indices(s: Situation) -> Choice | None:
 _RULES: tuple[Callable[[Situation], Choice | None], ...] = (
     _integer_overflow,
     _integer_division,
+    _fraction_in_four_bits,
     _cast_out_of_range,
     _long_shift,
     _mean_of_nothing,

@@ -198,6 +198,8 @@ def _of_sum(op: Operator, values: Sequence[Any], y: Array, evaluate: Evaluate, t
     scale = (total + root * np.maximum(y, _partial_sums(op, values, evaluate))) / 2 + y
     if op.name == "Conv":  # Winograd's and FFT algorithms spread errors over neighbours
         scale = scale + typical(total) / 2
+    if op.name.endswith("LpPool") and op.attributes.get("p", 2) > 2:  # 1 / p is itself rounded
+        scale = scale + _ELEMENTWISE["Pow"](y, y)
     if tf32 and op.name in _PRODUCT_SUMS:
         squares = [value * value if is_wide(value) else value for value in values]
         scale = scale + _TF32 * (np.sqrt(magnitude(evaluate(squares)[0])) + y / 2)
