@@ -9,6 +9,7 @@ from pathlib import Path
 
 import onnx
 
+from epcheck.api.lanes import Lanes
 from epcheck.api.settings import Settings
 from epcheck.api.shapes_asked import ShapesAsked
 from epcheck.corpus.discover import Case, discover, shipped_cases
@@ -56,6 +57,7 @@ class Workbench:
             name: Observer(station, self.cpu, cache, settings.limits, derived)
             for name, station in self.roster.stations.items()
         }
+        self.lanes = Lanes(self.roster, self.observers, settings.limits)
         self.lowerings = {
             name: Lowering(station, scratch) for name, station in self.roster.stations.items()
         }
@@ -88,7 +90,7 @@ class Workbench:
             raise InputError(f"{source}: holds {len(cases)} models; name one")
         return self.load(cases[0])
 
-    def expect(self, case: Case, target: str) -> None:
+    def expect(self, case: Case, target: str, one_of_many: bool = False) -> None:
         """Lets the target's worker start on a suite's case, whose parity is to be checked soon."""
         info, lowering = self.roster.infos[target], self.lowerings[target]
         # `rebuilds` shares the trial, and may want a run repeated while the session is there.
@@ -98,7 +100,10 @@ class Workbench:
             _ = lowering.newest  # it asks the worker, so before that is kept busy
             model = self._load_of_suite(case)
             if model.fixed and not lowering.obstacle(model):
-                self.observers[target].expect(lowering.fit(model), model.stored)
+                if one_of_many:
+                    self.lanes.deal(target, model)
+                observer = self.lanes.second_for(target, model) or self.observers[target]
+                observer.expect(lowering.fit(model), model.stored)
 
     def steps(
         self,
@@ -209,6 +214,7 @@ class Workbench:
 
     def close(self) -> None:
         self.roster.close()
+        self.lanes.close()
         self.cpu.close()
         for stations in self.labs.values():
             for station in stations.values():

@@ -7,6 +7,9 @@ import pytest
 from epcheck.api.workbench import CASES_AHEAD, Workbench
 from epcheck.plugin.identity import Identity
 
+_MANY = 100
+"""Tests, from which on starting a second worker pays."""
+
 
 class Lookahead:
     """It never looks past a test of another kind, which may time things or use the same worker."""
@@ -27,7 +30,7 @@ class Lookahead:
         if self._until - place > CASES_AHEAD // 2:
             return
         while self._until < min(len(items), place + CASES_AHEAD):
-            if not self._announce(items[self._until]):
+            if not self._announce(items[self._until], len(items) >= _MANY):
                 break
             self._until += 1
 
@@ -36,12 +39,12 @@ class Lookahead:
         if (item in self._announced or self._announce(item)) and following:
             self._announced = {following} if self._announce(following) else set()
 
-    def _announce(self, item: pytest.Item) -> bool:
+    def _announce(self, item: pytest.Item, one_of_many: bool = False) -> bool:
         identity = self._identity_of(item)
         if identity is None or identity.check != "parity" or identity.target is None:
             return False
         # A user's model may be large, and two at once may not fit on a device.
         if identity.model is None or identity.model.suite is None:
             return False
-        self._bench.expect(identity.model, identity.target)
+        self._bench.expect(identity.model, identity.target, one_of_many)
         return True
