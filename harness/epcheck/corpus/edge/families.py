@@ -49,6 +49,7 @@ class Operator:
         yield from self._values()
         yield from self._shapes()
         yield from self._versions()
+        yield from () if self._simple else [self._crowded()]
         others = self._attributes(), self._constants(), self._neighbours(), self._sequences()
         # Operators that share a recipe mostly share their code too, so they take turns.
         kin = sum(each.make is self._recipe.make for each in RECIPES.values())
@@ -144,6 +145,12 @@ class Operator:
                 return graph
 
             yield self._named("neighbours", label, build)
+
+    def _crowded(self) -> Plan:
+        """OpenVINO takes some operators only from a graph of four nodes or more."""
+        edges = [kinds[0] for kinds in self._kinds(self._dtype).values()]
+        kinds = tuple(dict.fromkeys([ORDINARY, *edges]))
+        return self._plan("neighbours", "crowded", kinds=kinds, count=4)
 
     def _sequences(self) -> Iterator[Plan]:
         if self._freedom or not self._simple:

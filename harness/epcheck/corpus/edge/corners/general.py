@@ -15,12 +15,7 @@ _EVERY_BROADCAST = 12
 # No sums, which may honestly overflow on the way.
 vary("ends", _APPROXIMATED, kinds=_ENDS, count=2)
 vary("ends", _SEEKING_AN_EXTREME, kinds=_ENDS, offered={"dilated": (False,), "sorted": (None,)})
-# The cases of `values` have two nodes, which is too few for some providers to take these.
-vary("company", "TopK", kinds=("ties", "pairs", "infinite"), offered={"sorted": (None,)})
-vary("company", "ReduceMin", kinds=("infinite", "masked"))
-vary("company", "LayerNormalization", kinds=("offset", "rows", "spread"))
-vary("company", "Cast", kinds=("slight", "nan", "infinite"), offered={"to": ("bool", "float16")})
-vary("company", "Cast", opset=21, kinds=("ties", "whole"), offered={"to": ("int64",)})
+vary("wide", "Cast", opset=21, kinds=("ties", "whole"), offered={"to": ("int64",)})
 vary("rank7", _INDEXING_BY_AXIS, offered={"rank": (7,), "size": (2, 3, 1, 2), "listed": (False,)})
 vary("many", "Concat Split Max", offered={"count": (17, 40)}, count=2)
 vary("nothing", "ReduceMax ReduceMin", opset=20, dtype="bool", form=Form("empty", 1), count=2)
