@@ -12,7 +12,9 @@ _LINE = re.compile(
     r"(?P<text>[^\r\n]*)",
     re.ASCII,
 )
-_ROUTINE = re.compile(r"\[V:onnxruntime|GraphTransformer \S+ modified|Session Options \{")
+_ROUTINE = re.compile(
+    r"\[V:onnxruntime|\[I:[^]]*bfc_arena|GraphTransformer \S+ modified|Session Options \{"
+)
 _SOURCE_LOCATION = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : |\S+\.(?:cc|cpp|cu|h):\d+ "
     r"(?:[^(\n]{0,300}::[^(\n]{0,100}\((?:[^()\n]|\([^()\n]*\))*\)"
