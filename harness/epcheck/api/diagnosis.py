@@ -11,7 +11,7 @@ def open_lab(
 ) -> Lab:
     setting = Setting(
         bench.roster.stations[target],
-        bench.lanes.second_for(target, model) or bench.observers[target],
+        bench.lanes.observer_for(target, model),
         bench.oracle,
         bench.settings.limits,
         bench.roster.infos[target].precision or "fp32",

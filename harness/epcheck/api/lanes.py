@@ -39,10 +39,10 @@ class Lanes:
                 lane.cases.add(model.name)
             lane.is_next = not lane.is_next
 
-    def second_for(self, target: str, model: Model) -> Observer | None:
-        """None for a case that is the first worker's."""
+    def observer_for(self, target: str, model: Model) -> Observer:
+        """The target's own, unless the case was dealt to the second worker."""
         lane = self._second.get(target)
-        return lane.observer if lane and model.name in lane.cases else None
+        return lane.observer if lane and model.name in lane.cases else self._observers[target]
 
     def close(self) -> None:
         for lane in filter(None, self._second.values()):

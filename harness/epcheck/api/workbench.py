@@ -102,8 +102,7 @@ class Workbench:
             if model.fixed and not lowering.obstacle(model):
                 if one_of_many:
                     self.lanes.deal(target, model)
-                observer = self.lanes.second_for(target, model) or self.observers[target]
-                observer.expect(lowering.fit(model), model.stored)
+                self.lanes.observer_for(target, model).expect(lowering.fit(model), model.stored)
 
     def steps(
         self,

@@ -163,7 +163,7 @@ class TargetBase:
         self, check: str, model: Model, steps: Sequence[Step], depth: Depth
     ) -> Shared | None:
         """The trial that the checks share, or None once its trouble is noted."""
-        observer = self._bench.lanes.second_for(self.name, model) or self._observer
+        observer = self._bench.lanes.observer_for(self.name, model)
         shared = observer.share(model, steps, depth, for_parity=check == "parity")
         first = shared.trial.trouble
         if shared.anchored and first and first.kind == "error" and not first.is_clean_refusal:
