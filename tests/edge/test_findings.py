@@ -250,3 +250,9 @@ def test_terminal_leads_with_the_gravest_and_widest_and_names_the_rest(count, co
 )
 def test_symptom(got, wanted, symptom):
     assert compare(np.array(got), Wanted(np.array(wanted))).symptom == symptom
+
+
+def test_only_the_later_runs_of_a_crowded_case_are_on_extreme_values():
+    case = "edge/neighbours/ReduceMin-18-float32-crowded"
+    first, later = (titles(failure(case, "ReduceMin", step=step)) for step in (0, 1))
+    assert (list(first), list(later)) == (["wrong values"], ["wrong values on extreme values"])

@@ -26,7 +26,7 @@ _FROM_THE_FIRST_RUN = {
     "ties": "on ties or zeros",
 }
 _FROM_THE_SECOND_RUN = {
-    "extreme": EXTREME,
+    **dict.fromkeys(("extreme", "crowded"), EXTREME),
     **dict.fromkeys(("weights", "first", "inputs"), _FROM_THE_FIRST_RUN["ties"]),
     "resized": "once a session's inputs change",
     "overridden": OVERRIDDEN,
