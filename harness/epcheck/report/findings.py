@@ -11,8 +11,8 @@ from epcheck.records.results import Result
 from epcheck.report import causes, error_texts, grouping
 from epcheck.report.conditions import Evidence
 from epcheck.report.grouping import NOT_THE_PROVIDERS, Group
+from epcheck.report.scopes import suite_of
 
-_GENERATED = ("edge/", "onnx/")
 _LONGEST_TITLE, _LONG_NAME, _MOST_JOINED = 160, 16, 4
 _FATAL = ("crash", "timeout")
 _REFUSED, _RAISED, _SILENT, _SILENT_ON_ORDINARY_INPUTS = 1, 2, 4, 12
@@ -129,7 +129,7 @@ def _short_subject(result: Result) -> str:
 
 
 def _is_generated(result: Result) -> bool:
-    return result.case.startswith(_GENERATED) and not result.metrics.get("bad_input")
+    return bool(suite_of(result.case)) and not result.metrics.get("bad_input")
 
 
 def _is_doubtful(result: Result) -> bool:

@@ -9,15 +9,21 @@ from epcheck.corpus.suites import GENERATED
 _EXPLORED = re.compile(r"edge/seed[0-9]+(?=/)")
 
 
+def suite_of(case: str) -> str:
+    """The generated suite that it belongs to, if any."""
+    suite, slash, _ = case.partition("/")
+    return suite if slash and suite in GENERATED else ""
+
+
 def scope_of(case: str) -> str:
     """A suite, one seed of the edge suite, or the user's tests. Empty for the user's models."""
     if seed := _EXPLORED.match(case):
         return seed[0]
-    first, slash, _ = case.partition("/")
-    if slash and first in GENERATED:
-        return first
+    if suite := suite_of(case):
+        return suite
     if "::" in case:
         return "tests"
+    first, slash, _ = case.partition("/")
     return "core" if first + slash in _of_the_core_suite() else ""
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from epcheck.corpus.suites import GENERATED
 from epcheck.records.results import Result, Results
 from epcheck.report import version_ranges
 from epcheck.report.baseline import Entry, Index, Passed, matches
@@ -17,12 +16,6 @@ UNMATCHED = "it matches no case of this run"
 def is_whole(run: Results) -> bool:
     """Only then does a case's absence mean anything."""
     return run.complete and not run.shard and not run.asked.get("filtered")
-
-
-def family(case: str) -> str:
-    """The generated suite that it belongs to, if any."""
-    suite, slash, _ = case.partition("/")
-    return suite if slash and suite in GENERATED else ""
 
 
 class Audit:

@@ -14,7 +14,7 @@ from epcheck.records.results import Results
 from epcheck.report import store
 from epcheck.report.compare import times, versions
 from epcheck.report.runners import conditions_of, device_of, hardware_in_words
-from epcheck.report.stale import family
+from epcheck.report.scopes import suite_of
 
 COUNTED = ("to_host", "from_host", "builds")
 
@@ -110,7 +110,7 @@ def summarize(run: Results) -> Summary:
         cpu=cpu,
         gpus=frozenset(d for d in devices if d not in ("", "CPU") and not (cpu and cpu in d)),
         scope=_digest([asked, run.shard and [run.shard.get("index"), run.shard.get("count")]]),
-        suites=frozenset(map(family, {result.case for result in run.results})),
+        suites=frozenset(map(suite_of, {result.case for result in run.results})),
         counts={target: dict(each) for target, each in counts.items()},
         versions=versions.of(run),
         times=points,
