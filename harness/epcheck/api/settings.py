@@ -165,7 +165,7 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         dims=_dims(given),
         max_memcpy=count(given, "max-memcpy"),
         max_rebuilds=count(given, "max-rebuilds"),
-        limits=Limits(run or Limits().run, build or Limits().build),
+        limits=Limits(run or Limits.run, build or Limits.build, run or Limits.evaluation),
         inputs=parse_inputs(given.get("input") or ()),
         case_tables=read_case_settings(config, specs),
         cases_named=bool(paths or given.get("suite")),

@@ -9,8 +9,9 @@ from typing import Literal, Self
 from epcheck.checks import common, parity
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose.failure import Failure, symptom
+from epcheck.errors import EvaluationError
 from epcheck.oracle.answers import Oracle
-from epcheck.oracle.wanted import Answer
+from epcheck.oracle.wanted import Answer, Wanted
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Trial
 from epcheck.records.overrides import Override
@@ -141,7 +142,11 @@ class Lab:
     def answer(self, model: Model, steps: Sequence[Step]) -> Answer:
         last = self._answered
         if last is None or last[0] is not model or last[1] is not steps:
-            answer = self.setting.oracle.answer(model, steps, self.setting.precision)
+            try:
+                answer = self.setting.oracle.answer(model, steps, self.setting.precision)
+            except EvaluationError as error:  # the failure stands, and is only explained less
+                unknown = Wanted(doubt=str(error).splitlines()[0])
+                answer = tuple({output.name: unknown for output in model.outputs} for _ in steps)
             last = self._answered = model, steps, answer
         return last[2]
 

@@ -21,6 +21,8 @@ _IMPORTS = """\
 from pathlib import Path
 
 import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read on import
 import onnxruntime as ort
 """
 _OPEN = """\
@@ -56,8 +58,9 @@ def write_script(lab: Lab, failure: Failure, folder: Path, remarks: Sequence[str
     else:
         body += comparison(lab, failure, data)
     code = "\n".join([*data.helpers(), *body])
+    used = _IMPORTS + code
     modules = [
-        name for name in ("ctypes", "faulthandler", "os", "sys", "tempfile") if f"{name}." in code
+        name for name in ("ctypes", "faulthandler", "os", "sys", "tempfile") if f"{name}." in used
     ]
     imports = [*(f"import {name}" for name in modules), _IMPORTS]
     text = "\n".join([*_heading(setting, failure, remarks), "", *imports, code])

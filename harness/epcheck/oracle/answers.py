@@ -1,17 +1,23 @@
 """The oracle as the checks see it."""
 
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from epcheck.corpus.datasets import contradiction
 from epcheck.corpus.model import Model, Step
+from epcheck.errors import EvaluationBugError, EvaluationError
 from epcheck.oracle.cache import AnswerCache
 from epcheck.oracle.stored import with_stored
-from epcheck.oracle.wanted import Answer, Wanted, from_plain
+from epcheck.oracle.wanted import Answer, from_plain
+from epcheck.records.observations import Trouble
 from epcheck.records.targets import Precision
 from epcheck.runner.native_log import without_source_locations
-from epcheck.runner.worker import request
+from epcheck.runner.worker import START_SECONDS, Exchange, request
 from epcheck.trials.station import Limits, Station
+
+_FAULT_SIGNALS = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL", "SIGTRAP")
 
 
 class Oracle:
@@ -19,14 +25,20 @@ class Oracle:
 
     def __init__(self, cpu: Station, limits: Limits) -> None:
         self._cpu = cpu
-        # A short limit for the provider is no reason to give up on the right answer.
+        self._seconds_per_step = limits.evaluation
+        # Whether the CPU provider accepts a model must not depend on a short limit.
         self._limits = Limits(max(limits.run, Limits().run), max(limits.build, Limits().build))
         self._cache = AnswerCache()
+        self._last_failure: tuple[Path, EvaluationError] | None = None
+        """So that each target doesn't wait for the same timeout."""
         self._case: tuple[Model, Sequence[Step]] | None = None
         self._answers: dict[Precision, Answer] = {}
 
     def answer(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
-        """Each output at each step, for a target that computes float32 in `precision`."""
+        """Each output at each step, for a target that computes float32 in `precision`.
+
+        Raises EvaluationError if the evaluation doesn't finish.
+        """
         if self._case is None or self._case[0] is not model or self._case[1] is not steps:
             self._case, self._answers = (model, steps), {}
         if precision not in self._answers:
@@ -47,8 +59,13 @@ class Oracle:
         trouble = self._cpu.trial(str(model.path), feeds, {}, self._limits, optimize=False).trouble
         if trouble is None or trouble.phase != "run":
             return None
-        outputs = self._computed(model, [steps[step]], "fp32")[0].values()
-        undefined = any(wanted.doubt or wanted.open_because for wanted in outputs)
+        try:
+            outputs = self._computed(model, [steps[step]], "fp32")[0].values()
+            undefined = any(wanted.doubt or wanted.open_because for wanted in outputs)
+        except EvaluationError:
+            if model.fixed:  # where a refusal would be `inconclusive`, and not bad input
+                raise
+            undefined = True
         return without_source_locations(trouble.message) if undefined else None
 
     def loads(self, model: Model) -> bool:
@@ -59,22 +76,53 @@ class Oracle:
     def _computed(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
         feeds = [dict(step.feeds) for step in steps]
         entry = self._cache.path_for((model.digest, feeds, precision))
-        plain: list[dict[str, Any]] | None = self._cache.read(entry)
-        if plain is None:
-            # Should the CPU provider crash on a node, the other sources can still answer.
-            for ask_cpu in True, False:
-                message = request(
-                    "oracle.engine.evaluate", str(model.path), feeds, precision, ask_cpu
-                )
-                reply = self._cpu.worker.ask(message, "call", self._limits.build)
-                if reply.trouble is None or reply.trouble.kind != "crash":
-                    break
-            if reply.trouble:
-                why = reply.trouble.message.splitlines()[0]
-                unknown = Wanted(doubt=f"the float64 evaluation failed: {why}")
-                return tuple({output.name: unknown for output in model.outputs} for _ in steps)
-            plain = reply.value
-            self._cache.write(entry, plain)
-        return tuple(
-            {name: from_plain(each) for name, each in step.items()} for step in plain or ()
-        )
+        if self._last_failure and self._last_failure[0] == entry:
+            raise self._last_failure[1]
+        if (cached := self._cache.read(entry)) is not None:
+            return _from_plain(cached)
+        reply = self._evaluate(model, feeds, precision, ask_cpu=True)
+        if _is_native_fault(reply.trouble):
+            reply = self._evaluate(model, feeds, precision, ask_cpu=True)
+        # A fault that repeats is the CPU provider's on some node. The other sources may answer.
+        without_cpu = _is_native_fault(reply.trouble)
+        if without_cpu:
+            reply = self._evaluate(model, feeds, precision, ask_cpu=False)
+        if reply.trouble:
+            self._last_failure = entry, _error_of(reply.trouble)
+            raise self._last_failure[1]
+        answer = _from_plain(reply.value)
+        # A source may have failed for a passing reason, so only a full answer is kept.
+        in_doubt = any(each.doubt and not each.random for step in answer for each in step.values())
+        if not (without_cpu or in_doubt):
+            self._cache.write(entry, reply.value)
+        return answer
+
+    def _evaluate(
+        self, model: Model, feeds: list[dict[str, Any]], precision: Precision, ask_cpu: bool
+    ) -> Exchange:
+        worker = self._cpu.worker
+        imported = worker.ask(request("oracle.engine.prepare"), "call", START_SECONDS)
+        if imported.trouble:
+            return imported
+        message = request("oracle.engine.evaluate", str(model.path), feeds, precision, ask_cpu)
+        return worker.ask(message, "call", self._seconds_per_step * max(1, len(feeds)))
+
+
+def _from_plain(steps: list[dict[str, Any]]) -> Answer:
+    return tuple({name: from_plain(each) for name, each in step.items()} for step in steps)
+
+
+def _is_native_fault(trouble: Trouble | None) -> bool:
+    """Whether the worker crashed by itself. Any other signal comes from a user or the kernel."""
+    if trouble is None or trouble.kind != "crash" or "bad_alloc" in trouble.log_tail:
+        return False
+    return trouble.signal in _FAULT_SIGNALS or sys.platform == "win32"
+
+
+def _error_of(trouble: Trouble) -> EvaluationError:
+    cause = trouble.message.splitlines()[0]
+    if trouble.phase == "call" and trouble.exception not in (None, "MemoryError", "ImportError"):
+        return EvaluationBugError(f"the float64 evaluation failed: {trouble.message}")
+    if trouble.kind == "timeout":
+        return EvaluationError(f"the float64 evaluation failed: {cause} (--timeout)")
+    return EvaluationError(f"the float64 evaluation failed: {cause}")

@@ -13,6 +13,7 @@ from epcheck.worker import wire
 
 LIMIT = 2 << 30
 """Bytes. The least recently used answers go first."""
+_SHARE_AFTER_PRUNING = 0.95
 _LIBRARIES = ("onnx", "numpy", "scipy", "ml")
 _BLOCK = 1 << 16
 _DIGEST = hashlib.sha256().digest_size
@@ -23,7 +24,10 @@ class AnswerCache:
 
     def __init__(self) -> None:
         self._folder = cache_root() / "answers"
-        self._pruned = False
+        self._size: int | None = None
+        """Of the folder, as last measured."""
+        self._unmeasured = 0
+        """The bytes that this process has written since."""
 
     def path_for(self, question: object) -> Path:
         digest = hashlib.sha256(_everything_else_that_matters())
@@ -48,20 +52,36 @@ class AnswerCache:
         frames, digest = wire.encode(answer), hashlib.sha256()
         for frame in frames:
             digest.update(frame)
-        with contextlib.suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._prune_once()
-            write_atomically(path, digest.digest(), *frames)
-
-    def _prune_once(self) -> None:
-        if self._pruned:
+        size = _DIGEST + sum(memoryview(frame).nbytes for frame in frames)
+        if size > LIMIT:
             return
-        self._pruned, total = True, 0
-        files = [(path.stat(), path) for path in self._folder.iterdir()]
-        for stat, path in sorted(files, key=lambda file: -file[0].st_mtime):
-            total += stat.st_size
-            if total > LIMIT:
-                path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            write_atomically(path, digest.digest(), *frames)
+            self._unmeasured += size
+            # Other processes write here too, so the folder is measured again now and then.
+            if (
+                self._size is None
+                or self._size + self._unmeasured > LIMIT
+                or self._unmeasured > LIMIT // 100
+            ):
+                self._size, self._unmeasured = self._prune(), 0
+
+    def _prune(self) -> int:
+        """Deletes the least recently used answers that are over the limit. Returns what is left."""
+        files = []
+        for path in self._folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):  # another process has deleted it
+                stat = path.stat()
+                files.append((stat.st_mtime, stat.st_size, path))
+        total = sum(size for _, size, _ in files)
+        if total <= LIMIT:
+            return total
+        for _, size, path in sorted(files):
+            if total <= LIMIT * _SHARE_AFTER_PRUNING:
+                break
+            path.unlink(missing_ok=True)
+            total -= size
+        return total
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import os
 import re
+import urllib.parse
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,14 +11,37 @@ _SECRET_NAME = re.compile(
     r"|cookie|signature|(?<![a-z])(pat|dsn|cred))s?(?![a-z])"
 )
 _URL_PASSWORD = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
+# As in a URL's query, a connection string, a header or JSON.
+_PARAMETER = re.compile(
+    r"""(?:^|(?<=[?&#;,{\s]))["']?([\w.-]+)["']?\s*(?:=|:(?!//))\s*["']?(?:Bearer |Basic )?"""
+    r"""([^\s&#;,"'}?]+)"""
+)
+_URL_PARAMETER = re.compile(r"[?&#]([\w.-]+)=([^\s&#]+)")
+_SECRET_IN_A_URL = ("sig", "code", "jwt", "sas", "session", "sid", "ticket")
+_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w%+/=~-]{20,}")
 # Shorter values are words and numbers that any message may have.
 _SHORTEST_SECRET, _SHORTEST_OTHER, _NEVER_PART_OF_A_WORD = 6, 8, 12
 
 
 def is_secret(name: str, value: str) -> bool:
-    """By its name, or as a URL with a password. Switches and paths are no secrets."""
-    if _URL_PASSWORD.search(value):
-        return True
+    """By its name, or by a secret inside it, such as a URL's password or token."""
+    return _is_named_as_secret(name, value) or bool(_secrets_inside(value))
+
+
+def _secrets_inside(text: str) -> list[str]:
+    found = _URL_PASSWORD.findall(text)
+    for name, value in _PARAMETER.findall(text):
+        if _is_named_as_secret(name, value):
+            found.append(value)
+    if "://" in text:
+        for name, value in _URL_PARAMETER.findall(text):
+            if name.lower() in _SECRET_IN_A_URL or _RANDOM_TEXT.fullmatch(value):
+                found.append(value)
+    return found
+
+
+def _is_named_as_secret(name: str, value: str) -> bool:
+    """Switches and paths are no secrets."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     plain = value.lower() in ("", "0", "1", "true", "false") or _is_path(value)
     return not plain and _SECRET_NAME.search(words) is not None
@@ -74,7 +98,8 @@ class Secrets:
 def _forms(value: str) -> set[str]:
     """Logs quote a value, and are cut into lines."""
     lines = {line.strip() for line in value.splitlines() if len(line) >= _NEVER_PART_OF_A_WORD}
-    return {value, repr(value)[1:-1], *lines, *_URL_PASSWORD.findall(value)}
+    inner = _secrets_inside(value)
+    return {value, repr(value)[1:-1], *lines, *inner, *map(urllib.parse.unquote, inner)}
 
 
 def _is_path(value: str) -> bool:

@@ -38,6 +38,8 @@ class Limits:
 
     run: float = 120.0
     build: float = 1800.0
+    evaluation: float = 1800.0
+    """For the float64 evaluation of one run, which takes far longer than the run."""
 
 
 def placement_of(answer: Exchange) -> Placement | None:

@@ -3,6 +3,7 @@
 This runs in a worker. See docs/verdicts.md.
 """
 
+import contextlib
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,30 +14,58 @@ import onnx
 from epcheck.oracle.engine.band import wanted_of
 from epcheck.oracle.engine.functions import inlined
 from epcheck.oracle.engine.graphs import Interpreter
-from epcheck.oracle.engine.lanes import Lanes
+from epcheck.oracle.engine.lanes import FEW_REPLICAS, MANY_REPLICAS, Lanes, TooManyReplicas
+from epcheck.oracle.engine.source_errors import (
+    OutOfMemory,
+    ignoring_source_errors,
+    stop_if_out_of_memory,
+)
 from epcheck.oracle.ordering import sorted_by_value_if_unstable
 from epcheck.oracle.wanted import to_plain
 from epcheck.records.targets import Precision
 
-# A deep graph's errors are alike across a tensor, so fewer replicas are enough to gauge them.
-_REPLICAS, _REPLICAS_IF_LARGE, _LARGE_BYTES = 16, 6, 4 << 20
+_LARGE_BYTES = 4 << 20
+
+
+def prepare() -> None:
+    """Does nothing. Calling it imports this package, which no time limit should have to cover."""
 
 
 def evaluate(
     path: str, steps: list[dict[str, Any]], precision: Precision, ask_cpu: bool
 ) -> list[dict[str, Any]]:
+    """Each output at each step, as plain data. Any lack of memory raises MemoryError."""
+    try:
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                return _evaluate(Path(path), steps, precision, ask_cpu)
+        except Exception as error:
+            stop_if_out_of_memory(error)
+            raise
+    except OutOfMemory as error:
+        raise MemoryError(str(error)) from None
+
+
+def _evaluate(
+    path: Path, steps: list[dict[str, Any]], precision: Precision, ask_cpu: bool
+) -> list[dict[str, Any]]:
     model = inlined(onnx.load(path, load_external_data=False))
     external = any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer))
+    interpreter = Interpreter(model, path.parent, ask_cpu)
     answers = []
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        interpreter = Interpreter(model, Path(path).parent, ask_cpu)
-        for feeds in steps:
-            size = Path(path).stat().st_size + 16 * sum(
-                getattr(v, "nbytes", 0) for v in feeds.values()
-            )
-            large = external or size > _LARGE_BYTES
-            lanes = Lanes(_REPLICAS_IF_LARGE if large else _REPLICAS, precision)
-            values = interpreter.run(feeds, lanes)
-            answer = {name: wanted_of(value, lanes) for name, value in values.items()}
-            answers.append({k: to_plain(w) for k, w in sorted_by_value_if_unstable(answer).items()})
+    for feeds in steps:
+        input_bytes = sum(getattr(value, "nbytes", 0) for value in feeds.values())
+        answer = None
+        if not external and path.stat().st_size + MANY_REPLICAS * input_bytes <= _LARGE_BYTES:
+            with contextlib.suppress(TooManyReplicas):
+                answer = _answer(interpreter, feeds, Lanes(MANY_REPLICAS, precision))
+        if answer is None:
+            answer = _answer(interpreter, feeds, Lanes(FEW_REPLICAS, precision))
+        answers.append(answer)
     return answers
+
+
+def _answer(interpreter: Interpreter, feeds: dict[str, Any], lanes: Lanes) -> dict[str, Any]:
+    values = interpreter.run(feeds, lanes)
+    wanted = {name: wanted_of(value, lanes) for name, value in values.items()}
+    return {name: to_plain(each) for name, each in sorted_by_value_if_unstable(wanted).items()}

@@ -4,7 +4,6 @@ Every source has bugs and gaps. Two are asked; if they differ, or contradict ONN
 more witnesses are heard and the weightier side wins.
 """
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +14,7 @@ from epcheck.oracle import numbers
 from epcheck.oracle.engine import families, rounding
 from epcheck.oracle.engine.lanes import Marks
 from epcheck.oracle.engine.operator import Form, Operator
+from epcheck.oracle.engine.source_errors import ignoring_source_errors, stop_if_out_of_memory
 from epcheck.oracle.engine.sources import Evaluate, Sources
 from epcheck.oracle.kernels import KERNELS
 from epcheck.oracle.numbers import FLOAT32, FLOAT64, DType
@@ -90,6 +90,7 @@ class Hearing:
         try:
             outputs = evaluate(self._values)
         except Exception as error:  # a source may lack the operator, or be wrong to raise
+            stop_if_out_of_memory(error)
             self._errors.append(" ".join(str(error).split())[-200:])
             return None
         if len(outputs) != len(self._forms):
@@ -110,7 +111,7 @@ class Hearing:
     def _discredit_who_ignores_a_setting(self, reference: Testimony, cpu: Testimony) -> None:
         """If both give one source's answer once a setting is dropped, that source ignores it."""
         for plainer, values in self._sources.with_one_setting_dropped(self._values):
-            with contextlib.suppress(Exception):  # the setting may be required
+            with ignoring_source_errors():  # the setting may be required
                 a = _without_a_setting(reference, plainer.reference, values)
                 b = _without_a_setting(cpu, plainer.cpu, values)
                 for testimony in (reference, cpu) if self._agree(a, b) else ():
@@ -194,7 +195,7 @@ class Hearing:
         error, size = np.abs(x - y)[wrong], (numbers.magnitude(x) + numbers.typical(x))[wrong]
         if (error <= _AGREEMENT_UNITS * unit * size).all():
             return True
-        with contextlib.suppress(Exception):  # then the plain bound stands
+        with ignoring_source_errors():  # then the plain bound stands
             size = size + self._conditioning(source, output)[wrong]
         return bool((error <= _AGREEMENT_UNITS * unit * size).all())
 

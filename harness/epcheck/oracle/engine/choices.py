@@ -1,6 +1,5 @@
 """Puts the other right answers of a node into the wild lanes."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,13 @@ from epcheck.oracle import numbers
 from epcheck.oracle.engine import families, freedom
 from epcheck.oracle.engine.freedom import Choice, Situation
 from epcheck.oracle.engine.lanes import FAILED, Lanes
+from epcheck.oracle.engine.source_errors import ignoring_source_errors
 from epcheck.oracle.numbers import Array
 
 
 def open_choice(rows: list[list[Any]], situation: Situation, lanes: Lanes) -> Choice | None:
     exact, choice = rows[0], None
-    with contextlib.suppress(Exception):  # a source may reject a rule's variant inputs
+    with ignoring_source_errors():  # a source may reject a rule's variant inputs
         choice = freedom.choice_in(situation)
     if choice is None and situation.op.name in families.CHOOSERS:
         choice = _near_tie(situation, [rows[lane] for lane in lanes.replicas])

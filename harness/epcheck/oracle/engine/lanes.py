@@ -16,6 +16,9 @@ from epcheck.oracle import numbers
 from epcheck.oracle.numbers import Array, DType
 from epcheck.records.targets import Precision
 
+# A large tensor's errors are alike across its elements, so fewer replicas are enough for it.
+MANY_REPLICAS, FEW_REPLICAS = 16, 6
+_LARGE_TENSOR_BYTES = 4 << 20
 WILD_LANES = 4
 FLUSHING_LANE = 1
 """Flushes subnormals to zero."""
@@ -25,6 +28,10 @@ NARROW_LANE = 3
 """Overflows where the function body of an operator does."""
 FAILED: Any = object()
 """In place of the value of a lane that could not be computed."""
+
+
+class TooManyReplicas(BaseException):
+    """Starts the evaluation again with fewer replicas. No `except Exception` catches it."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,11 @@ class Lanes:
         self.count = self.wild.stop
         self.rng = np.random.default_rng(0)
 
+    def check_size(self, exact: list[Any]) -> None:
+        """Raises TooManyReplicas before a node's large outputs are computed in every replica."""
+        if len(self.replicas) > FEW_REPLICAS and _bytes_of(exact) > _LARGE_TENSOR_BYTES:
+            raise TooManyReplicas
+
     def working(self, dtype: DType) -> DType:
         return numbers.working_type(dtype, self.precision)
 
@@ -133,6 +145,12 @@ class Lanes:
     def is_steady(self, value: Value | None) -> bool:
         """No rounding has touched it."""
         return value is None or all(value.lanes[i] is value.exact for i in self.replicas)
+
+
+def _bytes_of(value: Any) -> int:
+    if isinstance(value, list):
+        return sum(map(_bytes_of, value))
+    return int(getattr(value, "nbytes", 0))
 
 
 def _flushed(array: Array, dtype: DType) -> Array:

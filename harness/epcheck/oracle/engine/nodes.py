@@ -1,6 +1,5 @@
 """One node without subgraphs, from its input values to its output values."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +15,7 @@ from epcheck.oracle.engine.lanes import FAILED, WIDE_LANE, Lanes, Marks, Value, 
 from epcheck.oracle.engine.operator import Form, Operator
 from epcheck.oracle.engine.overflow import let_the_body_overflow
 from epcheck.oracle.engine.replicas import Replication
+from epcheck.oracle.engine.source_errors import ignoring_source_errors, stop_if_out_of_memory
 from epcheck.oracle.engine.sources import Evaluate, Sources
 from epcheck.oracle.numbers import DType
 
@@ -50,6 +50,7 @@ class Node:
         types = _output_types(exact, forms, dtypes, sources)
         evaluate = _typed(ruling.evaluate, types)
         exact = _conform(exact, types)
+        lanes.check_size(exact)
         if marks.random:
             return [
                 Value([y] * lanes.count, t, marks, _bounds(op))
@@ -102,13 +103,13 @@ class Node:
     ) -> tuple[Ruling, list[Any]]:
         op = self._op
         if op.name in families.TRIVIAL and is_literal(op):
-            with contextlib.suppress(Exception):  # then the others are asked
+            with ignoring_source_errors():  # then the others are asked
                 outputs = sources.reference(values)
                 if all(map(Form.admits, forms, outputs)):
                     return Ruling(sources.reference), outputs
         if marks.random:  # only the shape matters, so the quickest source will do
             for evaluate in (sources.cpu, sources.reference)[not self._ask_cpu :]:
-                with contextlib.suppress(Exception):
+                with ignoring_source_errors():
                     return Ruling(evaluate), evaluate(values)
         # The CPU provider dies of some of the divisions whose result is undefined.
         deadly = (
@@ -118,6 +119,7 @@ class Node:
         try:
             return ruling, ruling.evaluate(values) if ruling.evaluate else []
         except Exception as error:
+            stop_if_out_of_memory(error)
             return Ruling(None, Marks(doubt=f"{op} fails on unrounded inputs: {error}")), []
 
     def _let_casts_vary(

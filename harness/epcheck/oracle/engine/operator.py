@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
 from epcheck.oracle.numbers import DType
 
 _SMALL_ENOUGH_TO_BE_A_SHAPE = 64
@@ -78,7 +79,8 @@ class Operator:
             inferred = onnx.shape_inference.infer_node_outputs(
                 self.schema, self.node, types, data, opset_imports=self.opset_imports
             )
-        except Exception:  # inference is one witness among several, and may know nothing
+        except Exception as error:  # inference is one witness among several, and may know nothing
+            stop_if_out_of_memory(error)
             inferred = {}
         return [_form(inferred.get(name)) for name in self.outputs]
 

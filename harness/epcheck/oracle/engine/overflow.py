@@ -12,6 +12,7 @@ from epcheck.oracle import numbers
 from epcheck.oracle.engine import families, rounding
 from epcheck.oracle.engine.lanes import NARROW_LANE, Lanes
 from epcheck.oracle.engine.operator import Operator
+from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
 from epcheck.oracle.engine.sources import expanded
 from epcheck.oracle.numbers import DType
 
@@ -35,7 +36,8 @@ def let_the_body_overflow(
         return
     try:
         outputs = _if_it_overflows(op, list(map(numbers.narrow, values, working)))
-    except Exception:  # a body that can't be evaluated excuses nothing
+    except Exception as error:  # a body that can't be evaluated excuses nothing
+        stop_if_out_of_memory(error)
         return
     if outputs:
         rows[NARROW_LANE] = list(map(_with_overflows, rows[NARROW_LANE], rows[0], outputs))

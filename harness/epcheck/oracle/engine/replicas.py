@@ -1,6 +1,5 @@
 """One node in every lane, given the source that is right about it."""
 
-import contextlib
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from epcheck.oracle import numbers
 from epcheck.oracle.engine import exactness, families, rounding
 from epcheck.oracle.engine.lanes import FAILED, FLUSHING_LANE, Lanes, Value, marks_of
 from epcheck.oracle.engine.operator import Operator
+from epcheck.oracle.engine.source_errors import ignoring_source_errors
 from epcheck.oracle.engine.sources import Evaluate
 from epcheck.oracle.numbers import FLOAT32, Array, DType
 
@@ -73,7 +73,7 @@ class Replication:
     def _attempt(self, values: list[Any]) -> list[Any]:
         exact = self.rows[0]
         if not any(value is FAILED for value in values):
-            with contextlib.suppress(Exception):  # a flipped size or index may be invalid
+            with ignoring_source_errors():  # a flipped size or index may be invalid
                 return list(map(self._shared_if_equal, exact, self._evaluate(values)))
         return [FAILED] * len(exact)
 

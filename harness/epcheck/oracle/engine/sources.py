@@ -14,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 from epcheck.oracle import numbers
 from epcheck.oracle.engine import families
 from epcheck.oracle.engine.operator import Operator, type_proto
+from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
 from epcheck.oracle.kernels import KERNELS
 from epcheck.oracle.numbers import FLOAT32, FLOAT64, DType
 from epcheck.worker.sessions import compile_silently
@@ -54,7 +55,8 @@ class Sources:
         if self._op.name not in families.READS_BITS and not self._casts_to_a_storage_type:
             try:
                 return _tidy(self._reference.run(None, self._op.feeds(values)))
-            except Exception:
+            except Exception as error:
+                stop_if_out_of_memory(error)
                 if not any(map(numbers.is_wide, values)):
                     raise
         return _tidy(self._reference.run(None, self._op.feeds(self._declared(values))))
@@ -149,7 +151,8 @@ def expanded(op: Operator, values: Sequence[Any]) -> onnx.ModelProto:
 def _compile(model: bytes) -> Callable[..., list[Any]] | None:
     try:
         return compile_silently(model)
-    except Exception:  # onnxruntime's exceptions share no narrower base
+    except Exception as error:  # onnxruntime's exceptions share no narrower base
+        stop_if_out_of_memory(error)
         return None
 
 
