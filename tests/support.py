@@ -10,7 +10,7 @@ import sys
 import tempfile
 import textwrap
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -135,6 +135,15 @@ def wait_until(condition, seconds=120):
     return value
 
 
+def descendants(pid):
+    tasks = Path(f"/proc/{pid}/task").glob("*/children")
+    children = []
+    for task in tasks:
+        with suppress(OSError):  # it has just ended
+            children += map(int, task.read_text().split())
+    return [each for child in children for each in (child, *descendants(child))]
+
+
 @dataclass
 class Outcome:
     status: int
@@ -154,6 +163,12 @@ class Outcome:
     def one(self, **where):
         (result,) = self.results(**where)
         return result
+
+
+def _default_signals():
+    """A test run that a script put in the background inherits an ignored Ctrl-C and SIGHUP."""
+    for number in signal.SIGINT, signal.SIGHUP:
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Epcheck:
@@ -180,8 +195,7 @@ class Epcheck:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            # A test run that a script put in the background inherits an ignored Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=_default_signals,
         )
 
     def write(self, name, text):

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -109,7 +110,7 @@ def test_wrong_interpreter_or_library(tmp_path, table, cause):
 def test_results_outlive_a_disk_that_fills_up(refused, tmp_path, monkeypatch):
     run, file = store.read(Path("good.json")), tmp_path / "out/results.json"
     output, real_open = Output(file, None), Path.open
-    file.write_text("earlier results")
+    output.save(replace(run, complete=False))
 
     def open_until_full(path, mode="r", *args, **kwargs):
         if "w" in mode and path.parent == file.parent:
@@ -120,12 +121,13 @@ def test_results_outlive_a_disk_that_fills_up(refused, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     output.finish(run)
     (kept,) = tmp_path.glob("epcheck-results-*/results.json")
-    assert output.errors == [
+    assert output.exit_status(0) == 2
+    assert [text for ((text, _),) in output.closing([], tmp_path)] == [
         f"{file}: can't be written: No space left on device",
         f"The results are in {kept} instead.",
     ]
     assert store.read(kept).results == run.results
-    assert file.read_text() == "earlier results"
+    assert not store.read(file).complete
 
 
 def test_full_disk_in_a_worker_is_not_the_providers_failure(epcheck):
@@ -147,9 +149,9 @@ def test_full_disk_in_a_worker_is_not_the_providers_failure(epcheck):
 
 @pytest.mark.parametrize(
     ("statuses", "exit_status"),
-    [(["unsupported", "not_run"], 3), (["unsupported", "pass"], 0), (["fallback"], 0)],
+    [(["unsupported", "not_run"], 3), (["unsupported", "pass"], 0), (["fallback"], 3)],
 )
 def test_only_refusals_is_nothing_checked(tmp_path, statuses, exit_status):
-    results = [RESULT | {"case": each, "status": each} for each in statuses]
+    results = [RESULT | {"case": f"onnx/{each}", "status": each} for each in statuses]
     (tmp_path / "results.json").write_text(json.dumps(RUN | {"results": results}))
     assert status.conclude(store.read(tmp_path))[0] == exit_status

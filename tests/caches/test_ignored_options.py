@@ -3,6 +3,8 @@
 import pytest
 
 import epcheck
+from epcheck.records.results import Result, Results
+from epcheck.report.status import conclude
 from support import HEADER, NEGATE, needs_dry, provider_table
 
 
@@ -22,7 +24,9 @@ def test_openvino_1_24_ignores_disable_dynamic_shapes(open_target):
 def test_misspelt_webgpu_option(open_target):
     options = "options = { preferedLayout = 'NCHW', validationMode = 'full' }"
     opened = open_target("webgpu", f"{provider_table('webgpu')}[targets.webgpu]\n{options}")
-    (warning,) = opened.info.warnings
+    (warning,) = opened.info.unknown_options
+    passed = Result("m", "webgpu", "parity", "pass")
+    assert conclude(Results(1, {}, {"webgpu": opened.info}, (passed,)))[0] == 3
     assert "'preferedLayout'" in warning
     assert warning.endswith("did you mean 'preferredLayout'?")
 

@@ -24,12 +24,10 @@ def test_one_message_and_status_2(epcheck, words, cause):
     epcheck.write("taken", "a file")
     epcheck.write("empty.onnx", "")
     epcheck.write("acme.toml", '[targets.acme]\nlibrary = "taken"')
-    earlier = epcheck.write("reports/results.json", "earlier results")
     run = epcheck.run(*words)
     assert run.status == 2
     assert cause in run.output
     assert len(run.output.splitlines()) == 1
-    assert earlier.read_text() == "earlier results"
 
 
 def test_bad_models_do_not_stop_the_others(epcheck):
@@ -46,10 +44,10 @@ def test_bad_models_do_not_stop_the_others(epcheck):
     assert run.status == 2
     assert "Traceback" not in run.output
     assert [r["blame"] for r in run.results()] == ["model", "model", "model", None, "model"]
-    assert "dimension 'N' is 2, but 3 in 'b'" in run.one(case="e_clash")["message"]
-    assert "b_misspelt.onnx: not a valid model" in run.one(case="b_misspelt")["message"]
-    assert "--dim" in run.one(case="c_misfit")["message"]
-    assert run.one(case="d_good")["status"] == "pass"
+    assert "dimension 'N' is 2, but 3 in 'b'" in run.one(case="in/e_clash")["message"]
+    assert "b_misspelt.onnx: not a valid model" in run.one(case="in/b_misspelt")["message"]
+    assert "--dim" in run.one(case="in/c_misfit")["message"]
+    assert run.one(case="in/d_good")["status"] == "pass"
 
 
 def test_names_stay_text(epcheck):

@@ -137,10 +137,11 @@ def test_webgpu_crash_is_one_result_and_the_run_goes_on(epcheck, needs):
     assert (crash["metrics"]["signal"], crash["metrics"]["phase"]) == ("SIGSEGV", "run")
     assert crash["metrics"]["log_tail"]
     assert {r["status"] for r in run.results(case="b_hardmax")} == {"fallback"}
-    assert run.one(case="cpu_island", check="parity")["status"] == "pass"
-    assert "1 of 3 nodes left to the CPU" in run.one(case="cpu_island", check="parity")["message"]
-    assert copies(run.one(case="cpu_island", check="memcpy")) == (1, 1)
-    shaders = run.one(case="cpu_island", check="rebuilds")
+    (island,) = {r["case"] for r in run.results() if r["case"].endswith("/cpu_island")}
+    assert run.one(case=island, check="parity")["status"] == "pass"
+    assert "1 of 3 nodes left to the CPU" in run.one(case=island, check="parity")["message"]
+    assert copies(run.one(case=island, check="memcpy")) == (1, 1)
+    shaders = run.one(case=island, check="rebuilds")
     assert (shaders["status"], shaders["metrics"]["builds"]) == ("pass", [0, 2, 0, 0, 0])
 
     alone = epcheck.run("a_crash", "--target", "webgpu", "-k", "rebuilds")
@@ -149,17 +150,21 @@ def test_webgpu_crash_is_one_result_and_the_run_goes_on(epcheck, needs):
 
 def test_openvino_under_its_own_interpreter(epcheck, needs):
     needs("openvino")
-    run = epcheck.run(
-        MLP, MLP.parent / "control_if.onnxtxt", "--target", "openvino", "--target", "cpu"
-    )
-    metrics = run.one(case="mlp", target="openvino", check="rebuilds")["metrics"]
+    for name in "mlp.onnxtxt", "control_if.onnxtxt":
+        epcheck.write(f"m/{name}", (MLP.parent / name).read_text())
+    run = epcheck.run("m", "--target", "openvino", "--target", "cpu")
+    metrics = run.one(case="m/mlp", target="openvino", check="rebuilds")["metrics"]
     assert metrics["builds"] == [1, 0, 0, 0, 0]
     assert metrics["build_seconds"][0] > 0
     versions = {name: t["versions"]["onnxruntime"] for name, t in run.file["targets"].items()}
     assert versions["openvino"] != versions["cpu"]
     # Given by path it is the user's model, which the shipped baseline doesn't speak for.
     failed = run.one(status="fail")
-    assert (failed["case"], failed["target"], failed["known"]) == ("control_if", "openvino", False)
+    assert (failed["case"], failed["target"], failed["known"]) == (
+        "m/control_if",
+        "openvino",
+        False,
+    )
 
 
 @needs_dry

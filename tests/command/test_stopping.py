@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ENDLESS, NEGATE, needs_dry, wait_until
+from support import ENDLESS, NEGATE, descendants, needs_dry, wait_until
 
 
 def test_hang_costs_one_result(epcheck):
@@ -34,12 +34,6 @@ def test_slow_builds_get_the_build_timeout(epcheck):
     assert all("dry driver" in r["message"] for r in run.results())
 
 
-def descendants(pid):
-    tasks = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for task in tasks for child in task.read_text().split()]
-    return [each for child in children for each in (child, *descendants(child))]
-
-
 def running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
@@ -50,7 +44,7 @@ def running(pid):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("how", "extra"),
-    [("SIGINT", []), ("SIGTERM", []), ("SIGKILL", []), ("SIGKILL", ["-n", "1"])],
+    [("SIGINT", []), ("SIGTERM", []), ("SIGHUP", []), ("SIGKILL", []), ("SIGKILL", ["-n", "1"])],
 )
 def test_stopped_run_leaves_its_results_and_no_worker(epcheck, how, extra):
     epcheck.env["TMPDIR"] = str(epcheck.folder)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from epcheck.api.case_ids import project_folder, with_ids
 from epcheck.corpus.discover import discover
 from epcheck.errors import InputError
 
@@ -30,14 +31,18 @@ def test_a_test_folder_is_one_case_whatever_else_it_holds(tmp_path, monkeypatch)
     assert ids(Path()) == ids(Path("sub/..")) == ["v1.2"]
 
 
-def test_parents_go_in_front_only_where_ids_clash(tmp_path):
-    touch(tmp_path, "a/onnx/m.onnx", "b/onnx/m.onnx", "c/m.onnx", "c/only.onnx")
-    assert ids(tmp_path) == ["a/onnx/m", "b/onnx/m", "c/m", "only"]
+def test_a_runs_id_is_the_path_from_the_project_whatever_else_runs(tmp_path):
+    names = "a/onnx/m.onnx", "b/onnx/m.onnx", "m.onnx", "mlp.onnx", "t/m.onnx", "t/m.onnxtxt"
+    touch(tmp_path, "pyproject.toml", *names)
 
+    def of_a_run(path, current):
+        return [case.id for case in with_ids(discover([path]), project_folder(current))]
 
-def test_twins_in_one_folder_keep_their_suffix(tmp_path):
-    touch(tmp_path, "m.onnx", "m.onnxtxt")
-    assert ids(tmp_path) == ["m.onnx", "m.onnxtxt"]
+    wanted = ["a/onnx/m", "b/onnx/m", "m", "./mlp", "t/m.onnx", "t/m.onnxtxt"]
+    assert of_a_run(tmp_path, tmp_path) == wanted
+    assert [of_a_run(tmp_path / name, tmp_path / "a")[0] for name in names] == wanted
+    touch(tmp_path, "b/epcheck.toml")
+    assert of_a_run(tmp_path / "m.onnx", tmp_path / "b")[0].endswith(f"/{tmp_path.name}/m")
 
 
 def test_one_file_is_one_case_by_any_route(tmp_path):

@@ -14,8 +14,8 @@ def test_the_optimizer_is_named_by_pass_and_rule_and_wrong_data_is_the_models(ep
     epcheck.model("m/matvec", defects.TRANSPOSED_MATVEC)
     epcheck.model("m/clip", defects.RELU_CLIP)
     run = epcheck.run("m", "--target", "cpu", *PARITY)
-    assert run.one(case="wrong")["blame"] == "model"
-    fusion, rule = run.one(case="matvec"), run.one(case="clip")
+    assert run.one(case="m/wrong")["blame"] == "model"
+    fusion, rule = run.one(case="m/matvec"), run.one(case="m/clip")
     assert (fusion["kind"], fusion["blame"]) == ("mismatch", "optimizer")
     assert fusion["metrics"]["pass"] == "MatmulTransposeFusion"
     assert (rule["kind"], rule["blame"]) == ("error", "optimizer")
@@ -31,14 +31,14 @@ def test_another_build_is_compared_with_its_own_cpu_provider(epcheck, needs):
     epcheck.model("m/norm", defects.SWAPPED_NORM)
     epcheck.model("m/clip", defects.RELU_CLIP)
     run = epcheck.run("m", "--target", "openvino", *PARITY)
-    casts, norm = run.one(case="casts"), run.one(case="norm")
+    casts, norm = run.one(case="m/casts"), run.one(case="m/norm")
     assert casts["blame"] == "runtime"
     assert "the provider took no node" in casts["message"]
     # Without optimizations this one crashes, which must not clear the optimizer.
     assert (norm["blame"], norm["metrics"]["pass"]) == ("optimizer", "LayerNormFusionL1")
     assert norm["metrics"]["reruns"]["unoptimized"] == "other"
     # This release doesn't log a pass that throws.
-    assert run.one(case="clip")["metrics"]["rules"] == ["FuseReluClip"]
+    assert run.one(case="m/clip")["metrics"]["rules"] == ["FuseReluClip"]
 
 
 def test_a_fusion_is_blamed_where_it_has_no_kernel_or_the_provider_errs_alike(epcheck, needs):
@@ -52,7 +52,7 @@ def test_a_fusion_is_blamed_where_it_has_no_kernel_or_the_provider_errs_alike(ep
     epcheck.model("m/swish", swish)
     epcheck.model("m/norm", norm)
     run = epcheck.run("m", "--target", "openvino", *PARITY)
-    swish, norm = run.one(case="swish"), run.one(case="norm")
+    swish, norm = run.one(case="m/swish"), run.one(case="m/norm")
     assert (swish["kind"], swish["metrics"]["pass"]) == ("error", "QuickGeluFusion")
     assert (norm["blame"], norm["metrics"]["reruns"]["unoptimized"]) == ("optimizer", "same")
 

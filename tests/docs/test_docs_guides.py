@@ -45,7 +45,7 @@ def test_checking_a_model(epcheck):
     epcheck.model("models/ranker", RANKER.replace("Softmax", "Hardmax"))
     outcome = follow(epcheck, job, "--verify-advice=no", status=1)
     assert_shown(failure, outcome.output)
-    assert {r["case"] for r in outcome.results(status="fail", known=False)} == {"ranker"}
+    assert {r["case"] for r in outcome.results(status="fail", known=False)} == {"models/ranker"}
     assert_shown(change, follow(epcheck, compare, status=1).output)
 
 

@@ -54,9 +54,7 @@ def test_a_baselines_misspelt_target_is_told(tmp_path):
     specs = specs_of(tmp_path)
     file = baseline_names.respelt(baseline.File(passed=passed), specs)
     assert [table.target for table in file.passed] == ["tensorrt", "cdua", "npu9"]
-    (slip,) = baseline_names.slips(file, specs)
-    assert "'cdua'" in slip
-    assert "is it 'cuda'?" in slip
+    assert list(baseline_names.misspelt_targets(file, specs)) == [("cdua", "cuda")]
 
 
 def test_compare_and_baseline(tmp_path, monkeypatch):

@@ -65,7 +65,7 @@ def test_a_fallback_is_not_timed_and_the_run_is_not_green(epcheck, needs):
     model = epcheck.model("hard", "hard (float[2,4] x) => (float[2,4] y) { y = Hardmax(x) }")
     done = epcheck.run(model, "--check=latency", "--target=webgpu")
     assert (done.status, done.one()["status"]) == (3, "fallback")
-    assert "Nothing was timed" in done.output
+    assert "not proven: latency of hard on webgpu is a fallback" in done.output
 
 
 def test_a_vendors_test_is_shown_and_saved_by_pytest_benchmark(epcheck):

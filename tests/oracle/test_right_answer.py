@@ -128,7 +128,8 @@ def test_answer_is_read_from_disk_unless_the_file_is_damaged(ask, bench, monkeyp
 
     assert (again(), len(asked)) == (question.wanted.value.tolist(), 0)
     entry.write_bytes(entry.read_bytes()[:-1] + b"\x55")
-    assert (again(), len(asked)) == (question.wanted.value.tolist(), 1)
+    assert again() == question.wanted.value.tolist()
+    assert [request.function for request, *_ in asked].count("evaluate") == 1
 
 
 @pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"])

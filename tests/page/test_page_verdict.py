@@ -30,7 +30,8 @@ def closed(**how):
         (run_of(), "bad"),
         (run_of(result("add", status="not_run")), "bad"),
         (run_of(PASSED, targets=closed(configured=True)), "wary"),
-        (run_of(result("add", status="fallback")), "wary"),
+        (run_of(result("add", status="fallback")), "bad"),
+        (run_of(failure("topk", known=True)), "wary"),
         (run_of(PASSED, changes=Comparison("a", "b", 1, times_refused=2)), "wary"),
     ],
 )

@@ -100,7 +100,7 @@ def test_each_test_is_one_result_a_target(epcheck, extra):
     assert len(run.results()) == 2 * len(EXPECTED)
     assert {r["case"] for r in run.results(known=True)} == {"test_acme.py::test_xfail"}
     assert {r["check"] for r in run.results()} == {"custom", "parity", "memcpy"}
-    assert "2 failed, 11 passed, 8 skipped, 2 xfailed, 2 errors" in run.output
+    assert "2 failed, 9 passed, 10 skipped, 2 xfailed, 2 errors" in run.output
     assert "cuda-dry [dry]" in run.output
 
 
@@ -116,7 +116,7 @@ def test_models_by_option(epcheck):
     epcheck.write("pytest.ini", "[pytest]\npython_files = *_test.py")
     epcheck.write("own_test.py", "def test_it(): assert False")
     run = epcheck.pytest(f"--ep-path={MLP}", "--ep-target=cpu", "--ep-check=parity")
-    assert run.one()["case"] == "mlp"
+    assert run.one()["case"].endswith("models/mlp")
     assert "1 failed, 1 passed" in run.output, "the project's own tests still run"
     assert epcheck.pytest("--ep-suite=core", "--ep-check=schemas", "-k=duplicate").one()
 
@@ -146,7 +146,7 @@ def test_named_target_that_cannot_open_is_status_3(epcheck):
     run = epcheck.pytest("--ep-target=acme", "--ep-target=cpu")
     assert run.status == 3
     assert "knows no AcmeExecutionProvider" in run.output
-    assert [r["status"] for r in run.results()] == ["not_run", "pass"]
+    assert [r["status"] for r in run.results()] == ["not_run", "inconclusive"]
 
 
 def test_misspelt_need_is_an_error(epcheck):
@@ -171,4 +171,4 @@ def test_fixture_can_wrap_the_target(epcheck):
             assert target == "CPU"
         """,
     )
-    assert epcheck.pytest("--ep-target=cpu").one()["status"] == "pass"
+    assert epcheck.pytest("--ep-target=cpu").one()["status"] == "inconclusive"  # and not `fail`

@@ -5,7 +5,7 @@ import pytest
 from epcheck.errors import InputError
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo
-from epcheck.report.status import cautions, conclude
+from epcheck.report.status import conclude
 from support import NEGATE, needs_dry
 
 CONFIG = """
@@ -63,9 +63,9 @@ def test_budget_that_was_not_measured_does_not_look_kept(run, status):
     assert conclude(run)[0] == status
 
 
-def test_budget_for_an_absent_target_is_mentioned():
+def test_budget_for_an_absent_target_is_not_kept():
     run = run_with(["migraphx", "tensorrt"], tensorrt="pass")
-    assert (conclude(run)[0], "max_rebuilds for migraphx" in cautions(run)[0]) == (0, True)
+    assert conclude(run) == (3, "the configured max_rebuilds was not checked on migraphx")
 
 
 @needs_dry
@@ -75,13 +75,10 @@ def test_configured_log_and_budget_gate_a_run(epcheck):
         [cases.negate]
         shape_log = "logs/shapes.jsonl"
         max_rebuilds = { tensorrt = 1 }
-        [cases.negtae]
-        max_memcpy = 0
     """)
     run = epcheck.run(epcheck.model("negate", NEGATE), "--target=tensorrt-dry")
     result = run.one(check="rebuilds")
     assert (run.status, result["kind"], result["metrics"]["budget"]) == (1, "budget", 1)
     assert "run 3 (line 4 of the log): N=1, having seen 4 to 8\ncure: " in result["message"]
     assert '"trt_profile_opt_shapes": "x:4x4",' in run.output
-    assert '[cases."negtae"] matches no case' in run.output
     assert '"trt_profile_max_shapes": "x:8x4",' in epcheck("report").output

@@ -87,13 +87,15 @@ def test_markdown_fits_a_comment_and_says_what_it_left_out(report):
 
 def test_junit_passes_only_a_pass(report):
     statuses = "pass", "fail", "fallback", "unsupported", "inconclusive", "not_run"
-    results = [
-        result(status, status=status, message=HOSTILE + "\ud800\uffff") for status in statuses
-    ]
+    message = HOSTILE + "\ud800\uffff"
+    results = [result(f"onnx/{status}", status=status, message=message) for status in statuses]
     known, dry = result("known", status="fail", known=True), result(HOSTILE, "cuda-dry")
     root = ElementTree.fromstring(report(run(*results, known, dry), "report.junit.xml"))
     *real, on_dry = root.iter("testcase")
-    assert {case.get("name"): [inner.tag for inner in case] for case in real} == {
+    names = [case.get("name").removeprefix("onnx/") for case in real]
+    assert {
+        name: [inner.tag for inner in case] for name, case in zip(names, real, strict=True)
+    } == {
         **{name: ["skipped"] for name in (*statuses, "known")},
         "pass": [],
         "fail": ["failure"],
@@ -141,7 +143,7 @@ def test_no_report_outlives_its_results_and_no_other_file_is_touched(tmp_path, c
         return status, sorted(path.name for path in out.glob("report.*")), text
 
     assert merge()[:2] == (0, REPORTS)
-    assert merge("--format", "pdf")[:2] == (2, REPORTS)
+    assert merge("--format", "pdf")[:2] == (2, [])
     assert merge("--format", "csv,markdown")[:2] == (0, ["report.csv", "report.md"])
     assert merge("--format", "none")[:2] == (0, [])
     (out / "report.md").write_text("My notes")
@@ -153,12 +155,11 @@ def test_no_report_outlives_its_results_and_no_other_file_is_touched(tmp_path, c
     assert "fail" in (tmp_path / "other.csv").read_text()
 
 
-def test_a_run_that_has_begun_leaves_no_earlier_report(report, tmp_path):
-    report(run(result(check="of a later release")), "report.html")
+def test_a_run_that_has_begun_is_stored_as_incomplete(tmp_path):
     file = tmp_path / "results.json"
     Journal(Results(1, {}, {}, (), complete=False), Output(file, None)).begin()
-    wait_until(lambda: json.loads(file.read_text()).get("complete") is False)
-    assert list(tmp_path.iterdir()) == [file]
+    wait_until(file.exists)
+    assert json.loads(file.read_text())["complete"] is False
 
 
 def test_the_shipped_schema_is_that_of_the_records(capsys):

@@ -39,8 +39,9 @@ def test_counts_without_a_budget_never_look_held(capsys, tmp_path):
     assert "--max-memcpy" not in said
     grown = Result("m", "acme", "memcpy", "pass", metrics={"to_host": 9, "from_host": 0})
     asked = {"selection": ["path m"], "known": stale.record("known.toml", entries)}
-    assert "add --max-memcpy 0" in " ".join(status.cautions(run_of(grown, asked=asked)))
-    assert not status.cautions(run_of(replace(grown, case="other"), asked=asked))
+    known = baseline.Baseline([baseline.File(known=entries)])
+    assert known.judge(grown, {}, {}).newly_failed
+    assert not known.judge(replace(grown, case="other"), {}, {}).newly_failed
     assert "--max-memcpy 0" in accept(capsys, tmp_path, run_of(grown, asked=asked))[1]
 
 
@@ -79,8 +80,8 @@ def test_the_commit_that_adds_a_copy_is_named_and_the_rest_is_quiet(epcheck):
     summary = (run.folder / "report.md").read_text()
     assert "`by operator: Hardmax 2`" in summary
     assert "Baseline: `it passed before" in summary
-    assert "| `ranker` | `cuda-dry [dry]` | **2, fail** | - | `Hardmax 2` |" in summary
-    assert "| `legacy` | `cuda-dry [dry]` | 2, known | - | `Sinh 2` |" in summary
+    assert "| `models/ranker` | `cuda-dry [dry]` | **2, fail** | - | `Hardmax 2` |" in summary
+    assert "| `models/legacy` | `cuda-dry [dry]` | 2, known | - | `Sinh 2` |" in summary
 
 
 def test_a_lowered_opset_does_not_split_a_finding():

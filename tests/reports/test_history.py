@@ -27,11 +27,12 @@ def kinds(stored):
     return [change.kind for change in stored.changes.changes]
 
 
-def test_a_slowdown_is_news_once_and_then_a_step_with_its_versions(night):
-    seen = [
-        night(run(timed(1.4e-3 if n >= 4 else 1e-3, seed=n), night=n, release=f"1.{n // 4}"))
-        for n in range(8)
-    ]
+def test_an_accepted_slowdown_is_a_step_with_its_versions(night, tmp_path, capsys):
+    seen = []
+    for n in range(8):
+        seconds = 1.4e-3 if n >= 4 else 1e-3
+        seen.append(night(run(timed(seconds, seed=n), night=n, release=f"1.{n // 4}")))
+        command(capsys, "history", tmp_path / "history", "--accept")
     assert [status for status, _ in seen] == [0, 0, 0, 0, 1, 0, 0, 0]
     assert seen[0][1].changes is None
     assert ["stayed higher" in sentence(stored) for _, stored in seen[5:]] == [False, True, False]
@@ -57,7 +58,7 @@ def test_a_slowdown_that_came_on_a_noisy_night_is_told_on_the_next_quiet_one(nig
     noisy["metrics"]["timings"][0]["series"] |= {"delays": [0.5] * 6, "contention": [0.5] * 6}
     results = timed(1e-3), noisy, timed(1.4e-3, seed=1), timed(1.4e-3, seed=2)
     seen = [night(run(each, night=n)) for n, each in enumerate(results)]
-    assert [status for status, _ in seen] == [0, 0, 1, 0]
+    assert [status for status, _ in seen] == [0, 0, 1, 1]
     assert seen[1][1].changes.times_unclear == 1
 
 
@@ -79,7 +80,8 @@ def test_spikes_are_no_steps_and_a_tenth_is_found():
 def test_runners_that_share_a_folder_stay_apart(night):
     for n in range(8):
         fast = night(run(timed(1e-3), result(), night=n))
-        slow = night(run(timed(5e-3), result(status="fallback"), night=n + 0.5, device="T4"))
+        fallback = result(status="fallback", accepted=True)
+        slow = night(run(timed(5e-3), fallback, night=n + 0.5, device="T4"))
         assert (fast[0], slow[0]) == (0, 0)
     (series,) = slow[1].trends.series
     assert (series.seconds, series.steps, series.hardware) == ((5e-3,) * 8, (), "T4, Xeon")
@@ -103,7 +105,7 @@ def test_a_night_that_was_cut_short_hides_nothing(night):
 def test_a_target_that_missed_a_night_is_held_against_its_last(night):
     cpu = result(target="cpu")
     night(run(cpu, result()))
-    assert [night(run(cpu, night=n))[0] for n in (1, 2)] == [1, 0]
+    assert [night(run(cpu, night=n))[0] for n in (1, 2)] == [1, 1]
     status, last = night(run(cpu, result(status="fallback"), night=3))
     assert (status, kinds(last)) == (1, ["lost_coverage"])
 
@@ -237,15 +239,7 @@ def test_what_got_worse_behind_a_crash_is_told_when_the_crash_is_fixed(night):
     code, last = night(run(*back, night=8))
     worse = [change.kind for change in last.changes.worse]
     assert (code, worse) == (1, ["lost_coverage", "more_copies", "slower"])
-    assert night(run(*back, night=9))[0] == 0
-
-
-def test_a_gpu_that_stays_away_is_named_every_night(night):
-    night(run(result(target="cpu"), result()))
-    seen = [night(run(result(target="cpu"), night=n)) for n in (1, 2, 3)]
-    assert [code for code, _ in seen] == [1, 0, 0]
-    assert sentence(seen[-1][1]) == "nothing new failed, but cuda is still gone"
-    assert sentence(night(run(result(target="cpu"), result(), night=4))[1]) == "nothing new failed"
+    assert [change.kind for change in night(run(*back, night=9))[1].changes.worse] == worse
 
 
 def test_an_undated_run_is_not_compared_with_itself(night):

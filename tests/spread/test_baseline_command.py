@@ -129,9 +129,9 @@ def test_declared_operator_must_not_be_left_to_the_cpu(epcheck):
     epcheck.model("m/kept", body + "{ a = Relu(x) y = Neg(a) }")
     epcheck.model("m/old", f'<ir_version: 8, opset_import: ["": 11]> {body} {{ y = Hardmax(x) }}')
     run = epcheck.run("m", "--target", "cuda-dry", "--check", "memcpy")
-    statuses = {r["case"]: r["status"] for r in run.results()}
+    statuses = {r["case"].removeprefix("m/"): r["status"] for r in run.results()}
     assert statuses == {"whole": "fail", "part": "fail", "kept": "pass", "old": "fallback"}
-    assert (run.status, run.one(case="part")["metrics"]["declared_ops"]) == (1, ["Hardmax"])
+    assert (run.status, run.one(case="m/part")["metrics"]["declared_ops"]) == (1, ["Hardmax"])
 
 
 def test_declared_operator_is_caught_when_fused_and_only_on_tensors(tmp_path):

@@ -87,21 +87,6 @@ def test_a_provider_under_another_name_has_its_known_defects(epcheck, needs):
     assert (run.status, run.one()["known"]) == (0, True)
 
 
-def test_a_recorded_pass_that_was_not_tried_is_reported():
-    tables = [
-        baseline.Passed(target=target, check="parity", case=["a", "gone", "onnx/other_suite"])
-        for target in ("acme", "closed", "not_asked_for")
-    ]
-    targets = {"acme": TargetInfo(True), "closed": TargetInfo(False)}
-    results, asked = (Result("a", "acme", "parity", "pass"),), {"passed": stale.record("f", tables)}
-
-    def lost(complete):
-        run = stale.audited(Results(1, {}, targets, results, complete, asked))
-        return {each["target"][0]: len(each["case"]) for each in run.stale}
-
-    assert (lost(True), lost(False)) == ({"acme": 1, "closed": 3}, {"closed": 3})
-
-
 def run_with(file, *results):
     asked = {"known": stale.record("f", file.known), "passed": stale.record("f", file.passed)}
     return derive(Results(1, {}, {"acme": TargetInfo(True)}, results, True, asked))

@@ -1,20 +1,26 @@
 """What the `[cases."NAME"]` tables of the configuration say about a case."""
 
+import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from epcheck.corpus import given
 from epcheck.corpus.dims import in_step
+from epcheck.corpus.discover import Case, models_under, shipped_cases, without_suffix
 from epcheck.corpus.profile_syntax import KEYS, Profiles, joined, parse
+from epcheck.corpus.suites import suite_case
 from epcheck.errors import InputError
 from epcheck.files import blaming
 from epcheck.records.overrides import Override
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
+from epcheck.report.scopes import suite_of
 from epcheck.targets.case_tables import ANY_TARGET, CaseTable
 from epcheck.targets.catalogue import named
 from epcheck.targets.config import Config
+
+_NEAR = 0.8
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,12 @@ class CaseSettings:
         return self.config.locate(self.table.shape_log) if self.table.shape_log else None
 
     def is_about(self, case: str, path: Path | None) -> bool:
-        """An id gains folders when it clashes with another, so the end of the path counts too."""
+        """The name may be the case's id, or the end of its path with or without the suffix."""
         pattern = self.pattern.replace("\\", "/").removeprefix("./").removesuffix("/")
         names = [case]
         if path:
-            bare = path if path.is_dir() else path.with_suffix("")
-            names += ["/".join(p.parts[-pattern.count("/") - 1 :]) for p in (bare, path)]
+            depth = pattern.count("/") + 1
+            names += ["/".join(each.parts[-depth:]) for each in (without_suffix(path), path)]
         expression = ".*".join(map(re.escape, pattern.split("*")))
         return any(re.fullmatch(expression, name) for name in names)
 
@@ -82,6 +88,37 @@ def read_case_settings(config: Config, specs: dict[str, TargetSpec]) -> tuple[Ca
         profiles = parse(texts, KEYS, _origin(config, pattern))
         tables.append(CaseSettings(pattern, table, config, overrides, budgets, profiles))
     return tuple(tables)
+
+
+def refuse_idle_tables(tables: Sequence[CaseSettings], cases: Sequence[Case]) -> None:
+    """A table that is about no model at all would leave its budgets and inputs unused, unseen.
+
+    A run may leave a table's models out, so those are also sought among the shipped cases, under
+    the configuration's folder, and beside the run's own models.
+    """
+    idle = [t for t in tables if not any(t.is_about(case.id, case.path) for case in cases)]
+    idle = [table for table in idle if not _may_be_shipped(table)]
+    if not idle:
+        return
+    own = [case for case in cases if not case.shipped]
+    root = idle[0].config.locate("")
+    beside = {case.path.parent for case in own if not case.path.is_relative_to(root)}
+    others = [path for folder in (root, *beside) for path in models_under(folder)]
+    names = sorted({without_suffix(case.path).name for case in cases})
+    for table in idle:
+        if any(table.is_about(path.as_posix(), path) for path in others):
+            continue
+        near = difflib.get_close_matches(table.pattern, names, n=1, cutoff=_NEAR)
+        # A job that runs only suites need not have the user's models at hand.
+        if own or near:
+            hint = f"did you mean {near[0]!r}?" if near else "correct its name, or remove it"
+            raise InputError(f"{table.origin} matches no model: {hint}")
+
+
+def _may_be_shipped(table: CaseSettings) -> bool:
+    if suite_of(table.pattern):
+        return "*" in table.pattern or suite_case(table.pattern) is not None
+    return any(table.is_about(case.id, case.path) for case in shipped_cases())
 
 
 def _target(name: str, specs: dict[str, TargetSpec]) -> str:

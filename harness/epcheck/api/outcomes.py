@@ -58,16 +58,28 @@ class Notes:
     """Then a failed session that a sibling has reported isn't reported again."""
     needs_proof: bool = False
     """It can't pass unless the provider was seen to take a node."""
+    has_target: bool = False
+    used_target: bool = False
+    """Something ran in the target's worker. Without that, a test that has a target can't pass."""
+    subject_on_cpu: str | None = None
+    """In words, if the provider took nodes of a suite's case, but not the one that it tests."""
 
     def add(self, verdict: Verdict) -> None:
         """Only a failure ends the test: what follows a fallback may still fail."""
         __tracebackhide__ = True
+        self.used_target = True
         if verdict.status == "fail":
             stop(verdict)
         self.verdicts.append(verdict)
 
     def conclusion(self) -> Verdict:
-        unproven = Verdict("inconclusive", "the test ran nothing on the provider")
-        latest_first = self.verdicts[::-1] or [unproven if self.needs_proof else Verdict("pass")]
+        if not self.verdicts:
+            if self.needs_proof or (self.has_target and not self.used_target):
+                return Verdict("inconclusive", "the test ran nothing on the provider")
+            return Verdict("pass")
         # Among equals, a check's verdict says more than a bare note of placement.
-        return min(latest_first, key=lambda v: (_WORST_FIRST.index(v.status), not v.message))
+        latest_first = reversed(self.verdicts)
+        worst = min(latest_first, key=lambda v: (_WORST_FIRST.index(v.status), not v.message))
+        if worst.status == "pass" and self.subject_on_cpu:
+            return Verdict("fallback", self.subject_on_cpu, metrics=worst.metrics)
+        return worst

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from epcheck.api.case_ids import project_folder, whole_folders, with_ids
 from epcheck.api.case_settings import CaseSettings, read_case_settings
 from epcheck.corpus import limits
 from epcheck.corpus.dims import parse_dims
@@ -36,6 +37,11 @@ _TIMED_MODELS = ("convnet", "decoder_step", "detector", "mlp", "transformer")
 
 @dataclass(frozen=True)
 class Settings:
+    config: Config
+    project: Path
+    """The folder that the ids of the user's models start from."""
+    folders: tuple[str, ...]
+    """Those of which the run has every model, each as the start of its models' ids."""
     specs: dict[str, TargetSpec]
     targets: tuple[str, ...]
     """Those asked for by name."""
@@ -110,7 +116,7 @@ class Settings:
         """What results.json records of the configuration, so that nothing in it is lost unseen."""
         asked = {
             "budgets": self._configured_budgets(),
-            "idle_tables": self._idle_tables(),
+            "folders": list(self.folders),
             "profiles": self.profiles is not None,
         }
         return {key: value for key, value in asked.items() if value}
@@ -130,16 +136,6 @@ class Settings:
                     budgets.append({"case": case.id, "check": check, "targets": targets})
         return budgets
 
-    def _idle_tables(self) -> list[str]:
-        """The tables that are about no case of a run that was given paths."""
-        if all(case.shipped for case in self.cases):
-            return []
-        return [
-            table.pattern
-            for table in self.case_tables
-            if not any(table.is_about(case.id, case.path) for case in self.cases)
-        ]
-
 
 def _is_worth_timing(case: Case) -> bool:
     return case.id in _TIMED_MODELS or case.suite is not None or not case.shipped
@@ -155,13 +151,18 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     build = seconds(given, "build-timeout") or run
     memory.worker_limit()  # now, not when the first worker starts
     checks = _names("check", given.get("check") or (), (*CHECKS, DEFAULT_CHECKS))
+    project = project_folder(folder)
+    cases = _cases(paths, suites, given, project)
     return Settings(
+        config=config,
+        project=project,
+        folders=tuple(whole_folders(paths, cases, project)),
         specs=specs,
         targets=tuple(dict.fromkeys(named(n, specs).name for n in given.get("target") or ())),
         checks=() if DEFAULT_CHECKS in checks else checks,
         extra_checks=checks if DEFAULT_CHECKS in checks else (),
         suites=suites,
-        cases=_cases(paths, suites, given),
+        cases=cases,
         dims=_dims(given),
         max_memcpy=count(given, "max-memcpy"),
         max_rebuilds=count(given, "max-rebuilds"),
@@ -197,19 +198,17 @@ def _free_threaded_python(given: Mapping[str, Any], config: Config) -> str | Non
 
 
 def _cases(
-    paths: Sequence[Path], suites: Sequence[str], given: Mapping[str, Any]
+    paths: Sequence[Path], suites: Sequence[str], given: Mapping[str, Any], project: Path
 ) -> tuple[Case, ...]:
     refuse_idle_options(given, suites)
     shipped = shipped_cases() if "core" in suites else []
     shipped += [
         case for suite in suites if suite in GENERATED for case in suite_cases(suite, given)
     ]
-    taken = {case.id for case in shipped}
-    own = [
-        replace(case, id=f"{case.path.parent.name}/{case.id}") if case.id in taken else case
-        for case in discover(paths)
-    ]
-    return (*shipped, *own)
+    # A worker on another host has the models in another place, and is told their ids.
+    ids = given.get("ids", {})
+    own = with_ids(discover(paths), project)
+    return (*shipped, *(replace(case, id=ids.get(str(case.path), case.id)) for case in own))
 
 
 def _names(what: str, given: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:

@@ -73,6 +73,7 @@ class OnTarget:
         return self._station.worker
 
     def judge(self, answer: Exchange) -> Verdict:
+        self._notes.used_target = True
         driver = (answer.driver,) if answer.driver else ()
         seen = Trial(self._provider, self._station.spec.dry, driver=driver)
         for placement in evidence.placements(answer.log):

@@ -147,7 +147,7 @@ class Workbench:
         return next((logged for known, logged in self._logged if known is steps), None)
 
     def check_readable(self) -> None:
-        """With no model to check, the run must not take the place of the last one's results."""
+        """Refuses a run that has no model to check."""
         problems = []
         for case in self.settings.cases:
             if case.shipped:

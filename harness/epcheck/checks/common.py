@@ -49,7 +49,8 @@ def _of_trouble(trial: Trial, trouble: Trouble) -> Verdict:
     if trouble.is_clean_refusal:
         return Verdict("unsupported", _tidy(trouble.message))
     if trouble.kind == "error" and (locale := _MISSING_LOCALE.search(trouble.message)):
-        return Verdict("not_run", f"this machine lacks the locale {locale[1]}; install it")
+        text = f"this machine lacks the locale {locale[1]}; install it"
+        return Verdict("not_run", text, metrics={"phase": trouble.phase})
     if not trial.dry:
         return failed
     if excuse := _stand_in_at_fault(trial, trouble):

@@ -10,7 +10,7 @@ from epcheck.checks import parity_strength as strength
 from epcheck.checks.common import unless_provider_ran
 from epcheck.checks.unwritten import count_unwritten
 from epcheck.corpus.model import Model, Step
-from epcheck.oracle.compare import Comparison, compare
+from epcheck.oracle.compare import Comparison, compare, largest_figures
 from epcheck.oracle.ordering import in_wanted_order
 from epcheck.oracle.stored import SOURCE as STORED
 from epcheck.oracle.wanted import Answer, Wanted
@@ -55,15 +55,9 @@ def judge(
     metrics: dict[str, Any] = {"precision": precision}
     if override:
         metrics["override"] = override.reason
-    wrong = (o for o in outputs if o.seen.difference and not o.wanted.shaky)
-    # A dispute over one stored output must not hide another output that is plainly wrong.
-    disputed = None
-    for mismatch in (_mismatch(output, metrics, override) for output in wrong):
-        if not mismatch.metrics.get("stored_disputed"):
-            return unless_provider_ran(trial, mismatch)
-        disputed = disputed or mismatch
-    if disputed:
-        return unless_provider_ran(trial, disputed)
+    wrong = [o for o in outputs if o.seen.difference and not o.wanted.shaky]
+    if wrong:
+        return unless_provider_ran(trial, _first_mismatch(wrong, metrics, override))
     warnings = [
         w for name, each in _by_name(outputs).items() for w in strength.warnings(name, each)
     ]
@@ -155,6 +149,23 @@ def _but_for_the_last_bit(got: Any, wanted: Wanted) -> Any:
         return got
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where(np.abs(got - value) <= np.spacing(np.abs(value)), value, got)
+
+
+def _first_mismatch(
+    wrong: list[_Output], metrics: dict[str, Any], override: Override | None
+) -> Verdict:
+    """It tells of one output, and has the figures of all."""
+    figures = {
+        name: largest_figures(output.seen for output in wrong if output.name == name)
+        for name in dict.fromkeys(output.name for output in wrong)
+    }
+    metrics = metrics | {"wrong_outputs": figures}
+    # A dispute over one stored output must not hide another output that is plainly wrong.
+    for output in wrong:
+        mismatch = _mismatch(output, metrics, override)
+        if not mismatch.metrics.get("stored_disputed"):
+            return mismatch
+    return _mismatch(wrong[0], metrics, override)
 
 
 def _mismatch(output: _Output, metrics: dict[str, Any], override: Override | None) -> Verdict:

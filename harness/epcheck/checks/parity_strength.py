@@ -1,6 +1,6 @@
 """How much agreement with an answer proves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -55,6 +55,18 @@ def why_too_far(got: Any, wanted: Wanted) -> str | None:
     if error <= _FAR or _breadth_of(wanted) >= _TOO_WIDE:
         return None
     return f"it is {error:.0%} off, which honest rounding may cause here, and so may a fault"
+
+
+def hold_no_number(outputs: Iterable[Any]) -> bool:
+    """Whether all are empty, or NaN or infinite throughout, as those of a wrong model may be."""
+    for output in outputs:
+        if not isinstance(output, np.ndarray):
+            return False
+        if numbers.is_float(output.dtype):
+            output = output[np.isfinite(output.astype(float))]
+        if output.size:
+            return False
+    return True
 
 
 def warnings(name: str, steps: Sequence[Wanted]) -> Iterator[str]:

@@ -21,6 +21,17 @@ def operator_metrics(model: Model, trial: Trial | None = None) -> dict[str, Any]
     return {"operators": places} | {name: value for name, value in about.items() if value}
 
 
+def only_neighbours_taken(model: Model, trial: Trial) -> str | None:
+    """Why a suite's case proves nothing of the operator that it tests, though the provider ran."""
+    placement = trial.placement
+    if not (model.subjects and placement) or trial.fell_back:
+        return None
+    if any(_place(name, model, trial, placement) != "cpu" for name in model.subjects):
+        return None
+    subjects = " and ".join(model.subjects)
+    return f"{trial.provider} took only the neighbours of {subjects}, which ran on the CPU"
+
+
 def _place(name: str, model: Model, trial: Trial, placement: Placement) -> str:
     if trial.provider == CPU:
         return "provider"

@@ -145,6 +145,10 @@ def _judge(
     if max(rebuilds, (logged and logged.predicted_rebuilds) or 0) > budget:
         text = "\n".join([f"{text}: over the budget of {budget}", *rebuild_causes.lines(causes)])
         return Verdict("fail", text, "budget", "model", metrics)
+    if logged and logged.lacking_dims:
+        names = ", ".join(logged.lacking_dims)
+        text += f": the log has no sizes for {names}, so the budget is not known to be kept"
+        return Verdict("inconclusive", text, metrics=metrics)
     if logged and logged.predicted_rebuilds is None and logged.rows > len(steps):
         text += ": the others' builds can't be predicted, so the budget is not known to be kept"
         return Verdict("inconclusive", text, metrics=metrics)

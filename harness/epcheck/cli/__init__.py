@@ -3,17 +3,20 @@
 import argparse
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import epcheck
+from epcheck.cli import earlier_output
 from epcheck.cli.usage import Parser
 from epcheck.options import OPTIONS
 
 _STATUSES = (
-    "exit status: 0 nothing new failed; 1 something did; 2 bad usage or input; "
-    "3 a named target can't be opened, or nothing was checked"
+    "exit status: 0 all that was asked for is proven, or accepted in a baseline; 1 something new "
+    "failed; 2 bad usage or input; 3 a named target can't be opened, or something reached no "
+    "verdict; 70 a fault in epcheck"
 )
 _COMPARE_STATUSES = (
     "exit status: 0 nothing got worse; 1 something did; 2 bad usage or input; "
@@ -47,7 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = argparse.Namespace()
     # numpy's idle threads would spin for 0.1 s in each new process, beside those with work to do.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    if argv is None:
+        _stop_on_signals()
     try:
+        earlier_output.clear(sys.argv[1:] if argv is None else argv)
         arguments = _parser().parse_args(argv)
         return int(importlib.import_module(f"epcheck.cli.{arguments.command}").main(arguments))
     except Exception as error:
@@ -56,6 +62,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return faults.report(error, arguments)
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def _stop_on_signals() -> None:
+    """A cancelled job and a closed terminal then clean up as Ctrl-C does. `nohup` still holds."""
+    for name in "SIGTERM", "SIGHUP":
+        number = getattr(signal, name, None)  # Windows has no SIGHUP
+        if number and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
 
 
 def _restart_in_utf8() -> None:
@@ -156,6 +170,9 @@ def _add_history(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="the folder that --history names")
     parser.add_argument(
         "--add", action="extend", nargs="+", metavar="RESULTS", help="first add these stored runs"
+    )
+    parser.add_argument(
+        "--accept", action="store_true", help="accept the changes for the worse as the new normal"
     )
     parser.add_argument("--keep", metavar="N", help="delete all but each runner's last N nights")
     parser.add_argument("--runner", metavar="NAME", help="only the nights of this EPCHECK_RUNNER")

@@ -1,14 +1,17 @@
 """`epcheck baseline`: writes or updates a baseline file from a run."""
 
 import argparse
+from collections.abc import Mapping
 from pathlib import Path
 
+from epcheck.api.case_ids import project_folder
 from epcheck.cli.console import open_console, show
 from epcheck.records.results import Result
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.report import baseline, baseline_names, status, store
 from epcheck.report.baseline_text import Text
 from epcheck.report.baseline_update import UNREVIEWED, Update
+from epcheck.report.case_names import own_models
 from epcheck.report.lines import printable
 from epcheck.report.merge import blended
 
@@ -25,6 +28,9 @@ def main(arguments: argparse.Namespace) -> int:
     file = baseline.read(path) if path.exists() else baseline.File()
     file = baseline_names.respelt(file, {t + s for t in run.targets for s in ("", DRY_SUFFIX)})
     text = Text(path)
+    cases = {result.case for result in run.results}
+    ids = baseline_names.full_ids(file, own_models(cases), cases, project_folder(Path.cwd()))
+    file = _with_full_ids(file, text, ids)
     update = Update(run, file, text, arguments.prune)
     update.apply()
     lines = []
@@ -45,6 +51,18 @@ def main(arguments: argparse.Namespace) -> int:
         lines.append(f"{path} is up to date.")
     show(open_console(), [[(printable(line), "")] for line in lines])
     return status.OK
+
+
+def _with_full_ids(file: baseline.File, text: Text, ids: Mapping[str, str]) -> baseline.File:
+    """Writes the ids in place of short names, which could come to stand for other models."""
+    renamed = baseline_names.renamed(file, ids)
+    for name in "known", "passed":
+        tables = zip(getattr(file, name), getattr(renamed, name), text.named(name), strict=True)
+        for before, after, table in tables:
+            for key in "case", "failing":
+                if getattr(before, key, None) != getattr(after, key, None):
+                    table.set(key, getattr(after, key), renamed=ids)
+    return renamed
 
 
 def _is_unbounded(result: Result) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
 from epcheck.records.results import Results
-from epcheck.report import changes_view, compare, status, store
+from epcheck.report import case_names, changes_view, compare, out_folder, status, store
 from epcheck.report.lines import Line, printable
 from epcheck.report.output import Output
 from epcheck.target_names import meant, unknown_target
@@ -32,7 +32,7 @@ def main(arguments: argparse.Namespace) -> int:
             (first, second) if old is new else (f"{first} in {names[0]}", f"{second} in {names[1]}")
         )
     output = Output(_out(arguments.out, paths), arguments.format)
-    found = compare.compare(old, new, names, targets)
+    found = compare.compare(case_names.with_ids_of(new, old), new, names, targets)
     output.finish(replace(new, changes=found))
     code, sentence = compare.conclude(found, new)
     lines: list[Line] = [
@@ -44,7 +44,7 @@ def main(arguments: argparse.Namespace) -> int:
         [(f"{sentence[0].upper()}{sentence[1:]}.", "green" if code == status.OK else "red")],
     ]
     show(open_console(), output.closing(lines, Path()))
-    return status.BAD_INPUT if output.errors else code
+    return output.exit_status(code)
 
 
 def _found(target: str, run: Results, path: Path) -> str:
@@ -54,7 +54,7 @@ def _found(target: str, run: Results, path: Path) -> str:
 
 
 def _out(given: str | None, paths: list[Path]) -> Path | None:
-    file = store.named_by(Path(given)) if given else None
+    file = out_folder.named_by(Path(given)) if given else None
     if file and file.resolve() == paths[0].resolve() != paths[1].resolve():
         raise InputError(f"{file}: --out would replace the old run")
     return file

@@ -1,6 +1,7 @@
 """Printing lines of styled text."""
 
 import io
+import os
 import sys
 from collections.abc import Iterable
 
@@ -10,10 +11,17 @@ from rich.text import Text
 from epcheck.report.lines import Line
 
 
-def open_console() -> Console:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names come in any script
-    return Console(file=sys.stdout, soft_wrap=True, highlight=False, markup=False, emoji=False)
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Goes on without printing, as after `| head`. rich would exit with status 1."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+def open_console(stderr: bool = False) -> Console:
+    file = sys.stderr if stderr else sys.stdout
+    if isinstance(file, io.TextIOWrapper):
+        file.reconfigure(errors="backslashreplace")  # names come in any script
+    return _Console(file=file, soft_wrap=True, highlight=False, markup=False, emoji=False)
 
 
 def show(console: Console, lines: Iterable[Line]) -> None:

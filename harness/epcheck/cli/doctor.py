@@ -33,7 +33,9 @@ def main(arguments: argparse.Namespace) -> int:
     width = max(map(len, infos)) + 2
     for name, info in infos.items():
         lines += _describe(name, info, width)
-    for warning in dict.fromkeys(w for info in infos.values() for w in info.warnings):
+    warnings = [warning for info in infos.values() for warning in info.warnings]
+    warnings += [f"{name}: {why}" for name, info in infos.items() for why in info.unknown_options]
+    for warning in dict.fromkeys(warnings):
         lines += [[], [("warning: ", "yellow"), (warning, "")]]
     show(open_console(), ([(printable(text), style) for text, style in line] for line in lines))
     missing = any(info.required and not info.available for info in infos.values())

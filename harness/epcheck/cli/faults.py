@@ -1,25 +1,42 @@
 """What the user is told of an exception that reaches the top."""
 
 import argparse
-import sys
+import contextlib
+import tempfile
 import traceback
 
-from epcheck.errors import InputError
+from epcheck.cli.console import open_console
+from epcheck.errors import EvaluationError, InputError
 from epcheck.report.lines import printable
-from epcheck.report.status import BAD_INPUT
+from epcheck.report.status import BAD_INPUT, INTERNAL_ERROR, NOT_CHECKED
 
-INTERNAL_ERROR = 70
 _OF_A_WRONG_SHAPE = (TypeError, LookupError, AttributeError, ValueError, ArithmeticError)
 _STORED_RUNS = ("results", "old", "new", "add", "folder")
 
 
 def report(error: Exception, arguments: argparse.Namespace) -> int:
     """Returns the exit status. Python's own would be 1, which says that a provider failed."""
+    if type(error) is EvaluationError:
+        open_console(stderr=True).out(f"epcheck: {printable(str(error))}")
+        return NOT_CHECKED
     if message := _message(error, arguments):
-        print(f"epcheck: {printable(message)}", file=sys.stderr)
+        open_console(stderr=True).out(f"epcheck: {printable(message)}")
         return BAD_INPUT
-    traceback.print_exception(error)
-    print("epcheck: this is a fault in epcheck itself", file=sys.stderr)
+    return report_internal("".join(traceback.format_exception(error)))
+
+
+def report_internal(trace: str) -> int:
+    """Prints a traceback of epcheck's own, and keeps it in a temporary file."""
+    advice = "Please report the text above."
+    with (
+        contextlib.suppress(OSError),
+        tempfile.NamedTemporaryFile(
+            "wb", prefix="epcheck-error-", suffix=".log", delete=False
+        ) as log,
+    ):
+        log.write(trace.encode(errors="backslashreplace"))
+        advice = f"Please report {log.name}"
+    open_console(stderr=True).out(f"{trace}\nepcheck: this is a fault in epcheck itself. {advice}")
     return INTERNAL_ERROR
 
 

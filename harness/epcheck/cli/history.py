@@ -3,11 +3,12 @@
 import argparse
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
-from epcheck.report import changes_view, history, status, store
+from epcheck.report import changes_view, history, out_folder, status
 from epcheck.report.history import folder as stored
 from epcheck.report.lines import Line, Span, counted, printable, table
 from epcheck.report.output import Output
@@ -19,12 +20,17 @@ def main(arguments: argparse.Namespace) -> int:
     folder = Path(arguments.folder)
     keep = _positive(arguments.keep)
     output = Output(
-        store.named_by(Path(arguments.out)) if arguments.out else None, arguments.format
+        out_folder.named_by(Path(arguments.out)) if arguments.out else None, arguments.format
     )
     runs = [stored.read(Path(path)) for path in arguments.add or ()]
-    lines: list[Line] = [[(f"Added {history.add(run, folder)}", "")] for run in runs]
+    lines: list[Line] = []
+    for run in sorted(runs, key=lambda run: str(run.environment["started"])):
+        path = history.add(history.compared(run, folder, output.file), folder)
+        lines.append([(f"Added {path}", "")])
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
+    if arguments.accept:
+        lines += _accept(folder, arguments.runner)
     if keep:
         lines.append([(f"Deleted {counted(len(stored.prune(folder, keep)), 'night')}.", "")])
     nights, problems = stored.nights_in(folder, output.file)
@@ -41,6 +47,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise InputError(
             f"{folder}: no night{whose} can be read" + "".join(f"; {p}" for p in problems[-1:])
         )
+    latest = replace(latest, asked=latest.asked | {"history": str(folder)})
     run = output.finish(history.review(latest, folder, output.file))
     code, sentence = status.conclude(run)
     lines += [
@@ -49,10 +56,23 @@ def main(arguments: argparse.Namespace) -> int:
         *changes_view.of_run(run, arguments.verbose),
         [],
     ]
+    lines += [[(step, "")] for step in status.next_steps(run)]
     lines.append([(f"The latest night: {sentence}.", "green" if code == status.OK else "red")])
     safe: list[Line] = [[(printable(text), style) for text, style in line] for line in lines]
     show(open_console(), output.closing(safe, Path()))
-    return status.BAD_INPUT if output.errors else status.OK
+    return output.exit_status(status.OK)
+
+
+def _accept(folder: Path, runner: str | None) -> list[Line]:
+    """Accepts the last complete night of each command, where that has a change for the worse."""
+    nights = [n for n in stored.nights_in(folder)[0] if runner in (None, n.summary.runner)]
+    lines: list[Line] = []
+    for night in stored.last_complete(nights):
+        if results := stored.read_night(night).last_good:
+            stored.accept(night, folder)
+            text = f"Accepted {night.summary.name}, with {counted(len(results), 'result')} worse."
+            lines.append([(text, "")])
+    return lines or [[("There is no change to accept in a complete night.", "")]]
 
 
 def _positive(text: str | None) -> int | None:

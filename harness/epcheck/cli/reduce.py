@@ -1,7 +1,6 @@
 """`epcheck reduce`: from a model that fails to the files of a bug report."""
 
 import argparse
-import signal
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -42,7 +41,6 @@ _SHOWN_NODES = 12
 
 
 def main(arguments: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     console = open_console()
 
     def say(text: str, style: Style = "") -> None:
@@ -56,6 +54,7 @@ def main(arguments: argparse.Namespace) -> int:
         settings = replace(read_settings(given | {"path": []}, Path.cwd()), cases=(case,))
     else:
         settings = read_settings(given | {"path": [case.path]}, Path.cwd())
+        settings = replace(settings, cases=(case,))  # its short name also names the saved folder
     with tempfile.TemporaryDirectory(prefix="epcheck-") as scratch:
         bench = Workbench(settings, Path(scratch))
         try:
@@ -96,7 +95,7 @@ def _reduce(bench: Workbench, case: Case, given: Mapping[str, Any], say: Say) ->
     if isinstance(failure, Verdict):
         how = ": ".join(filter(None, (failure.status.replace("_", " "), failure.message)))
         say(f"{case.id} doesn't fail on {target}, so there is nothing to reduce ({how}).")
-        return status.NOT_CHECKED if failure.status == "not_run" else status.OK
+        return status.OK if failure.status == "pass" else status.NOT_CHECKED
     store.check_writable(folder.parent)
     bench.observers[target].start_afresh()  # a device may admit only one process
     say(f"FAIL ({failure.verdict.kind}) {case.id} on {target}", "red")

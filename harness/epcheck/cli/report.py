@@ -6,7 +6,7 @@ from pathlib import Path
 from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
 from epcheck.records.results import Results
-from epcheck.report import coverage_view, files, status, store, terminal
+from epcheck.report import coverage_view, out_folder, status, store, terminal
 from epcheck.report.output import Output
 
 
@@ -15,21 +15,21 @@ def main(arguments: argparse.Namespace) -> int:
     run = store.read(source)
     output = Output(None, arguments.format)
     if arguments.out:
-        output.write_reports(run, _place(run, source, store.named_by(Path(arguments.out))))
-    elif not source.name.endswith(store.PACKED):  # a history holds only nights
+        output.write_reports(run, _place(run, source, out_folder.named_by(Path(arguments.out))))
+    elif not source.name.endswith(out_folder.PACKED):  # a history holds only nights
         output.write_reports(run, source)
     tables = coverage_view.tables(run) if arguments.coverage else []
     show(
         open_console(), output.closing([*tables, *terminal.summary(run, arguments.verbose)], Path())
     )
     asked_for = arguments.out or arguments.format
-    return status.BAD_INPUT if asked_for and output.warnings else status.OK
+    return output.exit_status(status.BAD_INPUT if asked_for and output.warnings else status.OK)
 
 
 def _place(run: Results, source: Path, file: Path) -> Path:
     """Reports beside another run's results.json would pass for that run's."""
     if not file.exists():
-        files.discard(file)
+        out_folder.clear_reports(file)
     elif not file.samefile(source) and store.as_text(store.read(file)) != store.as_text(run):
         raise InputError(f"{file}: this is another run; give --out a folder without one")
     return file

@@ -4,8 +4,6 @@ import argparse
 import contextlib
 import io
 import os
-import signal
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,7 @@ import pytest
 from epcheck import shipped
 from epcheck.cli import INTERRUPTED
 from epcheck.cli.console import open_console, show
-from epcheck.cli.faults import INTERNAL_ERROR
+from epcheck.cli.faults import report_internal
 from epcheck.cli.garbage import Collector
 from epcheck.cli.progress import Display
 from epcheck.errors import InputError
@@ -51,7 +49,6 @@ def main(arguments: argparse.Namespace) -> int:
         os.environ.pop(name, None)
     if arguments.n or arguments.tx:
         os.environ.setdefault(*SAFE_PATH)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI cancels a job
     console, witness, chatter = open_console(), _Witness(), io.StringIO()
     with (
         Display(console) as display,
@@ -73,8 +70,7 @@ def main(arguments: argparse.Namespace) -> int:
     accounted = recorder and recorder.results and (recorder.results.complete or recorder.gaps)
     if recorder and accounted and recorder.status == code:
         return int(code)
-    print(f"{chatter.getvalue()}\nepcheck: pytest itself failed, as shown above", file=sys.stderr)
-    return INTERNAL_ERROR
+    return report_internal(chatter.getvalue())
 
 
 def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:

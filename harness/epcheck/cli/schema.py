@@ -1,12 +1,12 @@
 """`epcheck schema`: the JSON Schema of results.json."""
 
 import argparse
-import sys
 from importlib.resources import files
 
+from epcheck.cli.console import open_console
 from epcheck.report import status
 
 
 def main(_: argparse.Namespace) -> int:
-    sys.stdout.write(files("epcheck").joinpath("results.schema.json").read_text("utf-8"))
+    open_console().out(files("epcheck").joinpath("results.schema.json").read_text("utf-8"), end="")
     return status.OK

@@ -1,10 +1,9 @@
 """Turns paths into cases. Runs at collection, so it opens no model and imports nothing heavy."""
 
+import contextlib
 import itertools
 import os
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -43,7 +42,10 @@ def generated(id_: str, make: Callable[[Path], "Model"]) -> Case:
 
 
 def discover(paths: Sequence[Path]) -> list[Case]:
-    """The cases at or under `paths`, in the order given, and by name within a folder."""
+    """The cases at or under `paths`, in the order given, and by name within a folder.
+
+    Each id is only the file's stem or the test folder's name. See `api.case_ids` for a run's.
+    """
     found: dict[str, Path] = {}
     for given in paths:
         try:
@@ -53,8 +55,30 @@ def discover(paths: Sequence[Path]) -> list[Case]:
                 raise InputError(f"{given}: more models than the limit of {MOST_CASES:,} a run")
         except OSError as error:
             raise InputError(f"{error.filename or given}: {error.strerror}") from error
-    unique = list(found.values())
-    return [Case(id_, path) for id_, path in zip(_ids(unique), unique, strict=True)]
+    return [Case(without_suffix(path).name, path) for path in found.values()]
+
+
+def without_suffix(path: Path) -> Path:
+    """A test folder keeps its whole name."""
+    return path if os.path.isdir(path) else path.with_suffix("")  # noqa: PTH112
+
+
+def models_in(folder: Path) -> list[Path]:
+    """The model files and test folders directly in a folder, if it can be read."""
+    with contextlib.suppress(OSError):
+        return [
+            path
+            for path in folder.iterdir()
+            if (_is_test_folder(path) if path.is_dir() else path.suffix.lower() in _SUFFIXES)
+        ]
+    return []
+
+
+def models_under(path: Path) -> list[Path]:
+    """The model files and test folders at or below a path, if it can be read."""
+    with contextlib.suppress(OSError):
+        return list(itertools.islice(_search(path), MOST_CASES))
+    return []
 
 
 def shipped_cases() -> list[Case]:
@@ -116,32 +140,3 @@ def _is_test_folder(path: Path) -> bool:
         return False
     others = (each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES)
     return os.path.lexists(path / TEST_FOLDER_MODEL) or not any(others)
-
-
-def _ids(paths: Sequence[Path]) -> list[str]:
-    short = [path if os.path.isdir(path) else path.with_suffix("") for path in paths]  # noqa: PTH112
-    # No parent folder tells a.onnx from the a.onnxtxt beside it, so those keep their suffix.
-    for index in _clashing([str(path) for path in short]):
-        short[index] = paths[index]
-    depths = [1] * len(paths)
-    while True:
-        ids = ["/".join(path.parts[-depth:]) for path, depth in zip(short, depths, strict=True)]
-        longer = [i for i in _clashing(ids) if depths[i] < len(short[i].parts)]
-        if not longer:
-            return _composed([id_.replace("//", "/") for id_ in ids])  # the root is a part too
-        for index in longer:
-            depths[index] += 1
-
-
-def _composed(ids: list[str]) -> list[str]:
-    """macOS keeps an accent apart from its letter. A folder with both spellings keeps both."""
-    composed = [unicodedata.normalize("NFC", id_) for id_ in ids]
-    twins = set(_clashing(composed))
-    return [ids[at] if at in twins else id_ for at, id_ in enumerate(composed)]
-
-
-def _clashing(names: Sequence[str]) -> list[int]:
-    groups = defaultdict(list)
-    for index, name in enumerate(names):
-        groups[name].append(index)
-    return [index for group in groups.values() if len(group) > 1 for index in group]

@@ -1,23 +1,25 @@
 """Checks the files that hold a model's external data."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
 import onnx
 
-from epcheck.corpus.graph import stored_bytes
+from epcheck.corpus import files
+from epcheck.corpus.graph import stored_bytes, tensors
 from epcheck.errors import InputError
 from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 
 _SIZE = re.compile(r"[0-9]{1,19}")
 
 
-def external_files(tensors: Iterable[onnx.TensorProto], owner: Path) -> list[Path]:
-    """The files that `tensors`, read from the file `owner`, keep their data in."""
+def external_files(held: Iterable[onnx.TensorProto], owner: Path) -> list[Path]:
+    """The files that the tensors `held`, read from the file `owner`, keep their data in."""
     needed: dict[str, int] = {}
-    for tensor in tensors:
+    for tensor in held:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             if not all(isinstance(value, str) for value in entries.values()):  # not UTF-8
@@ -49,3 +51,18 @@ def _checked(location: str, needed: int, owner: Path) -> Path:
         if size < needed:
             raise InputError(f"is truncated: it has {size} bytes of {needed}")
     return path
+
+
+def files_of_case(case: Path) -> Iterator[Path]:
+    """Those of a model file or test folder, external data included."""
+    if case.is_dir():
+        yield from (
+            path for pattern in ("*", "*/*") for path in case.glob(pattern) if path.is_file()
+        )
+    model = case / "model.onnx" if case.is_dir() else case
+    yield model
+    with contextlib.suppress(InputError, OSError):  # loading it will meet the same fault
+        if model.suffix.lower() == ".onnx" and (
+            proto := files.parse(onnx.ModelProto, files.read(model))
+        ):
+            yield from external_files(tensors(proto), model)

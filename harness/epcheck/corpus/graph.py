@@ -1,5 +1,6 @@
 """Reads the structure of a ModelProto."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -74,6 +75,22 @@ def _held(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto | onnx.SparseTens
                 elif field.name in ("g", "graphs"):
                     graphs += [value] if field.name == "g" else value
         attributes = []
+
+
+def graph_digest(proto: onnx.ModelProto) -> str:
+    """A digest of the operators, their attributes and connections, and the shapes of the inputs,
+    outputs and weights. Baselines store it, so what goes into it must never change."""
+    facts: list[object] = [sorted((each.domain, each.version) for each in proto.opset_import)]
+    for spec in map(spec_of, (*proto.graph.input, *proto.graph.output)):
+        facts.append((spec.name, spec.elem_type, spec.shape))
+    facts += sorted((tensor.data_type, tuple(tensor.dims)) for tensor in tensors(proto))
+    in_functions = (node for function in proto.functions for node in function.node)
+    for node in nested_nodes((*proto.graph.node, *in_functions)):
+        facts.append((node.domain, node.op_type, tuple(node.input), tuple(node.output)))
+        for each in sorted(node.attribute, key=lambda attribute: attribute.name):
+            if node.op_type != "Constant":  # whose attribute is a weight
+                facts.append((each.name, each.i, each.f, each.s, tuple(each.ints)))
+    return hashlib.sha256(repr(facts).encode(errors="backslashreplace")).hexdigest()[:12]
 
 
 def stored_bytes(elem_type: int, shape: Iterable[int]) -> int:

@@ -16,7 +16,14 @@ from epcheck.corpus.expressions import dim_names
 from epcheck.corpus.external import external_files
 from epcheck.corpus.files import parse, read, store_model
 from epcheck.corpus.flow import Flow
-from epcheck.corpus.graph import graph_inputs, nested_graphs, op_types, spec_of, tensors
+from epcheck.corpus.graph import (
+    graph_digest,
+    graph_inputs,
+    nested_graphs,
+    op_types,
+    spec_of,
+    tensors,
+)
 from epcheck.corpus.model import Model, Step
 from epcheck.corpus.operators import operators
 from epcheck.corpus.opsets import stamp_of
@@ -159,6 +166,7 @@ def _describe(
     dims = dim_names(inputs)
     metadata.refuse_unknown_keys(proto)
     declared = metadata.declared_domains(proto, metadata.INPUTS, [spec.name for spec in inputs])
+    structure = graph_digest(proto)
     flow = Flow(proto)
     computed = limits.one_of_each_size(flow.computed.values()) if sized else ()
     limits.check_computed(computed)
@@ -177,4 +185,5 @@ def _describe(
         operators=operators(proto),
         overridable=tuple(overridable),
         computed=computed,
+        graph_digest=structure,
     )

@@ -106,6 +106,8 @@ class Model:
     """The `rtol` and `atol` of one of ONNX's node tests."""
     computed: tuple[TensorSpec, ...] = field(default=(), repr=False, compare=False)
     """In a user's model, one of each type and shape that its nodes are known to compute."""
+    graph_digest: str = field(default="", repr=False, compare=False)
+    """Of a file's nodes, inputs and outputs. Training or saving it again doesn't change this."""
 
     @property
     def input_names(self) -> tuple[str, ...]:

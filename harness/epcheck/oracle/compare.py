@@ -1,6 +1,7 @@
 """Whether an output is the wanted one, within what is allowed."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ class Comparison:
     """The share of the tolerance that the error took."""
     symptom: str = symptoms.FORM
     """Of a difference."""
+    figures: dict[str, float] = field(default_factory=lambda: {"wrong_form": 1})
+    """How large a difference is: see `wrong_outputs` in docs/results.md."""
 
 
 def compare(got: Any, wanted: Wanted, override: Override | None = None) -> Comparison:
@@ -42,6 +45,14 @@ def compare(got: Any, wanted: Wanted, override: Override | None = None) -> Compa
         if difference := _form(got, value):
             return Comparison(difference)
         return _elements(got, replace(wanted, value=value), override)
+
+
+def largest_figures(differences: Iterable[Comparison]) -> dict[str, float]:
+    largest: dict[str, float] = {}
+    for difference in differences:
+        for name, value in difference.figures.items():
+            largest[name] = max(largest.get(name, 0), value)
+    return largest
 
 
 def as_array(value: Any) -> Array:
@@ -95,6 +106,7 @@ def _elements(got: Array, wanted: Wanted, override: Override | None) -> Comparis
             f" got {_shown(got[index])}, wanted {_shown(value[index])}, allowed {limit}",
             worst,
             symptom_of(got, value, share > 1, worst),
+            _figures(got, value, share > 1),
         )
     rounded = share[(allowed > 0) & np.isfinite(allowed)]
     if override or rounded.size < _ENOUGH_FOR_AN_AVERAGE:
@@ -102,7 +114,22 @@ def _elements(got: Array, wanted: Wanted, override: Override | None) -> Comparis
     average = float(np.sqrt(np.mean(np.square(rounded))))
     text = f"each element is close, but the average error is {average / WHOLE:.2g} times too large"
     used = max(worst, average / WHOLE)
-    return Comparison(text if average > WHOLE else None, used, symptoms.SLIGHT)
+    if average <= WHOLE:
+        return Comparison(used=used)
+    error = _figures(got, value, (allowed > 0) & np.isfinite(allowed)).get("error", 0.0)
+    return Comparison(text, used, symptoms.SLIGHT, {"error": error})
+
+
+def _figures(got: Array, value: Array, wrong: Array) -> dict[str, float]:
+    figures: dict[str, float] = {"elements": int(wrong.sum())}
+    if is_float(value.dtype) or is_integer(value.dtype):
+        errors = np.abs(got[wrong].astype(FLOAT64) - value[wrong].astype(FLOAT64))
+        finite = np.isfinite(errors)
+        if finite.any():
+            figures["error"] = float(f"{errors[finite].max():.2g}")
+        if not finite.all():
+            figures["not_finite"] = int((~finite).sum())
+    return figures
 
 
 def _what_is_known(got: Any, wanted: Wanted) -> Comparison:
@@ -117,7 +144,7 @@ def _what_is_known(got: Any, wanted: Wanted) -> Comparison:
         outside = got[~((got >= low) & (got <= high))]
         if outside.size:
             text = f"{_shown(outside[0])} lies outside {list(wanted.bounds)}"
-            return Comparison(text, symptom=symptoms.VALUES)
+            return Comparison(text, symptom=symptoms.VALUES, figures={"elements": outside.size})
     return Comparison()
 
 
@@ -127,7 +154,8 @@ def _sequence(got: list[Any], parts: tuple[Wanted, ...], override: Override | No
     items = [compare(item, part, override) for item, part in zip(got, parts, strict=True)]
     for index, item in enumerate(items):
         if item.difference:
-            return replace(item, difference=f"item {index}: {item.difference}")
+            figures = largest_figures(each for each in items if each.difference)
+            return replace(item, difference=f"item {index}: {item.difference}", figures=figures)
     return Comparison(used=max((item.used for item in items), default=0.0))
 
 

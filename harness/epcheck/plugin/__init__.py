@@ -5,6 +5,8 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
+import os
+
 import pytest
 
 from epcheck.options import OPTIONS
@@ -19,8 +21,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--ep-{name}", **details)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A `conftest.py` that can't be imported ends the run before `pytest_configure`."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        activation.clear_out_folder(early_config, early_config.known_args_namespace)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
+    activation.clear_out_folder(config, config.option)  # a `conftest.py` may have set it
     config.addinivalue_line(
         "markers",
         "ep(check='custom', needs=()): the epcheck check that a test belongs to, and what it needs "

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 import shutil
 from typing import TYPE_CHECKING
 
 import pytest
 
+from epcheck.errors import InputError
 from epcheck.plugin.invocation import brief_of, given_options, is_xdist_worker, refusing_bad_input
 
 if TYPE_CHECKING:
@@ -14,10 +16,28 @@ if TYPE_CHECKING:
     from epcheck.plugin.run import Run
 
 _RUN = pytest.StashKey["Run"]()
+_COLLECTION = pytest.StashKey["_CollectionErrors"]()
 RECORDER = pytest.StashKey["Recorder"]()
 
 
+def clear_out_folder(config: pytest.Config, options: argparse.Namespace) -> None:
+    """Deletes the last run's results, unless this one only lists or explains."""
+    lists = ("help", "version", "markers", "collectonly", "showfixtures", "setupplan", "setuponly")
+    out = getattr(options, "ep_out", None)
+    if out is None or is_xdist_worker(config) or any(getattr(options, o, None) for o in lists):
+        return
+    from epcheck.report import out_folder
+
+    try:
+        out_folder.clear(config.invocation_params.dir / out / out_folder.RESULTS)
+    except InputError as error:
+        raise pytest.UsageError(f"epcheck: {error}") from error
+
+
 def prepare(config: pytest.Config) -> None:
+    if not is_xdist_worker(config):
+        config.stash[_COLLECTION] = _CollectionErrors()
+        config.pluginmanager.register(config.stash[_COLLECTION])
     brief = brief_of(config)
     if "mirror" in brief:
         config.add_cleanup(lambda: shutil.rmtree(brief["mirror"], ignore_errors=True))
@@ -35,6 +55,7 @@ def prepare(config: pytest.Config) -> None:
 
 def run_of(config: pytest.Config) -> Run:
     if _RUN not in config.stash:
+        from epcheck.api.case_settings import refuse_idle_tables
         from epcheck.plugin.benchmark_view import check_options
         from epcheck.plugin.latency import LatencyTests
         from epcheck.plugin.run import Run
@@ -49,6 +70,8 @@ def run_of(config: pytest.Config) -> Run:
                 _check_targets(config, run)
                 run.bench.check_readable()
                 run.bench.check_dims()
+                if (settings := run.bench.settings).cases_named:
+                    refuse_idle_tables(settings.case_tables, settings.cases)
                 _recorder_of(config)
             _spread(config, run)
     return config.stash[_RUN]
@@ -66,6 +89,7 @@ def _check_targets(config: pytest.Config, run: Run) -> None:
 def _spread(config: pytest.Config, run: Run) -> None:
     """Brings in what divides a run among jobs and workers."""
     from epcheck.plugin.selection import identity_of
+    from epcheck.plugin.shard_inputs import digests
     from epcheck.plugin.shards import Shard
 
     text = given_options(config).get("shard")
@@ -74,6 +98,7 @@ def _spread(config: pytest.Config, run: Run) -> None:
         config.pluginmanager.register(shard)
         if RECORDER in config.stash:
             config.stash[RECORDER].shard = shard.record
+            config.stash[RECORDER].shard_inputs = digests(given_options(config), run.bench.settings)
     if brief := brief_of(config):
         from epcheck.plugin.distributed.member import Member
 
@@ -100,9 +125,21 @@ def _recorder_of(config: pytest.Config) -> Recorder:
             configured |= config.stash[_RUN].expected.recorded()
             if "target" in given:  # a history goes on, however they are spelt
                 given["target"] = list(config.stash[_RUN].bench.settings.targets)
-        config.stash[RECORDER] = Recorder(config, given, configured)
+        config.stash[RECORDER] = Recorder(config, given, configured, config.stash[_COLLECTION].gaps)
         config.pluginmanager.register(config.stash[RECORDER])
     return config.stash[RECORDER]
+
+
+class _CollectionErrors:
+    """Notes the files whose tests the run lacks. They may come before there is a recorder."""
+
+    def __init__(self) -> None:
+        self.gaps: list[str] = []
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        gap = f"pytest could not collect {report.nodeid}"
+        if report.failed and gap not in self.gaps:
+            self.gaps.append(gap)
 
 
 class _Listener:

@@ -8,25 +8,64 @@ from pathlib import Path
 from typing import Any
 
 from epcheck import shipped
+from epcheck.api.settings import Settings
 from epcheck.api.workbench import Workbench
 from epcheck.checks import declared
+from epcheck.corpus.discover import models_under, without_suffix
 from epcheck.corpus.written_nodes import written_nodes
+from epcheck.errors import InputError
 from epcheck.plugin.identity import Identity
 from epcheck.records.messages import CPU
 from epcheck.records.results import Result
 from epcheck.records.targets import TargetInfo
 from epcheck.report import baseline, baseline_names, locked, shipped_names, stale
+from epcheck.report.case_names import endings
 from epcheck.report.environment import library_versions
+from epcheck.report.scopes import scope_of
 
 _SEE_PLACEMENT = ("parity", "memcpy", "rebuilds")
+
+
+def _read(path: Path, settings: Settings) -> baseline.File:
+    """A user's baseline, with this run's names for its targets and models."""
+    file = baseline_names.respelt(baseline.read_for_run(path), settings.specs)
+    guarded = {table.target for table in file.passed}
+    for name, near in baseline_names.misspelt_targets(file, settings.specs):
+        if name in guarded and near not in guarded and near in settings.targets:
+            problem = f"no target here is called {name!r}, so its passes would not be guarded"
+            raise InputError(f"{path}: {problem}; is it {near!r}?")
+    paths = {c.id: without_suffix(c.path).as_posix() for c in settings.cases if not c.shipped}
+    cases = {case.id for case in settings.cases}
+    ids = baseline_names.full_ids(file, paths, cases, settings.project)
+    return baseline_names.renamed(file, _ids_of_lost_models(file, settings, ids) | ids)
+
+
+def _ids_of_lost_models(
+    file: baseline.File, settings: Settings, ids: Mapping[str, str]
+) -> dict[str, str]:
+    """A short name doesn't say which folder its model was in. If no model has that name any more,
+    it is taken to be of this run's folder, so that the run misses it."""
+    short = {
+        name
+        for table in file.passed
+        if not ids.keys().isdisjoint(table.case)
+        for name in table.case
+        if name not in ids and not scope_of(name) and not name.startswith(settings.folders)
+    }
+    if not short or not settings.folders:
+        return {}
+    folder = settings.project / Path(settings.folders[0]).expanduser()
+    around = settings.project if folder.is_relative_to(settings.project) else folder.parent
+    for path in models_under(around):
+        short -= {*endings(without_suffix(path).as_posix()), *endings(path.as_posix())}
+    return {name: settings.folders[0] + name for name in short}
 
 
 class Expectations:
     def __init__(self, bench: Workbench, given: Mapping[str, Any]) -> None:
         self._bench = bench
         self._files = {
-            path: baseline_names.respelt(baseline.read(Path(path)), bench.settings.specs)
-            for path in given.get("baseline", ())
+            path: _read(Path(path), bench.settings) for path in given.get("baseline", ())
         }
         self._versions = library_versions()
         self._with_shipped = functools.cache(self._with_shipped_anew)
@@ -37,9 +76,10 @@ class Expectations:
             "known": [each for path, file in files for each in stale.record(path, file.known)],
             "passed": [each for path, file in files for each in stale.record(path, file.passed)],
             "baseline_slips": [
-                f"{path}: {slip}"
+                f"{path}: no target here is called {name!r}, so its entries are idle; "
+                f"is it {near!r}?"
                 for path, file in files
-                for slip in baseline_names.slips(file, self._bench.settings.specs)
+                for name, near in baseline_names.misspelt_targets(file, self._bench.settings.specs)
             ],
         }
         return {name: found for name, found in tables.items() if found}
@@ -63,7 +103,8 @@ class Expectations:
         if result.status != "fail":
             return result
         flag = "--baseline=" if identity.model or identity.shipped else "--ep-baseline="
-        needed = self._files if result.metrics.get("regressed") else ()
+        by_the_baseline = result.kind == "budget" and "budget" not in result.metrics
+        needed = self._files if result.metrics.get("regressed") or by_the_baseline else ()
         return replace(
             result, repeat=" ".join([repeat(), *(flag + shlex.quote(f) for f in needed)])
         )

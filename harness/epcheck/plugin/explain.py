@@ -1,6 +1,7 @@
 """What a run does about a new failure of a model: blames it, and saves it if asked."""
 
 import shlex
+import traceback
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from epcheck.diagnose.blame import blame
 from epcheck.diagnose.failure import Failure
 from epcheck.diagnose.folder import folder_for, save
 from epcheck.diagnose.lab import Lab
+from epcheck.errors import EvaluationError, InputError
 from epcheck.option_values import time_allowed
 from epcheck.plugin.identity import Identity
 from epcheck.records.results import Result
@@ -38,11 +40,18 @@ class Explainer:
             try:
                 result = _blamed(result, lab, failure) if self._seconds else result
             except Exception as error:
-                result = _with_line(result, f"blame: unknown: the reruns failed: {error!r}")
+                line = f"blame: unknown: the reruns failed: {error!r}"
+                result = _with_line(result, line, **_if_internal(error))
             try:
                 return _saved(result, lab, failure, self._root) if self._root else result
             except Exception as error:
-                return _with_line(result, f"not saved: {error}")
+                return _with_line(result, f"not saved: {error}", **_if_internal(error))
+
+
+def _if_internal(error: Exception) -> dict[str, str]:
+    if isinstance(error, InputError | EvaluationError | OSError | MemoryError):
+        return {}
+    return {"internal_error": "".join(traceback.format_exception(error))}
 
 
 def _blamed(result: Result, lab: Lab, failure: Failure) -> Result:

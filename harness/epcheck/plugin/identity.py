@@ -63,11 +63,15 @@ def identify(item: pytest.Item, target: str | None) -> Identity:
     if path.is_relative_to(shipped.CASES):
         name = f"{path.stem.removeprefix('test_')}/{name.removeprefix('test_')}{suffix}"
         return Identity(name, target, check, True, None)
-    # Without a settings file, pytest's root moves with the paths that options happen to name.
-    config = item.config
-    root = config.rootpath if config.inipath else config.invocation_params.dir
-    file = Path(os.path.relpath(item.path, root)).as_posix()
+    file = file_id(item.config, item.path)
     return Identity("::".join([file, *_classes(item), name + suffix]), target, check, False, None)
+
+
+def file_id(config: pytest.Config, path: Path) -> str:
+    """How the ids of a file's tests begin."""
+    # Without a settings file, pytest's root moves with the paths that options happen to name.
+    root = config.rootpath if config.inipath else config.invocation_params.dir
+    return Path(os.path.relpath(path, root)).as_posix()
 
 
 @functools.lru_cache(1)  # a file's tests come together

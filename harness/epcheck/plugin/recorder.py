@@ -7,9 +7,12 @@ from typing import Any
 import pydantic
 import pytest
 
+from epcheck import shipped
+from epcheck.plugin.identity import file_id
+from epcheck.plugin.invocation import ALONE
 from epcheck.records.results import FORMAT, Result, Results
 from epcheck.records.targets import TargetInfo
-from epcheck.report import coverage_view, runners, status, store, terminal
+from epcheck.report import coverage_view, out_folder, runners, status, terminal
 from epcheck.report.environment import environment
 from epcheck.report.journal import Journal
 from epcheck.report.lines import Line
@@ -26,7 +29,11 @@ _RAN_TO_THE_END = (
 
 class Recorder:
     def __init__(
-        self, config: pytest.Config, given: Mapping[str, Any], configured: Mapping[str, Any]
+        self,
+        config: pytest.Config,
+        given: Mapping[str, Any],
+        configured: Mapping[str, Any],
+        gaps: list[str],
     ) -> None:
         self._config = config
         self._output = _output(config, given)
@@ -36,12 +43,18 @@ class Recorder:
         if "default" in checks:
             checks, asked[status.EVERY_CHECK] = [c for c in checks if c != "default"], True
         whole = {**asked, "checks": checks, **_selection(config, given), **configured}
+        if "history" in given:
+            whole["history"] = given["history"]
+        if "passed" in configured:
+            whole["test_paths"] = _test_paths(config)
         head = Results(FORMAT, environment() | runners.named(), {}, (), False, whole)
         self._journal = Journal(head, self._output)
         self._asked = whole | ({"filtered": True} if _filters(config) else {})
         self.shard: dict[str, Any] | None = None
-        self.gaps: list[str] = []
+        self.shard_inputs: dict[str, str] = {}
+        self.gaps = gaps
         """What is known to be missing from the run."""
+        self._others_failed = False
         self._with_tables = "coverage" in given
         self.results: Results | None = None
         self.status: int | None = None
@@ -53,13 +66,15 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
         if self._asked_for:
-            self._journal.amend(shard=self.shard)
+            self._journal.amend(shard=self._shard_record())
             self._journal.begin()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if record := getattr(report, "epcheck", None):
             self._journal.add_targets(_TARGETS.validate_python(record["targets"]))
             self._journal.add(_RESULT.validate_python(record["result"]))
+        else:
+            self._others_failed |= report.failed
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         # Without results, epcheck's tests may have been collected and then deselected.
@@ -68,11 +83,21 @@ class Recorder:
         if refused or not involved or self._config.getoption("collectonly"):
             return
         complete = exitstatus in _RAN_TO_THE_END and not (session.shouldfail or session.shouldstop)
-        self._journal.amend(asked=self._asked, shard=self.shard, gaps=tuple(self.gaps))
+        self._journal.amend(asked=self._asked, shard=self._shard_record(), gaps=tuple(self.gaps))
         self.results = self._journal.finish(complete and not self.gaps)
-        self.status = status.BAD_INPUT if self._output.errors else status.conclude(self.results)[0]
+        self.status = self._output.exit_status(status.conclude(self.results)[0])
         if exitstatus in _RAN_TO_THE_END and self.status != status.OK:
-            session.exitstatus = self.status
+            # Any other test that fails, or can't be collected, keeps pytest's own status.
+            failed_anyway = self.status == status.NOT_CHECKED and self._others_failed
+            session.exitstatus = status.FAILED if failed_anyway else self.status
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._others_failed |= report.failed
+
+    def _shard_record(self) -> dict[str, Any] | None:
+        if self.shard is None:
+            return None
+        return self.shard | {"inputs": self.shard.get("inputs", {}) | self.shard_inputs}
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.results is None:
@@ -94,7 +119,7 @@ def _output(config: pytest.Config, given: Mapping[str, Any]) -> Output:
     if config.getoption("collectonly"):
         return Output(None, given.get("format"))
     here = config.invocation_params.dir
-    file = here / given["out"] / store.FILE_NAME if "out" in given else None
+    file = here / given["out"] / out_folder.RESULTS if "out" in given else None
     return Output(
         file, given.get("format"), here / given["history"] if "history" in given else None
     )
@@ -110,8 +135,23 @@ def _selection(config: pytest.Config, given: Mapping[str, Any]) -> dict[str, lis
     return {"selection": sorted(words)} | ({"dims": list(given["dim"])} if "dim" in given else {})
 
 
+def _test_paths(config: pytest.Config) -> list[str]:
+    """The folders and files of the user's tests that ran whole, each as the start of their ids."""
+    if ALONE in config.stash or config.getoption("ignore") or config.getoption("ignore_glob"):
+        return []
+    paths = [config.invocation_params.dir / arg for arg in config.args]
+    starts = []
+    for path in (path for path in paths if not path.is_relative_to(shipped.CASES)):
+        name = file_id(config, path)
+        if not path.is_dir():
+            starts.append(f"{name}::")
+        else:
+            starts.append("" if name == "." else f"{name}/")
+    return starts
+
+
 def _filters(config: pytest.Config) -> list[str]:
-    options = ("keyword", "markexpr", "deselect", "lf", "ep_edge_time")
+    options = ("keyword", "markexpr", "deselect", "lf", "stepwise", "ep_edge_time")
     named = [arg for arg in config.args if "::" in arg]
     return named + [name for name in options if config.getoption(name, None)]
 

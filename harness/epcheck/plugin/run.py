@@ -104,7 +104,7 @@ class Run:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if IDENTITY in item.stash:
-            verdict = verdicts.verdict_of(report, call, item.stash[NOTES])
+            verdict = verdicts.verdict_of(report, call, item.stash[NOTES], item.path)
             if verdict is not None:
                 result = self._without_secrets(self._result(item, verdict, report))
                 verdicts.show_in_report(result, report, item)
@@ -117,7 +117,12 @@ class Run:
     def _without_secrets(self, result: Result) -> Result:
         """Workers hide them in their troubles, but a test may have quoted a log."""
         hide = self._secrets.hide_in
-        return replace(result, message=hide(result.message), metrics=hide(result.metrics))
+        return replace(
+            result,
+            message=hide(result.message),
+            metrics=hide(result.metrics),
+            properties=hide(result.properties),
+        )
 
     def _is_plain(self, item: pytest.Item) -> bool:
         """One of the checks that every model gets, with no fixture of anyone else's."""
@@ -132,6 +137,8 @@ class Run:
     def _model(self, item: pytest.Item, case: Case) -> Model:
         model = self.bench.load(case)
         item.stash[NOTES].ops.update(dict.fromkeys(model.ops))
+        if not case.shipped:
+            item.stash[NOTES].metrics["graph_digest"] = model.graph_digest
         return model
 
     def _result(self, item: pytest.Item, verdict: Verdict, report: pytest.TestReport) -> Result:
@@ -147,13 +154,17 @@ class Run:
             blame=verdict.blame,
             message=verdict.message,
             ops=tuple(item.stash[NOTES].ops),
-            metrics=dict(item.user_properties) | item.stash[NOTES].metrics | verdict.metrics,
+            metrics=item.stash[NOTES].metrics | verdict.metrics,
+            properties=dict(item.user_properties),
             dry=info is not None and info.dry,
         )
         repeat = functools.partial(repeat_command, item, identity, self._given, self.bench)
+        failure = item.stash[NOTES].failure
+        if failure and failure.verdict is verdict and not identity.shipped and not identity.model:
+            digest = {"graph_digest": failure.model.graph_digest or None}
+            result = replace(result, metrics=result.metrics | digest)
         result = self.expected.judge(result, identity, item.stash[NOTES].versions, repeat)
         result = verdicts.honour_xfail(result, report)
-        failure = item.stash[NOTES].failure
         # The test may have caught that failure, and then failed for another reason.
         if result.newly_failed and failure and failure.verdict is verdict:
             versions = (info.versions if info else {}) | item.stash[NOTES].versions

@@ -114,6 +114,7 @@ class Selection:
         if identity.model and isinstance(item, pytest.Function):
             self._shortcuts.locate(item)
         item.stash[NOTES].one_of_the_model_checks = identity.model is not None
+        item.stash[NOTES].has_target = identity.target is not None
         item.stash[NOTES].needs_proof = identity.check == "parity" and identity.target is not None
         if identity.check == "latency" and is_xdist_worker(self._config):
             # One worker times all the targets of a case, in turn.

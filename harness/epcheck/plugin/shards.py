@@ -10,6 +10,7 @@ import pytest
 
 from epcheck.errors import InputError
 from epcheck.plugin.identity import Identity
+from epcheck.plugin.shard_inputs import digest_of_files
 
 
 class Shard:
@@ -32,6 +33,7 @@ class Shard:
             units.append((sort, who.case if who else item.nodeid))
             keys.append(f"{who.case} {who.target} {who.check}" if who else item.nodeid)
         self.record["plan"] = _digest("\n".join(sorted(keys))).hex()[:16]
+        self.record["inputs"] = {"test files": digest_of_files(sorted({i.path for i in items}))}
         shards = deal(units, self.record["count"])
         ours = [shards[unit] == self.record["index"] - 1 for unit in units]
         config.hook.pytest_deselected(items=[i for i, o in zip(items, ours, strict=True) if not o])

@@ -2,27 +2,65 @@
 
 import re
 import tempfile
+import traceback
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from epcheck import shipped
 from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
 from epcheck.corpus.discover import Case
-from epcheck.errors import InputError
+from epcheck.errors import EvaluationError, InputError
 from epcheck.records.results import Result, Verdict
 
+_PACKAGE = Path(shipped.__file__).parent
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too large")
 
 
 def verdict_of(
-    report: pytest.TestReport, call: pytest.CallInfo[Any], notes: Notes
+    report: pytest.TestReport, call: pytest.CallInfo[Any], notes: Notes, test_file: Path
 ) -> Verdict | None:
     """None for a set-up or teardown that went well."""
-    verdict = _verdict_of(report, call, notes)
-    if verdict and verdict.kind in ("error", "crash"):
+    error = call.excinfo.value if call.excinfo else None
+    verdict = _of_own_trouble(error, test_file) or _verdict_of(report, call, notes)
+    if verdict and (verdict.kind in ("error", "crash") or "internal_error" in verdict.metrics):
         return _unless_disk_is_full(verdict)
     return verdict
+
+
+def _of_own_trouble(error: BaseException | None, test_file: Path) -> Verdict | None:
+    """What goes wrong in epcheck says nothing of the provider."""
+    # pytest's own outcomes, such as a skip, are no Exceptions.
+    if not isinstance(error, Exception) or isinstance(error, InputError):
+        return None
+    cause = str(error).partition("\n")[0]
+    if type(error) is EvaluationError:
+        return Verdict("inconclusive", cause, metrics={"evaluation_failed": True})
+    if not _was_raised_by_epcheck(error, test_file):
+        return None
+    if isinstance(error, MemoryError):
+        return Verdict(
+            "inconclusive", "epcheck ran out of memory", metrics={"evaluation_failed": True}
+        )
+    text = f"a fault in epcheck itself: {type(error).__name__}: {cause}"
+    trace = "".join(traceback.format_exception(error))
+    return Verdict("inconclusive", text, metrics={"internal_error": trace})
+
+
+def _was_raised_by_epcheck(error: Exception, test_file: Path) -> bool:
+    """The innermost frame that is epcheck's or the test's decides. Libraries' frames don't."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for frame in reversed(frames):
+        file = Path(frame.f_code.co_filename)
+        if file.is_relative_to(shipped.CASES):
+            return not isinstance(error, AssertionError)  # which is how a case fails
+        if file.is_relative_to(_PACKAGE):
+            return True
+        if file == test_file:
+            return False
+    return False
 
 
 def _unless_disk_is_full(verdict: Verdict) -> Verdict:
@@ -69,8 +107,12 @@ def honour_xfail(result: Result, report: pytest.TestReport) -> Result:
 
 
 def show_in_report(result: Result, report: pytest.TestReport, item: pytest.Item) -> None:
-    """Only a pass is `passed`, and only a new failure is `failed`."""
-    if result.known:
+    """Only a pass is `passed`. A new failure and epcheck's own trouble are `failed`."""
+    if result.metrics.get("internal_error") or result.metrics.get("evaluation_failed"):
+        report.outcome = "failed"
+        report.longrepr = result.metrics.get("internal_error") or result.message
+        vars(report).pop("wasxfail", None)
+    elif result.known:
         report.outcome = "skipped"
         report.wasxfail = result.baseline or ""
     elif result.status not in ("pass", "fail"):

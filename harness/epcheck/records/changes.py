@@ -97,6 +97,8 @@ class Comparison:
     """Results that fail alike on both sides, and that no baseline expects."""
     still_gone: tuple[str, ...] = ()
     """In a history: targets that were lost on an earlier night, and are not back."""
+    unreadable: int = 0
+    """In a history: the files that can't be read."""
 
     @property
     def worse(self) -> tuple[Change, ...]:

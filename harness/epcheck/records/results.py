@@ -47,6 +47,10 @@ class Result:
     fixed: bool = False
     repeat: str | None = None
     """For a failure, the command that repeats it."""
+    accepted: bool = False
+    """A baseline accepts its status, which is neither `pass` nor `fail`."""
+    properties: dict[str, Any] = field(default_factory=dict)
+    """From `record_property`. In results.json, `metrics` has a copy of those that it lacks."""
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -81,3 +85,6 @@ class Results:
     """With a history: what changed since the night before."""
     trends: Trends | None = None
     """With a history: its nights, up to this one."""
+    last_good: tuple[Result, ...] = ()
+    """With a history: each result that has got worse as it was before, which later nights must
+    match until the change is accepted."""

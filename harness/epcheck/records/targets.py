@@ -96,3 +96,5 @@ class TargetInfo:
     """The provider of each member of a stack, in order of priority."""
     wraps: tuple[str, ...] = ()
     session_options: Options = field(default_factory=dict)
+    unknown_options: tuple[str, ...] = ()
+    """In words, each configured option that the provider ignores."""

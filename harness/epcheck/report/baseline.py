@@ -1,5 +1,5 @@
-"""What is expected of a run. An entry excuses one kind of failure, in the versions that it names,
-and what is recorded as passed must not slip to a fallback."""
+"""What is expected of a run. An entry excuses the failure or status that it records, in the
+versions that it names, and what is recorded as passed must pass again."""
 
 import functools
 import re
@@ -12,9 +12,11 @@ from typing import Annotated, Literal
 import pydantic
 from packaging.specifiers import SpecifierSet
 
+from epcheck.errors import InputError
 from epcheck.records.results import CHECKS, Blame, Kind, Result
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.report import overruns, version_ranges
+from epcheck.report.recorded_failures import Recorded, difference, record_of
 from epcheck.textfiles import ANY_CASE, CaseName, Strict, read_toml, unknown_name, validate
 
 SLIPPED = ("fallback", "unsupported")
@@ -30,6 +32,7 @@ def _known_check(check: str) -> str:
     return check
 
 
+_NoVerdict = Literal["fallback", "unsupported", "inconclusive", "not_run"]
 _Names = Annotated[list[str], pydantic.BeforeValidator(_listed)]
 _Cases = Annotated[list[CaseName], pydantic.BeforeValidator(_listed)]
 _Check = Annotated[str, ANY_CASE, pydantic.AfterValidator(_known_check)]
@@ -42,7 +45,9 @@ class Entry(Strict):
     target: _Names = []  # noqa: RUF012
     """`*` is every target, for a defect of ONNX Runtime's own."""
     check: Annotated[list[_Check], pydantic.BeforeValidator(_listed)]
-    kind: Annotated[_Kinds, pydantic.Field(min_length=1)]
+    kind: _Kinds = []  # noqa: RUF012
+    status: Annotated[_NoVerdict, ANY_CASE] | None = None
+    """In place of `kind`, for a result that is no failure and proves nothing."""
     reason: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
     blame: Annotated[Blame, ANY_CASE] | None = None
     intermittent: bool = False
@@ -51,6 +56,14 @@ class Entry(Strict):
     versions: dict[str, str] = {}  # noqa: RUF012
     failing: _Cases = []  # noqa: RUF012
     """The cases that were seen to fail under its patterns, so that each can be reported fixed."""
+    recorded: list[Recorded] = []  # noqa: RUF012
+    """What each case's failure was."""
+
+    @pydantic.model_validator(mode="after")
+    def _kind_or_status(self) -> "Entry":
+        if bool(self.kind) == bool(self.status):
+            raise ValueError("give either `kind`, for a failure, or `status`")
+        return self
 
     @pydantic.field_validator("versions")
     @classmethod
@@ -66,6 +79,33 @@ class Entry(Strict):
     def seen_failing(self) -> frozenset[str]:
         return self.names.union(self.failing)
 
+    @functools.cached_property
+    def records(self) -> dict[str, list[Recorded]]:
+        """By case. One that fails in other ways on other targets has several."""
+        records = defaultdict(list)
+        for record in self.recorded:
+            records[record.case].append(record)
+        return dict(records)
+
+    @property
+    def outcomes(self) -> set[str]:
+        """Its kinds of failure, or its status."""
+        return {self.status} if self.status else set(self.kind)
+
+    def why_new(self, result: Result) -> str | None:
+        """Why a result of the entry's kind or status is still not the one that it records."""
+        if self.is_exceeded_by(result):
+            return f"known only up to {self.at_most:,}"
+        if (now := record_of(result)) is None:
+            return None
+        if result.case not in self.records:
+            only_by_pattern = result.case not in self.seen_failing
+            if self.records and only_by_pattern and not self.intermittent:
+                return "this case didn't fail when the entry was recorded"
+            return None
+        reasons = [difference(each, now, self.intermittent) for each in self.records[result.case]]
+        return reasons[0] if all(reasons) else None
+
     def is_about(self, result: Result) -> bool:
         on_case = any(matches(case, result.case) for case in self.case)
         return on_case and self.covers(result.target, result.check)
@@ -75,7 +115,9 @@ class Entry(Strict):
             return False
         if not target:
             return "" in (self.target or [""])
-        return any(name in self.target for name in (target, target + DRY_SUFFIX, "*"))
+        # A dry run's defect is the real target's too, but its lack of a verdict isn't.
+        names = (target, "*") if self.status else (target, target + DRY_SUFFIX, "*")
+        return any(name in self.target for name in names)
 
     def seen_dry(self, result: Result) -> bool:
         return result.target not in self.target and f"{result.target}{DRY_SUFFIX}" in self.target
@@ -91,7 +133,8 @@ class Entry(Strict):
 
     def is_tried_by(self, result: Result) -> bool:
         """Whether the defect would have shown. Only a budget that was set can be kept."""
-        settled = result.status in ("pass", "fail", *SLIPPED) and not is_unfit(result)
+        statuses = ("pass", "fail", *SLIPPED, *(["inconclusive"] if self.status else []))
+        settled = result.status in statuses and not is_unfit(result)
         return settled and (self.kind != ["budget"] or "budget" in result.metrics)
 
     @property
@@ -117,6 +160,14 @@ def read(path: Path) -> File:
     return validate(File, read_toml(path), path)
 
 
+def read_for_run(path: Path) -> File:
+    """Refuses a file that would guard nothing, as a failed download leaves."""
+    file = read(path)
+    if not file.known and not any(table.case for table in file.passed):
+        raise InputError(f"{path}: the baseline is empty; restore it, or run without it")
+    return file
+
+
 def matches(pattern: str, case: str) -> bool:
     return bool(_expression(pattern).fullmatch(case)) if "*" in pattern else pattern == case
 
@@ -127,11 +178,15 @@ def _expression(pattern: str) -> re.Pattern[str]:
 
 
 def is_unfit(result: Result) -> bool:
-    """Bad input and a lost worker say nothing of the provider, so no baseline speaks of them."""
-    return bool(result.metrics.get("bad_input") or result.metrics.get("lost_worker"))
+    """Bad input and epcheck's own trouble say nothing of the provider, so no baseline has them."""
+    names = "bad_input", "lost_worker", "evaluation_failed", "internal_error"
+    return any(result.metrics.get(name) for name in names)
 
 
-def kinds_of(result: Result) -> set[str]:
+def outcomes_of(result: Result) -> set[str]:
+    """The kinds of a failure, of which a race may have several. Of any other result, its status."""
+    if result.status != "fail":
+        return {result.status}
     by_attempt = result.metrics.get("failures_by_kind")
     return {result.kind or "error", *(by_attempt if isinstance(by_attempt, dict) else ())}
 
@@ -195,9 +250,8 @@ class Baseline:
         self, result: Result, versions: Mapping[str, str], stack: Mapping[str, str]
     ) -> Result:
         passed = self._passed.get(result.key)
-        if passed and result.status in SLIPPED:
-            return _regressed(result, passed)
         about = self._index.about(result)
+        result = _held_to_limit(result, [entry for entry in about if id(entry) in self._own])
         if passed:
             # Neither a pattern nor what failed on other hardware excuses a recorded pass.
             about = [
@@ -206,6 +260,8 @@ class Baseline:
                 if entry.intermittent or (result.case in entry.names and id(entry) in self._own)
             ]
         judged = _apply(about, result, versions)
+        if passed and result.status in SLIPPED and not judged.accepted:
+            return _regressed(result, passed)
         if passed and result.status == "pass":
             # Its entry may be about another target or check, where it still fails.
             return judged if not any(map(is_broad, about)) else result
@@ -213,9 +269,22 @@ class Baseline:
             members = (replace(result, target=member) for member in stack)
             entries = [entry for each in members for entry in self._index.about(each)]
             judged = through_members(entries, judged, versions, stack)
-        if passed and not (judged.baseline or is_unfit(result)):
-            return replace(judged, baseline=_was(passed), metrics=judged.metrics | {"was": "pass"})
+        if passed and not (judged.known or judged.accepted or is_unfit(result)):
+            said = judged.baseline or _was(passed)
+            return replace(judged, baseline=said, metrics=judged.metrics | {"was": "pass"})
         return judged
+
+
+def _held_to_limit(result: Result, entries: Sequence[Entry]) -> Result:
+    """In a run without a budget, an entry's `at_most` is one."""
+    limits = [entry.at_most for entry in entries if entry.at_most is not None]
+    if not limits or result.status != "pass" or "budget" in result.metrics:
+        return result
+    failed = replace(result, status="fail", kind="budget", blame="model")
+    count = overruns.count_in_words(failed)
+    if count is None or (overruns.size_of(failed) or 0) <= max(limits):
+        return result
+    return replace(failed, message=f"{count}, over the baseline's limit of {max(limits):,}")
 
 
 def is_broad(entry: Entry) -> bool:
@@ -251,24 +320,36 @@ def _apply(about: Sequence[Entry], result: Result, versions: Mapping[str, str]) 
         tried = [e for e in current if e.is_tried_by(result) and not e.intermittent]
         fixed = [entry for entry in tried if result.case in entry.seen_failing]
         return replace(result, fixed=True, baseline=fixed[0].reason) if fixed else result
-    if result.status != "fail" or not about or is_unfit(result):
+    if result.status != "fail":
+        about = [entry for entry in about if entry.status]
+        current = [entry for entry in current if entry.status]
+    if not about or is_unfit(result):
         return result
-    expected = {kind for entry in current for kind in entry.kind}
+    expected = {outcome for entry in current for outcome in entry.outcomes}
+    alike = [entry for entry in current if (result.kind or result.status) in entry.outcomes]
     # In a race, a known crash doesn't excuse another attempt's wrong answer.
-    alike = [e for e in current if result.kind in e.kind and kinds_of(result) <= expected]
-    for entry in alike:
-        if not entry.is_exceeded_by(result):
-            reason = entry.reason + (" (seen dry)" if entry.seen_dry(result) else "")
-            blame, metrics = entry.blame or result.blame, result.metrics
-            metrics = metrics | {"intermittent": True} if entry.intermittent else metrics
-            return replace(result, known=True, baseline=reason, blame=blame, metrics=metrics)
-    if alike:
-        return replace(result, baseline=f"known only up to {alike[0].at_most:,}: {alike[0].reason}")
+    if alike and outcomes_of(result) <= expected:
+        for entry in alike:
+            if entry.why_new(result) is None:
+                return _excused(result, entry)
+        return replace(result, baseline=f"{alike[0].why_new(result)}: {alike[0].reason}")
     if current:
-        return replace(
-            result, baseline=f"expected {' or '.join(current[0].kind)}: {current[0].reason}"
-        )
+        outcomes = " or ".join(current[0].kind) or current[0].status
+        return replace(result, baseline=f"expected {outcomes}: {current[0].reason}")
     return replace(result, baseline=f"known only for {about[0].ranges}: {about[0].reason}")
+
+
+def _excused(result: Result, entry: Entry) -> Result:
+    reason = entry.reason + (" (seen dry)" if entry.seen_dry(result) else "")
+    if entry.status:
+        return replace(result, accepted=True, baseline=reason)
+    metrics = dict(result.metrics)
+    if entry.intermittent:
+        metrics["intermittent"] = True
+    elif result.case not in entry.records and record_of(result):
+        metrics["unrecorded"] = True
+    blame = entry.blame or result.blame
+    return replace(result, known=True, baseline=reason, blame=blame, metrics=metrics)
 
 
 def through_members(

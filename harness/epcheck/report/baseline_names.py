@@ -1,9 +1,12 @@
-"""The targets of a user's baseline, under the names that a run has for them."""
+"""The targets and models of a user's baseline, under the names that a run has for them."""
 
 import difflib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 
-from epcheck.report.baseline import File
+from epcheck.corpus.discover import models_in, without_suffix
+from epcheck.report import case_names
+from epcheck.report.baseline import Entry, File, matches
 from epcheck.target_names import meant, usual_spelling
 
 _NEAR = 0.7
@@ -20,9 +23,49 @@ def respelt(file: File, targets: Collection[str]) -> File:
     return file.model_copy(update={"known": known, "passed": passed})
 
 
-def slips(file: File, targets: Collection[str]) -> Iterator[str]:
-    """Nothing else would tell that the passes of a misspelt target aren't guarded."""
+def misspelt_targets(file: File, targets: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each name that is no target's, with the target that it is close to."""
     names = (*(n for entry in file.known for n in entry.target), *(t.target for t in file.passed))
     for name in dict.fromkeys(name for name in names if name not in targets):
         for near in difflib.get_close_matches(usual_spelling(name), targets, 1, _NEAR):
-            yield f"no target here is called {name!r}, so its entries are idle; is it {near!r}?"
+            yield name, near
+
+
+def full_ids(
+    file: File, paths: Mapping[str, str], cases: Collection[str], project: Path
+) -> dict[str, str]:
+    """The id for each of the file's short names, and a longer pattern where one is needed.
+
+    `paths` is as for `case_names.full_ids`, and `cases` has the ids of all the run's cases.
+    """
+    names = {name for entry in file.known for name in (*entry.case, *entry.failing)}
+    names |= {name for table in file.passed for name in table.case}
+    recorded = {case for entry in file.known for case in entry.records}  # always by their ids
+    found = {}
+    for name, case in case_names.full_ids(names, paths).items():
+        if name not in recorded and name not in cases and not _is_a_model(project / name):
+            found[name] = case
+    for pattern in (name for name in names if "*" in name):
+        idle = not any(matches(pattern, case) for case in cases)
+        if idle and any(matches(f"*/{pattern}", case) for case in paths):
+            found[pattern] = f"*/{pattern}"
+    return found
+
+
+def renamed(file: File, ids: Mapping[str, str]) -> File:
+    def full(names: list[str]) -> list[str]:
+        return [ids.get(name, name) for name in names]
+
+    known = [
+        Entry.model_validate(
+            entry.model_dump() | {"case": full(entry.case), "failing": full(entry.failing)}
+        )
+        for entry in file.known
+    ]
+    passed = [table.model_copy(update={"case": full(table.case)}) for table in file.passed]
+    return file.model_copy(update={"known": known, "passed": passed})
+
+
+def _is_a_model(path: Path) -> bool:
+    """Then its name is the id of a model that this run leaves out."""
+    return path in map(without_suffix, models_in(path.parent))

@@ -26,7 +26,8 @@ class Table:
     def __init__(self, name: str, text: str) -> None:
         self.name, self.text = name, text
 
-    def set(self, key: str, value: Any) -> None:
+    def set(self, key: str, value: Any, renamed: Mapping[str, str] | None = None) -> None:
+        """A name in a list keeps its comments, also where it is `renamed`."""
         body = self.text.rstrip("\n")
         document = tomlkit.parse(body + "\n")
         table: Any = document[self.name]
@@ -35,7 +36,7 @@ class Table:
             old.update(value)
         elif isinstance(value, list):
             written = old.as_string() if isinstance(old, list) else ""  # type: ignore[attr-defined]
-            table[0][key] = tomlkit.array(_array(value, written))
+            table[0][key] = tomlkit.array(_array(value, written, renamed or {}))
         else:
             table[0][key] = tomlkit.value(_value(value))
         self.text = document.as_string().rstrip("\n") + self.text[len(body) :]
@@ -45,7 +46,8 @@ class Text:
     def __init__(self, path: Path) -> None:
         self._path = path
         data = read_toml(path) if path.exists() else {}
-        self._original = text = read_text(path) if path.exists() else _START
+        self._original = read_text(path) if path.exists() else ""
+        text = self._original if self._original.strip() else _START
         self._newline = "\r\n" if path.exists() and b"\r" in path.read_bytes() else "\n"
         self.tables = _split(text if text.endswith("\n") else text + "\n")
         inline = {"known", "passed"} & tomllib.loads(self.tables[0].text).keys()
@@ -98,21 +100,23 @@ def _value(value: Any) -> str:
         pairs = (f"{tomlkit.key(k).as_string()} = {_value(v)}" for k, v in value.items())
         return f"{{ {', '.join(pairs)} }}"
     if isinstance(value, list):
-        return _array(value, "") if len(value) != 1 else f"[{_value(value[0])}]"
+        one_name = len(value) == 1 and isinstance(value[0], str)
+        return f"[{_value(value[0])}]" if one_name else _array(value, "", {})
     return str(tomlkit.item(value).as_string())
 
 
-def _array(names: Sequence[str], written: str) -> str:
-    """A name a line, with the comments that it had above and beside it."""
+def _array(names: Sequence[Any], written: str, renamed: Mapping[str, str]) -> str:
+    """An item a line. A name keeps the comments that it had above and beside it."""
     comments: dict[str, tuple[list[str], str]] = {}
     above: list[str] = []
     for string, beside, alone in _TOKEN.findall(written) if "#" in written else ():
         if alone:
             above.append(alone)
         else:
-            comments[composed(tomllib.loads(f"a = {string}")["a"])], above = (above, beside), []
+            name = composed(tomllib.loads(f"a = {string}")["a"])
+            comments[renamed.get(name, name)], above = (above, beside), []
     lines = []
     for name in names:
-        over, beside = comments.get(name, ([], ""))
+        over, beside = comments.get(str(name), ([], ""))
         lines += [*over, f"{_value(name)},  {beside}".rstrip()]
     return "[\n" + "".join(f"  {line}\n" for line in (*lines, *above)) + "]"

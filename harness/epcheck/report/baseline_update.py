@@ -3,12 +3,16 @@
 import functools
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from epcheck.records.results import Result, Results
-from epcheck.report import baseline, findings, overruns, stale, version_ranges
-from epcheck.report.baseline import SLIPPED, Entry, File, is_unfit, kinds_of
+from epcheck.report import baseline, findings, overruns, proof, stale, version_ranges
+from epcheck.report.baseline import Entry, File, is_unfit, outcomes_of
 from epcheck.report.baseline_text import Table, Text
+from epcheck.report.case_names import endings
+from epcheck.report.recorded_failures import Recorded, difference, record_of
 from epcheck.report.scopes import scope_of
 
 UNREVIEWED = "Not reviewed: "
@@ -18,13 +22,23 @@ _Key = tuple[str, str, str]
 
 class Update:
     def __init__(self, run: Results, file: File, text: Text, prune: bool) -> None:
+        run = replace(run, results=tuple(map(_as_observed, run.results)))
         self._run, self._file, self._text, self._prune = run, file, text, prune
+        # A pass that is lost is accepted by striking it, and then may need no entry.
+        struck = [replace(r, metrics=r.metrics | {"was": None}) for r in run.results]
+        gaps = proof.gaps(replace(run, results=tuple(struck)))
+        unproven = {result.key for gap in gaps for result in gap.results}
+        self._to_excuse = {
+            result.key
+            for result in run.results
+            if result.status == "fail" or (proof.falls_short(result) and result.key in unproven)
+        }
         self._audit = stale.Audit(run, file.known)
         self._used_by_the_run = baseline.Index(stale.recorded_entries(run))
         self._covered: set[_Key] = set()
         self._earlier: dict[_Key, Entry] = {}
         self._new: dict[str, dict[str, Any]] = {}
-        self._open: dict[str, tuple[Table, list[str]]] = {}
+        self._open: dict[str, tuple[Table, list[str], list[Recorded]]] = {}
         self.changes: dict[str, list[_Key]] = defaultdict(list)
 
     def apply(self) -> None:
@@ -32,25 +46,30 @@ class Update:
             self._revise(number, table)
         for result in self._run.results:
             if is_unfit(result):
-                self.changes["left out, as bad input or a lost worker"].append(result.key)
-            elif _is_defect(result) and result.key not in self._covered:
+                self.changes["left out, as bad input or epcheck's own trouble"].append(result.key)
+            elif result.key in self._to_excuse and result.key not in self._covered:
                 self._admit(result)
         for signature, values in self._new.items():
+            cases, records = values.pop("case"), values.pop("recorded")
             if signature in self._open:
-                table, names = self._open[signature]
-                table.set("case", sorted({*names, *values["case"]}))
+                table, names, old_records = self._open[signature]
+                table.set("case", sorted({*names, *cases}))
+                if records:
+                    table.set("recorded", _written([*old_records, *records]))
             else:
-                self._text.add("known", values | {"case": sorted(set(values["case"]))})
+                recorded = {"recorded": _written(records)} if records else {}
+                self._text.add("known", {"case": sorted(set(cases)), **values, **recorded})
         self._record_passes()
 
     def _revise(self, number: int, table: Table) -> None:
         entry = self._widened(number, table)
-        names, failing = [], set(entry.failing)
+        names, failing, records = [], set(entry.failing), dict(entry.records)
         for name in entry.case:
             under = self._audit.under[number, name]
             results = [r for r in under if entry.holds_for(self._versions(r))]
-            same = [r for r in results if _is_defect(r) and kinds_of(r) <= set(entry.kind)]
+            same = [result for result in results if _recurs(entry, result)]
             same = self._within_limit(entry, table, same)
+            same = [result for result in same if self._record(entry, result, records)]
             self._covered.update(r.key for r in same)
             self._earlier |= {r.key: entry for r in under}
             gone = {r.key for r in results if entry.is_tried_by(r) and not entry.intermittent}
@@ -58,6 +77,8 @@ class Update:
             if "*" in name and not entry.intermittent:
                 failing -= {key[0] for key in gone if _places(entry, key[0]) <= gone}
                 failing |= {r.case for r in same}
+            for case in {key[0] for key in gone if _places(entry, key[0]) <= gone}:
+                records.pop(case, None)
             if not self._drops(number, entry, name, gone, bool(same)):
                 names.append(name)
         if not names:
@@ -67,9 +88,38 @@ class Update:
             table.set("case", names)
         if failing != set(entry.failing):
             table.set("failing", sorted(failing))
+        kept = [
+            record
+            for case, each in records.items()
+            if any(baseline.matches(name, case) for name in names)
+            for record in each
+        ]
+        if _written(kept) != _written(entry.recorded):
+            table.set("recorded", _written(kept))
         # A person's reason is never lent to a new case.
         if entry.reason.startswith(UNREVIEWED) and entry.at_most is None:
-            self._open[repr(_values(entry))] = table, names
+            self._open[repr(_values(entry))] = table, names, kept
+
+    def _record(self, entry: Entry, result: Result, records: dict[str, list[Recorded]]) -> bool:
+        """Brings a case's records in line with its failure. False if that needs a new entry."""
+        now, before = record_of(result), records.get(result.case, [])
+        if now is None:
+            return True
+        within = [each for each in before if not difference(each, now, entry.intermittent)]
+        # One record stands for one failure only where the entry is about one target and check.
+        alone = not (baseline.is_broad(entry) or entry.intermittent)
+        if not before:
+            records[result.case] = [now]
+            self.changes["failure recorded"].append(result.key)
+        elif not within and alone and not entry.reason.startswith(UNREVIEWED):
+            return False  # a person's reason is about the failure that they saw
+        elif not within:
+            records[result.case] = [now] if alone else [*before, now]
+            self.changes["CHANGED, accepted"].append(result.key)
+        elif alone and now.outputs and difference(now, within[0]):
+            records[result.case] = [now]
+            self.changes["smaller, so its record is lowered"].append(result.key)
+        return True
 
     def _within_limit(self, entry: Entry, table: Table, results: list[Result]) -> list[Result]:
         """An entry's limit follows its count only where it is about no other case."""
@@ -110,7 +160,7 @@ class Update:
         entry = self._file.known[number]
         under = [self._audit.under[number, name] for name in entry.case]
         other = [r for each in under for r in each if not entry.holds_for(self._versions(r))]
-        again = {r.key for r in other if _is_defect(r) and kinds_of(r) <= set(entry.kind)}
+        again = {result.key for result in other if _recurs(entry, result)}
         if not again or not all(_places(entry, name) <= again for name in entry.case):
             return entry
         if not (wider := version_ranges.widened(entry.versions, self._versions(other[0]))):
@@ -126,15 +176,19 @@ class Update:
             if earlier is None:
                 return  # a shipped baseline or an xfail mark has it
         reason = UNREVIEWED + (self._findings.get(result.key) or _symptom(result))
-        if earlier and result.kind in earlier.kind:
+        now = record_of(result)
+        if earlier and _is_the_same_failure(earlier, result):
             reason = earlier.reason
         elif earlier and not earlier.reason.startswith(UNREVIEWED):
-            reason += f" (before, {' or '.join(earlier.kind)}: {earlier.reason})"
+            reason += f" (before, {' or '.join(sorted(earlier.outcomes))}: {earlier.reason})"
+        failed = result.status == "fail"
         entry = {
             "case": result.case,
             "target": result.target or [],
             "check": result.check,
-            "kind": sorted(kinds_of(result)),
+            "kind": sorted(outcomes_of(result)) if failed else [],
+            "status": None if failed else result.status,
+            "recorded": [now] if now else [],
             "blame": None if result.blame == "unknown" else result.blame,
             "intermittent": "attempts" in result.metrics or result.metrics.get("repeats") is False,
             "at_most": overruns.limit_for(result),
@@ -142,7 +196,7 @@ class Update:
             "reason": reason,
         }
         self._add(result.case, Entry.model_validate(entry))
-        self.changes["added as known"].append(result.key)
+        self.changes["added as known" if failed else "NOT PROVEN, accepted"].append(result.key)
 
     @functools.cached_property
     def _findings(self) -> dict[_Key, str]:
@@ -156,20 +210,30 @@ class Update:
 
     def _add(self, case: str, entry: Entry) -> None:
         values = _values(entry)
-        self._new.setdefault(repr(values), values | {"case": []})["case"].append(case)
+        new = self._new.setdefault(repr(values), values | {"case": [], "recorded": []})
+        new["case"].append(case)
+        new["recorded"] += [record for record in entry.recorded if record.case == case]
 
     def _record_passes(self) -> None:
         tested: dict[tuple[str, str], list[Result]] = defaultdict(list)
         for result in self._run.results:
-            if result.target and not is_unfit(result):
+            if (
+                result.target
+                and self._run.targets[result.target].available
+                and not is_unfit(result)
+            ):
                 tested[result.target, result.check].append(result)
+        for entry in self._run.stale:
+            if entry.get("missing") == "case":
+                tested.setdefault((entry["target"][0], entry["check"]), [])
         tables = list(zip(self._file.passed, self._text.named("passed"), strict=True))
         for place, results in sorted(tested.items()):
             own = [(old, table) for old, table in tables if (old.target, old.check) == place]
             before = {case for old, _ in own for case in old.case}
             passes = [r for r in results if r.status == "pass" and self._was_tried(r)]
             added = {r.case for r in passes} - before
-            lost = {r.case for r in results if r.status in ("fail", *SLIPPED)} & before
+            lost = {r.case for r in results if _has_stopped_passing(r)} & before
+            lost |= self._missed_by_the_run(place, before)
             if self._prune and stale.is_whole(self._run):
                 ran = {scope_of(r.case) for r in results}
                 lost |= {c for c in before - {r.case for r in results} if scope_of(c) in ran}
@@ -184,6 +248,15 @@ class Update:
                 if seen and seen != old.seen:
                     table.set("seen", seen)
                 added = set()
+
+    def _missed_by_the_run(self, place: tuple[str, str], passed: set[str]) -> set[str]:
+        """The recorded passes that made the run red by their absence, under the file's names."""
+        missing = set()
+        for entry in self._run.stale:
+            if entry.get("missing") == "case" and (entry["target"][0], entry["check"]) == place:
+                for case in entry["case"]:
+                    missing.update([name for name in endings(case) if name in passed][:1])
+        return missing
 
     def _was_tried(self, result: Result) -> bool:
         """A run without the budget says nothing of a failure to keep it."""
@@ -200,9 +273,31 @@ class Update:
         return version_ranges.of_result(self._run, result)
 
 
-def _is_defect(result: Result) -> bool:
-    """A pass that became a fallback is accepted by striking it from the passes."""
-    return result.status == "fail" and not (is_unfit(result) or result.metrics.get("regressed"))
+def _as_observed(result: Result) -> Result:
+    """A pass that became a fallback failed only because the baseline has it as passed."""
+    if not result.metrics.get("regressed"):
+        return result
+    return replace(result, status=result.metrics["observed"], kind=None, blame=None)
+
+
+def _has_stopped_passing(result: Result) -> bool:
+    """Not being run counts only where the run held that against it."""
+    return result.status != "pass" and (result.status != "not_run" or "was" in result.metrics)
+
+
+def _recurs(entry: Entry, result: Result) -> bool:
+    return not is_unfit(result) and outcomes_of(result) <= entry.outcomes
+
+
+def _is_the_same_failure(entry: Entry, result: Result) -> bool:
+    if (result.kind or result.status) not in entry.outcomes:
+        return False
+    return result.kind == "budget" or entry.why_new(result) is None
+
+
+def _written(records: Iterable[Recorded]) -> list[dict[str, Any]]:
+    unique = {repr(each): each for each in sorted(records, key=lambda record: record.case)}
+    return [record.model_dump(exclude_none=True) for record in unique.values()]
 
 
 def _places(entry: Entry, case: str) -> set[_Key]:
@@ -211,7 +306,7 @@ def _places(entry: Entry, case: str) -> set[_Key]:
 
 def _values(entry: Entry) -> dict[str, Any]:
     """All but its cases, as they are written."""
-    values = entry.model_dump(exclude={"case", "failing"}, exclude_defaults=True)
+    values = entry.model_dump(exclude={"case", "failing", "recorded"}, exclude_defaults=True)
     values = {k: v[0] if isinstance(v, list) and len(v) == 1 else v for k, v in values.items()}
     return {key: value for key, value in values.items() if value != ""}
 
@@ -221,6 +316,8 @@ def _symptom(result: Result) -> str:
     if count := overruns.count_in_words(result):
         return f"{result.case} has {count}"  # an entry of its own, so that its limit can follow it
     ops = " and ".join(sorted(result.ops)) if 0 < len(result.ops) <= _FEW_OPS else result.case
+    if result.status != "fail":
+        return f"{result.status} of {ops}"
     if result.kind == "mismatch":
         return f"wrong output of {ops}"
     gist = re.sub(r"'[^']*'|\"[^\"]*\"|\[[^\]]*\]", "...", result.message.partition("\n")[0])

@@ -5,7 +5,7 @@ import re
 from epcheck.records.results import Result
 
 _WHERE = re.compile(r"^in (load|run \d+|teardown): |Non-zero status code returned.*?Message: ")
-_ADVICE = re.compile(r"\n((blame|cure|not saved): |opset \d+ lowered to ).*", re.DOTALL)
+_ADVICE = re.compile(r"\n((blame|cure|nodes|not saved): |opset \d+ lowered to ).*", re.DOTALL)
 _CLAUSE = re.compile(r"(?:\B'[^']*'|.)+?(?:: | was false\. |$)")
 _WRAPPING = re.compile(
     r"^(?:[A-Z_]+ : )$|\w\.\w+:\d+|\w::\w| was false\. $|(?i:^while |exception\b|failure: $)"

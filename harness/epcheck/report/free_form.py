@@ -20,7 +20,7 @@ class _Budget(BaseModel):
 class _Asked(BaseModel):
     checks: tuple[str, ...] = ()
     selection: tuple[str, ...] = ()
-    idle_tables: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
     budgets: tuple[_Budget, ...] = ()
     known: tuple[dict[str, Any], ...] = ()
     passed: tuple[dict[str, Any], ...] = ()
@@ -30,6 +30,7 @@ class _Shard(BaseModel):
     index: int
     count: int
     plan: str
+    inputs: dict[str, str] = Field(default_factory=dict)
 
 
 class _Stale(BaseModel):

@@ -1,8 +1,8 @@
 """Joins the results of shards, runners and workers into one run."""
 
-from collections import defaultdict
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from epcheck.errors import InputError
@@ -20,6 +20,8 @@ Part = tuple[str, Results]
 def merge(parts: Sequence[Part], expected: Sequence[str] = ()) -> Results:
     """Each part comes with its name, for messages. The `expected` runners must be among them."""
     _refuse_duplicates(parts)
+    shard_sets = _shard_sets(parts)
+    _refuse_unlike_shards(shard_sets)
     runs = named_apart([run for _, run in parts])
     targets = join_targets([run.targets for run in runs])
     results = _gravest(
@@ -30,7 +32,7 @@ def merge(parts: Sequence[Part], expected: Sequence[str] = ()) -> Results:
     present = [name for run in runs for name in _runners_of(run.environment)]
     gaps = (
         *(f"missing runner {name}" for name in dict.fromkeys(expected) if name not in present),
-        *_missing(parts),
+        *_missing(shard_sets),
         *(
             f"{name}: {gap}"
             for name, run in parts
@@ -107,7 +109,8 @@ def _refuse_duplicates(parts: Sequence[Part]) -> None:
     for name, run in parts:
         machines = {k: _described(info) for k, info in run.targets.items() if info.available}
         where = [run.environment.get(key) for key in ("runner", "cpu", "cores")]
-        work = repr((run.shard or (where, [result.key for result in run.results]), machines))
+        shard = run.shard and [run.shard[key] for key in ("index", "count", "plan")]
+        work = repr((shard or (where, [result.key for result in run.results]), machines))
         if work in seen:
             what = f"shard {run.shard['index']}/{run.shard['count']}" if run.shard else "run"
             raise InputError(f"duplicate {what}: {seen[work]} and {name}; leave one out")
@@ -121,16 +124,77 @@ def _runners_of(environment: Mapping[str, Any]) -> Iterator[object]:
         yield from _runners_of(part) if isinstance(part, dict) else ()
 
 
-def _missing(parts: Sequence[Part]) -> Iterator[str]:
-    plans: dict[tuple[str, int], dict[int, str]] = defaultdict(dict)
+@dataclass
+class _ShardSet:
+    """Shards that saw the same models, configuration and versions."""
+
+    count: int
+    selection: object
+    seen: dict[str, object]
+    names: dict[int, str] = field(default_factory=dict)
+    """By the shard's index."""
+
+    @property
+    def absent(self) -> list[int]:
+        return [index for index in range(1, self.count + 1) if index not in self.names]
+
+    @property
+    def first(self) -> str:
+        return self.names[min(self.names)]
+
+    def differences(self, seen: Mapping[str, object]) -> list[str]:
+        """A target that didn't open has no versions, and is reported for itself."""
+        names = {*self.seen, *seen}
+        names -= {n for n in self.seen.keys() ^ seen.keys() if n.startswith("versions on")}
+        return sorted(name for name in names if self.seen.get(name) != seen.get(name))
+
+
+def _shard_sets(parts: Sequence[Part]) -> list[_ShardSet]:
+    sets: list[_ShardSet] = []
     for name, run in parts:
-        if run.shard:
-            plans[run.shard["plan"], run.shard["count"]][run.shard["index"]] = name
-    for (_, count), present in plans.items():
-        if absent := [f"{at}/{count}" for at in range(1, count + 1) if at not in present]:
-            text = f"missing shard {', '.join(absent)}"
-            other = f" of {present[min(present)]}'s run (the others had other cases or targets)"
-            yield text + other * (len(plans) > 1)
+        if not run.shard:
+            continue
+        count, seen = run.shard["count"], _seen_by(run, run.shard)
+        own = next((s for s in sets if s.count == count and not s.differences(seen)), None)
+        if own is None:
+            own = _ShardSet(count, run.asked.get("selection"), seen)
+            sets.append(own)
+        own.seen |= seen
+        own.names[run.shard["index"]] = name
+    return sets
+
+
+def _seen_by(run: Results, shard: Mapping[str, Any]) -> dict[str, object]:
+    def libraries(versions: Mapping[str, str]) -> dict[str, str]:
+        return {name: version for name, version in versions.items() if name != "python"}
+
+    seen = {"cases or targets": shard["plan"], **shard.get("inputs", {})}
+    seen["versions"] = libraries(run.environment.get("versions", {}))
+    for name, info in run.targets.items():
+        if info.available:
+            seen[f"versions on {name}"] = libraries(info.versions)
+    return seen
+
+
+def _refuse_unlike_shards(sets: Sequence[_ShardSet]) -> None:
+    """Several whole sets may be merged. Shards that only together make one are from two runs."""
+    for one, other in itertools.combinations(sets, 2):
+        same_command = (one.count, one.selection) == (other.count, other.selection)
+        if same_command and one.absent and other.absent and one.names.keys() != other.names.keys():
+            what = " and ".join(one.differences(other.seen))
+            raise InputError(
+                f"{one.first} and {other.first} are not shards of one run: they saw other {what}; "
+                "run every shard again"
+            )
+
+
+def _missing(sets: Sequence[_ShardSet]) -> Iterator[str]:
+    for each in sets:
+        if each.absent:
+            text = "missing shard " + ", ".join(f"{index}/{each.count}" for index in each.absent)
+            if len(sets) > 1:
+                text += f" of {each.first}'s run (the others had other cases or targets)"
+            yield text
 
 
 def _asked(runs: Sequence[Results]) -> dict[str, Any]:
@@ -140,6 +204,7 @@ def _asked(runs: Sequence[Results]) -> dict[str, Any]:
             asked[key] = list({repr(v): v for v in (*asked.get(key, ()), *value)}.values())
         else:
             asked.setdefault(key, value)
+    asked.pop("history", None)  # that of a part isn't the merge's
     if asked.get("checks") and not all(run.asked.get("checks") for run in runs):
         asked[EVERY_CHECK] = True
     return asked

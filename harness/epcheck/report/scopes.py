@@ -27,6 +27,10 @@ def scope_of(case: str) -> str:
     return "core" if first + slash in _of_the_core_suite() else ""
 
 
+def is_shipped(case: str) -> bool:
+    return scope_of(case) not in ("", "tests")
+
+
 @functools.cache
 def _of_the_core_suite() -> frozenset[str]:
     files = (f"{path.stem.removeprefix('test_')}/" for path in shipped.CASES.glob("test_*.py"))

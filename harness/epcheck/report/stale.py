@@ -1,14 +1,15 @@
 """What only a whole run can say of the user's baseline entries: which no longer excuse anything."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from epcheck.records.results import Result, Results
+from epcheck.records.targets import DRY_SUFFIX
 from epcheck.report import version_ranges
 from epcheck.report.baseline import Entry, Index, Passed, matches
-from epcheck.report.scopes import scope_of
+from epcheck.report.scopes import is_shipped, scope_of
 
 UNMATCHED = "it matches no case of this run"
 
@@ -51,7 +52,7 @@ class Audit:
     def is_cured(self, number: int, pattern: str) -> bool:
         """All that a pattern covers was tried, and nothing failed."""
         entry, results = self._entries[number], self.current(number, pattern)
-        tried = all(entry.is_tried_by(r) and r.status != "fail" for r in results)
+        tried = all(_no_longer_shows(entry, result) for result in results)
         whole = self.ran_all_of(number, pattern)
         return bool(results) and tried and whole and not entry.intermittent
 
@@ -63,12 +64,16 @@ class Audit:
             versions = version_ranges.of_result(self._run, self.under[number, name][0])
             now = ", ".join(f"{key} {versions.get(key, 'missing')}" for key in entry.versions)
             return f"it holds for {entry.ranges}, and this run has {now}"
-        tried = all(entry.is_tried_by(r) and r.status != "fail" for r in results)
+        tried = all(_no_longer_shows(entry, result) for result in results)
         if not tried or entry.intermittent or ("*" in name and not self.is_cured(number, name)):
             return None
         statuses = sorted({result.status for result in results})
         # A pass is reported as fixed.
         return None if statuses == ["pass"] else f"no failure now, but {' or '.join(statuses)}"
+
+
+def _no_longer_shows(entry: Entry, result: Result) -> bool:
+    return entry.is_tried_by(result) and result.status not in ("fail", entry.status)
 
 
 def audited(run: Results) -> Results:
@@ -98,27 +103,14 @@ def audited(run: Results) -> Results:
     return replace(run, results=tuple(results), stale=(*stale, *_lost_passes(run)))
 
 
-def unapplied_limits(run: Results) -> Iterator[str]:
-    """`at_most` only excuses a failure, and without a budget no count is one."""
-    unbounded = [
-        result
-        for result in run.results
-        if result.check in ("memcpy", "rebuilds") and result.status == "pass"
-        if "budget" not in result.metrics
-    ]
-    entries = recorded_entries(run) if unbounded else ()
-    index = Index([entry for entry in entries if entry.at_most is not None])
-    for check in sorted({result.check for result in unbounded if index.about(result)}):
-        yield (
-            f"the baseline's `at_most` for {check} was not applied, as this run has no budget: "
-            f"add --max-{check} 0"
-        )
-
-
 def record(file: str, entries: Sequence[Entry | Passed]) -> list[dict[str, Any]]:
     """Entries as results.json keeps them, so that a merged run can be audited without the files."""
     return [
-        {"file": file, "entry": number, **entry.model_dump(exclude_defaults=True)}
+        {
+            "file": file,
+            "entry": number,
+            **entry.model_dump(exclude_defaults=True, exclude={"recorded"}),
+        }
         for number, entry in enumerate(entries, 1)
     ]
 
@@ -131,20 +123,67 @@ def recorded_entries(run: Results) -> list[Entry]:
 
 
 def _lost_passes(run: Results) -> Iterator[dict[str, Any]]:
-    """A recorded pass that is no longer tried can't turn red."""
+    """The recorded passes that this run was meant to try, and didn't."""
+    if not is_whole(run):
+        return
     tried = {result.key for result in run.results}
-    ran = {(target, check, scope_of(case)) for case, target, check in tried}
+    ran = {(result.target, result.check, scope_of(result.case)) for result in run.results}
+    checks = {result.check for result in run.results}
+    opened = {name for name, info in run.targets.items() if info.available}
+    selection = run.asked.get("selection", ())
+    in_reach = _reach(run)
     for table in run.asked.get("passed", ()):
-        target, check, info = table["target"], table["check"], run.targets.get(table["target"])
-        cases = [case for case in table["case"] if (case, target, check) not in tried]
-        if info and not info.available:
-            why = f"{target} can't be opened, so what passed there was not tried"
+        target, check = table["target"], table["check"]
+        cases = [c for c in table["case"] if (c, target, check) not in tried and in_reach(c)]
+        if target in opened:
+            missing, why = "case", "it passed, and is no case of this run"
+            # A model gets some checks only on request, but a test has its check by itself.
+            tests_ran = f"check {check}" in selection or not _has_word(selection, "check")
+            cases = [
+                case
+                for case in cases
+                if (target, check, scope_of(case)) in ran or ("::" in case and tests_ran)
+            ]
+        elif _has_word(selection, "target") or target.removesuffix(DRY_SUFFIX) in opened:
+            continue  # it was left out on purpose, or the real target has replaced its dry twin
         else:
-            why = "it passed, and is no case of this run"
-            cases = [c for c in cases if is_whole(run) and (target, check, scope_of(c)) in ran]
+            missing, why = "target", f"{target} can't be opened, so what passed there was not tried"
+            cases = cases if check in checks else []
         if cases:
-            where = {"file": table["file"], "entry": f"[[passed]] {table['entry']}"}
-            yield where | {"case": cases, "target": [target], "why": why, "reason": ""}
+            yield {
+                "file": table["file"],
+                "entry": f"[[passed]] {table['entry']}",
+                "case": cases,
+                "target": [target],
+                "check": check,
+                "why": why,
+                "reason": "",
+                "missing": missing,
+            }
+
+
+def _reach(run: Results) -> Callable[[str], bool]:
+    """Whether the run has a case, or would have had it: its suite, folder or file ran whole."""
+    cases = {result.case for result in run.results}
+    scopes = set(map(scope_of, cases))
+    if "suite core" not in run.asked.get("selection", ()):
+        scopes.discard("core")  # plain pytest may run some of its files
+
+    def in_reach(case: str) -> bool:
+        if case in cases:
+            return True
+        if is_shipped(case):
+            return scope_of(case) in scopes
+        starts = run.asked.get("test_paths" if scope_of(case) == "tests" else "folders", ())
+        if case.startswith(("/", "~/", "../")):  # outside the project, whose own start is empty
+            starts = [start for start in starts if start]
+        return case.removeprefix("./").startswith(tuple(starts))
+
+    return in_reach
+
+
+def _has_word(selection: Sequence[str], option: str) -> bool:
+    return any(word.startswith(f"{option} ") and word != "check default" for word in selection)
 
 
 def _stale_names(audit: Audit, number: int, entry: Entry) -> Iterator[dict[str, Any]]:

@@ -1,29 +1,28 @@
 """The exit status of a run, and the sentence that explains it."""
 
+import shlex
+
 from epcheck.records.changes import LEAST_NIGHTS, Change, Trends
 from epcheck.records.results import Result, Results
-from epcheck.records.targets import DRY_SUFFIX, Need
-from epcheck.report import locked, stale, unlisted
+from epcheck.report import locked, proof, unlisted
+from epcheck.report.baseline import is_unfit
 from epcheck.report.lines import counted
-from epcheck.report.runners import base_name
+from epcheck.report.proof import Gap
 
-OK, FAILED, BAD_INPUT, NOT_CHECKED = 0, 1, 2, 3
-_OF_A_SESSION = ("error", "crash", "timeout")
+OK, FAILED, BAD_INPUT, NOT_CHECKED, INTERNAL_ERROR = 0, 1, 2, 3, 70
 KEYWORD = "-k "
 """In `asked.selection`, before the expression, if nothing else filtered the run."""
 EVERY_CHECK = "every_check"
 """In `asked`: the checks that run by default did too, beside those in `checks`."""
 
-_COUNTED_BY: dict[str, tuple[str, Need]] = {
-    "max-memcpy": ("memcpy", "device_memory"),
-    "max-rebuilds": ("rebuilds", "build_evidence"),
-}
 _MOST_STALE = 8
-_MEASURED = ("pass", "fail", "fallback")
 
 
 def conclude(run: Results) -> tuple[int, str]:
-    """The gravest reason wins: a missing target, bad input, a failure, nothing checked."""
+    """The gravest reason wins: epcheck's own fault, a missing target, bad input, a failure, and
+    last something that was not proven."""
+    if faults := internal_errors(run):
+        return INTERNAL_ERROR, f"a fault in epcheck itself, in {counted(len(faults), 'result')}"
     missing = [name for name, info in run.targets.items() if info.required and not info.available]
     if missing:
         return NOT_CHECKED, f"can't open {', '.join(missing)}"
@@ -34,13 +33,42 @@ def conclude(run: Results) -> tuple[int, str]:
         return FAILED, failures
     if not run.complete:
         return NOT_CHECKED, "the run is incomplete" if run.gaps else "the run was cut short"
-    if gap := unchecked(run):
-        return NOT_CHECKED, gap
+    if gaps := unproven(run):
+        more = f", and {len(gaps) - 1:,} more not proven" if gaps[1:] else ""
+        return NOT_CHECKED, gaps[0].what + more
     if not any(result.status == "pass" for result in run.results):
         return OK, "nothing new failed, but nothing passed either"
     if doubt := doubt_about(run):
         return OK, f"nothing new failed, but {doubt}"
     return OK, "nothing new failed"
+
+
+def internal_errors(run: Results) -> list[Result]:
+    return [result for result in run.results if result.metrics.get("internal_error")]
+
+
+def unproven(run: Results) -> list[Gap]:
+    """Empty for a run that was cut short or lacks a named target, which is told by itself."""
+    if not run.complete or any(i.required and not i.available for i in run.targets.values()):
+        return []
+    gaps = proof.gaps(run)
+    if run.changes and run.changes.unreadable and not run.changes.compared:
+        advice = "Restore the history, or the next night is compared with this one."
+        gaps.append(Gap("nothing could be compared", "no earlier night can be read", advice))
+    return gaps
+
+
+def next_steps(run: Results) -> list[str]:
+    """What to do about a run's failures and changes. Each gap has its own advice."""
+    steps = []
+    if any(result.newly_failed and not is_unfit(result) for result in run.results):
+        steps.append(
+            "Fix each failure, or accept it with `epcheck baseline` and run with --baseline."
+        )
+    if other_changes(run) and "history" in run.asked:
+        command = shlex.join(["epcheck", "history", run.asked["history"], "--accept"])
+        steps.append(f"A change for the worse stays red until it is fixed, or accepted: {command}")
+    return steps
 
 
 def _failures(run: Results) -> str:
@@ -64,8 +92,6 @@ def doubt_about(run: Results) -> str | None:
     """Why a comparison that found nothing worse may have missed it."""
     if (changes := run.changes) is None:
         return None
-    if gone := changes.still_gone:
-        return f"{', '.join(gone)} {'are' if gone[1:] else 'is'} still gone"
     if risen := _risen(run.trends):
         return f"{counted(risen, 'time')} stayed higher for {LEAST_NIGHTS} nights"
     if not changes.compared:
@@ -98,92 +124,9 @@ def other_changes(run: Results) -> list[Change]:
     ]
 
 
-def unchecked(run: Results) -> str | None:
-    if all(result.status == "not_run" for result in run.results):
-        return "nothing was checked"
-    if run.shard:
-        return None  # another shard may have what this one lacks, so the merge decides
-    if all(result.status in ("not_run", "unsupported") for result in run.results):
-        return "nothing was checked: every model that was tried is unsupported"
-    for check in run.asked.get("checks", ()):
-        if not any(result.check == check for result in run.results):
-            return f"nothing was checked for {check}: no case of this run has that check"
-        if check == "latency" and not any(map(_has_times, run.results)):
-            return "nothing was timed"
-    for option, (check, need) in _COUNTED_BY.items():
-        if option in run.asked and (gap := _unmeasured(run, check, need)):
-            return f"--{option} was not checked {gap}"
-        if gap := _unmeasured_of_configured(run, check, need):
-            return f"the configured max_{check} was not checked {gap}"
-    return None
-
-
-def _has_times(result: Result) -> bool:
-    return result.status == "pass" and (
-        result.check == "latency" or "median_seconds" in result.metrics
-    )
-
-
-def _missed(run: Results) -> set[tuple[str, str, str]]:
-    """What has no count, unless a baseline accepts that its session fails."""
-    accepted = {(r.case, r.target) for r in run.results if r.known and r.kind in _OF_A_SESSION}
-    return {
-        result.key
-        for result in run.results
-        if result.status not in _MEASURED
-        if result.status != "not_run" or (result.case, result.target) not in accepted
-    }
-
-
-def _unmeasured(run: Results, check: str, need: Need) -> str | None:
-    """A budget that was not measured where it matters must not look as if it had been kept."""
-    budgeted = [r for r in run.results if "budget" in r.metrics and r.check in (check, "custom")]
-    able = {name for name, info in run.targets.items() if need in info.offers}
-    missed = _missed(run)
-    for result in budgeted:
-        if result.target in able and result.key in missed:
-            return f"for {result.case} on {result.target}"
-    for name, info in run.targets.items():
-        if info.dry and info.installed and not info.available:
-            return f"on {name}, which can't be opened"
-    # The CPU's count of no copies is true, but is an answer only if the CPU was asked for.
-    telling = able | {name for name, info in run.targets.items() if info.required}
-    if not any(result.target in telling and result.status in _MEASURED for result in budgeted):
-        return "on any target that can count them"
-    return None
-
-
-def _unmeasured_of_configured(run: Results, check: str, need: Need) -> str | None:
-    """As for a flag, but case by case; and a target that a budget names must measure it."""
-    asked = {b["case"]: b["targets"] for b in run.asked.get("budgets", ()) if b["check"] == check}
-    able = {name for name, info in run.targets.items() if need in info.offers}
-    telling = able | {name for name, info in run.targets.items() if info.required}
-    measured, missed = set(), _missed(run)
-    for result in (result for result in run.results if f"max_{check}" in result.metrics):
-        named = not _names(result.target or "").isdisjoint(asked.get(result.case, ()))
-        if result.key in missed and (named or result.target in able):
-            return f"for {result.case} on {result.target}"
-        if result.status in _MEASURED and (named or result.target in telling):
-            measured.add(result.case)
-    # A case with no result at all was left out with -k.
-    for case in sorted({r.case for r in run.results if r.check == check} & asked.keys() - measured):
-        where = "any target that can count them" if "*" in asked[case] else " or ".join(asked[case])
-        return f"for {case} on {where}"
-    return None
-
-
 def cautions(run: Results) -> list[str]:
-    """What the configuration asks for and this run didn't do, though that isn't a failure."""
-    ran = {name for result in run.results for name in _names(result.target or "")}
-    absent = {
-        f"the configured max_{budget['check']} for {target} was not checked: it is not in this run"
-        for budget in run.asked.get("budgets", ())
-        for target in set(budget["targets"]) - ran - {"*"}
-    }
-    idle = [
-        f'[cases."{pattern}"] matches no case of this run, so nothing in it applies'
-        for pattern in run.asked.get("idle_tables", ())
-    ]
+    """What the user may want to know, though it takes nothing from what was proven."""
+    idle = []
     if run.asked.get("profiles") and not any(
         info.available and "explicit_profiles" in info.offers for info in run.targets.values()
     ):
@@ -201,23 +144,17 @@ def cautions(run: Results) -> list[str]:
         for worker in run.environment.get("workers", ())
         if "onnx" in worker
     ]
-    return [*run.gaps, *lost, *unlike, *sorted(absent), *idle, *_of_baselines(run)]
+    return [*run.gaps, *lost, *unlike, *idle, *_of_baselines(run)]
 
 
 def _of_baselines(run: Results) -> list[str]:
     texts = [*locked.cautions(run), *run.asked.get("baseline_slips", ())]
-    texts += (*stale.unapplied_limits(run), *unlisted.cautions(run))
-    for each in run.stale[:_MOST_STALE]:
+    texts += (*unlisted.cautions(run), *unlisted.unrecorded(run))
+    stale = [entry for entry in run.stale if not entry.get("missing")]
+    for each in stale[:_MOST_STALE]:
         cases = each["case"]
         which = ", ".join(cases) if len(cases) <= 2 else f"{cases[0]} and {len(cases) - 1} more"
         texts.append(f"stale entry {each['entry']} of {each['file']}, for {which}: {each['why']}")
-    if more := len(run.stale[_MOST_STALE:]):
+    if more := len(stale[_MOST_STALE:]):
         texts.append(f"{more} more stale entries are in results.json")
-    if unsure := [r for r in run.results if r.metrics.get("was") and r.status != "fail"]:
-        count = counted(len(unsure), "recorded result")
-        texts.append(f"{count} passed before and got no verdict now, such as {unsure[0].case}")
     return texts
-
-
-def _names(target: str) -> set[str]:
-    return {target, base_name(target).removesuffix(DRY_SUFFIX)}

@@ -21,11 +21,10 @@ from epcheck.files import blaming, read_piped, write_atomically
 from epcheck.records.changes import Comparison, Trends
 from epcheck.records.results import FORMAT, Result, Results
 from epcheck.records.targets import DRY_SUFFIX
+from epcheck.report.out_folder import PACKED, RESULTS
 from epcheck.textfiles import describe
 
-FILE_NAME = "results.json"
 MOST_BYTES = 1 << 30
-PACKED = ".json.gz"
 
 
 def plain(value: Any) -> Any:
@@ -47,13 +46,13 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int) else str(value)
 
 
-def write(results: Results, folder: Path, name: str = FILE_NAME) -> None:
+def write(results: Results, folder: Path, name: str = RESULTS) -> None:
     replace_file(folder / name, as_text(results).encode())
 
 
 def as_text(results: Results) -> str:
     """One result, change or series a line keeps it short, and easy to diff."""
-    bulky = ("coverage", "changes", "trends", "results")
+    bulky = ("coverage", "changes", "trends", "last_good", "results")
     head = {k: plain(v) for k, v in vars(results).items() if k not in bulky}
     covered = _lines(json.dumps({k: v})[1:-1] for k, v in results.coverage.items())
     parts = [
@@ -61,6 +60,7 @@ def as_text(results: Results) -> str:
         f' "changes": {_by_line(results.changes)}',
         f' "trends": {_by_line(results.trends)}',
         f' "coverage": {{{covered}}}',
+        f' "last_good": [{_lines(map(_row, results.last_good))}]',
         f' "results": [{_lines(map(_row, results.results))}]',
     ]
     return ",\n".join(parts) + "\n}\n"
@@ -68,10 +68,34 @@ def as_text(results: Results) -> str:
 
 def _row(result: Result) -> str:
     """Nearly all are plain already, and a long run writes each many times."""
+    if result.properties:
+        result = _with_properties_in_metrics(result)
     with contextlib.suppress(TypeError, ValueError):
         if "\\ud" not in (text := json.dumps(vars(result), allow_nan=False)):  # no surrogate
             return text
     return json.dumps(plain(result))
+
+
+def _with_properties_in_metrics(result: Result) -> Result:
+    """A property equal to epcheck's metric of its name is left out, or reading would drop both."""
+    metrics = plain(result.metrics)
+    properties = {
+        name: value
+        for name, value in plain(result.properties).items()
+        if name not in metrics or metrics[name] != value
+    }
+    return dataclasses.replace(result, metrics=properties | metrics, properties=properties)
+
+
+def _without_properties_in_metrics(result: Result) -> Result:
+    if not result.properties:
+        return result
+    metrics = {
+        name: value
+        for name, value in result.metrics.items()
+        if name not in result.properties or result.properties[name] != value
+    }
+    return dataclasses.replace(result, metrics=metrics)
 
 
 def _by_line(record: Comparison | Trends | None) -> str:
@@ -102,11 +126,11 @@ def rescue(results: Results) -> Path | None:
     with contextlib.suppress(OSError, InputError):
         folder = Path(tempfile.mkdtemp(prefix="epcheck-results-"))
         write(results, folder)
-        return folder / FILE_NAME
+        return folder / RESULTS
     return None
 
 
-def check_writable(folder: Path, name: str = FILE_NAME) -> None:
+def check_writable(folder: Path, name: str = RESULTS) -> None:
     if name and os.path.isdir(folder / name):  # noqa: PTH112 (this one never raises)
         raise InputError(f"{folder / name}: can't be written: it is a folder")
     try:
@@ -122,12 +146,7 @@ def _unwritable(path: Path, error: OSError) -> InputError:
 
 
 def locate(path: Path) -> Path:
-    return path / FILE_NAME if path.is_dir() else path
-
-
-def named_by(out: Path) -> Path:
-    """The file that an `--out` stands for."""
-    return out if out.suffix == ".json" else out / FILE_NAME
+    return path / RESULTS if path.is_dir() else path
 
 
 def read(path: Path) -> Results:
@@ -145,9 +164,14 @@ def read(path: Path) -> Results:
 
     try:
         FreeForm.model_validate(data)
-        return _adapter().validate_python(data)
+        run = _adapter().validate_python(data)
     except pydantic.ValidationError as error:
         raise InputError(f"{path}: not a results file: {describe(error)}") from error
+    return dataclasses.replace(
+        run,
+        results=tuple(map(_without_properties_in_metrics, run.results)),
+        last_good=tuple(map(_without_properties_in_metrics, run.last_good)),
+    )
 
 
 def _load(path: Path) -> Any:

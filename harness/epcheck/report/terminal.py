@@ -15,7 +15,7 @@ from epcheck.report import (
 from epcheck.report.caveats import missed_targets, warnings_of
 from epcheck.report.lines import DRY_MEANING, Line, Span, Style, printable, table, target_label
 from epcheck.report.result_view import details_of, which
-from epcheck.report.status import OK, conclude
+from epcheck.report.status import OK, conclude, next_steps, unproven
 
 _FEW_CASES = 3
 _MOST_REASONS, _MOST_WARNINGS = 8, 24
@@ -36,11 +36,26 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
         _matrix(run),
         coverage_view.summary(run) if verbose or not few else (),
         _targets(run.targets),
+        _what_to_do(run),
         [[(f"{sentence[0].upper()}{sentence[1:]}.", "green" if status == OK else "red")]],
     ]
     blank: Line = []
     lines = [line for section in map(list, sections) if section for line in (*section, blank)]
     return [[(printable(text), style) for text, style in line] for line in lines[:-1]]
+
+
+def _what_to_do(run: Results) -> Iterator[Line]:
+    by_advice = defaultdict(list)
+    for gap in unproven(run):
+        by_advice[gap.advice].append(str(gap))
+    for advice, texts in by_advice.items():
+        for text in texts[:_MOST_REASONS]:
+            yield [("not proven: ", "red"), (text, "")]
+        if more := len(texts[_MOST_REASONS:]):
+            yield [(f"... and {more:,} more, which report.junit.xml lists", "")]
+        yield [(f"  {advice}", "")]
+    for step in next_steps(run):
+        yield [(step, "")]
 
 
 def _matrix(run: Results) -> Iterator[Line]:
@@ -133,7 +148,7 @@ def _weak_passes(results: Sequence[Result]) -> Iterator[Line]:
 def _known(results: Sequence[Result]) -> Iterator[Line]:
     groups: dict[tuple[bool, str | None], list[Result]] = defaultdict(list)
     for result in results:
-        if result.known or result.fixed:
+        if result.known or result.accepted or result.fixed:
             groups[result.fixed, result.baseline].append(result)
     for (fixed, reason), group in groups.items():
         label: Span = (

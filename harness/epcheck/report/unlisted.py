@@ -38,6 +38,18 @@ def cautions(run: Results) -> Iterator[str]:
         )
 
 
+def unrecorded(run: Results) -> Iterator[str]:
+    """Of entries that a person wrote, or epcheck 0.1.0."""
+    own = Index(stale.recorded_entries(run))
+    for result in run.results:
+        if result.metrics.get("unrecorded") and own.about(result):
+            yield (
+                f"the baseline doesn't record what failed, as for {result.case}, so it excuses any "
+                "failure of that kind. `epcheck baseline` records it"
+            )
+            return
+
+
 def _unlisted(run: Results) -> Iterator[Result]:
     tables = run.asked.get("passed", ())
     passed = {(case, each["target"], each["check"]) for each in tables for case in each["case"]}

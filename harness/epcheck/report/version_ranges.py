@@ -20,10 +20,11 @@ def contains(wanted: str, version: str) -> bool:
 def of_result(run: Results, result: Result) -> dict[str, str]:
     """All that was in use for it."""
     info = run.targets.get(result.target or "")
+    own = result.metrics.get("versions")
     return {
         **run.environment.get("versions", {}),
         **(info.versions if info else {}),
-        **result.metrics.get("versions", {}),
+        **(own if isinstance(own, dict) else {}),  # in 0.1.0's files it may be a test's property
     }
 
 

@@ -11,9 +11,9 @@ _SECRET_NAME = re.compile(
     r"|cookie|signature|(?<![a-z])(pat|dsn|cred))s?(?![a-z])"
 )
 _URL_PASSWORD = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
-# As in a URL's query, a connection string, a header or JSON.
+# As in a URL's query, a connection string, a header or JSON; but not `past_key:1x4`, a shape.
 _PARAMETER = re.compile(
-    r"""(?:^|(?<=[?&#;,{\s]))["']?([\w.-]+)["']?\s*(?:=|:(?!//))\s*["']?(?:Bearer |Basic )?"""
+    r"""(?:^|(?<=[?&#;,{\s]))["']?([\w.-]+)(?:\s*=|: |["']\s*:)\s*["']?(?:Bearer |Basic )?"""
     r"""([^\s&#;,"'}?]+)"""
 )
 _URL_PARAMETER = re.compile(r"[?&#]([\w.-]+)=([^\s&#]+)")

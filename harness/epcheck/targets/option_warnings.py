@@ -20,9 +20,13 @@ def option_warnings(station: Station) -> Iterator[str]:
             f"{name}: epcheck ignores {', '.join(withheld)}: it keeps engines in folders of its "
             "own, and sets what counting their builds needs"
         )
+
+
+def unknown_options(station: Station) -> Iterator[str]:
+    """A run would test another configuration than the one that was meant."""
     for option, near in _unknown(station):
         hint = f"; did you mean {near!r}?" if near else ""
-        yield f"{name}: the provider ignores the option {option!r}, which it doesn't know{hint}"
+        yield f"the provider ignores the option {option!r}, which it doesn't know{hint}"
 
 
 def _withheld(station: Station) -> list[str]:

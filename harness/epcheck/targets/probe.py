@@ -13,7 +13,7 @@ from epcheck.runner import secrets
 from epcheck.runner.worker import START_SECONDS
 from epcheck.targets import hardware
 from epcheck.targets.diagnosis import explain, mix_warning
-from epcheck.targets.option_warnings import option_warnings
+from epcheck.targets.option_warnings import option_warnings, unknown_options
 from epcheck.trials.station import Limits, Station
 
 _Probe = tuple[type, str]
@@ -115,6 +115,7 @@ def _probe_one(station: Station, installation: Installation | Trouble) -> Target
         precision=None if spec.dry else station.provider.precision(spec),
         offers=_offers(station, prepared),
         warnings=(*info.warnings, *option_warnings(station), *_shape_warning(station, taken)),
+        unknown_options=tuple(unknown_options(station)),
     )
 
 

@@ -116,6 +116,7 @@ class TargetBase:
         return iter([Form(model, steps)])
 
     def _anew(self, model: Model, steps: Sequence[Step], depth: Depth) -> Trial:
+        self._notes.used_target = True
         trial = self._observer.observe(model, steps, depth)
         if trial.trouble:
             verdict = self._of_trouble(model, steps, trial, trial.trouble)
@@ -176,7 +177,8 @@ class TargetBase:
         if verdict.status == "fail" and self._notes.one_of_the_model_checks:
             shared.reported_by = shared.reported_by or check
             if shared.reported_by != check:
-                verdict = Verdict("not_run", f"the session failed: see {shared.reported_by}")
+                text = f"the session failed: see {shared.reported_by}"
+                verdict = Verdict("not_run", text, metrics={"failed_in": shared.reported_by})
         self._notes.add(self._kept(shared, depth, verdict))
         return None
 
@@ -191,6 +193,8 @@ class TargetBase:
 
     def _note_trial(self, check: str, seen: Shared) -> None:
         model, metrics = seen.model, self._notes.metrics
+        self._notes.used_target = True
+        self._notes.subject_on_cpu = placed.only_neighbours_taken(model, seen.trial)
         # A dry target has no parity, so its placement comes from any check.
         if check == "parity" or self.dry:
             metrics |= placed.operator_metrics(model, seen.trial)

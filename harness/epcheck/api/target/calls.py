@@ -27,7 +27,7 @@ class Calls(TargetBase):
 
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a module-level function in this target's worker, where `open_session` works."""
-        station = self._station
+        station, self._notes.used_target = self._station, True
         message = call_request(function, args, kwargs, station.stack())
         answer = station.worker.ask(message, "call", self._call_limit)
         if answer.trouble:

@@ -1,5 +1,6 @@
 """A target's node placement and inserted copies."""
 
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from epcheck.api.target.base import Sizes, TargetBase
 from epcheck.checks import common, memcpy
 from epcheck.corpus.model import Model, Step
 from epcheck.diagnose.copies.inquiry import Inquiry
+from epcheck.errors import InputError
 from epcheck.providers import provider_for
 from epcheck.records.copies import MEMCPY, Copies, CopyReport
 from epcheck.records.observations import Placement, Trial
@@ -70,7 +72,10 @@ class InsertedCopies(TargetBase):
         # Whatever goes wrong here, the count must still be recorded and held to its budget.
         try:
             return inquiry.report(bench.scratch)
+        except InputError as error:
+            return CopyReport(gaps=(f"neither explained nor predicted: {error}",))
         except Exception as error:
+            self._notes.metrics["internal_error"] = traceback.format_exc()
             return CopyReport(gaps=(f"neither explained nor predicted: {error!r}",))
 
     def _only_member_at_work(self, trial: Trial) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any
 from epcheck.api.outcomes import stop
 from epcheck.api.target.base import Feeds, Sizes, TargetBase
 from epcheck.checks import common, onnx_rule, parity, placed
+from epcheck.checks.parity_strength import hold_no_number
 from epcheck.corpus.model import Model
 from epcheck.corpus.static_shapes import Form
 from epcheck.errors import InputError
@@ -15,6 +16,7 @@ from epcheck.records.results import Verdict
 
 __tracebackhide__ = True
 _ONLY_ALONE = "it is right alone, but failed on a device that earlier cases had used"
+_NO_NUMBER = "every output is empty or not finite on these inputs; give others with --input"
 _MAY_BE_HALF = (
     "cure: it is right to float16's precision; if the provider is meant to compute in that, "
     'set `precision = "fp16"` in the target\'s table'
@@ -49,11 +51,21 @@ class Numbers(TargetBase):
             if verdict.status == "pass" and shared.failed_anchored:
                 warnings = [*verdict.metrics.get("warnings", ()), _ONLY_ALONE]
                 verdict = replace(verdict, metrics=verdict.metrics | {"warnings": warnings})
+            if verdict.status == "pass" and self._shows_nothing(form, shared.trial):
+                verdict = replace(verdict, status="inconclusive", message=_NO_NUMBER)
             verdict = common.with_remark(verdict, remark)
             if verdict.kind == "mismatch" and self._may_be_half(form, shared.trial):
                 verdict = common.with_remark(verdict, _MAY_BE_HALF)
             self._notes.add(self._kept(shared, "run", verdict))
             return
+
+    def _shows_nothing(self, form: Form, trial: Trial) -> bool:
+        """A test or a stored output may be about just such values, but generated inputs aren't."""
+        if not self._notes.one_of_the_model_checks or any(step.expected for step in form.steps):
+            return False
+        if form.model.fixed:
+            return False
+        return hold_no_number(value for run in trial.runs for value in run.outputs.values())
 
     def _may_be_half(self, form: Form, trial: Trial) -> bool:
         """Many accelerators compute float32 in float16, and only their vendor can say so."""

@@ -17,7 +17,6 @@ from epcheck.oracle.engine.graphs import Interpreter
 from epcheck.oracle.engine.lanes import FEW_REPLICAS, MANY_REPLICAS, Lanes, TooManyReplicas
 from epcheck.oracle.engine.source_errors import (
     OutOfMemory,
-    ignoring_source_errors,
     stop_if_out_of_memory,
 )
 from epcheck.oracle.ordering import sorted_by_value_if_unstable

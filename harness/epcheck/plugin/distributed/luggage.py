@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import onnx
 import tomlkit
 
 from epcheck.api.settings import Settings
-from epcheck.corpus import files, graph, userdata
-from epcheck.corpus.external import external_files
+from epcheck.corpus import userdata
+from epcheck.corpus.external import files_of_case
 from epcheck.errors import InputError
 from epcheck.plugin.distributed.connections import own_folder
 from epcheck.targets.config import Config, load_config
@@ -58,7 +57,7 @@ class Luggage:
     def send(self, given: Mapping[str, Any], settings: Settings, folder: Path) -> dict[str, Any]:
         """Returns the options that differ for the worker."""
         for case in settings.cases:
-            for path in () if case.shipped else _files_of(case.path):
+            for path in () if case.shipped else files_of_case(case.path):
                 self._copy(path)
         options: dict[str, Any] = {
             "path": [self._mirrored(path) for path in given.get("path", ())] or None,
@@ -66,6 +65,7 @@ class Luggage:
             "input": [self._input(text) for text in given.get("input", ())] or None,
             "shape-log": given.get("shape-log") and self._copy(given["shape-log"]),
             "save": given.get("save") and self._mirrored(given["save"]),
+            "ids": {self._mirrored(c.path): c.id for c in settings.cases if not c.shipped},
             "config": self._config(given.get("config"), folder),
         }
         self._channel.send(None)
@@ -144,17 +144,3 @@ class Luggage:
 
 
 _DATA_KEYS = {"inputs", "shape_log"}
-
-
-def _files_of(case: Path) -> Iterator[Path]:
-    if case.is_dir():
-        yield from (
-            path for pattern in ("*", "*/*") for path in case.glob(pattern) if path.is_file()
-        )
-    model = case / "model.onnx" if case.is_dir() else case
-    yield model
-    with contextlib.suppress(InputError, OSError):  # the worker will find the same fault
-        if model.suffix.lower() == ".onnx" and (
-            proto := files.parse(onnx.ModelProto, files.read(model))
-        ):
-            yield from external_files(graph.tensors(proto), model)

@@ -15,14 +15,21 @@ _ORDER = {kind: at for at, kind in enumerate(TITLES)}
 
 
 def compare(
-    old: Results, new: Results, names: tuple[str, str], targets: Mapping[str, str] | None = None
+    old: Results,
+    new: Results,
+    names: tuple[str, str],
+    targets: Mapping[str, str] | None = None,
+    related: bool = False,
 ) -> Comparison:
-    """`targets` limits it to these of `old`, each against the one of `new` that it maps to."""
+    """`targets` limits it to these of `old`, each against the one of `new` that it maps to.
+
+    Runs with no case in common aren't compared, unless they are known to be `related`.
+    """
     if old is not new:
         old, new = beside(old, new), beside(new, old)
     paired = pair_up(old, new, targets)
     notes = list(_cautions(old, new, paired))
-    if paired.unrelated:
+    if paired.unrelated and not related:
         return Comparison(*names, notes=("The two have no case in common.", *notes))
     skipped: Counter[str] = Counter()
     timed = times.compare(old, new, paired.both, skipped)

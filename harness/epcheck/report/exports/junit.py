@@ -63,8 +63,11 @@ def _of_run(run: Results) -> Iterator[_Case]:
     if not run.complete:
         text = f"the run is incomplete: {'; '.join(run.gaps) or 'it was cut short'}"
         yield _Case("run", "the run is complete", "error", "incomplete", text)
-    elif not closed and (gap := status.unchecked(run)):
-        yield _Case("run", "what was asked for is checked", "error", "not checked", gap)
+    for gap in status.unproven(run):
+        yield _Case("run", gap.what, "error", "not checked", f"{gap}\n{gap.advice}")
+    for result in status.internal_errors(run):
+        name = f"{result.check} of {result.case} on {result.target}"
+        yield _Case("run", name, "error", "internal error", str(result.metrics["internal_error"]))
     for change in status.other_changes(run):
         name = changes_view.subject(change) + f", {change.label}" * bool(change.label)
         text = f"{change.before} -> {change.after}" + f": {change.detail}" * bool(change.detail)

@@ -29,6 +29,7 @@ def render(run: Results) -> str:
     head += [_DRY_NOTE] * any(result.dry for result in run.results)
     changes = list(_changes(run.changes)) if run.changes else []
     sections = [
+        _listed("### Not proven", status.unproven(run), lambda gap: f"- {code(str(gap), 500)}"),
         _listed("### Warnings", _warnings(run), lambda text: f"- {code(text, 500)}"),
         *changes,
         _failures(run),

@@ -9,20 +9,31 @@ from epcheck.report import compare
 from epcheck.report.history.summary import COUNTED
 
 
-def changes(last: Results, run: Results, earlier: Iterator[tuple[str, Results]]) -> list[Change]:
-    """Holds each result that is back against its last pass. Reads `earlier` only that far."""
+def changes(
+    last: Results, run: Results, earlier: Iterator[tuple[str, Results]]
+) -> tuple[list[Change], list[tuple[str, Results]]]:
+    """Holds each result that is back against its last pass. Reads `earlier` only that far.
+
+    Also returns those passes, by their night.
+    """
     before = {result.key: result for result in last.results}
     back = {r.key: r for r in run.results if r.key in before and _is_back(before[r.key], r)}
-    found = []
+    for result in last.last_good:  # which is held against that anyway
+        back.pop(result.key, None)
+    found, passes = [], []
     while back and (night := next(earlier, None)):
         name, old = night
         passed = {r.key: r for r in old.results if r.key in back and r.status == "pass"}
         then, now = tuple(passed.values()), tuple(map(back.pop, passed))
-        both = compare.compare(replace(old, results=then), replace(run, results=now), (name, ""))
+        old = replace(
+            old, results=then, last_good=tuple(r for r in old.last_good if r.key in passed)
+        )
+        passes.append((name, old))
+        both = compare.compare(old, replace(run, results=now), (name, ""))
         for change in both.worse:
             detail = filter(None, [change.detail, f"against its last pass, {name}"])
             found.append(replace(change, detail="; ".join(detail)))
-    return found
+    return found, passes
 
 
 def _is_back(old: Result, new: Result) -> bool:

@@ -1,5 +1,6 @@
 """A history on disk. Each night is one file, written once, so runs need no lock.
 
+An empty file `IDENTITY.accepted` says that a night's changes are accepted.
 `.summaries/` is a cache: whatever is missing or damaged there is made again from the night.
 """
 
@@ -11,6 +12,7 @@ import os
 import re
 import time
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,12 +22,12 @@ import pydantic
 from epcheck.errors import InputError
 from epcheck.files import PARTIAL
 from epcheck.records.results import FORMAT, Results
-from epcheck.report import store
+from epcheck.report import out_folder, store
 from epcheck.report.history.summary import Summary, dated, summarize
 
 _SUMMARIES = ".summaries"
 _SUMMARY_FORMAT = 2
-_OURS = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{12}" + re.escape(store.PACKED))
+_OURS = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{12}" + re.escape(out_folder.PACKED))
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -33,6 +35,7 @@ _ABANDONED_SECONDS = 24 * 3600
 class Night:
     path: Path
     summary: Summary
+    accepted: bool = False
 
 
 def add(run: Results, folder: Path) -> Path:
@@ -41,7 +44,7 @@ def add(run: Results, folder: Path) -> Path:
     run = dated(replace(run, changes=None, trends=None))
     summary = summarize(run)
     stamp = re.sub("[-:]", "", summary.started[:19])
-    path = folder / f"{stamp}Z-{summary.identity}{store.PACKED}"
+    path = folder / f"{stamp}Z-{summary.identity}{out_folder.PACKED}"
     store.replace_file(path, gzip.compress(store.as_text(run).encode(), 6, mtime=0), durable=True)
     with contextlib.suppress(OSError):
         _remember(summary, _summary_file(folder, path))
@@ -59,7 +62,8 @@ def nights_in(folder: Path, but: Path | None = None) -> tuple[list[Night], list[
     for path in _files(folder):
         try:
             if path.resolve() != skipped:
-                night = Night(path, _summary(folder, path))
+                summary = _summary(folder, path)
+                night = Night(path, summary, is_accepted(summary, folder))
                 found.setdefault(night.summary.identity, night)
         except InputError as error:
             problems.append(str(error))
@@ -68,15 +72,48 @@ def nights_in(folder: Path, but: Path | None = None) -> tuple[list[Night], list[
     return sorted(found.values(), key=lambda night: night.summary.started), problems
 
 
+def last_complete(nights: Sequence[Night]) -> list[Night]:
+    """That of each command on each runner and processor, which its next night is compared with."""
+    last = {}
+    for night in nights:
+        summary = night.summary
+        if summary.complete:
+            last[summary.scope, summary.runner or summary.gpus, summary.cpu] = night
+    return sorted(last.values(), key=lambda night: night.summary.started)
+
+
+def accept(night: Night, folder: Path) -> None:
+    store.replace_file(_acceptance_file(night.summary, folder), b"", durable=True)
+
+
+def is_accepted(summary: Summary, folder: Path) -> bool:
+    return _acceptance_file(summary, folder).exists()
+
+
+def _acceptance_file(summary: Summary, folder: Path) -> Path:
+    return folder / f"{summary.identity}.accepted"
+
+
+def read_night(night: Night) -> Results:
+    """An accepted night is itself the standard for the next."""
+    run = store.read(night.path)
+    return replace(run, last_good=()) if night.accepted else run
+
+
 def prune(folder: Path, keep: int) -> list[Path]:
-    """Deletes all but each runner's latest nights. A file that `add` didn't write stays."""
+    """Deletes all but each runner's latest nights, and those that the next nights need.
+
+    A file that `add` didn't write stays.
+    """
     every, old = nights_in(folder)[0], []
+    needed = {night.path for night in last_complete(every)}
     for at, night in enumerate(every):
         later = sum(other.summary.is_related(night.summary) for other in every[at + 1 :])
-        if later >= keep and _OURS.fullmatch(night.path.name):
+        if later >= keep and _OURS.fullmatch(night.path.name) and night.path not in needed:
             try:
                 _summary_file(folder, night.path).unlink(missing_ok=True)
                 night.path.unlink()
+                _acceptance_file(night.summary, folder).unlink(missing_ok=True)
             except OSError as error:
                 raise InputError(f"{night.path}: can't be deleted: {error.strerror}") from error
             old.append(night.path)
@@ -88,7 +125,7 @@ def _files(folder: Path) -> list[Path]:
     files = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        wanted = (n for n in names if n.endswith((".json", store.PACKED)) and n[0] != ".")
+        wanted = (n for n in names if n.endswith((".json", out_folder.PACKED)) and n[0] != ".")
         files += [Path(parent, name) for name in wanted]
     return sorted(files)
 
@@ -112,7 +149,7 @@ def _summary_file(folder: Path, path: Path) -> Path:
     """Named after the night's content. A checkout loses file times, but gzip ends in a checksum."""
     facts = path.stat()
     mark = f"{path.relative_to(folder)} {facts.st_mtime_ns}".encode(errors="replace")
-    if path.name.endswith(store.PACKED):
+    if path.name.endswith(out_folder.PACKED):
         with path.open("rb") as file:
             file.seek(max(0, facts.st_size - 8))
             mark = file.read()

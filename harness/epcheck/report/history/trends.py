@@ -5,8 +5,10 @@ import itertools
 import json
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from epcheck.records.changes import Night, Series, Step, Trends
+from epcheck.report import case_names
 from epcheck.report.compare import versions
 from epcheck.report.compare.times import LEAST_BUILD_SECONDS
 from epcheck.report.history import steps
@@ -18,6 +20,7 @@ _LEAST_SHOWN = 0.03
 
 
 def of(nights: Sequence[Summary]) -> Trends:
+    nights = _with_full_ids(nights)
     notes = []
     if older := len(nights[:-_MOST_NIGHTS]):
         notes.append(f"Left out: the oldest nights ({older:,}).")
@@ -35,6 +38,25 @@ def of(nights: Sequence[Summary]) -> Trends:
     if more := len(series[_MOST_SERIES:]):
         notes.append(f"Left out: {more:,} series with no step, or with the oldest steps.")
     return Trends(tuple(_nights(nights)), tuple(series[:_MOST_SERIES]), tuple(notes))
+
+
+def _with_full_ids(nights: Sequence[Summary]) -> list[Summary]:
+    """A series goes on where earlier nights have a model under a short name."""
+    latest = {Subject(*json.loads(name)).case for name in nights[-1].times}
+    subjects = {name: Subject(*json.loads(name)) for name in {n for e in nights for n in e.times}}
+    earlier = {subject.case for subject in subjects.values()} - latest
+    ids = case_names.full_ids(earlier, case_names.own_models(latest))
+    names = {
+        name: json.dumps(subject._replace(case=ids[subject.case]))
+        for name, subject in subjects.items()
+        if subject.case in ids
+    }
+    if not names:
+        return list(nights)
+    return [
+        replace(night, times={names.get(name, name): at for name, at in night.times.items()})
+        for night in nights
+    ]
 
 
 def _nights(summaries: Sequence[Summary]) -> list[Night]:

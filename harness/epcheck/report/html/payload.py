@@ -43,7 +43,10 @@ class _Rows:
             int(notes.is_dry(self._run, result)),
             texts[result.message],
             texts[" ".join(result.ops)],
-            [self._metric(name, value) for name, value in result.metrics.items()],
+            [
+                self._metric(name, value)
+                for name, value in (result.properties | result.metrics).items()
+            ],
         ]
         rare = {"explanation": result.check != "parity" and notes.explanation(result)}
         if result.status == "fail" or result.baseline or result.fixed:

@@ -12,7 +12,7 @@ from epcheck.report.html.words import NO_TARGET, STATES, state_of, symbol, targe
 from epcheck.report.lines import DRY_MEANING, counted
 
 _SYMBOLS = {"good": "✓", "wary": "!", "bad": "✕"}
-_MOST_WARNINGS = 4
+_MOST_WARNINGS, _MOST_GAPS = 4, 8
 
 
 class Headline(NamedTuple):
@@ -58,6 +58,11 @@ def _limits(run: Results) -> Iterator[Markup]:
         why = [tag("b", name), f" can't be opened: {info.cause or 'no cause was recorded'}"]
         cure = info.cure and tag("span.sub", f"Cure: {info.cure}")
         yield _notice("bad" if info.required else "wary", "Not opened", why, cure)
+    gaps = status.unproven(run)
+    for gap in gaps[:_MOST_GAPS]:
+        yield _notice("bad", "Not proven", str(gap), tag("span.sub", gap.advice))
+    if more := len(gaps[_MOST_GAPS:]):
+        yield _notice("bad", "Not proven", f"{more:,} more, which report.junit.xml lists.")
     if run.shard:
         which = f"{run.shard.get('index')} of {run.shard.get('count')}"
         yield _notice("wary", "One shard", f"This is shard {which}. epcheck merge joins them.")
