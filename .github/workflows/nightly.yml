@@ -8,6 +8,10 @@ on:
   schedule:
     - cron: "17 1 * * *"
   workflow_dispatch:
+    inputs:
+      accept:
+        description: Accept the changes for the worse that the last night showed
+        type: boolean
 
 permissions: {}
 
@@ -87,6 +91,9 @@ jobs:
           else
             git init --quiet --initial-branch "$BRANCH" history
           fi
+      - name: Accept the last night's changes
+        if: ${{ inputs.accept }}
+        run: epcheck history history --accept
       - name: Compare with the last night
         id: merge
         env:
