@@ -26,10 +26,22 @@ def only_neighbours_taken(model: Model, trial: Trial) -> str | None:
     placement = trial.placement
     if not (model.subjects and placement) or trial.fell_back:
         return None
-    if any(_place(name, model, trial, placement) != "cpu" for name in model.subjects):
+    on_cpu = all(_place(name, model, trial, placement) == "cpu" for name in model.subjects)
+    if not (on_cpu or _became_cpu_nodes(model, placement)):
         return None
     subjects = " and ".join(model.subjects)
     return f"{trial.provider} took only the neighbours of {subjects}, which ran on the CPU"
+
+
+def _became_cpu_nodes(model: Model, placement: Placement) -> bool:
+    """Whether the subject was expanded or fused into other operators, which only the CPU took."""
+    if placement.taken is None or CPU not in placement.taken:
+        return False
+    neighbours = set(model.ops) - {name.rpartition(".")[2] for name in model.subjects}
+    by_others = {op for name, ops in placement.taken.items() if name != CPU for op in ops}
+    return (
+        bool(by_others) and by_others <= neighbours and not set(placement.taken[CPU]) <= neighbours
+    )
 
 
 def _place(name: str, model: Model, trial: Trial, placement: Placement) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import tempfile
 import traceback
 
@@ -26,18 +27,21 @@ def report(error: Exception, arguments: argparse.Namespace) -> int:
 
 
 def report_internal(trace: str) -> int:
-    """Prints a traceback of epcheck's own, and keeps it in a temporary file."""
-    advice = "Please report the text above."
-    with (
-        contextlib.suppress(OSError),
-        tempfile.NamedTemporaryFile(
-            "wb", prefix="epcheck-error-", suffix=".log", delete=False
-        ) as log,
-    ):
-        log.write(trace.encode(errors="backslashreplace"))
-        advice = f"Please report {log.name}"
-    open_console(stderr=True).out(f"{trace}\nepcheck: this is a fault in epcheck itself. {advice}")
+    """Prints a traceback of epcheck's own, and keeps it in a log."""
+    where = _logged(trace) or "the text above"
+    text = f"{trace}\nepcheck: this is a fault in epcheck itself. Please report {where}"
+    open_console(stderr=True).out(text)
     return INTERNAL_ERROR
+
+
+def _logged(trace: str) -> str | None:
+    """The name of a new temporary file that holds it."""
+    with contextlib.suppress(OSError):
+        descriptor, name = tempfile.mkstemp(prefix="epcheck-error-", suffix=".log")
+        with os.fdopen(descriptor, "w", encoding="utf-8", errors="backslashreplace") as log:
+            log.write(trace)
+        return name
+    return None
 
 
 def _message(error: Exception, arguments: argparse.Namespace) -> str | None:
@@ -51,9 +55,9 @@ def _message(error: Exception, arguments: argparse.Namespace) -> str | None:
     files = [f for each in filter(None, given) for f in ([each] if isinstance(each, str) else each)]
     # Metrics are free in form, so only their readers find out that one is damaged.
     if files and isinstance(error, _OF_A_WRONG_SHAPE):
-        place = traceback.extract_tb(error.__traceback__)[-1].name
+        log = _logged("".join(traceback.format_exception(error)))
         return (
             f"{' or '.join(files)}: damaged, or written by another program: a field has a form "
-            f"that epcheck can't read ({type(error).__name__}: {error}, in {place})"
+            f"that epcheck can't read ({type(error).__name__}: {error}; see {log})"
         )
     return None

@@ -92,6 +92,11 @@ class Entry(Strict):
         """Its kinds of failure, or its status."""
         return {self.status} if self.status else set(self.kind)
 
+    @property
+    def varies(self) -> bool:
+        """Its failure takes several forms."""
+        return self.intermittent or len(self.kind) > 1
+
     def why_new(self, result: Result) -> str | None:
         """Why a result of the entry's kind or status is still not the one that it records."""
         if self.is_exceeded_by(result):
@@ -103,7 +108,9 @@ class Entry(Strict):
             if self.records and only_by_pattern and not self.intermittent:
                 return "this case didn't fail when the entry was recorded"
             return None
-        reasons = [difference(each, now, self.intermittent) for each in self.records[result.case]]
+        # A real driver words its errors otherwise than the dry one.
+        varies = self.varies or self.seen_dry(result)
+        reasons = [difference(each, now, varies) for each in self.records[result.case]]
         return reasons[0] if all(reasons) else None
 
     def is_about(self, result: Result) -> bool:

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from epcheck.report import baseline, findings, overruns, proof, stale, version_r
 from epcheck.report.baseline import Entry, File, is_unfit, outcomes_of
 from epcheck.report.baseline_text import Table, Text
 from epcheck.report.case_names import endings
-from epcheck.report.recorded_failures import Recorded, difference, record_of
+from epcheck.report.recorded_failures import Recorded, difference, record_of, written
 from epcheck.report.scopes import scope_of
 
 UNREVIEWED = "Not reviewed: "
@@ -55,9 +54,9 @@ class Update:
                 table, names, old_records = self._open[signature]
                 table.set("case", sorted({*names, *cases}))
                 if records:
-                    table.set("recorded", _written([*old_records, *records]))
+                    table.set("recorded", written([*old_records, *records]))
             else:
-                recorded = {"recorded": _written(records)} if records else {}
+                recorded = {"recorded": written(records)} if records else {}
                 self._text.add("known", {"case": sorted(set(cases)), **values, **recorded})
         self._record_passes()
 
@@ -94,8 +93,8 @@ class Update:
             if any(baseline.matches(name, case) for name in names)
             for record in each
         ]
-        if _written(kept) != _written(entry.recorded):
-            table.set("recorded", _written(kept))
+        if written(kept) != written(entry.recorded):
+            table.set("recorded", written(kept))
         # A person's reason is never lent to a new case.
         if entry.reason.startswith(UNREVIEWED) and entry.at_most is None:
             self._open[repr(_values(entry))] = table, names, kept
@@ -105,9 +104,9 @@ class Update:
         now, before = record_of(result), records.get(result.case, [])
         if now is None:
             return True
-        within = [each for each in before if not difference(each, now, entry.intermittent)]
+        within = [each for each in before if not difference(each, now, entry.varies)]
         # One record stands for one failure only where the entry is about one target and check.
-        alone = not (baseline.is_broad(entry) or entry.intermittent)
+        alone = not (baseline.is_broad(entry) or entry.varies)
         if not before:
             records[result.case] = [now]
             self.changes["failure recorded"].append(result.key)
@@ -293,11 +292,6 @@ def _is_the_same_failure(entry: Entry, result: Result) -> bool:
     if (result.kind or result.status) not in entry.outcomes:
         return False
     return result.kind == "budget" or entry.why_new(result) is None
-
-
-def _written(records: Iterable[Recorded]) -> list[dict[str, Any]]:
-    unique = {repr(each): each for each in sorted(records, key=lambda record: record.case)}
-    return [record.model_dump(exclude_none=True) for record in unique.values()]
 
 
 def _places(entry: Entry, case: str) -> set[_Key]:

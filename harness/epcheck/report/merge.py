@@ -101,7 +101,7 @@ def _described(info: TargetInfo) -> str:
 
 
 def _gravity(result: Result) -> tuple[int, bool]:
-    return _GRAVEST_FIRST.index(result.status), result.known
+    return _GRAVEST_FIRST.index(result.status), result.known or result.accepted
 
 
 def _refuse_duplicates(parts: Sequence[Part]) -> None:

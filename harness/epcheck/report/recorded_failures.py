@@ -1,6 +1,7 @@
 """What a baseline entry records of a failure, so that it excuses that failure and no other."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from epcheck.records.results import Result
 from epcheck.report import error_texts
@@ -46,22 +47,28 @@ def record_of(result: Result) -> Recorded | None:
     return Recorded.model_validate({"case": result.case, **values})
 
 
-def difference(recorded: Recorded, now: Recorded, intermittent: bool = False) -> str | None:
+def written(records: Iterable[Recorded]) -> list[dict[str, Any]]:
+    """As a baseline file has them: by case, and each once."""
+    unique = {repr(each): each for each in sorted(records, key=lambda record: record.case)}
+    return [record.model_dump(exclude_none=True) for record in unique.values()]
+
+
+def difference(recorded: Recorded, now: Recorded, varies: bool = False) -> str | None:
     """How a failure differs from the recorded one, or None if it is the same.
 
-    An intermittent failure takes many forms, so only its model and its outputs' names count.
+    Of a failure that `varies`, only the model and the outputs' names count.
     """
     if recorded.model and now.model and recorded.model != now.model:
         return "it was recorded for another model of this name"
     if recorded.outputs is not None:
-        if now.outputs is None and not intermittent:
+        if now.outputs is None and not varies:
             return f"the recorded failure is of the outputs {', '.join(recorded.outputs)}"
         for name, figures in (now.outputs or {}).items():
             if name not in recorded.outputs:
                 return f"output {name!r} was right when it was recorded"
-            if not intermittent and (growth := _growth(recorded.outputs[name], figures)):
+            if not varies and (growth := _growth(recorded.outputs[name], figures)):
                 return f"output {name!r} is worse than recorded: {growth}"
-    if intermittent:
+    if varies:
         return None
     for field in "phase", "signal", "error":
         before, after = getattr(recorded, field), getattr(now, field)

@@ -1,0 +1,47 @@
+"""Adds to the shipped baselines what each of their failures was in the given runs.
+
+    python tools/record_baselines.py reports/results.json ...
+
+It adds no entry, since each needs a verified cause. To record a case anew, delete its line first.
+"""
+
+import sys
+from pathlib import Path
+
+from epcheck import shipped
+from epcheck.records.results import Result
+from epcheck.report import baseline, store
+from epcheck.report.baseline_text import Text
+from epcheck.report.recorded_failures import Recorded, difference, record_of, written
+
+
+def records_of(entry: baseline.Entry, failures: list[Result]) -> list[Recorded]:
+    records = list(entry.recorded)
+    for result in failures:
+        # By its reason, since a failure on another target may be known of this one.
+        is_its_own = entry.reason in (result.baseline or "") and result.kind in entry.kind
+        now = record_of(result) if is_its_own else None
+        if now is None or not any(baseline.matches(name, now.case) for name in entry.case):
+            continue
+        if all(difference(each, now) for each in records if each.case == now.case):
+            print(f"{now.case} on {result.target}: {now.model_dump(exclude_none=True)}")
+            records.append(now)
+    return records
+
+
+def main() -> None:
+    runs = [store.read(Path(path)) for path in sys.argv[1:]]
+    failures = [result for run in runs for result in run.results if result.status == "fail"]
+    for path in sorted(shipped.BASELINES.glob("*.toml")):
+        text = Text(path)
+        for entry, table in zip(baseline.read(path).known, text.named("known"), strict=True):
+            # Nothing says how a failure that varies, or a provider that we lack, will show.
+            if entry.varies or "*" in entry.target:
+                continue
+            if (records := records_of(entry, failures)) != entry.recorded:
+                table.set("recorded", written(records))
+        text.write()
+
+
+if __name__ == "__main__":
+    main()
