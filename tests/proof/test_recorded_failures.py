@@ -82,10 +82,12 @@ SMALL = {"elements": 3, "error": 0.01}
         (mismatch(y={"elements": 3, "not_finite": 3}), mismatch(y=SMALL), False),
         (failure("crash", signal="SIGFPE"), failure("crash", signal="SIGFPE"), True),
         (failure("crash", signal="SIGFPE"), failure("crash", signal="SIGSEGV"), False),
+        (failure("invariant", faults=["a", "b"]), failure("invariant", faults=["b"]), True),
+        (failure("invariant", faults=["a"]), failure("invariant", faults=["a", "b"]), False),
         (failure("timeout", phase="load"), failure("timeout", phase="run"), False),
         (
             failure("error", "in run 0: 12 is no size for 'a'"),
-            failure("error", "in run 0: 13 is no size for 'b'"),
+            failure("error", "in run 0: 13 is no size for 'a'"),
             True,
         ),
         (

@@ -1,8 +1,10 @@
 """What a baseline entry records of a failure, so that it excuses that failure and no other."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from epcheck.checks.common import SEEN_DRY
 from epcheck.records.results import Result
 from epcheck.report import error_texts
 from epcheck.textfiles import CaseName, Strict
@@ -12,18 +14,27 @@ NOISE_FACTOR = 4
 recorded one. Another machine sums in another order."""
 
 
+# Baselines store what these make of a message, so they must not change.
+_PATHS = re.compile(r"\S*[/\\]\S*")
+_NUMBERS = re.compile(r"[-+]?[\w.]*\d[\w.+-]*(?:, ?-?\d[\w.]*)*")
+_MOST_WORDS = 24
+_Outputs = dict[str, dict[str, int | float]]
+
+
 class Recorded(Strict):
     """One case's failure. What is left out is not compared."""
 
     case: CaseName
     model: str | None = None
     """A digest of the graph, without the values of its weights."""
-    outputs: dict[str, dict[str, int | float]] | None = None
+    outputs: _Outputs | None = None
     """Each wrong output, with the figures of `metrics.wrong_outputs`."""
     phase: str | None = None
     signal: str | None = None
     error: str | None = None
-    """The last words of the message, without names and numbers."""
+    """The cause that the message gives, without its numbers and paths."""
+    faults: list[str] | None = None
+    """What `outputs` found, or the declared operators that were left to the CPU."""
 
 
 def record_of(result: Result) -> Recorded | None:
@@ -34,17 +45,23 @@ def record_of(result: Result) -> Recorded | None:
     values = {"model": metrics.get("graph_digest")}
     if result.status == "fail":
         values["phase"] = metrics.get("phase")
+    faults = metrics.get("faults") or metrics.get("declared_ops")
     if result.kind == "mismatch":
         values["outputs"] = metrics.get("wrong_outputs")
-        if values["outputs"] is None and isinstance(metrics.get("output"), str):
-            values["error"] = f"wrong output {metrics['output']}"
-    elif result.kind == "crash":
+    if result.kind == "crash":
         values["signal"] = metrics.get("signal") or "none"
+    elif result.status == "fail" and isinstance(faults, list):
+        values["faults"] = faults
     elif result.kind in ("error", "invariant"):
-        values["error"] = error_texts.gist(result, frozenset())
+        values["error"] = _without_particulars(error_texts.telling(result))
     if not any(values.values()):
         return None
     return Recorded.model_validate({"case": result.case, **values})
+
+
+def _without_particulars(text: str) -> str:
+    text = _PATHS.sub("PATH", text.replace(SEEN_DRY, ""))
+    return " ".join(_NUMBERS.sub("N", text).split()[-_MOST_WORDS:])
 
 
 def written(records: Iterable[Recorded]) -> list[dict[str, Any]]:
@@ -60,20 +77,27 @@ def difference(recorded: Recorded, now: Recorded, varies: bool = False) -> str |
     """
     if recorded.model and now.model and recorded.model != now.model:
         return "it was recorded for another model of this name"
-    if recorded.outputs is not None:
-        if now.outputs is None and not varies:
-            return f"the recorded failure is of the outputs {', '.join(recorded.outputs)}"
-        for name, figures in (now.outputs or {}).items():
-            if name not in recorded.outputs:
-                return f"output {name!r} was right when it was recorded"
-            if not varies and (growth := _growth(recorded.outputs[name], figures)):
-                return f"output {name!r} is worse than recorded: {growth}"
+    if recorded.outputs and (why := _of_outputs(recorded.outputs, now.outputs, varies)):
+        return why
     if varies:
         return None
+    if recorded.faults and (more := set(now.faults or ["another failure"]) - set(recorded.faults)):
+        return f"it has {', '.join(sorted(more))} now, which was not recorded"
     for field in "phase", "signal", "error":
         before, after = getattr(recorded, field), getattr(now, field)
         if before is not None and before != after:
             return f"the recorded {field} is {before!r}, and this one is {after!r}"
+    return None
+
+
+def _of_outputs(recorded: _Outputs, now: _Outputs | None, varies: bool) -> str | None:
+    if now is None:
+        return None if varies else f"the recorded failure is of {', '.join(map(repr, recorded))}"
+    for name, figures in now.items():
+        if name not in recorded:
+            return f"output {name!r} was right when it was recorded"
+        if not varies and (growth := _growth(recorded[name], figures)):
+            return f"output {name!r} is worse than recorded: {growth}"
     return None
 
 
