@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from epcheck.worker.sessions import open_session
     from epcheck.worker.threads import interleave, together
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "Cache",
     "CheckFailed",
