@@ -14,9 +14,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from timed_models import LAYERS, cpu_bench, load, rows_for, time_chains
+from timed_models import LAYERS, cpu_run_context, load, rows_for, time_chains
 
-from epcheck.checks.slowdowns import compare_series
+from epcheck.checks.latency.slowdowns import compare_series
 from epcheck.records.latency import Latency, read_latency
 
 SHAPES = 10
@@ -28,10 +28,12 @@ def measure(mode: str, runs: int, options: dict[str, str]) -> Iterator[list[Late
         plan = [[LAYERS, LAYERS, LAYERS * 11 // 10]] * runs
     else:
         plan = [[LAYERS], [LAYERS * 5 // 4]] * runs + [[LAYERS]]
-    with cpu_bench(options) as bench:
+    with cpu_run_context(options) as run_context:
         for number, layers in enumerate(plan, 1):
             yield time_chains(
-                bench, layers, [rows_for(bench.settings.threads) + at for at in range(SHAPES)]
+                run_context,
+                layers,
+                [rows_for(run_context.settings.threads) + at for at in range(SHAPES)],
             )
             print(f"{mode}: run {number} of {len(plan)}, {load()}", file=sys.stderr)
 

@@ -9,20 +9,21 @@ from pathlib import Path
 import numpy as np
 import planted_outputs
 
-from epcheck.api.settings import read_settings
-from epcheck.api.workbench import Workbench
-from epcheck.checks import onnx_rule, parity
-from epcheck.corpus.model import Model
-from epcheck.oracle.wanted import Answer
-from epcheck.records.observations import Placement, Stage, Trial
+from epcheck.checks.parity import judge as parity
+from epcheck.checks.parity import onnx_rule
+from epcheck.config.settings import read_settings
+from epcheck.model.types import Model
+from epcheck.oracle.expected import Answer
+from epcheck.records.observations import CallRecord, Placement, SessionRecord
 from epcheck.records.results import Verdict
+from epcheck.run_context import RunContext
 
 STATUSES = ("fail", "inconclusive", "pass")
 
 
-def verdicts(bench: Workbench, model: Model, seed: int = 0) -> Iterator[tuple[str, Verdict]]:
+def verdicts(run_context: RunContext, model: Model, seed: int = 0) -> Iterator[tuple[str, Verdict]]:
     """For each fault in the last run: its kind, and the verdict on a provider that has it."""
-    answer = bench.oracle.answer(model, model.stored, "fp32")
+    answer = run_context.oracle.answer(model, model.stored, "fp32")
     if not model.stored[-1].expected and any(w.doubt for step in answer for w in step.values()):
         return
     *before, last = (
@@ -34,17 +35,17 @@ def verdicts(bench: Workbench, model: Model, seed: int = 0) -> Iterator[tuple[st
 
 
 def _judge(model: Model, answer: Answer, runs: Sequence[planted_outputs.Outputs]) -> Verdict:
-    stages = tuple(Stage(0, outputs=dict(outputs)) for outputs in runs)
-    trial, steps = (
-        Trial("Planted", False, Stage(0), stages, Placement({"Planted": 1})),
+    stages = tuple(CallRecord(0, outputs=dict(outputs)) for outputs in runs)
+    record, steps = (
+        SessionRecord("Planted", False, CallRecord(0), stages, Placement({"Planted": 1})),
         model.stored,
     )
-    verdict = parity.of_identical(trial, model, steps, "fp32")
-    verdict = verdict or parity.judge(trial, steps, answer, "fp32")
+    verdict = parity.of_identical(record, model, steps, "fp32")
+    verdict = verdict or parity.compare_outputs(record, steps, answer, "fp32")
     if not model.onnx_rule:
         return verdict
-    passed = onnx_rule.passes(trial, steps, *model.onnx_rule)
-    return onnx_rule.where_it_disagrees(trial, verdict, passed, model.onnx_rule[1])
+    passed = onnx_rule.passes(record, steps, *model.onnx_rule)
+    return onnx_rule.where_it_disagrees(record, verdict, passed, model.onnx_rule[1])
 
 
 def main() -> None:
@@ -54,16 +55,18 @@ def main() -> None:
     arguments = parser.parse_args()
     counts: Counter[tuple[str, str]] = Counter()
     with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
-        bench = Workbench(read_settings({"suite": arguments.suite}, Path.cwd()), Path(scratch))
+        run_context = RunContext(
+            read_settings({"suite": arguments.suite}, Path.cwd()), Path(scratch)
+        )
         try:
-            for case in bench.settings.cases:
-                for kind, verdict in verdicts(bench, bench.load(case), arguments.seed):
+            for case in run_context.settings.cases:
+                for kind, verdict in verdicts(run_context, run_context.load(case), arguments.seed):
                     counts.update([(kind, verdict.status), ("total", verdict.status)])
                     if verdict.status == "pass":
                         why = verdict.metrics.get("open", "within the tolerance")
                         print(f"passed: {case.id}: {kind} ({why})")
         finally:
-            bench.close()
+            run_context.close()
     print(f"{'':32}", *(f"{status:>12}" for status in STATUSES))
     for kind in sorted({kind for kind, _ in counts}, key=lambda kind: (kind == "total", kind)):
         print(f"{kind:32}", *(f"{counts[kind, status]:12}" for status in STATUSES))

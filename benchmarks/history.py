@@ -15,8 +15,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from epcheck.records.results import Result, Results
-from epcheck.report import history, store
-from epcheck.report.history import steps
+from epcheck.results import history, store
+from epcheck.results.history import steps
 
 RESULTS, TIMED, NIGHTS, SERIES = 30_000, 300, 365, 500
 

@@ -7,13 +7,15 @@ import statistics
 import subprocess
 import sys
 
-from timed_models import LAYERS, WIDTH, chain, cpu_bench, load, rows_for
+from timed_models import LAYERS, WIDTH, chain, cpu_run_context, load, rows_for
 
-from epcheck.api.outcomes import Notes
-from epcheck.api.target.contender import Contender
-from epcheck.api.workbench import Workbench
-from epcheck.trials.engine_cache import EngineCache
-from epcheck.trials.timing import Entrant, Key, Timer
+from epcheck.checks.context import CheckContext
+from epcheck.checks.latency.judge import LatencyObservation
+from epcheck.checks.latency.timed_target import TimedTarget
+from epcheck.checks.latency.timer import Key, Timer, TimingJob
+from epcheck.checks.outcomes import PendingResult
+from epcheck.execution.engine_cache import EngineCache
+from epcheck.run_context import RunContext
 
 BARE = f"""
 import sys, time, numpy, onnxruntime
@@ -46,21 +48,23 @@ class Beside(Timer):
         self.loop.send_signal(signal.SIGSTOP)
         return [float(word) for word in line.split()]
 
-    def _turn_of(self, each: Entrant) -> contextlib.AbstractContextManager[None]:
-        return each.station.worker.resumed()
+    def _turn_of(self, each: TimingJob) -> contextlib.AbstractContextManager[None]:
+        return each.worker.resumed()
 
-    def _block(self, each: Entrant, key: Key, pinned: bool) -> None:
+    def _block(self, each: TimingJob, key: Key, pinned: bool) -> None:
         super()._block(each, key, pinned)
         self.seconds += [] if pinned else self.bare_block()
 
 
-def medians(bench: Workbench) -> tuple[float, float]:
+def medians(run_context: RunContext) -> tuple[float, float]:
     """epcheck's and the loop's."""
-    settings, model = bench.settings, bench.model(chain(LAYERS), bench.scratch)
+    settings, model = run_context.settings, run_context.model(chain(LAYERS), run_context.scratch)
     rows = rows_for(settings.threads)
-    contender = Contender("cpu", bench, Notes(), model, (), {"N": rows})
-    entrant, cache = contender.qualify(), EngineCache(bench.scratch)
-    timer = Beside(cache, settings.limits, settings.latency_seconds, settings.threads)
+    timed_target = TimedTarget(
+        CheckContext("cpu", run_context, PendingResult()), model, (), {"N": rows}
+    )
+    job, cache = timed_target.qualify(), EngineCache(run_context.scratch)
+    timer = Beside(cache, settings.timeouts, settings.latency_seconds, settings.threads)
     command = [sys.executable, "-c", BARE, str(model.path), str(rows), str(settings.threads)]
     # In a session of its own, as a worker is: Linux shares the cores out by session.
     with subprocess.Popen(
@@ -69,12 +73,12 @@ def medians(bench: Workbench) -> tuple[float, float]:
         try:
             timer.loop, timer.seconds = loop, []
             timer.bare_block()  # its warm-up
-            timer.time([entrant])
+            timer.time([job])
         finally:
             loop.kill()
-    outcome = contender.outcome(entrant, "")
-    if outcome.latency is None:
-        raise SystemExit(f"not timed: {outcome.verdict}")
+    outcome = timed_target.outcome(job, "")
+    if not isinstance(outcome, LatencyObservation):
+        raise SystemExit(f"not timed: {outcome}")
     return outcome.latency.timings[0].median_seconds, statistics.median(timer.seconds)
 
 
@@ -83,9 +87,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--threads", default="0")
     given, ratios = parser.parse_args(), []
-    with cpu_bench({"threads": given.threads}) as bench:
+    with cpu_run_context({"threads": given.threads}) as run_context:
         for _ in range(given.repeats):
-            own, bare = medians(bench)
+            own, bare = medians(run_context)
             ratios.append(own / bare - 1)
             print(
                 f"epcheck {own * 1e3:.3f} ms, bare {bare * 1e3:.3f} ms: {ratios[-1]:+.1%}, {load()}"

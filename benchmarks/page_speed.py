@@ -18,8 +18,8 @@ import headless
 from selenium.webdriver import Chrome, Keys
 
 from epcheck.records.results import Results
-from epcheck.report import store
 from epcheck.report.html import render
+from epcheck.results import store
 
 _REPEATS = 5
 _TYPED = ("conv float", "pass")

@@ -16,33 +16,36 @@ from polygraphy.comparator import IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
 import planted_faults
-from epcheck.api.settings import read_settings
-from epcheck.api.workbench import Workbench
-from epcheck.checks import parity
-from epcheck.corpus.model import Model, Step
-from epcheck.records.observations import Trial
+from epcheck.checks.parity import judge as parity
+from epcheck.config.settings import read_settings
+from epcheck.model.types import Model, Step
+from epcheck.records.observations import SessionRecord
+from epcheck.run_context import RunContext
 
 RULES = ("epcheck", "Polygraphy", "ONNX")
 SIZES = [10 ** (exponent / 4) for exponent in range(-32, 1)]
 
 
 class Judges:
-    def __init__(self, bench: Workbench, model: Model, steps: Sequence[Step]) -> None:
-        self._steps, self._answer = steps, bench.oracle.answer(model, steps, "fp32")
+    def __init__(self, run_context: RunContext, model: Model, steps: Sequence[Step]) -> None:
+        self._steps, self._answer = steps, run_context.oracle.answer(model, steps, "fp32")
         feeds = [step.feeds for step in steps]
-        limits = bench.settings.limits
-        self._reference = bench.cpu.trial(str(model.path), feeds, {}, limits, optimize=False)
+        limits = run_context.settings.timeouts
+        self._reference = run_context.cpu.run_session(
+            str(model.path), feeds, {}, limits, optimize=False
+        )
 
-    def alarms(self, rule: str, trial: Trial) -> int:
+    def alarms(self, rule: str, record: SessionRecord) -> int:
         """How many of the trial's runs the rule rejects."""
-        return sum(self._rejects(rule, trial, index) for index in range(len(trial.runs)))
+        return sum(self._rejects(rule, record, index) for index in range(len(record.runs)))
 
-    def _rejects(self, rule: str, trial: Trial, index: int) -> bool:
-        run, here = trial.runs[index], slice(index, index + 1)
+    def _rejects(self, rule: str, record: SessionRecord, index: int) -> bool:
+        run, here = record.runs[index], slice(index, index + 1)
         if rule == "epcheck":
-            alone = replace(trial, runs=(run,))
+            alone = replace(record, runs=(run,))
             return (
-                parity.judge(alone, self._steps[here], self._answer[here], "fp32").status == "fail"
+                parity.compare_outputs(alone, self._steps[here], self._answer[here], "fp32").status
+                == "fail"
             )
         wanted = self._reference.runs[index].outputs
         if rule == "Polygraphy":
@@ -53,20 +56,20 @@ class Judges:
             for name, y in run.outputs.items()
         )
 
-    def smallest_caught(self, rule: str, plant: Callable[[float], Trial]) -> float:
+    def smallest_caught(self, rule: str, plant: Callable[[float], SessionRecord]) -> float:
         return next((size for size in SIZES if self._rejects(rule, plant(size), 0)), np.inf)
 
 
-def sensitivity(bench: Workbench, models: Sequence[Model]) -> None:
+def sensitivity(run_context: RunContext, models: Sequence[Model]) -> None:
     caught: Counter[tuple[str, str]] = Counter()
     for model in models:
-        steps = bench.steps(model, {}, False)
+        steps = run_context.steps(model, {}, False)
         judges, healthy = (
-            Judges(bench, model, steps),
-            planted_faults.on_cpu(bench, str(model.path), steps),
+            Judges(run_context, model, steps),
+            planted_faults.on_cpu(run_context, str(model.path), steps),
         )
-        for fault, trial in planted_faults.faults(bench, model, steps):
-            caught.update((fault, rule) for rule in RULES if judges.alarms(rule, trial))
+        for fault, record in planted_faults.faults(run_context, model, steps):
+            caught.update((fault, rule) for rule in RULES if judges.alarms(rule, record))
             caught[fault, "planted"] += 1
         for rule in RULES:
             one = statistics.median(_one_element(judges, rule, healthy, seed) for seed in range(9))
@@ -78,27 +81,29 @@ def sensitivity(bench: Workbench, models: Sequence[Model]) -> None:
         )
 
 
-def _one_element(judges: Judges, rule: str, healthy: Trial, seed: int) -> float:
+def _one_element(judges: Judges, rule: str, healthy: SessionRecord, seed: int) -> float:
     return judges.smallest_caught(rule, lambda e: planted_faults.with_one_error(healthy, e, seed))
 
 
-def _all(judges: Judges, rule: str, healthy: Trial) -> float:
-    def scaled(error: float) -> Trial:
+def _all(judges: Judges, rule: str, healthy: SessionRecord) -> float:
+    def scaled(error: float) -> SessionRecord:
         return planted_faults.with_changed_output(healthy, lambda y: y * np.float32(1 + error))
 
     return judges.smallest_caught(rule, scaled)
 
 
-def false_alarms(bench: Workbench, models: Sequence[Model], targets: list[str], runs: int) -> None:
+def false_alarms(
+    run_context: RunContext, models: Sequence[Model], targets: list[str], runs: int
+) -> None:
     """Each step has other seeded inputs."""
     for model in models:
         sizes = [1 + step % 8 for step in range(runs)]
-        steps = bench.steps(model, {model.dims[0]: sizes}, False)
-        judges = Judges(bench, model, steps)
+        steps = run_context.steps(model, {model.dims[0]: sizes}, False)
+        judges = Judges(run_context, model, steps)
         for target in targets:
-            trial = bench.observers[target].observe(model, steps, "run")
-            counts = ", ".join(f"{rule} {judges.alarms(rule, trial)}" for rule in RULES)
-            print(f"{model.name} on {target}: alarms in {len(trial.runs)} healthy runs: {counts}")
+            record = run_context.executors[target].observe(model, steps, "run")
+            counts = ", ".join(f"{rule} {judges.alarms(rule, record)}" for rule in RULES)
+            print(f"{model.name} on {target}: alarms in {len(record.runs)} healthy runs: {counts}")
 
 
 def main() -> None:
@@ -112,15 +117,17 @@ def main() -> None:
     arguments = parser.parse_args()
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Workbench(read_settings(vars(arguments), Path.cwd()), Path(scratch))
+        run_context = RunContext(read_settings(vars(arguments), Path.cwd()), Path(scratch))
         try:
-            targets = bench.roster.choose(bench.settings.targets or ["cpu"])
-            models = [bench.model(name, Path()) for name in planted_faults.MODELS]
-            sensitivity(bench, models)
-            false_alarms(bench, models, targets, arguments.runs)
-            false_alarms(bench, [bench.model(p, Path()) for p in arguments.extra], targets, 4)
+            targets = run_context.target_pool.choose(run_context.settings.targets or ["cpu"])
+            models = [run_context.model(name, Path()) for name in planted_faults.MODELS]
+            sensitivity(run_context, models)
+            false_alarms(run_context, models, targets, arguments.runs)
+            false_alarms(
+                run_context, [run_context.model(p, Path()) for p in arguments.extra], targets, 4
+            )
         finally:
-            bench.close()
+            run_context.close()
 
 
 if __name__ == "__main__":

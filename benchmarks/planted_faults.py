@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 import onnx
 
-from epcheck.api.workbench import Workbench
-from epcheck.corpus.model import Model, Step
-from epcheck.records.observations import Trial
+from epcheck.model.types import Model, Step
+from epcheck.records.observations import SessionRecord
+from epcheck.run_context import RunContext
 
 Array = np.ndarray[Any, Any]
 MODELS = ("mlp", "convnet", "transformer", "decoder_step", "detector", "control_scan")
 
 
-def on_cpu(bench: Workbench, model: str | bytes, steps: Sequence[Step]) -> Trial:
-    return bench.cpu.trial(model, [step.feeds for step in steps], {}, bench.settings.limits)
+def on_cpu(run_context: RunContext, model: str | bytes, steps: Sequence[Step]) -> SessionRecord:
+    return run_context.cpu.run_session(
+        model, [step.feeds for step in steps], {}, run_context.settings.timeouts
+    )
 
 
-def faults(bench: Workbench, model: Model, steps: Sequence[Step]) -> Iterator[tuple[str, Trial]]:
+def faults(
+    run_context: RunContext, model: Model, steps: Sequence[Step]
+) -> Iterator[tuple[str, SessionRecord]]:
     """The first two steps must have equal shapes."""
-    healthy = on_cpu(bench, str(model.path), steps)
+    healthy = on_cpu(run_context, str(model.path), steps)
     yield "one wrong element", with_one_error(healthy, 1e-2, seed=0)
     yield (
         "a swapped axis",
@@ -30,13 +34,13 @@ def faults(bench: Workbench, model: Model, steps: Sequence[Step]) -> Iterator[tu
     stale = replace(healthy.runs[1], outputs=healthy.runs[0].outputs)
     yield "stale output", replace(healthy, runs=(healthy.runs[0], stale, *healthy.runs[2:]))
     in_half = _with_changed_weights(model, lambda _, w: w.astype(np.float16).astype(w.dtype))
-    yield "float16 under an fp32 label", on_cpu(bench, in_half, steps)
+    yield "float16 under an fp32 label", on_cpu(run_context, in_half, steps)
     if model.name == "mlp":
         short = _with_changed_weights(model, _without_the_last_term)
-        yield "a dropped term of 768", on_cpu(bench, short, steps)
+        yield "a dropped term of 768", on_cpu(run_context, short, steps)
 
 
-def with_one_error(trial: Trial, size: float, seed: int) -> Trial:
+def with_one_error(record: SessionRecord, size: float, seed: int) -> SessionRecord:
     """`size` is a share of the output's root mean square."""
 
     def plant(y: Array) -> Array:
@@ -44,15 +48,15 @@ def with_one_error(trial: Trial, size: float, seed: int) -> Trial:
         y.flat[np.random.default_rng(seed).integers(y.size)] += size * np.sqrt(np.mean(y * y))
         return y
 
-    return with_changed_output(trial, plant)
+    return with_changed_output(record, plant)
 
 
-def with_changed_output(trial: Trial, change: Callable[[Array], Array]) -> Trial:
+def with_changed_output(record: SessionRecord, change: Callable[[Array], Array]) -> SessionRecord:
     """Changes the first float output of the first run."""
-    outputs = trial.runs[0].outputs
+    outputs = record.runs[0].outputs
     name = next(name for name, y in outputs.items() if y.dtype == np.float32)
-    first = replace(trial.runs[0], outputs=outputs | {name: change(outputs[name])})
-    return replace(trial, runs=(first, *trial.runs[1:]))
+    first = replace(record.runs[0], outputs=outputs | {name: change(outputs[name])})
+    return replace(record, runs=(first, *record.runs[1:]))
 
 
 def _without_the_last_term(name: str, weight: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle.numbers import Array, differs, is_float, is_integer
+from epcheck.oracle.float_types import Array, differs, is_float, is_integer
 
 Outputs = Mapping[str, Any]
 Faults = Iterator[tuple[str, Any]]

@@ -17,10 +17,10 @@ from pathlib import Path
 
 from speed_floor import floor as bare_floor
 
-from epcheck.api.settings import read_settings
+from epcheck import hardware
 from epcheck.api.throwaway import call_request
-from epcheck.api.workbench import Workbench
-from epcheck.targets import hardware
+from epcheck.config.settings import read_settings
+from epcheck.run_context import RunContext
 
 HERE = Path(__file__).resolve().parent
 PARTS = ("cpu", "one", "scale", "webgpu", "openvino")
@@ -74,22 +74,22 @@ class Contestants:
 
     def floor(self, target: str, keep_open: bool = False) -> Timing:
         settings = read_settings({"suite": ["onnx"], "config": self._config}, self._folder)
-        with closing(Workbench(settings, self._folder / "scratch")) as bench:
-            fit = bench.lowerings[target].fit
+        with closing(RunContext(settings, self._folder / "scratch")) as run_context:
+            fit = run_context.lowerings[target].fit
             cases = [
                 (
                     fit(model).path.read_bytes(),
                     [(step.feeds, list((step.expected or {}).values())) for step in model.stored],
                 )
-                for model in map(bench.load, settings.cases)
+                for model in map(run_context.load, settings.cases)
                 if model.name not in self._fatal  # one process can't outlive those
             ]
-            station = bench.roster.stations[target]
-            station.close()  # so that it is as fresh as epcheck's
-            stack = station.provider.stack(station.spec, station.options(None))
+            worker = run_context.target_pool.workers[target]
+            worker.stop()  # so that it is as fresh as epcheck's
+            stack = worker.provider.stack(worker.spec, worker.options(None))
             message = call_request(bare_floor, (cases, stack, keep_open), {})
-            answer = station.worker.ask(message, "call", 3600)
-        _require(answer.trouble is None, str(answer.trouble))
+            answer = worker.ask(message, "call", 3600)
+        _require(answer.failure is None, str(answer.failure))
         wall, cpu, agreed = answer.value
         return Timing(wall, cpu, f"{agreed} of {len(cases)} agree")
 

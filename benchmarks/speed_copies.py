@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from epcheck import cli
-from epcheck.corpus import node_suite
-from epcheck.corpus.discover import Case, generated
+from epcheck.loading.discover import Case, generated
+from epcheck.suites import node
 
 
 def main(copies: int, arguments: list[str]) -> int:
-    once = node_suite.cases
+    once = node.cases
 
     def cases(given: Mapping[str, Any]) -> list[Case]:
         listed = once(given)
         more = ((f"{case.id}.{n}", case.make) for n in range(1, copies) for case in listed)
         return listed + [generated(name, make) for name, make in more if make]
 
-    node_suite.cases = cases
+    node.cases = cases
     status = cli.main(arguments)
     # The harness, and the largest of its workers.
     who = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN

@@ -11,7 +11,7 @@ import onnxruntime as ort
 
 from epcheck.records.messages import Stack
 from epcheck.worker import sessions, values
-from epcheck.worker.narrow import Bits
+from epcheck.worker.narrow_types import Bits
 
 DataSet = tuple[dict[str, Any], list[Any]]
 _FATAL = 4

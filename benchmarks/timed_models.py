@@ -10,12 +10,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from epcheck.api.outcomes import Notes
-from epcheck.api.settings import read_settings
-from epcheck.api.target.contender import Contender
-from epcheck.api.target.latency import time_together
-from epcheck.api.workbench import Workbench
+from epcheck.checks.context import CheckContext
+from epcheck.checks.latency.judge import LatencyObservation
+from epcheck.checks.latency.observe import time_together
+from epcheck.checks.latency.timed_target import TimedTarget
+from epcheck.checks.outcomes import PendingResult
+from epcheck.config.settings import read_settings
 from epcheck.records.latency import Latency
+from epcheck.run_context import RunContext
 
 LAYERS, WIDTH = 20, 128
 
@@ -39,23 +41,29 @@ def chain(layers: int) -> onnx.ModelProto:
 
 
 @contextlib.contextmanager
-def cpu_bench(options: dict[str, str]) -> Iterator[Workbench]:
+def cpu_run_context(options: dict[str, str]) -> Iterator[RunContext]:
     with tempfile.TemporaryDirectory() as folder:
-        bench = Workbench(read_settings(options, Path(folder)), Path(folder))
-        with contextlib.closing(bench):
-            bench.roster.probe(["cpu"])
-            yield bench
+        run_context = RunContext(read_settings(options, Path(folder)), Path(folder))
+        with contextlib.closing(run_context):
+            run_context.target_pool.probe(["cpu"])
+            yield run_context
 
 
-def time_chains(bench: Workbench, layers: Sequence[int], rows: Sequence[int]) -> list[Latency]:
+def time_chains(
+    run_context: RunContext, layers: Sequence[int], rows: Sequence[int]
+) -> list[Latency]:
     """As `--check latency` times that many targets in one run, but each has its own model."""
-    models = [bench.model(chain(count), bench.scratch) for count in layers]
-    contenders = [Contender("cpu", bench, Notes(), model, (), {"N": rows}) for model in models]
-    outcomes = time_together(bench, contenders)
-    for outcome in outcomes:
-        if outcome.latency is None:
-            raise SystemExit(f"not timed: {outcome.verdict}")
-    return [outcome.latency for outcome in outcomes if outcome.latency]
+    models = [run_context.model(chain(count), run_context.scratch) for count in layers]
+    timed_targets = [
+        TimedTarget(CheckContext("cpu", run_context, PendingResult()), model, (), {"N": rows})
+        for model in models
+    ]
+    latencies = []
+    for outcome in time_together(run_context, timed_targets):
+        if not isinstance(outcome, LatencyObservation):
+            raise SystemExit(f"not timed: {outcome}")
+        latencies.append(outcome.latency)
+    return latencies
 
 
 def load() -> str:

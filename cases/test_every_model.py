@@ -1,40 +1,20 @@
-"""The checks that every model gets, shipped or the user's.
+"""Runs each check on each model, shipped or the user's: `test_parity`, `test_memcpy` and so on.
 
-They share one session where they can, so those that run it come before the one that only loads it.
-`fit` gives a suite's case an opset that the target loads, which parity sees to by itself.
+This is the only shipped file that uses epcheck's internals. It makes a test for each check in the
+registry, so that a new check needs no edit here.
 """
 
 import pytest
 
-
-@pytest.mark.ep(check="parity")
-def test_parity(target, case):
-    target.check_parity(case)
+from epcheck.checks.registry import model_checks
 
 
-@pytest.mark.ep(check="rebuilds")
-def test_rebuilds(target, case):
-    target.check_rebuilds(target.fit(case))
+def _test_for(check):
+    @pytest.mark.ep(check=check)
+    def test(target, case):
+        target._check(check, case)
+
+    return test
 
 
-@pytest.mark.ep(check="memcpy")
-def test_memcpy(target, case):
-    target.check_memcpy(target.fit(case))
-
-
-@pytest.mark.ep(check="outputs")
-def test_outputs(target, case):
-    """Only when the check is asked for by name."""
-    target.check_outputs(target.fit(case))
-
-
-@pytest.mark.ep(check="isolation")
-def test_isolation(target, case):
-    """On stacks and wrappers. On other targets, only for your own models and when asked for."""
-    target.check_isolation(target.fit(case))
-
-
-@pytest.mark.ep(check="latency")
-def test_latency(target, case):
-    """Only when the check is asked for by name."""
-    target.check_latency(case)
+globals().update({f"test_{check.name}": _test_for(check.name) for check in model_checks()})

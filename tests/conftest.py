@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from support import Epcheck, open_bench, provider_table
+from support import Epcheck, open_run_context, provider_table
 
 pytest_plugins = ["pytester"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -35,9 +35,9 @@ def needs(epcheck):
 
 
 @pytest.fixture
-def bench_with(tmp_path):
+def run_context_with(tmp_path):
     """Opens workbenches, each with a configuration and options, and closes them."""
     with ExitStack() as stack:
         yield lambda *config, **options: stack.enter_context(
-            closing(open_bench(tmp_path, *config, **options))
+            closing(open_run_context(tmp_path, *config, **options))
         )

@@ -19,12 +19,13 @@ import onnx
 import pytest
 
 from epcheck import dry, shipped
-from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
-from epcheck.api.settings import read_settings
-from epcheck.api.shapes_asked import ShapesAsked
 from epcheck.api.target import Target
-from epcheck.api.workbench import Workbench
-from epcheck.corpus.model import Model
+from epcheck.checks.context import CheckContext
+from epcheck.checks.outcomes import CheckFailed, NotChecked, PendingResult
+from epcheck.config.settings import read_settings
+from epcheck.config.shape_settings import ShapeSettings
+from epcheck.model.types import Model
+from epcheck.run_context import RunContext
 
 HEADER = '<ir_version: 9, opset_import: ["": 17]>\n'
 NEGATE = "negate (float[N,4] x) => (float[N,4] y) { a = Relu(x) y = Neg(a) }"
@@ -66,12 +67,15 @@ def release_table(target, release):
 
 @functools.cache
 def _webgpu_opens():
-    with tempfile.TemporaryDirectory() as folder, closing(open_bench(Path(folder))) as bench:
-        bench.roster.probe(["webgpu"])
-        return bench.roster.infos["webgpu"].available
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(open_run_context(Path(folder))) as run_context,
+    ):
+        run_context.target_pool.probe(["webgpu"])
+        return run_context.target_pool.infos["webgpu"].available
 
 
-class Bench(Workbench):
+class Bench(RunContext):
     """A workbench, used as the plugin uses it."""
 
     def __init__(self, settings, scratch, header):
@@ -84,22 +88,22 @@ class Bench(Workbench):
             source = with_header(source, self._header)
         return super().model(source, beside or self.scratch)
 
-    def target(self, name, notes=None):
-        if name not in self.roster.infos:
-            self.roster.probe([name])
-        if not (info := self.roster.infos[name]).available:
+    def target(self, name, pending=None):
+        if name not in self.target_pool.infos:
+            self.target_pool.probe([name])
+        if not (info := self.target_pool.infos[name]).available:
             pytest.skip(info.cause)
-        return Target(name, self, notes or Notes())
+        return Target(CheckContext(name, self, pending or PendingResult()))
 
     def verdict(self, name, case):
         """What the plugin would record of the test `case(target)`."""
-        notes = Notes()
-        target = self.target(name, notes)
+        pending = PendingResult()
+        target = self.target(name, pending)
         try:
             case(target)
         except (CheckFailed, NotChecked) as stopped:
             return stopped.verdict
-        return notes.conclusion()
+        return pending.conclusion()
 
     def check(self, name, method, model, /, *args, **kwargs):
         """The verdict of one of the target's methods, on a model or the source of one."""
@@ -113,7 +117,7 @@ class Bench(Workbench):
         """One with other settings, but the same workers."""
         other = copy.copy(self)
         other.settings = replace(self.settings, **settings)
-        other.shapes = ShapesAsked(other.settings)
+        other.shapes = ShapeSettings(other.settings)
         return other
 
     def with_log(self, folder, text):
@@ -121,7 +125,7 @@ class Bench(Workbench):
         return self.asking(shape_log=folder / "log.csv")
 
 
-def open_bench(folder, config="", header=HEADER, **options):
+def open_run_context(folder, config="", header=HEADER, **options):
     (folder / "epcheck.toml").write_text(textwrap.dedent(config))
     flags = {name.replace("_", "-"): value for name, value in options.items()}
     return Bench(read_settings(flags, folder), folder / "scratch", header)

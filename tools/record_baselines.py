@@ -9,13 +9,14 @@ import sys
 from pathlib import Path
 
 from epcheck import shipped
+from epcheck.baselines import file as baseline
+from epcheck.baselines.recorded_failures import RecordedFailure, difference, record_of, written
+from epcheck.baselines.text import BaselineText
 from epcheck.records.results import Result
-from epcheck.report import baseline, store
-from epcheck.report.baseline_text import Text
-from epcheck.report.recorded_failures import Recorded, difference, record_of, written
+from epcheck.results import store
 
 
-def records_of(entry: baseline.Entry, failures: list[Result]) -> list[Recorded]:
+def records_of(entry: baseline.KnownEntry, failures: list[Result]) -> list[RecordedFailure]:
     records = list(entry.recorded)
     for result in failures:
         # By its reason, since a failure on another target may be known of this one.
@@ -33,7 +34,7 @@ def main() -> None:
     runs = [store.read(Path(path)) for path in sys.argv[1:]]
     failures = [result for run in runs for result in run.results if result.status == "fail"]
     for path in sorted(shipped.BASELINES.glob("*.toml")):
-        text = Text(path)
+        text = BaselineText(path)
         for entry, table in zip(baseline.read(path).known, text.named("known"), strict=True):
             # Nothing says how a failure that varies, or a provider that we lack, will show.
             if entry.varies or "*" in entry.target:

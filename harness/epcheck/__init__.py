@@ -10,14 +10,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from epcheck.api.cache import Cache, Start
-    from epcheck.api.outcomes import CheckFailed
-    from epcheck.api.process import Compiled, LiveSession, Process
-    from epcheck.api.sweep import Sweep
     from epcheck.api.target import Target
     from epcheck.api.throwaway import Throwaway
-    from epcheck.corpus.model import Model
+    from epcheck.checks.isolation.process import Compiled, LiveSession, Process
+    from epcheck.checks.outcomes import CheckFailed
+    from epcheck.checks.rebuilds.cache import Cache, Start
+    from epcheck.checks.rebuilds.sweep import Sweep
     from epcheck.errors import InputError
+    from epcheck.model.types import Model
     from epcheck.records.observations import Copies, Placement
     from epcheck.worker.heap import heap_bytes
     from epcheck.worker.sessions import open_session
@@ -46,17 +46,17 @@ __all__ = [
 
 # Imported on first use: every pytest run loads this package, and so does every worker.
 _HOMES = {
-    "Cache": "api.cache",
-    "CheckFailed": "api.outcomes",
-    "Compiled": "api.process",
+    "Cache": "checks.rebuilds.cache",
+    "CheckFailed": "checks.outcomes",
+    "Compiled": "checks.isolation.process",
     "Copies": "records.observations",
     "InputError": "errors",
-    "LiveSession": "api.process",
-    "Model": "corpus.model",
+    "LiveSession": "checks.isolation.process",
+    "Model": "model.types",
     "Placement": "records.observations",
-    "Process": "api.process",
-    "Start": "api.cache",
-    "Sweep": "api.sweep",
+    "Process": "checks.isolation.process",
+    "Start": "checks.rebuilds.cache",
+    "Sweep": "checks.rebuilds.sweep",
     "Target": "api.target",
     "Throwaway": "api.throwaway",
     "heap_bytes": "worker.heap",

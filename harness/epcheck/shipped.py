@@ -10,7 +10,7 @@ def _folder(installed: str, in_checkout: str) -> Path:
     # An editable install also holds copies, made once, which go stale.
     if _PACKAGE.parent.name == "harness" and (_CHECKOUT / in_checkout).is_dir():
         return _CHECKOUT / in_checkout
-    return _PACKAGE / installed
+    return _PACKAGE / "data" / installed
 
 
 CASES = _folder("cases", "cases")

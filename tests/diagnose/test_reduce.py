@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
-from epcheck.diagnose.minimal import minimal
+from epcheck.diagnose.ddmin import minimal
 from support import NEGATE, needs_dry
 
 

@@ -11,12 +11,12 @@ from docs.pages import PAGES, ROOT
 from docs.parsers import PARSER, SUBCOMMANDS, flags_of
 
 from docs import pages
-from epcheck.api.settings import SUITES, read_settings
-from epcheck.corpus import edge
-from epcheck.corpus.load import load_text
+from epcheck.baselines import file as baseline
+from epcheck.config.file import load_config
+from epcheck.config.settings import SUITES, read_settings
+from epcheck.loading.load import load_text
 from epcheck.options import OPTIONS
-from epcheck.report import baseline
-from epcheck.targets.config import load_config
+from epcheck.suites import edge
 from support import Epcheck
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

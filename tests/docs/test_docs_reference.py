@@ -10,15 +10,16 @@ from docs.parsers import SUBCOMMANDS, flags_of
 
 import epcheck
 from docs import pages
-from epcheck.api.settings import SUITES
+from epcheck.baselines import file as baseline
+from epcheck.checks.registry import CHECKS
+from epcheck.config import file as config
+from epcheck.config.case_tables import CaseTable, ToleranceTable
+from epcheck.config.settings import SUITES
+from epcheck.config.supports import SupportTable
+from epcheck.config.targets import catalogue
 from epcheck.options import OPTIONS
 from epcheck.plugin.marker import Need
-from epcheck.records.results import CHECKS, Blame, Status
-from epcheck.report import baseline
-from epcheck.targets import config
-from epcheck.targets.case_tables import CaseTable, ToleranceTable
-from epcheck.targets.catalogue import catalogue
-from epcheck.targets.supports import SupportTable
+from epcheck.records.results import Blame, Status
 
 RUNNING, TARGETS, API = map(page_named, ("running", "targets", "api"))
 
@@ -63,9 +64,9 @@ def test_target_keys():
         ("models", CaseTable),
         ("models", ToleranceTable),
         ("baselines", SupportTable),
-        ("baselines", baseline.File),
-        ("baselines", baseline.Entry),
-        ("baselines", baseline.Passed),
+        ("baselines", baseline.BaselineFile),
+        ("baselines", baseline.KnownEntry),
+        ("baselines", baseline.PassedEntry),
     ],
 )
 def test_other_keys(page, table):

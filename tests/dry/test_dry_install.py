@@ -4,8 +4,8 @@ import pytest
 
 from epcheck.dry import FAULT_EXIT, FAULT_MARK, DryUnavailable, install, why_unavailable
 from epcheck.dry.builds import Builds
-from epcheck.dry.ledger import Ledger
-from epcheck.dry.settings import Settings, read_settings
+from epcheck.dry.call_counts import CallCounts
+from epcheck.dry.settings import DrySettings, read_settings
 
 SIMPLE = "g (float[N,4] x) => (float[N,4] y) { y = Neg(x) }"
 
@@ -100,14 +100,14 @@ def test_a_session_may_outlive_the_interpreter(dry):
 
 
 def test_settings_are_read():
-    assert read_settings({}) == Settings()
+    assert read_settings({}) == DrySettings()
     assert read_settings(
         {
             "EPCHECK_DRY_BUILD_SECONDS": "0.25",
             "EPCHECK_DRY_DECLINE": "Relu, Neg,",
             "EPCHECK_DRY_FAIL_BUILDS": "0,2",
         }
-    ) == Settings(0.25, frozenset({"Relu", "Neg"}), frozenset({0, 2}))
+    ) == DrySettings(0.25, frozenset({"Relu", "Neg"}), frozenset({0, 2}))
 
 
 @pytest.mark.parametrize(
@@ -128,5 +128,5 @@ def test_a_bad_setting_is_named(name, value):
 def test_a_build_sleeps_as_long_as_asked(monkeypatch):
     slept = []
     monkeypatch.setattr("time.sleep", slept.append)
-    with Builds(Settings(build_seconds=90), Ledger()).attempt():
+    with Builds(DrySettings(build_seconds=90), CallCounts()).attempt():
         assert slept == [90]

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from epcheck.report import locked
+from epcheck.baselines import shipped_versions
 from support import HEADER, NEGATE
 
 CHECKOUT = Path(__file__).parents[2]
@@ -74,10 +74,10 @@ def shell(site, tmp_path):
 
 
 def test_it_holds_the_package_and_its_data_and_nothing_else(wheel):
-    homes = {"harness/epcheck": "", "cases": "cases", "models": "models"}
+    homes = {"harness/epcheck": "", "cases": "data/cases", "models": "data/models"}
     wanted = {
         Path("epcheck", inside, path.relative_to(CHECKOUT / home)).as_posix()
-        for home, inside in (homes | {"reports/baselines": "baselines"}).items()
+        for home, inside in (homes | {"reports/baselines": "data/baselines"}).items()
         for path in (CHECKOUT / home).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
@@ -112,8 +112,8 @@ def test_known_defects_stay_known_in_a_newer_release(shell, site):
 def test_locked_releases_are_those_of_the_constraints():
     text = (CHECKOUT / "constraints.txt").read_text()
     pins = dict(re.findall(r"(?m)^([\w-]+)==(.*)", text))
-    assert {name: pins[name] for name in locked.LOCKED} == locked.LOCKED
-    for provider, versions in locked.LOCKED_BY_PROVIDER.items():
+    assert {name: pins[name] for name in shipped_versions.LOCKED} == shipped_versions.LOCKED
+    for provider, versions in shipped_versions.LOCKED_BY_PROVIDER.items():
         name = provider.removesuffix("ExecutionProvider").lower()
         for library, version in versions.items():
             package = f"onnxruntime-{'ep-' * (library == 'plugin')}{name}"
@@ -121,8 +121,8 @@ def test_locked_releases_are_those_of_the_constraints():
 
 
 def test_only_a_newer_release_inherits_defects():
-    assert locked.outgrown({"onnxruntime": "1.20.2", "onnx": "1.24.0"}, None) == {}
-    assert locked.outgrown({"onnxruntime": "1.25.0"}, "CPUExecutionProvider") == {}
-    assert locked.outgrown({"onnxruntime": "1.25.0"}, "OpenVINOExecutionProvider") == {
+    assert shipped_versions.outgrown({"onnxruntime": "1.20.2", "onnx": "1.24.0"}, None) == {}
+    assert shipped_versions.outgrown({"onnxruntime": "1.25.0"}, "CPUExecutionProvider") == {}
+    assert shipped_versions.outgrown({"onnxruntime": "1.25.0"}, "OpenVINOExecutionProvider") == {
         "onnxruntime": "1.24.1"
     }

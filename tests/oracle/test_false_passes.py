@@ -7,15 +7,16 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from epcheck.checks import onnx_rule, parity
-from epcheck.corpus.model import Step
-from epcheck.records.observations import Placement, Stage, Trial
+from epcheck.checks.parity import judge as parity
+from epcheck.checks.parity import onnx_rule
+from epcheck.model.types import Step
+from epcheck.records.observations import CallRecord, Placement, SessionRecord
 from support import parse
 
 BF16 = ml_dtypes.bfloat16
 
 
-def test_no_planted_fault_passes(bench, ask):
+def test_no_planted_fault_passes(run_context, ask):
     x = np.random.default_rng(0).standard_normal((1, 2, 4, 8))
     half, long = x.astype(BF16), np.ones((2, 1 << 15), "e") * np.float16([[1], [2]])
     questions = [
@@ -34,7 +35,7 @@ def test_no_planted_fault_passes(bench, ask):
     for question in questions:
         model = replace(question.model, stored=tuple(question.steps))
         with np.errstate(all="ignore"):
-            found = list(false_passes.verdicts(bench, model))
+            found = list(false_passes.verdicts(run_context, model))
         assert found
         assert [kind for kind, verdict in found if verdict.status == "pass"] == [], model.ops
         kinds.update(kind for kind, _ in found)
@@ -51,12 +52,14 @@ def test_wide_tolerance_passes_only_what_is_close(ask):
     assert question.status((right * 1.5).astype(BF16)) == "fail"
 
 
-def test_run_that_is_all_rounding_leaves_the_proof_to_the_others(bench):
-    model = bench.model(parse("g (float[3] x) => (float[1] y) { y = ReduceSum(x) }"), None)
+def test_run_that_is_all_rounding_leaves_the_proof_to_the_others(run_context):
+    model = run_context.model(parse("g (float[3] x) => (float[1] y) { y = ReduceSum(x) }"), None)
     steps = [Step({"x": np.float32(x)}, {}, None) for x in ([1, 2, 3.5], [1e8, 0.5, -1e8])]
-    runs = tuple(Stage(0, outputs={"y": np.float32([y])}) for y in (6.5, 0))
-    trial = Trial("Acme", False, Stage(0), runs, Placement({"Acme": 1}))
-    verdict = parity.judge(trial, steps, bench.oracle.answer(model, steps, "fp32"), "fp32")
+    runs = tuple(CallRecord(0, outputs={"y": np.float32([y])}) for y in (6.5, 0))
+    record = SessionRecord("Acme", False, CallRecord(0), runs, Placement({"Acme": 1}))
+    verdict = parity.compare_outputs(
+        record, steps, run_context.oracle.answer(model, steps, "fp32"), "fp32"
+    )
     assert (verdict.status, "in run 1, rounding" in verdict.message) == ("pass", True)
 
 
@@ -77,18 +80,18 @@ def test_tie_binds_in_each_channel_whose_scale_is_a_power_of_two(ask):
     assert question.status(np.uint8([[1, 10], [2, 10]])) == "fail"
 
 
-def test_disputed_output_does_not_excuse_a_wrong_one(bench):
+def test_disputed_output_does_not_excuse_a_wrong_one(run_context):
     graph = "g (float[2] x) => (float[2] y, float[2] z) { y = Neg(x) z = Neg(x) }"
-    model, x = bench.model(parse(graph), None), np.float32([1 / 3, 2 / 3])
+    model, x = run_context.model(parse(graph), None), np.float32([1 / 3, 2 / 3])
     off = -x * np.float32(1.0005)
     steps = [Step({"x": x}, {}, {"y": off, "z": -x})]
-    answer = bench.oracle.answer(model, steps, "fp32")
+    answer = run_context.oracle.answer(model, steps, "fp32")
 
     def status(z):
-        run = Stage(0, outputs={"y": -x, "z": z})
-        trial = Trial("Acme", False, Stage(0), (run,), Placement({"Acme": 1}))
-        assert onnx_rule.passes(trial, steps, 1e-3, 1e-7)
-        verdict = parity.judge(trial, steps, answer, "fp32")
-        return onnx_rule.where_it_disagrees(trial, verdict, True, 1e-7).status
+        run = CallRecord(0, outputs={"y": -x, "z": z})
+        record = SessionRecord("Acme", False, CallRecord(0), (run,), Placement({"Acme": 1}))
+        assert onnx_rule.passes(record, steps, 1e-3, 1e-7)
+        verdict = parity.compare_outputs(record, steps, answer, "fp32")
+        return onnx_rule.where_it_disagrees(record, verdict, True, 1e-7).status
 
     assert (status(-x), status(off)) == ("pass", "fail")

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from epcheck.checks import onnx_rule
-from epcheck.records.observations import Placement, Stage, Trial
+from epcheck.checks.parity import onnx_rule
+from epcheck.records.observations import CallRecord, Placement, SessionRecord
 
 nan, inf = np.nan, np.inf
 
@@ -32,8 +32,8 @@ def test_log_sum_exp_has_the_range_of_float64(ask):
 
 def test_overflow_against_onnxs_stored_output_is_no_pass(ask):
     verdict = ask("{ y = Softplus(x) }", x=[100, 80], stored=[100, 80]).verdict([inf, 80])
-    trial = Trial("Acme", False, Stage(0), (), Placement({"Acme": 1}))
-    assert onnx_rule.where_it_disagrees(trial, verdict, False, 1e-7).status == "inconclusive"
+    record = SessionRecord("Acme", False, CallRecord(0), (), Placement({"Acme": 1}))
+    assert onnx_rule.where_it_disagrees(record, verdict, False, 1e-7).status == "inconclusive"
 
 
 def test_softmax_subtracts_its_maximum(ask):

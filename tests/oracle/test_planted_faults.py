@@ -3,21 +3,21 @@ import os
 import pytest
 
 import planted_faults
-from epcheck.checks import parity
+from epcheck.checks.parity import judge as parity
 
 
 @pytest.mark.parametrize("name", planted_faults.MODELS)
-def test_every_planted_fault_is_caught_and_no_healthy_run(bench, name):
-    model = bench.model(name, None)
-    steps = bench.steps(model, {"N": [2, 2, *range(1, 15)]}, False)
-    answer = bench.oracle.answer(model, steps, "fp32")
-    healthy = parity.judge(
-        planted_faults.on_cpu(bench, str(model.path), steps), steps, answer, "fp32"
+def test_every_planted_fault_is_caught_and_no_healthy_run(run_context, name):
+    model = run_context.model(name, None)
+    steps = run_context.steps(model, {"N": [2, 2, *range(1, 15)]}, False)
+    answer = run_context.oracle.answer(model, steps, "fp32")
+    healthy = parity.compare_outputs(
+        planted_faults.on_cpu(run_context, str(model.path), steps), steps, answer, "fp32"
     )
     assert (healthy.status, healthy.metrics["warnings"]) == ("pass", [])
     verdicts = {
-        fault: parity.judge(trial, steps, answer, "fp32").kind
-        for fault, trial in planted_faults.faults(bench, model, steps)
+        fault: parity.compare_outputs(record, steps, answer, "fp32").kind
+        for fault, record in planted_faults.faults(run_context, model, steps)
     }
     assert len(verdicts) >= 4
     assert set(verdicts.values()) == {"mismatch"}, verdicts

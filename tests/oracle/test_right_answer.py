@@ -10,7 +10,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import planted_faults
-from epcheck.checks import parity
+from epcheck.checks.parity import judge as parity
 from epcheck.oracle.answers import Oracle
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.kernels import KERNELS
@@ -114,16 +114,16 @@ def test_stored_output_with_four_decimals_is_a_rounding(ask):
     assert (question.status([1, np.e]), question.status([1, 2.7184])) == ("pass", "fail")
 
 
-def test_answer_is_read_from_disk_unless_the_file_is_damaged(ask, bench, monkeypatch):
+def test_answer_is_read_from_disk_unless_the_file_is_damaged(ask, run_context, monkeypatch):
     folder = Path(os.environ["EPCHECK_CACHE_DIR"], "answers")
     before = set(folder.glob("*"))
     question = ask("{ y = Sinh(x) }", x=[0.123, 4])
     (entry,) = set(folder.glob("*")) - before
-    asked, real = [], bench.cpu.worker.ask
-    monkeypatch.setattr(bench.cpu.worker, "ask", lambda *a: asked.append(a) or real(*a))
+    asked, real = [], run_context.cpu.ask
+    monkeypatch.setattr(run_context.cpu, "ask", lambda *a: asked.append(a) or real(*a))
 
     def again():
-        oracle = Oracle(bench.cpu, bench.settings.limits)
+        oracle = Oracle(run_context.cpu, run_context.settings.timeouts)
         return oracle.answer(question.model, question.steps, "fp32")[0]["y"].value.tolist()
 
     assert (again(), len(asked)) == (question.wanted.value.tolist(), 0)
@@ -168,10 +168,10 @@ def test_resize_kernel_equals_onnx_reference(transform):
 
 
 @pytest.mark.parametrize("name", ["control_if", "control_loop", "control_scan", "detector"])
-def test_control_flow_equals_the_whole_graph_on_onnx_reference(bench, name):
-    model = bench.model(name, None)
-    steps = bench.steps(model, {}, False)
-    for step, answer in zip(steps, bench.oracle.answer(model, steps, "fp32"), strict=True):
+def test_control_flow_equals_the_whole_graph_on_onnx_reference(run_context, name):
+    model = run_context.model(name, None)
+    steps = run_context.steps(model, {}, False)
+    for step, answer in zip(steps, run_context.oracle.answer(model, steps, "fp32"), strict=True):
         theirs = ReferenceEvaluator(str(model.path)).run(None, dict(step.feeds))
         for wanted, other in zip(answer.values(), theirs, strict=True):
             np.testing.assert_allclose(wanted.value, other, atol=1e-5)
@@ -195,7 +195,7 @@ def test_control_flow_equals_the_whole_graph_on_onnx_reference(bench, name):
     ],
     ids=["function", "sequence_map", "window", "optional"],
 )
-def test_cpu_provider_passes_on_unusual_graphs(ask, bench, body, outputs):
+def test_cpu_provider_passes_on_unusual_graphs(ask, run_context, body, outputs):
     question = ask(body, outputs, x=[-2.3, 1.1])
-    trial = planted_faults.on_cpu(bench, str(question.model.path), question.steps)
-    assert parity.judge(trial, question.steps, question.answer, "fp32").status == "pass"
+    record = planted_faults.on_cpu(run_context, str(question.model.path), question.steps)
+    assert parity.compare_outputs(record, question.steps, question.answer, "fp32").status == "pass"

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from epcheck.checks.unwritten import count_unwritten
+from epcheck.checks.parity.unwritten import count_unwritten
 
 # The CPU's kernel returns early. So large an output comes straight from the system, zeroed.
 NO_TERMS = (

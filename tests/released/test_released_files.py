@@ -13,7 +13,7 @@ from small_models import (
 )
 from stored_runs import command
 
-from epcheck.report import store
+from epcheck.results import store
 from support import needs_dry
 
 RELEASED = Path(__file__).parent / "0.1.0"

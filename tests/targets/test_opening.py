@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from epcheck import hardware
 from epcheck.dry.elf_reader import needed_libraries
 from epcheck.records.results import Results
-from epcheck.report.status import conclude
-from epcheck.targets import hardware
-from support import MLP, needs_dry, open_bench
+from epcheck.results.status import conclude
+from support import MLP, needs_dry, open_run_context
 
 
 @pytest.fixture(autouse=True)
@@ -21,10 +21,10 @@ def no_gpu(monkeypatch, epcheck):
 
 
 def probe(folder, name, config=""):
-    bench = open_bench(folder, config)
-    bench.roster.probe([name])
-    bench.close()
-    return bench.roster.infos[name]
+    run_context = open_run_context(folder, config)
+    run_context.target_pool.probe([name])
+    run_context.close()
+    return run_context.target_pool.infos[name]
 
 
 @needs_dry
@@ -53,11 +53,11 @@ def test_doctor_lists_every_target_and_keeps_secrets(epcheck):
 @needs_dry
 def test_gpu_whose_provider_will_not_open_is_required(tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "gpu_vendors", lambda: {"NVIDIA"})
-    bench = open_bench(tmp_path)
-    chosen = bench.roster.choose([])
-    bench.close()
+    run_context = open_run_context(tmp_path)
+    chosen = run_context.target_pool.choose([])
+    run_context.close()
     assert {"cpu", "cuda", "cuda-dry"} <= set(chosen)
-    assert conclude(Results(1, {}, bench.roster.infos, ())) == (3, "can't open cuda")
+    assert conclude(Results(1, {}, run_context.target_pool.infos, ())) == (3, "can't open cuda")
 
 
 def test_gpu_is_found_on_the_bus_without_its_driver(tmp_path, monkeypatch):

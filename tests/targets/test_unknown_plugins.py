@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from epcheck import providers
-from epcheck.checks import parity
-from epcheck.corpus.static_shapes import static_forms
+from epcheck.checks.parity import judge as parity
+from epcheck.inputs.static_shapes import static_forms
 from epcheck.worker.plugins import _name_from_file
-from support import HEADER, open_bench, provider_table
+from support import HEADER, open_run_context, provider_table
 
 NARROW = f"""
 package = "onnxruntime_ep_webgpu"
@@ -28,21 +28,21 @@ def npu(tmp_path_factory):
     config = f"[targets.plain]{NARROW}[targets.static]{NARROW}static_shapes = true"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(providers, "BUILT_IN", tuple(p for p in providers.BUILT_IN if not p.package))
-        bench = open_bench(tmp_path_factory.mktemp("npu"), config)
-        bench.roster.probe(["plain", "static"])
-    yield bench
-    bench.close()
+        run_context = open_run_context(tmp_path_factory.mktemp("npu"), config)
+        run_context.target_pool.probe(["plain", "static"])
+    yield run_context
+    run_context.close()
 
 
-def check(bench, target, method, graph="sound", shape="N,4", **dims):
+def check(run_context, target, method, graph="sound", shape="N,4", **dims):
     text = f"{graph} (float[{shape}] x) => (float[{shape}] y) {{ a = Mul(x, x) y = Add(a, x) }}"
-    return bench.check(target, method, text, **dims)
+    return run_context.check(target, method, text, **dims)
 
 
 def test_a_provider_that_takes_no_dynamic_shape_is_told_of_the_cure(npu):
     assert check(npu, "plain", "check_parity", N=[2, 3]).status == "fallback"
-    assert "static_shapes = true" in " ".join(npu.roster.infos["plain"].warnings)
-    assert not npu.roster.infos["static"].warnings
+    assert "static_shapes = true" in " ".join(npu.target_pool.infos["plain"].warnings)
+    assert not npu.target_pool.infos["static"].warnings
 
 
 def test_static_shapes_checks_every_shape_and_says_so(npu):
@@ -73,11 +73,11 @@ def test_a_known_plugin_is_recognised_however_it_was_configured(tmp_path):
         library = "libacme.so"
         options = { preferedLayout = "NCHW" }
     """
-    with closing(open_bench(tmp_path, config)) as bench:
-        bench.roster.probe(["by-library"])
+    with closing(open_run_context(tmp_path, config)) as run_context:
+        run_context.target_pool.probe(["by-library"])
         for name in "by-package", "by-library":
-            assert bench.roster.stations[name].provider.reopens_device
-        info = bench.roster.infos["by-library"]
+            assert run_context.target_pool.workers[name].provider.reopens_device
+        info = run_context.target_pool.infos["by-library"]
     assert "build_evidence" in info.offers
     assert "did you mean 'preferredLayout'" in " ".join(info.warnings)
 
@@ -96,10 +96,12 @@ def test_a_library_is_registered_under_the_name_that_the_runtime_knows(file, nam
 
 
 def test_a_copy_with_fixed_shapes_is_a_model_that_can_be_reduced(tmp_path):
-    with closing(open_bench(tmp_path)) as bench:
-        model = bench.model("decoder_step", Path())
-        form = next(static_forms(model, bench.steps(model, {}, False), tmp_path))
-        assert not any(spec.is_dynamic for spec in bench.model(form.model.path, Path()).inputs)
+    with closing(open_run_context(tmp_path)) as run_context:
+        model = run_context.model("decoder_step", Path())
+        form = next(static_forms(model, run_context.steps(model, {}, False), tmp_path))
+        assert not any(
+            spec.is_dynamic for spec in run_context.model(form.model.path, Path()).inputs
+        )
 
 
 @pytest.mark.parametrize(
@@ -110,8 +112,10 @@ def test_an_exact_result_widened_from_16_bits_may_be_off_in_its_last_bit(
 ):
     model = npu.model(f"{HEADER}g (float[2,4] x) => (float[2,4] y) {{ y = Hardmax(x) }}", Path())
     steps = npu.steps(model, {}, False)[:1]
-    trial = npu.observers["cpu"].observe(model, steps, "run")
-    y = trial.runs[0].outputs["y"]
-    run = replace(trial.runs[0], outputs={"y": y * (1 + bits * np.finfo(y.dtype).eps)})
+    record = npu.executors["cpu"].observe(model, steps, "run")
+    y = record.runs[0].outputs["y"]
+    run = replace(record.runs[0], outputs={"y": y * (1 + bits * np.finfo(y.dtype).eps)})
     answer = npu.oracle.answer(model, steps, precision)
-    assert parity.judge(trial.but(runs=(run,)), steps, answer, precision).status == status
+    assert (
+        parity.compare_outputs(record.but(runs=(run,)), steps, answer, precision).status == status
+    )

@@ -1,4 +1,1 @@
-"""What a case works with: a target, a model, a throwaway worker.
-
-A name with an underscore is shared inside this package, and is hidden from cases.
-"""
+"""The objects that the `target` and `throwaway` fixtures give to a test."""

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar, cast
 
-from epcheck.api.outcomes import Notes, stop
-from epcheck.api.venues import NoProvider, OnTarget, of_trouble
-from epcheck.api.workbench import Workbench
-from epcheck.checks import common, races
+from epcheck.api.launchers import PlainLauncher, TargetLauncher, of_failure
+from epcheck.checks import races, verdicts
+from epcheck.checks.outcomes import PendingResult, stop
 from epcheck.errors import InputError
+from epcheck.processes.function_source import excerpt_of
+from epcheck.processes.worker import ForkingWorker, Response, Worker, request
 from epcheck.records.messages import Request, Stack
 from epcheck.records.results import Verdict
-from epcheck.runner.excerpt import excerpt_of
-from epcheck.runner.worker import Exchange, ForkingWorker, Worker, request
+from epcheck.run_context import RunContext
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,32 +30,36 @@ class Throwaway:
     def __init__(
         self,
         timeout: float,
-        venue: NoProvider | OnTarget | None = None,
-        notes: Notes | None = None,
+        launcher: PlainLauncher | TargetLauncher | None = None,
+        pending: PendingResult | None = None,
         seed: int = 0,
     ) -> None:
         self._timeout, self._seed = timeout, seed
-        self._venue = venue or NoProvider()
-        self._notes = notes or Notes()
+        self._launcher = launcher or PlainLauncher()
+        self._pending = pending or PendingResult()
 
     def preloading(self, *modules: str, free_threaded: bool = False) -> "Throwaway":
         """A throwaway whose processes are copies of one that has imported `modules` already.
 
         They have the GIL, or with `free_threaded` are seen to run without it.
         """
-        if not isinstance(self._venue, NoProvider):
+        if not isinstance(self._launcher, PlainLauncher):
             raise InputError("a target's process can't be copied: use the `throwaway` fixture")
-        bench = self._venue.bench
-        python = bench.settings.free_threaded_python if bench and free_threaded else None
+        run_context = self._launcher.run_context
+        python = (
+            run_context.settings.free_threaded_python if run_context and free_threaded else None
+        )
         if free_threaded and python is None:
             stop(Verdict("not_run", _NO_INTERPRETER))
-        return Throwaway(self._timeout, NoProvider(bench, python, modules), self._notes, self._seed)
+        return Throwaway(
+            self._timeout, PlainLauncher(run_context, python, modules), self._pending, self._seed
+        )
 
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Return what the module-level `function` returns. An exception or crash is a failure."""
         with self._worker() as worker:
             answer = worker.ask(self._request(function, args, kwargs), "call", self._timeout)
-        if (verdict := self._venue.judge(answer)).status != "pass":
+        if (verdict := self._launcher.judge(answer)).status != "pass":
             stop(verdict)
         return cast("T", answer.value)
 
@@ -91,26 +95,26 @@ class Throwaway:
                 if fresh or outcome.status != "pass":
                     _discard(worker)
         verdict = races.judge(outcomes, seed)
-        self._notes.metrics |= {
+        self._pending.metrics |= {
             key: verdict.metrics[key] for key in ("attempts", "failures", "seed")
         }
         if verdict.status != "pass":
             stop(verdict)
-        self._notes.add(verdict)
+        self._pending.add(verdict)
 
     def _attempt(
         self, worker: Worker, function: Callable[..., object], message: Request, limit: float
     ) -> Verdict:
-        answer = Exchange()
+        answer = Response()
         if not isinstance(worker, ForkingWorker):
             imports = request("worker.calls.warm_up", excerpt_of(function))
             answer = worker.ask(imports, "call", self._timeout)
-        if not answer.trouble:
+        if not answer.failure:
             answer = worker.ask(message, "call", limit)
-        verdict = self._venue.judge(answer)
+        verdict = self._launcher.judge(answer)
         if verdict.status != "pass" or not answer.value:
             return verdict
-        dry = common.SEEN_DRY if answer.driver else ""
+        dry = verdicts.SEEN_DRY if answer.driver else ""
         return Verdict("fail", f"{answer.value}{dry}", "invariant", "unknown")
 
     def _request(
@@ -120,23 +124,32 @@ class Throwaway:
         kwargs: dict[str, Any],
         cpu_limit: float | None = None,
     ) -> Request:
-        message = call_request(function, args, kwargs, self._venue.stack)
-        without_gil = isinstance(self._venue, NoProvider) and self._venue.python is not None
+        message = call_request(function, args, kwargs, self._launcher.stack)
+        without_gil = (
+            isinstance(self._launcher, PlainLauncher) and self._launcher.python is not None
+        )
         return replace(message, args=(*message.args, cpu_limit, without_gil))
 
     @contextlib.contextmanager
     def _worker(self) -> Iterator[Worker]:
-        worker = self._venue.worker()
+        worker = self._launcher.worker()
         try:
-            if isinstance(self._venue, NoProvider) and (versions := self._venue.versions(worker)):
-                self._notes.versions = self._notes.metrics["versions"] = versions
+            if isinstance(self._launcher, PlainLauncher) and (
+                versions := self._launcher.versions(worker)
+            ):
+                self._pending.versions = self._pending.metrics["versions"] = versions
             yield worker
         finally:
             _discard(worker)
 
 
-def without_provider(bench: Workbench, notes: Notes) -> Throwaway:
-    return Throwaway(bench.settings.limits.run, NoProvider(bench), notes, bench.settings.race_seed)
+def without_provider(run_context: RunContext, pending: PendingResult) -> Throwaway:
+    return Throwaway(
+        run_context.settings.timeouts.run,
+        PlainLauncher(run_context),
+        pending,
+        run_context.settings.race_seed,
+    )
 
 
 def _discard(worker: Worker) -> None:
@@ -153,7 +166,7 @@ def call_request(
     return request("worker.calls.call", excerpt_of(function), args, kwargs, stack)
 
 
-def value_of(answer: Exchange) -> Any:
-    if answer.trouble:
-        stop(of_trouble(answer.trouble))
+def value_of(answer: Response) -> Any:
+    if answer.failure:
+        stop(of_failure(answer.failure))
     return answer.value

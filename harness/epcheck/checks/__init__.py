@@ -1,1 +1,1 @@
-"""Observation in, verdict out. No I/O."""
+"""The checks, one folder each, and what they share. `registry.py` says what a folder holds."""

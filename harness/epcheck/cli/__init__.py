@@ -10,7 +10,7 @@ from typing import Any
 
 import epcheck
 from epcheck.cli import earlier_output
-from epcheck.cli.usage import Parser
+from epcheck.cli.usage import CommandParser
 from epcheck.options import OPTIONS
 
 _STATUSES = (
@@ -57,9 +57,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parser().parse_args(argv)
         return int(importlib.import_module(f"epcheck.cli.{arguments.command}").main(arguments))
     except Exception as error:
-        from epcheck.cli import faults
+        from epcheck.cli import errors
 
-        return faults.report(error, arguments)
+        return errors.report(error, arguments)
     except KeyboardInterrupt:
         return INTERRUPTED
 
@@ -79,7 +79,7 @@ def _restart_in_utf8() -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = Parser(
+    parser = CommandParser(
         prog="epcheck",
         description="Tells whether an ONNX Runtime execution provider is right and fast.",
         epilog=_STATUSES,

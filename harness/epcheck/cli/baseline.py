@@ -4,16 +4,18 @@ import argparse
 from collections.abc import Mapping
 from pathlib import Path
 
-from epcheck.api.case_ids import project_folder
+from epcheck.baselines import file as baseline
+from epcheck.baselines import names as baseline_names
+from epcheck.baselines.case_names import own_models
+from epcheck.baselines.text import BaselineText
 from epcheck.cli.console import open_console, show
+from epcheck.config.case_ids import project_folder
+from epcheck.lines import printable
 from epcheck.records.results import Result
 from epcheck.records.targets import DRY_SUFFIX
-from epcheck.report import baseline, baseline_names, status, store
-from epcheck.report.baseline_text import Text
-from epcheck.report.baseline_update import UNREVIEWED, Update
-from epcheck.report.case_names import own_models
-from epcheck.report.lines import printable
-from epcheck.report.merge import blended
+from epcheck.results import status, store
+from epcheck.results.baseline_update import UNREVIEWED, BaselineUpdate
+from epcheck.results.merge import blended
 
 _MOST_NAMED = 5
 _UNBOUNDED = (
@@ -25,13 +27,13 @@ _UNBOUNDED = (
 def main(arguments: argparse.Namespace) -> int:
     run, path = store.read(Path(arguments.results)), Path(arguments.baseline)
     run = blended(run)
-    file = baseline.read(path) if path.exists() else baseline.File()
+    file = baseline.read(path) if path.exists() else baseline.BaselineFile()
     file = baseline_names.respelt(file, {t + s for t in run.targets for s in ("", DRY_SUFFIX)})
-    text = Text(path)
+    text = BaselineText(path)
     cases = {result.case for result in run.results}
     ids = baseline_names.full_ids(file, own_models(cases), cases, project_folder(Path.cwd()))
     file = _with_full_ids(file, text, ids)
-    update = Update(run, file, text, arguments.prune)
+    update = BaselineUpdate(run, file, text, arguments.prune)
     update.apply()
     lines = []
     for what, keys in update.changes.items():
@@ -53,7 +55,9 @@ def main(arguments: argparse.Namespace) -> int:
     return status.OK
 
 
-def _with_full_ids(file: baseline.File, text: Text, ids: Mapping[str, str]) -> baseline.File:
+def _with_full_ids(
+    file: baseline.BaselineFile, text: BaselineText, ids: Mapping[str, str]
+) -> baseline.BaselineFile:
     """Writes the ids in place of short names, which could come to stand for other models."""
     renamed = baseline_names.renamed(file, ids)
     for name in "known", "passed":

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
+from epcheck.lines import Line, printable
 from epcheck.providers import tensorrt_cache
-from epcheck.report import status
-from epcheck.report.lines import Line, printable
+from epcheck.results import status
 
 
 def main(arguments: argparse.Namespace) -> int:

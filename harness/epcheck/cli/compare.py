@@ -4,12 +4,14 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from epcheck.baselines import case_names
 from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
+from epcheck.lines import Line, printable
+from epcheck.output import Output
 from epcheck.records.results import Results
-from epcheck.report import case_names, changes_view, compare, out_folder, status, store
-from epcheck.report.lines import Line, printable
-from epcheck.report.output import Output
+from epcheck.report import changes_view
+from epcheck.results import compare, out_folder, status, store
 from epcheck.target_names import meant, unknown_target
 
 

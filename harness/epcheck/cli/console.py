@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.text import Text
 
-from epcheck.report.lines import Line
+from epcheck.lines import Line
 
 
 class _Console(Console):

@@ -5,27 +5,27 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from epcheck.cli.console import open_console, show
+from epcheck.config.file import load_config
+from epcheck.config.targets import catalogue, named
+from epcheck.lines import Line, printable
 from epcheck.records.targets import TargetInfo
-from epcheck.report import status
-from epcheck.report.environment import library_versions
-from epcheck.report.lines import Line, printable
-from epcheck.targets.catalogue import catalogue, named
-from epcheck.targets.config import load_config
-from epcheck.targets.roster import Roster
+from epcheck.results import status
+from epcheck.results.environment import library_versions
+from epcheck.targets.pool import TargetPool
 
 
 def main(arguments: argparse.Namespace) -> int:
     config = load_config(Path(arguments.config) if arguments.config else None, Path.cwd())
     specs = catalogue(config)
     asked = [named(name, specs).name for name in arguments.target or ()]
-    roster = Roster(specs)
+    target_pool = TargetPool(specs)
     try:
-        roster.choose(asked)
+        target_pool.choose(asked)
         if not asked:
-            roster.probe(specs.keys() - roster.infos.keys())
+            target_pool.probe(specs.keys() - target_pool.infos.keys())
     finally:
-        roster.close()
-    infos = roster.infos
+        target_pool.close()
+    infos = target_pool.infos
     heading = _versions(library_versions()) + (
         f"; configuration: {config.path}" if config.path else ""
     )

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from epcheck.report import out_folder
+from epcheck.results import out_folder
 
 _DEFAULT_OUT = {"run": "reports", "merge": "reports", "compare": None, "history": None}
 

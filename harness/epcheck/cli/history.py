@@ -8,10 +8,11 @@ from pathlib import Path
 
 from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
-from epcheck.report import changes_view, history, out_folder, status
-from epcheck.report.history import folder as stored
-from epcheck.report.lines import Line, Span, counted, printable, table
-from epcheck.report.output import Output
+from epcheck.lines import Line, Span, counted, printable, table
+from epcheck.output import Output
+from epcheck.report import changes_view
+from epcheck.results import history, out_folder, status
+from epcheck.results.history import folder as stored
 
 _MOST_LISTED = 14
 
@@ -81,7 +82,7 @@ def _positive(text: str | None) -> int | None:
     return None if text is None else int(text)
 
 
-def _listing(nights: Sequence[stored.Night], verbose: bool) -> list[Line]:
+def _listing(nights: Sequence[stored.StoredNight], verbose: bool) -> list[Line]:
     shown = nights if verbose else nights[-_MOST_LISTED:]
     rows: list[list[Span]] = [[(title, "bold") for title in ("night", "runner", "results", "file")]]
     for night in shown:

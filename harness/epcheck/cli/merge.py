@@ -6,9 +6,10 @@ from pathlib import Path
 
 from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
-from epcheck.report import out_folder, status, store, terminal
-from epcheck.report.merge import merge
-from epcheck.report.output import Output
+from epcheck.output import Output
+from epcheck.report import terminal
+from epcheck.results import out_folder, status, store
+from epcheck.results.merge import merge
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -7,12 +7,12 @@ import pytest
 from rich import progress
 from rich.console import Console
 
-from epcheck.report.lines import printable
+from epcheck.lines import printable
 
 _SECONDS_BETWEEN_LINES = 10
 
 
-class Display:
+class ProgressDisplay:
     """A live bar on a terminal; in a CI log, a line now and then."""
 
     def __init__(self, console: Console) -> None:
@@ -32,7 +32,7 @@ class Display:
         self._total = self._done = self._failed = 0
         self._last_line = time.monotonic()
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> "ProgressDisplay":
         if self._live:
             self._bar.start()
         return self

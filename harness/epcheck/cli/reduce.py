@@ -10,29 +10,29 @@ from typing import Any
 
 import onnx
 
-from epcheck.api.diagnosis import open_lab
-from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
-from epcheck.api.settings import read_settings
 from epcheck.api.target import Target
-from epcheck.api.workbench import Workbench
+from epcheck.checks.context import CheckContext
+from epcheck.checks.outcomes import CheckFailed, ModelFailure, NotChecked, PendingResult
 from epcheck.cli.console import open_console, show
-from epcheck.corpus.discover import Case, discover, shipped_cases
-from epcheck.corpus.load import load
-from epcheck.corpus.model import Model
-from epcheck.corpus.suites import suite_case
-from epcheck.diagnose.blame import Finding, blame
-from epcheck.diagnose.failure import Failure
-from epcheck.diagnose.folder import folder_for, save
-from epcheck.diagnose.lab import Lab
+from epcheck.config.settings import read_settings
+from epcheck.diagnose.blame import BlameResult, blame
 from epcheck.diagnose.locate import Location, locate
+from epcheck.diagnose.rerun_setup import open_rerunner
+from epcheck.diagnose.rerunner import Rerunner
+from epcheck.diagnose.save_failure import folder_for, save
 from epcheck.diagnose.script import SCRIPT
 from epcheck.diagnose.shrink import Shrinker
-from epcheck.diagnose.surgery import Graph
+from epcheck.diagnose.subgraphs import GraphSlicer
 from epcheck.errors import InputError
+from epcheck.lines import Style, printable
+from epcheck.loading.discover import Case, discover, shipped_cases
+from epcheck.loading.load import load
+from epcheck.model.types import Model
 from epcheck.option_values import time_allowed
 from epcheck.records.results import Verdict
-from epcheck.report import status, store
-from epcheck.report.lines import Style, printable
+from epcheck.results import status, store
+from epcheck.run_context import RunContext
+from epcheck.suites import suite_case
 from epcheck.textfiles import unknown_name
 
 Say = Callable[..., None]
@@ -56,11 +56,11 @@ def main(arguments: argparse.Namespace) -> int:
         settings = read_settings(given | {"path": [case.path]}, Path.cwd())
         settings = replace(settings, cases=(case,))  # its short name also names the saved folder
     with tempfile.TemporaryDirectory(prefix="epcheck-") as scratch:
-        bench = Workbench(settings, Path(scratch))
+        run_context = RunContext(settings, Path(scratch))
         try:
-            return _reduce(bench, case, given, say)
+            return _reduce(run_context, case, given, say)
         finally:
-            bench.close()
+            run_context.close()
 
 
 def _case(given: str) -> Case:
@@ -78,47 +78,47 @@ def _case(given: str) -> Case:
     return cases[0]
 
 
-def _reduce(bench: Workbench, case: Case, given: Mapping[str, Any], say: Say) -> int:
+def _reduce(run_context: RunContext, case: Case, given: Mapping[str, Any], say: Say) -> int:
     seconds = time_allowed(given, "time-limit", _SECONDS)
-    model = bench.load(case)
-    bench.check_dims()
-    bench.roster.refuse_wrong_files(bench.settings.targets)
-    (target,) = bench.roster.choose(bench.settings.targets)
+    model = run_context.load(case)
+    run_context.check_dims()
+    run_context.target_pool.refuse_wrong_files(run_context.settings.targets)
+    (target,) = run_context.target_pool.choose(run_context.settings.targets)
     folder = folder_for(Path(given["out"]), case.id, target)
     if model.path.parent.resolve() == folder.resolve():
         raise InputError(f"{folder}: saving would overwrite the model; give another --out")
-    info = bench.roster.infos[target]
+    info = run_context.target_pool.infos[target]
     if not info.available:
         say(f"{target} can't be opened: {info.cause}\n  cure: {info.cure}", "red")
         return status.NOT_CHECKED
-    failure = _try(bench, target, model)
+    failure = _try(run_context, target, model)
     if isinstance(failure, Verdict):
         how = ": ".join(filter(None, (failure.status.replace("_", " "), failure.message)))
         say(f"{case.id} doesn't fail on {target}, so there is nothing to reduce ({how}).")
         return status.OK if failure.status == "pass" else status.NOT_CHECKED
     store.check_writable(folder.parent)
-    bench.observers[target].start_afresh()  # a device may admit only one process
+    run_context.executors[target].restart()  # a device may admit only one process
     say(f"FAIL ({failure.verdict.kind}) {case.id} on {target}", "red")
     say(indent(failure.verdict.message, "  "))
-    with open_lab(bench, target, model, seconds) as lab:
-        finding = blame(lab, failure)
+    with open_rerunner(run_context, target, model, seconds) as rerunner:
+        finding = blame(rerunner, failure)
         say(f"  {finding}")
-        shrinker = Shrinker(lab, failure, finding)
+        shrinker = Shrinker(rerunner, failure, finding)
         try:
             if given["shrink"]:
-                _shrink(lab, shrinker, finding, say)
+                _shrink(rerunner, shrinker, finding, say)
         finally:  # Ctrl-C leaves the smallest so far
             versions = ", ".join(f"{name} {number}" for name, number in info.versions.items())
-            save(lab, shrinker.best, folder, [str(finding), f"Seen with {versions}."])
+            save(rerunner, shrinker.best, folder, [str(finding), f"Seen with {versions}."])
             say(f"Saved in {folder}: `epcheck run` takes the folder, and {SCRIPT} stands alone.")
-    if not _repeats(bench, target, shrinker.best, folder):
+    if not _repeats(run_context, target, shrinker.best, folder):
         say("warning: the saved folder didn't fail in the same way when it was run", "yellow")
     return status.FAILED
 
 
-def _try(bench: Workbench, name: str, model: Model) -> Failure | Verdict:
-    notes = Notes()
-    target = Target(name, bench, notes)
+def _try(run_context: RunContext, name: str, model: Model) -> ModelFailure | Verdict:
+    pending = PendingResult()
+    target = Target(CheckContext(name, run_context, pending))
     try:
         if target.dry:
             target.sweep(model)  # it has no numbers, but may still raise or hang
@@ -126,23 +126,23 @@ def _try(bench: Workbench, name: str, model: Model) -> Failure | Verdict:
     except NotChecked as stopped:
         return stopped.verdict
     except CheckFailed as failed:
-        return notes.failure or failed.verdict
-    return notes.conclusion()
+        return pending.failure or failed.verdict
+    return pending.conclusion()
 
 
-def _shrink(lab: Lab, shrinker: Shrinker, finding: Finding, say: Say) -> None:
+def _shrink(rerunner: Rerunner, shrinker: Shrinker, finding: BlameResult, say: Say) -> None:
     failure = shrinker.best
     if finding.blame == "model" or finding.metrics.get("repeats") is False:
         say("Not reduced: that needs a fault which repeats, and isn't the model's own.")
         return
-    graph = Graph(onnx.load(failure.model.path))
-    location = Location(()) if failure.trial.trouble else locate(lab, failure, graph)
+    graph = GraphSlicer(onnx.load(failure.model.path))
+    location = Location(()) if failure.record.failure else locate(rerunner, failure, graph)
     for remark in location.remarks:
         say(f"  {remark}")
     shrinker.shrink(graph, location)
     best = shrinker.best
     nodes = onnx.load(best.model.path, load_external_data=False).graph.node
-    early = " The time ran out, so it may shrink further." * lab.cut_short
+    early = " The time ran out, so it may shrink further." * rerunner.cut_short
     runs = f"runs: {len(failure.steps)} -> {len(best.steps)}"
     say(f"Nodes: {len(graph.nodes)} -> {len(nodes)}; {runs}.{early}", "bold")
     for node in nodes[:_SHOWN_NODES]:
@@ -153,8 +153,8 @@ def _shrink(lab: Lab, shrinker: Shrinker, finding: Finding, say: Say) -> None:
         say(indent(best.verdict.message, "  "))
 
 
-def _repeats(bench: Workbench, target: str, failure: Failure, folder: Path) -> bool:
+def _repeats(run_context: RunContext, target: str, failure: ModelFailure, folder: Path) -> bool:
     if failure.verdict.kind == "timeout":
         return True  # not worth another wait
-    again = _try(bench, target, load(Case(failure.model.name, folder), bench.scratch))
-    return isinstance(again, Failure) and again.verdict.kind == failure.verdict.kind
+    again = _try(run_context, target, load(Case(failure.model.name, folder), run_context.scratch))
+    return isinstance(again, ModelFailure) and again.verdict.kind == failure.verdict.kind

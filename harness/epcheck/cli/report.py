@@ -5,9 +5,10 @@ from pathlib import Path
 
 from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
+from epcheck.output import Output
 from epcheck.records.results import Results
-from epcheck.report import coverage_view, out_folder, status, store, terminal
-from epcheck.report.output import Output
+from epcheck.report import coverage_view, terminal
+from epcheck.results import out_folder, status, store
 
 
 def main(arguments: argparse.Namespace) -> int:

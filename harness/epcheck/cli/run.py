@@ -11,9 +11,9 @@ import pytest
 from epcheck import shipped
 from epcheck.cli import INTERRUPTED
 from epcheck.cli.console import open_console, show
-from epcheck.cli.faults import report_internal
+from epcheck.cli.errors import report_internal
 from epcheck.cli.garbage import Collector
-from epcheck.cli.progress import Display
+from epcheck.cli.progress import ProgressDisplay
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
 from epcheck.plugin.activation import RECORDER
@@ -51,7 +51,7 @@ def main(arguments: argparse.Namespace) -> int:
         os.environ.setdefault(*SAFE_PATH)
     console, witness, chatter = open_console(), _Witness(), io.StringIO()
     with (
-        Display(console) as display,
+        ProgressDisplay(console) as display,
         Collector() as collector,
         contextlib.redirect_stdout(chatter),
         contextlib.redirect_stderr(chatter),
@@ -114,7 +114,8 @@ def _workers(arguments: argparse.Namespace) -> list[str]:
     if count is None and not specs:
         return []
     if count == "auto":
-        from epcheck.targets import config, devices
+        from epcheck.config import devices
+        from epcheck.config import file as config
 
         given = Path(arguments.config) if arguments.config else None
         found = devices.most_devices(config.load_config(given, Path.cwd()))

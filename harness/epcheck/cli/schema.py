@@ -4,7 +4,7 @@ import argparse
 from importlib.resources import files
 
 from epcheck.cli.console import open_console
-from epcheck.report import status
+from epcheck.results import status
 
 
 def main(_: argparse.Namespace) -> int:

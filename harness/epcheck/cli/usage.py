@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from epcheck.errors import InputError
 
 
-class Parser(argparse.ArgumentParser):
+class CommandParser(argparse.ArgumentParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Each subcommand refuses what it doesn't know, since only it has the near names."""
         parsed, unknown = super().parse_known_args(args, namespace)

@@ -1,18 +1,13 @@
 """A model's failure, and what makes another one the same."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from epcheck.corpus.model import Model, Step
-from epcheck.records.observations import Trial, Trouble
+from epcheck.processes.native_log import without_source_locations
+from epcheck.records.observations import WorkerFailure
 from epcheck.records.results import Verdict
-from epcheck.runner.native_log import without_source_locations
-from epcheck.trials.attempts import Depth
-from epcheck.trials.observer import Visit
 
 # Names and numbers change with the graph around a fault; the wording doesn't.
 _PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|\[[^]]*\]|\{[^}]*\}|\w*\d\w*")
@@ -22,33 +17,11 @@ _NEAR = 0.1
 _GROSS, _SLIGHT = 1000.0, 0.1
 
 
-@dataclass(frozen=True)
-class Failure:
-    """A mismatch, error, crash or timeout, with all that it takes to try it again."""
-
-    model: Model
-    steps: Sequence[Step]
-    depth: Depth
-    trial: Trial
-    verdict: Verdict
-    earlier: tuple[Visit, ...] = ()
-
-    @property
-    def step(self) -> int | None:
-        """The run that failed. None for the session's creation or teardown."""
-        return self.verdict.metrics.get("step")
-
-    @property
-    def output(self) -> str | None:
-        """The output that is wrong, in a mismatch."""
-        return self.verdict.metrics.get("output")
-
-
-def symptom(trouble: Trouble) -> tuple[str | None, ...]:
+def symptom(failure: WorkerFailure) -> tuple[str | None, ...]:
     """Equal for two troubles that are the same."""
-    text = without_source_locations(trouble.message) if trouble.kind == "error" else ""
+    text = without_source_locations(failure.message) if failure.kind == "error" else ""
     text = _STATUS_CODE.sub("", text)
-    return trouble.kind, trouble.phase, trouble.signal, _PARTICULARS.sub("", text)
+    return failure.kind, failure.phase, failure.signal, _PARTICULARS.sub("", text)
 
 
 def is_slight(verdict: Verdict, beside: Verdict) -> bool:

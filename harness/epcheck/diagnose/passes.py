@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from epcheck.corpus.load import load_text
-from epcheck.diagnose.failure import Failure
-from epcheck.diagnose.lab import Lab, Rerun, Side
-from epcheck.diagnose.minimal import minimal
-from epcheck.trials.attempts import Optimizer
-from epcheck.trials.observer import Visit
+from epcheck.checks.outcomes import ModelFailure
+from epcheck.diagnose.ddmin import minimal
+from epcheck.diagnose.rerunner import Rerun, Rerunner
+from epcheck.execution.executor import Optimizer, SessionRequest
+from epcheck.loading.load import load_text
+from epcheck.targets.pool import Side
 
 _RULE_BASED = "RuleBasedTransformer"
 # No API or log names the rules. A name that a release lacks does no harm.
@@ -24,7 +24,7 @@ _ANY_MODEL = '<ir_version: 8, opset_import: ["": 13]> any (float[1] x) => (float
 
 
 @dataclass(frozen=True)
-class Culprit:
+class FailingPass:
     name: str
     """The last of the passes that the failure needs."""
     after: tuple[str, ...]
@@ -41,10 +41,12 @@ class Culprit:
         return text + (f", after {' and '.join(self.after)}" if self.after else "")
 
 
-def find_culprit(lab: Lab, failure: Failure, side: Side, seen: Rerun) -> Culprit | None:
+def find_culprit(
+    rerunner: Rerunner, failure: ModelFailure, side: Side, seen: Rerun
+) -> FailingPass | None:
     """`seen` is the failure on that side. None if no pass can be named, or the time ran out."""
-    search = _Search(lab, failure, side)
-    suspects = search.cure(seen.trial.passes.modified) or search.cure(search.every_pass())
+    search = _Search(rerunner, failure, side)
+    suspects = search.cure(seen.record.passes.modified) or search.cure(search.every_pass())
     needed = search.needed(suspects)
     if not needed:
         return None
@@ -52,26 +54,26 @@ def find_culprit(lab: Lab, failure: Failure, side: Side, seen: Rerun) -> Culprit
     if name.endswith(_RULE_BASED) and search.without(_RULES).gone:
         rules = search.needed(_RULES)
     cure = search.cure(rules[-1:] or [name])
-    return None if lab.cut_short else Culprit(name, tuple(needed[:-1]), tuple(rules), cure)
+    return None if rerunner.cut_short else FailingPass(name, tuple(needed[:-1]), tuple(rules), cure)
 
 
 class _Search:
-    def __init__(self, lab: Lab, failure: Failure, side: Side) -> None:
-        self._lab, self._failure, self._side = lab, failure, side
+    def __init__(self, rerunner: Rerunner, failure: ModelFailure, side: Side) -> None:
+        self._rerunner, self._failure, self._side = rerunner, failure, side
         self._tried: dict[frozenset[str], Rerun] = {}
 
     def without(self, names: Sequence[str]) -> Rerun:
         key = frozenset(names)
         if key not in self._tried:
             optimizer = Optimizer(disabled=tuple(sorted(key)))
-            self._tried[key] = self._lab.rerun(self._failure, self._side, optimizer)
+            self._tried[key] = self._rerunner.rerun(self._failure, self._side, optimizer)
         return self._tried[key]
 
     def cure(self, names: Sequence[str]) -> tuple[str, ...]:
         """`names`, and the passes that step in for them. Empty if that cures nothing."""
         start, names = len(names), tuple(names)
         while names and (rerun := self.without(names)).same:
-            if not (others := [name for name in rerun.trial.passes.modified if name not in names]):
+            if not (others := [name for name in rerun.record.passes.modified if name not in names]):
                 return ()
             names += tuple(others)
         if not names or not self.without(names).gone:
@@ -85,6 +87,6 @@ class _Search:
 
     def every_pass(self) -> tuple[str, ...]:
         """For a log that doesn't tell which pass threw."""
-        model = load_text(_ANY_MODEL, self._lab.setting.scratch)
-        trial = self._lab.observe(Visit(model, (), "load"), self._side)
-        return trial.passes.ran if trial else ()
+        model = load_text(_ANY_MODEL, self._rerunner.setting.scratch)
+        record = self._rerunner.observe(SessionRequest(model, (), "load"), self._side)
+        return record.passes.ran if record else ()

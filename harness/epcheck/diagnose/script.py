@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from epcheck.diagnose.failure import Failure
-from epcheck.diagnose.lab import Lab, Setting
+from epcheck.checks.outcomes import ModelFailure
+from epcheck.diagnose.rerunner import RerunConfig, Rerunner
 from epcheck.diagnose.script_check import comparison
-from epcheck.diagnose.script_data import DATA, Data
-from epcheck.records.messages import Options, Prepared, Stack
+from epcheck.diagnose.script_data import DATA, ScriptData
+from epcheck.processes.secrets import is_secret, variable_for
+from epcheck.records.messages import Options, SetupReply, Stack
 from epcheck.records.targets import TargetSpec
-from epcheck.runner.secrets import is_secret, variable_for
 from epcheck.worker.heap import PERTURB
 
 SCRIPT = "repro.py"
@@ -50,13 +50,15 @@ if sys.platform == "linux":  # or an output that is never written may pass for z
     ctypes.CDLL(None).mallopt{PERTURB}"""
 
 
-def write_script(lab: Lab, failure: Failure, folder: Path, remarks: Sequence[str]) -> None:
-    data, setting = Data(failure.model), lab.setting
+def write_script(
+    rerunner: Rerunner, failure: ModelFailure, folder: Path, remarks: Sequence[str]
+) -> None:
+    data, setting = ScriptData(failure.model), rerunner.setting
     body = [*_opening(setting, failure), *_runs(failure, data)]
-    if failure.trial.trouble:
+    if failure.record.failure:
         body += ["del session", 'print("no failure")']
     else:
-        body += comparison(lab, failure, data)
+        body += comparison(rerunner, failure, data)
     code = "\n".join([*data.helpers(), *body])
     used = _IMPORTS + code
     modules = [
@@ -68,9 +70,9 @@ def write_script(lab: Lab, failure: Failure, folder: Path, remarks: Sequence[str
     np.savez(folder / DATA, **data.arrays)
 
 
-def _heading(setting: Setting, failure: Failure, remarks: Sequence[str]) -> Iterator[str]:
-    spec, trial = setting.spec, failure.trial
-    notes = [f"{trial.provider}: {failure.verdict.kind}: {failure.verdict.message}", *remarks]
+def _heading(setting: RerunConfig, failure: ModelFailure, remarks: Sequence[str]) -> Iterator[str]:
+    spec, record = setting.spec, failure.record
+    notes = [f"{record.provider}: {failure.verdict.kind}: {failure.verdict.message}", *remarks]
     notes.append("Exits non-zero while the fault holds.")
     if spec.dry:
         notes.append("It was seen on a stand-in driver, and this script needs the real one.")
@@ -82,8 +84,8 @@ def _heading(setting: Setting, failure: Failure, remarks: Sequence[str]) -> Iter
         yield textwrap.fill(plain, 98, initial_indent="# ", subsequent_indent="#   ")
 
 
-def _opening(setting: Setting, failure: Failure) -> Iterator[str]:
-    spec, provider, name = setting.spec, setting.station.provider, failure.trial.provider
+def _opening(setting: RerunConfig, failure: ModelFailure) -> Iterator[str]:
+    spec, provider, name = setting.spec, setting.worker.provider, failure.record.provider
     for variable, value in provider.environment(spec).items():
         if value is not None and variable not in spec.env:
             yield f"os.environ[{variable!r}] = {value!r}"
@@ -94,13 +96,13 @@ def _opening(setting: Setting, failure: Failure) -> Iterator[str]:
         yield f"options.add_session_config_entry({key!r}, {value!r})"
     if spec.session_options.get("ep.context_enable") == "1":
         yield _CONTEXT_FILE
-    stack = provider.stack(spec, provider.options(spec, None) | failure.trial.derived_options)
+    stack = provider.stack(spec, provider.options(spec, None) | failure.record.derived_options)
     stack = tuple((entry, _without_secrets(options)) for entry, options in stack)
-    prepared: Prepared | None = setting.station.worker.startup.value
+    prepared: SetupReply | None = setting.worker.startup.value
     is_plugin = spec.library or (spec.package and (prepared is None or prepared.device))
     if spec.stack:
         is_plugin = None
-        yield from _stacked(spec, failure.trial.stack, stack)
+        yield from _stacked(spec, failure.record.stack, stack)
     elif is_plugin:
         library = f"sys.argv[1] if sys.argv[1:] else {spec.library!r}"
         if not spec.library:
@@ -111,9 +113,9 @@ def _opening(setting: Setting, failure: Failure) -> Iterator[str]:
         )
     else:
         yield f"providers = {list(stack)!r}"
-    if failure.trial.trouble and failure.trial.trouble.kind == "timeout":
-        builds = provider.may_compile or failure.trial.trouble.phase == "load"
-        seconds = setting.limits.build if builds else setting.limits.run
+    if failure.record.failure and failure.record.failure.kind == "timeout":
+        builds = provider.may_compile or failure.record.failure.phase == "load"
+        seconds = setting.timeouts.build if builds else setting.timeouts.run
         yield f"faulthandler.dump_traceback_later({seconds:g}, exit=True)  # ends a hang"
     yield _SESSION.format(providers="" if is_plugin else "providers, ", provider=name)
 
@@ -145,7 +147,7 @@ def _stacked(spec: TargetSpec, names: Sequence[str], stack: Stack) -> Iterator[s
     yield f"providers = {[(name_of.get(entry, entry), own) for entry, own in stack]!r}"
 
 
-def _runs(failure: Failure, data: Data) -> Iterator[str]:
+def _runs(failure: ModelFailure, data: ScriptData) -> Iterator[str]:
     if failure.depth == "load":
         return
     yield _DIRTY

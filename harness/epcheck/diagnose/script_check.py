@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.diagnose.failure import Failure
-from epcheck.diagnose.lab import Lab
-from epcheck.diagnose.script_data import Data
+from epcheck.checks.outcomes import ModelFailure
+from epcheck.diagnose.rerunner import Rerunner
+from epcheck.diagnose.script_data import ScriptData
 from epcheck.oracle.compare import WHOLE, as_array, shares
-from epcheck.oracle.wanted import Wanted
+from epcheck.oracle.expected import ExpectedOutput
 from epcheck.records.overrides import Override
 
 _SAME = """
@@ -31,19 +31,19 @@ def same(got, wanted, allowed=None):
 """
 
 
-def comparison(lab: Lab, failure: Failure, data: Data) -> Iterator[str]:
+def comparison(rerunner: Rerunner, failure: ModelFailure, data: ScriptData) -> Iterator[str]:
     at, name = failure.step or 0, failure.output or ""
-    wanted = lab.answer(failure.model, failure.steps)[at][name]
-    seen = failure.trial.runs[at].outputs.get(name)
+    wanted = rerunner.answer(failure.model, failure.steps)[at][name]
+    seen = failure.record.runs[at].outputs.get(name)
     yield f"got = {data.result(name)}  # {name!r}"
     yield _SAME
-    terms = _conditions("got", seen, wanted, data, lab.setting.override)
+    terms = _conditions("got", seen, wanted, data, rerunner.setting.override)
     yield "right = " + "\nright = right and ".join(terms)
     yield 'print("right" if right else "wrong")\nsys.exit(0 if right else 1)'
 
 
 def _conditions(
-    got: str, seen: Any, wanted: Wanted, data: Data, override: Override | None
+    got: str, seen: Any, wanted: ExpectedOutput, data: ScriptData, override: Override | None
 ) -> Iterator[str]:
     if wanted.doubt:
         like = np.asarray(data.widened(wanted.like))
@@ -56,7 +56,7 @@ def _conditions(
     elif isinstance(wanted.value, list):
         yield f"len({got}) == {len(wanted.value)}"
         items = dict(enumerate(seen)) if isinstance(seen, list) else {}
-        for index, part in enumerate(wanted.parts or map(Wanted, wanted.value)):
+        for index, part in enumerate(wanted.parts or map(ExpectedOutput, wanted.value)):
             yield from _conditions(f"{got}[{index}]", items.get(index), part, data, override)
     else:
         if isinstance(wanted.value, dict):
@@ -69,7 +69,7 @@ def _conditions(
 
 
 def _elements(
-    got: str, seen: Any, wanted: Wanted, data: Data, override: Override | None
+    got: str, seen: Any, wanted: ExpectedOutput, data: ScriptData, override: Override | None
 ) -> Iterator[str]:
     right, allowed = data.widened(wanted.value), wanted.allowed
     if override and right.dtype.kind in "fiu":

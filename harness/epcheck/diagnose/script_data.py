@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from epcheck.corpus.model import Model
+from epcheck.model.types import Model
 
 DATA = "data.npz"
 
@@ -28,7 +28,7 @@ def widened(value, width, table):
 """
 
 
-class Data:
+class ScriptData:
     def __init__(self, model: Model) -> None:
         self.arrays: dict[str, Any] = {}
         self._types = {spec.name: spec.elem_type for spec in model.outputs}

@@ -3,10 +3,10 @@
 Importing this package loads only the standard library. See docs/dry-drivers.md.
 """
 
+from epcheck.dry.call_counts import DriverReport
 from epcheck.dry.driver import Driver, install, why_unavailable
 from epcheck.dry.errors import FAULT_EXIT, FAULT_MARK, DryUnavailable
 from epcheck.dry.evaluator import CompileModel
-from epcheck.dry.ledger import DriverReport
 
 __all__ = [
     "FAULT_EXIT",

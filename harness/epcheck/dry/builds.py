@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.errors import RefusalError
-from epcheck.dry.ledger import Ledger
-from epcheck.dry.settings import Settings
+from epcheck.dry.settings import DrySettings
 
 
 class Builds:
-    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+    def __init__(self, settings: DrySettings, ledger: CallCounts) -> None:
         self._settings = settings
         self._ledger = ledger
         self._attempts = itertools.count()

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
 from epcheck.dry import memory
+from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.errors import LimitError, RefusalError, exit_with_fault
-from epcheck.dry.ledger import Ledger
 
 Int32: TypeAlias = Annotated[int, ctypes.c_int32]
 """A C int or enum; the upper half of its register is junk. A plain `int` is a pointer or a size."""
@@ -32,7 +32,7 @@ def parameter_types(method: Callable[..., Any]) -> list[Any]:
 class Callbacks:
     """Points function pointers at Python, until the interpreter exits."""
 
-    def __init__(self, ledger: Ledger, return_zero: int) -> None:
+    def __init__(self, ledger: CallCounts, return_zero: int) -> None:
         self._ledger = ledger
         self._return_zero = return_zero
         self._live: dict[int, object] = {}

@@ -18,7 +18,7 @@ _ALIGNMENT = 256
 
 
 @dataclass(frozen=True)
-class Block:
+class DeviceAllocation:
     start: int
     size: int
     pinned: bool
@@ -30,12 +30,12 @@ class Device:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._starts: list[int] = []
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, DeviceAllocation] = {}
         self._used = 0
         # Small numbers have meanings of their own, such as the per-thread default stream.
         self._handles = itertools.count(0x1000, 0x10)
 
-    def block_at(self, address: int) -> Block | None:
+    def block_at(self, address: int) -> DeviceAllocation | None:
         with self._lock:
             index = bisect.bisect_right(self._starts, address) - 1
             block = self._blocks[self._starts[index]] if index >= 0 else None
@@ -90,7 +90,7 @@ class Device:
                 )
             start = allocation + -allocation % _ALIGNMENT
             bisect.insort(self._starts, start)
-            self._blocks[start] = Block(start, size, pinned, allocation)
+            self._blocks[start] = DeviceAllocation(start, size, pinned, allocation)
             self._used += size
         USAGE.add(0 if pinned else size)
         memory.write_int64(out, start)

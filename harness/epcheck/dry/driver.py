@@ -5,9 +5,9 @@ import os
 import platform
 import sys
 
+from epcheck.dry.call_counts import CallCounts, DriverReport
 from epcheck.dry.errors import DryUnavailable
 from epcheck.dry.evaluator import CompileModel
-from epcheck.dry.ledger import DriverReport, Ledger
 from epcheck.dry.settings import read_settings
 
 FAMILIES = ("cuda", "tensorrt", "migraphx")
@@ -16,7 +16,7 @@ FAMILIES = ("cuda", "tensorrt", "migraphx")
 class Driver:
     """An installed stand-in. It lasts as long as the process."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: CallCounts) -> None:
         self._ledger = ledger
 
     def take_report(self) -> DriverReport:
@@ -54,7 +54,7 @@ def install(family: str, compile_model: CompileModel) -> Driver:
 
     if loader.is_loaded(loader.SONAME):
         raise DryUnavailable("a dry driver is already installed in this process")
-    ledger = Ledger()
+    ledger = CallCounts()
     if family == "cuda":
         from epcheck.dry.cuda import install_cuda
 

@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Port:
+class GraphPort:
     """An input or output of a graph."""
 
     name: str
@@ -20,7 +20,7 @@ class Port:
     """None if not even the rank is declared."""
 
     @classmethod
-    def of(cls, value: ValueInfoProto) -> "Port":
+    def of(cls, value: ValueInfoProto) -> "GraphPort":
         tensor = value.type.tensor_type
         shape = tuple(
             max(dim.dim_value, DYNAMIC) if dim.HasField("dim_value") else DYNAMIC
@@ -33,13 +33,13 @@ class Port:
         return tuple(size if dim == DYNAMIC else dim for dim in self.shape or ())
 
 
-def input_ports(graph: GraphProto) -> dict[str, Port]:
+def input_ports(graph: GraphProto) -> dict[str, GraphPort]:
     weights = {tensor.name for tensor in graph.initializer}
-    return {value.name: Port.of(value) for value in graph.input if value.name not in weights}
+    return {value.name: GraphPort.of(value) for value in graph.input if value.name not in weights}
 
 
-def output_ports(graph: GraphProto) -> list[Port]:
-    return [Port.of(value) for value in graph.output]
+def output_ports(graph: GraphProto) -> list[GraphPort]:
+    return [GraphPort.of(value) for value in graph.output]
 
 
 def bodies(node: NodeProto) -> Iterator[GraphProto]:

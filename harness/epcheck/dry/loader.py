@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.callbacks import Callbacks, OnFailure, parameter_types
 from epcheck.dry.elf_writer import write_library
 from epcheck.dry.errors import LOG_TAG, DryUnavailable, LimitError, write_stderr
-from epcheck.dry.ledger import Ledger
 
 # Unversioned symbols satisfy a provider's versioned imports only if they live under another soname
 # than the one it names. So this library holds them all, and the vendor's sonames are empty shells.
@@ -52,7 +52,7 @@ class Stubs:
     """The loaded stub library. A function that is given no body reports a limit and fails."""
 
     def __init__(
-        self, sonames: Iterable[str], symbols: Iterable[str], ledger: Ledger, failure: int
+        self, sonames: Iterable[str], symbols: Iterable[str], ledger: CallCounts, failure: int
     ) -> None:
         names = sorted(set(symbols))
         image = write_library(SONAME, names)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from epcheck.dry import memory
 from epcheck.dry.errors import LimitError
 from epcheck.dry.evaluator import CompileModel, Evaluator
-from epcheck.dry.graphs import Port, Shape, input_ports, output_ports
+from epcheck.dry.graphs import GraphPort, Shape, input_ports, output_ports
 from epcheck.dry.protos import GraphProto, ModelProto, TensorProto
 
 Array: TypeAlias = NDArray[Any]
@@ -33,7 +33,7 @@ _DTYPES: dict[int, type[np.generic]] = {
 }
 
 
-def dtype_of(port: Port) -> np.dtype[Any]:
+def dtype_of(port: GraphPort) -> np.dtype[Any]:
     if port.element_type not in _DTYPES:
         kind = TensorProto.DataType.Name(port.element_type).lower()
         raise LimitError(

@@ -10,16 +10,16 @@ _LONGEST_BUILD_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
-class Settings:
+class DrySettings:
     build_seconds: float = 0.0
     declined_operators: frozenset[str] = frozenset()
     failing_builds: frozenset[int] = frozenset()
 
 
-def read_settings(environment: Mapping[str, str]) -> Settings:
+def read_settings(environment: Mapping[str, str]) -> DrySettings:
     declined = _items(environment, "EPCHECK_DRY_DECLINE", r"[A-Za-z_]\w*", "operator types")
     failing = _items(environment, "EPCHECK_DRY_FAIL_BUILDS", r"[0-9]+", "0-based build numbers")
-    return Settings(
+    return DrySettings(
         build_seconds=_seconds(environment, "EPCHECK_DRY_BUILD_SECONDS"),
         declined_operators=frozenset(declined),
         failing_builds=frozenset(map(int, failing)),

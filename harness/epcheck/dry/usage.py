@@ -3,7 +3,7 @@
 import threading
 
 
-class Usage:
+class DriverUsage:
     """Bytes of device memory. Pinned host memory is left out, as a real driver leaves it."""
 
     def __init__(self) -> None:
@@ -20,5 +20,5 @@ class Usage:
             self.peak = self.now
 
 
-USAGE = Usage()
+USAGE = DriverUsage()
 """A process has one dry device."""

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from epcheck.corpus.datasets import contradiction
-from epcheck.corpus.model import Model, Step
 from epcheck.errors import EvaluationBugError, EvaluationError
+from epcheck.execution.record_builder import Timeouts
+from epcheck.execution.target_worker import TargetWorker
+from epcheck.loading.datasets import contradiction
+from epcheck.model.types import Model, Step
 from epcheck.oracle.cache import AnswerCache
+from epcheck.oracle.expected import Answer, from_plain
 from epcheck.oracle.stored import with_stored
-from epcheck.oracle.wanted import Answer, from_plain
-from epcheck.records.observations import Trouble
+from epcheck.processes.native_log import without_source_locations
+from epcheck.processes.worker import START_SECONDS, Response, request
+from epcheck.records.observations import WorkerFailure
 from epcheck.records.targets import Precision
-from epcheck.runner.native_log import without_source_locations
-from epcheck.runner.worker import START_SECONDS, Exchange, request
-from epcheck.trials.station import Limits, Station
 
 _FAULT_SIGNALS = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL", "SIGTRAP")
 
@@ -23,11 +24,13 @@ _FAULT_SIGNALS = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL", "SIGTRAP")
 class Oracle:
     """Remembers the last case, which every target then asks about."""
 
-    def __init__(self, cpu: Station, limits: Limits) -> None:
+    def __init__(self, cpu: TargetWorker, timeouts: Timeouts) -> None:
         self._cpu = cpu
-        self._seconds_per_step = limits.evaluation
+        self._seconds_per_step = timeouts.evaluation
         # Whether the CPU provider accepts a model must not depend on a short limit.
-        self._limits = Limits(max(limits.run, Limits().run), max(limits.build, Limits().build))
+        self._timeouts = Timeouts(
+            max(timeouts.run, Timeouts().run), max(timeouts.build, Timeouts().build)
+        )
         self._cache = AnswerCache()
         self._last_failure: tuple[Path, EvaluationError] | None = None
         """So that each target doesn't wait for the same timeout."""
@@ -56,8 +59,10 @@ class Oracle:
         if steps[step].expected and not contradiction(model.inputs, steps[step]):
             return None
         feeds = [steps[step].feeds]
-        trouble = self._cpu.trial(str(model.path), feeds, {}, self._limits, optimize=False).trouble
-        if trouble is None or trouble.phase != "run":
+        failure = self._cpu.run_session(
+            str(model.path), feeds, {}, self._timeouts, optimize=False
+        ).failure
+        if failure is None or failure.phase != "run":
             return None
         try:
             outputs = self._computed(model, [steps[step]], "fp32")[0].values()
@@ -66,12 +71,12 @@ class Oracle:
             if model.fixed:  # where a refusal would be `inconclusive`, and not bad input
                 raise
             undefined = True
-        return without_source_locations(trouble.message) if undefined else None
+        return without_source_locations(failure.message) if undefined else None
 
     def loads(self, model: Model) -> bool:
         """Whether the CPU provider takes the model, with optimizations off."""
-        trial = self._cpu.trial(str(model.path), [], {}, self._limits, optimize=False)
-        return trial.load is not None
+        record = self._cpu.run_session(str(model.path), [], {}, self._timeouts, optimize=False)
+        return record.load is not None
 
     def _computed(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
         feeds = [dict(step.feeds) for step in steps]
@@ -81,14 +86,14 @@ class Oracle:
         if (cached := self._cache.read(entry)) is not None:
             return _from_plain(cached)
         reply = self._evaluate(model, feeds, precision, ask_cpu=True)
-        if _is_native_fault(reply.trouble):
+        if _is_native_fault(reply.failure):
             reply = self._evaluate(model, feeds, precision, ask_cpu=True)
         # A fault that repeats is the CPU provider's on some node. The other sources may answer.
-        without_cpu = _is_native_fault(reply.trouble)
+        without_cpu = _is_native_fault(reply.failure)
         if without_cpu:
             reply = self._evaluate(model, feeds, precision, ask_cpu=False)
-        if reply.trouble:
-            self._last_failure = entry, _error_of(reply.trouble)
+        if reply.failure:
+            self._last_failure = entry, _error_of(reply.failure)
             raise self._last_failure[1]
         answer = _from_plain(reply.value)
         # A source may have failed for a passing reason, so only a full answer is kept.
@@ -99,10 +104,10 @@ class Oracle:
 
     def _evaluate(
         self, model: Model, feeds: list[dict[str, Any]], precision: Precision, ask_cpu: bool
-    ) -> Exchange:
-        worker = self._cpu.worker
+    ) -> Response:
+        worker = self._cpu
         imported = worker.ask(request("oracle.engine.prepare"), "call", START_SECONDS)
-        if imported.trouble:
+        if imported.failure:
             return imported
         message = request("oracle.engine.evaluate", str(model.path), feeds, precision, ask_cpu)
         return worker.ask(message, "call", self._seconds_per_step * max(1, len(feeds)))
@@ -112,17 +117,17 @@ def _from_plain(steps: list[dict[str, Any]]) -> Answer:
     return tuple({name: from_plain(each) for name, each in step.items()} for step in steps)
 
 
-def _is_native_fault(trouble: Trouble | None) -> bool:
+def _is_native_fault(failure: WorkerFailure | None) -> bool:
     """Whether the worker crashed by itself. Any other signal comes from a user or the kernel."""
-    if trouble is None or trouble.kind != "crash" or "bad_alloc" in trouble.log_tail:
+    if failure is None or failure.kind != "crash" or "bad_alloc" in failure.log_tail:
         return False
-    return trouble.signal in _FAULT_SIGNALS or sys.platform == "win32"
+    return failure.signal in _FAULT_SIGNALS or sys.platform == "win32"
 
 
-def _error_of(trouble: Trouble) -> EvaluationError:
-    cause = trouble.message.splitlines()[0]
-    if trouble.phase == "call" and trouble.exception not in (None, "MemoryError", "ImportError"):
-        return EvaluationBugError(f"the float64 evaluation failed: {trouble.message}")
-    if trouble.kind == "timeout":
+def _error_of(failure: WorkerFailure) -> EvaluationError:
+    cause = failure.message.splitlines()[0]
+    if failure.phase == "call" and failure.exception not in (None, "MemoryError", "ImportError"):
+        return EvaluationBugError(f"the float64 evaluation failed: {failure.message}")
+    if failure.kind == "timeout":
         return EvaluationError(f"the float64 evaluation failed: {cause} (--timeout)")
     return EvaluationError(f"the float64 evaluation failed: {cause}")

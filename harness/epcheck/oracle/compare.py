@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle.numbers import FLOAT64, Array, is_float, is_integer, magnitude
+from epcheck.oracle.expected import ExpectedOutput, classes
+from epcheck.oracle.float_types import FLOAT64, Array, is_float, is_integer, magnitude
 from epcheck.oracle.symptoms import symptom_of
-from epcheck.oracle.wanted import Wanted, classes
 from epcheck.records import symptoms
 from epcheck.records.overrides import Override
 
@@ -18,7 +18,7 @@ _ENOUGH_FOR_AN_AVERAGE = 32
 
 
 @dataclass(frozen=True)
-class Comparison:
+class OutputComparison:
     difference: str | None = None
     """In words; None when the values agree."""
     used: float = 0.0
@@ -29,25 +29,25 @@ class Comparison:
     """How large a difference is: see `wrong_outputs` in docs/results.md."""
 
 
-def compare(got: Any, wanted: Wanted, override: Override | None = None) -> Comparison:
+def compare(got: Any, wanted: ExpectedOutput, override: Override | None = None) -> OutputComparison:
     with np.errstate(all="ignore"):
         if wanted.doubt:
             return _what_is_known(got, wanted)
         if wanted.parts is not None and isinstance(got, list):
             return _sequence(got, wanted.parts, override)
         if _kind(got) != _kind(wanted.value):
-            return Comparison(f"got {_kind(got)}, wanted {_kind(wanted.value)}")
+            return OutputComparison(f"got {_kind(got)}, wanted {_kind(wanted.value)}")
         if got is None:
-            return Comparison()
+            return OutputComparison()
         if isinstance(got, dict) and got.keys() != wanted.value.keys():
-            return Comparison(f"keys {sorted(got)}, wanted {sorted(wanted.value)}")
+            return OutputComparison(f"keys {sorted(got)}, wanted {sorted(wanted.value)}")
         got, value = as_array(got), as_array(wanted.value)
         if difference := _form(got, value):
-            return Comparison(difference)
+            return OutputComparison(difference)
         return _elements(got, replace(wanted, value=value), override)
 
 
-def largest_figures(differences: Iterable[Comparison]) -> dict[str, float]:
+def largest_figures(differences: Iterable[OutputComparison]) -> dict[str, float]:
     largest: dict[str, float] = {}
     for difference in differences:
         for name, value in difference.figures.items():
@@ -61,7 +61,7 @@ def as_array(value: Any) -> Array:
     return np.asarray(value)
 
 
-def shares(got: Array, wanted: Wanted, allowed: Array) -> Array:
+def shares(got: Array, wanted: ExpectedOutput, allowed: Array) -> Array:
     """Each element's error over its allowance."""
     value = wanted.value
     if is_float(value.dtype):
@@ -82,14 +82,14 @@ def shares(got: Array, wanted: Wanted, allowed: Array) -> Array:
     return np.where(error == 0, 0, np.where(np.isinf(allowed), free, error / allowed))
 
 
-def _within_limits(got: Array, wanted: Wanted) -> Array:
+def _within_limits(got: Array, wanted: ExpectedOutput) -> Array:
     if wanted.limits is None:
         return np.array(True)
     low, high = wanted.limits
     return np.asarray((got >= low) & (got <= high))
 
 
-def _elements(got: Array, wanted: Wanted, override: Override | None) -> Comparison:
+def _elements(got: Array, wanted: ExpectedOutput, override: Override | None) -> OutputComparison:
     value = wanted.value
     allowed = np.zeros(value.shape) if wanted.allowed is None else wanted.allowed
     if override and (is_float(value.dtype) or is_integer(value.dtype)):
@@ -101,7 +101,7 @@ def _elements(got: Array, wanted: Wanted, override: Override | None) -> Comparis
         limit = f"±{allowed[index]:.2g}" if allowed[index] else "no error"
         limit = "only the spec's other choices" if np.isinf(allowed[index]) else limit
         count = f"{int((share > 1).sum())} of {share.size} elements differ"
-        return Comparison(
+        return OutputComparison(
             f"{count}; at {[int(i) for i in index]}"
             f" got {_shown(got[index])}, wanted {_shown(value[index])}, allowed {limit}",
             worst,
@@ -110,14 +110,14 @@ def _elements(got: Array, wanted: Wanted, override: Override | None) -> Comparis
         )
     rounded = share[(allowed > 0) & np.isfinite(allowed)]
     if override or rounded.size < _ENOUGH_FOR_AN_AVERAGE:
-        return Comparison(used=worst)
+        return OutputComparison(used=worst)
     average = float(np.sqrt(np.mean(np.square(rounded))))
     text = f"each element is close, but the average error is {average / WHOLE:.2g} times too large"
     used = max(worst, average / WHOLE)
     if average <= WHOLE:
-        return Comparison(used=used)
+        return OutputComparison(used=used)
     error = _figures(got, value, (allowed > 0) & np.isfinite(allowed)).get("error", 0.0)
-    return Comparison(text, used, symptoms.SLIGHT, {"error": error})
+    return OutputComparison(text, used, symptoms.SLIGHT, {"error": error})
 
 
 def _figures(got: Array, value: Array, wrong: Array) -> dict[str, float]:
@@ -132,31 +132,35 @@ def _figures(got: Array, value: Array, wrong: Array) -> dict[str, float]:
     return figures
 
 
-def _what_is_known(got: Any, wanted: Wanted) -> Comparison:
+def _what_is_known(got: Any, wanted: ExpectedOutput) -> OutputComparison:
     if wanted.like is None:
-        return Comparison()
+        return OutputComparison()
     if not isinstance(got, np.ndarray):
-        return Comparison(f"got {_kind(got)}, wanted a tensor")
+        return OutputComparison(f"got {_kind(got)}, wanted a tensor")
     if difference := _form(got, wanted.like):
-        return Comparison(difference)
+        return OutputComparison(difference)
     if wanted.bounds:
         low, high = np.array(wanted.bounds).astype(got.dtype)
         outside = got[~((got >= low) & (got <= high))]
         if outside.size:
             text = f"{_shown(outside[0])} lies outside {list(wanted.bounds)}"
-            return Comparison(text, symptom=symptoms.VALUES, figures={"elements": outside.size})
-    return Comparison()
+            return OutputComparison(
+                text, symptom=symptoms.VALUES, figures={"elements": outside.size}
+            )
+    return OutputComparison()
 
 
-def _sequence(got: list[Any], parts: tuple[Wanted, ...], override: Override | None) -> Comparison:
+def _sequence(
+    got: list[Any], parts: tuple[ExpectedOutput, ...], override: Override | None
+) -> OutputComparison:
     if len(got) != len(parts):
-        return Comparison(f"a sequence of {len(got)}, wanted {len(parts)}")
+        return OutputComparison(f"a sequence of {len(got)}, wanted {len(parts)}")
     items = [compare(item, part, override) for item, part in zip(got, parts, strict=True)]
     for index, item in enumerate(items):
         if item.difference:
             figures = largest_figures(each for each in items if each.difference)
             return replace(item, difference=f"item {index}: {item.difference}", figures=figures)
-    return Comparison(used=max((item.used for item in items), default=0.0))
+    return OutputComparison(used=max((item.used for item in items), default=0.0))
 
 
 def _form(got: Array, wanted: Array) -> str | None:

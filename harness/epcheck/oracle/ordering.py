@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle.wanted import Wanted
+from epcheck.oracle.expected import ExpectedOutput
 
 
-def in_wanted_order(outputs: Mapping[str, Any], answer: Mapping[str, Wanted]) -> dict[str, Any]:
+def in_wanted_order(
+    outputs: Mapping[str, Any], answer: Mapping[str, ExpectedOutput]
+) -> dict[str, Any]:
     """Rearrange `outputs` into the order of `answer`. Values stay with their indices."""
     arranged = dict(outputs)
     for name, wanted in answer.items():
@@ -25,7 +27,7 @@ def in_wanted_order(outputs: Mapping[str, Any], answer: Mapping[str, Wanted]) ->
     return arranged
 
 
-def sorted_by_value_if_unstable(answer: Mapping[str, Wanted]) -> dict[str, Wanted]:
+def sorted_by_value_if_unstable(answer: Mapping[str, ExpectedOutput]) -> dict[str, ExpectedOutput]:
     """Where rounding decides which elements are chosen, their indices can't pair them up."""
     settled = dict(answer)
     for name, wanted in answer.items():

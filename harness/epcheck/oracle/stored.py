@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle import numbers
+from epcheck.oracle import float_types
 from epcheck.oracle.compare import as_array, compare, shares
+from epcheck.oracle.expected import ExpectedOutput
 from epcheck.oracle.ordering import in_wanted_order
-from epcheck.oracle.wanted import Wanted
 from epcheck.records.targets import Precision
 
 SOURCE = "the stored output"
-_UNITS_WITHOUT_AN_EVALUATION = {numbers.FLOAT16: 16, numbers.BFLOAT16: 16}
+_UNITS_WITHOUT_AN_EVALUATION = {float_types.FLOAT16: 16, float_types.BFLOAT16: 16}
 _UNITS_OTHERWISE = 512
 _DECIMALS = (4, 5, 6)
 
 
 def with_stored(
-    computed: Mapping[str, Wanted], stored: Mapping[str, Any], precision: Precision
-) -> dict[str, Wanted]:
+    computed: Mapping[str, ExpectedOutput], stored: Mapping[str, Any], precision: Precision
+) -> dict[str, ExpectedOutput]:
     with np.errstate(all="ignore"):
         arranged = in_wanted_order(stored, computed)
         return {
@@ -29,7 +29,7 @@ def with_stored(
         }
 
 
-def _merge(computed: Wanted, stored: Any, precision: Precision) -> Wanted:
+def _merge(computed: ExpectedOutput, stored: Any, precision: Precision) -> ExpectedOutput:
     if computed.random:
         return computed  # a stored draw is just one draw
     if computed.doubt:
@@ -49,13 +49,17 @@ def _merge(computed: Wanted, stored: Any, precision: Precision) -> Wanted:
     if _is_printed_form_of(value, stored):
         return replace(computed, source=f"{SOURCE}, to its last decimal")
     allowed = np.zeros(value.shape) if computed.allowed is None else computed.allowed
-    if numbers.is_real(stored.dtype) and computed.allowed is not None:
-        rounding = 8 * numbers.roundoff(stored.dtype) * numbers.magnitude(numbers.widen(stored))
+    if float_types.is_real(stored.dtype) and computed.allowed is not None:
+        rounding = (
+            8
+            * float_types.roundoff(stored.dtype)
+            * float_types.magnitude(float_types.widen(stored))
+        )
         allowed = allowed + np.where(shares(stored, computed, allowed) > 1, rounding, 0)
     return replace(computed, value=stored, allowed=allowed, source=SOURCE, computed=computed)
 
 
-def _settle_doubt(doubted: Wanted, stored: Any, precision: Precision) -> Wanted:
+def _settle_doubt(doubted: ExpectedOutput, stored: Any, precision: Precision) -> ExpectedOutput:
     leading = doubted.computed
     if leading and compare(stored, leading).difference is None:
         return replace(leading, source=SOURCE, cpu_only=None)
@@ -67,9 +71,9 @@ def _settle_doubt(doubted: Wanted, stored: Any, precision: Precision) -> Wanted:
     return replace(wanted, allowed=np.maximum(wanted.allowed, leading.allowed)) if fits else wanted
 
 
-def _is_printed_form_of(value: numbers.Array, stored: numbers.Array) -> bool:
+def _is_printed_form_of(value: float_types.Array, stored: float_types.Array) -> bool:
     """Whether the stored numbers were typed in with a few decimals, as some of ONNX's are."""
-    if stored.dtype not in (numbers.FLOAT32, numbers.FLOAT64):
+    if stored.dtype not in (float_types.FLOAT32, float_types.FLOAT64):
         return False
     for decimals in _DECIMALS:
         short = [a == np.round(a.astype(float), decimals).astype(a.dtype) for a in (stored, value)]
@@ -79,15 +83,17 @@ def _is_printed_form_of(value: numbers.Array, stored: numbers.Array) -> bool:
     return False
 
 
-def _by_type(stored: Any, precision: Precision) -> Wanted:
+def _by_type(stored: Any, precision: Precision) -> ExpectedOutput:
     """With no evaluation to derive a tolerance from, one by type has to do."""
     if isinstance(stored, list):
         parts = tuple(_by_type(item, precision) for item in stored)
-        return Wanted(stored, parts=parts, source=SOURCE)
-    if stored is None or not numbers.is_real(as_array(stored).dtype):
-        return Wanted(stored, source=SOURCE)
+        return ExpectedOutput(stored, parts=parts, source=SOURCE)
+    if stored is None or not float_types.is_real(as_array(stored).dtype):
+        return ExpectedOutput(stored, source=SOURCE)
     array = as_array(stored)
-    dtype = numbers.working_type(array.dtype, "fp16" if precision == "tf32" else precision)
-    unit = numbers.roundoff(dtype) * _UNITS_WITHOUT_AN_EVALUATION.get(dtype, _UNITS_OTHERWISE)
-    size = numbers.magnitude(numbers.widen(array)) + numbers.typical(array)
-    return Wanted(stored, np.asarray(unit * size), source=f"{SOURCE}, with a tolerance by type")
+    dtype = float_types.working_type(array.dtype, "fp16" if precision == "tf32" else precision)
+    unit = float_types.roundoff(dtype) * _UNITS_WITHOUT_AN_EVALUATION.get(dtype, _UNITS_OTHERWISE)
+    size = float_types.magnitude(float_types.widen(array)) + float_types.typical(array)
+    return ExpectedOutput(
+        stored, np.asarray(unit * size), source=f"{SOURCE}, with a tolerance by type"
+    )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from epcheck.oracle.numbers import FLOAT64, Array, is_float, is_integer
+from epcheck.oracle.float_types import FLOAT64, Array, is_float, is_integer
 from epcheck.records import symptoms
 
 _FLOAT32_WITH_SOME_CANCELLATION = 2.0**-16

@@ -39,9 +39,9 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     fixtures.offer(config.pluginmanager)
     if given_options(config).keys() - {"out"}:
-        from epcheck.plugin import head_start
+        from epcheck.plugin import prestart
 
-        head_start.give(config)
+        prestart.give(config)
     activation.prepare(config)
 
 

@@ -12,10 +12,10 @@ from epcheck.errors import InputError
 from epcheck.plugin.invocation import brief_of, given_options, is_xdist_worker, refusing_bad_input
 
 if TYPE_CHECKING:
+    from epcheck.plugin.epcheck_plugin import EpcheckPlugin
     from epcheck.plugin.recorder import Recorder
-    from epcheck.plugin.run import Run
 
-_RUN = pytest.StashKey["Run"]()
+_RUN = pytest.StashKey["EpcheckPlugin"]()
 _COLLECTION = pytest.StashKey["_CollectionErrors"]()
 RECORDER = pytest.StashKey["Recorder"]()
 
@@ -26,7 +26,7 @@ def clear_out_folder(config: pytest.Config, options: argparse.Namespace) -> None
     out = getattr(options, "ep_out", None)
     if out is None or is_xdist_worker(config) or any(getattr(options, o, None) for o in lists):
         return
-    from epcheck.report import out_folder
+    from epcheck.results import out_folder
 
     try:
         out_folder.clear(config.invocation_params.dir / out / out_folder.RESULTS)
@@ -53,40 +53,40 @@ def prepare(config: pytest.Config) -> None:
         config.pluginmanager.register(_Listener(config))
 
 
-def run_of(config: pytest.Config) -> Run:
+def run_of(config: pytest.Config) -> EpcheckPlugin:
     if _RUN not in config.stash:
-        from epcheck.api.case_settings import refuse_idle_tables
+        from epcheck.config.case_settings import refuse_idle_tables
         from epcheck.plugin.benchmark_view import check_options
+        from epcheck.plugin.epcheck_plugin import EpcheckPlugin
         from epcheck.plugin.latency import LatencyTests
-        from epcheck.plugin.run import Run
 
         with refusing_bad_input(config):
-            config.stash[_RUN] = run = Run(config)
+            config.stash[_RUN] = run = EpcheckPlugin(config)
             config.pluginmanager.register(run)
             config.pluginmanager.register(run.selection)
-            config.pluginmanager.register(LatencyTests(run.bench))
+            config.pluginmanager.register(LatencyTests(run.run_context))
             if not is_xdist_worker(config):
                 check_options(config, _will_distribute(config))
                 _check_targets(config, run)
-                run.bench.check_readable()
-                run.bench.check_dims()
-                if (settings := run.bench.settings).cases_named:
+                run.run_context.check_readable()
+                run.run_context.check_dims()
+                if (settings := run.run_context.settings).cases_named:
                     refuse_idle_tables(settings.case_tables, settings.cases)
                 _recorder_of(config)
             _spread(config, run)
     return config.stash[_RUN]
 
 
-def _check_targets(config: pytest.Config, run: Run) -> None:
-    roster, named = run.bench.roster, run.bench.settings.targets
+def _check_targets(config: pytest.Config, run: EpcheckPlugin) -> None:
+    target_pool, named = run.run_context.target_pool, run.run_context.settings.targets
     if not _will_distribute(config):
-        roster.launch(named)
+        target_pool.launch(named)
     # Another host has files of its own.
     if all("popen" in spec for spec in config.getoption("tx", None) or ()):
-        roster.refuse_wrong_files(named)
+        target_pool.refuse_wrong_files(named)
 
 
-def _spread(config: pytest.Config, run: Run) -> None:
+def _spread(config: pytest.Config, run: EpcheckPlugin) -> None:
     """Brings in what divides a run among jobs and workers."""
     from epcheck.plugin.selection import identity_of
     from epcheck.plugin.shard_inputs import digests
@@ -98,15 +98,19 @@ def _spread(config: pytest.Config, run: Run) -> None:
         config.pluginmanager.register(shard)
         if RECORDER in config.stash:
             config.stash[RECORDER].shard = shard.record
-            config.stash[RECORDER].shard_inputs = digests(given_options(config), run.bench.settings)
+            config.stash[RECORDER].shard_inputs = digests(
+                given_options(config), run.run_context.settings
+            )
     if brief := brief_of(config):
-        from epcheck.plugin.distributed.member import Member
+        from epcheck.plugin.distributed.xdist_worker import XdistWorker
 
-        config.pluginmanager.register(Member(run, shard, brief))
+        config.pluginmanager.register(XdistWorker(run, shard, brief))
     elif _will_distribute(config):
-        from epcheck.plugin.distributed.controller import Controller
+        from epcheck.plugin.distributed.controller import XdistController
 
-        config.pluginmanager.register(Controller(config, run.bench.settings, _recorder_of(config)))
+        config.pluginmanager.register(
+            XdistController(config, run.run_context.settings, _recorder_of(config))
+        )
 
 
 def _will_distribute(config: pytest.Config) -> bool:
@@ -119,12 +123,12 @@ def _recorder_of(config: pytest.Config) -> Recorder:
     if RECORDER not in config.stash:
         from epcheck.plugin.recorder import Recorder
 
-        configured = config.stash[_RUN].bench.settings.asked() if _RUN in config.stash else {}
+        configured = config.stash[_RUN].run_context.settings.asked() if _RUN in config.stash else {}
         given = given_options(config)
         if _RUN in config.stash:
             configured |= config.stash[_RUN].expected.recorded()
             if "target" in given:  # a history goes on, however they are spelt
-                given["target"] = list(config.stash[_RUN].bench.settings.targets)
+                given["target"] = list(config.stash[_RUN].run_context.settings.targets)
         config.stash[RECORDER] = Recorder(config, given, configured, config.stash[_COLLECTION].gaps)
         config.pluginmanager.register(config.stash[RECORDER])
     return config.stash[RECORDER]

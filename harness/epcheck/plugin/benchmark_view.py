@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from epcheck.errors import InputError
-from epcheck.plugin.identity import Identity
+from epcheck.plugin.result_id import ResultId
 from epcheck.records.latency import Timing
 
 _MOST_ROUNDS = 2001
@@ -54,7 +54,7 @@ def treat_as_benchmark(item: pytest.Item, own_markers: int) -> None:
 
 def show(
     item: pytest.Item,
-    who: Identity,
+    who: ResultId,
     timings: Iterable[tuple[Timing, Any]],
     conditions: Mapping[str, Any],
 ) -> None:

@@ -12,7 +12,7 @@ from epcheck.plugin.activation import run_of
 
 if TYPE_CHECKING:
     from epcheck import Model, Target, Throwaway
-    from epcheck.api.workbench import ModelSource
+    from epcheck.run_context import ModelSource
 
 _NAMES = ("target", "case", "model", "throwaway")
 
@@ -32,8 +32,8 @@ def case(request: pytest.FixtureRequest) -> Model:
 @pytest.fixture
 def model(request: pytest.FixtureRequest) -> Callable[[ModelSource], Model]:
     """Loads a shipped model by name, a file or test folder, ONNX text, or a ModelProto."""
-    bench = run_of(request.config).bench
-    return lambda source: bench.model(source, request.path.parent)
+    run_context = run_of(request.config).run_context
+    return lambda source: run_context.model(source, request.path.parent)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from epcheck.corpus.discover import Case
+from epcheck.loading.discover import Case
 
 _ONE_WORD = re.compile(r"[\w:+\-.\[\]/]+")
 

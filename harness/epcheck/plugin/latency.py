@@ -7,18 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from epcheck.api.rivals import Rivals
-from epcheck.api.workbench import Workbench
+from epcheck.checks.latency.observe import TimingGroup
 from epcheck.plugin import benchmark_view
-from epcheck.plugin.identity import Identity
 from epcheck.plugin.invocation import is_xdist_worker
-from epcheck.plugin.selection import NOTES, identity_of
+from epcheck.plugin.result_id import ResultId
+from epcheck.plugin.selection import PENDING, identity_of
+from epcheck.run_context import RunContext
 
 
 class LatencyTests:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        self._timed: dict[pytest.Item, Identity] = {}
+    def __init__(self, run_context: RunContext) -> None:
+        self._run_context = run_context
+        self._timed: dict[pytest.Item, ResultId] = {}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
@@ -27,35 +27,37 @@ class LatencyTests:
         """Once every other plugin has left out what it will."""
         known = {item: len(item.own_markers) for item in items}
         yield
-        rivals: dict[str, Rivals] = {}
+        timing_group: dict[str, TimingGroup] = {}
         for item in items:
             who = identity_of(item)
             if who is None or who.check != "latency" or who.target is None:
                 continue
             self._timed[item] = who
             benchmark_view.treat_as_benchmark(item, known.get(item, 0))
-            item.stash[NOTES].rivals = rivals.setdefault(who.case, Rivals())
-            info = self._bench.roster.infos[who.target]
+            item.stash[PENDING].timing_group = timing_group.setdefault(who.case, TimingGroup())
+            info = self._run_context.target_pool.infos[who.target]
             if info.available and not info.dry and not item.get_closest_marker("skip"):
-                rivals[who.case].waiting.append(who.target)
+                timing_group[who.case].waiting.append(who.target)
         if self._timed and is_xdist_worker(config):
-            config.pluginmanager.register(_Hush(self._bench.scratch / "quiet", set(self._timed)))
+            config.pluginmanager.register(
+                _ExclusiveTiming(self._run_context.scratch / "quiet", set(self._timed))
+            )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if who := self._timed.get(item):
-            rivals = item.stash[NOTES].rivals
-            rivals.waiting = [name for name in rivals.waiting if name != who.target]
+            timing_group = item.stash[PENDING].timing_group or TimingGroup()
+            timing_group.waiting = [name for name in timing_group.waiting if name != who.target]
             if is_xdist_worker(item.config):  # with no --ep- option, the controller didn't look
                 benchmark_view.check_options(item.config, distributed=True)
 
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
-        if (who := identity_of(item)) and (notes := item.stash[NOTES]).timings:
-            benchmark_view.show(item, who, notes.timings.values(), notes.metrics["conditions"])
-            notes.timings.clear()
+        if (who := identity_of(item)) and (pending := item.stash[PENDING]).timings:
+            benchmark_view.show(item, who, pending.timings.values(), pending.metrics["conditions"])
+            pending.timings.clear()
 
 
-class _Hush:
+class _ExclusiveTiming:
     """Under pytest-xdist, a latency test waits for the tests in hand, and no other begins."""
 
     def __init__(self, folder: Path, timed: set[pytest.Item]) -> None:

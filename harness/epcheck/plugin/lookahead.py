@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import pytest
 
-from epcheck.api.workbench import CASES_AHEAD, Workbench
-from epcheck.plugin.identity import Identity
+from epcheck.plugin.result_id import ResultId
+from epcheck.run_context import CASES_AHEAD, RunContext
 
 _MANY = 100
 """Tests, from which on starting a second worker pays."""
@@ -14,8 +14,10 @@ _MANY = 100
 class Lookahead:
     """It never looks past a test of another kind, which may time things or use the same worker."""
 
-    def __init__(self, bench: Workbench, identity_of: Callable[[pytest.Item], Identity | None]):
-        self._bench, self._identity_of = bench, identity_of
+    def __init__(
+        self, run_context: RunContext, identity_of: Callable[[pytest.Item], ResultId | None]
+    ):
+        self._run_context, self._identity_of = run_context, identity_of
         self._places: dict[pytest.Item, int] = {}
         self._announced: set[pytest.Item] = set()
         self._until = 0
@@ -46,5 +48,5 @@ class Lookahead:
         # A user's model may be large, and two at once may not fit on a device.
         if identity.model is None or identity.model.suite is None:
             return False
-        self._bench.expect(identity.model, identity.target, one_of_many)
+        self._run_context.expect(identity.model, identity.target, one_of_many)
         return True

@@ -6,10 +6,10 @@ from typing import get_args
 import pytest
 
 from epcheck import shipped
-from epcheck.checks.caches import NO_CACHE
-from epcheck.checks.parity import DRY
+from epcheck.checks.parity.judge import DRY
+from epcheck.checks.rebuilds.cache_verdicts import NO_CACHE
+from epcheck.checks.registry import CHECKS
 from epcheck.errors import InputError
-from epcheck.records.results import CHECKS
 from epcheck.records.targets import Need, TargetInfo
 from epcheck.textfiles import unknown_name
 
@@ -26,7 +26,7 @@ _NEED_NUMBERS = ("parity", "latency")
 
 
 @dataclass(frozen=True)
-class Demands:
+class Requirements:
     check: str
     needs: frozenset[str]
 
@@ -37,7 +37,7 @@ class Demands:
         return next((why for need, why in _LACKING.items() if need in lacking), None)
 
 
-def demands_of(node: pytest.Item) -> Demands:
+def requirements_of(node: pytest.Item) -> Requirements:
     """Needs add up over a test's markers; the closest one that names a check gives it."""
     check, needs = None, set[str]()
     for marker in node.iter_markers("ep"):
@@ -54,4 +54,4 @@ def demands_of(node: pytest.Item) -> Demands:
     # The parity that every model gets knows dry targets, and takes placement from them.
     if check in _NEED_NUMBERS and node.path != shipped.EVERY_MODEL:
         needs.add("real_numbers")
-    return Demands(check or "custom", frozenset(needs))
+    return Requirements(check or "custom", frozenset(needs))

@@ -8,15 +8,16 @@ import pydantic
 import pytest
 
 from epcheck import shipped
-from epcheck.plugin.identity import file_id
+from epcheck.lines import Line
+from epcheck.output import Output
 from epcheck.plugin.invocation import ALONE
+from epcheck.plugin.partial_results import PartialResults
+from epcheck.plugin.result_id import file_id
 from epcheck.records.results import FORMAT, Result, Results
 from epcheck.records.targets import TargetInfo
-from epcheck.report import coverage_view, out_folder, runners, status, terminal
-from epcheck.report.environment import environment
-from epcheck.report.journal import Journal
-from epcheck.report.lines import Line
-from epcheck.report.output import Output
+from epcheck.report import coverage_view, terminal
+from epcheck.results import out_folder, runners, status
+from epcheck.results.environment import environment
 
 _RESULT = pydantic.TypeAdapter(Result)
 _TARGETS = pydantic.TypeAdapter(dict[str, TargetInfo])
@@ -48,7 +49,7 @@ class Recorder:
         if "passed" in configured:
             whole["test_paths"] = _test_paths(config)
         head = Results(FORMAT, environment() | runners.named(), {}, (), False, whole)
-        self._journal = Journal(head, self._output)
+        self._partial_results = PartialResults(head, self._output)
         self._asked = whole | ({"filtered": True} if _filters(config) else {})
         self.shard: dict[str, Any] | None = None
         self.shard_inputs: dict[str, str] = {}
@@ -60,31 +61,33 @@ class Recorder:
         self.status: int | None = None
 
     @property
-    def journal(self) -> Journal:
-        return self._journal
+    def partial_results(self) -> PartialResults:
+        return self._partial_results
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
         if self._asked_for:
-            self._journal.amend(shard=self._shard_record())
-            self._journal.begin()
+            self._partial_results.amend(shard=self._shard_record())
+            self._partial_results.begin()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if record := getattr(report, "epcheck", None):
-            self._journal.add_targets(_TARGETS.validate_python(record["targets"]))
-            self._journal.add(_RESULT.validate_python(record["result"]))
+            self._partial_results.add_targets(_TARGETS.validate_python(record["targets"]))
+            self._partial_results.add(_RESULT.validate_python(record["result"]))
         else:
             self._others_failed |= report.failed
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         # Without results, epcheck's tests may have been collected and then deselected.
-        involved = self._asked_for or self._journal.snapshot().results
+        involved = self._asked_for or self._partial_results.snapshot().results
         refused = exitstatus == pytest.ExitCode.USAGE_ERROR
         if refused or not involved or self._config.getoption("collectonly"):
             return
         complete = exitstatus in _RAN_TO_THE_END and not (session.shouldfail or session.shouldstop)
-        self._journal.amend(asked=self._asked, shard=self._shard_record(), gaps=tuple(self.gaps))
-        self.results = self._journal.finish(complete and not self.gaps)
+        self._partial_results.amend(
+            asked=self._asked, shard=self._shard_record(), gaps=tuple(self.gaps)
+        )
+        self.results = self._partial_results.finish(complete and not self.gaps)
         self.status = self._output.exit_status(status.conclude(self.results)[0])
         if exitstatus in _RAN_TO_THE_END and self.status != status.OK:
             # Any other test that fails, or can't be collected, keeps pytest's own status.

@@ -9,23 +9,22 @@ from typing import Any
 import pytest
 
 from epcheck import shipped
-from epcheck.api.outcomes import Notes
-from epcheck.api.workbench import Workbench
-from epcheck.corpus.discover import Case
+from epcheck.checks.outcomes import PendingResult
+from epcheck.checks.registry import CHECKS
 from epcheck.errors import InputError
-from epcheck.plugin.identity import EVERY_MODEL, Identity, identify
+from epcheck.loading.discover import Case
 from epcheck.plugin.invocation import is_xdist_worker
 from epcheck.plugin.keywords import worth_collecting
-from epcheck.plugin.marker import demands_of
+from epcheck.plugin.marker import requirements_of
+from epcheck.plugin.result_id import EVERY_MODEL, ResultId, identify
 from epcheck.plugin.shortcuts import Shortcuts
+from epcheck.run_context import RunContext
 
-NOTES = pytest.StashKey[Notes]()
-IDENTITY = pytest.StashKey[Identity]()
-# These need sessions of their own, and on some providers each session compiles the model anew.
-_ON_REQUEST = ("outputs", "latency")
+PENDING = pytest.StashKey[PendingResult]()
+IDENTITY = pytest.StashKey[ResultId]()
 
 
-def identity_of(item: pytest.Item) -> Identity | None:
+def identity_of(item: pytest.Item) -> ResultId | None:
     return item.stash.get(IDENTITY, None)
 
 
@@ -34,19 +33,24 @@ class Selection:
         self,
         config: pytest.Config,
         given: Mapping[str, Any],
-        bench: Workbench,
+        run_context: RunContext,
         shortcuts: Shortcuts,
     ) -> None:
-        self._config, self._given, self._bench, self._shortcuts = config, given, bench, shortcuts
+        self._config, self._given, self._run_context, self._shortcuts = (
+            config,
+            given,
+            run_context,
+            shortcuts,
+        )
         self._wanted: dict[tuple[object, str], set[str]] = {}
         self._selects = functools.cache(self._selects_anew)
 
     @functools.cached_property
     def targets(self) -> list[str]:
-        roster, settings = self._bench.roster, self._bench.settings
-        chosen = roster.choose(settings.targets)
+        target_pool, settings = self._run_context.target_pool, self._run_context.settings
+        chosen = target_pool.choose(settings.targets)
         if "isolation" in (settings.checks or ["isolation"]):
-            roster.require_wrapped(chosen)
+            target_pool.require_wrapped(chosen)
         return chosen
 
     def add_shipped_cases(self) -> None:
@@ -54,7 +58,7 @@ class Selection:
         if not self._given.keys() & {"path", "suite"}:
             return
         # By file: a folder would be searched by the project's own `python_files`.
-        with_core = self._bench.settings.with_core
+        with_core = self._run_context.settings.with_core
         needed = sorted(shipped.CASES.glob("test_*.py")) if with_core else [EVERY_MODEL]
         args = self._config.args
         paths = [Path(arg.partition("::")[0]).resolve() for arg in args]
@@ -65,13 +69,13 @@ class Selection:
         """`wanted` are the test's fixtures from epcheck. With `all_ours` it has no others."""
         definition = metafunc.definition
         try:
-            check = demands_of(definition).check
+            check = requirements_of(definition).check
         except InputError as error:
             pytest.fail(f"{definition.nodeid}: {error}", pytrace=False)
         selected = self._selects(check, definition.path, "case" in wanted)
         self._wanted[definition.parent, definition.name] = wanted
         if selected and "case" in wanted:
-            cases: Sequence[Case] = self._bench.settings.cases_for(check)
+            cases: Sequence[Case] = self._run_context.settings.cases_for(check)
             if definition.path == EVERY_MODEL:
                 cases = worth_collecting(cases, self.targets, definition)
                 if check != "latency" and all_ours:
@@ -82,29 +86,29 @@ class Selection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        if self._bench.settings.targets:
+        if self._run_context.settings.targets:
             _ = self.targets  # a named target must open even if no selected test uses it
         for item in items:
             key = item.parent, getattr(item, "originalname", "")
             if key in self._wanted:
                 self._adopt(item, self._wanted[key])
-        dropped = {item for item in items if NOTES in item.stash and IDENTITY not in item.stash}
+        dropped = {item for item in items if PENDING in item.stash and IDENTITY not in item.stash}
         self._config.hook.pytest_deselected(items=list(dropped))
         items[:] = self._by_case([item for item in items if item not in dropped])
 
     def _selects_anew(self, check: str, path: Path, takes_cases: bool) -> bool:
-        settings, path = self._bench.settings, path.resolve()
+        settings, path = self._run_context.settings, path.resolve()
         if takes_cases and not settings.cases_for(check):
             return False
         of_a_suite = path.is_relative_to(shipped.CASES) and path != EVERY_MODEL
         named = settings.checks or settings.extra_checks
-        if path == EVERY_MODEL and check in _ON_REQUEST and check not in named:
+        if path == EVERY_MODEL and CHECKS[check].runs_on == "request" and check not in named:
             return False
         return check in (settings.checks or [check]) and (settings.with_core or not of_a_suite)
 
     def _adopt(self, item: pytest.Item, wanted: set[str]) -> None:
-        item.stash[NOTES] = Notes()
-        if not self._selects(demands_of(item).check, item.path, "case" in wanted):
+        item.stash[PENDING] = PendingResult()
+        if not self._selects(requirements_of(item).check, item.path, "case" in wanted):
             return
         target = _parameter(item, "target") if "target" in wanted else None
         identity = identify(item, target if isinstance(target, str) else None)
@@ -113,9 +117,9 @@ class Selection:
         item.stash[IDENTITY] = identity
         if identity.model and isinstance(item, pytest.Function):
             self._shortcuts.locate(item)
-        item.stash[NOTES].one_of_the_model_checks = identity.model is not None
-        item.stash[NOTES].has_target = identity.target is not None
-        item.stash[NOTES].needs_proof = identity.check == "parity" and identity.target is not None
+        item.stash[PENDING].is_model_check = identity.model is not None
+        item.stash[PENDING].has_target = identity.target is not None
+        item.stash[PENDING].needs_proof = identity.check == "parity" and identity.target is not None
         if identity.check == "latency" and is_xdist_worker(self._config):
             # One worker times all the targets of a case, in turn.
             group = f"latency.{zlib.crc32(identity.case.encode(errors='replace'))}"
@@ -127,18 +131,18 @@ class Selection:
             group = f"{self._order[identity.model]}.{family}"
             item.add_marker(pytest.mark.xdist_group(group))
 
-    def _is_covered_by_the_cases(self, identity: Identity) -> bool:
+    def _is_covered_by_the_cases(self, identity: ResultId) -> bool:
         """A lone provider's isolation has cases of its own, so few models need that check."""
         if identity.check != "isolation" or not (identity.model and identity.target):
             return False
-        settings = self._bench.settings
+        settings = self._run_context.settings
         spec = settings.specs[identity.target]
         named = "isolation" in (settings.checks or settings.extra_checks)
         return not (spec.stack or spec.wraps) and (identity.shipped or not named)
 
     @functools.cached_property
     def _order(self) -> dict[Case, int]:
-        return {case: index for index, case in enumerate(self._bench.settings.cases)}
+        return {case: index for index, case in enumerate(self._run_context.settings.cases)}
 
     def _by_case(self, items: list[pytest.Item]) -> list[pytest.Item]:
         """Put each model's tests together, so that it is loaded and answered once."""

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from epcheck.api.settings import Settings
-from epcheck.corpus.external import files_of_case
+from epcheck.config.settings import Settings
 from epcheck.errors import InputError
+from epcheck.loading.external import files_of_case
 
 # The others only say where files are, how the work is divided, or what is printed.
 _OPTIONS_THAT_MATTER = (

@@ -9,12 +9,12 @@ from typing import Any
 import pytest
 
 from epcheck.errors import InputError
-from epcheck.plugin.identity import Identity
+from epcheck.plugin.result_id import ResultId
 from epcheck.plugin.shard_inputs import digest_of_files
 
 
 class Shard:
-    def __init__(self, text: str, identity_of: Callable[[pytest.Item], Identity | None]) -> None:
+    def __init__(self, text: str, identity_of: Callable[[pytest.Item], ResultId | None]) -> None:
         found = re.fullmatch(r"(\d{1,5})/(\d{1,5})", text.strip())
         if not found or not 1 <= int(found[1]) <= int(found[2]):
             raise InputError(f"--shard needs I/N with I from 1 to N, as in 2/4, not {text!r}")

@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from epcheck.corpus.suites import edge_seconds
-from epcheck.plugin.identity import Identity
+from epcheck.plugin.result_id import ResultId
+from epcheck.suites import edge_seconds
 
 
 class TimeBudget:
@@ -16,7 +16,7 @@ class TimeBudget:
         self._deadline: float | None = None
         self._last: str | None = None
 
-    def excludes(self, identity: Identity | None) -> bool:
+    def excludes(self, identity: ResultId | None) -> bool:
         if not (self._seconds and identity and identity.model and identity.model.suite == "edge"):
             return False
         self._deadline = self._deadline or time.monotonic() + self._seconds

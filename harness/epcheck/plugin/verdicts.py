@@ -10,9 +10,9 @@ from typing import Any
 import pytest
 
 from epcheck import shipped
-from epcheck.api.outcomes import CheckFailed, NotChecked, Notes
-from epcheck.corpus.discover import Case
+from epcheck.checks.outcomes import CheckFailed, NotChecked, PendingResult
 from epcheck.errors import EvaluationError, InputError
+from epcheck.loading.discover import Case
 from epcheck.records.results import Result, Verdict
 
 _PACKAGE = Path(shipped.__file__).parent
@@ -20,17 +20,17 @@ _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too la
 
 
 def verdict_of(
-    report: pytest.TestReport, call: pytest.CallInfo[Any], notes: Notes, test_file: Path
+    report: pytest.TestReport, call: pytest.CallInfo[Any], pending: PendingResult, test_file: Path
 ) -> Verdict | None:
     """None for a set-up or teardown that went well."""
     error = call.excinfo.value if call.excinfo else None
-    verdict = _of_own_trouble(error, test_file) or _verdict_of(report, call, notes)
+    verdict = _of_own_failure(error, test_file) or _verdict_of(report, call, pending)
     if verdict and (verdict.kind in ("error", "crash") or "internal_error" in verdict.metrics):
         return _unless_disk_is_full(verdict)
     return verdict
 
 
-def _of_own_trouble(error: BaseException | None, test_file: Path) -> Verdict | None:
+def _of_own_failure(error: BaseException | None, test_file: Path) -> Verdict | None:
     """What goes wrong in epcheck says nothing of the provider."""
     # pytest's own outcomes, such as a skip, are no Exceptions.
     if not isinstance(error, Exception) or isinstance(error, InputError):
@@ -73,7 +73,7 @@ def _unless_disk_is_full(verdict: Verdict) -> Verdict:
 
 
 def _verdict_of(
-    report: pytest.TestReport, call: pytest.CallInfo[Any], notes: Notes
+    report: pytest.TestReport, call: pytest.CallInfo[Any], pending: PendingResult
 ) -> Verdict | None:
     error = call.excinfo.value if call.excinfo else None
     if isinstance(error, CheckFailed | NotChecked):
@@ -88,7 +88,7 @@ def _verdict_of(
         return Verdict("fail", f"{type(error).__name__}: {error}", "error", "unknown")
     if report.failed:  # such as a strict xfail that passed
         return Verdict("fail", report.longreprtext, "invariant", "unknown")
-    return notes.conclusion() if report.when == "call" else None
+    return pending.conclusion() if report.when == "call" else None
 
 
 def naming_the_file(verdict: Verdict, case: Case | None) -> Verdict:

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from epcheck.processes import native_log
 from epcheck.records.messages import CPU, Options, Stack
-from epcheck.records.observations import Build, Trouble
+from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import Precision, TargetSpec
-from epcheck.runner import native_log
 
 _WARNING = 2
 
@@ -75,7 +75,7 @@ class Provider:
         """The builds that a log tells of. None if this provider doesn't log them."""
         return None
 
-    def survives(self, error: Trouble) -> bool:
+    def survives(self, error: WorkerFailure) -> bool:
         """Whether its device is known to be sound after that error, so that the worker may stay."""
         return False
 

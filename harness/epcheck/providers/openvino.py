@@ -5,7 +5,7 @@ from pathlib import Path
 
 from epcheck.providers.base import Provider, builds_between, count_lines, is_on, unfinished_builds
 from epcheck.records.messages import Options
-from epcheck.records.observations import Build, Trouble
+from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import Precision, TargetSpec
 
 _INFO = 1
@@ -49,7 +49,7 @@ class OpenVino(Provider):
         asked = spec.options.get("precision", "FP32" if on_cpu else "FP16")
         return spec.precision or ("fp16" if asked == "FP16" else "fp32")
 
-    def survives(self, error: Trouble) -> bool:
+    def survives(self, error: WorkerFailure) -> bool:
         return not _DEVICE_ERROR.search(error.message)
 
     def builds(self, log: str) -> tuple[Build, ...]:

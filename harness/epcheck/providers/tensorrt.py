@@ -4,12 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from epcheck.processes import native_log
 from epcheck.providers.base import is_on
 from epcheck.providers.cuda import CUDA, Cuda, cuda_cures
 from epcheck.records.messages import CPU, Options, Stack
 from epcheck.records.observations import Build
 from epcheck.records.targets import Precision, TargetSpec
-from epcheck.runner import native_log
 
 TENSORRT = "TensorrtExecutionProvider"
 PROFILE_OPTIONS = ("trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes")

@@ -2,11 +2,11 @@
 
 import re
 
+from epcheck.processes import native_log
 from epcheck.providers.base import Provider
 from epcheck.records.messages import Options
-from epcheck.records.observations import Build, Trouble
+from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import TargetSpec
-from epcheck.runner import native_log
 
 # No line tells of a compile. This one tells of each dispatch, with the key of the shader cache.
 _DISPATCH = re.compile(r'Starting program "(?P<key>.+)" \(')
@@ -34,7 +34,7 @@ class WebGpu(Provider):
         usual = spec.options.get("preferredLayout", "NHWC")
         return ({"preferredLayout": "NCHW" if usual == "NHWC" else "NHWC"},)
 
-    def survives(self, error: Trouble) -> bool:
+    def survives(self, error: WorkerFailure) -> bool:
         return not _DEVICE_ERROR.search(error.message)
 
     def builds(self, log: str) -> tuple[Build, ...]:

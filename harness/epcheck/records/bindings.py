@@ -9,7 +9,7 @@ Memory = Literal["host", "device"]
 
 
 @dataclass(frozen=True)
-class Order:
+class BindingRequest:
     """One run through the session's IOBinding."""
 
     feeds: dict[str, Any]
@@ -45,7 +45,7 @@ class BoundRun:
 
 
 @dataclass(frozen=True)
-class Peak:
+class PeakMemory:
     """How memory grew in the first run that had large outputs."""
 
     memory: Memory

@@ -14,7 +14,7 @@ CALM = 0.05
 
 
 @dataclass(frozen=True)
-class Series:
+class TimingSeries:
     """What a comparison needs of one timing: seconds, with an entry for each fresh process."""
 
     medians: tuple[float, ...]
@@ -40,7 +40,7 @@ class Timing:
     tensors: Memory
     """`host` is a plain `session.run`; `device` has inputs and outputs bound on the device."""
     median_seconds: float
-    series: Series
+    series: TimingSeries
     dims: dict[str, int] = field(default_factory=dict)
     interval_seconds: tuple[float, float] | None = None
     """The median's 95% confidence interval."""
@@ -110,24 +110,24 @@ def read_latency(metrics: Mapping[str, Any]) -> Latency | None:
     medians = metrics.get("median_seconds")
     if not timings and isinstance(medians, Mapping):
         timings = tuple(
-            Timing(str(shape), "host", seconds, Series((seconds,)), _dims(str(shape)))
+            Timing(str(shape), "host", seconds, TimingSeries((seconds,)), _dims(str(shape)))
             for shape, seconds in medians.items()
             if _is_time(seconds)
         )
     return Latency(timings, conditions, str(noise) if noise else None, remarks) if timings else None
 
 
-def build_series(nights: Sequence[Mapping[str, Any]]) -> Series | None:
+def build_series(nights: Sequence[Mapping[str, Any]]) -> TimingSeries | None:
     """The time spent building, from the metrics of one or more like `rebuilds` results."""
     listed = (metrics.get("build_seconds") for metrics in nights)
     totals = tuple(sum(filter(_is_time, each)) for each in listed if isinstance(each, list))
-    return Series(totals, of="build") if totals and all(totals) else None
+    return TimingSeries(totals, of="build") if totals and all(totals) else None
 
 
 def _timing(data: Mapping[str, Any]) -> Timing:
-    given, lists = _known(Timing, data), _known(Series, data["series"])
+    given, lists = _known(Timing, data), _known(TimingSeries, data["series"])
     lists |= {key: tuple(value) for key, value in lists.items() if isinstance(value, list)}
-    given["series"] = series = Series(**lists)
+    given["series"] = series = TimingSeries(**lists)
     times = (given["median_seconds"], *series.medians, *series.floors, *series.references)
     if not (series.medians and all(map(_is_time, times))):
         raise ValueError("not a time")

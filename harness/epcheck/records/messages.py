@@ -40,7 +40,7 @@ class DriverActivity:
 
 
 @dataclass(frozen=True)
-class Raised:
+class WorkerException:
     """An exception inside the worker."""
 
     type_name: str
@@ -51,12 +51,12 @@ class Raised:
 @dataclass(frozen=True)
 class Reply:
     value: Any = None
-    raised: Raised | None = None
+    raised: WorkerException | None = None
     driver: DriverActivity | None = None
 
 
 @dataclass(frozen=True)
-class Setup:
+class WorkerSetup:
     """What a worker must do, once, before it can open sessions on a provider."""
 
     provider: str | None = CPU
@@ -68,7 +68,7 @@ class Setup:
     """Which of the wheel's `libonnxruntime_providers_<part>.so` need a vendor's libraries."""
     default_log_severity: int = 2
     run_log_severity: int = 2
-    behind: tuple[Setup, ...] = ()
+    behind: tuple[WorkerSetup, ...] = ()
     """The other members of a stack."""
     session_options: Options = field(default_factory=dict)
 
@@ -86,8 +86,8 @@ class Installation:
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """What came of a `Setup`."""
+class SetupReply:
+    """What came of a `WorkerSetup`."""
 
     provider: str
     device: str | None = None
@@ -95,13 +95,13 @@ class Prepared:
     versions: dict[str, str] = field(default_factory=dict)
     missing_libraries: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Each library that would not load, with the other major versions of it that are there."""
-    behind: tuple[Prepared, ...] = ()
+    behind: tuple[SetupReply, ...] = ()
     """The other members of a stack."""
     plugin: bool = False
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadReply:
     providers: tuple[str, ...]
     seconds: float
     taken: dict[str, tuple[str, ...]] | None = None
@@ -109,7 +109,7 @@ class Loaded:
 
 
 @dataclass(frozen=True)
-class Ran:
+class RunReply:
     providers: tuple[str, ...]
     seconds: float
     outputs: dict[str, Any]
@@ -117,7 +117,7 @@ class Ran:
 
 
 @dataclass(frozen=True)
-class Usage:
+class ResourceUsage:
     """What a process holds. None where that can't be read."""
 
     heap_bytes: int | None
@@ -127,7 +127,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Job:
+class RaceJob:
     """A call that a thread repeats: a run, a copy of the feeds, or a session's whole life."""
 
     kind: Literal["run", "copy", "open"]
@@ -138,7 +138,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Overlap:
+class RaceAttempt:
     """One attempt at a race between jobs."""
 
     calls: int
@@ -149,7 +149,7 @@ class Overlap:
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class FunctionSource:
     """A function of a user's module, as the top-level statements that it depends on."""
 
     path: str

@@ -26,7 +26,7 @@ _FUSED_WITHOUT_KERNEL = re.compile(r"Failed to find kernel for \S+ \(node:'[^']*
 
 
 @dataclass(frozen=True)
-class Trouble:
+class WorkerFailure:
     """Why a request to a worker gave no answer."""
 
     kind: Literal["error", "crash", "timeout"]
@@ -57,7 +57,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Suspicion:
+class SuspectedBuild:
     """A run that logged no build, yet was busy for long enough to hide one."""
 
     busy_seconds: float
@@ -93,7 +93,7 @@ class Passes:
 
 
 @dataclass(frozen=True)
-class Stage:
+class CallRecord:
     """The creation of a session, or one run of it."""
 
     seconds: float
@@ -104,22 +104,22 @@ class Stage:
     outputs: dict[str, Any] = field(default_factory=dict)
     contradiction: str | None = None
     """How its log shows that lines about builds are missing."""
-    suspicion: Suspicion | None = None
+    suspicion: SuspectedBuild | None = None
 
 
 @dataclass(frozen=True)
-class Trial:
+class SessionRecord:
     """One session from creation to teardown, as far as it got."""
 
     provider: str
     """In a stack, the first member that took a node."""
     dry: bool
-    load: Stage | None = None
-    runs: tuple[Stage, ...] = ()
+    load: CallRecord | None = None
+    runs: tuple[CallRecord, ...] = ()
     placement: Placement | None = None
     copies: Copies | None = None
     """None where the log didn't hold the evidence."""
-    trouble: Trouble | None = None
+    failure: WorkerFailure | None = None
     cold: bool = True
     """Nothing that an earlier session built was at hand."""
     steady_seconds: tuple[float, ...] | None = None
@@ -140,15 +140,15 @@ class Trial:
     logged: tuple[str, ...] = ()
     """The errors that were logged while the provider took no node."""
 
-    def but(self, **changes: Any) -> Trial:
+    def but(self, **changes: Any) -> SessionRecord:
         """As `dataclasses.replace`, at a tenth of the time: a trial is changed at every stage."""
         assert changes.keys() <= vars(self).keys()
-        changed = object.__new__(Trial)
+        changed = object.__new__(SessionRecord)
         vars(changed).update(vars(self), **changes)
         return changed
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
+    def stages(self) -> tuple[CallRecord, ...]:
         return () if self.load is None else (self.load, *self.runs)
 
     @property

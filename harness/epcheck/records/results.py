@@ -15,7 +15,6 @@ Kind = Literal["mismatch", "error", "crash", "timeout", "budget", "invariant"]
 Blame = Literal["provider", "optimizer", "runtime", "model", "unknown"]
 
 STATUSES: tuple[Status, ...] = get_args(Status)
-CHECKS = ("parity", "memcpy", "rebuilds", "outputs", "isolation", "schemas", "latency", "custom")
 
 
 @dataclass(frozen=True)
@@ -78,9 +77,9 @@ class Results:
     stale: tuple[dict[str, Any], ...] = ()
     """The user's baseline entries that excuse nothing any more."""
     findings: tuple[dict[str, Any], ...] = ()
-    """The failures by cause, once the run has ended. See `report.findings`."""
+    """The failures by cause, once the run has ended. See `results.findings`."""
     coverage: dict[str, Any] = field(default_factory=dict)
-    """By target, once the run has ended. See `report.coverage`."""
+    """By target, once the run has ended. See `results.coverage`."""
     changes: Comparison | None = None
     """With a history: what changed since the night before."""
     trends: Trends | None = None

@@ -1,1 +1,1 @@
-"""results.json, and everything that is drawn from it."""
+"""Renders a run's results for the terminal, the browser and other programs."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from epcheck.lines import Line, Style, counted, duration
 from epcheck.records.changes import (
     TITLES,
     WORSE,
@@ -15,7 +16,6 @@ from epcheck.records.changes import (
     VersionChange,
 )
 from epcheck.records.results import Results
-from epcheck.report.lines import Line, Style, counted, duration
 
 _MOST_OF_A_KIND, _MOST_STEPS = 15, 8
 _RECENT_NIGHTS = 7

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from epcheck.lines import Line, Span, Style, printable, table, target_label
 from epcheck.records.results import Results
-from epcheck.report.coverage import STATES
-from epcheck.report.lines import Line, Span, Style, printable, table, target_label
+from epcheck.results.coverage import STATES
 
 _STYLES: dict[str, Style] = {
     "passed": "green",

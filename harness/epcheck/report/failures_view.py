@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from epcheck.lines import Line
 from epcheck.records.results import Result
-from epcheck.report import conditions, findings, findings_view
-from epcheck.report.lines import Line
+from epcheck.report import findings_view
 from epcheck.report.result_view import details_of, which
+from epcheck.results import findings
+from epcheck.results.findings import conditions
 
 _MOST_FAILURES, _MOST_EXPLAINED = 30, 3
 _MOST_IN_FULL, _MOST_SUBJECTS, _LAST_LOG_LINES = 10, 6, 2

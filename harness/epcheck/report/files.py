@@ -6,7 +6,7 @@ from pathlib import Path
 
 from epcheck.errors import InputError
 from epcheck.records.results import Results
-from epcheck.report import out_folder, store
+from epcheck.results import out_folder, store
 from epcheck.textfiles import unknown_name
 
 _MODULES = {

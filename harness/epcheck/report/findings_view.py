@@ -4,11 +4,11 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from epcheck.baselines import error_texts
+from epcheck.lines import Line
 from epcheck.records.results import Result
-from epcheck.report import causes, error_texts
-from epcheck.report.findings import Finding
-from epcheck.report.grouping import NOT_THE_PROVIDERS
-from epcheck.report.lines import Line
+from epcheck.results.findings import Finding, causes
+from epcheck.results.findings.grouping import NOT_THE_PROVIDERS
 
 _WIDTH, _UNBROKEN = 116, "\N{NO-BREAK SPACE}"
 _MOST_TOLD, _MOST_NAMED = 8, 2

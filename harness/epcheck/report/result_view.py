@@ -1,26 +1,21 @@
 """What the terminal and the page say of one result, or of a group of like ones."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
+from epcheck.checks.registry import CHECKS
+from epcheck.lines import Line
 from epcheck.records.results import Result
 from epcheck.records.targets import DRY_SUFFIX
-from epcheck.report import builds_view, copies_view
-from epcheck.report.lines import Line
-
-_DETAILS: dict[str, Callable[[Result, bool], Iterable[Line]]] = {
-    "memcpy": copies_view.details,
-    "rebuilds": builds_view.details,
-    "custom": builds_view.advice_of,
-}
-"""By check: what there is to say beyond a result's message, given the result and `verbose`."""
 
 
 def details_of(result: Result, verbose: bool) -> list[Line]:
-    view = _DETAILS.get(result.check)
     logged = result.metrics.get("logged")
     said = logged if isinstance(logged, list) else ()
     lines: list[Line] = [[(f"logged: {text}", "")] for text in said]
-    lines += view(result, verbose) if view else ()
+    # A user's test with no check of its own may have called any of them.
+    for check in CHECKS.values():
+        if result.check in (check.name, "custom"):
+            lines += check.details(result, verbose)
     return [[("  ", ""), *line] for line in lines]
 
 

@@ -3,34 +3,36 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from epcheck.records.results import CHECKS, STATUSES, Result, Results
-from epcheck.records.targets import TargetInfo
-from epcheck.report import (
-    builds_view,
-    changes_view,
-    coverage_view,
-    failures_view,
-    latency_view,
+from epcheck.checks.registry import CHECKS
+from epcheck.lines import (
+    DRY_MEANING,
+    Line,
+    Span,
+    Style,
+    has_few_cases,
+    printable,
+    table,
+    target_label,
 )
-from epcheck.report.caveats import missed_targets, warnings_of
-from epcheck.report.lines import DRY_MEANING, Line, Span, Style, printable, table, target_label
+from epcheck.records.results import STATUSES, Result, Results
+from epcheck.records.targets import TargetInfo
+from epcheck.report import changes_view, coverage_view, failures_view
 from epcheck.report.result_view import details_of, which
-from epcheck.report.status import OK, conclude, next_steps, unproven
+from epcheck.report.run_warnings import missed_targets, warnings_of
+from epcheck.results.status import OK, conclude, next_steps, unproven
 
-_FEW_CASES = 3
 _MOST_REASONS, _MOST_WARNINGS = 8, 24
 
 
 def summary(run: Results, verbose: bool = False) -> list[Line]:
-    few = len({result.case for result in run.results}) <= _FEW_CASES
+    few = has_few_cases(run.results)
     status, sentence = conclude(run)
     sections: list[Iterable[Line]] = [
         _each_result(run) if verbose or few else _reasons(run.results),
         _explained(run, verbose) if verbose or few else _weak_passes(run.results),
         _known(run.results),
         failures_view.summary(run.results, verbose),
-        builds_view.comparisons(run.results) if verbose or few else (),
-        latency_view.summary(run.results, verbose),
+        *(check.summary(run.results, verbose) for check in CHECKS.values()),
         changes_view.of_run(run, verbose),
         _cautions(run),
         _matrix(run),
@@ -76,7 +78,7 @@ def _matrix(run: Results) -> Iterator[Line]:
 
 def _rank(check: str) -> tuple[int, str]:
     """A later release's file may have a check that this one lacks."""
-    return CHECKS.index(check) if check in CHECKS else len(CHECKS), check
+    return list(CHECKS).index(check) if check in CHECKS else len(CHECKS), check
 
 
 def _cell(results: list[Result]) -> Span:

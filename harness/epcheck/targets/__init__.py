@@ -1,1 +1,1 @@
-"""Which targets there are, which of them open, and why the others don't."""
+"""Finds out which targets open on this machine, and keeps their workers."""

@@ -2,11 +2,11 @@
 
 import re
 
-from epcheck.records.messages import Installation, Prepared
-from epcheck.records.observations import Trouble
-from epcheck.runner import native_log
-from epcheck.runner.endings import NOT_PYTHON
-from epcheck.trials.station import Station
+from epcheck.execution.target_worker import TargetWorker
+from epcheck.processes import native_log
+from epcheck.processes.exit_reasons import NOT_PYTHON
+from epcheck.records.messages import Installation, SetupReply
+from epcheck.records.observations import WorkerFailure
 
 _LOADER_FAILED = "Failed to load library"
 _MAY_NEED_OPTIONS = (
@@ -16,37 +16,37 @@ _MAY_NEED_OPTIONS = (
 
 
 def explain(
-    station: Station,
+    worker: TargetWorker,
     installation: Installation | None,
-    prepared: Prepared | None,
-    trouble: Trouble | None,
+    prepared: SetupReply | None,
+    failure: WorkerFailure | None,
 ) -> tuple[str, str]:
     """The cause and the cure."""
-    trouble = trouble or Trouble("error", "start", "the worker gave no answer")
+    failure = failure or WorkerFailure("error", "start", "the worker gave no answer")
     if installation is None:
-        return _interpreter(station, trouble)
-    spec, provider = station.spec, station.provider
+        return _interpreter(worker, failure)
+    spec, provider = worker.spec, worker.provider
     if not (spec.library or spec.package or spec.provider in installation.providers):
-        return _not_in_this_build(station, installation)
-    evidence = f"{trouble.message}\n{trouble.log_tail}"
+        return _not_in_this_build(worker, installation)
+    evidence = f"{failure.message}\n{failure.log_tail}"
     missing = prepared.missing_libraries if prepared else {}
     # Libraries that we can't find may still be on the provider's own search path.
-    if missing and (_LOADER_FAILED in evidence or trouble.kind == "crash"):
+    if missing and (_LOADER_FAILED in evidence or failure.kind == "crash"):
         return _missing_libraries(missing), provider.library_hint(missing)
     if f"No module named '{spec.package}'" in evidence:
         hint = provider.install_hint if provider.package else "install it, or correct `package`"
         return f"the package {spec.package} is not installed", hint
-    if spec.dry and (trouble.phase == "start" or trouble.kind == "crash"):
-        return f"the dry driver won't start: {_gist(trouble)}", "use the real target"
+    if spec.dry and (failure.phase == "start" or failure.kind == "crash"):
+        return f"the dry driver won't start: {_gist(failure)}", "use the real target"
     if spec.dry:
-        return _gist(trouble), "check the target's options"
+        return _gist(failure), "check the target's options"
     if mix := mix_warning(installation):
-        return _gist(trouble), mix[0]
-    if trouble.phase == "start" and "lists no device" not in evidence:
-        return _gist(trouble), "check the target's `library`, `package` and `python`"
+        return _gist(failure), mix[0]
+    if failure.phase == "start" and "lists no device" not in evidence:
+        return _gist(failure), "check the target's `library`, `package` and `python`"
     if prepared and prepared.plugin and not (provider.name or spec.options):
-        return _gist(trouble), _MAY_NEED_OPTIONS
-    return _gist(trouble), provider.device_hint
+        return _gist(failure), _MAY_NEED_OPTIONS
+    return _gist(failure), provider.device_hint
 
 
 def mix_warning(installation: Installation) -> tuple[str, ...]:
@@ -59,27 +59,27 @@ def mix_warning(installation: Installation) -> tuple[str, ...]:
     )
 
 
-def _interpreter(station: Station, trouble: Trouble) -> tuple[str, str]:
-    python = station.spec.python or "this environment"
-    evidence = f"{trouble.message}\n{trouble.log_tail}"
+def _interpreter(worker: TargetWorker, failure: WorkerFailure) -> tuple[str, str]:
+    python = worker.spec.python or "this environment"
+    evidence = f"{failure.message}\n{failure.log_tail}"
     if lacking := re.search(r"No module named '(numpy|onnxruntime)'", evidence):
         return f"{python} has no {lacking[1]}", "install numpy and one onnxruntime wheel there"
-    if trouble.exception not in (None, NOT_PYTHON):
+    if failure.exception not in (None, NOT_PYTHON):
         return (
-            f"onnxruntime is broken in {python}: {_gist(trouble)}",
+            f"onnxruntime is broken in {python}: {_gist(failure)}",
             "uninstall every onnxruntime wheel there, then install one",
         )
-    return f"{python}: {_gist(trouble)}", "point `python` at Python 3.10 or newer"
+    return f"{python}: {_gist(failure)}", "point `python` at Python 3.10 or newer"
 
 
-def _not_in_this_build(station: Station, installation: Installation) -> tuple[str, str]:
-    name, hint = station.spec.provider, station.provider.install_hint
+def _not_in_this_build(worker: TargetWorker, installation: Installation) -> tuple[str, str]:
+    name, hint = worker.spec.provider, worker.provider.install_hint
     if mix := mix_warning(installation):
         return f"{name} is missing from a mix of onnxruntime wheels", mix[0]
     wheel = f"{next(iter(installation.wheels), 'onnxruntime')} {installation.version}"
     if name in installation.known_providers:
         return f"{wheel} is built without {name}", hint
-    if station.provider.name:
+    if worker.provider.name:
         return f"{name} is gone from ONNX Runtime {installation.version}", hint
     return f"{wheel} knows no {name}", f"it has: {', '.join(installation.providers)}"
 
@@ -92,7 +92,7 @@ def _missing_libraries(missing: dict[str, tuple[str, ...]]) -> str:
     return f"missing libraries: {', '.join(parts)}"
 
 
-def _gist(trouble: Trouble) -> str:
-    last_words = trouble.log_tail.splitlines()[-1:] if trouble.kind == "crash" else []
-    gist = native_log.without_source_locations(": ".join([trouble.message, *last_words]))[:600]
-    return f"{gist}; it logged: {trouble.logged[0]}" if trouble.logged else gist
+def _gist(failure: WorkerFailure) -> str:
+    last_words = failure.log_tail.splitlines()[-1:] if failure.kind == "crash" else []
+    gist = native_log.without_source_locations(": ".join([failure.message, *last_words]))[:600]
+    return f"{gist}; it logged: {failure.logged[0]}" if failure.logged else gist

@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 import onnx.parser
 
-from epcheck.records.messages import CPU, Installation, Prepared
-from epcheck.records.observations import Trial, Trouble
+from epcheck import hardware
+from epcheck.execution.record_builder import Timeouts
+from epcheck.execution.target_worker import TargetWorker
+from epcheck.processes import secrets
+from epcheck.processes.worker import START_SECONDS
+from epcheck.records.messages import CPU, Installation, SetupReply
+from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.targets import Need, TargetInfo
-from epcheck.runner import secrets
-from epcheck.runner.worker import START_SECONDS
-from epcheck.targets import hardware
 from epcheck.targets.diagnosis import explain, mix_warning
 from epcheck.targets.option_warnings import option_warnings, unknown_options
-from epcheck.trials.station import Limits, Station
 
 _Probe = tuple[type, str]
 """A graph's type and its nodes."""
@@ -34,30 +35,30 @@ _PROBES: tuple[_Probe, ...] = (
 _SHAPE = (1, 1, 4, 4)
 
 
-def probe(station: Station, installation: Installation | Trouble) -> TargetInfo:
-    if station.spec.stack and isinstance(installation, Installation):
-        info = _probe_stack(station, installation)
+def probe(worker: TargetWorker, installation: Installation | WorkerFailure) -> TargetInfo:
+    if worker.spec.stack and isinstance(installation, Installation):
+        info = _probe_stack(worker, installation)
     else:
-        info = _probe_one(station, installation)
-    return probe(station, installation) if station.recognise() else info
+        info = _probe_one(worker, installation)
+    return probe(worker, installation) if worker.recognise_plugin() else info
 
 
-def _probe_stack(station: Station, installation: Installation) -> TargetInfo:
+def _probe_stack(worker: TargetWorker, installation: Installation) -> TargetInfo:
     """A member that another one shadows would never be seen to run, so each is tried alone."""
-    spec, members = station.spec, {}
+    spec, members = worker.spec, {}
     for member in spec.stack:
-        alone = Station(member)
+        alone = TargetWorker(member)
         try:
             members[member.name] = info = probe(alone, installation)
         finally:
-            alone.close()
+            alone.stop()
         if not info.available:
             python = spec.python or "epcheck's own interpreter"
             cause = f"its member {member.name} can't be opened in {python}: {info.cause}"
             shared = f"a stack's members share one interpreter; for {member.name}, {info.cure}"
             cure = info.cure if info.installed else shared
             return replace(info, dry=spec.dry, configured=True, cause=cause, cure=cure)
-    info = _probe_one(station, installation)
+    info = _probe_one(worker, installation)
     devices = dict.fromkeys(member.device or "unknown" for member in members.values())
     versions = {
         f"{name} {key}" if key == "plugin" else key: version
@@ -73,8 +74,8 @@ def _probe_stack(station: Station, installation: Installation) -> TargetInfo:
     )
 
 
-def _probe_one(station: Station, installation: Installation | Trouble) -> TargetInfo:
-    spec = station.spec
+def _probe_one(worker: TargetWorker, installation: Installation | WorkerFailure) -> TargetInfo:
+    spec = worker.spec
     info = TargetInfo(
         available=False,
         dry=spec.dry,
@@ -84,8 +85,8 @@ def _probe_one(station: Station, installation: Installation | Trouble) -> Target
         wraps=spec.wraps,
         session_options=secrets.shown(spec.session_options),
     )
-    if isinstance(installation, Trouble):
-        cause, cure = explain(station, None, None, installation)
+    if isinstance(installation, WorkerFailure):
+        cause, cure = explain(worker, None, None, installation)
         return replace(info, cause=cause, cure=cure)
     info = replace(
         info,
@@ -93,15 +94,15 @@ def _probe_one(station: Station, installation: Installation | Trouble) -> Target
         versions={"python": installation.python, "onnxruntime": installation.version},
         warnings=mix_warning(installation),
     )
-    taken = _run_a_node(station) if info.installed else Trouble("error", "start", "")
-    trouble = taken if isinstance(taken, Trouble) else None
-    prepared: Prepared | None = station.worker.startup.value
+    taken = _run_a_node(worker) if info.installed else WorkerFailure("error", "start", "")
+    failure = taken if isinstance(taken, WorkerFailure) else None
+    prepared: SetupReply | None = worker.startup.value
     if prepared:
         info = replace(info, provider=prepared.provider, versions=info.versions | prepared.versions)
-    if isinstance(taken, Trouble) or prepared is None:
-        station.close()
-        cause, cure = explain(station, installation, prepared, trouble)
-        absent = trouble is not None and f"No module named '{spec.package}'" in trouble.message
+    if isinstance(taken, WorkerFailure) or prepared is None:
+        worker.stop()
+        cause, cure = explain(worker, installation, prepared, failure)
+        absent = failure is not None and f"No module named '{spec.package}'" in failure.message
         return replace(info, installed=info.installed and not absent, cause=cause, cure=cure)
     if "libcudnn.so.9" in prepared.missing_libraries:
         lacks = (
@@ -111,38 +112,40 @@ def _probe_one(station: Station, installation: Installation | Trouble) -> Target
     return replace(
         info,
         available=True,
-        device=_device(station, prepared),
-        precision=None if spec.dry else station.provider.precision(spec),
-        offers=_offers(station, prepared),
-        warnings=(*info.warnings, *option_warnings(station), *_shape_warning(station, taken)),
-        unknown_options=tuple(unknown_options(station)),
+        device=_device(worker, prepared),
+        precision=None if spec.dry else worker.provider.precision(spec),
+        offers=_offers(worker, prepared),
+        warnings=(*info.warnings, *option_warnings(worker), *_shape_warning(worker, taken)),
+        unknown_options=tuple(unknown_options(worker)),
     )
 
 
-def _run_a_node(station: Station) -> _Probe | Trouble:
+def _run_a_node(worker: TargetWorker) -> _Probe | WorkerFailure:
     """The first probe of which the provider runs a node."""
-    first: Trouble | None = None
+    first: WorkerFailure | None = None
     logged: tuple[str, ...] = ()
     for each in _PROBES:
-        trial = _try(station, each)
-        if trial.trouble is None and trial.placement and not trial.fell_back:
+        record = _try(worker, each)
+        if record.failure is None and record.placement and not record.fell_back:
             return each
-        first, logged = first or trial.trouble, logged or trial.logged
-        if trial.trouble and (trial.trouble.kind != "error" or trial.trouble.phase != "run"):
+        first, logged = first or record.failure, logged or record.logged
+        if record.failure and (record.failure.kind != "error" or record.failure.phase != "run"):
             break
-        if trial.trouble is None and trial.placement is None:
-            return Trouble("error", "load", "this onnxruntime doesn't log where it places nodes")
+        if record.failure is None and record.placement is None:
+            return WorkerFailure(
+                "error", "load", "this onnxruntime doesn't log where it places nodes"
+            )
     idle = "the provider opens, but takes no node of any probe"
-    return first or Trouble("error", "load", idle, logged=logged)
+    return first or WorkerFailure("error", "load", idle, logged=logged)
 
 
-def _shape_warning(station: Station, taken: _Probe) -> tuple[str, ...]:
+def _shape_warning(worker: TargetWorker, taken: _Probe) -> tuple[str, ...]:
     """Most models have a symbolic dimension, and would fall back with no word of why."""
-    spec = station.spec
-    if station.provider.name or spec.stack or spec.static_shapes:
+    spec = worker.spec
+    if worker.provider.name or spec.stack or spec.static_shapes:
         return ()
-    trial = _try(station, taken, batch="N")
-    if trial.trouble or not trial.fell_back:
+    record = _try(worker, taken, batch="N")
+    if record.failure or not record.fell_back:
         return ()
     return (
         f"{spec.name}: the provider leaves a probe to the CPU once it has a symbolic dimension; "
@@ -150,14 +153,14 @@ def _shape_warning(station: Station, taken: _Probe) -> tuple[str, ...]:
     )
 
 
-def _try(station: Station, which: _Probe, batch: int | str = _SHAPE[0]) -> Trial:
+def _try(worker: TargetWorker, which: _Probe, batch: int | str = _SHAPE[0]) -> SessionRecord:
     dtype, body = which
-    particular = station.provider.options_for_one_model
-    return station.trial(
+    particular = worker.provider.options_for_one_model
+    return worker.run_session(
         _probe_model(dtype, body, batch),
         [{"x": np.ones(_SHAPE, dtype)}],
-        {key: value for key, value in station.options(None).items() if key not in particular},
-        Limits(run=START_SECONDS, build=2 * START_SECONDS),
+        {key: value for key, value in worker.options(None).items() if key not in particular},
+        Timeouts(run=START_SECONDS, build=2 * START_SECONDS),
     )
 
 
@@ -169,27 +172,27 @@ def _probe_model(dtype: type, body: str, batch: int | str) -> bytes:
     return bytes(onnx.parser.parse_model(text).SerializeToString())
 
 
-def _device(station: Station, prepared: Prepared) -> str | None:
-    spec = station.spec
+def _device(worker: TargetWorker, prepared: SetupReply) -> str | None:
+    spec = worker.spec
     if spec.dry:
         return "none (dry driver)"
     if prepared.device:
         on_cpu = prepared.device.endswith("CPU") and prepared.device_memory
         return f"software adapter on {hardware.cpu_name()}" if on_cpu else prepared.device
-    kind = station.provider.options(spec, None).get("device_type")
+    kind = worker.provider.options(spec, None).get("device_type")
     if prepared.provider == CPU or kind == "CPU":
         return hardware.cpu_name()
-    return kind or hardware.device_name(station.provider.gpu_vendor)
+    return kind or hardware.device_name(worker.provider.gpu_vendor)
 
 
-def _offers(station: Station, prepared: Prepared) -> tuple[Need, ...]:
+def _offers(worker: TargetWorker, prepared: SetupReply) -> tuple[Need, ...]:
     members = (prepared, *prepared.behind)
     offers: dict[Need, bool] = {
-        "device_memory": any(m.device_memory for m in members) or station.provider.device_memory,
-        "explicit_profiles": station.spec.explicit_profiles,
-        "real_numbers": not station.spec.dry,
-        "build_evidence": station.counts_builds,
-        "engine_cache": station.cache_glob is not None,
+        "device_memory": any(m.device_memory for m in members) or worker.provider.device_memory,
+        "explicit_profiles": worker.spec.explicit_profiles,
+        "real_numbers": not worker.spec.dry,
+        "build_evidence": worker.counts_builds,
+        "engine_cache": worker.cache_glob is not None,
         "plugin": any(member.plugin for member in members),
     }
     return tuple(need for need, offered in offers.items() if offered)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from epcheck.records.bindings import BoundRun, Memory, Order, Peak
+from epcheck.records.bindings import BindingRequest, BoundRun, Memory, PeakMemory
 from epcheck.worker import memory as meters
 from epcheck.worker import values
-from epcheck.worker.buffers import Buffer, Form, new_buffer
-from epcheck.worker.narrow import Bits
+from epcheck.worker.buffers import Buffer, BufferType, new_buffer
+from epcheck.worker.narrow_types import Bits
 from epcheck.worker.state import STATE
 
 
-class Caller:
+class BindingSession:
     """An application that keeps one IOBinding and its buffers for as long as the session."""
 
     def __init__(self, session: Any) -> None:
@@ -27,7 +27,7 @@ class Caller:
         self._left_as: dict[Buffer, tuple[int, ...]] = {}
         self._bound: list[str] = []
 
-    def run(self, order: Order) -> BoundRun:
+    def run(self, order: BindingRequest) -> BoundRun:
         stale = self._stale_writes()
         outputs = {name: self._output(order, order.slot, name) for name in order.fills}
         for name, buffer in outputs.items():
@@ -64,8 +64,10 @@ class Caller:
             all(buffer.guarded for buffer in outputs.values()),
         )
 
-    def measure(self, feeds: dict[str, Any], forms: dict[str, Form], memory: Memory) -> Peak:
-        self._bind_inputs(Order(feeds, {}, memory))
+    def measure(
+        self, feeds: dict[str, Any], forms: dict[str, BufferType], memory: Memory
+    ) -> PeakMemory:
+        self._bind_inputs(BindingRequest(feeds, {}, memory))
         marker = new_buffer(self.session, memory)
         marker.lay(np.zeros(1, np.float32))
         outputs = {name: new_buffer(self.session, memory) for name in forms}
@@ -84,7 +86,7 @@ class Caller:
         self._binding.clear_binding_outputs()
         self._bound = []
         meter = meters.device_meter()
-        return Peak(
+        return PeakMemory(
             memory,
             sum(form.size for form in forms.values()),
             marker.in_host_ram,
@@ -95,13 +97,13 @@ class Caller:
             error,
         )
 
-    def _output(self, order: Order, slot: int, name: str) -> Buffer:
+    def _output(self, order: BindingRequest, slot: int, name: str) -> Buffer:
         key = order.memory, slot, name
         if key not in self._outputs:
             self._outputs[key] = new_buffer(self.session, order.memory)
         return self._outputs[key]
 
-    def _bind_inputs(self, order: Order) -> dict[str, Buffer]:
+    def _bind_inputs(self, order: BindingRequest) -> dict[str, Buffer]:
         """Returns those that the run must leave as they are."""
         self._binding.clear_binding_inputs()
         kept = {}
@@ -148,27 +150,29 @@ class Caller:
         return stale
 
 
-_CALLERS: list[Caller] = []
+_CALLERS: list[BindingSession] = []
 """That of the open session, from its first bound run until `release`."""
 
 
-def run(order: Order) -> BoundRun:
+def run(order: BindingRequest) -> BoundRun:
     return _caller().run(order)
 
 
 def measure(
     feeds: dict[str, Any], forms: dict[str, tuple[str, tuple[int, ...]]], memory: Memory
-) -> Peak:
-    return _caller().measure(feeds, {name: Form(*form) for name, form in forms.items()}, memory)
+) -> PeakMemory:
+    return _caller().measure(
+        feeds, {name: BufferType(*form) for name, form in forms.items()}, memory
+    )
 
 
 def release() -> None:
     _CALLERS.clear()
 
 
-def _caller() -> Caller:
+def _caller() -> BindingSession:
     if not _CALLERS or _CALLERS[0].session is not STATE.session:
-        _CALLERS[:] = [Caller(STATE.session)]
+        _CALLERS[:] = [BindingSession(STATE.session)]
     return _CALLERS[0]
 
 

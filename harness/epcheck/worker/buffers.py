@@ -13,7 +13,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from epcheck.records.bindings import Memory
-from epcheck.worker.narrow import Bits, NarrowType
+from epcheck.worker.narrow_types import Bits, NarrowType
 from epcheck.worker.state import STATE
 from epcheck.worker.values import CannotCarryError
 
@@ -28,7 +28,7 @@ _GUARD_PATTERN = np.random.default_rng(0).integers(1, 255, 251, np.uint8)
 
 
 @dataclass(frozen=True)
-class Form:
+class BufferType:
     """A tensor's type and shape."""
 
     dtype: str
@@ -36,7 +36,7 @@ class Form:
     narrow: NarrowType | None = None
 
     @classmethod
-    def of(cls, value: Any) -> Form:
+    def of(cls, value: Any) -> BufferType:
         if bits := Bits.of(value):
             return cls(bits.kind.storage, bits.array.shape, bits.kind)
         return cls(value.dtype.name, value.shape)
@@ -62,14 +62,14 @@ class Form:
 
 
 class Buffer(Protocol):
-    form: Form
+    form: BufferType
     guarded: bool
     in_host_ram: bool
 
     @property
     def address(self) -> int: ...
 
-    def reserve(self, form: Form) -> None:
+    def reserve(self, form: BufferType) -> None:
         """Allocate for `form`, and write nothing."""
 
     def lay(self, value: Any, room: int = 0, skewed: bool = False) -> None:
@@ -86,7 +86,7 @@ class Buffer(Protocol):
     def bind_output(self, binding: Any, name: str) -> None: ...
 
 
-class Addressed:
+class GuardedBuffer:
     """Part of a larger allocation, the rest of which is guard bytes."""
 
     guarded = True
@@ -96,13 +96,13 @@ class Addressed:
         self.in_host_ram = device == "cpu"
         self._allocation: Any = None
         self._start = 0
-        self.form = Form("uint8", (0,))
+        self.form = BufferType("uint8", (0,))
 
     @property
     def address(self) -> int:
         return int(self._allocation.data_ptr()) + self._start
 
-    def reserve(self, form: Form, room: int = 0) -> None:
+    def reserve(self, form: BufferType, room: int = 0) -> None:
         needed = max(form.size, room, _LEAST_ROOM) + 2 * GUARD + 2 * _ALIGNMENT
         if self._allocation is None or self._allocation.shape()[0] < needed:
             self._allocation = ort.OrtValue.ortvalue_from_shape_and_type(
@@ -111,7 +111,7 @@ class Addressed:
         self.form, self._start = form, GUARD + -self._allocation.data_ptr() % _ALIGNMENT
 
     def lay(self, value: Any, room: int = 0, skewed: bool = False) -> None:
-        form = Form.of(value)
+        form = BufferType.of(value)
         self.reserve(form, room)
         if skewed and self.in_host_ram:  # a device's kernels may count on more alignment
             self._start += np.dtype(form.dtype).itemsize
@@ -140,7 +140,7 @@ class Addressed:
         return self._device, self._index, form.element_type, list(form.shape), self.address
 
 
-class Opaque:
+class HandleBuffer:
     """A plugin's device value. Its address may be a handle, so it can have no guard bytes."""
 
     guarded = False
@@ -149,13 +149,13 @@ class Opaque:
         self._memory_info = device.memory_info(ort.OrtDeviceMemoryType.DEFAULT)
         self.in_host_ram = device.device.type == ort.OrtHardwareDeviceType.CPU
         self._value: Any = None
-        self.form = Form("uint8", (0,))
+        self.form = BufferType("uint8", (0,))
 
     @property
     def address(self) -> int:
         return int(self._value.data_ptr())
 
-    def reserve(self, form: Form) -> None:
+    def reserve(self, form: BufferType) -> None:
         if self._value is None or form != self.form:
             self._value = ort.OrtValue.ortvalue_from_shape_and_type(
                 list(form.shape), form.element_type, memory_info=self._memory_info
@@ -163,7 +163,7 @@ class Opaque:
         self.form = form
 
     def lay(self, value: Any, room: int = 0, skewed: bool = False) -> None:
-        self.reserve(Form.of(value))
+        self.reserve(BufferType.of(value))
         data, on_host = self._staging()
         data[:] = self.form.pack(value)
         ort.copy_tensors([on_host], [self._value])
@@ -193,19 +193,19 @@ class Opaque:
 
 def new_buffer(session: Any, memory: Memory) -> Buffer:
     if memory == "host":
-        return Addressed("cpu", 0)
+        return GuardedBuffer("cpu", 0)
     plugins = {plugin.device.ep_name: plugin.device for plugin in STATE.plugins.values()}
     for provider in session.get_providers():
         if provider in plugins:
             if plugins[provider].memory_info(ort.OrtDeviceMemoryType.DEFAULT) is not None:
-                return Opaque(plugins[provider])
+                return HandleBuffer(plugins[provider])
         elif provider.removesuffix("ExecutionProvider") in _ADDRESSED:
             index = int(session.get_provider_options().get(provider, {}).get("device_id", 0))
             # In AMD's older builds, "cuda" means their own GPU.
             amd = provider.startswith("MIGraphX") and hasattr(
                 ort.capi._pybind_state.OrtDevice, "gpu"
             )
-            return Addressed("gpu" if amd else "cuda", index)
+            return GuardedBuffer("gpu" if amd else "cuda", index)
     raise CannotCarryError(f"a buffer in the device memory of {STATE.provider}")
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 from unittest import SkipTest
 
-from epcheck.records.messages import Excerpt, Stack
+from epcheck.records.messages import FunctionSource, Stack
 from epcheck.worker.state import STATE
 
 
-def load(excerpt: Excerpt) -> Any:
+def load(excerpt: FunctionSource) -> Any:
     """The function, once the imports and definitions around it have run."""
     folder = str(Path(excerpt.path).parent)
     if folder not in sys.path:
@@ -26,13 +26,13 @@ def load(excerpt: Excerpt) -> Any:
     return getattr(module, excerpt.function)
 
 
-def warm_up(excerpt: Excerpt) -> None:
+def warm_up(excerpt: FunctionSource) -> None:
     """Do the function's imports ahead of a call that has little time."""
     load(excerpt)
 
 
 def call(
-    excerpt: Excerpt,
+    excerpt: FunctionSource,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     stack: Stack,

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from epcheck.records.messages import Loaded, Ran, Stack, Usage
+from epcheck.records.messages import LoadReply, ResourceUsage, RunReply, Stack
 from epcheck.worker import heap, memory, session_entries, sessions, values
-from epcheck.worker.sameness import identical
+from epcheck.worker.bit_equality import identical
 from epcheck.worker.state import STATE
 
 _VERBOSE, _ERROR = 0, 3
 _SECOND_NAME = "{}.again"
 
 
-def open_(key: int, model: str, stack: Stack, optimize: bool) -> Loaded:
+def open_(key: int, model: str, stack: Stack, optimize: bool) -> LoadReply:
     options = sessions.usual_options(_VERBOSE)
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -36,13 +36,13 @@ def outputs_of(session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
     return dict(zip(names, values.run(session, feeds)[0], strict=True))
 
 
-def run(key: int, feeds: dict[str, Any], label: str) -> Ran:
+def run(key: int, feeds: dict[str, Any], label: str) -> RunReply:
     """Keeps the outputs, as a caller may, beside a copy that nothing native can reach."""
     outputs = outputs_of(STATE.live[key], feeds)
     for name, value in outputs.items():
         if isinstance(value, np.ndarray):
             STATE.held.append((f"output {name!r} of {label}", value, copy.deepcopy(value)))
-    return Ran(tuple(STATE.live[key].get_providers()), 0.0, outputs)
+    return RunReply(tuple(STATE.live[key].get_providers()), 0.0, outputs)
 
 
 def overwritten() -> list[str]:
@@ -61,13 +61,13 @@ def forget() -> None:
     gc.collect()
 
 
-def cycle(model: str, stack: Stack, feeds: dict[str, Any], times: int) -> Usage:
+def cycle(model: str, stack: Stack, feeds: dict[str, Any], times: int) -> ResourceUsage:
     """What the process holds after creating, running and destroying that many sessions."""
     for _ in range(times):
         outputs_of(open_quietly(model, stack), feeds)
     gc.collect()
     threads, descriptors = _entries("/proc/self/task"), _entries("/proc/self/fd")
-    return Usage(heap.heap_bytes(), memory.device_bytes(), threads, descriptors)
+    return ResourceUsage(heap.heap_bytes(), memory.device_bytes(), threads, descriptors)
 
 
 def _entries(folder: str) -> int | None:

@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from epcheck.records.messages import Job, Overlap
+from epcheck.records.messages import RaceAttempt, RaceJob
 from epcheck.worker import buffers, live
-from epcheck.worker.sameness import identical
+from epcheck.worker.bit_equality import identical
 from epcheck.worker.state import STATE
 from epcheck.worker.threads import together
 
@@ -26,21 +26,21 @@ _MOST_ODD_ANSWERS = 4
 _LONGEST_PAUSE = 200e-6
 
 
-def alone(job: Job) -> tuple[dict[str, Any], float]:
+def alone(job: RaceJob) -> tuple[dict[str, Any], float]:
     started = time.monotonic()
     return _call_for(job)(), time.monotonic() - started
 
 
 def attempt(
-    seed: int, jobs: Sequence[Job], expected: Sequence[dict[str, Any]], locked: bool
-) -> Overlap:
+    seed: int, jobs: Sequence[RaceJob], expected: Sequence[dict[str, Any]], locked: bool
+) -> RaceAttempt:
     race = _Race(len(jobs), locked)
     threads = [
         functools.partial(race.repeat, at, _call_for(job), expected[at], f"{seed}.{at}")
         for at, job in enumerate(jobs)
     ]
     odd = together(*threads)
-    return Overlap(sum(race.calls), race.overlaps, tuple(odd))
+    return RaceAttempt(sum(race.calls), race.overlaps, tuple(odd))
 
 
 class _Race:
@@ -99,7 +99,7 @@ def _distance(expected: dict[str, Any], answer: dict[str, Any]) -> float:
     return math.inf if math.isnan(sum(gaps)) else sum(gaps)
 
 
-def _call_for(job: Job) -> Call:
+def _call_for(job: RaceJob) -> Call:
     if job.kind == "open":
         return lambda: live.outputs_of(live.open_quietly(job.model, job.stack), job.feeds)
     session = STATE.live[job.session]

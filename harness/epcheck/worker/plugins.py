@@ -10,7 +10,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from epcheck.records.messages import Setup
+from epcheck.records.messages import WorkerSetup
 
 
 class CannotOpenError(Exception):
@@ -19,14 +19,14 @@ class CannotOpenError(Exception):
 
 @dataclass
 class Plugin:
-    setup: Setup
+    setup: WorkerSetup
     path: str
     name: str
     """What it is registered under."""
     device: Any = None
 
     @classmethod
-    def find(cls, setup: Setup) -> Plugin:
+    def find(cls, setup: WorkerSetup) -> Plugin:
         path = setup.library or importlib.import_module(setup.package or "").get_library_path()
         if not hasattr(ort, "register_execution_provider_library"):
             release = f"onnxruntime {ort.__version__}"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import onnxruntime as ort
 
-from epcheck.records.messages import Installation, Prepared, Setup
+from epcheck.records.messages import Installation, SetupReply, WorkerSetup
 from epcheck.worker import sessions
 from epcheck.worker.plugins import CannotOpenError, Plugin
 from epcheck.worker.state import STATE
@@ -35,7 +35,7 @@ def describe() -> Installation:
     )
 
 
-def prepare(setup: Setup) -> Prepared:
+def prepare(setup: WorkerSetup) -> SetupReply:
     ort.set_default_logger_severity(setup.default_log_severity)
     lead, *behind = [
         _prepare_plugin(each) if _is_plugin(each) else _prepare_built_in(each)
@@ -47,13 +47,13 @@ def prepare(setup: Setup) -> Prepared:
     return replace(lead, behind=tuple(behind))
 
 
-def _is_plugin(setup: Setup) -> bool:
+def _is_plugin(setup: WorkerSetup) -> bool:
     if setup.package and setup.provider in ort.get_available_providers():
         return importlib.util.find_spec(setup.package) is not None
     return bool(setup.library or setup.package)
 
 
-def _prepare_built_in(setup: Setup) -> Prepared:
+def _prepare_built_in(setup: WorkerSetup) -> SetupReply:
     provider = setup.provider or ""
     if provider not in ort.get_available_providers():
         raise CannotOpenError(f"this onnxruntime has no {provider}")
@@ -64,19 +64,19 @@ def _prepare_built_in(setup: Setup) -> Prepared:
             STATE.driver = STATE.driver or dry.install(setup.dry_family, sessions.compile_silently)
         except dry.DryUnavailable as error:
             raise CannotOpenError(str(error)) from error
-        return Prepared(provider)
+        return SetupReply(provider)
     if not setup.native_parts:
-        return Prepared(provider)
+        return SetupReply(provider)
     from epcheck.worker import vendor_libraries
 
-    return Prepared(
+    return SetupReply(
         provider,
         missing_libraries=vendor_libraries.preload(setup.native_parts),
         versions={name: d.version for name, d in _distributions(_VENDOR_PACKAGES).items()},
     )
 
 
-def _prepare_plugin(setup: Setup) -> Prepared:
+def _prepare_plugin(setup: WorkerSetup) -> SetupReply:
     plugin = Plugin.find(setup)
     plugin.register()
     STATE.plugins[setup.provider or setup.library or setup.package or ""] = plugin
@@ -88,7 +88,7 @@ def _prepare_plugin(setup: Setup) -> Prepared:
     released = getattr(sys.modules.get(setup.package or ""), "__version__", None)
     if setup.package and isinstance(released, str) and released != version:
         versions[setup.package] = released
-    return Prepared(
+    return SetupReply(
         plugin.device.ep_name,
         device=name,
         device_memory=plugin.device.memory_info(ort.OrtDeviceMemoryType.DEFAULT) is not None,

@@ -9,12 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from epcheck.worker import values
-from epcheck.worker.buffers import Form, new_buffer
+from epcheck.worker.buffers import BufferType, new_buffer
 
 _SMALL_BYTES = 64 << 10
 
 
-class Run(Protocol):
+class TimedRun(Protocol):
     call: Callable[[], object]
     """It returns only once the device has finished."""
 
@@ -44,7 +44,7 @@ class OnDevice:
             buffer.bind_input(binding, name)
         self._outputs = {name: new_buffer(session, "device") for name in like}
         for name, buffer in self._outputs.items():
-            buffer.reserve(Form.of(like[name]))
+            buffer.reserve(BufferType.of(like[name]))
             buffer.bind_output(binding, name)
         binding.synchronize_inputs()
         # WebGPU waits for its queue only when something is read. Reading a large output would

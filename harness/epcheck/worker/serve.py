@@ -8,7 +8,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from epcheck.records.messages import Raised, Reply, Request
+from epcheck.records.messages import Reply, Request, WorkerException
 from epcheck.worker import batches, wire
 from epcheck.worker.lifetime import die_with
 from epcheck.worker.state import STATE
@@ -42,7 +42,7 @@ def answer(request: Request) -> tuple[wire.Frames, bool]:
         value = getattr(module, request.function)(*request.args)
         return wire.encode(Reply(value, driver=STATE.take_driver_activity())), True
     except Exception as error:
-        raised = Raised(type(error).__name__, str(error), _users_frames(error))
+        raised = WorkerException(type(error).__name__, str(error), _users_frames(error))
         return wire.encode(Reply(raised=raised, driver=STATE.take_driver_activity())), False
     finally:
         sys.stdout.flush()

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from epcheck.records.messages import CPU, Loaded, Options, Ran, Stack
+from epcheck.records.messages import CPU, LoadReply, Options, RunReply, Stack
 from epcheck.worker import heap, session_entries, values
 from epcheck.worker.state import STATE
 
@@ -27,7 +27,7 @@ def load(
     disabled: tuple[str, ...] = (),
     anchor: bytes | None = None,
     quiet: bool = False,
-) -> Loaded:
+) -> LoadReply:
     # Node placement is logged at no other level, and older releases don't record it.
     quiet = quiet and hasattr(ort.InferenceSession, _ASSIGNMENT)
     options = usual_options(_WARNING if quiet else _VERBOSE)
@@ -44,12 +44,12 @@ def load(
 
 def create(
     model: str | bytes, stack: Stack, options: Any, disabled: tuple[str, ...] = ()
-) -> tuple[Any, Loaded]:
+) -> tuple[Any, LoadReply]:
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     started = time.perf_counter()
     session = _create(model, stack, options, disabled)
     seconds = time.perf_counter() - started
-    return session, Loaded(tuple(session.get_providers()), seconds, _taken(session))
+    return session, LoadReply(tuple(session.get_providers()), seconds, _taken(session))
 
 
 def _taken(session: Any) -> dict[str, tuple[str, ...]] | None:
@@ -61,7 +61,7 @@ def _taken(session: Any) -> dict[str, tuple[str, ...]] | None:
     return {provider: tuple(ops) for provider, ops in taken.items()}
 
 
-def run(feeds: dict[str, Any]) -> Ran:
+def run(feeds: dict[str, Any]) -> RunReply:
     session = STATE.session
     run_options = ort.RunOptions()
     run_options.log_severity_level = STATE.run_log_severity
@@ -72,7 +72,7 @@ def run(feeds: dict[str, Any]) -> Ran:
     cpu_seconds = _cpu_seconds() - began
     names = [output.name for output in session.get_outputs()]
     by_name = dict(zip(names, outputs, strict=True))
-    return Ran(tuple(session.get_providers()), seconds, by_name, cpu_seconds)
+    return RunReply(tuple(session.get_providers()), seconds, by_name, cpu_seconds)
 
 
 def _cpu_seconds() -> float:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class State:
+class WorkerState:
     provider: str | None = None
     behind: tuple[str, ...] = ()
     """The providers of a stack's other members."""
@@ -56,4 +56,4 @@ class State:
         )
 
 
-STATE = State()
+STATE = WorkerState()

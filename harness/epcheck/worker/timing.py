@@ -14,9 +14,9 @@ import numpy as np
 import onnxruntime as ort
 
 from epcheck.records.messages import Stack
-from epcheck.records.samples import Block, Opened
+from epcheck.records.timing_samples import SampleBatch, TimedSession
 from epcheck.worker import cores, memory, sessions
-from epcheck.worker.runs import OnDevice, OnHost, Run
+from epcheck.worker.runs import OnDevice, OnHost, TimedRun
 
 _ERROR = 3
 _WARM_UP_RUNS = 2
@@ -25,7 +25,7 @@ _REFERENCE_SAMPLES, _REFERENCE_PRODUCTS, _REFERENCE_SIZE = 12, 16, 48
 
 @dataclass
 class _Timed:
-    run: Run
+    run: TimedRun
     threads: set[int]
     """Those that the runs keep busy."""
     blocks: int = 0
@@ -41,7 +41,7 @@ def open_session(
     feeds: dict[str, Any],
     bound_like: dict[str, Any] | None,
     warm_up_seconds: float,
-) -> Opened:
+) -> TimedSession:
     """With `bound_like`, outputs of those types and shapes, all tensors are on the device."""
     ort.set_default_logger_severity(_ERROR)
     options = ort.SessionOptions()
@@ -49,7 +49,9 @@ def open_session(
     at_start, now = _held_at_start(), memory.held()
     with memory.peak_growth() as growth:
         session, loaded = sessions.create(model, stack, options)
-        run: Run = OnDevice(session, feeds, bound_like) if bound_like else OnHost(session, feeds)
+        run: TimedRun = (
+            OnDevice(session, feeds, bound_like) if bound_like else OnHost(session, feeds)
+        )
         outputs, first_run = run.answer()
         before = cores.thread_times()
         _repeat(run.call, warm_up_seconds, _WARM_UP_RUNS, [])
@@ -59,10 +61,12 @@ def open_session(
         None if grown is None else grown + max(0, (held or 0) - (base or 0))
         for grown, held, base in zip((growth.host, growth.device), now, at_start, strict=True)
     )
-    return Opened(loaded.providers, loaded.taken, loaded.seconds, first_run, outputs, host, device)
+    return TimedSession(
+        loaded.providers, loaded.taken, loaded.seconds, first_run, outputs, host, device
+    )
 
 
-def block(seconds: float, least_runs: int, rewarm: bool, pinned: bool) -> Block:
+def block(seconds: float, least_runs: int, rewarm: bool, pinned: bool) -> SampleBatch:
     (timed,) = _OPEN
     timed.blocks += 1
     turn = timed.blocks if len(timed.threads) == 1 else None
@@ -78,7 +82,7 @@ def block(seconds: float, least_runs: int, rewarm: bool, pinned: bool) -> Block:
     waiting = sum(after[thread][1] - before.get(thread, (0, 0))[1] for thread in after) / 1e9
     used = np.maximum(0, np.diff(cpu))
     runs, busy = (ended - begun[:-1])[rewarm:], (used / np.diff(begun))[rewarm:]
-    return Block(
+    return SampleBatch(
         runs, busy, wall, float(used.sum()), waiting, reference, len(timed.threads), pinned
     )
 

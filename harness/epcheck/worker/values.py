@@ -19,7 +19,7 @@ import onnxruntime as ort
 
 from epcheck.records.messages import CANNOT_CARRY, CPU
 from epcheck.worker import adapters
-from epcheck.worker.narrow import BY_ONNX_NAME, Bits, NarrowType
+from epcheck.worker.narrow_types import BY_ONNX_NAME, Bits, NarrowType
 
 _FATAL = 4
 

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from epcheck.worker.narrow import BY_DTYPE, Bits
+from epcheck.worker.narrow_types import BY_DTYPE, Bits
 
 GREETING = b"epcheck worker ready\n"
 Frames = list[bytes | memoryview]

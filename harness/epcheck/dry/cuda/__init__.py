@@ -1,9 +1,9 @@
 """Stands in for the CUDA runtime and driver, cuBLAS, cuDNN and cuFFT. Kernels do nothing."""
 
+from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.cuda import libraries, runtime
 from epcheck.dry.device import Device
 from epcheck.dry.errors import DryUnavailable
-from epcheck.dry.ledger import Ledger
 from epcheck.dry.loader import Stubs, is_loaded
 from epcheck.dry.providers import Needs, find_needs
 
@@ -14,7 +14,7 @@ _OPENED_BY_NAME = frozenset(
 )
 
 
-def install_cuda(ledger: Ledger, *others: Needs) -> Stubs:
+def install_cuda(ledger: CallCounts, *others: Needs) -> Stubs:
     """`others` are the needs of providers that build on CUDA."""
     needs = [find_needs(["cuda"]), *others]
     sonames = _OPENED_BY_NAME.union(*(need.sonames for need in needs))
@@ -32,7 +32,7 @@ def install_cuda(ledger: Ledger, *others: Needs) -> Stubs:
     stubs.route(runtime.CREATE_HANDLE + libraries.CREATE_HANDLE, device.new_handle)
     stubs.route(runtime.COMPUTE + libraries.COMPUTE, launch)
     stubs.implement(device)
-    stubs.implement(runtime.Runtime(device, version))
+    stubs.implement(runtime.CudaRuntime(device, version))
     stubs.implement(libraries.Libraries(device))
     return stubs
 

@@ -138,7 +138,7 @@ class _MemoryType(IntEnum):
     DEVICE = 2
 
 
-class Runtime:
+class CudaRuntime:
     def __init__(self, device: Device, major_version: int) -> None:
         self._device = device
         self._major_version = major_version

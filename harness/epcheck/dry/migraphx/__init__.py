@@ -4,17 +4,17 @@ from ctypes import Structure, c_byte, c_char
 
 from epcheck.dry import memory
 from epcheck.dry.builds import Builds
+from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.device import NAME, Device
 from epcheck.dry.errors import LOG_TAG
 from epcheck.dry.evaluator import CompileModel
-from epcheck.dry.ledger import Ledger
 from epcheck.dry.loader import Stubs, exports
 from epcheck.dry.migraphx.compiler import Compiler
 from epcheck.dry.migraphx.handles import Handles
 from epcheck.dry.migraphx.values import Values
 from epcheck.dry.program import Programs
 from epcheck.dry.providers import find_needs
-from epcheck.dry.settings import Settings
+from epcheck.dry.settings import DrySettings
 
 _STATUS_UNKNOWN_ERROR = 4
 
@@ -32,7 +32,9 @@ _CREATE_HANDLE = (
 )
 
 
-def install_migraphx(ledger: Ledger, settings: Settings, compile_model: CompileModel) -> None:
+def install_migraphx(
+    ledger: CallCounts, settings: DrySettings, compile_model: CompileModel
+) -> None:
     needs = find_needs(["migraphx"])
     stubs = Stubs(needs.sonames, needs.symbols, ledger, _STATUS_UNKNOWN_ERROR)
     device, handles = Device(), Handles()

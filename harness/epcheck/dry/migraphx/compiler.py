@@ -5,14 +5,14 @@ from pathlib import Path
 
 from epcheck.dry import memory
 from epcheck.dry.builds import Builds
+from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.device import Device
 from epcheck.dry.engine_file import pack_engine, unpack_engine
 from epcheck.dry.errors import RefusalError
-from epcheck.dry.graphs import Port, Shape
-from epcheck.dry.ledger import Ledger
+from epcheck.dry.graphs import GraphPort, Shape
 from epcheck.dry.loader import exports
 from epcheck.dry.migraphx.handles import Handles
-from epcheck.dry.migraphx.values import Argument, Layout
+from epcheck.dry.migraphx.values import Argument, ShapeLayout
 from epcheck.dry.program import Array, Program, Programs, dtype_of, parse_model, read_array
 from epcheck.dry.weights import embed_weights
 
@@ -39,7 +39,12 @@ class _FixedProgram:
 
 class Compiler:
     def __init__(
-        self, handles: Handles, device: Device, ledger: Ledger, builds: Builds, programs: Programs
+        self,
+        handles: Handles,
+        device: Device,
+        ledger: CallCounts,
+        builds: Builds,
+        programs: Programs,
     ) -> None:
         self._handles = handles
         self._device = device
@@ -103,14 +108,16 @@ class Compiler:
         """Only the inputs. With no output parameters, the provider copies what `run` returns."""
         fixed = self._handles.get(handle, _FixedProgram)
         ports = fixed.program.inputs.values() if fixed.program else ()
-        self._handles.give(out, {p.name: Layout.of(p, fixed.shapes[p.name]) for p in ports})
+        self._handles.give(out, {p.name: ShapeLayout.of(p, fixed.shapes[p.name]) for p in ports})
 
     @exports("migraphx_program_get_output_shapes")
     def get_output_shapes(self, out: int, handle: int) -> None:
         """As declared. The provider sizes its outputs by what `run` returns, not by these."""
         fixed = self._handles.get(handle, _FixedProgram)
         ports = fixed.program.outputs if fixed.program else []
-        self._handles.give(out, [Layout.of(p, p.shape_with(_DEFAULT_DIMENSION)) for p in ports])
+        self._handles.give(
+            out, [ShapeLayout.of(p, p.shape_with(_DEFAULT_DIMENSION)) for p in ports]
+        )
 
     @exports("migraphx_program_run", "migraphx_program_run_async")
     def run(self, out: int, handle: int, parameters: int) -> None:
@@ -123,15 +130,15 @@ class Compiler:
             for name, port in program.inputs.items()
         }
         results = [
-            Argument(Layout.of(port, result.shape), result.ctypes.data, result)
+            Argument(ShapeLayout.of(port, result.shape), result.ctypes.data, result)
             for port, result in zip(program.outputs, program.run(feeds), strict=True)
         ]
         self._handles.give(out, results)
 
-    def _read(self, port: Port, shape: Shape, argument: Argument | None) -> Array:
+    def _read(self, port: GraphPort, shape: Shape, argument: Argument | None) -> Array:
         if argument is None:
             raise RefusalError(f"Parameter {port.name!r} is missing.")
         # A program from the cache can be one for larger inputs than the provider has.
-        if self._device.overruns(argument.address, Layout.of(port, shape).size):
+        if self._device.overruns(argument.address, ShapeLayout.of(port, shape).size):
             raise RefusalError(f"Parameter {port.name!r} is smaller than its shape {list(shape)}.")
         return read_array(argument.address, dtype_of(port), shape)

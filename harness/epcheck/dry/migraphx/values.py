@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from epcheck.dry import memory
 from epcheck.dry.callbacks import Int32
 from epcheck.dry.errors import LimitError
-from epcheck.dry.graphs import Port, Shape
+from epcheck.dry.graphs import GraphPort, Shape
 from epcheck.dry.loader import exports
 from epcheck.dry.migraphx.handles import Handles
 from epcheck.dry.program import Array, dtype_of
@@ -30,7 +30,7 @@ _DATA_TYPES: dict[int, int] = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class ShapeLayout:
     """A migraphx::shape."""
 
     data_type: int
@@ -38,7 +38,7 @@ class Layout:
     lengths: Shape
 
     @classmethod
-    def of(cls, port: Port, lengths: Shape) -> "Layout":
+    def of(cls, port: GraphPort, lengths: Shape) -> "ShapeLayout":
         item_size = dtype_of(port).itemsize
         return cls(_DATA_TYPES[port.element_type], item_size, lengths)
 
@@ -49,7 +49,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Argument:
-    layout: Layout
+    layout: ShapeLayout
     address: int
     array: Array | None = None
     """What keeps the memory alive, unless it is the provider's."""
@@ -63,31 +63,31 @@ class Values:
     def create_scalar_shape(self, out: int, data_type: Int32) -> None:
         for element_type, number in _DATA_TYPES.items():
             if number == data_type:
-                self._handles.give(out, Layout.of(Port("", element_type, ()), ()))
+                self._handles.give(out, ShapeLayout.of(GraphPort("", element_type, ()), ()))
                 return
         raise LimitError(f"The dry driver does not model MIGraphX's type {data_type}.")
 
     @exports("migraphx_shape_lengths")
     def get_lengths(self, out: int, count: int, shape: int) -> None:
-        self._lend_array(out, count, shape, self._handles.get(shape, Layout).lengths)
+        self._lend_array(out, count, shape, self._handles.get(shape, ShapeLayout).lengths)
 
     @exports("migraphx_shape_strides")
     def get_strides(self, out: int, count: int, shape: int) -> None:
-        lengths = self._handles.get(shape, Layout).lengths
+        lengths = self._handles.get(shape, ShapeLayout).lengths
         strides = tuple(math.prod(lengths[axis + 1 :]) for axis in range(len(lengths)))
         self._lend_array(out, count, shape, strides)
 
     @exports("migraphx_shape_type")
     def get_type(self, out: int, shape: int) -> None:
-        memory.write_int32(out, self._handles.get(shape, Layout).data_type)
+        memory.write_int32(out, self._handles.get(shape, ShapeLayout).data_type)
 
     @exports("migraphx_shape_bytes")
     def get_bytes(self, out: int, shape: int) -> None:
-        memory.write_int64(out, self._handles.get(shape, Layout).size)
+        memory.write_int64(out, self._handles.get(shape, ShapeLayout).size)
 
     @exports("migraphx_argument_create")
     def create_argument(self, out: int, shape: int, address: int) -> None:
-        self._handles.give(out, Argument(self._handles.get(shape, Layout), address))
+        self._handles.give(out, Argument(self._handles.get(shape, ShapeLayout), address))
 
     @exports("migraphx_argument_shape")
     def get_argument_shape(self, out: int, argument: int) -> None:

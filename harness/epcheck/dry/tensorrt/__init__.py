@@ -1,26 +1,28 @@
 """Stands in for TensorRT 10 and its ONNX parser."""
 
 from epcheck.dry.builds import Builds
+from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.cuda import install_cuda
 from epcheck.dry.errors import DryUnavailable, LimitError
 from epcheck.dry.evaluator import CompileModel
-from epcheck.dry.ledger import Ledger
 from epcheck.dry.loader import exports
 from epcheck.dry.program import Programs
 from epcheck.dry.providers import Needs, find_needs
-from epcheck.dry.settings import Settings
+from epcheck.dry.settings import DrySettings
 from epcheck.dry.tensorrt.builder import Builder
 from epcheck.dry.tensorrt.network import Network
 from epcheck.dry.tensorrt.objects import Interface, Library
-from epcheck.dry.tensorrt.parser import Parser
-from epcheck.dry.tensorrt.runtime import Runtime
+from epcheck.dry.tensorrt.parser import OnnxParser
+from epcheck.dry.tensorrt.runtime import TensorRTRuntime
 
 _VERSION = 101401  # 10.14.1
 # Opened by name. The real one must not load on top of a stand-in.
 _PLUGINS = Needs(frozenset({"libnvinfer_plugin.so.10"}), frozenset({"initLibNvInferPlugins"}))
 
 
-def install_tensorrt(ledger: Ledger, settings: Settings, compile_model: CompileModel) -> None:
+def install_tensorrt(
+    ledger: CallCounts, settings: DrySettings, compile_model: CompileModel
+) -> None:
     needs = find_needs(["tensorrt"])
     if "libnvinfer.so.10" not in needs.sonames:
         raise DryUnavailable("the dry driver models TensorRT 10, and this provider links another")
@@ -75,11 +77,11 @@ class _EntryPoints:
     @exports("createInferRuntime_INTERNAL")
     def create_runtime(self, logger: int) -> int:
         self._library.logger = logger
-        return Runtime(self._library).address
+        return TensorRTRuntime(self._library).address
 
     @exports("createNvOnnxParser_INTERNAL")
     def create_parser(self, network: int) -> int:
-        return Parser(self._library, self._library.get(network, Network)).address
+        return OnnxParser(self._library, self._library.get(network, Network)).address
 
     @exports("createInferRefitter_INTERNAL")
     def create_refitter(self) -> int:

@@ -10,7 +10,7 @@ from epcheck.dry.errors import LimitError, RefusalError
 from epcheck.dry.graphs import Shape
 from epcheck.dry.tensorrt.network import Network
 from epcheck.dry.tensorrt.objects import Dims, Interface, Library, slot
-from epcheck.dry.tensorrt.plan import Range
+from epcheck.dry.tensorrt.plan import ProfileRange
 
 
 class HostMemory(Interface):
@@ -42,11 +42,11 @@ class Profile(Interface):
         super().__init__(builder.library, owner=builder)
         self._bounds: dict[str, dict[int, Shape]] = {}
 
-    def ranges(self) -> dict[str, Range]:
+    def ranges(self) -> dict[str, ProfileRange]:
         return {
-            name: Range(*(bounds[selector] for selector in sorted(bounds)))
+            name: ProfileRange(*(bounds[selector] for selector in sorted(bounds)))
             for name, bounds in self._bounds.items()
-            if len(bounds) == len(Range._fields)
+            if len(bounds) == len(ProfileRange._fields)
         }
 
     @slot(2)
@@ -74,7 +74,7 @@ class TimingCache(Interface):
         return HostMemory(self.library, b"epcheck dry timing cache\n").address
 
 
-class Config(Interface):
+class BuilderConfig(Interface):
     def __init__(self, library: Library) -> None:
         super().__init__(library)
         self.profiles: list[Profile] = []
@@ -115,7 +115,7 @@ class Builder(Interface):
 
     @slot(7)
     def create_builder_config(self) -> int:
-        return Config(self.library).address
+        return BuilderConfig(self.library).address
 
     @slot(8)
     def create_network_v2(self) -> int:
@@ -131,7 +131,9 @@ class Builder(Interface):
             plan = self.library.get(network, Network).plan
             if plan is None:
                 raise RefusalError("The network is empty, because its model was not parsed.")
-            profiles = [profile.ranges() for profile in self.library.get(config, Config).profiles]
+            profiles = [
+                profile.ranges() for profile in self.library.get(config, BuilderConfig).profiles
+            ]
             plan = dataclasses.replace(plan, profiles=profiles)
             plan.check_profiles()
             return HostMemory(self.library, *plan.serialize()).address

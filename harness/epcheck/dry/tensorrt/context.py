@@ -8,10 +8,10 @@ import numpy as np
 
 from epcheck.dry.callbacks import Int32
 from epcheck.dry.errors import LimitError, RefusalError
-from epcheck.dry.graphs import DYNAMIC, Port, Shape
+from epcheck.dry.graphs import DYNAMIC, GraphPort, Shape
 from epcheck.dry.program import Array, dtype_of, read_array
 from epcheck.dry.tensorrt.objects import MAX_RANK, Dims, Interface, Library, slot, virtual_method
-from epcheck.dry.tensorrt.plan import Plan
+from epcheck.dry.tensorrt.plan import EnginePlan
 
 # Of the provider's IOutputAllocator.
 _NOTIFY_SHAPE_SLOT = 6
@@ -26,7 +26,7 @@ class Context(Interface):
 
     ignored: ClassVar = {10: "setDeviceMemory"}
 
-    def __init__(self, library: Library, plan: Plan) -> None:
+    def __init__(self, library: Library, plan: EnginePlan) -> None:
         super().__init__(library)
         self._plan = plan
         self._outputs = {port.name: port for port in plan.program.outputs}
@@ -115,7 +115,7 @@ class Context(Interface):
                 results[port.name] = result.astype(_device_dtype(port), copy=False)
         return results
 
-    def _read(self, port: Port) -> Array:
+    def _read(self, port: GraphPort) -> Array:
         shape: Shape = self._shapes[port.name]
         if DYNAMIC in shape or not self._addresses.get(port.name):
             raise RefusalError(f"Input {port.name!r} has no shape or no address.")
@@ -135,7 +135,7 @@ class Context(Interface):
         return int(address)
 
 
-def _device_dtype(port: Port) -> np.dtype[Any]:
+def _device_dtype(port: GraphPort) -> np.dtype[Any]:
     """The provider casts double to float and back, with kernels of its own."""
     dtype = dtype_of(port)
     return np.dtype(np.float32) if dtype == np.float64 else dtype

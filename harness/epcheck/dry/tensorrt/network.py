@@ -3,13 +3,15 @@
 from typing import ClassVar
 
 from epcheck.dry.callbacks import Int32
-from epcheck.dry.graphs import Port
+from epcheck.dry.graphs import GraphPort
 from epcheck.dry.tensorrt.objects import MAX_RANK, Dims, Interface, Library, slot
-from epcheck.dry.tensorrt.plan import Plan
+from epcheck.dry.tensorrt.plan import EnginePlan
 
 
 class Tensor(Interface):
-    def __init__(self, network: "Network", port: Port, *, is_shape_tensor: bool = False) -> None:
+    def __init__(
+        self, network: "Network", port: GraphPort, *, is_shape_tensor: bool = False
+    ) -> None:
         super().__init__(network.library, owner=network)
         self._port = port
         self._is_shape_tensor = is_shape_tensor
@@ -36,11 +38,11 @@ class Network(Interface):
 
     def __init__(self, library: Library) -> None:
         super().__init__(library)
-        self.plan: Plan | None = None
+        self.plan: EnginePlan | None = None
         self._inputs: list[Tensor] = []
         self._outputs: list[Tensor] = []
 
-    def define(self, plan: Plan) -> None:
+    def define(self, plan: EnginePlan) -> None:
         self.plan = plan
         self._inputs = [
             Tensor(self, port, is_shape_tensor=name in plan.shape_inputs)

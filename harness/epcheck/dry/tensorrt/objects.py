@@ -14,12 +14,12 @@ from typing import Any, ClassVar, TypeVar
 
 from epcheck.dry import memory
 from epcheck.dry.builds import Builds
+from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.callbacks import Callbacks, parameter_types
 from epcheck.dry.errors import LOG_TAG
 from epcheck.dry.graphs import Shape
-from epcheck.dry.ledger import Ledger
 from epcheck.dry.program import Programs
-from epcheck.dry.settings import Settings
+from epcheck.dry.settings import DrySettings
 
 MAX_RANK = 8
 _TABLE_SLOTS = 128
@@ -95,8 +95,8 @@ class Library:
     def __init__(
         self,
         callbacks: Callbacks,
-        ledger: Ledger,
-        settings: Settings,
+        ledger: CallCounts,
+        settings: DrySettings,
         builds: Builds,
         programs: Programs,
     ) -> None:

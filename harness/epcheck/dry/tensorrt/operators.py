@@ -6,7 +6,7 @@ The list's restrictions count where they can be read off a node. Its types for e
 from collections.abc import Callable, Collection
 from typing import Any
 
-from epcheck.dry.graphs import Port, all_graphs, with_nested_nodes
+from epcheck.dry.graphs import GraphPort, all_graphs, with_nested_nodes
 from epcheck.dry.protos import GraphProto, NodeProto, TensorProto
 from epcheck.dry.tensorrt.objects import MAX_RANK
 
@@ -109,14 +109,14 @@ def declined_nodes(graph: GraphProto, also: Collection[str] = ()) -> set[int]:
     }
 
 
-def _declared_values(graph: GraphProto) -> dict[str, Port]:
+def _declared_values(graph: GraphProto) -> dict[str, GraphPort]:
     ports = {}
     for scope in all_graphs(graph):
         for value in (*scope.input, *scope.output, *scope.value_info):
             if value.type.WhichOneof("value"):
-                ports[value.name] = Port.of(value)
+                ports[value.name] = GraphPort.of(value)
         for tensor in scope.initializer:
-            ports[tensor.name] = Port(tensor.name, tensor.data_type, tuple(tensor.dims))
+            ports[tensor.name] = GraphPort(tensor.name, tensor.data_type, tuple(tensor.dims))
     return ports
 
 
@@ -132,7 +132,7 @@ def _variable_values(graph: GraphProto) -> set[str]:
     return variable
 
 
-def _types_allowed(node: NodeProto, ports: dict[str, Port]) -> bool:
+def _types_allowed(node: NodeProto, ports: dict[str, GraphPort]) -> bool:
     return all(
         port.element_type in DATA_TYPES
         and (port.element_type != TensorProto.UINT8 or node.op_type in _TAKE_UINT8)

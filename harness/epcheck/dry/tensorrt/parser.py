@@ -12,7 +12,7 @@ from epcheck.dry.protos import ModelProto
 from epcheck.dry.tensorrt.network import Network
 from epcheck.dry.tensorrt.objects import Interface, Library, slot
 from epcheck.dry.tensorrt.operators import declined_nodes
-from epcheck.dry.tensorrt.plan import Plan
+from epcheck.dry.tensorrt.plan import EnginePlan
 from epcheck.dry.tensorrt.shapes import data_dependent_outputs, shape_tensor_inputs
 from epcheck.dry.weights import embed_weights
 
@@ -34,7 +34,7 @@ class _Subgraph(Structure):
     _fields_ = (("nodes", _Vector), ("supported", c_bool))
 
 
-class Parser(Interface):
+class OnnxParser(Interface):
     destructors = (8, 9)
     ignored: ClassVar = {5: "getNbErrors", 7: "clearErrors", 11: "setFlags", 14: "setFlag"}
 
@@ -106,7 +106,7 @@ class Parser(Interface):
                 raise LimitError(f"The dry driver needs the rank of engine input {port.name!r}.")
         graph = model.graph
         self._network.define(
-            Plan(program, shape_tensor_inputs(graph), data_dependent_outputs(graph))
+            EnginePlan(program, shape_tensor_inputs(graph), data_dependent_outputs(graph))
         )
         return True
 

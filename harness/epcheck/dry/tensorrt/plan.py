@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from epcheck.dry.engine_file import pack_engine, unpack_engine
 from epcheck.dry.errors import RefusalError
-from epcheck.dry.graphs import DYNAMIC, Port, Shape
+from epcheck.dry.graphs import DYNAMIC, GraphPort, Shape
 from epcheck.dry.program import Program, Programs
 
 
-class Range(NamedTuple):
+class ProfileRange(NamedTuple):
     """Of an input's dimensions or a shape tensor's values, in the order of OptProfileSelector."""
 
     min: Shape
@@ -23,11 +23,11 @@ class Range(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class EnginePlan:
     program: Program
     shape_inputs: list[str]
     data_dependent_axes: dict[str, list[int]]
-    profiles: list[dict[str, Range]] = field(default_factory=list)
+    profiles: list[dict[str, ProfileRange]] = field(default_factory=list)
 
     def check_profiles(self) -> None:
         for index, profile in enumerate(self.profiles or [{}]):
@@ -35,7 +35,7 @@ class Plan:
                 if problem := self._problem(port, profile.get(port.name)):
                     raise RefusalError(f"Profile {index} for input {port.name!r} {problem}.")
 
-    def _problem(self, port: Port, bounds: Range | None) -> str | None:
+    def _problem(self, port: GraphPort, bounds: ProfileRange | None) -> str | None:
         declared, holds_values = port.shape or (), port.name in self.shape_inputs
         if not holds_values and DYNAMIC not in declared:
             return None
@@ -53,7 +53,7 @@ class Plan:
         if name in self.shape_inputs or DYNAMIC in declared:
             bounds = self.profiles[profile][name]
         else:
-            bounds = Range(declared, declared, declared)
+            bounds = ProfileRange(declared, declared, declared)
         if not bounds.holds(sizes):
             raise RefusalError(
                 f"Input {name!r} is {list(sizes)}, outside profile {profile}: "
@@ -69,10 +69,10 @@ class Plan:
         return pack_engine(self.program, facts)
 
     @classmethod
-    def deserialize(cls, data: memoryview, programs: Programs) -> "Plan":
+    def deserialize(cls, data: memoryview, programs: Programs) -> "EnginePlan":
         program, facts = unpack_engine(data, programs)
         profiles = [
-            {name: Range(*map(tuple, bounds)) for name, bounds in profile.items()}
+            {name: ProfileRange(*map(tuple, bounds)) for name, bounds in profile.items()}
             for profile in facts["profiles"]
         ]
         return cls(program, facts["shape_inputs"], facts["data_dependent_axes"], profiles)

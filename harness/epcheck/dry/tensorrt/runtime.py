@@ -8,15 +8,15 @@ from epcheck.dry.tensorrt.builder import HostMemory
 from epcheck.dry.tensorrt.context import Context
 from epcheck.dry.tensorrt.objects import MAX_RANK, Dims, Interface, Library, slot
 from epcheck.dry.tensorrt.operators import DATA_TYPES
-from epcheck.dry.tensorrt.plan import Plan
+from epcheck.dry.tensorrt.plan import EnginePlan
 
 _IO_MODE_INPUT, _IO_MODE_OUTPUT = 1, 2
 
 
-class Runtime(Interface):
+class TensorRTRuntime(Interface):
     @slot(3)
     def deserialize_cuda_engine(self, data: int, size: int) -> int:
-        plan = Plan.deserialize(memory.view(data, size), self.library.programs)
+        plan = EnginePlan.deserialize(memory.view(data, size), self.library.programs)
         self.library.ledger.count("engine_loads")
         return Engine(self.library, plan).address
 
@@ -24,7 +24,7 @@ class Runtime(Interface):
 class Engine(Interface):
     ignored: ClassVar = {7: "getDeviceMemorySize"}
 
-    def __init__(self, library: Library, plan: Plan) -> None:
+    def __init__(self, library: Library, plan: EnginePlan) -> None:
         super().__init__(library)
         self._plan = plan
         self._ports = {**plan.program.inputs, **{port.name: port for port in plan.program.outputs}}

@@ -11,16 +11,21 @@ from typing import Any
 import numpy as np
 import onnx
 
-from epcheck.oracle.engine.band import wanted_of
+from epcheck.oracle.engine.evaluations import (
+    FEW_REPLICAS,
+    MANY_REPLICAS,
+    Evaluations,
+    TooManyReplicas,
+)
 from epcheck.oracle.engine.functions import inlined
 from epcheck.oracle.engine.graphs import Interpreter
-from epcheck.oracle.engine.lanes import FEW_REPLICAS, MANY_REPLICAS, Lanes, TooManyReplicas
 from epcheck.oracle.engine.source_errors import (
     OutOfMemory,
     stop_if_out_of_memory,
 )
+from epcheck.oracle.engine.tolerance import wanted_of
+from epcheck.oracle.expected import to_plain
 from epcheck.oracle.ordering import sorted_by_value_if_unstable
-from epcheck.oracle.wanted import to_plain
 from epcheck.records.targets import Precision
 
 _LARGE_BYTES = 4 << 20
@@ -57,14 +62,14 @@ def _evaluate(
         answer = None
         if not external and path.stat().st_size + MANY_REPLICAS * input_bytes <= _LARGE_BYTES:
             with contextlib.suppress(TooManyReplicas):
-                answer = _answer(interpreter, feeds, Lanes(MANY_REPLICAS, precision))
+                answer = _answer(interpreter, feeds, Evaluations(MANY_REPLICAS, precision))
         if answer is None:
-            answer = _answer(interpreter, feeds, Lanes(FEW_REPLICAS, precision))
+            answer = _answer(interpreter, feeds, Evaluations(FEW_REPLICAS, precision))
         answers.append(answer)
     return answers
 
 
-def _answer(interpreter: Interpreter, feeds: dict[str, Any], lanes: Lanes) -> dict[str, Any]:
+def _answer(interpreter: Interpreter, feeds: dict[str, Any], lanes: Evaluations) -> dict[str, Any]:
     values = interpreter.run(feeds, lanes)
     wanted = {name: wanted_of(value, lanes) for name, value in values.items()}
     return {name: to_plain(each) for name, each in sorted_by_value_if_unstable(wanted).items()}

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 import onnx
 
-from epcheck.oracle import numbers
-from epcheck.oracle.engine.lanes import FAILED, Lanes, Marks, Value, marks_of
+from epcheck.oracle import float_types
+from epcheck.oracle.engine.evaluations import FAILED, Evaluations, Reliability, Value, marks_of
 from epcheck.oracle.engine.nodes import with_marks
 from epcheck.oracle.engine.operator import Operator, declared_dtype
 
@@ -17,7 +17,7 @@ class Body(Protocol):
     declared_outputs: list[onnx.ValueInfoProto]
 
     def run(
-        self, given: Mapping[str, Value], outer: Mapping[str, Value], lanes: Lanes
+        self, given: Mapping[str, Value], outer: Mapping[str, Value], lanes: Evaluations
     ) -> list[Value]: ...
 
 
@@ -26,7 +26,7 @@ def handles(op: Operator) -> bool:
 
 
 def run(
-    op: Operator, bodies: Mapping[str, Body], inputs: Sequence[Value | None], lanes: Lanes
+    op: Operator, bodies: Mapping[str, Body], inputs: Sequence[Value | None], lanes: Evaluations
 ) -> list[Value]:
     count = len(op.node.input)
     own = list(inputs[:count])
@@ -43,13 +43,13 @@ def run(
     return _scan(op, [value for value in own if value is not None], bodies["body"], outer, lanes)
 
 
-def _steering(*values: Value | None) -> Marks:
+def _steering(*values: Value | None) -> Reliability:
     marks = marks_of(values)
-    return marks | Marks(shape_in_doubt=marks.doubt is not None)
+    return marks | Reliability(shape_in_doubt=marks.doubt is not None)
 
 
 def _if(
-    condition: Value, bodies: Mapping[str, Body], outer: Mapping[str, Value], lanes: Lanes
+    condition: Value, bodies: Mapping[str, Body], outer: Mapping[str, Value], lanes: Evaluations
 ) -> list[Value]:
     choices = [None if lane is FAILED else bool(lane.item()) for lane in condition.lanes]
     taken = {
@@ -73,21 +73,25 @@ def _if(
 
 
 def _loop(
-    op: Operator, inputs: list[Value | None], body: Body, outer: Mapping[str, Value], lanes: Lanes
+    op: Operator,
+    inputs: list[Value | None],
+    body: Body,
+    outer: Mapping[str, Value],
+    lanes: Evaluations,
 ) -> list[Value]:
     trips, given_condition, *rest = inputs
     state = [value for value in rest if value is not None]
-    condition = given_condition or lanes.enter(np.array(True), Marks())
+    condition = given_condition or lanes.enter(np.array(True), Reliability())
     marks = _steering(trips, given_condition)
-    unsteady = Marks(shaky=f"rounding may change the number of trips of {op}")
-    marks |= unsteady if trips and _varies(trips) else Marks()
+    unsteady = Reliability(shaky=f"rounding may change the number of trips of {op}")
+    marks |= unsteady if trips and _varies(trips) else Reliability()
     collected: list[list[Value]] = []
     while trips is None or len(collected) < trips.exact.item():
         if given_condition:
-            marks |= _steering(condition) | (unsteady if _varies(condition) else Marks())
+            marks |= _steering(condition) | (unsteady if _varies(condition) else Reliability())
             if condition.exact is FAILED or not condition.exact.item():
                 break
-        trip = lanes.enter(np.array(len(collected), np.int64), Marks())
+        trip = lanes.enter(np.array(len(collected), np.int64), Reliability())
         condition, *outputs = body.run(
             dict(zip(body.inputs, [trip, condition, *state], strict=True)), outer, lanes
         )
@@ -101,7 +105,7 @@ def _loop(
 
 
 def _scan(
-    op: Operator, inputs: list[Value], body: Body, outer: Mapping[str, Value], lanes: Lanes
+    op: Operator, inputs: list[Value], body: Body, outer: Mapping[str, Value], lanes: Evaluations
 ) -> list[Value]:
     def setting(name: str, index: int) -> int:
         return int(op.attributes[name][index]) if name in op.attributes else 0
@@ -125,10 +129,12 @@ def _scan(
     for i, declared in enumerate(body.declared_outputs[states:]):
         items = [row[i] for row in collected][:: -1 if setting("scan_output_directions", i) else 1]
         stacks.append(_stack(items, setting("scan_output_axes", i), declared, lanes))
-    return with_marks([*state, *stacks], Marks())
+    return with_marks([*state, *stacks], Reliability())
 
 
-def _map(inputs: list[Value], body: Body, outer: Mapping[str, Value], lanes: Lanes) -> list[Value]:
+def _map(
+    inputs: list[Value], body: Body, outer: Mapping[str, Value], lanes: Evaluations
+) -> list[Value]:
     def item(value: Value, index: int) -> Value:
         if not isinstance(value.exact, list):
             return value
@@ -165,21 +171,25 @@ def _slice(value: Value, position: int, axis: int) -> Value:
     return Value([pieces[id(lane)] for lane in value.lanes], value.dtype, value.marks)
 
 
-def _stack(items: list[Value], axis: int, declared: onnx.ValueInfoProto, lanes: Lanes) -> Value:
+def _stack(
+    items: list[Value], axis: int, declared: onnx.ValueInfoProto, lanes: Evaluations
+) -> Value:
     if not items:
         doubt = "the spec gives no shape for what a loop of no trips collects"
         dims = declared.type.tensor_type.shape.dim
         dtype = declared_dtype(declared.type)
         if axis or dtype is None or not dims or not all(dim.HasField("dim_value") for dim in dims):
-            return lanes.unknown(Marks(doubt=doubt))
-        return lanes.enter(np.zeros([0, *(dim.dim_value for dim in dims)], dtype), Marks())
+            return lanes.unknown(Reliability(doubt=doubt))
+        return lanes.enter(np.zeros([0, *(dim.dim_value for dim in dims)], dtype), Reliability())
     stacks: dict[tuple[int, ...], Any] = {}
     columns = [[item.lanes[lane] for item in items] for lane in range(lanes.count)]
     for column in columns:
         if (key := tuple(map(id, column))) not in stacks:
             fits = all(each is not FAILED and each.shape == column[0].shape for each in column)
-            stacks[key] = numbers.widen(np.stack(column, axis)) if fits else FAILED
+            stacks[key] = float_types.widen(np.stack(column, axis)) if fits else FAILED
     marks = marks_of(items)
     if stacks[tuple(map(id, columns[0]))] is FAILED:
-        return lanes.unknown(marks | Marks(doubt="a loop collects values of different shapes"))
+        return lanes.unknown(
+            marks | Reliability(doubt="a loop collects values of different shapes")
+        )
     return Value([stacks[tuple(map(id, column))] for column in columns], items[0].dtype, marks)

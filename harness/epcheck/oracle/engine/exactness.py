@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle import numbers
-from epcheck.oracle.engine.families import names
+from epcheck.oracle import float_types
 from epcheck.oracle.engine.operator import Operator
-from epcheck.oracle.numbers import Array, DType, is_wide
+from epcheck.oracle.engine.rounding_classes import names
+from epcheck.oracle.float_types import Array, DType, is_wide
 
 _CORRECTLY_ROUNDED = names("Add Sub Mul")
 _COUNTING = names("Sum ReduceSum CumSum Range")
@@ -21,7 +21,7 @@ def is_exact(op: Operator, values: Sequence[Any], y: Array, dtype: DType, folded
     floats = [value for value in values if is_wide(value)]
     if op.name in _COUNTING:
         largest = sum(float(np.abs(value).sum()) for value in floats)
-        return _on_a_grid(floats, 1) and largest * numbers.roundoff(dtype) < 1
+        return _on_a_grid(floats, 1) and largest * float_types.roundoff(dtype) < 1
     simple = (
         (folded and op.name in _SHAPE_ARITHMETIC)
         or (op.name in _CORRECTLY_ROUNDED and _on_a_grid(floats, _FINEST_FRACTION))
@@ -66,5 +66,5 @@ def _on_a_grid(arrays: Sequence[Array], steps: int) -> bool:
 
 
 def _fits(y: Array, dtype: DType) -> bool:
-    subnormal = (y != 0) & (np.abs(y) < numbers.smallest_normal(dtype))
-    return not (subnormal | numbers.differs(y, y.astype(dtype).astype(y.dtype))).any()
+    subnormal = (y != 0) & (np.abs(y) < float_types.smallest_normal(dtype))
+    return not (subnormal | float_types.differs(y, y.astype(dtype).astype(y.dtype))).any()

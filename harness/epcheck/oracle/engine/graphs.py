@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from epcheck.oracle.engine import control_flow, families
-from epcheck.oracle.engine.lanes import Lanes, Marks, Value
-from epcheck.oracle.engine.nodes import Node
+from epcheck.oracle.engine import control_flow, rounding_classes
+from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
+from epcheck.oracle.engine.nodes import NodeEvaluator
 from epcheck.oracle.engine.operator import Operator, declared_dtype
 
 
@@ -23,17 +23,17 @@ class Interpreter:
         self.folder, self.ask_cpu = folder, ask_cpu
         self.outputs = frozenset(output.name for output in model.graph.output)
         self._inputs = {value.name: declared_dtype(value.type) for value in model.graph.input}
-        self._graph = Graph(model.graph, self)
+        self._graph = GraphEvaluator(model.graph, self)
 
-    def run(self, feeds: Mapping[str, Any], lanes: Lanes) -> dict[str, Value]:
+    def run(self, feeds: Mapping[str, Any], lanes: Evaluations) -> dict[str, Value]:
         given = {
-            name: lanes.enter(raw, Marks(from_data=True), self._inputs.get(name))
+            name: lanes.enter(raw, Reliability(from_data=True), self._inputs.get(name))
             for name, raw in feeds.items()
         }
         return dict(zip(self._graph.outputs, self._graph.run(given, {}, lanes), strict=True))
 
 
-class Graph:
+class GraphEvaluator:
     def __init__(self, proto: onnx.GraphProto, interpreter: Interpreter) -> None:
         self.inputs = [value.name for value in proto.input]
         self.outputs = [value.name for value in proto.output]
@@ -45,19 +45,21 @@ class Graph:
             [Operator(node, interpreter.opsets) for node in proto.node], self.outputs
         )
         exposed = _exposed(operators, self.outputs)
-        self._steps: list[tuple[Operator, Node | dict[str, Graph]]] = []
+        self._steps: list[tuple[Operator, NodeEvaluator | dict[str, GraphEvaluator]]] = []
         for op in operators:
             if control_flow.handles(op):
                 bodies = {k: v for k, v in op.attributes.items() if isinstance(v, onnx.GraphProto)}
-                self._steps.append((op, {k: Graph(v, interpreter) for k, v in bodies.items()}))
+                self._steps.append(
+                    (op, {k: GraphEvaluator(v, interpreter) for k, v in bodies.items()})
+                )
             else:
                 self._steps.append(
-                    (op, Node(op, interpreter.ask_cpu, interpreter.outputs, op in exposed))
+                    (op, NodeEvaluator(op, interpreter.ask_cpu, interpreter.outputs, op in exposed))
                 )
         self._last_use = {name: index for index, op in enumerate(operators) for name in op.inputs}
 
     def run(
-        self, given: Mapping[str, Value], outer: Mapping[str, Value], lanes: Lanes
+        self, given: Mapping[str, Value], outer: Mapping[str, Value], lanes: Evaluations
     ) -> list[Value]:
         own = dict(given)
         scope = ChainMap(own, dict(outer))
@@ -66,12 +68,12 @@ class Graph:
             # Weights are widened when first read and dropped after their last use.
             if name not in own and name in self._weights:
                 raw = onnx.numpy_helper.to_array(_copy(self._weights[name]), self._folder)
-                own[name] = lanes.enter(raw, Marks())
+                own[name] = lanes.enter(raw, Reliability())
             return scope[name]
 
         for index, (op, runner) in enumerate(self._steps):
             inputs = [read(name) if name else None for name in op.inputs]
-            if isinstance(runner, Node):
+            if isinstance(runner, NodeEvaluator):
                 own.update(zip(op.outputs, runner.run(inputs, lanes), strict=True))
             else:
                 outputs = control_flow.run(op, runner, inputs, lanes)
@@ -88,7 +90,7 @@ def _exposed(operators: Sequence[Operator], outputs: Sequence[str]) -> set[Opera
     for op in reversed(operators):
         if names.intersection(op.outputs):
             exposed.add(op)
-            names.update(() if op.name in families.MIXERS else op.inputs)
+            names.update(() if op.name in rounding_classes.MIXERS else op.inputs)
     return exposed
 
 

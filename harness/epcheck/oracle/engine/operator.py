@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
-from epcheck.oracle.numbers import DType
+from epcheck.oracle.float_types import DType
 
 _SMALL_ENOUGH_TO_BE_A_SHAPE = 64
 
@@ -17,7 +17,7 @@ Shape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
-class Form:
+class InferredType:
     """An output as ONNX's inference sees it."""
 
     dtype: DType | None = None
@@ -63,7 +63,7 @@ class Operator:
     def __str__(self) -> str:
         return f"{self.node.op_type} ({self.node.name or self.outputs[0]!r})"
 
-    def infer(self, values: Sequence[Any], dtypes: Sequence[DType | None]) -> list[Form]:
+    def infer(self, values: Sequence[Any], dtypes: Sequence[DType | None]) -> list[InferredType]:
         given = [(n, v, t) for n, v, t in zip(self.inputs, values, dtypes, strict=True) if n]
         try:
             assert self.schema is not None
@@ -132,9 +132,9 @@ def declared_dtype(declared: onnx.TypeProto) -> DType | None:
     return onnx.helper.tensor_dtype_to_np_dtype(elem_type) if elem_type else None
 
 
-def _form(inferred: onnx.TypeProto | None) -> Form:
+def _form(inferred: onnx.TypeProto | None) -> InferredType:
     if inferred is None:
-        return Form()
+        return InferredType()
     tensor = inferred.tensor_type
     shape = tuple(d.dim_value if d.HasField("dim_value") else None for d in tensor.shape.dim)
-    return Form(declared_dtype(inferred), shape if tensor.HasField("shape") else None)
+    return InferredType(declared_dtype(inferred), shape if tensor.HasField("shape") else None)

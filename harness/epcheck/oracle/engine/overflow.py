@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from epcheck.oracle import numbers
-from epcheck.oracle.engine import families, rounding
-from epcheck.oracle.engine.lanes import NARROW_LANE, Lanes
+from epcheck.oracle import float_types
+from epcheck.oracle.engine import rounding, rounding_classes
+from epcheck.oracle.engine.evaluations import NARROW_LANE, Evaluations
+from epcheck.oracle.engine.evaluators import expanded
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
-from epcheck.oracle.engine.sources import expanded
-from epcheck.oracle.numbers import DType
+from epcheck.oracle.float_types import DType
 
 _LARGEST_TO_MULTIPLY = 1 << 16
 """numpy takes minutes over a large matrix product in 16 bits."""
@@ -25,7 +25,7 @@ def let_the_body_overflow(
     values: Sequence[Any],
     dtypes: Sequence[DType | None],
     rows: list[list[Any]],
-    lanes: Lanes,
+    lanes: Evaluations,
 ) -> None:
     """Gives one replica the infinities and NaNs that come of it."""
     schema: Any = op.schema
@@ -35,7 +35,7 @@ def let_the_body_overflow(
     if not rounding.rounds(op) or not any(map(_could_overflow, values, working)):
         return
     try:
-        outputs = _if_it_overflows(op, list(map(numbers.narrow, values, working)))
+        outputs = _if_it_overflows(op, list(map(float_types.narrow, values, working)))
     except Exception as error:  # a body that can't be evaluated excuses nothing
         stop_if_out_of_memory(error)
         return
@@ -45,10 +45,10 @@ def let_the_body_overflow(
 
 def _could_overflow(value: Any, dtype: DType | None) -> bool:
     """Nothing in a body grows faster than the exponential."""
-    if dtype is None or not numbers.is_wide(value):
+    if dtype is None or not float_types.is_wide(value):
         return False
-    room = math.log(numbers.largest(dtype) / max(value.size, 1))
-    return bool(numbers.magnitude(value).max(initial=0) > room)
+    room = math.log(float_types.largest(dtype) / max(value.size, 1))
+    return bool(float_types.magnitude(value).max(initial=0) > room)
 
 
 def _if_it_overflows(op: Operator, values: list[Any]) -> list[Any] | None:
@@ -58,25 +58,25 @@ def _if_it_overflows(op: Operator, values: list[Any]) -> list[Any] | None:
     model = expanded(Operator(op.node, op.opsets | {op.domain: max(op.version, since)}), values)
     nodes = model.graph.node
     if np.size(values[0]) > _LARGEST_TO_MULTIPLY and any(
-        node.op_type in families.MIXERS for node in nodes
+        node.op_type in rounding_classes.MIXERS for node in nodes
     ):
         return None
     seen: Any = ReferenceEvaluator(model).run(None, op.feeds(values), intermediate=True)
     # Digits lost to cancellation excuse nothing, even where they end in a NaN.
     if not any(_makes_infinity(node, seen) for node in nodes):
         return None
-    return [numbers.widen(seen[name]) for name in op.outputs]
+    return [float_types.widen(seen[name]) for name in op.outputs]
 
 
 def _makes_infinity(node: onnx.NodeProto, seen: dict[str, Any]) -> bool:
     before, after = (
-        [y for name in names if numbers.is_wide(y := numbers.widen(seen[name]))]
+        [y for name in names if float_types.is_wide(y := float_types.widen(seen[name]))]
         for names in (node.input, node.output)
     )
     return bool(before) and any(_is_new(before, y) for y in after)
 
 
-def _is_new(inputs: list[numbers.Array], output: numbers.Array) -> bool:
+def _is_new(inputs: list[float_types.Array], output: float_types.Array) -> bool:
     """Whether an infinity stands where no input had one."""
     lost = [~np.isfinite(x) for x in inputs]
     old = [x if x.shape == output.shape else x.any() for x in lost]
@@ -84,7 +84,7 @@ def _is_new(inputs: list[numbers.Array], output: numbers.Array) -> bool:
 
 
 def _with_overflows(lane: Any, exact: Any, body: Any) -> Any:
-    if not all(numbers.is_wide(y) and y.shape == np.shape(exact) for y in (lane, exact, body)):
+    if not all(float_types.is_wide(y) and y.shape == np.shape(exact) for y in (lane, exact, body)):
         return lane
     lost = np.isfinite(exact) & ~np.isfinite(body)
     return np.where(lost, body, lane) if lost.any() else lane

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle import numbers
-from epcheck.oracle.engine import exactness, families, rounding
-from epcheck.oracle.engine.lanes import FAILED, FLUSHING_LANE, Lanes, Value, marks_of
+from epcheck.oracle import float_types
+from epcheck.oracle.engine import exactness, rounding, rounding_classes
+from epcheck.oracle.engine.evaluations import FAILED, FLUSHING_LANE, Evaluations, Value, marks_of
+from epcheck.oracle.engine.evaluators import Evaluate
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.source_errors import ignoring_source_errors
-from epcheck.oracle.engine.sources import Evaluate
-from epcheck.oracle.numbers import FLOAT32, Array, DType
+from epcheck.oracle.float_types import FLOAT32, Array, DType
 
 _REACH = 8
 """How many times a replica's deviation is tried out at a step, to find all that may flip."""
@@ -31,11 +31,13 @@ class Replication:
         evaluate: Evaluate,
         exact: list[Any],
         dtypes: Sequence[DType | None],
-        lanes: Lanes,
+        lanes: Evaluations,
     ) -> None:
         self._op, self._inputs, self._evaluate = op, inputs, evaluate
         self._dtypes, self._lanes = dtypes, lanes
-        self._jumps = op.name in families.JUMPS or op.name in families.ROUNDING_JUMPS
+        self._jumps = (
+            op.name in rounding_classes.JUMPS or op.name in rounding_classes.ROUNDING_JUMPS
+        )
         self._from_data = marks_of(inputs).from_data
         self._exact_inputs = self._lane(0)
         self._known = {tuple(map(id, self._exact_inputs)): exact}
@@ -57,7 +59,11 @@ class Replication:
         if self._jumps and (nudges or not steady):
             self._flip_what_may_flip(exposed)
         for index, dtype in enumerate(self._dtypes):
-            if dtype is not None and numbers.is_wide(exact[index]) and rounding.rounds(self._op):
+            if (
+                dtype is not None
+                and float_types.is_wide(exact[index])
+                and rounding.rounds(self._op)
+            ):
                 self._round(index, dtype)
         return self.rows
 
@@ -79,12 +85,14 @@ class Replication:
 
     def _shared_if_equal(self, exact: Any, other: Any) -> Any:
         """Sharing the exact lane's object spares everything downstream the work."""
-        likely = isinstance(exact, np.ndarray) and (self._jumps or not numbers.is_wide(exact))
+        likely = isinstance(exact, np.ndarray) and (self._jumps or not float_types.is_wide(exact))
         return exact if likely and np.array_equal(exact, other) else other
 
     def _is_exact_on(self, values: list[Any], outputs: list[Any]) -> bool:
         """Whether no honest provider rounds here."""
-        floats = [(y, t) for y, t in zip(outputs, self._dtypes, strict=True) if numbers.is_wide(y)]
+        floats = [
+            (y, t) for y, t in zip(outputs, self._dtypes, strict=True) if float_types.is_wide(y)
+        ]
         if not floats or not rounding.rounds(self._op):
             return not rounding.input_errors(self._op, values, half=False)
         y, dtype = floats[0]
@@ -96,30 +104,30 @@ class Replication:
         types = {
             index: self._lanes.working(value.dtype)
             for index, value in enumerate(self._inputs)
-            if value is not None and value.dtype is not None and numbers.is_real(value.dtype)
+            if value is not None and value.dtype is not None and float_types.is_real(value.dtype)
         }
         half = any(dtype.itemsize == 2 for dtype in types.values())
         return {
-            index: np.asarray(units * numbers.roundoff(types[index]))
+            index: np.asarray(units * float_types.roundoff(types[index]))
             for index, units in rounding.input_errors(self._op, self._exact_inputs, half).items()
             if index in types
         }
 
     def _nudged(self, values: list[Any], nudges: dict[int, Array]) -> list[Any]:
         for index, size in nudges.items():
-            if numbers.is_wide(x := values[index]):
+            if float_types.is_wide(x := values[index]):
                 values[index] = np.asarray(x * (1 + size * self._lanes.noise(x.shape)))
         return values
 
     def _round(self, index: int, dtype: DType) -> None:
         lanes, exact = self._lanes, self.rows[0][index]
         shared = self._error(self._exact_inputs, exact, dtype)
-        limit = numbers.largest(lanes.working(dtype))
-        at_the_limit = numbers.magnitude(exact).max(initial=0) > limit / 2
+        limit = float_types.largest(lanes.working(dtype))
+        at_the_limit = float_types.magnitude(exact).max(initial=0) > limit / 2
         simple = self._is_exact_on(self._exact_inputs, self.rows[0])
         for lane in lanes.replicas:
             y = self.rows[lane][index]
-            if numbers.is_wide(y) and not (simple and self._is_exact_on(self._fed[lane], [y])):
+            if float_types.is_wide(y) and not (simple and self._is_exact_on(self._fed[lane], [y])):
                 error = shared if y.shape == exact.shape else self._error(self._fed[lane], y, dtype)
                 noisy = np.asarray(y + error * self._noise(lane, y))
                 if lane == FLUSHING_LANE:  # a result within its error of zero may well be zero
@@ -130,7 +138,7 @@ class Replication:
 
     def _noise(self, lane: int, y: Array) -> Array:
         quantized = self._fed[lane][0] if self._op.name == "DequantizeLinear" else None
-        if quantized is None or not numbers.is_integer(quantized.dtype):
+        if quantized is None or not float_types.is_integer(quantized.dtype):
             return self._lanes.noise(y.shape)
         # Equal codes give equal values, so their ties are real ones.
         return np.asarray(self._lanes.noise((_CODES,))[quantized.astype(np.int64) % _CODES])
@@ -143,10 +151,10 @@ class Replication:
         if working == FLOAT32:
             scale = scale + rounding.drift(self._op, values, y)
         # Near underflow the spacing of floats stops shrinking, and exp gives up early.
-        spacing = numbers.smallest_normal(working) * (
-            1 if working.itemsize > 2 else numbers.roundoff(working)
+        spacing = float_types.smallest_normal(working) * (
+            1 if working.itemsize > 2 else float_types.roundoff(working)
         )
-        error = numbers.magnitude(scale * numbers.roundoff(working))
+        error = float_types.magnitude(scale * float_types.roundoff(working))
         error = error + (rounding.FITTED.get(self._op.name, 0) if working.itemsize < 8 else 0)
         return np.asarray(error + spacing * (error > 0))
 
@@ -154,7 +162,11 @@ class Replication:
         """A few replicas may all miss a flip that is well within a provider's rounding."""
         exact = self.rows[0]
         settled = [self._settled(index) for index in range(len(exact))]
-        if not exposed and self._op.name in families.QUANTIZERS and settled[0].mean() < _MOSTLY:
+        if (
+            not exposed
+            and self._op.name in rounding_classes.QUANTIZERS
+            and settled[0].mean() < _MOSTLY
+        ):
             return  # the sums downstream already see a fair sample of flips
         for lane in self._lanes.replicas[:_PROBES]:
             for reach in _REACH, -_REACH:
@@ -169,7 +181,7 @@ class Replication:
                         self.rows[lane], settled[2] = probe, ~settled[2]
                     continue
                 for index, still in enumerate(settled):
-                    flips = still & numbers.differs(probe[index], exact[index])
+                    flips = still & float_types.differs(probe[index], exact[index])
                     if flips.any() and _alike(self.rows[lane][index], exact[index]):
                         flipped = self._nearest_step(exact[index], probe[index])
                         self._replace(lane, index, np.where(flips, flipped, self.rows[lane][index]))
@@ -177,7 +189,9 @@ class Replication:
 
     def _nearest_step(self, exact: Array, probe: Array) -> Array:
         """In a chain of quantizers, the probes' full reach would compound."""
-        if self._op.name not in families.QUANTIZERS or not numbers.is_integer(exact.dtype):
+        if self._op.name not in rounding_classes.QUANTIZERS or not float_types.is_integer(
+            exact.dtype
+        ):
             return probe
         return np.asarray(
             exact.astype(int) + np.sign(probe.astype(int) - exact.astype(int))
@@ -189,7 +203,7 @@ class Replication:
         for lane in self._lanes.replicas:
             y = self.rows[lane][index]
             if y is not exact and _alike(y, exact):
-                still &= ~numbers.differs(y, exact)
+                still &= ~float_types.differs(y, exact)
         return still
 
     def _replace(self, lane: int, index: int, value: Array) -> None:
@@ -197,7 +211,7 @@ class Replication:
 
 
 def _stretched(exact: Any, replica: Any, reach: int) -> Any:
-    if replica is exact or not numbers.is_wide(replica) or replica.shape != exact.shape:
+    if replica is exact or not float_types.is_wide(replica) or replica.shape != exact.shape:
         return replica
     deviation = replica - exact
     return np.where(np.isfinite(deviation), exact + reach * deviation, replica)

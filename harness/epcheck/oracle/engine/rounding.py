@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle.engine import exactness, families
+from epcheck.oracle.engine import exactness, rounding_classes
+from epcheck.oracle.engine.evaluators import Evaluate
 from epcheck.oracle.engine.operator import Operator
-from epcheck.oracle.engine.sources import Evaluate
-from epcheck.oracle.numbers import (
+from epcheck.oracle.float_types import (
     BFLOAT16,
     FLOAT32,
     Array,
@@ -45,7 +45,7 @@ _ELEMENTWISE: dict[str, Callable[[Array, Array], Any]] = {
     }.items()
     for name in names.split()
 }
-_LIBRARY_CALLS = families.names(
+_LIBRARY_CALLS = rounding_classes.names(
     "Exp Expm1 Log Log1p Sqrt Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erf"
 )
 """Nothing evaluates these in bfloat16 arithmetic: kernels call the float32 function, and round."""
@@ -129,14 +129,16 @@ def _of_the_mean(op: Operator, values: Sequence[Any]) -> Array:
 
 
 def rounds(op: Operator) -> bool:
-    exact = _only_picks(op) and op.name not in _ELEMENTWISE and op.name not in families.TREES
+    exact = (
+        _only_picks(op) and op.name not in _ELEMENTWISE and op.name not in rounding_classes.TREES
+    )
     return not exact or _scatters_with_arithmetic(op)
 
 
 def _only_picks(op: Operator) -> bool:
     if op.name in ("Resize", "Upsample"):
         return bool(op.attributes.get("mode", "nearest") == "nearest")
-    return op.name in families.MOVES or op.name in families.JUMPS
+    return op.name in rounding_classes.MOVES or op.name in rounding_classes.JUMPS
 
 
 def input_errors(op: Operator, values: Sequence[Any], half: bool) -> Mapping[int, float | Array]:
@@ -159,7 +161,7 @@ def input_errors(op: Operator, values: Sequence[Any], half: bool) -> Mapping[int
             return {0: 2.0 * inexact.reshape(-1, *[1] * after), 1: 2.0 * inexact}
     count = 1 if op.name in _ONLY_FIRST_IS_DATA else len(values)
     # A fused quantizer adds its zero point in float, which rounds at that size.
-    each = 32.0 if op.name in families.QUANTIZERS and op.domain else 2.0
+    each = 32.0 if op.name in rounding_classes.QUANTIZERS and op.domain else 2.0
     units = {index: each for index in range(count) if is_wide(values[index])}
     if op.name == "GridSample" and op.attributes.get("mode") != "nearest":
         units[1] = 2.0

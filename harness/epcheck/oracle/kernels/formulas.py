@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from epcheck.oracle.numbers import Array, is_wide
+from epcheck.oracle.float_types import Array, is_wide
 
 _EPSILON = float(np.float32(1e-5))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle.numbers import Array, is_wide
+from epcheck.oracle.float_types import Array, is_wide
 
 _ON_THE_BORDER = 1e-4
 

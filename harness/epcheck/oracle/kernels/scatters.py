@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle.numbers import Array
+from epcheck.oracle.float_types import Array
 
 _REDUCTIONS: dict[str, np.ufunc] = {
     "add": np.add,

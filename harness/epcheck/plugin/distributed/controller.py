@@ -14,18 +14,18 @@ import pytest
 
 import epcheck
 from epcheck import shipped
-from epcheck.api.settings import Settings
+from epcheck.config.settings import Settings
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
 from epcheck.plugin.distributed import connections
-from epcheck.plugin.distributed.luggage import Luggage
+from epcheck.plugin.distributed.remote_files import RemoteFiles
 from epcheck.plugin.distributed.scheduler import Node, Scheduler
 from epcheck.plugin.invocation import ALONE, given_options, refusing_bad_input
 from epcheck.plugin.recorder import Recorder
 from epcheck.records.results import Result
 from epcheck.records.targets import TargetInfo
-from epcheck.report import merge, store
-from epcheck.report.environment import library_versions
+from epcheck.results import merge, store
+from epcheck.results.environment import library_versions
 
 _TARGETS = pydantic.TypeAdapter(dict[str, TargetInfo])
 # execnet asserts that the first byte is its own.
@@ -41,12 +41,12 @@ _MOST_LOSSES = 32
 _OWN_ENVIRONMENT = "(that host doesn't get this shell's variables, only the target's `env`)"
 
 
-class Controller:
+class XdistController:
     def __init__(self, config: pytest.Config, settings: Settings, recorder: Recorder) -> None:
         self._config, self._settings, self._recorder = config, settings, recorder
         self._params, self._given = config.invocation_params, given_options(config)
         self._unopened: list[Any] = []
-        self._luggage: dict[str, Luggage] = {}
+        self._remote_files: dict[str, RemoteFiles] = {}
         self._briefs: dict[str, dict[str, Any]] = {}
         self._slots: dict[Node, tuple[str, int]] = {}
         self._starting: set[Node] = set()
@@ -94,12 +94,12 @@ class Controller:
         brief = self._briefs[gateway.id] = {"line": gateway.newchannel()}
         if gateway.spec.popen and not (gateway.spec.chdir or gateway.spec.via):
             return
-        luggage = self._luggage[gateway.id] = Luggage(gateway, epcheck.__version__)
-        options = luggage.send(self._given, self._settings, self._params.dir)
-        brief |= {"options": options, "mirror": luggage.place["root"]}
+        remote_files = self._remote_files[gateway.id] = RemoteFiles(gateway, epcheck.__version__)
+        options = remote_files.send(self._given, self._settings, self._params.dir)
+        brief |= {"options": options, "mirror": remote_files.place["root"]}
         brief["alone"] = ALONE in self._config.stash
         # Test files are the host's, and pytest-xdist refuses a path here that it doesn't copy.
-        here, there = str(shipped.CASES), luggage.place["cases"]
+        here, there = str(shipped.CASES), remote_files.place["cases"]
         copied = self._session.nodemanager.roots
         words = _with_values_attached(self._params.args)
         tests = [w for w in words if w.startswith(here) or (w in self._config.args and not copied)]
@@ -111,15 +111,15 @@ class Controller:
     def pytest_configure_node(self, node: Node) -> None:
         self._config.invocation_params = self._params
         self._unopened = self._unopened[1:]
-        luggage = self._luggage.get(node.gateway.id)
-        host = luggage.place["host"] if luggage else socket.gethostname()
+        remote_files = self._remote_files.get(node.gateway.id)
+        host = remote_files.place["host"] if remote_files else socket.gethostname()
         slot = next(n for n in itertools.count() if (host, n) not in self._slots.values())
         self._slots[node] = host, slot
         self._starting.add(node)
         at = connections.name_of(node.gateway.spec)
         self._workers[node] = {"id": node.gateway.id, "at": at, "host": host}
         node.workerinput["epcheck"] = self._briefs[node.gateway.id] | {"slot": slot}
-        for shared in ("epcheck_scratch", "epcheck_controller") if luggage else ():
+        for shared in ("epcheck_scratch", "epcheck_controller") if remote_files else ():
             node.workerinput.pop(shared, None)
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config) -> Scheduler | None:
@@ -137,17 +137,17 @@ class Controller:
             self._workers[node]["onnx"] = hello["onnx"]
         self._recorder.shard = hello["shard"]
         self._targets = merge.join_targets([self._as_judged(each) for each in self._hellos])
-        self._recorder.journal.amend(targets=self._targets, shard=hello["shard"])
+        self._recorder.partial_results.amend(targets=self._targets, shard=hello["shard"])
 
     def _as_judged(self, node: Node) -> dict[str, TargetInfo]:
         """A named target needs to open on one of several hosts, but on every local device."""
         infos: dict[str, TargetInfo] = dict(self._hellos[node]["targets"])
         opened = {name for hello in self._hellos.values() for name in hello["opened"]}
-        for name in opened.intersection(self._settings.targets) if self._luggage else ():
+        for name in opened.intersection(self._settings.targets) if self._remote_files else ():
             if not (info := infos[name]).available:
                 text = f"{name} can't be opened on {self._workers[node]['at']}: {info.cause}"
                 infos[name] = replace(info, required=False, warnings=(text,))
-        for name, info in infos.items() if node.gateway.id in self._luggage else ():
+        for name, info in infos.items() if node.gateway.id in self._remote_files else ():
             if not info.available and name not in opened and (info.required or info.configured):
                 cause = f"on {self._workers[node]['at']}, {info.cause}"
                 infos[name] = replace(info, cause=cause, cure=f"{info.cure} {_OWN_ENVIRONMENT}")
@@ -158,13 +158,13 @@ class Controller:
         record, node = getattr(report, "epcheck", None), getattr(report, "node", None)
         if not record or node not in self._hellos:
             return
-        if luggage := self._luggage.get(node.gateway.id):  # type: ignore[union-attr]
-            record["result"] = luggage.at_home(record["result"])
+        if remote_files := self._remote_files.get(node.gateway.id):  # type: ignore[union-attr]
+            record["result"] = remote_files.at_home(record["result"])
         result, own, record["targets"] = record["result"], self._hellos[node]["targets"], {}
         name = result["target"]
         if name in own and own[name].versions != self._targets[name].versions:
             result["metrics"].setdefault("versions", own[name].versions)
-        if result["status"] == "fail" and (luggage or self._workers[node]["devices"]):
+        if result["status"] == "fail" and (remote_files or self._workers[node]["devices"]):
             result["metrics"]["worker"] = self._workers[node]["id"]
 
     def pytest_testnodedown(self, node: Node, error: object) -> None:
@@ -189,8 +189,10 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        journal, workers = self._recorder.journal, list(self._workers.values())
-        journal.amend(environment=journal.snapshot().environment | {"workers": workers})
+        partial_results, workers = self._recorder.partial_results, list(self._workers.values())
+        partial_results.amend(
+            environment=partial_results.snapshot().environment | {"workers": workers}
+        )
         left = len(self._scheduler.waiting) if self._scheduler else 0
         if any("lost" in worker for worker in workers) and (left or not self._hellos):
             self._recorder.gaps.append(f"{left or 'all'} tests had no worker left to run them")

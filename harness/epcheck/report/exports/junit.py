@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from epcheck.records.changes import TITLES
 from epcheck.records.results import Result, Results
-from epcheck.report import changes_view, status
+from epcheck.report import changes_view
 from epcheck.report.exports import status_word, visible
+from epcheck.results import status
 
 _LONGEST_TEXT = 20_000
 _LONGEST_MESSAGE = 500

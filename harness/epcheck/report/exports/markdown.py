@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from epcheck.checks.registry import CHECKS
+from epcheck.lines import counted, duration, target_label
 from epcheck.records.changes import TITLES, WORSE, Change, Comparison, Series, Step, Trends
 from epcheck.records.latency import Timing, read_latency
-from epcheck.records.results import CHECKS, Result, Results
-from epcheck.report import caveats, changes_view, findings, status
+from epcheck.records.results import Result, Results
+from epcheck.report import changes_view, run_warnings
 from epcheck.report.exports import markdown_counts, status_word
 from epcheck.report.exports.markdown_text import Section, code, fit, row, table_head
-from epcheck.report.lines import counted, duration, target_label
+from epcheck.results import findings, status
 
 _MOST_BYTES = 60_000
 """A comment may have 65,536 characters, and a job summary 1 MiB. The rest is for the user."""
@@ -52,12 +54,12 @@ def _listed(
 def _warnings(run: Results) -> list[str]:
     closed = [
         f"{name} can't be opened: {info.cause}; cure: {info.cure}"
-        for name, info in caveats.missed_targets(run.targets).items()
+        for name, info in run_warnings.missed_targets(run.targets).items()
     ]
     return [
         *closed,
         *["the run was cut short"] * (not run.complete and not run.gaps),
-        *caveats.warnings_of(run),
+        *run_warnings.warnings_of(run),
         *(run.trends.notes if run.trends else ()),
     ]
 

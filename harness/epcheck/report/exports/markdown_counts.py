@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from epcheck.checks.memcpy import by_operator
+from epcheck.checks.memcpy.metrics import MemcpyMetrics
+from epcheck.lines import target_label
 from epcheck.records.results import Result, Results
 from epcheck.report.exports.markdown_text import Section, code, row, table_head
-from epcheck.report.lines import target_label
 
 _COUNTS = {"memcpy": ("to_host", "from_host"), "rebuilds": ("rebuilds",)}
 
@@ -52,7 +52,4 @@ def _cell(result: Result | None) -> str:
 
 
 def _operators(result: Result | None) -> str:
-    try:
-        return code(by_operator(result.metrics)) if result else ""
-    except (KeyError, TypeError):  # a vendor's test may have put anything under these names
-        return ""
+    return code(MemcpyMetrics.read(result.metrics).by_operator) if result else ""

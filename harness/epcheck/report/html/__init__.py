@@ -6,9 +6,9 @@ from pathlib import Path
 from string import Template
 
 from epcheck.records.results import Results
-from epcheck.report import findings
 from epcheck.report.html import changes, failures, payload, verdict
 from epcheck.report.html.markup import tag
+from epcheck.results import findings
 
 __all__ = ["render"]
 

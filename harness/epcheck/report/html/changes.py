@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from epcheck.lines import counted
 from epcheck.records.changes import TITLES, WORSE, Change, Comparison, Trends, VersionChange
 from epcheck.records.results import Results
 from epcheck.report import changes_view
 from epcheck.report.html.markup import Content, Markup, link, table, tag
 from epcheck.report.html.words import result_link, symbol, target_name
-from epcheck.report.lines import counted
 
 _MOST_AT_ONCE, _MOST_IN_FULL = 4, 300
 """Of each kind, so that a hundred new failures don't push a slowdown out of sight."""

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
+from epcheck.lines import counted
 from epcheck.records.results import Results
-from epcheck.report import caveats
-from epcheck.report.findings import Finding
+from epcheck.report import run_warnings
 from epcheck.report.html import notes
 from epcheck.report.html.markup import Content, Markup, join, link, table, tag
 from epcheck.report.html.words import STATES, result_link, symbol, target_name
-from epcheck.report.lines import counted
+from epcheck.results.findings import Finding
 
 _MOST_IN_BRIEF, _MOST_IN_FULL, _MOST_NAMED = 5, 100, 3
 
 
 def subject(finding: Finding) -> str:
     """A generated suite's failures go by their operators, and the others by their cases."""
-    operators = caveats.tolerating(lambda: finding.subjects) if finding.is_generated else []
+    operators = run_warnings.tolerating(lambda: finding.subjects) if finding.is_generated else []
     names = operators or list(dict.fromkeys(result.case for result in finding.results))
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)

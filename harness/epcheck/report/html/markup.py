@@ -5,7 +5,7 @@ from html import escape
 from typing import TypeAlias
 from urllib.parse import urlencode
 
-from epcheck.report.lines import printable
+from epcheck.lines import printable
 
 
 class Markup(str):

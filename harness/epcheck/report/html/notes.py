@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from textwrap import dedent
 
+from epcheck.checks.latency import view as latency_view
+from epcheck.lines import Line
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX
-from epcheck.report import latency_view
-from epcheck.report.caveats import tolerating
-from epcheck.report.lines import Line
 from epcheck.report.result_view import details_of
-from epcheck.report.runners import base_name
+from epcheck.report.run_warnings import tolerating
+from epcheck.results.runners import base_name
 
 
 def targets_in_order(run: Results) -> list[str | None]:
@@ -31,11 +31,11 @@ def explanation(result: Result) -> str:
     return dedent("\n".join(map(_text, lines)))
 
 
-def duels(run: Results) -> Iterator[tuple[str, str]]:
+def comparisons(run: Results) -> Iterator[tuple[str, str]]:
     """A case, and a sentence on which of two targets is faster at it."""
     by_case = defaultdict(list)
-    for duel in latency_view.duels(latency_view.measured_in(run.results)):
-        by_case[duel.first.case].append(duel)
+    for comparison in latency_view.comparisons(latency_view.measured_in(run.results)):
+        by_case[comparison.first.case].append(comparison)
     for case, fought in by_case.items():
         yield from ((case, _text(line)) for line in latency_view.outcomes(fought))
 

@@ -4,14 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from epcheck.checks.registry import CHECKS
+from epcheck.lines import DRY_MEANING, printable, target_label, target_tags
 from epcheck.records.latency import read_latency
-from epcheck.records.results import CHECKS, Result, Results
-from epcheck.report import caveats, coverage, store
-from epcheck.report.findings import Finding
+from epcheck.records.results import Result, Results
+from epcheck.report import run_warnings
 from epcheck.report.html import failures, notes
 from epcheck.report.html.words import NO_TARGET, STATES, state_of
-from epcheck.report.lines import DRY_MEANING, printable, target_label, target_tags
-from epcheck.report.runners import hardware_in_words
+from epcheck.results import coverage, store
+from epcheck.results.findings import Finding
+from epcheck.results.runners import hardware_in_words
 
 _EXACT_IN_JAVASCRIPT = 2**53
 
@@ -72,13 +74,13 @@ def as_json(run: Results, found: Sequence[Finding]) -> str:
         "texts": list(rows.texts),
         "metrics": rows.metrics,
         "states": [{"key": key, **state._asdict()} for key, state in STATES.items()],
-        "checks": CHECKS,
+        "checks": list(CHECKS),
         "targets": _targets(run),
         "findings": _findings(run, found),
         "coverageStates": coverage.STATES,
-        "coverage": caveats.tolerating(lambda: map(_covered, run.coverage.items())),
+        "coverage": run_warnings.tolerating(lambda: map(_covered, run.coverage.items())),
         "latency": _latency(run),
-        "duels": caveats.tolerating(lambda: notes.duels(run)),
+        "duels": run_warnings.tolerating(lambda: notes.comparisons(run)),
         "trends": run.trends,
         "environment": run.environment,
         "asked": run.asked,

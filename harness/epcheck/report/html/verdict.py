@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from epcheck.lines import DRY_MEANING, counted
 from epcheck.records.results import Results
-from epcheck.report import caveats, status
+from epcheck.report import run_warnings
 from epcheck.report.html import notes
 from epcheck.report.html.markup import Content, Markup, join, link, table, tag
 from epcheck.report.html.words import NO_TARGET, STATES, state_of, symbol, target_name
-from epcheck.report.lines import DRY_MEANING, counted
+from epcheck.results import status
 
 _SYMBOLS = {"good": "✓", "wary": "!", "bad": "✕"}
 _MOST_WARNINGS, _MOST_GAPS = 4, 8
@@ -29,7 +30,7 @@ def headline(run: Results) -> Headline:
         return Headline(sentence, "bad", code)
     passed = any(result.status == "pass" for result in run.results)
     uncompared = status.doubt_about(run)
-    whole = passed and not (run.gaps or uncompared or caveats.missed_targets(run.targets))
+    whole = passed and not (run.gaps or uncompared or run_warnings.missed_targets(run.targets))
     return Headline(sentence, "good" if whole else "wary", code)
 
 
@@ -54,7 +55,7 @@ def _limits(run: Results) -> Iterator[Markup]:
     """What the verdict doesn't cover."""
     if not run.complete:
         yield _notice("bad", "Incomplete", "This run lacks results that it was meant to have.")
-    for name, info in caveats.missed_targets(run.targets).items():
+    for name, info in run_warnings.missed_targets(run.targets).items():
         why = [tag("b", name), f" can't be opened: {info.cause or 'no cause was recorded'}"]
         cure = info.cure and tag("span.sub", f"Cure: {info.cure}")
         yield _notice("bad" if info.required else "wary", "Not opened", why, cure)
@@ -72,7 +73,7 @@ def _limits(run: Results) -> Iterator[Markup]:
 
 
 def _warnings(run: Results) -> Content:
-    items = [_notice("wary", "Warning", text) for text in caveats.warnings_of(run)]
+    items = [_notice("wary", "Warning", text) for text in run_warnings.warnings_of(run)]
     if len(items) <= _MOST_WARNINGS + 1:
         return items
     more = tag("summary", counted(len(items) - _MOST_WARNINGS, "more warning"))

@@ -2,28 +2,30 @@
 
 from typing import NamedTuple
 
+from epcheck.lines import target_label, target_tags
 from epcheck.records.results import Result, Results
 from epcheck.report.html.markup import Markup, link, tag
-from epcheck.report.lines import target_label, target_tags
 
 NO_TARGET = "-"
 """In a link. No target can have this name."""
 
 
-class State(NamedTuple):
+class DisplayState(NamedTuple):
     symbol: str
     word: str
     meaning: str
 
 
 STATES = {
-    "fail": State("✕", "fail", "It failed, and no baseline expects that"),
-    "known": State("◆", "known", "It failed, as a baseline or an xfail mark expects"),
-    "inconclusive": State("?", "inconclusive", "No right answer or evidence was established"),
-    "fallback": State("↓", "fallback", "Right, but the provider took no node"),
-    "unsupported": State("⊘", "unsupported", "Cleanly refused: no kernel, opset too new"),
-    "pass": State("✓", "pass", "The provider ran it, and it passed the check"),
-    "not_run": State("·", "not run", "Its message says why"),
+    "fail": DisplayState("✕", "fail", "It failed, and no baseline expects that"),
+    "known": DisplayState("◆", "known", "It failed, as a baseline or an xfail mark expects"),
+    "inconclusive": DisplayState(
+        "?", "inconclusive", "No right answer or evidence was established"
+    ),
+    "fallback": DisplayState("↓", "fallback", "Right, but the provider took no node"),
+    "unsupported": DisplayState("⊘", "unsupported", "Cleanly refused: no kernel, opset too new"),
+    "pass": DisplayState("✓", "pass", "The provider ran it, and it passed the check"),
+    "not_run": DisplayState("·", "not run", "Its message says why"),
 }
 """The gravest first."""
 

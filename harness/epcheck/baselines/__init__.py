@@ -1,0 +1,1 @@
+"""Baseline files, which list known failures, accepted statuses and recorded passes."""

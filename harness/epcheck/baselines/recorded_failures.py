@@ -1,0 +1,111 @@
+"""What a baseline entry records of a failure, so that it excuses that failure and no other."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from epcheck.baselines import error_texts
+from epcheck.checks.verdicts import SEEN_DRY
+from epcheck.records.results import Result
+from epcheck.textfiles import CaseName, Strict
+
+NOISE_FACTOR = 4
+"""How many times larger an error may be, and on how many times more elements, and still be the
+recorded one. Another machine sums in another order."""
+
+
+# Baselines store what these make of a message, so they must not change.
+_PATHS = re.compile(r"\S*[/\\]\S*")
+_NUMBERS = re.compile(r"[-+]?[\w.]*\d[\w.+-]*(?:, ?-?\d[\w.]*)*")
+_MOST_WORDS = 24
+_Outputs = dict[str, dict[str, int | float]]
+
+
+class RecordedFailure(Strict):
+    """One case's failure. What is left out is not compared."""
+
+    case: CaseName
+    model: str | None = None
+    """A digest of the graph, without the values of its weights."""
+    outputs: _Outputs | None = None
+    """Each wrong output, with the figures of `metrics.wrong_outputs`."""
+    phase: str | None = None
+    signal: str | None = None
+    error: str | None = None
+    """The cause that the message gives, without its numbers and paths."""
+    faults: list[str] | None = None
+    """What `outputs` found, or the declared operators that were left to the CPU."""
+
+
+def record_of(result: Result) -> RecordedFailure | None:
+    """None where nothing is known, and for a count, which `at_most` bounds as the model changes."""
+    if result.kind == "budget":
+        return None
+    metrics = result.metrics
+    values = {"model": metrics.get("graph_digest")}
+    if result.status == "fail":
+        values["phase"] = metrics.get("phase")
+    faults = metrics.get("faults") or metrics.get("declared_ops")
+    if result.kind == "mismatch":
+        values["outputs"] = metrics.get("wrong_outputs")
+    if result.kind == "crash":
+        values["signal"] = metrics.get("signal") or "none"
+    elif result.status == "fail" and isinstance(faults, list):
+        values["faults"] = faults
+    elif result.kind in ("error", "invariant"):
+        values["error"] = _without_particulars(error_texts.telling(result))
+    if not any(values.values()):
+        return None
+    return RecordedFailure.model_validate({"case": result.case, **values})
+
+
+def _without_particulars(text: str) -> str:
+    text = _PATHS.sub("PATH", text.replace(SEEN_DRY, ""))
+    return " ".join(_NUMBERS.sub("N", text).split()[-_MOST_WORDS:])
+
+
+def written(records: Iterable[RecordedFailure]) -> list[dict[str, Any]]:
+    """As a baseline file has them: by case, and each once."""
+    unique = {repr(each): each for each in sorted(records, key=lambda record: record.case)}
+    return [record.model_dump(exclude_none=True) for record in unique.values()]
+
+
+def difference(recorded: RecordedFailure, now: RecordedFailure, varies: bool = False) -> str | None:
+    """How a failure differs from the recorded one, or None if it is the same.
+
+    Of a failure that `varies`, only the model and the outputs' names count.
+    """
+    if recorded.model and now.model and recorded.model != now.model:
+        return "it was recorded for another model of this name"
+    if recorded.outputs and (why := _of_outputs(recorded.outputs, now.outputs, varies)):
+        return why
+    if varies:
+        return None
+    if recorded.faults and (more := set(now.faults or ["another failure"]) - set(recorded.faults)):
+        return f"it has {', '.join(sorted(more))} now, which was not recorded"
+    for field in "phase", "signal", "error":
+        before, after = getattr(recorded, field), getattr(now, field)
+        if before is not None and before != after:
+            return f"the recorded {field} is {before!r}, and this one is {after!r}"
+    return None
+
+
+def _of_outputs(recorded: _Outputs, now: _Outputs | None, varies: bool) -> str | None:
+    if now is None:
+        return None if varies else f"the recorded failure is of {', '.join(map(repr, recorded))}"
+    for name, figures in now.items():
+        if name not in recorded:
+            return f"output {name!r} was right when it was recorded"
+        if not varies and (growth := _growth(recorded[name], figures)):
+            return f"output {name!r} is worse than recorded: {growth}"
+    return None
+
+
+def _growth(recorded: Mapping[str, float], now: Mapping[str, float]) -> str | None:
+    for name, value in now.items():
+        before = recorded.get(name, 0)
+        # An error that is only too large on average may tip a few elements over.
+        least = 1 if name == "elements" else 0
+        if value > NOISE_FACTOR * max(before, least):
+            return f"{name} {before:g}, now {value:g}"
+    return None

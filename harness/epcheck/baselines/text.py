@@ -1,0 +1,122 @@
+"""Edits a baseline file table by table, so that all that isn't changed stays as it was written."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from epcheck.errors import InputError
+from epcheck.files import write_atomically
+from epcheck.textfiles import composed, read_text, read_toml
+
+_START = "# What epcheck expects. `epcheck baseline` keeps reasons and comments.\nformat = 1\n"
+# The comments directly above a table are its own.
+_TABLE = re.compile(
+    r"""^(?:[ \t]*#.*\n)*[ \t]*\[\[\s*["']?(known|passed)["']?\s*\]\]""", re.MULTILINE
+)
+_TOKEN = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')(?:[ \t,]*(#.*))?|(#.*)""")
+
+
+class TomlTable:
+    """tomlkit would regroup a whole file's tables, and give a comment to the table above it."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self.text = name, text
+
+    def set(self, key: str, value: Any, renamed: Mapping[str, str] | None = None) -> None:
+        """A name in a list keeps its comments, also where it is `renamed`."""
+        body = self.text.rstrip("\n")
+        document = tomlkit.parse(body + "\n")
+        table: Any = document[self.name]
+        old = table[0].get(key)
+        if isinstance(value, Mapping) and old is not None:
+            old.update(value)
+        elif isinstance(value, list):
+            written = old.as_string() if isinstance(old, list) else ""  # type: ignore[attr-defined]
+            table[0][key] = tomlkit.array(_array(value, written, renamed or {}))
+        else:
+            table[0][key] = tomlkit.value(_value(value))
+        self.text = document.as_string().rstrip("\n") + self.text[len(body) :]
+
+
+class BaselineText:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        data = read_toml(path) if path.exists() else {}
+        self._original = read_text(path) if path.exists() else ""
+        text = self._original if self._original.strip() else _START
+        self._newline = "\r\n" if path.exists() and b"\r" in path.read_bytes() else "\n"
+        self.tables = _split(text if text.endswith("\n") else text + "\n")
+        inline = {"known", "passed"} & tomllib.loads(self.tables[0].text).keys()
+        if inline and re.search(r"(^|\s)#", text):
+            raise InputError(f"{path}: write its entries as [[{min(inline)}]] tables to update it")
+        if inline:
+            self.tables = [TomlTable("", _START)]
+            for name in "known", "passed":
+                for values in data.get(name, ()):
+                    self.add(name, values)
+
+    def named(self, name: str) -> list[TomlTable]:
+        return [table for table in self.tables if table.name == name]
+
+    def add(self, name: str, values: Mapping[str, Any]) -> None:
+        """Known failures stay in front, where a reviewer looks."""
+        lines = "".join(f"{key} = {_value(value)}\n" for key, value in values.items())
+        earlier = ("", "known", name)
+        at = max(at for at, table in enumerate(self.tables) if table.name in earlier)
+        self.tables[at].text = self.tables[at].text.rstrip("\n") + "\n\n"
+        self.tables.insert(at + 1, TomlTable(name, f"[[{name}]]\n{lines}\n"))
+
+    def write(self) -> bool:
+        """Whole or not at all. False if there was nothing to change."""
+        text = "".join(table.text for table in self.tables).rstrip("\n") + "\n"
+        if self._path.exists() and text.rstrip("\n") == self._original.rstrip("\n"):
+            return False
+        content = text.replace("\n", self._newline).encode()
+        try:
+            write_atomically(self._path.resolve(), content, keep_mode=True)
+        except OSError as error:
+            raise InputError(f"{self._path}: can't be written: {error.strerror}") from error
+        return True
+
+
+def _split(text: str) -> list[TomlTable]:
+    tables, name, start = [], "", 0
+    for found in _TABLE.finditer(text):
+        try:
+            tomllib.loads(text[start : found.start()])
+        except tomllib.TOMLDecodeError:
+            continue  # it is inside a reason's text
+        tables.append(TomlTable(name, text[start : found.start()]))
+        name, start = found[1], found.start()
+    return [*tables, TomlTable(name, text[start:])]
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        pairs = (f"{tomlkit.key(k).as_string()} = {_value(v)}" for k, v in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    if isinstance(value, list):
+        one_name = len(value) == 1 and isinstance(value[0], str)
+        return f"[{_value(value[0])}]" if one_name else _array(value, "", {})
+    return str(tomlkit.item(value).as_string())
+
+
+def _array(names: Sequence[Any], written: str, renamed: Mapping[str, str]) -> str:
+    """An item a line. A name keeps the comments that it had above and beside it."""
+    comments: dict[str, tuple[list[str], str]] = {}
+    above: list[str] = []
+    for string, beside, alone in _TOKEN.findall(written) if "#" in written else ():
+        if alone:
+            above.append(alone)
+        else:
+            name = composed(tomllib.loads(f"a = {string}")["a"])
+            comments[renamed.get(name, name)], above = (above, beside), []
+    lines = []
+    for name in names:
+        over, beside = comments.get(str(name), ([], ""))
+        lines += [*over, f"{_value(name)},  {beside}".rstrip()]
+    return "[\n" + "".join(f"  {line}\n" for line in (*lines, *above)) + "]"

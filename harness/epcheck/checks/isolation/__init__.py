@@ -1,0 +1,1 @@
+"""`isolation`: do sessions and providers in one process leave each other unaffected?"""

@@ -1,0 +1,1 @@
+"""`latency`: how long does a run take?"""

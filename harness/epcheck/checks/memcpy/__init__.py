@@ -1,0 +1,1 @@
+"""`memcpy`: which copies between host and device does ONNX Runtime insert, and why?"""

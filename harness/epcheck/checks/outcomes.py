@@ -1,0 +1,121 @@
+"""Collects the verdicts of one test, and ends the test when one of them calls for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import pytest
+
+from epcheck.records.results import Status, Verdict
+
+if TYPE_CHECKING:
+    from epcheck.checks.latency.observe import TimingGroup
+    from epcheck.execution.executor import Depth, SessionRequest
+    from epcheck.model.types import Model, Step
+    from epcheck.records.latency import Timing
+    from epcheck.records.observations import SessionRecord
+
+# A test passes only if every verdict that it reached is a pass.
+_WORST_FIRST: tuple[Status, ...] = ("not_run", "inconclusive", "unsupported", "fallback", "pass")
+
+
+class CheckFailed(pytest.fail.Exception):  # type: ignore[misc, name-defined]
+    """The provider failed. `kind` is the result's kind, such as "crash"."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.message, pytrace=False)
+        self.verdict = verdict
+        self.kind = verdict.kind
+
+
+class NotChecked(pytest.skip.Exception):  # type: ignore[misc, name-defined]
+    """The test can't go on, through no fault of the provider's."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.message)
+        self.verdict = verdict
+
+
+def stop(verdict: Verdict) -> NoReturn:
+    """Ends the test with this verdict."""
+    __tracebackhide__ = True
+    raise CheckFailed(verdict) if verdict.status == "fail" else NotChecked(verdict)
+
+
+@dataclass(frozen=True)
+class ModelFailure:
+    """A mismatch, error, crash or timeout, with all that is needed to run it again."""
+
+    model: Model
+    steps: Sequence[Step]
+    depth: Depth
+    record: SessionRecord
+    verdict: Verdict
+    earlier: tuple[SessionRequest, ...] = ()
+    """The last sessions that the same process ran before it."""
+
+    @property
+    def step(self) -> int | None:
+        """The run that failed. None for the session's creation or teardown."""
+        return self.verdict.metrics.get("step")
+
+    @property
+    def output(self) -> str | None:
+        """The output that is wrong, in a mismatch."""
+        return self.verdict.metrics.get("output")
+
+
+@dataclass
+class PendingResult:
+    """What one test has found out so far. The plugin makes its result from this."""
+
+    verdicts: list[Verdict] = field(default_factory=list)
+    ops: dict[str, None] = field(default_factory=dict)
+    """The operator types of the test's models, as an ordered set."""
+    metrics: dict[str, Any] = field(default_factory=dict)
+    """Metrics that are recorded whatever the verdict."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """The versions of libraries that the test used in another interpreter, for the baselines."""
+    failure: ModelFailure | None = None
+    """The last failure of a model. The plugin finds its blame, unless a baseline knows it."""
+    timing_group: TimingGroup | None = None
+    """The targets that are timed together with this test's."""
+    timings: dict[str, tuple[Timing, Any]] = field(default_factory=dict)
+    """The test's timings by label, each with the seconds of all its runs."""
+    first_timed: str | None = None
+    """The digest of the first model that the test timed."""
+    is_model_check: bool = False
+    """True for the shipped tests that run a check on each model of the run."""
+    needs_proof: bool = False
+    """True if the test can't pass unless the provider was seen to take a node."""
+    has_target: bool = False
+    used_target: bool = False
+    """True once something ran in the target's worker. A test with a target needs that to pass."""
+    subject_on_cpu: str | None = None
+    """A message, if the provider took nodes of a suite's case but not the one under test."""
+
+    def add(self, verdict: Verdict) -> None:
+        """Keeps a verdict. Only a failure ends the test: what follows a fallback may still fail."""
+        __tracebackhide__ = True
+        self.used_target = True
+        if verdict.status == "fail":
+            stop(verdict)
+        self.verdicts.append(verdict)
+
+    def add_ops(self, model: Model) -> None:
+        self.ops.update(dict.fromkeys(model.ops))
+
+    def conclusion(self) -> Verdict:
+        """The worst verdict of a test that ran to its end."""
+        if not self.verdicts:
+            if self.needs_proof or (self.has_target and not self.used_target):
+                return Verdict("inconclusive", "the test ran nothing on the provider")
+            return Verdict("pass")
+        # Among verdicts of one status, prefer the latest one that has a message.
+        latest_first = reversed(self.verdicts)
+        worst = min(latest_first, key=lambda v: (_WORST_FIRST.index(v.status), not v.message))
+        if worst.status == "pass" and self.subject_on_cpu:
+            return Verdict("fallback", self.subject_on_cpu, metrics=worst.metrics)
+        return worst

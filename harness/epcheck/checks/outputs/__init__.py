@@ -1,0 +1,1 @@
+"""`outputs`: does the provider fill the caller's buffers, and touch nothing else?"""

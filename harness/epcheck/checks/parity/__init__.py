@@ -1,0 +1,1 @@
+"""`parity`: are the provider's outputs right?"""

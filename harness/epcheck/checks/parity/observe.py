@@ -1,0 +1,128 @@
+"""Runs a model, and gets the right answer to compare its outputs with."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from epcheck.checks import operator_placement, verdicts
+from epcheck.checks.context import CheckContext, Dims
+from epcheck.checks.parity import onnx_rule
+from epcheck.checks.parity.judge import DRY, ParityObservation, compare_outputs, of_identical
+from epcheck.errors import InputError
+from epcheck.execution.executor import CachedRecord
+from epcheck.execution.record_builder import Feeds
+from epcheck.inputs.static_shapes import ModelVariant
+from epcheck.model.types import Model, Step
+from epcheck.records.observations import SessionRecord
+from epcheck.records.results import Verdict
+from epcheck.records.targets import Precision
+
+__tracebackhide__ = True
+
+_ALL_STEPS = slice(None)
+
+
+def observe(
+    context: CheckContext, model: Model, feeds: Sequence[Feeds] = (), dims: Dims | None = None
+) -> Iterator[ParityObservation]:
+    """Yields one observation, or under `static_shapes` one for each set of input shapes."""
+    if context.dry:
+        obstacle = _record_dry_placement(context, model)
+        context.add(Verdict("not_run", f"{DRY}; {obstacle}" if obstacle else DRY))
+        return
+    context.pending.metrics |= operator_placement.operator_metrics(model)
+    rule = None if feeds else model.onnx_rule
+    if rule:
+        context.pending.metrics["onnx_rule"] = False  # until a session has shown otherwise
+    model = context.fit(model)
+    for variant in context.variants(model, context.steps(model, feeds, dims)):
+        while cached := context.shared_session("parity", variant.model, variant.steps, "run"):
+            observation = _compare(context, variant, cached, rule)
+            if cached.on_used_device and observation.is_mismatch:
+                context.rerun_alone(cached)
+                continue
+            context.blame_next_verdict_on(cached, "run")
+            yield observation
+            break
+
+
+def check_answers(
+    context: CheckContext,
+    model: Model,
+    steps: Sequence[Step],
+    record: SessionRecord,
+    until: int | None = None,
+    precision: Precision | None = None,
+) -> Verdict:
+    """The parity of the record's runs before `until`, or of all. Other checks use this too."""
+    precision = precision or context.precision
+    record = replace(record, runs=record.runs[:until])
+    if identical := of_identical(record, model, steps[:until], precision):
+        return identical
+    return compare_with_oracle(context, model, steps, record, slice(until), precision)
+
+
+def compare_with_oracle(
+    context: CheckContext,
+    model: Model,
+    steps: Sequence[Step],
+    record: SessionRecord,
+    ran: slice = _ALL_STEPS,
+    precision: Precision | None = None,
+) -> Verdict:
+    """The parity of a record that has the steps in `ran`. The oracle evaluates all at once."""
+    precision = precision or context.precision
+    answer = context.run.oracle.answer(model, steps, precision)
+    override = context.settings.override_for(model.name, context.name)
+    return compare_outputs(record, steps[ran], answer[ran], precision, override)
+
+
+def _compare(
+    context: CheckContext,
+    variant: ModelVariant,
+    cached: CachedRecord,
+    rule: tuple[float, float] | None,
+) -> ParityObservation:
+    """Compares the outputs with the right answer, and by ONNX's `rule` for one of its tests."""
+    model, steps, record = variant.model, variant.steps, cached.record
+    metrics = context.pending.metrics
+    if model.onnx_rule and steps is model.stored:
+        metrics["onnx_rule"] = onnx_rule.passes(record, steps, *model.onnx_rule)
+    comparison = check_answers(context, model, steps, record)
+    if rule:
+        comparison = onnx_rule.where_it_disagrees(record, comparison, metrics["onnx_rule"], rule[1])
+    # A test, a suite or a stored output may be about empty or non-finite values on purpose.
+    generated = context.pending.is_model_check and not model.fixed
+    generated = generated and not any(step.expected for step in steps)
+    # Many accelerators compute float32 in float16, and only their vendor can declare that.
+    undeclared = not (context.worker.provider.name or context.worker.spec.precision)
+    in_fp16 = None
+    if undeclared and comparison.kind == "mismatch" and not cached.on_used_device:
+        in_fp16 = check_answers(context, model, steps, record, precision="fp16")
+    return ParityObservation(
+        record,
+        comparison,
+        comparison_in_fp16=in_fp16,
+        inputs_are_generated=generated,
+        failed_on_used_device=cached.failed_on_used_device,
+        remark=variant.remark,
+    )
+
+
+def _record_dry_placement(context: CheckContext, model: Model) -> str | None:
+    """Creates a dry session for the coverage, if no other check will. Returns why it can't."""
+    checks = context.settings.checks
+    by_others = {"memcpy", "rebuilds"} & set(checks) if checks else not model.fixed
+    if by_others or not context.pending.is_model_check:
+        return None
+    if obstacle := context.run.lowerings[context.name].obstacle(model):
+        return obstacle
+    model = context.fit(model)
+    with contextlib.suppress(InputError):  # no inputs to derive a profile from
+        cached = context.executor.observe_shared(model, context.steps_for_loading(model), "load")
+        context.add_operator_metrics("parity", cached)
+        if failure := cached.record.failure:
+            return verdicts.of_failure(cached.record, failure).message
+    return None

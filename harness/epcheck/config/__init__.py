@@ -1,0 +1,1 @@
+"""The settings of a run, from its flags and its configuration file."""

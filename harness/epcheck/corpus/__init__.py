@@ -1,1 +1,0 @@
-"""Where cases come from: finding models, loading them, and making their inputs."""

@@ -1,0 +1,97 @@
+"""Saves a failure as an ONNX test folder, with a script that repeats it."""
+
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from epcheck.checks.outcomes import ModelFailure
+from epcheck.diagnose.rerunner import Rerunner
+from epcheck.diagnose.script import SCRIPT, write_script
+from epcheck.errors import InputError
+from epcheck.files import blaming
+from epcheck.loading.discover import TEST_FOLDER_MODEL, data_set_folders
+from epcheck.loading.external import external_files
+from epcheck.model.graph import graph_inputs, spec_of, tensors
+from epcheck.model.types import TensorSpec
+
+_LONGEST_NAME = 150
+
+
+def folder_for(root: Path, *names: str) -> Path:
+    """Refuses to take the place of anything but an earlier saved failure."""
+    folder = root / re.sub(r"[^\w.+-]+", "_", "-".join(names))[-_LONGEST_NAME:].lstrip(".")
+    with blaming(folder):
+        if folder.exists() and any(folder.iterdir()) and not (folder / SCRIPT).is_file():
+            raise InputError("is in the way, and holds no saved failure")
+    return folder
+
+
+def save(
+    rerunner: Rerunner, failure: ModelFailure, folder: Path, remarks: Sequence[str] = ()
+) -> None:
+    source = failure.model.path
+    proto = onnx.load(source, load_external_data=False)
+    inputs = [spec for specs in graph_inputs(proto.graph) for spec in specs]
+    outputs = [spec_of(value) for value in proto.graph.output]
+    right = _right_outputs(rerunner, failure)
+    with blaming(f"can't write to {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        write_script(rerunner, failure, folder, remarks)  # first, as it marks the folder as ours
+        for stale in data_set_folders(folder):
+            shutil.rmtree(stale)
+        shutil.copyfile(source, folder / TEST_FOLDER_MODEL)
+        for path in external_files(tensors(proto), source):
+            copy = folder / path.relative_to(source.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+        for number, (step, wanted) in enumerate(zip(failure.steps, right, strict=True)):
+            data_set = folder / f"test_data_set_{number}"
+            data_set.mkdir()
+            _write_values(data_set, "input", inputs, step.feeds)
+            _write_values(data_set, "output", outputs, wanted)
+
+
+def _right_outputs(rerunner: Rerunner, failure: ModelFailure) -> list[Mapping[str, Any]]:
+    stored = [step.expected or {} for step in failure.steps]
+    # A model that never ends would keep the oracle as well.
+    if failure.verdict.kind == "timeout" or not failure.steps:
+        return stored
+    return [
+        {name: w.value for name, w in wanted.items() if w.value is not None and not w.shaky}
+        | dict(own)
+        for wanted, own in zip(rerunner.answer(failure.model, failure.steps), stored, strict=True)
+    ]
+
+
+def _write_values(
+    data_set: Path, role: str, specs: Sequence[TensorSpec], values: Mapping[str, Any]
+) -> None:
+    for index, spec in enumerate(specs):
+        if spec.name in values:
+            content = _message(spec, values[spec.name]).SerializeToString()
+            (data_set / f"{role}_{index}.pb").write_bytes(content)
+
+
+def _message(spec: TensorSpec, value: Any) -> Any:
+    match spec.containers[:1]:
+        case ("optional",):
+            return numpy_helper.from_optional(value, spec.name)
+        case ("sequence",):
+            return numpy_helper.from_list([_arrays_in(item) for item in value], spec.name)
+        case ("map",):
+            return numpy_helper.from_dict(_arrays_in(value), spec.name)
+    return numpy_helper.from_array(np.asarray(value), spec.name)
+
+
+def _arrays_in(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {
+        k: np.asarray(v, np.float32 if isinstance(v, float) else None) for k, v in value.items()
+    }

@@ -1,0 +1,1 @@
+"""Runs one model in a target's worker, and records what happened."""

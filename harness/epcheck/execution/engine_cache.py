@@ -1,0 +1,60 @@
+"""Folders for providers' engines, shared by the checks of one run.
+
+A provider's own key ignores weights and operator types, so each folder serves exactly one
+model and one set of options.
+"""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class EngineFolder:
+    """The engine files in one folder."""
+
+    def __init__(self, folder: Path, glob: str) -> None:
+        self.folder, self._glob = folder, glob
+        self.empty = not self.files()
+
+    def files(self) -> list[Path]:
+        return sorted(path for path in self.folder.glob(self._glob) if path.is_file())
+
+    def take_written(self) -> int:
+        """How many were written since the last call."""
+        # A rebuild keeps the name, and may fall within one tick of the file system's clock.
+        written = [path for path in self.files() if path.stat().st_mtime > _SEEN]
+        for path in written:
+            os.utime(path, (_SEEN, _SEEN))
+        return len(written)
+
+    def discard(self) -> None:
+        """A build that was cut short may have left half a file, which is never rebuilt."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+_SEEN = 1_000_000_000
+
+
+class EngineCache:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    @contextmanager
+    def borrow(self, identity: object, glob: str, cold: bool) -> Iterator[EngineFolder]:
+        """The folder for `identity`, which no other process uses meanwhile."""
+        folder = self._root / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        self._root.mkdir(parents=True, exist_ok=True)
+        from filelock import FileLock  # slow to import, and few targets have engines
+
+        with FileLock(folder.with_suffix(".lock")):
+            folder.mkdir(exist_ok=True)
+            shared = EngineFolder(folder, glob)
+            if shared.empty or not cold:
+                yield shared
+                return
+        with tempfile.TemporaryDirectory(dir=self._root) as private:
+            yield EngineFolder(Path(private), glob)

@@ -1,0 +1,273 @@
+"""Runs a model on a target, and lets the checks of one case share the session's record."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Literal
+
+from epcheck.execution import profiles
+from epcheck.execution.engine_cache import EngineCache
+from epcheck.execution.record_builder import Script, Timeouts
+from epcheck.execution.shape_probe import ShapeProbe
+from epcheck.execution.target_worker import TargetWorker
+from epcheck.model.types import Model, Step
+from epcheck.records.messages import Options
+from epcheck.records.observations import SessionRecord
+from epcheck.records.targets import TargetSpec
+
+Depth = Literal["load", "run", "builds"]
+"""What a check needs of a session: its creation, its outputs, or its engine builds from cold."""
+
+_MOST_EARLIER_SESSIONS = 16
+_MOST_EARLIER_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """The settings of ONNX Runtime's graph optimizer."""
+
+    on: bool = True
+    disabled: tuple[str, ...] = ()
+    """The names of the passes and rewrite rules that are turned off."""
+
+
+DEFAULT_OPTIMIZER = Optimizer()
+NO_OPTIMIZER = Optimizer(on=False)
+
+
+@dataclass(frozen=True)
+class SessionRequest:
+    """What it takes to repeat a session."""
+
+    model: Model
+    steps: Sequence[Step]
+    depth: Depth
+
+    @cached_property
+    def input_bytes(self) -> int:
+        feeds = (value for step in self.steps for value in step.feeds.values())
+        return sum(getattr(value, "nbytes", 0) for value in feeds)
+
+
+@dataclass
+class CachedRecord:
+    """The record of the current case's session, which several checks judge."""
+
+    model: Model
+    steps: Sequence[Step]
+    record: SessionRecord
+    earlier: tuple[SessionRequest, ...]
+    """The last sessions that the worker process ran before this one."""
+    reported_by: str | None = None
+    """The check that has reported the session's failure, so that no other reports it again."""
+    on_used_device: bool = False
+    """True if earlier cases had used the device. A failure must then be confirmed alone."""
+    failed_on_used_device: bool = False
+    """True if the session failed on a used device, and `record` is that of its rerun alone."""
+    without_log: bool = False
+    """True if the verbose log was off. Only parity can reuse this record."""
+
+    def covers(self, depth: Depth) -> bool:
+        """True if the record has all that a check with this depth needs."""
+        record = self.record
+        if depth == "load" or record.failure:
+            return True
+        if len(record.runs) < len(self.steps):
+            return False
+        if depth == "run" or record.fell_back:
+            return True
+        return record.cold and (record.builds is not None or record.steady_seconds is not None)
+
+
+class ProfileRecordCache:
+    """The last record of a session with a derived profile, shared by all targets.
+
+    `tensorrt` verifies its advised profile with the same build that `tensorrt-profiles` needs.
+    """
+
+    def __init__(self) -> None:
+        self._last: tuple[TargetSpec, CachedRecord] | None = None
+
+    def keep(self, spec: TargetSpec, cached: CachedRecord) -> None:
+        if cached.record.derived_options and not cached.record.failure and cached.covers("builds"):
+            self._last = _without_name(spec), cached
+
+    def find(self, spec: TargetSpec, model: Model, steps: Sequence[Step]) -> CachedRecord | None:
+        if self._last is None or self._last[0] != _without_name(spec):
+            return None
+        cached = self._last[1]
+        return replace(cached) if cached.model is model and cached.steps is steps else None
+
+
+class Executor:
+    """Runs models in one worker, with the profiles and cached engines that they need."""
+
+    def __init__(
+        self,
+        worker: TargetWorker,
+        cpu: TargetWorker,
+        engines: EngineCache,
+        timeouts: Timeouts,
+        profile_records: ProfileRecordCache | None = None,
+    ) -> None:
+        self._worker, self._cpu, self._engines, self._timeouts = worker, cpu, engines, timeouts
+        self._profile_records = profile_records or ProfileRecordCache()
+        self._cached: CachedRecord | None = None
+        self._sessions: list[SessionRequest] = []
+        self._process: object = None
+        self.earlier: tuple[SessionRequest, ...] = ()
+        """The last sessions that the worker process ran before the latest one."""
+
+    def with_worker(self, worker: TargetWorker, timeouts: Timeouts | None = None) -> Executor:
+        """An executor for another worker, which uses the same cached engines."""
+        return Executor(worker, self._cpu, self._engines, timeouts or self._timeouts)
+
+    def restart(self) -> None:
+        """Stops the worker process, and forgets the record that came from it."""
+        self._worker.stop()
+        self._cached = None
+
+    def prefetch(self, model: Model, steps: Sequence[Step]) -> None:
+        """Queues a session whose outputs are going to be asked for."""
+        worker, spec = self._worker, self._worker.spec
+        # Profiles and engine folders need decisions between the requests of a session.
+        if not (spec.explicit_profiles or spec.cache_glob or worker.provider.engine_glob):
+            feeds = [step.feeds for step in steps]
+            worker.prefetch(
+                str(model.path), feeds, worker.options(None), self._timeouts, model.fixed
+            )
+
+    def observe_shared(
+        self, model: Model, steps: Sequence[Step], depth: Depth, for_parity: bool = False
+    ) -> CachedRecord:
+        """Returns the last record if it has all that is needed, else that of a new session."""
+        cached, worker = self._cached, self._worker
+        same_case = cached and cached.model is model and cached.steps is steps
+        if cached and same_case and cached.covers(depth) and (for_parity or not cached.without_log):
+            return cached
+        derives_profile = worker.spec.explicit_profiles and not profiles.given_to(
+            worker.spec, model
+        )
+        cached = self._profile_records.find(worker.spec, model, steps) if derives_profile else None
+        if cached is None:
+            suite_case = for_parity and model.fixed
+            record = self.observe(model, steps, depth, suite_case=suite_case)
+            worker.prefetcher.resume()
+            cached = CachedRecord(model, steps, record, self.earlier)
+            cached.on_used_device = suite_case and worker.keeps_device_open
+            cached.without_log = suite_case and worker.needs_no_log and not record.failure
+            if derives_profile:
+                self._profile_records.keep(worker.spec, cached)
+        self._cached = cached
+        return cached
+
+    def observe_with_profile(
+        self, model: Model, steps: Sequence[Step], profile: Options
+    ) -> SessionRecord:
+        """Records a session from cold, with a profile that was derived for these steps."""
+        spec = self._worker.spec
+        cached = self._profile_records.find(spec, model, steps)
+        if cached and profiles.are_equal(cached.record.derived_options, profile):
+            return cached.record
+        started = time.monotonic()
+        record = self._run_session(model, steps, "builds", profile)
+        record = record.but(seconds=time.monotonic() - started)
+        self._profile_records.keep(spec, CachedRecord(model, steps, record, ()))
+        return record
+
+    def observe(
+        self,
+        model: Model,
+        steps: Sequence[Step],
+        depth: Depth,
+        optimizer: Optimizer = DEFAULT_OPTIMIZER,
+        script: Script | None = None,
+        suite_case: bool = False,
+    ) -> SessionRecord:
+        """Records a new session."""
+        started, worker = time.monotonic(), self._worker
+        run = partial(
+            self._run_session,
+            model,
+            steps,
+            optimizer=optimizer,
+            script=script,
+            suite_case=suite_case,
+        )
+        if profiles.must_be_added(worker.spec, model):
+            probe = ShapeProbe(self._cpu, self._timeouts)
+            record = profiles.run_with_profile(worker, probe, model, steps, depth, run)
+        else:
+            record = run(depth, {})
+        self._remember(SessionRequest(model, steps, depth))
+        return record.but(seconds=time.monotonic() - started)
+
+    def _run_session(
+        self,
+        model: Model,
+        steps: Sequence[Step],
+        depth: Depth,
+        added_options: Options,
+        optimizer: Optimizer = DEFAULT_OPTIMIZER,
+        script: Script | None = None,
+        suite_case: bool = False,
+    ) -> SessionRecord:
+        """Runs one session with the cached engines, or from cold if builds are to be counted."""
+        worker, spec = self._worker, self._worker.spec
+        counts_builds = depth == "builds"
+        keeps_builds = _may_keep_builds_in_memory(worker)
+        if counts_builds and keeps_builds:
+            worker.stop()
+        run = partial(
+            worker.run_session,
+            str(model.path),
+            [] if depth == "load" else [step.feeds for step in steps],
+            timeouts=self._timeouts,
+            optimize=optimizer.on,
+            disabled=optimizer.disabled,
+            repeat=counts_builds and not spec.dry and _repeating_is_cheap(worker),
+            script=script,
+            suite_case=suite_case,
+        )
+        glob = spec.cache_glob or worker.provider.engine_glob
+        if glob is None:
+            record = run(worker.options(None) | added_options)
+        else:
+            # A cache that the configuration declares only serves to count builds. It is not reused.
+            cold = counts_builds or spec.cache_glob is not None
+            key = model.digest, spec, added_options, optimizer
+            with self._engines.borrow(key, glob, cold) as engines:
+                record = run(worker.options(engines.folder) | added_options, engines=engines)
+                if record.failure:
+                    engines.discard()
+        cold = record.cold and (counts_builds or not keeps_builds)
+        return record.but(derived_options=added_options, cold=cold)
+
+    def _remember(self, session: SessionRequest) -> None:
+        """Keeps the process's last sessions, in case a failure turns out to depend on them."""
+        process = self._worker.startup  # a new object for each process
+        self.earlier = tuple(self._sessions) if process is self._process else ()
+        self._process = process
+        self._sessions = [*self.earlier, session][-_MOST_EARLIER_SESSIONS:]
+        while sum([each.input_bytes for each in self._sessions[:-1]]) > _MOST_EARLIER_BYTES:
+            del self._sessions[0]
+
+
+def _without_name(spec: TargetSpec) -> TargetSpec:
+    return replace(spec, name="", explicit_profiles=False, configured=False)
+
+
+def _may_keep_builds_in_memory(worker: TargetWorker) -> bool:
+    """True if what the provider has compiled may last as long as its process."""
+    spec = worker.spec
+    unknown = bool(spec.build_log or spec.cache_glob) or not worker.counts_builds
+    return not spec.dry and (unknown or worker.provider.builds_last_for_process)
+
+
+def _repeating_is_cheap(worker: TargetWorker) -> bool:
+    """False for a provider that is known to build again at each change of shape."""
+    provider = worker.provider
+    return provider.takes_profiles or not provider.may_compile or not worker.counts_builds

@@ -1,0 +1,154 @@
+"""The sizes of the tensors that enter engines: read off the inputs, or measured on the CPU."""
+
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from epcheck.execution.record_builder import Feeds, Timeouts
+from epcheck.execution.target_worker import TargetWorker
+from epcheck.model import native
+from epcheck.model.graph import nested_nodes
+from epcheck.model.profile_syntax import LARGEST, Sizes
+from epcheck.model.types import Model
+from epcheck.processes.worker import request
+from epcheck.providers.tensorrt import can_be_named_in_profile
+from epcheck.records.observations import StoredProfile
+
+Seen = dict[str, list[Sizes]]
+"""For each tensor, its shape at each step; for a shape tensor, its values."""
+
+_MAX_RANK = 8
+_INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+
+
+@dataclass(frozen=True)
+class ShapeProbe:
+    """A tensor that can't be measured is left out. A list ends where the CPU refused a step."""
+
+    cpu: TargetWorker
+    timeouts: Timeouts
+
+    def everything(self, model: Model, feeds: Sequence[Feeds]) -> Seen:
+        """Every tensor that may enter an engine of a split graph."""
+        seen = self._on_cpu(model, feeds, None)
+        return {name: sizes for name, sizes in seen.items() if can_be_named_in_profile(name)}
+
+    def taken(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile) -> Seen:
+        """The tensors that engines were seen to take."""
+        if not taken.keys() <= {spec.name for spec in model.inputs}:
+            return self._on_cpu(model, feeds, taken)
+        # An input of a fixed shape is profiled only for its values.
+        dynamic = {spec.name for spec in model.inputs if spec.is_dynamic}
+        return {
+            name: [np.shape(f[name]) if name in dynamic else _flat(f[name]) for f in feeds]
+            for name in taken
+        }
+
+    def _on_cpu(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile | None) -> Seen:
+        proto = onnx.load(model.path)
+        written = _names(proto.graph)
+        with tempfile.TemporaryDirectory() as folder:
+            seen = self._measure(proto, written, feeds, taken, Path(folder, "written.onnx"))
+            if taken is not None and taken.keys() <= {*written}:
+                return seen
+            # Providers are offered the graph after the basic optimizations, which make tensors.
+            path = Path(folder, "offered.onnx")
+            message = request("worker.graphs.save_unpartitioned", str(model.path), str(path))
+            if self.cpu.ask(message, "load", self.timeouts.build).failure:
+                return seen
+            proto = onnx.load(path)
+            made = sorted({*_names(proto.graph)} - {*written})
+            return seen | self._measure(proto, made, feeds, taken, path)
+
+    def _measure(
+        self,
+        proto: onnx.ModelProto,
+        names: Sequence[str],
+        feeds: Sequence[Feeds],
+        taken: StoredProfile | None,
+        path: Path,
+    ) -> Seen:
+        if not (names := [name for name in names if taken is None or name in taken]):
+            return {}
+        fixed = _expose_tensors(proto, names, taken is not None)
+        onnx.save(proto, path, save_as_external_data=True, size_threshold=1 << 20)
+        runs = self.cpu.run_session(str(path), feeds, {}, self.timeouts, optimize=False).runs
+        seen: Seen = {}
+        for name in fixed if runs else ():
+            sizes = [_flat(run.outputs[f"{name}/epcheck/shape"]) for run in runs]
+            values = [run.outputs.get(f"{name}/epcheck/values") for run in runs]
+            if _is_shape_tensor(sizes, values, fixed[name], (taken or {}).get(name, {})):
+                sizes = list(map(_flat, values))
+            # One value such as Slice's "to the end" would make the provider refuse the profile.
+            writable = all(abs(size) <= LARGEST for each in sizes for size in each)
+            if writable and sizes[0] and len(set(map(len, sizes))) == 1:
+                seen[name] = sizes
+        return seen
+
+
+def has_all(seen: Seen, taken: StoredProfile, steps: int) -> bool:
+    """Whether each axis that the engines take was measured at so many steps."""
+    return all(
+        len(seen.get(name, ())) >= steps and max(axes) < min(map(len, seen[name]))
+        for name, axes in taken.items()
+    )
+
+
+def operators_before(model: Model, tensors: Collection[str]) -> set[str]:
+    """The types of the operators on which these tensors depend."""
+    wanted, found = set(tensors), set()
+    for outer in reversed(onnx.load(model.path, load_external_data=False).graph.node):
+        if not wanted.isdisjoint(outer.output):
+            for node in nested_nodes([outer]):
+                wanted.update(node.input)
+                found.add(node.op_type)
+    return found
+
+
+def _flat(value: Any) -> Sizes:
+    return tuple(np.ravel(value).tolist())
+
+
+def _is_shape_tensor(
+    shapes: list[Sizes], values: list[Any], fixed: bool, stored: Mapping[int, Any]
+) -> bool:
+    if values[0] is None or len(set(shapes)) > 1 or len(shapes[0]) > 1:
+        return False
+    if fixed or not stored:
+        return fixed and values[0].size <= _MAX_RANK
+    # ONNX Runtime folds constants, so it may know a length that ONNX's inference doesn't.
+    length = int(values[0].size)
+    return len(stored) == length and (length > 1 or stored[0][0] != (1, 1, 1))
+
+
+def _names(graph: onnx.GraphProto) -> list[str]:
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = [value.name for value in graph.input if value.name not in constants]
+    return inputs + [name for node in graph.node for name in node.output if name]
+
+
+def _expose_tensors(proto: onnx.ModelProto, names: Sequence[str], taken: bool) -> dict[str, bool]:
+    """Make the shape of each tensor an output, and the values of each possible shape tensor.
+
+    Returns their names, and whether each is known to have a fixed shape.
+    """
+    graph = proto.graph
+    inferred = native.infer_shapes(proto).graph
+    types = {v.name: v.type for v in (*inferred.input, *inferred.value_info, *inferred.output)}
+    fixed = {}
+    for name in (n for n in names if n not in types or types[n].HasField("tensor_type")):
+        tensor = types.get(name, onnx.TypeProto()).tensor_type
+        dims = tensor.shape.dim
+        fixed[name] = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in dims)
+        exposed = {"shape": "Shape"}
+        if tensor.elem_type in _INDEX_TYPES and len(dims) <= 1 and (fixed[name] or taken):
+            exposed["values"] = "Identity"
+        for what, op in exposed.items():
+            graph.node.append(onnx.helper.make_node(op, [name], [f"{name}/epcheck/{what}"]))
+            graph.output.add(name=f"{name}/epcheck/{what}")
+    return fixed

@@ -1,0 +1,66 @@
+"""Copies of a model with fixed input shapes, for a provider that takes no others."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from epcheck.loading.metadata import DIMS
+from epcheck.model.files import store_model
+from epcheck.model.graph import tensors
+from epcheck.model.types import Model, Step
+
+_Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+class ModelVariant(NamedTuple):
+    """What one session is given."""
+
+    model: Model
+    steps: Sequence[Step]
+    remark: str = ""
+    """How it differs from the model as written, for the verdict to say."""
+
+
+def static_forms(model: Model, steps: Sequence[Step], scratch: Path) -> Iterator[ModelVariant]:
+    """One for each set of shapes that the steps give the model's dynamic inputs."""
+    dynamic = [spec.name for spec in model.inputs if spec.is_dynamic and not spec.containers]
+    groups: dict[_Shapes, list[Step]] = defaultdict(list)
+    for step in steps:
+        fed = (name for name in dynamic if name in step.feeds)
+        groups[tuple((name, np.shape(step.feeds[name])) for name in fed)].append(step)
+    if not any(groups):
+        yield ModelVariant(model, steps)
+        return
+    proto = onnx.load(model.path, "protobuf", load_external_data=False)
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors(proto)):
+        # A copy in another folder couldn't reach the data.
+        yield ModelVariant(model, steps, "shapes not fixed, as it has external data")
+        return
+    for entry in [entry for entry in proto.metadata_props if entry.key == DIMS]:
+        proto.metadata_props.remove(entry)
+    for number, (shapes, own) in enumerate(groups.items(), 1):
+        which = f" ({number} of {len(groups)})" * (len(groups) > 1)
+        remark = f"shapes fixed at {_in_words(shapes, own[0])}{which}"
+        yield ModelVariant(_with_shapes(model, proto, dict(shapes), scratch), tuple(own), remark)
+
+
+def _with_shapes(
+    model: Model, proto: onnx.ModelProto, shapes: dict[str, tuple[int, ...]], scratch: Path
+) -> Model:
+    for value in (value for value in proto.graph.input if value.name in shapes):
+        dims = [onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[value.name]]
+        value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+    path, digest = store_model(proto.SerializeToString(deterministic=True), scratch)
+    inputs = tuple(replace(spec, shape=shapes.get(spec.name, spec.shape)) for spec in model.inputs)
+    return replace(model, path=path, digest=digest, inputs=inputs, dims=(), default_dims={})
+
+
+def _in_words(shapes: _Shapes, step: Step) -> str:
+    named = (f"{name}={size}" for name, size in step.dims.items())
+    spelt = (f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes)
+    return ",".join(named) or ",".join(spelt)

@@ -1,0 +1,1 @@
+"""Finds models and their stored data, and reads them from files."""

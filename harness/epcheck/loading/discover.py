@@ -1,0 +1,142 @@
+"""Turns paths into cases. Runs at collection, so it opens no model and imports nothing heavy."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from epcheck.errors import InputError
+from epcheck.shipped import MODELS
+
+if TYPE_CHECKING:
+    from epcheck.model.types import Model
+
+TEXT_SUFFIX = ".onnxtxt"
+TEST_FOLDER_MODEL = "model.onnx"
+MOST_CASES = 100_000
+_SUFFIXES = (".onnx", TEXT_SUFFIX)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model file, an ONNX test folder or a suite's case, not yet read."""
+
+    id: str
+    path: Path
+    """For a generated case only its id again: there is no such file."""
+    shipped: bool = False
+    suite: str | None = None
+    """The suite that generates it."""
+    make: Callable[[Path], "Model"] | None = field(default=None, compare=False, repr=False)
+    """Makes a generated case's model and data, given a scratch folder."""
+
+
+def generated(id_: str, make: Callable[[Path], "Model"]) -> Case:
+    """A suite's case. The id is `SUITE/NAME`, and so that `-k` can select it has no spaces,
+    commas, parentheses or `=`."""
+    return Case(id_, Path(id_), shipped=True, suite=id_.partition("/")[0], make=make)
+
+
+def discover(paths: Sequence[Path]) -> list[Case]:
+    """The cases at or under `paths`, in the order given, and by name within a folder.
+
+    Each id is only the file's stem or the test folder's name. See `config.case_ids` for a run's.
+    """
+    found: dict[str, Path] = {}
+    for given in paths:
+        try:
+            for path in _cases_at(given):
+                found.setdefault(os.path.realpath(path), path)
+            if len(found) > MOST_CASES:
+                raise InputError(f"{given}: more models than the limit of {MOST_CASES:,} a run")
+        except OSError as error:
+            raise InputError(f"{error.filename or given}: {error.strerror}") from error
+    return [Case(without_suffix(path).name, path) for path in found.values()]
+
+
+def without_suffix(path: Path) -> Path:
+    """A test folder keeps its whole name."""
+    return path if os.path.isdir(path) else path.with_suffix("")  # noqa: PTH112
+
+
+def models_in(folder: Path) -> list[Path]:
+    """The model files and test folders directly in a folder, if it can be read."""
+    with contextlib.suppress(OSError):
+        return [
+            path
+            for path in folder.iterdir()
+            if (_is_test_folder(path) if path.is_dir() else path.suffix.lower() in _SUFFIXES)
+        ]
+    return []
+
+
+def models_under(path: Path) -> list[Path]:
+    """The model files and test folders at or below a path, if it can be read."""
+    with contextlib.suppress(OSError):
+        return list(itertools.islice(_search(path), MOST_CASES))
+    return []
+
+
+def shipped_cases() -> list[Case]:
+    """The models that come with epcheck."""
+    return [replace(case, shipped=True) for case in discover([MODELS])]
+
+
+def data_set_folders(folder: Path) -> list[Path]:
+    """The `test_data_set_*` folders, with 2 before 10."""
+    return sorted((p for p in folder.glob("test_data_set_*") if p.is_dir()), key=natural_order)
+
+
+def natural_order(path: Path) -> list[str | int]:
+    """A sort key that reads the numbers in a name as numbers."""
+    parts = re.split(r"([0-9]+)", path.name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _cases_at(given: Path) -> list[Path]:
+    if not os.path.lexists(given):
+        if not os.access(given.parent, os.X_OK) and given.parent.is_dir():
+            raise InputError(f"{given.parent}: Permission denied")
+        raise InputError(f"{given}: no such file or folder")
+    if not os.path.exists(given):  # noqa: PTH110
+        raise InputError(f"{given}: a link that leads nowhere ({given.readlink()})")
+    # A link keeps its own name: in a download cache, the target's name is a hash.
+    path = given.resolve() if ".." in given.parts else given.absolute()
+    if not path.is_dir():
+        if path.suffix.lower() not in _SUFFIXES:
+            raise InputError(f"{given}: expected an .onnx or .onnxtxt file, or a folder")
+        return [path]
+    cases = list(itertools.islice(_search(path), MOST_CASES + 1))
+    if not cases:
+        raise InputError(f"{given}: no .onnx or .onnxtxt file in this folder or below it")
+    return cases
+
+
+def _search(root: Path) -> Iterator[Path]:
+    visited: set[Path] = set()
+    pending = [root]
+    while pending:
+        path = pending.pop()
+        if not os.path.isdir(path):  # noqa: PTH112 (this one never raises)
+            if path.suffix.lower() in _SUFFIXES:
+                yield path
+        elif (real := path.resolve()) not in visited:
+            visited.add(real)
+            # A folder that can't be searched may hold models, so it is a case, and a bad one.
+            if not os.access(path, os.R_OK | os.X_OK) or _is_test_folder(path):
+                yield path
+            else:
+                visible = (p for p in path.iterdir() if not p.name.startswith("."))
+                pending += sorted(visible, reverse=True)
+
+
+def _is_test_folder(path: Path) -> bool:
+    """One that has lost its model counts, unless it has models of other names."""
+    if not data_set_folders(path):
+        return False
+    others = (each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES)
+    return os.path.lexists(path / TEST_FOLDER_MODEL) or not any(others)

@@ -1,0 +1,190 @@
+"""Reads a case into a Model."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from epcheck.errors import InputError
+from epcheck.files import blaming
+from epcheck.loading import limits, metadata
+from epcheck.loading.datasets import read_data_sets
+from epcheck.loading.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case
+from epcheck.loading.external import external_files
+from epcheck.loading.infer_domains import infer_domain
+from epcheck.loading.node_settings import settings_of
+from epcheck.loading.text import compile_text, text_of
+from epcheck.model import native
+from epcheck.model.expressions import dim_names
+from epcheck.model.files import parse, read, store_model
+from epcheck.model.graph import (
+    graph_digest,
+    graph_inputs,
+    nested_graphs,
+    op_types,
+    spec_of,
+    tensors,
+)
+from epcheck.model.operators import operators
+from epcheck.model.opsets import stamp_of
+from epcheck.model.types import Model, Step
+from epcheck.model.uses import UseIndex
+
+
+def load(case: Case, scratch: Path) -> Model:
+    """Reads a model file or test folder. Text is compiled into `scratch`."""
+    if case.make:
+        return case.make(scratch)
+    is_folder = os.path.isdir(case.path)  # noqa: PTH112 (this one never raises)
+    path = (case.path / TEST_FOLDER_MODEL if is_folder else case.path).absolute()
+    if is_folder:
+        with blaming(case.path):
+            if not os.access(case.path, os.R_OK | os.X_OK):
+                raise InputError("Permission denied")
+            if not os.path.lexists(path):
+                raise InputError(f"a folder, with no {TEST_FOLDER_MODEL} in it")
+    with blaming(path):
+        if path.suffix.lower() == TEXT_SUFFIX:
+            return _store(case.id, compile_text(text_of(read(path))), scratch, not case.shipped)
+        content = read(path)
+        proto = _parse(content)
+        digest = hashlib.sha256(content)
+        del content
+        for data in external_files(tensors(proto), path):
+            with blaming(f"external data {data.name!r}"), data.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        model = _describe(case.id, path, digest.hexdigest(), proto, sized=True)
+    return replace(model, stored=read_data_sets(case.path, proto)) if is_folder else model
+
+
+def load_text(text: str, scratch: Path) -> Model:
+    """Compiles ONNX text into `scratch`. The model is named after its graph."""
+    with blaming("ONNX text"):
+        proto = compile_text(text)
+        return _store(proto.graph.name, proto, scratch)
+
+
+def load_proto(proto: onnx.ModelProto, scratch: Path) -> Model:
+    """Saves `proto` into `scratch`, and leaves it as it is. The model is named after its graph."""
+    name = proto.graph.name or "model"
+    with blaming(name):
+        return _store(name, proto, scratch)
+
+
+def load_generated(
+    name: str,
+    proto: onnx.ModelProto,
+    steps: Sequence[Step],
+    scratch: Path,
+    subjects: Sequence[str] = (),
+) -> Model:
+    """Saves a suite's model into `scratch`. It is only ever run on `steps`, in order."""
+    path, digest = store_model(proto.SerializeToString(deterministic=True), scratch)
+    inputs, overridable = graph_inputs(proto.graph)
+    return Model(
+        name=name,
+        path=path,
+        digest=digest,
+        inputs=tuple(inputs),
+        outputs=tuple(spec_of(value) for value in proto.graph.output),
+        ops=op_types(proto),
+        dims=(),
+        stored=tuple(steps),
+        overridable=tuple(overridable),
+        fixed=True,
+        operators=operators(proto),
+        subjects=tuple(subjects),
+        settings=settings_of(proto, subjects, steps[0].feeds),
+        stamp=stamp_of(proto),
+    )
+
+
+def checker_complaint(model: Model) -> str | None:
+    """What ONNX has against the model. ONNX Runtime may run it all the same."""
+    try:
+        native.check_model(model.path)
+    except native.NativeError as error:
+        return str(error)
+    # The specification forbids this too, but the checker doesn't look.
+    for graph in nested_graphs(onnx.load(model.path, "protobuf", load_external_data=False).graph):
+        for name, count in Counter(node.name for node in graph.node if node.name).most_common(1):
+            if count > 1:
+                return f"{count} nodes of one graph are named {name!r}"
+    return None
+
+
+def _parse(content: bytes) -> onnx.ModelProto:
+    proto = parse(onnx.ModelProto, content)
+    if proto is None:
+        if b"ir_version" in content[:1000]:
+            raise InputError(f"holds text, not a binary model; name it {TEXT_SUFFIX}")
+        raise InputError("not an ONNX model, or truncated")
+    # Protobuf also accepts other messages, and a file that is cut between two fields.
+    if not proto.HasField("graph"):
+        raise InputError("not an ONNX model, or truncated: it has no graph")
+    if not proto.opset_import:
+        raise InputError("not an ONNX model, or truncated: it imports no opset")
+    limits.check_written(proto)
+    # Protobuf hands over a string that isn't UTF-8 as bytes.
+    for name in _names(proto):
+        if isinstance(name, bytes):
+            raise InputError(f"damaged: the name {name[:80]!r} is not UTF-8")
+    if not proto.graph.output:
+        raise InputError("not a valid model: its graph has no output")
+    return proto
+
+
+def _names(proto: onnx.ModelProto) -> Iterator[object]:
+    for spec in map(spec_of, (*proto.graph.input, *proto.graph.output)):
+        yield from (spec.name, *(spec.shape or ()))
+    yield from op_types(proto)
+    for entry in proto.metadata_props:
+        yield entry.key
+        if str(entry.key).startswith("epcheck."):
+            yield entry.value
+    for tensor in tensors(proto):
+        yield from (entry.value for entry in tensor.external_data)
+
+
+def _store(name: str, proto: onnx.ModelProto, scratch: Path, sized: bool = False) -> Model:
+    for tensor in tensors(proto):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise InputError(f"tensor {tensor.name!r} has external data, which needs an .onnx file")
+    content = proto.SerializeToString(deterministic=True)
+    parsed = _parse(content)
+    return _describe(name, *store_model(content, scratch), parsed, sized)
+
+
+def _describe(
+    name: str, path: Path, digest: str, proto: onnx.ModelProto, sized: bool = False
+) -> Model:
+    """Drops the weights of `proto`. A user's file is `sized`, at the cost of a shape inference."""
+    inputs, overridable = graph_inputs(proto.graph)
+    dims = dim_names(inputs)
+    metadata.refuse_unknown_keys(proto)
+    declared = metadata.declared_domains(proto, metadata.INPUTS, [spec.name for spec in inputs])
+    structure = graph_digest(proto)
+    flow = UseIndex(proto)
+    computed = limits.one_of_each_size(flow.computed.values()) if sized else ()
+    limits.check_computed(computed)
+    return Model(
+        name=name,
+        path=path,
+        digest=digest,
+        inputs=tuple(
+            replace(spec, domain=declared.get(spec.name) or infer_domain(spec, inputs, flow))
+            for spec in inputs
+        ),
+        outputs=tuple(spec_of(value) for value in proto.graph.output),
+        ops=op_types(proto),
+        dims=dims,
+        default_dims=metadata.declared_dims(proto, dims),
+        operators=operators(proto),
+        overridable=tuple(overridable),
+        computed=computed,
+        graph_digest=structure,
+    )

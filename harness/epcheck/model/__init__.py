@@ -1,0 +1,1 @@
+"""The description of a model, and functions that read an ONNX graph."""

@@ -1,0 +1,67 @@
+"""ONNX's native code, for models that may crash it. Every failure is a `NativeError`."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+import onnx.parser
+import onnx.version_converter
+
+from epcheck.model.files import parse
+from epcheck.processes.forked_call import NativeCrashError as NativeCrashError
+from epcheck.processes.forked_call import NativeError as NativeError
+from epcheck.processes.forked_call import sheltered
+
+
+def parse_text(text: str) -> onnx.ModelProto:
+    return _model("ONNX's parser", lambda: onnx.parser.parse_model(text), len(text))
+
+
+def infer_shapes(proto: onnx.ModelProto, data_prop: bool = False) -> onnx.ModelProto:
+    return _changed(
+        "ONNX's shape inference",
+        lambda: onnx.shape_inference.infer_shapes(proto, data_prop=data_prop),
+        proto,
+    )
+
+
+def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
+    return _changed("ONNX's inliner", lambda: onnx.inliner.inline_local_functions(proto), proto)
+
+
+def convert_version(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    convert = onnx.version_converter.convert_version
+    return _changed("ONNX's converter", lambda: convert(proto, opset), proto)
+
+
+def check_model(path: Path) -> None:
+    def check() -> bytes:
+        onnx.checker.check_model(path, full_check=True)
+        return b""
+
+    _load_schemas()
+    sheltered("ONNX's checker", check, path.stat().st_size)
+
+
+def _changed(
+    name: str, make: Callable[[], onnx.ModelProto], source: onnx.ModelProto
+) -> onnx.ModelProto:
+    _load_schemas()
+    try:
+        size = source.ByteSize()
+    except Exception as error:  # its class depends on protobuf's implementation
+        raise NativeError("the model is over protobuf's limit of 2 GiB") from error
+    return _model(name, make, size)
+
+
+def _model(name: str, make: Callable[[], onnx.ModelProto], size: int) -> onnx.ModelProto:
+    content = sheltered(name, lambda: bytes(make().SerializeToString()), size)
+    if (proto := parse(onnx.ModelProto, content)) is None:
+        raise NativeError(f"{name} made a model that can't be read")
+    return proto
+
+
+def _load_schemas() -> None:
+    """Once here, not in every copy of the process."""
+    onnx.defs.has("Identity")

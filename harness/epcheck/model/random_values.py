@@ -1,0 +1,186 @@
+"""Draws seeded arrays from a domain."""
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+from epcheck.errors import InputError
+from epcheck.model import domains
+from epcheck.model.graph import type_name
+
+Array = NDArray[Any]
+Sizes = tuple[int, ...]
+
+_WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heron", "inlet", "jetty")
+
+
+def seeded(*key: object) -> np.random.Generator:
+    """A generator that depends on `key` alone, in any process."""
+    return np.random.default_rng(int.from_bytes(hashlib.sha256(repr(key).encode()).digest()))
+
+
+def integer_limits(elem_type: int) -> tuple[int, int] | None:
+    """The lowest and highest value of an integer type; None for any other type."""
+    match = re.fullmatch(r"(u?)int(\d+)", type_name(elem_type))
+    if not match:
+        return None
+    count = 1 << int(match[2])
+    return (0, count - 1) if match[1] else (-count // 2, count // 2 - 1)
+
+
+def value_limits(elem_type: int) -> tuple[int, int] | None:
+    """As `integer_limits`, with bool as 0 and 1."""
+    return (0, 1) if elem_type == TensorProto.BOOL else integer_limits(elem_type)
+
+
+def byte_size(elem_type: int, shape: Sizes) -> int:
+    # An empty array's other axes count too: NumPy refuses absurd ones.
+    return math.prod(max(size, 1) for size in shape) * dtype_of(elem_type).itemsize
+
+
+def refuse_oversize(size: int, limit: int, subject: str = "") -> None:
+    if size > limit:
+        taken = f"{size >> 30:,} GiB" if size >> 36 else f"{size >> 20:,} MiB"
+        raise InputError(f"{subject}would take {taken}, over the limit of {limit >> 30} GiB")
+
+
+def draw(
+    elem_type: int,
+    shape: Sizes,
+    domain: domains.Domain | None,
+    rng: np.random.Generator,
+    shapes: Mapping[str, Sizes],
+) -> Array:
+    """An array from `domain`, whose extents refer to the input shapes in `shapes`."""
+    dtype = dtype_of(elem_type)
+    count = math.prod(shape)
+    if count == 0:
+        return np.empty(shape, dtype)
+    if elem_type == TensorProto.STRING:
+        words = domain.values if isinstance(domain, domains.Fixed) else _WORDS
+        return rng.choice(np.array([str(word) for word in words], dtype), count).reshape(shape)
+    limits = value_limits(elem_type)
+    flat = _numbers(domain or _whole_type(elem_type, limits), shape, limits, rng, shapes)
+    if domain is None and dtype.kind == "c":
+        flat = flat + 1j * rng.standard_normal(count, np.float32)
+    if domain is None and elem_type == TensorProto.DOUBLE:
+        flat = rng.standard_normal(count)  # with digits that a detour through float32 would lose
+    if limits and not limits[0] <= flat.min().item() <= flat.max().item() <= limits[1]:
+        raise InputError(f"{domain} doesn't fit {type_name(elem_type)}")
+    return flat.astype(dtype, copy=False).reshape(shape)
+
+
+def dtype_of(elem_type: int) -> np.dtype[Any]:
+    try:
+        return np.dtype(helper.tensor_dtype_to_np_dtype(elem_type))
+    except KeyError:
+        raise InputError(f"can't generate values of {type_name(elem_type)}") from None
+
+
+def _whole_type(elem_type: int, limits: tuple[int, int] | None) -> domains.Domain:
+    if limits:
+        # Narrow integers are pixels or quantized values. Wide ones may count something unseen.
+        return domains.Uniform(*limits) if limits[1] <= 255 else domains.Uniform(0, 9)
+    return (
+        domains.Uniform(0.25, 4) if type_name(elem_type) == "float8e8m0" else domains.Normal(0, 1)
+    )  # unsigned
+
+
+def _numbers(
+    domain: domains.Domain,
+    shape: Sizes,
+    limits: tuple[int, int] | None,
+    rng: np.random.Generator,
+    shapes: Mapping[str, Sizes],
+) -> Array:
+    count = math.prod(shape)
+    highest = limits[1] if limits else 2**24  # floats hold whole numbers up to here
+    match domain:
+        case domains.Normal(mean, deviation):
+            values = rng.standard_normal(count, np.float32) * deviation + mean
+            return np.rint(values).clip(*limits) if limits else values
+        case domains.Uniform(low, high) if limits:
+            return _integers(domain, count, limits, rng)
+        case domains.Uniform(low, high):
+            share = rng.random(count, np.float32).astype(np.float64)
+            return (low * (1 - share) + high * share).clip(low, high)  # high - low may overflow
+        case domains.Fixed(fixed):
+            if len(fixed) not in (1, count):
+                raise InputError(f"{len(fixed)} values are given for {count} elements")
+            return np.resize(np.array(fixed), count)
+        case domains.Mask():
+            return _mask(shape[-1] if shape else 1, count, rng)
+        case domains.NonZero():
+            return _non_zero(count, limits, rng)
+        case _:
+            return _positions(domain, count, highest, rng, shapes)
+
+
+def _positions(
+    domain: domains.Indices | domains.Lengths | domains.Parts | domains.Extents,
+    count: int,
+    highest: int,
+    rng: np.random.Generator,
+    shapes: Mapping[str, Sizes],
+) -> Array:
+    """Values that follow from the sizes of other tensors."""
+    match domain:
+        case domains.Indices(sizes, start):
+            stop = min(highest + 1, *(_size(extent, shapes) for extent in sizes))
+            return start + _spread(max(stop - start, 1), count, rng)
+        case domains.Lengths(longest):
+            return _lengths(min(highest, _size(longest, shapes)), count, rng)
+        case domains.Parts(whole):
+            least = int((size := _size(whole, shapes)) >= count)
+            return least + rng.multinomial(size - least * count, np.full(count, 1 / count))
+        case domains.Extents(sizes):
+            return np.array([_size(extent, shapes) for extent in sizes])
+
+
+def _size(extent: domains.Extent, shapes: Mapping[str, Sizes]) -> int:
+    return extent if isinstance(extent, int) else shapes[extent.input][extent.axis] + extent.plus
+
+
+def _integers(
+    domain: domains.Uniform, count: int, limits: tuple[int, int], rng: np.random.Generator
+) -> Array:
+    low, high = max(math.ceil(domain.low), limits[0]), min(math.floor(domain.high), limits[1])
+    if low > high:
+        raise InputError(f"its type has no value from {domain.low} to {domain.high}")
+    # The narrowest type that holds the range, so that a large image isn't drawn as int64.
+    narrow = np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
+    return np.asarray(rng.integers(low, high, count, dtype=narrow, endpoint=True))
+
+
+def _spread(choices: int, count: int, rng: np.random.Generator) -> Array:
+    """No index repeats until all are used: a table is covered, and a scatter has no races."""
+    distinct = rng.choice(choices, min(choices, count), replace=False)
+    return rng.permutation(np.resize(distinct, count))
+
+
+def _lengths(longest: int, count: int, rng: np.random.Generator) -> Array:
+    lengths = rng.integers((longest + 1) // 2, longest, count, endpoint=True)
+    lengths[rng.integers(count)] = longest  # a graph may take the padded size from the maximum
+    return lengths
+
+
+def _mask(width: int, count: int, rng: np.random.Generator) -> Array:
+    shortest = (width + 1) // 2
+    lengths = rng.integers(shortest, width, count // width, endpoint=True)
+    if lengths.min() == width:
+        lengths[-1] = shortest
+    return np.ravel(np.arange(width) < lengths[:, None])
+
+
+def _non_zero(count: int, limits: tuple[int, int] | None, rng: np.random.Generator) -> Array:
+    if limits is None:
+        return np.asarray(rng.uniform(0.5, 2, count) * rng.choice((-1, 1), count))
+    # Without -1, which overflows the lowest integer.
+    choices = [n for n in (*range(-9, -1), *range(1, 10)) if limits[0] <= n <= limits[1]]
+    return rng.choice(choices, count)

@@ -1,0 +1,1 @@
+"""results.json: storing, merging and comparing runs, and deciding their exit status."""

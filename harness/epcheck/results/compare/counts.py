@@ -1,0 +1,103 @@
+"""Changes in what is counted: copies, builds, and the nodes left to the CPU."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+from epcheck.lines import counted
+from epcheck.records.changes import Change, ChangeKind
+from epcheck.records.messages import CPU
+from epcheck.records.results import Result
+from epcheck.results.compare.pairing import Pair
+from epcheck.results.compare.verdicts import between
+
+_RAN = ("pass", "fail")
+_OTHER_SHAPES = "Builds were compared only up to the first shape that differs ({n} of the results)."
+_UNCOUNTED = "not counted"
+
+
+def compare(pairs: Iterable[Pair], skipped: Counter[str]) -> Iterator[Change]:
+    placed: set[tuple[str, str | None]] = set()
+    for old, new in pairs:
+        if old.status not in _RAN or new.status not in _RAN:
+            continue
+        yield from _copies(old, new)
+        yield from _builds(old, new, skipped)
+        # Each of a model's checks sees the same placement.
+        if (new.case, new.target) not in placed and (change := _placement(old, new)):
+            placed.add((new.case, new.target))
+            yield change
+
+
+def same_shapes(old: Result, new: Result) -> bool:
+    """Of two `rebuilds` results. Those that don't give their shapes are taken to be alike."""
+    before, after = _shapes(old), _shapes(new)
+    return before == after or not (before and after)
+
+
+def _shapes(result: Result) -> list[dict[str, object]]:
+    """Run by run."""
+    dims = result.metrics.get("dims")
+    if not (isinstance(dims, dict) and all(isinstance(sizes, list) for sizes in dims.values())):
+        return []
+    return [dict(zip(dims, sizes, strict=True)) for sizes in zip(*dims.values(), strict=False)]
+
+
+def _copies(old: Result, new: Result) -> Iterator[Change]:
+    before, after = (
+        _whole_numbers([each.metrics.get("to_host"), each.metrics.get("from_host")])
+        for each in (old, new)
+    )
+    words = [counted(sum(each), "copy", "copies") for each in (before, after)]
+    if before and not after and new.status == "pass":
+        yield between(old, new, "lost_coverage", words[0], _UNCOUNTED)
+    elif before and after and sum(before) != sum(after):
+        kind: ChangeKind = "more_copies" if sum(after) > sum(before) else "fewer_copies"
+        detail = f"to the host {before[0]}, then {after[0]}; from it {before[1]}, then {after[1]}"
+        yield between(old, new, kind, words[0], words[1], detail)
+
+
+def _builds(old: Result, new: Result, skipped: Counter[str]) -> Iterator[Change]:
+    before, after = (_whole_numbers(each.metrics.get("builds")) for each in (old, new))
+    if before and not after and new.status == "pass":
+        yield between(old, new, "lost_coverage", counted(sum(before), "build"), _UNCOUNTED)
+    if not (before and after):
+        return
+    if not same_shapes(old, new):
+        skipped[_OTHER_SHAPES] += 1
+        runs = zip(_shapes(old), _shapes(new), strict=False)
+        alike = len(list(takewhile(lambda pair: pair[0] == pair[1], runs)))
+        before, after = before[: 1 + alike], after[: 1 + alike]  # the session's creation is first
+    if sum(before) != sum(after):
+        kind: ChangeKind = "more_builds" if sum(after) > sum(before) else "fewer_builds"
+        words = [counted(sum(each), "build") for each in (before, after)]
+        yield between(old, new, kind, words[0], words[1], f"{before}, then {after}")
+
+
+def _placement(old: Result, new: Result) -> Change | None:
+    """A provider's own count also falls when it fuses better, so the CPU's is what tells."""
+    before, after = _left_to_cpu(old), _left_to_cpu(new)
+    if before is None or after is None or before == after:
+        return None
+    kind: ChangeKind = "lost_coverage" if after > before else "gained_coverage"
+    words = [f"{counted(each, 'node')} on the CPU" for each in (before, after)]
+    was, now = _cpu_ops(old), _cpu_ops(new)
+    moved = ", ".join(now - was if after > before else was - now)
+    return between(old, new, kind, words[0], words[1], moved)
+
+
+def _left_to_cpu(result: Result) -> int | None:
+    nodes = result.metrics.get("nodes")
+    if not isinstance(nodes, dict) or not nodes.keys() - {CPU}:
+        return None
+    return number if isinstance(number := nodes.get(CPU, 0), int) else None
+
+
+def _cpu_ops(result: Result) -> Counter[str]:
+    ops = result.metrics.get("cpu_ops")
+    return Counter(ops if isinstance(ops, dict) and _whole_numbers([*ops.values()]) else ())
+
+
+def _whole_numbers(values: object) -> list[int]:
+    """Empty unless all were counted."""
+    return values if isinstance(values, list) and all(isinstance(v, int) for v in values) else []

@@ -1,0 +1,69 @@
+"""Results that the user's baseline says nothing of, though it was made from the same suite."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from epcheck.baselines import stale
+from epcheck.baselines.file import EntryIndex, is_unfit
+from epcheck.lines import counted
+from epcheck.records.results import Result, Results
+from epcheck.results.runners import base_name
+from epcheck.suites.scopes import scope_of
+
+_NOTE = "not in it, so either the case is new, or it neither passed nor failed before"
+
+
+def marked(run: Results) -> Results:
+    """Such a failure is red like a regression, but may be as old as the provider."""
+    failed = {result.key for result in _unlisted(run) if result.newly_failed}
+    if not failed:
+        return run
+    results = (replace(r, baseline=_NOTE) if r.key in failed else r for r in run.results)
+    return replace(run, results=tuple(results))
+
+
+def cautions(run: Results) -> Iterator[str]:
+    counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for result in _unlisted(run):
+        counts[result.target][result.status] += 1
+    for target, count in counts.items():
+        failures, passes = count["fail"], count["pass"]
+        parts = [counted(failures, "failure")] * bool(failures)
+        parts += [f"{passes:,} pass{'es' * (passes > 1)}"] * bool(passes)
+        yield (
+            f"the baseline lacks {' and '.join(parts)} on {target}: cases that are new, as after "
+            "an upgrade of epcheck or onnx, or that neither passed nor failed before. "
+            "`epcheck baseline` adds them" + "; until then a fallback isn't red" * bool(passes)
+        )
+
+
+def unrecorded(run: Results) -> Iterator[str]:
+    """Of entries that a person wrote, or epcheck 0.1.0."""
+    own = EntryIndex(stale.recorded_entries(run))
+    for result in run.results:
+        if result.metrics.get("unrecorded") and own.about(result):
+            yield (
+                f"the baseline doesn't record what failed, as for {result.case}, so it excuses any "
+                "failure of that kind. `epcheck baseline` records it"
+            )
+            return
+
+
+def _unlisted(run: Results) -> Iterator[Result]:
+    tables = run.asked.get("passed", ())
+    passed = {(case, each["target"], each["check"]) for each in tables for case in each["case"]}
+    if not passed:
+        return
+    recorded = {(scope_of(case), target, check) for case, target, check in passed}
+    known = EntryIndex(stale.recorded_entries(run))
+    for result in run.results:
+        place = base_name(result.target or ""), result.check
+        unexplained = result.newly_failed and result.baseline in (None, _NOTE)
+        if (
+            (result.status == "pass" or unexplained)
+            and (result.case, *place) not in passed
+            and (scope_of(result.case), *place) in recorded
+            and not (is_unfit(result) or known.about(replace(result, target=place[0])))
+        ):
+            yield result

@@ -1,0 +1,166 @@
+"""Each verdict fails when the CPU provider's bound runs are made to misbehave."""
+
+import ctypes
+import os
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from epcheck.errors import InputError
+
+RELU = "(float[N,K] x) => (float[N,K] y) { y = Relu(x) }"
+KV_CACHE = {"past_key": "present_key", "past_value": "present_value"}
+
+
+def floats(address, count):
+    return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))
+
+
+def plant(fault):
+    """In the worker. The real run happens, and then the fault."""
+    session = onnxruntime.InferenceSession
+    if "run_with_iobinding" in vars(session):
+        del session.run_with_iobinding
+    if fault is None:
+        return
+    run, history = session.run_with_iobinding, []
+
+    def faulty(self, binding, options):
+        y = binding.get_outputs()[1 if fault == "late_in_the_cache" else 0]
+        address, count = y.data_ptr(), int(np.prod(y.shape()))
+        before = floats(address, count).copy() if y.data_type() == "tensor(float)" else None
+        if fault == "unusable" and "refused" in history:
+            raise RuntimeError("out of order")
+        try:
+            run(self, binding, options)
+        except RuntimeError:
+            history.append("refused")
+            if fault == "writes_then_refuses":
+                ctypes.memset(address, 0, 4)
+            if fault != "accepts":
+                raise
+        else:
+            spoil(fault, floats(address - 4, count + 2), before, history)
+            history.append(address)
+
+    session.run_with_iobinding = faulty
+
+
+def spoil(fault, around, before, history):
+    y = around[1:-1]
+    if fault in ("before", "after"):
+        around[0 if fault == "before" else -1] = 0
+    elif fault == "skips_a_zero":
+        y[y == 0] = before[y == 0]
+    elif fault == "skips_the_last":
+        y[-1] = before[-1]
+    elif fault == "adds_nothing_of_the_old":
+        y += 0 * before
+    elif fault == "slightly_wrong" or (fault == "late_in_the_cache" and y.size > 100):
+        y[-1] += 1e-3
+    elif fault == "stale" and history:
+        floats(history[-1], 1)[0] = 7
+    elif fault == "crash":
+        os.abort()
+
+
+def scribble_on_inputs():
+    bind = onnxruntime.IOBinding.bind_input
+    run = onnxruntime.InferenceSession.run_with_iobinding
+    addresses = []
+
+    def noting(self, *words):
+        addresses.append(words[-1])
+        bind(self, *words)
+
+    def faulty(self, *words):
+        run(self, *words)
+        floats(addresses[-1], 1)[0] += 1
+
+    onnxruntime.IOBinding.bind_input = noting
+    onnxruntime.InferenceSession.run_with_iobinding = faulty
+
+
+@pytest.fixture
+def planted(desk):
+    yield lambda fault: desk.target("cpu").call(plant, fault)
+    desk.target("cpu").call(plant, None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "words"),
+    [
+        ("before", "invariant", "4 byte(s) before the buffer of output 'y' and 0 after"),
+        ("after", "invariant", "0 byte(s) before the buffer of output 'y' and 4 after"),
+        ("skips_a_zero", "invariant", "of output 'y' were never written"),
+        ("adds_nothing_of_the_old", "mismatch", "got nan"),
+        ("slightly_wrong", "mismatch", "is not a plain run's: 1 of 15 elements differ; at [2, 4]"),
+        ("stale", "invariant", "when it was no longer bound"),
+        ("accepts", "invariant", "float32[3, 4] for float32[3, 5] in host memory: it was accepted"),
+        ("writes_then_refuses", "invariant", "was refused only after"),
+        ("unusable", "error", "after wrong buffers were refused, in run 0: out of order"),
+        ("crash", "crash", "with outputs bound to host memory"),
+    ],
+)
+def test_a_planted_fault_is_named(desk, planted, fault, kind, words):
+    planted(fault)
+    verdict = desk.check("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
+    assert (verdict.status, verdict.kind) == ("fail", kind)
+    assert words in verdict.message
+
+
+def test_an_overrun_is_not_put_down_to_an_output_being_an_input(desk, planted):
+    planted("after")
+    through = "(float[4] x) => (float[4] x, float[4] y) { y = Relu(x) }"
+    verdict = desk.check("cpu", "check_outputs", through)
+    assert ("overrun" in verdict.metrics["faults"], verdict.blame) == (True, "unknown")
+
+
+def test_without_a_fault_it_passes(desk):
+    verdict = desk.check("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
+    assert verdict.status == "pass"
+    assert verdict.metrics["refused"] == verdict.metrics["wrong_buffers"] == 6
+
+
+def test_a_changed_input_is_named(desk):
+    desk.target("cpu").call(scribble_on_inputs)
+    verdict = desk.check("cpu", "check_outputs", RELU, N=3, K=5)
+    desk.executors["cpu"].restart()
+    assert verdict.metrics["faults"] == ["input_changed"]
+
+
+def test_a_fault_shows_even_in_a_random_output(desk, planted):
+    random = "(float[64] x) => (float[64] y) { r = RandomNormalLike(x) y = Relu(r) }"
+    assert desk.check("cpu", "check_outputs", random).status == "inconclusive"
+    planted("skips_the_last")
+    assert desk.check("cpu", "check_outputs", random).metrics["faults"] == ["unwritten"]
+
+
+def test_a_decode_loop_fails_at_the_step_that_goes_wrong(desk, planted):
+    planted("late_in_the_cache")
+    verdict = desk.check("cpu", "check_decode", "decoder_step", KV_CACHE, N=2, past=range(1, 6))
+    assert verdict.kind == "mismatch"
+    assert verdict.message.startswith("run 2 (N=2, past=3) in host memory: output 'present_key'")
+
+
+def test_a_cache_in_place_can_be_wrong(desk):
+    """No fault is planted: Transpose reads what it has just overwritten."""
+    turn = "(float[64,64] x) => (float[64,64] y) { y = Transpose(x) }"
+    assert desk.check("cpu", "check_decode", turn, {"x": "y"}).status == "pass"
+    assert desk.check("cpu", "check_decode", turn, {"x": "y"}, in_place=True).kind == "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("method", "args", "kwargs", "words"),
+    [
+        ("check_outputs", (), {"only": "logit"}, "unknown output 'logit'"),
+        ("check_outputs", (), {"memory": "gpu"}, "unknown memory 'gpu'"),
+        ("check_decode", ({"present_key": "past_key"},), {}, "unknown input 'present_key'"),
+        ("check_decode", (KV_CACHE,), {"N": 1, "past": [1, 3]}, "the sizes of run 1 give"),
+        ("output_copies", (), {}, "16 MiB or more"),
+    ],
+)
+def test_bad_arguments_are_bad_input(desk, method, args, kwargs, words):
+    with pytest.raises(InputError, match=words):
+        desk.check("cpu", method, "decoder_step", *args, **kwargs)

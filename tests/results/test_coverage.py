@@ -1,0 +1,104 @@
+import pytest
+
+from epcheck.model.operators import operators
+from epcheck.records.results import Result
+from epcheck.results import coverage
+from support import parse
+
+ABS, NEG, RELU = "Abs 13 float", "Neg 13 float", "Relu 14 float"
+
+
+def result(status, places, subjects=(), **fields):
+    metrics = {"operators": places, "subjects": subjects}
+    return Result("case", "acme", "parity", status, metrics=metrics, **fields)
+
+
+def state(results, cell=ABS):
+    name, opset, dtype = cell.split()
+    return coverage.of(results)["acme"]["operators"][name][opset][dtype]
+
+
+@pytest.mark.parametrize(
+    ("seen", "expected"),
+    [
+        ([("pass", "provider")], "passed"),
+        ([("pass", "split")], "partly placed"),
+        ([("pass", "provider"), ("fallback", "cpu")], "partly placed"),
+        ([("fallback", "cpu")], "fallback"),
+        ([("pass", "provider"), ("fail", "provider")], "failed"),
+        ([("fail", None)], "failed"),
+        ([("fail", "cpu")], "fallback"),
+        ([("inconclusive", "provider")], "placed"),
+        ([("unsupported", None)], "unsupported"),
+        ([("not_run", None)], "untested"),
+        ([("pass", "gone")], "untested"),
+    ],
+)
+def test_a_cell_sums_up_its_cases(seen, expected):
+    assert state([result(status, {ABS: place}) for status, place in seen]) == expected
+
+
+def test_a_dry_target_never_passes():
+    assert state([result("pass", {ABS: "provider"}, dry=True)]) == "placed"
+
+
+def test_one_types_fallback_is_not_held_against_another():
+    both = result("pass", {ABS: "split", "Abs 13 int64": "split"})
+    assert state([both]) == "partly placed"
+    assert state([both, result("pass", {ABS: "provider"})]) == "passed"
+
+
+def test_the_tests_own_fault_is_not_the_operators():
+    assert state([result("fail", {ABS: "provider"}, blame="model")]) == "untested"
+
+
+def test_a_failure_is_its_subjects_and_not_the_neighbours():
+    both = {ABS: "provider", NEG: "provider"}
+    results = [result("pass", both), result("fail", both, ["Neg"])]
+    assert (state(results, ABS), state(results, NEG)) == ("passed", "failed")
+
+
+def test_without_a_subject_it_falls_on_the_one_cell_that_no_case_vouches_for():
+    places = dict.fromkeys((ABS, NEG, RELU), "provider")
+    results = [result("fail", places), result("pass", {ABS: "provider"})]
+    assert [state(results[:1], cell) for cell in places] == ["failed"] * 3
+    assert [state(results, cell) for cell in places] == ["passed", "untested", "untested"]
+    results.append(result("pass", {NEG: "provider"}))
+    assert [state(results, cell) for cell in places] == ["passed", "passed", "failed"]
+    results.append(result("pass", places))
+    assert coverage.of(results)["acme"]["unattributed_failures"] == ["case"]
+
+
+def test_what_the_schemas_define_and_no_case_ran_is_untested():
+    own = coverage.of([result("pass", {ABS: "provider"})])["acme"]
+    assert own["operators"]["Abs"]["13"]["int8"] == own["operators"]["Abs"]["6"]["float"]
+    assert own["operators"]["Abs"]["6"]["float"] == "untested"
+    assert "Conv" in own["untested_operators"]
+    assert own["totals"]["passed"] == 1 < 1000 < own["totals"]["untested"]
+
+
+def test_a_tests_own_metric_of_that_name_is_ignored():
+    assert coverage.of([result("pass", 3), result("pass", {"mine": 1})]) == {}
+
+
+def test_types_are_followed_through_casts_bodies_and_functions():
+    proto = parse("""
+        <ir_version: 9, opset_import: ["": 17, "own": 1, "com.microsoft": 1]>
+        g (float[2] x, bool c) => (float[2] y) {
+          h = Cast <to = 10> (x)
+          f = own.Twice(h)
+          b = If(c) <then_branch = t () => (a) { a = Neg(f) },
+                     else_branch = e () => (a2) { a2 = Neg(f) }>
+          w = Where(c, b, b)
+          y = com.microsoft.Gelu(w)
+        }
+        <domain: "own", opset_import: ["": 17]> Twice (a) => (b) { b = Add(a, a) }
+    """)
+    assert operators(proto) == (
+        ("Cast", 13, "float"),
+        ("Add", 14, "float16"),
+        ("If", 16, "float16"),
+        ("Neg", 13, "float16"),
+        ("Where", 16, "float16"),
+        ("com.microsoft.Gelu", 1, "float16"),
+    )
