@@ -29,6 +29,8 @@ class RecordedFailure(Strict):
     """A digest of the graph, without the values of its weights."""
     outputs: _Outputs | None = None
     """Each wrong output, with the figures of `metrics.wrong_outputs`."""
+    data_sets: list[int] | None = None
+    """The stored data sets that had a wrong output, counted from 0."""
     phase: str | None = None
     signal: str | None = None
     error: str | None = None
@@ -48,6 +50,7 @@ def record_of(result: Result) -> RecordedFailure | None:
     faults = metrics.get("faults") or metrics.get("declared_ops")
     if result.kind == "mismatch":
         values["outputs"] = metrics.get("wrong_outputs")
+        values["data_sets"] = metrics.get("wrong_data_sets")
     if result.kind == "crash":
         values["signal"] = metrics.get("signal") or "none"
     elif result.status == "fail" and isinstance(faults, list):
@@ -81,6 +84,8 @@ def difference(recorded: RecordedFailure, now: RecordedFailure, varies: bool = F
         return why
     if varies:
         return None
+    if recorded.data_sets and (others := set(now.data_sets or ()) - set(recorded.data_sets)):
+        return f"data set {min(others)} was not wrong when it was recorded"
     if recorded.faults and (more := set(now.faults or ["another failure"]) - set(recorded.faults)):
         return f"it has {', '.join(sorted(more))} now, which was not recorded"
     for field in "phase", "signal", "error":

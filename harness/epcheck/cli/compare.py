@@ -37,13 +37,20 @@ def main(arguments: argparse.Namespace) -> int:
     found = compare.compare(case_names.with_ids_of(new, old), new, names, targets)
     output.finish(replace(new, changes=found))
     code, sentence = compare.conclude(found, new)
+    if code == status.OK and not named and (gaps := compare.newly_unproven(old, new)):
+        code, sentence = status.NOT_CHECKED, f"not proven in the new run: {gaps[0]}; {sentence}"
     lines: list[Line] = [
         *(
             [(printable(t), s) for t, s in line]
             for line in changes_view.comparison(found, arguments.verbose)
         ),
         [],
-        [(f"{sentence[0].upper()}{sentence[1:]}.", "green" if code == status.OK else "red")],
+        [
+            (
+                printable(f"{sentence[0].upper()}{sentence[1:]}."),
+                "green" if code == status.OK else "red",
+            )
+        ],
     ]
     show(open_console(), output.closing(lines, Path()))
     return output.exit_status(code)

@@ -46,6 +46,7 @@ def read_data_sets(folder: Path, proto: onnx.ModelProto) -> tuple[Step, ...]:
                 raise InputError(f"{data_set}: no input_*.pb holds the model's input {spec.name!r}")
             feeds[spec.name] = None
         expected = _read_values(data_set, "output", outputs)
+        _refuse_unread_data(data_set, has_outputs=bool(expected))
         for spec in (spec for spec in outputs if _misfits(expected.get(spec.name), spec)):
             # A declared shape alone is only a hint, and ONNX Runtime doesn't hold a model to it.
             if (known := flow().computed.get(spec.name)) and _misfits(expected[spec.name], known):
@@ -84,6 +85,16 @@ def _files(data_set: Path) -> list[Path]:
     """Unlike `glob`, it raises for a folder that can't be read."""
     with blaming(data_set.name):
         return [path for path in data_set.iterdir() if path.suffix == ".pb" and path.is_file()]
+
+
+def _refuse_unread_data(data_set: Path, has_outputs: bool) -> None:
+    """Refuses a file that may hold an expected output, but whose name keeps it from being read."""
+    for path in sorted(data_set.iterdir()):
+        name = path.name.lower()
+        if path.match("input_*.pb") or path.match("output_*.pb") or name.startswith((".", "input")):
+            continue
+        if name.endswith(".pb") or (name.endswith((".npy", ".npz")) and not has_outputs):
+            raise InputError(f"{path}: would not be compared; store each output as output_N.pb")
 
 
 def _read_values(data_set: Path, role: str, specs: Sequence[TensorSpec]) -> dict[str, Any]:

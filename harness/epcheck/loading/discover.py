@@ -91,6 +91,20 @@ def data_set_folders(folder: Path) -> list[Path]:
     return sorted((p for p in folder.glob("test_data_set_*") if p.is_dir()), key=natural_order)
 
 
+def data_folder_of(case_path: Path) -> Path | None:
+    """The folder that holds a case's stored data sets, if it has any.
+
+    Data sets beside a model file are its own if it is `model.onnx`, or the only model there.
+    """
+    if os.path.isdir(case_path):  # noqa: PTH112 (this one never raises)
+        return case_path
+    folder = case_path.parent
+    if not data_set_folders(folder):
+        return None
+    is_own = case_path.name == TEST_FOLDER_MODEL or models_in(folder) == [case_path]
+    return folder if is_own else None
+
+
 def natural_order(path: Path) -> list[str | int]:
     """A sort key that reads the numbers in a name as numbers."""
     parts = re.split(r"([0-9]+)", path.name)

@@ -10,6 +10,7 @@ import onnx
 
 from epcheck.errors import InputError
 from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
+from epcheck.loading.discover import data_folder_of
 from epcheck.model import files
 from epcheck.model.graph import stored_bytes, tensors
 
@@ -55,9 +56,9 @@ def _checked(location: str, needed: int, owner: Path) -> Path:
 
 def files_of_case(case: Path) -> Iterator[Path]:
     """Those of a model file or test folder, external data included."""
-    if case.is_dir():
+    if folder := data_folder_of(case):
         yield from (
-            path for pattern in ("*", "*/*") for path in case.glob(pattern) if path.is_file()
+            path for pattern in ("*", "*/*") for path in folder.glob(pattern) if path.is_file()
         )
     model = case / "model.onnx" if case.is_dir() else case
     yield model

@@ -13,7 +13,7 @@ from epcheck.errors import InputError
 from epcheck.files import blaming
 from epcheck.loading import limits, metadata
 from epcheck.loading.datasets import read_data_sets
-from epcheck.loading.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case
+from epcheck.loading.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case, data_folder_of
 from epcheck.loading.external import external_files
 from epcheck.loading.infer_domains import infer_domain
 from epcheck.loading.node_settings import settings_of
@@ -58,7 +58,8 @@ def load(case: Case, scratch: Path) -> Model:
             with blaming(f"external data {data.name!r}"), data.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         model = _describe(case.id, path, digest.hexdigest(), proto, sized=True)
-    return replace(model, stored=read_data_sets(case.path, proto)) if is_folder else model
+    folder = data_folder_of(case.path)
+    return replace(model, stored=read_data_sets(folder, proto)) if folder else model
 
 
 def load_text(text: str, scratch: Path) -> Model:

@@ -75,6 +75,9 @@ def _is_printed_form_of(value: float_types.Array, stored: float_types.Array) -> 
     """Whether the stored numbers were typed in with a few decimals, as some of ONNX's are."""
     if stored.dtype not in (float_types.FLOAT32, float_types.FLOAT64):
         return False
+    # Zeros and other round numbers don't show that any digits were left out.
+    if (stored == np.round(stored.astype(float), _DECIMALS[0] - 1).astype(stored.dtype)).all():
+        return False
     for decimals in _DECIMALS:
         short = [a == np.round(a.astype(float), decimals).astype(a.dtype) for a in (stored, value)]
         if short[0].all():

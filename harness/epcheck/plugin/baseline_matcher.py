@@ -44,7 +44,22 @@ def _read(path: Path, settings: Settings) -> baseline.BaselineFile:
     paths = {c.id: without_suffix(c.path).as_posix() for c in settings.cases if not c.shipped}
     cases = {case.id for case in settings.cases}
     ids = baseline_names.full_ids(file, paths, cases, settings.project)
-    return baseline_names.renamed(file, _ids_of_lost_models(file, settings, ids) | ids)
+    file = baseline_names.renamed(file, _ids_of_lost_models(file, settings, ids) | ids)
+    _refuse_moved_models(path, file, settings)
+    return file
+
+
+def _refuse_moved_models(path: Path, file: baseline.BaselineFile, settings: Settings) -> None:
+    """Refuses a baseline whose recorded passes are all of folders that no longer exist."""
+    models = {name for table in file.passed for name in table.case if not scope_of(name)}
+    if not (models and settings.folders) or models & {case.id for case in settings.cases}:
+        return
+    folders = {(settings.project / Path(name).expanduser()).parent for name in models}
+    if not any(folder.is_dir() for folder in folders):
+        raise InputError(
+            f"{path}: it guards models such as {min(models)}, whose folder is gone; if the folder "
+            "was renamed, rename it in this file too"
+        )
 
 
 def _ids_of_lost_models(

@@ -25,6 +25,9 @@ def verdict_of(
     """None for a set-up or teardown that went well."""
     error = call.excinfo.value if call.excinfo else None
     verdict = _of_own_failure(error, test_file) or _verdict_of(report, call, pending)
+    # A parity test may have caught a model's failure, and then passed or skipped itself.
+    if verdict and verdict.status != "fail" and pending.needs_proof and pending.failure:
+        verdict = pending.failure.verdict
     if verdict and (verdict.kind in ("error", "crash") or "internal_error" in verdict.metrics):
         return _unless_disk_is_full(verdict)
     return verdict

@@ -99,6 +99,8 @@ def compare_outputs(
         metrics["override"] = override.reason
     wrong = [o for o in outputs if o.seen.difference and not o.wanted.shaky]
     if wrong:
+        if data_sets := {output.step for output in wrong if steps[output.step].expected}:
+            metrics["wrong_data_sets"] = sorted(data_sets)
         return unless_provider_ran(record, _first_mismatch(wrong, metrics, override))
     warnings = [
         w for name, each in _by_name(outputs).items() for w in strength.warnings(name, each)

@@ -38,6 +38,8 @@ def observe(
         context.pending.metrics["onnx_rule"] = False  # until a session has shown otherwise
     model = context.fit(model)
     for variant in context.variants(model, context.steps(model, feeds, dims)):
+        if mismatch := _mismatch_before_failure(context, variant):
+            yield mismatch
         while cached := context.shared_session("parity", variant.model, variant.steps, "run"):
             observation = _compare(context, variant, cached, rule)
             if cached.on_used_device and observation.is_mismatch:
@@ -109,6 +111,29 @@ def _compare(
         failed_on_used_device=cached.failed_on_used_device,
         remark=variant.remark,
     )
+
+
+def _mismatch_before_failure(
+    context: CheckContext, variant: ModelVariant
+) -> ParityObservation | None:
+    """Finds wrong outputs in the runs before one that failed.
+
+    Otherwise a baseline's entry for that failure would hide them. A suite's case tests one thing,
+    so its first failure is enough.
+    """
+    model = variant.model
+    if model.fixed:
+        return None
+    cached = context.executor.observe_shared(model, variant.steps, "run", for_parity=True)
+    if not (cached.record.failure and cached.record.runs):
+        return None
+    record, steps = cached.record.but(failure=None), variant.steps[: len(cached.record.runs)]
+    comparison = compare_with_oracle(context, model, steps, record)
+    if comparison.status != "fail":
+        return None
+    context.add_operator_metrics("parity", cached)
+    context.blame_next_verdict_on(CachedRecord(model, steps, record, cached.earlier), "run")
+    return ParityObservation(record, comparison, remark=variant.remark)
 
 
 def _record_dry_placement(context: CheckContext, model: Model) -> str | None:

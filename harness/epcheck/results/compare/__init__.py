@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from epcheck.baselines.case_names import with_ids_of
 from epcheck.lines import counted
 from epcheck.records.changes import TITLES, Change, Comparison
 from epcheck.records.results import Results
@@ -87,6 +88,18 @@ def conclude(comparison: Comparison, new: Results) -> tuple[int, str]:
     if comparison.times_refused:
         so_far += f"; refused to compare {counted(comparison.times_refused, 'time')}"
     return status.OK, so_far
+
+
+def newly_unproven(old: Results, new: Results) -> list[str]:
+    """What the new run was asked for and didn't prove, unless the old run lacked the same."""
+
+    def unproven(run: Results) -> list[str]:
+        closed = (name for name, i in run.targets.items() if i.required and not i.available)
+        gaps = (gap.what for gap in status.unproven(run))
+        return [*(f"{name} can't be opened" for name in closed), *gaps]
+
+    before = unproven(with_ids_of(new, old))
+    return [what for what in unproven(new) if what not in before]
 
 
 def _cautions(old: Results, new: Results, paired: Pairing) -> Iterator[str]:

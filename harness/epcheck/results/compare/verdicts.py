@@ -1,5 +1,6 @@
 """What it means that a result's status changed."""
 
+from epcheck.baselines.recorded_failures import difference, record_of
 from epcheck.records.changes import Change, ChangeKind
 from epcheck.records.results import Result, Results
 from epcheck.results.compare.pairing import why_left_out
@@ -9,6 +10,8 @@ _LONGEST_DETAIL = 300
 
 
 def of_pair(old: Result, new: Result) -> Change | None:
+    if why := _worse_mismatch(old, new):
+        return between(old, new, "new_failure", _in_words(old), _in_words(new), why)
     if (old.status, old.kind, old.newly_failed) == (new.status, new.kind, new.newly_failed):
         return None
     kind, why = _meaning(old, new)
@@ -17,7 +20,18 @@ def of_pair(old: Result, new: Result) -> Change | None:
 
 
 def still_fails(old: Result, new: Result) -> bool:
-    return old.newly_failed and new.newly_failed and old.kind == new.kind
+    both_fail = old.newly_failed and new.newly_failed and old.kind == new.kind
+    return both_fail and not _worse_mismatch(old, new)
+
+
+def _worse_mismatch(old: Result, new: Result) -> str | None:
+    """How a mismatch of both runs has grown, by the rule that a baseline applies."""
+    if not (old.newly_failed and new.newly_failed and old.kind == new.kind == "mismatch"):
+        return None
+    before, now = record_of(old), record_of(new)
+    if before is None or now is None or now.outputs is None:
+        return None
+    return difference(before.model_copy(update={"model": None}), now)
 
 
 def of_gone(old: Result) -> Change:
