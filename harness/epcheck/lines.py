@@ -27,6 +27,11 @@ def printable(text: str) -> str:
     )
 
 
+def first_line(text: str, longest: int | None = None) -> str:
+    """The text up to its first line break, cut to at most `longest` characters."""
+    return text.partition("\n")[0][:longest]
+
+
 def has_few_cases(results: Sequence[Result]) -> bool:
     """True if a run is small enough to show every result's details without -v."""
     return len({result.case for result in results}) <= _FEW_CASES

@@ -97,6 +97,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "DIR",
         "help": "save each new failure there, as a test folder and a script",
     },
+    "debug": {
+        "metavar": "FILE",
+        "help": "append each worker's requests, replies and restarts, and all tracebacks, to a log",
+    },
     "coverage": {
         "action": "store_const",
         "const": True,

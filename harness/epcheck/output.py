@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from epcheck.debug_log import LOG
 from epcheck.errors import InputError
 from epcheck.lines import Line, printable
 from epcheck.records.results import Results
@@ -66,6 +67,7 @@ class Output:
             except InputError as error:
                 self.warnings.append(str(error))
             except Exception:
+                LOG.debug("a report could not be written", exc_info=True)
                 self._tracebacks.append(f"in the {name} report:\n{traceback.format_exc()}")
         of_results = [
             f"in {r.check} of {r.case} on {r.target}:\n{r.metrics['internal_error']}"

@@ -12,6 +12,7 @@ import onnx
 
 from epcheck.config.settings import Settings
 from epcheck.config.shape_settings import ShapeSettings
+from epcheck.debug_log import LOG
 from epcheck.errors import InputError
 from epcheck.execution.engine_cache import EngineCache
 from epcheck.execution.executor import Executor, ProfileRecordCache
@@ -100,7 +101,7 @@ class RunContext:
         # `rebuilds` shares the trial, and may want a run repeated while the session is there.
         if info.dry or not info.available or "rebuilds" in self.settings.checks:
             return
-        with contextlib.suppress(Exception):  # the test will meet it again, and report it
+        try:
             _ = lowering.newest  # it asks the worker, so before that is kept busy
             model = self._load_of_suite(case)
             if model.fixed and not lowering.obstacle(model):
@@ -109,6 +110,8 @@ class RunContext:
                 self.second_workers.executor_for(target, model).prefetch(
                     lowering.fit(model), model.stored
                 )
+        except Exception:  # the test will meet it again, and report it
+            LOG.debug("prefetching %s raised", case.id, exc_info=True)
 
     def steps(
         self,

@@ -3,7 +3,9 @@
 import shutil
 
 import numpy as np
-from small_models import BASELINE, PARITY, RANDOM, RIGHT, write, wrong
+from small_models import BASELINE, COPIES, NO_COPY, PARITY, RANDOM, RIGHT, write, wrong
+
+from support import needs_dry
 
 X = np.float32([[-1, 0, 1], [2, 3, 4]])
 GOOD, BAD = ({"x": X}, {"y": X.clip(0)}), ({"x": X}, {"y": X.clip(0) + 7})
@@ -125,3 +127,65 @@ def test_compare_is_not_green_for_a_new_model_without_a_verdict(epcheck):
     red = epcheck("compare", "old", "new")
     assert (red.status, "m/b" in red.output) == (3, True)
     assert epcheck("compare", "new", "new").status == 0
+
+
+@needs_dry
+def test_caught_budget_failure_stands(epcheck):
+    write(epcheck, none=NO_COPY, some=COPIES)
+    test = """
+        import contextlib, epcheck, pytest
+
+        @pytest.mark.ep(check="memcpy")
+        def test_budget(target, model):
+            for name in "none.onnxtxt", "some.onnxtxt":
+                with contextlib.suppress(epcheck.CheckFailed):
+                    target.check_memcpy(model(name), budget=0)
+    """
+    epcheck.write("test_own.py", test)
+    ran = epcheck.pytest("--ep-target=cuda-dry")
+    assert (ran.status, ran.one()["kind"]) == (1, "budget")
+
+
+def test_known_assertion_excuses_no_other_line_and_no_far_larger_error(epcheck):
+    def run(first, second, *words):
+        test = f"""
+            import numpy as np, pytest
+
+            @pytest.mark.ep(check="custom")
+            def test_own():
+                first, second = {first}, {second}
+                np.testing.assert_allclose(1 + first, 1)
+                np.testing.assert_allclose(2 + second, 2)
+        """
+        epcheck.write("test_own.py", test)
+        return epcheck.pytest(*words).status
+
+    known = "--ep-baseline=epcheck-baseline.toml"
+    assert run(0.001, 0) == 1
+    epcheck("baseline")
+    assert run(0.00213, 0, known) == 0
+    assert run(1000.0, 0, known) == 1
+    assert run(0, 0.001, known) == 1
+
+
+def test_lost_folder_of_a_model_is_missed(epcheck):
+    write(epcheck, models__a__m=RIGHT, models__b__m=RIGHT, models__c__m=RIGHT)
+    epcheck.run("models/a", "models/b", "models/c", *PARITY)
+    epcheck("baseline")
+    assert epcheck.run("models/a", "models/b", *PARITY, *BASELINE).status == 0
+    shutil.rmtree(epcheck.folder / "models/c")
+    assert epcheck.run("models/a", "models/b", *PARITY, *BASELINE).status == 3
+
+
+@needs_dry
+def test_one_stored_shape_keeps_no_rebuild_budget(epcheck):
+    epcheck.test_folder("m", RIGHT.replace("2,3", "N,3"), GOOD)
+    words = "m", "--target", "tensorrt-dry", "--check", "rebuilds", "--max-rebuilds", 0
+    assert epcheck.run(*words).status == 3
+    assert epcheck.run(*words, "--dim", "N=2,2").status == 0
+
+
+def test_integer_output_beside_only_nans_proves_nothing(epcheck):
+    body = "a = Abs(x)  e = Exp(a)  n = Neg(e)  y = Sqrt(n)  s = Shape(x)"
+    write(epcheck, m=f"g (float[2,3] x) => (float[2,3] y, int64[2] s) {{ {body} }}")
+    assert epcheck.run("m.onnxtxt", *PARITY).one()["status"] == "inconclusive"

@@ -1,11 +1,13 @@
 """What a baseline entry records of a failure, so that it excuses that failure and no other."""
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from epcheck.baselines import error_texts
 from epcheck.checks.verdicts import SEEN_DRY
+from epcheck.lines import first_line
 from epcheck.records.results import Result
 from epcheck.textfiles import CaseName, Strict
 
@@ -18,6 +20,8 @@ recorded one. Another machine sums in another order."""
 _PATHS = re.compile(r"\S*[/\\]\S*")
 _NUMBERS = re.compile(r"[-+]?[\w.]*\d[\w.+-]*(?:, ?-?\d[\w.]*)*")
 _MOST_WORDS = 24
+_DECIMAL = re.compile(r"\b(?:\d+\.\d+(?:e[-+]?\d+)?|\d+e[-+]\d+)\b")
+_NUMPY_DIFFERENCE = re.compile(r"Max absolute difference[^:]*: (\d+\.?\d*(?:e[-+]\d+)?)")
 _Outputs = dict[str, dict[str, int | float]]
 
 
@@ -35,6 +39,10 @@ class RecordedFailure(Strict):
     signal: str | None = None
     error: str | None = None
     """The cause that the message gives, without its numbers and paths."""
+    assertion: str | None = None
+    """The line of the user's test that failed."""
+    largest: float | None = None
+    """The largest difference that numpy reports for it, or else its largest decimal number."""
     faults: list[str] | None = None
     """What `outputs` found, or the declared operators that were left to the CPU."""
 
@@ -57,9 +65,17 @@ def record_of(result: Result) -> RecordedFailure | None:
         values["faults"] = faults
     elif result.kind in ("error", "invariant"):
         values["error"] = _without_particulars(error_texts.telling(result))
+    if metrics.get("assertion"):
+        values["assertion"] = metrics["assertion"]
+        values["largest"] = _largest_number(result.message)
     if not any(values.values()):
         return None
     return RecordedFailure.model_validate({"case": result.case, **values})
+
+
+def _largest_number(message: str) -> float | None:
+    numbers = _NUMPY_DIFFERENCE.findall(message) or _DECIMAL.findall(first_line(message))
+    return max((min(float(number), sys.float_info.max) for number in numbers), default=None)
 
 
 def _without_particulars(text: str) -> str:
@@ -88,7 +104,9 @@ def difference(recorded: RecordedFailure, now: RecordedFailure, varies: bool = F
         return f"data set {min(others)} was not wrong when it was recorded"
     if recorded.faults and (more := set(now.faults or ["another failure"]) - set(recorded.faults)):
         return f"it has {', '.join(sorted(more))} now, which was not recorded"
-    for field in "phase", "signal", "error":
+    if recorded.largest and now.largest and now.largest > NOISE_FACTOR * recorded.largest:
+        return f"its assertion had {recorded.largest:g}, and now has {now.largest:g}"
+    for field in "phase", "signal", "assertion", "error":
         before, after = getattr(recorded, field), getattr(now, field)
         if before is not None and before != after:
             return f"the recorded {field} is {before!r}, and this one is {after!r}"

@@ -142,7 +142,12 @@ class CheckContext:
         record = self.executor.observe(model, steps, depth)
         if record.failure:
             cached = CachedRecord(model, steps, record, self.executor.earlier)
-            stop(self.keep_for_blame(cached, depth, self.verdict_on_failure(model, steps, record)))
+            verdict = self.keep_for_blame(
+                cached, depth, self.verdict_on_failure(model, steps, record)
+            )
+            if verdict.kind in ("crash", "timeout"):  # a test may expect an error, and catch it
+                self.pending.failed = verdict
+            stop(verdict)
         self.add_placement(record)
         return record
 

@@ -80,6 +80,8 @@ class PendingResult:
     """The versions of libraries that the test used in another interpreter, for the baselines."""
     failure: ModelFailure | None = None
     """The last failure of a model. The plugin finds its blame, unless a baseline knows it."""
+    failed: Verdict | None = None
+    """The last failing verdict of a check, which stands even if the test catches it."""
     timing_group: TimingGroup | None = None
     """The targets that are timed together with this test's."""
     timings: dict[str, tuple[Timing, Any]] = field(default_factory=dict)
@@ -101,6 +103,7 @@ class PendingResult:
         __tracebackhide__ = True
         self.used_target = True
         if verdict.status == "fail":
+            self.failed = verdict
             stop(verdict)
         self.verdicts.append(verdict)
 

@@ -21,6 +21,7 @@ _FILE_NAMED = re.compile(r"Load model from .*?[0-9a-f]{32}\.onnx failed:")
 def failed_verdict(failure: WorkerFailure) -> Verdict:
     where = failure.phase if failure.step is None else f"run {failure.step}"
     metrics: dict[str, Any] = {
+        "error": error_text(failure),
         "phase": failure.phase,
         "step": failure.step,
         "signal": failure.signal,

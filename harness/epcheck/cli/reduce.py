@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 
+from epcheck import debug_log
 from epcheck.api.target import Target
 from epcheck.checks.context import CheckContext
 from epcheck.checks.outcomes import CheckFailed, ModelFailure, NotChecked, PendingResult
@@ -49,6 +50,8 @@ def main(arguments: argparse.Namespace) -> int:
     given = {k.replace("_", "-"): v for k, v in vars(arguments).items() if v is not None}
     if len(arguments.target) > 1:
         raise InputError("reduce takes one --target")
+    if arguments.debug:
+        debug_log.start(Path(arguments.debug))
     case = _case(arguments.path)
     if case.suite:
         settings = replace(read_settings(given | {"path": []}, Path.cwd()), cases=(case,))

@@ -53,9 +53,10 @@ def whole_folders(paths: Sequence[Path], cases: Sequence[Case], project: Path) -
     """
     folders = [Path(os.path.abspath(path)) for path in paths if path.is_dir()]  # noqa: PTH100
     own = {case.path for case in cases if not case.shipped}
-    for folder, count in Counter(path.parent for path in own).items():
+    named = own | set(folders)
+    for folder, count in Counter(path.parent for path in named).items():
         if count > 1 and not any(map(folder.is_relative_to, folders)):
-            others = (each for each in folder.iterdir() if each not in own)
+            others = (each for each in folder.iterdir() if each not in named)
             if not any(map(models_under, others)):
                 folders.append(folder)
     names = (_composed(_name_of(folder, project)) for folder in folders if folder not in own)

@@ -125,8 +125,7 @@ def _judge_node(
         return Verdict("inconclusive")
     with stored(draft[0], rerunner.setting.scratch) as model:
         answer = rerunner.answer(model, draft[1])
-    verdict = rerunner.parity(replace(record, runs=(record.runs[at],)), draft[1], answer)
-    return replace(verdict, message=verdict.message.replace(" in run 0", f" in run {at}", 1))
+    return rerunner.parity(replace(record, runs=(record.runs[at],)), draft[1], answer, f"run {at}")
 
 
 def _moves(before: SessionRecord, after: SessionRecord) -> tuple[str, ...]:

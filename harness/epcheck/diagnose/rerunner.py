@@ -144,9 +144,11 @@ class Rerunner:
             last = self._answered = model, steps, answer
         return last[2]
 
-    def parity(self, record: SessionRecord, steps: Sequence[Step], answer: Answer) -> Verdict:
+    def parity(
+        self, record: SessionRecord, steps: Sequence[Step], answer: Answer, first_run: str = "run 0"
+    ) -> Verdict:
         return parity.compare_outputs(
-            record, steps, answer, self.setting.precision, self.setting.override
+            record, steps, answer, self.setting.precision, self.setting.override, first_run
         )
 
     def _mismatch(self, failure: ModelFailure, record: SessionRecord) -> Verdict | None:

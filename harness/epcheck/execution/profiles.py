@@ -139,7 +139,9 @@ def run_with_profile(
 
 
 def _refusal(worker: TargetWorker, why: str) -> SessionRecord:
-    failure = WorkerFailure("error", "load", f"{CANNOT_PROFILE}: {why}")
+    failure = WorkerFailure(
+        "error", "load", f"no explicit profile can be given: {why}", exception=CANNOT_PROFILE
+    )
     return SessionRecord(worker.provider_name, worker.spec.dry, failure=failure)
 
 

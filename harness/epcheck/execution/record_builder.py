@@ -195,7 +195,7 @@ class RecordBuilder:
                 driver=(*self.record.driver, answer.driver or DriverActivity())
             )
         failure = answer.failure or lost_provider(self._worker, answer, phase)
-        if failure and failure.message.startswith(CANNOT_CARRY):
+        if failure and failure.exception == CANNOT_CARRY:
             # The model's signature is refused, and the provider has run nothing.
             failure, step = replace(failure, phase="load"), None
         if failure and failure.kind == "error" and not failure.is_clean_refusal:

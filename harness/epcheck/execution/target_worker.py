@@ -34,7 +34,7 @@ class TargetWorker(Worker):
         self._configure(spec)
 
     def _configure(self, spec: TargetSpec) -> None:
-        self.spec = spec
+        self.spec, self.name = spec, spec.name
         self.provider = provider_for(spec)
         env = {**self.provider.environment(spec), **spec.env}
         on_start = request("worker.prepare.prepare", _setup(spec))

@@ -27,6 +27,8 @@ class OutputComparison:
     """Of a difference."""
     figures: dict[str, float] = field(default_factory=lambda: {"wrong_form": 1})
     """How large a difference is: see `wrong_outputs` in docs/results.md."""
+    form: dict[str, list[Any]] = field(default_factory=dict)
+    """If they differ, the `dtypes` or `shapes`: the output's, then the expected one."""
 
 
 def compare(got: Any, wanted: ExpectedOutput, override: Override | None = None) -> OutputComparison:
@@ -43,7 +45,7 @@ def compare(got: Any, wanted: ExpectedOutput, override: Override | None = None) 
             return OutputComparison(f"keys {sorted(got)}, wanted {sorted(wanted.value)}")
         got, value = as_array(got), as_array(wanted.value)
         if difference := _form(got, value):
-            return OutputComparison(difference)
+            return difference
         return _elements(got, replace(wanted, value=value), override)
 
 
@@ -138,7 +140,7 @@ def _what_is_known(got: Any, wanted: ExpectedOutput) -> OutputComparison:
     if not isinstance(got, np.ndarray):
         return OutputComparison(f"got {_kind(got)}, wanted a tensor")
     if difference := _form(got, wanted.like):
-        return OutputComparison(difference)
+        return difference
     if wanted.bounds:
         low, high = np.array(wanted.bounds).astype(got.dtype)
         outside = got[~((got >= low) & (got <= high))]
@@ -163,14 +165,15 @@ def _sequence(
     return OutputComparison(used=max((item.used for item in items), default=0.0))
 
 
-def _form(got: Array, wanted: Array) -> str | None:
+def _form(got: Array, wanted: Array) -> OutputComparison | None:
     if (got.dtype, got.shape) == (wanted.dtype, wanted.shape):
         return None
     names = ["string" if a.dtype.kind in "OUS" else a.dtype.name for a in (got, wanted)]
     if names[0] != names[1]:
-        return f"type {names[0]}, wanted {names[1]}"
+        return OutputComparison(f"type {names[0]}, wanted {names[1]}", form={"dtypes": names})
     if got.shape != wanted.shape:
-        return f"shape {list(got.shape)}, wanted {list(wanted.shape)}"
+        shapes = [list(got.shape), list(wanted.shape)]
+        return OutputComparison(f"shape {shapes[0]}, wanted {shapes[1]}", form={"shapes": shapes})
     return None
 
 

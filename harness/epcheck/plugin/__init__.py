@@ -11,7 +11,7 @@ import pytest
 
 from epcheck.options import OPTIONS
 from epcheck.plugin import activation, fixtures
-from epcheck.plugin.invocation import given_options
+from epcheck.plugin.invocation import given_options, refusing_bad_input
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -38,7 +38,12 @@ def pytest_configure(config: pytest.Config) -> None:
         "engine_cache, plugin",
     )
     fixtures.offer(config.pluginmanager)
-    if given_options(config).keys() - {"out"}:
+    if path := given_options(config).get("debug"):
+        from epcheck import debug_log
+
+        with refusing_bad_input(config):
+            config.add_cleanup(debug_log.start(config.invocation_params.dir / path))
+    if given_options(config).keys() - {"out", "debug"}:
         from epcheck.plugin import prestart
 
         prestart.give(config)

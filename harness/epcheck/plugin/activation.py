@@ -44,7 +44,7 @@ def prepare(config: pytest.Config) -> None:
     if brief.get("cases"):
         named = config.args_source is pytest.Config.ArgsSource.ARGS
         config.args = [*(config.args if named else ()), *brief["cases"]]
-    if given_options(config).keys() - {"out", "slot"}:
+    if given_options(config).keys() - {"out", "debug", "slot"}:
         from epcheck.plugin.awkward_paths import name_as_modules
 
         run_of(config).selection.add_shipped_cases()

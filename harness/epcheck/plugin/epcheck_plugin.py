@@ -17,6 +17,7 @@ from epcheck.baselines import cpu_defects
 from epcheck.checks.context import CheckContext
 from epcheck.checks.outcomes import PendingResult, stop
 from epcheck.config.settings import read_settings
+from epcheck.debug_log import LOG
 from epcheck.execution.target_worker import secrets_of
 from epcheck.files import blaming
 from epcheck.loading.discover import Case
@@ -108,8 +109,11 @@ class EpcheckPlugin:
         if IDENTITY in item.stash:
             verdict = verdicts.verdict_of(report, call, item.stash[PENDING], item.path)
             if verdict is not None:
+                check = item.stash[IDENTITY].check
+                verdict = verdicts.unless_caught(verdict, item.stash[PENDING], check)
+                LOG.debug("%s: %s", item.nodeid, verdict.status)
                 result = self._without_secrets(self._result(item, verdict, report))
-                verdicts.show_in_report(result, report, item)
+                verdicts.show_in_report(result, verdict, report, item)
                 # Plain data on the report is all that reaches a pytest-xdist controller.
                 targets = {} if self._targets_reported else self.run_context.target_pool.infos
                 vars(report)["epcheck"] = store.plain({"result": result, "targets": targets})

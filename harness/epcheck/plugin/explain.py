@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from epcheck.checks.outcomes import ModelFailure
+from epcheck.debug_log import LOG
 from epcheck.diagnose.blame import blame
 from epcheck.diagnose.rerun_setup import open_rerunner
 from epcheck.diagnose.rerunner import Rerunner
@@ -42,11 +43,13 @@ class Explainer:
             try:
                 result = _blamed(result, rerunner, failure) if self._seconds else result
             except Exception as error:
+                LOG.debug("explaining %s raised", result.case, exc_info=True)
                 line = f"blame: unknown: the reruns failed: {error!r}"
                 result = _with_line(result, line, **_if_internal(error))
             try:
                 return _saved(result, rerunner, failure, self._root) if self._root else result
             except Exception as error:
+                LOG.debug("explaining %s raised", result.case, exc_info=True)
                 return _with_line(result, f"not saved: {error}", **_if_internal(error))
 
 

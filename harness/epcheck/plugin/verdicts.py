@@ -11,6 +11,7 @@ import pytest
 
 from epcheck import shipped
 from epcheck.checks.outcomes import CheckFailed, NotChecked, PendingResult
+from epcheck.debug_log import LOG
 from epcheck.errors import EvaluationError, InputError
 from epcheck.loading.discover import Case
 from epcheck.records.results import Result, Verdict
@@ -24,10 +25,7 @@ def verdict_of(
 ) -> Verdict | None:
     """None for a set-up or teardown that went well."""
     error = call.excinfo.value if call.excinfo else None
-    verdict = _of_own_failure(error, test_file) or _verdict_of(report, call, pending)
-    # A parity test may have caught a model's failure, and then passed or skipped itself.
-    if verdict and verdict.status != "fail" and pending.needs_proof and pending.failure:
-        verdict = pending.failure.verdict
+    verdict = _of_own_failure(error, test_file) or _verdict_of(report, call, pending, test_file)
     if verdict and (verdict.kind in ("error", "crash") or "internal_error" in verdict.metrics):
         return _unless_disk_is_full(verdict)
     return verdict
@@ -38,6 +36,7 @@ def _of_own_failure(error: BaseException | None, test_file: Path) -> Verdict | N
     # pytest's own outcomes, such as a skip, are no Exceptions.
     if not isinstance(error, Exception) or isinstance(error, InputError):
         return None
+    LOG.debug("the test raised", exc_info=error)
     cause = str(error).partition("\n")[0]
     if type(error) is EvaluationError:
         return Verdict("inconclusive", cause, metrics={"evaluation_failed": True})
@@ -76,7 +75,7 @@ def _unless_disk_is_full(verdict: Verdict) -> Verdict:
 
 
 def _verdict_of(
-    report: pytest.TestReport, call: pytest.CallInfo[Any], pending: PendingResult
+    report: pytest.TestReport, call: pytest.CallInfo[Any], pending: PendingResult, test_file: Path
 ) -> Verdict | None:
     error = call.excinfo.value if call.excinfo else None
     if isinstance(error, CheckFailed | NotChecked):
@@ -86,12 +85,30 @@ def _verdict_of(
     if isinstance(error, pytest.skip.Exception):
         return Verdict("not_run", str(error.msg))
     if isinstance(error, AssertionError | pytest.fail.Exception):
-        return Verdict("fail", str(error) or "an assertion failed", "invariant", "unknown")
+        text = str(error).strip() or "an assertion failed"
+        return Verdict("fail", text, "invariant", "unknown", _assertion(error, test_file))
     if error is not None:
         return Verdict("fail", f"{type(error).__name__}: {error}", "error", "unknown")
     if report.failed:  # such as a strict xfail that passed
         return Verdict("fail", report.longreprtext, "invariant", "unknown")
     return pending.conclusion() if report.when == "call" else None
+
+
+def _assertion(error: BaseException, test_file: Path) -> dict[str, Any]:
+    """The line of a user's test that failed, by which a baseline tells it from the others."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.line for frame in frames if Path(frame.filename) == test_file and frame.line]
+    return {"assertion": lines[-1]} if lines and not test_file.is_relative_to(shipped.CASES) else {}
+
+
+def unless_caught(verdict: Verdict, pending: PendingResult, check: str) -> Verdict:
+    """The failure that a test caught before it passed or skipped itself, or else `verdict`.
+
+    Only a test with no check of its own may expect a failure.
+    """
+    if check != "custom" and verdict.status != "fail" and pending.failed:
+        return pending.failed
+    return verdict
 
 
 def naming_the_file(verdict: Verdict, case: Case | None) -> Verdict:
@@ -109,7 +126,9 @@ def honour_xfail(result: Result, report: pytest.TestReport) -> Result:
     return result
 
 
-def show_in_report(result: Result, report: pytest.TestReport, item: pytest.Item) -> None:
+def show_in_report(
+    result: Result, verdict: Verdict, report: pytest.TestReport, item: pytest.Item
+) -> None:
     """Only a pass is `passed`. A new failure and epcheck's own trouble are `failed`."""
     if result.metrics.get("internal_error") or result.metrics.get("evaluation_failed"):
         report.outcome = "failed"
@@ -128,7 +147,7 @@ def show_in_report(result: Result, report: pytest.TestReport, item: pytest.Item)
     elif result.status == "fail":
         if not report.failed:  # the test itself saw only a fallback
             report.outcome, report.longrepr = "failed", result.message
-        if "\nblame: " in result.message:
+        if result.message != verdict.message:
             report.longrepr = result.message  # which has grown since the test raised it
         if result.metrics.get("log_tail"):
             report.sections.append(("End of the native log", result.metrics["log_tail"]))

@@ -54,6 +54,10 @@ class WorkerProcess:
         self._replies = cast("IO[bytes]", self._child.stdout)
 
     @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
     def alive(self) -> bool:
         return self._child.poll() is None
 

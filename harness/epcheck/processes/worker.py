@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import logging
 import os
 import sys
 from collections import deque
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from epcheck.debug_log import LOG
 from epcheck.processes import exit_reasons, native_log
 from epcheck.processes.process import WorkerProcess
 from epcheck.processes.secrets import Secrets
@@ -57,6 +59,9 @@ class Worker:
     `env` is laid over this process's environment; None removes a variable. Every new process
     first answers `on_start`. No trouble shows `secrets`, which by default are those of `env`.
     """
+
+    name = ""
+    """What the debug log calls the worker."""
 
     def __init__(
         self,
@@ -118,6 +123,7 @@ class Worker:
                 return started
             self._recent_log = ""
         assert self._process is not None
+        self._debug("request %s.%s (%s)", message.module, message.function, phase)
         return self._exchange(self._process, wire.encode(message), phase, timeout)
 
     def send_ahead(self, batch: Batch) -> bool:
@@ -128,6 +134,7 @@ class Worker:
         # One that died while idle must not cost this batch its result.
         if not self._owed and not process.alive:
             return False
+        self._debug("requests sent ahead: %s", ", ".join(phase for phase, _ in batch.limits))
         process.send_ahead([batch.message])
         self._owed.append(batch)
         self._owed_bytes += len(batch.message)
@@ -162,12 +169,15 @@ class Worker:
     def stop(self) -> None:
         self._owed.clear()
         self._owed_bytes, self._starting = 0, False
+        if self._process is not None:
+            self._debug("stopped")
         process, self._process = self._process, None
         if process is not None:
             process.close()
 
     def _begin(self, process: WorkerProcess) -> None:
         self._process, self._starting = process, True
+        self._debug("started %s, for %s", self._python, self.name or self._on_start.function)
         process.send_ahead(wire.encode(self._on_start))
 
     def _exchange(
@@ -192,6 +202,7 @@ class Worker:
             raise
         log = self._noted(log)
         if reply is None:
+            self._debug("timed out (%s) after %g s", phase, timeout)
             self.stop()
             return Response(failure=exit_reasons.too_late(phase, timeout, self._tail()), log=log)
         return self._of_reply(reply, phase, log)
@@ -202,13 +213,24 @@ class Worker:
             if failure and not failure.is_clean_refusal:
                 self.stop()  # nobody is going to ask whether that has harmed the process
 
+    def _debug(self, template: str, *values: object) -> None:
+        """Writes to the debug log. Arguments and results are left out: they hold users' data."""
+        if LOG.isEnabledFor(logging.DEBUG):
+            pid = self._process.pid if self._process else "-"
+            LOG.debug("worker %s: %s", pid, self.secrets.hide(template % values))
+
     def _tail(self) -> str:
         recent = self.secrets.hide(self._recent_log)
         return native_log.tail(recent[recent.rfind("\n", 0, max(0, len(recent) - _RECENT)) + 1 :])
 
     def _of_reply(self, reply: Reply, phase: Phase, log: str) -> Response:
         if reply.raised is None:
+            self._debug("reply (%s): %s", phase, type(reply.value).__name__)
             return Response(reply.value, log=log, driver=reply.driver)
+        raised = reply.raised
+        self._debug(
+            "reply (%s): %s: %s\n%s", phase, raised.type_name, raised.message, raised.traceback
+        )
         text = reply.raised.message.strip() or reply.raised.type_name
         if phase == "call":
             text = f"{reply.raised.type_name}: {text}\n{reply.raised.traceback}".rstrip()
@@ -222,6 +244,7 @@ class Worker:
         status = process.wait()
         log = self._noted(process.take_log())
         tail = self._tail()
+        self._debug("died (%s) with status %s; its log ends:\n%s", phase, status, tail)
         self.stop()
         return Response(
             failure=exit_reasons.of_process(process, status, phase, timeout, tail), log=log

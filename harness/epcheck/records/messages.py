@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 CPU = "CPUExecutionProvider"
-CANNOT_CARRY = "onnxruntime's Python API can't carry"
+CANNOT_CARRY = "CannotCarryError"
+"""The exception for a value that onnxruntime's Python API can't pass in or out."""
 UNWRITTEN = 0x5A
 """Each byte of the host memory that a run is handed. As a float it is neither NaN nor small."""
 

@@ -14,12 +14,13 @@ Phase = Literal["start", "load", "run", "teardown", "call"]
 StoredProfile = dict[str, dict[int, tuple[tuple[int, int, int], ...]]]
 """A TensorRT `.profile` file: by tensor and axis, a (min, opt, max) for each profile."""
 
-CANNOT_PROFILE = "no explicit profile can be given"
+CANNOT_PROFILE = "CannotProfileError"
+"""Stands for the exception of a model for which no explicit profile can be given."""
 _CLEAN_REFUSAL = re.compile(
     r"Could not find an implementation for|Provider type for .* is not set"
     r"|Unsupported model IR version|only \*guarantees\* support for models stamped"
     r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
-    f"|^{CANNOT_PROFILE}|^{CANNOT_CARRY}|is not currently registered or supported"
+    r"|is not currently registered or supported"
 )
 # The nodes as written had kernels, or they wouldn't have been assigned and then fused.
 _FUSED_WITHOUT_KERNEL = re.compile(r"Failed to find kernel for \S+ \(node:'[^']*(Fusion|fused)")
@@ -43,6 +44,8 @@ class WorkerFailure:
     def is_clean_refusal(self) -> bool:
         """The model was turned down before anything was run or built for it."""
         at_load = self.kind == "error" and self.phase == "load"
+        if at_load and self.exception in (CANNOT_CARRY, CANNOT_PROFILE):
+            return True
         refused = at_load and _CLEAN_REFUSAL.search(self.message) is not None
         return refused and not _FUSED_WITHOUT_KERNEL.search(self.message)
 

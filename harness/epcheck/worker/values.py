@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from epcheck.records.messages import CANNOT_CARRY, CPU
+from epcheck.records.messages import CPU
 from epcheck.worker import adapters
 from epcheck.worker.narrow_types import BY_ONNX_NAME, Bits, NarrowType
 
@@ -28,7 +28,7 @@ class CannotCarryError(Exception):
     """No fault of the provider's."""
 
     def __init__(self, what: str) -> None:
-        super().__init__(f"{CANNOT_CARRY} {what}")
+        super().__init__(f"onnxruntime's Python API can't carry {what}")
 
 
 def run(

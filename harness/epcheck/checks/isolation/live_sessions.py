@@ -145,8 +145,8 @@ class Sessions:
         self, model: Model, steps: Sequence[Step], step: int, record: SessionRecord
     ) -> Verdict:
         """The parity of a record whose only run is of the step with this index."""
-        verdict = compare_with_oracle(self._context, model, steps, record, slice(step, step + 1))
-        return replace(verdict, message=verdict.message.replace(" in run 0", f" in step {step}", 1))
+        ran, name = slice(step, step + 1), f"step {step}"
+        return compare_with_oracle(self._context, model, steps, record, ran, first_run=name)
 
     def _new_folder(self) -> Path:
         return self._context.run.new_folder("process-")

@@ -82,7 +82,7 @@ class Racing(Sessions):
         """Each call once, with no other thread at work. What is wrong here is no race's doing."""
         answers = [self._group.rehearse(thread.job) for thread in threads]
         for thread, answer in zip(threads, answers, strict=True):
-            if answer.failure and answer.failure.message.startswith(CANNOT_CARRY):
+            if answer.failure and answer.failure.exception == CANNOT_CARRY:
                 stop(Verdict("not_run", answer.failure.message))
             outputs, _ = self._value(answer)
             if thread.job.kind != "copy":

@@ -10,6 +10,7 @@ from epcheck.checks.context import CheckContext, Dims
 from epcheck.checks.memcpy.analysis.copy_analysis import CopyAnalysis
 from epcheck.checks.memcpy.judge import MemcpyObservation, judge
 from epcheck.checks.outcomes import stop
+from epcheck.debug_log import LOG
 from epcheck.errors import InputError
 from epcheck.model.types import Model, Step
 from epcheck.providers import provider_for
@@ -94,6 +95,7 @@ def _analyse(
     except InputError as error:
         return CopyReport(gaps=(f"{_NOT_ANALYSED}: {error}",))
     except Exception as error:
+        LOG.debug("the analysis of the copies raised", exc_info=True)
         context.pending.metrics["internal_error"] = traceback.format_exc()
         return CopyReport(gaps=(f"{_NOT_ANALYSED}: {error!r}",))
 

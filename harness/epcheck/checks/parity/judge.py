@@ -23,7 +23,7 @@ from epcheck.records.targets import Precision
 
 DRY = "a dry run computes no real numbers"
 _PASSED_ONLY_ALONE = "passed alone, but failed after other cases on the same device"
-_NO_NUMBER = "every output is empty or not finite on these inputs; give others with --input"
+_NO_NUMBER = "its outputs are empty or not finite on these inputs; give others with --input"
 _RIGHT_IN_FP16 = (
     "cure: it is right to float16's precision; if the provider is meant to compute in that, "
     'set `precision = "fp16"` in the target\'s table'
@@ -81,6 +81,7 @@ def judge(observation: ParityObservation) -> Verdict:
     verdict = with_remark(verdict, observation.remark)
     if observation.comparison_in_fp16 and observation.comparison_in_fp16.status == "pass":
         verdict = with_remark(verdict, _RIGHT_IN_FP16)
+        verdict = replace(verdict, metrics=verdict.metrics | {"right_in_fp16": True})
     return verdict
 
 
@@ -90,10 +91,12 @@ def compare_outputs(
     answer: Answer,
     precision: Precision,
     override: Override | None = None,
+    first_run: str = "run 0",
 ) -> Verdict:
+    """Compares each run with its expected outputs. Messages call the first one `first_run`."""
     if record.dry:
         return Verdict("not_run", DRY)
-    outputs = list(_compared(record, steps, answer, precision, override))
+    outputs = list(_compared(record, steps, answer, precision, override, first_run))
     metrics: dict[str, Any] = {"precision": precision}
     if override:
         metrics["override"] = override.reason
@@ -173,12 +176,14 @@ def _compared(
     answer: Answer,
     precision: Precision,
     override: Override | None,
+    first_run: str,
 ) -> Iterator[_ComparedOutput]:
     for index, (run, step, wanted) in enumerate(zip(record.runs, steps, answer, strict=True)):
         sizes = ", ".join(f"{name}={size}" for name, size in step.dims.items())
+        run_name = f"run {index}" if index else first_run
         got = in_wanted_order(run.outputs, wanted)
         for name, each in wanted.items():
-            where = f"output {name!r} in run {index}" + (f" ({sizes})" if sizes else "")
+            where = f"output {name!r} in {run_name}" + (f" ({sizes})" if sizes else "")
             value = got.get(name)
             judged = _but_for_the_last_bit(value, each) if precision in _HALVES else value
             yield _ComparedOutput(name, index, where, value, each, compare(judged, each, override))
@@ -221,6 +226,7 @@ def _mismatch(
         "step": output.step,
         "symptom": output.seen.symptom,
         "tolerance_used": output.seen.used or None,
+        **output.seen.form,
     }
     text = (
         f"{output.where}: {output.seen.difference} (by {wanted.source}, at {metrics['precision']})"

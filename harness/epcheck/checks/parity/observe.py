@@ -73,12 +73,13 @@ def compare_with_oracle(
     record: SessionRecord,
     ran: slice = _ALL_STEPS,
     precision: Precision | None = None,
+    first_run: str = "run 0",
 ) -> Verdict:
     """The parity of a record that has the steps in `ran`. The oracle evaluates all at once."""
     precision = precision or context.precision
     answer = context.run.oracle.answer(model, steps, precision)
     override = context.settings.override_for(model.name, context.name)
-    return compare_outputs(record, steps[ran], answer[ran], precision, override)
+    return compare_outputs(record, steps[ran], answer[ran], precision, override, first_run)
 
 
 def _compare(

@@ -58,15 +58,14 @@ def why_too_far(got: Any, wanted: ExpectedOutput) -> str | None:
 
 
 def hold_no_number(outputs: Iterable[Any]) -> bool:
-    """Whether all are empty, or NaN or infinite throughout, as those of a wrong model may be."""
-    for output in outputs:
-        if not isinstance(output, np.ndarray):
-            return False
-        if float_types.is_float(output.dtype):
-            output = output[np.isfinite(output.astype(float))]
-        if output.size:
-            return False
-    return True
+    """True if every output, or every floating-point one, is empty or has no finite value."""
+    values = list(outputs)
+    if not all(isinstance(value, np.ndarray) for value in values):
+        return False
+    floats = [value for value in values if float_types.is_float(value.dtype)]
+    if floats:
+        return not any(np.isfinite(value.astype(float)).any() for value in floats)
+    return not any(value.size for value in values)
 
 
 def warnings(name: str, steps: Sequence[ExpectedOutput]) -> Iterator[str]:

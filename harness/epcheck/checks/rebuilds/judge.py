@@ -62,6 +62,8 @@ class RebuildsObservation:
     cure: str | None = None
     advice: dict[str, Any] | None = None
     """The profile that avoids the rebuilds, and what happened when it was tried."""
+    has_one_stored_shape: bool = False
+    """True if the model is dynamic, but its stored data sets never change the shapes."""
 
 
 def judge(observation: RebuildsObservation) -> Verdict:
@@ -176,6 +178,9 @@ def _judge(observation: RebuildsObservation) -> Verdict:
     if max(rebuilds, (logged and logged.predicted_rebuilds) or 0) > budget:
         text = "\n".join([f"{text}: over the budget of {budget}", *rebuild_causes.lines(causes)])
         return Verdict("fail", text, "budget", "model", metrics)
+    if not explicit and observation.has_one_stored_shape:
+        text += ": the data sets have one shape, so the budget is not known to be kept; give --dim"
+        return Verdict("inconclusive", text, metrics=metrics)
     if logged and logged.lacking_dims:
         names = ", ".join(logged.lacking_dims)
         text += f": the log has no sizes for {names}, so the budget is not known to be kept"

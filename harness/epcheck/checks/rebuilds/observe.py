@@ -13,6 +13,7 @@ from epcheck.checks.rebuilds.judge import RebuildsObservation, count_rebuilds, j
 from epcheck.checks.rebuilds.prediction import BuildPredictor
 from epcheck.checks.rebuilds.sweep import Sweep
 from epcheck.errors import InputError
+from epcheck.execution import profiles
 from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import Feeds
 from epcheck.inputs import profile_fit
@@ -58,6 +59,7 @@ def observe(
         given_profiles=context.given_profiles(model),
         ops=predictor.ops,
         prediction=predictor.prediction(),
+        has_one_stored_shape=_has_one_stored_shape(model, steps),
     )
     if not context.dry and judge_count(observation).metrics["rebuilds"]:
         observation = _with_answers(context, observation, cached)
@@ -105,6 +107,13 @@ def _building_member_took_nodes(context: CheckContext, record: SessionRecord) ->
         if name in record.placement.nodes and may_build(provider_for(member)):
             return True
     return False
+
+
+def _has_one_stored_shape(model: Model, steps: Sequence[Step]) -> bool:
+    if model.fixed or steps is not model.stored:
+        return False
+    shapes = profiles.of_inputs(model, steps).values()
+    return bool(shapes) and all(len(set(by_step)) == 1 for by_step in shapes)
 
 
 def _has_explicit_profiles(context: CheckContext, model: Model) -> bool:
