@@ -74,7 +74,7 @@ def test_a_pass_needs_evidence(change, status):
 
 
 @pytest.mark.parametrize(
-    ("trouble", "driver", "status"),
+    ("failure", "driver", "status"),
     [
         (WorkerFailure("error", "run", "no"), DriverActivity(), "fail"),
         (WorkerFailure("error", "run", "no"), DriverActivity(limits=("can't",)), "not_run"),

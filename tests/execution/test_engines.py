@@ -22,9 +22,9 @@ SPLIT = """
 @pytest.fixture
 def records(monkeypatch):
     """Every trial that any station makes."""
-    seen, real = [], TargetWorker.record
+    seen, real = [], TargetWorker.run_session
     monkeypatch.setattr(
-        TargetWorker, "trial", lambda *a, **k: seen.append(real(*a, **k)) or seen[-1]
+        TargetWorker, "run_session", lambda *a, **k: seen.append(real(*a, **k)) or seen[-1]
     )
     return seen
 

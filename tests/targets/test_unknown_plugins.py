@@ -79,7 +79,7 @@ def test_a_known_plugin_is_recognised_however_it_was_configured(tmp_path):
             assert run_context.target_pool.workers[name].provider.reopens_device
         info = run_context.target_pool.infos["by-library"]
     assert "build_evidence" in info.offers
-    assert "did you mean 'preferredLayout'" in " ".join(info.warnings)
+    assert "did you mean 'preferredLayout'" in " ".join(info.unknown_options)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pytest
 
 from epcheck import InputError
 from epcheck.api.target import Target
+from epcheck.checks.context import CheckContext
 from epcheck.checks.latency import device_lock, timer
 from epcheck.checks.latency import judge as latency
 from epcheck.checks.latency.fastest_runs import floor_of
@@ -33,9 +34,7 @@ def run_context(tmp_path, monkeypatch):
 def qualified(run_context, name="cpu"):
     run_context.target_pool.probe([name])
     timed_target = TimedTarget(
-        name,
-        run_context,
-        PendingResult(),
+        CheckContext(name, run_context, PendingResult()),
         run_context.model(HEADER + NEGATE, run_context.scratch),
         (),
         {"N": 2},
@@ -51,7 +50,7 @@ def test_device_tensors_are_timed_apart_and_a_software_adapter_is_labelled(run_c
     provider_table("webgpu")
     run_context.target_pool.probe(["webgpu"])
     pending = PendingResult()
-    measured = Target("webgpu", run_context, pending).check_latency(
+    measured = Target(CheckContext("webgpu", run_context, pending)).check_latency(
         run_context.model(HEADER + NEGATE, run_context.scratch), N=2
     )
     assert [each.key for each in measured.timings] == [("N=2", "host"), ("N=2", "device")]
@@ -79,8 +78,8 @@ def test_an_answer_that_is_wrong_only_in_a_timed_session_gets_no_time(run_contex
     time(run_context, job)
     outcome = timed_target.outcome(job, "group")
     assert subject.blocks[0]
-    assert (outcome.latency, outcome.verdict.kind) == (None, "mismatch")
-    assert "in a timed session at N=2" in outcome.verdict.message
+    assert outcome.kind == "mismatch"
+    assert "in a timed session at N=2" in outcome.message
 
 
 def test_a_crash_while_timing_costs_only_that_target(run_context):
@@ -93,7 +92,7 @@ def test_a_crash_while_timing_costs_only_that_target(run_context):
     doomed.is_right = kill
     time(run_context, doomed, sound)
     lost = first.outcome(doomed, "group")
-    assert (lost.latency, lost.verdict.kind) == (None, "crash")
+    assert lost.kind == "crash"
     assert second.outcome(sound, "group").latency.timings
 
 

@@ -138,11 +138,11 @@ def test_advice_names_nothing_extra_and_owns_up_to_a_useless_cache(run_context, 
 
 
 def test_verifying_shares_the_explicit_targets_build(run_context_with, monkeypatch):
-    run_context, records, real = run_context_with(excluding("Tanh")), [], TargetWorker.record
+    run_context, records, real = run_context_with(excluding("Tanh")), [], TargetWorker.run_session
     model = run_context.model("detector")
     run_context.target_pool.probe([IMPLICIT, EXPLICIT])
     monkeypatch.setattr(
-        TargetWorker, "trial", lambda *a, **k: records.append(real(*a, **k)) or records[-1]
+        TargetWorker, "run_session", lambda *a, **k: records.append(real(*a, **k)) or records[-1]
     )
     for size, order in (2, (IMPLICIT, EXPLICIT)), (3, (EXPLICIT, IMPLICIT)):
         records.clear()

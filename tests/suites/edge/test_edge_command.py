@@ -38,6 +38,6 @@ def test_a_verdict_does_not_depend_on_the_cases_before_it(epcheck, needs):
     needs("webgpu")
     words = "--suite", "edge", "--target", "webgpu", "--blame-time", "0"
     run = epcheck.run(*words, "-k", "/InstanceNormalization- and float32")
-    warned = [r for r in run.results() if "right alone" in str(r["metrics"].get("warnings"))]
+    warned = [r for r in run.results() if "passed alone" in str(r["metrics"].get("warnings"))]
     assert {result["status"] for result in warned} == {"pass"}
     assert run.one(case="edge/sequences/InstanceNormalization-18-float32-twins")["kind"]
