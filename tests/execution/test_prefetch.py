@@ -2,7 +2,7 @@
 
 import os
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +23,9 @@ GATHER = "g (float[2] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }"
 
 @pytest.fixture(scope="module")
 def cpu():
-    with closing(TargetWorker(TargetSpec("cpu", CPU))) as worker:
+    with ExitStack() as stack:
+        worker = TargetWorker(TargetSpec("cpu", CPU))
+        stack.callback(worker.stop)
         yield worker
 
 
@@ -169,6 +171,6 @@ def test_expected_trials_go_on_in_a_new_process_before_the_next_is_asked_for(
     worker.prefetch(*hang, short)
     worker.prefetch(*after, LIMITS)
     assert worker.run_session(*hang, short).failure.kind == "timeout"
-    worker.resume()
+    worker.prefetcher.resume()
     monkeypatch.delattr(Worker, "ask")
     assert worker.run_session(*after, LIMITS).runs[0].outputs["y"].shape == (2, 4)

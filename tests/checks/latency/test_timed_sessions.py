@@ -86,7 +86,7 @@ def test_a_crash_while_timing_costs_only_that_target(run_context):
     (first, doomed), (second, sound) = qualified(run_context), qualified(run_context)
 
     def kill(*_):
-        os.kill(doomed._process._child.pid, signal.SIGKILL)
+        os.kill(doomed.worker._process._child.pid, signal.SIGKILL)
         return True
 
     doomed.is_right = kill

@@ -91,15 +91,16 @@ def conclude(comparison: Comparison, new: Results) -> tuple[int, str]:
 
 
 def newly_unproven(old: Results, new: Results) -> list[str]:
-    """What the new run was asked for and didn't prove, unless the old run lacked the same."""
-
-    def unproven(run: Results) -> list[str]:
-        closed = (name for name, i in run.targets.items() if i.required and not i.available)
-        gaps = (gap.what for gap in status.unproven(run))
-        return [*(f"{name} can't be opened" for name in closed), *gaps]
-
-    before = unproven(with_ids_of(new, old))
-    return [what for what in unproven(new) if what not in before]
+    """The targets and cases that only the new run was asked for, and that it didn't prove."""
+    found = []
+    for name, info in new.targets.items():
+        if info.required and not info.available and name not in old.targets:
+            found.append(f"{name} can't be opened")
+    old_keys = {result.key for result in with_ids_of(new, old).results}
+    for gap in status.unproven(new):
+        if gap.results and not any(result.key in old_keys for result in gap.results):
+            found.append(gap.what)
+    return found
 
 
 def _cautions(old: Results, new: Results, paired: Pairing) -> Iterator[str]:
