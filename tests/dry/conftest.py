@@ -1,4 +1,7 @@
-"""A dry driver lasts as long as its process, so these fixtures start one for each use."""
+"""Fixtures that run sessions on the dry driver, each time in a new process.
+
+The dry driver can't be uninstalled, so it must stay out of pytest's own process.
+"""
 
 import itertools
 import json
@@ -21,7 +24,9 @@ HEADER = '<ir_version: 9, opset_import: ["" : 17, "com.microsoft" : 1]>'
 
 
 @dataclass
-class Outcome:
+class SessionOutcome:
+    """What `dry_child` recorded for a session's creation and for each run, and the native log."""
+
     creation: SimpleNamespace
     runs: list
     log: str
@@ -36,11 +41,13 @@ class Outcome:
 
     @property
     def right(self):
-        """For each run, whether it gave the CPU's answer."""
+        """For each run, whether its outputs matched the CPU provider's."""
         return [getattr(step, "right", False) for step in self.runs]
 
 
-class Dry:
+class DryProcesses:
+    """Describes sessions, and runs them or a script in a child process of `python`."""
+
     def __init__(self, folder, python):
         self._folder = folder
         self._python = python
@@ -54,7 +61,10 @@ class Dry:
         return model
 
     def session(self, model, *runs, weights=None, **options):
-        """`model` is ONNX text, a model or a path; `weights` are handed over in memory."""
+        """Describes a session for `run`, with one dict of feeds for each of its runs.
+
+        `model` is ONNX text, a model or a path. `weights` are passed in memory.
+        """
         if not isinstance(model, Path):
             path = self._new_path(".onnx")
             onnx.save(self.parse(model) if isinstance(model, str) else model, path)
@@ -74,14 +84,17 @@ class Dry:
         assert child.returncode == 0, child.stderr[-3000:]
         logs = child.stderr.split("<session>")[1:]
         results = json.loads(result.read_text(), object_hook=lambda step: SimpleNamespace(**step))
-        return [Outcome(steps[0], steps[1:], log) for steps, log in zip(results, logs, strict=True)]
+        return [
+            SessionOutcome(steps[0], steps[1:], log)
+            for steps, log in zip(results, logs, strict=True)
+        ]
 
     def script(self, code, **env):
-        """Run Python source, which may import `dry_child`."""
+        """Runs Python source, which may import `dry_child`."""
         return self._start(["-c", textwrap.dedent(code)], env)
 
     def _start(self, arguments, env):
-        # Only these two: the interpreter may be another environment's.
+        # Only these two folders: the interpreter may be another environment's.
         path = os.pathsep.join([str(HERE), str(self._source_root())])
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("EPCHECK_DRY_")}
         # glibc then scribbles over freed memory, so that a use after free fails every time.
@@ -119,7 +132,7 @@ def dry(tmp_path):
 
     if reason := why_unavailable():
         pytest.skip(reason)
-    return Dry(tmp_path, sys.executable)
+    return DryProcesses(tmp_path, sys.executable)
 
 
 @pytest.fixture
@@ -127,7 +140,7 @@ def dry_amd(tmp_path):
     python = os.environ.get("EPCHECK_TEST_MIGRAPHX_PYTHON")
     if not python:
         pytest.skip("set EPCHECK_TEST_MIGRAPHX_PYTHON to a Python with onnxruntime-migraphx")
-    return Dry(tmp_path, Path(python).absolute())
+    return DryProcesses(tmp_path, Path(python).absolute())
 
 
 @pytest.fixture

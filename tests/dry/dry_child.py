@@ -60,7 +60,7 @@ def session_options(weights):
 
 
 def run_session(family, driver, plan):
-    """One step for the creation, and one for each run."""
+    """Runs a session. Returns a record of its creation, followed by a record of each run."""
     steps = []
 
     def step(action):
@@ -87,9 +87,9 @@ def run_session(family, driver, plan):
     return steps
 
 
-def same(got, wanted):
-    alike = (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
-    return alike and bool(np.allclose(got, wanted, atol=1e-4))
+def same(actual, expected):
+    alike = (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    return alike and bool(np.allclose(actual, expected, atol=1e-4))
 
 
 def main():

@@ -1,3 +1,5 @@
+"""The real CUDA provider on the dry driver."""
+
 import numpy as np
 
 XY = "g (float[N,4] x) => (float[N,4] y)"
@@ -66,6 +68,7 @@ def test_an_overrun_and_an_unmodelled_call_are_limits(dry):
     child = dry.script("""
         from ctypes import CDLL, byref, c_size_t, c_void_p
         from epcheck import dry
+        from epcheck.dry.call_counts import DriverReport
         driver = dry.install("cuda", None)
         cuda, block = CDLL("libcudart.so.13"), c_void_p()
         assert cuda.cudaMalloc(byref(block), c_size_t(16)) == 0
@@ -73,7 +76,7 @@ def test_an_overrun_and_an_unmodelled_call_are_limits(dry):
         assert cuda.cudaMemset(block, 0, c_size_t(17)) != 0
         assert cuda.cuLinkComplete() != 0
         print(*driver.take_report().limits, sep="\\n")
-        assert driver.take_report() == dry.DriverReport()
+        assert driver.take_report() == DriverReport()
     """)
     assert child.returncode == 0, child.stderr
     overrun, unmodelled = child.stdout.splitlines()

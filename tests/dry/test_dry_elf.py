@@ -1,3 +1,5 @@
+"""The ELF reader and writer, with which the dry driver makes its stub libraries."""
+
 import importlib.util
 from pathlib import Path
 

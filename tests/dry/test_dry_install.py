@@ -1,10 +1,13 @@
+"""Installing the dry driver: its settings, why it may be unavailable, and its own faults."""
+
 import platform
 
 import pytest
 
-from epcheck.dry import FAULT_EXIT, FAULT_MARK, DryUnavailable, install, why_unavailable
-from epcheck.dry.builds import Builds
+from epcheck.dry import install, why_unavailable
+from epcheck.dry.builds import BuildSimulator
 from epcheck.dry.call_counts import CallCounts
+from epcheck.dry.errors import FAULT_EXIT, FAULT_MARK, DryUnavailable
 from epcheck.dry.settings import DrySettings, read_settings
 
 SIMPLE = "g (float[N,4] x) => (float[N,4] y) { y = Neg(x) }"
@@ -55,7 +58,7 @@ def test_install_names_the_cause(dry, code, cause):
     assert cause in message
 
 
-def test_a_library_that_would_win_is_noticed(dry):
+def test_a_real_library_that_would_shadow_the_stubs_is_noticed(dry):
     child = dry.script("""
         import ctypes, pathlib
         from epcheck import dry
@@ -74,7 +77,7 @@ def test_other_platforms_get_a_reason(monkeypatch):
         install("cuda", None)
 
 
-def test_a_bug_in_the_stand_in_ends_the_process_with_its_mark(dry):
+def test_a_bug_in_the_dry_driver_ends_the_process_with_its_mark(dry):
     model = dry.session(SIMPLE)["model"]
     child = dry.script(f"""
         from dry_child import *
@@ -128,5 +131,5 @@ def test_a_bad_setting_is_named(name, value):
 def test_a_build_sleeps_as_long_as_asked(monkeypatch):
     slept = []
     monkeypatch.setattr("time.sleep", slept.append)
-    with Builds(DrySettings(build_seconds=90), CallCounts()).attempt():
+    with BuildSimulator(DrySettings(build_seconds=90), CallCounts()).attempt():
         assert slept == [90]

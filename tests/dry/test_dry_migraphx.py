@@ -1,3 +1,5 @@
+"""The real MIGraphX provider on the dry driver."""
+
 import numpy as np
 import onnx
 
@@ -82,12 +84,13 @@ def test_a_handle_used_after_its_destruction_is_refused(dry_amd):
     child = dry_amd.script("""
         from ctypes import CDLL, byref, c_void_p
         from epcheck import dry
+        from epcheck.dry.call_counts import DriverReport
         driver = dry.install("migraphx", None)
         api, program = CDLL("libmigraphx_c.so.3"), c_void_p()
         assert api.migraphx_program_create(byref(program)) == 0
         assert api.migraphx_program_destroy(program) == 0
         assert api.migraphx_program_compile(program) != 0
-        assert driver.take_report() == dry.DriverReport()
+        assert driver.take_report() == DriverReport()
     """)
     assert child.returncode == 0, child.stderr
     assert "had destroyed" in child.stderr

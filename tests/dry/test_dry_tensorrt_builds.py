@@ -1,3 +1,5 @@
+"""When the real TensorRT provider builds and caches engines on the dry driver."""
+
 import numpy as np
 import onnx
 

@@ -1,3 +1,5 @@
+"""The kinds of model that the real TensorRT provider can run on the dry driver."""
+
 import numpy as np
 import onnx
 
@@ -128,7 +130,7 @@ def test_destroyed_sessions_leave_nothing_behind(dry):
             return collections.Counter(ours)
 
         first = census()
-        assert "Program" not in first and "Block" not in first, first
+        assert "Program" not in first and "DeviceAllocation" not in first, first
         assert census() == census() == first
     """)
     assert child.returncode == 0, child.stderr

@@ -1,3 +1,5 @@
+"""The dry driver's model of TensorRT's ONNX parser: declined nodes, shapes and weights."""
+
 import numpy as np
 import onnx
 import pytest
@@ -80,8 +82,8 @@ def test_weights_come_from_linked_files_or_memory(dry, tmp_path):
         embed_weights(onnx.load(path, load_external_data=False), tmp_path, {})
 
     (tmp_path / "weights").symlink_to("blob")
-    handed_over = {"w": memoryview(np.full(4, 7, np.float32))}
-    data = embed_weights(onnx.load(path, load_external_data=False), tmp_path, handed_over)
+    in_memory = {"w": memoryview(np.full(4, 7, np.float32))}
+    data = embed_weights(onnx.load(path, load_external_data=False), tmp_path, in_memory)
     tensors = onnx.load_from_string(data).graph.initializer
     assert [onnx.numpy_helper.to_array(tensor)[0] for tensor in tensors] == [0, 1, 7]
 

@@ -1,4 +1,4 @@
-"""What a TensorRT build and a MIGraphX compile share: they take time, can fail, and are counted."""
+"""The dry driver's stand-in for the work of a TensorRT engine build or a MIGraphX compile."""
 
 import itertools
 import time
@@ -10,18 +10,20 @@ from epcheck.dry.errors import RefusalError
 from epcheck.dry.settings import DrySettings
 
 
-class Builds:
-    def __init__(self, settings: DrySettings, ledger: CallCounts) -> None:
+class BuildSimulator:
+    """Counts builds, and makes them slow or fail where the `EPCHECK_DRY_*` settings ask for it."""
+
+    def __init__(self, settings: DrySettings, counts: CallCounts) -> None:
         self._settings = settings
-        self._ledger = ledger
+        self._counts = counts
         self._attempts = itertools.count()
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Count one build, unless the body raises or the settings make it fail."""
+        """Wraps one build, which is counted unless the body raises or the settings make it fail."""
         number = next(self._attempts)
         time.sleep(self._settings.build_seconds)
         if number in self._settings.failing_builds:
             raise RefusalError(f"Build {number} fails, as EPCHECK_DRY_FAIL_BUILDS asks.")
         yield
-        self._ledger.count("builds")
+        self._counts.count("builds")

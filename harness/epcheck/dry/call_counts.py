@@ -1,4 +1,7 @@
-"""The stand-in's own count of what it was asked to do."""
+"""Counts what a provider asks of the dry driver, the stand-in for a vendor's GPU libraries.
+
+The counts are evidence that doesn't depend on the provider's log.
+"""
 
 import threading
 from collections import Counter
@@ -10,7 +13,7 @@ Event = Literal["builds", "engine_loads", "kernel_launches"]
 
 @dataclass(frozen=True)
 class DriverReport:
-    """What happened since the previous report."""
+    """What the dry driver was asked to do since the previous report."""
 
     builds: int = 0
     """Successful TensorRT engine builds or MIGraphX compiles."""
@@ -19,13 +22,13 @@ class DriverReport:
     kernel_launches: int = 0
     """Compute calls that did nothing, so that values downstream of them are meaningless."""
     limits: tuple[str, ...] = ()
-    """One sentence for each time that the stand-in could not do something."""
+    """One sentence for each time that the dry driver could not do something."""
     engines_run: tuple[str, ...] = ()
-    """Each distinct engine that was asked to run, by what it was built from."""
+    """The distinct engines that were asked to run, each named after its graph."""
 
 
 class CallCounts:
-    """Collects events from any thread."""
+    """Collects the events of the next `DriverReport`, from any thread."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -46,6 +49,7 @@ class CallCounts:
             self._engines_run.add(engine)
 
     def take(self) -> DriverReport:
+        """Returns the report of the events so far, and starts afresh."""
         with self._lock:
             counts, self._counts = self._counts, Counter()
             limits, self._limits = self._limits, []

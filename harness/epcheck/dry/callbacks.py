@@ -1,4 +1,8 @@
-"""Lets native code call Python, and keeps every Python exception from reaching native code."""
+"""Lets a provider's native code call the dry driver, the Python stand-in for its GPU libraries.
+
+A slot is the address of a function pointer, in a stub library or a C++ vtable. No Python exception
+is allowed to reach the native caller.
+"""
 
 import atexit
 import ctypes
@@ -18,11 +22,14 @@ Int32: TypeAlias = Annotated[int, ctypes.c_int32]
 """A C int or enum; the upper half of its register is junk. A plain `int` is a pointer or a size."""
 
 OnFailure: TypeAlias = Callable[[str], int]
-"""Says why a call failed in the manner of its library, and gives the value to return."""
+"""Reports a failure's message as the real library would, and gives the call's return value."""
 
 
 def parameter_types(method: Callable[..., Any]) -> list[Any]:
-    """The ctypes of a method's parameters after `self`. Unused trailing ones may be left out."""
+    """The ctypes types of a method's parameters after `self`, read from its annotations.
+
+    A method may leave out the trailing parameters of its C function if it doesn't use them.
+    """
     hints = typing.get_type_hints(method, include_extras=True)
     ctype_of = {int: ctypes.c_uint64, Int32: ctypes.c_int32, str: ctypes.c_char_p}
     names = [name for name in inspect.signature(method).parameters if name != "self"]
@@ -30,16 +37,19 @@ def parameter_types(method: Callable[..., Any]) -> list[Any]:
 
 
 class Callbacks:
-    """Points function pointers at Python, until the interpreter exits."""
+    """Points function pointers at Python functions, until the interpreter exits.
 
-    def __init__(self, ledger: CallCounts, return_zero: int) -> None:
-        self._ledger = ledger
+    `return_zero` is the address of a native function that only returns 0.
+    """
+
+    def __init__(self, counts: CallCounts, return_zero: int) -> None:
+        self._counts = counts
         self._return_zero = return_zero
         self._live: dict[int, object] = {}
         atexit.register(self._disconnect)
 
     def ignore(self, slot: int) -> None:
-        """Make calls through `slot` return 0 without entering Python."""
+        """Makes calls through `slot` return 0 without entering Python."""
         memory.write_int64(slot, self._return_zero)
 
     def connect(
@@ -50,20 +60,25 @@ class Callbacks:
         types: Sequence[Any],
         on_failure: OnFailure,
     ) -> None:
-        """Make calls through `slot` reach `function`. A result of None is returned as 0."""
+        """Makes calls through `slot` reach `function`. A result of None is returned as 0.
+
+        A `LimitError` or `RefusalError` goes to `on_failure`. Any other exception is a bug in the
+        dry driver, and ends the process with a message that gives `name`.
+        """
 
         def guarded(*arguments: int | bytes | None) -> int:
             # A collection could destroy another session while this one holds the provider's locks.
-            collecting = gc.isenabled()
+            gc_was_enabled = gc.isenabled()
             gc.disable()
             try:
                 return self._call(function, arguments, on_failure)
             except KeyboardInterrupt:
-                _die_of_interrupt()
+                # Ctrl-C is no fault of the dry driver, but it can't unwind native frames either.
+                os._exit(128 + signal.SIGINT)
             except BaseException:
                 exit_with_fault(name)
             finally:
-                if collecting:
+                if gc_was_enabled:
                     gc.enable()
 
         callback = ctypes.CFUNCTYPE(ctypes.c_int64, *types)(guarded)
@@ -76,26 +91,23 @@ class Callbacks:
         arguments: Sequence[int | bytes | None],
         on_failure: OnFailure,
     ) -> int:
+        """Calls `function`, and turns a limit or a refusal into the library's failure value."""
         try:
             return int(function(*map(_decode, arguments)) or 0)
         except LimitError as error:
-            self._ledger.add_limit(str(error))
+            self._counts.add_limit(str(error))
             return on_failure(str(error))
         except RefusalError as error:
             return on_failure(str(error))
 
     def _disconnect(self) -> None:
-        """C++ destructors run after the interpreter has gone."""
+        """Detaches every slot from Python: C++ destructors run after the interpreter has gone."""
         for slot in self._live:
             self.ignore(slot)
 
 
 def _decode(argument: int | bytes | None) -> int | str:
+    """Turns a C string into `str`, and a null one into the empty string. Numbers pass through."""
     if isinstance(argument, int):
         return argument
     return (argument or b"").decode(errors="surrogateescape")
-
-
-def _die_of_interrupt() -> typing.NoReturn:
-    """Ctrl-C is no fault, but it can't unwind native frames either."""
-    os._exit(128 + signal.SIGINT)

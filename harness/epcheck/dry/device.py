@@ -1,4 +1,7 @@
-"""The device that CUDA and HIP share: its memory is host memory, and its streams never wait."""
+"""The dry driver's stand-in for a GPU: the device, memory and stream calls of CUDA and HIP.
+
+Device memory is host memory. Every call completes at once, so streams never wait.
+"""
 
 import bisect
 import ctypes
@@ -9,24 +12,28 @@ from dataclasses import dataclass
 from epcheck.dry import memory
 from epcheck.dry.callbacks import Int32
 from epcheck.dry.errors import LimitError, RefusalError
-from epcheck.dry.loader import exports
+from epcheck.dry.stubs import exports
 from epcheck.dry.usage import USAGE
 
-NAME = b"epcheck dry GPU"
+DEVICE_NAME = b"epcheck dry GPU"
 TOTAL_MEMORY = 8 << 30
 _ALIGNMENT = 256
 
 
 @dataclass(frozen=True)
 class DeviceAllocation:
+    """A block of device memory, or of pinned host memory."""
+
     start: int
     size: int
     pinned: bool
-    allocation: int
-    """What libc returned, before alignment."""
+    unaligned_start: int
+    """The address that libc returned, which is the one to free."""
 
 
-class Device:
+class DryDevice:
+    """The only device. It tracks allocations, so that a bad copy fails instead of crashing."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._starts: list[int] = []
@@ -36,20 +43,25 @@ class Device:
         self._handles = itertools.count(0x1000, 0x10)
 
     def block_at(self, address: int) -> DeviceAllocation | None:
+        """The allocation that contains `address`, if there is one."""
         with self._lock:
             index = bisect.bisect_right(self._starts, address) - 1
             block = self._blocks[self._starts[index]] if index >= 0 else None
         return block if block and address < block.start + block.size else None
 
     def overruns(self, address: int, size: int) -> bool:
-        """Whether a range leaves its block. Of the caller's own memory, little can be said."""
+        """True if `size` bytes at `address` would run past the end of their allocation.
+
+        The bounds of the caller's own memory are unknown, so there only a null address or an
+        impossible size counts.
+        """
         block = self.block_at(address)
         if block is None:
             return size > (TOTAL_MEMORY if address else 0)
         return address + size > block.start + block.size
 
     def new_handle(self, out: int) -> None:
-        """Create a stream, event or descriptor. They hold nothing, so nothing needs freeing."""
+        """Creates a stream, event or descriptor. These hold nothing, so nothing needs freeing."""
         memory.write_int64(out, next(self._handles))
 
     @exports("cudaGetDeviceCount", "hipGetDeviceCount")
@@ -82,17 +94,18 @@ class Device:
         memory.write_int64(out, 0)
         with self._lock:
             fits = self._used + size <= TOTAL_MEMORY
-            allocation = memory.allocate(size + _ALIGNMENT) if fits else 0
-            if not allocation:
+            unaligned = memory.allocate(size + _ALIGNMENT) if fits else 0
+            if not unaligned:
                 raise LimitError(
                     f"The dry driver can't allocate {size} more bytes "
                     f"({self._used} of its {TOTAL_MEMORY} are in use)."
                 )
-            start = allocation + -allocation % _ALIGNMENT
+            start = unaligned + -unaligned % _ALIGNMENT
             bisect.insort(self._starts, start)
-            self._blocks[start] = DeviceAllocation(start, size, pinned, allocation)
+            self._blocks[start] = DeviceAllocation(start, size, pinned, unaligned)
             self._used += size
-        USAGE.add(0 if pinned else size)
+        if not pinned:
+            USAGE.add(size)
         memory.write_int64(out, start)
 
     @exports("cudaFree", "cudaFreeAsync", "cudaFreeHost", "hipFree", "hipHostFree")
@@ -105,13 +118,14 @@ class Device:
                 raise RefusalError(f"{address:#x} is freed, but is not allocated.")
             self._starts.remove(address)
             self._used -= block.size
-        USAGE.add(0 if block.pinned else -block.size)
-        memory.free(block.allocation)
+        if not block.pinned:
+            USAGE.add(-block.size)
+        memory.free(block.unaligned_start)
 
     @exports("cudaMemcpy", "cudaMemcpyAsync", "hipMemcpy", "hipMemcpyAsync", "hipMemcpyWithStream")
     def copy(self, target: int, source: int, size: int) -> None:
-        self._check(target, size)
-        self._check(source, size)
+        self._check_bounds(target, size)
+        self._check_bounds(source, size)
         ctypes.memmove(target, source, size)
 
     @exports("cudaMemcpy2DAsync")
@@ -123,7 +137,7 @@ class Device:
 
     @exports("cudaMemset", "cudaMemsetAsync", "hipMemset", "hipMemsetAsync")
     def fill(self, target: int, value: Int32, size: int) -> None:
-        self._check(target, size)
+        self._check_bounds(target, size)
         ctypes.memset(target, value, size)
 
     @exports("cudaMemset2DAsync")
@@ -135,7 +149,7 @@ class Device:
     def launch_host_function(self, stream: int, function: int, argument: int) -> None:
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function)(argument)
 
-    def _check(self, address: int, size: int) -> None:
+    def _check_bounds(self, address: int, size: int) -> None:
         if self.overruns(address, size):
             raise LimitError(
                 f"The dry driver stopped an access of {size} bytes that overruns its buffer; "

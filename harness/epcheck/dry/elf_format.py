@@ -1,4 +1,8 @@
-"""The parts of the ELF64 format that the reader and the writer share."""
+"""The ELF64 structures and constants that `elf_reader` and `elf_writer` share.
+
+The dry driver, a stand-in for a vendor's GPU libraries, reads ELF to learn what a provider imports,
+and writes ELF to supply it.
+"""
 
 from ctypes import LittleEndianStructure, c_char, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 
@@ -12,6 +16,8 @@ DT_STRSZ, DT_SYMENT, DT_SONAME = 10, 11, 14
 
 
 class FileHeader(LittleEndianStructure):
+    """Elf64_Ehdr: the header at the start of the file."""
+
     _fields_ = (
         ("ident", c_char * 16),
         ("type", c_uint16),
@@ -30,7 +36,9 @@ class FileHeader(LittleEndianStructure):
     )
 
 
-class Segment(LittleEndianStructure):
+class SegmentHeader(LittleEndianStructure):
+    """Elf64_Phdr: describes a segment, which the dynamic loader maps or reads."""
+
     _fields_ = (
         ("type", c_uint32),
         ("flags", c_uint32),
@@ -43,7 +51,9 @@ class Segment(LittleEndianStructure):
     )
 
 
-class Section(LittleEndianStructure):
+class SectionHeader(LittleEndianStructure):
+    """Elf64_Shdr: describes a section, such as a symbol table."""
+
     _fields_ = (
         ("name", c_uint32),
         ("type", c_uint32),
@@ -58,7 +68,9 @@ class Section(LittleEndianStructure):
     )
 
 
-class Symbol(LittleEndianStructure):
+class SymbolEntry(LittleEndianStructure):
+    """Elf64_Sym: an entry of a symbol table."""
+
     _fields_ = (
         ("name", c_uint32),
         ("info", c_uint8),
@@ -70,4 +82,6 @@ class Symbol(LittleEndianStructure):
 
 
 class DynamicEntry(LittleEndianStructure):
+    """Elf64_Dyn: an entry of the dynamic section."""
+
     _fields_ = (("tag", c_int64), ("value", c_uint64))

@@ -1,7 +1,8 @@
-"""Reads what an ELF64 shared library asks of other libraries, without loading it.
+"""Reads what an ELF64 shared library needs from other libraries, without loading it.
 
-Every function raises ValueError for a file that is not sound ELF64, and OSError for one that
-can't be read.
+The dry driver, a stand-in for a vendor's GPU libraries, learns from this what it must supply to a
+provider. Every function raises ValueError for a file that is not sound ELF64, and OSError for a
+file that can't be read.
 """
 
 import ctypes
@@ -18,7 +19,7 @@ _Record = TypeVar("_Record", bound=ctypes.LittleEndianStructure)
 
 
 def needed_libraries(path: Path) -> list[str]:
-    """The DT_NEEDED sonames, in order."""
+    """The sonames of the libraries that the file links to (DT_NEEDED), in order."""
     with _open(path) as file:
         entries = file.dynamic_entries()
         tables = [entry.value for entry in entries if entry.tag == elf.DT_STRTAB]
@@ -29,33 +30,38 @@ def needed_libraries(path: Path) -> list[str]:
 
 
 def imported_symbols(path: Path) -> list[str]:
-    """The undefined dynamic symbols."""
+    """The names of the dynamic symbols that the file uses but doesn't define."""
+    names = []
     with _open(path) as file:
         sections = file.sections()
-        return [
-            file.string(sections[table.link].offset + symbol.name)
-            for table in sections
-            if table.type == elf.SHT_DYNSYM
-            for symbol in file.table(elf.Symbol, table.offset, table.size)
-            if symbol.section == elf.SHN_UNDEF and symbol.name
-        ]
+        for section in sections:
+            if section.type != elf.SHT_DYNSYM:
+                continue
+            for symbol in file.table(elf.SymbolEntry, section.offset, section.size):
+                if symbol.section == elf.SHN_UNDEF and symbol.name:
+                    names.append(file.string(sections[section.link].offset + symbol.name))
+    return names
 
 
 def constant_strings(path: Path, pattern: str) -> list[str]:
-    """The C strings in `.rodata` that end in a match: the only trace of what dlsym will fetch."""
-    wanted = re.compile(f"(?:{pattern})(?=\\x00)".encode())
+    """The matches of `pattern` that end a C string in `.rodata`.
+
+    Such strings are the only trace of the functions that the library will fetch with dlsym.
+    """
+    regex = re.compile(f"(?:{pattern})(?=\\x00)".encode())
+    matches = []
     with _open(path) as file:
         sections = file.sections()
-        return [
-            match.decode()
-            for section in sections
-            if file.string(sections[file.header.section_names_index].offset + section.name)
-            == ".rodata"
-            for match in wanted.findall(file.data, section.offset, section.offset + section.size)
-        ]
+        for section in sections:
+            names = sections[file.header.section_names_index]
+            if file.string(names.offset + section.name) == ".rodata":
+                matches += regex.findall(file.data, section.offset, section.offset + section.size)
+    return [match.decode() for match in matches]
 
 
-class _File:
+class _ElfFile:
+    """The tables and strings of an ELF64 file that is mapped into memory."""
+
     def __init__(self, data: mmap.mmap) -> None:
         if data[: len(elf.MAGIC_64_BIT_LITTLE_ENDIAN)] != elf.MAGIC_64_BIT_LITTLE_ENDIAN:
             raise ValueError("wrong magic number")
@@ -63,19 +69,20 @@ class _File:
         self.header = elf.FileHeader.from_buffer_copy(data)
 
     def table(self, record: type[_Record], offset: int, size: int) -> list[_Record]:
+        """The array of `record` structures that fills `size` bytes at `offset`."""
         starts = range(offset, offset + size, ctypes.sizeof(record))
         return [record.from_buffer_copy(self.data, start) for start in starts]
 
-    def segments(self) -> list[elf.Segment]:
-        size = self.header.segment_count * ctypes.sizeof(elf.Segment)
-        return self.table(elf.Segment, self.header.segments_offset, size)
+    def segments(self) -> list[elf.SegmentHeader]:
+        size = self.header.segment_count * ctypes.sizeof(elf.SegmentHeader)
+        return self.table(elf.SegmentHeader, self.header.segments_offset, size)
 
-    def sections(self) -> list[elf.Section]:
-        size = self.header.section_count * ctypes.sizeof(elf.Section)
-        return self.table(elf.Section, self.header.sections_offset, size)
+    def sections(self) -> list[elf.SectionHeader]:
+        size = self.header.section_count * ctypes.sizeof(elf.SectionHeader)
+        return self.table(elf.SectionHeader, self.header.sections_offset, size)
 
     def dynamic_entries(self) -> list[elf.DynamicEntry]:
-        """Found through the segments, as the loader does: section headers are optional."""
+        """The dynamic section's entries, found through the segments: sections are optional."""
         for segment in self.segments():
             if segment.type == elf.PT_DYNAMIC:
                 entries = self.table(elf.DynamicEntry, segment.offset, segment.file_size)
@@ -83,6 +90,7 @@ class _File:
         return []
 
     def offset_of(self, address: int) -> int:
+        """The file offset of a virtual address."""
         for segment in self.segments():
             if segment.type == elf.PT_LOAD and 0 <= address - segment.address < segment.file_size:
                 return int(segment.offset + address - segment.address)
@@ -96,10 +104,11 @@ class _File:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[_File]:
+def _open(path: Path) -> Iterator[_ElfFile]:
+    """Maps the file, and turns any parsing error in the block into a ValueError that names it."""
     try:
         # Mapped, not read: the CUDA provider is hundreds of megabytes.
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            yield _File(data)
+            yield _ElfFile(data)
     except (ValueError, IndexError, OverflowError) as error:
         raise ValueError(f"{path} is not a sound ELF64 file: {error}") from error

@@ -1,6 +1,7 @@
-"""The stand-in's engine format: a header, what the build fixed as JSON, then the model as it is.
+"""The dry driver's stand-in for a serialized TensorRT engine or a saved MIGraphX program.
 
-It holds the weights, as a real engine does, so a stale cache gives stale answers here too.
+The format is a header, the build's metadata as JSON, and then the ONNX model. It holds the weights,
+as a real engine does, so a stale cache gives stale outputs here too.
 """
 
 import json
@@ -9,19 +10,20 @@ import zlib
 from typing import Any
 
 from epcheck.dry.errors import RefusalError
-from epcheck.dry.program import Program, Programs
+from epcheck.dry.program import Program, ProgramCache
 
 _MAGIC = b"epcheck dry engine 1\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sIII")  # magic, size of the JSON, the two checksums
 
 
-def pack_engine(program: Program, facts: object) -> tuple[bytes, bytes]:
-    """The file in two parts, so that the model isn't copied just to be joined."""
-    text = json.dumps(facts).encode()
+def pack_engine(program: Program, metadata: object) -> tuple[bytes, bytes]:
+    """Serializes an engine. The file comes in two parts, so that the model needn't be copied."""
+    text = json.dumps(metadata).encode()
     return _HEADER.pack(_MAGIC, len(text), zlib.crc32(text), program.checksum) + text, program.data
 
 
-def unpack_engine(data: memoryview, programs: Programs) -> tuple[Program, Any]:
+def unpack_engine(data: memoryview, programs: ProgramCache) -> tuple[Program, Any]:
+    """Returns a serialized engine's program and metadata. A damaged engine is refused."""
     damaged = RefusalError("The engine is damaged, or was not built by this dry driver.")
     if len(data) < _HEADER.size:
         raise damaged

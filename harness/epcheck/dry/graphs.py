@@ -1,4 +1,7 @@
-"""Small questions about ONNX graphs."""
+"""Reads the inputs, outputs and subgraphs of ONNX graphs.
+
+The dry driver needs these to stand in for the ONNX parsers of TensorRT and MIGraphX.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,13 +14,13 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class GraphPort:
-    """An input or output of a graph."""
+    """The name, type and declared shape of a graph's input, output or other value."""
 
     name: str
     element_type: int
-    """0 for what is not a tensor."""
+    """ONNX's number for the element type, or 0 if the value is not a tensor."""
     shape: Shape | None
-    """None if not even the rank is declared."""
+    """Has `DYNAMIC` for each unknown dimension. It is None if not even the rank is declared."""
 
     @classmethod
     def of(cls, value: ValueInfoProto) -> "GraphPort":
@@ -34,6 +37,7 @@ class GraphPort:
 
 
 def input_ports(graph: GraphProto) -> dict[str, GraphPort]:
+    """The graph's inputs by name, without those that have an initializer."""
     weights = {tensor.name for tensor in graph.initializer}
     return {value.name: GraphPort.of(value) for value in graph.input if value.name not in weights}
 
@@ -43,6 +47,7 @@ def output_ports(graph: GraphProto) -> list[GraphPort]:
 
 
 def bodies(node: NodeProto) -> Iterator[GraphProto]:
+    """The subgraphs in a node's attributes, such as the branches of an If."""
     for attribute in node.attribute:
         if attribute.HasField("g"):
             yield attribute.g
@@ -50,6 +55,7 @@ def bodies(node: NodeProto) -> Iterator[GraphProto]:
 
 
 def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """The graph, followed by its subgraphs at any depth."""
     yield graph
     for node in graph.node:
         for body in bodies(node):
@@ -57,8 +63,13 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def with_nested_nodes(node: NodeProto) -> Iterator[NodeProto]:
-    """The nodes of its bodies at any depth, then the node: producers come before consumers."""
+    """The nodes of a node's subgraphs at any depth, then the node itself: producers come first."""
     for body in bodies(node):
-        for inner in body.node:
-            yield from with_nested_nodes(inner)
+        yield from all_nodes(body)
     yield node
+
+
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    """The nodes of the graph and of its subgraphs at any depth, with producers first."""
+    for node in graph.node:
+        yield from with_nested_nodes(node)

@@ -1,4 +1,8 @@
-"""Raw access to this process's memory. Addresses are plain ints."""
+"""Raw access to this process's memory, with addresses as plain ints.
+
+The dry driver, a stand-in for a vendor's GPU libraries, uses it to read the arguments of C calls
+and to fill in their results.
+"""
 
 import ctypes
 import functools
@@ -7,6 +11,7 @@ from ctypes import c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 POINTER_SIZE = ctypes.sizeof(c_void_p)
+_Unbounded = ctypes.c_ubyte * (1 << 46)
 
 _libc = ctypes.CDLL(None)
 _libc.calloc.argtypes, _libc.calloc.restype = (c_size_t, c_size_t), c_uint64
@@ -14,7 +19,7 @@ _libc.free.argtypes, _libc.free.restype = (c_void_p,), None
 
 
 def allocate(size: int) -> int:
-    """Zeroed memory, or 0. Unlike a ctypes buffer, it outlives the interpreter."""
+    """The address of new zeroed memory, or 0. Unlike a ctypes buffer, it outlives Python."""
     return int(_libc.calloc(1, max(size, 1)))
 
 
@@ -23,30 +28,27 @@ def free(address: int) -> None:
 
 
 def view(address: int, size: int) -> memoryview:
-    """The bytes at an address, not copied: valid only for as long as their owner keeps them."""
+    """The bytes at an address, not copied. They are valid only while their owner keeps them."""
     if not size:
         return memoryview(b"")
     # Slicing one huge array type spares ctypes a new type for every size.
     return memoryview(_Unbounded.from_address(address)).cast("B")[:size]
 
 
-_Unbounded = ctypes.c_ubyte * (1 << 46)
-
-
 def write(address: int, data: Any) -> None:
-    """Copy bytes, or a ctypes value, to an address."""
+    """Copies bytes, or a ctypes value, to an address."""
     raw = bytes(data)
     ctypes.memmove(address, raw, len(raw))
 
 
 def write_int32(address: int, value: int) -> None:
-    """Fill an out-parameter. C APIs let callers pass null for those that they don't want."""
+    """Fills an out-parameter, unless it is null: C callers pass null for unwanted results."""
     if address:
         c_int32.from_address(address).value = value
 
 
 def write_int64(address: int, value: int) -> None:
-    """Fill an out-parameter that is a size or a pointer, unless it is null."""
+    """Fills an out-parameter that is a size or a pointer, unless it is null."""
     if address:
         c_int64.from_address(address).value = value
 
@@ -69,24 +71,27 @@ def pack_int64s(values: Sequence[int]) -> bytes:
 
 @functools.cache
 def static_text(text: str) -> int:
-    """A C string that is never freed."""
+    """The address of a C string that is never freed."""
     data = text.encode()
     address = allocate(len(data) + 1)
     write(address, data)
     return address
 
 
-class Loans:
-    """Strings and arrays lent to native code, valid for as long as this object lives."""
+class BufferPool:
+    """Owns the strings and arrays whose addresses are returned to native code.
+
+    The addresses stay valid for as long as the pool lives.
+    """
 
     def __init__(self) -> None:
         self._buffers: dict[bytes, ctypes.Array[ctypes.c_char]] = {}
 
     def text(self, text: str) -> int:
-        return self._lend(text.encode(errors="surrogateescape"))
+        return self._address_of(text.encode(errors="surrogateescape"))
 
     def int64s(self, values: Sequence[int]) -> int:
-        return self._lend(pack_int64s(values))
+        return self._address_of(pack_int64s(values))
 
-    def _lend(self, data: bytes) -> int:
+    def _address_of(self, data: bytes) -> int:
         return ctypes.addressof(self._buffers.setdefault(data, ctypes.create_string_buffer(data)))

@@ -1,9 +1,13 @@
-"""What a stand-in engine really is: an ONNX model, run by the caller's evaluator."""
+"""The dry driver's stand-in for a compiled TensorRT engine or MIGraphX program.
+
+A `Program` is the ONNX model that the provider handed over. An evaluator, which the caller of
+`dry.install` supplies, runs it in place of the GPU.
+"""
 
 import math
 import weakref
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,11 +15,14 @@ from numpy.typing import NDArray
 
 from epcheck.dry import memory
 from epcheck.dry.errors import LimitError
-from epcheck.dry.evaluator import CompileModel, Evaluator
 from epcheck.dry.graphs import GraphPort, Shape, input_ports, output_ports
 from epcheck.dry.protos import GraphProto, ModelProto, TensorProto
 
 Array: TypeAlias = NDArray[Any]
+Evaluator: TypeAlias = Callable[[dict[str, Array]], list[Array]]
+"""Runs a model on its feeds, and returns the outputs in graph order."""
+CompileModel: TypeAlias = Callable[[bytes], Evaluator]
+"""Makes the evaluator of a serialized ONNX model."""
 
 _DTYPES: dict[int, type[np.generic]] = {
     TensorProto.BOOL: np.bool_,
@@ -34,6 +41,7 @@ _DTYPES: dict[int, type[np.generic]] = {
 
 
 def dtype_of(port: GraphPort) -> np.dtype[Any]:
+    """The numpy type of an input or output. A type that numpy lacks raises `LimitError`."""
     if port.element_type not in _DTYPES:
         kind = TensorProto.DataType.Name(port.element_type).lower()
         raise LimitError(
@@ -43,7 +51,7 @@ def dtype_of(port: GraphPort) -> np.dtype[Any]:
 
 
 def read_array(address: int, dtype: np.dtype[Any], shape: Shape) -> Array:
-    """A copy, because an evaluator may return its input as an output."""
+    """Copies a tensor from memory. A view won't do: an evaluator may return its input."""
     data = memory.view(address, math.prod(shape) * dtype.itemsize)
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
@@ -58,7 +66,7 @@ def parse_model(data: bytes | memoryview) -> ModelProto:
 
 
 class Program:
-    """A self-contained model. It is compiled when it first runs."""
+    """A serialized model that holds all its weights. Its evaluator is made on the first run."""
 
     def __init__(
         self, data: bytes, checksum: int, graph: GraphProto, compile_model: CompileModel
@@ -72,6 +80,7 @@ class Program:
         self._evaluator: Evaluator | None = None
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        """Evaluates the model. Any error of the evaluator is a limit of the dry driver."""
         dtypes = [dtype_of(port) for port in self.outputs]
         try:
             if self._evaluator is None:
@@ -86,14 +95,15 @@ class Program:
             raise LimitError(f"The dry driver's evaluator failed: {reason}.") from error
 
 
-class Programs:
-    """The programs in use. All the builds of a model share one, and so one evaluator."""
+class ProgramCache:
+    """The programs in use. All the builds of a model share one program, and so one evaluator."""
 
     def __init__(self, compile_model: CompileModel) -> None:
         self._compile_model = compile_model
         self._live: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
 
     def find(self, data: bytes | memoryview, checksum: int) -> Program | None:
+        """The program in use whose serialized model is exactly `data`, if there is one."""
         program = self._live.get(checksum)
         # startswith is a memcmp; comparing with a memoryview goes byte by byte.
         if program and len(program.data) == len(data) and program.data.startswith(data):
@@ -101,7 +111,7 @@ class Programs:
         return None
 
     def get(self, data: bytes, graph: GraphProto | None = None) -> Program:
-        """`graph` spares a second parse where the caller has it."""
+        """Finds or creates the program for a serialized model. Passing `graph` saves a parse."""
         checksum = zlib.crc32(data)
         program = self.find(data, checksum)
         if program is None:

@@ -1,6 +1,7 @@
-"""ONNX's message classes, without the rest of the package.
+"""ONNX's protobuf message classes, loaded without the rest of the onnx package.
 
-`import onnx` brings in ml_dtypes, which takes longer than all else in a dry worker's start.
+The dry driver parses models with them when it stands in for TensorRT or MIGraphX. `import onnx`
+would bring in ml_dtypes, which takes longer than all else in a dry worker's start.
 """
 
 import importlib.machinery
@@ -12,9 +13,10 @@ __all__ = ["GraphProto", "ModelProto", "NodeProto", "TensorProto", "ValueInfoPro
 
 
 def _generated_module() -> ModuleType:
+    """Loads onnx's generated protobuf module alone, or all of onnx if that module has moved."""
     package = importlib.util.find_spec("onnx")
-    folders = (package and package.submodule_search_locations) or []
-    spec = importlib.machinery.PathFinder.find_spec("onnx.onnx_ml_pb2", folders)
+    folders = package.submodule_search_locations if package else None
+    spec = importlib.machinery.PathFinder.find_spec("onnx.onnx_ml_pb2", folders or [])
     if spec is None or spec.loader is None:
         return importlib.import_module("onnx")
     module = importlib.util.module_from_spec(spec)

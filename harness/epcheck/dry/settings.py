@@ -1,4 +1,8 @@
-"""Settings that plant slow builds, failed builds and declined operators."""
+"""Reads the `EPCHECK_DRY_*` variables, which plant faults in the dry driver.
+
+Where it stands in for TensorRT or MIGraphX, they make builds slow or fail. For TensorRT, they can
+also make the parser decline operators.
+"""
 
 import re
 from collections.abc import Mapping
@@ -11,22 +15,25 @@ _LONGEST_BUILD_SECONDS = 86_400
 
 @dataclass(frozen=True)
 class DrySettings:
+    """How long each build takes, which operators are declined, and which builds fail (from 0)."""
+
     build_seconds: float = 0.0
     declined_operators: frozenset[str] = frozenset()
     failing_builds: frozenset[int] = frozenset()
 
 
 def read_settings(environment: Mapping[str, str]) -> DrySettings:
-    declined = _items(environment, "EPCHECK_DRY_DECLINE", r"[A-Za-z_]\w*", "operator types")
-    failing = _items(environment, "EPCHECK_DRY_FAIL_BUILDS", r"[0-9]+", "0-based build numbers")
+    """Parses the variables. A bad value raises `DryUnavailable`, with the variable's name."""
+    declined = _read_list(environment, "EPCHECK_DRY_DECLINE", r"[A-Za-z_]\w*", "operator types")
+    failing = _read_list(environment, "EPCHECK_DRY_FAIL_BUILDS", r"[0-9]+", "0-based build numbers")
     return DrySettings(
-        build_seconds=_seconds(environment, "EPCHECK_DRY_BUILD_SECONDS"),
+        build_seconds=_read_seconds(environment, "EPCHECK_DRY_BUILD_SECONDS"),
         declined_operators=frozenset(declined),
         failing_builds=frozenset(map(int, failing)),
     )
 
 
-def _seconds(environment: Mapping[str, str], name: str) -> float:
+def _read_seconds(environment: Mapping[str, str], name: str) -> float:
     text = environment.get(name, "")
     problem = f"{name}={text!r} is not a number of seconds from 0 to {_LONGEST_BUILD_SECONDS}"
     try:
@@ -38,7 +45,8 @@ def _seconds(environment: Mapping[str, str], name: str) -> float:
     return seconds
 
 
-def _items(environment: Mapping[str, str], name: str, pattern: str, what: str) -> list[str]:
+def _read_list(environment: Mapping[str, str], name: str, pattern: str, what: str) -> list[str]:
+    """The comma-separated items of the variable `name`, which must all match `pattern`."""
     text = environment.get(name, "")
     items = [item.strip() for item in text.split(",") if item.strip()]
     if not all(re.fullmatch(pattern, item) for item in items):

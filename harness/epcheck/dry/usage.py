@@ -1,16 +1,17 @@
-"""The dry device's account of its memory."""
+"""Tracks the dry driver's device memory in use. It stands in for NVML's memory readings."""
 
 import threading
 
 
 class DriverUsage:
-    """Bytes of device memory. Pinned host memory is left out, as a real driver leaves it."""
+    """The current and peak bytes in use. As with a real driver, pinned host memory is left out."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self.now = self.peak = 0
 
     def add(self, size: int) -> None:
+        """Records an allocation, or with a negative `size` a release."""
         with self._lock:
             self.now += size
             self.peak = max(self.peak, self.now)
@@ -21,4 +22,4 @@ class DriverUsage:
 
 
 USAGE = DriverUsage()
-"""A process has one dry device."""
+"""The usage of the process's only dry device."""

@@ -1,4 +1,8 @@
-"""Makes a model self-contained, as an engine is."""
+"""Copies a model's external weights into the model.
+
+The dry driver's stand-ins for TensorRT engines and MIGraphX programs must hold their own weights,
+as the real ones do.
+"""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,25 +14,26 @@ from epcheck.dry.protos import ModelProto, TensorProto
 _PROTOBUF_LIMIT = 2**31 - 1
 
 
-def embed_weights(model: ModelProto, folder: Path, handed_over: Mapping[str, memoryview]) -> bytes:
-    """Serialize `model` with the weights that lie in files or were handed over in memory."""
+def embed_weights(model: ModelProto, folder: Path, in_memory: Mapping[str, memoryview]) -> bytes:
+    """Puts all of a model's weights inside it, and returns the model serialized.
+
+    A weight comes from `in_memory` if its name is there, else from its file under `folder`.
+    """
+    too_large = LimitError("The dry driver can't hold an engine of 2 GiB or more.")
     total = 0
     for tensor in _tensors(model):
-        if tensor.name in handed_over:
-            data = bytes(handed_over[tensor.name])
+        if tensor.name in in_memory:
+            data = bytes(in_memory[tensor.name])
         elif tensor.data_location == TensorProto.EXTERNAL:
             data = _read_external(tensor, folder)
         else:
             continue
         total += len(data)
         if total > _PROTOBUF_LIMIT:
-            break
+            raise too_large
         tensor.raw_data = data
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
-    too_large = LimitError("The dry driver can't hold an engine of 2 GiB or more.")
-    if total > _PROTOBUF_LIMIT:
-        raise too_large
     try:
         return bytes(model.SerializeToString())
     except Exception as error:  # Its type depends on the protobuf backend.
@@ -36,6 +41,7 @@ def embed_weights(model: ModelProto, folder: Path, handed_over: Mapping[str, mem
 
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every initializer and tensor attribute of the model, including those in subgraphs."""
     for graph in all_graphs(model.graph):
         yield from graph.initializer
         for node in graph.node:
@@ -43,7 +49,7 @@ def _tensors(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def _read_external(tensor: TensorProto, folder: Path) -> bytes:
-    """Not onnx's loader, which refuses the symbolic links that model caches are made of."""
+    """Reads a tensor's file. onnx's loader would refuse the symbolic links of model caches."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     try:
         with (folder / entries.get("location", "")).open("rb") as file:

@@ -1,20 +1,25 @@
-"""cuBLAS, cuDNN and cuFFT: every search finds one algorithm, which needs no workspace."""
+"""The dry driver's stand-in for the C APIs of cuBLAS, cuDNN and cuFFT.
+
+Nothing is computed. Every search for an algorithm finds exactly one, which needs no workspace.
+"""
 
 import ctypes
 
 from epcheck.dry import memory
 from epcheck.dry.callbacks import Int32
-from epcheck.dry.device import Device
-from epcheck.dry.loader import exports
+from epcheck.dry.device import DryDevice
+from epcheck.dry.stubs import exports
 
+# Patterns of the functions that succeed without doing anything.
 WITHOUT_EFFECT = (
     r"cu(blas|dnn|fft)\w*(Destroy|Set[A-Z])\w*",
     r"cublasLtMatmulAlgoInit",
     r"cudnn(BackendFinalize|DeriveBNTensorDescriptor)",
     r"cufftXtMakePlanMany",
 )
-# Their first parameter receives the handle.
+# Patterns of the functions that write a new handle to their first parameter.
 CREATE_HANDLE = (r"cublas\w*Create(_v2)?", r"cudnnCreate\w*")
+# Patterns of the functions that would compute, and are counted as kernel launches.
 COMPUTE = (
     r"cublas([SDH](gemm|geam|getr[fi]|copy|scal|axpy)|Gemm)\w*",
     r"cublasLt(Matmul|MatrixTransform)",
@@ -27,13 +32,18 @@ _CUDNN_VERSION = 90100
 _CUDNN_TYPE_INT64 = 3
 _CUDNN_ATTR_ENGINEHEUR_RESULTS = 202
 _CUDNN_ATTR_ENGINECFG_ENGINE = 300
-# All zeros mean: algorithm 0, success, no workspace.
+# The sizes of the structures that a search fills. Zeros mean: algorithm 0, success, no workspace.
 _CUDNN_ALGORITHM_RESULT_SIZE = 48
 _CUBLAS_HEURISTIC_RESULT_SIZE = 96
 
 
-class Libraries:
-    def __init__(self, device: Device) -> None:
+class MathLibraries:
+    """The cuBLAS, cuDNN and cuFFT functions whose results the provider reads.
+
+    Each method has the parameters of its C function, up to the last one that it uses.
+    """
+
+    def __init__(self, device: DryDevice) -> None:
         self._device = device
 
     @exports("cublasGetMathMode")
@@ -50,7 +60,7 @@ class Libraries:
         c: int,
         d: int,
         preference: int,
-        wanted: Int32,
+        requested: Int32,
         results: int,
         count: int,
     ) -> None:
@@ -67,6 +77,7 @@ class Libraries:
 
     @exports("cudnnGetLastErrorString")
     def get_last_error(self, out: int, size: int) -> None:
+        """Writes an empty string."""
         ctypes.memset(out, 0, min(size, 1))
 
     @exports("cudnnGetStream", "cudnnDropoutGetStatesSize")
@@ -79,16 +90,17 @@ class Libraries:
 
     @exports("cudnnBackendGetAttribute")
     def get_attribute(
-        self, descriptor: int, attribute: Int32, kind: Int32, wanted: int, count: int, out: int
+        self, descriptor: int, attribute: Int32, kind: Int32, requested: int, count: int, out: int
     ) -> None:
-        """Numbers are 0, and lists (notes, knobs) are empty, except that there is one engine."""
+        """Answers 0 for a number, and an empty list (notes, knobs) for all else but one engine."""
         if kind == _CUDNN_TYPE_INT64:
-            memory.write_int64(out if wanted else 0, 0)
+            if requested:
+                memory.write_int64(out, 0)
             memory.write_int64(count, 1)
         else:
             # The caller has created the descriptors that it wants filled, and they hold nothing.
             engines = (_CUDNN_ATTR_ENGINEHEUR_RESULTS, _CUDNN_ATTR_ENGINECFG_ENGINE)
-            memory.write_int64(count, attribute in engines)
+            memory.write_int64(count, 1 if attribute in engines else 0)
 
     @exports("cudnnGetReductionWorkspaceSize", "cudnnGetReductionIndicesSize")
     def get_reduction_size(self, handle: int, reduction: int, x: int, y: int, out: int) -> None:
@@ -108,7 +120,7 @@ class Libraries:
         w: int,
         convolution: int,
         y: int,
-        wanted: Int32,
+        requested: Int32,
         count: int,
         results: int,
     ) -> None:
@@ -126,11 +138,11 @@ class Libraries:
         convolution: int,
         y: int,
         y_data: int,
-        wanted: Int32,
+        requested: Int32,
         count: int,
         results: int,
     ) -> None:
-        self.get_convolution_algorithm(handle, x, w, convolution, y, wanted, count, results)
+        self.get_convolution_algorithm(handle, x, w, convolution, y, requested, count, results)
 
     @exports("cudnnGetRNNTempSpaceSizes")
     def get_rnn_workspace(
@@ -158,10 +170,13 @@ class Libraries:
 
     @exports("cudnnGetTensorNdDescriptor")
     def get_tensor(
-        self, tensor: int, wanted: Int32, kind: int, rank: int, dims: int, strides: int
+        self, tensor: int, requested: Int32, kind: int, rank: int, dims: int, strides: int
     ) -> None:
-        """Asked only about RNN weights. Calling them empty leaves the provider nothing to copy."""
+        """Describes a tensor as empty.
+
+        The provider asks only about RNN weights, and empty ones leave it nothing to copy.
+        """
         memory.write_int32(kind, 0)
-        memory.write_int32(rank, wanted)
+        memory.write_int32(rank, requested)
         for array in (dims, strides):
-            ctypes.memset(array, 0, wanted * ctypes.sizeof(ctypes.c_int))
+            ctypes.memset(array, 0, requested * ctypes.sizeof(ctypes.c_int))

@@ -1,4 +1,8 @@
-"""The CUDA runtime and driver calls that describe the device."""
+"""The dry driver's stand-in for the CUDA runtime and driver APIs (libcudart and libcuda).
+
+The functions here describe a modelled GPU. The memory calls are in `dry/device.py`, because HIP
+shares them.
+"""
 
 import ctypes
 from ctypes import Structure, c_byte, c_char, c_float, c_int, c_size_t, c_void_p
@@ -6,12 +10,13 @@ from enum import IntEnum
 
 from epcheck.dry import memory
 from epcheck.dry.callbacks import Int32
-from epcheck.dry.device import NAME, TOTAL_MEMORY, Device
+from epcheck.dry.device import DEVICE_NAME, TOTAL_MEMORY, DryDevice
 from epcheck.dry.errors import LOG_TAG
-from epcheck.dry.loader import exports
+from epcheck.dry.stubs import exports
 
 ERROR_NOT_SUPPORTED = 801
 
+# Patterns of the functions that succeed without doing anything.
 WITHOUT_EFFECT = (
     r"__cuda(Register|Unregister|Push|Pop|GetKernel|InitModule)\w*",
     r"cuda\w+(Destroy|Synchronize|Query)",
@@ -21,13 +26,14 @@ WITHOUT_EFFECT = (
     r"cu(Init|Ctx(Push|Pop|Set)\w+|DevicePrimaryCtxRelease\w*|FuncSet\w+|ModuleUnload)",
     r"cuTensorMapEncodeTiled",
 )
-# Their first parameter receives the handle.
+# Patterns of the functions that write a new handle to their first parameter.
 CREATE_HANDLE = (
     r"cuda(Stream|Event|MemPool)Create\w*",
     r"cuda(GraphInstantiate|LibraryLoadData|LibraryGetKernel)",
     r"cu(CtxGetCurrent|DevicePrimaryCtxRetain|ModuleLoadData|ModuleGetFunction)",
 )
-# A replayed graph counts, because it doesn't repeat what was captured.
+# Patterns of the functions that are counted as kernel launches. Replaying a graph is one, because
+# the dry driver doesn't repeat what was captured.
 COMPUTE = (r"(__cuda|cuda|cu)Launch(Cooperative)?Kernel\w*", r"cudaGraphLaunch")
 
 # The modelled device: compute capability 8.6.
@@ -41,7 +47,7 @@ _SHARED_PER_BLOCK_OPT_IN = 99 << 10
 _SHARED_PER_MULTIPROCESSOR = 100 << 10
 _GRID_SIZE = (2**31 - 1, 65535, 65535)
 
-# By cudaDeviceAttr, which the driver API numbers alike.
+# The keys are values of cudaDeviceAttr, which the driver API numbers in the same way.
 _ATTRIBUTES = {
     5: _GRID_SIZE[0],
     6: _GRID_SIZE[1],
@@ -55,7 +61,7 @@ _ATTRIBUTES = {
     81: _SHARED_PER_MULTIPROCESSOR,
     97: _SHARED_PER_BLOCK_OPT_IN,
 }
-# The others are counts that get divided by, or flags: a large number serves both.
+# Every other attribute is a flag, or a count that gets divided by. A large number serves both.
 _OTHER_ATTRIBUTES = _THREADS_PER_BLOCK
 
 
@@ -79,6 +85,8 @@ _PROPERTIES_START = (
 
 
 class _Properties12(Structure):
+    """cudaDeviceProp in CUDA 12. Byte arrays cover the fields that stay zero."""
+
     _fields_ = (
         *_PROPERTIES_START,
         ("texture_alignment", c_byte * 20),
@@ -94,6 +102,8 @@ class _Properties12(Structure):
 
 
 class _Properties13(Structure):
+    """cudaDeviceProp in CUDA 13. Byte arrays cover the fields that stay zero."""
+
     _fields_ = (
         *_PROPERTIES_START,
         ("texture_alignment", c_byte * 16),
@@ -124,6 +134,8 @@ class _FunctionAttributes(Structure):
 
 
 class _PointerAttributes(Structure):
+    """cudaPointerAttributes."""
+
     _fields_ = (
         ("type", c_int),
         ("device", c_int),
@@ -133,13 +145,20 @@ class _PointerAttributes(Structure):
 
 
 class _MemoryType(IntEnum):
+    """cudaMemoryType."""
+
     UNREGISTERED = 0
     HOST = 1
     DEVICE = 2
 
 
 class CudaRuntime:
-    def __init__(self, device: Device, major_version: int) -> None:
+    """The CUDA functions whose results the provider reads.
+
+    Each method has the parameters of its C function, up to the last one that it uses.
+    """
+
+    def __init__(self, device: DryDevice, major_version: int) -> None:
         self._device = device
         self._major_version = major_version
 
@@ -150,7 +169,7 @@ class CudaRuntime:
     @exports("cudaGetDeviceProperties", "cudaGetDeviceProperties_v2")
     def get_properties(self, out: int) -> None:
         properties = PROPERTIES_BY_VERSION[self._major_version](
-            name=NAME,
+            name=DEVICE_NAME,
             total_memory=TOTAL_MEMORY,
             shared_per_block=_SHARED_PER_BLOCK,
             registers_per_block=65536,
@@ -209,6 +228,7 @@ class CudaRuntime:
 
     @exports("cudaMemcpyFromSymbol")
     def copy_from_symbol(self, target: int, symbol: int, size: int) -> None:
+        """Writes zeros, because the dry device has no global variables."""
         ctypes.memset(target, 0, size)
 
     @exports("cudaStreamIsCapturing")
@@ -223,13 +243,15 @@ class CudaRuntime:
     def get_elapsed_time(self, out: int) -> None:
         memory.write(out, c_float(0))
 
-    @exports("cudaGetErrorString", "cudaGetErrorName", "cudnnGetErrorString")
+    @exports(
+        "cudaGetErrorString",
+        "cudaGetErrorName",
+        "cudnnGetErrorString",
+        "cublasGetStatusName",
+        "cublasGetStatusString",
+    )
     def describe_error(self) -> int:
         return memory.static_text(f"{LOG_TAG} the dry driver failed this call")
-
-    @exports("cublasGetStatusName", "cublasGetStatusString")
-    def describe_status(self) -> int:
-        return self.describe_error()
 
     @exports("cuGetErrorName", "cuGetErrorString")
     def describe_driver_error(self, error: Int32, out: int) -> None:

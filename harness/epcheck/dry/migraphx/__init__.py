@@ -1,23 +1,23 @@
-"""Stands in for HIP and for the C API of MIGraphX."""
+"""The dry driver's stand-in for AMD's HIP runtime and for the C API of MIGraphX."""
 
 from ctypes import Structure, c_byte, c_char
 
 from epcheck.dry import memory
-from epcheck.dry.builds import Builds
+from epcheck.dry.builds import BuildSimulator
 from epcheck.dry.call_counts import CallCounts
-from epcheck.dry.device import NAME, Device
+from epcheck.dry.device import DEVICE_NAME, DryDevice
 from epcheck.dry.errors import LOG_TAG
-from epcheck.dry.evaluator import CompileModel
-from epcheck.dry.loader import Stubs, exports
-from epcheck.dry.migraphx.compiler import Compiler
-from epcheck.dry.migraphx.handles import Handles
-from epcheck.dry.migraphx.values import Values
-from epcheck.dry.program import Programs
-from epcheck.dry.providers import find_needs
+from epcheck.dry.migraphx.compiler import ProgramApi
+from epcheck.dry.migraphx.handles import HandleTable
+from epcheck.dry.migraphx.values import ValueApi
+from epcheck.dry.program import CompileModel, ProgramCache
+from epcheck.dry.provider_imports import read_imports
 from epcheck.dry.settings import DrySettings
+from epcheck.dry.stubs import StubLibrary, exports
 
 _STATUS_UNKNOWN_ERROR = 4
 
+# Patterns of the functions that succeed without doing anything.
 _WITHOUT_EFFECT = (
     r"hip\w+(Destroy|Synchronize|Query)",
     r"hip(GetLastError|EventRecord|StreamWaitEvent)",
@@ -25,7 +25,7 @@ _WITHOUT_EFFECT = (
     r"migraphx_(compile_options|file_options|target)_destroy",
     r"migraphx_quantize_\w+",
 )
-# Their first parameter receives a handle that holds nothing.
+# Patterns of the functions that write an empty handle to their first parameter.
 _CREATE_HANDLE = (
     r"hip(Stream|Event)Create\w*",
     r"migraphx_(compile_options|file_options|target|quantize_\w+_options)_create",
@@ -33,23 +33,24 @@ _CREATE_HANDLE = (
 
 
 def install_migraphx(
-    ledger: CallCounts, settings: DrySettings, compile_model: CompileModel
+    counts: CallCounts, settings: DrySettings, compile_model: CompileModel
 ) -> None:
-    needs = find_needs(["migraphx"])
-    stubs = Stubs(needs.sonames, needs.symbols, ledger, _STATUS_UNKNOWN_ERROR)
-    device, handles = Device(), Handles()
+    """Loads the stub library for the MIGraphX provider, and connects its functions."""
+    imports = read_imports("migraphx")
+    stubs = StubLibrary(imports.sonames, imports.symbols, counts, _STATUS_UNKNOWN_ERROR)
+    device, handles = DryDevice(), HandleTable()
     stubs.ignore(_WITHOUT_EFFECT)
     stubs.route(_CREATE_HANDLE, device.new_handle)
     stubs.implement(device)
-    stubs.implement(_Hip())
+    stubs.implement(_HipRuntime())
     stubs.implement(handles)
-    stubs.implement(Values(handles))
-    builds, programs = Builds(settings, ledger), Programs(compile_model)
-    stubs.implement(Compiler(handles, device, ledger, builds, programs))
+    stubs.implement(ValueApi(handles))
+    builds, programs = BuildSimulator(settings, counts), ProgramCache(compile_model)
+    stubs.implement(ProgramApi(handles, device, counts, builds, programs))
 
 
-class _Properties(Structure):
-    """hipDeviceProp_t, as it is since ROCm 6.0."""
+class _HipProperties(Structure):
+    """hipDeviceProp_t since ROCm 6.0. Byte arrays cover the fields that stay zero."""
 
     _fields_ = (
         ("name", c_char * 256),
@@ -59,10 +60,12 @@ class _Properties(Structure):
     )
 
 
-class _Hip:
+class _HipRuntime:
+    """The HIP functions that `DryDevice` can't share with CUDA."""
+
     @exports("hipGetDevicePropertiesR0600")
     def get_properties(self, out: int) -> None:
-        memory.write(out, _Properties(name=NAME, architecture=b"gfx1100"))
+        memory.write(out, _HipProperties(name=DEVICE_NAME, architecture=b"gfx1100"))
 
     @exports("hipGetErrorString", "hipGetErrorName")
     def describe_error(self) -> int:

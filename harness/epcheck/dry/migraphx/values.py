@@ -1,4 +1,4 @@
-"""MIGraphX's shapes and arguments, and the lists and maps that hold them."""
+"""The dry driver's stand-in for the shapes, arguments and containers of MIGraphX's C API."""
 
 import math
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from epcheck.dry import memory
 from epcheck.dry.callbacks import Int32
 from epcheck.dry.errors import LimitError
 from epcheck.dry.graphs import GraphPort, Shape
-from epcheck.dry.loader import exports
-from epcheck.dry.migraphx.handles import Handles
+from epcheck.dry.migraphx.handles import HandleTable
 from epcheck.dry.program import Array, dtype_of
 from epcheck.dry.protos import TensorProto
+from epcheck.dry.stubs import exports
 
 # From ONNX's element type to migraphx_shape_datatype_t.
 _DATA_TYPES: dict[int, int] = {
@@ -31,7 +31,7 @@ _DATA_TYPES: dict[int, int] = {
 
 @dataclass(frozen=True)
 class ShapeLayout:
-    """A migraphx::shape."""
+    """A migraphx::shape: the element type and dimensions of a packed tensor."""
 
     data_type: int
     item_size: int
@@ -44,38 +44,46 @@ class ShapeLayout:
 
     @property
     def size(self) -> int:
+        """The tensor's size in bytes."""
         return math.prod(self.lengths) * self.item_size
 
 
 @dataclass(frozen=True)
-class Argument:
+class TensorArgument:
+    """A migraphx::argument: a shape, and the address of the data."""
+
     layout: ShapeLayout
     address: int
     array: Array | None = None
-    """What keeps the memory alive, unless it is the provider's."""
+    """The array that owns the data. None if the provider owns it."""
 
 
-class Values:
-    def __init__(self, handles: Handles) -> None:
+class ValueApi:
+    """The C functions on shapes and arguments, and on the lists and maps that hold them.
+
+    `out` receives the result. The parameters that are named after an object are its handle.
+    """
+
+    def __init__(self, handles: HandleTable) -> None:
         self._handles = handles
 
     @exports("migraphx_shape_create_scalar")
     def create_scalar_shape(self, out: int, data_type: Int32) -> None:
         for element_type, number in _DATA_TYPES.items():
             if number == data_type:
-                self._handles.give(out, ShapeLayout.of(GraphPort("", element_type, ()), ()))
+                self._handles.create(out, ShapeLayout.of(GraphPort("", element_type, ()), ()))
                 return
         raise LimitError(f"The dry driver does not model MIGraphX's type {data_type}.")
 
     @exports("migraphx_shape_lengths")
     def get_lengths(self, out: int, count: int, shape: int) -> None:
-        self._lend_array(out, count, shape, self._handles.get(shape, ShapeLayout).lengths)
+        self._return_array(out, count, shape, self._handles.get(shape, ShapeLayout).lengths)
 
     @exports("migraphx_shape_strides")
     def get_strides(self, out: int, count: int, shape: int) -> None:
         lengths = self._handles.get(shape, ShapeLayout).lengths
         strides = tuple(math.prod(lengths[axis + 1 :]) for axis in range(len(lengths)))
-        self._lend_array(out, count, shape, strides)
+        self._return_array(out, count, shape, strides)
 
     @exports("migraphx_shape_type")
     def get_type(self, out: int, shape: int) -> None:
@@ -87,15 +95,15 @@ class Values:
 
     @exports("migraphx_argument_create")
     def create_argument(self, out: int, shape: int, address: int) -> None:
-        self._handles.give(out, Argument(self._handles.get(shape, ShapeLayout), address))
+        self._handles.create(out, TensorArgument(self._handles.get(shape, ShapeLayout), address))
 
     @exports("migraphx_argument_shape")
     def get_argument_shape(self, out: int, argument: int) -> None:
-        self._handles.lend(out, self._handles.get(argument, Argument).layout, argument)
+        self._handles.borrow(out, self._handles.get(argument, TensorArgument).layout, argument)
 
     @exports("migraphx_argument_buffer")
     def get_argument_buffer(self, out: int, argument: int) -> None:
-        memory.write_int64(out, self._handles.get(argument, Argument).address)
+        memory.write_int64(out, self._handles.get(argument, TensorArgument).address)
 
     @exports("migraphx_shapes_size", "migraphx_arguments_size")
     def get_list_size(self, out: int, items: int) -> None:
@@ -103,7 +111,7 @@ class Values:
 
     @exports("migraphx_shapes_get", "migraphx_arguments_get")
     def get_list_item(self, out: int, items: int, index: int) -> None:
-        self._handles.lend(out, self._handles.get(items, list)[index], items)
+        self._handles.borrow(out, self._handles.get(items, list)[index], items)
 
     @exports("migraphx_program_parameter_shapes_size")
     def get_parameter_count(self, out: int, shapes: int) -> None:
@@ -111,22 +119,23 @@ class Values:
 
     @exports("migraphx_program_parameter_shapes_names")
     def get_parameter_names(self, out: int, shapes: int) -> None:
-        loans = self._handles.loans(shapes)
-        names = [loans.text(name) for name in self._handles.get(shapes, dict)]
+        buffers = self._handles.buffers(shapes)
+        names = [buffers.text(name) for name in self._handles.get(shapes, dict)]
         memory.write(out, memory.pack_int64s(names))
 
     @exports("migraphx_program_parameter_shapes_get")
     def get_parameter_shape(self, out: int, shapes: int, name: str) -> None:
-        self._handles.lend(out, self._handles.get(shapes, dict)[name], shapes)
+        self._handles.borrow(out, self._handles.get(shapes, dict)[name], shapes)
 
     @exports("migraphx_program_parameters_create")
     def create_parameters(self, out: int) -> None:
-        self._handles.give(out, {})
+        self._handles.create(out, {})
 
     @exports("migraphx_program_parameters_add")
     def add_parameter(self, parameters: int, name: str, argument: int) -> None:
-        self._handles.get(parameters, dict)[name] = self._handles.get(argument, Argument)
+        self._handles.get(parameters, dict)[name] = self._handles.get(argument, TensorArgument)
 
-    def _lend_array(self, out: int, count: int, owner: int, values: Shape) -> None:
-        memory.write_int64(out, self._handles.loans(owner).int64s(values))
+    def _return_array(self, out: int, count: int, owner: int, values: Shape) -> None:
+        """Writes the address and length of an array that lives as long as the handle `owner`."""
+        memory.write_int64(out, self._handles.buffers(owner).int64s(values))
         memory.write_int64(count, len(values))

@@ -1,59 +1,71 @@
-"""Stands in for TensorRT 10 and its ONNX parser."""
+"""The dry driver's stand-in for TensorRT 10 (libnvinfer) and its ONNX parser.
 
-from epcheck.dry.builds import Builds
+This module has the libraries' few C functions. They create the C++ objects of the other modules,
+and `objects.py` explains how those work.
+"""
+
+from epcheck.dry.builds import BuildSimulator
 from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.cuda import install_cuda
 from epcheck.dry.errors import DryUnavailable, LimitError
-from epcheck.dry.evaluator import CompileModel
-from epcheck.dry.loader import exports
-from epcheck.dry.program import Programs
-from epcheck.dry.providers import Needs, find_needs
+from epcheck.dry.program import CompileModel, ProgramCache
+from epcheck.dry.provider_imports import ProviderImports, read_imports
 from epcheck.dry.settings import DrySettings
-from epcheck.dry.tensorrt.builder import Builder
-from epcheck.dry.tensorrt.network import Network
-from epcheck.dry.tensorrt.objects import Interface, Library
+from epcheck.dry.stubs import exports
+from epcheck.dry.tensorrt.builder import EngineBuilder
+from epcheck.dry.tensorrt.network import NetworkDefinition
+from epcheck.dry.tensorrt.objects import TensorRTLibrary, TensorRTObject
 from epcheck.dry.tensorrt.parser import OnnxParser
 from epcheck.dry.tensorrt.runtime import TensorRTRuntime
 
 _VERSION = 101401  # 10.14.1
-# Opened by name. The real one must not load on top of a stand-in.
-_PLUGINS = Needs(frozenset({"libnvinfer_plugin.so.10"}), frozenset({"initLibNvInferPlugins"}))
+# The provider opens the plugin library by name. The real one must not load on the dry driver.
+_PLUGINS = ProviderImports(
+    frozenset({"libnvinfer_plugin.so.10"}), frozenset({"initLibNvInferPlugins"})
+)
 
 
 def install_tensorrt(
-    ledger: CallCounts, settings: DrySettings, compile_model: CompileModel
+    counts: CallCounts, settings: DrySettings, compile_model: CompileModel
 ) -> None:
-    needs = find_needs(["tensorrt"])
-    if "libnvinfer.so.10" not in needs.sonames:
+    """Loads the stub library for the TensorRT and CUDA providers, and connects its functions."""
+    imports = read_imports("tensorrt")
+    if "libnvinfer.so.10" not in imports.sonames:
         raise DryUnavailable("the dry driver models TensorRT 10, and this provider links another")
-    stubs = install_cuda(ledger, needs, _PLUGINS)
-    builds = Builds(settings, ledger)
-    library = Library(stubs.callbacks, ledger, settings, builds, Programs(compile_model))
+    stubs = install_cuda(counts, imports, _PLUGINS)
+    builds = BuildSimulator(settings, counts)
+    library = TensorRTLibrary(
+        stubs.callbacks, counts, settings, builds, ProgramCache(compile_model)
+    )
     stubs.implement(_EntryPoints(library), library.fail)
 
 
-class _PluginRegistry(Interface):
-    """Empty: every question is answered with 0."""
+class _PluginRegistry(TensorRTObject):
+    """An IPluginRegistry without plugins: every method returns 0."""
 
-    destructors = ()
+    destructor_slots = ()
 
-    def call_other(self, number: int) -> None:
+    def call_unlisted_slot(self, number: int) -> None:
         pass
 
 
-class _Refitter(Interface):
-    """It exists only to fail, because the provider doesn't check for null."""
+class _Refitter(TensorRTObject):
+    """An IRefitter whose methods all fail. The provider wouldn't check for a null one."""
 
-    def call_other(self, number: int) -> None:
+    def call_unlisted_slot(self, number: int) -> None:
         raise LimitError("The dry driver can't refit a weight-stripped engine.")
 
 
 class _ParserRefitter(_Refitter):
-    destructors = (5, 6)
+    """An nvonnxparser::IParserRefitter whose methods all fail."""
+
+    destructor_slots = (5, 6)
 
 
 class _EntryPoints:
-    def __init__(self, library: Library) -> None:
+    """The C functions of TensorRT's libraries. Most return the address of a new C++ object."""
+
+    def __init__(self, library: TensorRTLibrary) -> None:
         self._library = library
         self._registry = _PluginRegistry(library)
 
@@ -72,7 +84,7 @@ class _EntryPoints:
     @exports("createInferBuilder_INTERNAL")
     def create_builder(self, logger: int) -> int:
         self._library.logger = logger
-        return Builder(self._library).address
+        return EngineBuilder(self._library).address
 
     @exports("createInferRuntime_INTERNAL")
     def create_runtime(self, logger: int) -> int:
@@ -81,7 +93,7 @@ class _EntryPoints:
 
     @exports("createNvOnnxParser_INTERNAL")
     def create_parser(self, network: int) -> int:
-        return OnnxParser(self._library, self._library.get(network, Network)).address
+        return OnnxParser(self._library, self._library.get(network, NetworkDefinition)).address
 
     @exports("createInferRefitter_INTERNAL")
     def create_refitter(self) -> int:

@@ -1,4 +1,8 @@
-"""IBuilder and what configures a build. Precision flags and tactics change nothing."""
+"""The dry driver's stand-in for TensorRT's IBuilder, and the objects that configure a build.
+
+A build checks the optimization profiles and serializes them with the model. Precision flags and
+tactics change nothing. `@slot` gives a method's index in the real interface's vtable.
+"""
 
 import ctypes
 import dataclasses
@@ -8,13 +12,15 @@ from epcheck.dry import memory
 from epcheck.dry.callbacks import Int32
 from epcheck.dry.errors import LimitError, RefusalError
 from epcheck.dry.graphs import Shape
-from epcheck.dry.tensorrt.network import Network
-from epcheck.dry.tensorrt.objects import Dims, Interface, Library, slot
+from epcheck.dry.tensorrt.network import NetworkDefinition
+from epcheck.dry.tensorrt.objects import Dims, TensorRTLibrary, TensorRTObject, slot
 from epcheck.dry.tensorrt.plan import ProfileRange
 
 
-class HostMemory(Interface):
-    def __init__(self, library: Library, *parts: bytes) -> None:
+class HostMemory(TensorRTObject):
+    """An IHostMemory: a native buffer that holds `parts`, one after another."""
+
+    def __init__(self, library: TensorRTLibrary, *parts: bytes) -> None:
         self._size = sum(map(len, parts))
         self._data = position = memory.allocate(self._size)
         if not self._data:
@@ -37,12 +43,15 @@ class HostMemory(Interface):
         return self._size
 
 
-class Profile(Interface):
-    def __init__(self, builder: "Builder") -> None:
+class OptimizationProfile(TensorRTObject):
+    """An IOptimizationProfile: the min, opt and max sizes of each dynamic input."""
+
+    def __init__(self, builder: "EngineBuilder") -> None:
         super().__init__(builder.library, owner=builder)
         self._bounds: dict[str, dict[int, Shape]] = {}
 
     def ranges(self) -> dict[str, ProfileRange]:
+        """The range of each input for which all three sizes have been set."""
         return {
             name: ProfileRange(*(bounds[selector] for selector in sorted(bounds)))
             for name, bounds in self._bounds.items()
@@ -62,30 +71,33 @@ class Profile(Interface):
         return self._set(name, selector, memory.read_int64s(values, count))
 
     def _set(self, name: str, selector: int, sizes: Shape) -> bool:
+        """Stores an input's min, opt or max sizes. `selector` is an OptProfileSelector."""
         self._bounds.setdefault(name, {})[selector] = sizes
         return True
 
 
-class TimingCache(Interface):
-    """It holds no timings, but the provider can save and load it."""
+class TimingCache(TensorRTObject):
+    """An ITimingCache. It holds no timings, but the provider can save and load it."""
 
     @slot(2)
     def serialize(self) -> int:
         return HostMemory(self.library, b"epcheck dry timing cache\n").address
 
 
-class BuilderConfig(Interface):
-    def __init__(self, library: Library) -> None:
+class BuilderConfig(TensorRTObject):
+    """An IBuilderConfig, which keeps only the optimization profiles and the timing cache."""
+
+    def __init__(self, library: TensorRTLibrary) -> None:
         super().__init__(library)
-        self.profiles: list[Profile] = []
+        self.profiles: list[OptimizationProfile] = []
         self._timing_cache = 0
 
-    def call_other(self, number: int) -> None:
-        """The provider's other calls are all setters that tune a real build."""
+    def call_unlisted_slot(self, number: int) -> None:
+        """Does nothing: the provider's other calls are all setters that tune a real build."""
 
     @slot(25)
     def add_optimization_profile(self, profile: int) -> int:
-        self.profiles.append(self.library.get(profile, Profile))
+        self.profiles.append(self.library.get(profile, OptimizationProfile))
         return len(self.profiles) - 1
 
     @slot(40)
@@ -102,8 +114,10 @@ class BuilderConfig(Interface):
         return self._timing_cache
 
 
-class Builder(Interface):
-    ignored: ClassVar = {5: "getNbDLACores"}
+class EngineBuilder(TensorRTObject):
+    """An IBuilder: creates networks and configurations, and builds serialized engines from them."""
+
+    ignored_slots: ClassVar = {5: "getNbDLACores"}
 
     @slot(2)
     def platform_has_fast_fp16(self) -> bool:
@@ -119,16 +133,16 @@ class Builder(Interface):
 
     @slot(8)
     def create_network_v2(self) -> int:
-        return Network(self.library).address
+        return NetworkDefinition(self.library).address
 
     @slot(9)
     def create_optimization_profile(self) -> int:
-        return Profile(self).address
+        return OptimizationProfile(self).address
 
     @slot(14)
     def build_serialized_network(self, network: int, config: int) -> int:
         with self.library.builds.attempt():
-            plan = self.library.get(network, Network).plan
+            plan = self.library.get(network, NetworkDefinition).plan
             if plan is None:
                 raise RefusalError("The network is empty, because its model was not parsed.")
             profiles = [

@@ -1,4 +1,8 @@
-"""IExecutionContext: runs an engine on the evaluator."""
+"""The dry driver's stand-in for TensorRT's IExecutionContext, which runs an engine.
+
+An evaluator computes the outputs in place of the GPU. `@slot` gives a method's index in the real
+interface's vtable.
+"""
 
 import ctypes
 from ctypes import c_uint64, c_void_p
@@ -10,23 +14,33 @@ from epcheck.dry.callbacks import Int32
 from epcheck.dry.errors import LimitError, RefusalError
 from epcheck.dry.graphs import DYNAMIC, GraphPort, Shape
 from epcheck.dry.program import Array, dtype_of, read_array
-from epcheck.dry.tensorrt.objects import MAX_RANK, Dims, Interface, Library, slot, virtual_method
+from epcheck.dry.tensorrt.objects import (
+    MAX_RANK,
+    Dims,
+    TensorRTLibrary,
+    TensorRTObject,
+    slot,
+    virtual_method,
+)
 from epcheck.dry.tensorrt.plan import EnginePlan
 
-# Of the provider's IOutputAllocator.
+# Slots in the vtable of the provider's IOutputAllocator.
 _NOTIFY_SHAPE_SLOT = 6
 _REALLOCATE_OUTPUT_ASYNC_SLOT = 5
 _OUTPUT_ALIGNMENT = 256
 
 
-class Context(Interface):
-    """The provider asks for output shapes before it enqueues. Only running the model gives them,
-    so the model runs at the first such question, and `enqueue_v3` hands over what came of it.
+class ExecutionContext(TensorRTObject):
+    """An IExecutionContext: collects the tensors' shapes and addresses, and runs the model.
+
+    The provider asks for output shapes before it enqueues, and only running the model gives them.
+    So the model runs at the first such question, and `enqueue_v3` delivers the kept outputs or
+    error.
     """
 
-    ignored: ClassVar = {10: "setDeviceMemory"}
+    ignored_slots: ClassVar = {10: "setDeviceMemory"}
 
-    def __init__(self, library: Library, plan: EnginePlan) -> None:
+    def __init__(self, library: TensorRTLibrary, plan: EnginePlan) -> None:
         super().__init__(library)
         self._plan = plan
         self._outputs = {port.name: port for port in plan.program.outputs}
@@ -54,6 +68,7 @@ class Context(Interface):
 
     @slot(22)
     def get_tensor_shape(self, name: str) -> Dims:
+        """The shape of an input or output. As in TensorRT, a data-dependent axis is -1."""
         if name in self._shapes:
             return Dims.of(self._shapes[name])
         outcome = self._evaluate_once()
@@ -79,7 +94,8 @@ class Context(Interface):
 
     @slot(37)
     def enqueue_v3(self, stream: int) -> bool:
-        self.library.ledger.add_run(self._plan.program.name)
+        """Writes the model's outputs to the provider's buffers, or fails with the model's error."""
+        self.library.counts.add_run(self._plan.program.name)
         outcome, self._outcome = self._evaluate_once(), None
         if isinstance(outcome, Exception):
             raise type(outcome)(*outcome.args)
@@ -94,6 +110,7 @@ class Context(Interface):
         return True
 
     def _evaluate_once(self) -> dict[str, Array] | LimitError | RefusalError:
+        """The outputs for the current inputs, or the error. The model runs only the first time."""
         if self._outcome is None:
             try:
                 self._outcome = self._evaluate()
@@ -103,8 +120,9 @@ class Context(Interface):
         return self._outcome
 
     def _evaluate(self) -> dict[str, Array]:
+        """Runs the model, and returns its outputs by name in the types that the device uses."""
         program = self._plan.program
-        feeds = {name: self._read(port) for name, port in program.inputs.items()}
+        feeds = {name: self._read_input(port) for name, port in program.inputs.items()}
         for name in self._plan.shape_inputs:
             self._plan.check_input(name, tuple(feeds[name].ravel().tolist()), self._profile)
         results = {}
@@ -115,7 +133,7 @@ class Context(Interface):
                 results[port.name] = result.astype(_device_dtype(port), copy=False)
         return results
 
-    def _read(self, port: GraphPort) -> Array:
+    def _read_input(self, port: GraphPort) -> Array:
         shape: Shape = self._shapes[port.name]
         if DYNAMIC in shape or not self._addresses.get(port.name):
             raise RefusalError(f"Input {port.name!r} has no shape or no address.")
@@ -124,7 +142,8 @@ class Context(Interface):
             return array.astype(dtype_of(port), copy=False)
 
     def _allocate_output(self, name: str, result: Array, stream: int) -> int:
-        allocator, text = self._allocators[name], self.loans.text(name)
+        """Gets a buffer from the provider's output allocator, and tells the allocator the shape."""
+        allocator, text = self._allocators[name], self.buffers.text(name)
         sizes = (c_uint64, c_uint64)
         reallocate = virtual_method(
             allocator, _REALLOCATE_OUTPUT_ASYNC_SLOT, c_uint64, c_void_p, c_void_p, *sizes, c_void_p
@@ -136,6 +155,6 @@ class Context(Interface):
 
 
 def _device_dtype(port: GraphPort) -> np.dtype[Any]:
-    """The provider casts double to float and back, with kernels of its own."""
+    """A tensor's type on the device. The provider's own kernels cast double to float and back."""
     dtype = dtype_of(port)
     return np.dtype(np.float32) if dtype == np.float64 else dtype

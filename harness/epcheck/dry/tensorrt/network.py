@@ -1,16 +1,21 @@
-"""INetworkDefinition and ITensor. A network has inputs and outputs, but shows no layers."""
+"""The dry driver's stand-in for TensorRT's INetworkDefinition and ITensor.
+
+`@slot` gives a method's index in the real interface's vtable.
+"""
 
 from typing import ClassVar
 
 from epcheck.dry.callbacks import Int32
 from epcheck.dry.graphs import GraphPort
-from epcheck.dry.tensorrt.objects import MAX_RANK, Dims, Interface, Library, slot
+from epcheck.dry.tensorrt.objects import MAX_RANK, Dims, TensorRTLibrary, TensorRTObject, slot
 from epcheck.dry.tensorrt.plan import EnginePlan
 
 
-class Tensor(Interface):
+class NetworkTensor(TensorRTObject):
+    """An ITensor: an input or output of a network."""
+
     def __init__(
-        self, network: "Network", port: GraphPort, *, is_shape_tensor: bool = False
+        self, network: "NetworkDefinition", port: GraphPort, *, is_shape_tensor: bool = False
     ) -> None:
         super().__init__(network.library, owner=network)
         self._port = port
@@ -18,7 +23,7 @@ class Tensor(Interface):
 
     @slot(3)
     def get_name(self) -> int:
-        return self.loans.text(self._port.name)
+        return self.buffers.text(self._port.name)
 
     @slot(5)
     def get_dimensions(self) -> Dims:
@@ -33,22 +38,25 @@ class Tensor(Interface):
         return self._is_shape_tensor
 
 
-class Network(Interface):
-    ignored: ClassVar = {12: "getNbLayers"}
+class NetworkDefinition(TensorRTObject):
+    """An INetworkDefinition. It shows the parsed model's inputs and outputs, but no layers."""
 
-    def __init__(self, library: Library) -> None:
+    ignored_slots: ClassVar = {12: "getNbLayers"}
+
+    def __init__(self, library: TensorRTLibrary) -> None:
         super().__init__(library)
         self.plan: EnginePlan | None = None
-        self._inputs: list[Tensor] = []
-        self._outputs: list[Tensor] = []
+        self._inputs: list[NetworkTensor] = []
+        self._outputs: list[NetworkTensor] = []
 
     def define(self, plan: EnginePlan) -> None:
+        """Fills the network with a model that the parser has accepted."""
         self.plan = plan
         self._inputs = [
-            Tensor(self, port, is_shape_tensor=name in plan.shape_inputs)
+            NetworkTensor(self, port, is_shape_tensor=name in plan.shape_inputs)
             for name, port in plan.program.inputs.items()
         ]
-        self._outputs = [Tensor(self, port) for port in plan.program.outputs]
+        self._outputs = [NetworkTensor(self, port) for port in plan.program.outputs]
 
     @slot(14)
     def get_input_count(self) -> int:

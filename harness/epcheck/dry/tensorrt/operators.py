@@ -1,12 +1,13 @@
-"""Which nodes the parser declines. Modelled on the operator list of onnx-tensorrt 10.15.
+"""Decides which nodes the dry driver declines when it stands in for TensorRT's ONNX parser.
 
-The list's restrictions count where they can be read off a node. Its types for each operator don't.
+The rules are modelled on the operator list of onnx-tensorrt 10.15. The list's restrictions apply
+where they can be read off a node. Its types for each operator don't apply.
 """
 
 from collections.abc import Callable, Collection
 from typing import Any
 
-from epcheck.dry.graphs import GraphPort, all_graphs, with_nested_nodes
+from epcheck.dry.graphs import GraphPort, all_graphs, all_nodes, with_nested_nodes
 from epcheck.dry.protos import GraphProto, NodeProto, TensorProto
 from epcheck.dry.tensorrt.objects import MAX_RANK
 
@@ -49,6 +50,8 @@ DATA_TYPES: dict[int, int] = {
 # uint8 may only enter or leave a network.
 _TAKE_UINT8 = frozenset({"Cast", "CastLike", "Identity"})
 
+# The restrictions: operators that may have only one output, the indexes of inputs that must be
+# absent, and the indexes of inputs that must be known at build time.
 _ONLY_FIRST_OUTPUT = frozenset({"Attention", "LayerNormalization", "MaxPool"})
 _ABSENT_INPUTS = {"Attention": (4, 5, 6)}
 _CONSTANT_INPUTS = {
@@ -63,7 +66,7 @@ _CONSTANT_INPUTS = {
 
 
 def _one_of(*allowed: object) -> Callable[[Any], bool]:
-    # An attribute sets only the field of its own type.
+    """A test that an attribute has an allowed value. Only the field of its own type is set."""
     return lambda attribute: (attribute.s or attribute.i or attribute.f) in allowed
 
 
@@ -94,22 +97,31 @@ _ALLOWED_ATTRIBUTES: dict[tuple[str, str], Callable[[Any], bool]] = {
 }
 
 
-def declined_nodes(graph: GraphProto, also: Collection[str] = ()) -> set[int]:
-    """The indexes of the nodes that TensorRT won't take. One in a body counts for its parent."""
+def declined_nodes(graph: GraphProto, also_declined: Collection[str] = ()) -> set[int]:
+    """The indexes of the nodes that TensorRT won't take, or whose type is in `also_declined`.
+
+    A node is also declined if any node in its subgraphs is.
+    """
     ports, variable = _declared_values(graph), _variable_values(graph)
+
+    def is_supported(node: NodeProto) -> bool:
+        return (
+            node.domain in ("", "ai.onnx")
+            and node.op_type in SUPPORTED
+            and node.op_type not in also_declined
+            and _types_allowed(node, ports)
+            and _within_restrictions(node, variable)
+        )
+
     return {
         index
-        for index, outer in enumerate(graph.node)
-        for node in with_nested_nodes(outer)
-        if node.domain not in ("", "ai.onnx")
-        or node.op_type not in SUPPORTED
-        or node.op_type in also
-        or not _types_allowed(node, ports)
-        or not _within_restrictions(node, variable)
+        for index, node in enumerate(graph.node)
+        if not all(map(is_supported, with_nested_nodes(node)))
     }
 
 
 def _declared_values(graph: GraphProto) -> dict[str, GraphPort]:
+    """The type and shape of every value that declares them, at any depth, by name."""
     ports = {}
     for scope in all_graphs(graph):
         for value in (*scope.input, *scope.output, *scope.value_info):
@@ -121,28 +133,28 @@ def _declared_values(graph: GraphProto) -> dict[str, GraphPort]:
 
 
 def _variable_values(graph: GraphProto) -> set[str]:
-    """The values that depend on the contents of an input, so that no build can fold them."""
+    """The names of the values that depend on an input's contents, which no build can fold."""
     variable: set[str] = set()
     for scope in all_graphs(graph):
         variable |= {value.name for value in scope.input} - {t.name for t in scope.initializer}
-    for outer in graph.node:
-        for node in with_nested_nodes(outer):
-            if node.op_type not in ("Shape", "Size") and not variable.isdisjoint(node.input):
-                variable.update(filter(None, node.output))
+    for node in all_nodes(graph):
+        if node.op_type not in ("Shape", "Size") and not variable.isdisjoint(node.input):
+            variable.update(name for name in node.output if name)
     return variable
 
 
 def _types_allowed(node: NodeProto, ports: dict[str, GraphPort]) -> bool:
-    return all(
-        port.element_type in DATA_TYPES
-        and (port.element_type != TensorProto.UINT8 or node.op_type in _TAKE_UINT8)
-        and len(port.shape or ()) <= MAX_RANK
-        for name in (*node.input, *node.output)
-        if (port := ports.get(name))
-    )
+    """True if TensorRT has the declared type and rank of each of the node's inputs and outputs."""
+    for port in [ports[name] for name in (*node.input, *node.output) if name in ports]:
+        if port.element_type not in DATA_TYPES or len(port.shape or ()) > MAX_RANK:
+            return False
+        if port.element_type == TensorProto.UINT8 and node.op_type not in _TAKE_UINT8:
+            return False
+    return True
 
 
 def _within_restrictions(node: NodeProto, variable: set[str]) -> bool:
+    """True if the node meets its operator's restrictions on outputs, inputs and attributes."""
     inputs = dict(enumerate(node.input))
     if node.op_type in _ONLY_FIRST_OUTPUT and any(node.output[1:]):
         return False
@@ -150,8 +162,8 @@ def _within_restrictions(node: NodeProto, variable: set[str]) -> bool:
         return False
     if any(inputs.get(index) in variable for index in _CONSTANT_INPUTS.get(node.op_type, ())):
         return False
-    return all(
-        allowed(attribute)
-        for attribute in node.attribute
-        if (allowed := _ALLOWED_ATTRIBUTES.get((node.op_type, attribute.name)))
-    )
+    for attribute in node.attribute:
+        is_allowed = _ALLOWED_ATTRIBUTES.get((node.op_type, attribute.name))
+        if is_allowed and not is_allowed(attribute):
+            return False
+    return True

@@ -1,30 +1,37 @@
-"""IRuntime and ICudaEngine."""
+"""The dry driver's stand-in for TensorRT's IRuntime and ICudaEngine.
+
+`@slot` gives a method's index in the real interface's vtable.
+"""
 
 from typing import ClassVar
 
 from epcheck.dry import memory
 from epcheck.dry.callbacks import Int32
 from epcheck.dry.tensorrt.builder import HostMemory
-from epcheck.dry.tensorrt.context import Context
-from epcheck.dry.tensorrt.objects import MAX_RANK, Dims, Interface, Library, slot
+from epcheck.dry.tensorrt.context import ExecutionContext
+from epcheck.dry.tensorrt.objects import MAX_RANK, Dims, TensorRTLibrary, TensorRTObject, slot
 from epcheck.dry.tensorrt.operators import DATA_TYPES
 from epcheck.dry.tensorrt.plan import EnginePlan
 
 _IO_MODE_INPUT, _IO_MODE_OUTPUT = 1, 2
 
 
-class TensorRTRuntime(Interface):
+class TensorRTRuntime(TensorRTObject):
+    """An IRuntime, which loads serialized engines."""
+
     @slot(3)
     def deserialize_cuda_engine(self, data: int, size: int) -> int:
         plan = EnginePlan.deserialize(memory.view(data, size), self.library.programs)
-        self.library.ledger.count("engine_loads")
-        return Engine(self.library, plan).address
+        self.library.counts.count("engine_loads")
+        return CudaEngine(self.library, plan).address
 
 
-class Engine(Interface):
-    ignored: ClassVar = {7: "getDeviceMemorySize"}
+class CudaEngine(TensorRTObject):
+    """An ICudaEngine: describes a loaded plan's inputs and outputs, and creates its contexts."""
 
-    def __init__(self, library: Library, plan: EnginePlan) -> None:
+    ignored_slots: ClassVar = {7: "getDeviceMemorySize"}
+
+    def __init__(self, library: TensorRTLibrary, plan: EnginePlan) -> None:
         super().__init__(library)
         self._plan = plan
         self._ports = {**plan.program.inputs, **{port.name: port for port in plan.program.outputs}}
@@ -35,8 +42,8 @@ class Engine(Interface):
 
     @slot(5, 6)
     def create_execution_context(self) -> int:
-        """With or without device memory of its own: it needs none."""
-        return Context(self.library, self._plan).address
+        """Serves the variants with and without device memory, because a context needs none."""
+        return ExecutionContext(self.library, self._plan).address
 
     @slot(10)
     def get_profile_count(self) -> int:
@@ -64,4 +71,4 @@ class Engine(Interface):
 
     @slot(31)
     def get_io_tensor_name(self, index: Int32) -> int:
-        return self.loans.text(list(self._ports)[index])
+        return self.buffers.text(list(self._ports)[index])

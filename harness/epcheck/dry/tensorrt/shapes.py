@@ -1,9 +1,13 @@
-"""Which inputs are shape tensors, and which outputs have data-dependent shapes. Both modelled."""
+"""Finds a model's shape tensors, and its outputs with data-dependent shapes.
 
-from epcheck.dry.graphs import DYNAMIC, input_ports, with_nested_nodes
-from epcheck.dry.protos import GraphProto, NodeProto, TensorProto
+The dry driver models these rules to stand in for TensorRT's shape analysis, so the real library may
+differ.
+"""
 
-# The inputs whose values decide the shape of an operator's result.
+from epcheck.dry.graphs import DYNAMIC, GraphPort, all_nodes, input_ports, with_nested_nodes
+from epcheck.dry.protos import GraphProto, TensorProto
+
+# The indexes of the inputs whose values decide the shape of an operator's result.
 _SHAPE_OPERANDS = {
     "BlackmanWindow": (0,),
     "ConstantOfShape": (0,),
@@ -29,47 +33,53 @@ _DATA_DEPENDENT = frozenset({"NonMaxSuppression", "NonZero"})
 
 
 def shape_tensor_inputs(graph: GraphProto) -> list[str]:
-    """Integer scalars and fixed-length vectors that reach a shape operand through arithmetic."""
-    wanted: set[str] = set()
-    for node in reversed(_nodes(graph)):
+    """The graph's inputs whose values decide a shape, which TensorRT calls shape tensors.
+
+    They are the integer scalars and fixed-length vectors that reach a shape operand through
+    arithmetic.
+    """
+    decide_shapes: set[str] = set()
+    for node in reversed(list(all_nodes(graph))):
         operands = _SHAPE_OPERANDS.get(node.op_type, ())
-        wanted.update(name for index, name in enumerate(node.input) if index in operands)
-        if node.op_type in _SHAPE_ARITHMETIC and not wanted.isdisjoint(node.output):
-            wanted.update(node.input)
-    return [
-        name
-        for name, port in input_ports(graph).items()
-        if name in wanted
-        and port.element_type in (TensorProto.INT32, TensorProto.INT64)
+        decide_shapes.update(name for index, name in enumerate(node.input) if index in operands)
+        if node.op_type in _SHAPE_ARITHMETIC and not decide_shapes.isdisjoint(node.output):
+            decide_shapes.update(node.input)
+    candidates = [port for name, port in input_ports(graph).items() if name in decide_shapes]
+    return [port.name for port in candidates if _can_be_shape_tensor(port)]
+
+
+def _can_be_shape_tensor(port: GraphPort) -> bool:
+    return (
+        port.element_type in (TensorProto.INT32, TensorProto.INT64)
         and port.shape is not None
         and len(port.shape) <= 1
         and DYNAMIC not in port.shape
         and 0 not in port.shape
-    ]
+    )
 
 
 def data_dependent_outputs(graph: GraphProto) -> dict[str, list[int]]:
-    """The outputs downstream of a data-dependent operator, with the axes that no input explains."""
+    """The data-dependent axes of each output that has any.
+
+    Such an output is downstream of an operator like NonZero. Its data-dependent axes are the
+    dynamic ones that share no symbol with an input.
+    """
     downstream: set[str] = set()
     for outer in graph.node:
         if any(
             node.op_type in _DATA_DEPENDENT or not downstream.isdisjoint(node.input)
             for node in with_nested_nodes(outer)
         ):
-            downstream.update(filter(None, outer.output))
-    given = {dim.dim_param for value in graph.input for dim in value.type.tensor_type.shape.dim}
-    given.discard("")
-    axes = {
-        value.name: [
+            downstream.update(name for name in outer.output if name)
+    symbols = {dim.dim_param for value in graph.input for dim in value.type.tensor_type.shape.dim}
+    symbols.discard("")
+    axes_by_output = {}
+    for value in graph.output:
+        axes = [
             axis
             for axis, dim in enumerate(value.type.tensor_type.shape.dim)
-            if not dim.HasField("dim_value") and dim.dim_param not in given
+            if not dim.HasField("dim_value") and dim.dim_param not in symbols
         ]
-        for value in graph.output
-        if value.name in downstream
-    }
-    return {name: unknown for name, unknown in axes.items() if unknown}
-
-
-def _nodes(graph: GraphProto) -> list[NodeProto]:
-    return [node for outer in graph.node for node in with_nested_nodes(outer)]
+        if axes and value.name in downstream:
+            axes_by_output[value.name] = axes
+    return axes_by_output

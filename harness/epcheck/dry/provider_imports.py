@@ -1,44 +1,48 @@
-"""Finds the installed provider libraries, and what they need from their vendor."""
+"""Finds what an installed provider library imports from its vendor's GPU libraries.
+
+The dry driver, which stands in for those libraries, must supply all of it.
+"""
 
 import importlib.util
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from epcheck.dry import elf_reader
 from epcheck.dry.errors import DryUnavailable
-from epcheck.dry.loader import is_loaded
+from epcheck.dry.stubs import is_loaded
 
 _VENDOR_LIBRARY = re.compile(r"lib(cu|nv|migraphx|amdhip)")
 _VENDOR_SYMBOL = re.compile(
     r"_*(cu|nvrtc)|hip[A-Z]|migraphx_|create\w+_INTERNAL|getInferLib|get\w*PluginRegistry|initLibNv"
 )
-_FETCHED_BY_DLSYM = r"cu(?:dnn|fft|Device|Func|Get|Launch|Link|Module)[A-Z]\w+"
+_FETCHED_BY_DLSYM = r"cu(?:dnn|fft|DryDevice|Func|Get|Launch|Link|Module)[A-Z]\w+"
 
 
 @dataclass(frozen=True)
-class Needs:
+class ProviderImports:
+    """The vendor's libraries that a provider links to, and the functions that it calls in them."""
+
     sonames: frozenset[str]
     symbols: frozenset[str]
 
 
-def find_needs(providers: Sequence[str]) -> Needs:
-    sonames: set[str] = set()
-    symbols: set[str] = set()
-    for path in map(_find_library, providers):
-        try:
-            sonames.update(filter(_VENDOR_LIBRARY.match, elf_reader.needed_libraries(path)))
-            symbols.update(filter(_VENDOR_SYMBOL.match, elf_reader.imported_symbols(path)))
-            symbols.update(elf_reader.constant_strings(path, _FETCHED_BY_DLSYM))
-        except (OSError, ValueError) as error:
-            raise DryUnavailable(f"can't read the provider library: {error}") from error
+def read_imports(provider: str) -> ProviderImports:
+    """Reads the imports of the installed library for "cuda", "tensorrt" or "migraphx"."""
+    path = _find_library(provider)
+    try:
+        sonames = frozenset(filter(_VENDOR_LIBRARY.match, elf_reader.needed_libraries(path)))
+        symbols = set(filter(_VENDOR_SYMBOL.match, elf_reader.imported_symbols(path)))
+        symbols.update(elf_reader.constant_strings(path, _FETCHED_BY_DLSYM))
+    except (OSError, ValueError) as error:
+        raise DryUnavailable(f"can't read the provider library: {error}") from error
     if not symbols:
         raise DryUnavailable("this build's provider imports nothing that a dry driver can replace")
-    return Needs(frozenset(sonames), frozenset(symbols))
+    return ProviderImports(sonames, frozenset(symbols))
 
 
 def _find_library(provider: str) -> Path:
+    """The path of the provider's library. Raises if it is missing or already loaded."""
     spec = importlib.util.find_spec("onnxruntime")
     if spec is None or spec.origin is None:
         raise DryUnavailable("onnxruntime is not installed")
