@@ -1,4 +1,4 @@
-"""The machine's devices, found without opening them."""
+"""Finds and describes this machine's GPUs and CPU, without running anything on them."""
 
 import contextlib
 import os
@@ -10,23 +10,27 @@ _NVIDIA_PCI_ID, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 def gpu_vendors(root: Path = Path("/")) -> set[str]:
-    """Whose GPUs are in this machine, even where their driver is broken."""
+    """The vendors whose GPUs are in this machine, even if their driver is broken."""
     vendors = set()
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not hidden and (_nvidia_on_bus(root) or any(root.glob("dev/nvidia[0-9]*")) or _by_nvml()):
+    if not hidden and (_nvidia_on_bus(root) or any(root.glob("dev/nvidia[0-9]*")) or _nvml_name()):
         vendors.add("NVIDIA")
-    # Every AMD laptop has /dev/kfd; with ROCm installed it is meant for compute.
+    # Every AMD laptop has /dev/kfd. Only with ROCm installed is the GPU meant for compute.
     if (root / "dev/kfd").exists() and any(root.glob("opt/rocm*")):
         vendors.add("AMD")
     return vendors
 
 
 def gpu_count(vendor: str, root: Path = Path("/")) -> int:
+    """The number of the vendor's GPUs that this machine or container can use."""
     if vendor == "AMD":
         # A container sees every GPU in sysfs, and has a render node only for its own.
-        nodes = root.glob("sys/class/kfd/kfd/topology/nodes/*/properties")
-        minors = (re.search(r"^drm_render_minor (\d+)", _read(node), re.M) for node in nodes)
-        return sum(1 for m in minors if m and (root / f"dev/dri/renderD{m[1]}").exists())
+        count = 0
+        for node in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
+            minor = re.search(r"^drm_render_minor (\d+)", _read(node), re.M)
+            if minor and (root / f"dev/dri/renderD{minor[1]}").exists():
+                count += 1
+        return count
     import pynvml
 
     with contextlib.suppress(pynvml.NVMLError):
@@ -36,8 +40,9 @@ def gpu_count(vendor: str, root: Path = Path("/")) -> int:
 
 
 def device_name(vendor: str | None) -> str | None:
+    """The model names of the vendor's GPUs, as one string. None if they are unknown."""
     if vendor == "NVIDIA":
-        return _by_nvml()
+        return _nvml_name()
     if vendor == "AMD":
         names = {_read(p) for p in Path("/sys/class/drm").glob("card*/device/product_name")}
         return ", ".join(sorted(names - {""})) or None
@@ -52,12 +57,21 @@ def cpu_name() -> str:
 
 
 def usable_cores() -> int:
+    """The number of cores that this process is allowed to run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def driver_version(vendor: str | None) -> str | None:
-    modules = {"NVIDIA": "nvidia", "AMD": "amdgpu"}
-    return _read(Path("/sys/module", modules[vendor], "version")) or None if vendor else None
+    """The version of the vendor's kernel module, if it is loaded."""
+    if not vendor:
+        return None
+    module = {"NVIDIA": "nvidia", "AMD": "amdgpu"}[vendor]
+    return _read(Path("/sys/module", module, "version")) or None
+
+
+def is_software(device: str | None) -> bool:
+    """True if the device's name is that of a GPU emulated on the CPU."""
+    return re.search(r"(?i)software adapter|llvmpipe|swiftshader", device or "") is not None
 
 
 def _nvidia_on_bus(root: Path) -> bool:
@@ -68,7 +82,8 @@ def _nvidia_on_bus(root: Path) -> bool:
     )
 
 
-def _by_nvml() -> str | None:
+def _nvml_name() -> str | None:
+    """The names of the GPUs and the driver's version, from NVIDIA's management library."""
     import pynvml
 
     with contextlib.suppress(pynvml.NVMLError):
@@ -80,12 +95,8 @@ def _by_nvml() -> str | None:
 
 
 def _read(path: Path) -> str:
+    """A file's stripped text, or the empty string if it can't be read."""
     try:
         return path.read_text().strip()
     except OSError:
         return ""
-
-
-def is_software(device: str | None) -> bool:
-    """True if the device's name is that of a GPU emulated on the CPU."""
-    return re.search(r"(?i)software adapter|llvmpipe|swiftshader", device or "") is not None

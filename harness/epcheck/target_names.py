@@ -1,4 +1,8 @@
-"""A target's name as people and ONNX Runtime spell it: `CUDAExecutionProvider`, `trt`, `WebGPU`."""
+"""Matches the ways in which people and ONNX Runtime spell a target's name.
+
+For example, `CUDAExecutionProvider` means `cuda`, `trt` means `tensorrt`, and `WebGPU` means
+`webgpu`.
+"""
 
 import re
 import unicodedata
@@ -8,20 +12,29 @@ from epcheck.textfiles import unknown_name
 
 
 def meant(name: str, known: Collection[str]) -> str | None:
-    """The one of `known` that it stands for. A name that is there as written always wins."""
+    """The known target that `name` refers to, or None if there is none or it is ambiguous.
+
+    An exact match wins, and then the canonical spelling.
+    """
     if name in known:
         return name
-    alike = [each for each in known if usual_spelling(each) == usual_spelling(name)]
-    if usual_spelling(name) in alike:
-        return usual_spelling(name)
-    return alike[0] if len(alike) == 1 else None
+    canonical = usual_spelling(name)
+    matches = [target for target in known if usual_spelling(target) == canonical]
+    if canonical in matches:
+        return canonical
+    return matches[0] if len(matches) == 1 else None
 
 
 def unknown_target(name: str, known: Collection[str]) -> str:
+    """The error message for a name that is no known target, with a suggestion if one is close."""
     return unknown_name("target", name, known, like=usual_spelling(name))
 
 
 def usual_spelling(name: str) -> str:
+    """A name's canonical spelling: lower-case words joined by hyphens.
+
+    "ExecutionProvider" and "EP" are dropped, and "trt" is written out as "tensorrt".
+    """
     folded = unicodedata.normalize("NFKC", name).casefold()
     words = re.split(r"[\s_-]+", re.sub(r"execution[ _-]?provider", " ", folded))
     kept = "-".join(word for word in words if word not in ("", "ep"))

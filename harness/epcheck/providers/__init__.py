@@ -1,4 +1,7 @@
-"""One file a provider: its options, its evidence and its traps."""
+"""What epcheck knows about each execution provider: its options, its log lines and its pitfalls.
+
+Each built-in provider has a module here with a subclass of `base.Provider`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +12,7 @@ from epcheck.providers.cuda import Cuda
 from epcheck.providers.migraphx import MIGraphX
 from epcheck.providers.openvino import OpenVino
 from epcheck.providers.rocm import Rocm
-from epcheck.providers.stacked import Stacked, members_of
+from epcheck.providers.stacked import StackedProvider, members_of
 from epcheck.providers.tensorrt import TensorRT
 from epcheck.providers.webgpu import WebGpu
 from epcheck.records.targets import TargetSpec
@@ -26,29 +29,28 @@ BUILT_IN: tuple[Provider, ...] = (
 
 
 def provider_for(spec: TargetSpec) -> Provider:
+    """The description of a target's provider. An unknown provider gets the generic `Provider`."""
     if spec.stack:
-        return Stacked([(provider_for(member), member) for member in members_of(spec)])
+        return StackedProvider([(provider_for(member), member) for member in members_of(spec)])
+    is_plugin = spec.library or spec.package
     for provider in BUILT_IN:
         if provider.package and provider.package == spec.package and not spec.provider:
             return provider
         # A plugin that borrows a built-in provider's name has neither its options nor its log.
-        if provider.name == spec.provider and (
-            provider.package or not (spec.library or spec.package)
-        ):
+        if provider.name == spec.provider and (provider.package or not is_plugin):
             return provider
     return Provider()
 
 
-def recognised(spec: TargetSpec, loaded: Sequence[str]) -> TargetSpec:
-    """With the provider named, where a plugin has turned out to be one of ours.
+def recognised(spec: TargetSpec, loaded_names: Sequence[str]) -> TargetSpec:
+    """The target, with `provider` set for each plugin that has turned out to be a known one.
 
-    `loaded` has the provider of each member.
+    `loaded_names` has the provider name that each member reported once its library was loaded.
     """
-    plugins = {provider.name for provider in BUILT_IN if provider.package}
-    members = [
-        replace(member, provider=name)
-        if name in plugins and provider_for(member).name is None
-        else member
-        for member, name in zip(members_of(spec), loaded, strict=True)
-    ]
+    known_plugins = {provider.name for provider in BUILT_IN if provider.package}
+    members = []
+    for member, name in zip(members_of(spec), loaded_names, strict=True):
+        if name in known_plugins and provider_for(member).name is None:
+            member = replace(member, provider=name)
+        members.append(member)
     return replace(spec, provider=members[0].provider, stack=tuple(members) if spec.stack else ())

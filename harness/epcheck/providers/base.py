@@ -1,4 +1,4 @@
-"""What the harness needs to know about a provider. The defaults suit any vendor's."""
+"""The interface that describes an execution provider, and helpers for its subclasses."""
 
 import re
 from pathlib import Path
@@ -12,75 +12,93 @@ _WARNING = 2
 
 
 class Provider:
+    """What epcheck needs to know about a provider to configure it and to read its log.
+
+    The defaults suit any vendor's provider. Each built-in provider has a subclass.
+    """
+
     name: str | None = None
+    """ONNX Runtime's name for the provider. None if epcheck doesn't know the provider."""
     target_name = ""
     package: str | None = None
-    """The plugin package that it comes in."""
+    """The Python package that has the provider, if it is a plugin."""
     gpu_vendor: str | None = None
     device_memory = False
+    """True if the provider's tensors live in memory other than the host's."""
     dry_family: str | None = None
+    """The family of the dry driver that can stand in for the vendor's libraries."""
     native_parts: tuple[str, ...] = ()
+    """The `libonnxruntime_providers_*` libraries whose dependencies a worker must preload."""
     default_log_severity = _WARNING
+    """The level that ONNX Runtime's default logger needs for builds to show in the log."""
     may_compile = True
-    """Whether a run can hide a build, and so gets the build's time limit."""
+    """True if a run may include an engine build, and so gets the build's time limit."""
     takes_profiles = False
+    """True if the provider accepts TensorRT's optimization profiles."""
     engine_glob: str | None = None
-    """Its engines in the cache folder that all checks use. None where they use no cache."""
+    """Matches the engine files in the cache folder that all checks share. None if they use none."""
     cache_glob: str | None = None
-    """Likewise for a cache that is not to be trusted, and is used only to test it."""
+    """Matches the engine files of an untrustworthy cache, which is turned on only to test it."""
     logs_hits_as_builds = False
-    """With a cache, its log can't tell a build from a load."""
+    """True if loading from the cache logs the same lines as a build."""
     builds_last_for_process = False
-    """What it has built serves later sessions, so only a new process builds it again."""
+    """True if later sessions reuse what was built, so that only a new process builds it again."""
     reopens_device = False
-    """It closes its device with the last session, and is slow at that."""
+    """True if the provider closes its device with the last session, and is slow to do so."""
     option_prefix: str | None = None
-    """Of the option names in its library, for a plugin that is silent about unknown options."""
+    """The prefix of the option names in a plugin's library, if it ignores unknown ones silently."""
     options_for_one_model: tuple[str, ...] = ()
     """Options that name a model's tensors or shape its partitions. Probes run without them."""
     install_hint = "install an onnxruntime build that has it, and point `python` at that"
+    """The cure that is shown if the provider is not installed."""
     device_hint = "check the device, its driver and the target's options"
+    """The cure that is shown if the provider is installed, but can't run a model."""
 
     def options(self, spec: TargetSpec, cache: Path | None) -> Options:
+        """The provider options for a session, with `cache` as the cache folder or caching off."""
         return dict(spec.options)
 
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
-        """Changes to the options that show in a session's nodes or numbers, or are refused."""
+        """Changes to the options that show in a session's nodes or numbers, or are refused.
+
+        The isolation check gives them to another session, to see whether they leak.
+        """
         return ()
 
     def compile_options(self, path: Path, embed: bool) -> Options:
-        """What makes it write an EPContext model, where the session's own options don't."""
+        """The provider options for writing an EPContext model, if session options don't do it."""
         return {}
 
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
-        """The providers of a session, in order of priority."""
+        """The providers of a session with their options, in order of priority."""
         return (spec.entry, options), (CPU, {})
 
     def environment(self, spec: TargetSpec) -> dict[str, str | None]:
-        """Variables to set in its workers; None removes one."""
+        """The environment variables to set in the target's workers. None removes a variable."""
         return {}
 
     def precision(self, spec: TargetSpec) -> Precision:
+        """The precision that the target computes in: as declared, or as its options imply."""
         return spec.precision or "fp32"
 
     def as_shipped(self, spec: TargetSpec) -> TargetSpec:
-        """The target with the provider's own defaults, where the other checks turn one off."""
+        """The target with the provider's defaults that epcheck usually turns off, such as TF32."""
         return spec
 
     def quietly(self, options: Options) -> Options:
-        """Without those that only make it log."""
+        """The options, with those turned off that only make the provider log more."""
         return options
 
     def builds(self, log: str) -> tuple[Build, ...] | None:
-        """The builds that a log tells of. None if this provider doesn't log them."""
+        """The engine builds that a log records. None if this provider doesn't log its builds."""
         return None
 
     def survives(self, error: WorkerFailure) -> bool:
-        """Whether its device is known to be sound after that error, so that the worker may stay."""
+        """True if the device is known to be sound after this error, so the worker can be kept."""
         return False
 
     def contradiction(self, log: str) -> str | None:
-        """How the log of one successful request shows that it lacks lines about builds."""
+        """Why the log of a successful request can't be trusted to show every build, or None."""
         return None
 
     def ignored_options(self, options: Options, log: str) -> dict[str, str]:
@@ -88,22 +106,39 @@ class Provider:
         return {}
 
     def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
+        """The cure for the vendor's libraries that could not be loaded.
+
+        `missing` maps each of their sonames to the other major versions that are installed.
+        """
         return "install them, or add their folder to LD_LIBRARY_PATH in the target's `env`"
 
 
 def is_on(value: str | None) -> bool:
+    """True if the value of a boolean provider option turns it on."""
     return (value or "").lower() in ("1", "true")
 
 
-def flipped(options: Options, *switches: str) -> Options:
+def toggled(options: Options, *switches: str) -> Options:
+    """Options that give each of the boolean `switches` the opposite of its value in `options`."""
     return {switch: "0" if is_on(options.get(switch)) else "1" for switch in switches}
 
 
+def precision_from_switches(spec: TargetSpec, prefix: str) -> Precision:
+    """The declared precision, else the one that `PREFIX_bf16_enable` or `_fp16_enable` turns on."""
+    if spec.precision:
+        return spec.precision
+    if is_on(spec.options.get(f"{prefix}_bf16_enable")):
+        return "bf16"
+    return "fp16" if is_on(spec.options.get(f"{prefix}_fp16_enable")) else "fp32"
+
+
 def count_lines(log: str, pattern: re.Pattern[str]) -> int:
+    """The number of log entries whose text starts with a match of `pattern`."""
     return sum(bool(pattern.match(entry.text)) for entry in native_log.entries_with(log, pattern))
 
 
 def unfinished_builds(log: str, begin: re.Pattern[str], end: re.Pattern[str]) -> str | None:
+    """A message if the log has more lines that begin a build than lines that end one."""
     begun, ended = count_lines(log, begin), count_lines(log, end)
     return f"the log has {begun} build(s) begin and {ended} end" if begun > ended else None
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's own CPU provider."""
+"""Describes ONNX Runtime's own CPU provider to the rest of epcheck."""
 
 from epcheck.providers.base import Provider
 from epcheck.records.messages import CPU, Options, Stack
@@ -6,6 +6,8 @@ from epcheck.records.targets import TargetSpec
 
 
 class Cpu(Provider):
+    """The CPU provider, which is the only provider in its sessions."""
+
     name = CPU
     target_name = "cpu"
     may_compile = False

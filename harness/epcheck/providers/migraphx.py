@@ -1,26 +1,34 @@
-"""AMD's MIGraphX provider."""
+"""Describes AMD's MIGraphX provider to the rest of epcheck."""
 
 import re
 from pathlib import Path
 
-from epcheck.providers.base import Provider, builds_between, flipped, is_on, unfinished_builds
+from epcheck.providers.base import (
+    Provider,
+    builds_between,
+    precision_from_switches,
+    toggled,
+    unfinished_builds,
+)
 from epcheck.records.messages import Options
 from epcheck.records.observations import Build
 from epcheck.records.targets import Precision, TargetSpec
 
-_BEGIN = re.compile(r"Model Compile: Begin")
-_END = re.compile(r"Model Compile: Complete")
-_CACHE = "migraphx_model_cache_dir"
+_BUILD_BEGINS = re.compile(r"Model Compile: Begin")
+_BUILD_ENDS = re.compile(r"Model Compile: Complete")
+_CACHE_OPTION = "migraphx_model_cache_dir"
 
 
 class MIGraphX(Provider):
+    """The MIGraphX provider. The user's own cache folder is never passed on to it."""
+
     name = "MIGraphXExecutionProvider"
     target_name = "migraphx"
     gpu_vendor = "AMD"
     device_memory = True
     dry_family = "migraphx"
     native_parts = ("migraphx",)
-    cache_glob = "*.mxr"  # its key is faulty, and loads the program of another shape
+    cache_glob = "*.mxr"  # the cache's key is faulty, and loads the program of another shape
     install_hint = (
         "pip install onnxruntime-migraphx onnx in an environment of its own, "
         "and point the target's `python` at it"
@@ -29,31 +37,27 @@ class MIGraphX(Provider):
 
     def options(self, spec: TargetSpec, cache: Path | None) -> Options:
         options = dict(spec.options)
-        options.pop(_CACHE, None)
+        options.pop(_CACHE_OPTION, None)
         if cache is not None:
-            options[_CACHE] = str(cache)
+            options[_CACHE_OPTION] = str(cache)
         if spec.precision in ("fp16", "bf16"):
             options.setdefault(f"migraphx_{spec.precision}_enable", "1")
         return options
 
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
-        return (flipped(self.options(spec, None), "migraphx_fp16_enable"),)
+        return (toggled(self.options(spec, None), "migraphx_fp16_enable"),)
 
     def environment(self, spec: TargetSpec) -> dict[str, str | None]:
         return {"ORT_MIGRAPHX_MODEL_CACHE_PATH": None}
 
     def precision(self, spec: TargetSpec) -> Precision:
-        if spec.precision:
-            return spec.precision
-        if is_on(spec.options.get("migraphx_bf16_enable")):
-            return "bf16"
-        return "fp16" if is_on(spec.options.get("migraphx_fp16_enable")) else "fp32"
+        return precision_from_switches(spec, "migraphx")
 
     def builds(self, log: str) -> tuple[Build, ...]:
-        return builds_between(log, _BEGIN, _END)
+        return builds_between(log, _BUILD_BEGINS, _BUILD_ENDS)
 
     def contradiction(self, log: str) -> str | None:
-        return unfinished_builds(log, _BEGIN, _END)
+        return unfinished_builds(log, _BUILD_BEGINS, _BUILD_ENDS)
 
     def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
         return "install ROCm and MIGraphX from AMD, in the release that the wheel was built for"

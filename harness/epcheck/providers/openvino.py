@@ -1,4 +1,4 @@
-"""Intel's OpenVINO provider."""
+"""Describes Intel's OpenVINO provider to the rest of epcheck."""
 
 import re
 from pathlib import Path
@@ -9,22 +9,24 @@ from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import Precision, TargetSpec
 
 _INFO = 1
-_BEGIN = re.compile(
+_BUILD_BEGINS = re.compile(
     r"\[OpenVINO-EP\] ?(Starting backend initialization|Creating dynamic backend"
     r"|Model has concrete input dims)"
 )
-_END = re.compile(r"\[OpenVINO-EP\] ?Loaded model to the plugin")
-_CREATED = re.compile(r"\[OpenVINO-EP\] ?Backend created for graph")
-_DYNAMIC = re.compile(r"\[OpenVINO-EP\] ?Starting backend initialization.*Dynamic Shapes")
+_BUILD_ENDS = re.compile(r"\[OpenVINO-EP\] ?Loaded model to the plugin")
+_BACKEND_CREATED = re.compile(r"\[OpenVINO-EP\] ?Backend created for graph")
+_DYNAMIC_BUILD = re.compile(r"\[OpenVINO-EP\] ?Starting backend initialization.*Dynamic Shapes")
 _DEVICE_ERROR = re.compile(r"CL_[A-Z]|ZE_RESULT|intel_[gn]pu")
-"""From a GPU's or an NPU's driver."""
+"""Matches an error that comes from the driver of a GPU or an NPU."""
 
 
 class OpenVino(Provider):
+    """The OpenVINO provider, by default on the CPU. The user's `cache_dir` is never passed on."""
+
     name = "OpenVINOExecutionProvider"
     target_name = "openvino"
     default_log_severity = _INFO
-    cache_glob = "*.blob"  # its key can ignore weights
+    cache_glob = "*.blob"  # the cache's key can ignore weights
     logs_hits_as_builds = True
     options_for_one_model = ("reshape_input", "layout")
     install_hint = (
@@ -41,24 +43,25 @@ class OpenVino(Provider):
         return options
 
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
-        # Its precisions depend on the device. Every release refuses a device that isn't there.
+        # Which precisions exist depends on the device, but every release refuses a missing device.
         return ({"device_type": "GPU.99"},)
 
     def precision(self, spec: TargetSpec) -> Precision:
         on_cpu = spec.options.get("device_type", "CPU") == "CPU"
-        asked = spec.options.get("precision", "FP32" if on_cpu else "FP16")
-        return spec.precision or ("fp16" if asked == "FP16" else "fp32")
+        requested = spec.options.get("precision", "FP32" if on_cpu else "FP16")
+        return spec.precision or ("fp16" if requested == "FP16" else "fp32")
 
     def survives(self, error: WorkerFailure) -> bool:
         return not _DEVICE_ERROR.search(error.message)
 
     def builds(self, log: str) -> tuple[Build, ...]:
-        return builds_between(log, _BEGIN, _END)
+        return builds_between(log, _BUILD_BEGINS, _BUILD_ENDS)
 
     def contradiction(self, log: str) -> str | None:
-        return unfinished_builds(log, _BEGIN, _END) or unfinished_builds(log, _CREATED, _END)
+        unfinished = unfinished_builds(log, _BUILD_BEGINS, _BUILD_ENDS)
+        return unfinished or unfinished_builds(log, _BACKEND_CREATED, _BUILD_ENDS)
 
     def ignored_options(self, options: Options, log: str) -> dict[str, str]:
-        if is_on(options.get("disable_dynamic_shapes")) and count_lines(log, _DYNAMIC):
+        if is_on(options.get("disable_dynamic_shapes")) and count_lines(log, _DYNAMIC_BUILD):
             return {"disable_dynamic_shapes": "it compiled one model for dynamic shapes"}
         return {}

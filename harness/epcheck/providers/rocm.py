@@ -1,9 +1,11 @@
-"""AMD's ROCm provider, which MIGraphX has replaced."""
+"""Describes AMD's ROCm provider to the rest of epcheck."""
 
 from epcheck.providers.base import Provider
 
 
 class Rocm(Provider):
+    """The ROCm provider, which MIGraphX has replaced in newer releases of ONNX Runtime."""
+
     name = "ROCMExecutionProvider"
     target_name = "rocm"
     gpu_vendor = "AMD"

@@ -1,11 +1,11 @@
-"""NVIDIA's TensorRT provider, with the CUDA provider behind it as users deploy it."""
+"""Describes NVIDIA's TensorRT provider to the rest of epcheck."""
 
 import os
 import re
 from pathlib import Path
 
 from epcheck.processes import native_log
-from epcheck.providers.base import is_on
+from epcheck.providers.base import precision_from_switches
 from epcheck.providers.cuda import CUDA, Cuda, cuda_cures
 from epcheck.records.messages import CPU, Options, Stack
 from epcheck.records.observations import Build
@@ -15,8 +15,9 @@ TENSORRT = "TensorrtExecutionProvider"
 PROFILE_OPTIONS = ("trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes")
 
 _INFO = 1
-# A timing cache would make a cold build warm, and the dumps litter the user's folder.
-_WRITE_FILES = ("trt_engine_cache_", "trt_timing_cache_", "trt_dump_", "trt_ep_context_")
+# The user's options with these prefixes are dropped: a timing cache would make a cold build warm,
+# and the dumps would litter the user's folder.
+_FILE_WRITING_PREFIXES = ("trt_engine_cache_", "trt_timing_cache_", "trt_dump_", "trt_ep_context_")
 _BUILT = re.compile(r"TensorRT engine build for (?P<engine>.+) took: (?P<ms>\d+)ms")
 _DROPS_PROFILES = re.compile(
     r"Profile shapes validation failed|format of provider option 'trt_profile_\w+' is wrong"
@@ -25,6 +26,8 @@ _LACKS_PROFILE = re.compile(r"has no associated shape profiles provided: ?(?P<na
 
 
 class TensorRT(Cuda):
+    """The TensorRT provider, with the CUDA provider behind it as users deploy it."""
+
     name = TENSORRT
     target_name = "tensorrt"
     dry_family = "tensorrt"
@@ -36,11 +39,11 @@ class TensorRT(Cuda):
     options_for_one_model = (*PROFILE_OPTIONS, "trt_min_subgraph_size", "trt_op_types_to_exclude")
 
     def options(self, spec: TargetSpec, cache: Path | None) -> Options:
-        options = {
-            key: _as_flag(value) if key.endswith("_enable") or value in ("true", "false") else value
-            for key, value in spec.options.items()
-            if not key.startswith(_WRITE_FILES)
-        }
+        options = {}
+        for key, value in spec.options.items():
+            if not key.startswith(_FILE_WRITING_PREFIXES):
+                is_boolean = key.endswith("_enable") or value in ("true", "false")
+                options[key] = _as_boolean(value) if is_boolean else value
         if spec.precision in ("fp16", "bf16"):
             options.setdefault(f"trt_{spec.precision}_enable", "True")
         # The user's own cache is never used: its key ignores weights and operator types.
@@ -69,20 +72,16 @@ class TensorRT(Cuda):
         return (TENSORRT, options), (CUDA, cuda), (CPU, {})
 
     def environment(self, spec: TargetSpec) -> dict[str, str | None]:
-        # Inherited variables would change options behind the target's back.
+        # Inherited variables would override the target's options unseen.
         changes: dict[str, str | None] = {
             name: None for name in os.environ if name.startswith("ORT_TENSORRT_")
         }
         if self.precision(spec) == "fp32":
-            changes["NVIDIA_TF32_OVERRIDE"] = "0"  # the provider has no option for it
+            changes["NVIDIA_TF32_OVERRIDE"] = "0"  # the provider has no option to turn TF32 off
         return changes
 
     def precision(self, spec: TargetSpec) -> Precision:
-        if spec.precision:
-            return spec.precision
-        if is_on(spec.options.get("trt_bf16_enable")):
-            return "bf16"
-        return "fp16" if is_on(spec.options.get("trt_fp16_enable")) else "fp32"
+        return precision_from_switches(spec, "trt")
 
     def quietly(self, options: Options) -> Options:
         return options | {"trt_detailed_build_log": "False"}
@@ -94,32 +93,34 @@ class TensorRT(Cuda):
     def ignored_options(self, options: Options, log: str) -> dict[str, str]:
         if not native_log.entries_with(log, _DROPS_PROFILES):
             return {}
-        why = "its log says that it fell back to implicit profiles"
-        return {option: why for option in PROFILE_OPTIONS if option in options}
+        evidence = "its log says that it fell back to implicit profiles"
+        return {option: evidence for option in PROFILE_OPTIONS if option in options}
 
     def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
         cures = cuda_cures(missing)
-        for name, others in missing.items():
+        for name, other_versions in missing.items():
             if name.startswith("libnvinfer.so."):
                 major = int(name.split(".")[2])
                 install = f"pip install 'tensorrt-cu13-libs>={major},<{major + 1}'"
-                if others:
-                    found = others[-1].split(".")[2]
-                    install = f"replace TensorRT {found} with TensorRT {major}: {install}"
+                if other_versions:
+                    installed = other_versions[-1].split(".")[2]
+                    install = f"replace TensorRT {installed} with TensorRT {major}: {install}"
                 cures.append(f"{install} (tensorrt-cu12-libs for a CUDA 12 wheel)")
         return "; ".join(cures) or "reinstall TensorRT"
 
 
-def _as_flag(value: str) -> str:
-    """This provider alone takes no "1" for a boolean."""
+def _as_boolean(value: str) -> str:
+    """Spells a boolean as "True" or "False". Unlike other providers, TensorRT refuses "1"."""
     flags = {"1": "True", "true": "True", "0": "False", "false": "False"}
     return flags.get(value.lower(), value)
 
 
 def can_be_named_in_profile(name: str) -> bool:
+    """True if a tensor's name can be written in the `name:shape,...` syntax of a profile."""
     return not set(name) & set(":,") and name == name.strip()
 
 
 def tensors_lacking_profiles(error: str) -> list[str]:
-    found = _LACKS_PROFILE.search(error)
-    return found["names"].split(",") if found else []
+    """The inputs that the provider's error message names as missing from the profile."""
+    match = _LACKS_PROFILE.search(error)
+    return match["names"].split(",") if match else []

@@ -1,4 +1,7 @@
-"""The `.profile` files of TensorRT's cache: the shapes that each engine was built for."""
+"""Reads the `.profile` files in the TensorRT provider's engine cache.
+
+Each one records the ranges of input shapes that an engine was built for, as a FlexBuffers map.
+"""
 
 import contextlib
 from pathlib import Path
@@ -10,10 +13,11 @@ from epcheck.records.observations import StoredProfile
 
 PROFILE_GLOB = "*.profile"
 
-_GROUP = 4  # axis, min, max, opt
+_NUMBERS_PER_RANGE = 4  # axis, min, max, opt
 
 
 def read_ranges(path: Path) -> StoredProfile:
+    """Reads one `.profile` file. A missing or damaged file raises `InputError`."""
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: not a regular file")
@@ -27,39 +31,40 @@ def read_ranges(path: Path) -> StoredProfile:
 
 
 def read_folder(folder: Path) -> dict[str, StoredProfile]:
-    """By the name of the engine's file, less its suffix. A damaged file is left out."""
-    found = {}
+    """The profiles in a cache folder, by file name without the suffix. Damaged ones are skipped."""
+    profiles = {}
     for path in sorted(folder.glob(PROFILE_GLOB)):
         with contextlib.suppress(InputError):
-            found[path.stem] = read_ranges(path)
-    return found
+            profiles[path.stem] = read_ranges(path)
+    return profiles
 
 
 def describe(profile: StoredProfile) -> list[str]:
-    """A phrase for each axis. Of a shape tensor, the index is that of a value."""
-    return [
-        f"{tensor}[{axis}] "
-        + " or ".join(f"from {low} to {high} (tuned for {opt})" for low, opt, high in ranges)
-        for tensor, axes in profile.items()
-        for axis, ranges in axes.items()
-    ]
+    """A phrase for each axis's ranges. For a shape tensor, the index is that of a value."""
+    phrases = []
+    for tensor, axes in profile.items():
+        for axis, ranges in axes.items():
+            texts = [f"from {low} to {high} (tuned for {opt})" for low, opt, high in ranges]
+            phrases.append(f"{tensor}[{axis}] {' or '.join(texts)}")
+    return phrases
 
 
 def _decode(data: bytes) -> StoredProfile:
+    """Parses a file's bytes. The checks of length keep a damaged file from causing a huge loop."""
     tensors = flexbuffers.GetRoot(data).AsMap
     if len(tensors) > len(data):
         raise ValueError("more tensors than bytes")
     profile = {}
-    # By position: the reader takes a key as ASCII, and a tensor's name need not be.
+    # Values are read by position: the reader takes a key as ASCII, and a name need not be.
     for index, key in enumerate(tensors.Keys):
         name, value = key.AsKeyBytes.decode(), tensors.Values[index]
         vector = value.AsTypedVector if value.IsTypedVector else value.AsVector
-        if len(vector) > len(data) or len(vector) % _GROUP:
+        if len(vector) > len(data) or len(vector) % _NUMBERS_PER_RANGE:
             raise ValueError("not groups of four")
-        numbers = [vector[at].AsInt for at in range(len(vector))]
+        numbers = [vector[position].AsInt for position in range(len(vector))]
         axes: dict[int, tuple[tuple[int, int, int], ...]] = {}
-        for at in range(0, len(numbers), _GROUP):
-            axis, low, high, opt = numbers[at : at + _GROUP]
+        for start in range(0, len(numbers), _NUMBERS_PER_RANGE):
+            axis, low, high, opt = numbers[start : start + _NUMBERS_PER_RANGE]
             axes[axis] = (*axes.get(axis, ()), (low, opt, high))
         profile[name] = dict(sorted(axes.items()))
     return profile

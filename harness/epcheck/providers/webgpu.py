@@ -1,4 +1,4 @@
-"""The WebGPU plugin provider."""
+"""Describes the WebGPU plugin provider to the rest of epcheck."""
 
 import re
 
@@ -8,14 +8,16 @@ from epcheck.records.messages import Options
 from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import TargetSpec
 
-# No line tells of a compile. This one tells of each dispatch, with the key of the shader cache.
+# The provider logs no compiles. It logs each dispatch, with the key of its shader cache.
 _DISPATCH = re.compile(r'Starting program "(?P<key>.+)" \(')
 _ANY_DISPATCH = "Starting program"
 _DEVICE_ERROR = re.compile(r"(?i)lost|out of memory|validation|invalid (buffer|command)")
-"""What Dawn reports. Other errors are raised before any work reaches the device."""
+"""Matches the errors of Dawn, the WebGPU library. Others come before work reaches the device."""
 
 
 class WebGpu(Provider):
+    """The WebGPU provider, whose builds are the compiles of its shaders."""
+
     name = "WebGpuExecutionProvider"
     target_name = "webgpu"
     package = "onnxruntime_ep_webgpu"
@@ -31,18 +33,21 @@ class WebGpu(Provider):
     )
 
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
-        usual = spec.options.get("preferredLayout", "NHWC")
-        return ({"preferredLayout": "NCHW" if usual == "NHWC" else "NHWC"},)
+        layout = spec.options.get("preferredLayout", "NHWC")
+        return ({"preferredLayout": "NCHW" if layout == "NHWC" else "NHWC"},)
 
     def survives(self, error: WorkerFailure) -> bool:
         return not _DEVICE_ERROR.search(error.message)
 
     def builds(self, log: str) -> tuple[Build, ...]:
-        # They name no engine: a shader that the first run didn't need stalls a later one, whether
-        # it is a variant of a program or another program.
+        """One entry for each dispatch, with the shader's key. Only a new key means a compile.
+
+        The entries name no engine: a shader that the first run didn't need stalls a later run,
+        whether it is a variant of a program or another program.
+        """
         lines = map(_DISPATCH.match, native_log.texts_with(log, _ANY_DISPATCH))
         return tuple(Build(None, None, line["key"]) for line in lines if line)
 
     def contradiction(self, log: str) -> str | None:
-        unread = log.count(_ANY_DISPATCH) - len(self.builds(log))
-        return f"{unread} line(s) about a dispatch have an unknown form" if unread > 0 else None
+        unparsed = log.count(_ANY_DISPATCH) - len(self.builds(log))
+        return f"{unparsed} line(s) about a dispatch have an unknown form" if unparsed > 0 else None
