@@ -71,7 +71,7 @@ def test_gpu_is_found_on_the_bus_without_its_driver(tmp_path, monkeypatch):
 
 
 def empty_library(path):
-    """Any loadable library will do; numpy's smallest has no soname and needs little."""
+    """Writes a loadable library. numpy's simplest will do: it has no soname and needs little."""
     import numpy
 
     source = min(Path(numpy.__file__).parent.rglob("*.so"), key=lambda p: len(needed_libraries(p)))

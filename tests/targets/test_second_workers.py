@@ -15,7 +15,7 @@ from epcheck.suites import node
 from support import parse
 
 PRODUCT = "g (float[2,K] a, float[K,2] b) => (float[2,2] y) { y = MatMul(a, b) }"
-# WebGPU dies of an empty inner axis. Each worker meets one.
+# WebGPU dies of an empty inner axis. Each of the two workers gets such a case.
 INNER_SIZES = (1, 2, 0, 0, 3, 4)
 
 
@@ -27,7 +27,7 @@ def make(name, inner, scratch):
 
 @pytest.fixture
 def run(pytester, monkeypatch):
-    names = {f"onnx/product{at}": inner for at, inner in enumerate(INNER_SIZES)}
+    names = {f"onnx/product{index}": inner for index, inner in enumerate(INNER_SIZES)}
     cases = [generated(name, partial(make, name, inner)) for name, inner in names.items()]
     monkeypatch.setattr(node, "cases", lambda given: cases)
     monkeypatch.setattr(lookahead, "_MANY", len(cases))
@@ -37,8 +37,8 @@ def run(pytester, monkeypatch):
     def run(target, cores):
         workers.clear()
         monkeypatch.setattr(hardware, "usable_cores", lambda: cores)
-        words = "--ep-suite=onnx", f"--ep-target={target}", "--ep-blame-time=0"
-        reports = pytester.inline_run(*words).getreports("pytest_runtest_logreport")
+        arguments = "--ep-suite=onnx", f"--ep-target={target}", "--ep-blame-time=0"
+        reports = pytester.inline_run(*arguments).getreports("pytest_runtest_logreport")
         results = [report.epcheck["result"] for report in reports if hasattr(report, "epcheck")]
         assert all(worker._process is None for worker in workers)
         return [result["kind"] or result["status"] for result in results], len(set(workers))
@@ -53,5 +53,5 @@ def test_two_workers_give_the_results_of_one(run, needs):
     assert run("webgpu", cores=1) == (expected, 1)
 
 
-def test_the_cpu_provider_keeps_to_one(run):
+def test_the_cpu_provider_gets_no_second_worker(run):
     assert run("cpu", cores=2) == (["pass"] * len(INNER_SIZES), 1)

@@ -1,4 +1,4 @@
-"""A vendor's plugin, which epcheck knows only from a table."""
+"""A vendor's plugin, which epcheck knows only from the target's configuration."""
 
 import json
 from contextlib import closing
@@ -23,7 +23,7 @@ env = {{ PYTHONPATH = {json.dumps(str(Path(__file__).parent / "narrow"))} }}
 
 @pytest.fixture(scope="module")
 def npu(tmp_path_factory):
-    """WebGPU with its knowledge taken away, as `plain` and, with fixed shapes, as `static`."""
+    """WebGPU as an unknown plugin: the target `plain`, and `static` with `static_shapes`."""
     provider_table("webgpu")
     config = f"[targets.plain]{NARROW}[targets.static]{NARROW}static_shapes = true"
     with pytest.MonkeyPatch.context() as patch:
@@ -39,7 +39,7 @@ def check(run_context, target, method, graph="sound", shape="N,4", **dims):
     return run_context.check(target, method, text, **dims)
 
 
-def test_a_provider_that_takes_no_dynamic_shape_is_told_of_the_cure(npu):
+def test_a_provider_that_takes_no_dynamic_shape_gets_a_warning_with_the_cure(npu):
     assert check(npu, "plain", "check_parity", N=[2, 3]).status == "fallback"
     assert "static_shapes = true" in " ".join(npu.target_pool.infos["plain"].warnings)
     assert not npu.target_pool.infos["static"].warnings

@@ -1,1 +1,1 @@
-"""Finds out which targets open on this machine, and keeps their workers."""
+"""Finds out which targets can be opened on this machine, and keeps their workers."""

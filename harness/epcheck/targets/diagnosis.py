@@ -1,4 +1,7 @@
-"""Why a target won't open, and what to do about it."""
+"""Explains to the user why a target can't be opened.
+
+Each explanation is a pair of a cause and a cure, which `doctor` and the reports show.
+"""
 
 import re
 
@@ -7,92 +10,97 @@ from epcheck.processes import native_log
 from epcheck.processes.exit_reasons import NOT_PYTHON
 from epcheck.records.messages import Installation, SetupReply
 from epcheck.records.observations import WorkerFailure
+from epcheck.records.targets import TargetSpec
 
-_LOADER_FAILED = "Failed to load library"
 _MAY_NEED_OPTIONS = (
     "the library loads and lists a device, so it may need provider options: "
     "give them as `options = { NAME = VALUE }` in the target's table"
 )
+_LONGEST_SUMMARY = 600
 
 
-def explain(
-    worker: TargetWorker,
-    installation: Installation | None,
-    prepared: SetupReply | None,
-    failure: WorkerFailure | None,
-) -> tuple[str, str]:
-    """The cause and the cure."""
-    failure = failure or WorkerFailure("error", "start", "the worker gave no answer")
-    if installation is None:
-        return _interpreter(worker, failure)
-    spec, provider = worker.spec, worker.provider
-    if not (spec.library or spec.package or spec.provider in installation.providers):
-        return _not_in_this_build(worker, installation)
+def explain_interpreter(spec: TargetSpec, failure: WorkerFailure) -> tuple[str, str]:
+    """The cause and the cure, for a target whose interpreter can't start or import onnxruntime."""
+    python = spec.python or "this environment"
     evidence = f"{failure.message}\n{failure.log_tail}"
-    missing = prepared.missing_libraries if prepared else {}
-    # Libraries that we can't find may still be on the provider's own search path.
-    if missing and (_LOADER_FAILED in evidence or failure.kind == "crash"):
-        return _missing_libraries(missing), provider.library_hint(missing)
-    if f"No module named '{spec.package}'" in evidence:
-        hint = provider.install_hint if provider.package else "install it, or correct `package`"
-        return f"the package {spec.package} is not installed", hint
-    if spec.dry and (failure.phase == "start" or failure.kind == "crash"):
-        return f"the dry driver won't start: {_gist(failure)}", "use the real target"
-    if spec.dry:
-        return _gist(failure), "check the target's options"
-    if mix := mix_warning(installation):
-        return _gist(failure), mix[0]
-    if failure.phase == "start" and "lists no device" not in evidence:
-        return _gist(failure), "check the target's `library`, `package` and `python`"
-    if prepared and prepared.plugin and not (provider.name or spec.options):
-        return _gist(failure), _MAY_NEED_OPTIONS
-    return _gist(failure), provider.device_hint
-
-
-def mix_warning(installation: Installation) -> tuple[str, ...]:
-    if len(installation.wheels) < 2:
-        return ()
-    wheels = " and ".join(f"{name} {version}" for name, version in installation.wheels.items())
-    return (
-        f"{wheels} overwrite each other's files: "
-        f"pip uninstall {' '.join(installation.wheels)}, then install one of them",
-    )
-
-
-def _interpreter(worker: TargetWorker, failure: WorkerFailure) -> tuple[str, str]:
-    python = worker.spec.python or "this environment"
-    evidence = f"{failure.message}\n{failure.log_tail}"
-    if lacking := re.search(r"No module named '(numpy|onnxruntime)'", evidence):
-        return f"{python} has no {lacking[1]}", "install numpy and one onnxruntime wheel there"
+    if module := re.search(r"No module named '(numpy|onnxruntime)'", evidence):
+        return f"{python} has no {module[1]}", "install numpy and one onnxruntime wheel there"
     if failure.exception not in (None, NOT_PYTHON):
         return (
-            f"onnxruntime is broken in {python}: {_gist(failure)}",
+            f"onnxruntime is broken in {python}: {_summary(failure)}",
             "uninstall every onnxruntime wheel there, then install one",
         )
-    return f"{python}: {_gist(failure)}", "point `python` at Python 3.10 or newer"
+    return f"{python}: {_summary(failure)}", "point `python` at Python 3.10 or newer"
 
 
-def _not_in_this_build(worker: TargetWorker, installation: Installation) -> tuple[str, str]:
+def explain_absent_provider(worker: TargetWorker, installation: Installation) -> tuple[str, str]:
+    """The cause and the cure, for a built-in provider that the installed onnxruntime lacks."""
     name, hint = worker.spec.provider, worker.provider.install_hint
-    if mix := mix_warning(installation):
-        return f"{name} is missing from a mix of onnxruntime wheels", mix[0]
+    if conflict := wheel_conflict(installation):
+        return f"{name} is missing from a mix of onnxruntime wheels", conflict
     wheel = f"{next(iter(installation.wheels), 'onnxruntime')} {installation.version}"
     if name in installation.known_providers:
         return f"{wheel} is built without {name}", hint
     if worker.provider.name:
         return f"{name} is gone from ONNX Runtime {installation.version}", hint
-    return f"{wheel} knows no {name}", f"it has: {', '.join(installation.providers)}"
+    available = ", ".join(installation.providers)
+    return f"{wheel} knows no {name}", f"set `provider` to one that it has: {available}"
 
 
-def _missing_libraries(missing: dict[str, tuple[str, ...]]) -> str:
+def explain_failure(
+    worker: TargetWorker,
+    installation: Installation,
+    setup: SetupReply | None,
+    failure: WorkerFailure,
+) -> tuple[str, str]:
+    """The cause and the cure, for a provider that failed to load or to run a probe.
+
+    `setup` is the worker's reply after loading the provider, or None if it didn't get that far.
+    """
+    spec, provider, summary = worker.spec, worker.provider, _summary(failure)
+    evidence = f"{failure.message}\n{failure.log_tail}"
+    missing = setup.missing_libraries if setup else {}
+    # A library that epcheck can't find may still be on the provider's own search path.
+    if missing and ("Failed to load library" in evidence or failure.kind == "crash"):
+        return _describe_missing(missing), provider.library_hint(missing)
+    if f"No module named '{spec.package}'" in evidence:
+        hint = provider.install_hint if provider.package else "install it, or correct `package`"
+        return f"the package {spec.package} is not installed", hint
+    if spec.dry and (failure.phase == "start" or failure.kind == "crash"):
+        return f"the dry driver won't start: {summary}", "use the real target"
+    if spec.dry:
+        return summary, "check the target's options"
+    if conflict := wheel_conflict(installation):
+        return summary, conflict
+    if failure.phase == "start" and "lists no device" not in evidence:
+        return summary, "check the target's `library`, `package` and `python`"
+    if setup and setup.plugin and not (provider.name or spec.options):
+        return summary, _MAY_NEED_OPTIONS
+    return summary, provider.device_hint
+
+
+def wheel_conflict(installation: Installation) -> str | None:
+    """A warning with its cure, if several onnxruntime wheels are installed in one environment."""
+    if len(installation.wheels) < 2:
+        return None
+    wheels = " and ".join(f"{name} {version}" for name, version in installation.wheels.items())
+    return (
+        f"{wheels} overwrite each other's files: "
+        f"pip uninstall {' '.join(installation.wheels)}, then install one of them"
+    )
+
+
+def _describe_missing(missing: dict[str, tuple[str, ...]]) -> str:
     parts = [
-        f"{name} (found {', '.join(others)} instead)" if others else name
-        for name, others in missing.items()
+        f"{name} (found {', '.join(other_versions)} instead)" if other_versions else name
+        for name, other_versions in missing.items()
     ]
     return f"missing libraries: {', '.join(parts)}"
 
 
-def _gist(failure: WorkerFailure) -> str:
-    last_words = failure.log_tail.splitlines()[-1:] if failure.kind == "crash" else []
-    gist = native_log.without_source_locations(": ".join([failure.message, *last_words]))[:600]
-    return f"{gist}; it logged: {failure.logged[0]}" if failure.logged else gist
+def _summary(failure: WorkerFailure) -> str:
+    """The failure's message, with the last log line of a crash and the first logged error."""
+    last_line = failure.log_tail.splitlines()[-1:] if failure.kind == "crash" else []
+    text = ": ".join([failure.message, *last_line])
+    text = native_log.without_source_locations(text)[:_LONGEST_SUMMARY]
+    return f"{text}; it logged: {failure.logged[0]}" if failure.logged else text

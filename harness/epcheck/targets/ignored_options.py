@@ -1,6 +1,7 @@
-"""A target's options that have no effect, whatever the model.
+"""Finds the options of a target that have no effect, whatever the model.
 
-`get_provider_options()` is no witness: it echoes strings that the provider has discarded.
+A run with such an option tests another configuration than the user meant. ONNX Runtime's
+`get_provider_options()` can't reveal them: it echoes strings that the provider has discarded.
 """
 
 import difflib
@@ -10,48 +11,41 @@ from collections.abc import Iterator
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.processes.worker import START_SECONDS, request
 
-_SWITCHES = {"1": "true", "0": "false"}
 
-
-def option_warnings(worker: TargetWorker) -> Iterator[str]:
-    name = worker.spec.name
-    if withheld := _withheld(worker):
-        yield (
-            f"{name}: epcheck ignores {', '.join(withheld)}: it keeps engines in folders of its "
-            "own, and sets what counting their builds needs"
-        )
+def overridden_options_warning(worker: TargetWorker) -> str | None:
+    """A warning about the user's options and variables that epcheck drops or overrides, if any."""
+    spec, passed = worker.spec, worker.options(None)
+    names = [
+        key
+        for key, value in spec.options.items()
+        if key not in passed or _normalised(passed[key]) != _normalised(value)
+    ]
+    for variable, value in worker.provider.environment(spec).items():
+        if value is None and variable in os.environ and variable not in spec.env:
+            names.append(variable)
+    if not names:
+        return None
+    return (
+        f"{spec.name}: epcheck ignores {', '.join(names)}: it keeps engines in folders of its "
+        "own, and sets the options that it needs to count builds"
+    )
 
 
 def unknown_options(worker: TargetWorker) -> Iterator[str]:
-    """A run would test another configuration than the one that was meant."""
-    for option, near in _unknown(worker):
-        hint = f"; did you mean {near!r}?" if near else ""
-        yield f"the provider ignores the option {option!r}, which it doesn't know{hint}"
-
-
-def _withheld(worker: TargetWorker) -> list[str]:
-    """The user's options and inherited variables that never reach the provider."""
-    spec, passed = worker.spec, worker.options(None)
-    options = [
-        key
-        for key, value in spec.options.items()
-        if key not in passed or _spelt_alike(passed[key]) != _spelt_alike(value)
-    ]
-    removed = (key for key, value in worker.provider.environment(spec).items() if value is None)
-    return options + [key for key in removed if key in os.environ and key not in spec.env]
-
-
-def _spelt_alike(value: str) -> str:
-    return _SWITCHES.get(value, value.lower())
-
-
-def _unknown(worker: TargetWorker) -> Iterator[tuple[str, str | None]]:
-    """Each option that the provider has no name for, with the nearest that it has."""
-    prefix, given = worker.provider.option_prefix, worker.options(None)
-    if prefix is None or not given:
+    """Yields a message for each option whose name is not in the plugin's library."""
+    prefix, options = worker.provider.option_prefix, worker.options(None)
+    if prefix is None or not options:
         return
-    message = request("worker.option_names.find", prefix)
-    # A release that keeps its names in another form yields none, and then nothing is claimed.
-    known = worker.ask(message, "call", START_SECONDS).value or given
-    for option in (key for key in given if key not in known):
-        yield option, next(iter(difflib.get_close_matches(option, known, n=1)), None)
+    known = worker.ask(request("worker.option_names.find", prefix), "call", START_SECONDS).value
+    if not known:
+        return  # this release keeps its option names in another form, so nothing can be said
+    for option in options:
+        if option not in known:
+            nearest = difflib.get_close_matches(option, known, n=1)
+            hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+            yield f"the provider ignores the option {option!r}, which it doesn't know{hint}"
+
+
+def _normalised(value: str) -> str:
+    """An option's value in lower case, with "1" and "0" spelled as booleans."""
+    return {"1": "true", "0": "false"}.get(value, value.lower())

@@ -1,4 +1,8 @@
-"""A target is available once its provider has really run a node."""
+"""Probes a target: finds out whether it can be opened, and what it offers.
+
+A target is available only if its provider really runs a node of a tiny model, a probe. A session
+can be created without that, because ONNX Runtime falls back to the CPU.
+"""
 
 import functools
 from dataclasses import replace
@@ -14,13 +18,13 @@ from epcheck.processes.worker import START_SECONDS
 from epcheck.records.messages import CPU, Installation, SetupReply
 from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.targets import Need, TargetInfo
-from epcheck.targets.diagnosis import explain, mix_warning
-from epcheck.targets.option_warnings import option_warnings, unknown_options
+from epcheck.targets import diagnosis
+from epcheck.targets.ignored_options import overridden_options_warning, unknown_options
 
-_Probe = tuple[type, str]
-"""A graph's type and its nodes."""
+_ProbeGraph = tuple[type, str]
+"""The type of a probe's input and output, and its graph's body in ONNX's text format."""
 # A vendor's provider may take few operators, or only some types, or no lone node.
-_PROBES: tuple[_Probe, ...] = (
+_PROBE_GRAPHS: tuple[_ProbeGraph, ...] = (
     (np.float32, "{ a = Add(x, x) b = Mul(a, x) y = Relu(b) }"),
     (np.float32, "{ a = MatMul(x, x) y = Softmax(a) }"),
     (np.float32, "<float[1,1,1,1] w = {2}> { a = Conv(x, w) y = Relu(a) }"),
@@ -33,9 +37,16 @@ _PROBES: tuple[_Probe, ...] = (
     ),
 )
 _SHAPE = (1, 1, 4, 4)
+_NO_RESPONSE = WorkerFailure("error", "start", "the worker did not respond")
+_NO_CUDNN = "cuDNN 9 is missing, so convolutions will fail: pip install 'onnxruntime-gpu[cudnn]'"
 
 
 def probe(worker: TargetWorker, installation: Installation | WorkerFailure) -> TargetInfo:
+    """Tries to open the worker's target, and returns its entry for results.json.
+
+    `installation` describes the target's interpreter, or is the failure to start it. A plugin that
+    turns out to be a known provider is probed again, with that provider's settings.
+    """
     if worker.spec.stack and isinstance(installation, Installation):
         info = _probe_stack(worker, installation)
     else:
@@ -44,37 +55,43 @@ def probe(worker: TargetWorker, installation: Installation | WorkerFailure) -> T
 
 
 def _probe_stack(worker: TargetWorker, installation: Installation) -> TargetInfo:
-    """A member that another one shadows would never be seen to run, so each is tried alone."""
+    """Probes each member of a stack alone, and then the stack.
+
+    In the stack, an earlier member may take every node, so a later one would never be seen to run.
+    """
     spec, members = worker.spec, {}
     for member in spec.stack:
-        alone = TargetWorker(member)
+        member_worker = TargetWorker(member)
         try:
-            members[member.name] = info = probe(alone, installation)
+            members[member.name] = info = probe(member_worker, installation)
         finally:
-            alone.stop()
+            member_worker.stop()
         if not info.available:
             python = spec.python or "epcheck's own interpreter"
             cause = f"its member {member.name} can't be opened in {python}: {info.cause}"
-            shared = f"a stack's members share one interpreter; for {member.name}, {info.cure}"
-            cure = info.cure if info.installed else shared
+            cure = info.cure
+            if not info.installed:
+                cure = f"a stack's members share one interpreter; for {member.name}, {cure}"
             return replace(info, dry=spec.dry, configured=True, cause=cause, cure=cure)
     info = _probe_one(worker, installation)
+    versions = dict(info.versions)
+    warnings: list[str] = []
+    for name, member_info in members.items():
+        warnings += member_info.warnings
+        for key, version in member_info.versions.items():
+            versions[f"{name} plugin" if key == "plugin" else key] = version
     devices = dict.fromkeys(member.device or "unknown" for member in members.values())
-    versions = {
-        f"{name} {key}" if key == "plugin" else key: version
-        for name, member in members.items()
-        for key, version in member.versions.items()
-    }
     return replace(
         info,
         stack={name: member.provider or "" for name, member in members.items()},
         device=" and ".join(devices) if info.available else None,
-        versions=info.versions | versions,
-        warnings=tuple(dict.fromkeys(w for member in members.values() for w in member.warnings)),
+        versions=versions,
+        warnings=tuple(dict.fromkeys(warnings)),
     )
 
 
 def _probe_one(worker: TargetWorker, installation: Installation | WorkerFailure) -> TargetInfo:
+    """Probes the target as it is configured, without looking at the members of a stack."""
     spec = worker.spec
     info = TargetInfo(
         available=False,
@@ -86,107 +103,123 @@ def _probe_one(worker: TargetWorker, installation: Installation | WorkerFailure)
         session_options=secrets.shown(spec.session_options),
     )
     if isinstance(installation, WorkerFailure):
-        cause, cure = explain(worker, None, None, installation)
+        cause, cure = diagnosis.explain_interpreter(spec, installation)
         return replace(info, cause=cause, cure=cure)
+    conflict = diagnosis.wheel_conflict(installation)
     info = replace(
         info,
-        installed=bool(spec.library or spec.package or spec.provider in installation.providers),
         versions={"python": installation.python, "onnxruntime": installation.version},
-        warnings=mix_warning(installation),
+        warnings=(conflict,) if conflict else (),
     )
-    taken = _run_a_node(worker) if info.installed else WorkerFailure("error", "start", "")
-    failure = taken if isinstance(taken, WorkerFailure) else None
-    prepared: SetupReply | None = worker.startup.value
-    if prepared:
-        info = replace(info, provider=prepared.provider, versions=info.versions | prepared.versions)
-    if isinstance(taken, WorkerFailure) or prepared is None:
+    if not (spec.library or spec.package or spec.provider in installation.providers):
         worker.stop()
-        cause, cure = explain(worker, installation, prepared, failure)
-        absent = failure is not None and f"No module named '{spec.package}'" in failure.message
-        return replace(info, installed=info.installed and not absent, cause=cause, cure=cure)
-    if "libcudnn.so.9" in prepared.missing_libraries:
-        lacks = (
-            "cuDNN 9 is missing, so convolutions will fail: pip install 'onnxruntime-gpu[cudnn]'"
-        )
-        info = replace(info, warnings=(*info.warnings, lacks))
+        cause, cure = diagnosis.explain_absent_provider(worker, installation)
+        return replace(info, installed=False, cause=cause, cure=cure)
+    outcome = _first_graph_that_runs(worker)
+    setup: SetupReply | None = worker.startup.value
+    if setup:
+        info = replace(info, provider=setup.provider, versions=info.versions | setup.versions)
+    if isinstance(outcome, WorkerFailure) or setup is None:
+        worker.stop()
+        failure = outcome if isinstance(outcome, WorkerFailure) else _NO_RESPONSE
+        cause, cure = diagnosis.explain_failure(worker, installation, setup, failure)
+        installed = f"No module named '{spec.package}'" not in failure.message
+        return replace(info, installed=installed, cause=cause, cure=cure)
+    warnings = (
+        conflict,
+        _NO_CUDNN if "libcudnn.so.9" in setup.missing_libraries else None,
+        overridden_options_warning(worker),
+        _static_shapes_warning(worker, outcome),
+    )
     return replace(
         info,
         available=True,
-        device=_device(worker, prepared),
+        device=_device_name(worker, setup),
         precision=None if spec.dry else worker.provider.precision(spec),
-        offers=_offers(worker, prepared),
-        warnings=(*info.warnings, *option_warnings(worker), *_shape_warning(worker, taken)),
+        offers=_offers(worker, setup),
+        warnings=tuple(warning for warning in warnings if warning),
         unknown_options=tuple(unknown_options(worker)),
     )
 
 
-def _run_a_node(worker: TargetWorker) -> _Probe | WorkerFailure:
-    """The first probe of which the provider runs a node."""
-    first: WorkerFailure | None = None
+def _first_graph_that_runs(worker: TargetWorker) -> _ProbeGraph | WorkerFailure:
+    """The first probe graph of which the provider runs a node, or else the first failure."""
+    first_failure: WorkerFailure | None = None
     logged: tuple[str, ...] = ()
-    for each in _PROBES:
-        record = _try(worker, each)
-        if record.failure is None and record.placement and not record.fell_back:
-            return each
-        first, logged = first or record.failure, logged or record.logged
-        if record.failure and (record.failure.kind != "error" or record.failure.phase != "run"):
-            break
-        if record.failure is None and record.placement is None:
-            return WorkerFailure(
-                "error", "load", "this onnxruntime doesn't log where it places nodes"
-            )
-    idle = "the provider opens, but takes no node of any probe"
-    return first or WorkerFailure("error", "load", idle, logged=logged)
+    for graph in _PROBE_GRAPHS:
+        record = _run_probe(worker, graph)
+        logged = logged or record.logged
+        if record.failure:
+            first_failure = first_failure or record.failure
+            # The next graph is tried only after an ordinary error in a run.
+            if (record.failure.kind, record.failure.phase) != ("error", "run"):
+                break
+        elif record.placement is None:
+            message = "this onnxruntime doesn't log where it places nodes"
+            return WorkerFailure("error", "load", message)
+        elif not record.fell_back:
+            return graph
+    message = "the provider opens, but leaves every node of epcheck's probe models to the CPU"
+    return first_failure or WorkerFailure("error", "load", message, logged=logged)
 
 
-def _shape_warning(worker: TargetWorker, taken: _Probe) -> tuple[str, ...]:
-    """Most models have a symbolic dimension, and would fall back with no word of why."""
+def _static_shapes_warning(worker: TargetWorker, graph: _ProbeGraph) -> str | None:
+    """A warning if an unknown provider declines `graph` once it has a symbolic dimension.
+
+    Most models have one, and would fall back to the CPU with no explanation.
+    """
     spec = worker.spec
     if worker.provider.name or spec.stack or spec.static_shapes:
-        return ()
-    record = _try(worker, taken, batch="N")
+        return None
+    record = _run_probe(worker, graph, batch="N")
     if record.failure or not record.fell_back:
-        return ()
+        return None
     return (
-        f"{spec.name}: the provider leaves a probe to the CPU once it has a symbolic dimension; "
-        "to check such models at fixed shapes, set `static_shapes = true` in the target's table",
+        f"{spec.name}: the provider leaves a model to the CPU once it has a symbolic dimension; "
+        "to check such models at fixed shapes, set `static_shapes = true` in the target's table"
     )
 
 
-def _try(worker: TargetWorker, which: _Probe, batch: int | str = _SHAPE[0]) -> SessionRecord:
-    dtype, body = which
-    particular = worker.provider.options_for_one_model
+def _run_probe(
+    worker: TargetWorker, graph: _ProbeGraph, batch: int | str = _SHAPE[0]
+) -> SessionRecord:
+    """Runs a probe graph once. `batch` is the size or symbol of its first dimension."""
+    dtype, body = graph
+    excluded = worker.provider.options_for_one_model
     return worker.run_session(
         _probe_model(dtype, body, batch),
         [{"x": np.ones(_SHAPE, dtype)}],
-        {key: value for key, value in worker.options(None).items() if key not in particular},
+        {key: value for key, value in worker.options(None).items() if key not in excluded},
         Timeouts(run=START_SECONDS, build=2 * START_SECONDS),
     )
 
 
 @functools.cache
 def _probe_model(dtype: type, body: str, batch: int | str) -> bytes:
+    """The serialized model of a probe graph."""
     shape = ",".join(map(str, (batch, *_SHAPE[1:])))
     tensor = f"{'float16' if dtype is np.float16 else 'float'}[{shape}]"
     text = f'<ir_version: 8, opset_import: ["": 17]> probe ({tensor} x) => ({tensor} y) {body}'
     return bytes(onnx.parser.parse_model(text).SerializeToString())
 
 
-def _device(worker: TargetWorker, prepared: SetupReply) -> str | None:
+def _device_name(worker: TargetWorker, setup: SetupReply) -> str | None:
+    """The name of the device that the target runs on, for reports. None if it is unknown."""
     spec = worker.spec
     if spec.dry:
         return "none (dry driver)"
-    if prepared.device:
-        on_cpu = prepared.device.endswith("CPU") and prepared.device_memory
-        return f"software adapter on {hardware.cpu_name()}" if on_cpu else prepared.device
-    kind = worker.provider.options(spec, None).get("device_type")
-    if prepared.provider == CPU or kind == "CPU":
+    if setup.device:
+        on_cpu = setup.device.endswith("CPU") and setup.device_memory
+        return f"software adapter on {hardware.cpu_name()}" if on_cpu else setup.device
+    device_type = worker.provider.options(spec, None).get("device_type")
+    if setup.provider == CPU or device_type == "CPU":
         return hardware.cpu_name()
-    return kind or hardware.device_name(worker.provider.gpu_vendor)
+    return device_type or hardware.device_name(worker.provider.gpu_vendor)
 
 
-def _offers(worker: TargetWorker, prepared: SetupReply) -> tuple[Need, ...]:
-    members = (prepared, *prepared.behind)
+def _offers(worker: TargetWorker, setup: SetupReply) -> tuple[Need, ...]:
+    """The needs that a test can declare and that this target meets."""
+    members = (setup, *setup.behind)
     offers: dict[Need, bool] = {
         "device_memory": any(m.device_memory for m in members) or worker.provider.device_memory,
         "explicit_profiles": worker.spec.explicit_profiles,

@@ -1,7 +1,7 @@
-"""A second worker for a suite's cases, where the provider computes on the host's own cores.
+"""Shares a suite's cases between two workers, for targets that compute on the host's own cores.
 
-Compiling a small model keeps one core busy. A GPU gets no second worker: a fault of one case could
-then reach another's result.
+Compiling a small model keeps only one core busy. A GPU gets no second worker, because a fault in
+one case could then affect another case's result.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,6 @@ from epcheck import hardware
 from epcheck.execution.executor import Executor
 from epcheck.execution.record_builder import Timeouts
 from epcheck.execution.target_worker import TargetWorker
-from epcheck.hardware import is_software
 from epcheck.model.types import Model
 from epcheck.records.messages import CPU
 from epcheck.records.targets import TargetInfo
@@ -20,39 +19,45 @@ from epcheck.targets.pool import TargetPool
 
 @dataclass
 class _SecondWorker:
+    """A target's second worker, and the names of the cases that were assigned to it."""
+
     worker: TargetWorker
     executor: Executor
     cases: set[str] = field(default_factory=set)
-    is_next: bool = False
+    takes_next_case: bool = False
 
 
 class SecondWorkers:
+    """Starts a second worker for each target that benefits, and assigns cases to it."""
+
     def __init__(
         self, target_pool: TargetPool, executors: Mapping[str, Executor], timeouts: Timeouts
     ) -> None:
         self._target_pool, self._executors, self._timeouts = target_pool, executors, timeouts
-        self._second: dict[str, _SecondWorker | None] = {}
+        self._by_target: dict[str, _SecondWorker | None] = {}
 
     def deal(self, target: str, model: Model) -> None:
-        """The two workers take turns."""
-        if target not in self._second:
-            self._second[target] = self._open(target)
-        if lane := self._second[target]:
-            if lane.is_next:
-                lane.cases.add(model.name)
-            lane.is_next = not lane.is_next
+        """Assigns a case to the target's main or second worker. The two take turns."""
+        if target not in self._by_target:
+            self._by_target[target] = self._start(target)
+        if second := self._by_target[target]:
+            if second.takes_next_case:
+                second.cases.add(model.name)
+            second.takes_next_case = not second.takes_next_case
 
     def executor_for(self, target: str, model: Model) -> Executor:
-        """The target's own, unless the case was dealt to the second worker."""
-        lane = self._second.get(target)
-        return lane.executor if lane and model.name in lane.cases else self._executors[target]
+        """The executor of the worker that the case was assigned to, by default the main worker."""
+        second = self._by_target.get(target)
+        return second.executor if second and model.name in second.cases else self._executors[target]
 
     def close(self) -> None:
-        for lane in filter(None, self._second.values()):
-            lane.worker.stop()
+        for second in self._by_target.values():
+            if second:
+                second.worker.stop()
 
-    def _open(self, target: str) -> _SecondWorker | None:
-        if not _gains_by_it(self._target_pool.infos[target]):
+    def _start(self, target: str) -> _SecondWorker | None:
+        """Starts a target's second worker. None if it wouldn't help, or fails to start."""
+        if not _benefits_from_second_worker(self._target_pool.infos[target]):
             return None
         worker = TargetWorker(self._target_pool.workers[target].spec)
         if worker.start().failure:
@@ -60,7 +65,10 @@ class SecondWorkers:
         return _SecondWorker(worker, self._executors[target].with_worker(worker, self._timeouts))
 
 
-def _gains_by_it(info: TargetInfo) -> bool:
-    """The CPU provider is quicker than pytest already."""
-    on_the_host = is_software(info.device) or info.device == hardware.cpu_name()
+def _benefits_from_second_worker(info: TargetInfo) -> bool:
+    """True if the target computes on the host, and the host has a core to spare.
+
+    The CPU provider is an exception: it is already quicker than pytest.
+    """
+    on_the_host = hardware.is_software(info.device) or info.device == hardware.cpu_name()
     return on_the_host and info.provider != CPU and not info.stack and hardware.usable_cores() > 1

@@ -1,4 +1,4 @@
-"""Tells whether a target's `python` is a Python, and its `library` a shared library."""
+"""Checks that a target's `python` is a Python interpreter, and its `library` a shared library."""
 
 from pathlib import Path
 
@@ -10,31 +10,32 @@ from epcheck.records.messages import Installation
 from epcheck.records.observations import WorkerFailure
 from epcheck.records.targets import TargetSpec
 
-# ELF, Windows, and Mach-O for one architecture or several.
+# The first bytes of ELF, Windows, and Mach-O for one architecture or for several.
 _LIBRARY_MAGIC = (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 def check_python(spec: TargetSpec, installation: Installation | WorkerFailure) -> None:
-    if (
-        spec.python
-        and isinstance(installation, WorkerFailure)
-        and installation.exception == NOT_PYTHON
-    ):
-        said = ": ".join([installation.message, *installation.log_tail.splitlines()[-1:]])
+    """Raises `InputError` if starting the target's `python` showed that it is no usable Python."""
+    if not spec.python or not isinstance(installation, WorkerFailure):
+        return
+    if installation.exception == NOT_PYTHON:
+        details = ": ".join([installation.message, *installation.log_tail.splitlines()[-1:]])
         raise InputError(
             f"target {spec.name}: `python` must be Python 3.10 or newer, "
-            f"and {spec.python} is not: {said}"
+            f"and {spec.python} is not: {details}"
         )
 
 
 def check_libraries(spec: TargetSpec) -> None:
-    for library in filter(None, (member.library for member in members_of(spec))):
-        with blaming(f"target {spec.name}: `library` {library}"):
-            _check_library(Path(library))
+    """Raises `InputError` if the `library` of the target or of a member is no shared library."""
+    for member in members_of(spec):
+        if member.library:
+            with blaming(f"target {spec.name}: `library` {member.library}"):
+                _check_library(Path(member.library))
 
 
 def _check_library(path: Path) -> None:
-    size_of_file(path)
+    size_of_file(path)  # raises unless this is a regular file
     refuse_lfs_pointer(path)
     with path.open("rb") as file:
         if not file.read(4).startswith(_LIBRARY_MAGIC):
