@@ -16,7 +16,7 @@ _VENDOR_LIBRARY = re.compile(r"lib(cu|nv|migraphx|amdhip)")
 _VENDOR_SYMBOL = re.compile(
     r"_*(cu|nvrtc)|hip[A-Z]|migraphx_|create\w+_INTERNAL|getInferLib|get\w*PluginRegistry|initLibNv"
 )
-_FETCHED_BY_DLSYM = r"cu(?:dnn|fft|DryDevice|Func|Get|Launch|Link|Module)[A-Z]\w+"
+_FETCHED_BY_DLSYM = r"cu(?:dnn|fft|Device|Func|Get|Launch|Link|Module)[A-Z]\w+"
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class _ShapedProgram:
 
 
 class ProgramApi:
-    """The C functions on programs and their parsing options. `out` receives a new handle."""
+    """The C functions on programs and their parsing options."""
 
     def __init__(
         self,
