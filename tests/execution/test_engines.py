@@ -1,4 +1,4 @@
-"""Builds as the provider's log and cache tell them, against the dry driver's own count."""
+"""Builds are counted from the provider's log and cache, and match the dry driver's own count."""
 
 import random
 
@@ -21,12 +21,15 @@ SPLIT = """
 
 @pytest.fixture
 def records(monkeypatch):
-    """Every trial that any station makes."""
-    seen, real = [], TargetWorker.run_session
-    monkeypatch.setattr(
-        TargetWorker, "run_session", lambda *a, **k: seen.append(real(*a, **k)) or seen[-1]
-    )
-    return seen
+    """Collects the record of every session that any worker runs."""
+    collected, run_session = [], TargetWorker.run_session
+
+    def collecting(*args, **kwargs):
+        collected.append(run_session(*args, **kwargs))
+        return collected[-1]
+
+    monkeypatch.setattr(TargetWorker, "run_session", collecting)
+    return collected
 
 
 def driver_builds(records):
@@ -43,7 +46,7 @@ def test_counts_equal_the_drivers(run_context_with, name):
             record = run_context.executors[name].observe(model, steps, "builds")
             assert record.failure is None
             assert record.builds == [activity.builds for activity in record.driver[:-1]]
-            assert record.builds == [stage.engines_written for stage in record.stages]
+            assert record.builds == [call.engines_written for call in record.stages]
             assert sum(record.builds) > 0
             assert name == IMPLICIT or not any(record.builds[1:])
 
@@ -71,7 +74,7 @@ def test_checks_share_one_slow_build(run_context_with, records):
     target.check_parity(model)
     target.check_rebuilds(model)
     target.check_memcpy(model)
-    assert (len(records), driver_builds(records)) == (2, 1), "one to see any cut, one to build"
+    assert (len(records), driver_builds(records)) == (2, 1), "one to see any split, one to build"
     assert [verdict.status for verdict in pending.verdicts] == ["not_run", "pass", "pass"]
 
     target.copies(model)
@@ -85,7 +88,7 @@ def test_no_case_gets_anothers_engine(run_context_with, tmp_path, name):
     config = f"[targets.{name}]\noptions = {{ trt_engine_cache_enable = true, "
     run_context = run_context_with(config + f"trt_engine_cache_path = '{tmp_path}/mine' }}")
     steps = [Step({"x": np.full((1, 4), 3, "f")}, {})]
-    for op, weight, wanted in ("Mul", 2, 6), ("Mul", 5, 15), ("Add", 5, 8):
+    for op, weight, expected in ("Mul", 2, 6), ("Mul", 5, 15), ("Add", 5, 8):
         text = (
             f"g (float[N,4] x) => (float[N,4] y) <float[1] w = {{{weight}}}> {{ y = {op}(x, w) }}"
         )
@@ -95,7 +98,7 @@ def test_no_case_gets_anothers_engine(run_context_with, tmp_path, name):
         record = run_context.executors[name].observe(
             run_context.model(path, tmp_path), steps, "run"
         )
-        assert record.runs[0].outputs["y"][0, 0] == wanted
+        assert record.runs[0].outputs["y"][0, 0] == expected
     assert not (tmp_path / "mine").exists()
 
 
@@ -139,7 +142,7 @@ def test_graph_that_tensorrt_leaves_to_cuda_is_a_fallback(run_context_with):
     assert "CUDAExecutionProvider did the work" in pending.conclusion().message
 
 
-def test_limit_of_the_stand_in_is_not_the_providers_failure(run_context_with):
+def test_limit_of_the_dry_driver_is_not_the_providers_failure(run_context_with):
     run_context = run_context_with()
     # TensorRT takes bfloat16 arithmetic, and the CPU that stands in for it has no such kernel.
     text = "g (float[N] x) => (float[N] y) { a = Cast<to=16>(x) b = Pow(a, a) y = Cast<to=1>(b) }"

@@ -1,3 +1,5 @@
+"""A worker that takes too much memory or garbles its replies is stopped, and fails one request."""
+
 import os
 
 import pytest
@@ -17,7 +19,7 @@ def call(monkeypatch):
     worker.stop()
 
 
-def eat():
+def allocate():
     import time
 
     held = b"x" * (300 << 20)
@@ -25,8 +27,8 @@ def eat():
     return len(held)
 
 
-def eat_in_a_child():
-    return os.wait() if os.fork() else eat()
+def allocate_in_a_child():
+    return os.wait() if os.fork() else allocate()
 
 
 def map_as_a_gpu_driver_does():
@@ -38,7 +40,7 @@ def map_as_a_gpu_driver_does():
         return len(reserved)
 
 
-def reply_with_much():
+def send_a_large_reply():
     return bytes(100 << 20)
 
 
@@ -50,11 +52,11 @@ def write_to_every_descriptor():
             os.write(descriptor, b"a line of a native log\n")
 
 
-def test_each_costs_one_result(call):
+def test_each_excess_fails_only_its_own_request(call):
     causes = {
-        eat: "took more than 0.25 GiB of memory",
-        eat_in_a_child: "took more than 0.25 GiB of memory",
-        reply_with_much: "sent a reply of 0.10 GiB",
+        allocate: "took more than 0.25 GiB of memory",
+        allocate_in_a_child: "took more than 0.25 GiB of memory",
+        send_a_large_reply: "sent a reply of 0.10 GiB",
         write_to_every_descriptor: "sent a garbled reply",
     }
     for function, cause in causes.items():
@@ -74,10 +76,10 @@ def test_container_limit(tmp_path, monkeypatch, line, folder, limit, usage, cach
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
 
-    def holding(size, used):
+    def stop_reason_when(size, used):
         write("7/statm", f"0 {size * MIB // os.sysconf('SC_PAGESIZE')} 0")
         write(f"{folder}/memory.{usage}", used * MIB)
-        return gauge.excess()
+        return watchdog.stop_reason()
 
     write("meminfo", "MemTotal: 99000000 kB\nMemAvailable: 90000000 kB")
     write("self/cgroup", line)
@@ -88,9 +90,9 @@ def test_container_limit(tmp_path, monkeypatch, line, folder, limit, usage, cach
         monkeypatch.setattr(memory, name, tmp_path)
     for name in "total", "_cgroups":
         monkeypatch.setattr(memory, name, getattr(memory, name).__wrapped__)
-    gauge = memory.MemoryWatchdog(7, memory.worker_limit())
-    assert holding(100, used=2048) is None  # the others have it
-    assert holding(900, used=1900) is None  # cached files will give way
-    assert holding(900, used=2048) is None  # it has stopped growing
-    assert "ran out of memory" in holding(1000, used=2048)
-    assert "more than 1.6 GiB" in holding(1700, used=1700)
+    watchdog = memory.MemoryWatchdog(7, memory.worker_limit())
+    assert stop_reason_when(100, used=2048) is None  # other processes hold the memory
+    assert stop_reason_when(900, used=1900) is None  # cached files will give way
+    assert stop_reason_when(900, used=2048) is None  # it has stopped growing
+    assert "ran out of memory" in stop_reason_when(1000, used=2048)
+    assert "more than 1.6 GiB" in stop_reason_when(1700, used=1700)

@@ -1,3 +1,5 @@
+"""Secret values are hidden in reports and saved failures, and ordinary values are not."""
+
 import numpy as np
 import pytest
 
@@ -22,7 +24,7 @@ VENDOR_TESTS = """
 """
 
 
-def test_none_reaches_a_report_or_a_saved_failure(epcheck):
+def test_no_secret_reaches_a_report_or_a_saved_failure(epcheck):
     epcheck.env["CI_JOB_TOKEN"] = "hush-inherited"
     epcheck.configure(
         '[targets.cpu]\nenv = { ACME_SEAT = "hush-of-the-env" }\n'

@@ -1,3 +1,5 @@
+"""A worker survives crashes, hangs and floods of its process, and carries values both ways."""
+
 import os
 import sys
 import threading
@@ -76,7 +78,7 @@ def test_flood_is_ended(worker, monkeypatch):
     assert "logged more than" in call(worker, flood).failure.message
 
 
-def test_death_between_cases_is_not_the_next_ones_fault(worker):
+def test_death_between_requests_does_not_fail_the_next(worker):
     os.kill(call(worker, pid).value, 9)
     wait_until(lambda: not worker._process.alive)
     assert call(worker, echo, 1).failure is None
@@ -89,11 +91,11 @@ def test_death_before_teardown_is_reported_as_that_phase(worker):
 
 
 def test_worker_outlives_the_thread_that_first_used_it(worker):
-    seen = []
-    thread = threading.Thread(target=lambda: seen.append(call(worker, pid).value))
+    pids = []
+    thread = threading.Thread(target=lambda: pids.append(call(worker, pid).value))
     thread.start()
     thread.join()
-    assert call(worker, pid).value == seen[0]
+    assert call(worker, pid).value == pids[0]
 
 
 def test_telemetry_is_off_and_pytest_stays_out():
@@ -102,7 +104,7 @@ def test_telemetry_is_off_and_pytest_stays_out():
     worker.stop()
 
 
-def test_values_travel_whole(worker):
+def test_values_arrive_unchanged(worker):
     arrays = [
         np.arange(12, dtype=">i4").reshape(3, 4).T,
         np.zeros((2, 0), "f"),
@@ -140,6 +142,6 @@ def read_table():
     return sum(TABLE.values())
 
 
-def test_excerpt_has_what_the_function_uses_and_no_more(worker):
+def test_function_source_has_what_the_function_uses_and_no_more(worker):
     assert call(worker, read_table).value == 3
     assert "import" not in excerpt_of(read_table).source

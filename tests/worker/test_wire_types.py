@@ -23,6 +23,7 @@ WORDS = np.array([["", "größe"], ["a b", "x" * 200]], object)
 
 @pytest.fixture(scope="module", params=["own interpreter", "no ml_dtypes"])
 def worker(request):
+    """A CPU worker, on this interpreter and on one that lacks ml_dtypes."""
     python = None
     if request.param == "no ml_dtypes":
         python = os.environ.get("EPCHECK_TEST_OPENVINO_PYTHON") or pytest.skip("no bare Python")
@@ -31,20 +32,21 @@ def worker(request):
     worker.stop()
 
 
-def attempt(worker, text, feeds):
+def run_session(worker, text, feeds):
     return worker.run_session(parse(HEADER + text).SerializeToString(), [feeds], {}, Timeouts())
 
 
 def outputs(worker, text, **feeds):
-    record = attempt(worker, text, feeds)
+    record = run_session(worker, text, feeds)
     assert record.failure is None
     return record.runs[0].outputs
 
 
-def plain(value):
+def comparable(value):
+    """Turns arrays into values that `==` compares by dtype, shape and contents."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tolist()
-    return [plain(item) for item in value] if isinstance(value, list) else value
+    return [comparable(item) for item in value] if isinstance(value, list) else value
 
 
 @pytest.mark.parametrize("name", narrow_types.BY_ONNX_NAME)
@@ -62,7 +64,7 @@ def test_bits_are_packed_as_onnx_packs_them(name):
 
     assert tensor.data_type == kind.code
     assert narrow_types.Bits.of(array).packed().tobytes().startswith(tensor.raw_data)
-    assert plain(arrived) == plain(unpacked) == plain(array)
+    assert comparable(arrived) == comparable(unpacked) == comparable(array)
     assert (type(scalar), scalar) == (array.dtype.type, array[0, 1])
 
 
@@ -78,7 +80,7 @@ def test_narrow_types_keep_their_values_both_ways(worker, name, shape):
 
     got = outputs(worker, text, a=typed, b=numbers)
 
-    assert plain([got["c"], got["d"]]) == plain([numbers, typed])
+    assert comparable([got["c"], got["d"]]) == comparable([numbers, typed])
 
 
 @pytest.mark.parametrize("beside", ["bfloat16", "float"])
@@ -104,8 +106,10 @@ def test_any_value_travels_beside_a_narrow_one(worker, type_, value, beside):
 
     got = outputs(worker, text, a=value, b=BFLOAT)
 
-    assert plain(got["c"]) == plain(value)
-    assert plain(got["d"]) == plain(BFLOAT.astype(onnx.helper.tensor_dtype_to_np_dtype(code)))
+    assert comparable(got["c"]) == comparable(value)
+    assert comparable(got["d"]) == comparable(
+        BFLOAT.astype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    )
 
 
 def test_maps_come_back_beside_a_narrow_output(worker):
@@ -134,7 +138,7 @@ def test_bytes_arrive_as_text(worker):
     ],
 )
 def test_what_python_cannot_carry_is_not_the_providers_failure(worker, text, value):
-    record = attempt(worker, text, {"a": value})
+    record = run_session(worker, text, {"a": value})
 
     assert of_failure(record, record.failure).status == "unsupported", record.failure
 
@@ -146,4 +150,4 @@ def test_narrow_weights_in_external_data(worker, tmp_path):
 
     record = worker.run_session(str(tmp_path / "m.onnx"), [{"x": BFLOAT}], {}, Timeouts())
 
-    assert plain(record.runs[0].outputs["y"]) == plain(np.concatenate([BFLOAT, -BFLOAT]))
+    assert comparable(record.runs[0].outputs["y"]) == comparable(np.concatenate([BFLOAT, -BFLOAT]))

@@ -1,6 +1,6 @@
-"""Folders for providers' engines, shared by the checks of one run.
+"""Manages the folders in which providers cache their engines, shared by the checks of one run.
 
-A provider's own key ignores weights and operator types, so each folder serves exactly one
+A provider's own cache key ignores weights and operator types, so each folder serves exactly one
 model and one set of options.
 """
 
@@ -12,6 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_COUNTED_MTIME = 1_000_000_000
+"""A modification time long past, which marks the files that have been counted."""
+
 
 class EngineFolder:
     """The engine files in one folder."""
@@ -19,33 +22,36 @@ class EngineFolder:
     def __init__(self, folder: Path, glob: str) -> None:
         self.folder, self._glob = folder, glob
         self.empty = not self.files()
+        """True if the folder had no engines at first."""
 
     def files(self) -> list[Path]:
         return sorted(path for path in self.folder.glob(self._glob) if path.is_file())
 
     def take_written(self) -> int:
-        """How many were written since the last call."""
+        """The number of engine files that were written since the last call."""
         # A rebuild keeps the name, and may fall within one tick of the file system's clock.
-        written = [path for path in self.files() if path.stat().st_mtime > _SEEN]
+        written = [path for path in self.files() if path.stat().st_mtime > _COUNTED_MTIME]
         for path in written:
-            os.utime(path, (_SEEN, _SEEN))
+            os.utime(path, (_COUNTED_MTIME, _COUNTED_MTIME))
         return len(written)
 
     def discard(self) -> None:
-        """A build that was cut short may have left half a file, which is never rebuilt."""
+        """Deletes the folder. An aborted build may leave half a file, which is never rebuilt."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-_SEEN = 1_000_000_000
-
-
 class EngineCache:
+    """The engine folders under one root, which several processes may share."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
     @contextmanager
     def borrow(self, identity: object, glob: str, cold: bool) -> Iterator[EngineFolder]:
-        """The folder for `identity`, which no other process uses meanwhile."""
+        """Yields the folder for `identity`, which no other process uses meanwhile.
+
+        With `cold`, if that folder has engines, it yields an empty temporary folder instead.
+        """
         folder = self._root / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
         self._root.mkdir(parents=True, exist_ok=True)
         from filelock import FileLock  # slow to import, and few targets have engines

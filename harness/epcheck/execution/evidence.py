@@ -1,4 +1,4 @@
-"""What a session's log says of node placement, inserted copies and optimizer passes.
+"""Reads node placement, inserted copies and optimizer passes from a session's verbose log.
 
 The log is the one source that every release has, that covers subgraphs, and that works with
 compiled nodes, which forbid saving the optimized graph.
@@ -18,7 +18,7 @@ _SUMMED = re.compile(r"(\d+) Memcpy nodes are added")
 _NO_KERNEL = re.compile(r"kernel not found in registries for Op type: (\S+) node name: ?(.*)")
 _KEPT_ON_CPU = re.compile(r"Force fallback to CPU execution for node: (.+) because ")
 _INSERTER = re.compile(r"GraphTransformer MemcpyTransformer modified")
-_INSERTER_SPEAKS = "transformer_memcpy.cc"
+_INSERTER_SOURCE_FILE = "transformer_memcpy.cc"
 _PASS_BEGAN = re.compile(r"\] Applying graph transformer (\S+) on step")
 _PASS_ENDED = re.compile(r"GraphTransformer (\S+) modified: ([^\r\n]*)")
 _PASS_ENDED_IN_LOG = re.compile(rf"\] {_PASS_ENDED.pattern}")
@@ -26,15 +26,15 @@ _HEADING = "Node placements"
 
 
 def placements(log: str) -> list[Placement]:
-    """One for each session that the log tells of."""
+    """The node placement of each session that was created in the log."""
     entries = native_log.entries(native_log.from_line_with(log, _HEADING))
     texts = [entry.text for entry in entries if entry.level == "V"]
-    return [_placement(texts[at + 1 :]) for at, text in enumerate(texts) if text == _HEADING]
+    return [_placement(texts[index + 1 :]) for index, text in enumerate(texts) if text == _HEADING]
 
 
 def _placement(texts: list[str]) -> Placement:
-    counts, listed = _listing(texts)
-    nodes = {name: counts[name] - len(_memcpy(keys)) for name, keys in listed.items()}
+    counts, listed = _parse_listing(texts)
+    nodes = {name: counts[name] - len(_memcpy_directions(keys)) for name, keys in listed.items()}
     ops = {name: tuple(op for op, _ in keys if op not in MEMCPY) for name, keys in listed.items()}
     return Placement(
         {name: count for name, count in nodes.items() if count > 0},
@@ -42,8 +42,11 @@ def _placement(texts: list[str]) -> Placement:
     )
 
 
-def _listing(texts: list[str]) -> tuple[Counter[str], dict[str, list[NodeKey]]]:
-    """By provider, the number of its nodes and those that are listed. Memcpy nodes count."""
+def _parse_listing(texts: list[str]) -> tuple[Counter[str], dict[str, list[NodeKey]]]:
+    """Parses one session's placement: each provider's node count and its listed nodes.
+
+    Both include Memcpy nodes.
+    """
     counts: Counter[str] = Counter()
     listed: dict[str, list[NodeKey]] = {}
     provider = None
@@ -61,51 +64,60 @@ def _listing(texts: list[str]) -> tuple[Counter[str], dict[str, list[NodeKey]]]:
     return counts, listed
 
 
-def _memcpy(keys: list[NodeKey]) -> list[Direction]:
+def _memcpy_directions(keys: list[NodeKey]) -> list[Direction]:
     return [MEMCPY[op] for op, _ in keys if op in MEMCPY]
 
 
 def passes(log: str) -> Passes:
-    """Older releases log a pass only when it ends, so one that throws leaves no trace there."""
+    """The optimizer passes that ran, and those that changed the graph.
+
+    Older releases log a pass only when it ends, so there a pass that throws leaves no trace.
+    """
     ended = _PASS_ENDED_IN_LOG.findall(log)
     ran = [name for name, _ in ended]
     modified = [name for name, outcome in ended if outcome != "0 with status: OK"]
     since = log.rfind(f"] GraphTransformer {ran[-1]} modified: ") if ran else 0
     unfinished = _PASS_BEGAN.findall(log, since)[-1:]
-    return Passes(*(tuple(dict.fromkeys(names + unfinished)) for names in (ran, modified)))
+    return Passes(
+        tuple(dict.fromkeys(ran + unfinished)), tuple(dict.fromkeys(modified + unfinished))
+    )
 
 
 def copies(log: str) -> Copies | None:
-    """None if the lines are missing or contradict each other: silence is not zero."""
+    """The Memcpy nodes that were inserted.
+
+    Returns None if the log's lines are missing or contradict each other: silence is not zero.
+    """
     texts = native_log.texts_with(log, "Memcpy")
     if not any(_INSERTER.match(text) for text in texts):
         return None
-    added = [(MEMCPY[found[1]], found[2]) for found in map(_ADDED.match, texts) if found]
+    added = [(MEMCPY[match[1]], match[2]) for match in map(_ADDED.match, texts) if match]
     counted = Counter(direction for direction, _ in added)
-    # Two more witnesses. The nodes are listed only where several providers share the graph, and
-    # summed up only for CUDA.
-    listed = Counter(_memcpy([(node[1], node[2]) for node in map(_NODE.match, texts) if node]))
-    summed = sum(int(found[1]) for found in map(_SUMMED.match, texts) if found)
-    if listed - counted or summed > len(added) or (_INSERTER_SPEAKS in log and not added):
+    # Check the count against two other kinds of line. The nodes are listed only where several
+    # providers share the graph, and summed up only for CUDA.
+    nodes = [(match[1], match[2]) for match in map(_NODE.match, texts) if match]
+    listed = Counter(_memcpy_directions(nodes))
+    summed = sum(int(match[1]) for match in map(_SUMMED.match, texts) if match)
+    if listed - counted or summed > len(added) or (_INSERTER_SOURCE_FILE in log and not added):
         return None
-    return Copies(counted["to_host"], counted["from_host"], _particulars(log, added))
+    return Copies(counted["to_host"], counted["from_host"], _session_log(log, added))
 
 
-def _particulars(log: str, added: list[tuple[Direction, str]]) -> SessionLog:
-    listing = [e.text for e in native_log.entries(native_log.from_line_with(log, " placed on ["))]
+def _session_log(log: str, added: list[tuple[Direction, str]]) -> SessionLog:
+    """Collects what the log says about single nodes, from which the copies are explained."""
+    entries = native_log.entries(native_log.from_line_with(log, " placed on ["))
+    _, listed = _parse_listing([entry.text for entry in entries])
     no_kernel = map(_NO_KERNEL.search, native_log.texts_with(log, "kernel not found"))
     kept = map(_KEPT_ON_CPU.search, native_log.texts_with(log, "Force fallback"))
+    rewrites = []
+    for text in native_log.texts_with(log, "modified: 1"):
+        ended = _PASS_ENDED.match(text)
+        if ended and ended[2].startswith("1") and not _INSERTER.match(text):
+            rewrites.append(ended[1])
     return SessionLog(
         tuple(added),
-        {
-            provider: tuple(key for key in keys if key[0] not in MEMCPY)
-            for provider, keys in _listing(listing)[1].items()
-        },
-        frozenset((found[1], found[2]) for found in no_kernel if found),
-        frozenset(found[1] for found in kept if found),
-        tuple(
-            found[1]
-            for found in map(_PASS_ENDED.match, native_log.texts_with(log, "modified: 1"))
-            if found and found[2].startswith("1") and not _INSERTER.match(found[0])
-        ),
+        {name: tuple(key for key in keys if key[0] not in MEMCPY) for name, keys in listed.items()},
+        frozenset((match[1], match[2]) for match in no_kernel if match),
+        frozenset(match[1] for match in kept if match),
+        tuple(rewrites),
     )

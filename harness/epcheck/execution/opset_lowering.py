@@ -1,4 +1,4 @@
-"""Fits a suite's case to the newest opset that a target's ONNX Runtime loads."""
+"""Lowers a suite case's opset and IR version to the newest that a target's ONNX Runtime loads."""
 
 import functools
 from dataclasses import replace
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 
+from epcheck.execution.record_builder import trivial_model
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.model.files import store_model
 from epcheck.model.opsets import restamp
@@ -13,15 +14,18 @@ from epcheck.model.types import Model
 from epcheck.processes.worker import START_SECONDS, request
 
 _OLD_IR, _OLD_OPSET = 7, 13
+"""The IR version and opset that every supported release loads."""
 
 
 class OpsetLowering:
+    """Adapts models to one worker's ONNX Runtime. Lowered copies are saved under `scratch`."""
+
     def __init__(self, worker: TargetWorker, scratch: Path) -> None:
         self._worker, self._scratch = worker, scratch
         self._last: tuple[Model, Model] | None = None
 
     def obstacle(self, model: Model) -> str | None:
-        """Why the target can't be given the model at all."""
+        """Why the model is too new for the target even after lowering, or None if it isn't."""
         stamp = model.stamp
         if stamp is None or stamp.needed <= _OLD_OPSET:
             return None
@@ -33,7 +37,10 @@ class OpsetLowering:
         )
 
     def fit(self, model: Model) -> Model:
-        """The same model gets the same object, so that its checks share a session."""
+        """The model, or a copy with lower versions if the target needs that and it is possible.
+
+        Repeated calls for a model return the same object, so that its checks share a session.
+        """
         stamp = model.stamp
         if stamp is None or (stamp.ir_version <= _OLD_IR and stamp.opset <= _OLD_OPSET):
             return model
@@ -51,20 +58,15 @@ class OpsetLowering:
 
     @functools.cached_property
     def newest(self) -> tuple[int | None, int | None]:
-        """The IR version and opset. They are tried, since a build doesn't tell them."""
-        irs = {ir: _probe(ir, _OLD_OPSET) for ir in range(onnx.IR_VERSION, _OLD_IR - 1, -1)}
-        newest = onnx.defs.onnx_opset_version()
-        opsets = {opset: _probe(_OLD_IR, opset) for opset in range(newest, _OLD_OPSET - 1, -1)}
-        return self._first_that_loads(irs), self._first_that_loads(opsets)
+        """The newest IR version and opset that load. They are tried, as no API gives them."""
+        irs = range(onnx.IR_VERSION, _OLD_IR - 1, -1)
+        opsets = range(onnx.defs.onnx_opset_version(), _OLD_OPSET - 1, -1)
+        by_ir = {ir: trivial_model(ir, _OLD_OPSET) for ir in irs}
+        by_opset = {opset: trivial_model(_OLD_IR, opset) for opset in opsets}
+        return self._first_that_loads(by_ir), self._first_that_loads(by_opset)
 
     def _first_that_loads(self, models: dict[int, bytes]) -> int | None:
-        message = request("worker.formats.first_that_loads", list(models.values()))
+        """The key of the first model that the worker can load."""
+        message = request("worker.graphs.first_that_loads", list(models.values()))
         index: int | None = self._worker.ask(message, "call", START_SECONDS).value
         return None if index is None else list(models)[index]
-
-
-def _probe(ir_version: int, opset: int) -> bytes:
-    """`Not` has had one version since the first opset, so every build has its kernel."""
-    header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
-    proto = onnx.parser.parse_model(f"{header} probe (bool[1] x) => (bool[1] y) {{ y = Not(x) }}")
-    return bytes(proto.SerializeToString())

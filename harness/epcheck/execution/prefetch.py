@@ -1,7 +1,8 @@
-"""Sends the trials that are about to be asked for to a worker, so that it never waits for pytest.
+"""Sends a worker the sessions that tests are about to ask for, so that it never waits for pytest.
 
-The worker does them in the order in which it would have anyway. Whatever upsets that order ends the
-process, so that no process has done anything that the results before a trial don't tell of.
+The worker runs them in the order in which it would have anyway. Whatever upsets that order ends the
+process, so that a result never comes from a process which did something that no earlier result
+shows.
 """
 
 from collections import deque
@@ -15,55 +16,60 @@ from epcheck.records.messages import Options
 
 @dataclass(frozen=True)
 class PrefetchKey:
-    """A session as shipped, with one run for each of `feeds`."""
+    """Identifies a session with default settings and one run for each of `feeds`."""
 
     model: str | bytes
     feeds: Sequence[Mapping[str, Any]]
     options: Options
     suite_case: bool = False
 
-    def is_like(self, other: "PrefetchKey") -> bool:
+    def matches(self, other: "PrefetchKey") -> bool:
+        """True for the same session. Feeds are compared by identity, not by value."""
         same_feeds = list(map(id, self.feeds)) == list(map(id, other.feeds))
         same_session = self.options == other.options and self.suite_case == other.suite_case
         return same_feeds and self.model == other.model and same_session
 
 
 class Prefetcher:
+    """The queue of one worker's prefetched sessions: first those sent, then those waiting."""
+
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._sent: deque[tuple[PrefetchKey, Batch]] = deque()
         self._waiting: deque[tuple[PrefetchKey, Batch]] = deque()
 
-    def add(self, plan: PrefetchKey, batch: Batch) -> None:
-        self._waiting.append((plan, batch))
+    def add(self, key: PrefetchKey, batch: Batch) -> None:
+        """Queues a session, and sends it if there is room."""
+        self._waiting.append((key, batch))
         self.send()
 
     def send(self) -> None:
-        """As many as the worker has room for."""
-        if self._sent and not self._worker.owes(self._sent[0][1]):
-            self._start_over()
+        """Sends as many waiting sessions as the worker's pipe has room for."""
+        if self._sent and not self._worker.is_next(self._sent[0][1]):
+            self._requeue_sent()
         while self._waiting and self._worker.send_ahead(self._waiting[0][1]):
             self._sent.append(self._waiting.popleft())
 
     def resume(self) -> None:
-        """In a new process, if the last trial has ended the old one."""
+        """Goes on sending, to a new process if the last session has ended the old one."""
         self.send()
         if self._waiting and not self._sent and not self._worker.start().failure:
             self.send()
 
-    def take(self, plan: PrefetchKey) -> list[Response] | None:
-        """None for a trial that is still to be made."""
-        if self._sent and self._sent[0][0].is_like(plan) and self._worker.owes(self._sent[0][1]):
+    def take(self, key: PrefetchKey) -> list[Response] | None:
+        """The responses of a prefetched session, or None if the caller must run it itself."""
+        if self._sent and self._sent[0][0].matches(key) and self._worker.is_next(self._sent[0][1]):
             return self._worker.collect(self._sent.popleft()[1])
-        plans = (each for queue in (self._sent, self._waiting) for each, _ in queue)
-        place = next((at for at, each in enumerate(plans) if each.is_like(plan)), None)
-        if place is not None:
-            self._start_over()
-            for _ in range(place + 1):  # the tests of those before it never asked
-                self._waiting.popleft()
+        for index, (queued, _batch) in enumerate([*self._sent, *self._waiting]):
+            if queued.matches(key):
+                self._requeue_sent()
+                for _ in range(index + 1):  # no test asked for the sessions before this one
+                    self._waiting.popleft()
+                break
         return None
 
-    def _start_over(self) -> None:
+    def _requeue_sent(self) -> None:
+        """Stops the process if it was sent any sessions, and queues those again."""
         if self._sent:
             self._worker.stop()
             self._waiting.extendleft(reversed(self._sent))

@@ -1,6 +1,11 @@
-"""Explicit TensorRT profiles, derived from the steps that a session will run."""
+"""Derives explicit TensorRT optimization profiles from the steps that a session will run.
 
-from collections.abc import Callable, Mapping, Sequence
+A profile gives a minimum, an optimum and a maximum shape for each dynamic input of an engine. If
+the graph is split between providers, the engines' inputs include inner tensors of the model.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,76 +24,91 @@ Bounds = Mapping[int, Sequence[tuple[int, int, int]]]
 
 
 def given_to(spec: TargetSpec, model: Model) -> Profiles | None:
-    """The user's own, where they hold on this target."""
+    """The user's own profiles for this target: the model's, or those in the target's options."""
     if spec.explicit_profiles and model.profiles:
         return model.profiles
     return of_options(spec.options, f"the options of {spec.name}")
 
 
 def taken_in(record: SessionRecord) -> StoredProfile:
-    """The tensors for which its engines need a profile, with the axes that vary."""
+    """The tensors for which a session's engines need a profile, with the axes that vary."""
     engines = record.stored_profiles.values()
     return {name: axes for engine in engines for name, axes in engine.items()}
 
 
 def of_inputs(model: Model, steps: Sequence[Step]) -> Seen:
-    """The inputs with a dynamic dimension."""
-    return {
-        spec.name: [np.shape(step.feeds[spec.name]) for step in steps]
-        for spec in model.inputs
-        if spec.is_dynamic and all(isinstance(s.feeds.get(spec.name), np.ndarray) for s in steps)
-    }
+    """The shape at each step of each input that has a dynamic dimension."""
+    shapes = {}
+    for spec in model.inputs:
+        values: list[Any] = [step.feeds.get(spec.name) for step in steps]
+        if spec.is_dynamic and all(isinstance(value, np.ndarray) for value in values):
+            shapes[spec.name] = [value.shape for value in values]
+    return shapes
 
 
 def with_corners(model: Model, steps: Sequence[Step]) -> list[Feeds]:
-    """The steps, then all inputs at their least and at their most.
+    """The steps' feeds, then feeds with all inputs at their smallest and at their largest.
 
-    The inputs' ranges admit those, so an inner tensor's range has to as well.
+    The inputs' ranges admit those two corners, so an inner tensor's range has to as well.
     """
-    seen, feeds = of_inputs(model, steps), [step.feeds for step in steps]
+    shapes, feeds = of_inputs(model, steps), [step.feeds for step in steps]
+    by_step = [{name: shapes[name][index] for name in shapes} for index in range(len(steps))]
     for pick in min, max:
-        corner = {name: tuple(map(pick, zip(*each, strict=False))) for name, each in seen.items()}
-        if not any(all(seen[n][at] == corner[n] for n in seen) for at in range(len(steps))):
+        corner = {name: _per_axis(pick, sizes) for name, sizes in shapes.items()}
+        if corner not in by_step:
             feeds.append(profile_fit.resized(feeds[0], corner))
     return feeds
 
 
-def covering(seen: Seen, steps: Sequence[Step]) -> dict[str, tuple[Range, ...]]:
-    """The narrowest profile, tuned for a log's commonest row, else for the largest shape."""
-    usual = next((at for at, step in enumerate(steps) if step.commonest), None)
+def covering(shapes: Seen, steps: Sequence[Step]) -> dict[str, tuple[Range, ...]]:
+    """The narrowest ranges that cover the steps, for the tensors measured at every step.
+
+    The optimum is the shape of a shape log's commonest row, or else the largest shape.
+    """
+    commonest = next((index for index, step in enumerate(steps) if step.commonest), None)
     return {
-        name: (_around(sizes, None if usual is None else sizes[usual]),)
-        for name, sizes in seen.items()
+        name: (_range_around(sizes, None if commonest is None else sizes[commonest]),)
+        for name, sizes in shapes.items()
         if len(sizes) >= len(steps)
     }
 
 
-def of_everything(model: Model, steps: Sequence[Step], shape_probe: ShapeProbe) -> Ranges:
-    """For whichever tensors the engines of a split graph turn out to take."""
+def _ranges_of_all_tensors(model: Model, steps: Sequence[Step], shape_probe: ShapeProbe) -> Ranges:
+    """Measures ranges for every tensor that an engine of a split graph might take."""
     given = model.profiles
     if given is None:
-        return covering(shape_probe.everything(model, with_corners(model, steps)), steps)
+        return covering(shape_probe.all_tensors(model, with_corners(model, steps)), steps)
     measured = []
     for index in range(given.count):
-        points = [profile_fit.at(given, model, steps[0], index, w) for w in ("opt", "min", "max")]
-        points += [s for s in steps if index == 0 and not profile_fit.outside(given, model, s)]
-        measured.append(shape_probe.everything(model, [point.feeds for point in points]))
+        bounds = "opt", "min", "max"
+        points = [profile_fit.at(given, model, steps[0], index, bound) for bound in bounds]
+        if index == 0:
+            points += [step for step in steps if not profile_fit.outside(given, model, step)]
+        measured.append(shape_probe.all_tensors(model, [point.feeds for point in points]))
     return {
-        name: tuple(_around(seen[name], seen[name][0]) for seen in measured)
+        name: tuple(_range_around(shapes[name], shapes[name][0]) for shapes in measured)
         for name in measured[0]
-        if all(len(seen.get(name, ())) >= 3 for seen in measured)
+        if all(len(shapes.get(name, ())) >= 3 for shapes in measured)
     }
 
 
 def as_stored(axes: Bounds) -> tuple[Range, ...]:
-    """For a tensor that can't be measured. The provider reads only the axes that vary."""
+    """The range in an engine's stored profile, for a tensor that can't be measured.
+
+    The other axes get a size of 1, since the provider reads only the axes that vary.
+    """
     bounds = [axes[axis][0] if axis in axes else (1, 1, 1) for axis in range(max(axes) + 1)]
     return (Range(*zip(*bounds, strict=True)),)
 
 
-def _around(sizes: Sequence[Sizes], opt: Sizes | None) -> Range:
-    low, high = (tuple(map(pick, zip(*sizes, strict=False))) for pick in (min, max))
-    return Range(low, opt or high, high)
+def _range_around(sizes: Sequence[Sizes], opt: Sizes | None) -> Range:
+    """The narrowest range that holds `sizes`. Its optimum is `opt`, or else its maximum."""
+    high = _per_axis(max, sizes)
+    return Range(_per_axis(min, sizes), opt or high, high)
+
+
+def _per_axis(pick: Callable[[Iterable[int]], int], sizes: Sequence[Sizes]) -> Sizes:
+    return tuple(map(pick, zip(*sizes, strict=False)))
 
 
 def are_equal(one: Options, other: Options) -> bool:
@@ -131,14 +151,15 @@ def run_with_profile(
         if not (_tensors_without_range(record) or built_in_a_run):
             return _with_used_ranges(record, inputs)
     # Each engine of a split graph needs ranges for its own inputs, shape tensors included.
-    ranges = {**of_everything(model, steps, probe), **inputs}
+    ranges = {**_ranges_of_all_tensors(model, steps, probe), **inputs}
     record = run(depth, as_options(ranges))
-    if lacking := _tensors_without_range(record):
-        return _refusal(worker, f"none can be derived for the tensor {lacking[0]!r}")
+    if missing := _tensors_without_range(record):
+        return _refusal(worker, f"none can be derived for the tensor {missing[0]!r}")
     return _with_used_ranges(record, ranges)
 
 
 def _refusal(worker: TargetWorker, why: str) -> SessionRecord:
+    """The record of a model for which no explicit profile can be given."""
     failure = WorkerFailure(
         "error", "load", f"no explicit profile can be given: {why}", exception=CANNOT_PROFILE
     )
@@ -146,6 +167,7 @@ def _refusal(worker: TargetWorker, why: str) -> SessionRecord:
 
 
 def _is_split(record: SessionRecord) -> bool:
+    """True if the provider took part of the graph, and the session has more than one node."""
     nodes = record.placement.nodes if record.placement else {}
     return record.provider in nodes and sum(nodes.values()) > 1
 

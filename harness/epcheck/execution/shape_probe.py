@@ -1,4 +1,8 @@
-"""The sizes of the tensors that enter engines: read off the inputs, or measured on the CPU."""
+"""Finds the shapes of the tensors that enter TensorRT's engines, to derive profiles from.
+
+The shapes of a model's inputs are read from the feeds. Those of inner tensors are measured by
+running a copy of the model on the CPU provider, with the shapes added as outputs.
+"""
 
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
@@ -28,42 +32,47 @@ _INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 @dataclass(frozen=True)
 class ShapeProbe:
-    """A tensor that can't be measured is left out. A list ends where the CPU refused a step."""
+    """Measures tensors' shapes over a series of feeds.
+
+    A tensor that can't be measured is left out. A tensor's list ends where the CPU refused a step.
+    """
 
     cpu: TargetWorker
     timeouts: Timeouts
 
-    def everything(self, model: Model, feeds: Sequence[Feeds]) -> Seen:
-        """Every tensor that may enter an engine of a split graph."""
-        seen = self._on_cpu(model, feeds, None)
-        return {name: sizes for name, sizes in seen.items() if can_be_named_in_profile(name)}
+    def all_tensors(self, model: Model, feeds: Sequence[Feeds]) -> Seen:
+        """Measures every tensor that may enter an engine of a split graph."""
+        measured = self._on_cpu(model, feeds, None)
+        return {name: sizes for name, sizes in measured.items() if can_be_named_in_profile(name)}
 
     def taken(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile) -> Seen:
-        """The tensors that engines were seen to take."""
+        """Measures the tensors in `taken`, which are those that engines were seen to take."""
         if not taken.keys() <= {spec.name for spec in model.inputs}:
             return self._on_cpu(model, feeds, taken)
         # An input of a fixed shape is profiled only for its values.
         dynamic = {spec.name for spec in model.inputs if spec.is_dynamic}
-        return {
-            name: [np.shape(f[name]) if name in dynamic else _flat(f[name]) for f in feeds]
-            for name in taken
-        }
+        measured: Seen = {}
+        for name in taken:
+            measure = np.shape if name in dynamic else _as_sizes
+            measured[name] = [measure(feed[name]) for feed in feeds]
+        return measured
 
     def _on_cpu(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile | None) -> Seen:
+        """Measures the tensors in `taken`, or all if it is None, by running the model."""
         proto = onnx.load(model.path)
-        written = _names(proto.graph)
+        original = _tensor_names(proto.graph)
         with tempfile.TemporaryDirectory() as folder:
-            seen = self._measure(proto, written, feeds, taken, Path(folder, "written.onnx"))
-            if taken is not None and taken.keys() <= {*written}:
-                return seen
+            measured = self._measure(proto, original, feeds, taken, Path(folder, "written.onnx"))
+            if taken is not None and taken.keys() <= {*original}:
+                return measured
             # Providers are offered the graph after the basic optimizations, which make tensors.
             path = Path(folder, "offered.onnx")
             message = request("worker.graphs.save_unpartitioned", str(model.path), str(path))
             if self.cpu.ask(message, "load", self.timeouts.build).failure:
-                return seen
+                return measured
             proto = onnx.load(path)
-            made = sorted({*_names(proto.graph)} - {*written})
-            return seen | self._measure(proto, made, feeds, taken, path)
+            created = sorted({*_tensor_names(proto.graph)} - {*original})
+            return measured | self._measure(proto, created, feeds, taken, path)
 
     def _measure(
         self,
@@ -73,50 +82,57 @@ class ShapeProbe:
         taken: StoredProfile | None,
         path: Path,
     ) -> Seen:
+        """Exposes the named tensors in `proto`, saves it at `path`, and runs it."""
         if not (names := [name for name in names if taken is None or name in taken]):
             return {}
         fixed = _expose_tensors(proto, names, taken is not None)
         onnx.save(proto, path, save_as_external_data=True, size_threshold=1 << 20)
         runs = self.cpu.run_session(str(path), feeds, {}, self.timeouts, optimize=False).runs
-        seen: Seen = {}
-        for name in fixed if runs else ():
-            sizes = [_flat(run.outputs[f"{name}/epcheck/shape"]) for run in runs]
+        if not runs:
+            return {}
+        measured: Seen = {}
+        for name in fixed:
+            sizes = [_as_sizes(run.outputs[f"{name}/epcheck/shape"]) for run in runs]
             values = [run.outputs.get(f"{name}/epcheck/values") for run in runs]
             if _is_shape_tensor(sizes, values, fixed[name], (taken or {}).get(name, {})):
-                sizes = list(map(_flat, values))
+                sizes = list(map(_as_sizes, values))
             # One value such as Slice's "to the end" would make the provider refuse the profile.
-            writable = all(abs(size) <= LARGEST for each in sizes for size in each)
+            writable = all(abs(size) <= LARGEST for step_sizes in sizes for size in step_sizes)
             if writable and sizes[0] and len(set(map(len, sizes))) == 1:
-                seen[name] = sizes
-        return seen
+                measured[name] = sizes
+        return measured
 
 
-def has_all(seen: Seen, taken: StoredProfile, steps: int) -> bool:
-    """Whether each axis that the engines take was measured at so many steps."""
+def has_all(measured: Seen, taken: StoredProfile, steps: int) -> bool:
+    """True if every axis that the engines take was measured for at least `steps` steps."""
     return all(
-        len(seen.get(name, ())) >= steps and max(axes) < min(map(len, seen[name]))
+        len(measured.get(name, ())) >= steps and max(axes) < min(map(len, measured[name]))
         for name, axes in taken.items()
     )
 
 
 def operators_before(model: Model, tensors: Collection[str]) -> set[str]:
     """The types of the operators on which these tensors depend."""
-    wanted, found = set(tensors), set()
+    needed, op_types = set(tensors), set()
     for outer in reversed(onnx.load(model.path, load_external_data=False).graph.node):
-        if not wanted.isdisjoint(outer.output):
+        if not needed.isdisjoint(outer.output):
             for node in nested_nodes([outer]):
-                wanted.update(node.input)
-                found.add(node.op_type)
-    return found
+                needed.update(node.input)
+                op_types.add(node.op_type)
+    return op_types
 
 
-def _flat(value: Any) -> Sizes:
+def _as_sizes(value: Any) -> Sizes:
     return tuple(np.ravel(value).tolist())
 
 
 def _is_shape_tensor(
     shapes: list[Sizes], values: list[Any], fixed: bool, stored: Mapping[int, Any]
 ) -> bool:
+    """True if TensorRT profiles a tensor by its values, and not by its shape.
+
+    `fixed` says that its shape is known to be fixed. `stored` is its entry in an engine's profile.
+    """
     if values[0] is None or len(set(shapes)) > 1 or len(shapes[0]) > 1:
         return False
     if fixed or not stored:
@@ -126,22 +142,26 @@ def _is_shape_tensor(
     return len(stored) == length and (length > 1 or stored[0][0] != (1, 1, 1))
 
 
-def _names(graph: onnx.GraphProto) -> list[str]:
+def _tensor_names(graph: onnx.GraphProto) -> list[str]:
+    """The graph's inputs, without initializers, and the outputs of its nodes."""
     constants = {tensor.name for tensor in graph.initializer}
     inputs = [value.name for value in graph.input if value.name not in constants]
     return inputs + [name for node in graph.node for name in node.output if name]
 
 
 def _expose_tensors(proto: onnx.ModelProto, names: Sequence[str], taken: bool) -> dict[str, bool]:
-    """Make the shape of each tensor an output, and the values of each possible shape tensor.
+    """Adds outputs for each tensor's shape, and for the values of each possible shape tensor.
 
-    Returns their names, and whether each is known to have a fixed shape.
+    `taken` says that engines are known to take the tensors. Returns, for each exposed tensor,
+    whether it is known to have a fixed shape.
     """
     graph = proto.graph
     inferred = native.infer_shapes(proto).graph
     types = {v.name: v.type for v in (*inferred.input, *inferred.value_info, *inferred.output)}
     fixed = {}
-    for name in (n for n in names if n not in types or types[n].HasField("tensor_type")):
+    for name in names:
+        if name in types and not types[name].HasField("tensor_type"):
+            continue
         tensor = types.get(name, onnx.TypeProto()).tensor_type
         dims = tensor.shape.dim
         fixed[name] = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in dims)

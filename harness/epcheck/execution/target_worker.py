@@ -20,11 +20,18 @@ from epcheck.processes.secrets import Secrets
 from epcheck.processes.worker import Worker, request
 from epcheck.providers import provider_for, recognised, tensorrt_cache
 from epcheck.providers.stacked import members_of
-from epcheck.records.messages import CPU, Options, SetupReply, Stack, WorkerSetup
+from epcheck.records.messages import (
+    CPU,
+    LOG_INFO,
+    LOG_VERBOSE,
+    LOG_WARNING,
+    Options,
+    SetupReply,
+    Stack,
+    WorkerSetup,
+)
 from epcheck.records.observations import Placement, SessionRecord
 from epcheck.records.targets import TargetSpec
-
-_VERBOSE, _INFO, _WARNING = 0, 1, 2
 
 
 class TargetWorker(Worker):
@@ -208,7 +215,7 @@ def _setup(spec: TargetSpec) -> WorkerSetup:
     severity = min(provider.default_log_severity for provider, _ in members)
     if spec.stack:
         # A plugin that is listed beside built-in providers logs to the default logger.
-        severity = min(severity, _INFO)
+        severity = min(severity, LOG_INFO)
     first, *behind = [
         WorkerSetup(
             member.provider,
@@ -218,8 +225,8 @@ def _setup(spec: TargetSpec) -> WorkerSetup:
             max(families) if member.dry else None,
             provider.native_parts,
             # A line that `build_log` matches may go to any logger, at any level.
-            _VERBOSE if spec.build_log else severity,
-            _VERBOSE if spec.build_log else _WARNING,
+            LOG_VERBOSE if spec.build_log else severity,
+            LOG_VERBOSE if spec.build_log else LOG_WARNING,
         )
         for provider, member in members
     ]

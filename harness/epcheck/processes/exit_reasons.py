@@ -1,4 +1,4 @@
-"""The trouble that the end of a worker process amounts to."""
+"""Describes the end of a worker process as a `WorkerFailure`: a crash, a timeout or an error."""
 
 import re
 import signal
@@ -8,37 +8,42 @@ from epcheck.processes.process import WorkerProcess
 from epcheck.records.observations import Phase, WorkerFailure
 
 NOT_PYTHON = "NotPython"
-"""A trouble's `exception`, where the interpreter is missing, too old, or some other program."""
+"""A failure's `exception` if the interpreter is missing, too old, or some other program."""
 _RAN_AS_PYTHON = re.compile(r"^(?!SyntaxError)\w+Error: ", re.MULTILINE)
 
 
 def of_process(
-    process: WorkerProcess, status: int, phase: Phase, timeout: float, tail: str
+    process: WorkerProcess, status: int, phase: Phase, timeout: float, log_tail: str
 ) -> WorkerFailure:
+    """The failure of a process that ended during a request, by itself or through its watchdog."""
     if process.timed_out:
-        return too_late(phase, timeout, tail)
-    failure = death(status, phase, tail)
-    if process.excess:
-        text = f"the worker {process.excess} and was stopped"
-        failure = WorkerFailure("error", phase, text, log_tail=tail)
-    # Python 3.10 would have greeted, or have missed a module such as numpy.
-    if (process.excess or status >= 0) and not (process.greeted or _RAN_AS_PYTHON.search(tail)):
+        return of_timeout(phase, timeout, log_tail)
+    failure = of_exit_status(status, phase, log_tail)
+    if process.stop_reason:
+        text = f"the worker {process.stop_reason} and was stopped"
+        failure = WorkerFailure("error", phase, text, log_tail=log_tail)
+    # A usable Python would have sent its greeting, or raised for a missing module such as numpy.
+    is_python = process.greeted or _RAN_AS_PYTHON.search(log_tail)
+    if not is_python and (process.stop_reason or status >= 0):
         return replace(failure, exception=NOT_PYTHON)
     return failure
 
 
-def too_late(phase: Phase, timeout: float, tail: str) -> WorkerFailure:
-    return WorkerFailure("timeout", phase, f"no answer within {timeout:g} s", log_tail=tail)
+def of_timeout(phase: Phase, timeout: float, log_tail: str) -> WorkerFailure:
+    return WorkerFailure("timeout", phase, f"no answer within {timeout:g} s", log_tail=log_tail)
 
 
-def death(status: int, phase: Phase, tail: str) -> WorkerFailure:
+def of_exit_status(status: int, phase: Phase, log_tail: str) -> WorkerFailure:
+    """The failure that an exit status stands for. A negative status is a signal."""
     if status >= 0:
-        return WorkerFailure("crash", phase, f"the worker exited with status {status}", None, tail)
+        text = f"the worker exited with status {status}"
+        return WorkerFailure("crash", phase, text, log_tail=log_tail)
     name = signal_name(-status)
     if name == "SIGPROF" and phase == "call":
-        return WorkerFailure("timeout", phase, "no answer within its CPU time limit", log_tail=tail)
+        text = "no answer within its CPU time limit"
+        return WorkerFailure("timeout", phase, text, log_tail=log_tail)
     hint = " (out of memory?)" if name == "SIGKILL" else ""
-    return WorkerFailure("crash", phase, f"the worker died of {name}{hint}", name, tail)
+    return WorkerFailure("crash", phase, f"the worker died of {name}{hint}", name, log_tail)
 
 
 def signal_name(number: int) -> str:

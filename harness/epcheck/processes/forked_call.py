@@ -1,4 +1,4 @@
-"""Runs a short piece of native code in a copy of this process, where a crash harms nothing.
+"""Runs a short piece of native code in a fork of this process, where a crash harms nothing.
 
 A worker would have to start and import onnx first, which takes thirty times as long as a fork.
 """
@@ -17,25 +17,31 @@ from epcheck.processes import exit_reasons, memory
 from epcheck.worker.lifetime import die_with
 
 SECONDS = 120
-_LEAST_BYTES, _BYTES_PER_BYTE = 2 << 30, 16
+"""The time limit of one call."""
+_LEAST_BYTES, _BYTES_PER_INPUT_BYTE = 2 << 30, 16
 _RAISED = 3
+"""The fork's exit status after an exception. Without a message, it was a MemoryError."""
 
 
 class NativeError(ValueError):
-    """It raised, with this message."""
+    """The native code failed. If it raised an exception, this has the same message."""
 
 
 class NativeCrashError(NativeError):
-    """It crashed, or ran out of time or memory."""
+    """The native code crashed, or ran out of time or memory."""
 
 
 def sheltered(name: str, work: Callable[[], bytes], input_bytes: int) -> bytes:
-    """What `work` returns. Whatever it changes is lost, except on Windows, which has no fork."""
+    """Calls `work` in a fork, and returns its result. Raises `NativeError` if it fails.
+
+    `name` says in an error what was running, and `input_bytes` scales the memory limit. Whatever
+    `work` changes is lost, except on Windows, which has no fork and calls it directly.
+    """
     if sys.platform == "win32":
         try:
             return work()
         except Exception as error:
-            raise NativeError(_message(error)) from error
+            raise NativeError(_one_line_message(error)) from error
     parent, (reader, writer) = os.getpid(), os.pipe()
     # The other threads only watch workers and write results, and `work` needs no lock of theirs.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -45,39 +51,41 @@ def sheltered(name: str, work: Callable[[], bytes], input_bytes: int) -> bytes:
     os.close(writer)
     try:
         with os.fdopen(reader, "rb", buffering=0) as pipe:
-            answer = pipe.readall()
+            output = pipe.readall()
     except BaseException:
         os.kill(child, signal.SIGKILL)
         raise
     finally:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status == 0:
-        return answer
-    if status == _RAISED and answer:
-        raise NativeError(answer.decode())
-    raise NativeCrashError(f"{name} {_fate(status)}")
+        return output
+    if status == _RAISED and output:
+        raise NativeError(output.decode())
+    raise NativeCrashError(f"{name} {_describe_exit(status)}")
 
 
 def _work_and_exit(
     work: Callable[[], bytes], input_bytes: int, parent: int, writer: int
 ) -> NoReturn:
+    """Runs in the fork: writes the result or the error's message to the pipe, and exits."""
     status = 1
     try:
-        _confine(parent, _LEAST_BYTES + _BYTES_PER_BYTE * input_bytes)
+        _limit_child(parent, _LEAST_BYTES + _BYTES_PER_INPUT_BYTE * input_bytes)
         try:
-            answer, outcome = work(), 0
+            output, outcome = work(), 0
         except MemoryError:
-            answer, outcome = b"", _RAISED
+            output, outcome = b"", _RAISED
         except Exception as error:
-            answer, outcome = _message(error).encode(errors="replace"), _RAISED
+            output, outcome = _one_line_message(error).encode(errors="replace"), _RAISED
         with os.fdopen(writer, "wb") as pipe:
-            pipe.write(answer)
+            pipe.write(output)
         status = outcome
     finally:
         os._exit(status)
 
 
-def _confine(parent: int, most_bytes: int) -> None:
+def _limit_child(parent: int, most_bytes: int) -> None:
+    """Silences the fork, and limits its time and its additional memory."""
     import resource
 
     gc.disable()  # the parent's garbage may own files and processes
@@ -88,24 +96,23 @@ def _confine(parent: int, most_bytes: int) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(SECONDS)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    memory.sacrifice_first(os.getpid())
-    if held := memory.address_space():
-        most = held + int(min(most_bytes, memory.room()))
+    memory.prefer_for_oom_kill(os.getpid())
+    if mapped := memory.address_space():
+        most = mapped + int(min(most_bytes, memory.available()))
         with contextlib.suppress(ValueError, OSError):  # the user's own limit is lower
             resource.setrlimit(resource.RLIMIT_AS, (most, most))
 
 
-def _message(error: Exception) -> str:
-    said = error.args[0] if len(error.args) == 1 else error
-    text = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
+def _one_line_message(error: Exception) -> str:
+    detail = error.args[0] if len(error.args) == 1 else error
+    text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
     return " ".join(text.split()) or type(error).__name__
 
 
-def _fate(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status == _RAISED:
         return "ran out of memory on it"
     if status == -signal.SIGALRM:
         return f"did not finish it within {SECONDS} s"
-    return (
-        f"crashed on it ({exit_reasons.signal_name(-status) if status < 0 else f'status {status}'})"
-    )
+    cause = exit_reasons.signal_name(-status) if status < 0 else f"status {status}"
+    return f"crashed on it ({cause})"

@@ -1,4 +1,4 @@
-"""Cut a function out of its module, so that it can run where pytest isn't installed."""
+"""Cuts a function out of its module, so that a worker can run it without importing pytest."""
 
 import ast
 import functools
@@ -12,7 +12,10 @@ from epcheck.records.messages import FunctionSource
 
 @functools.lru_cache(16)  # a race asks once for each attempt
 def excerpt_of(function: Callable[..., object]) -> FunctionSource:
-    """The function with the imports, constants and helpers that it uses, at their own lines."""
+    """The source of a function, with the imports, constants and helpers that it uses.
+
+    All other lines of the file are left blank, so that tracebacks keep their line numbers.
+    """
     function = inspect.unwrap(function)
     name = getattr(function, "__qualname__", "")
     path = inspect.getsourcefile(function) if inspect.isfunction(function) else None
@@ -21,28 +24,32 @@ def excerpt_of(function: Callable[..., object]) -> FunctionSource:
     with tokenize.open(path) as file:
         lines = file.readlines()
     kept = ["\n"] * len(lines)
-    for statement in _needed(ast.parse("".join(lines)).body, name):
+    for statement in _needed_statements(ast.parse("".join(lines)).body, name):
         decorators = getattr(statement, "decorator_list", [])
-        span = slice(min(n.lineno for n in [statement, *decorators]) - 1, statement.end_lineno)
+        first = min(node.lineno for node in [statement, *decorators])
+        span = slice(first - 1, statement.end_lineno)
         kept[span] = lines[span]
     return FunctionSource(path, "".join(kept), name)
 
 
-def _needed(statements: list[ast.stmt], name: str) -> list[ast.stmt]:
+def _needed_statements(statements: list[ast.stmt], name: str) -> list[ast.stmt]:
+    """The top-level statements that define `name`, and those that they depend on in turn."""
     chosen: list[ast.stmt] = [
-        s for s in statements if isinstance(s, ast.ImportFrom) and s.module == "__future__"
+        node
+        for node in statements
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__"
     ]
-    defined = [(statement, set(_defines(statement))) for statement in statements]
-    pending, seen = {name, "*"}, set[str]()
+    defined = [(node, set(_defined_names(node))) for node in statements]
+    pending, visited = {name, "*"}, set[str]()  # a star import may define any name
     while pending:
-        seen |= pending
-        found = [s for s, names in defined if s not in chosen and pending & names]
-        chosen += found
-        pending = {used for statement in found for used in _uses(statement)} - seen
+        visited |= pending
+        added = [node for node, names in defined if node not in chosen and pending & names]
+        chosen += added
+        pending = {used for node in added for used in _used_globals(node)} - visited
     return chosen
 
 
-def _defines(node: ast.AST) -> Iterator[str]:
+def _defined_names(node: ast.AST) -> Iterator[str]:
     """The module-level names that a statement binds or changes in place."""
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
@@ -64,12 +71,13 @@ def _defines(node: ast.AST) -> Iterator[str]:
             pass
         case _:
             for child in ast.iter_child_nodes(node):
-                yield from _defines(child)
+                yield from _defined_names(child)
 
 
-def _uses(statement: ast.stmt) -> Iterator[str]:
+def _used_globals(statement: ast.stmt) -> Iterator[str]:
+    """The global names that a statement refers to, in any of its scopes."""
     tables = [symtable.symtable(ast.unparse(statement), "<excerpt>", "exec")]
     while tables:
         table = tables.pop()
         tables += table.get_children()
-        yield from (s.get_name() for s in table.get_symbols() if s.is_global())
+        yield from (symbol.get_name() for symbol in table.get_symbols() if symbol.is_global())

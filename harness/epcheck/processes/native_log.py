@@ -1,4 +1,4 @@
-"""The form of ONNX Runtime's log."""
+"""Parses ONNX Runtime's log, which a worker writes to its standard error."""
 
 import itertools
 import re
@@ -22,14 +22,16 @@ _SOURCE_LOCATION = re.compile(
 )
 _TAIL_LINES, _TAIL_WIDTH = 8, 400
 _ERROR, _WARNING = re.compile(r" \[[EF]:"), re.compile(r" \[W:")
-# An indented line belongs to the message above it.
-_PRINTED = re.compile(r"(?im)^(?![\d\s]{4}-|\s).{0,200}?\b(?:error|fatal|fail(?:ed|ure))\b.*")
-# Other warnings come with every session.
-_OF_TROUBLE = re.compile(r"(?i)error|fail|invalid|unsupported|not support|cannot|can't|out of")
-_MOST_COMPLAINTS = 3
+# An error that was printed without the logger. An indented line belongs to the message above it.
+_PRINTED_ERROR = re.compile(r"(?im)^(?![\d\s]{4}-|\s).{0,200}?\b(?:error|fatal|fail(?:ed|ure))\b.*")
+# Warnings without these words come with every session.
+_PROBLEM_WORDS = re.compile(r"(?i)error|fail|invalid|unsupported|not support|cannot|can't|out of")
+_MOST_MESSAGES = 3
 
 
 class LogEntry(NamedTuple):
+    """The first line of one message. `level` is a letter: V, I, W, E or F."""
+
     stamp: str
     level: str
     text: str
@@ -44,66 +46,74 @@ def without_colour(log: str) -> str:
 
 
 def entries(log: str) -> Iterator[LogEntry]:
-    """The first line of each message."""
+    """Parses every message in the log."""
     return map(LogEntry._make, _LINE.findall(log))
 
 
 def entries_with(log: str, *patterns: re.Pattern[str]) -> list[LogEntry]:
-    """Those whose line has one of the patterns, which must have no anchor."""
-    found = (each.start() for pattern in patterns for each in pattern.finditer(log))
-    return [entry for line in _lines_at(log, found) for entry in entries(line)]
+    """The entries whose line matches one of the patterns, which must have no anchor."""
+    positions = (match.start() for pattern in patterns for match in pattern.finditer(log))
+    return [entry for line in _lines_at(log, positions) for entry in entries(line)]
 
 
 def texts_with(log: str, word: str) -> list[str]:
-    """Those of the entries whose line has the word. Finding a word is far quicker than parsing."""
-    places, at = [], log.find(word)
-    while at >= 0:
-        places.append(at)
-        at = log.find(word, at + 1)
-    return [entry.text for line in _lines_at(log, places) for entry in entries(line)]
+    """The text of each entry whose line has the word. Searching is far faster than parsing."""
+    positions, position = [], log.find(word)
+    while position >= 0:
+        positions.append(position)
+        position = log.find(word, position + 1)
+    return [entry.text for line in _lines_at(log, positions) for entry in entries(line)]
 
 
-def _lines_at(log: str, places: Iterable[int]) -> Iterator[str]:
-    """In order, and each once."""
+def _lines_at(log: str, positions: Iterable[int]) -> Iterator[str]:
+    """The lines that contain the character positions, in order and each once."""
     end = 0
-    for at in sorted(places):
-        if at >= end:
-            end = log.find("\n", at) + 1 or len(log)
-            yield log[log.rfind("\n", 0, at) + 1 : end]
+    for position in sorted(positions):
+        if position >= end:
+            end = log.find("\n", position) + 1 or len(log)
+            yield log[log.rfind("\n", 0, position) + 1 : end]
 
 
 def from_line_with(log: str, word: str) -> str:
-    at = log.find(word)
-    return "" if at < 0 else log[log.rfind("\n", 0, at) + 1 :]
+    """The log from the first line that has the word, or "" if there is none."""
+    position = log.find(word)
+    return "" if position < 0 else log[log.rfind("\n", 0, position) + 1 :]
 
 
 def tail(log: str) -> str:
-    lines = (x for x in reversed(log.splitlines()) if x.strip() and not _ROUTINE.search(x))
-    return "\n".join([line[:_TAIL_WIDTH] for line in itertools.islice(lines, _TAIL_LINES)][::-1])
+    """The log's last few lines, without those that every session writes."""
+    lines = (line for line in reversed(log.splitlines()) if line.strip())
+    last = itertools.islice((line for line in lines if not _ROUTINE.search(line)), _TAIL_LINES)
+    return "\n".join(reversed([line[:_TAIL_WIDTH] for line in last]))
 
 
 def errors(log: str) -> tuple[str, ...]:
-    """The first few, since the later ones mostly follow from them."""
-    return _news((entry.text for entry in entries_with(log, _ERROR)), "")
+    """The first few errors in the log. The later ones mostly follow from them."""
+    return _distinct_messages((entry.text for entry in entries_with(log, _ERROR)), "")
 
 
 def complaints(log: str, message: str) -> tuple[str, ...]:
-    """What it adds to an error's message: logged or printed errors, or else warnings."""
+    """What the log adds to an error's message: logged or printed errors, or else warnings."""
     logged = (entry.text for entry in entries_with(log, _ERROR))
-    warned = (e.text for e in entries_with(log, _WARNING) if _OF_TROUBLE.search(e.text))
-    printed = (found[0] for found in _PRINTED.finditer(log))
-    return _news(itertools.chain(logged, printed), message) or _news(warned, message)
+    printed = (match[0] for match in _PRINTED_ERROR.finditer(log))
+    if distinct := _distinct_messages(itertools.chain(logged, printed), message):
+        return distinct
+    warnings = (entry.text for entry in entries_with(log, _WARNING))
+    return _distinct_messages(filter(_PROBLEM_WORDS.search, warnings), message)
 
 
-def _news(lines: Iterable[str], message: str) -> tuple[str, ...]:
-    """The runtime logs an error again at each level, with more words in front."""
-    said = [without_source_locations(message)] if message else []
-    news: list[str] = []
+def _distinct_messages(lines: Iterable[str], message: str) -> tuple[str, ...]:
+    """The first few lines that repeat neither `message` nor each other.
+
+    ONNX Runtime logs an error again at each level, with more words in front.
+    """
+    known = [without_source_locations(message)] if message else []
+    distinct: list[str] = []
     for line in itertools.islice(lines, 100):
         text = without_source_locations(line[: 4 * _TAIL_WIDTH])[:_TAIL_WIDTH]
-        if text and not any(text in each or each in text for each in (*said, *news)):
-            news.append(text)
-    return tuple(news[:_MOST_COMPLAINTS])
+        if text and not any(text in other or other in text for other in (*known, *distinct)):
+            distinct.append(text)
+    return tuple(distinct[:_MOST_MESSAGES])
 
 
 def without_source_locations(message: str) -> str:

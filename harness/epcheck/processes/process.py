@@ -1,4 +1,4 @@
-"""One worker process, with its log and a watchdog."""
+"""Starts one worker process, talks to it through pipes, and stops it when it breaks a limit."""
 
 from __future__ import annotations
 
@@ -16,28 +16,40 @@ import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NoReturn, cast
 
-from epcheck.processes import memory, replies
+from epcheck.processes import memory
 from epcheck.records.messages import Reply
 from epcheck.worker import batches, boot, wire
 
 LOG_LIMIT = 256 << 20
-"""Bytes that one request may log."""
+"""The most bytes that one request may log."""
 _WATCH_INTERVAL = 0.05
-_PIPE_BYTES = _CHATTER_BYTES = 1 << 20
+_PIPE_BYTES = _MOST_STARTUP_OUTPUT = 1 << 20
+_REPLY_THAT_ALWAYS_FITS, _IMPOSSIBLE_REPLY = 64 << 20, 1 << 48
+_REPLY_SHARE = 0.25
+"""The share of the free memory that a reply may take. Comparing outputs makes several copies."""
+_PYTHON_BYTES_PER_JSON_BYTE = 8
+
+
+class _ReplyRefusedError(Exception):
+    """A reply would harm the harness. The message completes "the worker ... and was stopped"."""
 
 
 class WorkerProcess:
-    """Raises OSError if the interpreter can't be started."""
+    """A running worker, with a watchdog thread that enforces its time, log and memory limits.
+
+    The constructor raises OSError if the interpreter can't be started.
+    """
 
     def __init__(self, python: str, env: Mapping[str, str]) -> None:
         self.timed_out = False
-        self.excess: str | None = None
-        """What it was stopped for, such as "logged more than 256 MiB"."""
+        self.stop_reason: str | None = None
+        """Why the process was killed, such as "logged more than 256 MiB"."""
         self._memory_limit = memory.worker_limit()
         self._deadline = math.inf
         self.greeted = False
+        """True once the process has shown that it is a worker."""
         self._log = _open_log()
         self._closing = threading.Event()
         started: Future[subprocess.Popen[bytes]] = Future()
@@ -62,15 +74,15 @@ class WorkerProcess:
         return self._child.poll() is None
 
     def exchange(self, frames: wire.Frames, timeout: float) -> Reply:
-        """Send the frames, if any, and return the answer. EOFError means that it has ended."""
-        with self._waiting(timeout):
+        """Sends the frames, if any, and returns the reply. Raises EOFError if the process ends."""
+        with self._deadline_in(timeout):
             self._await_greeting()
             wire.send(self._requests, frames)
-            return self._reply()
+            return self._receive_reply()
 
     @functools.cached_property
-    def room(self) -> int:
-        """Bytes that can be sent to a busy worker without waiting for it."""
+    def pipe_capacity(self) -> int:
+        """The bytes that can be sent to a busy worker without blocking. Enlarges the pipes."""
         if sys.platform != "linux":
             return 2048 if sys.platform == "win32" else 8192
         import fcntl
@@ -82,26 +94,29 @@ class WorkerProcess:
         return max(0, fcntl.fcntl(self._requests, fcntl.F_GETPIPE_SZ) // 2 - mmap.PAGESIZE)
 
     def send_ahead(self, frames: wire.Frames) -> None:
-        """No more than there is `room` for."""
-        with contextlib.suppress(OSError):  # its end shows where an answer is missing
+        """Sends frames without waiting for a reply. They must fit in `pipe_capacity`."""
+        with contextlib.suppress(OSError):  # a dead process shows when its reply is missing
             wire.send(self._requests, frames)
 
     def next_of_batch(self, timeout: float) -> tuple[Reply | None, str]:
-        """A reply, or None if it came too late, and its log. Raises EOFError as `exchange` does."""
-        with self._waiting(timeout):
-            reply = self._reply()
-            seconds, log = batches.receive_account(self._replies)
+        """Reads a batch's next reply and its log. The reply is None if it took too long.
+
+        Raises EOFError if the process ends.
+        """
+        with self._deadline_in(timeout):
+            reply = self._receive_reply()
+            seconds, log = batches.receive_trailer(self._replies)
         # The watchdog's clock runs only while the harness waits.
         return None if seconds > timeout + _WATCH_INTERVAL else reply, log
 
     def pause(self, paused: bool) -> None:
-        """Only on Linux does a paused process die with its parent."""
+        """Pauses or resumes the process, on Linux. Elsewhere it might outlive its parent."""
         if sys.platform == "linux" and self.alive:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, signal.SIGSTOP if paused else signal.SIGCONT)
 
     def take_log(self) -> str:
-        """What the process has written since the last call."""
+        """What the process has logged since the last call."""
         self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - LOG_LIMIT))
         text = self._log.read().decode(errors="replace")
         self._log.seek(0)
@@ -116,6 +131,7 @@ class WorkerProcess:
         return self._child.wait()
 
     def close(self) -> None:
+        """Kills the process, and frees its pipes, log and watchdog."""
         _kill(self._child)
         self._child.wait()
         self._closing.set()
@@ -125,7 +141,8 @@ class WorkerProcess:
                 stream.close()
 
     @contextlib.contextmanager
-    def _waiting(self, timeout: float) -> Iterator[None]:
+    def _deadline_in(self, timeout: float) -> Iterator[None]:
+        """Has the watchdog limit the block's time, and turns a broken pipe into EOFError."""
         self._deadline = time.monotonic() + timeout
         try:
             yield
@@ -134,32 +151,40 @@ class WorkerProcess:
         finally:
             self._deadline = math.inf
 
-    def _reply(self) -> Reply:
+    def _receive_reply(self) -> Reply:
+        """Reads a reply. If that is garbled or too large, kills the process and raises EOFError."""
         try:
-            return replies.receive(self._replies)
-        except replies.ReplyRefusedError as error:
-            self._stop_for(str(error))
-            raise EOFError from error
+            reply = wire.receive(self._replies, check_size=_check_reply_size)
+        except _ReplyRefusedError as error:
+            self._abort(str(error))
+        except (ValueError, TypeError, LookupError, RecursionError, MemoryError) as error:
+            self._abort(f"sent a reply that can't be read ({type(error).__name__})")
+        if not isinstance(reply, Reply):
+            self._abort("sent a garbled reply")
+        return reply
 
-    def _stop_for(self, excess: str) -> None:
-        self.excess = excess
+    def _abort(self, reason: str) -> NoReturn:
+        """Kills the process, and raises EOFError as if it had ended by itself."""
+        self.stop_reason = reason
         _kill(self._child)
+        raise EOFError
 
     def _await_greeting(self) -> None:
         # An interpreter's start-up files may print before the worker takes over its output.
-        left = _CHATTER_BYTES
+        remaining = _MOST_STARTUP_OUTPUT
         while not self.greeted:
-            line = self._replies.readline(left)
+            line = self._replies.readline(remaining)
             if not line:
                 raise EOFError
-            if not (left := left - len(line)):
-                self._stop_for("printed without end")
-                raise EOFError
+            remaining -= len(line)
+            if not remaining:
+                self._abort("printed without end")
             self.greeted = line.endswith(wire.GREETING)
 
     def _start_and_watch(
         self, python: str, env: Mapping[str, str], started: Future[subprocess.Popen[bytes]]
     ) -> None:
+        """The watchdog thread: starts the process, and kills it when it breaks a limit."""
         # Linux kills a worker when the *thread* that started it ends, so this one starts it.
         try:
             child = subprocess.Popen(
@@ -175,29 +200,42 @@ class WorkerProcess:
             started.set_exception(OSError(getattr(error, "strerror", None) or str(error)))
             return
         started.set_result(child)
-        memory.sacrifice_first(child.pid)
-        gauge = memory.MemoryWatchdog(child.pid, self._memory_limit)
+        memory.prefer_for_oom_kill(child.pid)
+        memory_watchdog = memory.MemoryWatchdog(child.pid, self._memory_limit)
         while not self._closing.wait(_WATCH_INTERVAL):
             if time.monotonic() > self._deadline:
                 self.timed_out = True
             elif os.fstat(self._log.fileno()).st_size > LOG_LIMIT:
-                self.excess = f"logged more than {LOG_LIMIT >> 20} MiB"
-            elif excess := gauge.excess():
-                self.excess = excess
+                self.stop_reason = f"logged more than {LOG_LIMIT >> 20} MiB"
+            elif stop_reason := memory_watchdog.stop_reason():
+                self.stop_reason = stop_reason
             elif child.poll() is None:
                 continue
             _kill(child)
             return
 
 
+def _check_reply_size(outline_bytes: int, tensor_bytes: int) -> None:
+    """Refuses a reply that there is no memory for, before it is allocated."""
+    size = _PYTHON_BYTES_PER_JSON_BYTE * outline_bytes + tensor_bytes
+    if size > _IMPOSSIBLE_REPLY:  # native code has written to the wrong descriptor
+        raise _ReplyRefusedError("sent a garbled reply")
+    if size <= _REPLY_THAT_ALWAYS_FITS:
+        return
+    most = _REPLY_SHARE * min(memory.available(), memory.worker_limit())
+    if size > most:
+        sent, fits = memory.in_gib(size), memory.in_gib(most)
+        raise _ReplyRefusedError(f"sent a reply of {sent}, where there is memory for {fits},")
+
+
 def _open_log() -> IO[bytes]:
-    """In append mode, which lets it be emptied while the worker keeps it open."""
+    """Opens a file for a worker's log. Append mode lets it be emptied while the worker writes."""
     if sys.platform == "win32":
         return tempfile.TemporaryFile("a+b", buffering=0)
     import fcntl
 
     try:
-        # Each line is a system call, and a session logs over a hundred.
+        # In memory, because each line is a system call, and a session logs over a hundred.
         log: IO[bytes] = os.fdopen(os.memfd_create("epcheck-log"), "a+b", buffering=0)
     except (AttributeError, OSError):
         log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
@@ -206,7 +244,7 @@ def _open_log() -> IO[bytes]:
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:
-    """End the worker and whatever it started, such as a compiler."""
+    """Kills the worker and whatever it started, such as a compiler."""
     if sys.platform == "win32":
         child.kill()
     else:

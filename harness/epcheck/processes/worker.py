@@ -1,4 +1,8 @@
-"""A worker as its callers see it: always there, and never raising on its behalf."""
+"""The harness's handle on a worker: a child process that executes requests.
+
+The process is started when it is needed, and again after it has died. Its crashes, timeouts and
+exceptions are never raised in the harness: they come back as a `WorkerFailure` in a `Response`.
+"""
 
 from __future__ import annotations
 
@@ -21,13 +25,13 @@ from epcheck.records.observations import Phase, WorkerFailure
 from epcheck.worker import batches, wire
 
 START_SECONDS = 300.0
-"""For starting the interpreter and loading a vendor's libraries from a cold disk."""
-_RECENT = _LONGEST_ERROR = 20_000
+"""The time limit for starting an interpreter and loading a vendor's libraries from a cold disk."""
+_RECENT_LOG_CHARS = _LONGEST_ERROR = 20_000
 
 
 @dataclass(frozen=True)
 class Response:
-    """What came of one request."""
+    """The outcome of one request: its value or its failure, and what was logged meanwhile."""
 
     value: Any = None
     failure: WorkerFailure | None = None
@@ -35,29 +39,29 @@ class Response:
     driver: DriverActivity | None = None
 
 
-Ask = tuple[Request, Phase, float]
+TimedRequest = tuple[Request, Phase, float]
 """A request, its phase and its time limit."""
 
 
 class Batch:
-    """A session's requests from its load on."""
+    """The requests of one session, from its creation on, encoded as one message."""
 
-    def __init__(self, asks: Sequence[Ask]) -> None:
-        self.limits = [(phase, timeout) for _, phase, timeout in asks]
-        self.message = batches.encode([message for message, _, _ in asks])
+    def __init__(self, requests: Sequence[TimedRequest]) -> None:
+        self.limits = [(phase, timeout) for _, phase, timeout in requests]
+        self.message = batches.encode([message for message, _, _ in requests])
 
 
 def request(function: str, *args: object) -> Request:
-    """A call of `module.function`, named below the epcheck package."""
+    """A request to call `module.function`, where the module is named below `epcheck`."""
     module, _, name = function.rpartition(".")
     return Request(f"epcheck.{module}", name, args)
 
 
 class Worker:
-    """Starts on first use, and again after it has died.
+    """Sends requests to a worker process, which starts on first use and again after a death.
 
-    `env` is laid over this process's environment; None removes a variable. Every new process
-    first answers `on_start`. No trouble shows `secrets`, which by default are those of `env`.
+    `env` overrides this process's environment; None removes a variable. Every new process first
+    executes `on_start`. Failures never show `secrets`, which by default are those of `env`.
     """
 
     name = ""
@@ -70,43 +74,47 @@ class Worker:
         on_start: Request | None = None,
         secrets: Secrets | None = None,
     ) -> None:
-        self.secrets = secrets or Secrets((k, v) for k, v in (env or {}).items() if v)
+        self.secrets = secrets or Secrets(
+            (key, value) for key, value in (env or {}).items() if value
+        )
         self._python = python or sys.executable
-        self._env = _environment(env or {}, foreign=python is not None)
+        self._env = _environment(env or {}, other_python=python is not None)
         self._on_start = on_start or Request("os", "getpid", ())
         self._process: WorkerProcess | None = None
         self._starting = False
+        """True while the reply to `on_start` is still unread."""
         self._recent_log = ""
-        self._owed: deque[Batch] = deque()
-        self._owed_bytes = 0
+        self._pending: deque[Batch] = deque()
+        """The batches that were sent ahead, and whose replies are still unread."""
+        self._pending_bytes = 0
         self.startup = Response()
+        """The latest process's response to `on_start`."""
 
     def launch(self) -> None:
-        """Begins what `start` waits for."""
+        """Starts a process without waiting for it to be ready."""
         if self._process is None:
-            with contextlib.suppress(OSError):  # `start` will meet it again
-                self._begin(WorkerProcess(self._python, self._env))
+            with contextlib.suppress(OSError):  # `start` will report the error
+                self._adopt(WorkerProcess(self._python, self._env))
 
     def inherit(self, other: Worker) -> None:
-        """Takes over a started process, if it is as one of its own would be."""
-        alike = (self._python, self._env) == (other._python, other._env)
-        if alike and self._process is None and other._process and not other._starting:
+        """Takes over another worker's started process, if its interpreter and environment match."""
+        same_setup = (self._python, self._env) == (other._python, other._env)
+        if same_setup and self._process is None and other._process and not other._starting:
             process, other._process = other._process, None
-            self._begin(process)
+            self._adopt(process)
 
     def start(self) -> Response:
-        """Make sure that a process is ready. Returns its answer to `on_start`."""
+        """Makes sure that a process is ready. Returns its response to `on_start`."""
         if not self._starting:
             if self._process is not None and self._process.alive:
                 return self.startup
             self.stop()
             try:
-                self._begin(WorkerProcess(self._python, self._env))
+                self._adopt(WorkerProcess(self._python, self._env))
             except OSError as error:
                 text = f"can't start Python: {error}"
-                return Response(
-                    failure=WorkerFailure("error", "start", text, exception=exit_reasons.NOT_PYTHON)
-                )
+                failure = WorkerFailure("error", "start", text, exception=exit_reasons.NOT_PYTHON)
+                return Response(failure=failure)
         assert self._process is not None
         self._starting = False
         self.startup = self._exchange(self._process, [], "start", START_SECONDS)
@@ -115,7 +123,8 @@ class Worker:
         return self.startup
 
     def ask(self, message: Request, phase: Phase, timeout: float) -> Response:
-        self._skip_batches()
+        """Sends a request and waits for its response. Batches that are pending are discarded."""
+        self._discard_batches()
         # A run or a teardown belongs to the process that holds the session, dead or alive.
         if self._process is None or self._starting or phase not in ("run", "teardown"):
             started = self.start()
@@ -127,39 +136,39 @@ class Worker:
         return self._exchange(self._process, wire.encode(message), phase, timeout)
 
     def send_ahead(self, batch: Batch) -> bool:
-        """False if there is no process, or sending would have to wait for it."""
+        """Sends a batch without waiting. Returns False if no process is ready or it would block."""
         process = None if self._starting else self._process
-        if process is None or self._owed_bytes + len(batch.message) > process.room:
+        if process is None or self._pending_bytes + len(batch.message) > process.pipe_capacity:
             return False
-        # One that died while idle must not cost this batch its result.
-        if not self._owed and not process.alive:
+        # A process that died while idle must not cost this batch its result.
+        if not self._pending and not process.alive:
             return False
         self._debug("requests sent ahead: %s", ", ".join(phase for phase, _ in batch.limits))
         process.send_ahead([batch.message])
-        self._owed.append(batch)
-        self._owed_bytes += len(batch.message)
+        self._pending.append(batch)
+        self._pending_bytes += len(batch.message)
         return True
 
-    def owes(self, batch: Batch) -> bool:
-        """Its answers come next. They are lost to `stop`, and to any other request."""
-        return bool(self._owed) and self._owed[0] is batch
+    def is_next(self, batch: Batch) -> bool:
+        """True if the batch's replies come next. `stop` and any other request discard them."""
+        return bool(self._pending) and self._pending[0] is batch
 
     def collect(self, batch: Batch) -> list[Response]:
-        """The answers that it `owes`, up to the first trouble."""
+        """Reads the responses to the next batch, up to its first failure."""
         assert self._process is not None
-        assert self.owes(batch)
-        self._owed_bytes -= len(self._owed.popleft().message)
+        assert self.is_next(batch)
+        self._pending_bytes -= len(self._pending.popleft().message)
         self._recent_log = ""
-        answers: list[Response] = []
+        responses: list[Response] = []
         for phase, timeout in batch.limits:
-            answers.append(self._next_of_batch(self._process, phase, timeout))
-            if answers[-1].failure:
+            responses.append(self._next_of_batch(self._process, phase, timeout))
+            if responses[-1].failure:
                 break
-        return answers
+        return responses
 
     @contextlib.contextmanager
     def resumed(self) -> Iterator[None]:
-        """From the end of the first such block on, the process runs only inside them."""
+        """Lets the process run during the block, and pauses it afterwards."""
         if self._process is not None:
             self._process.pause(False)
         yield
@@ -167,15 +176,16 @@ class Worker:
             self._process.pause(True)
 
     def stop(self) -> None:
-        self._owed.clear()
-        self._owed_bytes, self._starting = 0, False
+        """Kills the process, if there is one. The next request starts another."""
+        self._pending.clear()
+        self._pending_bytes, self._starting = 0, False
         if self._process is not None:
             self._debug("stopped")
-        process, self._process = self._process, None
-        if process is not None:
+            process, self._process = self._process, None
             process.close()
 
-    def _begin(self, process: WorkerProcess) -> None:
+    def _adopt(self, process: WorkerProcess) -> None:
+        """Makes `process` this worker's process, and sends it `on_start`."""
         self._process, self._starting = process, True
         self._debug("started %s, for %s", self._python, self.name or self._on_start.function)
         process.send_ahead(wire.encode(self._on_start))
@@ -186,32 +196,34 @@ class Worker:
         try:
             reply = process.exchange(frames, timeout)
         except EOFError:
-            return self._post_mortem(process, phase, timeout)
+            return self._response_to_death(process, phase, timeout)
         except BaseException:
             self.stop()  # interrupted halfway through a message
             raise
-        return self._of_reply(reply, phase, self._noted(process.take_log()))
+        return self._response_to(reply, phase, self._remember_log(process.take_log()))
 
     def _next_of_batch(self, process: WorkerProcess, phase: Phase, timeout: float) -> Response:
         try:
             reply, log = process.next_of_batch(timeout)
         except EOFError:
-            return self._post_mortem(process, phase, timeout)
+            return self._response_to_death(process, phase, timeout)
         except BaseException:
             self.stop()
             raise
-        log = self._noted(log)
+        log = self._remember_log(log)
         if reply is None:
             self._debug("timed out (%s) after %g s", phase, timeout)
             self.stop()
-            return Response(failure=exit_reasons.too_late(phase, timeout, self._tail()), log=log)
-        return self._of_reply(reply, phase, log)
+            failure = exit_reasons.of_timeout(phase, timeout, self._log_tail())
+            return Response(failure=failure, log=log)
+        return self._response_to(reply, phase, log)
 
-    def _skip_batches(self) -> None:
-        while self._owed:
-            failure = self.collect(self._owed[0])[-1].failure
+    def _discard_batches(self) -> None:
+        """Reads and drops the replies to all pending batches."""
+        while self._pending:
+            failure = self.collect(self._pending[0])[-1].failure
             if failure and not failure.is_clean_refusal:
-                self.stop()  # nobody is going to ask whether that has harmed the process
+                self.stop()  # the failure may have harmed the process, and nobody will check
 
     def _debug(self, template: str, *values: object) -> None:
         """Writes to the debug log. Arguments and results are left out: they hold users' data."""
@@ -219,11 +231,14 @@ class Worker:
             pid = self._process.pid if self._process else "-"
             LOG.debug("worker %s: %s", pid, self.secrets.hide(template % values))
 
-    def _tail(self) -> str:
+    def _log_tail(self) -> str:
+        """The last lines that the current session has logged, without secrets."""
         recent = self.secrets.hide(self._recent_log)
-        return native_log.tail(recent[recent.rfind("\n", 0, max(0, len(recent) - _RECENT)) + 1 :])
+        start = recent.rfind("\n", 0, max(0, len(recent) - _RECENT_LOG_CHARS)) + 1
+        return native_log.tail(recent[start:])
 
-    def _of_reply(self, reply: Reply, phase: Phase, log: str) -> Response:
+    def _response_to(self, reply: Reply, phase: Phase, log: str) -> Response:
+        """Converts a reply to a response, in which an exception becomes a failure."""
         if reply.raised is None:
             self._debug("reply (%s): %s", phase, type(reply.value).__name__)
             return Response(reply.value, log=log, driver=reply.driver)
@@ -231,48 +246,49 @@ class Worker:
         self._debug(
             "reply (%s): %s: %s\n%s", phase, raised.type_name, raised.message, raised.traceback
         )
-        text = reply.raised.message.strip() or reply.raised.type_name
+        text = raised.message.strip() or raised.type_name
         if phase == "call":
-            text = f"{reply.raised.type_name}: {text}\n{reply.raised.traceback}".rstrip()
-        text, tail = self.secrets.hide(text)[:_LONGEST_ERROR], self._tail()
-        failure = WorkerFailure(
-            "error", phase, text, log_tail=tail, exception=reply.raised.type_name
-        )
+            text = f"{raised.type_name}: {text}\n{raised.traceback}".rstrip()
+        text, tail = self.secrets.hide(text)[:_LONGEST_ERROR], self._log_tail()
+        failure = WorkerFailure("error", phase, text, log_tail=tail, exception=raised.type_name)
         return Response(failure=failure, log=log, driver=reply.driver)
 
-    def _post_mortem(self, process: WorkerProcess, phase: Phase, timeout: float) -> Response:
+    def _response_to_death(self, process: WorkerProcess, phase: Phase, timeout: float) -> Response:
+        """Cleans up after a process that ended during a request, and says why it ended."""
         status = process.wait()
-        log = self._noted(process.take_log())
-        tail = self._tail()
+        log = self._remember_log(process.take_log())
+        tail = self._log_tail()
         self._debug("died (%s) with status %s; its log ends:\n%s", phase, status, tail)
         self.stop()
-        return Response(
-            failure=exit_reasons.of_process(process, status, phase, timeout, tail), log=log
-        )
+        failure = exit_reasons.of_process(process, status, phase, timeout, tail)
+        return Response(failure=failure, log=log)
 
-    def _noted(self, log: str) -> str:
+    def _remember_log(self, log: str) -> str:
+        """Keeps the end of the log for a failure's tail. Returns the log without colour codes."""
         log = native_log.without_colour(log)
-        self._recent_log = (self._recent_log + log[-2 * _RECENT :])[-2 * _RECENT :]
+        kept = 2 * _RECENT_LOG_CHARS
+        self._recent_log = (self._recent_log + log[-kept:])[-kept:]
         return log
 
 
 class ForkingWorker(Worker):
-    """Answers each request in a new copy of its process, as `on_start` has left it."""
+    """A worker that executes each request in a new fork of its process, as `on_start` left it."""
 
     def ask(self, message: Request, phase: Phase, timeout: float) -> Response:
-        outer = super().ask(request("worker.forks.in_a_fork", message), phase, timeout)
+        outer = super().ask(request("worker.forks.execute_in_fork", message), phase, timeout)
         if outer.failure:
             return outer
         status, reply = outer.value
         if status or not reply:
-            failure = exit_reasons.death(status, phase, self._tail())
+            failure = exit_reasons.of_exit_status(status, phase, self._log_tail())
             return Response(failure=failure, log=outer.log)
-        return self._of_reply(wire.receive(io.BytesIO(reply)), phase, outer.log)
+        return self._response_to(wire.receive(io.BytesIO(reply)), phase, outer.log)
 
 
-def _environment(changes: Mapping[str, str | None], foreign: bool) -> dict[str, str]:
+def _environment(changes: Mapping[str, str | None], other_python: bool) -> dict[str, str]:
+    """The environment of a worker process. Another interpreter doesn't get this one's paths."""
     merged: dict[str, str | None] = dict(os.environ)
-    if foreign:
+    if other_python:
         merged |= {"PYTHONPATH": None, "PYTHONHOME": None, "PYTHONDONTWRITEBYTECODE": "1"}
     merged |= {**changes, "ORT_DISABLE_TELEMETRY": "1"}
     return {name: value for name, value in merged.items() if value is not None}

@@ -1,1 +1,1 @@
-"""Plain data that the layers share. Standard library only, as workers import it too."""
+"""Plain data that the layers share. It uses only the standard library, as workers import it too."""

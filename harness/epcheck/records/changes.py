@@ -1,4 +1,4 @@
-"""What changed between two runs or targets, and over the nights of a history."""
+"""The records of what changed between two runs or targets, and over the nights of a history."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ WORSE: tuple[ChangeKind, ...] = (
     "more_builds",
     "slower",
 )
+"""The kinds of change that are regressions."""
 TITLES: dict[ChangeKind, str] = {
     "new_failure": "New failures",
     "lost_coverage": "Lost coverage",
@@ -40,27 +41,29 @@ TITLES: dict[ChangeKind, str] = {
     "faster": "Speed-ups",
     "remark": "Changed, but no alarm",
 }
-"""In the order in which reports list them."""
+"""The heading for each kind of change, in the order in which reports list them."""
 LEAST_NIGHTS = 3
-"""For which a level must last, to make a `Step`."""
+"""How many nights a new level must last to count as a `Step`."""
 
 
 @dataclass(frozen=True)
 class Change:
+    """One difference between the old side and the new side of a comparison."""
+
     kind: ChangeKind
     case: str | None
-    """None, with `check`, where it is about a whole target."""
+    """None, like `check`, if the change is about a whole target."""
     target: str | None
     check: str | None
     before: str
     after: str
-    """In words, such as `pass`, `fail (crash)`, `2 copies` or `1.25 ms`."""
+    """Like `before`, a state in words, such as `pass`, `fail (crash)`, `2 copies` or `1.25 ms`."""
     detail: str = ""
     dry: bool = False
     ratio: float | None = None
-    """Of a time: after over before."""
+    """For a change of time: the new time divided by the old."""
     label: str = ""
-    """Of a time: what was timed, as in `Series`. `detail` names it too."""
+    """For a change of time: what was timed, as in `Series`. `detail` names it too."""
 
     @property
     def worse(self) -> bool:
@@ -69,6 +72,8 @@ class Change:
 
 @dataclass(frozen=True)
 class VersionChange:
+    """A component whose version differs between two runs."""
+
     name: str
     before: str | None
     after: str | None
@@ -78,11 +83,13 @@ class VersionChange:
 
 @dataclass(frozen=True)
 class Comparison:
+    """All the differences between two runs, two nights or two targets."""
+
     old: str
     new: str
-    """What was compared, in words: two files, two nights or two targets."""
+    """Like `old`, one side of the comparison in words: a file, a night or a target."""
     compared: int = 0
-    """Results that both sides have, and that at least one of them checked."""
+    """The number of results that both sides have, and that at least one side checked."""
     times_compared: int = 0
     changes: tuple[Change, ...] = ()
     """In the order of `TITLES`."""
@@ -90,15 +97,15 @@ class Comparison:
     notes: tuple[str, ...] = ()
     """What was not compared, and why."""
     times_refused: int = 0
-    """Times that both sides have, from unlike hardware."""
+    """The number of times that both sides have, but from different hardware."""
     times_unclear: int = 0
-    """Of `times_compared`, those too uncertain to rule a slowdown out."""
+    """How many of `times_compared` are too uncertain to rule out a slowdown."""
     still_failing: int = 0
-    """Results that fail alike on both sides, and that no baseline expects."""
+    """The number of results that fail alike on both sides, and that no baseline expects."""
     still_gone: tuple[str, ...] = ()
     """In a history: targets that were lost on an earlier night, and are not back."""
     unreadable: int = 0
-    """In a history: the files that can't be read."""
+    """In a history: the number of files that can't be read."""
 
     @property
     def worse(self) -> tuple[Change, ...]:
@@ -107,47 +114,54 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Night:
+    """The summary of one run in a history."""
+
     started: str
-    """ISO 8601, in UTC."""
+    """When the run started, in ISO 8601 and UTC."""
     complete: bool = True
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
-    """By target ("" for none), then by status; a known failure counts as `known`, not `fail`."""
+    """The number of results by target ("" for none), then by status.
+
+    A known failure counts as `known`, not as `fail`.
+    """
     versions: tuple[VersionChange, ...] = ()
-    """Since the night before."""
+    """The versions that changed since the night before."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """A lasting change of level."""
+    """A lasting change in the level of a timing series."""
 
     night: int
     """The index in `Trends.nights` of the first night at the new level."""
     before: float
     after: float
-    """The median seconds of each level."""
+    """The median seconds at the new level, as `before` is at the old."""
     versions: tuple[VersionChange, ...] = ()
 
 
 @dataclass(frozen=True)
 class Series:
-    """One time, night by night, on one kind of hardware."""
+    """One timing, night by night, on one kind of hardware."""
 
     measure: Measure
     case: str
     target: str
     label: str
-    """The shape, and where the tensors lie."""
+    """The input shape, and whether the tensors are on the device."""
     hardware: str
     seconds: tuple[float | None, ...]
-    """One for each of `Trends.nights`; None where it wasn't measured."""
+    """An entry for each of `Trends.nights`. None for a night without the measurement."""
     steps: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True)
 class Trends:
+    """The nights of a history, and the timings over them."""
+
     nights: tuple[Night, ...]
     """The oldest first. The last is this run."""
     series: tuple[Series, ...] = ()
-    """Those with the latest steps first."""
+    """The series with the latest steps come first."""
     notes: tuple[str, ...] = ()
     """What was left out, and why."""

@@ -1,4 +1,7 @@
-"""Copies between host and device: what the log says of them, and the graph that they sit in."""
+"""The records of the `memcpy` check: copies between host and device, and their causes.
+
+ONNX Runtime inserts a Memcpy node wherever a tensor crosses between the host and a device.
+"""
 
 from __future__ import annotations
 
@@ -9,30 +12,31 @@ from typing import Literal
 Direction = Literal["to_host", "from_host"]
 Memory = Literal["host", "device"]
 Scope = tuple[str, ...]
-"""The way to a subgraph, one entry for each level. Empty for the main graph."""
+"""The path to a subgraph, with one entry for each level. Empty for the main graph."""
 NodeKey = tuple[str, str]
-"""An operator type and a node's name: all that the log tells of a node."""
+"""An operator type and a node's name, which is all that the log says about a node."""
 
 MEMCPY: dict[str, Direction] = {"MemcpyToHost": "to_host", "MemcpyFromHost": "from_host"}
 
 
 @dataclass(frozen=True)
 class SessionLog:
-    """What the creation of a session told of single nodes and tensors."""
+    """What the log of a session's creation says about single nodes and tensors."""
 
     added: tuple[tuple[Direction, str], ...] = ()
+    """The direction and the tensor of each inserted copy."""
     placed: dict[str, tuple[NodeKey, ...]] = field(default_factory=dict)
-    """By provider, without the Memcpy nodes. The lists are empty where one provider has all."""
+    """Each provider's nodes, without Memcpy nodes. Empty if one provider has every node."""
     without_kernel: frozenset[NodeKey] = frozenset()
     kept_on_cpu: frozenset[str] = frozenset()
     """The names of the nodes that ONNX Runtime took for shape arithmetic."""
     rewrites: tuple[str, ...] = ()
-    """Each optimizer pass that changed the graph, as often as it did."""
+    """Each optimizer pass that changed the graph, listed once for each time that it did."""
 
 
 @dataclass(frozen=True)
 class Copies:
-    """The Memcpy nodes that ONNX Runtime inserted, subgraphs included."""
+    """The number of Memcpy nodes that ONNX Runtime inserted, subgraphs included."""
 
     to_host: int
     from_host: int
@@ -45,6 +49,8 @@ class Copies:
 
 @dataclass(frozen=True)
 class Copy:
+    """One copy of a tensor between host and device."""
+
     scope: Scope
     tensor: str
     direction: Direction
@@ -56,18 +62,20 @@ class Port:
 
     tensor: str
     memory: Memory | None
-    """Where the kernel wants or leaves it. None where that isn't known."""
+    """Where the kernel reads or writes the tensor. None if that isn't known."""
     index: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class PlacedNode:
+    """A node, with the provider that it was assigned to."""
+
     op: str
     name: str
     provider: str | None
     """None where the log can't tell this node from another."""
     reads: tuple[Port, ...]
-    """Explicit inputs only: what its subgraphs take from outside is theirs."""
+    """The explicit inputs only. What a subgraph reads from outside belongs to its own nodes."""
     writes: tuple[Port, ...]
 
 
@@ -77,11 +85,12 @@ class PlacedGraph:
 
     nodes: tuple[PlacedNode, ...]
     constants: frozenset[str] = frozenset()
-    """Its own initializers."""
+    """The names of this graph's own initializers."""
     scope: Scope = ()
     subgraphs: tuple[PlacedGraph, ...] = ()
 
     def nested(self) -> Iterator[PlacedGraph]:
+        """Yields this graph, and then its subgraphs at every depth."""
         yield self
         for graph in self.subgraphs:
             yield from graph.nested()
@@ -108,17 +117,19 @@ class Cause:
     reason: Reason
     why: str
     other_opset: int | None = None
-    """One at which the provider took such a node, alone."""
+    """Another opset at which the provider took such a node, when it was offered alone."""
     other_dtype: tuple[int, int] | None = None
-    """Likewise an element type of the node's, and the one that was put in its place."""
+    """An element type of the node, and a replacement with which the provider took the node."""
 
 
 @dataclass(frozen=True)
 class ExplainedCopy:
+    """A copy, with its cause and the size of its tensor."""
+
     copy: Copy
     cause: Cause
     node: str | None
-    """The node's name, or its operator and output where it has none."""
+    """The node that causes the copy: its name, or its operator and output if it has none."""
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
     bytes: int | None = None
@@ -126,12 +137,13 @@ class ExplainedCopy:
 
 @dataclass(frozen=True)
 class Prediction:
-    """The copies that ONNX Runtime's rules call for, set against those that it inserted."""
+    """The copies that ONNX Runtime's rules call for, compared with those that it inserted."""
 
     copies: tuple[Copy, ...] = ()
     undecided: tuple[str, ...] = ()
-    """The tensors that may or may not need a copy, for all that is known of their nodes."""
+    """The tensors whose nodes are too little known to say whether they need a copy."""
     violations: tuple[str, ...] = ()
+    """In words, each difference between the predicted copies and the inserted ones."""
 
 
 @dataclass(frozen=True)
@@ -149,17 +161,17 @@ class Capture:
     blockers: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     confirmed: bool = False
-    """A session with capture switched on was created, and the provider agreed."""
+    """True if a session was created with capture switched on, and the provider agreed."""
 
 
 @dataclass(frozen=True)
 class CopyReport:
-    """All that was found out about a session's copies."""
+    """The result of analysing a session's copies."""
 
     copies: tuple[ExplainedCopy, ...] = ()
     prediction: Prediction | None = None
     dims: dict[str, int] = field(default_factory=dict)
-    """The sizes at which the bytes are given."""
+    """The sizes of the symbolic dimensions for which the copies' bytes are given."""
     remedies: tuple[Remedy, ...] = ()
     capture: Capture | None = None
     gaps: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""What a `latency` result's metrics hold, and how to read them back."""
+"""The records in a `latency` result's metrics, and the functions that read them back from JSON."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ from typing import Any, Literal
 from epcheck.records.bindings import Memory
 
 CALM = 0.05
-"""The most of its time that a calm process loses to other work."""
+"""The largest share of its time that a process may lose to other work and count as undisturbed."""
 
 
 @dataclass(frozen=True)
 class TimingSeries:
-    """What a comparison needs of one timing: seconds, with an entry for each fresh process."""
+    """One timing as a comparison needs it. Each tuple has an entry for each fresh process."""
 
     medians: tuple[float, ...]
+    """The median seconds of a run."""
     floors: tuple[float, ...] = ()
-    """The quickest run, which other work on the machine moves least."""
+    """The seconds of the fastest run, which other work on the machine affects least."""
     references: tuple[float, ...] = ()
-    """A fixed workload's time between the blocks of runs: how fast the machine itself was."""
+    """The seconds of a fixed workload between batches of runs: how fast the machine itself was."""
     contention: tuple[float, ...] = ()
     """The share of the process's time that it lost to other work on the machine."""
     group: str | None = None
@@ -33,10 +34,10 @@ class TimingSeries:
 
 @dataclass(frozen=True)
 class Timing:
-    """One shape of one case on one target."""
+    """The measured latency of one case at one input shape on one target."""
 
     shape: str
-    """Such as `N=4`: its key in `median_seconds`."""
+    """The shape's key in `Latency.median_seconds`, such as `N=4`."""
     tensors: Memory
     """`host` is a plain `session.run`; `device` has inputs and outputs bound on the device."""
     median_seconds: float
@@ -45,15 +46,15 @@ class Timing:
     interval_seconds: tuple[float, float] | None = None
     """The median's 95% confidence interval."""
     percentile_seconds: dict[str, float] = field(default_factory=dict)
-    """Of `p90`, `p95`, `p99` and `p99.9`, those that there are enough samples for."""
+    """`p90`, `p95`, `p99` and `p99.9`, as far as there are enough samples for them."""
     samples: int = 0
     runs_per_second: float | None = None
     batch: int | None = None
-    """The symbolic first dimension that the inputs share."""
+    """The size of the symbolic first dimension that the inputs share."""
     create_seconds: float | None = None
     first_run_seconds: float | None = None
     peak_host_bytes: int | None = None
-    """Beyond what the process held before it created the session."""
+    """The peak memory beyond what the process held before it created the session."""
     peak_device_bytes: int | None = None
 
     @property
@@ -71,13 +72,13 @@ class Conditions:
 
     cpu: str | None = None
     cores: int | None = None
-    """Those that the process may use."""
+    """The number of cores that the process may use."""
     device: str | None = None
     driver: str | None = None
     software: bool = False
-    """The device is a software adapter."""
+    """True if the device is a software adapter."""
     precision: str | None = None
-    """As timed, which for NVIDIA's providers is coarser than what `parity` checks."""
+    """The precision as timed. For NVIDIA's providers it is coarser than what `parity` checks."""
     threads: int | None = None
     """The session's `intra_op_num_threads`; 0 is ONNX Runtime's own choice."""
     versions: dict[str, str] = field(default_factory=dict)
@@ -85,6 +86,8 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Latency:
+    """All that the `latency` check measured for one case on one target."""
+
     timings: tuple[Timing, ...]
     conditions: Conditions | None = None
     noise: str | None = None
@@ -94,23 +97,27 @@ class Latency:
 
     @property
     def median_seconds(self) -> dict[str, float]:
-        """By shape, with host tensors."""
+        """The median time of each shape, with host tensors."""
         return {each.shape: each.median_seconds for each in self.timings if each.tensors == "host"}
 
 
 def read_latency(metrics: Mapping[str, Any]) -> Latency | None:
-    """None if they hold no time. A bare `median_seconds` gives series of one entry."""
+    """Reads a result's metrics as a `Latency`. Returns None if they hold no time.
+
+    Metrics that have only `median_seconds` give series of one entry.
+    """
     try:
-        timings = tuple(map(_timing, metrics.get("timings") or ()))
+        timings = tuple(map(_read_timing, metrics.get("timings") or ()))
         conditions = metrics.get("conditions")
-        conditions = Conditions(**_known(Conditions, conditions)) if conditions else None
+        conditions = Conditions(**_known_fields(Conditions, conditions)) if conditions else None
         noise, remarks = metrics.get("noise"), tuple(map(str, metrics.get("remarks") or ()))
-    except (AttributeError, KeyError, TypeError, ValueError):  # a vendor's own, of the same name
+    except (AttributeError, KeyError, TypeError, ValueError):
+        # A vendor's test may record metrics of its own under the same names.
         timings, conditions, noise, remarks = (), None, None, ()
     medians = metrics.get("median_seconds")
     if not timings and isinstance(medians, Mapping):
         timings = tuple(
-            Timing(str(shape), "host", seconds, TimingSeries((seconds,)), _dims(str(shape)))
+            Timing(str(shape), "host", seconds, TimingSeries((seconds,)), _parse_dims(str(shape)))
             for shape, seconds in medians.items()
             if _is_time(seconds)
         )
@@ -118,30 +125,37 @@ def read_latency(metrics: Mapping[str, Any]) -> Latency | None:
 
 
 def build_series(nights: Sequence[Mapping[str, Any]]) -> TimingSeries | None:
-    """The time spent building, from the metrics of one or more like `rebuilds` results."""
+    """A series of the total build time in each night's `rebuilds` metrics.
+
+    Returns None if no night has build times, or if any night's total is zero.
+    """
     listed = (metrics.get("build_seconds") for metrics in nights)
     totals = tuple(sum(filter(_is_time, each)) for each in listed if isinstance(each, list))
     return TimingSeries(totals, of="build") if totals and all(totals) else None
 
 
-def _timing(data: Mapping[str, Any]) -> Timing:
-    given, lists = _known(Timing, data), _known(TimingSeries, data["series"])
-    lists |= {key: tuple(value) for key, value in lists.items() if isinstance(value, list)}
-    given["series"] = series = TimingSeries(**lists)
-    times = (given["median_seconds"], *series.medians, *series.floors, *series.references)
+def _read_timing(data: Mapping[str, Any]) -> Timing:
+    """Reads one entry of `timings`. Raises one of the errors that `read_latency` catches."""
+    timing, series_fields = _known_fields(Timing, data), _known_fields(TimingSeries, data["series"])
+    for key, value in series_fields.items():
+        if isinstance(value, list):
+            series_fields[key] = tuple(value)
+    timing["series"] = series = TimingSeries(**series_fields)
+    times = (timing["median_seconds"], *series.medians, *series.floors, *series.references)
     if not (series.medians and all(map(_is_time, times))):
         raise ValueError("not a time")
-    if interval := given.get("interval_seconds"):
-        given["interval_seconds"] = tuple(interval)
-    return Timing(**given)
+    if interval := timing.get("interval_seconds"):
+        timing["interval_seconds"] = tuple(interval)
+    return Timing(**timing)
 
 
-def _known(record: Any, data: Mapping[str, Any]) -> dict[str, Any]:
-    """A later epcheck may have added keys."""
+def _known_fields(record: Any, data: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of `data` that are fields of `record`. A later epcheck may have added keys."""
     return {each.name: data[each.name] for each in fields(record) if each.name in data}
 
 
-def _dims(shape: str) -> dict[str, int]:
+def _parse_dims(shape: str) -> dict[str, int]:
+    """Parses a shape such as `N=4, S=128`."""
     pairs = (part.strip().partition("=") for part in shape.split(","))
     return {name: int(size) for name, _, size in pairs if size.isdecimal()}
 

@@ -1,4 +1,4 @@
-"""What travels between the harness and a worker."""
+"""The messages that travel between the harness and a worker process."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ from typing import Any, Literal
 
 CPU = "CPUExecutionProvider"
 CANNOT_CARRY = "CannotCarryError"
-"""The exception for a value that onnxruntime's Python API can't pass in or out."""
+"""The name of the exception for a value that onnxruntime's Python API can't pass in or out."""
 UNWRITTEN = 0x5A
-"""Each byte of the host memory that a run is handed. As a float it is neither NaN nor small."""
+"""The byte that fills host memory which a run allocates. As a float it is not NaN or small."""
+
+LOG_VERBOSE, LOG_INFO, LOG_WARNING, LOG_ERROR, LOG_FATAL = range(5)
+"""ONNX Runtime's log severity levels."""
 
 Options = dict[str, str]
 Stack = tuple[tuple[str, Options], ...]
@@ -18,7 +21,7 @@ Stack = tuple[tuple[str, Options], ...]
 
 @dataclass(frozen=True)
 class Request:
-    """Call `function` of `module` in the worker."""
+    """Asks a worker to call `function` of `module` with `args`."""
 
     module: str
     function: str
@@ -26,23 +29,24 @@ class Request:
 
 
 DESCRIBE = Request("epcheck.worker.prepare", "describe", ())
-"""Answered with an `Installation`."""
+"""Asks a worker for its `Installation`."""
 
 
 @dataclass(frozen=True)
 class DriverActivity:
-    """A dry driver's own account of one request."""
+    """What a dry driver, the stand-in for a GPU's libraries, counted during one request."""
 
     builds: int = 0
     engine_loads: int = 0
     kernel_launches: int = 0
     limits: tuple[str, ...] = ()
+    """A sentence for each time that the dry driver could not do something."""
     engines_run: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class WorkerException:
-    """An exception inside the worker."""
+    """An exception that a request raised inside the worker."""
 
     type_name: str
     message: str
@@ -51,6 +55,8 @@ class WorkerException:
 
 @dataclass(frozen=True)
 class Reply:
+    """A worker's reply to one request: the returned value, or the exception."""
+
     value: Any = None
     raised: WorkerException | None = None
     driver: DriverActivity | None = None
@@ -65,12 +71,13 @@ class WorkerSetup:
     package: str | None = None
     device: int = 0
     dry_family: str | None = None
+    """The dry driver to install in place of the vendor's libraries, if any."""
     native_parts: tuple[str, ...] = ()
     """Which of the wheel's `libonnxruntime_providers_<part>.so` need a vendor's libraries."""
-    default_log_severity: int = 2
-    run_log_severity: int = 2
+    default_log_severity: int = LOG_WARNING
+    run_log_severity: int = LOG_WARNING
     behind: tuple[WorkerSetup, ...] = ()
-    """The other members of a stack."""
+    """The setups of a stack's other members, in order of priority."""
     session_options: Options = field(default_factory=dict)
 
 
@@ -81,14 +88,16 @@ class Installation:
     python: str
     version: str
     providers: tuple[str, ...]
+    """The providers in this build. `known_providers` has all that the release knows by name."""
     known_providers: tuple[str, ...]
     wheels: dict[str, str]
-    """Every distribution that claims the `onnxruntime` package. More than one is a mix."""
+    """The version of each distribution that installs `onnxruntime`. Several mean a mixed install.
+    """
 
 
 @dataclass(frozen=True)
 class SetupReply:
-    """What came of a `WorkerSetup`."""
+    """What a worker found when it loaded the provider of a `WorkerSetup`."""
 
     provider: str
     device: str | None = None
@@ -97,20 +106,24 @@ class SetupReply:
     missing_libraries: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Each library that would not load, with the other major versions of it that are there."""
     behind: tuple[SetupReply, ...] = ()
-    """The other members of a stack."""
+    """The replies for a stack's other members, in order of priority."""
     plugin: bool = False
 
 
 @dataclass(frozen=True)
 class LoadReply:
+    """The reply to the creation of a session."""
+
     providers: tuple[str, ...]
     seconds: float
     taken: dict[str, tuple[str, ...]] | None = None
-    """See `Placement.taken`."""
+    """The operators that each provider was given. See `Placement.taken`."""
 
 
 @dataclass(frozen=True)
 class RunReply:
+    """The reply to one run of a session."""
+
     providers: tuple[str, ...]
     seconds: float
     outputs: dict[str, Any]
@@ -119,7 +132,7 @@ class RunReply:
 
 @dataclass(frozen=True)
 class ResourceUsage:
-    """What a process holds. None where that can't be read."""
+    """The resources that a process holds. A field is None if it can't be read."""
 
     heap_bytes: int | None
     device_bytes: int | None
@@ -133,6 +146,7 @@ class RaceJob:
 
     kind: Literal["run", "copy", "open"]
     session: int
+    """The key of an open session, for `run` and `copy`. `open` uses `model` and `stack`."""
     feeds: dict[str, Any]
     model: str = ""
     stack: Stack = ()
@@ -140,13 +154,13 @@ class RaceJob:
 
 @dataclass(frozen=True)
 class RaceAttempt:
-    """One attempt at a race between jobs."""
+    """The outcome of running several jobs at once, each on its own thread."""
 
     calls: int
     overlaps: int
-    """The calls that began while another was under way."""
+    """The number of calls that began while another was under way."""
     odd_answers: tuple[list[dict[str, Any]], ...]
-    """For each job, those furthest from what it gets alone."""
+    """For each job, the outputs that differ most from those that it gives alone."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What was seen on a provider. The checks judge these and nothing else."""
+"""The records of what was observed while a provider ran a session, which the checks judge."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ StoredProfile = dict[str, dict[int, tuple[tuple[int, int, int], ...]]]
 """A TensorRT `.profile` file: by tensor and axis, a (min, opt, max) for each profile."""
 
 CANNOT_PROFILE = "CannotProfileError"
-"""Stands for the exception of a model for which no explicit profile can be given."""
+"""The `WorkerFailure.exception` of a model for which no explicit profile can be given."""
 _CLEAN_REFUSAL = re.compile(
     r"Could not find an implementation for|Provider type for .* is not set"
     r"|Unsupported model IR version|only \*guarantees\* support for models stamped"
     r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
     r"|is not currently registered or supported"
 )
-# The nodes as written had kernels, or they wouldn't have been assigned and then fused.
+# No clean refusal: the original nodes had kernels, or they wouldn't have been assigned and fused.
 _FUSED_WITHOUT_KERNEL = re.compile(r"Failed to find kernel for \S+ \(node:'[^']*(Fusion|fused)")
 
 
 @dataclass(frozen=True)
 class WorkerFailure:
-    """Why a request to a worker gave no answer."""
+    """The error, crash or timeout with which a request to a worker ended."""
 
     kind: Literal["error", "crash", "timeout"]
     phase: Phase
@@ -36,27 +36,32 @@ class WorkerFailure:
     signal: str | None = None
     log_tail: str = ""
     step: int | None = None
+    """The index of the run that failed, if it was a run."""
     exception: str | None = None
+    """The name of the exception's class, for an error."""
     logged: tuple[str, ...] = ()
     """What the log says of an error, beyond its message."""
 
     @property
     def is_clean_refusal(self) -> bool:
-        """The model was turned down before anything was run or built for it."""
-        at_load = self.kind == "error" and self.phase == "load"
-        if at_load and self.exception in (CANNOT_CARRY, CANNOT_PROFILE):
+        """True if the model was refused before anything was run or built for it."""
+        if self.kind != "error" or self.phase != "load":
+            return False
+        if self.exception in (CANNOT_CARRY, CANNOT_PROFILE):
             return True
-        refused = at_load and _CLEAN_REFUSAL.search(self.message) is not None
+        refused = _CLEAN_REFUSAL.search(self.message) is not None
         return refused and not _FUSED_WITHOUT_KERNEL.search(self.message)
 
 
 @dataclass(frozen=True)
 class Build:
+    """One compilation of an engine by a provider."""
+
     engine: str | None
-    """None where the provider's log doesn't name it."""
+    """The engine's name. None if the provider's log doesn't give it."""
     seconds: float | None
     key: str | None = None
-    """Where a provider logs each use of what it has built: what tells one from another."""
+    """Identifies what was built, for a provider that logs each use of it and not only the build."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class SuspectedBuild:
     busy_seconds: float
     """The lesser of wall and CPU time: neither a loaded machine nor many threads add to it."""
     repeat_seconds: float
+    """The time of the same run when it was repeated at once."""
 
 
 @dataclass(frozen=True)
@@ -73,15 +79,17 @@ class Placement:
     """Where the nodes of the optimized graph run. Memcpy nodes are left out."""
 
     nodes: dict[str, int]
-    """By provider. A compiled partition is one node."""
+    """The number of nodes on each provider. A compiled partition is one node."""
     ops: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """By provider. ONNX Runtime lists them only when several providers share the graph."""
+    """Each provider's operators. ONNX Runtime lists them only if providers share the graph."""
     taken: dict[str, tuple[str, ...]] | None = None
-    """By provider, the operators that it was given, before it fused or compiled them.
+    """The operators that each provider was given, before it fused or compiled them.
 
-    None where the release doesn't record them."""
+    None if this release of ONNX Runtime doesn't record them.
+    """
 
     def ran_on(self, provider: str) -> bool:
+        """True if the provider took a node. Always true of the CPU provider."""
         # A graph that folds into constants has no node, and the CPU computed those.
         return provider == CPU or self.nodes.get(provider, 0) > 0
 
@@ -92,30 +100,31 @@ class Passes:
 
     ran: tuple[str, ...] = ()
     modified: tuple[str, ...] = ()
-    """Those that changed the graph, or began and never ended."""
+    """The passes that changed the graph, or that began and never ended."""
 
 
 @dataclass(frozen=True)
 class CallRecord:
-    """The creation of a session, or one run of it."""
+    """The record of one call: the creation of a session, or one run of it."""
 
     seconds: float
     builds: tuple[Build, ...] | None = None
     """None where the provider gives no evidence of its builds."""
     engines_written: int | None = None
-    """Files written to the engine cache: a second witness. None where there is no cache."""
+    """The number of files written to the engine cache, which confirms `builds`. None without one.
+    """
     outputs: dict[str, Any] = field(default_factory=dict)
     contradiction: str | None = None
-    """How its log shows that lines about builds are missing."""
+    """How the call's log shows that lines about builds are missing."""
     suspicion: SuspectedBuild | None = None
 
 
 @dataclass(frozen=True)
 class SessionRecord:
-    """One session from creation to teardown, as far as it got."""
+    """The record of one session from creation to teardown, as far as it got."""
 
     provider: str
-    """In a stack, the first member that took a node."""
+    """ONNX Runtime's name for the provider. In a stack, the first member that took a node."""
     dry: bool
     load: CallRecord | None = None
     runs: tuple[CallRecord, ...] = ()
@@ -124,27 +133,30 @@ class SessionRecord:
     """None where the log didn't hold the evidence."""
     failure: WorkerFailure | None = None
     cold: bool = True
-    """Nothing that an earlier session built was at hand."""
+    """True if the session could reuse nothing that an earlier session had built."""
     steady_seconds: tuple[float, ...] | None = None
     """Each step's time when it is repeated."""
     driver: tuple[DriverActivity, ...] = ()
-    """A dry driver's account of each request, a failed one included."""
+    """What the dry driver counted during each request, including a request that failed."""
     passes: Passes = Passes()
     derived_options: Options = field(default_factory=dict)
     """What was added to the target's options for this model, such as a profile."""
     seconds: float = 0.0
-    """The wall time of it all, which is what doing it again may cost."""
+    """The wall time of the whole session, which is what repeating it may cost."""
     ignored_options: dict[str, str] = field(default_factory=dict)
     """Each option that the provider was seen to ignore, with the evidence."""
     stored_profiles: dict[str, StoredProfile] = field(default_factory=dict)
-    """Those in the engine folder when the session ended, by the stem of the file."""
+    """The profiles in the engine folder when the session ended, by the stem of the file."""
     stack: tuple[str, ...] = ()
     """The providers of a stack's members, in order of priority."""
     logged: tuple[str, ...] = ()
-    """The errors that were logged while the provider took no node."""
+    """The errors that were logged at creation, if the provider took no node."""
 
     def but(self, **changes: Any) -> SessionRecord:
-        """As `dataclasses.replace`, at a tenth of the time: a trial is changed at every stage."""
+        """Returns a changed copy, like `dataclasses.replace` but ten times as fast.
+
+        The speed matters because a record is changed after every call of a session.
+        """
         assert changes.keys() <= vars(self).keys()
         changed = object.__new__(SessionRecord)
         vars(changed).update(vars(self), **changes)
@@ -152,15 +164,17 @@ class SessionRecord:
 
     @property
     def stages(self) -> tuple[CallRecord, ...]:
+        """The session's creation, followed by its runs."""
         return () if self.load is None else (self.load, *self.runs)
 
     @property
     def fell_back(self) -> bool:
+        """True if the provider took no node, so that other providers did all the work."""
         return self.placement is not None and not self.placement.ran_on(self.provider)
 
     @property
     def builds(self) -> list[int] | None:
-        """Builds at creation and in each run. None where there is no evidence."""
+        """The number of builds at creation and in each run. None if there is no evidence."""
         if any(stage.builds is None for stage in self.stages):
             return None
         return [len(stage.builds or ()) for stage in self.stages]

@@ -1,4 +1,4 @@
-"""What a user may set in place of a derived tolerance."""
+"""The tolerance that a user may set for a case, beside the one that epcheck derives."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Override:
-    """An element may also differ by `atol + rtol * abs(wanted)`."""
+    """A user's tolerance: an element may also differ by `atol + rtol * abs(expected)`."""
 
     reason: str
     rtol: float = 0.0

@@ -1,4 +1,4 @@
-"""Verdicts, and the contents of results.json."""
+"""The verdict of a check, and the records that results.json stores."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from epcheck.records.changes import Comparison, Trends
 from epcheck.records.targets import TargetInfo
 
 FORMAT = 1
+"""The version of the format of results.json."""
 
 Status = Literal["pass", "fail", "fallback", "unsupported", "inconclusive", "not_run"]
 Kind = Literal["mismatch", "error", "crash", "timeout", "budget", "invariant"]
@@ -19,6 +20,8 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a check concluded from one observation."""
+
     status: Status
     message: str = ""
     kind: Kind | None = None
@@ -28,13 +31,14 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Result:
-    """One case on one target under one check."""
+    """The outcome of one check of one case on one target."""
 
     case: str
     target: str | None
     check: str
     status: Status
     known: bool = False
+    """True if a baseline expects this failure."""
     kind: Kind | None = None
     blame: Blame | None = None
     message: str = ""
@@ -42,14 +46,14 @@ class Result:
     metrics: dict[str, Any] = field(default_factory=dict)
     dry: bool = False
     baseline: str | None = None
-    """What a baseline says of it: a known failure's cause, or that it is fixed."""
+    """What a baseline says about the result: a known failure's cause, or that it is fixed."""
     fixed: bool = False
     repeat: str | None = None
     """For a failure, the command that repeats it."""
     accepted: bool = False
-    """A baseline accepts its status, which is neither `pass` nor `fail`."""
+    """True if a baseline accepts the status, which is neither `pass` nor `fail`."""
     properties: dict[str, Any] = field(default_factory=dict)
-    """From `record_property`. In results.json, `metrics` has a copy of those that it lacks."""
+    """The values from `record_property`. In results.json, `metrics` has a copy of any it lacks."""
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -62,28 +66,32 @@ class Result:
 
 @dataclass(frozen=True)
 class Results:
+    """The contents of results.json."""
+
     format: int
     environment: dict[str, Any]
     targets: dict[str, TargetInfo]
     results: tuple[Result, ...]
     complete: bool = True
-    """False while the run goes on, and for good if it was cut short."""
+    """False while the run goes on, and afterwards if it was cut short."""
     asked: dict[str, Any] = field(default_factory=dict)
     """The checks and budgets that were asked for by name."""
     shard: dict[str, Any] | None = None
-    """Of a `--shard` run: its `index` and `count`, and the `plan` that all its fellows share."""
+    """For a `--shard` run: its `index` and `count`, and the `plan` that all shards share."""
     gaps: tuple[str, ...] = ()
-    """Why it isn't complete, where that is known: a missing shard, a lost worker."""
+    """Why the run isn't complete, if that is known: a missing shard, a lost worker."""
     stale: tuple[dict[str, Any], ...] = ()
     """The user's baseline entries that excuse nothing any more."""
     findings: tuple[dict[str, Any], ...] = ()
     """The failures by cause, once the run has ended. See `results.findings`."""
     coverage: dict[str, Any] = field(default_factory=dict)
-    """By target, once the run has ended. See `results.coverage`."""
+    """Each target's operator coverage, once the run has ended. See `results.coverage`."""
     changes: Comparison | None = None
     """With a history: what changed since the night before."""
     trends: Trends | None = None
     """With a history: its nights, up to this one."""
     last_good: tuple[Result, ...] = ()
-    """With a history: each result that has got worse as it was before, which later nights must
-    match until the change is accepted."""
+    """With a history: the earlier state of each result that has got worse.
+
+    Later nights must match that state until the change is accepted.
+    """

@@ -1,4 +1,4 @@
-"""The values of a mismatch's `symptom` metric."""
+"""The values of the `symptom` metric, which says in what way an output of a mismatch is wrong."""
 
 FORM = "wrong shape or type"
 VALUES = "wrong values"
@@ -18,4 +18,4 @@ THROUGH_FLOATS = "large integers are rounded"
 CUT_TO_32_BITS = "64-bit integers are cut to 32 bits"
 
 OF_A_TYPE = (NAN_LOST, SATURATED, SINGLE_PRECISION, THROUGH_FLOATS, CUT_TO_32_BITS)
-"""They come of how a provider treats a type, whatever the operator."""
+"""The symptoms that come from how a provider treats an element type, whatever the operator."""

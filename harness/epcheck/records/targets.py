@@ -1,4 +1,7 @@
-"""A target as it is declared, and as a probe found it."""
+"""The records of a target: as it is declared, and as a probe found it.
+
+A target is what tests run on: a provider, with its options and a Python interpreter.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,11 @@ from typing import Literal
 from epcheck.records.messages import Options
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
-"""From the finest to the coarsest."""
+"""The precisions that a provider may compute in, from the finest to the coarsest."""
 Need = Literal[
     "device_memory", "explicit_profiles", "real_numbers", "build_evidence", "engine_cache", "plugin"
 ]
+"""A capability that a test can require and a target can offer."""
 
 DRY_SUFFIX = "-dry"
 
@@ -21,16 +25,16 @@ class Support:
     """An operator that a vendor says the provider runs."""
 
     op: str
-    """With its domain in front, unless it is one of ONNX's."""
+    """The operator's type, with its domain in front unless it is one of ONNX's."""
     first_opset: int = 0
     last_opset: int | None = None
     dtypes: tuple[str, ...] = ()
-    """As ONNX text spells them. With none, all."""
+    """The element types, as ONNX's text format spells them. Empty means all types."""
 
 
 @dataclass(frozen=True)
 class TargetSpec:
-    """A provider, its options and an interpreter."""
+    """The declaration of a target: a provider, its options and an interpreter."""
 
     name: str
     provider: str | None = None
@@ -41,48 +45,52 @@ class TargetSpec:
     options: Options = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     dry: bool = False
+    """True if the provider runs on a stand-in driver in place of a GPU."""
     explicit_profiles: bool = False
     static_shapes: bool = False
-    """It is given each model with fixed input shapes, in a session for each."""
+    """True if each model is given fixed input shapes, with a session for each shape."""
     precision: Precision | None = None
     configured: bool = False
-    """The user's configuration mentions it."""
+    """True if the user's configuration mentions the target."""
     build_log: str | None = None
-    """A regular expression for the line that tells of a build, in place of the provider's own."""
+    """A regular expression for the log line of a build. It replaces the provider's own patterns."""
     cache_option: str | None = None
     """The provider option that names its cache folder."""
     cache_glob: str | None = None
-    """The files in that folder of which each build writes one."""
+    """Matches the files in the cache folder of which each build writes one."""
     cache_options: Options = field(default_factory=dict)
     """Further options that turn the cache on."""
     stack: tuple[TargetSpec, ...] = ()
-    """A stack's members, in order of priority. Its provider and options are the first's."""
+    """A stack's members, in order of priority. `provider` and `options` are the first member's."""
     wraps: tuple[str, ...] = ()
     """The targets whose coverage and numbers this one must match."""
     other_options: tuple[Options, ...] = ()
-    """Sets of options that another session of the process might lay over these."""
+    """Sets of options with which another session in the process might override `options`."""
     supports: tuple[Support, ...] = ()
     dealt_device: int | str | None = None
-    """The one of several devices that this process was given."""
+    """The device that this process was assigned, if the run is spread over several."""
     session_options: Options = field(default_factory=dict)
-    """ONNX Runtime's configuration entries, for each of its sessions."""
+    """ONNX Runtime's configuration entries for each of the target's sessions."""
 
     @property
     def entry(self) -> str:
-        """Its name in a `Stack`. A plugin's provider may be unknown until the library is loaded."""
+        """The target's name in a `Stack`. A plugin's provider may be unknown until it is loaded."""
         return self.provider or self.library or self.package or ""
 
 
 @dataclass(frozen=True)
 class TargetInfo:
-    """An entry under `targets` in results.json. A target's `env` stays out: it may be secret."""
+    """What a probe found out about a target: an entry under `targets` in results.json.
+
+    The target's `env` is left out, because it may hold secrets.
+    """
 
     available: bool
     dry: bool = False
     installed: bool = True
     configured: bool = False
     required: bool = False
-    """The run is incomplete without it."""
+    """True if the run is incomplete without this target."""
     provider: str | None = None
     device: str | None = None
     precision: Precision | None = None
@@ -90,6 +98,7 @@ class TargetInfo:
     options: Options = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     cause: str | None = None
+    """Why the target is not available. `cure` says what to do about that."""
     cure: str | None = None
     warnings: tuple[str, ...] = ()
     stack: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Timed runs: what a worker is asked, and what it saw."""
+"""A worker's replies while it times a session for the `latency` check."""
 
 from __future__ import annotations
 
@@ -8,32 +8,33 @@ from typing import Any
 
 @dataclass(frozen=True)
 class TimedSession:
-    """A session that is warm and ready to be timed."""
+    """A session that is warmed up and ready to be timed."""
 
     providers: tuple[str, ...]
     taken: dict[str, tuple[str, ...]] | None
+    """The operators that each provider was given. See `Placement.taken`."""
     create_seconds: float
     first_run_seconds: float
     outputs: dict[str, Any]
-    """Of the first run."""
+    """The outputs of the first run."""
     peak_host_bytes: int | None
     peak_device_bytes: int | None
 
 
 @dataclass(frozen=True)
 class SampleBatch:
-    """Runs in a row. The arrays have an entry for each run."""
+    """The timings of consecutive runs. `seconds` and `busy` are arrays with an entry per run."""
 
     seconds: Any
     busy: Any
-    """How many of the process's threads were on a core, on average. Zeros where it is unknown."""
+    """How many of the process's threads were on a core, on average. Zeros if it is unknown."""
     wall_seconds: float
     busy_seconds: float
     waiting_seconds: float
-    """What its threads spent ready to run while others had the cores, summed."""
+    """The total time that the threads were ready to run while other work had the cores."""
     reference_seconds: Any
-    """A fixed workload, a few times over, right after the runs."""
+    """The times of a fixed workload that was run a few times right after the batch."""
     threads: int
-    """Those that its runs keep busy; 0 where the platform tells nothing of threads."""
+    """The number of threads that the runs keep busy; 0 if the platform doesn't say."""
     pinned: bool = False
-    """An extra block in search of an undisturbed run. It doesn't count towards the median."""
+    """True for an extra batch that looks for an undisturbed run. The median leaves it out."""

@@ -1,7 +1,8 @@
-"""Several requests in one message, sent while the worker may still be busy with earlier ones.
+"""Batches: several requests in one message, sent while the worker may still be busy.
 
-Each is answered as soon as it is done, so that a crash names its phase. The harness may read the
-answer much later, so the worker itself cuts off the request's piece of the log, and times it.
+The worker replies to each request as soon as it is done, so that a crash names its phase. The
+harness may read the reply much later, so the worker itself times the request and cuts off its part
+of the log. Both follow the reply as a trailer.
 """
 
 from __future__ import annotations
@@ -16,36 +17,39 @@ from typing import IO
 from epcheck.records.messages import Request
 from epcheck.worker import wire
 
-_ACCOUNT = struct.Struct("<dQ")
+_TRAILER = struct.Struct("<dQ")
+"""A request's seconds, and the size of the log that follows."""
 _STDERR = 2
 
 
 def encode(requests: Sequence[Request]) -> bytes:
+    """Encodes requests as one message."""
     # As bytes, so that the worker can leave narrow types as bits: ml_dtypes is slow to import.
     return b"".join(wire.encode(b"".join(wire.encode(list(requests)))))
 
 
-def answers(
-    batch: bytes, answer: Callable[[Request], tuple[wire.Frames, bool]]
+def replies(
+    batch: bytes, execute: Callable[[Request], tuple[wire.Frames, bool]]
 ) -> Iterator[wire.Frames]:
-    """Up to the first request that raises."""
+    """Executes a batch up to the first request that raises. Yields each reply and its trailer."""
     for request in wire.receive(io.BytesIO(batch), typed=False):
         started = time.monotonic()
-        frames, went_well = answer(request)
+        frames, succeeded = execute(request)
         seconds = time.monotonic() - started
         log = _take_log()
-        yield [*frames, _ACCOUNT.pack(seconds, len(log)), log]
-        if not went_well:
+        yield [*frames, _TRAILER.pack(seconds, len(log)), log]
+        if not succeeded:
             return
 
 
-def receive_account(stream: IO[bytes]) -> tuple[float, str]:
-    """The seconds and the log that follow each reply."""
-    seconds, size = _ACCOUNT.unpack(wire.read(stream, _ACCOUNT.size))
+def receive_trailer(stream: IO[bytes]) -> tuple[float, str]:
+    """Reads the seconds and the log that follow a reply."""
+    seconds, size = _TRAILER.unpack(wire.read(stream, _TRAILER.size))
     return seconds, wire.read(stream, size).decode(errors="replace")
 
 
 def _take_log() -> bytes:
+    """Reads and empties the worker's log, which is the file behind its standard error."""
     size = os.fstat(_STDERR).st_size
     if not size:
         return b""

@@ -1,4 +1,7 @@
-"""Runs the open session through an IOBinding, and tells what became of the caller's buffers."""
+"""Runs the open session through an IOBinding, and reports what happened to the caller's buffers.
+
+The `outputs` check requests `run`, `measure` and `release`.
+"""
 
 from __future__ import annotations
 
@@ -17,47 +20,56 @@ from epcheck.worker.state import STATE
 
 
 class BindingSession:
-    """An application that keeps one IOBinding and its buffers for as long as the session."""
+    """Acts as an application that keeps one IOBinding and its buffers for a session's life."""
 
     def __init__(self, session: Any) -> None:
         self.session, self._binding = session, session.io_binding()
         self._input_types = {value.name: value.type for value in session.get_inputs()}
         self._inputs: dict[tuple[Memory, str], Buffer] = {}
         self._outputs: dict[tuple[Memory, int, str], Buffer] = {}
-        self._left_as: dict[Buffer, tuple[int, ...]] = {}
-        self._bound: list[str] = []
+        self._checksums: dict[Buffer, tuple[int, ...]] = {}
+        """The checksum that each output buffer must keep until it is next bound as an output."""
+        self._bound_names: list[str] = []
 
-    def run(self, order: BindingRequest) -> BoundRun:
+    def run(self, request: BindingRequest) -> BoundRun:
+        """Fills and binds the buffers, runs the session, and looks for writes in wrong places."""
         stale = self._stale_writes()
-        outputs = {name: self._output(order, order.slot, name) for name in order.fills}
+        outputs = {name: self._output_buffer(request, request.slot, name) for name in request.fills}
         for name, buffer in outputs.items():
-            buffer.lay(order.fills[name], order.room, skewed=order.slot == 1)
-            self._left_as.pop(buffer, None)
-        inputs = self._bind_inputs(order)
-        before = {name: _state(buffer) for name, buffer in inputs.items()}
+            buffer.write(request.fills[name], request.room, misaligned=request.slot == 1)
+            self._checksums.pop(buffer, None)
+        inputs = self._bind_inputs(request)
+        before = {name: _checksum(buffer) for name, buffer in inputs.items()}
         error = None
         try:
-            self._bind_outputs(outputs, order.allocated)
+            self._bind_outputs(outputs, request.allocated)
             self._execute()
-        except Exception as raised:
-            if not order.may_refuse:
+        except Exception as exception:
+            if not request.may_refuse:
                 raise
-            error = str(raised)
-        changed = [name for name, buffer in inputs.items() if _state(buffer) != before[name]]
-        self._left_as = {b: s for b, s in self._left_as.items() if b not in inputs.values()}
+            error = str(exception)
+        changed = [name for name, buffer in inputs.items() if _checksum(buffer) != before[name]]
+        for buffer in inputs.values():  # a change to an input is not also a stale write
+            self._checksums.pop(buffer, None)
         stale += self._stale_writes()
         contents, overruns = {}, {}
         for name, buffer in outputs.items():
-            data, *guards = buffer.read()
-            self._left_as[buffer] = (zlib.crc32(data.data), *guards)
-            contents[name] = buffer.form.unpack(data)
-            if any(guards):
-                overruns[name] = (guards[0], guards[1])
-        results = {} if error else dict(zip(self._bound, self._binding.get_outputs(), strict=True))
+            data, underrun, overrun = buffer.read()
+            self._checksums[buffer] = zlib.crc32(data.data), underrun, overrun
+            contents[name] = buffer.type.unpack(data)
+            if underrun or overrun:
+                overruns[name] = underrun, overrun
+        results = [] if error else zip(self._bound_names, self._binding.get_outputs(), strict=True)
+        moved = []
+        for name, result in results:
+            if name not in outputs:
+                contents[name] = values.from_ort_value(result)
+            elif outputs[name].type.size and int(result.data_ptr()) != outputs[name].address:
+                moved.append(name)
         return BoundRun(
-            contents | {n: values.on_host(results[n]) for n in order.allocated if n in results},
+            contents,
             error,
-            tuple(n for n, b in outputs.items() if n in results and _is_elsewhere(results[n], b)),
+            tuple(moved),
             overruns,
             tuple(changed),
             tuple(dict.fromkeys(stale)),
@@ -65,30 +77,31 @@ class BindingSession:
         )
 
     def measure(
-        self, feeds: dict[str, Any], forms: dict[str, BufferType], memory: Memory
+        self, feeds: dict[str, Any], types: dict[str, BufferType], memory: Memory
     ) -> PeakMemory:
+        """Measures how much memory grows in a run whose outputs are bound to new buffers."""
         self._bind_inputs(BindingRequest(feeds, {}, memory))
         marker = new_buffer(self.session, memory)
-        marker.lay(np.zeros(1, np.float32))
-        outputs = {name: new_buffer(self.session, memory) for name in forms}
-        # They are not filled: the staging buffer of an upload would be there for a copy to reuse.
+        marker.write(np.zeros(1, np.float32))
+        outputs = {name: new_buffer(self.session, memory) for name in types}
+        # The outputs are not filled, since a copy could then reuse the upload's staging buffer.
         with meters.peak_growth() as reserving:
-            for name, form in forms.items():
-                outputs[name].reserve(form)
+            for name, buffer_type in types.items():
+                outputs[name].reserve(buffer_type)
         error = None
         with meters.peak_growth() as growth:
             try:
                 self._bind_outputs(outputs, ())
                 self._execute()
-            except Exception as raised:
-                error = str(raised)
+            except Exception as exception:
+                error = str(exception)
             marker.read()  # WebGPU waits for its queue only when something is read
         self._binding.clear_binding_outputs()
-        self._bound = []
+        self._bound_names = []
         meter = meters.device_meter()
         return PeakMemory(
             memory,
-            sum(form.size for form in forms.values()),
+            sum(buffer_type.size for buffer_type in types.values()),
             marker.in_host_ram,
             None if growth.host is None else growth.host + (reserving.host or 0),
             growth.device,
@@ -97,38 +110,40 @@ class BindingSession:
             error,
         )
 
-    def _output(self, order: BindingRequest, slot: int, name: str) -> Buffer:
-        key = order.memory, slot, name
+    def _output_buffer(self, request: BindingRequest, slot: int, name: str) -> Buffer:
+        key = request.memory, slot, name
         if key not in self._outputs:
-            self._outputs[key] = new_buffer(self.session, order.memory)
+            self._outputs[key] = new_buffer(self.session, request.memory)
         return self._outputs[key]
 
-    def _bind_inputs(self, order: BindingRequest) -> dict[str, Buffer]:
-        """Returns those that the run must leave as they are."""
+    def _bind_inputs(self, request: BindingRequest) -> dict[str, Buffer]:
+        """Binds the feeds, and returns the buffers that the run must leave unchanged."""
         self._binding.clear_binding_inputs()
-        kept = {}
-        for name, value in order.feeds.items():
-            if name in order.shared:
-                self._output(order, order.slot, order.shared[name]).bind_input(self._binding, name)
-            elif name in order.carried:
-                kept[name] = self._output(order, 1 - order.slot, order.carried[name])
+        read_only = {}
+        for name, value in request.feeds.items():
+            if name in request.shared:
+                shared = self._output_buffer(request, request.slot, request.shared[name])
+                shared.bind_input(self._binding, name)
+            elif name in request.carried:
+                other_slot = 1 - request.slot
+                read_only[name] = self._output_buffer(request, other_slot, request.carried[name])
             elif _is_plain_tensor(value) and "optional" not in self._input_types.get(name, ""):
-                if (order.memory, name) not in self._inputs:
-                    self._inputs[order.memory, name] = new_buffer(self.session, order.memory)
-                kept[name] = self._inputs[order.memory, name]
-                kept[name].lay(value)
+                if (request.memory, name) not in self._inputs:
+                    self._inputs[request.memory, name] = new_buffer(self.session, request.memory)
+                read_only[name] = self._inputs[request.memory, name]
+                read_only[name].write(value)
             elif value is not None:
                 wrapped = values.as_ort_value(value, self._input_types.get(name, ""))
                 self._binding.bind_ortvalue_input(name, wrapped)
-        for name, buffer in kept.items():
+        for name, buffer in read_only.items():
             buffer.bind_input(self._binding, name)
-        return kept
+        return read_only
 
     def _bind_outputs(self, outputs: dict[str, Buffer], allocated: tuple[str, ...]) -> None:
-        # Where it can, it binds over the earlier buffers, as an application's loop does.
-        if self._bound != [*outputs, *allocated]:
+        # Bind over the earlier buffers where possible, as an application's loop does.
+        if self._bound_names != [*outputs, *allocated]:
             self._binding.clear_binding_outputs()
-            self._bound = [*outputs, *allocated]
+            self._bound_names = [*outputs, *allocated]
         for name, buffer in outputs.items():
             buffer.bind_output(self._binding, name)
         for name in allocated:
@@ -142,49 +157,50 @@ class BindingSession:
         self._binding.synchronize_outputs()
 
     def _stale_writes(self) -> list[str]:
+        """The outputs whose buffer has changed since the run that it was bound for."""
         stale = []
         for (_, _, name), buffer in self._outputs.items():
-            if buffer in self._left_as and _state(buffer) != self._left_as[buffer]:
-                del self._left_as[buffer]
+            if buffer in self._checksums and _checksum(buffer) != self._checksums[buffer]:
+                del self._checksums[buffer]
                 stale.append(name)
         return stale
 
 
-_CALLERS: list[BindingSession] = []
-"""That of the open session, from its first bound run until `release`."""
+_CURRENT: list[BindingSession] = []
+"""Holds the open session's `BindingSession`, from its first bound run until `release`."""
 
 
-def run(order: BindingRequest) -> BoundRun:
-    return _caller().run(order)
+def run(request: BindingRequest) -> BoundRun:
+    """Runs the open session once through its IOBinding."""
+    return _current().run(request)
 
 
 def measure(
-    feeds: dict[str, Any], forms: dict[str, tuple[str, tuple[int, ...]]], memory: Memory
+    feeds: dict[str, Any], types: dict[str, tuple[str, tuple[int, ...]]], memory: Memory
 ) -> PeakMemory:
-    return _caller().measure(
-        feeds, {name: BufferType(*form) for name, form in forms.items()}, memory
-    )
+    """Measures the memory of one bound run. `types` gives each output's dtype and shape."""
+    buffer_types = {name: BufferType(dtype, shape) for name, (dtype, shape) in types.items()}
+    return _current().measure(feeds, buffer_types, memory)
 
 
 def release() -> None:
-    _CALLERS.clear()
+    """Frees the IOBinding and its buffers."""
+    _CURRENT.clear()
 
 
-def _caller() -> BindingSession:
-    if not _CALLERS or _CALLERS[0].session is not STATE.session:
-        _CALLERS[:] = [BindingSession(STATE.session)]
-    return _CALLERS[0]
+def _current() -> BindingSession:
+    if not _CURRENT or _CURRENT[0].session is not STATE.session:
+        _CURRENT[:] = [BindingSession(STATE.session)]
+    return _CURRENT[0]
 
 
-def _state(buffer: Buffer) -> tuple[int, ...]:
+def _checksum(buffer: Buffer) -> tuple[int, ...]:
+    """The CRC of a buffer's tensor, and the number of changed guard bytes on each side."""
     data, before, after = buffer.read()
     return zlib.crc32(data.data), before, after
 
 
 def _is_plain_tensor(value: Any) -> bool:
+    """True for a tensor of numbers, which is all that a `Buffer` can hold."""
     is_array = isinstance(value, (np.ndarray, np.generic))
     return isinstance(value, Bits) or (is_array and value.dtype.kind not in "OUS")
-
-
-def _is_elsewhere(result: Any, buffer: Buffer) -> bool:
-    return buffer.form.size > 0 and int(result.data_ptr()) != buffer.address

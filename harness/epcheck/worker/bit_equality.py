@@ -1,4 +1,4 @@
-"""Whether two outputs are the same, bit for bit."""
+"""Compares two outputs bit for bit."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 
 def identical(one: Any, other: Any) -> bool:
+    """True if two tensors, or lists or dicts of them, have the same types, shapes and bits."""
     if isinstance(one, dict) and isinstance(other, dict):
         return list(one) == list(other) and identical([*one.values()], [*other.values()])
     if isinstance(one, list) and isinstance(other, list):
@@ -15,6 +16,6 @@ def identical(one: Any, other: Any) -> bool:
     one, other = np.asarray(one), np.asarray(other)
     if (one.dtype, one.shape) != (other.dtype, other.shape):
         return False
-    return bool(
-        one.tolist() == other.tolist() if one.dtype == object else one.tobytes() == other.tobytes()
-    )
+    if one.dtype == object:
+        return bool(one.tolist() == other.tolist())
+    return bool(one.tobytes() == other.tobytes())

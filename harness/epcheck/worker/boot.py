@@ -8,8 +8,11 @@ from pathlib import Path
 
 
 def _import_epcheck() -> None:
-    # Putting the package's parent on sys.path would bring the harness's whole site-packages,
-    # its onnxruntime included, into the vendor's environment.
+    """Imports the epcheck package that this file is in, without adding to `sys.path`.
+
+    Adding the package's parent would bring the harness's whole site-packages, its onnxruntime
+    included, into the vendor's environment.
+    """
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     spec = importlib.util.spec_from_file_location("epcheck", here.parent / "__init__.py")

@@ -1,4 +1,4 @@
-"""Run a function from a user's test file."""
+"""Runs a function from a user's test file in the worker, as `target.call` does."""
 
 from __future__ import annotations
 
@@ -15,39 +15,40 @@ from epcheck.records.messages import FunctionSource, Stack
 from epcheck.worker.state import STATE
 
 
-def load(excerpt: FunctionSource) -> Any:
-    """The function, once the imports and definitions around it have run."""
-    folder = str(Path(excerpt.path).parent)
+def _load(source: FunctionSource) -> Any:
+    """Executes the function's source, with its imports and helpers, and returns the function."""
+    folder = str(Path(source.path).parent)
     if folder not in sys.path:
         sys.path.append(folder)
     module = sys.modules["epcheck_excerpt"] = types.ModuleType("epcheck_excerpt")
-    module.__file__ = excerpt.path
-    exec(compile(excerpt.source, excerpt.path, "exec", dont_inherit=True), vars(module))
-    return getattr(module, excerpt.function)
+    module.__file__ = source.path
+    exec(compile(source.source, source.path, "exec", dont_inherit=True), vars(module))
+    return getattr(module, source.function)
 
 
-def warm_up(excerpt: FunctionSource) -> None:
-    """Do the function's imports ahead of a call that has little time."""
-    load(excerpt)
+def warm_up(source: FunctionSource) -> None:
+    """Does the function's imports now, ahead of a call that has a short time limit."""
+    _load(source)
 
 
 def call(
-    excerpt: FunctionSource,
+    source: FunctionSource,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     stack: Stack,
     cpu_limit: float | None = None,
     without_gil: bool = False,
 ) -> Any:
+    """Calls the function. Sessions that it creates with `open_session` get `stack`."""
     STATE.stack_for_calls = stack
-    function = load(excerpt)
-    with _gil_off() if without_gil else contextlib.nullcontext(), _at_most(cpu_limit):
+    function = _load(source)
+    with _gil_off() if without_gil else contextlib.nullcontext(), _cpu_time_limit(cpu_limit):
         return function(*args, **kwargs)
 
 
 @contextlib.contextmanager
-def _at_most(cpu_seconds: float | None) -> Iterator[None]:
-    """The kernel ends the process with SIGPROF, wherever it spins."""
+def _cpu_time_limit(cpu_seconds: float | None) -> Iterator[None]:
+    """Has the kernel end the process with SIGPROF after that much CPU time, even in native code."""
     if cpu_seconds is None or sys.platform == "win32":
         yield
         return
@@ -60,7 +61,7 @@ def _at_most(cpu_seconds: float | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _gil_off() -> Iterator[None]:
-    """Looked at again afterwards, as any import may turn the GIL back on."""
+    """Skips the test unless the GIL is off before and after the block: an import may enable it."""
 
     def verify() -> None:
         if getattr(sys, "_is_gil_enabled", lambda: True)():

@@ -1,4 +1,7 @@
-"""How this process's threads fare on the machine's cores. Only Linux tells."""
+"""Reads how this process's threads use the machine's cores, and pins threads, for timing runs.
+
+Only Linux supports this. Elsewhere nothing is read and nothing is pinned.
+"""
 
 from __future__ import annotations
 
@@ -12,26 +15,31 @@ from pathlib import Path
 _TASKS = Path("/proc/self/task")
 _MOST_VISITED = 4
 _PROCESSOR_FIELD = 36
-"""In a thread's `stat`, after its name."""
+"""The index of the last-used core in a thread's `stat`, counted from after its name."""
 
 
 def thread_times() -> dict[int, tuple[int, int]]:
-    """By thread: its nanoseconds on a core, and those in the queue for one."""
+    """For each thread id: its nanoseconds on a core, and its nanoseconds waiting for one."""
+    if not _TASKS.is_dir():
+        return {}
     times = {}
-    for task in _TASKS.iterdir() if _TASKS.is_dir() else ():
-        with contextlib.suppress(OSError, ValueError):  # it has just ended
+    for task in _TASKS.iterdir():
+        with contextlib.suppress(OSError, ValueError):  # the thread has just ended
             busy, waiting, _ = (task / "schedstat").read_bytes().split()
             times[int(task.name)] = int(busy), int(waiting)
     return times
 
 
 def clock_of(thread: int) -> int:
-    """The id of its CPU clock. The process's own clock lags a tick behind the other threads."""
+    """The id of a thread's CPU clock. The process's clock lags a tick behind other threads."""
     return ~thread << 3 | 6
 
 
-def visit(threads: Iterable[int]) -> Iterator[None]:
-    """Moves the calling thread to the cores on which those last ran, and last to its own."""
+def visit_cores_of(threads: Iterable[int]) -> Iterator[None]:
+    """Moves the calling thread to the cores on which `threads` last ran, and yields on each.
+
+    The calling thread's own core comes last.
+    """
     home = _core_of(threading.get_native_id())
     others = sorted({core for core in map(_core_of, threads) if core is not None and core != home})
     if sys.platform != "linux" or home is None or not others:
@@ -48,6 +56,7 @@ def visit(threads: Iterable[int]) -> Iterator[None]:
 
 
 def _core_of(thread: int) -> int | None:
+    """The core on which a thread last ran."""
     try:
         fields = (_TASKS / str(thread) / "stat").read_bytes().rpartition(b")")[2].split()
         return int(fields[_PROCESSOR_FIELD])
@@ -56,11 +65,14 @@ def _core_of(thread: int) -> int | None:
 
 
 @contextlib.contextmanager
-def apart_from_the_pool(turn: int | None) -> Iterator[None]:
-    """ONNX Runtime pins its pool, and leaves a core for the calling thread. On a busy machine the
-    scheduler may put that thread on one of the pool's instead, and keep it there.
+def pinned_outside_pool(turn: int | None) -> Iterator[None]:
+    """Keeps the calling thread off the cores that ONNX Runtime's thread pool is pinned to.
 
-    A lone thread tries another core at each `turn`: a host may slow one of a guest's for seconds.
+    ONNX Runtime leaves a core for the calling thread, but on a busy machine the scheduler may put
+    that thread on one of the pool's cores, and keep it there.
+
+    With `turn`, the thread is pinned to one free core, another at each turn. That is for sessions
+    with a single thread: a hypervisor may slow one core of a virtual machine for seconds.
     """
     if sys.platform != "linux":
         yield
@@ -70,7 +82,8 @@ def apart_from_the_pool(turn: int | None) -> Iterator[None]:
     for thread in thread_times().keys() - {threading.get_native_id()}:
         with contextlib.suppress(OSError):
             cores = os.sched_getaffinity(thread)
-            free -= cores if cores < allowed else set()
+            if cores < allowed:
+                free -= cores
     choices = sorted(free or allowed)
     os.sched_setaffinity(0, choices if turn is None else [choices[turn % len(choices)]])
     try:

@@ -1,4 +1,4 @@
-"""Answer a request in a copy of this process, which is spared the cost of starting and imports."""
+"""Executes a request in a fork of the worker, which saves the cost of starting and importing."""
 
 from __future__ import annotations
 
@@ -15,25 +15,25 @@ from epcheck.worker.lifetime import die_with
 
 
 def preload(modules: tuple[str, ...]) -> dict[str, str]:
-    """Returns the versions of Python and of the modules."""
+    """Imports what the forks will need. Returns the versions of Python and of `modules`."""
     for name in ("epcheck.worker.calls", "epcheck.worker.threads", *modules):
         importlib.import_module(name)
-    gc.freeze()  # or a collection in a copy would touch, and so copy, every page
+    gc.freeze()  # or a collection in a fork would touch, and so copy, every page
     versions = {name: getattr(sys.modules[name], "__version__", None) for name in modules}
     return {"python": platform.python_version(), **{k: str(v) for k, v in versions.items() if v}}
 
 
-def in_a_fork(request: Request) -> tuple[int, bytes]:
-    """The copy's exit status, negative for a signal, and its reply as it goes on the wire."""
+def execute_in_fork(request: Request) -> tuple[int, bytes]:
+    """Returns the fork's exit status, negative for a signal, and its encoded reply."""
     parent = os.getpid()
-    # Not a pipe: something that the copy started might hold that open for ever.
+    # Not a pipe: something that the fork started might hold that open for ever.
     with tempfile.TemporaryFile() as reply:
         child = os.fork()
         if child == 0:
             try:
                 die_with(parent)
                 _dump_no_core()
-                wire.send(reply, serve.answer(request)[0])
+                wire.send(reply, serve.execute(request)[0])
                 os._exit(0)
             finally:
                 os._exit(1)
@@ -43,7 +43,7 @@ def in_a_fork(request: Request) -> tuple[int, bytes]:
 
 
 def _dump_no_core() -> None:
-    """Crashes are expected here, by the dozen."""
+    """Turns core dumps off, since these forks are expected to crash by the dozen."""
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -1,4 +1,4 @@
-"""The C library's allocator. Only glibc's can be asked or told anything."""
+"""Measures and configures the C library's allocator. This works only with glibc."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from epcheck.records.messages import UNWRITTEN
 
 PERTURB = -6, UNWRITTEN ^ 0xFF
-"""The arguments of `mallopt`."""
+"""The arguments of `mallopt` that make `malloc` fill new memory with the `UNWRITTEN` byte."""
 
 
 class _HeapInfo(ctypes.Structure):
@@ -27,8 +27,8 @@ class _HeapInfo(ctypes.Structure):
 
 
 def heap_bytes() -> int | None:
-    """What malloc has handed out. Unlike resident memory, it is steady to the byte."""
-    mallinfo = libc("mallinfo2")
+    """The bytes that malloc has handed out. Unlike resident memory, they are steady to the byte."""
+    mallinfo = _libc("mallinfo2")
     if mallinfo is None:
         return None
     mallinfo.restype = _HeapInfo
@@ -37,9 +37,12 @@ def heap_bytes() -> int | None:
 
 
 @contextlib.contextmanager
-def dirty() -> Iterator[None]:
-    """Fresh memory holds zeros, and an output that nothing writes would be right by luck."""
-    mallopt = libc("mallopt") or (lambda *_: None)
+def filling_new_memory() -> Iterator[None]:
+    """Has malloc fill the memory that it hands out during the block.
+
+    Fresh memory holds zeros, so an output that nothing writes could otherwise be right by luck.
+    """
+    mallopt = _libc("mallopt") or (lambda *_: None)
     mallopt(*PERTURB)
     try:
         yield
@@ -47,8 +50,15 @@ def dirty() -> Iterator[None]:
         mallopt(PERTURB[0], 0)
 
 
+def trim() -> None:
+    """Returns to the system the freed pages that malloc has kept."""
+    if malloc_trim := _libc("malloc_trim"):
+        malloc_trim(0)
+
+
 @functools.cache
-def libc(function: str) -> Any:
+def _libc(function: str) -> Any:
+    """A function of the C library, or None if this platform lacks it."""
     try:
         return getattr(ctypes.CDLL(None), function, None)
     except (OSError, TypeError):

@@ -1,4 +1,4 @@
-"""A process that must not outlive its parent."""
+"""Makes a process end when its parent does."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def die_with(parent: int) -> None:
+    """Arranges for this process to be killed once the process `parent` has ended."""
     if sys.platform == "linux":
         # The kernel's signal also reaches a worker that hangs in native code with the GIL held.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -1,4 +1,8 @@
-"""Several sessions that are alive at once, and the plugin libraries under them."""
+"""Handles the requests of the `isolation` check, which keeps several sessions open at once.
+
+The harness names each session by an integer key. Other requests here measure leaks, compile a
+model, and register the plugin libraries again.
+"""
 
 from __future__ import annotations
 
@@ -10,67 +14,73 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from epcheck.records.messages import LoadReply, ResourceUsage, RunReply, Stack
+from epcheck.records.messages import (
+    LOG_ERROR,
+    LOG_VERBOSE,
+    LoadReply,
+    ResourceUsage,
+    RunReply,
+    Stack,
+)
 from epcheck.worker import heap, memory, session_entries, sessions, values
 from epcheck.worker.bit_equality import identical
 from epcheck.worker.state import STATE
 
-_VERBOSE, _ERROR = 0, 3
 _SECOND_NAME = "{}.again"
 
 
 def open_(key: int, model: str, stack: Stack, optimize: bool) -> LoadReply:
-    options = sessions.usual_options(_VERBOSE)
-    if not optimize:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    STATE.live[key], loaded = sessions.create(model, stack, options)
+    """Creates a session with a verbose log, and keeps it under `key`."""
+    options = sessions.default_options(LOG_VERBOSE, optimize)
+    STATE.open_sessions[key], loaded = sessions.create(model, stack, options)
     return loaded
 
 
 def open_quietly(model: str, stack: Stack) -> Any:
-    return sessions.create(model, stack, sessions.usual_options(_ERROR))[0]
-
-
-def outputs_of(session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, values.run(session, feeds)[0], strict=True))
+    """Returns a new session that logs only errors."""
+    return sessions.create(model, stack, sessions.default_options(LOG_ERROR))[0]
 
 
 def run(key: int, feeds: dict[str, Any], label: str) -> RunReply:
-    """Keeps the outputs, as a caller may, beside a copy that nothing native can reach."""
-    outputs = outputs_of(STATE.live[key], feeds)
+    """Runs a session, and keeps its outputs as a caller may, for `overwritten` to check.
+
+    Each output is kept beside a copy that no native code can reach.
+    """
+    outputs, _ = values.run_by_name(STATE.open_sessions[key], feeds)
     for name, value in outputs.items():
         if isinstance(value, np.ndarray):
-            STATE.held.append((f"output {name!r} of {label}", value, copy.deepcopy(value)))
-    return RunReply(tuple(STATE.live[key].get_providers()), 0.0, outputs)
+            STATE.kept_outputs.append((f"output {name!r} of {label}", value, copy.deepcopy(value)))
+    return RunReply(tuple(STATE.open_sessions[key].get_providers()), 0.0, outputs)
 
 
 def overwritten() -> list[str]:
-    """The outputs that have changed since their run returned them."""
-    return [label for label, value, kept in STATE.held if not identical(value, kept)]
+    """The labels of the outputs that have changed since their run returned them."""
+    return [label for label, value, saved in STATE.kept_outputs if not identical(value, saved)]
 
 
 def close(key: int) -> None:
-    del STATE.live[key]
+    """Destroys the session with this key."""
+    del STATE.open_sessions[key]
     gc.collect(0)
 
 
 def forget() -> None:
-    STATE.held.clear()
-    STATE.live.clear()
+    """Destroys every open session and every kept output."""
+    STATE.kept_outputs.clear()
+    STATE.open_sessions.clear()
     gc.collect()
 
 
 def cycle(model: str, stack: Stack, feeds: dict[str, Any], times: int) -> ResourceUsage:
-    """What the process holds after creating, running and destroying that many sessions."""
+    """Creates, runs and destroys a session `times` times. Returns what the process then holds."""
     for _ in range(times):
-        outputs_of(open_quietly(model, stack), feeds)
+        values.run_by_name(open_quietly(model, stack), feeds)
     gc.collect()
-    threads, descriptors = _entries("/proc/self/task"), _entries("/proc/self/fd")
+    threads, descriptors = _count_entries("/proc/self/task"), _count_entries("/proc/self/fd")
     return ResourceUsage(heap.heap_bytes(), memory.device_bytes(), threads, descriptors)
 
 
-def _entries(folder: str) -> int | None:
+def _count_entries(folder: str) -> int | None:
     try:
         return sum(1 for _ in Path(folder).iterdir())
     except OSError:
@@ -78,9 +88,10 @@ def _entries(folder: str) -> int | None:
 
 
 def compile_(model: str, stack: Stack, path: str, embed: bool) -> None:
-    options = sessions.usual_options(_ERROR)
+    """Compiles the model, and saves it at `path` as a model with EPContext nodes."""
+    options = sessions.default_options(LOG_ERROR)
     if STATE.plugins and sessions.add_providers(stack, options) is None:
-        with session_entries.laid_under(options, model):
+        with session_entries.applied(options, model):
             compiler = ort.ModelCompiler(options, model, embed_compiled_data_into_model=embed)
             compiler.compile_to_file(path)
         return
@@ -92,6 +103,7 @@ def compile_(model: str, stack: Stack, path: str, embed: bool) -> None:
 
 
 def register_again() -> None:
+    """Destroys every session, unregisters the plugin libraries, and registers them again."""
     forget()
     for plugin in reversed(STATE.plugins.values()):
         plugin.unregister()
@@ -100,7 +112,10 @@ def register_again() -> None:
 
 
 def lend_plugins() -> list[str]:
-    """As another component of the process would. Returns the refusals of a second name."""
+    """Registers each plugin library under a second name, and unregisters that name again.
+
+    Another component of the process might do so. Returns the errors of the refused registrations.
+    """
     refusals = []
     for plugin in STATE.plugins.values():
         name = _SECOND_NAME.format(plugin.name)

@@ -1,4 +1,4 @@
-"""How much memory this process uses. A reading is None where the platform can't give it."""
+"""Measures this process's host and device memory. A reading is None if the platform has none."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from epcheck.worker.heap import libc
+from epcheck.worker import heap
 from epcheck.worker.nvml import open_nvml
 from epcheck.worker.state import STATE
 
@@ -18,10 +18,12 @@ _SAMPLE_SECONDS = 0.001
 
 @dataclass(frozen=True)
 class DeviceMeter:
+    """A source of readings of the device memory in use, in bytes."""
+
     name: str
     read: Callable[[], int]
     shared: bool = False
-    """It counts other processes' memory too."""
+    """True if the readings count the memory of other processes too."""
 
 
 @dataclass
@@ -32,25 +34,21 @@ class Growth:
     device: int | None = None
 
 
-def resident_bytes() -> int | None:
-    return _status("VmRSS")
-
-
 def device_bytes() -> int | None:
-    """This process's own device memory."""
+    """The device memory that this process uses. None if it can't be told from that of others."""
     meter = device_meter()
     return None if meter is None or meter.shared else meter.read()
 
 
-def held() -> tuple[int | None, int | None]:
-    """Now, on the host and on the device."""
-    if trim := libc("malloc_trim"):
-        trim(0)
+def in_use() -> tuple[int | None, int | None]:
+    """The bytes in use now, on the host and on the device."""
+    heap.trim()
     meter = device_meter()
-    return resident_bytes(), meter.read() if meter else None
+    return _status_bytes("VmRSS"), meter.read() if meter else None
 
 
 def device_meter() -> DeviceMeter | None:
+    """The dry driver's meter if there is one, else NVML's if the machine has it."""
     if STATE.driver is not None:
         from epcheck.dry.usage import USAGE
 
@@ -65,7 +63,7 @@ def device_meter() -> DeviceMeter | None:
 
 @contextlib.contextmanager
 def peak_growth() -> Iterator[Growth]:
-    """Filled in when the block ends."""
+    """Measures a block's peak memory. The yielded `Growth` is filled in when the block ends."""
     growth = Growth()
     with _host_peak(growth), _device_peak(growth):
         yield growth
@@ -74,15 +72,14 @@ def peak_growth() -> Iterator[Growth]:
 @contextlib.contextmanager
 def _host_peak(growth: Growth) -> Iterator[None]:
     # Freed pages that malloc has kept would serve an allocation without any growth.
-    if trim := libc("malloc_trim"):
-        trim(0)
+    heap.trim()
     try:
         Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM
-        before = resident_bytes()
+        before = _status_bytes("VmRSS")
     except OSError:
         before = None
     yield
-    peak = _status("VmHWM")
+    peak = _status_bytes("VmHWM")
     if before is not None and peak is not None:
         growth.host = max(0, peak - before)
 
@@ -107,6 +104,7 @@ def _device_peak(growth: Growth) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _sampled(read: Callable[[], int]) -> Iterator[list[int]]:
+    """Collects readings before, during and after the block, on another thread."""
     readings, done = [read()], threading.Event()
 
     def sample() -> None:
@@ -123,9 +121,10 @@ def _sampled(read: Callable[[], int]) -> Iterator[list[int]]:
     readings.append(read())
 
 
-def _status(field: str) -> int | None:
+def _status_bytes(field: str) -> int | None:
+    """A field of /proc/self/status, in bytes."""
     try:
-        found = re.search(rf"^{field}:\s+(\d+) kB", Path("/proc/self/status").read_text(), re.M)
+        match = re.search(rf"^{field}:\s+(\d+) kB", Path("/proc/self/status").read_text(), re.M)
     except OSError:
         return None
-    return int(found[1]) << 10 if found else None
+    return int(match[1]) << 10 if match else None

@@ -1,4 +1,7 @@
-"""The element types that numpy lacks, in a process that may lack ml_dtypes too."""
+"""Handles the narrow element types, such as bfloat16 and int4, which numpy lacks.
+
+The ml_dtypes package provides them, but a worker's interpreter may not have it.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +16,18 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class NarrowType:
+    """An ONNX element type that numpy lacks."""
+
     dtype: str
-    """Its name in ml_dtypes."""
+    """The type's name in ml_dtypes."""
     code: int
-    """Its `TensorProto.DataType`."""
+    """The type's `TensorProto.DataType`."""
     width: int
     """Bits for each element, as ONNX packs them."""
 
     @property
     def storage(self) -> str:
+        """The unsigned numpy type that holds one unpacked element."""
         return "uint16" if self.width > 8 else "uint8"
 
 
@@ -52,7 +58,7 @@ class Bits:
 
     @classmethod
     def of(cls, value: object) -> Bits | None:
-        """None for anything but a tensor of a narrow type."""
+        """The bits of a tensor of a narrow type. None for any other value."""
         if isinstance(value, (np.ndarray, np.generic)):
             kind = BY_DTYPE.get(value.dtype.type.__name__)
             return cls(kind, np.asarray(value).view(kind.storage)) if kind else None
@@ -60,6 +66,7 @@ class Bits:
 
     @classmethod
     def unpacked(cls, kind: NarrowType, shape: tuple[int, ...], data: bytearray) -> Bits:
+        """Reads a tensor from bytes that are packed as ONNX packs them."""
         flat = np.frombuffer(data, kind.storage)
         if kind.width < 8:
             bits = np.unpackbits(flat, count=math.prod(shape) * kind.width, bitorder="little")
@@ -67,7 +74,7 @@ class Bits:
         return cls(kind, flat.reshape(shape))
 
     def packed(self) -> NDArray[Any]:
-        """As ONNX Runtime takes it: ONNX's packing, at the start of an array of the full shape."""
+        """The tensor as ONNX Runtime takes it: packed, at the start of a full-sized array."""
         if self.kind.width >= 8:
             return np.asarray(self.array, order="C")
         column = self.array.reshape(-1, 1)
@@ -78,7 +85,7 @@ class Bits:
         return buffer
 
     def typed(self) -> NDArray[Any] | Bits:
-        """The ml_dtypes array, where this process can have one."""
+        """The tensor as an ml_dtypes array, or this object if ml_dtypes lacks the type."""
         try:
             dtype: type = getattr(importlib.import_module("ml_dtypes"), self.kind.dtype)
         except (ImportError, AttributeError):

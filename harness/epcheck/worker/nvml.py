@@ -1,4 +1,4 @@
-"""NVIDIA's account of device memory. A vendor's interpreter has no pynvml, so this uses ctypes."""
+"""Reads GPU memory use from NVIDIA's NVML, through ctypes: a vendor's Python has no pynvml."""
 
 from __future__ import annotations
 
@@ -10,19 +10,28 @@ from typing import Any
 
 _MOST_PROCESSES = 1024
 _NOT_AVAILABLE = 2**64 - 1
-# WebGPU's memory is listed under the second.
-_LISTS = ("nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetGraphicsRunningProcesses_v3")
+# WebGPU's memory is in the list of graphics processes.
+_PROCESS_LISTS = (
+    "nvmlDeviceGetComputeRunningProcesses_v3",
+    "nvmlDeviceGetGraphicsRunningProcesses_v3",
+)
 
 
-class _Process(Structure):
+class _ProcessInfo(Structure):
+    """NVML's nvmlProcessInfo_t."""
+
     _fields_ = (("pid", c_uint), ("used", c_ulonglong), ("instances", c_uint * 2))
 
 
-class _Memory(Structure):
+class _MemoryInfo(Structure):
+    """NVML's nvmlMemory_t."""
+
     _fields_ = (("total", c_ulonglong), ("free", c_ulonglong), ("used", c_ulonglong))
 
 
 class Nvml:
+    """The memory readings of an initialized NVML library, in bytes and summed over all GPUs."""
+
     def __init__(self, library: Any) -> None:
         self._library = library
         count = c_uint()
@@ -32,30 +41,35 @@ class Nvml:
             library.nvmlDeviceGetHandleByIndex_v2(index, byref(handle))
 
     def used_by_this_process(self) -> int | None:
-        """None if it isn't listed, as in a container that has process ids of its own."""
+        """The memory that this process uses.
+
+        None if NVML doesn't list the process, as in a container with its own process ids.
+        """
         # Both lists give the process's whole use of a device.
-        listed = [self._listed(device) for device in self._devices]
+        listed = [self._sizes_listed_for(device) for device in self._devices]
         return sum(max(sizes) for sizes in listed if sizes) if any(listed) else None
 
     def used_by_all(self) -> int:
-        readings = [_Memory() for _ in self._devices]
+        readings = [_MemoryInfo() for _ in self._devices]
         for device, reading in zip(self._devices, readings, strict=True):
             self._library.nvmlDeviceGetMemoryInfo(device, byref(reading))
         return sum(reading.used for reading in readings)
 
-    def _listed(self, device: c_void_p) -> list[int]:
+    def _sizes_listed_for(self, device: c_void_p) -> list[int]:
+        """The memory that each of a device's process lists gives for this process."""
         sizes = []
-        for name in _LISTS:
-            count, entries = c_uint(_MOST_PROCESSES), (_Process * _MOST_PROCESSES)()
+        for name in _PROCESS_LISTS:
+            count, entries = c_uint(_MOST_PROCESSES), (_ProcessInfo * _MOST_PROCESSES)()
             function = getattr(self._library, name, None)
             if function and function(device, byref(count), entries) == 0:
-                sizes += [e.used for e in entries[: count.value] if e.pid == os.getpid()]
+                listed = entries[: count.value]
+                sizes += [entry.used for entry in listed if entry.pid == os.getpid()]
         return [size for size in sizes if size != _NOT_AVAILABLE]
 
 
 @functools.cache
 def open_nvml() -> Nvml | None:
-    """None on a machine without NVIDIA's driver."""
+    """Loads and initializes NVML. Returns None on a machine without NVIDIA's driver."""
     try:
         library = ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:

@@ -1,4 +1,8 @@
-"""Calls into a provider from several threads, which go on until they have overlapped enough."""
+"""Looks for races by calling a provider from several threads at once.
+
+Each thread repeats its job until the calls have overlapped often enough, and keeps the outputs that
+differ from those which the job gives alone.
+"""
 
 from __future__ import annotations
 
@@ -12,21 +16,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from epcheck.records.messages import RaceAttempt, RaceJob
-from epcheck.worker import buffers, live
+from epcheck.worker import buffers, live, values
 from epcheck.worker.bit_equality import identical
 from epcheck.worker.state import STATE
 from epcheck.worker.threads import together
 
 Call = Callable[[], dict[str, Any]]
 
-_OVERLAPS, _CALLS_EACH = 200, 4
-# Slow calls make do with fewer. Calls that never overlap are given longer to do so.
+_ENOUGH_OVERLAPS, _ENOUGH_CALLS_PER_THREAD = 200, 4
+# Slow calls stop at the first limit with fewer overlaps. Calls that haven't overlapped get longer.
 _ENOUGH_SECONDS, _MOST_SECONDS = 0.15, 5.0
-_MOST_ODD_ANSWERS = 4
+_MOST_DIFFERING = 4
 _LONGEST_PAUSE = 200e-6
 
 
 def alone(job: RaceJob) -> tuple[dict[str, Any], float]:
+    """Does a job once with no other thread at work. Returns its outputs and seconds."""
     started = time.monotonic()
     return _call_for(job)(), time.monotonic() - started
 
@@ -34,81 +39,92 @@ def alone(job: RaceJob) -> tuple[dict[str, Any], float]:
 def attempt(
     seed: int, jobs: Sequence[RaceJob], expected: Sequence[dict[str, Any]], locked: bool
 ) -> RaceAttempt:
+    """Repeats each job on a thread of its own. With `locked`, a lock serializes the calls."""
     race = _Race(len(jobs), locked)
     threads = [
-        functools.partial(race.repeat, at, _call_for(job), expected[at], f"{seed}.{at}")
-        for at, job in enumerate(jobs)
+        functools.partial(race.repeat, index, _call_for(job), expected[index], f"{seed}.{index}")
+        for index, job in enumerate(jobs)
     ]
-    odd = together(*threads)
-    return RaceAttempt(sum(race.calls), race.overlaps, tuple(odd))
+    differing = together(*threads)
+    return RaceAttempt(sum(race.calls), race.overlaps, tuple(differing))
 
 
 class _Race:
+    """The state that the threads of one attempt share: their counts, and when to stop."""
+
     def __init__(self, threads: int, locked: bool) -> None:
         self.calls, self.overlaps = [0] * threads, 0
-        self._guard = threading.Lock() if locked else contextlib.nullcontext()
-        self._tally, self._inside = threading.Lock(), 0
+        self._call_lock = threading.Lock() if locked else contextlib.nullcontext()
+        self._counter_lock, self._active_calls = threading.Lock(), 0
         self._started, self._stopped = time.monotonic(), False
 
     def repeat(
-        self, at: int, call: Call, expected: dict[str, Any], seed: str
+        self, index: int, call: Call, expected: dict[str, Any], seed: str
     ) -> list[dict[str, Any]]:
-        """Returns some of the answers that differ from the expected one."""
-        odd: list[dict[str, Any]] = []
+        """Repeats one thread's call until the race ends. Returns the outputs that differ most."""
+        differing: list[dict[str, Any]] = []
         pauses = random.Random(seed)
         try:
             while not self._is_over():
-                answer = self._make(at, call)
-                if not any(identical(answer, known) for known in (expected, *odd)):
-                    odd = sorted([*odd, answer], key=functools.partial(_distance, expected))
-                    del odd[:-_MOST_ODD_ANSWERS]
+                outputs = self._counted_call(index, call)
+                if not any(identical(outputs, known) for known in (expected, *differing)):
+                    differing.append(outputs)
+                    differing.sort(key=functools.partial(_distance, expected))
+                    del differing[:-_MOST_DIFFERING]
                 # Threads in step would meet at the same points every time.
                 if pauses.random() < 0.25:
                     time.sleep(pauses.uniform(0, _LONGEST_PAUSE))
         finally:
             self._stopped = True
-        return odd
+        return differing
 
-    def _make(self, at: int, call: Call) -> dict[str, Any]:
-        with self._tally:
-            self.overlaps += self._inside > 0
-            self._inside += 1
+    def _counted_call(self, index: int, call: Call) -> dict[str, Any]:
+        with self._counter_lock:
+            if self._active_calls:
+                self.overlaps += 1
+            self._active_calls += 1
         try:
-            with self._guard:
+            with self._call_lock:
                 return call()
         finally:
-            with self._tally:
-                self._inside -= 1
-                self.calls[at] += 1
+            with self._counter_lock:
+                self._active_calls -= 1
+                self.calls[index] += 1
 
     def _is_over(self) -> bool:
         seconds, fewest = time.monotonic() - self._started, min(self.calls)
         return (
             self._stopped
-            or (self.overlaps >= _OVERLAPS and fewest >= _CALLS_EACH)
+            or (self.overlaps >= _ENOUGH_OVERLAPS and fewest >= _ENOUGH_CALLS_PER_THREAD)
             or (fewest > 0 and seconds > (_ENOUGH_SECONDS if self.overlaps else _MOST_SECONDS))
         )
 
 
-def _distance(expected: dict[str, Any], answer: dict[str, Any]) -> float:
-    """On a device that rounds differently each time, a wrong answer must not be crowded out."""
+def _distance(expected: dict[str, Any], outputs: dict[str, Any]) -> float:
+    """The largest error of each output, summed.
+
+    Differing outputs are ranked by it. On a device that rounds differently each time, the harmless
+    ones would otherwise crowd out a wrong one.
+    """
     try:
-        gaps = [float(abs(answer[name] * 1.0 - value).max()) for name, value in expected.items()]
+        errors = [float(abs(outputs[name] * 1.0 - value).max()) for name, value in expected.items()]
     except (TypeError, ValueError):
         return math.inf
-    return math.inf if math.isnan(sum(gaps)) else sum(gaps)
+    return math.inf if math.isnan(sum(errors)) else sum(errors)
 
 
 def _call_for(job: RaceJob) -> Call:
+    """The function that does a job once and returns its outputs."""
     if job.kind == "open":
-        return lambda: live.outputs_of(live.open_quietly(job.model, job.stack), job.feeds)
-    session = STATE.live[job.session]
+        return lambda: values.run_by_name(live.open_quietly(job.model, job.stack), job.feeds)[0]
+    session = STATE.open_sessions[job.session]
     if job.kind == "run":
-        return lambda: live.outputs_of(session, job.feeds)
-    return lambda: {name: _there_and_back(session, value) for name, value in job.feeds.items()}
+        return lambda: values.run_by_name(session, job.feeds)[0]
+    return lambda: {name: _device_round_trip(session, value) for name, value in job.feeds.items()}
 
 
-def _there_and_back(session: Any, value: Any) -> Any:
+def _device_round_trip(session: Any, value: Any) -> Any:
+    """Copies a tensor to the session's device and back."""
     buffer = buffers.new_buffer(session, "device")
-    buffer.lay(value)
+    buffer.write(value)
     return buffer.read()[0].view(value.dtype).reshape(value.shape)

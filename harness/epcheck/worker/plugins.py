@@ -1,4 +1,4 @@
-"""Plugin libraries, and the device that a target uses in each."""
+"""Finds and registers plugin libraries, and picks the device that a target uses in each."""
 
 from __future__ import annotations
 
@@ -14,19 +14,23 @@ from epcheck.records.messages import WorkerSetup
 
 
 class CannotOpenError(Exception):
-    """The message is a complete cause."""
+    """A provider can't be loaded. The message is the whole cause, ready to show to the user."""
 
 
 @dataclass
 class Plugin:
+    """A plugin library that holds a provider."""
+
     setup: WorkerSetup
     path: str
     name: str
-    """What it is registered under."""
+    """The name that the library is registered under."""
     device: Any = None
+    """The chosen `OrtEpDevice`, while the library is registered."""
 
     @classmethod
     def find(cls, setup: WorkerSetup) -> Plugin:
+        """Locates the library that `setup` names by its path or by its Python package."""
         path = setup.library or importlib.import_module(setup.package or "").get_library_path()
         if not hasattr(ort, "register_execution_provider_library"):
             release = f"onnxruntime {ort.__version__}"
@@ -38,18 +42,19 @@ class Plugin:
         return cls(setup, path, name)
 
     def register(self) -> None:
+        """Registers the library with ONNX Runtime, and picks the configured device."""
         setup, before = self.setup, len(ort.get_ep_devices())
         ort.register_execution_provider_library(self.name, self.path)
         devices = [d for d in ort.get_ep_devices()[before:] if setup.provider in (None, d.ep_name)]
         if not devices:
-            wanted = f" for {setup.provider}" if setup.provider else ""
-            raise CannotOpenError(f"{Path(self.path).name} loads, but lists no device{wanted}")
+            which = f" for {setup.provider}" if setup.provider else ""
+            raise CannotOpenError(f"{Path(self.path).name} loads, but lists no device{which}")
         if setup.device >= len(devices):
             raise CannotOpenError(f"device = {setup.device}, but the library lists {len(devices)}")
         self.device = devices[setup.device]
 
     def unregister(self) -> None:
-        # ONNX Runtime allows it while sessions and devices are in use, and then crashes.
+        # ONNX Runtime would unregister it with sessions and devices still in use, and then crash.
         self.device = None
         gc.collect()
         ort.unregister_execution_provider_library(self.name)
@@ -61,7 +66,10 @@ def _name_from_package(package: str | None) -> str | None:
 
 
 def _name_from_file(library: Path) -> str:
-    """ONNX Runtime treats the providers that it knows by name in ways of their own."""
+    """The provider's name if the file is named as ONNX Runtime's own are, else the file's stem.
+
+    The name matters because ONNX Runtime gives special treatment to providers that it knows.
+    """
     stem = library.name.partition(".")[0].lower().removeprefix("lib")
     for name in ort.get_all_providers():
         if stem == f"onnxruntime_providers_{name.removesuffix('ExecutionProvider').lower()}":

@@ -1,4 +1,4 @@
-"""Make a worker ready for one provider."""
+"""Handles a worker's first requests: describing its onnxruntime, and loading a provider."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _VENDOR_PACKAGES = ("tensorrt", "nvidia-cuda-runtime", "nvidia-cudnn", "openvino
 
 
 def describe() -> Installation:
+    """Describes the Python and the onnxruntime that this process has."""
     return Installation(
         python=platform.python_version(),
         version=ort.__version__,
@@ -36,24 +37,27 @@ def describe() -> Installation:
 
 
 def prepare(setup: WorkerSetup) -> SetupReply:
+    """Loads the provider of `setup`, and the other members of its stack."""
     ort.set_default_logger_severity(setup.default_log_severity)
-    lead, *behind = [
-        _prepare_plugin(each) if _is_plugin(each) else _prepare_built_in(each)
-        for each in (setup, *setup.behind)
+    first, *behind = [
+        _prepare_plugin(member) if _is_plugin(member) else _prepare_built_in(member)
+        for member in (setup, *setup.behind)
     ]
-    STATE.provider, STATE.run_log_severity = lead.provider, setup.run_log_severity
+    STATE.provider, STATE.run_log_severity = first.provider, setup.run_log_severity
     STATE.session_options = setup.session_options
-    STATE.behind = tuple(each.provider for each in behind)
-    return replace(lead, behind=tuple(behind))
+    STATE.other_providers = tuple(member.provider for member in behind)
+    return replace(first, behind=tuple(behind))
 
 
 def _is_plugin(setup: WorkerSetup) -> bool:
+    """True if the provider comes from a plugin library. An installed package beats a built-in."""
     if setup.package and setup.provider in ort.get_available_providers():
         return importlib.util.find_spec(setup.package) is not None
     return bool(setup.library or setup.package)
 
 
 def _prepare_built_in(setup: WorkerSetup) -> SetupReply:
+    """Loads what a built-in provider needs: a dry driver, or the vendor's libraries."""
     provider = setup.provider or ""
     if provider not in ort.get_available_providers():
         raise CannotOpenError(f"this onnxruntime has no {provider}")
@@ -72,11 +76,12 @@ def _prepare_built_in(setup: WorkerSetup) -> SetupReply:
     return SetupReply(
         provider,
         missing_libraries=vendor_libraries.preload(setup.native_parts),
-        versions={name: d.version for name, d in _distributions(_VENDOR_PACKAGES).items()},
+        versions={name: dist.version for name, dist in _distributions(_VENDOR_PACKAGES).items()},
     )
 
 
 def _prepare_plugin(setup: WorkerSetup) -> SetupReply:
+    """Registers a plugin library, and describes its device and versions."""
     plugin = Plugin.find(setup)
     plugin.register()
     STATE.plugins[setup.provider or setup.library or setup.package or ""] = plugin
@@ -98,6 +103,7 @@ def _prepare_plugin(setup: WorkerSetup) -> SetupReply:
 
 
 def _distributions(prefixes: tuple[str, ...]) -> dict[str, Distribution]:
+    """The installed distributions whose normalized name starts with one of the prefixes."""
     from importlib.metadata import distributions  # late, as most workers never ask
 
     named = ((dist.metadata["Name"] or "", dist) for dist in distributions())

@@ -1,4 +1,4 @@
-"""The worker's loop: one request in, one reply out."""
+"""The worker's main loop: it reads a request, executes it and writes the reply."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from epcheck.worker.state import STATE
 
 
 def serve(parent: int) -> NoReturn:
+    """Serves single requests and batches from standard input, until the harness closes it."""
     die_with(parent)
     # Native code prints where it likes, so the protocol moves off the standard descriptors.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", wire.BUFFER)
@@ -27,29 +28,31 @@ def serve(parent: int) -> NoReturn:
         except EOFError:
             os._exit(0)
         if isinstance(message, Request):
-            wire.send(replies, answer(message)[0])
+            wire.send(replies, execute(message)[0])
         else:
-            for frames in batches.answers(message, answer):
+            for frames in batches.replies(message, execute):
                 wire.send(replies, frames)
 
 
-def answer(request: Request) -> tuple[wire.Frames, bool]:
-    """The reply, and whether the request went well."""
+def execute(request: Request) -> tuple[wire.Frames, bool]:
+    """Calls the requested function. Returns the encoded reply, and False if the call raised."""
     try:
         if request.module != "epcheck.worker.sessions":
-            STATE.anchor = None  # other work must not find a session alive
+            STATE.idle_session = None  # other work must not find a session alive
         module = sys.modules.get(request.module) or importlib.import_module(request.module)
         value = getattr(module, request.function)(*request.args)
         return wire.encode(Reply(value, driver=STATE.take_driver_activity())), True
     except Exception as error:
-        raised = WorkerException(type(error).__name__, str(error), _users_frames(error))
+        raised = WorkerException(type(error).__name__, str(error), _traceback_outside_worker(error))
         return wire.encode(Reply(raised=raised, driver=STATE.take_driver_activity())), False
     finally:
         sys.stdout.flush()
         sys.stderr.flush()
 
 
-def _users_frames(error: Exception) -> str:
-    ours = os.path.dirname(__file__) + os.sep  # noqa: PTH120
+def _traceback_outside_worker(error: Exception) -> str:
+    """Formats the error's traceback without the frames of this package."""
+    worker_folder = os.path.dirname(__file__) + os.sep  # noqa: PTH120
     frames = traceback.extract_tb(error.__traceback__)
-    return "".join(traceback.format_list([f for f in frames if not f.filename.startswith(ours)]))
+    outside = [frame for frame in frames if not frame.filename.startswith(worker_folder)]
+    return "".join(traceback.format_list(outside))

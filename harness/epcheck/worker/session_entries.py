@@ -1,4 +1,4 @@
-"""A target's `session_options`, which every session of its worker gets."""
+"""Applies a target's `session_options`, the config entries that all of its sessions get."""
 
 from __future__ import annotations
 
@@ -9,38 +9,52 @@ from typing import Any
 
 from epcheck.worker.state import STATE
 
-_SAVES, _SAVED_AS = "ep.context_enable", "ep.context_file_path"
-_PREFIX = "epcheck-context-"
+_CONTEXT_ENABLE, _CONTEXT_PATH = "ep.context_enable", "ep.context_file_path"
+_FOLDER_PREFIX = "epcheck-context-"
 _COMPILED_NODE = b"\x22\x09EPContext"
 """A node's `op_type` field, as protobuf writes it."""
 
 
 @contextlib.contextmanager
-def laid_under(options: Any, model: str | bytes) -> Iterator[None]:
-    """For the creation of one session. What a check or a case has set itself stays."""
-    saves = STATE.session_options.get(_SAVES) == "1" and not _is_compiled(model)
+def applied(options: Any, model: str | bytes) -> Iterator[None]:
+    """Adds the target's entries to `options`, for the creation of one session inside the block.
+
+    Entries that a check or a test has set itself are kept. If the target has ONNX Runtime save each
+    compiled model, that file goes to a temporary folder.
+    """
+    saves_context = STATE.session_options.get(_CONTEXT_ENABLE) == "1" and not _is_compiled(model)
     for key, value in STATE.session_options.items():
-        if _entry(options, key) is None and (saves or key != _SAVES):
+        if _entry(options, key) is None and (saves_context or key != _CONTEXT_ENABLE):
             options.add_session_config_entry(key, value)
-    if not saves or _PREFIX not in (_entry(options, _SAVED_AS) or _PREFIX):
+    if not saves_context or _has_callers_path(options):
         yield
         return
     import tempfile
 
     # Otherwise the compiled model is written beside the user's, and a second session is refused.
-    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder:
-        options.add_session_config_entry(_SAVED_AS, str(Path(folder, "model_ctx.onnx")))
+    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX) as folder:
+        options.add_session_config_entry(_CONTEXT_PATH, str(Path(folder, "model_ctx.onnx")))
         yield
 
 
+def _has_callers_path(options: Any) -> bool:
+    """True if the compiled model has a path, and not one that an earlier `applied` left behind."""
+    path = _entry(options, _CONTEXT_PATH) or ""
+    return path != "" and _FOLDER_PREFIX not in path
+
+
 def _is_compiled(model: str | bytes) -> bool:
-    """Such a model can't be compiled again. A worker has no onnx to parse it with."""
+    """True if the model has an EPContext node, and so can't be compiled again.
+
+    The bytes are searched, because a worker may have no onnx to parse them with.
+    """
     with contextlib.suppress(OSError):  # ONNX Runtime will say what is wrong with the file
         return _COMPILED_NODE in (Path(model).read_bytes() if isinstance(model, str) else model)
     return False
 
 
 def _entry(options: Any, key: str) -> str | None:
+    """The value of a config entry, or None if it isn't set."""
     try:
         return str(options.get_session_config_entry(key))
     except RuntimeError:

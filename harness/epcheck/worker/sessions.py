@@ -1,4 +1,7 @@
-"""Sessions that can't fall back to another provider unseen."""
+"""Creates, runs and destroys ONNX Runtime sessions, with fallback to other providers disabled.
+
+`load`, `run` and `unload` are the requests for the worker's one current session.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,20 @@ from typing import Any
 
 import onnxruntime as ort
 
-from epcheck.records.messages import CPU, LoadReply, Options, RunReply, Stack
+from epcheck.records.messages import (
+    CPU,
+    LOG_FATAL,
+    LOG_VERBOSE,
+    LOG_WARNING,
+    LoadReply,
+    Options,
+    RunReply,
+    Stack,
+)
 from epcheck.worker import heap, session_entries, values
 from epcheck.worker.state import STATE
 
-_VERBOSE, _WARNING, _FATAL = 0, 2, 4
-_SPINS = "session.intra_op.allow_spinning"
+_ALLOW_SPINNING = "session.intra_op.allow_spinning"
 _ASSIGNMENT = "get_provider_graph_assignment_info"
 
 
@@ -25,19 +36,22 @@ def load(
     stack: Stack,
     optimize: bool,
     disabled: tuple[str, ...] = (),
-    anchor: bytes | None = None,
+    idle_model: bytes | None = None,
     quiet: bool = False,
 ) -> LoadReply:
-    # Node placement is logged at no other level, and older releases don't record it.
+    """Creates the current session. `disabled` names the optimizer passes to turn off.
+
+    With `idle_model`, a session of that model stays open to keep the device open. `quiet` turns the
+    verbose log off, if this release reports node placement without it.
+    """
+    # Older releases report node placement only in the verbose log.
     quiet = quiet and hasattr(ort.InferenceSession, _ASSIGNMENT)
-    options = usual_options(_WARNING if quiet else _VERBOSE)
-    if not optimize:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options = default_options(LOG_WARNING if quiet else LOG_VERBOSE, optimize)
     STATE.session = None
-    if anchor is None:
-        STATE.anchor = None
-    elif STATE.anchor is None:
-        STATE.anchor = _create(anchor, stack, usual_options(_FATAL))
+    if idle_model is None:
+        STATE.idle_session = None
+    elif STATE.idle_session is None:
+        STATE.idle_session = _create(idle_model, stack, default_options(LOG_FATAL))
     STATE.session, loaded = create(model, stack, options, disabled)
     return loaded
 
@@ -45,14 +59,17 @@ def load(
 def create(
     model: str | bytes, stack: Stack, options: Any, disabled: tuple[str, ...] = ()
 ) -> tuple[Any, LoadReply]:
+    """Creates a session. Returns it with its providers, creation time and node assignment."""
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     started = time.perf_counter()
     session = _create(model, stack, options, disabled)
     seconds = time.perf_counter() - started
-    return session, LoadReply(tuple(session.get_providers()), seconds, _taken(session))
+    providers = tuple(session.get_providers())
+    return session, LoadReply(providers, seconds, _operators_by_provider(session))
 
 
-def _taken(session: Any) -> dict[str, tuple[str, ...]] | None:
+def _operators_by_provider(session: Any) -> dict[str, tuple[str, ...]] | None:
+    """The operators that each provider was given. None if this release doesn't record them."""
     if not hasattr(session, _ASSIGNMENT):
         return None
     taken: dict[str, list[str]] = {}
@@ -62,17 +79,16 @@ def _taken(session: Any) -> dict[str, tuple[str, ...]] | None:
 
 
 def run(feeds: dict[str, Any]) -> RunReply:
+    """Runs the current session once, and times the run."""
     session = STATE.session
     run_options = ort.RunOptions()
     run_options.log_severity_level = STATE.run_log_severity
-    began = _cpu_seconds()
+    cpu_before = _cpu_seconds()
     # A dry driver skips kernels, and what follows must not read their outputs as huge sizes.
-    with contextlib.nullcontext() if STATE.driver else heap.dirty():
-        outputs, seconds = values.run(session, feeds, run_options, typed=False)
-    cpu_seconds = _cpu_seconds() - began
-    names = [output.name for output in session.get_outputs()]
-    by_name = dict(zip(names, outputs, strict=True))
-    return RunReply(tuple(session.get_providers()), seconds, by_name, cpu_seconds)
+    with contextlib.nullcontext() if STATE.driver else heap.filling_new_memory():
+        outputs, seconds = values.run_by_name(session, feeds, run_options, typed=False)
+    cpu_seconds = _cpu_seconds() - cpu_before
+    return RunReply(tuple(session.get_providers()), seconds, outputs, cpu_seconds)
 
 
 def _cpu_seconds() -> float:
@@ -81,6 +97,7 @@ def _cpu_seconds() -> float:
 
 
 def unload() -> None:
+    """Destroys the current session."""
     STATE.session = None
     gc.collect(0)
 
@@ -92,41 +109,47 @@ def open_session(
 ) -> Any:
     """An `onnxruntime.InferenceSession` on the target, for functions run by `target.call`.
 
-    `provider_options` are laid over the target's, which in a stack are the first member's.
+    `provider_options` override the target's options, which in a stack are the first member's.
     """
     if not STATE.stack_for_calls:
         raise RuntimeError("open_session works only in a function that target.call runs")
-    options = options or usual_options(_VERBOSE)
-    options.log_severity_level = _VERBOSE
+    options = options or default_options(LOG_VERBOSE)
+    options.log_severity_level = LOG_VERBOSE
     source = os.fspath(model) if isinstance(model, os.PathLike) else model
-    (lead, own), *behind = STATE.stack_for_calls
-    session = _create(source, ((lead, own | (provider_options or {})), *behind), options)
+    (first, own_options), *others = STATE.stack_for_calls
+    session = _create(source, ((first, own_options | (provider_options or {})), *others), options)
     asked = [STATE.provider_of(entry) for entry, _ in STATE.stack_for_calls]
-    for provider in (asked[0], *(name for name in STATE.behind if name in asked)):
+    for provider in (asked[0], *(name for name in STATE.other_providers if name in asked)):
         if provider not in session.get_providers():
             raise RuntimeError(f"asked for {provider}, got {session.get_providers()}")
     return session
 
 
 def compile_silently(model: bytes) -> Callable[[dict[str, Any]], list[Any]]:
-    """How a dry driver evaluates its engines. It must add nothing to the log."""
-    options = usual_options(_FATAL)
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    """Returns a function that runs the model on the CPU, unoptimized and without logging.
+
+    A dry driver evaluates its engines this way, and must add nothing to the provider's log.
+    """
+    options = default_options(LOG_FATAL, optimize=False)
+    session = ort.InferenceSession(model, options, providers=[CPU])
     return lambda feeds: values.run(session, feeds)[0]
 
 
-def usual_options(log_severity: int) -> Any:
+def default_options(log_severity: int, optimize: bool = True) -> Any:
+    """The session options that checks use unless they measure time."""
     options = ort.SessionOptions()
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = log_severity
-    # Two threads take the parallel code paths; a pool of one a core is slow to create.
+    # Two threads take the parallel code paths; a pool with a thread per core is slow to create.
     options.intra_op_num_threads = 2
-    options.add_session_config_entry(_SPINS, STATE.session_options.get(_SPINS, "0"))
+    spinning = STATE.session_options.get(_ALLOW_SPINNING, "0")
+    options.add_session_config_entry(_ALLOW_SPINNING, spinning)
     return options
 
 
 def _create(model: str | bytes, stack: Stack, options: Any, disabled: tuple[str, ...] = ()) -> Any:
-    with session_entries.laid_under(options, model):
+    with session_entries.applied(options, model):
         providers = add_providers(stack, options)
         session = ort.InferenceSession(
             model, options, providers=providers, enable_fallback=0, disabled_optimizers=disabled
@@ -136,22 +159,27 @@ def _create(model: str | bytes, stack: Stack, options: Any, disabled: tuple[str,
 
 
 def add_providers(stack: Stack, options: Any) -> list[tuple[str, Options]] | None:
-    """Puts them in `options`, or else returns the session's `providers`. The two don't mix."""
+    """Selects a stack's providers, in one of ONNX Runtime's two ways, which can't be mixed.
+
+    Returns the session's `providers` argument, or None if the providers were added to `options`.
+    """
     plugins = {entry: STATE.plugins[entry] for entry, _ in stack if entry in STATE.plugins}
     if not plugins:
         return list(stack)
-    named = [(STATE.provider_of(entry), own) for entry, own in stack]
+    named = [(STATE.provider_of(entry), entry_options) for entry, entry_options in stack]
     built_in = {entry for entry, _ in stack} - plugins.keys() - {CPU}
     # CUDA and TensorRT can only be listed. Newer releases list plugins too, on their first device.
     listable = {name for name, _ in named} <= set(ort.get_available_providers())
     if built_in and listable and not any(plugin.setup.device for plugin in plugins.values()):
         return named
-    for entry, own in stack[:-1] if stack[-1] == (CPU, {}) else stack:
+    if stack[-1] == (CPU, {}):  # ONNX Runtime adds the CPU provider last by itself
+        stack = stack[:-1]
+    for entry, entry_options in stack:
         if entry in plugins:
-            options.add_provider_for_devices([plugins[entry].device], own)
+            options.add_provider_for_devices([plugins[entry].device], entry_options)
         elif entry == CPU:
             cpu = [device for device in ort.get_ep_devices() if device.ep_name == CPU]
-            options.add_provider_for_devices(cpu[:1], own)
+            options.add_provider_for_devices(cpu[:1], entry_options)
         else:
-            options.add_provider(entry, own)
+            options.add_provider(entry, entry_options)
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from epcheck.records.messages import DriverActivity, Options, Stack
+from epcheck.records.messages import LOG_WARNING, DriverActivity, Options, Stack
 
 if TYPE_CHECKING:
     from epcheck.dry import Driver
@@ -14,36 +14,38 @@ if TYPE_CHECKING:
 
 @dataclass
 class WorkerState:
+    """The providers that the worker has loaded, and the sessions that it has open."""
+
     provider: str | None = None
-    behind: tuple[str, ...] = ()
+    other_providers: tuple[str, ...] = ()
     """The providers of a stack's other members."""
     plugins: dict[str, Plugin] = field(default_factory=dict)
-    """By their names in a `Stack`, in order of priority."""
-    run_log_severity: int = 2
+    """The registered plugins by their names in a `Stack`, in order of priority."""
+    run_log_severity: int = LOG_WARNING
     session_options: Options = field(default_factory=dict)
     driver: Driver | None = None
+    """The dry driver, which stands in for a GPU's libraries, if one is installed."""
     session: Any = None
-    anchor: Any = None
-    """An idle session, which keeps the provider's device open between those of a suite."""
-    live: dict[int, Any] = field(default_factory=dict)
-    """Sessions that are alive together."""
-    held: list[tuple[str, Any, Any]] = field(default_factory=list)
-    """Their outputs, each with a label and a copy."""
+    """The current session of `sessions.load`, `run` and `unload`."""
+    idle_session: Any = None
+    """A session that keeps the provider's device open between the sessions of a suite."""
+    open_sessions: dict[int, Any] = field(default_factory=dict)
+    """The sessions of the `isolation` check, which are open together, by key."""
+    kept_outputs: list[tuple[str, Any, Any]] = field(default_factory=list)
+    """The outputs of `open_sessions`, each as a label, the array and a copy of it."""
     stack_for_calls: Stack = ()
+    """The providers that `open_session` uses."""
 
     @property
-    def plugin_device(self) -> Any:
-        """The first plugin's."""
-        return next((plugin.device for plugin in self.plugins.values()), None)
-
-    @property
-    def plugin_library(self) -> str | None:
-        return next((plugin.path for plugin in self.plugins.values()), None)
+    def first_plugin(self) -> Plugin | None:
+        return next(iter(self.plugins.values()), None)
 
     def provider_of(self, entry: str) -> str:
+        """ONNX Runtime's name for the provider that a `Stack` calls `entry`."""
         return str(self.plugins[entry].device.ep_name) if entry in self.plugins else entry
 
     def take_driver_activity(self) -> DriverActivity | None:
+        """What the dry driver has counted since the last call. None without a dry driver."""
         if self.driver is None:
             return None
         report = self.driver.take_report()

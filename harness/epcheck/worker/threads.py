@@ -1,4 +1,4 @@
-"""Ways for a race to schedule its threads. Plain stress rarely hits the moment that matters."""
+"""Helpers that schedule the threads of a race test. Plain stress rarely hits the bad moment."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 from unittest import SkipTest
 
-# For a thread that waits on a lock inside the library, which only the paused one can release.
+# The longest pause. The second thread may be waiting for a lock that the paused thread holds.
 _PATIENCE_SECONDS = 0.5
 
 
@@ -21,14 +21,14 @@ def together(*actions: Callable[[], Any]) -> list[Any]:
     """Run each action on a thread of its own, all starting at once, and return their results."""
     ready = [False] * len(actions)
 
-    def on_the_mark(index: int) -> Any:
+    def run_when_all_are_ready(index: int) -> Any:
         ready[index] = True
-        # A barrier wakes its threads one after another.
+        # Spin, because a barrier wakes its threads one after another.
         while not all(ready):
             time.sleep(0)
         return actions[index]()
 
-    futures = [_start(on_the_mark, index) for index in range(len(actions))]
+    futures = [_start(run_when_all_are_ready, index) for index in range(len(actions))]
     wait(futures)
     return [future.result() for future in futures]
 
@@ -50,23 +50,23 @@ def interleave(
     if (code := getattr(within, "__code__", None)) is None:
         raise SkipTest(f"{within} is native code, which can't be paused")
     guard = lock or contextlib.nullcontext()
-    turn_is_over = threading.Event()
+    may_resume = threading.Event()
     started: list[Future[Any]] = []
     lines = itertools.count()
 
-    def take_turn() -> None:
+    def run_second() -> None:
         try:
             if lock and lock.locked():
-                turn_is_over.set()
+                may_resume.set()
             with guard:
                 second()
         finally:
-            turn_is_over.set()
+            may_resume.set()
 
     def trace(frame: FrameType, event: str, _: object) -> Any:
         if event in ("line", "return") and next(lines) == line:
-            started.append(_start(take_turn))
-            turn_is_over.wait(_PATIENCE_SECONDS)
+            started.append(_start(run_second))
+            may_resume.wait(_PATIENCE_SECONDS)
         return trace if frame.f_code is code else None
 
     previous = sys.gettrace()
@@ -77,11 +77,12 @@ def interleave(
     finally:
         sys.settrace(previous)
         wait(started)
-    (started[0] if started else _start(take_turn)).result()
+    (started[0] if started else _start(run_second)).result()
     return bool(started)
 
 
 def _start(action: Callable[..., Any], *args: object) -> Future[Any]:
+    """Runs an action on a new thread."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(action, *args)
     pool.shutdown(wait=False)

@@ -1,4 +1,8 @@
-"""Times a session that has ONNX Runtime's own defaults, a block of runs at a time."""
+"""Times runs of a session for the `latency` check, one batch of runs per request.
+
+The session has ONNX Runtime's default options. The requests are `open_session`, then `block` for
+each batch, then `close_session`.
+"""
 
 from __future__ import annotations
 
@@ -13,25 +17,82 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from epcheck.records.messages import Stack
+from epcheck.records.messages import LOG_ERROR, Stack
 from epcheck.records.timing_samples import SampleBatch, TimedSession
-from epcheck.worker import cores, memory, sessions
-from epcheck.worker.runs import OnDevice, OnHost, TimedRun
+from epcheck.worker import cores, memory, sessions, values
+from epcheck.worker.buffers import BufferType, new_buffer
 
-_ERROR = 3
+_SMALL_OUTPUT_BYTES = 64 << 10
 _WARM_UP_RUNS = 2
 _REFERENCE_SAMPLES, _REFERENCE_PRODUCTS, _REFERENCE_SIZE = 12, 16, 48
 
 
+class _HostRun:
+    """A plain `session.run` on host tensors."""
+
+    def __init__(self, session: Any, feeds: dict[str, Any]) -> None:
+        self._session, self._feeds = session, feeds
+        self.call = values.as_call(session, feeds)
+
+    def run_once(self) -> tuple[dict[str, Any], float]:
+        """Returns the outputs and the seconds of one run."""
+        return values.run_by_name(self._session, self._feeds, typed=False)
+
+
+class _DeviceRun:
+    """A run whose inputs and outputs stay on the device. `call` returns once the device is done.
+
+    `like` has a tensor of each output's type and shape.
+    """
+
+    def __init__(self, session: Any, feeds: dict[str, Any], like: dict[str, Any]) -> None:
+        binding = session.io_binding()
+        self._inputs = {name: new_buffer(session, "device") for name in feeds}
+        for name, buffer in self._inputs.items():
+            buffer.write(feeds[name])
+            buffer.bind_input(binding, name)
+        self._outputs = {name: new_buffer(session, "device") for name in like}
+        for name, buffer in self._outputs.items():
+            buffer.reserve(BufferType.of(like[name]))
+            buffer.bind_output(binding, name)
+        binding.synchronize_inputs()
+        # WebGPU waits for its queue only when something is read. Reading a large output would
+        # put back the copy that binding saves, so then a marker is read behind it in the queue.
+        self._marker = min(self._outputs.values(), key=lambda buffer: buffer.type.size)
+        if self._marker.type.size > _SMALL_OUTPUT_BYTES:
+            self._marker = new_buffer(session, "device")
+            self._marker.write(np.zeros(1, np.float32))
+        read_marker = self._marker.reader()
+
+        def call() -> None:
+            session.run_with_iobinding(binding)
+            binding.synchronize_outputs()
+            read_marker()
+
+        self.call: Callable[[], object] = call
+
+    def run_once(self) -> tuple[dict[str, Any], float]:
+        """Returns the outputs and the seconds of one run."""
+        for buffer in self._outputs.values():  # or an earlier run's outputs would pass for these
+            buffer.write(buffer.type.unpack(np.full(buffer.type.size, 0x7F, np.uint8)))
+        started = time.perf_counter()
+        self.call()
+        seconds = time.perf_counter() - started
+        outputs = self._outputs.items()
+        return {name: buffer.type.unpack(buffer.read()[0]) for name, buffer in outputs}, seconds
+
+
 @dataclass
-class _Timed:
-    run: TimedRun
+class _OpenSession:
+    """The session that is being timed."""
+
+    run: _HostRun | _DeviceRun
     threads: set[int]
-    """Those that the runs keep busy."""
-    blocks: int = 0
+    """The ids of the threads that the runs keep busy."""
+    batches: int = 0
 
 
-_OPEN: list[_Timed] = []
+_OPEN: list[_OpenSession] = []
 
 
 def open_session(
@@ -39,63 +100,83 @@ def open_session(
     stack: Stack,
     threads: int,
     feeds: dict[str, Any],
-    bound_like: dict[str, Any] | None,
+    device_outputs: dict[str, Any] | None,
     warm_up_seconds: float,
 ) -> TimedSession:
-    """With `bound_like`, outputs of those types and shapes, all tensors are on the device."""
-    ort.set_default_logger_severity(_ERROR)
+    """Creates the session to be timed, runs it once, and warms it up.
+
+    With `device_outputs`, tensors of the outputs' types and shapes, all tensors stay on the device.
+    """
+    ort.set_default_logger_severity(LOG_ERROR)
     options = ort.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = _ERROR, threads
-    at_start, now = _held_at_start(), memory.held()
+    options.log_severity_level, options.intra_op_num_threads = LOG_ERROR, threads
+    at_start, now = _memory_at_start(), memory.in_use()
     with memory.peak_growth() as growth:
         session, loaded = sessions.create(model, stack, options)
-        run: TimedRun = (
-            OnDevice(session, feeds, bound_like) if bound_like else OnHost(session, feeds)
-        )
-        outputs, first_run = run.answer()
+        if device_outputs:
+            run: _HostRun | _DeviceRun = _DeviceRun(session, feeds, device_outputs)
+        else:
+            run = _HostRun(session, feeds)
+        outputs, first_run = run.run_once()
         before = cores.thread_times()
         _repeat(run.call, warm_up_seconds, _WARM_UP_RUNS, [])
-    _OPEN[:] = [_Timed(run, _active(before, cores.thread_times()))]
-    # What a provider sets up once belongs to each shape, not only to the first.
-    host, device = (
-        None if grown is None else grown + max(0, (held or 0) - (base or 0))
-        for grown, held, base in zip((growth.host, growth.device), now, at_start, strict=True)
-    )
+    _OPEN[:] = [_OpenSession(run, _active_threads(before, cores.thread_times()))]
+    host, device = map(_peak_bytes, (growth.host, growth.device), now, at_start)
     return TimedSession(
         loaded.providers, loaded.taken, loaded.seconds, first_run, outputs, host, device
     )
 
 
 def block(seconds: float, least_runs: int, rewarm: bool, pinned: bool) -> SampleBatch:
+    """Times a batch of runs, for at least `seconds` and at least `least_runs` runs.
+
+    `rewarm` adds a first run that isn't counted, as another target has had the caches and cores.
+    `pinned` keeps the calling thread off the cores of ONNX Runtime's thread pool.
+    """
     (timed,) = _OPEN
-    timed.blocks += 1
-    turn = timed.blocks if len(timed.threads) == 1 else None
-    with cores.apart_from_the_pool(turn) if pinned else contextlib.nullcontext():
+    timed.batches += 1
+    skipped = 1 if rewarm else 0
+    turn = timed.batches if len(timed.threads) == 1 else None
+    with cores.pinned_outside_pool(turn) if pinned else contextlib.nullcontext():
         before, started = cores.thread_times(), time.perf_counter()
         clocks = [cores.clock_of(thread) for thread in timed.threads & before.keys()]
-        # Another target has had the caches and the cores, so the first run may be left out.
-        begun, ended, cpu = _repeat(timed.run.call, seconds, least_runs + rewarm, clocks)
+        begun, ended, cpu = _repeat(timed.run.call, seconds, least_runs + skipped, clocks)
         wall, after = time.perf_counter() - started, cores.thread_times()
-        # A host slows a guest's cores one by one, and a run waits for its slowest thread.
-        reference = max((_reference() for _ in cores.visit(timed.threads)), key=np.min)
-    timed.threads |= _active(before, after)
+        # A hypervisor slows single cores, and a run waits for its slowest thread: take the worst.
+        by_core = [_time_reference() for _ in cores.visit_cores_of(timed.threads)]
+        reference = max(by_core, key=np.min)
+    timed.threads |= _active_threads(before, after)
     waiting = sum(after[thread][1] - before.get(thread, (0, 0))[1] for thread in after) / 1e9
     used = np.maximum(0, np.diff(cpu))
-    runs, busy = (ended - begun[:-1])[rewarm:], (used / np.diff(begun))[rewarm:]
+    runs, busy = (ended - begun[:-1])[skipped:], (used / np.diff(begun))[skipped:]
     return SampleBatch(
         runs, busy, wall, float(used.sum()), waiting, reference, len(timed.threads), pinned
     )
 
 
 def close_session() -> dict[str, Any]:
-    """The outputs of one last run."""
-    outputs = _OPEN.pop().run.answer()[0]
+    """Destroys the timed session. Returns the outputs of one last run."""
+    outputs = _OPEN.pop().run.run_once()[0]
     gc.collect()
     return outputs
 
 
+def _peak_bytes(growth: int | None, before_session: int | None, at_start: int | None) -> int | None:
+    """Adds to a session's growth what earlier sessions left allocated.
+
+    What a provider sets up once belongs to each shape, not only to the first.
+    """
+    if growth is None:
+        return None
+    return growth + max(0, (before_session or 0) - (at_start or 0))
+
+
 def _repeat(call: Callable[[], object], seconds: float, least: int, clocks: list[int]) -> Any:
-    """When each run began and ended, and the CPU time then. One more begins, and never ends."""
+    """Repeats `call` for at least `seconds` and `least` times, with garbage collection off.
+
+    Returns arrays of the start times, the end times, and the CPU time of `clocks` at each start.
+    The first and the third have one more entry, taken after the last call.
+    """
     now, begun, ended, cpu = time.perf_counter, [], [], []  # type: ignore[var-annotated]
     deadline, collecting = now() + seconds, gc.isenabled()
     gc.disable()
@@ -121,12 +202,13 @@ def _cpu_seconds(clocks: list[int]) -> float:
         return 0.0
 
 
-def _active(before: Mapping[int, object], after: Mapping[int, object]) -> set[int]:
+def _active_threads(before: Mapping[int, object], after: Mapping[int, object]) -> set[int]:
+    """The threads whose times changed between two readings of `cores.thread_times`."""
     return {thread for thread, times in after.items() if times != before.get(thread)}
 
 
-def _reference() -> Any:
-    """Arithmetic in one core's cache, which slows down when the machine itself does."""
+def _time_reference() -> Any:
+    """Times arithmetic in one core's cache, which slows down when the machine itself does."""
     square = np.ones((_REFERENCE_SIZE, _REFERENCE_SIZE), np.float32)
     product = np.empty_like(square)
 
@@ -138,4 +220,5 @@ def _reference() -> Any:
     return ended - begun[:-1]
 
 
-_held_at_start = functools.cache(memory.held)
+_memory_at_start = functools.cache(memory.in_use)
+"""The memory in use before this process's first timed session."""

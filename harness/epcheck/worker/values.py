@@ -1,7 +1,8 @@
 """Runs a session on values of any ONNX type.
 
-`session.run` can't return the narrow types, and `run_with_ort_values`, which can, takes only
-OrtValues. The first is what users call, so it serves wherever it can.
+`session.run` can't return the narrow types that numpy lacks, such as bfloat16.
+`run_with_ort_values` can, but takes only OrtValues. The first is what users call, so it is used
+wherever possible.
 """
 
 from __future__ import annotations
@@ -17,15 +18,13 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from epcheck.records.messages import CPU
+from epcheck.records.messages import CPU, LOG_FATAL
 from epcheck.worker import adapters
 from epcheck.worker.narrow_types import BY_ONNX_NAME, Bits, NarrowType
 
-_FATAL = 4
-
 
 class CannotCarryError(Exception):
-    """No fault of the provider's."""
+    """onnxruntime's Python API can't pass a value in or out. That is not the provider's fault."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"onnxruntime's Python API can't carry {what}")
@@ -34,34 +33,45 @@ class CannotCarryError(Exception):
 def run(
     session: Any, feeds: Mapping[str, Any], options: Any = None, typed: bool = True
 ) -> tuple[list[Any], float]:
-    """The outputs in graph order, and the seconds that the run alone took.
+    """Runs a session. Returns the outputs in graph order, and the seconds of the run alone.
 
-    Without `typed`, those of narrow types are `Bits`, which spares importing ml_dtypes.
+    Without `typed`, outputs of narrow types are `Bits`, which saves importing ml_dtypes.
     """
-    call, fed, wrapped = _prepared(session, feeds)
+    call, fed, wrapped = _prepare_call(session, feeds)
     started = time.perf_counter()
     results = list(call(None, fed, options))
     seconds = time.perf_counter() - started
     if wrapped:
         pairs = zip(results, session.get_outputs(), strict=True)
-        results = [_unwrap(each, _without_optional(value.type), typed) for each, value in pairs]
+        results = [_unwrap(result, _without_optional(value.type), typed) for result, value in pairs]
     return results, seconds
 
 
+def run_by_name(
+    session: Any, feeds: Mapping[str, Any], options: Any = None, typed: bool = True
+) -> tuple[dict[str, Any], float]:
+    """Like `run`, but returns the outputs by name."""
+    outputs, seconds = run(session, feeds, options, typed)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, outputs, strict=True)), seconds
+
+
 def as_call(session: Any, feeds: Mapping[str, Any]) -> Callable[[], object]:
-    """The run alone, to be repeated."""
-    call, fed, _ = _prepared(session, feeds)
+    """A function that does nothing but run the session, with the feeds converted beforehand."""
+    call, fed, _ = _prepare_call(session, feeds)
     return functools.partial(call, None, fed)
 
 
-def _prepared(session: Any, feeds: Mapping[str, Any]) -> tuple[Any, dict[str, Any], bool]:
+def _prepare_call(session: Any, feeds: Mapping[str, Any]) -> tuple[Any, dict[str, Any], bool]:
+    """Returns the run method to call, its converted feeds, and whether it returns OrtValues."""
     inputs, outputs = session.get_inputs(), session.get_outputs()
     for value in (*inputs, *outputs):
-        if "sparse" in value.type or (_narrow(value.type) and re.search("seq|map", value.type)):
+        narrow_in_container = _narrow_type(value.type) and re.search("seq|map", value.type)
+        if "sparse" in value.type or narrow_in_container:
             raise CannotCarryError(f"{value.name!r}, a {value.type}")
-    fed = {name: _feed(value) for name, value in feeds.items()}
+    fed = {name: _as_feed(value) for name, value in feeds.items()}
     call = session.run
-    if wrapped := any(_narrow(value.type) for value in outputs):
+    if wrapped := any(_narrow_type(value.type) for value in outputs):
         types = {value.name: _without_optional(value.type) for value in inputs}
         fed = {name: _wrap(v, types.get(name, "")) for name, v in fed.items() if v is not None}
         call = session.run_with_ort_values
@@ -69,16 +79,18 @@ def _prepared(session: Any, feeds: Mapping[str, Any]) -> tuple[Any, dict[str, An
 
 
 def as_ort_value(value: Any, type_: str) -> Any:
-    return _wrap(_feed(value), _without_optional(type_))
+    """Converts a feed to an OrtValue of the type that onnxruntime writes as `type_`."""
+    return _wrap(_as_feed(value), _without_optional(type_))
 
 
-def on_host(value: Any) -> Any:
-    """What an OrtValue in host memory holds."""
+def from_ort_value(value: Any) -> Any:
+    """Converts an OrtValue in host memory to numpy arrays and Python containers."""
     return _unwrap(value, value.data_type())
 
 
 @functools.cache
-def _narrow(type_: str) -> NarrowType | None:
+def _narrow_type(type_: str) -> NarrowType | None:
+    """The narrow element type inside a type such as `seq(tensor(bfloat16))`, if it has one."""
     return BY_ONNX_NAME.get(type_.rstrip(")").rpartition("(")[2].lower())
 
 
@@ -86,15 +98,15 @@ def _without_optional(type_: str) -> str:
     return re.sub(r"^optional\((.*)\)$", r"\1", type_)
 
 
-def _feed(value: Any) -> Any:
-    """`value` as `session.run` takes it."""
+def _as_feed(value: Any) -> Any:
+    """Converts a value to what `session.run` takes."""
     if bits := Bits.of(value):
         try:
             return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits.packed(), bits.kind.code)
         except (AttributeError, RuntimeError) as error:
             raise CannotCarryError(f"{bits.kind.dtype} in release {ort.__version__}") from error
     if isinstance(value, list):
-        return [_feed(item) for item in value]
+        return [_as_feed(item) for item in value]
     if not isinstance(value, (np.ndarray, np.generic)):
         return value
     array = np.asarray(value, order="C")
@@ -106,6 +118,7 @@ def _feed(value: Any) -> Any:
 
 
 def _wrap(value: Any, type_: str) -> Any:
+    """Converts a result of `_as_feed` to an OrtValue."""
     if isinstance(value, ort.OrtValue):
         return value
     if "map(" in type_:
@@ -113,19 +126,20 @@ def _wrap(value: Any, type_: str) -> Any:
     if isinstance(value, list) and type_.startswith("seq("):
         tensor_type = type_[len("seq(") : -1]
         items = {str(index): _wrap(item, tensor_type) for index, item in enumerate(value)}
-        adapter = _adapter(adapters.sequence(tensor_type, list(items)))
+        adapter = _adapter_session(adapters.sequence_builder(tensor_type, list(items)))
         return adapter.run_with_ort_values(None, items)[0]
     if value.dtype == object:
-        return _adapter(adapters.strings(value)).run_with_ort_values(None, {})[0]
+        return _adapter_session(adapters.string_constant(value)).run_with_ort_values(None, {})[0]
     return ort.OrtValue.ortvalue_from_numpy(value)
 
 
 def _unwrap(value: Any, type_: str, typed: bool = True) -> Any:
+    """Copies the contents out of an OrtValue in host memory."""
     if not value.has_value():
         return None
     if not value.is_tensor():
-        return _adapter(adapters.passage(type_)).run(None, {"value": value})[0]
-    kind = _narrow(type_)
+        return _adapter_session(adapters.identity(type_)).run(None, {"value": value})[0]
+    kind = _narrow_type(type_)
     if kind is None:
         return value.numpy().copy()  # a view of memory that the session owns
     shape = tuple(value.shape())
@@ -135,9 +149,10 @@ def _unwrap(value: Any, type_: str, typed: bool = True) -> Any:
     return bits.typed() if typed else bits
 
 
-def _adapter(model: bytes) -> Any:
+def _adapter_session(model: bytes) -> Any:
+    """A silent CPU session for one of the models from `adapters`."""
     options = ort.SessionOptions()
-    options.log_severity_level = _FATAL  # the log is evidence about the provider
+    options.log_severity_level = LOG_FATAL  # the log is evidence about the provider
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False  # its outputs outlive it
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

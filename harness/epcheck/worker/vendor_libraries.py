@@ -1,4 +1,4 @@
-"""Find and preload pip-installed CUDA, cuDNN and TensorRT, which the loader doesn't search."""
+"""Preloads pip-installed CUDA, cuDNN, TensorRT and ROCm libraries, which the loader won't find."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import ctypes.util
 import importlib
+import itertools
 import os
 import re
 import sys
@@ -17,7 +18,7 @@ import onnxruntime as ort
 from epcheck.dry.elf_reader import needed_libraries
 
 _PIP_FOLDERS = ("nvidia/*/lib", "tensorrt*_libs", "_rocm_sdk_*/lib", "migraphx*libs")
-# Opened by name at run time, so no provider lists them as needed.
+# These libraries are opened by name at run time, so no provider lists them as needed.
 _OPENED_LATE = {
     "cuda": ("libcudnn.so.9", "libcufft.so.*", "libnvrtc.so.*", "libnvrtc-builtins.so.*"),
     "tensorrt": ("libnvinfer_plugin.so.*",),
@@ -26,58 +27,72 @@ _CUDNN = "libcudnn.so.9"
 
 
 def preload(parts: Iterable[str]) -> dict[str, tuple[str, ...]]:
-    """Load what the providers need. Returns what is missing, with the other versions found."""
+    """Loads the libraries that the providers named by `parts`, such as `cuda`, need.
+
+    Returns each library that is missing, with the other major versions of it that are installed.
+    """
     if sys.platform != "linux":
         _preload_by_packages()
         return {}
-    folders = [f for root in sys.path for glob in _PIP_FOLDERS for f in Path(root).glob(glob)]
-    wanted: list[str] = []
+    folders: list[Path] = []
+    for root, pattern in itertools.product(sys.path, _PIP_FOLDERS):
+        folders += Path(root).glob(pattern)
+    needed: list[str] = []
     for part in parts:
         provider = Path(ort.__file__).parent / "capi" / f"libonnxruntime_providers_{part}.so"
         if provider.is_file():
-            wanted += needed_libraries(provider)
+            needed += needed_libraries(provider)
         for pattern in _OPENED_LATE.get(part, ()):
-            wanted += [path.name for folder in folders for path in sorted(folder.glob(pattern))]
-        if part == "cuda" and not any(name.startswith("libcudnn.") for name in wanted):
-            wanted.append(_CUDNN)
+            needed += [path.name for folder in folders for path in sorted(folder.glob(pattern))]
+        if part == "cuda" and not any(name.startswith("libcudnn.") for name in needed):
+            needed.append(_CUDNN)
     loader = _Loader(folders)
-    for soname in wanted:
+    for soname in needed:
         loader.load(soname)
     return {soname: _other_versions(soname, folders) for soname in loader.missing}
 
 
 class _Loader:
+    """Loads shared libraries from pip's folders or the system's, and lists those that fail."""
+
     def __init__(self, folders: list[Path]) -> None:
         self._folders = folders
         self._tried: set[str] = set()
         self.missing: list[str] = []
 
     def load(self, soname: str) -> None:
+        """Loads a library, after those of its dependencies that are in pip's folders."""
         if soname in self._tried or "onnxruntime" in soname:
             return
         self._tried.add(soname)
-        found = next((f / soname for f in self._folders if (f / soname).is_file()), None)
-        for dependency in needed_libraries(found) if found else ():
-            if any((folder / dependency).is_file() for folder in self._folders):
-                self.load(dependency)
+        if path := self._find(soname):
+            for dependency in needed_libraries(path):
+                if self._find(dependency):
+                    self.load(dependency)
         try:
-            ctypes.CDLL(str(found or soname))
+            ctypes.CDLL(str(path or soname))
         except OSError as error:
             # The loader names the library that it lacks, which may be a dependency.
-            lacking = re.match(r"(\S+): cannot open shared object file", str(error))
-            self.missing.append(lacking[1] if lacking else soname)
+            missing_name = re.match(r"(\S+): cannot open shared object file", str(error))
+            self.missing.append(missing_name[1] if missing_name else soname)
+
+    def _find(self, soname: str) -> Path | None:
+        paths = (folder / soname for folder in self._folders)
+        return next((path for path in paths if path.is_file()), None)
 
 
 def _other_versions(soname: str, folders: list[Path]) -> tuple[str, ...]:
+    """The sonames of the other major versions of a library that are installed."""
     stem = soname.partition(".so")[0]
     on_path = [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
     names = {path.name for folder in folders + on_path for path in folder.glob(f"{stem}.so.*")}
     names.add(ctypes.util.find_library(stem.removeprefix("lib")) or "")
-    majors = {found[0] for name in names if (found := re.match(r".+\.so\.\d+", name))}
+    majors = {match[0] for name in names if (match := re.match(r".+\.so\.\d+", name))}
     return tuple(sorted(majors - {soname}))
 
 
 def _preload_by_packages() -> None:
+    """Lets onnxruntime and TensorRT's package load their own libraries, outside Linux."""
     if hasattr(ort, "preload_dlls"):
         ort.preload_dlls()
     with contextlib.suppress(ImportError):

@@ -1,6 +1,7 @@
-"""Framing between processes: a JSON outline, then tensors as raw bytes.
+"""Encodes and decodes the messages between the harness and a worker.
 
-Pickle would tie both ends to one numpy version.
+A message is a JSON outline of the value, followed by its tensors as raw bytes. In the outline, a
+list is always a tag and its arguments. Pickle would tie both ends to one numpy version.
 """
 
 from __future__ import annotations
@@ -19,13 +20,14 @@ import numpy as np
 from epcheck.worker.narrow_types import BY_DTYPE, Bits
 
 GREETING = b"epcheck worker ready\n"
+"""The line with which a worker says that it has started."""
 Frames = list[bytes | memoryview]
 BUFFER = 1 << 16
-"""Bytes. Most messages then take one system call."""
+"""The buffer size of the pipes, in bytes. Most messages then take one system call."""
 _RECORDS = "epcheck.records."
 _LENGTH = struct.Struct("<Q")
 _CONTAINERS: dict[str, type] = {"tuple": tuple, "list": list, "set": set}
-_AS_IN_JSON = frozenset({type(None), bool, int, float, str})
+_JSON_TYPES = frozenset({type(None), bool, int, float, str})
 _PLAIN_DTYPES = {
     dtype: dtype.name
     for dtype in map(np.dtype, "?bhilqBHILQefdFD")  # `name` is slow to work out
@@ -33,7 +35,7 @@ _PLAIN_DTYPES = {
 
 
 def encode(value: object) -> Frames:
-    """The frames of one message. Raises TypeError before anything is sent."""
+    """Encodes a value as the frames of one message. Raises TypeError if it can't be sent."""
     blobs: list[memoryview] = []
     outline = _outline(value, blobs)
     header = json.dumps([outline, [blob.nbytes for blob in blobs]]).encode()
@@ -47,23 +49,24 @@ def send(stream: IO[bytes], frames: Frames) -> None:
 
 
 def receive(
-    stream: IO[bytes], typed: bool = True, admit: Callable[[int, int], None] | None = None
+    stream: IO[bytes], typed: bool = True, check_size: Callable[[int, int], None] | None = None
 ) -> Any:
-    """The next message. Raises EOFError when the other end is gone.
+    """Reads the next message. Raises EOFError if the other end is gone.
 
-    Without `typed`, tensors of narrow types stay `Bits`. `admit` hears the bytes of the outline
-    and of the tensors before they are allocated, and may raise.
+    Without `typed`, tensors of narrow types stay `Bits`. `check_size` is called with the bytes of
+    the outline and of the tensors before they are allocated, and may raise.
     """
     (length,) = _LENGTH.unpack(read(stream, _LENGTH.size))
-    if admit:
-        admit(length, 0)
+    if check_size:
+        check_size(length, 0)
     outline, sizes = json.loads(read(stream, length).decode())
-    if admit:
-        admit(0, sum(sizes))
+    if check_size:
+        check_size(0, sum(sizes))
     return _restore([outline], [read(stream, size) for size in sizes], typed)[0]
 
 
 def read(stream: IO[bytes], size: int) -> bytearray:
+    """Reads exactly `size` bytes, or raises EOFError."""
     data = bytearray(size)
     if size and stream.readinto(data) != size:  # type: ignore[attr-defined]
         raise EOFError
@@ -71,10 +74,11 @@ def read(stream: IO[bytes], size: int) -> bytearray:
 
 
 def _outlines(values: Iterable[Any], blobs: list[memoryview]) -> list[Any]:
-    return [value if type(value) in _AS_IN_JSON else _outline(value, blobs) for value in values]
+    return [value if type(value) in _JSON_TYPES else _outline(value, blobs) for value in values]
 
 
 def _outline(value: Any, blobs: list[memoryview]) -> Any:
+    """The JSON outline of a value. Its tensors and bytes are appended to `blobs`."""
     if isinstance(value, (np.ndarray, Bits)):
         return _outline_array(value, blobs)
     if isinstance(value, dict):
@@ -83,12 +87,12 @@ def _outline(value: Any, blobs: list[memoryview]) -> Any:
         if isinstance(value, container):
             return [tag, _outlines(value, blobs)]  # type: ignore[arg-type]
     if type(value).__module__.startswith(_RECORDS):
-        module, name, fields = _form_of(type(value))  # type: ignore[arg-type]
+        module, name, fields = _record_layout(type(value))  # type: ignore[arg-type]
         return ["record", module, name, _outlines([getattr(value, f) for f in fields], blobs)]
-    return _outline_single(value, blobs)
+    return _outline_scalar(value, blobs)
 
 
-def _outline_single(value: Any, blobs: list[memoryview]) -> Any:
+def _outline_scalar(value: Any, blobs: list[memoryview]) -> Any:
     if isinstance(value, np.generic):
         return ["scalar", _outline_array(np.asarray(value), blobs)]
     if value is None or isinstance(value, (bool, int, float, str)):
@@ -118,18 +122,20 @@ def _outline_array(array: Any, blobs: list[memoryview]) -> Any:
 
 
 @functools.cache
-def _form_of(record: type) -> tuple[str, str, tuple[str, ...]]:
+def _record_layout(record: type) -> tuple[str, str, tuple[str, ...]]:
+    """A record class's module below `epcheck.records`, its name and its field names."""
     fields = tuple(field.name for field in dataclasses.fields(record))
     return record.__module__.removeprefix(_RECORDS), record.__name__, fields
 
 
 @functools.cache
-def _record(module: str, name: str) -> Any:
+def _record_class(module: str, name: str) -> Any:
     return getattr(importlib.import_module(_RECORDS + module), name)
 
 
 def _restore(outlines: list[Any], blobs: list[bytearray], typed: bool) -> list[Any]:
-    return [_restore_one(each, blobs, typed) if type(each) is list else each for each in outlines]
+    """Rebuilds the values that `_outlines` described."""
+    return [_restore_one(item, blobs, typed) if type(item) is list else item for item in outlines]
 
 
 def _restore_one(outline: list[Any], blobs: list[bytearray], typed: bool) -> Any:
@@ -140,7 +146,7 @@ def _restore_one(outline: list[Any], blobs: list[bytearray], typed: bool) -> Any
             pairs = zip(_restore(keys, blobs, typed), _restore(values, blobs, typed), strict=True)
             return dict(pairs)
         case ["record", module, name, fields]:
-            return _record(module, name)(*_restore(fields, blobs, typed))
+            return _record_class(module, name)(*_restore(fields, blobs, typed))
         case ["objects", shape, items]:
             return np.array(_restore(items, blobs, typed), object).reshape(shape)
         case ["scalar", array]:
