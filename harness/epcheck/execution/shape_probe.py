@@ -53,8 +53,10 @@ class ShapeProbe:
         dynamic = {spec.name for spec in model.inputs if spec.is_dynamic}
         measured: Seen = {}
         for name in taken:
-            measure = np.shape if name in dynamic else _as_sizes
-            measured[name] = [measure(feed[name]) for feed in feeds]
+            if name in dynamic:
+                measured[name] = [np.shape(feed[name]) for feed in feeds]
+            else:
+                measured[name] = [_as_sizes(feed[name]) for feed in feeds]
         return measured
 
     def _on_cpu(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile | None) -> Seen:
