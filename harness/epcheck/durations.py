@@ -1,7 +1,8 @@
-"""A time as every message and report writes it."""
+"""Formats a time for messages and reports."""
 
 
 def duration(seconds: float) -> str:
+    """Writes a time to three significant digits, in s, ms or µs."""
     if seconds >= 999.5:
         return f"{seconds:,.0f} s"
     if 0 < seconds < 0.9995e-3:

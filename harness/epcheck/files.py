@@ -12,13 +12,13 @@ import platformdirs
 from epcheck.errors import InputError
 
 PARTIAL = ".partial"
-"""Ends the name of a hidden file that is being written, or whose writer was killed."""
+"""The suffix of a hidden file that is being written, or whose writer was killed."""
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 @contextlib.contextmanager
 def blaming(source: object) -> Iterator[None]:
-    """Puts `source` in front of the message of an InputError or OSError."""
+    """Raises any InputError or OSError of the block as an InputError that starts with `source`."""
     try:
         yield
     except InputError as error:
@@ -28,17 +28,19 @@ def blaming(source: object) -> Iterator[None]:
 
 
 def size_of_file(path: Path) -> int:
-    """Refuses what is no file. Opening a pipe would wait for ever."""
+    """The size of a regular file. Anything else is refused: opening a pipe would wait for ever."""
     if path.is_symlink() and not os.path.exists(path):  # noqa: PTH110
         raise InputError(f"a link that leads nowhere ({path.readlink()})")
-    found = path.stat()
-    if not stat.S_ISREG(found.st_mode):
-        raise InputError(f"not a regular file{', but a folder' * stat.S_ISDIR(found.st_mode)}")
-    return found.st_size
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        raise InputError("not a regular file, but a folder")
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError("not a regular file")
+    return status.st_size
 
 
 def read_piped(path: Path, limit: int) -> bytes:
-    """A file, or a pipe as in `<(git show ...)`. One that nobody writes to is empty."""
+    """Reads a file, or a pipe as in `<(git show ...)`. A pipe with no writer counts as empty."""
     if path.is_fifo():
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         os.set_blocking(descriptor, True)
@@ -46,7 +48,8 @@ def read_piped(path: Path, limit: int) -> bytes:
             content = pipe.read(limit + 1)
         size = len(content)
     else:
-        content = b"" if (size := size_of_file(path)) > limit else path.read_bytes()
+        size = size_of_file(path)
+        content = path.read_bytes() if size <= limit else b""
     if size > limit:
         raise InputError(f"over the limit of {limit >> 20:,} MiB")
     if not content:
@@ -56,6 +59,7 @@ def read_piped(path: Path, limit: int) -> bytes:
 
 
 def refuse_lfs_pointer(path: Path) -> None:
+    """Refuses the stub that Git LFS leaves in place of a file that it hasn't fetched."""
     with path.open("rb") as file:
         _refuse_pointer(file.read(len(_LFS_POINTER)))
 
@@ -72,7 +76,10 @@ def cache_root() -> Path:
 def write_atomically(
     path: Path, *parts: bytes | memoryview, durable: bool = False, keep_mode: bool = False
 ) -> None:
-    """Whoever reads it, whenever, sees a whole file. A `durable` one also survives a power cut."""
+    """Writes a file so that no reader ever sees only a part of it.
+
+    A `durable` file also survives a power cut. `keep_mode` keeps an existing file's permissions.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     # A process id would not do: containers that share a folder have the same ones.
     partial = path.with_name(f".{os.urandom(16).hex()}{PARTIAL}")

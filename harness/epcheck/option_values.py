@@ -1,4 +1,7 @@
-"""Reads an option's value as it was typed, or says what the option needs."""
+"""Converts an option's value from the text that was typed, or says what the option needs.
+
+`given` holds the typed options by name. An option that wasn't given is None, or its default.
+"""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -7,23 +10,26 @@ from typing import Any
 from epcheck.errors import InputError
 
 
-def yes(given: Mapping[str, Any], option: str) -> bool:
-    text = given.get(option, "yes")
+def yes_or_no(given: Mapping[str, Any], option: str) -> bool:
+    """True for "yes", which is also the default."""
+    text: str = given.get(option, "yes")
     if text.lower() not in ("yes", "no"):
         raise InputError(f"--{option} needs yes or no, not {text!r}")
-    return bool(text.lower() == "yes")
+    return text.lower() == "yes"
 
 
-def count(given: Mapping[str, Any], option: str, most: int = 2**63 - 1) -> int | None:
-    text = given.get(option)
-    if text is not None and not str(text).strip().isdecimal():
+def whole_number(given: Mapping[str, Any], option: str, most: int = 2**63 - 1) -> int | None:
+    if (text := given.get(option)) is None:
+        return None
+    if not str(text).strip().isdecimal():
         raise InputError(f"--{option} needs a whole number, 0 or more, not {text!r}")
-    if text is not None and (len(str(text)) > 100 or int(text) > most):
+    if len(str(text)) > 100 or int(text) > most:  # int() refuses very long numbers
         raise InputError(f"--{option} is over the limit of {most:,}")
-    return None if text is None else int(text)
+    return int(text)
 
 
-def seconds(given: Mapping[str, Any], option: str) -> float | None:
+def positive_seconds(given: Mapping[str, Any], option: str) -> float | None:
+    """A time above 0, which may be `inf`."""
     return _seconds(given, option, "a number of seconds above 0", lambda value: value > 0)
 
 
@@ -32,7 +38,7 @@ def finite_seconds(given: Mapping[str, Any], option: str) -> float | None:
 
 
 def time_allowed(given: Mapping[str, Any], option: str, default: float) -> float:
-    """For work that 0 turns off."""
+    """A time limit for optional work, which 0 turns off."""
     typed = _seconds(given, option, "a number of seconds, 0 or more", lambda value: value >= 0)
     return default if typed is None else typed
 

@@ -1,6 +1,8 @@
-"""The options of `epcheck run`, which plain pytest has too, prefixed `--ep-`."""
+"""The options of `epcheck run`, as argparse's keywords. pytest has them too, as `--ep-NAME`."""
 
 from typing import Any
+
+from epcheck.checks.registry import CHECKS
 
 OPTIONS: dict[str, dict[str, Any]] = {
     "target": {
@@ -12,7 +14,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "check": {
         "action": "append",
         "metavar": "NAME",
-        "help": "parity, memcpy, rebuilds, outputs, isolation, schemas or latency; repeatable "
+        "help": f"one of {', '.join(CHECKS)}; repeatable "
         "(default: parity, memcpy and rebuilds for a model, parity for a generated suite, "
         "and all but latency for the core suite; name `default` to add to that)",
     },

@@ -1,4 +1,4 @@
-"""Everything that lasts for a whole run: workers, caches, and the case in hand."""
+"""`RunContext`: the workers and caches that last for a whole run, and each model's inputs."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ from epcheck.execution.shape_probe import ShapeProbe
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.inputs.generate import generate
 from epcheck.inputs.given import UserInput
-from epcheck.inputs.logged_shapes import LoggedShapes, replay, span
+from epcheck.inputs.logged_shapes import LoggedShapes, log_steps, profile_steps
 from epcheck.loading.discover import Case, discover, shipped_cases
 from epcheck.loading.load import load, load_proto, load_text
 from epcheck.model.profile_syntax import Profiles
@@ -36,26 +36,32 @@ from epcheck.targets.second_workers import SecondWorkers
 from epcheck.textfiles import unknown_name
 
 CASES_AHEAD = 96
-"""How many may be expected at a time."""
-_MOST_NAMED = 10
+"""The most cases that may be prefetched at a time."""
+_MOST_ERRORS_SHOWN = 10
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 
 class RunContext:
+    """What all tests of a run share: settings, workers, the oracle, and loaded models.
+
+    A test gets a model from `load` or `model`, its inputs from `steps`, and runs it with one of
+    `executors`. Workers start on first use, and stop on `close`.
+    """
+
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self.settings = settings
         self.target_pool = TargetPool(settings.specs)
         self.scratch = scratch
-        # Not the `cpu` target: the user may have pointed that at another build.
+        # The reference worker isn't the `cpu` target, which the user may point at another build.
         self.cpu = TargetWorker(TargetSpec("reference", CPU))
         self.oracle = Oracle(self.cpu, settings.timeouts)
-        cache = EngineCache(scratch / "engines")
+        engines = EngineCache(scratch / "engines")
         self.shapes = ShapeSettings(settings)
         self.shape_probe = ShapeProbe(self.cpu, settings.timeouts)
-        derived = ProfileRecordCache()
+        profile_records = ProfileRecordCache()
         self.executors = {
-            name: Executor(worker, self.cpu, cache, settings.timeouts, derived)
+            name: Executor(worker, self.cpu, engines, settings.timeouts, profile_records)
             for name, worker in self.target_pool.workers.items()
         }
         self.second_workers = SecondWorkers(self.target_pool, self.executors, settings.timeouts)
@@ -64,12 +70,13 @@ class RunContext:
             for name, worker in self.target_pool.workers.items()
         }
         self.forking: dict[tuple[str | None, tuple[str, ...]], ForkingWorker] = {}
-        """By interpreter and preloaded modules."""
+        """The workers that fork throwaway processes, by interpreter and preloaded modules."""
         # Tests come ordered by case, so remembering the last one is enough.
-        self.load = functools.lru_cache(1)(self._take)
-        self._load_of_suite = functools.lru_cache(2 * CASES_AHEAD)(self._load)
-        self._steps: tuple[Model, dict[object, tuple[Step, ...]]] | None = None
-        self._logged: list[tuple[Sequence[Step], LoggedShapes]] = []
+        self.load = functools.lru_cache(1)(self._load_case)
+        self._load_suite_case = functools.lru_cache(2 * CASES_AHEAD)(self._load)
+        self._last_model: Model | None = None
+        self._steps: dict[object, tuple[tuple[Step, ...], LoggedShapes | None]] = {}
+        """The steps made for the last model, each with the shape log that they replay."""
 
     def new_folder(self, prefix: str) -> Path:
         """Makes an empty folder that lasts until the run ends."""
@@ -77,7 +84,10 @@ class RunContext:
         return Path(tempfile.mkdtemp(prefix=prefix, dir=self.scratch))
 
     def model(self, source: ModelSource, beside: Path) -> Model:
-        """A shipped model or suite case by name, a file or folder, ONNX text, or a ModelProto."""
+        """Loads a shipped model or suite case by name, a path, ONNX text, or a ModelProto.
+
+        A relative path is sought in the folder `beside`, then in the current one.
+        """
         if isinstance(source, onnx.ModelProto):
             return self.shapes.with_profiles(load_proto(source, self.scratch))
         if isinstance(source, str) and "=>" in source:
@@ -96,14 +106,17 @@ class RunContext:
         return self.load(cases[0])
 
     def expect(self, case: Case, target: str, one_of_many: bool = False) -> None:
-        """Lets the target's worker start on a suite's case, whose parity is to be checked soon."""
+        """Prefetches a suite's case: the target's worker runs it before its parity test asks.
+
+        If the case is `one_of_many`, it may go to a second worker.
+        """
         info, lowering = self.target_pool.infos[target], self.lowerings[target]
-        # `rebuilds` shares the trial, and may want a run repeated while the session is there.
+        # `rebuilds` shares the session, and may want a run repeated before that is closed.
         if info.dry or not info.available or "rebuilds" in self.settings.checks:
             return
         try:
-            _ = lowering.newest  # it asks the worker, so before that is kept busy
-            model = self._load_of_suite(case)
+            _ = lowering.newest  # this asks the worker, so it must come before the worker is busy
+            model = self._load_suite_case(case)
             if model.fixed and not lowering.obstacle(model):
                 if one_of_many:
                     self.second_workers.deal(target, model)
@@ -120,43 +133,59 @@ class RunContext:
         with_stored: bool,
         profiles: Profiles | None = None,
     ) -> tuple[Step, ...]:
-        """Stored data sets, or generated steps. The same question gets the same tuple.
+        """Returns the inputs of each run of a model. The first rule that applies decides:
 
-        The sizes are the run's log's, else `dims`, else a table's, else the ends of the profile.
+        1. A suite's case runs its stored steps, and nothing else.
+        2. So does a model with stored data sets, if the user gave it no sizes and no inputs.
+        3. Steps are generated, and follow the stored ones if `with_stored`. Their sizes come from
+           the shape log, else `dims`, else a `[cases]` table, else the profiles, else defaults.
+
+        Asking again returns the very same tuple, which is what lets checks share a session.
         """
         if model.fixed:
             return model.stored
-        own = tuple((name, tuple(sizes)) for name, sizes in dims.items() if name in model.dims)
-        tables = [table.table for table in self.settings.tables_for(model.name)]
-        logged = self.shapes.logged_shapes_for(model) if dims == self.settings.dims else None
-        sized = own or logged or any(table.dims for table in tables)
-        asked = any(name in self.settings.inputs for name in model.input_names)
-        if model.stored and not (sized or asked or any(table.inputs for table in tables)):
+
+        # A test that passes sizes of its own doesn't get the run's shape log.
+        log = self.shapes.logged_shapes_for(model) if dims == self.settings.dims else None
+        dims = {name: tuple(sizes) for name, sizes in dims.items() if name in model.dims}
+        tables = [each.table for each in self.settings.tables_for(model.name)]
+        has_sizes = log or dims or any(table.dims for table in tables)
+        has_input_flag = any(name in self.settings.inputs for name in model.input_names)
+        has_inputs = has_input_flag or any(table.inputs for table in tables)
+        if model.stored and not (has_sizes or has_inputs):
             return model.stored
-        if self._steps is None or self._steps[0] is not model:
-            self._steps, self._logged = (model, {}), []
-        profiles = None if sized else profiles or model.profiles
+
+        profiles = None if has_sizes else profiles or model.profiles
         stored = model.stored if with_stored else ()
-        key, known = (own, bool(logged), repr(profiles), bool(stored)), self._steps[1]
-        if key in known:
-            return known[key]
-        if logged:
-            logged = replace(logged, model=self._with_configured_dims(logged.model))
-            known[key] = stored + replay(logged, self._given(model))
-            self._logged.append((known[key], logged))
-        else:
-            spanning = span(profiles, model, self._given(model)) if profiles else ()
-            known[key] = stored + (
-                spanning
-                or generate(self._with_configured_dims(model), dict(own), self._given(model))
-            )
-        return known[key]
+        if model is not self._last_model:
+            self._last_model, self._steps = model, {}
+        key = tuple(dims.items()), bool(log), repr(profiles), bool(stored)
+        if key not in self._steps:
+            if log:
+                log = replace(log, model=self._with_configured_dims(log.model))
+            self._steps[key] = stored + self._generate(model, dims, log, profiles), log
+        return self._steps[key][0]
+
+    def _generate(
+        self,
+        model: Model,
+        dims: Mapping[str, Sequence[int]],
+        log: LoggedShapes | None,
+        profiles: Profiles | None,
+    ) -> tuple[Step, ...]:
+        """Generates steps from the log, else from the profiles if they allow it, else at `dims`."""
+        if log:
+            return log_steps(log, self._user_inputs(model))
+        if profiles and (steps := profile_steps(profiles, model, self._user_inputs(model))):
+            return steps
+        return generate(self._with_configured_dims(model), dims, self._user_inputs(model))
 
     def logged_shapes_behind(self, steps: Sequence[Step]) -> LoggedShapes | None:
-        return next((logged for known, logged in self._logged if known is steps), None)
+        """The shape log that a tuple from `steps` replays, if it replays one."""
+        return next((log for cached, log in self._steps.values() if cached is steps), None)
 
     def check_readable(self) -> None:
-        """Refuses a run that has no model to check."""
+        """Refuses a run in which not a single model can be loaded."""
         problems = []
         for case in self.settings.cases:
             if case.shipped:
@@ -167,18 +196,23 @@ class RunContext:
                 problems.append(str(error))
             else:
                 return
-        more = len(problems[_MOST_NAMED:])
+        if len(problems) > _MOST_ERRORS_SHOWN:
+            problems[_MOST_ERRORS_SHOWN:] = [f"and {len(problems) - _MOST_ERRORS_SHOWN} more"]
         if problems:
-            raise InputError("; ".join(problems[:_MOST_NAMED]) + f"; and {more} more" * bool(more))
+            raise InputError("; ".join(problems))
 
     def check_dims(self) -> None:
-        """A `--dim` or `--input` that no model has would silently test something else."""
+        """Refuses a `--dim`, `--input`, shape log or profile that fits none of the models.
+
+        Otherwise the run would silently test something other than what the user meant.
+        """
         if self.settings.cases_named:
             self._check_names("--dim", "dimension", self.settings.dims, lambda model: model.dims)
             self._check_names("--input", "input", self.settings.inputs, lambda m: m.input_names)
-            self.shapes.check(self._readable)
+            self.shapes.check(self._load_if_readable)
 
-    def _readable(self, case: Case) -> Model | None:
+    def _load_if_readable(self, case: Case) -> Model | None:
+        """Loads a model file without its profiles. None for a suite's case or a bad file."""
         if case.suite:
             return None
         with contextlib.suppress(InputError):  # reported with the case's results
@@ -188,7 +222,8 @@ class RunContext:
     def _check_names(
         self, option: str, what: str, names: Collection[str], of: Callable[[Model], Sequence[str]]
     ) -> None:
-        unknown, seen, read = set(names), set[str](), False
+        """Refuses a name that `of` gives for no model. Loads only as many models as it takes."""
+        unknown, known, any_loaded = set(names), set[str](), False
         cases = [case for case in self.settings.cases if case.suite is None]
         if unknown and not cases:
             raise InputError(f"{option}: the cases of a generated suite bring their own inputs")
@@ -196,13 +231,14 @@ class RunContext:
             if not unknown:
                 return
             with contextlib.suppress(InputError):  # reported with the case's results
-                seen.update(of(self.load(case)))
-                unknown -= seen
-                read = True
-        if unknown and read:
-            raise InputError(f"{option}: {unknown_name(what, min(unknown), sorted(seen))}")
+                known.update(of(self.load(case)))
+                unknown -= known
+                any_loaded = True
+        if unknown and any_loaded:
+            raise InputError(f"{option}: {unknown_name(what, min(unknown), sorted(known))}")
 
-    def _given(self, model: Model) -> dict[str, UserInput]:
+    def _user_inputs(self, model: Model) -> dict[str, UserInput]:
+        """The inputs that the user gave for a model. `--input` outranks the `[cases]` tables."""
         given: dict[str, UserInput] = {}
         for table in self.settings.tables_for(model.name):
             given |= table.inputs()
@@ -210,25 +246,28 @@ class RunContext:
         return given | {name: flags[name] for name in model.input_names if name in flags}
 
     def _with_configured_dims(self, model: Model) -> Model:
+        """Makes the tables' `dims` the model's defaults. Its other defaults then keep one size."""
         for table in self.settings.tables_for(model.name):
             dims = {name: tuple(sizes) for name, sizes in table.table.dims.items()}
-            for name in sorted(dims.keys() - set(model.dims)):
-                problem = unknown_name("dimension", name, model.dims)
+            if unknown := dims.keys() - set(model.dims):
+                problem = unknown_name("dimension", min(unknown), model.dims)
                 raise InputError(f"{model.name}: {table.origin}.dims: {problem}")
             if dims:
-                resting = {name: sizes[:1] for name, sizes in model.default_dims.items()}
-                model = replace(model, default_dims=resting | dims)
+                constant = {name: sizes[:1] for name, sizes in model.default_dims.items()}
+                model = replace(model, default_dims=constant | dims)
         return model
 
     def close(self) -> None:
+        """Stops all worker processes."""
         self.target_pool.close()
         self.second_workers.close()
         self.cpu.stop()
         for forking in self.forking.values():
             forking.stop()
 
-    def _take(self, case: Case) -> Model:
-        return self._load_of_suite(case) if case.suite else self._load(case)
+    def _load_case(self, case: Case) -> Model:
+        """Loads a case. A suite's is cached for longer, since prefetching loads it ahead."""
+        return self._load_suite_case(case) if case.suite else self._load(case)
 
     def _load(self, case: Case) -> Model:
         return self.shapes.with_profiles(load(case, self.scratch))

@@ -1,4 +1,4 @@
-"""Where the cases, models and baselines that come with epcheck lie."""
+"""The paths of the test cases, models and baselines that come with epcheck."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ _CHECKOUT = _PACKAGE.parent.parent
 
 
 def _folder(installed: str, in_checkout: str) -> Path:
+    """A data folder: the checkout's if epcheck runs from one, else the installed package's."""
     # An editable install also holds copies, made once, which go stale.
     if _PACKAGE.parent.name == "harness" and (_CHECKOUT / in_checkout).is_dir():
         return _CHECKOUT / in_checkout

@@ -1,6 +1,7 @@
-"""Reading the text that people write, with errors that name the file, the place and the cause."""
+"""Reads and validates hand-written text, with errors that name the file, place and cause."""
 
 import difflib
+import io
 import json
 import os
 import re
@@ -18,12 +19,13 @@ from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 Schema = TypeVar("Schema", bound=pydantic.BaseModel)
 
 TOML_BYTES = 64 << 20
-_PASTED = {
+# Each of these tables maps a pattern for a line that doesn't parse to advice on it.
+_PASTING_MISTAKES = {
     r"^\s*```": "remove the code fence",
     r"[\u2018\u2019\u201c-\u201e]": "replace its curly quotes with straight ones",
     r"[\xa0\u2000-\u200d\u202f\u2060\u3000\ufeff]": "it has a no-break or invisible space",
 }
-_TOML_SLIPS = {
+_TOML_MISTAKES = {
     r'"[^"]*\\[^"\\]': "in double quotes a backslash is an escape; write a path with / instead",
     r"^\s*(;|//)": "a comment begins with #",
     r";\s*$": "remove the semicolon at its end",
@@ -41,17 +43,17 @@ def _lowered(value: object) -> object:
 
 
 def composed(name: str) -> str:
-    """macOS keeps an accent apart from its letter, which looks the same."""
+    """Normalizes a name to Unicode's NFC. macOS keeps an accent apart from its letter."""
     return unicodedata.normalize("NFC", name)
 
 
 ANY_CASE = pydantic.BeforeValidator(_lowered)
-"""For a keyword."""
+"""An annotation that lets a keyword be written in any letter case."""
 CaseName = Annotated[str, pydantic.AfterValidator(composed)]
 
 
 class Strict(pydantic.BaseModel):
-    """A table in which a misspelt key is an error that names the near one."""
+    """The base of TOML tables' schemas. It refuses an unknown key, and suggests the nearest."""
 
     model_config = pydantic.ConfigDict(frozen=True)
 
@@ -65,7 +67,10 @@ class Strict(pydantic.BaseModel):
 
 
 def unknown_name(what: str, name: str, known: Iterable[str], like: str = "") -> str:
-    """`like` is a plainer form of the name, by which the near one is sought."""
+    """Writes the message for an unknown name, with the nearest known one or else all of them.
+
+    `like` is a plainer spelling of the name, by which the nearest is sought.
+    """
     choices = list(known)
     lowered = {choice.lower(): choice for choice in reversed(choices)}
     near = [lowered[n] for n in difflib.get_close_matches(like or name.lower(), lowered, n=1)]
@@ -74,6 +79,7 @@ def unknown_name(what: str, name: str, known: Iterable[str], like: str = "") -> 
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    """Reads a regular file of at most `limit` bytes, or the null device."""
     if str(path) == os.devnull:
         return b""
     if (size := size_of_file(path)) > limit:
@@ -83,17 +89,12 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def decode(content: bytes, errors: str = "strict") -> str:
-    """UTF-8, or the UTF-16 that PowerShell writes. Every line ends in a line feed."""
+    """Decodes UTF-8, or the UTF-16 that PowerShell writes, and turns line ends into line feeds."""
     try:
-        return plain_lines(content.decode(json.detect_encoding(content), errors))
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors).read()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"not UTF-8 text (line {line}); save it as UTF-8") from error
-
-
-def plain_lines(text: str) -> str:
-    # Text that was converted twice has two carriage returns a line.
-    return re.sub(r"\r\r?\n|\r", "\n", text.lstrip("\ufeff"))
 
 
 def read_text(path: Path) -> str:
@@ -108,19 +109,25 @@ def read_toml(path: Path) -> dict[str, Any]:
     except RecursionError as error:
         raise InputError(f"{path}: not valid TOML: it is nested too deeply") from error
     except ValueError as error:  # also a number with too many digits
-        hint = likely_cause(text, str(error), _TOML_SLIPS)
+        hint = likely_cause(text, str(error), _TOML_MISTAKES)
         raise InputError(f"{path}: not valid TOML: {error}{hint}") from error
 
 
-def likely_cause(text: str, complaint: str, slips: Mapping[str, str]) -> str:
-    """What is wrong with the line that a parser names. It isn't quoted: it may hold a secret."""
-    lines, found = text.rstrip().split("\n"), re.search(r"line:? (\d+)", complaint)
-    line = lines[min(int(found[1]), len(lines)) - 1 if found else -1][:1000]
-    causes = (cause for slip, cause in {**_PASTED, **slips}.items() if re.search(slip, line))
-    return next((f"; {cause}" for cause in causes), "")
+def likely_cause(text: str, complaint: str, mistakes: Mapping[str, str]) -> str:
+    """Returns "; ADVICE" if the line in a parser's complaint has a known mistake, else "".
+
+    The line itself isn't quoted, because it may hold a secret.
+    """
+    lines, number = text.rstrip().split("\n"), re.search(r"line:? (\d+)", complaint)
+    line = lines[min(int(number[1]), len(lines)) - 1] if number else lines[-1]
+    for pattern, advice in {**_PASTING_MISTAKES, **mistakes}.items():
+        if re.search(pattern, line[:1000]):
+            return f"; {advice}"
+    return ""
 
 
 def validate(schema: type[Schema], table: object, path: Path) -> Schema:
+    """Validates a table that was read from `path`, and raises any problem as an InputError."""
     try:
         return schema.model_validate(table)
     except RecursionError as error:
@@ -130,12 +137,11 @@ def validate(schema: type[Schema], table: object, path: Path) -> Schema:
 
 
 def describe(error: pydantic.ValidationError) -> str:
-    problems = [
-        (
-            ".".join(map(str, e["loc"])),
-            e["msg"].removeprefix("Value error, ")
-            + (f", not {e['input']!r:.60}" if e["type"] == "literal_error" else ""),
-        )
-        for e in error.errors()[:10]
-    ]
-    return "; ".join(f"{where}: {what}" if where else what for where, what in problems)
+    """Writes the first ten problems of a validation error on one line, each after its key."""
+    problems = []
+    for problem in error.errors()[:10]:
+        key, text = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "literal_error":
+            text += f", not {problem['input']!r:.60}"
+        problems.append(f"{key}: {text}" if key else text)
+    return "; ".join(problems)

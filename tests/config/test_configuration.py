@@ -1,3 +1,5 @@
+"""The `[targets]` tables of the configuration file."""
+
 import pytest
 
 from epcheck.config.file import load_config

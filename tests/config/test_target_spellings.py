@@ -1,3 +1,5 @@
+"""A target may be named in any usual spelling, such as `trt` or `CUDAExecutionProvider`."""
+
 import json
 
 import pytest
@@ -50,7 +52,7 @@ def test_a_target_of_ones_own_keeps_its_name(tmp_path):
     assert [named(name, specs).name for name in ("trt", "TensorRT")] == ["trt", "tensorrt"]
 
 
-def test_a_baselines_misspelt_target_is_told(tmp_path):
+def test_a_misspelt_target_in_a_baseline_is_reported(tmp_path):
     passed = [{"target": name, "check": "parity", "case": "a"} for name in ("TRT", "cdua", "npu9")]
     specs = specs_of(tmp_path)
     file = baseline_names.respelt(baseline.BaselineFile(passed=passed), specs)

@@ -1,3 +1,5 @@
+"""Generated inputs have suitable sizes and valid values, and are the same in any process."""
+
 import os
 import subprocess
 import sys
@@ -99,7 +101,7 @@ BRANCH = "t () => (float[] p) { p = Gather(table, i) }"
 
 
 @pytest.mark.parametrize(
-    ("body", "wanted"),
+    ("body", "expected"),
     [
         ("y = Gather(table, i)", range(7)),
         ("y = Gather<axis = -1>(table, i)", range(1)),
@@ -112,10 +114,10 @@ BRANCH = "t () => (float[] p) { p = Gather(table, i) }"
         ("y = my.Embed(table, i)", range(7)),
     ],
 )
-def test_indices_cover_what_they_gather_and_no_more(model, body, wanted):
+def test_indices_cover_what_they_gather_and_no_more(model, body, expected):
     function = '<domain: "my", opset_import: ["": 17]> Embed (t, k) => (r) { r = Gather(t, k) }'
     built = model("int64[40] i, float[N,T] x, bool c", body, TABLE, functions=function)
-    assert set(values(built, "i", N=[3], T=[5])) == set(wanted)
+    assert set(values(built, "i", N=[3], T=[5])) == set(expected)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def feeds(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("declared", "given", "wanted"),
+    ("declared", "given", "expected"),
     [
         ("float[3]", "0,1,-0.5", [0, 1, -0.5]),
         ("float[3]", " [0, 1, .5] ", [0, 1, 0.5]),
@@ -50,9 +50,9 @@ def feeds(tmp_path, monkeypatch):
         ("string[N]", '["a, b"]', ["a, b"]),
     ],
 )
-def test_written_values_take_the_inputs_type_and_shape(feeds, declared, given, wanted):
+def test_written_values_take_the_inputs_type_and_shape(feeds, declared, given, expected):
     for step in feeds(f"{declared} x", f"x={given}"):
-        assert step["x"].tolist() == wanted
+        assert step["x"].tolist() == expected
 
 
 def test_a_range_replaces_the_rules_and_includes_its_ends(feeds):

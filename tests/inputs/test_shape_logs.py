@@ -23,7 +23,7 @@ def read(tmp_path):
     def read(content):
         path = tmp_path / "log"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return logged_shapes.of_log(read_log(path), MODEL)
+        return logged_shapes.logged_shapes_of(read_log(path), MODEL)
 
     return read
 
@@ -32,8 +32,8 @@ def read(tmp_path):
     "text",
     [
         "N,T\n4,8\n2,1024",
-        "sep=;\nShapes of N and T\n\nwhen;n;t\n1,5;4,0;8\n;;\n#N/A;2;1.024\n",
-        '"N", "T"\n 4 , 8 \n"2","1,024"\n',
+        "sep=;\nShapes of N and T\n\nwhen;n;t\n1,5;4,0;8\n;;\n#N/A;2;1024\n",
+        '"N", "T"\n 4 , 8 \n"2","1024"\n',
         ",N,T\n0,4.0,8.0\n,N,T\n1,2.0,1024.0\n",
         "# N T\n4 8\n2   1024\n",
         "ids\n4x8\n2X1024\n",
@@ -46,8 +46,8 @@ def read(tmp_path):
     ],
 )
 def test_forms_of_a_log(read, text):
-    found = read(text)
-    assert (found.names, found.sizes.tolist()) == (("N", "T"), ROWS)
+    logged = read(text)
+    assert (logged.names, logged.sizes.tolist()) == (("N", "T"), ROWS)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,13 @@ def test_forms_of_a_log(read, text):
         ("N,N\n4,8\n", "two columns"),
         ("N\n-4\n", "line 2: N: expected a whole number"),
         ("N\n4.5\n", "whole number"),
-        ("N;T\n1.000;8\n", "could be two sizes"),
+        ("N;T\n1.000;8\n", "line 2: N: .* no separator or exponent"),
+        ('N,T\n4,8\n2,"1,024"\n', "line 3: T: .* no separator or exponent"),
+        ("N,T\n2,1,024\n", "line 2: 3 cells under 2 headings"),
+        ("N;T\n2;1 024\n", "line 2: T: .* no separator or exponent"),
+        ("N\n2.05E+03\n", "line 2: N: .* no separator or exponent"),
+        ("# N T\n4.000000e+00 8.000000e+00\n", "line 2: N: .* no separator or exponent"),
+        ("id;N\na;1\nb;4\nTotal;5\n", "line 4: 'Total' starts a row of totals"),
         ("N\n#N/A\n", "line 2"),
         ("ids\n4x8x2\n", r"doesn't fit the input's shape \[N, T\]"),
         ("ids\n-1x8\n", "expected a shape"),
@@ -78,7 +84,7 @@ def test_bad_log_names_its_line(read, text, why):
 
 
 def test_axis_without_a_name_follows_the_log(read):
-    steps = logged_shapes.replay(read("mask:0,ms\n4x7,1\n2x9,1\n2x9,1\n"), {})
+    steps = logged_shapes.log_steps(read("mask:0,ms\n4x7,1\n2x9,1\n2x9,1\n"), {})
     assert [step.feeds["mask:0"].shape for step in steps] == [(4, 7), (2, 9), (2, 9)]
     assert [step.commonest for step in steps] == [False, True, False]
 
@@ -101,8 +107,8 @@ def test_any_way_of_saving_gives_the_same_rows(read):
     rng = random.Random(0)
     for _ in range(300):
         rows = [[rng.randint(0, 64), rng.randint(1, 9999)] for _ in range(rng.randint(1, 6))]
-        found = read(saved(rng, rows))
-        assert found.dims(range(len(found.lines))) == dict(
+        logged = read(saved(rng, rows))
+        assert logged.dims(range(len(logged.lines))) == dict(
             zip("NT", map(list, zip(*rows, strict=True)), strict=True)
         )
 
@@ -122,8 +128,8 @@ def test_damaged_log_is_read_or_refused_without_a_traceback(read):
 
 def test_few_rows_stand_for_a_long_log(read):
     sizes = np.random.default_rng(0).integers(1, [32, 400], (20_000, 2))
-    found = read("N,T\n" + "\n".join(f"{n},{t}" for n, t in sizes.tolist()))
-    replayed = sizes[found.replayed]
+    logged = read("N,T\n" + "\n".join(f"{n},{t}" for n, t in sizes.tolist()))
+    replayed = sizes[logged.replayed]
     assert len(replayed) <= logged_shapes.MOST_RUNS
     assert [*replayed.min(axis=0), *replayed.max(axis=0)] == [1, 1, 31, 399]
 
@@ -131,5 +137,5 @@ def test_few_rows_stand_for_a_long_log(read):
         seen = {"inner": [(n * t, t // 2) for n, t in rows.tolist()]}
         return sum(by_ranges([{"inner": [0, 1]}], seen, len(rows)))
 
-    assert builds(sizes[found.frontier(256)]) == builds(sizes) > builds(replayed)
-    assert found.frontier(10) is None
+    assert builds(sizes[logged.frontier(256)]) == builds(sizes) > builds(replayed)
+    assert logged.frontier(10) is None

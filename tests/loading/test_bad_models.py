@@ -1,3 +1,5 @@
+"""Damaged and oversized models are refused with the cause, and never crash epcheck."""
+
 import ctypes
 import io
 import os
@@ -16,7 +18,6 @@ from epcheck.inputs.shape_log import read_log
 from epcheck.loading import discover, limits
 from epcheck.loading.external import external_files
 from epcheck.loading.load import checker_complaint, load
-from epcheck.model import native
 from epcheck.processes import forked_call
 from support import HEADER, NEGATE, parse
 
@@ -39,9 +40,10 @@ def loaded(tmp_path):
 
 
 def calling(depth, calls):
+    """ONNX text with `depth` local functions, each of which calls the next `calls` times."""
     opsets = 'opset_import: ["": 17, "l": 1]'
     bodies = [
-        " ".join(f"t{at + 1} = l.f{level + 1}(t{at})" for at in range(calls))
+        " ".join(f"t{index + 1} = l.f{level + 1}(t{index})" for index in range(calls))
         for level in range(depth)
     ]
     functions = [
@@ -213,9 +215,11 @@ def test_sizes_beyond_a_limit(loaded, sizes, cause):
 
 def test_data_against_a_shape_log_names_the_log(loaded, epcheck):
     np.save(epcheck.folder / "x.npy", np.ones((3, 4), np.float32))
-    logged = logged_shapes.of_log(read_log(epcheck.write("log.csv", "N\n8\n")), loaded(NEGATE))
+    logged = logged_shapes.logged_shapes_of(
+        read_log(epcheck.write("log.csv", "N\n8\n")), loaded(NEGATE)
+    )
     with pytest.raises(InputError, match=r"log\.csv: .* but 8 in the shape log"):
-        logged_shapes.replay(logged, parse_inputs([f"x={epcheck.folder / 'x.npy'}"]))
+        logged_shapes.log_steps(logged, parse_inputs([f"x={epcheck.folder / 'x.npy'}"]))
 
 
 def test_too_many_cases(tmp_path, monkeypatch):
@@ -256,10 +260,10 @@ def test_crash_in_onnx_is_contained(loaded, tmp_path, monkeypatch):
 
 
 def test_native_code_can_take_neither_all_memory_nor_for_ever(monkeypatch):
-    with pytest.raises(native.NativeCrashError, match="ran out of memory"):
+    with pytest.raises(forked_call.NativeCrashError, match="ran out of memory"):
         forked_call.sheltered("it", lambda: bytes(len(bytes(4 << 30)) * 0), 0)
     monkeypatch.setattr(forked_call, "SECONDS", 1)
-    with pytest.raises(native.NativeCrashError, match="within 1 s"):
+    with pytest.raises(forked_call.NativeCrashError, match="within 1 s"):
         forked_call.sheltered("it", lambda: ctypes.PyDLL(None).sleep(1000), 0)
 
 
@@ -271,6 +275,6 @@ def test_weights_beyond_2_gib_in_their_file(epcheck):
     weights, path = proto.graph.initializer, epcheck.folder / "m.onnx"
     assert external_files(weights, path) == [epcheck.folder / "w"]
     weights[0].dims[:] = [2**30]
-    limits.check_written(proto)
+    limits.check_model_file(proto)
     with pytest.raises(InputError, match=f"{2**32 + 16} bytes of {2**33}"):
         external_files(weights, path)

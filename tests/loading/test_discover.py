@@ -1,3 +1,5 @@
+"""Finding the models under a path, and giving them ids."""
+
 import subprocess
 import sys
 from pathlib import Path
@@ -38,9 +40,9 @@ def test_a_runs_id_is_the_path_from_the_project_whatever_else_runs(tmp_path):
     def of_a_run(path, current):
         return [case.id for case in with_ids(discover([path]), project_folder(current))]
 
-    wanted = ["a/onnx/m", "b/onnx/m", "m", "./mlp", "t/m.onnx", "t/m.onnxtxt"]
-    assert of_a_run(tmp_path, tmp_path) == wanted
-    assert [of_a_run(tmp_path / name, tmp_path / "a")[0] for name in names] == wanted
+    expected = ["a/onnx/m", "b/onnx/m", "m", "./mlp", "t/m.onnx", "t/m.onnxtxt"]
+    assert of_a_run(tmp_path, tmp_path) == expected
+    assert [of_a_run(tmp_path / name, tmp_path / "a")[0] for name in names] == expected
     touch(tmp_path, "b/epcheck.toml")
     assert of_a_run(tmp_path / "m.onnx", tmp_path / "b")[0].endswith(f"/{tmp_path.name}/m")
 

@@ -1,3 +1,5 @@
+"""Loading model files, ONNX text, external data and stored data sets."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np

@@ -11,7 +11,7 @@ from epcheck.config.targets import catalogue
 from epcheck.errors import InputError
 from epcheck.inputs.given import parse_inputs
 from epcheck.model.dims import parse_dims
-from epcheck.model.expressions import expressions
+from epcheck.model.expressions import parse_expressions
 from epcheck.target_names import usual_spelling
 
 PIECES = [*"\"'\\#[]{}=,.;:*-~ \t\n\0é模\u2028019", "..", "[[known]]", "trt", "ep", "true", "nan"]
@@ -47,14 +47,15 @@ def any_text(rng):
 
 
 def damaged(text, count):
+    """Yields copies of the text, each with a few characters replaced, added or removed."""
     rng = random.Random(0)
     for _ in range(count):
-        at = rng.randrange(len(text))
-        yield text[:at] + rng.choice(["", *PIECES]) + text[at + rng.randrange(3) :]
+        index = rng.randrange(len(text))
+        yield text[:index] + rng.choice(["", *PIECES]) + text[index + rng.randrange(3) :]
 
 
-def outcomes(path, text, count, read):
-    """Any other error than an InputError that names the file ends the test."""
+def count_refusals(path, text, count, read):
+    """Counts the damaged copies that `read` refuses, which must be by naming the file."""
     complaints = []
     for each in damaged(text, count):
         path.write_bytes(each.encode())
@@ -71,13 +72,15 @@ def test_damaged_configuration_is_read_or_refused(tmp_path):
         config = load_config(None, tmp_path)
         read_case_settings(config, catalogue(config))
 
-    assert 0 < outcomes(tmp_path / "epcheck.toml", CONFIG, 200, read) < 200
+    assert 0 < count_refusals(tmp_path / "epcheck.toml", CONFIG, 200, read) < 200
 
 
 def test_damaged_baseline_is_read_or_refused(tmp_path):
     path = tmp_path / "known.toml"
     assert (
-        0 < outcomes(path, BASELINE, 400, lambda: (baseline.read(path), BaselineText(path))) < 400
+        0
+        < count_refusals(path, BASELINE, 400, lambda: (baseline.read(path), BaselineText(path)))
+        < 400
     )
 
 
@@ -118,12 +121,12 @@ def test_expressions_give_what_arithmetic_gives():
 
     for _ in range(300):
         text, value = draw(3)
-        assert expressions([*sizes, text])[text].value(sizes) == value
+        assert parse_expressions([*sizes, text])[text].value(sizes) == value
 
 
 def test_a_damaged_expression_is_a_name_or_uses_only_what_it_names():
     for text in damaged("(a + 12) * b - c", 500):
-        for expression in expressions([text]).values():
+        for expression in parse_expressions([text]).values():
             assert isinstance(expression.value(dict.fromkeys(expression.names, 3)), int)
 
 

@@ -10,8 +10,8 @@ from epcheck.baselines import file as baseline
 from epcheck.baselines.text import BaselineText
 from epcheck.config.file import load_config
 from epcheck.errors import InputError
-from epcheck.inputs.shape_log import read_log, size_in
-from epcheck.loading.text import compile_text, text_of
+from epcheck.inputs.shape_log import read_log
+from epcheck.loading.text import compile_text, decode_model_text
 from epcheck.textfiles import TOML_BYTES, read_toml
 from support import MLP
 
@@ -35,7 +35,7 @@ lines é"""
 def ways_of_saving(text):
     rng = random.Random(0)
     for encoding in "utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32":
-        for ends in ["\n"], ["\r\n"], ["\r"], ["\r\r\n"], ["\n", "\r\n"]:
+        for ends in ["\n"], ["\r\n"], ["\r"], ["\n", "\r\n"]:
             saved = "".join(line + rng.choice(ends) for line in text.splitlines())
             yield rng.choice([saved, saved.rstrip(), saved + "\n  \n"]).encode(encoding)
 
@@ -48,8 +48,12 @@ def test_configuration_and_model_read_alike(tmp_path):
     for content in ways_of_saving(typed):
         path.write_bytes(content)
         assert load_config(None, tmp_path) == clean
+    path.write_bytes(CONFIG.replace("\n", "\r\r\n").encode())  # line ends converted twice
+    assert load_config(None, tmp_path) == clean
     model = "# é\n" + MLP.read_text()
-    assert {text_of(content).rstrip() for content in ways_of_saving(model)} == {model.rstrip()}
+    assert {decode_model_text(content).rstrip() for content in ways_of_saving(model)} == {
+        model.rstrip()
+    }
 
 
 def test_updating_a_baseline_loses_nothing(tmp_path):
@@ -94,7 +98,7 @@ def test_updating_a_baseline_loses_nothing(tmp_path):
     ],
     ids=lambda value: ascii(value)[:20],
 )
-def test_a_slip_in_toml_is_named(tmp_path, content, cause):
+def test_a_mistake_in_toml_is_named(tmp_path, content, cause):
     path = tmp_path / "a.toml"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(InputError, match=rf"a\.toml: .*{cause}"):
@@ -144,23 +148,15 @@ def test_the_search_ignores_letter_case_and_other_projects_faults(tmp_path):
         ("# A", "// A", "begins with #"),
     ],
 )
-def test_a_slip_in_onnx_text_is_named(old, new, cause):
+def test_a_mistake_in_onnx_text_is_named(old, new, cause):
     with pytest.raises(InputError, match=cause):
         compile_text(MLP.read_text().replace(old, new))
 
 
-def test_a_logs_total_is_no_request_and_a_broken_row_is_refused(tmp_path):
+def test_a_logs_heading_matches_in_any_spelling_and_a_broken_row_is_refused(tmp_path):
     path = tmp_path / "log.csv"
-    path.write_text("id;CAFE\u0301\na;1\nb;4\nTotal;5\n", encoding="utf-8")
-    assert [cells["id"] for _, cells in read_log(path).records(["café"])] == ["a", "b"]
+    path.write_text("id;CAFE\u0301\na;1\nb;4\n", encoding="utf-8")
+    assert [cells["id"] for _, cells in read_log(path).rows(["café"])] == ["a", "b"]
     path.write_text('N,prompt\n1,"count\n2, 3"\n')
     with pytest.raises(InputError, match="line 2: a quoted cell goes on"):
-        read_log(path).records(["N"])
-
-
-def test_an_exponent_is_taken_only_with_all_its_digits():
-    for size in random.Random(0).sample(range(10**7), 200):
-        assert size_in(f"{size:.18e}") == size
-    for text in "2.05E+03", "1.5e0":
-        with pytest.raises(InputError):
-            size_in(text)
+        read_log(path).rows(["N"])

@@ -1,3 +1,5 @@
+"""The models that come with epcheck are valid, and would reveal the bugs that they are for."""
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -41,9 +43,9 @@ def test_the_reference_and_the_cpu_agree_at_every_batch(shipped_model):
     session, reference = on_cpu(shipped_model), ReferenceEvaluator(str(shipped_model.path))
     for step in generate(shipped_model, {}) + generate(shipped_model, EVERY_BATCH):
         outputs = zip(session.run(None, step.feeds), reference.run(None, step.feeds), strict=True)
-        for got, wanted in outputs:
-            assert got.shape == wanted.shape
-            np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5, equal_nan=False)
+        for got, expected in outputs:
+            assert got.shape == expected.shape
+            np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5, equal_nan=False)
 
 
 def test_a_stale_output_would_show_in_the_default_steps(shipped_model):

@@ -1,3 +1,5 @@
+"""Parsing `--dim`."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -78,7 +78,7 @@ WAYS = {
 
 @pytest.fixture
 def start(run_context_with, tmp_path):
-    """As far as a run gets before any worker starts."""
+    """Returns a function that takes a run as far as it gets before any worker starts."""
     path = tmp_path / "g.onnx"
     path.write_bytes(parse_model(MODEL).SerializeToString())
     return lambda options: run_context_with(path=[path], **options).check_dims()
@@ -128,9 +128,9 @@ def test_damaged_text_is_refused_or_means_what_it_says():
     for _ in range(2000):
         options = as_options(random_ranges(rng))
         key = rng.choice(PROFILE_OPTIONS)
-        at = rng.randrange(len(options[key]))
-        slip = rng.choice(["", *" ,:xX*.-;'7\n"])
-        options[key] = options[key][:at] + slip + options[key][at + rng.randint(0, 1) :]
+        index = rng.randrange(len(options[key]))
+        typo = rng.choice(["", *" ,:xX*.-;'7\n"])
+        options[key] = options[key][:index] + typo + options[key][index + rng.randint(0, 1) :]
         try:
             again = as_options(of_options(options, "here").ranges)
         except InputError:

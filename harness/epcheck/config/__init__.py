@@ -1,1 +1,1 @@
-"""The settings of a run, from its flags and its configuration file."""
+"""Reads a run's settings from its flags and its configuration file."""

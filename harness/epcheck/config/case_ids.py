@@ -1,9 +1,11 @@
-"""The ids of the user's models. Each follows from the model's own path, whatever else runs."""
+"""Gives the user's models their case ids, by which results and baselines name them.
+
+An id follows from the model's own path, so it is the same whichever other models run.
+"""
 
 import contextlib
 import functools
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +13,7 @@ from pathlib import Path
 
 from epcheck.loading.discover import Case, models_in, models_under, without_suffix
 from epcheck.suites.scopes import is_shipped
+from epcheck.textfiles import composed
 
 _PROJECT_FILES = (".git", "epcheck.toml", "pyproject.toml")
 
@@ -24,7 +27,7 @@ def project_folder(current: Path) -> Path:
 
 
 def with_ids(cases: Sequence[Case], project: Path) -> list[Case]:
-    """An id is the path from the project's folder, without the file's suffix."""
+    """Sets each case's id to its path from the project's folder, without the file's suffix."""
 
     @functools.cache
     def stems_in(folder: Path) -> Counter[str]:
@@ -35,43 +38,41 @@ def with_ids(cases: Sequence[Case], project: Path) -> list[Case]:
         path = without_suffix(case.path)
         if stems_in(path.parent)[path.name] > 1:  # such as a.onnx beside a.onnxtxt
             path = case.path
-        id_ = _name_of(path, project) or project.name
-        # The ids of shipped cases, such as `mlp` and `onnx/...`, stay theirs alone.
+        id_ = _relative_name(path, project) or project.name
+        # A user's model must not take a shipped case's id, such as `mlp` or `onnx/...`.
         ids.append(f"./{id_}" if is_shipped(id_) else id_)
-    # macOS keeps an accent apart from its letter. A folder with both spellings keeps both.
-    spellings = Counter(map(_composed, ids))
+    # macOS keeps an accent apart from its letter. Ids that differ only in that stay distinct.
+    spellings = Counter(map(composed, ids))
     return [
-        replace(case, id=_composed(id_) if spellings[_composed(id_)] == 1 else id_)
+        replace(case, id=composed(id_) if spellings[composed(id_)] == 1 else id_)
         for case, id_ in zip(cases, ids, strict=True)
     ]
 
 
-def whole_folders(paths: Sequence[Path], cases: Sequence[Case], project: Path) -> list[str]:
-    """The folders of which a run has every model, each as the start of its models' ids.
+def complete_folders(paths: Sequence[Path], cases: Sequence[Case], project: Path) -> list[str]:
+    """Finds the folders of which a run has every model. Each is the prefix of its models' ids.
 
     Those are the folders among `paths`, and those whose models were all named, as by `models/*`.
     """
     folders = [Path(os.path.abspath(path)) for path in paths if path.is_dir()]  # noqa: PTH100
-    own = {case.path for case in cases if not case.shipped}
-    named = own | set(folders)
+    user_paths = {case.path for case in cases if not case.shipped}
+    named = user_paths | set(folders)
     for folder, count in Counter(path.parent for path in named).items():
         if count > 1 and not any(map(folder.is_relative_to, folders)):
             others = (each for each in folder.iterdir() if each not in named)
             if not any(map(models_under, others)):
                 folders.append(folder)
-    names = (_composed(_name_of(folder, project)) for folder in folders if folder not in own)
+    names = (
+        composed(_relative_name(folder, project)) for folder in folders if folder not in user_paths
+    )
     return sorted({f"{name}/" if name else "" for name in names})
 
 
-def _name_of(path: Path, project: Path) -> str:
-    """Outside the project, the path from the home folder or from the root."""
+def _relative_name(path: Path, project: Path) -> str:
+    """The path from the project's folder if it is inside, else from the home folder or the root."""
     for spelling in path, path.parent.resolve() / path.name:
         if spelling.is_relative_to(project):
             return "/".join(spelling.relative_to(project).parts)
     with contextlib.suppress(RuntimeError, ValueError):  # no home folder, or not under it
         return "/".join(["~", *path.relative_to(Path.home()).parts])
     return path.as_posix()
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)

@@ -1,4 +1,4 @@
-"""The `[cases."NAME"]` tables of the configuration, as they are written."""
+"""The pydantic schema of the `[cases."NAME"]` tables in the configuration file."""
 
 from typing import Annotated, Any, Self
 
@@ -9,17 +9,18 @@ from epcheck.textfiles import Strict
 ANY_TARGET = "*"
 
 
-def _listed(value: object) -> object:
+def as_list(value: object) -> object:
+    """Lets a single value stand for a list of one."""
     return value if isinstance(value, list) else [value]
 
 
-def _undotted(table: object) -> object:
-    """TOML reads the name in `input.1 = 0` as a table within a table."""
+def dotted_keys(table: object) -> object:
+    """Flattens nested tables, because TOML reads the name in `input.1 = 0` as two keys."""
     if not isinstance(table, dict):
         return table
     flat: dict[str, object] = {}
     for key, value in table.items():
-        inner = _undotted(value)
+        inner = dotted_keys(value)
         if isinstance(inner, dict) and inner:
             flat |= {f"{key}.{rest}": each for rest, each in inner.items()}
         else:
@@ -27,37 +28,40 @@ def _undotted(table: object) -> object:
     return flat
 
 
-def _no_flag(value: object) -> object:
+def _refuse_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number")
     return value
 
 
-def _sizes(value: object) -> object:
-    return value.split(",") if isinstance(value, str) else _listed(value)  # as --dim has them
+def _split_sizes(value: object) -> object:
+    return value.split(",") if isinstance(value, str) else as_list(value)  # as --dim has them
 
 
 def _by_target(value: object) -> object:
-    return _undotted(value) if isinstance(value, dict) else {ANY_TARGET: value}
+    """Lets a single budget stand for a table that gives it to every target."""
+    return dotted_keys(value) if isinstance(value, dict) else {ANY_TARGET: value}
 
 
-_Number = pydantic.BeforeValidator(_no_flag)
-_Some = pydantic.Field(min_length=1)
-_Bound = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False), _Number]
-_Size = Annotated[int, pydantic.Field(ge=0), _Number]
-_Sizes = Annotated[list[_Size], _Some, pydantic.BeforeValidator(_sizes)]
-_Shapes = Annotated[list[str], _Some, pydantic.BeforeValidator(_listed)]
-_Budgets = Annotated[dict[str, _Size], _Some, pydantic.BeforeValidator(_by_target)]
+_NotBool = pydantic.BeforeValidator(_refuse_bool)
+_NonEmpty = pydantic.Field(min_length=1)
+_Bound = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False), _NotBool]
+_Size = Annotated[int, pydantic.Field(ge=0), _NotBool]
+_Sizes = Annotated[list[_Size], _NonEmpty, pydantic.BeforeValidator(_split_sizes)]
+_Shapes = Annotated[list[str], _NonEmpty, pydantic.BeforeValidator(as_list)]
+_Budgets = Annotated[dict[str, _Size], _NonEmpty, pydantic.BeforeValidator(_by_target)]
 
 
 class ToleranceTable(Strict):
+    """A tolerance that the user sets in place of the derived one, with the reason for it."""
+
     reason: Annotated[str, pydantic.StringConstraints(strip_whitespace=True)] = ""
     rtol: _Bound | None = None
     atol: _Bound | None = None
-    targets: Annotated[list[str], _Some, pydantic.BeforeValidator(_listed)] | None = None
+    targets: Annotated[list[str], _NonEmpty, pydantic.BeforeValidator(as_list)] | None = None
 
     @pydantic.model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _check_complete(self) -> Self:
         if self.rtol is None and self.atol is None:
             raise ValueError("give `rtol`, `atol` or both")
         if not self.reason:
@@ -66,9 +70,11 @@ class ToleranceTable(Strict):
 
 
 class CaseTable(Strict):
-    inputs: Annotated[dict[str, Any] | str, pydantic.BeforeValidator(_undotted)] = {}  # noqa: RUF012
-    dims: Annotated[dict[str, _Sizes], pydantic.BeforeValidator(_undotted)] = {}  # noqa: RUF012
-    tolerance: Annotated[list[ToleranceTable], pydantic.BeforeValidator(_listed)] = []  # noqa: RUF012
+    """One `[cases."NAME"]` table, as the user wrote it."""
+
+    inputs: Annotated[dict[str, Any] | str, pydantic.BeforeValidator(dotted_keys)] = {}  # noqa: RUF012
+    dims: Annotated[dict[str, _Sizes], pydantic.BeforeValidator(dotted_keys)] = {}  # noqa: RUF012
+    tolerance: Annotated[list[ToleranceTable], pydantic.BeforeValidator(as_list)] = []  # noqa: RUF012
     shape_log: str | None = None
     min_shapes: _Shapes | None = None
     opt_shapes: _Shapes | None = None
@@ -78,10 +84,10 @@ class CaseTable(Strict):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _likely_slips(cls, table: Any) -> Any:
+    def _refuse_common_mistakes(cls, table: Any) -> Any:
         if isinstance(table, dict):
-            for key in sorted(table.keys() & ToleranceTable.model_fields.keys()):
-                raise ValueError(f"`{key}` goes in `tolerance = {{ ... }}`")
+            if misplaced := table.keys() & ToleranceTable.model_fields.keys():
+                raise ValueError(f"`{min(misplaced)}` goes in `tolerance = {{ ... }}`")
             if not isinstance(table.get("inputs", ""), dict | str):
                 raise ValueError("inputs: expected a table of names, or the path of an .npz file")
         return table

@@ -1,4 +1,7 @@
-"""`epcheck.toml`, or `[tool.epcheck]` in pyproject.toml."""
+"""Finds, reads and validates the configuration: `epcheck.toml`, or `[tool.epcheck]`.
+
+The schema of a `[targets.NAME]` table is here. That of a `[cases]` table is in `case_tables`.
+"""
 
 import contextlib
 import os
@@ -10,8 +13,7 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
-from epcheck.config.case_tables import CaseTable
-from epcheck.config.session_options import SessionOptions
+from epcheck.config.case_tables import CaseTable, dotted_keys
 from epcheck.config.supports import Supports
 from epcheck.errors import InputError
 from epcheck.records.targets import Precision
@@ -31,19 +33,27 @@ _PYPROJECT = "pyproject.toml"
 _MISSPELT = re.compile(r"(?i)(tools?\.)?ep[-_]?check")
 _Scalar = str | bool | int | float
 _Text = Annotated[str, pydantic.StringConstraints(min_length=1)]
-_GROUPS = ("engine", "key", "seconds", "ms")
-_OF_A_STACK = {"stack", "python", "env", "session_options", "precision", "wraps", "build_log"}
+_BUILD_LOG_GROUPS = ("engine", "key", "seconds", "ms")
+_STACK_KEYS = {"stack", "python", "env", "session_options", "precision", "wraps", "build_log"}
 _Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w.+-]*$")]
+
+_RESERVED_SESSION_OPTIONS = {
+    "session.record_ep_graph_assignment_info": "epcheck needs it to see where nodes run",
+    "session.disable_cpu_ep_fallback": "declare `supports` to make a fallback a failure",
+    "ep.context_file_path": "epcheck gives each session a file of its own",
+}
 
 
 class TargetTable(Strict):
+    """One `[targets.NAME]` table, as the user wrote it. docs/targets.md describes its keys."""
+
     provider: str | None = None
     library: str | None = None
     package: str | None = None
     device: pydantic.NonNegativeInt | None = None
     python: str | None = None
     options: dict[str, _Scalar] = {}  # noqa: RUF012
-    session_options: SessionOptions = {}  # noqa: RUF012
+    session_options: dict[str, str] = {}  # noqa: RUF012
     env: dict[str, _Scalar] = {}  # noqa: RUF012
     precision: Annotated[Precision, ANY_CASE] | None = None
     dry: bool = False
@@ -61,24 +71,46 @@ class TargetTable(Strict):
 
     @property
     def defines_target(self) -> bool:
+        """True if the table defines a target, rather than only adjusting a built-in one."""
         return bool(self.provider or self.library or self.package or self.stack)
+
+    @pydantic.field_validator("session_options", mode="before")
+    @classmethod
+    def _session_options_as_text(cls, table: object) -> object:
+        entries = dotted_keys(table)
+        if not isinstance(entries, dict):
+            return table
+        for key, value in entries.items():
+            if isinstance(value, int | float):  # ONNX Runtime's switches know only 1 and 0
+                entries[key] = str(int(value) if isinstance(value, bool) else value)
+        return {key: value for key, value in entries.items() if value != {}}
+
+    @pydantic.field_validator("session_options")
+    @classmethod
+    def _check_session_options(cls, entries: dict[str, str]) -> dict[str, str]:
+        for key in entries:
+            if key in _RESERVED_SESSION_OPTIONS:
+                raise ValueError(f"leave out {key}: {_RESERVED_SESSION_OPTIONS[key]}")
+            if "." not in key:  # such as intra_op_num_threads, which would be ignored
+                raise ValueError(f"{key!r} is no configuration entry, such as ep.context_enable")
+        return entries
 
     @pydantic.field_validator("build_log")
     @classmethod
-    def _tells_lines_apart(cls, text: str) -> str:
+    def _check_build_log(cls, text: str) -> str:
         try:
             pattern = re.compile(text)
         except (re.error, OverflowError) as error:
             raise ValueError(f"not a regular expression: {error}") from error
         if pattern.search(""):
             raise ValueError("it matches even an empty line")
-        for group in sorted(pattern.groupindex.keys() - set(_GROUPS)):
-            raise ValueError(unknown_name("group", group, _GROUPS))
+        if unknown := pattern.groupindex.keys() - set(_BUILD_LOG_GROUPS):
+            raise ValueError(unknown_name("group", min(unknown), _BUILD_LOG_GROUPS))
         return text
 
     @pydantic.field_validator("cache_glob")
     @classmethod
-    def _stays_in_the_folder(cls, glob: str) -> str:
+    def _check_cache_glob(cls, glob: str) -> str:
         path = PurePath(glob)
         if path.anchor or not path.parts or ".." in path.parts:
             raise ValueError("give a pattern inside the cache folder, such as '*.blob'")
@@ -87,7 +119,7 @@ class TargetTable(Strict):
         return glob
 
     @pydantic.model_validator(mode="after")
-    def _whole_cache(self) -> Self:
+    def _check_cache_keys(self) -> Self:
         given = self.cache_option or self.cache_glob or self.cache_options
         if given and not (self.cache_option and self.cache_glob):
             raise ValueError(
@@ -97,17 +129,19 @@ class TargetTable(Strict):
         return self
 
     @pydantic.model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _check_exclusive_keys(self) -> Self:
         if self.library and self.package:
             raise ValueError("give `library` or `package`, not both")
         if self.devices and (self.device is not None or "device_id" in self.options):
             raise ValueError("give `devices` to deal out, or one `device` or device_id, not both")
-        for key in sorted(self.model_fields_set - _OF_A_STACK) if self.stack else ():
-            raise ValueError(f"a stack has no `{key}`: that belongs in a member's table")
+        if self.stack and (extra := self.model_fields_set - _STACK_KEYS):
+            raise ValueError(f"a stack has no `{min(extra)}`: that belongs in a member's table")
         return self
 
 
 class _File(Strict):
+    """The top level of the configuration."""
+
     targets: dict[_Name, TargetTable] = {}  # noqa: RUF012
     cases: dict[CaseName, CaseTable] = {}  # noqa: RUF012
     free_threaded_python: _Text | None = None
@@ -115,27 +149,30 @@ class _File(Strict):
 
 @dataclass(frozen=True)
 class Config:
+    """The validated configuration, and the file that it came from, if there is one."""
+
     path: Path | None = None
     targets: dict[str, TargetTable] = field(default_factory=dict)
     cases: dict[str, CaseTable] = field(default_factory=dict)
     free_threaded_python: str | None = None
 
     def locate(self, relative: str) -> Path:
+        """Makes a path absolute that the user wrote relative to the configuration file."""
         # Links stay unresolved: a virtual environment's `python` is one.
         folder = self.path.parent if self.path else Path()
-        # Path's own method raises where no user has the name, as in "~$draft.csv".
+        # Path.expanduser raises where no user has the name, as in "~$draft.csv".
         return (folder / os.path.expanduser(relative)).absolute()  # noqa: PTH111
 
     def interpreter(self, python: str) -> str:
-        """A bare name is left for PATH to find."""
+        """Resolves the path of a Python interpreter. A bare name is left for PATH to find."""
         bare = os.sep not in python and "/" not in python and not self.locate(python).exists()
         return python if bare else str(self.locate(python))
 
 
 def load_config(given: Path | None, start: Path) -> Config:
-    """The given file, else the nearest one in `start` or above it."""
-    for path in [given] if given else _candidates(start):
-        table = own_table(path)
+    """Reads the given file, else the nearest one in `start` or above it, else returns defaults."""
+    for path in [given] if given else _candidate_files(start):
+        table = _epcheck_table(path)
         if table is not None:
             file = validate(_File, table, path)
             return Config(path.absolute(), file.targets, file.cases, file.free_threaded_python)
@@ -144,36 +181,42 @@ def load_config(given: Path | None, start: Path) -> Config:
     return Config()
 
 
-def own_table(path: Path) -> dict[str, Any] | None:
-    """The part of a file that is about epcheck. None for a pyproject.toml that has none."""
+def _epcheck_table(path: Path) -> dict[str, Any] | None:
+    """Reads the part of a file that is about epcheck. None for a pyproject.toml with none."""
     table = read_toml(path)
     tools = table.get("tool")
     if isinstance(tools, dict) and "epcheck" in tools:
-        for key in sorted(table.keys() & _File.model_fields.keys()):
+        if outside := table.keys() & _File.model_fields.keys():
+            key = min(outside)
             raise InputError(f"{path}: `{key}` is outside [tool.epcheck]; write tool.epcheck.{key}")
         return tools["epcheck"]  # type: ignore[no-any-return]
     if path.name.lower() != _PYPROJECT:
         return table
-    # Nothing else would tell that these are ignored.
+    # A misspelt table would be ignored silently.
     inner = [f"{k}.{name}" for k, v in table.items() if isinstance(v, dict) for name in v]
-    for name in (name for name in (*table, *inner) if _MISSPELT.fullmatch(name)):
-        raise InputError(f"{path}: unknown table [{name}]: did you mean [tool.epcheck]?")
+    for name in (*table, *inner):
+        if _MISSPELT.fullmatch(name):
+            raise InputError(f"{path}: unknown table [{name}]: did you mean [tool.epcheck]?")
     return None
 
 
-def _candidates(start: Path) -> Iterator[Path]:
+def _candidate_files(start: Path) -> Iterator[Path]:
+    """Yields the files that may hold the configuration, the nearest first."""
     for folder in start, *start.parents:
-        # Whatever its letter case, as on Windows and macOS.
-        found = [folder / "epcheck.toml"]
+        # The name may have any letter case, as on Windows and macOS.
+        paths = [folder / "epcheck.toml"]
         with contextlib.suppress(OSError):
-            found += sorted(p for p in folder.iterdir() if p.name.lower() == "epcheck.toml")
-        yield from filter(os.path.isfile, found)
+            paths += sorted(p for p in folder.iterdir() if p.name.lower() == "epcheck.toml")
+        yield from filter(os.path.isfile, paths)
         if _mentions_epcheck(folder / _PYPROJECT):
             yield folder / _PYPROJECT
 
 
 def _mentions_epcheck(pyproject: Path) -> bool:
-    """A fault in the file of an unrelated project above stops no run."""
+    """True if the file's text mentions epcheck.
+
+    Other files aren't parsed, so a broken one of an unrelated project can't stop a run.
+    """
     try:
         text = decode(read_bytes(pyproject, TOML_BYTES), errors="replace")
     except (InputError, OSError):

@@ -1,4 +1,4 @@
-"""What a run was asked to do, checked before anything starts."""
+"""Combines a run's flags and its configuration file into `Settings`, which are checked early."""
 
 import functools
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from epcheck.checks.registry import CHECKS
-from epcheck.config.case_ids import project_folder, whole_folders, with_ids
+from epcheck.config.case_ids import complete_folders, project_folder, with_ids
 from epcheck.config.case_settings import CaseSettings, read_case_settings
 from epcheck.config.case_tables import ANY_TARGET
 from epcheck.config.file import Config, load_config
@@ -20,8 +20,8 @@ from epcheck.inputs.given import UserInput, parse_inputs
 from epcheck.loading import limits
 from epcheck.loading.discover import Case, discover, shipped_cases
 from epcheck.model.dims import parse_dims
-from epcheck.model.profile_syntax import FLAGS, Profiles, joined, parse
-from epcheck.option_values import count, finite_seconds, seconds, yes
+from epcheck.model.profile_syntax import FLAGS, Profiles, comma_joined, parse
+from epcheck.option_values import finite_seconds, positive_seconds, whole_number, yes_or_no
 from epcheck.processes import memory
 from epcheck.records.overrides import Override
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
@@ -30,22 +30,27 @@ from epcheck.textfiles import unknown_name
 
 SUITES = ("core", *GENERATED)
 _MOST_THREADS = 4096
-DEFAULT_CHECKS = "default"
+_DEFAULT_CHECKS = "default"
+"""The value of `--check` that stands for the checks that would run without the flag."""
 # The other shipped models are a few nodes that show a copy or a subgraph.
 _TIMED_MODELS = ("convnet", "decoder_step", "detector", "mlp", "transformer")
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Everything that a run was asked to do."""
+
     config: Config
     project: Path
     """The folder that the ids of the user's models start from."""
     folders: tuple[str, ...]
-    """Those of which the run has every model, each as the start of its models' ids."""
+    """The folders of which the run has every model, each as the prefix of its models' ids."""
     specs: dict[str, TargetSpec]
+    """Every target that could be named."""
     targets: tuple[str, ...]
-    """Those asked for by name."""
+    """The targets that `--target` names. Empty for the default ones."""
     checks: tuple[str, ...]
+    """The checks that `--check` names. Empty for the default ones."""
     suites: tuple[str, ...]
     cases: tuple[Case, ...]
     dims: dict[str, tuple[int, ...]]
@@ -53,29 +58,29 @@ class Settings:
     max_rebuilds: int | None
     timeouts: Timeouts
     inputs: dict[str, UserInput]
-    """From `--input`."""
+    """The inputs that `--input` gives."""
     case_tables: tuple[CaseSettings, ...]
     cases_named: bool
     """False under plain pytest with no path or suite, where the tests bring their own models."""
     profiles: Profiles | None = None
-    """From `--min-shapes` and its fellows."""
+    """The profiles that `--min-shapes`, `--opt-shapes` and `--max-shapes` give."""
     shape_log: Path | None = None
     verify_advice: bool = True
     free_threaded_python: str | None = None
     race_seed: int = 0
     extra_checks: tuple[str, ...] = ()
-    """Those named beside `default`. Then `checks` is empty, as when none is named."""
+    """The checks that are named beside `--check default`, in which case `checks` is empty."""
     latency_seconds: float = 1.0
     threads: int = 0
-    """Of a timed session; 0 is ONNX Runtime's own choice."""
+    """The intra-op threads of a timed session; 0 is ONNX Runtime's own choice."""
 
     @property
     def with_core(self) -> bool:
-        """The shipped models and the shipped test files are to run."""
+        """True if the shipped models and the shipped test files are to run."""
         return "core" in self.suites
 
     def cases_for(self, check: str) -> tuple[Case, ...]:
-        """A generated suite's cases get parity, and other checks only if those are named."""
+        """The cases that get a check. Generated suites get only parity, unless others are named."""
         if check == "latency":
             return tuple(case for case in self.cases if _is_worth_timing(case))
         if self.checks or check in self.extra_checks or CHECKS[check].runs_on == "every_case":
@@ -87,23 +92,22 @@ class Settings:
         return {case.id: case.path for case in self.cases if case.suite is None}
 
     def tables_for(self, case: str) -> list[CaseSettings]:
-        """In the order of the file, in which the later one wins."""
+        """The `[cases]` tables that match a case, in the file's order. A later table wins."""
         if not self.case_tables:
             return []
         path = self._paths.get(case)
-        return [table for table in self.case_tables if table.is_about(case, path)]
+        return [table for table in self.case_tables if table.matches(case, path)]
 
     def override_for(self, case: str, target: str) -> Override | None:
-        overrides = [
-            override
-            for table in self.tables_for(case)
-            for targets, override in table.overrides
-            if not targets or target in targets
-        ]
-        return overrides[-1] if overrides else None
+        """The tolerance that the configuration sets for a case on a target, if any."""
+        for table in reversed(self.tables_for(case)):
+            for targets, override in reversed(table.overrides):
+                if not targets or target in targets:
+                    return override
+        return None
 
     def budget_for(self, check: str, case: str, target: str) -> int | None:
-        """The flag's, else that of the last table that has one for this target."""
+        """A check's budget: the flag's, else that of the last table that has one for the target."""
         if (flag := self.budget_flag(check)) is not None:
             return flag
         budgets = (table.budget(check, target) for table in reversed(self.tables_for(case)))
@@ -113,7 +117,7 @@ class Settings:
         return {"memcpy": self.max_memcpy, "rebuilds": self.max_rebuilds}[check]
 
     def asked(self) -> dict[str, Any]:
-        """What results.json records of the configuration, so that nothing in it is lost unseen."""
+        """The settings that results.json records, so that none goes unchecked unnoticed."""
         asked = {
             "budgets": self._configured_budgets(),
             "folders": list(self.folders),
@@ -122,17 +126,20 @@ class Settings:
         return {key: value for key, value in asked.items() if value}
 
     def _configured_budgets(self) -> list[dict[str, Any]]:
-        """Those that this run ought to measure, each with the targets that it is set for."""
-        wanted = {ANY_TARGET, *self.targets, *(t.removesuffix(DRY_SUFFIX) for t in self.targets)}
+        """The tables' budgets that this run ought to measure, each with its targets."""
+        if not (self.cases_named and self.case_tables):
+            return []
+        selected = {ANY_TARGET, *self.targets, *(t.removesuffix(DRY_SUFFIX) for t in self.targets)}
         checks = [check for check in ("memcpy", "rebuilds") if check in (self.checks or CHECKS)]
+        checks = [check for check in checks if self.budget_flag(check) is None]
         budgets = []
-        for case in self.cases if self.cases_named and self.case_tables else ():
+        for case in self.cases:
             if case.suite and not self.checks:
                 continue
             tables = self.tables_for(case.id)
-            for check in (check for check in checks if self.budget_flag(check) is None):
+            for check in checks:
                 names = {name for table in tables for name in table.budgets[check]}
-                if targets := sorted(names & wanted if self.targets else names):
+                if targets := sorted(names & selected if self.targets else names):
                     budgets.append({"case": case.id, "check": check, "targets": targets})
         return budgets
 
@@ -142,45 +149,48 @@ def _is_worth_timing(case: Case) -> bool:
 
 
 def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
-    """`given` holds the options as typed, by their names on the command line."""
+    """Checks the options, reads the configuration at or above `folder`, and finds the cases.
+
+    `given` holds the options as typed, by their names on the command line.
+    """
     config = load_config(Path(given["config"]) if given.get("config") else None, folder)
     specs = catalogue(config, given.get("slot"))
     paths = [Path(path) for path in given.get("path") or ()]
-    suites = _names("suite", given.get("suite") or (() if paths else ["core"]), SUITES)
-    run = seconds(given, "timeout")
-    build = seconds(given, "build-timeout") or run
-    memory.worker_limit()  # now, not when the first worker starts
-    checks = _names("check", given.get("check") or (), (*CHECKS, DEFAULT_CHECKS))
+    suites = _checked_names("suite", given.get("suite") or (() if paths else ["core"]), SUITES)
+    run = positive_seconds(given, "timeout")
+    build = positive_seconds(given, "build-timeout") or run
+    memory.worker_limit()  # refuses a bad limit now, not when the first worker starts
+    checks = _checked_names("check", given.get("check") or (), (*CHECKS, _DEFAULT_CHECKS))
     project = project_folder(folder)
-    cases = _cases(paths, suites, given, project)
+    cases = _find_cases(paths, suites, given, project)
     return Settings(
         config=config,
         project=project,
-        folders=tuple(whole_folders(paths, cases, project)),
+        folders=tuple(complete_folders(paths, cases, project)),
         specs=specs,
         targets=tuple(dict.fromkeys(named(n, specs).name for n in given.get("target") or ())),
-        checks=() if DEFAULT_CHECKS in checks else checks,
-        extra_checks=checks if DEFAULT_CHECKS in checks else (),
+        checks=() if _DEFAULT_CHECKS in checks else checks,
+        extra_checks=checks if _DEFAULT_CHECKS in checks else (),
         suites=suites,
         cases=cases,
-        dims=_dims(given),
-        max_memcpy=count(given, "max-memcpy"),
-        max_rebuilds=count(given, "max-rebuilds"),
+        dims=_read_dims(given),
+        max_memcpy=whole_number(given, "max-memcpy"),
+        max_rebuilds=whole_number(given, "max-rebuilds"),
         timeouts=Timeouts(run or Timeouts.run, build or Timeouts.build, run or Timeouts.evaluation),
         inputs=parse_inputs(given.get("input") or ()),
         case_tables=read_case_settings(config, specs),
         cases_named=bool(paths or given.get("suite")),
-        profiles=parse([joined(given.get(flag[2:])) for flag in FLAGS], FLAGS),
+        profiles=parse([comma_joined(given.get(flag[2:])) for flag in FLAGS], FLAGS),
         shape_log=Path(given["shape-log"]) if "shape-log" in given else None,
-        verify_advice=yes(given, "verify-advice"),
+        verify_advice=yes_or_no(given, "verify-advice"),
         free_threaded_python=_free_threaded_python(given, config),
-        race_seed=count(given, "race-seed") or 0,
+        race_seed=whole_number(given, "race-seed") or 0,
         latency_seconds=finite_seconds(given, "latency-time") or Settings.latency_seconds,
-        threads=count(given, "threads", _MOST_THREADS) or 0,
+        threads=whole_number(given, "threads", _MOST_THREADS) or 0,
     )
 
 
-def _dims(given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+def _read_dims(given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     dims = parse_dims(given.get("dim") or ())
     for name, sizes in dims.items():
         with blaming(f"--dim {name}"):
@@ -192,26 +202,28 @@ def _free_threaded_python(given: Mapping[str, Any], config: Config) -> str | Non
     if (typed := given.get("free-threaded-python")) is None:
         configured = config.free_threaded_python
         return configured and config.interpreter(configured)
-    if not (found := shutil.which(Config().interpreter(typed))):
+    if not (path := shutil.which(Config().interpreter(typed))):
         raise InputError(f"--free-threaded-python: there is no interpreter at {typed!r}")
-    return found
+    return path
 
 
-def _cases(
+def _find_cases(
     paths: Sequence[Path], suites: Sequence[str], given: Mapping[str, Any], project: Path
 ) -> tuple[Case, ...]:
+    """The cases of the suites, then the user's models."""
     refuse_idle_options(given, suites)
     shipped = shipped_cases() if "core" in suites else []
-    shipped += [
-        case for suite in suites if suite in GENERATED for case in suite_cases(suite, given)
-    ]
-    # A worker on another host has the models in another place, and is told their ids.
+    for suite in suites:
+        if suite in GENERATED:
+            shipped += suite_cases(suite, given)
+    # A pytest-xdist worker on another host has the models elsewhere, so it receives their ids.
     ids = given.get("ids", {})
-    own = with_ids(discover(paths), project)
-    return (*shipped, *(replace(case, id=ids.get(str(case.path), case.id)) for case in own))
+    user_cases = with_ids(discover(paths), project)
+    return (*shipped, *(replace(case, id=ids.get(str(case.path), case.id)) for case in user_cases))
 
 
-def _names(what: str, given: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+def _checked_names(what: str, given: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    """Returns the distinct names in lower case, and refuses one that isn't `known`."""
     names = tuple(dict.fromkeys(name.strip().lower() for name in given))
     for name in names:
         if name not in known:

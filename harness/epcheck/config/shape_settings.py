@@ -1,4 +1,7 @@
-"""The shape logs and profiles that flags and `[cases]` tables give to a model."""
+"""Decides which shape log and which TensorRT profiles apply to a model.
+
+Both come from flags, or from the `[cases]` tables of the configuration. A flag outranks a table.
+"""
 
 import functools
 from collections.abc import Callable
@@ -7,8 +10,8 @@ from pathlib import Path
 
 from epcheck.config.settings import Settings
 from epcheck.errors import InputError
-from epcheck.inputs import logged_shapes, profile_fit
-from epcheck.inputs.logged_shapes import LoggedShapes
+from epcheck.inputs import profile_fit
+from epcheck.inputs.logged_shapes import LoggedShapes, logged_shapes_of
 from epcheck.inputs.shape_log import ShapeLog, read_log
 from epcheck.loading.discover import Case
 from epcheck.model.profile_syntax import Profiles, of_options
@@ -16,47 +19,54 @@ from epcheck.model.types import Model
 
 
 class ShapeSettings:
+    """Looks up each model's shape log and profiles, and reads each log only once."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._own_cases = {case.id for case in settings.cases if not case.shipped}
+        self._user_cases = {case.id for case in settings.cases if not case.shipped}
         self._logs: dict[Path, ShapeLog] = {}
         self._logged_shapes: dict[tuple[Path, object], LoggedShapes | None] = {}
 
-    def check(self, read: Callable[[Case], Model | None]) -> None:
-        """Refuses now what would otherwise be refused after other targets' builds, or never."""
+    def check(self, load: Callable[[Case], Model | None]) -> None:
+        """Refuses a log or profile that doesn't fit its model, or a flag that no model uses.
+
+        Without this, the error would come only after other targets' slow builds, or never.
+        """
         settings, last = self._settings, None
-        log_used, flags_used = not settings.shape_log, not settings.profiles
+        log_used = profiles_used = False
         for case in settings.cases:
             tables = settings.tables_for(case.id)
-            asked = settings.profiles or settings.shape_log or self._raw_profiles
-            if not (asked or any(table.profiles or table.shape_log for table in tables)):
+            for_any_model = settings.profiles or settings.shape_log or self._option_profiles
+            if not (for_any_model or any(table.profiles or table.shape_log for table in tables)):
                 continue
-            if model := read(case):
+            if model := load(case):
                 last = self.with_profiles(model)
                 self.logged_shapes_for(model)
                 log_used |= self.logged_by_flag(model) is not None
-                flags_used |= self.flags_for(model) is not None
-                for given in self._raw_profiles:
-                    profile_fit.check(given, model)
+                profiles_used |= self.flags_for(model) is not None
+                for profiles in self._option_profiles:
+                    profile_fit.check(profiles, model)
         if last and settings.shape_log and not log_used:
-            raise InputError(f"--shape-log: {_no_column(settings.shape_log, last)}")
-        if last and settings.profiles and not flags_used:
+            raise InputError(f"--shape-log: {_no_column_message(settings.shape_log, last)}")
+        if last and settings.profiles and not profiles_used:
             names = ", ".join(map(repr, settings.profiles.ranges))
             raise InputError(f"{settings.profiles.origin}: no model has an input {names}")
 
     @functools.cached_property
-    def _raw_profiles(self) -> list[Profiles]:
-        """Those in the targets' options. Among several models, each is refused on its own."""
+    def _option_profiles(self) -> list[Profiles]:
+        """The profiles in the targets' provider options, if the run has only one model.
+
+        With several models, a profile that doesn't fit is refused later, for that model alone.
+        """
         settings = self._settings
         specs = [settings.specs[name] for name in settings.targets or settings.specs]
-        given = [
-            of_options(spec.options, f"the options of {spec.name}")
-            for spec in specs
-            if not (spec.explicit_profiles and settings.profiles)
-        ]
-        return list(filter(None, given)) if len(settings.cases) == 1 else []
+        if settings.profiles:  # the flags outrank the options of a target with explicit profiles
+            specs = [spec for spec in specs if not spec.explicit_profiles]
+        given = [of_options(spec.options, f"the options of {spec.name}") for spec in specs]
+        return [each for each in given if each] if len(settings.cases) == 1 else []
 
     def with_profiles(self, model: Model) -> Model:
+        """Returns the model with the flags' profiles, else with the last matching table's."""
         given = self.flags_for(model)
         for table in reversed(self._settings.tables_for(model.name)):
             given = given or table.profiles
@@ -66,43 +76,50 @@ class ShapeSettings:
         return replace(model, profiles=given)
 
     def flags_for(self, model: Model) -> Profiles | None:
-        """As with `--input`, a model ignores a profile that names none of its inputs."""
-        given, own = self._settings.profiles, self._own_cases
-        if given is None or (own and model.name not in own):
+        """The profiles from the flags, if they apply to this model.
+
+        If the user has models, they apply only to those. Among several, as with `--input`, a model
+        ignores profiles that name none of its inputs.
+        """
+        given, user_cases = self._settings.profiles, self._user_cases
+        if given is None or (user_cases and model.name not in user_cases):
             return None
-        return given if len(own) == 1 or given.ranges.keys() & set(model.input_names) else None
+        names_an_input = given.ranges.keys() & set(model.input_names)
+        return given if len(user_cases) == 1 or names_an_input else None
 
     def logged_shapes_for(self, model: Model) -> LoggedShapes | None:
-        """From `--shape-log`, else from a table, unless `--dim` outranks that."""
+        """The model's shape log: `--shape-log`'s, else a table's unless `--dim` outranks that."""
         dims = {name: s for name, s in self._settings.dims.items() if name in model.dims}
-        if found := self.logged_by_flag(model):
+        if logged := self.logged_by_flag(model):
             for name, sizes in dims.items():
-                if name in found.names or len(set(sizes)) > 1:
+                if name in logged.names or len(set(sizes)) > 1:
                     raise InputError(
                         f"--dim {name}: beside --shape-log it can only give one size, "
                         "to a dimension that the log lacks"
                     )
-            return replace(found, resting={name: sizes[0] for name, sizes in dims.items()})
+            return replace(logged, constant_dims={name: sizes[0] for name, sizes in dims.items()})
         tables = [table for table in self._settings.tables_for(model.name) if table.shape_log]
         if dims or not tables or (path := tables[-1].shape_log) is None:
             return None
-        if not (found := self._read(path, model)):
-            raise InputError(f"{tables[-1].origin}.shape_log: {_no_column(path, model)}")
-        return found
+        if not (logged := self._read_for(path, model)):
+            raise InputError(f"{tables[-1].origin}.shape_log: {_no_column_message(path, model)}")
+        return logged
 
     def logged_by_flag(self, model: Model) -> LoggedShapes | None:
+        """The log that `--shape-log` gives, if it has a column for this model."""
         path = self._settings.shape_log
-        return self._read(path, model) if path else None
+        return self._read_for(path, model) if path else None
 
-    def _read(self, path: Path, model: Model) -> LoggedShapes | None:
+    def _read_for(self, path: Path, model: Model) -> LoggedShapes | None:
+        """Reads a log for a model. Only the latest result is kept, as cases run one by one."""
         if path not in self._logs:
             self._logs[path] = read_log(path)
         if (key := (path, model.digest)) not in self._logged_shapes:
-            self._logged_shapes = {key: logged_shapes.of_log(self._logs[path], model)}
+            self._logged_shapes = {key: logged_shapes_of(self._logs[path], model)}
         return self._logged_shapes[key]
 
 
-def _no_column(path: Path, model: Model) -> str:
+def _no_column_message(path: Path, model: Model) -> str:
     names = ", ".join([*model.dims, *(spec.name for spec in model.inputs)])
     return (
         f"{path}: no column or key is a dimension or an input of {model.name}, which has: {names}"

@@ -1,12 +1,16 @@
-"""Every target that a run may name: built in, installed as a plugin package, or configured."""
+"""Lists every target that a run may name: built in, an installed plugin, or configured.
+
+A built-in GPU target also has a *dry twin*, `NAME-dry`, which runs on a stand-in driver.
+"""
 
 import pkgutil
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from epcheck.config import devices, stacks
+from epcheck.config.devices import assign_device
 from epcheck.config.file import Config, TargetTable
+from epcheck.config.stacks import resolve_stacks
 from epcheck.errors import InputError
 from epcheck.providers import BUILT_IN, provider_for
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
@@ -16,54 +20,65 @@ _PLUGIN_PREFIX = "onnxruntime_ep_"
 
 
 def catalogue(config: Config, slot: int | None = None) -> dict[str, TargetSpec]:
-    """`slot` is a pytest-xdist worker's number on its host, which decides its devices."""
+    """Returns every target's spec by name, with the configuration applied and checked.
+
+    `slot` is a pytest-xdist worker's number on its host, which decides its devices.
+    """
     real = _built_in()
-    twinned = [name for name, spec in real.items() if provider_for(spec).dry_family]
+    twins = {name + DRY_SUFFIX: name for name in real if provider_for(real[name]).dry_family}
     real |= _installed_plugins(real)
-    config = _respelt(config, [*real, *(name + DRY_SUFFIX for name in twinned)])
+    config = _with_canonical_names(config, [*real, *twins])
     members = {name: table.stack for name, table in config.targets.items() if table.stack}
-    for name in members.keys() & {*real, *(name + DRY_SUFFIX for name in twinned)}:
-        raise InputError(f"{config.path}: targets.{name}: a stack needs a name of its own")
+    if taken := members.keys() & {*real, *twins}:
+        raise InputError(f"{config.path}: targets.{min(taken)}: a stack needs a name of its own")
     specs = {name: _configure(spec, config) for name, spec in real.items()}
-    for name in twinned:
-        twin = replace(specs[name], name=name + DRY_SUFFIX, dry=True, configured=False, wraps=())
-        specs[twin.name] = _configure(twin, config)
-    for name in config.targets:
-        if name not in specs:
-            specs[name] = _new_target(name, config, specs)
+    for name, real_name in twins.items():
+        twin = replace(specs[real_name], name=name, dry=True, configured=False, wraps=())
+        specs[name] = _configure(twin, config)
+    for name, table in config.targets.items():
+        if name in specs:
+            continue
+        if not table.defines_target:
+            raise InputError(
+                f"{config.path}: a new target needs `library`, `package` or `provider`, "
+                f"or a `stack`; {unknown_target(name, specs)}"
+            )
+        specs[name] = _configure(TargetSpec(name), config)
     for spec in specs.values():
-        _check(spec, config.path)
-        _check_wraps(spec, specs, config.path)
-    specs = {name: devices.deal(spec, config, slot) for name, spec in specs.items()}
-    return stacks.resolve(specs, members, config.path)
+        _check_spec(spec, specs, config.path)
+    specs = {name: assign_device(spec, config, slot) for name, spec in specs.items()}
+    return resolve_stacks(specs, members, config.path)
 
 
 def named(name: str, specs: dict[str, TargetSpec]) -> TargetSpec:
-    """By any spelling of its name, or by a provider that no other target has."""
-    if found := meant(name, specs):
-        return specs[found]
-    spelt = usual_spelling(name)
-    users = [s for s in specs.values() if s.provider and usual_spelling(s.provider) == spelt]
+    """Finds a target by any spelling of its name, or by a provider that only it has."""
+    if known_name := meant(name, specs):
+        return specs[known_name]
+    spelling = usual_spelling(name)
+    users = [s for s in specs.values() if s.provider and usual_spelling(s.provider) == spelling]
     if len(alone := [spec for spec in users if not spec.stack]) == 1:
         return alone[0]
     raise InputError(unknown_target(name, specs))
 
 
-def _respelt(config: Config, built_in: Collection[str]) -> Config:
-    """With each target under its own name. A table that brings a provider names a new one."""
+def _with_canonical_names(config: Config, built_in: Collection[str]) -> Config:
+    """Respells the tables' target names, such as `trt`, as the targets themselves are named.
+
+    A table that defines a target keeps its name, whatever that resembles.
+    """
     known = {*built_in, *(name for name, table in config.targets.items() if table.defines_target)}
     tables: dict[str, TargetTable] = {}
     written: dict[str, str] = {}
     for name, table in config.targets.items():
-        own = meant(name, known) or name
-        if written.setdefault(own, name) != name:
+        canonical = meant(name, known) or name
+        if written.setdefault(canonical, name) != name:
             raise InputError(
-                f"{config.path}: targets.{written[own]} and targets.{name} are one target; "
+                f"{config.path}: targets.{written[canonical]} and targets.{name} are one target; "
                 "join their tables"
             )
         lists = {"stack": table.stack, "wraps": table.wraps}
         update = {key: [meant(n, known) or n for n in each] for key, each in lists.items() if each}
-        tables[own] = table.model_copy(update=update)
+        tables[canonical] = table.model_copy(update=update)
     return replace(config, targets=tables)
 
 
@@ -78,27 +93,20 @@ def _built_in() -> dict[str, TargetSpec]:
 
 
 def _installed_plugins(taken: dict[str, TargetSpec]) -> dict[str, TargetSpec]:
+    """Makes a target of each installed `onnxruntime_ep_*` package that no built-in one uses."""
     claimed = {spec.package for spec in taken.values()}
     packages = {m.name for m in pkgutil.iter_modules() if m.name.startswith(_PLUGIN_PREFIX)}
     specs = {}
     for package in sorted(packages - claimed):
         name = package.removeprefix(_PLUGIN_PREFIX).replace("_", "-")
-        name += "-plugin" if name in taken else ""
+        if name in taken:
+            name += "-plugin"
         specs[name] = TargetSpec(name, package=package)
     return specs
 
 
-def _new_target(name: str, config: Config, specs: dict[str, TargetSpec]) -> TargetSpec:
-    table = config.targets[name]
-    if not table.defines_target:
-        raise InputError(
-            f"{config.path}: a new target needs `library`, `package` or `provider`, or a `stack`; "
-            + unknown_target(name, specs)
-        )
-    return _configure(TargetSpec(name), config)
-
-
 def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
+    """Applies the target's table to its spec, if the configuration has one."""
     table = config.targets.get(spec.name)
     if table is None:
         return spec
@@ -133,21 +141,19 @@ def _as_text(values: dict[str, str | bool | int | float]) -> dict[str, str]:
     return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in values.items()}
 
 
-def _check_wraps(spec: TargetSpec, specs: dict[str, TargetSpec], path: Path | None) -> None:
-    for name in spec.wraps:
-        if name == spec.name or name not in specs:
-            problem = unknown_target(name, specs.keys() - {spec.name})
-            problem = "it can't wrap itself" if name == spec.name else problem
-            raise InputError(f"{path}: targets.{spec.name}.wraps: {problem}")
-
-
-def _check(spec: TargetSpec, path: Path | None) -> None:
-    provider = provider_for(spec)
+def _check_spec(spec: TargetSpec, specs: dict[str, TargetSpec], path: Path | None) -> None:
+    """Refuses keys that don't suit the target's provider, or that name no other target."""
+    provider, where = provider_for(spec), f"{path}: targets.{spec.name}"
     # The twin of a built-in target that was pointed at a plugin just fails to open.
     if spec.configured and spec.dry and not provider.dry_family:
-        raise InputError(f"{path}: targets.{spec.name}: there is no dry driver for its provider")
+        raise InputError(f"{where}: there is no dry driver for its provider")
     if spec.device and not (spec.library or spec.package):
         problem = "`device` is for plugins; use the provider's own option, such as device_id"
-        raise InputError(f"{path}: targets.{spec.name}: {problem}")
+        raise InputError(f"{where}: {problem}")
     if spec.configured and spec.explicit_profiles and not provider.takes_profiles:
-        raise InputError(f"{path}: targets.{spec.name}: only TensorRT takes explicit profiles")
+        raise InputError(f"{where}: only TensorRT takes explicit profiles")
+    for name in spec.wraps:
+        if name == spec.name:
+            raise InputError(f"{where}.wraps: it can't wrap itself")
+        if name not in specs:
+            raise InputError(f"{where}.wraps: {unknown_target(name, specs.keys() - {spec.name})}")

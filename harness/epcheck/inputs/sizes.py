@@ -1,4 +1,8 @@
-"""Chooses the size of every dynamic dimension at every step."""
+"""Chooses the size of every dynamic dimension of a model's inputs at every step (one run).
+
+The user's data and `--dim` come first, then the model's metadata. Any other dimension gets a
+default that suits its likely role, such as a batch or the side of an image.
+"""
 
 import re
 from bisect import bisect_left
@@ -7,11 +11,11 @@ from dataclasses import dataclass
 
 from epcheck.errors import InputError
 from epcheck.model.dims import in_step
-from epcheck.model.expressions import Expression, expressions, written_dims
+from epcheck.model.expressions import Expression, declared_dim_names, parse_expressions
 from epcheck.model.random_values import Sizes, integer_limits
 from epcheck.model.types import Model, Shape, TensorSpec
 
-# Each sequence repeats, grows and shrinks. Its first size is the one for a dimension at rest.
+# Each sequence repeats, grows and shrinks. A dimension that doesn't vary takes the first size.
 _BATCH = (2, 2, 4, 1)
 _LENGTH = (16, 16, 24, 8)
 _IMAGE_SIDE = (224, 224, 256, 192)  # multiples of 32, for the strides of a CNN
@@ -20,13 +24,13 @@ _AUDIO = (16000, 16000, 24000, 8000)
 _CHANNELS = (3, 3, 3, 3)
 _STATIC_STEPS = 2
 
-# A dimension's name or, where it has none, its input and axis.
 _Key = str | tuple[str, int]
+"""A dimension's name or, where it has none, its input and axis."""
 
 
 @dataclass(frozen=True)
 class StepSizes:
-    """The sizes of one step."""
+    """The size of each named dimension, and the shape of each input, at one step."""
 
     dims: Mapping[str, int]
     shapes: Mapping[str, Sizes]
@@ -35,111 +39,124 @@ class StepSizes:
 def plan(
     model: Model, dims: Mapping[str, Sequence[int]], data: Mapping[str, Sizes], origin: str
 ) -> list[StepSizes]:
-    """`data` holds the shapes of the inputs that the user gave in full. `origin` gave `dims`."""
-    derived = expressions(written_dims(model.inputs))
-    usual = _usual_sizes(model, derived)
-    asked = {name: sizes for name, sizes in dims.items() if name in model.dims}
-    pinned = _pinned(model, data, asked, origin)
-    defaults = {name: sizes for name, sizes in model.default_dims.items() if name not in pinned}
-    given = in_step(asked or defaults)
-    followers = _followers(model, usual, pinned)
-    usual |= {key: (size,) * len(_BATCH) for key, size in followers.items()}
-    batches = [key for key, sizes in usual.items() if sizes is _BATCH]
-    moving = [] if given else batches or list(usual)
-    count = len(next(iter(given.values()))) if given else len(_BATCH) if usual else _STATIC_STEPS
-    resting = {name: sizes[0] for name, sizes in defaults.items() if name not in derived}
+    """Returns the sizes of each step.
+
+    `dims` holds the requested sizes, and `origin` says where they came from, for messages.
+    `data` holds the shapes of the inputs that the user gave in full.
+    """
+    derived = parse_expressions(declared_dim_names(model.inputs))
+    requested = {name: sizes for name, sizes in dims.items() if name in model.dims}
+    in_data = _sizes_in_data(model, data, requested, origin)
+    metadata = {name: sizes for name, sizes in model.default_dims.items() if name not in in_data}
+    given = in_step(requested or metadata)
+    constant = {name: sizes[0] for name, sizes in metadata.items() if name not in derived}
+    defaults = _default_sizes(model, derived)
+    for key, size in _sizes_following_data(model, defaults, in_data).items():
+        defaults[key] = (size,) * len(_BATCH)
+    batches = [key for key, sizes in defaults.items() if sizes is _BATCH]
+    # With no sizes given, only the batch varies, or every dimension if there is no batch.
+    if given:
+        varying, count = [], len(next(iter(given.values())))
+    else:
+        varying, count = batches or list(defaults), len(_BATCH) if defaults else _STATIC_STEPS
     steps = []
     for step in range(count):
-        chosen = {name: sizes[step] for name, sizes in given.items()}
-        chosen |= {key: size for key, size in pinned.items() if isinstance(key, str)}
-        sizes = {key: usual[key][step if key in moving else 0] for key in usual}
+        required = {name: sizes[step] for name, sizes in given.items()}
+        required |= {key: size for key, size in in_data.items() if isinstance(key, str)}
+        sizes = {key: defaults[key][step if key in varying else 0] for key in defaults}
         # Exporters often give each input's batch a name of its own, or none.
-        if batch := [size for name, size in chosen.items() if name in batches]:
+        if batch := [size for name, size in required.items() if name in batches]:
             sizes.update(dict.fromkeys(batches, batch[0]))
         named = {key: size for key, size in sizes.items() if isinstance(key, str)}
-        named = _settle(named | resting | chosen, chosen, derived, origin)
+        named = _with_expressions(named | constant | required, required, derived, origin)
         sizes.update(named.items())
-        shapes = {spec.name: _concrete(spec, sizes) for spec in model.inputs} | dict(data)
+        shapes = {spec.name: _concrete_shape(spec, sizes) for spec in model.inputs} | dict(data)
         steps.append(StepSizes({name: named[name] for name in model.dims}, shapes))
-    settled = pinned and not given and all(sizing == steps[0] for sizing in steps)
-    return steps[:_STATIC_STEPS] if settled else steps
+    if in_data and not given and all(each == steps[0] for each in steps):
+        return steps[:_STATIC_STEPS]
+    return steps
 
 
-def _pinned(
-    model: Model, data: Mapping[str, Sizes], asked: Mapping[str, Sequence[int]], origin: str
+def _sizes_in_data(
+    model: Model, data: Mapping[str, Sizes], requested: Mapping[str, Sequence[int]], origin: str
 ) -> dict[_Key, int]:
-    """The sizes that the user's data settles."""
-    pinned: dict[_Key, int] = {}
+    """The sizes that the user's data fixes. They must agree with each other and `requested`."""
+    sizes: dict[_Key, int] = {}
     owners: dict[_Key, str] = {}
-    for spec in (spec for spec in model.inputs if spec.name in data and spec.shape):
-        for (key, _), size in zip(_axes(spec), data[spec.name], strict=True):
-            if key is None:
-                continue
-            said = f"dimension {key!r} is {size} in the data for {spec.name!r}"
+    for spec in model.inputs:
+        if spec.name not in data or not spec.shape:
+            continue
+        for axis, key in _dynamic_axes(spec).items():
+            size = data[spec.name][axis]
+            problem = f"dimension {key!r} is {size} in the data for {spec.name!r}"
             owners.setdefault(key, spec.name)
-            if pinned.setdefault(key, size) != size:
-                raise InputError(f"{said}, but {pinned[key]} in that for {owners[key]!r}")
-            if isinstance(key, str) and (other := set(asked.get(key, ())) - {size}):
-                raise InputError(f"{said}, but {min(other)} in {origin}")
-    return pinned
+            if sizes.setdefault(key, size) != size:
+                raise InputError(f"{problem}, but {sizes[key]} in that for {owners[key]!r}")
+            if isinstance(key, str) and (other := set(requested.get(key, ())) - {size}):
+                raise InputError(f"{problem}, but {min(other)} in {origin}")
+    return sizes
 
 
-def _followers(
-    model: Model, usual: Mapping[_Key, Sizes], pinned: Mapping[_Key, int]
+def _sizes_following_data(
+    model: Model, defaults: Mapping[_Key, Sizes], in_data: Mapping[_Key, int]
 ) -> dict[_Key, int]:
-    """Those, and the dimensions in a like place: a mask's are often not named as its ids' are."""
-    places = {
-        key: "batch" if usual[key] is _BATCH else (usual[key], place)
-        for spec in model.inputs
-        for key, place in _axes(spec)
-        if key is not None and key in usual
-    }
-    settled = {places[key]: size for key, size in reversed([*pinned.items()]) if key in places}
-    followers = {key: settled[place] for key, place in places.items() if place in settled}
-    return {key: pinned.get(key, size) for key, size in followers.items()}
+    """Extends the sizes in the user's data to other dimensions that have the same role.
+
+    A mask's dimensions often aren't named like those of its ids. All batches have one role. Other
+    dimensions share a role if they have the same default sizes, axis and rank.
+    """
+    roles: dict[_Key, object] = {}
+    for spec in model.inputs:
+        rank = len(_declared_shape(spec))
+        for axis, key in _dynamic_axes(spec).items():
+            if key in defaults:
+                roles[key] = "batch" if defaults[key] is _BATCH else (defaults[key], axis, rank)
+    by_role: dict[object, int] = {}
+    for key, size in in_data.items():
+        if key in roles:
+            by_role.setdefault(roles[key], size)
+    return {key: in_data.get(key, by_role[role]) for key, role in roles.items() if role in by_role}
 
 
-def _axes(spec: TensorSpec) -> list[tuple[_Key | None, tuple[int, int]]]:
-    """For each axis, its key unless its size is fixed, and its place: the axis and the rank."""
-    shape = _declared(spec)
-    return [
-        (None if isinstance(dim, int) else dim or (spec.name, axis), (axis, len(shape)))
-        for axis, dim in enumerate(shape)
-    ]
+def _dynamic_axes(spec: TensorSpec) -> dict[int, _Key]:
+    """The key of each axis whose size isn't fixed."""
+    axes = enumerate(_declared_shape(spec))
+    return {axis: dim or (spec.name, axis) for axis, dim in axes if not isinstance(dim, int)}
 
 
-def _declared(spec: TensorSpec) -> Shape:
+def _declared_shape(spec: TensorSpec) -> Shape:
+    """The input's shape. One of unknown rank is taken for a matrix."""
     return (None, None) if spec.shape is None else spec.shape
 
 
-def _concrete(spec: TensorSpec, sizes: Mapping[_Key, int]) -> Sizes:
+def _concrete_shape(spec: TensorSpec, sizes: Mapping[_Key, int]) -> Sizes:
     return tuple(
         dim if isinstance(dim, int) else sizes[dim or (spec.name, axis)]
-        for axis, dim in enumerate(_declared(spec))
+        for axis, dim in enumerate(_declared_shape(spec))
     )
 
 
-def _usual_sizes(model: Model, derived: Mapping[str, Expression]) -> dict[_Key, Sizes]:
-    """Default sizes for each dimension that is free to choose."""
+def _default_sizes(model: Model, derived: Mapping[str, Expression]) -> dict[_Key, Sizes]:
+    """The default sizes of each dimension that doesn't follow from an expression."""
     named_batch = any("batch" in name.lower() for name in model.dims)
-    usual: dict[_Key, Sizes] = {}
+    defaults: dict[_Key, Sizes] = {}
     for spec in model.inputs:
-        for axis, dim in enumerate(_declared(spec)):
-            if not isinstance(dim, int) and dim not in derived:
-                key = dim or (spec.name, axis)
-                sizes = _by_role(spec, axis, named_batch)
-                # A name that leads one input and is an inner axis of another is no batch.
-                if usual.get(key, _BATCH) is _BATCH:
-                    usual[key] = sizes
+        for axis, key in _dynamic_axes(spec).items():
+            # A name that leads one input and is an inner axis of another is no batch.
+            if key not in derived and defaults.get(key, _BATCH) is _BATCH:
+                defaults[key] = _sizes_by_role(spec, axis, named_batch)
     for name in model.dims:
         if name not in derived:
-            usual.setdefault(name, _LENGTH)
-    usual.update(_new_tokens(model, derived))
-    return usual
+            defaults.setdefault(name, _LENGTH)
+    return defaults | _new_token_sizes(model, derived)
 
 
-def _by_role(spec: TensorSpec, axis: int, named_batch: bool) -> Sizes:
-    shape = _declared(spec)
+def _sizes_by_role(spec: TensorSpec, axis: int, named_batch: bool) -> Sizes:
+    """Guesses an axis's role from its name and place, and returns the sizes for that role.
+
+    `named_batch` is true if any dimension of the model has "batch" in its name.
+    """
+    shape = _declared_shape(spec)
     name = str(shape[axis] or "").lower()
     if "batch" in name:
         return _BATCH
@@ -149,11 +166,12 @@ def _by_role(spec: TensorSpec, axis: int, named_batch: bool) -> Sizes:
         has_batch = any("batch" in str(dim).lower() for dim in shape)
         return _LENGTH if has_batch or (named_batch and re.search("seq|len", name)) else _BATCH
     if len(shape) in (4, 5):
-        return _in_image(shape, axis)
+        return _sizes_in_image(shape, axis)
     return _AUDIO if re.search("samples|audio|wave", name) else _LENGTH
 
 
-def _in_image(shape: Shape, axis: int) -> Sizes:
+def _sizes_in_image(shape: Shape, axis: int) -> Sizes:
+    """The sizes for an inner axis of a 4-D or 5-D input: an image, a feature map or a cache."""
     channels_last = shape[-1] in (1, 3, 4) or "channel" in str(shape[-1]).lower()
     channel_axis = len(shape) - 1 if channels_last and shape[1] not in (1, 3) else 1
     channels = shape[channel_axis]
@@ -166,47 +184,59 @@ def _in_image(shape: Shape, axis: int) -> Sizes:
     return _FEATURE_MAP_SIDE if deep else _IMAGE_SIDE
 
 
-def _new_tokens(model: Model, derived: Mapping[str, Expression]) -> dict[_Key, Sizes]:
-    """A decoder whose mask is `past + 1` long takes one token, though its ids are dynamic."""
-    steps = (re.fullmatch(r"past\w* *\+ *(\d+)", dim) for dim in derived)
-    if not (step := next(filter(None, steps), None)):
+def _new_token_sizes(model: Model, derived: Mapping[str, Expression]) -> dict[_Key, Sizes]:
+    """Sizes the token axis of a decoder. If its mask is `past + 1` long, it takes one token."""
+    counts = [int(m[1]) for dim in derived if (m := re.fullmatch(r"past\w* *\+ *(\d+)", dim))]
+    if not counts:
         return {}
     bound = {*derived, *(name for expression in derived.values() for name in expression.names)}
-    return {
-        dim: (int(step[1]),) * len(_BATCH)
-        for spec in model.inputs
-        if integer_limits(spec.elem_type) and "mask" not in spec.name.lower()
-        for dim in _declared(spec)[1:2]
-        if isinstance(dim, str) and dim not in bound and not dim.startswith("enc")
-    }
+    sizes: dict[_Key, Sizes] = {}
+    for spec in model.inputs:
+        shape = _declared_shape(spec)
+        if len(shape) > 1 and integer_limits(spec.elem_type) and "mask" not in spec.name.lower():
+            dim = shape[1]
+            if isinstance(dim, str) and dim not in bound and not dim.startswith("enc"):
+                sizes[dim] = (counts[0],) * len(_BATCH)
+    return sizes
 
 
-def _settle(
-    sizes: dict[str, int], chosen: Mapping[str, int], derived: Mapping[str, Expression], origin: str
+def _with_expressions(
+    sizes: dict[str, int],
+    required: Mapping[str, int],
+    derived: Mapping[str, Expression],
+    origin: str,
 ) -> dict[str, int]:
-    """Works out the expressions, backwards where it is an expression's size that is given."""
-    pinned = set(chosen)
-    for dim in (dim for dim in derived if dim in chosen):
-        for name in (name for name in derived[dim].names if name not in pinned):
-            sizes[name] = _solve(derived[dim], name, chosen[dim], sizes)
-            if _value(derived[dim], sizes) == chosen[dim]:
-                break
-        pinned.update(derived[dim].names)
+    """Adds the size of each expression to `sizes`.
+
+    If an expression's own size is `required`, it is first solved for the names that aren't.
+    """
+    fixed = set(required)
+    for dim, expression in derived.items():
+        if dim not in required:
+            continue
+        for name in expression.names:
+            if name not in fixed:
+                sizes[name] = _solve(expression, name, required[dim], sizes)
+                if _value(expression, sizes) == required[dim]:
+                    break
+        fixed.update(expression.names)
     for dim, expression in derived.items():
         size = _value(expression, sizes)
-        if size < 0 or size != chosen.get(dim, size):
+        if size < 0 or size != required.get(dim, size):
             parts = ", ".join(f"{name}={sizes[name]}" for name in expression.names)
-            wanted = chosen.get(dim, "a size")
-            raise InputError(f"dimension {dim!r} can't be {wanted} with {parts}; check {origin}")
+            expected = required.get(dim, "a size")
+            raise InputError(f"dimension {dim!r} can't be {expected} with {parts}; check {origin}")
         sizes[dim] = size
     return sizes
 
 
-def _solve(expression: Expression, name: str, wanted: int, sizes: Mapping[str, int]) -> int:
-    return bisect_left(range(2**31), wanted, key=lambda n: _value(expression, {**sizes, name: n}))
+def _solve(expression: Expression, name: str, expected: int, sizes: Mapping[str, int]) -> int:
+    """The smallest size of `name` at which a growing expression reaches `expected`."""
+    return bisect_left(range(2**31), expected, key=lambda n: _value(expression, {**sizes, name: n}))
 
 
 def _value(expression: Expression, sizes: Mapping[str, int]) -> int:
+    """The expression's value, or the invalid size -1 if it divides by zero."""
     try:
         return expression.value(sizes)
     except ZeroDivisionError:

@@ -1,4 +1,4 @@
-"""Copies of a model with fixed input shapes, for a provider that takes no others."""
+"""Makes copies of a model with fixed input shapes, for a target that sets `static_shapes`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,22 +12,26 @@ import onnx
 from epcheck.loading.metadata import DIMS
 from epcheck.model.files import store_model
 from epcheck.model.graph import tensors
+from epcheck.model.profile_syntax import sizes_text
 from epcheck.model.types import Model, Step
 
 _Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 class ModelVariant(NamedTuple):
-    """What one session is given."""
+    """A model, as written or with fixed shapes, and the steps that one session runs on it."""
 
     model: Model
     steps: Sequence[Step]
     remark: str = ""
-    """How it differs from the model as written, for the verdict to say."""
+    """How the model differs from the one that was written, for the verdict's message."""
 
 
 def static_forms(model: Model, steps: Sequence[Step], scratch: Path) -> Iterator[ModelVariant]:
-    """One for each set of shapes that the steps give the model's dynamic inputs."""
+    """Yields a fixed-shape copy of the model for each set of input shapes among the steps.
+
+    A model with no dynamic input, or with external data, is yielded once as it is.
+    """
     dynamic = [spec.name for spec in model.inputs if spec.is_dynamic and not spec.containers]
     groups: dict[_Shapes, list[Step]] = defaultdict(list)
     for step in steps:
@@ -43,24 +47,24 @@ def static_forms(model: Model, steps: Sequence[Step], scratch: Path) -> Iterator
         return
     for entry in [entry for entry in proto.metadata_props if entry.key == DIMS]:
         proto.metadata_props.remove(entry)
-    for number, (shapes, own) in enumerate(groups.items(), 1):
-        which = f" ({number} of {len(groups)})" * (len(groups) > 1)
-        remark = f"shapes fixed at {_in_words(shapes, own[0])}{which}"
-        yield ModelVariant(_with_shapes(model, proto, dict(shapes), scratch), tuple(own), remark)
+    for number, (shapes, group) in enumerate(groups.items(), 1):
+        dims = ",".join(f"{name}={size}" for name, size in group[0].dims.items())
+        inputs = ",".join(f"{name}:{sizes_text(shape)}" for name, shape in shapes)
+        remark = f"shapes fixed at {dims or inputs}"
+        if len(groups) > 1:
+            remark += f" ({number} of {len(groups)})"
+        yield ModelVariant(_with_shapes(model, proto, dict(shapes), scratch), tuple(group), remark)
 
 
 def _with_shapes(
     model: Model, proto: onnx.ModelProto, shapes: dict[str, tuple[int, ...]], scratch: Path
 ) -> Model:
-    for value in (value for value in proto.graph.input if value.name in shapes):
-        dims = [onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[value.name]]
-        value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+    """Sets the input shapes of `proto` in place, and saves it in `scratch` as a new model."""
+    for value in proto.graph.input:
+        if value.name in shapes:
+            dims = [onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[value.name]]
+            value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+
     path, digest = store_model(proto.SerializeToString(deterministic=True), scratch)
     inputs = tuple(replace(spec, shape=shapes.get(spec.name, spec.shape)) for spec in model.inputs)
     return replace(model, path=path, digest=digest, inputs=inputs, dims=(), default_dims={})
-
-
-def _in_words(shapes: _Shapes, step: Step) -> str:
-    named = (f"{name}={size}" for name, size in step.dims.items())
-    spelt = (f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes)
-    return ",".join(named) or ",".join(spelt)

@@ -1,4 +1,7 @@
-"""Reads the data sets of an ONNX test folder."""
+"""Reads stored inputs and outputs from the `test_data_set_N` folders of an ONNX test folder.
+
+Each value is a protobuf file, named `input_N.pb` or `output_N.pb`.
+"""
 
 import functools
 import re
@@ -12,17 +15,18 @@ from onnx import numpy_helper
 
 from epcheck.errors import InputError
 from epcheck.files import blaming
+from epcheck.lines import first_line
 from epcheck.loading import limits
 from epcheck.loading.discover import data_set_folders, natural_order
 from epcheck.loading.external import external_files
-from epcheck.model.files import parse, read
+from epcheck.model.files import parse_message, read_message_file
 from epcheck.model.graph import graph_inputs, spec_of, stored_bytes, type_name
 from epcheck.model.random_values import refuse_oversize
-from epcheck.model.types import Shape, Step, TensorSpec
+from epcheck.model.types import Step, TensorSpec, shape_text
 from epcheck.model.uses import UseIndex
 
 _Message = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto | onnx.MapProto
-_MESSAGES: dict[str, type[_Message]] = {
+_CONTAINER_MESSAGES: dict[str, type[_Message]] = {
     "sequence": onnx.SequenceProto,
     "optional": onnx.OptionalProto,
     "map": onnx.MapProto,
@@ -30,45 +34,48 @@ _MESSAGES: dict[str, type[_Message]] = {
 
 
 def read_data_sets(folder: Path, proto: onnx.ModelProto) -> tuple[Step, ...]:
-    """Drops the weights of `proto`."""
-    graph, flow = proto.graph, functools.cache(lambda: UseIndex(proto))
-    required, overridable = graph_inputs(graph)
-    outputs = [spec_of(value) for value in graph.output]
+    """Reads one step from each data set in a folder. It may clear the weights of `proto`."""
+    required, overridable = graph_inputs(proto.graph)
+    outputs = [spec_of(value) for value in proto.graph.output]
+    inferred = functools.cache(lambda: UseIndex(proto).computed)
     steps, data_sets = [], data_set_folders(folder)
     with blaming(folder):
         limits.check_runs(len(data_sets), "data sets")
-        size = sum(each.stat().st_size for data_set in data_sets for each in _files(data_set))
+        size = sum(each.stat().st_size for data_set in data_sets for each in _pb_files(data_set))
         refuse_oversize(size, limits.DATA_BYTES, "its data sets ")
     for data_set in data_sets:
         feeds = _read_values(data_set, "input", [*required, *overridable])
-        for spec in (spec for spec in required if spec.name not in feeds):
-            if spec.containers[:1] != ("optional",):
+        for spec in required:
+            if spec.name not in feeds and spec.containers[:1] != ("optional",):
                 raise InputError(f"{data_set}: no input_*.pb holds the model's input {spec.name!r}")
-            feeds[spec.name] = None
+            feeds.setdefault(spec.name, None)
         expected = _read_values(data_set, "output", outputs)
         _refuse_unread_data(data_set, has_outputs=bool(expected))
-        for spec in (spec for spec in outputs if _misfits(expected.get(spec.name), spec)):
-            # A declared shape alone is only a hint, and ONNX Runtime doesn't hold a model to it.
-            if (known := flow().computed.get(spec.name)) and _misfits(expected[spec.name], known):
+        for spec in outputs:
+            value: Any = expected.get(spec.name)
+            # ONNX Runtime takes a declared shape as a hint, so the inferred one must differ too.
+            if _has_other_shape(value, spec) and _has_other_shape(value, inferred().get(spec.name)):
                 raise InputError(
-                    f"{data_set}: the stored output {spec.name!r} has shape "
-                    f"{list(expected[spec.name].shape)}, but the model's is "
-                    f"{shape_text(spec.shape or ())}"
+                    f"{data_set}: the stored output {spec.name!r} has shape {list(value.shape)}, "
+                    f"but the model's is {shape_text(spec.shape or ())}"
                 )
-        steps.append(Step(feeds, _dims(required, feeds), expected or None))
+        steps.append(Step(feeds, _dim_sizes(required, feeds), expected or None))
     return tuple(steps)
 
 
 def read_input(path: Path, spec: TensorSpec) -> Any:
-    """The value in one file, whatever name it has there."""
-    message = parse(_kind(spec), read(path))
+    """Reads the value for an input from a .pb file, whatever name the value has there."""
+    message = parse_message(_message_class(spec), read_message_file(path))
     if message is None:
         raise InputError("not an ONNX value, or truncated")
-    return fitted(_value(message, path), spec, check_shape=True)
+    return checked_against(_to_value(message, path), spec, check_shape=True)
 
 
 def contradiction(inputs: Sequence[TensorSpec], step: Step) -> str | None:
-    """Two sizes for one symbolic dimension. Some models run all the same."""
+    """Describes a symbolic dimension that has two sizes in a step, if there is one.
+
+    That isn't refused on loading, because some models run all the same.
+    """
     for spec in inputs:
         shape = getattr(step.feeds.get(spec.name), "shape", ())
         for dim, size in zip(spec.shape or (), shape, strict=False):
@@ -77,12 +84,8 @@ def contradiction(inputs: Sequence[TensorSpec], step: Step) -> str | None:
     return None
 
 
-def shape_text(shape: Shape) -> str:
-    return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
-
-
-def _files(data_set: Path) -> list[Path]:
-    """Unlike `glob`, it raises for a folder that can't be read."""
+def _pb_files(data_set: Path) -> list[Path]:
+    """Lists the .pb files. Unlike `glob`, it raises for a folder that can't be read."""
     with blaming(data_set.name):
         return [path for path in data_set.iterdir() if path.suffix == ".pb" and path.is_file()]
 
@@ -98,27 +101,34 @@ def _refuse_unread_data(data_set: Path, has_outputs: bool) -> None:
 
 
 def _read_values(data_set: Path, role: str, specs: Sequence[TensorSpec]) -> dict[str, Any]:
+    """Reads a data set's values by name. `role` is "input" or "output"."""
     values = {}
     for path in sorted(data_set.glob(f"{role}_*.pb"), key=natural_order):
         with blaming(path):
             spec, message = _identify(path, role, specs)
             if spec.name in values:
                 raise InputError(f"another file already holds {role} {spec.name!r}")
-            value = _value(message, path)
-            values[spec.name] = fitted(value, spec, check_shape=role == "input")
+            value = _to_value(message, path)
+            values[spec.name] = checked_against(value, spec, check_shape=role == "input")
     return values
 
 
 def _identify(path: Path, role: str, specs: Sequence[TensorSpec]) -> tuple[TensorSpec, _Message]:
-    """The file doesn't say which kind of message it holds, so each that could fit is tried."""
-    content = read(path)
-    parsed = {kind: parse(kind, content) for kind in {onnx.TensorProto, *map(_kind, specs)}}
+    """Finds which of `specs` a file is for, by the name in it or else by its file's number.
+
+    A file doesn't say which class of message it holds, so each class that could fit is tried.
+    """
+    content = read_message_file(path)
+    parsed = {
+        kind: parse_message(kind, content)
+        for kind in {onnx.TensorProto, *map(_message_class, specs)}
+    }
     for spec in specs:
-        if (message := parsed[_kind(spec)]) is not None and message.name == spec.name:
+        if (message := parsed[_message_class(spec)]) is not None and message.name == spec.name:
             return spec, message
     number = re.fullmatch(rf"{role}_([0-9]+)", path.stem)
-    by_position = specs[int(number[1]) :][:1] if number else []
-    message = parsed[_kind(by_position[0]) if by_position else onnx.TensorProto]
+    by_position = specs[int(number[1])] if number and int(number[1]) < len(specs) else None
+    message = parsed[_message_class(by_position) if by_position else onnx.TensorProto]
     if message is None:
         raise InputError("not an ONNX value, or truncated")
     names = ", ".join(repr(spec.name) for spec in specs[:10]) or "none"
@@ -126,17 +136,18 @@ def _identify(path: Path, role: str, specs: Sequence[TensorSpec]) -> tuple[Tenso
         raise InputError(f"holds {message.name!r}, which is no {role} of the model ({names})")
     if not by_position:
         raise InputError(f"holds no name, and the model has no {role} at its position ({names})")
-    return by_position[0], message
+    return by_position, message
 
 
-def _kind(spec: TensorSpec) -> type[_Message]:
-    return _MESSAGES.get(spec.containers[0] if spec.containers else "", onnx.TensorProto)
+def _message_class(spec: TensorSpec) -> type[_Message]:
+    return _CONTAINER_MESSAGES.get(spec.containers[0] if spec.containers else "", onnx.TensorProto)
 
 
-def _value(message: _Message, path: Path) -> Any:
+def _to_value(message: _Message, path: Path) -> Any:
+    """Converts a message that was read from `path` to an array, list, dict or None."""
     try:
         for tensor in _tensors_in(message):
-            _make_whole(tensor, path)
+            _load_external_data(tensor, path)
         if isinstance(message, onnx.TensorProto):
             return numpy_helper.to_array(message)
         if isinstance(message, onnx.SequenceProto):
@@ -146,7 +157,7 @@ def _value(message: _Message, path: Path) -> Any:
             return numpy_helper.to_optional(message)
         return numpy_helper.to_dict(message)
     except (ValueError, TypeError, LookupError, onnx.checker.ValidationError) as error:
-        cause = str(error).partition("\n")[0].partition(" Failed to")[0]
+        cause = first_line(str(error)).partition(" Failed to")[0]
         raise InputError(f"not a readable ONNX value, or truncated: {cause}") from error
 
 
@@ -160,8 +171,8 @@ def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
                 yield from _tensors_in(inner)
 
 
-def _make_whole(tensor: onnx.TensorProto, path: Path) -> None:
-    """Brings in its external data, which onnx would look for in the working folder."""
+def _load_external_data(tensor: onnx.TensorProto, path: Path) -> None:
+    """Reads a tensor's external data from beside `path`. onnx would look in the working folder."""
     limits.check_tensor(tensor.name, tensor.data_type, tuple(tensor.dims))
     refuse_oversize(stored_bytes(tensor.data_type, tensor.dims), limits.DATA_BYTES)
     for data in external_files([tensor], path):
@@ -173,16 +184,16 @@ def _make_whole(tensor: onnx.TensorProto, path: Path) -> None:
         tensor.ClearField("external_data")
 
 
-def fitted(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:
-    """`value`, if it has the type and shape of `spec`."""
+def checked_against(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:
+    """Returns `value`, after refusing it unless it has the type and shape of `spec`."""
     if isinstance(value, list):
         # ONNX Runtime doesn't hold the elements of a sequence to a shape either.
-        return [fitted(item, spec, check_shape=False) for item in value]
+        return [checked_against(item, spec, check_shape=False) for item in value]
     if not isinstance(value, np.ndarray):
         return value
     elem_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
     if (elem_type, spec.elem_type) == (onnx.TensorProto.UINT16, onnx.TensorProto.BFLOAT16):
-        # Older releases of onnx stored the bits.
+        # Older releases of onnx stored bfloat16 as its bits.
         value = value.view(onnx.helper.tensor_dtype_to_np_dtype(spec.elem_type))
     elif spec.elem_type and elem_type != spec.elem_type:
         raise InputError(
@@ -194,11 +205,12 @@ def fitted(value: Any, spec: TensorSpec, *, check_shape: bool) -> Any:
     return value
 
 
-def _misfits(value: Any, spec: TensorSpec) -> bool:
-    return isinstance(value, np.ndarray) and not spec.admits(value.shape)
+def _has_other_shape(value: Any, spec: TensorSpec | None) -> bool:
+    return spec is not None and isinstance(value, np.ndarray) and not spec.admits(value.shape)
 
 
-def _dims(inputs: Sequence[TensorSpec], feeds: dict[str, Any]) -> dict[str, int]:
+def _dim_sizes(inputs: Sequence[TensorSpec], feeds: dict[str, Any]) -> dict[str, int]:
+    """The size of each symbolic dimension, taken from the first input that has it."""
     dims: dict[str, int] = {}
     for spec in inputs:
         if spec.shape and isinstance(value := feeds[spec.name], np.ndarray):

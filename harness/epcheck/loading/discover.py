@@ -1,4 +1,7 @@
-"""Turns paths into cases. Runs at collection, so it opens no model and imports nothing heavy."""
+"""Finds the cases (model files and ONNX test folders) at or under the paths that a user gives.
+
+This runs while pytest collects, so it opens no model and imports nothing heavy.
+"""
 
 import contextlib
 import itertools
@@ -27,39 +30,42 @@ class Case:
 
     id: str
     path: Path
-    """For a generated case only its id again: there is no such file."""
+    """A generated case has no file, and only repeats its id here."""
     shipped: bool = False
+    """True if the case comes with epcheck, and False if it is the user's."""
     suite: str | None = None
-    """The suite that generates it."""
+    """The suite that generates the case, if any."""
     make: Callable[[Path], "Model"] | None = field(default=None, compare=False, repr=False)
     """Makes a generated case's model and data, given a scratch folder."""
 
 
 def generated(id_: str, make: Callable[[Path], "Model"]) -> Case:
-    """A suite's case. The id is `SUITE/NAME`, and so that `-k` can select it has no spaces,
-    commas, parentheses or `=`."""
+    """Makes a suite's case, whose id is `SUITE/NAME`.
+
+    The id must have no spaces, commas, parentheses or `=`, so that `-k` can select it.
+    """
     return Case(id_, Path(id_), shipped=True, suite=id_.partition("/")[0], make=make)
 
 
 def discover(paths: Sequence[Path]) -> list[Case]:
-    """The cases at or under `paths`, in the order given, and by name within a folder.
+    """Finds the cases at or under `paths`, in the order given, and by name within a folder.
 
-    Each id is only the file's stem or the test folder's name. See `config.case_ids` for a run's.
+    Each id is only the file's stem or the test folder's name. `config.case_ids` gives a run's ids.
     """
-    found: dict[str, Path] = {}
+    by_real_path: dict[str, Path] = {}
     for given in paths:
         try:
             for path in _cases_at(given):
-                found.setdefault(os.path.realpath(path), path)
-            if len(found) > MOST_CASES:
+                by_real_path.setdefault(os.path.realpath(path), path)
+            if len(by_real_path) > MOST_CASES:
                 raise InputError(f"{given}: more models than the limit of {MOST_CASES:,} a run")
         except OSError as error:
             raise InputError(f"{error.filename or given}: {error.strerror}") from error
-    return [Case(without_suffix(path).name, path) for path in found.values()]
+    return [Case(without_suffix(path).name, path) for path in by_real_path.values()]
 
 
 def without_suffix(path: Path) -> Path:
-    """A test folder keeps its whole name."""
+    """Removes a model file's suffix. A test folder keeps its whole name."""
     return path if os.path.isdir(path) else path.with_suffix("")  # noqa: PTH112
 
 
@@ -82,7 +88,7 @@ def models_under(path: Path) -> list[Path]:
 
 
 def shipped_cases() -> list[Case]:
-    """The models that come with epcheck."""
+    """Lists the models that come with epcheck."""
     return [replace(case, shipped=True) for case in discover([MODELS])]
 
 
@@ -94,15 +100,15 @@ def data_set_folders(folder: Path) -> list[Path]:
 def data_folder_of(case_path: Path) -> Path | None:
     """The folder that holds a case's stored data sets, if it has any.
 
-    Data sets beside a model file are its own if it is `model.onnx`, or the only model there.
+    Data sets beside a model file belong to it if it is `model.onnx`, or the only model there.
     """
     if os.path.isdir(case_path):  # noqa: PTH112 (this one never raises)
         return case_path
     folder = case_path.parent
     if not data_set_folders(folder):
         return None
-    is_own = case_path.name == TEST_FOLDER_MODEL or models_in(folder) == [case_path]
-    return folder if is_own else None
+    belongs = case_path.name == TEST_FOLDER_MODEL or models_in(folder) == [case_path]
+    return folder if belongs else None
 
 
 def natural_order(path: Path) -> list[str | int]:
@@ -112,6 +118,7 @@ def natural_order(path: Path) -> list[str | int]:
 
 
 def _cases_at(given: Path) -> list[Path]:
+    """The paths of the cases at or under a path. Refuses a path that has none, with the cause."""
     if not os.path.lexists(given):
         if not os.access(given.parent, os.X_OK) and given.parent.is_dir():
             raise InputError(f"{given.parent}: Permission denied")
@@ -131,6 +138,7 @@ def _cases_at(given: Path) -> list[Path]:
 
 
 def _search(root: Path) -> Iterator[Path]:
+    """Yields model files and test folders, depth first by name. Hidden entries are skipped."""
     visited: set[Path] = set()
     pending = [root]
     while pending:
@@ -140,7 +148,7 @@ def _search(root: Path) -> Iterator[Path]:
                 yield path
         elif (real := path.resolve()) not in visited:
             visited.add(real)
-            # A folder that can't be searched may hold models, so it is a case, and a bad one.
+            # A folder that can't be searched may hold models, so it becomes a case that fails.
             if not os.access(path, os.R_OK | os.X_OK) or _is_test_folder(path):
                 yield path
             else:
@@ -149,7 +157,10 @@ def _search(root: Path) -> Iterator[Path]:
 
 
 def _is_test_folder(path: Path) -> bool:
-    """One that has lost its model counts, unless it has models of other names."""
+    """True if a folder has data sets, and either `model.onnx` or no model at all.
+
+    A folder that has lost its model counts, so that the loss is reported.
+    """
     if not data_set_folders(path):
         return False
     others = (each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES)

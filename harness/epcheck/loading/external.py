@@ -1,4 +1,4 @@
-"""Checks the files that hold a model's external data."""
+"""Finds and checks the files in which a model keeps tensors as ONNX external data."""
 
 import contextlib
 import os
@@ -10,17 +10,20 @@ import onnx
 
 from epcheck.errors import InputError
 from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
-from epcheck.loading.discover import data_folder_of
-from epcheck.model import files
+from epcheck.loading.discover import TEST_FOLDER_MODEL, data_folder_of
+from epcheck.model.files import parse_message, read_message_file
 from epcheck.model.graph import stored_bytes, tensors
 
 _SIZE = re.compile(r"[0-9]{1,19}")
 
 
-def external_files(held: Iterable[onnx.TensorProto], owner: Path) -> list[Path]:
-    """The files that the tensors `held`, read from the file `owner`, keep their data in."""
+def external_files(stored: Iterable[onnx.TensorProto], owner: Path) -> list[Path]:
+    """Lists the data files of tensors that were read from the file `owner`.
+
+    Refuses a data file that is missing, too short, or outside the owner's folder.
+    """
     needed: dict[str, int] = {}
-    for tensor in held:
+    for tensor in stored:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             if not all(isinstance(value, str) for value in entries.values()):  # not UTF-8
@@ -32,21 +35,22 @@ def external_files(held: Iterable[onnx.TensorProto], owner: Path) -> list[Path]:
             offset, length = map(int, span)
             end = offset + (length or stored_bytes(tensor.data_type, tensor.dims))
             needed[location] = max(needed.get(location, 0), end)
-    return [_checked(location, size, owner) for location, size in sorted(needed.items())]
+    return [_checked_path(location, size, owner) for location, size in sorted(needed.items())]
 
 
-def _checked(location: str, needed: int, owner: Path) -> Path:
+def _checked_path(location: str, needed: int, owner: Path) -> Path:
+    """Returns a data file's path, if the file is beside `owner` and has `needed` bytes."""
     path = owner.parent / location
     with blaming(f"external data {location!r}"):
-        written = PureWindowsPath(location)  # reads both kinds of separator
-        if written.anchor or ".." in written.parts:
+        relative = PureWindowsPath(location)  # reads both kinds of separator
+        if relative.anchor or ".." in relative.parts:
             raise InputError("lies outside the model's folder")
         if not os.path.lexists(path):
             raise InputError("is missing; it belongs beside the model")
         size = size_of_file(path)
         # In a download cache, the model and its data are both links into one other folder.
-        homes = (owner.parent.resolve(), owner.resolve().parent)
-        if not any(path.resolve().is_relative_to(home) for home in homes):
+        allowed = (owner.parent.resolve(), owner.resolve().parent)
+        if not any(path.resolve().is_relative_to(home) for home in allowed):
             raise InputError("links to a file outside the model's folder")
         refuse_lfs_pointer(path)
         if size < needed:
@@ -55,15 +59,12 @@ def _checked(location: str, needed: int, owner: Path) -> Path:
 
 
 def files_of_case(case: Path) -> Iterator[Path]:
-    """Those of a model file or test folder, external data included."""
+    """Yields all the files of a model file or test folder, external data included."""
     if folder := data_folder_of(case):
-        yield from (
-            path for pattern in ("*", "*/*") for path in folder.glob(pattern) if path.is_file()
-        )
-    model = case / "model.onnx" if case.is_dir() else case
+        yield from filter(Path.is_file, [*folder.glob("*"), *folder.glob("*/*")])
+    model = case / TEST_FOLDER_MODEL if case.is_dir() else case
     yield model
-    with contextlib.suppress(InputError, OSError):  # loading it will meet the same fault
-        if model.suffix.lower() == ".onnx" and (
-            proto := files.parse(onnx.ModelProto, files.read(model))
-        ):
-            yield from external_files(tensors(proto), model)
+    if model.suffix.lower() == ".onnx":
+        with contextlib.suppress(InputError, OSError):  # loading the case reports the fault
+            if proto := parse_message(onnx.ModelProto, read_message_file(model)):
+                yield from external_files(tensors(proto), model)

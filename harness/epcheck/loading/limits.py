@@ -6,30 +6,38 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 
 from epcheck.errors import InputError
-from epcheck.model.graph import nested_nodes, sparse_tensors, spec_of, stored_bytes, tensors
+from epcheck.model.graph import (
+    FunctionKey,
+    function_key,
+    local_functions,
+    nested_nodes,
+    sparse_tensors,
+    spec_of,
+    stored_bytes,
+    tensors,
+)
 from epcheck.model.random_values import refuse_oversize
 from epcheck.model.types import Shape, TensorSpec
 
 TENSOR_BYTES = 64 * 2**30
 DATA_BYTES = 16 * 2**30
-"""Of a test folder's data sets together, or of one array in a file: they are held in memory."""
+"""The limit for a test folder's data sets together, or for one array: both are held in memory."""
 RANK = 32
-"""NumPy's own, before release 2."""
+"""NumPy's limit before its release 2."""
 CONTAINER_DEPTH = 8
 CALL_DEPTH = 32
 NODES = 2_000_000
-"""With every call of a local function written out."""
+"""The most nodes that a model may have once its local functions are inlined."""
 SIZE = 2**32
-"""Of a symbolic dimension."""
+"""The largest size of a symbolic dimension."""
 RUNS = 10_000
-"""Of one case."""
-
-_Function = tuple[str, str, str]
+"""The most runs of one case."""
 
 
-def check_written(proto: onnx.ModelProto) -> None:
-    """What can be read off the file."""
-    _Calls(proto).count(proto.graph.node, ())
+def check_model_file(proto: onnx.ModelProto) -> None:
+    """Checks the limits that need no shape inference: on functions, types and stored tensors."""
+    if proto.functions:
+        _NodeCounter(proto).count(proto.graph.node, ())
     for spec in map(spec_of, (*proto.graph.input, *proto.graph.output)):
         _check_rank(spec.name, len(spec.shape or ()))
         if len(spec.containers) > CONTAINER_DEPTH:
@@ -52,6 +60,7 @@ def check_tensor(name: str, elem_type: int, shape: tuple[int, ...]) -> None:
 
 
 def one_of_each_size(specs: Iterable[TensorSpec]) -> tuple[TensorSpec, ...]:
+    """Keeps the first plain tensor of each element type and shape."""
     firsts: dict[tuple[int, Shape], TensorSpec] = {}
     for spec in specs:
         if spec.shape and not spec.containers:
@@ -59,17 +68,17 @@ def one_of_each_size(specs: Iterable[TensorSpec]) -> tuple[TensorSpec, ...]:
     return tuple(firsts.values())
 
 
-def check_computed(specs: Iterable[TensorSpec], dims: Mapping[str, int] | None = None) -> None:
-    """A size that isn't known counts as 1."""
+def check_computed(specs: Iterable[TensorSpec], dims: Mapping[str, int]) -> None:
+    """Checks the sizes of inner tensors at `dims`. An unknown size counts as 1."""
     for spec in specs:
-        sizes = [(dims or {}).get(d, 1) if isinstance(d, str) else d for d in spec.shape or ()]
+        sizes = [dims.get(dim, 1) if isinstance(dim, str) else dim for dim in spec.shape or ()]
         shape = tuple(1 if size is None else size for size in sizes)
-        if math.prod(shape) * 16 > TENSOR_BYTES:  # the widest type
+        if math.prod(shape) * 16 > TENSOR_BYTES:  # the widest type has 16 bytes
             check_tensor(spec.name, spec.elem_type, shape)
 
 
 def check_sizes(sizes: Sequence[int]) -> None:
-    """A dimension's, in each run."""
+    """Checks the sizes of one dimension, of which there is one for each run."""
     check_runs(len(sizes), "sizes")
     if (largest := max(sizes, default=0)) > SIZE:
         raise InputError(f"the size {largest:,} is over the limit of {SIZE:,}")
@@ -85,32 +94,36 @@ def _check_rank(name: str, rank: int) -> None:
         raise InputError(f"tensor {name!r} has {rank} axes, over the limit of {RANK}")
 
 
-class _Calls:
-    """A few functions that each call the next one twice stand for any number of nodes."""
+class _NodeCounter:
+    """Counts a model's nodes as if its local functions were inlined, without inlining them.
+
+    A few functions that each call the next one twice can stand for any number of nodes.
+    """
 
     def __init__(self, proto: onnx.ModelProto) -> None:
-        self._functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
-        self._sizes: dict[_Function, tuple[int, int]] = {}
+        self._functions = local_functions(proto)
+        self._sizes: dict[FunctionKey, tuple[int, int]] = {}
 
     def count(
-        self, nodes: Iterable[onnx.NodeProto], within: tuple[_Function, ...]
+        self, nodes: Iterable[onnx.NodeProto], callers: tuple[FunctionKey, ...]
     ) -> tuple[int, int]:
-        """The nodes once all calls are written out, and how deep those go."""
+        """Returns the number of nodes after inlining, and the depth of the calls."""
         total = depth = 0
-        for node in nested_nodes(nodes) if self._functions else ():
-            key = node.domain, node.op_type, node.overload
-            size, below = self._size_of(key, within) if key in self._functions else (1, 0)
+        for node in nested_nodes(nodes):
+            key = function_key(node)
+            size, below = self._size_of(key, callers) if key in self._functions else (1, 0)
             total, depth = total + size, max(depth, below)
         if total > NODES:
             raise InputError(f"its functions stand for more nodes than the limit of {NODES:,}")
         return total, depth
 
-    def _size_of(self, key: _Function, within: tuple[_Function, ...]) -> tuple[int, int]:
-        if key in within:
+    def _size_of(self, key: FunctionKey, callers: tuple[FunctionKey, ...]) -> tuple[int, int]:
+        """Like `count`, for one function's body. The result is cached."""
+        if key in callers:
             raise InputError(f"not a valid model: the function {key[1]!r} calls itself")
-        if key not in self._sizes and len(within) < CALL_DEPTH:
-            size, below = self.count(self._functions[key].node, (*within, key))
+        if key not in self._sizes and len(callers) < CALL_DEPTH:
+            size, below = self.count(self._functions[key].node, (*callers, key))
             self._sizes[key] = max(size, 1), below + 1
-        if key not in self._sizes or len(within) + self._sizes[key][1] > CALL_DEPTH:
+        if key not in self._sizes or len(callers) + self._sizes[key][1] > CALL_DEPTH:
             raise InputError(f"its functions call each other deeper than the limit of {CALL_DEPTH}")
         return self._sizes[key]

@@ -1,4 +1,7 @@
-"""Reads a case into a Model."""
+"""Loads a model file, test folder, ONNX text or ModelProto as a `Model`.
+
+A damaged or oversized model is refused with an `InputError` that names the file and the cause.
+"""
 
 import hashlib
 import os
@@ -17,10 +20,10 @@ from epcheck.loading.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case, data_
 from epcheck.loading.external import external_files
 from epcheck.loading.infer_domains import infer_domain
 from epcheck.loading.node_settings import settings_of
-from epcheck.loading.text import compile_text, text_of
+from epcheck.loading.text import compile_text, decode_model_text
 from epcheck.model import native
 from epcheck.model.expressions import dim_names
-from epcheck.model.files import parse, read, store_model
+from epcheck.model.files import parse_message, read_message_file, store_model
 from epcheck.model.graph import (
     graph_digest,
     graph_inputs,
@@ -36,7 +39,7 @@ from epcheck.model.uses import UseIndex
 
 
 def load(case: Case, scratch: Path) -> Model:
-    """Reads a model file or test folder. Text is compiled into `scratch`."""
+    """Loads a case. ONNX text and generated models are saved as .onnx files in `scratch`."""
     if case.make:
         return case.make(scratch)
     is_folder = os.path.isdir(case.path)  # noqa: PTH112 (this one never raises)
@@ -49,15 +52,16 @@ def load(case: Case, scratch: Path) -> Model:
                 raise InputError(f"a folder, with no {TEST_FOLDER_MODEL} in it")
     with blaming(path):
         if path.suffix.lower() == TEXT_SUFFIX:
-            return _store(case.id, compile_text(text_of(read(path))), scratch, not case.shipped)
-        content = read(path)
-        proto = _parse(content)
+            proto = compile_text(decode_model_text(read_message_file(path)))
+            return _store(case.id, proto, scratch, check_sizes=not case.shipped)
+        content = read_message_file(path)
+        proto = _parse_model(content)
         digest = hashlib.sha256(content)
-        del content
+        del content  # a large model shouldn't be in memory twice
         for data in external_files(tensors(proto), path):
             with blaming(f"external data {data.name!r}"), data.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
-        model = _describe(case.id, path, digest.hexdigest(), proto, sized=True)
+        model = _describe(case.id, path, digest.hexdigest(), proto, check_sizes=True)
     folder = data_folder_of(case.path)
     return replace(model, stored=read_data_sets(folder, proto)) if folder else model
 
@@ -70,7 +74,7 @@ def load_text(text: str, scratch: Path) -> Model:
 
 
 def load_proto(proto: onnx.ModelProto, scratch: Path) -> Model:
-    """Saves `proto` into `scratch`, and leaves it as it is. The model is named after its graph."""
+    """Saves `proto` into `scratch` without changing it. The model is named after its graph."""
     name = proto.graph.name or "model"
     with blaming(name):
         return _store(name, proto, scratch)
@@ -105,7 +109,7 @@ def load_generated(
 
 
 def checker_complaint(model: Model) -> str | None:
-    """What ONNX has against the model. ONNX Runtime may run it all the same."""
+    """Says why the model is invalid ONNX, if it is. ONNX Runtime may run it all the same."""
     try:
         native.check_model(model.path)
     except native.NativeError as error:
@@ -118,8 +122,9 @@ def checker_complaint(model: Model) -> str | None:
     return None
 
 
-def _parse(content: bytes) -> onnx.ModelProto:
-    proto = parse(onnx.ModelProto, content)
+def _parse_model(content: bytes) -> onnx.ModelProto:
+    """Parses a binary model, and refuses one that is damaged or over a limit."""
+    proto = parse_message(onnx.ModelProto, content)
     if proto is None:
         if b"ir_version" in content[:1000]:
             raise InputError(f"holds text, not a binary model; name it {TEXT_SUFFIX}")
@@ -129,7 +134,7 @@ def _parse(content: bytes) -> onnx.ModelProto:
         raise InputError("not an ONNX model, or truncated: it has no graph")
     if not proto.opset_import:
         raise InputError("not an ONNX model, or truncated: it imports no opset")
-    limits.check_written(proto)
+    limits.check_model_file(proto)
     # Protobuf hands over a string that isn't UTF-8 as bytes.
     for name in _names(proto):
         if isinstance(name, bytes):
@@ -140,6 +145,7 @@ def _parse(content: bytes) -> onnx.ModelProto:
 
 
 def _names(proto: onnx.ModelProto) -> Iterator[object]:
+    """Yields the strings of a model that epcheck reads, and that must therefore be UTF-8."""
     for spec in map(spec_of, (*proto.graph.input, *proto.graph.output)):
         yield from (spec.name, *(spec.shape or ()))
     yield from op_types(proto)
@@ -151,33 +157,37 @@ def _names(proto: onnx.ModelProto) -> Iterator[object]:
         yield from (entry.value for entry in tensor.external_data)
 
 
-def _store(name: str, proto: onnx.ModelProto, scratch: Path, sized: bool = False) -> Model:
+def _store(name: str, proto: onnx.ModelProto, scratch: Path, check_sizes: bool = False) -> Model:
+    """Saves a model that has no .onnx file into `scratch`, and describes it."""
     for tensor in tensors(proto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise InputError(f"tensor {tensor.name!r} has external data, which needs an .onnx file")
     content = proto.SerializeToString(deterministic=True)
-    parsed = _parse(content)
-    return _describe(name, *store_model(content, scratch), parsed, sized)
+    parsed = _parse_model(content)
+    return _describe(name, *store_model(content, scratch), parsed, check_sizes)
 
 
 def _describe(
-    name: str, path: Path, digest: str, proto: onnx.ModelProto, sized: bool = False
+    name: str, path: Path, digest: str, proto: onnx.ModelProto, check_sizes: bool = False
 ) -> Model:
-    """Drops the weights of `proto`. A user's file is `sized`, at the cost of a shape inference."""
+    """Builds the `Model`, and clears the weights of `proto`.
+
+    `check_sizes` also refuses huge inner tensors. Only users' files get it, as it infers shapes.
+    """
     inputs, overridable = graph_inputs(proto.graph)
     dims = dim_names(inputs)
     metadata.refuse_unknown_keys(proto)
     declared = metadata.declared_domains(proto, metadata.INPUTS, [spec.name for spec in inputs])
-    structure = graph_digest(proto)
-    flow = UseIndex(proto)
-    computed = limits.one_of_each_size(flow.computed.values()) if sized else ()
-    limits.check_computed(computed)
+    structure_digest = graph_digest(proto)
+    index = UseIndex(proto)
+    computed = limits.one_of_each_size(index.computed.values()) if check_sizes else ()
+    limits.check_computed(computed, {})
     return Model(
         name=name,
         path=path,
         digest=digest,
         inputs=tuple(
-            replace(spec, domain=declared.get(spec.name) or infer_domain(spec, inputs, flow))
+            replace(spec, domain=declared.get(spec.name) or infer_domain(spec, index))
             for spec in inputs
         ),
         outputs=tuple(spec_of(value) for value in proto.graph.output),
@@ -187,5 +197,5 @@ def _describe(
         operators=operators(proto),
         overridable=tuple(overridable),
         computed=computed,
-        graph_digest=structure,
+        graph_digest=structure_digest,
     )

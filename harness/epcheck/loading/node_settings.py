@@ -1,6 +1,6 @@
-"""How a suite's case sets up the operator that it is about, in words.
+"""Describes in words how a suite's case sets up the operator under test (its *subject*).
 
-Reports hold the settings of wrong outputs against those of right ones.
+Reports compare the settings of wrong outputs with those of right ones, to say when a bug shows.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,75 +10,70 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, numpy_helper
 
-from epcheck.model.operators import domain_of, opsets_of, qualified
+from epcheck.model.operators import domain_of, find_schema, opsets_of, qualified
 
 _Option = onnx.defs.OpSchema.FormalParameterOption
-_NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
+_NO_EFFECT = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 _LONGEST_WORD = 40
 
 
 def settings_of(
     proto: onnx.ModelProto, subjects: Sequence[str], feeds: Mapping[str, Any]
 ) -> dict[str, str]:
-    """By graph output, such as `{"Y": "rank 4, ceil_mode=1, dilations"}`.
+    """Describes the subject behind each graph output, as in `{"Y": "rank 4, ceil_mode=1"}`.
 
-    A subject's neighbours are taken to hand on their first input.
+    Any other node is assumed to pass on its first input.
     """
     if not subjects:
         return {}
-    graph = proto.graph
-    makers = {name: node for node in graph.node for name in node.output}
+    graph, opsets = proto.graph, opsets_of(proto)
+    producers = {name: node for node in graph.node for name in node.output}
     values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     constants = values.keys() - {value.name for value in graph.input}
     values |= feeds
 
     def source(name: str) -> str:
-        while (node := makers.get(name)) and node.input and _name(node) not in subjects:
+        """Follows a tensor back to a subject's output, a graph input or a constant."""
+        node = producers.get(name)
+        while node and node.input and qualified(node.op_type, node.domain) not in subjects:
             name = node.input[0]
+            node = producers.get(name)
         return name
 
     settings = {}
     for output in graph.output:
-        made = source(output.name)
-        if not (node := makers.get(made)) or not (schema := _schema(proto, node)):
+        produced = source(output.name)
+        if not (node := producers.get(produced)):
+            continue
+        domain = domain_of(node)
+        if not (schema := find_schema(node.op_type, domain, opsets.get(domain, 0))):
             continue
         sources = [source(name) for name in node.input]
-        words = [*_of_operands(schema, sources, values, constants), *_of_attributes(node)]
-        if 0 < (place := list(node.output).index(made)) < len(schema.outputs):
-            words.append(f"output {schema.outputs[place].name}")
+        words = [*_operand_settings(schema, sources, values, constants), *_attribute_settings(node)]
+        if 0 < (index := list(node.output).index(produced)) < len(schema.outputs):
+            words.append(f"output {schema.outputs[index].name}")
         settings[output.name] = ", ".join(words)
     return settings
 
 
-def _name(node: onnx.NodeProto) -> str:
-    return qualified(node.op_type, node.domain)
-
-
-def _schema(proto: onnx.ModelProto, node: onnx.NodeProto) -> onnx.defs.OpSchema | None:
-    domain = domain_of(node)
-    try:
-        return onnx.defs.get_schema(node.op_type, opsets_of(proto).get(domain, 0), domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
-def _of_operands(
+def _operand_settings(
     schema: onnx.defs.OpSchema, names: Sequence[str], values: Mapping[str, Any], constants: set[str]
 ) -> Iterator[str]:
-    for place, (formal, name) in enumerate(zip(schema.inputs, names, strict=False)):
+    """Yields the data's rank, and which inputs are present, constant, scalar or negative."""
+    for index, (formal, name) in enumerate(zip(schema.inputs, names, strict=False)):
         if formal.option == _Option.Variadic:
-            count = len(names) - place
-            yield f"{count} input{'s' * (count > 1)}"
+            count = len(names) - index
+            yield f"{count} inputs" if count > 1 else f"{count} input"
         value = values.get(name)
         if not isinstance(value, np.ndarray):
             continue
-        if not place:
+        if index == 0:
             yield f"rank {value.ndim}"
         if formal.option == _Option.Optional:
             if not value.size:  # which ONNX reads as absent
                 continue
             yield formal.name
-        elif place and value.size == 1:
+        elif index > 0 and value.size == 1:
             yield f"one-element {formal.name}"
         if name in constants:
             yield f"constant {formal.name}"
@@ -87,7 +82,8 @@ def _of_operands(
             yield f"negative {formal.name}"
 
 
-def _of_attributes(node: onnx.NodeProto) -> Iterator[str]:
+def _attribute_settings(node: onnx.NodeProto) -> Iterator[str]:
+    """Yields `name=value` for a scalar attribute, and the name of any other that has an effect."""
     for each in node.attribute:
         if each.type == AttributeProto.INT:
             yield f"{each.name}={each.i}"
@@ -95,7 +91,7 @@ def _of_attributes(node: onnx.NodeProto) -> Iterator[str]:
             yield f"{each.name}={each.f:g}"
         elif each.type == AttributeProto.STRING and _is_a_word(each.s):
             yield f"{each.name}={each.s.decode()}"
-        elif set(each.ints) != {_NEUTRAL.get(each.name)}:
+        elif set(each.ints) != {_NO_EFFECT.get(each.name)}:
             yield each.name
             if min(each.ints, default=0) < 0:
                 yield f"negative {each.name}"

@@ -1,4 +1,4 @@
-"""Reads a user's `.npy`, `.npz` and `.pb` files. Nothing is ever unpickled."""
+"""Reads input values from a user's `.npy`, `.npz` and `.pb` files. Nothing is ever unpickled."""
 
 import math
 import tokenize
@@ -18,48 +18,49 @@ from epcheck.errors import InputError
 from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 from epcheck.loading import datasets
 from epcheck.loading.limits import DATA_BYTES
-from epcheck.model.files import parse, read
+from epcheck.model.files import parse_message, read_message_file
 from epcheck.model.random_values import Array, dtype_of, refuse_oversize
 from epcheck.model.types import TensorSpec
 from epcheck.textfiles import unknown_name
 
 SUFFIXES = (".npy", ".npz", ".pb")
 _MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     *(ValueError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TypeError),
     *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
 )
 
 
-def names(path: Path) -> list[str]:
-    """The inputs that a file says it holds."""
+def input_names_in(path: Path) -> list[str]:
+    """The names of the inputs that a file holds. Refuses a file that names none."""
     with blaming(path):
         if path.suffix.lower() == ".pb":
-            tensor = parse(onnx.TensorProto, read(path))
-            found = [tensor.name] if tensor and tensor.name else []
+            tensor = parse_message(onnx.TensorProto, read_message_file(path))
+            names = [tensor.name] if tensor and tensor.name else []
         else:
-            with _opened(path) as content:
-                found = list(content.files) if isinstance(content, NpzFile) else []
-        if not found or "arr_0" in found:
+            with _open_numpy_file(path) as content:
+                names = list(content.files) if isinstance(content, NpzFile) else []
+        if not names or "arr_0" in names:
             raise InputError("doesn't name its inputs; say which one it is for, as NAME=FILE")
-    return found
+    return names
 
 
-def value_for(spec: TensorSpec, path: Path) -> Any:
-    """What the file holds for an input, checked against its type and shape."""
+def read_value(spec: TensorSpec, path: Path) -> Any:
+    """Reads the value for an input from a file, and checks its type and shape."""
     with blaming(path):
         if path.suffix.lower() == ".pb":
             return datasets.read_input(path, spec)
         if set(spec.containers) - {"optional"}:
             raise InputError(f"{spec.name!r} is no plain tensor, so it needs a .pb file")
-        with _opened(path) as content:
-            array = _member(content, spec.name) if isinstance(content, NpzFile) else content
-            array = _as_onnx_has_it(array, spec)
-        return datasets.fitted(array, spec, check_shape=True)
+        with _open_numpy_file(path) as content:
+            array = _array_in(content, spec.name) if isinstance(content, NpzFile) else content
+            array = _with_input_dtype(array, spec)
+        return datasets.checked_against(array, spec, check_shape=True)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _open_numpy_file(path: Path) -> Iterator[Any]:
+    """Yields an array or an `NpzFile`. A sign of damage, also in the block, is an InputError."""
     size = size_of_file(path)
     refuse_lfs_pointer(path)
     with path.open("rb") as file:
@@ -72,7 +73,7 @@ def _opened(path: Path) -> Iterator[Any]:
             yield np.load(file, allow_pickle=False)
         except InputError:
             raise
-        except _DAMAGE as error:
+        except _DAMAGED_FILE_ERRORS as error:
             if "allow_pickle" in str(error):
                 raise InputError(
                     "holds Python objects, which epcheck never unpickles; save plain arrays, "
@@ -81,7 +82,8 @@ def _opened(path: Path) -> Iterator[Any]:
             raise InputError(f"damaged or truncated: {error}") from error
 
 
-def _member(archive: NpzFile, name: str) -> Array:
+def _array_in(archive: NpzFile, name: str) -> Array:
+    """Reads the array of that name from an .npz file, or its only array whatever the name."""
     if name not in archive.files and len(archive.files) != 1:
         raise InputError(unknown_name("array", name, archive.files))
     name = name if name in archive.files else archive.files[0]
@@ -96,11 +98,15 @@ def _member(archive: NpzFile, name: str) -> Array:
 
 
 def _check_header(file: IO[bytes], size: int) -> bool:
-    """Whether it is an array. numpy allocates what a header claims, and only then reads."""
+    """Refuses an .npy header that claims too much data. Returns False if there is no header.
+
+    numpy allocates what a header claims, and only then reads.
+    """
     if file.read(len(_MAGIC[0])) != _MAGIC[0]:
         return False
-    first = file.read(2).startswith(b"\1")
-    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    is_version_1 = file.read(2).startswith(b"\1")
+    read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
     needed = math.prod(shape) * dtype.itemsize
     refuse_oversize(max(needed, math.prod(shape)), DATA_BYTES, f"its shape {list(shape)} ")
     if needed > size and not dtype.hasobject:
@@ -108,15 +114,16 @@ def _check_header(file: IO[bytes], size: int) -> bool:
     return True
 
 
-def _as_onnx_has_it(array: Array, spec: TensorSpec) -> Array:
-    wanted, dtype = dtype_of(spec.elem_type), array.dtype
+def _with_input_dtype(array: Array, spec: TensorSpec) -> Array:
+    """Gives an array the dtype that ONNX has for the input. Refuses to convert its numbers."""
+    expected, dtype = dtype_of(spec.elem_type), array.dtype
     if dtype.kind in "US":
         return (np.char.decode(array, "utf-8") if dtype.kind == "S" else array).astype(object)
     # numpy.save writes the types of ml_dtypes as plain bytes.
-    if wanted.type.__module__ == "ml_dtypes" and dtype == np.dtype(f"V{wanted.itemsize}"):
-        return array.view(wanted)
+    if expected.type.__module__ == "ml_dtypes" and dtype == np.dtype(f"V{expected.itemsize}"):
+        return array.view(expected)
     array = array.astype(dtype.newbyteorder("="), order="C", copy=False)
-    if array.dtype != wanted:
-        name = "str" if wanted.kind == "O" else wanted.name
+    if array.dtype != expected:
+        name = "str" if expected.kind == "O" else expected.name
         raise InputError(f"holds {dtype.name}, but {spec.name!r} is {name}; convert it with astype")
     return array

@@ -1,4 +1,4 @@
-"""Reads `--dim NAME=V[,V...]`."""
+"""Parses `--dim NAME=V[,V...]`, which sizes a symbolic dimension at each step (one run)."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from epcheck.errors import InputError
 
 
 def parse_dims(specs: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    """Each dimension's size at every step. All the tuples have the same length."""
+    """Returns each dimension's size at every step. All the tuples have the same length."""
     dims: dict[str, tuple[int, ...]] = {}
     for spec in specs:
         name, _, values = (part.strip() for part in spec.rpartition("="))
@@ -15,12 +15,12 @@ def parse_dims(specs: Sequence[str]) -> dict[str, tuple[int, ...]]:
             raise InputError(f"--dim {spec!r}: expected NAME=V[,V...], such as N=4,4,8")
         if name in dims:
             raise InputError(f"--dim {name} is given twice; list its sizes once, as in {name}=4,8")
-        dims[name] = tuple(_size(value.strip(), spec) for value in values.split(","))
+        dims[name] = tuple(_parse_size(value.strip(), spec) for value in values.split(","))
     return in_step(dims)
 
 
 def in_step(dims: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
-    """Repeats each single size for as many steps as the lists have."""
+    """Makes the lists equally long by repeating each single size. Other lengths are refused."""
     steps = max(map(len, dims.values()), default=0)
     if any(not sizes or len(sizes) not in (1, steps) for sizes in dims.values()):
         lengths = ", ".join(f"{name} has {len(sizes)}" for name, sizes in dims.items())
@@ -30,7 +30,7 @@ def in_step(dims: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
     return {name: tuple(sizes) * (steps // len(sizes)) for name, sizes in dims.items()}
 
 
-def _size(text: str, spec: str) -> int:
+def _parse_size(text: str, spec: str) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", text):
         raise InputError(
             f"--dim {spec!r}: {text!r} is not a size; give whole numbers with commas between them"

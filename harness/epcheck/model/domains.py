@@ -1,11 +1,14 @@
-"""The values that a generated tensor may take."""
+"""Domains: descriptions of the values that a generated tensor may take.
+
+`loading.infer_domains` picks a domain for each input, and `model.random_values` draws from it.
+"""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A size that is known only at each step: that of an input's axis, plus a constant."""
+    """The size of an input's axis, plus a constant. It is known only once a run's shapes are."""
 
     input: str
     axis: int
@@ -13,17 +16,20 @@ class Axis:
 
 
 Extent = int | Axis
+"""A size: either a constant, or that of an input's axis."""
 
 
 @dataclass(frozen=True)
 class Normal:
+    """Normally distributed values."""
+
     mean: float
     deviation: float
 
 
 @dataclass(frozen=True)
 class Uniform:
-    """Anything from `low` to `high`, both included."""
+    """Uniformly distributed values from `low` to `high`, both included."""
 
     low: float
     high: float
@@ -31,14 +37,14 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Fixed:
-    """These values in row-major order, or one value everywhere."""
+    """The given values in row-major order, or a single value for every element."""
 
     values: tuple[float | str, ...]
 
 
 @dataclass(frozen=True)
 class Indices:
-    """Whole numbers from `start`, below every one of `sizes`."""
+    """Whole numbers that are at least `start`, and below every one of `sizes`."""
 
     sizes: tuple[Extent, ...]
     start: int = 0
@@ -53,26 +59,26 @@ class Lengths:
 
 @dataclass(frozen=True)
 class Parts:
-    """Sizes that add up to `whole`."""
+    """Sizes that add up to `total`, such as those that `Split` takes."""
 
-    whole: Extent
+    total: Extent
 
 
 @dataclass(frozen=True)
 class Extents:
-    """A shape, with one size for each element."""
+    """The values of a shape tensor: each element is one of `sizes`, in order."""
 
     sizes: tuple[Extent, ...]
 
 
 @dataclass(frozen=True)
 class Mask:
-    """Rows of ones, then zeros for the padding."""
+    """An attention mask: each row is ones, then zeros for the padding."""
 
 
 @dataclass(frozen=True)
 class NonZero:
-    """Safe to divide by."""
+    """Values that are safe to divide by."""
 
 
 Domain = Normal | Uniform | Fixed | Indices | Lengths | Parts | Extents | Mask | NonZero

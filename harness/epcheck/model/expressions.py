@@ -1,4 +1,4 @@
-"""Dimension names that are arithmetic on other names, such as `past + 1`."""
+"""Parses and evaluates dimension names that are arithmetic on others, such as `past + 1`."""
 
 import ast
 import operator
@@ -15,46 +15,54 @@ _OPERATORS: Mapping[type[ast.AST], Callable[[int, int], int]] = {
     ast.Div: operator.floordiv,
     ast.FloorDiv: operator.floordiv,
 }
-_LONGEST = 200
+_LONGEST_EXPRESSION = 200
 
 
 @dataclass(frozen=True)
 class Expression:
+    """A parsed dimension name, and the names of the dimensions that it uses."""
+
     tree: ast.expr
     names: tuple[str, ...]
 
     def value(self, sizes: Mapping[str, int]) -> int:
+        """Evaluates the expression, given the size of each of its `names`."""
         return _evaluate(self.tree, sizes)
 
 
-def written_dims(inputs: Iterable[TensorSpec]) -> list[str]:
-    shapes = (spec.shape or () for spec in inputs)
-    return list(dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str)))
+def declared_dim_names(inputs: Iterable[TensorSpec]) -> list[str]:
+    """The distinct symbolic dimensions in the inputs' shapes, in order."""
+    dims = [dim for spec in inputs for dim in spec.shape or ()]
+    return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
 
 
 def dim_names(inputs: Iterable[TensorSpec]) -> tuple[str, ...]:
-    """The symbolic dimensions as written, then any name that only an expression uses."""
-    written = written_dims(inputs)
-    used = (name for expression in expressions(written).values() for name in expression.names)
-    return tuple(dict.fromkeys([*written, *used]))
+    """The inputs' symbolic dimensions, then any name that only an expression uses."""
+    names = declared_dim_names(inputs)
+    for expression in parse_expressions(names).values():
+        names += expression.names
+    return tuple(dict.fromkeys(names))
 
 
-def expressions(dims: Collection[str]) -> dict[str, Expression]:
-    """Those of `dims` whose size follows from others."""
-    parsed = {dim: _parse(_spelled_out(dim, dims), dims) for dim in dims}
+def parse_expressions(dims: Collection[str]) -> dict[str, Expression]:
+    """Returns the expression of each dimension whose size follows from others."""
+    parsed = {dim: _parse(_expand_total(dim, dims), dims) for dim in dims}
     return {dim: expression for dim, expression in parsed.items() if expression}
 
 
-def _spelled_out(dim: str, dims: Collection[str]) -> str:
-    # The convention of exported decoders.
-    new = dim.removeprefix("total_")
-    return f"past_{new} + {new}" if new != dim and {new, f"past_{new}"} <= set(dims) else dim
+def _expand_total(dim: str, dims: Collection[str]) -> str:
+    """Rewrites `total_X` as `past_X + X` if both exist, as is the convention of decoders."""
+    name = dim.removeprefix("total_")
+    if name != dim and name in dims and f"past_{name}" in dims:
+        return f"past_{name} + {name}"
+    return dim
 
 
 def _parse(dim: str, dims: Collection[str]) -> Expression | None:
+    """Returns None if `dim` is a plain name, or anything other than integer arithmetic."""
     # "batch-size" is one name, unless "batch" is a dimension too.
     words = re.fullmatch(r"(\w+)([-/]\w+)+", dim)
-    if len(dim) > _LONGEST or (words and words[1] not in dims):
+    if len(dim) > _LONGEST_EXPRESSION or (words and words[1] not in dims):
         return None
     if not re.fullmatch(r"[A-Za-z0-9_+\-*/() ]+", dim) or re.search(r"\b\d+[A-Za-z_]", dim):
         return None

@@ -1,4 +1,4 @@
-"""Files that hold one protobuf message: a model or a tensor."""
+"""Reads and writes files that hold one protobuf message: a model or a tensor."""
 
 import hashlib
 import re
@@ -14,8 +14,8 @@ _PROTOBUF_LIMIT = 2**31
 _Message = TypeVar("_Message")
 
 
-def read(path: Path) -> bytes:
-    """The content of a file that holds one protobuf message, or its text."""
+def read_message_file(path: Path) -> bytes:
+    """Returns a file's bytes. Refuses an empty or oversized file, or a Git LFS pointer."""
     size = size_of_file(path)
     if size >= _PROTOBUF_LIMIT:
         raise InputError("over protobuf's limit of 2 GiB; large tensors belong in external data")
@@ -25,9 +25,9 @@ def read(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def parse(kind: type[_Message], content: bytes) -> _Message | None:
-    """The protobuf message in `content`, or None if it isn't one."""
-    message = kind()
+def parse_message(message_class: type[_Message], content: bytes) -> _Message | None:
+    """Returns the message in `content`, or None if that is no message of this class."""
+    message = message_class()
     try:
         message.ParseFromString(content)  # type: ignore[attr-defined]
     except (DecodeError, UnicodeDecodeError) as error:
@@ -40,19 +40,19 @@ def parse(kind: type[_Message], content: bytes) -> _Message | None:
 
 
 def store_model(content: bytes, scratch: Path) -> tuple[Path, str]:
-    """Its file in `scratch`, and its digest."""
+    """Saves a serialized model in `scratch`, and returns its path and SHA-256 digest."""
     digest = hashlib.sha256(content).hexdigest()
     path = scratch.absolute() / f"{digest[:32]}.onnx"
     try:
-        # Not rewritten where it is right: a worker may have it open.
-        if not _holds(path, content):
+        # An identical file isn't rewritten, because a worker may have it open.
+        if not _has_content(path, content):
             write_atomically(path, content)
     except OSError as error:
         raise InputError(f"can't write to {scratch}: {error.strerror or error}") from error
     return path, digest
 
 
-def _holds(path: Path, content: bytes) -> bool:
+def _has_content(path: Path, content: bytes) -> bool:
     try:
         with path.open("rb", buffering=0) as file:
             return file.readall() == content

@@ -1,4 +1,7 @@
-"""ONNX's native code, for models that may crash it. Every failure is a `NativeError`."""
+"""Calls ONNX's native code in a forked process, because a damaged model may crash that code.
+
+Every failure, whether an exception or a crash, is raised as a `NativeError`.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,18 +11,18 @@ import onnx.inliner
 import onnx.parser
 import onnx.version_converter
 
-from epcheck.model.files import parse
-from epcheck.processes.forked_call import NativeCrashError as NativeCrashError
+from epcheck.model.files import parse_message
 from epcheck.processes.forked_call import NativeError as NativeError
 from epcheck.processes.forked_call import sheltered
 
 
 def parse_text(text: str) -> onnx.ModelProto:
-    return _model("ONNX's parser", lambda: onnx.parser.parse_model(text), len(text))
+    """Parses a model in ONNX's text syntax."""
+    return _make_model("ONNX's parser", lambda: onnx.parser.parse_model(text), len(text))
 
 
 def infer_shapes(proto: onnx.ModelProto, data_prop: bool = False) -> onnx.ModelProto:
-    return _changed(
+    return _transform(
         "ONNX's shape inference",
         lambda: onnx.shape_inference.infer_shapes(proto, data_prop=data_prop),
         proto,
@@ -27,15 +30,17 @@ def infer_shapes(proto: onnx.ModelProto, data_prop: bool = False) -> onnx.ModelP
 
 
 def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
-    return _changed("ONNX's inliner", lambda: onnx.inliner.inline_local_functions(proto), proto)
+    return _transform("ONNX's inliner", lambda: onnx.inliner.inline_local_functions(proto), proto)
 
 
 def convert_version(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     convert = onnx.version_converter.convert_version
-    return _changed("ONNX's converter", lambda: convert(proto, opset), proto)
+    return _transform("ONNX's converter", lambda: convert(proto, opset), proto)
 
 
 def check_model(path: Path) -> None:
+    """Runs ONNX's full checker, and raises its complaint as a `NativeError`."""
+
     def check() -> bytes:
         onnx.checker.check_model(path, full_check=True)
         return b""
@@ -44,24 +49,26 @@ def check_model(path: Path) -> None:
     sheltered("ONNX's checker", check, path.stat().st_size)
 
 
-def _changed(
+def _transform(
     name: str, make: Callable[[], onnx.ModelProto], source: onnx.ModelProto
 ) -> onnx.ModelProto:
+    """Runs `make`, which derives a model from `source`. `name` is for error messages."""
     _load_schemas()
     try:
         size = source.ByteSize()
     except Exception as error:  # its class depends on protobuf's implementation
         raise NativeError("the model is over protobuf's limit of 2 GiB") from error
-    return _model(name, make, size)
+    return _make_model(name, make, size)
 
 
-def _model(name: str, make: Callable[[], onnx.ModelProto], size: int) -> onnx.ModelProto:
+def _make_model(name: str, make: Callable[[], onnx.ModelProto], size: int) -> onnx.ModelProto:
+    """Runs `make` in a forked process, whose memory limit follows from the input's `size`."""
     content = sheltered(name, lambda: bytes(make().SerializeToString()), size)
-    if (proto := parse(onnx.ModelProto, content)) is None:
+    if (proto := parse_message(onnx.ModelProto, content)) is None:
         raise NativeError(f"{name} made a model that can't be read")
     return proto
 
 
 def _load_schemas() -> None:
-    """Once here, not in every copy of the process."""
+    """Makes onnx load its operator schemas once here, rather than in every forked process."""
     onnx.defs.has("Identity")

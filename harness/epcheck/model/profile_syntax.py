@@ -1,6 +1,7 @@
-"""Explicit profiles in trtexec's syntax, `input:1x3x224x224`.
+"""Parses and writes TensorRT's explicit profiles in trtexec's syntax, `input:1x3x224x224`.
 
-The TensorRT provider drops or misreads most slips without a word, so nothing is let through here.
+A profile gives each dynamic tensor a minimum, an optimum and a maximum shape. The TensorRT provider
+silently drops or misreads most mistakes in them, so the parser refuses every one.
 """
 
 import re
@@ -18,22 +19,23 @@ FLAGS = ("--min-shapes", "--opt-shapes", "--max-shapes")
 KEYS = ("min_shapes", "opt_shapes", "max_shapes")
 LARGEST = 2**31 - 1
 
-_FORM = "NAME:SIZExSIZE..., such as input:1x3x224x224"
+_QUOTED = re.compile(r"(['\"]).+\1")
+_SYNTAX = "NAME:SIZExSIZE..., such as input:1x3x224x224"
 
 
 class Range(NamedTuple):
-    """Of a tensor's shape, or of a shape tensor's values."""
+    """One profile's bounds on a tensor's shape, or on the values of a shape tensor."""
 
     min: Sizes
     opt: Sizes
     max: Sizes
 
-    def holds(self, sizes: Sizes) -> bool:
+    def contains(self, sizes: Sizes) -> bool:
         bounds = zip(self.min, sizes, self.max, strict=False)
         return all(low <= size <= high for low, size, high in bounds)
 
     def __str__(self) -> str:
-        return f"{spelt(self.min)} to {spelt(self.max)}"
+        return f"{sizes_text(self.min)} to {sizes_text(self.max)}"
 
 
 Ranges = Mapping[str, tuple[Range, ...]]
@@ -42,35 +44,42 @@ Ranges = Mapping[str, tuple[Range, ...]]
 
 @dataclass(frozen=True)
 class Profiles:
+    """The explicit profiles that a user gave."""
+
     ranges: Ranges
     origin: str
-    """Where the user wrote them."""
+    """Where the user wrote the profiles, for messages."""
     verbatim: bool = False
-    """They are a target's own options, to which nothing is added."""
+    """True if they come from a target's provider options, which are passed on unchanged."""
 
     @property
     def count(self) -> int:
+        """The number of profiles."""
         return len(next(iter(self.ranges.values())))
 
 
-def spelt(sizes: Sequence[int]) -> str:
+def sizes_text(sizes: Sequence[int]) -> str:
     return "x".join(map(str, sizes))
 
 
-def joined(texts: Sequence[str] | None) -> str | None:
-    """Repeating a flag, or listing texts under a key, is like putting commas between them."""
+def comma_joined(texts: Sequence[str] | None) -> str | None:
+    """Joins the values of a repeated flag, or of a key's list, with commas."""
     return None if texts is None else ",".join(texts)
 
 
 def as_options(ranges: Ranges) -> Options:
-    entries = [(name, each) for name, profiles in ranges.items() for each in profiles]
+    """Writes ranges as the provider's three options for the minimum, optimum and maximum."""
+    entries = [(name, bounds) for name, profiles in ranges.items() for bounds in profiles]
+    if not entries:
+        return {}
     return {
-        option: ",".join(f"{name}:{spelt(each[which])}" for name, each in entries)
-        for which, option in enumerate(PROFILE_OPTIONS if entries else ())
+        option: ",".join(f"{name}:{sizes_text(bounds[index])}" for name, bounds in entries)
+        for index, option in enumerate(PROFILE_OPTIONS)
     }
 
 
 def of_options(options: Options, origin: str) -> Profiles | None:
+    """Parses the profiles in a target's provider options, if there are any."""
     texts = [options.get(option) or None for option in PROFILE_OPTIONS]  # "" is the default
     return parse(texts, PROFILE_OPTIONS, origin, verbatim=True)
 
@@ -78,23 +87,27 @@ def of_options(options: Options, origin: str) -> Profiles | None:
 def parse(
     texts: Sequence[str | None], labels: Sequence[str], origin: str = "", verbatim: bool = False
 ) -> Profiles | None:
-    """`texts` are the minimum, optimum and maximum, which `labels` name in messages."""
+    """Parses the minimum, optimum and maximum `texts`, which `labels` name in messages.
+
+    Returns None if none of the three is given.
+    """
     if all(text is None for text in texts):
         return None
     try:
-        ranges = _ranges(texts, labels, verbatim)
+        ranges = _parse_ranges(texts, labels, verbatim)
     except InputError as error:
         raise InputError(f"{origin}: {error}" if origin else str(error)) from error
     return Profiles(ranges, origin or "/".join(labels), verbatim)
 
 
-def _ranges(texts: Sequence[str | None], labels: Sequence[str], verbatim: bool) -> Ranges:
+def _parse_ranges(texts: Sequence[str | None], labels: Sequence[str], verbatim: bool) -> Ranges:
+    """Parses the three texts, and refuses them unless they agree with each other."""
     pairs = list(zip(texts, labels, strict=True))
     if absent := [label for text, label in pairs if not text]:
         raise InputError(
             f"give {' and '.join(absent)} too: the provider ignores a profile without all three"
         )
-    tables = [_shapes(text or "", label, verbatim) for text, label in pairs]
+    tables = [_parse_shapes(text or "", label, verbatim) for text, label in pairs]
     names = dict.fromkeys(name for table in tables for name in table)
     first = next(iter(names))
     count = len(tables[0][first])
@@ -109,20 +122,21 @@ def _ranges(texts: Sequence[str | None], labels: Sequence[str], verbatim: bool) 
                 )
     ranges = {name: tuple(map(Range, *(table[name] for table in tables))) for name in names}
     for name, profiles in ranges.items():
-        for each in profiles:
-            said = ", ".join(f"{which} {spelt(sizes)}" for which, sizes in each._asdict().items())
-            if any(len(sizes) != len(profiles[0].min) for sizes in each):
-                raise InputError(f"the shapes of {name!r} differ in rank: {said}")
-            if not each.holds(each.opt):
-                raise InputError(f"{name!r} needs min <= opt <= max on every axis, but has {said}")
+        for bounds in profiles:
+            shown = "min {}, opt {}, max {}".format(*map(sizes_text, bounds))
+            if any(len(sizes) != len(profiles[0].min) for sizes in bounds):
+                raise InputError(f"the shapes of {name!r} differ in rank: {shown}")
+            if not bounds.contains(bounds.opt):
+                raise InputError(f"{name!r} needs min <= opt <= max on every axis, but has {shown}")
     return ranges
 
 
-def _shapes(text: str, label: str, verbatim: bool) -> dict[str, list[Sizes]]:
+def _parse_shapes(text: str, label: str, verbatim: bool) -> dict[str, list[Sizes]]:
+    """Parses `a:1x2,b:3` into each tensor's shapes. A repeated name gives one for each profile."""
     shapes: dict[str, list[Sizes]] = {}
     for entry in text.split(","):
         name, colon, sizes = entry.rpartition(":")
-        if not verbatim and re.fullmatch(r"(['\"]).+\1", name):  # as trtexec allows
+        if not verbatim and _QUOTED.fullmatch(name):  # as trtexec allows
             name = name[1:-1]
         if not entry.strip():
             raise InputError(f"{label}: {text!r} has a stray comma")
@@ -134,7 +148,7 @@ def _shapes(text: str, label: str, verbatim: bool) -> dict[str, list[Sizes]]:
 
 def _name_problem(name: str, colon: str) -> str | None:
     if not (name and colon):
-        return f"expected {_FORM}"
+        return f"expected {_SYNTAX}"
     if name != name.strip():
         return "remove the space, which the provider takes as part of the name"
     if re.search(r":[0-9x]+[; ]", name):
@@ -144,14 +158,14 @@ def _name_problem(name: str, colon: str) -> str | None:
             f"the provider cuts the name {name!r} at its first colon, quoted or not; "
             "rename the tensor in the model"
         )
-    if re.fullmatch(r"(['\"]).+\1", name):
+    if _QUOTED.fullmatch(name):
         return "remove the quotes, which the provider takes as part of the name"
     return None
 
 
 def _sizes_problem(sizes: str) -> str | None:
     if not re.fullmatch(r"-?[0-9]+(x-?[0-9]+)*", sizes):
-        return f"expected whole numbers with a small x between them and no spaces: {_FORM}"
+        return f"expected whole numbers with a small x between them and no spaces: {_SYNTAX}"
     if any(len(size) > 11 or abs(int(size)) > LARGEST for size in sizes.split("x")):
         return f"the provider takes no size above {LARGEST}"
     return None

@@ -1,4 +1,7 @@
-"""Draws seeded arrays from a domain."""
+"""Draws seeded random arrays for generated inputs and weights.
+
+Baselines depend on the exact values, so the seeds and the order of the draws must not change.
+"""
 
 import hashlib
 import math
@@ -20,8 +23,8 @@ Sizes = tuple[int, ...]
 _WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heron", "inlet", "jetty")
 
 
-def seeded(*key: object) -> np.random.Generator:
-    """A generator that depends on `key` alone, in any process."""
+def seeded_rng(*key: object) -> np.random.Generator:
+    """Returns a generator that depends on `key` alone, and so is the same in any process."""
     return np.random.default_rng(int.from_bytes(hashlib.sha256(repr(key).encode()).digest()))
 
 
@@ -35,16 +38,18 @@ def integer_limits(elem_type: int) -> tuple[int, int] | None:
 
 
 def value_limits(elem_type: int) -> tuple[int, int] | None:
-    """As `integer_limits`, with bool as 0 and 1."""
+    """The lowest and highest value of an integer type or of bool; None for any other type."""
     return (0, 1) if elem_type == TensorProto.BOOL else integer_limits(elem_type)
 
 
-def byte_size(elem_type: int, shape: Sizes) -> int:
+def array_bytes(elem_type: int, shape: Sizes) -> int:
+    """The memory that NumPy needs for an array, counting an empty axis as 1."""
     # An empty array's other axes count too: NumPy refuses absurd ones.
     return math.prod(max(size, 1) for size in shape) * dtype_of(elem_type).itemsize
 
 
 def refuse_oversize(size: int, limit: int, subject: str = "") -> None:
+    """Raises an InputError, which starts with `subject`, if `size` bytes are over `limit`."""
     if size > limit:
         taken = f"{size >> 30:,} GiB" if size >> 36 else f"{size >> 20:,} MiB"
         raise InputError(f"{subject}would take {taken}, over the limit of {limit >> 30} GiB")
@@ -57,7 +62,10 @@ def draw(
     rng: np.random.Generator,
     shapes: Mapping[str, Sizes],
 ) -> Array:
-    """An array from `domain`, whose extents refer to the input shapes in `shapes`."""
+    """Draws an array from `domain`, or from the type's default domain.
+
+    `shapes` holds the shapes of the model's inputs, to which a domain may refer.
+    """
     dtype = dtype_of(elem_type)
     count = math.prod(shape)
     if count == 0:
@@ -66,7 +74,7 @@ def draw(
         words = domain.values if isinstance(domain, domains.Fixed) else _WORDS
         return rng.choice(np.array([str(word) for word in words], dtype), count).reshape(shape)
     limits = value_limits(elem_type)
-    flat = _numbers(domain or _whole_type(elem_type, limits), shape, limits, rng, shapes)
+    flat = _draw_numbers(domain or _default_domain(elem_type, limits), shape, limits, rng, shapes)
     if domain is None and dtype.kind == "c":
         flat = flat + 1j * rng.standard_normal(count, np.float32)
     if domain is None and elem_type == TensorProto.DOUBLE:
@@ -83,22 +91,23 @@ def dtype_of(elem_type: int) -> np.dtype[Any]:
         raise InputError(f"can't generate values of {type_name(elem_type)}") from None
 
 
-def _whole_type(elem_type: int, limits: tuple[int, int] | None) -> domains.Domain:
+def _default_domain(elem_type: int, limits: tuple[int, int] | None) -> domains.Domain:
     if limits:
-        # Narrow integers are pixels or quantized values. Wide ones may count something unseen.
+        # Narrow integers are pixels or quantized values. Wide ones may be counts, so stay small.
         return domains.Uniform(*limits) if limits[1] <= 255 else domains.Uniform(0, 9)
-    return (
-        domains.Uniform(0.25, 4) if type_name(elem_type) == "float8e8m0" else domains.Normal(0, 1)
-    )  # unsigned
+    if type_name(elem_type) == "float8e8m0":  # it has no sign
+        return domains.Uniform(0.25, 4)
+    return domains.Normal(0, 1)
 
 
-def _numbers(
+def _draw_numbers(
     domain: domains.Domain,
     shape: Sizes,
     limits: tuple[int, int] | None,
     rng: np.random.Generator,
     shapes: Mapping[str, Sizes],
 ) -> Array:
+    """Draws a flat array. `limits` are those of an integer or bool type, and None for floats."""
     count = math.prod(shape)
     highest = limits[1] if limits else 2**24  # floats hold whole numbers up to here
     match domain:
@@ -106,7 +115,7 @@ def _numbers(
             values = rng.standard_normal(count, np.float32) * deviation + mean
             return np.rint(values).clip(*limits) if limits else values
         case domains.Uniform(low, high) if limits:
-            return _integers(domain, count, limits, rng)
+            return _draw_integers(domain, count, limits, rng)
         case domains.Uniform(low, high):
             share = rng.random(count, np.float32).astype(np.float64)
             return (low * (1 - share) + high * share).clip(low, high)  # high - low may overflow
@@ -115,39 +124,40 @@ def _numbers(
                 raise InputError(f"{len(fixed)} values are given for {count} elements")
             return np.resize(np.array(fixed), count)
         case domains.Mask():
-            return _mask(shape[-1] if shape else 1, count, rng)
+            return _draw_mask(shape[-1] if shape else 1, count, rng)
         case domains.NonZero():
-            return _non_zero(count, limits, rng)
+            return _draw_non_zero(count, limits, rng)
         case _:
-            return _positions(domain, count, highest, rng, shapes)
+            return _draw_from_sizes(domain, count, highest, rng, shapes)
 
 
-def _positions(
+def _draw_from_sizes(
     domain: domains.Indices | domains.Lengths | domains.Parts | domains.Extents,
     count: int,
     highest: int,
     rng: np.random.Generator,
     shapes: Mapping[str, Sizes],
 ) -> Array:
-    """Values that follow from the sizes of other tensors."""
+    """Draws `count` values from a domain that depends on the sizes of other tensors."""
     match domain:
         case domains.Indices(sizes, start):
-            stop = min(highest + 1, *(_size(extent, shapes) for extent in sizes))
-            return start + _spread(max(stop - start, 1), count, rng)
+            stop = min(highest + 1, *(_resolve(extent, shapes) for extent in sizes))
+            return start + _draw_indices(max(stop - start, 1), count, rng)
         case domains.Lengths(longest):
-            return _lengths(min(highest, _size(longest, shapes)), count, rng)
-        case domains.Parts(whole):
-            least = int((size := _size(whole, shapes)) >= count)
+            return _draw_lengths(min(highest, _resolve(longest, shapes)), count, rng)
+        case domains.Parts(total):
+            size = _resolve(total, shapes)
+            least = 1 if size >= count else 0  # no part is empty, if that is possible
             return least + rng.multinomial(size - least * count, np.full(count, 1 / count))
         case domains.Extents(sizes):
-            return np.array([_size(extent, shapes) for extent in sizes])
+            return np.array([_resolve(extent, shapes) for extent in sizes])
 
 
-def _size(extent: domains.Extent, shapes: Mapping[str, Sizes]) -> int:
+def _resolve(extent: domains.Extent, shapes: Mapping[str, Sizes]) -> int:
     return extent if isinstance(extent, int) else shapes[extent.input][extent.axis] + extent.plus
 
 
-def _integers(
+def _draw_integers(
     domain: domains.Uniform, count: int, limits: tuple[int, int], rng: np.random.Generator
 ) -> Array:
     low, high = max(math.ceil(domain.low), limits[0]), min(math.floor(domain.high), limits[1])
@@ -158,27 +168,32 @@ def _integers(
     return np.asarray(rng.integers(low, high, count, dtype=narrow, endpoint=True))
 
 
-def _spread(choices: int, count: int, rng: np.random.Generator) -> Array:
-    """No index repeats until all are used: a table is covered, and a scatter has no races."""
+def _draw_indices(choices: int, count: int, rng: np.random.Generator) -> Array:
+    """Draws indices below `choices`. None repeats until all have been used.
+
+    That covers a whole table, and keeps a scatter from writing one element twice.
+    """
     distinct = rng.choice(choices, min(choices, count), replace=False)
     return rng.permutation(np.resize(distinct, count))
 
 
-def _lengths(longest: int, count: int, rng: np.random.Generator) -> Array:
+def _draw_lengths(longest: int, count: int, rng: np.random.Generator) -> Array:
+    """Draws sequence lengths from half of `longest` up to `longest`."""
     lengths = rng.integers((longest + 1) // 2, longest, count, endpoint=True)
     lengths[rng.integers(count)] = longest  # a graph may take the padded size from the maximum
     return lengths
 
 
-def _mask(width: int, count: int, rng: np.random.Generator) -> Array:
+def _draw_mask(width: int, count: int, rng: np.random.Generator) -> Array:
+    """Draws rows of ones, then zeros. Each row is at least half ones."""
     shortest = (width + 1) // 2
     lengths = rng.integers(shortest, width, count // width, endpoint=True)
-    if lengths.min() == width:
+    if lengths.min() == width:  # some row should have padding
         lengths[-1] = shortest
     return np.ravel(np.arange(width) < lengths[:, None])
 
 
-def _non_zero(count: int, limits: tuple[int, int] | None, rng: np.random.Generator) -> Array:
+def _draw_non_zero(count: int, limits: tuple[int, int] | None, rng: np.random.Generator) -> Array:
     if limits is None:
         return np.asarray(rng.uniform(0.5, 2, count) * rng.choice((-1, 1), count))
     # Without -1, which overflows the lowest integer.

@@ -1,4 +1,4 @@
-"""What the rest of epcheck knows about a model."""
+"""The plain description of a model and of its runs, which the rest of epcheck works with."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +10,11 @@ from epcheck.model.profile_syntax import Profiles
 
 Container = Literal["sequence", "optional", "map", "sparse", "opaque"]
 Shape = tuple[int | str | None, ...]
+
+
+def shape_text(shape: Shape) -> str:
+    """Writes a shape for a message, as in `[N, ?, 3]`."""
+    return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,14 @@ class TensorSpec:
     containers: tuple[Container, ...] = ()
     """Outermost first; empty for a plain tensor."""
     domain: Domain | None = None
-    """The values that are valid for an input, where not all of its type are."""
+    """The values that are valid for an input. None if any value of its type is."""
 
     @property
     def is_dynamic(self) -> bool:
         return self.shape is None or not all(isinstance(size, int) for size in self.shape)
 
     def admits(self, shape: Sequence[int]) -> bool:
-        """Whether it has the declared rank and sizes. A name stands for any size."""
+        """True if `shape` has the declared rank and fixed sizes. A symbolic size matches any."""
         if self.shape is None:
             return True
         pairs = zip(shape, self.shape, strict=False)
@@ -40,23 +45,26 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Step:
-    """One run. Values are arrays, lists for sequences, and None for empty optionals."""
+    """One run of a model. Values are arrays, lists for sequences, and None for empty optionals."""
 
     feeds: Mapping[str, Any]
     dims: Mapping[str, int]
+    """The size of each symbolic dimension in this run."""
     expected: Mapping[str, Any] | None = None
     """Stored outputs, perhaps only some of them."""
     commonest: bool = False
-    """It has the sizes that a shape log has most often."""
+    """True if the step replays the most frequent row of a shape log."""
     line: int | None = None
-    """Its row's, in that log."""
+    """The line of the shape log that the step replays."""
 
 
 class OperatorUse(NamedTuple):
+    """A version of an operator, and the element type on which a model uses it."""
+
     name: str
-    """With its domain in front, if that isn't the standard one."""
+    """The operator type, with its domain in front unless that is the standard one."""
     opset: int
-    """The one in which this version of it appeared."""
+    """The opset in which this version of the operator appeared."""
     dtype: str
 
 
@@ -68,6 +76,7 @@ class OpsetInfo(NamedTuple):
     needed: int
     """The oldest opset in which every operator is the same as in `opset`."""
     needed_by: str
+    """The operator type that sets `needed`."""
 
 
 @dataclass(frozen=True)
@@ -80,36 +89,37 @@ class Model:
     digest: str
     """SHA-256 of the file and its external data. Stored data sets are no part of it."""
     inputs: tuple[TensorSpec, ...]
-    """Those that must be fed: an input with an initializer isn't listed."""
+    """The inputs that must be fed, which leaves out those with an initializer."""
     outputs: tuple[TensorSpec, ...]
     ops: tuple[str, ...]
     """Distinct operator types in order of first use, subgraphs and local functions included."""
     dims: tuple[str, ...]
     """Symbolic input dimensions as written, and the names that their expressions use."""
     stored: tuple[Step, ...] = field(default=(), repr=False, compare=False)
+    """The steps whose inputs come with the model: a test folder's data sets, or a suite's."""
     default_dims: Mapping[str, tuple[int, ...]] = field(default_factory=dict, compare=False)
     """The sizes that the model's metadata asks for."""
     overridable: tuple[TensorSpec, ...] = field(default=(), repr=False, compare=False)
     """Inputs that have an initializer, and may be fed."""
     profiles: Profiles | None = field(default=None, repr=False, compare=False)
-    """The user's own, for the targets with explicit profiles."""
+    """The user's TensorRT profiles, for the targets that take explicit ones."""
     fixed: bool = field(default=False, compare=False)
-    """A suite's case: its stored steps are the test, so no option replaces them."""
+    """True for a suite's case. Its stored steps are the test, so no option replaces them."""
     operators: tuple[OperatorUse, ...] = field(default=(), repr=False, compare=False)
     subjects: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The operators that a suite's case is there to test; the others are only their neighbours."""
     settings: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
-    """By output, how the subject's node is set up. See `loading.node_settings`."""
+    """For each output, how the node under test is set up. See `loading.node_settings`."""
     stamp: OpsetInfo | None = field(default=None, repr=False, compare=False)
-    """Only a suite's cases have one: a user's model is tested as it is."""
+    """How far the opset can be lowered. None for a user's model, which is tested as it is."""
     onnx_rule: tuple[float, float] | None = field(default=None, repr=False, compare=False)
     """The `rtol` and `atol` of one of ONNX's node tests."""
     computed: tuple[TensorSpec, ...] = field(default=(), repr=False, compare=False)
-    """In a user's model, one of each type and shape that its nodes are known to compute."""
+    """The inner tensors of a user's model, one of each known type and shape, for size limits."""
     graph_digest: str = field(default="", repr=False, compare=False)
-    """Of a file's nodes, inputs and outputs. Training or saving it again doesn't change this."""
+    """A digest of the graph's structure, which training or saving it again doesn't change."""
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        """Of all that may be fed."""
+        """The names of all inputs that may be fed, the overridable ones included."""
         return tuple(spec.name for spec in (*self.inputs, *self.overridable))

@@ -1,4 +1,7 @@
-"""Follows a graph input to the operators that use it."""
+"""Follows a tensor's values through a graph to the operators that use them.
+
+That tells which values are valid for an input: one that reaches a `Gather` holds indices, say.
+"""
 
 import math
 from collections import defaultdict
@@ -12,22 +15,31 @@ import onnx
 from onnx import numpy_helper
 
 from epcheck.model import native
-from epcheck.model.graph import nested_graphs, nested_nodes, spec_of, subgraphs, tensors
+from epcheck.model.domains import Axis, Extent
+from epcheck.model.graph import (
+    graph_inputs,
+    nested_graphs,
+    nested_nodes,
+    spec_of,
+    subgraphs,
+    tensors,
+)
 from epcheck.model.types import Shape, TensorSpec
 
-# Operators that hand on the values of their first operand, or of these operands.
+# Operators whose outputs hold the values of their first operand.
 _REARRANGING = {
     *("Cast", "CastLike", "Compress", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
     *("Identity", "OptionalGetElement", "Pad", "Reshape", "SequenceAt", "Slice", "Split"),
     *("Squeeze", "Tile", "Transpose", "Unsqueeze"),
 }
+# Operators that read only the shape of their operand.
 _SHAPE_ONLY = {"Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike"}
 _SMALL_TENSOR = 1024
 
 
 @dataclass(frozen=True)
 class Use:
-    """Operand `position` of `node` holds an input's values, plus `offset`."""
+    """A use of a tensor: operand `position` of `node` holds its values, plus `offset`."""
 
     node: onnx.NodeProto
     position: int
@@ -38,25 +50,32 @@ class Use:
         return self.node.op_type, self.position
 
     def input(self, position: int) -> str:
+        """The name of the node's operand at `position`, or "" if it has none."""
         return str(self.node.input[position]) if position < len(self.node.input) else ""
 
     def attribute(self, name: str, default: int) -> int:
+        """The value of one of the node's integer attributes."""
         return next((int(a.i) for a in self.node.attribute if a.name == name), default)
 
 
 class UseIndex:
-    """An index of a model's values. It takes the model over, and drops its weights."""
+    """An index of each tensor's producer, consumers, shape and constant value.
+
+    To keep shape inference cheap, the constructor clears the large weights of `proto` in place.
+    """
 
     def __init__(self, proto: onnx.ModelProto) -> None:
         for tensor in tensors(proto):
-            if _count(tensor) > _SMALL_TENSOR:
+            if _element_count(tensor) > _SMALL_TENSOR:
                 for field in ("raw_data", "float_data", "int32_data", "int64_data", "double_data"):
                     tensor.ClearField(field)
+        self.inputs = graph_inputs(proto.graph)[0]
+        """The graph inputs that must be fed."""
         if proto.functions:
             with suppress(native.NativeError):
                 proto = native.inline_functions(proto)
         self._proto = proto
-        self._declared = _shapes(proto.graph)
+        self._declared = _declared_shapes(proto.graph)
         self._constants = {t.name: t for g in nested_graphs(proto.graph) for t in g.initializer}
         self._consumers: dict[str, list[Use]] = defaultdict(list)
         self._producers: dict[str, onnx.NodeProto] = {}
@@ -65,31 +84,31 @@ class UseIndex:
                 if name:
                     self._consumers[name].append(Use(node, position))
             self._producers.update(dict.fromkeys(filter(None, node.output), node))
-            if node.op_type == "Constant" and node.output and (value := _constant(node)):
+            if node.op_type == "Constant" and node.output and (value := _constant_value(node)):
                 self._constants[node.output[0]] = value
 
     def uses(self, name: str) -> Iterator[Use]:
-        """Every use of the values of `name`, through whatever only rearranges or shifts them."""
+        """Yields each use of a tensor, also behind nodes that rearrange it or add a constant."""
         pending: list[tuple[str, float]] = [(name, 0)]
-        seen = {name}
+        visited = {name}
         while pending:
             name, offset = pending.pop()
             for use in self._consumers.get(name, ()):
                 yield Use(use.node, use.position, offset)
-                for onward, shift in self._onward(use):
-                    if onward not in seen:
-                        seen.add(onward)
+                for onward, shift in self._carried_to(use):
+                    if onward not in visited:
+                        visited.add(onward)
                         pending.append((onward, offset + shift))
 
     def influences(self, name: str) -> Iterator[Use]:
-        """Every operand that the values of `name` have any effect on."""
-        pending, seen = [name], {name}
+        """Yields every operand on which the values of a tensor have any effect."""
+        pending, visited = [name], {name}
         while pending:
             for use in self._consumers.get(pending.pop(), ()):
                 yield use
                 if use.node.op_type not in _SHAPE_ONLY:
-                    pending += set(use.node.output) - seen
-                    seen.update(use.node.output)
+                    pending += set(use.node.output) - visited
+                    visited.update(use.node.output)
 
     @cached_property
     def has_subgraphs(self) -> bool:
@@ -108,30 +127,48 @@ class UseIndex:
         return node
 
     def scalar(self, name: str) -> float | None:
-        """The value of `name`, if it is a constant with one element."""
-        if name not in self._constants and (node := self.origin(name)) and node.input:
-            name = node.input[0] if node.op_type in _REARRANGING else name
+        """The value of a tensor, if it is a constant with one element, perhaps rearranged."""
+        if name not in self._constants:
+            node = self.origin(name)
+            if node and node.input and node.op_type in _REARRANGING:
+                name = node.input[0]
         tensor = self._constants.get(name)
-        if tensor is not None and _count(tensor) == 1 and not tensor.external_data:
+        if tensor is not None and _element_count(tensor) == 1 and not tensor.external_data:
             with suppress(ValueError, TypeError, KeyError):
                 return float(numpy_helper.to_array(tensor).item())
         return None
 
     def shape(self, name: str) -> Shape | None:
+        """A tensor's declared shape, else its inferred one."""
         if name in self._constants:
             return tuple(self._constants[name].dims)
-        return self._declared.get(name) or self._inferred.get(name)
+        return self._declared.get(name) or self._inferred_shapes.get(name)
+
+    def extent(self, name: str, axis: int) -> Extent | None:
+        """The size of a tensor's axis, as a number or as an input's axis. None if it is unknown."""
+        shape = self.shape(name)
+        if shape is None or not -len(shape) <= axis < len(shape):
+            return None
+        dim = shape[axis]
+        if isinstance(dim, int):
+            return dim
+        for spec in self.inputs:
+            if spec.name == name:
+                return Axis(name, axis)
+            if dim and spec.shape and dim in spec.shape:
+                return Axis(spec.name, spec.shape.index(dim))
+        return None
 
     @cached_property
-    def _inferred(self) -> dict[str, Shape | None]:
+    def _inferred_shapes(self) -> dict[str, Shape | None]:
         try:
-            return _shapes(native.infer_shapes(self._proto, data_prop=True).graph)
+            return _declared_shapes(native.infer_shapes(self._proto, data_prop=True).graph)
         except native.NativeError:
             return {}
 
     @cached_property
     def computed(self) -> dict[str, TensorSpec]:
-        """The top graph's tensors, as far as they follow from its inputs and constants.
+        """The types and shapes of the top graph's tensors, inferred from inputs and constants.
 
         Declared shapes are left out, since exporters get them wrong.
         """
@@ -139,15 +176,15 @@ class UseIndex:
         proto.CopyFrom(self._proto)
         proto.graph.ClearField("value_info")
         proto.graph.ClearField("output")
-        # Following values can take memory in proportion to a vector's length.
+        # Data propagation takes memory in proportion to a vector's length, and so may fail.
         for data_prop in True, False:
             with suppress(native.NativeError):
                 values = native.infer_shapes(proto, data_prop).graph.value_info
                 return {value.name: spec_of(value) for value in values}
         return {}
 
-    def _onward(self, use: Use) -> list[tuple[str, float]]:
-        """The values that hold this operand's numbers, and what is added on the way."""
+    def _carried_to(self, use: Use) -> list[tuple[str, float]]:
+        """The tensors that take on this operand's values, each with the constant that is added."""
         op, position = use.operand
         shift: float | None = None
         if op in ("Loop", "Scan") and (op == "Scan" or position > 0):
@@ -164,16 +201,16 @@ class UseIndex:
         return [(name, shift) for name in use.node.output]
 
 
-def _count(tensor: onnx.TensorProto) -> int:
+def _element_count(tensor: onnx.TensorProto) -> int:
     return math.prod(tensor.dims)
 
 
-def _shapes(graph: onnx.GraphProto) -> dict[str, Shape | None]:
+def _declared_shapes(graph: onnx.GraphProto) -> dict[str, Shape | None]:
     values = (v for g in nested_graphs(graph) for v in (*g.value_info, *g.output, *g.input))
     return {value.name: spec_of(value).shape for value in values}
 
 
-def _constant(node: onnx.NodeProto) -> onnx.TensorProto | None:
+def _constant_value(node: onnx.NodeProto) -> onnx.TensorProto | None:
     for attribute in node.attribute:
         if attribute.name == "value":
             tensor: onnx.TensorProto = attribute.t
