@@ -11,52 +11,61 @@ MOST_DEPTH = 3
 
 
 def random_graph(seed):
-    return _Writer(seed).model()
+    """The model for a seed, in ONNX's text format."""
+    return _GraphWriter(seed).model()
 
 
-class _Writer:
+class _GraphWriter:
+    """Writes one random model.
+
+    Each method that takes `out` returns the lines that compute that tensor from `visible` ones.
+    """
+
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.named = self.random.random() < 0.3
-        self.count = 0
-        self.nodes = 0
+        self.names_nodes = self.random.random() < 0.3
+        self.tensor_count = 0
+        self.node_count = 0
 
     def model(self):
-        body, made = self.block(["x", "u"], 0, self.random.randint(3, 9))
-        outputs = dict.fromkeys([made[-1], self.random.choice(made)])
+        body, written = self.block(["x", "u"], 0, self.random.randint(3, 9))
+        outputs = dict.fromkeys([written[-1], self.random.choice(written)])
         return f"""{HEADER} g ({TENSOR} x, {TENSOR} u, bool go, int64 trips, float[2] sizes)
             => ({", ".join(f"{TENSOR} {name}" for name in outputs)})
             <float[4] w = {{1, 2, 3, 4}}, float[4] k = {{5, 6, 7, 8}}, int64[1] first = {{0}}>
             {{ {body} }}"""
 
-    def fresh(self):
-        self.count += 1
-        return f"t{self.count}"
+    def new_name(self):
+        self.tensor_count += 1
+        return f"t{self.tensor_count}"
 
     def block(self, visible, depth, length):
-        lines, made = [], []
+        """Returns the text of `length` random computations, and the tensors that they write."""
+        lines, written = [], []
         for _ in range(length):
-            makers = [self.plain] * 6 + [self.through_shapes] * 2
+            writers = [self.one_node] * 6 + [self.shape_arithmetic] * 2
             if depth < MOST_DEPTH and self.random.random() < 0.6:
-                makers += [self.branch, self.loop, self.scan]
-            chosen = self.random.choice(makers)
-            made.append(self.fresh())
-            for line in chosen(made[-1], visible + made[:-1], depth):
-                self.nodes += 1
-                lines.append(f"[n{self.nodes}] {line}" if self.named else line)
-        return "\n".join(lines), made
+                writers += [self.branch, self.loop, self.scan]
+            chosen = self.random.choice(writers)
+            written.append(self.new_name())
+            for line in chosen(written[-1], visible + written[:-1], depth):
+                self.node_count += 1
+                lines.append(f"[n{self.node_count}] {line}" if self.names_nodes else line)
+        return "\n".join(lines), written
 
     def pick(self, visible):
+        """Chooses a tensor to read, most often a recent one."""
         return self.random.choice(visible[-3:] if self.random.random() < 0.6 else visible)
 
-    def plain(self, out, visible, depth):
+    def one_node(self, out, visible, depth):
         call = self.random.choice(self.random.choice([ON_CPU, ON_DEVICE, ON_DEVICE]))
         others = [self.random.choice([self.pick(visible), "w", "k"]) for _ in range(2)]
         return [f"{out} = {call.format(self.pick(visible), *others)}"]
 
-    def through_shapes(self, out, visible, depth):
+    def shape_arithmetic(self, out, visible, depth):
+        """Computes with a shape, which ONNX Runtime keeps on the host."""
         a, b = self.pick(visible), self.pick(visible)
-        s, n, f = self.fresh(), self.fresh(), self.fresh()
+        s, n, f = self.new_name(), self.new_name(), self.new_name()
         shape = f"{s} = Shape({a})"
         batch_size = [f"{n} = Gather({s}, first)", f"{f} = Cast<to = 1>({n})"]
         return self.random.choice(
@@ -69,29 +78,30 @@ class _Writer:
         )
 
     def subgraph(self, visible, depth):
-        body, made = self.block(visible, depth + 1, self.random.randint(1, 3))
-        return f"{TENSOR} {made[-1]}", body
+        """Returns the declaration of a subgraph's output, and the text of its nodes."""
+        body, written = self.block(visible, depth + 1, self.random.randint(1, 3))
+        return f"{TENSOR} {written[-1]}", body
 
     def branch(self, out, visible, depth):
         lines, condition = [], "go"
         if self.random.random() < 0.4:
-            top, low, condition = self.fresh(), self.fresh(), self.fresh()
+            top, low, condition = self.new_name(), self.new_name(), self.new_name()
             lines = [
                 f"{top} = ReduceMax<keepdims = 0>({self.pick(visible)})",
                 f"{low} = ReduceMin<keepdims = 0>({self.pick(visible)})",
                 f"{condition} = Greater({top}, {low})",
             ]
         # The two branches may use the same names.
-        start = self.count
+        start = self.tensor_count
         then = self.subgraph(visible, depth)
-        end, self.count = self.count, self.random.choice([start, self.count])
-        other = self.subgraph(visible, depth)
-        self.count = max(end, self.count)
+        end, self.tensor_count = self.tensor_count, self.random.choice([start, self.tensor_count])
+        otherwise = self.subgraph(visible, depth)
+        self.tensor_count = max(end, self.tensor_count)
         branches = "then_branch = a () => ({}) {{ {} }}, else_branch = b () => ({}) {{ {} }}"
-        return [*lines, f"{out} = If({condition}) <{branches.format(*then, *other)}>"]
+        return [*lines, f"{out} = If({condition}) <{branches.format(*then, *otherwise)}>"]
 
     def loop(self, out, visible, depth):
-        i, more, again, last = (self.fresh() for _ in range(4))
+        i, more, again, last = (self.new_name() for _ in range(4))
         output, body = self.subgraph([*visible, last], depth)
         return [
             f"""{out} = Loop(trips, go, {self.pick(visible)}) <body = step
@@ -100,7 +110,7 @@ class _Writer:
         ]
 
     def scan(self, out, visible, depth):
-        last, row = self.fresh(), self.fresh()
+        last, row = self.new_name(), self.new_name()
         output, body = self.subgraph([*visible, last], depth)
         return [
             f"""{out} = Scan({self.pick(visible)}, {self.pick(visible)}) <num_scan_inputs = 1,

@@ -1,4 +1,4 @@
-"""Verdicts from observations, with no provider."""
+"""The verdicts on hand-made session records, and what is read from hand-made logs."""
 
 from dataclasses import replace
 
@@ -21,36 +21,39 @@ from epcheck.records.observations import (
 )
 
 ACME = "AcmeExecutionProvider"
-TRIAL = SessionRecord(
+RECORD = SessionRecord(
     ACME, False, CallRecord(1), placement=Placement({ACME: 1}), copies=Copies(1, 2)
 )
 STEPS = [Step({}, {"N": 1}), Step({}, {"N": 2})]
 
 
-def built(*counts, written=None):
+def with_builds(*counts, written=None):
+    """A record with so many builds at creation and in each run, and engine files `written`."""
     stages = [
         CallRecord(9, (Build("engine", 2.0),) * count, None if written is None else written[index])
         for index, count in enumerate(counts)
     ]
-    return replace(TRIAL, load=stages[0], runs=tuple(stages[1:]))
+    return replace(RECORD, load=stages[0], runs=tuple(stages[1:]))
 
 
 def test_builds_are_counted_and_timed():
     metrics = rebuilds.judge(
-        rebuilds.RebuildsObservation(None, STEPS, built(0, 1, 1), None)
+        rebuilds.RebuildsObservation(None, STEPS, with_builds(0, 1, 1), None)
     ).metrics
     assert (metrics["builds"], metrics["build_seconds"]) == ([0, 1, 1], [0, 2, 2])
     assert metrics["dims"] == {"N": [1, 2]}
 
 
-@pytest.mark.parametrize("record", [built(0, 0, 0), built(0, 1, 0, written=[0, 1, 1])])
+@pytest.mark.parametrize("record", [with_builds(0, 0, 0), with_builds(0, 1, 0, written=[0, 1, 1])])
 def test_lost_evidence_of_builds_is_never_a_count(record):
     verdict = rebuilds.judge(rebuilds.RebuildsObservation(None, STEPS, record, 0))
     assert (verdict.status, verdict.metrics["builds"]) == ("inconclusive", None)
 
 
 def test_stalls_are_only_suspected():
-    record = replace(TRIAL, runs=(CallRecord(2.0), CallRecord(0.012)), steady_seconds=(0.01, 0.001))
+    record = replace(
+        RECORD, runs=(CallRecord(2.0), CallRecord(0.012)), steady_seconds=(0.01, 0.001)
+    )
     verdict = rebuilds.judge(rebuilds.RebuildsObservation(None, STEPS, record, 0))
     assert (verdict.status, verdict.metrics["builds"]) == ("inconclusive", None)
     assert [stall["step"] for stall in verdict.metrics["suspected_stalls"]] == [0]
@@ -69,7 +72,7 @@ def test_stalls_are_only_suspected():
 )
 def test_a_pass_needs_evidence(change, status):
     assert (
-        memcpy.judge(memcpy.MemcpyObservation(replace(TRIAL, **change), budget=3)).status == status
+        memcpy.judge(memcpy.MemcpyObservation(replace(RECORD, **change), budget=3)).status == status
     )
 
 
@@ -83,12 +86,15 @@ def test_a_pass_needs_evidence(change, status):
         (WorkerFailure("crash", "run", "gone", "SIGSEGV"), DriverActivity(), "not_run"),
     ],
 )
-def test_stand_ins_faults_are_not_the_providers(failure, driver, status):
-    assert verdicts.of_failure(replace(TRIAL, dry=True, driver=(driver,)), failure).status == status
-    assert verdicts.of_failure(TRIAL, failure).status == "fail"
+def test_dry_drivers_faults_are_not_the_providers(failure, driver, status):
+    assert (
+        verdicts.of_failure(replace(RECORD, dry=True, driver=(driver,)), failure).status == status
+    )
+    assert verdicts.of_failure(RECORD, failure).status == "fail"
 
 
 def log(*messages):
+    """A verbose log with these pairs of source file and message."""
     return "".join(
         f"2026-01-01 00:00:00.000000001 [V:onnxruntime:, {source}:1 f] {text}\n"
         for source, text in messages

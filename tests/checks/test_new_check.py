@@ -8,6 +8,7 @@ from small_models import RIGHT, write
 
 import epcheck as package
 from epcheck import shipped
+from epcheck.checks.registry import model_checks
 
 TOY = {
     "__init__.py": '"""`toy`: does the session have few enough nodes?"""',
@@ -57,6 +58,12 @@ def with_toy(epcheck):
     line = '        Check("isolation"),\n'
     registry.write_text(registry.read_text().replace(line, f'{line}        Check("toy"),\n'))
     epcheck.env["PYTHONPATH"] = str(copy / "harness")
+
+
+@pytest.mark.parametrize("name", [check.name for check in model_checks()])
+def test_each_checks_folder_has_the_standard_modules(name):
+    folder = Path(package.__file__).parent / "checks" / name
+    assert {"observe.py", "judge.py", "metrics.py"} <= {path.name for path in folder.iterdir()}
 
 
 def test_toy_check_shows_in_the_terminal_the_page_and_the_json(epcheck, with_toy):

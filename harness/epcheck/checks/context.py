@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from epcheck.checks import operator_placement, verdicts
+from epcheck.checks.metrics import SessionMetrics
 from epcheck.checks.outcomes import ModelFailure, PendingResult, stop
 from epcheck.checks.session_failures import verdict_on_failure
 from epcheck.errors import InputError
@@ -172,7 +173,8 @@ class CheckContext:
             cached.reported_by = cached.reported_by or check
             if cached.reported_by != check:
                 text = f"the session failed: see {cached.reported_by}"
-                verdict = Verdict("not_run", text, metrics={"failed_in": cached.reported_by})
+                metrics = SessionMetrics(failed_in=cached.reported_by)
+                verdict = Verdict("not_run", text, metrics=metrics.as_dict())
         self.pending.add(self.keep_for_blame(cached, depth, verdict))
         return None
 
@@ -198,7 +200,7 @@ class CheckContext:
         """Records where each operator ran, from which coverage is counted."""
         model, record, pending = cached.model, cached.record, self.pending
         pending.used_target = True
-        pending.subject_on_cpu = operator_placement.only_neighbours_taken(model, record)
+        pending.subject_on_cpu = operator_placement.why_subject_is_untested(model, record)
         # A dry target has no parity, so its placement comes from any check.
         if check == "parity" or self.dry:
             pending.metrics |= operator_placement.operator_metrics(model, record)

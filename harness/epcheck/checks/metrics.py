@@ -1,14 +1,17 @@
-"""The base class of the typed metrics that the checks write to results.json."""
+"""The base class of the typed metrics in results.json, and the metrics that all checks share."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pydantic
 
 from epcheck.records.results import Verdict
+
+OperatorPlace = Literal["provider", "split", "cpu", "gone"]
+"""`split` is on both the provider and the CPU. `gone` is folded or fused before placement."""
 
 
 class Metrics(pydantic.BaseModel):
@@ -32,8 +35,36 @@ class Metrics(pydantic.BaseModel):
             return cls.model_validate({key: metrics[key] for key in metrics.keys() - invalid})
 
     def as_dict(self) -> dict[str, Any]:
+        """The fields that were set, as plain data."""
         return self.model_dump(exclude_unset=True)
 
     def added_to(self, verdict: Verdict) -> Verdict:
         """The verdict, with these metrics laid over its own."""
         return replace(verdict, metrics=verdict.metrics | self.as_dict())
+
+
+class SessionMetrics(Metrics):
+    """How a session failed and where its nodes ran, which any check may record."""
+
+    error: str | None = None
+    phase: str | None = None
+    step: int | None = None
+    """The run that failed. None for the session's creation or teardown."""
+    signal: str | None = None
+    log_tail: str | None = None
+    logged: list[str] | None = None
+    """What the log adds to an error's message."""
+    failed_in: str | None = None
+    """The check that reports the failure of the shared session."""
+    nodes: dict[str, int] | None = None
+    """The number of nodes on each provider. A compiled partition is one node."""
+    cpu_ops: dict[str, int] | None = None
+    """The number of nodes of each operator that were left to the CPU."""
+    taken: dict[str, dict[str, int]] | None = None
+    """For each member of a stack, the number of nodes of each operator that it took."""
+    operators: dict[str, OperatorPlace | None] | None = None
+    """Where each operator ran, by a key such as "Add 14 float". None where that isn't known."""
+    subjects: tuple[str, ...] = ()
+    """The operators that a suite's case tests, if it has others too."""
+    settings: Mapping[str, str] | None = None
+    """By output, how the node of a suite's case is set up."""

@@ -1,62 +1,72 @@
-"""Where each operator of a model ran, which is what coverage is counted from."""
+"""Works out where each operator of a model ran. Operator coverage is counted from that.
+
+A suite's case tests one or more operators, its *subjects*. Its other nodes are their *neighbours*.
+"""
 
 from typing import Any
 
+from epcheck.checks.metrics import OperatorPlace, SessionMetrics
 from epcheck.model.types import Model
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Placement, SessionRecord
 
 
 def operator_metrics(model: Model, record: SessionRecord | None = None) -> dict[str, Any]:
-    """`operators` maps "Add 14 float" to `provider`, `split`, `cpu`, `gone`, or null if unknown."""
-    placement = record.placement if record else None
+    """The metrics for coverage. Without a record, each operator's place is unknown."""
     places = {
-        f"{name} {opset} {dtype}": _place(name, model, record, placement)
-        if record and placement
-        else None
+        f"{name} {opset} {dtype}": _place(name, model, record) if record else None
         for name, opset, dtype in model.operators
     }
-    named = model.subjects and len(places) > 1
-    about = {"subjects": model.subjects if named else (), "settings": model.settings}
-    return {"operators": places} | {name: value for name, value in about.items() if value}
+    metrics = SessionMetrics(operators=places)
+    if model.subjects and len(places) > 1:
+        metrics.subjects = model.subjects
+    if model.settings:
+        metrics.settings = model.settings
+    return metrics.as_dict()
 
 
-def only_neighbours_taken(model: Model, record: SessionRecord) -> str | None:
-    """Why a suite's case proves nothing of the operator that it tests, though the provider ran."""
+def why_subject_is_untested(model: Model, record: SessionRecord) -> str | None:
+    """A message, if the provider took nodes of a suite's case but left its subjects to the CPU."""
     placement = record.placement
     if not (model.subjects and placement) or record.fell_back:
         return None
-    on_cpu = all(_place(name, model, record, placement) == "cpu" for name in model.subjects)
-    if not (on_cpu or _became_cpu_nodes(model, placement)):
+    on_cpu = all(_place(name, model, record) == "cpu" for name in model.subjects)
+    if not (on_cpu or _subject_became_cpu_nodes(model, placement)):
         return None
     subjects = " and ".join(model.subjects)
     return f"{record.provider} took only the neighbours of {subjects}, which ran on the CPU"
 
 
-def _became_cpu_nodes(model: Model, placement: Placement) -> bool:
-    """Whether the subject was expanded or fused into other operators, which only the CPU took."""
+def _subject_became_cpu_nodes(model: Model, placement: Placement) -> bool:
+    """True if the subject was expanded or fused into other operators, which only the CPU took."""
     if placement.taken is None or CPU not in placement.taken:
         return False
     neighbours = set(model.ops) - {name.rpartition(".")[2] for name in model.subjects}
-    by_others = {op for name, ops in placement.taken.items() if name != CPU for op in ops}
-    return (
-        bool(by_others) and by_others <= neighbours and not set(placement.taken[CPU]) <= neighbours
-    )
+    on_cpu = set(placement.taken[CPU])
+    off_cpu = {op for name, ops in placement.taken.items() if name != CPU for op in ops}
+    return bool(off_cpu) and off_cpu <= neighbours and not on_cpu <= neighbours
 
 
-def _place(name: str, model: Model, record: SessionRecord, placement: Placement) -> str:
+def _place(name: str, model: Model, record: SessionRecord) -> OperatorPlace | None:
+    """Where the nodes of one operator ran. `name` may begin with a domain."""
+    placement = record.placement
+    if placement is None:
+        return None
     if record.provider == CPU:
         return "provider"
     op_type = name.rpartition(".")[2]
-    whole = "cpu" if record.fell_back else "split" if placement.nodes.get(CPU) else "provider"
+    graph_place: OperatorPlace = "split" if placement.nodes.get(CPU) else "provider"
+    if record.fell_back:
+        graph_place = "cpu"
     if placement.taken is None:
-        # Only the CPU's nodes are named, and those after its fusions.
-        return "cpu" if op_type in placement.ops.get(CPU, ()) else whole
-    takers = {provider for provider, ops in placement.taken.items() if op_type in ops}
-    if not takers:
-        # Folded, fused or expanded before any provider saw it. Only a subject is sure to have
-        # become the nodes that did run.
-        return whole if name in model.subjects or len(model.operators) == 1 else "gone"
-    if record.fell_back:  # it may be given a node that is then folded away
+        # This release names only the CPU's nodes, and only after it has fused them.
+        return "cpu" if op_type in placement.ops.get(CPU, ()) else graph_place
+    providers = {provider for provider, ops in placement.taken.items() if op_type in ops}
+    if not providers:
+        # The operator was folded, fused or expanded before any provider saw it. Only a subject is
+        # sure to have become the nodes that did run.
+        return graph_place if name in model.subjects or len(model.operators) == 1 else "gone"
+    # A provider that ran nothing may still have been given a node that was then folded away.
+    if record.fell_back or providers == {CPU}:
         return "cpu"
-    return "provider" if CPU not in takers else "split" if len(takers) > 1 else "cpu"
+    return "split" if CPU in providers else "provider"

@@ -108,6 +108,7 @@ class PendingResult:
         self.verdicts.append(verdict)
 
     def add_ops(self, model: Model) -> None:
+        """Records the model's operator types for the result."""
         self.ops.update(dict.fromkeys(model.ops))
 
     def conclusion(self) -> Verdict:

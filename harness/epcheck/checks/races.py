@@ -1,4 +1,7 @@
-"""A race's verdict. Attempts can show a fault, never its absence."""
+"""Combines the attempts at provoking a race between threads into one verdict.
+
+Attempts can show a fault but never its absence, so a pass says only that none was seen.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,25 +10,33 @@ from typing import Any
 
 from epcheck.records.results import Kind, Verdict
 
-_GRAVEST_FIRST: tuple[Kind, ...] = ("crash", "timeout", "error", "mismatch", "budget", "invariant")
+_WORST_FIRST: tuple[Kind, ...] = ("crash", "timeout", "error", "mismatch", "budget", "invariant")
 
 
 def judge(outcomes: Sequence[Verdict], seed: int) -> Verdict:
-    """Of attempts with the seeds `seed`, `seed + 1`, ... One that was not run doesn't count."""
-    failed = {seed + at: each for at, each in enumerate(outcomes) if each.status == "fail"}
-    unmade = [each for each in outcomes if each.status not in ("pass", "fail")]
-    made = len(outcomes) - len(unmade)
-    metrics: dict[str, Any] = {"attempts": made, "failures": len(failed), "seed": seed}
-    tally = f"{len(failed)} of {made} attempt{'' if made == 1 else 's'} failed (seed {seed})"
-    if failed:
-        kinds = Counter(each.kind for each in failed.values())
-        which = min(failed, key=lambda at: _GRAVEST_FIRST.index(failed[at].kind or "invariant"))
-        shown = failed[which]
-        metrics |= {"failures_by_kind": dict(kinds), "failing_seeds": list(failed)}
-        text = f"{tally}; with seed {which}: {shown.message}"
+    """The worst of the attempts' verdicts, whose seeds were `seed`, `seed + 1` and so on.
+
+    An attempt that neither passed nor failed is not counted, and prevents a pass.
+    """
+    failures = {
+        attempt_seed: outcome
+        for attempt_seed, outcome in enumerate(outcomes, start=seed)
+        if outcome.status == "fail"
+    }
+    undecided = [outcome for outcome in outcomes if outcome.status not in ("pass", "fail")]
+    count = len(outcomes) - len(undecided)
+    metrics: dict[str, Any] = {"attempts": count, "failures": len(failures), "seed": seed}
+    tally = f"{len(failures)} of {count} attempt{'' if count == 1 else 's'} failed (seed {seed})"
+    if failures:
+        kinds = Counter(failure.kind for failure in failures.values())
+        worst_seed, worst = min(
+            failures.items(), key=lambda item: _WORST_FIRST.index(item[1].kind or "invariant")
+        )
+        metrics |= {"failures_by_kind": dict(kinds), "failing_seeds": list(failures)}
+        text = f"{tally}; with seed {worst_seed}: {worst.message}"
         if len(kinds) > 1:
-            text += "\nby kind: " + ", ".join(f"{count} {kind}" for kind, count in kinds.items())
-        return replace(shown, message=text, metrics=shown.metrics | metrics)
-    if unmade:
-        return replace(unmade[0], metrics=unmade[0].metrics | metrics)
+            text += "\nby kind: " + ", ".join(f"{number} {kind}" for kind, number in kinds.items())
+        return replace(worst, message=text, metrics=worst.metrics | metrics)
+    if undecided:
+        return replace(undecided[0], metrics=undecided[0].metrics | metrics)
     return Verdict("pass", f"not seen: {tally}", metrics=metrics)

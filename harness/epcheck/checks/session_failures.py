@@ -26,6 +26,7 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def says_out_of_memory(message: str) -> bool:
+    """True if an error from ONNX Runtime or a driver is about a lack of memory."""
     return _OUT_OF_MEMORY.search(message) is not None
 
 

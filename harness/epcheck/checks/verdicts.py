@@ -1,40 +1,73 @@
-"""Verdicts that every check shares: trouble, fallback, and a session that can't be placed."""
+"""The verdicts that every check shares: on a failed session, and on a fallback to the CPU."""
 
 import re
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from epcheck.checks import load_advice
+from epcheck.checks.metrics import SessionMetrics
 from epcheck.dry import FAULT_MARK
 from epcheck.processes.native_log import without_source_locations
+from epcheck.providers.tensorrt import TENSORRT
 from epcheck.records.messages import CPU
-from epcheck.records.observations import SessionRecord, WorkerFailure
+from epcheck.records.observations import Placement, SessionRecord, WorkerFailure
 from epcheck.records.results import Verdict
 
 SEEN_DRY = " (seen on the dry driver)"
+"""Ends the message of a failure on a dry target."""
+
 _MISSING_LOCALE = re.compile(r"Failed to construct locale with name:([^:\s]+)")
-# The case has a name already, and a scratch file's differs from run to run.
-_FILE_NAMED = re.compile(r"Load model from .*?[0-9a-f]{32}\.onnx failed:")
+# The case has a name already, and a scratch file's name differs from run to run.
+_SCRATCH_FILE = re.compile(r"Load model from .*?[0-9a-f]{32}\.onnx failed:")
+# What to do about each error that TensorRT's provider raises on a valid model, while it rebuilds
+# the graph for its parser.
+_TENSORRT_LOAD_CURES = {
+    r"TensorRT input: .* has no shape specified": (
+        "TensorRT leaves some nodes to another provider, and needs the shapes where they meet: "
+        "python -m onnxruntime.tools.symbolic_shape_infer --auto_merge --input IN --output OUT "
+        "(needs sympy), or declare that tensor's shape in value_info"
+    ),
+    r"must be topologically sorted|must be either specified in graph inputs": (
+        "the provider breaks this model's subgraphs as it rebuilds them; remove the control "
+        "flow, or run the model on CUDA"
+    ),
+    r"Failed to find kernel for .*ep:'Tensorrt": (
+        "the provider keeps the nodes of a subgraph but not their If, Loop or Scan; exclude "
+        "neither that nor an operator inside it, or run the model on CUDA"
+    ),
+    r"TRTKernel_\S+ is not a registered function": (
+        "an operator with no kernel, such as Mish or SequenceMap, is expanded after the "
+        "provider has taken its neighbours; expand it beforehand, with "
+        "onnx.inliner.inline_selected_functions(..., inline_schema_functions=True)"
+    ),
+    r"Fatal error: \S+ is not a registered function": (
+        "if that is a function of the model's own, the provider has lost it: inline it with "
+        "onnx.inliner.inline_local_functions"
+    ),
+}
 
 
 def failed_verdict(failure: WorkerFailure) -> Verdict:
+    """A `fail` for the failure, without asking whose fault it is."""
     where = failure.phase if failure.step is None else f"run {failure.step}"
-    metrics: dict[str, Any] = {
-        "error": error_text(failure),
-        "phase": failure.phase,
-        "step": failure.step,
-        "signal": failure.signal,
-        "log_tail": failure.log_tail,
-    }
+    metrics = SessionMetrics(
+        error=error_text(failure),
+        phase=failure.phase,
+        step=failure.step,
+        signal=failure.signal,
+        log_tail=failure.log_tail,
+    )
     if failure.logged:
-        metrics["logged"] = list(failure.logged)
-    return Verdict("fail", f"in {where}: {error_text(failure)}", failure.kind, "unknown", metrics)
+        metrics.logged = list(failure.logged)
+    text = f"in {where}: {metrics.error}"
+    return Verdict("fail", text, failure.kind, "unknown", metrics.as_dict())
 
 
 def error_text(failure: WorkerFailure) -> str:
     """The failure's message without source locations, unless it is a traceback from a call."""
-    return failure.message if failure.phase == "call" else _tidy(failure.message)
+    if failure.phase == "call":
+        return failure.message
+    return _SCRATCH_FILE.sub("", without_source_locations(failure.message))
 
 
 def run_named(step: int, line: int | None) -> str:
@@ -42,29 +75,30 @@ def run_named(step: int, line: int | None) -> str:
     return f"run {step} (line {line} of the log)" if line else f"run {step}"
 
 
-def _tidy(message: str) -> str:
-    return _FILE_NAMED.sub("", without_source_locations(message))
-
-
 def of_failure(record: SessionRecord, failure: WorkerFailure) -> Verdict:
-    verdict = _of_failure(record, failure)
-    if failure.phase != "load" or verdict.status == "not_run":
-        return verdict
-    cure = load_advice.line_for(record.provider, failure.message)
-    return replace(verdict, message=verdict.message + cure)
+    """The verdict on a failed session, with a cure where one is known.
+
+    A clean refusal is `unsupported`. A fault of the machine or of the dry driver is `not_run`.
+    """
+    verdict = _classify(record, failure)
+    if record.provider == TENSORRT and failure.phase == "load" and verdict.status != "not_run":
+        for pattern, cure in _TENSORRT_LOAD_CURES.items():
+            if re.search(pattern, failure.message):
+                return replace(verdict, message=f"{verdict.message}\ncure: {cure}")
+    return verdict
 
 
-def _of_failure(record: SessionRecord, failure: WorkerFailure) -> Verdict:
-    failed = failed_verdict(failure)
+def _classify(record: SessionRecord, failure: WorkerFailure) -> Verdict:
     if failure.is_clean_refusal:
-        return Verdict("unsupported", _tidy(failure.message))
+        return Verdict("unsupported", error_text(failure))
     if failure.kind == "error" and (locale := _MISSING_LOCALE.search(failure.message)):
         text = f"this machine lacks the locale {locale[1]}; install it"
-        return Verdict("not_run", text, metrics={"phase": failure.phase})
+        return Verdict("not_run", text, metrics=SessionMetrics(phase=failure.phase).as_dict())
+    failed = failed_verdict(failure)
     if not record.dry:
         return failed
-    if excuse := _stand_in_at_fault(record, failure):
-        return Verdict("not_run", f"{excuse} ({failed.message})", metrics=failed.metrics)
+    if why := _why_dry_driver_may_be_at_fault(record, failure):
+        return Verdict("not_run", f"{why} ({failed.message})", metrics=failed.metrics)
     if failure.kind == "timeout":
         text = f"{failed.message} (the dry driver's time, which says nothing of the provider's)"
         return replace(failed, message=text)
@@ -72,7 +106,7 @@ def _of_failure(record: SessionRecord, failure: WorkerFailure) -> Verdict:
 
 
 def stand_in_limit(record: SessionRecord, failure: WorkerFailure) -> str | None:
-    """What the dry driver has owned up to."""
+    """A message, if the dry driver has reported a limit or a fault of its own."""
     limits = [limit for activity in record.driver for limit in activity.limits]
     if limits:
         return f"beyond the dry driver: {limits[-1]}"
@@ -81,7 +115,7 @@ def stand_in_limit(record: SessionRecord, failure: WorkerFailure) -> str | None:
     return None
 
 
-def _stand_in_at_fault(record: SessionRecord, failure: WorkerFailure) -> str | None:
+def _why_dry_driver_may_be_at_fault(record: SessionRecord, failure: WorkerFailure) -> str | None:
     if limit := stand_in_limit(record, failure):
         return limit
     if failure.kind == "crash":
@@ -91,50 +125,59 @@ def _stand_in_at_fault(record: SessionRecord, failure: WorkerFailure) -> str | N
     return None
 
 
-def placement_metrics(record: SessionRecord) -> dict[str, Any]:
-    if record.placement is None:
-        return {}
-    on_cpu = () if record.provider == CPU else record.placement.ops.get(CPU, ())
-    metrics = {"nodes": record.placement.nodes, "cpu_ops": dict(Counter(on_cpu))}
-    if record.stack and record.placement.taken is not None:
-        taken = dict.fromkeys(record.stack, ()) | record.placement.taken
-        return metrics | {"taken": {name: dict(Counter(ops)) for name, ops in taken.items()}}
+def unless_provider_ran(record: SessionRecord, verdict: Verdict) -> Verdict:
+    """Adds the nodes' placement to a verdict, and keeps a pass only if the provider took a node.
+
+    A pass becomes `fallback` if the provider took none, and `inconclusive` if that isn't known.
+    """
+    placement = record.placement
+    if placement is None:
+        if verdict.status == "pass":
+            return lost_evidence("the log doesn't say where the nodes were placed", verdict.metrics)
+        return verdict
+    verdict = _placement_metrics(record, placement).added_to(verdict)
+    if verdict.status != "fail" and record.fell_back:
+        others = " and ".join(placement.nodes) or "constant folding"
+        idle = " and ".join(name for name in record.stack if name != CPU) or record.provider
+        text = f"{idle} took no node: {others} did the work"
+        if record.logged:
+            text += f"; it logged: {record.logged[0]}"
+        if verdict.status == "pass":
+            return Verdict("fallback", text, metrics=verdict.metrics)
+        return Verdict(verdict.status, f"{verdict.message}; {text}", metrics=verdict.metrics)
+    if record.stack and verdict.message:
+        nodes = dict.fromkeys(record.stack, 0) | placement.nodes
+        shares = ", ".join(f"{short_name(name)} {count}" for name, count in nodes.items())
+        suffix = f"\nnodes: {shares}" if "\n" in verdict.message else f" (nodes: {shares})"
+        return replace(verdict, message=verdict.message + suffix)
+    return verdict
+
+
+def _placement_metrics(record: SessionRecord, placement: Placement) -> SessionMetrics:
+    on_cpu = () if record.provider == CPU else placement.ops.get(CPU, ())
+    metrics = SessionMetrics(nodes=placement.nodes, cpu_ops=dict(Counter(on_cpu)))
+    if record.stack and placement.taken is not None:
+        taken = dict.fromkeys(record.stack, ()) | placement.taken
+        metrics.taken = {name: dict(Counter(ops)) for name, ops in taken.items()}
     return metrics
 
 
-def unless_provider_ran(record: SessionRecord, verdict: Verdict) -> Verdict:
-    """A pass must prove that the provider ran the model."""
-    metrics = verdict.metrics | placement_metrics(record)
-    if verdict.status != "fail" and record.placement and record.fell_back:
-        others = " and ".join(record.placement.nodes) or "constant folding"
-        idle = " and ".join(name for name in record.stack if name != CPU) or record.provider
-        text = f"{idle} took no node: {others} did the work"
-        text += f"; it logged: {record.logged[0]}" if record.logged else ""
-        if verdict.status == "pass":
-            return Verdict("fallback", text, metrics=metrics)
-        return Verdict(verdict.status, f"{verdict.message}; {text}", metrics=metrics)
-    if verdict.status == "pass" and record.placement is None:
-        return lost_evidence("the log doesn't say where the nodes were placed", metrics)
-    if record.stack and record.placement and verdict.message:
-        nodes = dict.fromkeys(record.stack, 0) | record.placement.nodes
-        shares = ", ".join(f"{short_name(name)} {count}" for name, count in nodes.items())
-        first, *rest = verdict.message.split("\n")
-        lines = [first, *rest, f"nodes: {shares}"] if rest else [f"{first} (nodes: {shares})"]
-        verdict = replace(verdict, message="\n".join(lines))
-    return replace(verdict, metrics=metrics)
-
-
 def with_remark(verdict: Verdict, remark: str) -> Verdict:
-    """A failure's first line is its symptom, so there it gets a line of its own."""
+    """Appends a remark to the verdict's message.
+
+    A failure's first line is its symptom, so there the remark gets a line of its own.
+    """
     if not remark:
         return verdict
-    apart = "\n" if verdict.status == "fail" or "\n" in verdict.message else "; "
-    return replace(verdict, message=f"{verdict.message}{apart}{remark}")
+    separator = "\n" if verdict.status == "fail" or "\n" in verdict.message else "; "
+    return replace(verdict, message=f"{verdict.message}{separator}{remark}")
 
 
 def short_name(provider: str) -> str:
+    """A provider's name as messages show it, such as `CUDA`."""
     return provider.removesuffix("ExecutionProvider")
 
 
 def lost_evidence(what: str, metrics: dict[str, Any]) -> Verdict:
+    """The `inconclusive` verdict for a session whose log lacks what the check needs."""
     return Verdict("inconclusive", f"lost evidence: {what}", metrics=metrics)

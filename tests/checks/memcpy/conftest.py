@@ -1,3 +1,5 @@
+"""The run context that the tests of the `memcpy` check share."""
+
 from contextlib import closing
 
 import pytest
@@ -8,7 +10,7 @@ CONFIG = '[targets.tensorrt-dry]\noptions = { trt_op_types_to_exclude = "Neg,Har
 
 
 @pytest.fixture(scope="session")
-def copies_run_context(tmp_path_factory):
-    """Its TensorRT leaves some operators to the other providers."""
-    with closing(open_run_context(tmp_path_factory.mktemp("copies_bench"), CONFIG)) as run_context:
-        yield run_context
+def run_context(tmp_path_factory):
+    """A run context whose TensorRT leaves some operators to the other providers."""
+    with closing(open_run_context(tmp_path_factory.mktemp("memcpy"), CONFIG)) as context:
+        yield context

@@ -1,4 +1,4 @@
-"""Models with odd names, stale shapes or functions, and ones that a provider can't load."""
+"""`memcpy` on models with odd names, stale shapes or functions, or that a provider can't load."""
 
 import onnx
 import onnx.inliner
@@ -18,50 +18,46 @@ WITH_FUNCTION = """<ir_version: 9, opset_import: ["": 22, "own": 1]>
 
 
 @pytest.mark.parametrize("name", ["one\ntwo", "one\rtwo", "\x1b[31mred", "all for one"])
-def test_tensor_name_that_the_log_mangles_raises_no_alarm(copies_run_context, name):
+def test_tensor_name_that_the_log_mangles_raises_no_alarm(run_context, name):
     proto = parse(ISLAND)
     proto.graph.node[0].output[0] = proto.graph.node[1].input[0] = name
-    report = copies_run_context.explain("tensorrt-dry", proto)
+    report = run_context.explain("tensorrt-dry", proto)
     assert {each.copy.tensor for each in report.copies} == {name, "b"}
 
 
-def test_duplicate_node_names_are_the_models_fault(copies_run_context):
+def test_duplicate_node_names_are_the_models_fault(run_context):
     proto = parse(ISLAND)
     for node in proto.graph.node:
         node.name = "same"
     with pytest.raises(InputError, match="3 nodes of one graph are named 'same'"):
-        copies_run_context.target("cuda-dry").check_memcpy(copies_run_context.model(proto))
+        run_context.target("cuda-dry").check_memcpy(run_context.model(proto))
 
 
-def test_model_with_copies_of_its_own_gets_no_count(copies_run_context):
-    verdict = copies_run_context.check(
+def test_model_with_copies_of_its_own_gets_no_count(run_context):
+    verdict = run_context.check(
         "cuda-dry", "check_memcpy", ISLAND.replace("Hardmax", "MemcpyToHost")
     )
     assert (verdict.status, verdict.metrics["to_host"]) == ("inconclusive", None)
     assert "Memcpy nodes of its own" in verdict.message
 
 
-def test_shapes_declared_at_another_size_are_not_believed(copies_run_context):
+def test_shapes_declared_at_another_size_are_not_believed(run_context):
     stale = ISLAND.replace("{", "<float[1,4] a, float[1,4] b> {")
-    assert {each.shape for each in copies_run_context.explain("cuda-dry", stale, N=8).copies} == {
-        (8, 4)
-    }
+    assert {each.shape for each in run_context.explain("cuda-dry", stale, N=8).copies} == {(8, 4)}
 
 
-def test_sizes_behind_nodes_turned_channels_last(copies_run_context):
+def test_sizes_behind_nodes_turned_channels_last(run_context):
     text = """g (float[N,1,8,6] x) => (float[N,1,4,3] y)
         <float[2,1,1,1] w = {2, 3}, float[1,2,1,1] v = {2, 3}> {
         a = Conv<strides = [2, 2]>(x, w) b = Hardmax(a) y = Conv(b, v) }"""
-    copies = copies_run_context.explain("webgpu", text, N=5).copies
+    copies = run_context.explain("webgpu", text, N=5).copies
     assert [(each.node, each.shape) for each in copies] == [("Hardmax(b)", (5, 4, 3, 2))] * 2
 
 
-def test_float16_node_with_a_weight_has_its_cause(copies_run_context):
+def test_float16_node_with_a_weight_has_its_cause(run_context):
     text = """g (float16[N,4] x) => (float16[N,4] y) <float16[4] w = {1, 2, 3, 4}> {
         a = Abs(x) b = Mean(a, w) y = Neg(b) }"""
-    assert {c.cause.reason for c in copies_run_context.explain("cuda-dry", text).copies} == {
-        "operator"
-    }
+    assert {c.cause.reason for c in run_context.explain("cuda-dry", text).copies} == {"operator"}
 
 
 @pytest.mark.parametrize(
@@ -77,15 +73,13 @@ def test_float16_node_with_a_weight_has_its_cause(copies_run_context):
     ],
     ids=["in a function", "type that another node can't take"],
 )
-def test_remedy_is_found(copies_run_context, source, change):
-    (remedy,) = copies_run_context.explain("cuda-dry", source).remedies
+def test_remedy_is_found(run_context, source, change):
+    (remedy,) = run_context.explain("cuda-dry", source).remedies
     assert (remedy.change, remedy.copies.total) == (change, 0)
 
 
-def test_node_is_shown_though_its_name_begins_as_the_tensors(copies_run_context):
-    verdict = copies_run_context.check(
-        "cuda-dry", "check_memcpy", ISLAND.replace("b = ", "[argmax] b = ")
-    )
+def test_node_is_shown_though_its_name_begins_as_the_tensors(run_context):
+    verdict = run_context.check("cuda-dry", "check_memcpy", ISLAND.replace("b = ", "[argmax] b = "))
     assert verdict.status == "pass"
     result = Result("island", "cuda-dry", "memcpy", "pass", metrics=verdict.metrics)
     lines = copies_view.details(result, verbose=False)
@@ -93,26 +87,26 @@ def test_node_is_shown_though_its_name_begins_as_the_tensors(copies_run_context)
 
 
 @pytest.mark.parametrize("name", ["cuda-dry", "tensorrt-dry"])
-def test_size_that_depends_on_values_blocks_a_capture(copies_run_context, name):
+def test_size_that_depends_on_values_blocks_a_capture(run_context, name):
     text = "g (float[N,4] x) => (int64[2,K] y) { a = Relu(x) y = NonZero(a) }"
-    (blocker,) = copies_run_context.explain(name, text).capture.blockers
+    (blocker,) = run_context.explain(name, text).capture.blockers
     assert "NonZero" in blocker
 
 
-def test_input_that_a_replay_would_ignore_is_named(copies_run_context):
+def test_input_that_a_replay_would_ignore_is_named(run_context):
     text = "g (float[1,1] x, int64[2] s) => (float[A,B] y) { a = Relu(x) y = Expand(a, s) }"
-    capture = copies_run_context.explain("cuda-dry", text).capture
+    capture = run_context.explain("cuda-dry", text).capture
     assert "inputs read on the host (s)" in capture.caveats[0]
 
 
-def test_branches_of_a_type_that_the_provider_cannot_pass_on_are_predicted(copies_run_context):
+def test_branches_of_a_type_that_the_provider_cannot_pass_on_are_predicted(run_context):
     text = """g (float[N,4] x, bool go) => (double[N,4] y) { a = Relu(x) y = If(go) <
         then_branch = t () => (double[N,4] p) { p = Cast<to = 11>(a) },
         else_branch = e () => (double[N,4] q) { n = Neg(a) q = Cast<to = 11>(n) }> }"""
-    assert not copies_run_context.explain("webgpu", text).prediction.undecided
+    assert not run_context.explain("webgpu", text).prediction.undecided
 
 
-def declared(proto):
+def with_shape_declared(proto):
     proto.graph.value_info.append(onnx.helper.make_tensor_value_info("b", 1, ["N", 4]))
     return proto
 
@@ -125,7 +119,7 @@ def declared(proto):
             HEADER.replace('"": 17', '"": 17, "ai.onnx.ml": 3')
             + ISLAND.replace("Hardmax", "ai.onnx.ml.Normalizer"),
             "declare that tensor's shape",
-            declared,
+            with_shape_declared,
         ),
     ],
     ids=["function", "shape"],

@@ -16,10 +16,10 @@ BRANCH = ("If(y).then_branch",)
 
 
 @pytest.mark.parametrize("name", [pytest.param("cuda-dry", marks=needs_dry), "webgpu"])
-def test_random_graphs(copies_run_context, name):
+def test_random_graphs(run_context, name):
     reasons, depths = set(), set()
     for seed in range(200):
-        report = copies_run_context.explain(name, random_graph(seed))
+        report = run_context.explain(name, random_graph(seed))
         assert not report.gaps, seed
         assert Counter(report.prediction.copies) == Counter(c.copy for c in report.copies), seed
         reasons |= {each.cause.reason for each in report.copies}
@@ -30,14 +30,16 @@ def test_random_graphs(copies_run_context, name):
 
 
 def add(tensor, direction, scope=()):
+    """A fault that adds one copy to those that were inserted."""
     return lambda copies: [*copies, Copy(scope, tensor, direction)]
 
 
 def drop(tensor):
+    """A fault that removes a tensor's copies from those that were inserted."""
     return lambda copies: [copy for copy in copies if copy.tensor != tensor]
 
 
-def turn(copies):
+def all_to_host(copies):
     return [replace(copy, direction="to_host") for copy in copies]
 
 
@@ -47,7 +49,7 @@ def turn(copies):
     [
         ("fanout_to_gpu", add("a", "from_host"), "'a' is copied 2 times"),
         ("cpu_island", drop("a"), "'a' is not copied to the host"),
-        ("cpu_first", turn, "'a' is copied to the host, not from the host"),
+        ("cpu_first", all_to_host, "'a' is copied to the host, not from the host"),
         ("all_gpu", add("a", "to_host"), "'a' is copied, though it is read only on the side"),
         ("cpu_last", add("x", "from_host"), "'x' is copied: a graph input"),
         ("input_both_sides", drop("x"), "'x' is not copied: a graph input"),
@@ -59,46 +61,49 @@ def turn(copies):
         ("shape_subgraph", add("s", "to_host"), "'s' is copied, though"),
     ],
 )
-def test_planted_violation_fails_the_check(copies_run_context, monkeypatch, name, fault, complaint):
-    assert copies_run_context.check("cuda-dry", "check_memcpy", name).status == "pass"
+def test_planted_violation_fails_the_check(run_context, monkeypatch, name, fault, complaint):
+    assert run_context.check("cuda-dry", "check_memcpy", name).status == "pass"
     compare = copy_rules.compare
-    monkeypatch.setattr(copy_rules, "compare", lambda g, seen, ok: compare(g, fault(seen), ok))
+    monkeypatch.setattr(
+        copy_rules, "compare", lambda g, inserted, ok: compare(g, fault(inserted), ok)
+    )
     with pytest.raises(CheckFailed) as failed:
-        copies_run_context.target("cuda-dry").check_memcpy(copies_run_context.model(name))
+        run_context.target("cuda-dry").check_memcpy(run_context.model(name))
     verdict = failed.value.verdict
     assert (verdict.kind, verdict.blame) == ("invariant", "runtime")
     assert complaint in verdict.message
 
 
 @needs_dry
-def test_copy_between_tensorrt_and_cuda_would_be_caught(copies_run_context, monkeypatch):
+def test_copy_between_tensorrt_and_cuda_would_be_caught(run_context, monkeypatch):
     text = "g (float[N,4] x) => (float[N,4] y) { a = Relu(x) b = Neg(a) y = Exp(b) }"
-    verdict = copies_run_context.check("tensorrt-dry", "check_memcpy", text)
+    verdict = run_context.check("tensorrt-dry", "check_memcpy", text)
     assert (verdict.status, len(verdict.metrics["nodes"])) == ("pass", 2)
     assert verdict.metrics["predicted"]["to_host"] == verdict.metrics["to_host"] == 0
     monkeypatch.setattr(copy_rules, "locate", lambda *_: [Copy((), "a", "to_host")])
     with pytest.raises(CheckFailed, match="'a' is copied, though"):
-        copies_run_context.target("tensorrt-dry").check_memcpy(copies_run_context.model(text))
+        run_context.target("tensorrt-dry").check_memcpy(run_context.model(text))
 
 
 @needs_dry
-def test_log_that_misses_copies_is_lost_evidence(copies_run_context, monkeypatch):
-    take_out = graphs.take_out_copies
+def test_log_that_misses_copies_is_lost_evidence(run_context, monkeypatch):
+    remove_copies = graphs.remove_copies
     one_more = add("a", "to_host")
-    monkeypatch.setattr(graphs, "take_out_copies", lambda g: (one_more(take_out(g)[0]), set()))
-    verdict = copies_run_context.check("cuda-dry", "check_memcpy", "all_gpu")
+    monkeypatch.setattr(graphs, "remove_copies", lambda g: (one_more(remove_copies(g)[0]), set()))
+    verdict = run_context.check("cuda-dry", "check_memcpy", "all_gpu")
     assert (verdict.status, verdict.metrics["to_host"]) == ("inconclusive", None)
 
 
 def two_nodes(written, read):
+    """A graph in which one node writes `t` in one memory, and another reads it in another."""
     first = PlacedNode("A", "", "Acme", (), (Port("t", written),))
     return PlacedGraph((first, PlacedNode("B", "", "Acme", (Port("t", read),), ())))
 
 
 def test_what_is_not_known_raises_no_alarm_and_excuses_only_itself():
     graph = two_nodes("device", None)
-    for seen in ([], [Copy((), "t", "to_host")]):
-        prediction = copy_rules.compare(graph, seen)
+    for inserted in ([], [Copy((), "t", "to_host")]):
+        prediction = copy_rules.compare(graph, inserted)
         assert (prediction.violations, prediction.undecided) == ((), ("t",))
     assert copy_rules.compare(graph, [Copy((), "t", "from_host")]).violations
 

@@ -1,4 +1,4 @@
-"""What can't be run without a GPU: NVML's answers, and the verdicts on them."""
+"""Reading NVML's memory figures from a mock, and the verdicts on such figures."""
 
 import os
 from dataclasses import replace
@@ -10,12 +10,12 @@ from epcheck.records.bindings import PeakMemory
 from epcheck.records.observations import Placement, SessionRecord
 from epcheck.worker.nvml import Nvml
 
-TRIAL = SessionRecord("Acme", False, placement=Placement({"Acme": 1}))
+RECORD = SessionRecord("Acme", False, placement=Placement({"Acme": 1}))
 ON_GPU = PeakMemory("device", 100, False, host=7, device=100, device_meter="NVML")
 
 
-class Library:
-    """One device, which lists the given processes."""
+class FakeNvmlLibrary:
+    """An NVML library with one device, which lists the given pairs of process id and bytes."""
 
     def __init__(self, *processes):
         def listing(device, count, entries):
@@ -32,8 +32,8 @@ class Library:
 
 def test_nvml_counts_this_process_once_and_no_other():
     own, other = (os.getpid(), 300), (os.getpid() + 1, 5000)
-    assert Nvml(Library(other, own)).used_by_this_process() == 300
-    assert Nvml(Library(other)).used_by_this_process() is None
+    assert Nvml(FakeNvmlLibrary(other, own)).used_by_this_process() == 300
+    assert Nvml(FakeNvmlLibrary(other)).used_by_this_process() is None
 
 
 @pytest.mark.parametrize(
@@ -48,9 +48,9 @@ def test_nvml_counts_this_process_once_and_no_other():
     ],
 )
 def test_a_blind_or_shared_meter_passes_nothing(changes, status, ratio):
-    verdict = output_copies.judge(TRIAL, replace(ON_GPU, **changes))
-    assert (verdict.status, verdict.metrics.get(output_copies.RATIO)) == (status, ratio)
+    verdict = output_copies.judge(RECORD, replace(ON_GPU, **changes))
+    assert (verdict.status, verdict.metrics.get("extra_bytes_over_output_bytes")) == (status, ratio)
 
 
 def test_a_build_is_not_taken_for_a_copy():
-    assert output_copies.judge(TRIAL, ON_GPU, built=True).status == "inconclusive"
+    assert output_copies.judge(RECORD, ON_GPU, built=True).status == "inconclusive"

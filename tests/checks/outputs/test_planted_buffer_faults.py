@@ -1,4 +1,4 @@
-"""Each verdict fails when the CPU provider's bound runs are made to misbehave."""
+"""The `outputs` check catches each fault that is planted in the CPU provider's bound runs."""
 
 import ctypes
 import os
@@ -14,11 +14,12 @@ KV_CACHE = {"past_key": "present_key", "past_value": "present_value"}
 
 
 def floats(address, count):
+    """A writable view of the float32 values at an address."""
     return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))
 
 
 def plant(fault):
-    """In the worker. The real run happens, and then the fault."""
+    """Makes each bound run in this worker commit the fault after its real work. None undoes it."""
     session = onnxruntime.InferenceSession
     if "run_with_iobinding" in vars(session):
         del session.run_with_iobinding
@@ -41,16 +42,17 @@ def plant(fault):
             if fault != "accepts":
                 raise
         else:
-            spoil(fault, floats(address - 4, count + 2), before, history)
+            corrupt(fault, floats(address - 4, count + 2), before, history)
             history.append(address)
 
     session.run_with_iobinding = faulty
 
 
-def spoil(fault, around, before, history):
-    y = around[1:-1]
+def corrupt(fault, padded, before, history):
+    """Commits a fault on an output's buffer, which `padded` has with one element on each side."""
+    y = padded[1:-1]
     if fault in ("before", "after"):
-        around[0 if fault == "before" else -1] = 0
+        padded[0 if fault == "before" else -1] = 0
     elif fault == "skips_a_zero":
         y[y == 0] = before[y == 0]
     elif fault == "skips_the_last":
@@ -66,26 +68,28 @@ def spoil(fault, around, before, history):
 
 
 def scribble_on_inputs():
+    """Makes each bound run in this worker change its last input's buffer."""
     bind = onnxruntime.IOBinding.bind_input
     run = onnxruntime.InferenceSession.run_with_iobinding
     addresses = []
 
-    def noting(self, *words):
-        addresses.append(words[-1])
-        bind(self, *words)
+    def recording(self, *args):
+        addresses.append(args[-1])
+        bind(self, *args)
 
-    def faulty(self, *words):
-        run(self, *words)
+    def faulty(self, *args):
+        run(self, *args)
         floats(addresses[-1], 1)[0] += 1
 
-    onnxruntime.IOBinding.bind_input = noting
+    onnxruntime.IOBinding.bind_input = recording
     onnxruntime.InferenceSession.run_with_iobinding = faulty
 
 
 @pytest.fixture
-def planted(desk):
-    yield lambda fault: desk.target("cpu").call(plant, fault)
-    desk.target("cpu").call(plant, None)
+def planted(run_context):
+    """A function that plants a fault in the CPU's worker until the test ends."""
+    yield lambda fault: run_context.target("cpu").call(plant, fault)
+    run_context.target("cpu").call(plant, None)
 
 
 @pytest.mark.parametrize(
@@ -103,52 +107,56 @@ def planted(desk):
         ("crash", "crash", "with outputs bound to host memory"),
     ],
 )
-def test_a_planted_fault_is_named(desk, planted, fault, kind, words):
+def test_a_planted_fault_is_named(run_context, planted, fault, kind, words):
     planted(fault)
-    verdict = desk.check("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
+    verdict = run_context.check("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
     assert (verdict.status, verdict.kind) == ("fail", kind)
     assert words in verdict.message
 
 
-def test_an_overrun_is_not_put_down_to_an_output_being_an_input(desk, planted):
+def test_an_overrun_is_not_put_down_to_an_output_being_an_input(run_context, planted):
     planted("after")
     through = "(float[4] x) => (float[4] x, float[4] y) { y = Relu(x) }"
-    verdict = desk.check("cpu", "check_outputs", through)
+    verdict = run_context.check("cpu", "check_outputs", through)
     assert ("overrun" in verdict.metrics["faults"], verdict.blame) == (True, "unknown")
 
 
-def test_without_a_fault_it_passes(desk):
-    verdict = desk.check("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
+def test_without_a_fault_it_passes(run_context):
+    verdict = run_context.check("cpu", "check_outputs", RELU, wrong_buffers=True, N=3, K=5)
     assert verdict.status == "pass"
     assert verdict.metrics["refused"] == verdict.metrics["wrong_buffers"] == 6
 
 
-def test_a_changed_input_is_named(desk):
-    desk.target("cpu").call(scribble_on_inputs)
-    verdict = desk.check("cpu", "check_outputs", RELU, N=3, K=5)
-    desk.executors["cpu"].restart()
+def test_a_changed_input_is_named(run_context):
+    run_context.target("cpu").call(scribble_on_inputs)
+    verdict = run_context.check("cpu", "check_outputs", RELU, N=3, K=5)
+    run_context.executors["cpu"].restart()
     assert verdict.metrics["faults"] == ["input_changed"]
 
 
-def test_a_fault_shows_even_in_a_random_output(desk, planted):
+def test_a_fault_shows_even_in_a_random_output(run_context, planted):
     random = "(float[64] x) => (float[64] y) { r = RandomNormalLike(x) y = Relu(r) }"
-    assert desk.check("cpu", "check_outputs", random).status == "inconclusive"
+    assert run_context.check("cpu", "check_outputs", random).status == "inconclusive"
     planted("skips_the_last")
-    assert desk.check("cpu", "check_outputs", random).metrics["faults"] == ["unwritten"]
+    assert run_context.check("cpu", "check_outputs", random).metrics["faults"] == ["unwritten"]
 
 
-def test_a_decode_loop_fails_at_the_step_that_goes_wrong(desk, planted):
+def test_a_decode_loop_fails_at_the_step_that_goes_wrong(run_context, planted):
     planted("late_in_the_cache")
-    verdict = desk.check("cpu", "check_decode", "decoder_step", KV_CACHE, N=2, past=range(1, 6))
+    verdict = run_context.check(
+        "cpu", "check_decode", "decoder_step", KV_CACHE, N=2, past=range(1, 6)
+    )
     assert verdict.kind == "mismatch"
     assert verdict.message.startswith("run 2 (N=2, past=3) in host memory: output 'present_key'")
 
 
-def test_a_cache_in_place_can_be_wrong(desk):
+def test_a_cache_in_place_can_be_wrong(run_context):
     """No fault is planted: Transpose reads what it has just overwritten."""
     turn = "(float[64,64] x) => (float[64,64] y) { y = Transpose(x) }"
-    assert desk.check("cpu", "check_decode", turn, {"x": "y"}).status == "pass"
-    assert desk.check("cpu", "check_decode", turn, {"x": "y"}, in_place=True).kind == "mismatch"
+    assert run_context.check("cpu", "check_decode", turn, {"x": "y"}).status == "pass"
+    assert (
+        run_context.check("cpu", "check_decode", turn, {"x": "y"}, in_place=True).kind == "mismatch"
+    )
 
 
 @pytest.mark.parametrize(
@@ -161,6 +169,6 @@ def test_a_cache_in_place_can_be_wrong(desk):
         ("output_copies", (), {}, "16 MiB or more"),
     ],
 )
-def test_bad_arguments_are_bad_input(desk, method, args, kwargs, words):
+def test_bad_arguments_are_bad_input(run_context, method, args, kwargs, words):
     with pytest.raises(InputError, match=words):
-        desk.check("cpu", method, "decoder_step", *args, **kwargs)
+        run_context.check("cpu", method, "decoder_step", *args, **kwargs)

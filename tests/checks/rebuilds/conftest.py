@@ -1,3 +1,5 @@
+"""The run context that the tests of the `rebuilds` check share."""
+
 from contextlib import closing
 
 import pytest
@@ -7,6 +9,6 @@ from support import open_run_context
 
 @pytest.fixture(scope="session")
 def run_context(tmp_path_factory):
-    """One with no settings, whose workers the tests share."""
-    with closing(open_run_context(tmp_path_factory.mktemp("bench"))) as run_context:
+    """A run context with no settings, whose workers the tests share."""
+    with closing(open_run_context(tmp_path_factory.mktemp("rebuilds"))) as run_context:
         yield run_context

@@ -1,4 +1,4 @@
-"""What a user would do with the advice: paste it into onnxruntime, here on the dry driver.
+"""A script that passes advised options to onnxruntime as a user would, but on the dry driver.
 
 Reads jobs as JSON, and prints the driver's own count of builds at creation and in each run.
 """

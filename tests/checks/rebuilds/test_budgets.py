@@ -36,17 +36,15 @@ def test_bad_budget_names_its_key(run_context_with, value):
 
 
 def run_with(targets, **statuses):
-    infos = {
-        name: TargetInfo(True, offers=("build_evidence",) * (name in ("tensorrt", "openvino")))
-        for name in statuses
-    }
-    results = tuple(
-        Result("a", name, "rebuilds", status, metrics={"max_rebuilds": 0} if budgeted else {})
-        for name, status in statuses.items()
-        for budgeted in [bool({name, "*"} & set(targets))]
-    )
+    """A run with a `rebuilds` result for each target in `statuses`, and a budget on `targets`."""
+    infos, results = {}, []
+    for name, status in statuses.items():
+        offers = ("build_evidence",) if name in ("tensorrt", "openvino") else ()
+        infos[name] = TargetInfo(True, offers=offers)
+        metrics = {"max_rebuilds": 0} if name in targets or "*" in targets else {}
+        results.append(Result("a", name, "rebuilds", status, metrics=metrics))
     asked = {"budgets": [{"case": "a", "check": "rebuilds", "targets": targets}]}
-    return Results(1, {}, infos, results, asked=asked)
+    return Results(1, {}, infos, tuple(results), asked=asked)
 
 
 @pytest.mark.parametrize(

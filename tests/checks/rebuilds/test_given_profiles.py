@@ -1,16 +1,14 @@
-"""A user's own profile, on the real provider."""
+"""`rebuilds` with a profile that the user gives, on TensorRT's provider and the dry driver."""
 
 from dataclasses import replace
 
 import pytest
 
 from epcheck import CheckFailed, InputError
-from epcheck.checks.rebuilds import given_profiles
 from epcheck.checks.rebuilds import judge as rebuilds
 from epcheck.inputs import profile_fit
 from epcheck.model.profile_syntax import FLAGS, of_options, parse
 from epcheck.providers.tensorrt import PROFILE_OPTIONS
-from epcheck.records.results import Verdict
 from support import NEGATE, needs_dry
 
 pytestmark = needs_dry
@@ -103,14 +101,13 @@ def test_profile_that_did_not_take_effect_fails(run_context):
     for minimum, why in ("x=1x4", "take effect; the provider ignored"), ("x:2x4", "was built for"):
         options = dict(zip(PROFILE_OPTIONS, (minimum, "x:8x4", "x:8x4"), strict=True))
         record = run_context.executors[IMPLICIT].observe_with_profile(model, steps, options)
-        verdict = rebuilds.judge(rebuilds.RebuildsObservation(None, steps, record, explicit=True))
-        verdict = given_profiles.judge(verdict, given, model, steps, record)
+        verdict = rebuilds.judge(
+            rebuilds.RebuildsObservation(model, steps, record, explicit=True, given_profiles=given)
+        )
         assert (verdict.status, verdict.kind) == ("fail", "invariant")
         assert why in verdict.message
 
     stored = {"engine": {"x": {0: ((1, 4, 4),)}}}
     narrow = parse(("x:1x4", "x:4x4", "x:4x4"), FLAGS)
     served = replace(record, stored_profiles=stored)
-    assert (
-        "yet it ran" in given_profiles.judge(Verdict("pass"), narrow, model, steps, served).message
-    )
+    assert "yet it ran" in rebuilds.why_profiles_had_no_effect(narrow, model, steps, served)

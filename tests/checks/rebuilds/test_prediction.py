@@ -36,13 +36,14 @@ SHAPE_TENSOR = "values (float[N,1,1] x, int64[2] s) => (float[N,A,B] y) { y = Ex
 
 
 def excluding(ops):
+    """A configuration in which both TensorRT targets leave these operators to other providers."""
     option = f'options = {{ trt_op_types_to_exclude = "{ops}" }}\n'
     return f"[targets.tensorrt]\n{option}[targets.tensorrt-profiles]\n{option}"
 
 
 def test_200_sequences_build_as_predicted(run_context):
     rng = random.Random(0)
-    target, told_apart = run_context.target(IMPLICIT), set()
+    target, distinct_builds = run_context.target(IMPLICIT), set()
     for text in NEGATE, TWO_INPUTS, PRODUCT, FIXED_PART, SHAPE_TENSOR:
         model = run_context.model(text)
         for _ in range(40):
@@ -57,8 +58,8 @@ def test_200_sequences_build_as_predicted(run_context):
             else:
                 sweep = target.sweep(model, **dims)
             assert sweep.predicted_builds == sweep.builds, (model.name, dims)
-            told_apart.add(tuple(sweep.builds))
-    assert len(told_apart) > 80
+            distinct_builds.add(tuple(sweep.builds))
+    assert len(distinct_builds) > 80
 
 
 def test_migraphx_builds_as_predicted(run_context_with):
@@ -72,19 +73,21 @@ def test_migraphx_builds_as_predicted(run_context_with):
 
 
 def pasted(verdict):
-    """The options as the terminal shows them."""
+    """The advised options, as a user would paste them from the terminal."""
     result = Result("", IMPLICIT, "rebuilds", verdict.status, metrics=verdict.metrics, dry=True)
     lines = ["".join(text for text, _ in line) for line in builds_view.details(result, False)]
     return ast.literal_eval("{" + "".join(line for line in lines if '"trt_' in line) + "}")
 
 
 def job(run_context, model, options, dims):
+    """A job for plain_onnxruntime.py: one session with the options, run at these sizes."""
     steps = run_context.steps(model, dims, False)
     feeds = [{name: (v.shape, v.dtype.name) for name, v in s.feeds.items()} for s in steps]
     return {"model": str(model.path), "options": options, "steps": feeds}
 
 
 def in_plain_onnxruntime(jobs):
+    """Each job's builds, at creation and in each run."""
     script = Path(__file__).with_name("plain_onnxruntime.py")
     done = subprocess.run(
         [sys.executable, script], input=json.dumps(jobs), capture_output=True, text=True
@@ -93,7 +96,7 @@ def in_plain_onnxruntime(jobs):
     return json.loads(done.stdout)
 
 
-CUTS = {
+MODELS_BY_EXCLUDED_OPS = {
     "Tanh": ["detector", "control_loop"],
     "Where,Softmax,Relu": ["detector", "transformer", "decoder_step", "mlp"],
 }
@@ -101,7 +104,7 @@ CUTS = {
 
 def test_advice_for_a_split_graph_builds_nothing_after_creation(run_context_with):
     jobs, engines = [], []
-    for ops, names in CUTS.items():
+    for ops, names in MODELS_BY_EXCLUDED_OPS.items():
         run_context = run_context_with(excluding(ops))
         for model in map(run_context.model, names):
             verdict = run_context.check(IMPLICIT, "check_rebuilds", model, N=BATCHES)
@@ -120,7 +123,7 @@ def test_advice_for_a_split_graph_builds_nothing_after_creation(run_context_with
     assert in_plain_onnxruntime(jobs) == [[count] + [0] * 10 for count in engines]
 
 
-def test_advice_names_nothing_extra_and_owns_up_to_a_useless_cache(run_context, tmp_path):
+def test_advice_names_nothing_extra_and_warns_of_a_useless_cache(run_context, tmp_path):
     # No engine takes x, and the provider would count its name as a change.
     late = "late (float[N,2,2] x) => (float[N] y) { d = Det(x) y = Neg(d) }"
     jobs, caveats = [], []
@@ -134,7 +137,7 @@ def test_advice_names_nothing_extra_and_owns_up_to_a_useless_cache(run_context, 
         jobs += [job(run_context, model, advice["options"] | cache, {"N": [4], "T": [4]})] * 2
         caveats.append("".join(advice["caveats"]))
     assert in_plain_onnxruntime(jobs) == [[1, 0], [0, 0], [2, 0], [2, 0]]
-    assert ["every process builds 2" in said for said in caveats] == [False, True]
+    assert ["every process builds 2" in text for text in caveats] == [False, True]
 
 
 def test_verifying_shares_the_explicit_targets_build(run_context_with, monkeypatch):
@@ -199,7 +202,7 @@ def test_log_that_lacks_a_dimension_says_so(run_context, tmp_path):
     # As a vendor's test is recorded.
     result = Result("two", IMPLICIT, "custom", verdict.status, metrics=verdict.metrics)
     assert "it gives two no size for T, M" in builds_view.warnings([result])[0]
-    assert "trt_profile_min_shapes" in str(list(builds_view.advice_of(result, False)))
+    assert "trt_profile_min_shapes" in str(list(builds_view.details(result, False)))
     log = run_context.check(IMPLICIT, "check_rebuilds", run_context.model(SHAPE_TENSOR)).metrics[
         "shape_log"
     ]

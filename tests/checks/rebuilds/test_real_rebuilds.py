@@ -1,9 +1,11 @@
-"""Answers and times, which only a real target has."""
+"""The answers and times in a `rebuilds` result, which a dry target doesn't have."""
 
 import numpy as np
 import pytest
 
 from epcheck.checks.rebuilds import judge as rebuilds
+from epcheck.checks.rebuilds.build_counts import timing
+from epcheck.checks.rebuilds.metrics import RebuildsMetrics, ShapeLogSummary
 from epcheck.checks.rebuilds.view import side_by_side
 from epcheck.model.types import Step
 from epcheck.records.observations import Build, CallRecord, Placement, SessionRecord
@@ -15,7 +17,7 @@ SOFTMAX = "softmax (float[N] x) => (float[N] y) { y = Softmax(x) }"
 def test_wrong_answer_after_a_rebuild_does_not_pass(run_context, epcheck):
     provider_table("webgpu")
     verdicts = {}
-    # The shader for a length that 4 divides is another.
+    # A length that is a multiple of 4 gets another shader.
     for wrong in (), (3,), (8, 3):
         data = []
         for size in 8, 3:
@@ -38,19 +40,20 @@ def test_long_log_of_few_shapes_keeps_a_budget_without_a_rule(run_context_with, 
     assert (verdict.status, verdict.metrics["shape_log"]["predicted_rebuilds"]) == ("pass", 0)
 
 
-def record(creation, *runs):
-    """Each stage is its seconds, and those of its build."""
+def timed_record(creation, *runs):
+    """A record whose stages are each given as their seconds, and their build's seconds or 0."""
     stages = [
-        CallRecord(whole, (Build("e", built),) * bool(built)) for whole, built in (creation, *runs)
+        CallRecord(seconds, (Build("e", building),) if building else ())
+        for seconds, building in (creation, *runs)
     ]
     return SessionRecord("P", False, stages[0], tuple(stages[1:]), Placement({"P": 1}))
 
 
 def test_side_by_side_compares_the_same_steps():
-    implicit = record((1, 0), (61, 60), (0.004, 0), (92, 90))
-    explicit = record((101, 100), (0.5, 0), (0.005, 0), (0.050, 0))
+    implicit = timed_record((1, 0), (61, 60), (0.004, 0), (92, 90))
+    explicit = timed_record((101, 100), (0.5, 0), (0.005, 0), (0.050, 0))
     columns = {
-        title: {"builds": each.builds, "timing": rebuilds.timing(each)}
+        title: RebuildsMetrics(builds=each.builds, timing=timing(each))
         for title, each in (("without", implicit), ("with", explicit))
     }
     rows = [[text.strip() for text, _ in line] for line in side_by_side(columns)]
@@ -66,9 +69,10 @@ def test_side_by_side_compares_the_same_steps():
 
 @pytest.mark.parametrize(("rows", "status"), [(2, "pass"), (500, "inconclusive")])
 def test_sample_of_a_log_does_not_keep_a_budget_without_a_rule(rows, status):
-    prediction = rebuilds.BuildPrediction(
-        logged=rebuilds.ShapeLogSummary("log", rows, [2, 3], [], None)
+    log = ShapeLogSummary(
+        file="log", rows=rows, lines=[2, 3], ignored_columns=[], predicted_rebuilds=None
     )
-    seen, steps = record((2, 1), (1, 0), (1, 0)), [Step({}, {"N": 1}), Step({}, {"N": 2})]
-    observation = rebuilds.RebuildsObservation(None, steps, seen, 0, prediction=prediction)
+    prediction = rebuilds.BuildPrediction(shape_log=log)
+    record, steps = timed_record((2, 1), (1, 0), (1, 0)), [Step({}, {"N": 1}), Step({}, {"N": 2})]
+    observation = rebuilds.RebuildsObservation(None, steps, record, 0, prediction=prediction)
     assert rebuilds.judge(observation).status == status

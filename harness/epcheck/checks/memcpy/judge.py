@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from epcheck.checks.memcpy.copy_rules import spelt
+from epcheck.checks.memcpy.copy_rules import scope_path
 from epcheck.checks.memcpy.metrics import (
     CopiedTensor,
     CopyCause,
@@ -125,7 +125,7 @@ def _copied_tensor(each: ExplainedCopy) -> CopiedTensor:
         dtype=each.dtype,
         shape=None if each.shape is None else list(each.shape),
         bytes=each.bytes,
-        subgraph=spelt(each.copy.scope) or None,
+        subgraph=scope_path(each.copy.scope) or None,
         node=each.node,
         op=each.cause.op,
         reason=each.cause.reason,

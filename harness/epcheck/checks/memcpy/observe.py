@@ -104,5 +104,5 @@ def _only_active_member(context: CheckContext, record: SessionRecord) -> int | N
     """The index of the stack's only member that took nodes. The rules cover just one device."""
     index = record.stack.index(record.provider)
     member = context.worker.spec.stack[index]
-    own = {record.provider, *dict(provider_for(member).stack(member, {}))}
-    return index if record.placement and record.placement.nodes.keys() <= own else None
+    its_providers = {record.provider, *dict(provider_for(member).stack(member, {}))}
+    return index if record.placement and record.placement.nodes.keys() <= its_providers else None

@@ -1,4 +1,8 @@
-"""Puts each step through a session twice over: plainly, and on the caller's buffers."""
+"""Runs each step of a session twice over: plainly, and with the caller's buffers bound to it.
+
+A *plain* run lets ONNX Runtime allocate the outputs. A *bound* run goes through IOBinding, into
+buffers that are filled beforehand, so that an element which was never written can be told apart.
+"""
 
 import math
 import time
@@ -10,31 +14,35 @@ import numpy as np
 
 from epcheck.checks.outputs import fill_patterns
 from epcheck.checks.outputs.fill_patterns import Array
-from epcheck.checks.outputs.output_sizes import Forms
+from epcheck.checks.outputs.output_sizes import OutputTypes
 from epcheck.errors import InputError
 from epcheck.execution.record_builder import RecordBuilder
 from epcheck.model.types import Model, Step
 from epcheck.processes.worker import request
 from epcheck.records.bindings import BindingRequest, BoundRun, Memory, PeakMemory
 
-_MOST_OUTPUTS_MISFITTED = 3
-# A random output may equal a fill by chance, but not this many bits of them.
+_MOST_OUTPUTS_WITH_WRONG_BUFFERS = 3
+# A random output may equal a fill by chance, but not this many bits of several fills.
 _BITS_OF_PROOF = 64
-# A session that a refusal has left deadlocked gets this long, or this many plain runs' time.
-_PATIENCE_SECONDS, _PATIENCE_RUNS = 10.0, 50
+# A refusal may deadlock a session. A run after one gets this long, or this many plain runs' time.
+_TIMEOUT_SECONDS, _TIMEOUT_RUNS = 10.0, 50
 
 
 @dataclass(frozen=True)
 class BindingPlan:
+    """Which bound runs to make."""
+
     memories: tuple[Memory, ...]
     only: tuple[str, ...] | None = None
-    """The outputs that get a buffer. ONNX Runtime allocates the others."""
-    measured: tuple[int, Forms] | None = None
-    """The step before which peak memory is measured."""
+    """The outputs that get a buffer, or None for all. ONNX Runtime allocates the others."""
+    measured: tuple[int, OutputTypes] | None = None
+    """The index and outputs of the step whose peak memory is measured, in a run of its own."""
     wrong_buffers: bool = False
+    """True to end with buffers that don't fit, which the provider should refuse."""
     cache: Mapping[str, str] = field(default_factory=dict)
-    """Each input that takes an output of the step before, with that output."""
+    """In a decode loop: each input that takes an output of the step before, with that output."""
     in_place: bool = False
+    """True if such an input and its output share one buffer."""
 
 
 @dataclass(frozen=True)
@@ -46,165 +54,189 @@ class BoundStep:
     runs: tuple[BoundRun, ...]
     """Their `contents` are only the outputs that differ from the plain run's."""
     unwritten: dict[str, Array]
-    """The elements that kept every fill, as a mask."""
-    bound: tuple[str, ...]
+    """By output, a mask of the elements that kept every fill."""
+    bound_outputs: tuple[str, ...]
     after_refusals: bool = False
 
 
 @dataclass(frozen=True)
 class WrongBufferRun:
-    """One run with a buffer that doesn't fit."""
+    """One run with a buffer that doesn't fit its output."""
 
     step: int
     memory: Memory
     output: str
-    what: str
+    description: str
     run: BoundRun
     written: int
-    """The elements of the buffer that changed."""
+    """The number of the buffer's elements that changed."""
 
 
 class BoundRuns:
-    """A script for `Station.trial`, and what it saw."""
+    """The `script` for `Executor.observe` that carries out a plan, and keeps what happened."""
 
     def __init__(self, plan: BindingPlan, model: Model, steps: Sequence[Step]) -> None:
-        self.plan, self._given = plan, steps
-        self._tensors = {spec.name: spec.shape for spec in model.outputs if not spec.containers}
-        self._begin()
+        self.plan, self._given_steps = plan, steps
+        self._declared = {spec.name: spec.shape for spec in model.outputs if not spec.containers}
+        self._reset()
 
-    def _begin(self) -> None:
-        self.steps = list(self._given)
-        """As they were run: in a decode loop, with the cache of the step before."""
-        self.plain: dict[int, list[dict[str, Any]]] = {}
-        """By step: one plain run, and a second where a bound run differed from it."""
+    def _reset(self) -> None:
+        self.steps = list(self._given_steps)
+        """The steps as they were run: in a decode loop, with the cache of the step before."""
+        self.plain_outputs: dict[int, list[dict[str, Any]]] = {}
+        """By step: those of one plain run, and of a second where a bound run differed from it."""
         self.bound_steps: list[BoundStep] = []
-        self.misfits: list[WrongBufferRun] = []
+        self.wrong_buffer_runs: list[WrongBufferRun] = []
         self.peak: PeakMemory | None = None
         self.measuring_log = ""
-        self.doing: str | None = None
-        """What was in hand when the session stopped, unless it was a plain run."""
+        self.activity: str | None = None
+        """What is being done, for the message if the session fails. None in a plain run."""
 
     def __call__(self, session: RecordBuilder) -> None:
-        self._begin()  # finding a profile can take more than one session
-        self._session = session
-        caches: dict[Memory, dict[str, Any]] = {}
+        self._reset()  # finding a profile can take more than one session
+        self._session, plan = session, self.plan
+        last_outputs = None
         for index in range(len(self.steps)):
-            if self.plan.measured and self.plan.measured[0] == index:
-                self._measure(index, self.plan.measured[1])
-                if self.plan.only == ():
+            if plan.measured and plan.measured[0] == index:
+                self._measure(*plan.measured)
+                if plan.only == ():
                     break  # nothing is to be compared
-            if caches:
-                self._carry(index, next(iter(caches.values())))
-            self._run_plainly(index)
-            for memory in self.plan.memories if self._bound(index) else ():
-                contents = self._land(index, memory)
-                caches |= {memory: contents} if self.plan.cache else {}
+            if last_outputs is not None:
+                self._feed_cache(index, last_outputs)
+            self._run_plain(index)
+            if self._outputs_to_bind(index):
+                by_memory = [self._run_bound(index, memory) for memory in plan.memories]
+                last_outputs = by_memory[0] if plan.cache else None
         last = len(self.steps) - 1
-        for memory in self.plan.memories if self.plan.wrong_buffers and self._bound(last) else ():
-            self._misfit(last, memory)
-            self._land(last, memory, after_refusals=True)
-        self.doing = "while the buffers were freed"
+        if plan.wrong_buffers and self._outputs_to_bind(last):
+            for memory in plan.memories:
+                self._run_wrong_buffers(last, memory)
+                self._run_bound(last, memory, after_refusals=True)
+        self.activity = "while the buffers were freed"
         session.ask(request("worker.bindings.release"), last)
-        self.doing = None
+        self.activity = None
 
-    def _measure(self, index: int, forms: Forms) -> None:
+    def _measure(self, index: int, outputs: OutputTypes) -> None:
+        """Measures the peak memory of one bound run."""
         memory, feeds = self.plan.memories[-1], dict(self.steps[index].feeds)
-        self.doing = f"with outputs bound to {memory} memory"
-        message = request("worker.bindings.measure", feeds, forms, memory)
-        answer = self._session.ask(message, index, may_build=True)
-        self.peak, self.measuring_log = answer.value, answer.log
+        self.activity = f"with outputs bound to {memory} memory"
+        message = request("worker.bindings.measure", feeds, outputs, memory)
+        response = self._session.ask(message, index, may_build=True)
+        self.peak, self.measuring_log = response.value, response.log
 
-    def _carry(self, index: int, outputs: dict[str, Any]) -> None:
+    def _feed_cache(self, index: int, last_outputs: dict[str, Any]) -> None:
+        """Replaces the step's cache inputs with the outputs of the step before."""
         step = self.steps[index]
         for past, present in self.plan.cache.items():
-            got, wanted = list(outputs[present].shape), list(step.feeds[past].shape)
-            if got != wanted and self._session.record.dry:
-                return  # its kernels compute no shapes
-            if got != wanted:
+            got, expected = list(last_outputs[present].shape), list(step.feeds[past].shape)
+            if got != expected and self._session.record.dry:
+                return  # a dry driver's kernels compute no shapes
+            if got != expected:
                 raise InputError(
                     f"run {index - 1} gives {present!r} the shape {got}, but the sizes of run "
-                    f"{index} give {past!r} the shape {wanted}"
+                    f"{index} give {past!r} the shape {expected}"
                 )
-        cache = {past: outputs[present] for past, present in self.plan.cache.items()}
+        cache = {past: last_outputs[present] for past, present in self.plan.cache.items()}
         self.steps[index] = Step({**step.feeds, **cache}, step.dims)
 
-    def _run_plainly(self, index: int) -> None:
-        self.doing = None
+    def _run_plain(self, index: int) -> None:
+        self.activity = None
         started = time.monotonic()
         self._session.run(index, self.steps[index].feeds)
-        self._patience = max(_PATIENCE_SECONDS, _PATIENCE_RUNS * (time.monotonic() - started))
-        self.plain.setdefault(index, []).append(self._session.record.runs[-1].outputs)
+        self._timeout = max(_TIMEOUT_SECONDS, _TIMEOUT_RUNS * (time.monotonic() - started))
+        self.plain_outputs.setdefault(index, []).append(self._session.record.runs[-1].outputs)
 
-    def _bindable(self, index: int) -> dict[str, Array]:
-        outputs = self.plain[index][0].items()
-        return {n: v for n, v in outputs if n in self._tensors and fill_patterns.can_be_bound(v)}
+    def _bindable_outputs(self, index: int) -> dict[str, Array]:
+        """The plain run's outputs that a buffer could hold."""
+        return {
+            name: value
+            for name, value in self.plain_outputs[index][0].items()
+            if name in self._declared and fill_patterns.can_be_bound(value)
+        }
 
-    def _bound(self, index: int) -> dict[str, Array]:
+    def _outputs_to_bind(self, index: int) -> dict[str, Array]:
+        """The plain run's outputs that get a buffer under the plan."""
         only = self.plan.only
-        if only == ():
+        if only == ():  # then the step may have had no plain run
             return {}
-        return {n: v for n, v in self._bindable(index).items() if only is None or n in only}
+        bindable = self._bindable_outputs(index)
+        return {name: value for name, value in bindable.items() if only is None or name in only}
 
-    def _order(self, index: int, memory: Memory, filled: dict[str, Array]) -> BindingRequest:
-        allocated = tuple(name for name in self._bindable(index) if name not in filled)
-        return BindingRequest(dict(self.steps[index].feeds), filled, memory, allocated)
+    def _binding(self, index: int, memory: Memory, fills: dict[str, Array]) -> BindingRequest:
+        allocated = tuple(name for name in self._bindable_outputs(index) if name not in fills)
+        return BindingRequest(dict(self.steps[index].feeds), fills, memory, allocated)
 
-    def _ask(self, index: int, order: BindingRequest) -> BoundRun:
-        message = request("worker.bindings.run", order)
-        limit = round(self._patience) if self.misfits else None
-        seen: BoundRun = self._session.ask(message, index, limit=limit).value
-        return seen
+    def _send(self, index: int, binding: BindingRequest) -> BoundRun:
+        message = request("worker.bindings.run", binding)
+        limit = round(self._timeout) if self.wrong_buffer_runs else None
+        run: BoundRun = self._session.ask(message, index, limit=limit).value
+        return run
 
-    def _land(self, index: int, memory: Memory, after_refusals: bool = False) -> dict[str, Any]:
-        """Returns what the buffers hold in the end."""
-        self.doing = f"with outputs bound to {memory} memory"
-        self.doing += ", after wrong buffers were refused" if after_refusals else ""
-        plain, bound = self.plain[index][0], self._bound(index)
+    def _run_bound(
+        self, index: int, memory: Memory, after_refusals: bool = False
+    ) -> dict[str, Any]:
+        """Runs a step on buffers that fit, with two fills or more. Returns their last contents."""
+        self.activity = f"with outputs bound to {memory} memory"
+        if after_refusals:
+            self.activity += ", after wrong buffers were refused"
+        plain, bound = self.plain_outputs[index][0], self._outputs_to_bind(index)
         cache, feeds = dict(self.plan.cache), self.steps[index].feeds
+        # An output that shares its input's buffer starts with that input, and not with a fill.
         shared = {cache[past]: feeds[past] for past in cache} if self.plan.in_place else {}
-        unwritten = {n: np.ones(v.shape, bool) for n, v in bound.items() if n not in shared}
+        unwritten = {name: np.ones(bound[name].shape, bool) for name in bound if name not in shared}
         runs: list[BoundRun] = []
-        while len(runs) < 2 or _needs_more_proof(unwritten, bound, len(runs)):
-            filled = {n: fill_patterns.fill(v, len(runs)) for n, v in bound.items()} | shared
-            order = replace(self._order(index, memory, filled), slot=len(runs) % 2)
+        while len(runs) < 2 or _needs_another_fill(unwritten, bound, len(runs)):
+            fills = {name: fill_patterns.fill(value, len(runs)) for name, value in bound.items()}
+            binding = self._binding(index, memory, fills | shared)
             if shared:
-                order = replace(order, slot=0, shared=cache)
+                binding = replace(binding, shared=cache)
             elif cache:
-                carried = cache if self.steps[index] is not self._given[index] else {}
-                order = replace(order, slot=index % 2, carried=carried)
-            run = self._ask(index, order)
+                was_fed = self.steps[index] is not self._given_steps[index]
+                binding = replace(binding, slot=index % 2, carried=cache if was_fed else {})
+            else:
+                binding = replace(binding, slot=len(runs) % 2)
+            run = self._send(index, binding)
             for name, mask in unwritten.items():
-                mask &= fill_patterns.same_bits(run.contents[name], filled[name])
+                mask &= fill_patterns.same_bits(run.contents[name], fills[name])
             differing = {
-                n: v for n, v in run.contents.items() if not fill_patterns.equal(v, plain[n])
+                name: value
+                for name, value in run.contents.items()
+                if not fill_patterns.equal(value, plain[name])
             }
             runs.append(replace(run, contents=differing))
         unwritten = {name: mask for name, mask in unwritten.items() if mask.any()}
         self.bound_steps.append(
             BoundStep(index, memory, tuple(runs), unwritten, tuple(bound), after_refusals)
         )
-        if any(each.contents for each in runs) and len(self.plain[index]) == 1:
-            self._run_plainly(index)
+        if any(each.contents for each in runs) and len(self.plain_outputs[index]) == 1:
+            self._run_plain(index)  # to see whether plain runs differ among themselves too
         return run.contents
 
-    def _misfit(self, index: int, memory: Memory) -> None:
-        bound = self._bound(index)
+    def _run_wrong_buffers(self, index: int, memory: Memory) -> None:
+        """Binds each kind of wrong buffer in turn, to the first outputs and to the last."""
+        bound = self._outputs_to_bind(index)
         names = list(bound)
-        for name in dict.fromkeys(names[: _MOST_OUTPUTS_MISFITTED - 1] + names[-1:]):
+        for name in dict.fromkeys(names[: _MOST_OUTPUTS_WITH_WRONG_BUFFERS - 1] + names[-1:]):
             right = bound[name]
-            declared = (self._tensors[name] or ())[: right.ndim]
-            open_axes = [axis for axis, size in enumerate(declared) if not isinstance(size, int)]
-            for wrong in fill_patterns.misfits(right, open_axes):
+            declared = (self._declared[name] or ())[: right.ndim]
+            dynamic_axes = [axis for axis, size in enumerate(declared) if not isinstance(size, int)]
+            for wrong in fill_patterns.wrong_buffers(right, dynamic_axes):
                 what = f"{fill_patterns.describe(wrong)} for {fill_patterns.describe(right)}"
-                self.doing = f"with a buffer of {what} in {memory} memory bound to {name!r}"
-                self.doing += ", after a refusal" if self.misfits else ""
-                order = self._order(index, memory, bound | {name: wrong})
-                run = self._ask(index, replace(order, room=right.nbytes, may_refuse=True))
+                self.activity = f"with a buffer of {what} in {memory} memory bound to {name!r}"
+                if self.wrong_buffer_runs:
+                    self.activity += ", after a refusal"
+                binding = self._binding(index, memory, bound | {name: wrong})
+                run = self._send(index, replace(binding, room=right.nbytes, may_refuse=True))
                 written = int((~fill_patterns.same_bits(run.contents[name], wrong)).sum())
                 run = replace(run, contents={})
-                self.misfits.append(WrongBufferRun(index, memory, name, what, run, written))
+                self.wrong_buffer_runs.append(
+                    WrongBufferRun(index, memory, name, what, run, written)
+                )
 
 
-def _needs_more_proof(unwritten: dict[str, Array], bound: dict[str, Array], runs: int) -> bool:
-    widths = [fill_patterns.width(bound[name]) for name, mask in unwritten.items() if mask.any()]
-    return bool(widths) and runs < 2 + math.ceil(_BITS_OF_PROOF / min(widths))
+def _needs_another_fill(unwritten: dict[str, Array], bound: dict[str, Array], runs: int) -> bool:
+    """True if some element has kept every fill so far, and that could still be chance."""
+    suspects = [bound[name] for name, mask in unwritten.items() if mask.any()]
+    if not suspects:
+        return False
+    return runs < 2 + math.ceil(_BITS_OF_PROOF / min(map(fill_patterns.bits_per_element, suspects)))

@@ -9,15 +9,16 @@ from dataclasses import replace
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext, Dims
 from epcheck.checks.outcomes import stop
-from epcheck.checks.outputs import output_copies, output_sizes
+from epcheck.checks.outputs import output_sizes
 from epcheck.checks.outputs.bound_runs import BindingPlan, BoundRuns
 from epcheck.checks.outputs.judge import (
     OutputsObservation,
-    failure_so_far,
     judge_buffers,
     judge_copies,
+    judge_findings,
     judge_refusals,
 )
+from epcheck.checks.outputs.metrics import OutputsMetrics
 from epcheck.errors import InputError
 from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import Feeds
@@ -50,10 +51,10 @@ def observe(
     """Yields the observation of one session that runs each step on the caller's buffers."""
     model = context.fit(model)
     steps = context.steps(model, feeds, dims)
-    _require("output", only or (), [spec.name for spec in model.outputs], model)
+    _require_names("output", only or (), [spec.name for spec in model.outputs], model)
     measured = None
     if only is None and _why_unmeasurable(context) is None:
-        measured = output_sizes.first_large(model, steps)
+        measured = output_sizes.first_measurable_step(model, steps)
     names = None if only is None else tuple(only)
     plan = BindingPlan(_memories(context, memory), names, measured, wrong_buffers)
     yield _run_bound(context, model, steps, plan)
@@ -75,8 +76,8 @@ def check_decode(
     memory: Memory | None,
 ) -> None:
     """Implements `Target.check_decode`."""
-    _require("input", cache, model.input_names, model)
-    _require("output", cache.values(), [spec.name for spec in model.outputs], model)
+    _require_names("input", cache, model.input_names, model)
+    _require_names("output", cache.values(), [spec.name for spec in model.outputs], model)
     plan = BindingPlan(_memories(context, memory), cache=cache, in_place=in_place)
     context.add(judge_buffers(_run_bound(context, model, steps, plan)))
 
@@ -87,7 +88,7 @@ def measure_copies(
     """Implements `Target.output_copies`."""
     if why := _why_unmeasurable(context):
         stop(Verdict("not_run", why))
-    steps, outputs = output_sizes.measurable(
+    steps, outputs = output_sizes.steps_to_measure_last(
         model, steps, context.run.cpu, context.settings.timeouts
     )
     if context.worker.provider.engine_glob and not context.dry:
@@ -96,8 +97,9 @@ def measure_copies(
     verdict = judge_copies(_run_bound(context, model, steps, plan))
     if verdict.status != "pass":
         stop(verdict)
-    ratio = float(verdict.metrics[output_copies.RATIO])
-    if ratio >= context.pending.metrics.get(output_copies.RATIO, 0):  # a result keeps the largest
+    ratio = OutputsMetrics.read(verdict.metrics).extra_bytes_over_output_bytes
+    # A test's result keeps its largest ratio.
+    if ratio >= OutputsMetrics.read(context.pending.metrics).extra_bytes_over_output_bytes:
         context.pending.metrics |= verdict.metrics
         context.add(verdict)
     return ratio
@@ -116,6 +118,7 @@ def _memories(context: CheckContext, memory: Memory | None) -> tuple[Memory, ...
 
 
 def _why_unmeasurable(context: CheckContext) -> str | None:
+    """A message, if peak memory on this target says nothing about the provider's copies."""
     if context.dry and context.worker.provider.dry_family == "migraphx":
         return "the dry MIGraphX driver takes no output buffers, which forces the provider to copy"
     return None
@@ -143,7 +146,7 @@ def _run_bound(
     override = context.settings.override_for(model.name, context.name)
     observation = OutputsObservation(model, record, runs, answer, override, built)
     if record.failure:
-        stop(failure_so_far(observation) or _of_failure(context, observation, record.failure))
+        stop(_judge_failure(context, observation, record.failure))
     if limit := verdicts.stand_in_limit(record, WorkerFailure("error", "run", "")):
         stop(Verdict("not_run", limit))  # the dry driver may be what refused a buffer
     return observation
@@ -152,7 +155,10 @@ def _run_bound(
 def _run_in_new_process(
     context: CheckContext, model: Model, steps: Sequence[Step], runs: BoundRuns
 ) -> SessionRecord:
-    """A plugin may pool its memory across sessions, and a copy would then allocate nothing."""
+    """Runs the session in a worker process of its own.
+
+    A plugin may pool its memory across sessions, and a copy would then allocate nothing.
+    """
     worker = TargetWorker(context.worker.spec)
     executor = context.executor.with_worker(worker)
     try:
@@ -165,14 +171,17 @@ def _run_in_new_process(
         worker.stop()
 
 
-def _of_failure(
+def _judge_failure(
     context: CheckContext, observation: OutputsObservation, failure: WorkerFailure
 ) -> Verdict:
     """The verdict on a session that stopped before its end."""
-    model, record, runs = observation.model, observation.record, observation.seen
+    model, record, runs = observation.model, observation.record, observation.runs
+    so_far = judge_findings(observation)
+    if so_far.status == "fail":  # which may be why the session stopped
+        return so_far
     if context.dry and failure.kind == "timeout" and failure.phase == "run":
         return Verdict("not_run", "a dry run timed out; it may be looping on meaningless values")
-    if runs.doing is None or failure.phase != "run":  # no buffer was involved
+    if runs.activity is None or failure.phase != "run":  # no buffer was involved
         cached = CachedRecord(model, runs.steps, record, context.executor.earlier)
         verdict = context.verdict_on_failure(model, runs.steps, record)
         return context.keep_for_blame(cached, "run", verdict)
@@ -182,10 +191,11 @@ def _of_failure(
             if observation.shape_is_random(failure.step or 0, spec.name):
                 text = f"output {spec.name!r} has a random shape, which no buffer can fit"
                 return Verdict("inconclusive", text)
-    return replace(verdict, message=f"{runs.doing}, {verdict.message}")
+    return replace(verdict, message=f"{runs.activity}, {verdict.message}")
 
 
-def _require(what: str, names: Iterable[str], known: Sequence[str], model: Model) -> None:
+def _require_names(what: str, names: Iterable[str], known: Sequence[str], model: Model) -> None:
+    """Raises `InputError` for a name that is not one of the model's `known` inputs or outputs."""
     for name in names:
         if name not in known:
             raise InputError(f"{model.name}: {unknown_name(what, name, known)}")

@@ -1,12 +1,17 @@
-"""`parity`: the provider's outputs are the right ones."""
+"""Compares a session's outputs with the right answer, and decides what that proves.
+
+An output outside its tolerance is a mismatch. Agreement is a pass only if the right answer is
+known, and a wrong one would not have agreed too.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from epcheck.checks.parity import strength
+from epcheck.checks.parity.metrics import ParityMetrics
 from epcheck.checks.parity.unwritten import count_unwritten
 from epcheck.checks.verdicts import unless_provider_ran, with_remark
 from epcheck.model.types import Model, Step
@@ -24,28 +29,16 @@ from epcheck.records.targets import Precision
 DRY = "a dry run computes no real numbers"
 _PASSED_ONLY_ALONE = "passed alone, but failed after other cases on the same device"
 _NO_NUMBER = "its outputs are empty or not finite on these inputs; give others with --input"
+_TOO_WIDE = "honest rounding moves it so far that a wrong answer would agree too"
 _RIGHT_IN_FP16 = (
     "cure: it is right to float16's precision; if the provider is meant to compute in that, "
     'set `precision = "fp16"` in the target\'s table'
 )
-_MOSTLY = 0.75
-_HALVES = ("fp16", "bf16")
-_MAY_DRAW = {
+_LARGEST_OVERFLOWED_SHARE = 0.75
+_RANDOM_OPS = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Bernoulli", "Dropout", "Multinomial"),
 }
-
-
-@dataclass(frozen=True)
-class _ComparedOutput:
-    """One output at one step."""
-
-    name: str
-    step: int
-    where: str
-    got: Any
-    wanted: ExpectedOutput
-    seen: OutputComparison
 
 
 @dataclass(frozen=True)
@@ -63,25 +56,40 @@ class ParityObservation:
     remark: str = ""
     """Says which shapes the model was fixed to, under `static_shapes`."""
 
-    @property
-    def is_mismatch(self) -> bool:
-        return self.comparison.status == "fail"
+
+@dataclass(frozen=True)
+class _ComparedOutput:
+    """One output of one run, compared with its expected value."""
+
+    name: str
+    step: int
+    label: str
+    """Names the output, the run and the run's sizes, for messages."""
+    got: Any
+    expected: ExpectedOutput
+    comparison: OutputComparison
+
+
+class _ParityDoubt(NamedTuple):
+    """Why outputs that are not wrong don't make a pass."""
+
+    message: str
+    too_wide: bool = False
 
 
 def judge(observation: ParityObservation) -> Verdict:
     """The comparison's verdict, unless the outputs hold no number that could have been wrong."""
     verdict = observation.comparison
     if verdict.status == "pass" and observation.failed_on_used_device:
-        warnings = [*verdict.metrics.get("warnings", ()), _PASSED_ONLY_ALONE]
-        verdict = replace(verdict, metrics=verdict.metrics | {"warnings": warnings})
+        warnings = ParityMetrics.read(verdict.metrics).warnings or []
+        verdict = ParityMetrics(warnings=[*warnings, _PASSED_ONLY_ALONE]).added_to(verdict)
     if verdict.status == "pass" and observation.inputs_are_generated:
         outputs = (value for run in observation.record.runs for value in run.outputs.values())
         if strength.hold_no_number(outputs):
             verdict = replace(verdict, status="inconclusive", message=_NO_NUMBER)
     verdict = with_remark(verdict, observation.remark)
     if observation.comparison_in_fp16 and observation.comparison_in_fp16.status == "pass":
-        verdict = with_remark(verdict, _RIGHT_IN_FP16)
-        verdict = replace(verdict, metrics=verdict.metrics | {"right_in_fp16": True})
+        verdict = ParityMetrics(right_in_fp16=True).added_to(with_remark(verdict, _RIGHT_IN_FP16))
     return verdict
 
 
@@ -93,70 +101,40 @@ def compare_outputs(
     override: Override | None = None,
     first_run: str = "run 0",
 ) -> Verdict:
-    """Compares each run with its expected outputs. Messages call the first one `first_run`."""
+    """Compares each run with its expected outputs. Messages call the first run `first_run`."""
     if record.dry:
         return Verdict("not_run", DRY)
-    outputs = list(_compared(record, steps, answer, precision, override, first_run))
-    metrics: dict[str, Any] = {"precision": precision}
+    outputs = list(_compare_each(record, steps, answer, precision, override, first_run))
+    metrics = ParityMetrics(precision=precision)
     if override:
-        metrics["override"] = override.reason
-    wrong = [o for o in outputs if o.seen.difference and not o.wanted.shaky]
-    if wrong:
-        if data_sets := {output.step for output in wrong if steps[output.step].expected}:
-            metrics["wrong_data_sets"] = sorted(data_sets)
-        return unless_provider_ran(record, _first_mismatch(wrong, metrics, override))
-    warnings = [
-        w for name, each in _by_name(outputs).items() for w in strength.warnings(name, each)
-    ]
-    metrics["warnings"] = warnings
-    if doubt := _doubt(outputs, record.provider, override):
-        # Whatever the right answer is, a provider that took no node has not been tested.
-        status: Status = "pass" if record.fell_back else "inconclusive"
-        if doubt.endswith(strength.TOO_WIDE) and record.placement:
-            metrics["too_wide"] = True
-        return unless_provider_ran(record, Verdict(status, doubt, metrics=metrics))
-    used = max(output.seen.used for output in outputs)
-    reference = " and ".join(sorted({output.wanted.source for output in outputs}))
-    text = f"agrees with {reference}, using {used:.0%} of the tolerance in {precision} mode"
-    text += f" (overridden: {override.reason})" if override else ""
-    text += _left_to_the_cpu(record)
-    metrics |= {"reference": reference, "tolerance_used": used}
-    if why := next((o.wanted.open_because for o in outputs if o.wanted.open_because), None):
-        metrics["open"] = why
-    if any(strength.share_overflowed(output.got, output.wanted) for output in outputs):
-        metrics["overflowed"] = True
-    return unless_provider_ran(
-        record, Verdict("pass", "; ".join([text, *warnings]), metrics=metrics)
-    )
+        metrics.override = override.reason
+    if wrong := [o for o in outputs if o.comparison.difference and not o.expected.shaky]:
+        verdict = _mismatch(wrong, steps, override, metrics)
+    else:
+        verdict = _agreement(outputs, record, override, metrics)
+    return unless_provider_ran(record, verdict)
 
 
 def of_identical(
     record: SessionRecord, model: Model, steps: Sequence[Step], precision: Precision
 ) -> Verdict | None:
-    """A pass for a suite's case that returns its stored bits, which needs no tolerance."""
-    # A small random output may be the stored one by luck.
-    if not model.fixed or record.dry or not steps or _MAY_DRAW.intersection(model.ops):
+    """A pass if a suite's case returned exactly its stored bits, which saves asking the oracle."""
+    # A small random output may equal the stored one by luck.
+    if not model.fixed or record.dry or not steps or _RANDOM_OPS.intersection(model.ops):
         return None
     for run, step in zip(record.runs, steps, strict=True):
         stored = step.expected or {}
-        if not all(
-            o.name in stored and _same(run.outputs.get(o.name), stored[o.name])
-            for o in model.outputs
-        ):
-            return None
-    metrics: dict[str, Any] = {
-        "precision": precision,
-        "warnings": [],
-        "reference": STORED,
-        "tolerance_used": 0.0,
-    }
-    text = f"equals {STORED}{_left_to_the_cpu(record)}"
-    return unless_provider_ran(record, Verdict("pass", text, metrics=metrics))
+        for spec in model.outputs:
+            if not _has_same_bits(run.outputs.get(spec.name), stored.get(spec.name)):
+                return None
+    metrics = ParityMetrics(precision=precision, warnings=[], reference=STORED, tolerance_used=0.0)
+    text = f"equals {STORED}{_nodes_left_to_cpu(record)}"
+    return unless_provider_ran(record, Verdict("pass", text, metrics=metrics.as_dict()))
 
 
-def _same(got: Any, stored: Any) -> bool:
+def _has_same_bits(got: Any, stored: Any) -> bool:
     if isinstance(got, list) and isinstance(stored, list):
-        return len(got) == len(stored) and all(map(_same, got, stored))
+        return len(got) == len(stored) and all(map(_has_same_bits, got, stored))
     if not (isinstance(got, np.ndarray) and isinstance(stored, np.ndarray)):
         return False
     if (got.shape, got.dtype) != (stored.shape, stored.dtype):
@@ -164,13 +142,14 @@ def _same(got: Any, stored: Any) -> bool:
     return bool((got == stored).all() if got.dtype == object else got.tobytes() == stored.tobytes())
 
 
-def _left_to_the_cpu(record: SessionRecord) -> str:
+def _nodes_left_to_cpu(record: SessionRecord) -> str:
+    """A clause for the message of a pass, which is empty if the provider ran every node."""
     if record.placement and record.provider != CPU and (left := record.placement.nodes.get(CPU)):
         return f", with {left} of {sum(record.placement.nodes.values())} nodes left to the CPU"
     return ""
 
 
-def _compared(
+def _compare_each(
     record: SessionRecord,
     steps: Sequence[Step],
     answer: Answer,
@@ -178,99 +157,136 @@ def _compared(
     override: Override | None,
     first_run: str,
 ) -> Iterator[_ComparedOutput]:
-    for index, (run, step, wanted) in enumerate(zip(record.runs, steps, answer, strict=True)):
-        sizes = ", ".join(f"{name}={size}" for name, size in step.dims.items())
+    for index, (run, step, by_name) in enumerate(zip(record.runs, steps, answer, strict=True)):
         run_name = f"run {index}" if index else first_run
-        got = in_wanted_order(run.outputs, wanted)
-        for name, each in wanted.items():
-            where = f"output {name!r} in {run_name}" + (f" ({sizes})" if sizes else "")
-            value = got.get(name)
-            judged = _but_for_the_last_bit(value, each) if precision in _HALVES else value
-            yield _ComparedOutput(name, index, where, value, each, compare(judged, each, override))
+        if step.dims:
+            run_name += f" ({', '.join(f'{name}={size}' for name, size in step.dims.items())})"
+        outputs = in_wanted_order(run.outputs, by_name)
+        for name, expected in by_name.items():
+            got = outputs.get(name)
+            judged = _ignore_last_bit(got, expected.value) if precision in ("fp16", "bf16") else got
+            label = f"output {name!r} in {run_name}"
+            comparison = compare(judged, expected, override)
+            yield _ComparedOutput(name, index, label, got, expected, comparison)
 
 
-def _but_for_the_last_bit(got: Any, wanted: ExpectedOutput) -> Any:
-    """Widening 16 bits to float32 may set it: QNN's HTP backend returns 1.0000001 for 1."""
-    value = wanted.value
-    if not all(isinstance(each, np.ndarray) and each.dtype == np.float32 for each in (got, value)):
+def _ignore_last_bit(got: Any, right: Any) -> Any:
+    """Replaces the float32 elements that are off by only their last bit with the right values.
+
+    Widening 16 bits to float32 may set that bit: QNN's HTP backend returns 1.0000001 for 1.
+    """
+    if not all(isinstance(each, np.ndarray) and each.dtype == np.float32 for each in (got, right)):
         return got
-    if got.shape != value.shape:
+    if got.shape != right.shape:
         return got
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.where(np.abs(got - value) <= np.spacing(np.abs(value)), value, got)
-
-
-def _first_mismatch(
-    wrong: list[_ComparedOutput], metrics: dict[str, Any], override: Override | None
-) -> Verdict:
-    """It tells of one output, and has the figures of all."""
-    figures = {
-        name: largest_figures(output.seen for output in wrong if output.name == name)
-        for name in dict.fromkeys(output.name for output in wrong)
-    }
-    metrics = metrics | {"wrong_outputs": figures}
-    # A dispute over one stored output must not hide another output that is plainly wrong.
-    for output in wrong:
-        mismatch = _mismatch(output, metrics, override)
-        if not mismatch.metrics.get("stored_disputed"):
-            return mismatch
-    return _mismatch(wrong[0], metrics, override)
+        return np.where(np.abs(got - right) <= np.spacing(np.abs(right)), right, got)
 
 
 def _mismatch(
-    output: _ComparedOutput, metrics: dict[str, Any], override: Override | None
+    wrong: list[_ComparedOutput],
+    steps: Sequence[Step],
+    override: Override | None,
+    metrics: ParityMetrics,
 ) -> Verdict:
-    wanted = output.wanted
-    metrics = metrics | {
-        "output": output.name,
-        "step": output.step,
-        "symptom": output.seen.symptom,
-        "tolerance_used": output.seen.used or None,
-        **output.seen.form,
+    """The failure, whose message is about one wrong output. It adds all of them to `metrics`."""
+    if data_sets := {output.step for output in wrong if steps[output.step].expected}:
+        metrics.wrong_data_sets = sorted(data_sets)
+    metrics.wrong_outputs = {
+        name: largest_figures(output.comparison for output in wrong if output.name == name)
+        for name in dict.fromkeys(output.name for output in wrong)
     }
-    text = (
-        f"{output.where}: {output.seen.difference} (by {wanted.source}, at {metrics['precision']})"
-    )
-    if (
-        wanted.computed
-        and not wanted.doubt
-        and compare(output.got, wanted.computed, override).difference is None
-    ):
-        metrics["stored_disputed"] = True
+    # A dispute over one stored output must not hide another output that is plainly wrong.
+    undisputed = next((each for each in wrong if not _stored_is_disputed(each, override)), None)
+    output = undisputed or wrong[0]
+    expected, comparison = output.expected, output.comparison
+    metrics.output, metrics.step, metrics.symptom = output.name, output.step, comparison.symptom
+    metrics.tolerance_used = comparison.used or None
+    metrics = metrics.model_copy(update=comparison.form)
+    text = f"{output.label}: {comparison.difference} (by {expected.source}, at {metrics.precision})"
+    if undisputed is None:
+        metrics.stored_disputed = True
         text += "; the float64 evaluation sides with the provider, so check the stored output"
-    elif wanted.cpu_only:
-        text += f"; only the CPU provider could evaluate {wanted.cpu_only}"
-    if output.seen.symptom != symptoms.FORM and (
-        count := count_unwritten(output.got, wanted.value)
-    ):
-        metrics["symptom"] = symptoms.UNWRITTEN
+    elif expected.cpu_only:
+        text += f"; only the CPU provider could evaluate {expected.cpu_only}"
+    has_right_form = comparison.symptom != symptoms.FORM
+    if has_right_form and (count := count_unwritten(output.got, expected.value)):
+        metrics.symptom = symptoms.UNWRITTEN
         text += f"; {count} of them never written"
-    return Verdict("fail", text, "mismatch", "unknown", metrics)
+    return Verdict("fail", text, "mismatch", "unknown", metrics.as_dict())
 
 
-def _doubt(outputs: list[_ComparedOutput], provider: str, override: Override | None) -> str | None:
-    """Why agreement with the answer doesn't make a pass."""
+def _stored_is_disputed(output: _ComparedOutput, override: Override | None) -> bool:
+    """True if an output that differs from the stored one agrees with the float64 evaluation."""
+    computed = output.expected.computed
+    if computed is None or output.expected.doubt:
+        return False
+    return compare(output.got, computed, override).difference is None
+
+
+def _agreement(
+    outputs: list[_ComparedOutput],
+    record: SessionRecord,
+    override: Override | None,
+    metrics: ParityMetrics,
+) -> Verdict:
+    """The verdict on outputs of which none is wrong. It adds its findings to `metrics`."""
+    by_name: dict[str, list[ExpectedOutput]] = {}
     for output in outputs:
-        wanted = output.wanted
-        if wanted.doubt or output.seen.difference:
-            return f"{output.where}: {wanted.doubt or f'it differs, but {wanted.shaky}'}"
-        if strength.share_overflowed(output.got, wanted) > _MOSTLY:
-            return f"{output.where}: it is mostly not finite, as rounding at its precision allows"
-        if wanted.cpu_only and provider == CPU:
-            return (
-                f"only the CPU provider evaluates {wanted.cpu_only}, and it can't vouch for itself"
+        by_name.setdefault(output.name, []).append(output.expected)
+    metrics.warnings = [
+        warning for name, by_step in by_name.items() for warning in strength.warnings(name, by_step)
+    ]
+    if doubt := _doubt_about_a_run(outputs, record.provider, override) or _vacuous_output(by_name):
+        if doubt.too_wide and record.placement:
+            metrics.too_wide = True
+        # A provider that took no node is untested in any case: its pass becomes a fallback.
+        status: Status = "pass" if record.fell_back else "inconclusive"
+        return Verdict(status, doubt.message, metrics=metrics.as_dict())
+    used = metrics.tolerance_used = max(output.comparison.used for output in outputs)
+    metrics.reference = " and ".join(sorted({output.expected.source for output in outputs}))
+    if why := strength.why_open(output.expected for output in outputs):
+        metrics.open = why
+    if any(strength.share_overflowed(output.got, output.expected) for output in outputs):
+        metrics.overflowed = True
+    text = f"agrees with {metrics.reference}, using {used:.0%} of the tolerance"
+    text += f" in {metrics.precision} mode"
+    if override:
+        text += f" (overridden: {override.reason})"
+    text += _nodes_left_to_cpu(record)
+    return Verdict("pass", "; ".join([text, *metrics.warnings]), metrics=metrics.as_dict())
+
+
+def _doubt_about_a_run(
+    outputs: list[_ComparedOutput], provider: str, override: Override | None
+) -> _ParityDoubt | None:
+    """The first reason why an output of a single run is not known to be right."""
+    for output in outputs:
+        expected = output.expected
+        if expected.doubt:
+            return _ParityDoubt(f"{output.label}: {expected.doubt}")
+        if output.comparison.difference:
+            return _ParityDoubt(f"{output.label}: it differs, but {expected.shaky}")
+        if strength.share_overflowed(output.got, expected) > _LARGEST_OVERFLOWED_SHARE:
+            text = "it is mostly not finite, as rounding at its precision allows"
+            return _ParityDoubt(f"{output.label}: {text}")
+        if expected.cpu_only and provider == CPU:
+            return _ParityDoubt(
+                f"only the CPU provider evaluates {expected.cpu_only}, "
+                "and it can't vouch for itself"
             )
-    for output in () if override else outputs:
-        if why := strength.why_too_far(output.got, output.wanted):
-            return f"{output.where}: {why}"
-    for name, steps in _by_name(outputs).items():
-        if why := strength.why_worthless(steps):
-            return f"output {name!r}: {why}"
-    return None if outputs else "there was no output to compare"
+    if not override:
+        for output in outputs:
+            if why := strength.why_too_far(output.got, output.expected):
+                return _ParityDoubt(f"{output.label}: {why}")
+    return None
 
 
-def _by_name(outputs: list[_ComparedOutput]) -> dict[str, list[ExpectedOutput]]:
-    steps: dict[str, list[ExpectedOutput]] = {}
-    for output in outputs:
-        steps.setdefault(output.name, []).append(output.wanted)
-    return steps
+def _vacuous_output(by_name: dict[str, list[ExpectedOutput]]) -> _ParityDoubt | None:
+    """A doubt if there is no output, or one for which a wrong value would agree in every run."""
+    for name, by_step in by_name.items():
+        if strength.is_too_wide(by_step):
+            if why := strength.why_open(by_step):
+                return _ParityDoubt(f"output {name!r}: no value is the right one: {why}")
+            return _ParityDoubt(f"output {name!r}: {_TOO_WIDE}", too_wide=True)
+    return None if by_name else _ParityDoubt("there was no output to compare")

@@ -10,6 +10,7 @@ from epcheck.checks import operator_placement, verdicts
 from epcheck.checks.context import CheckContext, Dims
 from epcheck.checks.parity import onnx_rule
 from epcheck.checks.parity.judge import DRY, ParityObservation, compare_outputs, of_identical
+from epcheck.checks.parity.metrics import ParityMetrics
 from epcheck.errors import InputError
 from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import Feeds
@@ -34,15 +35,15 @@ def observe(
         return
     context.pending.metrics |= operator_placement.operator_metrics(model)
     rule = None if feeds else model.onnx_rule
-    if rule:
-        context.pending.metrics["onnx_rule"] = False  # until a session has shown otherwise
+    if rule:  # it counts as failed by ONNX's rule until a session has shown otherwise
+        context.pending.metrics |= ParityMetrics(onnx_rule=False).as_dict()
     model = context.fit(model)
     for variant in context.variants(model, context.steps(model, feeds, dims)):
         if mismatch := _mismatch_before_failure(context, variant):
             yield mismatch
         while cached := context.shared_session("parity", variant.model, variant.steps, "run"):
             observation = _compare(context, variant, cached, rule)
-            if cached.on_used_device and observation.is_mismatch:
+            if cached.on_used_device and observation.comparison.status == "fail":
                 context.rerun_alone(cached)
                 continue
             context.blame_next_verdict_on(cached, "run")
@@ -90,12 +91,13 @@ def _compare(
 ) -> ParityObservation:
     """Compares the outputs with the right answer, and by ONNX's `rule` for one of its tests."""
     model, steps, record = variant.model, variant.steps, cached.record
-    metrics = context.pending.metrics
     if model.onnx_rule and steps is model.stored:
-        metrics["onnx_rule"] = onnx_rule.passes(record, steps, *model.onnx_rule)
+        passed = onnx_rule.passes(record, steps, *model.onnx_rule)
+        context.pending.metrics |= ParityMetrics(onnx_rule=passed).as_dict()
     comparison = check_answers(context, model, steps, record)
     if rule:
-        comparison = onnx_rule.where_it_disagrees(record, comparison, metrics["onnx_rule"], rule[1])
+        passed = bool(ParityMetrics.read(context.pending.metrics).onnx_rule)
+        comparison = onnx_rule.where_it_disagrees(record, comparison, passed, atol=rule[1])
     # A test, a suite or a stored output may be about empty or non-finite values on purpose.
     generated = context.pending.is_model_check and not model.fixed
     generated = generated and not any(step.expected for step in steps)

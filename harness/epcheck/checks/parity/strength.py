@@ -1,4 +1,8 @@
-"""How much agreement with an answer proves."""
+"""Decides how much it proves that an output agrees with its expected value.
+
+Agreement proves little if the tolerance is wide beside the values, or if those are constant, empty
+or not finite. `by_step` is always what is expected of one output in each run.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,48 +15,54 @@ from epcheck.oracle.compare import as_array
 from epcheck.oracle.expected import ExpectedOutput
 
 _WIDE, _TOO_WIDE = 0.1, 0.5
-_FAR = 0.03
-"""Of an element's size. Less than 5%, by what bfloat16's last digit can hide of that."""
-TOO_WIDE = "honest rounding moves it so far that a wrong answer would agree too"
+"""The relative tolerances from which a pass gets a warning, and from which it is no pass."""
+_LARGEST_RELATIVE_ERROR = 0.03
+"""Below 5% by as much as bfloat16's last digit can hide, so that a 5% error is always noticed."""
 
 
-def why_worthless(steps: Sequence[ExpectedOutput]) -> str | None:
-    """For one output over all steps: why even a wrong value would have agreed."""
-    if _breadth(steps) < _TOO_WIDE:
-        return None
-    if why := _open_because(steps):
-        return f"no value is the right one: {why}"
-    return TOO_WIDE
+def is_too_wide(by_step: Sequence[ExpectedOutput]) -> bool:
+    """True if even a wrong value would be within the tolerance, in every run."""
+    return _narrowest_tolerance(by_step) >= _TOO_WIDE
 
 
-def share_overflowed(got: object, wanted: ExpectedOutput) -> float:
-    """Infinity or NaN may be honest where the right value is finite, but shows nothing of it."""
-    if wanted.also is None or not isinstance(got, np.ndarray):
+def why_open(outputs: Iterable[ExpectedOutput]) -> str | None:
+    """The first reason for which the specification leaves elements of these outputs open."""
+    return next((expected.open_because for expected in outputs if expected.open_because), None)
+
+
+def share_overflowed(got: object, expected: ExpectedOutput) -> float:
+    """The share of the elements that are infinite or NaN where the right value is finite.
+
+    Rounding may allow that, but such an element shows nothing of the right value.
+    """
+    if expected.also is None or not isinstance(got, np.ndarray):
         return 0.0
-    lost = np.isfinite(wanted.value.astype(float)) & ~np.isfinite(got.astype(float))
-    return float(lost.mean())
+    overflowed = np.isfinite(expected.value.astype(float)) & ~np.isfinite(got.astype(float))
+    return float(overflowed.mean())
 
 
-def why_too_far(got: Any, wanted: ExpectedOutput) -> str | None:
-    """For an output within its tolerance: why it is no better than a wrong one would be."""
-    if wanted.parts:
-        parts = (replace(part, flips=wanted.flips) for part in wanted.parts)
-        return next(filter(None, map(why_too_far, got, parts)), None)
-    if wanted.allowed is None or not float_types.is_real(as_array(wanted.value).dtype):
+def why_too_far(got: Any, expected: ExpectedOutput) -> str | None:
+    """A message, if an output is within its tolerance but as far off as a wrong one might be."""
+    if expected.parts:
+        for item, part in zip(got, expected.parts, strict=False):
+            if why := why_too_far(item, replace(part, flips=expected.flips)):
+                return why
         return None
-    seen, right = as_array(got).astype(float), as_array(wanted.value).astype(float)
-    judged = np.isfinite(wanted.allowed) & np.isfinite(right) & np.isfinite(seen)
-    seen, right = seen[judged], right[judged]
+    if expected.allowed is None or not float_types.is_real(dtype := as_array(expected.value).dtype):
+        return None
+    actual, right = as_array(got).astype(float), as_array(expected.value).astype(float)
+    judged = np.isfinite(expected.allowed) & np.isfinite(right) & np.isfinite(actual)
+    actual, right = actual[judged], right[judged]
     sizes = np.abs(right)
     # An element that is small beside the others may be all rounding, and so may a subnormal.
     floor = sizes.max(initial=0) / 2
-    if floor < float_types.smallest_normal(as_array(wanted.value).dtype):
+    if floor < float_types.smallest_normal(dtype):
         return None
     with np.errstate(over="ignore"):
-        errors = np.abs(seen - right) / np.maximum(sizes, floor)
-    error = float_types.lower_median(errors[sizes >= floor]) if wanted.flips else errors.max()
+        errors = np.abs(actual - right) / np.maximum(sizes, floor)
+    error = float_types.lower_median(errors[sizes >= floor]) if expected.flips else errors.max()
     # A run that is all rounding, such as a sum that cancels, leaves the proof to the other runs.
-    if error <= _FAR or _breadth_of(wanted) >= _TOO_WIDE:
+    if error <= _LARGEST_RELATIVE_ERROR or _relative_tolerance(expected) >= _TOO_WIDE:
         return None
     return f"it is {error:.0%} off, which honest rounding may cause here, and so may a fault"
 
@@ -68,13 +78,13 @@ def hold_no_number(outputs: Iterable[Any]) -> bool:
     return not any(value.size for value in values)
 
 
-def warnings(name: str, steps: Sequence[ExpectedOutput]) -> Iterator[str]:
-    """Why a pass proves less than it seems to."""
-    if any(wanted.random for wanted in steps):
+def warnings(name: str, by_step: Sequence[ExpectedOutput]) -> Iterator[str]:
+    """Yields the reasons why a pass of the output `name` proves less than it seems to."""
+    if any(expected.random for expected in by_step):
         yield f"{name!r} is random"
-    if why := _open_because(steps):
-        yield f"parts of {name!r} are unchecked: {why}"
-    tensors = [w.value.ravel() for w in steps if isinstance(w.value, np.ndarray)]
+    if open_because := why_open(by_step):
+        yield f"parts of {name!r} are unchecked: {open_because}"
+    tensors = [each.value.ravel() for each in by_step if isinstance(each.value, np.ndarray)]
     values = np.concatenate(tensors) if tensors else np.zeros(0)
     if tensors and not values.size:
         yield f"{name!r} is empty"
@@ -82,33 +92,35 @@ def warnings(name: str, steps: Sequence[ExpectedOutput]) -> Iterator[str]:
         yield f"{name!r} is not finite"
     elif values.size > 1 and (values == values[0]).all():
         yield f"{name!r} is constant"
-    elif any(wanted.also is not None for wanted in steps):
+    elif any(expected.also is not None for expected in by_step):
         yield f"{name!r} may be infinite or NaN at this precision"
-    if _WIDE <= (breadth := _breadth(steps)) < _TOO_WIDE:
-        yield f"rounding moves {name!r} by much: the tolerance is {breadth:.0%} of its size"
-    if len(steps) > 1 and not _open_because(steps):
-        blind = [str(run) for run, step in enumerate(steps) if _breadth([step]) >= _TOO_WIDE]
-        if 0 < len(blind) < len(steps):
-            yield f"in run {', '.join(blind)}, rounding moves {name!r} too far to prove anything"
+    if _WIDE <= (tolerance := _narrowest_tolerance(by_step)) < _TOO_WIDE:
+        yield f"rounding moves {name!r} by much: the tolerance is {tolerance:.0%} of its size"
+    if len(by_step) > 1 and not open_because:
+        runs = [str(run) for run, expected in enumerate(by_step) if is_too_wide([expected])]
+        if 0 < len(runs) < len(by_step):
+            yield f"in run {', '.join(runs)}, rounding moves {name!r} too far to prove anything"
 
 
-def _open_because(steps: Sequence[ExpectedOutput]) -> str | None:
-    return next((wanted.open_because for wanted in steps if wanted.open_because), None)
+def _narrowest_tolerance(by_step: Sequence[ExpectedOutput]) -> float:
+    """The relative tolerance of the run, or the item of a sequence, that is tested most tightly."""
+    tolerances = []
+    for expected in by_step:
+        for part in expected.parts or [expected]:
+            if not part.doubt and as_array(part.value).size:
+                tolerances.append(_relative_tolerance(part))
+    return min(tolerances, default=0.0)
 
 
-def _breadth(steps: Sequence[ExpectedOutput]) -> float:
-    """The usual allowance over the size of the values, at the step that tests the most."""
-    parts = [part for step in steps for part in step.parts or [step] if not part.doubt]
-    return min((_breadth_of(p) for p in parts if as_array(p.value).size), default=0.0)
-
-
-def _breadth_of(wanted: ExpectedOutput) -> float:
-    if wanted.allowed is None:
+def _relative_tolerance(expected: ExpectedOutput) -> float:
+    """The median allowed error, over the root mean square of the values."""
+    if expected.allowed is None:
         return 0.0
-    usual = float_types.lower_median(wanted.allowed)
-    if usual in (0, np.inf):
-        return usual
-    sizes = float_types.magnitude(as_array(wanted.value)[np.isfinite(wanted.allowed)].astype(float))
+    median = float_types.lower_median(expected.allowed)
+    if median in (0, np.inf):
+        return median
+    judged = as_array(expected.value)[np.isfinite(expected.allowed)]
+    sizes = float_types.magnitude(judged.astype(float))
     if not sizes.any():
         return 0.0  # zero has no size to be measured against, and gets its own warning
-    return usual / float(sizes.max() * np.sqrt(np.mean(np.square(sizes / sizes.max()))))
+    return median / float(sizes.max() * np.sqrt(np.mean(np.square(sizes / sizes.max()))))

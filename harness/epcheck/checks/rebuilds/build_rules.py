@@ -1,17 +1,16 @@
-"""When compiling providers build, as functions of the sizes that their engines see."""
+"""The rules by which TensorRT and MIGraphX decide to build, given the sizes of each run."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-Sizes = Sequence[int]
-Engine = Mapping[str, Sequence[int]]
-"""For each tensor that it takes, the positions that may vary."""
+DynamicAxes = Mapping[str, Sequence[int]]
+"""For each input of one engine, the axes whose size may vary."""
 
 
 def by_ranges(
-    engines: Sequence[Engine], seen: Mapping[str, Sequence[Sizes]], steps: int
+    engines: Sequence[DynamicAxes], shapes: Mapping[str, Sequence[Sequence[int]]], steps: int
 ) -> list[int]:
-    """TensorRT's builds in each run, with implicit profiles.
+    """TensorRT's builds in each run, with implicit profiles. `shapes` is by tensor, then by run.
 
     An engine keeps the least and the most that it has seen of each size, and builds once in a run
     that goes beyond any of them.
@@ -21,13 +20,14 @@ def by_ranges(
         low: list[int] = []
         high: list[int] = []
         for step in range(steps):
-            sizes = [seen[name][step][axis] for name, axes in engine.items() for axis in axes]
-            wider = list(map(min, sizes, low or sizes)), list(map(max, sizes, high or sizes))
-            builds[step] += wider != (low, high)
-            low, high = wider
+            sizes = [shapes[name][step][axis] for name, axes in engine.items() for axis in axes]
+            widened = list(map(min, sizes, low or sizes)), list(map(max, sizes, high or sizes))
+            if widened != (low, high):
+                builds[step] += 1
+            low, high = widened
     return builds
 
 
-def by_changes(shapes: Sequence[object]) -> list[int]:
-    """MIGraphX's builds in each run: it keeps one program, for the last shapes."""
+def migraphx_builds(shapes: Sequence[object]) -> list[int]:
+    """MIGraphX's builds in each run. It keeps one program, which is for the last shapes."""
     return [int(now != before) for before, now in pairwise([None, *shapes])]

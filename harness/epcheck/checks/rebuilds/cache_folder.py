@@ -1,4 +1,4 @@
-"""A provider's own cache, used as a deployment uses it: one folder, one model file, many starts."""
+"""Runs sessions on a provider's engine cache as a deployment does, and defines damage to it."""
 
 import random
 import shutil
@@ -24,13 +24,19 @@ DAMAGES: dict[Damage, Callable[[bytes], bytes]] = {
     "emptied": lambda data: b"",
     "overwritten": lambda data: random.Random(0).randbytes(len(data)),
 }
+"""For each kind of damage, the function that makes a file's new contents from its old."""
 
 
 class CacheFolder:
+    """One cache folder and one model file under `root`, on which many processes start.
+
+    `glob` matches the cache's engine files.
+    """
+
     def __init__(self, worker: TargetWorker, timeouts: Timeouts, root: Path, glob: str) -> None:
         self._worker, self._timeouts, self._glob = worker, timeouts, glob
-        # A provider's key may hold the file's name, which an update of the model leaves alone.
-        self._model = root / "deployed" / "model.onnx"
+        # Every model gets this path, as in an update: a provider's cache key may hold the name.
+        self._model_path = root / "deployed" / "model.onnx"
         self._digest: str | None = None
         self.path = root / "engines"
         self.path.mkdir()
@@ -42,38 +48,36 @@ class CacheFolder:
         return EngineFolder(self.path, self._glob).files()
 
     def start(self, model: Model, steps: Sequence[Step], extra: Options) -> SessionRecord:
-        """One session on the cache, in a new process."""
+        """Runs one session on the cache in a new process, with the `extra` provider options."""
         self._deploy(model)
-        # Neither provider with a dry driver remembers anything that bears on filling a cache.
+        # A dry worker can fill an empty cache without a restart: neither provider with a dry
+        # driver remembers anything that bears on that.
         if self.files() or not self._worker.spec.dry:
             self._worker.stop()
         engines = EngineFolder(self.path, self._glob)
-        engines.take_written()  # what the case itself did to the files
-        return self._record(steps, self._worker.options(self.path) | extra, engines)
+        engines.take_written()  # so that files which the test changed don't count as builds
+        return self._run_session(steps, self._worker.options(self.path) | extra, engines)
 
     def without_cache(self, steps: Sequence[Step], extra: Options) -> SessionRecord:
-        """The deployed model again, with nothing to load."""
-        return self._record(steps, self._worker.options(None) | extra, None)
+        """Runs the last model again, with no cache to load an engine from."""
+        return self._run_session(steps, self._worker.options(None) | extra, None)
 
-    def damage(self, files: Sequence[Path], how: Damage) -> None:
-        for path in files:
-            path.write_bytes(DAMAGES[how](path.read_bytes()))
-
-    def _record(
+    def _run_session(
         self, steps: Sequence[Step], options: Options, engines: EngineFolder | None
     ) -> SessionRecord:
         feeds = [step.feeds for step in steps]
         return self._worker.run_session(
-            str(self._model), feeds, options, self._timeouts, engines=engines
+            str(self._model_path), feeds, options, self._timeouts, engines=engines
         )
 
     def _deploy(self, model: Model) -> None:
+        """Copies the model and its external data over the last model, unless it is the same."""
         if model.digest == self._digest:
             return
-        folder = self._model.parent
+        folder = self._model_path.parent
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        shutil.copyfile(model.path, self._model)
+        shutil.copyfile(model.path, self._model_path)
         proto = onnx.load(model.path, load_external_data=False)
         for data in external_files(tensors(proto), model.path):
             copy = folder / data.relative_to(model.path.parent)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from epcheck.checks.context import CheckContext, Dims
 from epcheck.checks.parity.observe import check_answers
-from epcheck.checks.rebuilds import advice, causes
-from epcheck.checks.rebuilds.judge import RebuildsObservation, count_rebuilds, judge_count
+from epcheck.checks.rebuilds import advice
+from epcheck.checks.rebuilds.build_counts import count_rebuilds, rebuilds_by_stage
+from epcheck.checks.rebuilds.judge import RebuildsObservation
 from epcheck.checks.rebuilds.prediction import BuildPredictor
 from epcheck.checks.rebuilds.sweep import Sweep
 from epcheck.errors import InputError
@@ -61,10 +61,11 @@ def observe(
         prediction=predictor.prediction(),
         has_one_stored_shape=_has_one_stored_shape(model, steps),
     )
-    if not context.dry and judge_count(observation).metrics["rebuilds"]:
+    rebuilds = count_rebuilds(record) if record.builds else 0
+    if rebuilds and not (context.dry or observation.doubt_about_count):
         observation = _with_answers(context, observation, cached)
-    logged = observation.prediction.logged
-    if record.builds and (count_rebuilds(record) or (logged and logged.predicted_rebuilds)):
+    log = observation.prediction.shape_log
+    if rebuilds or (record.builds and log and log.predicted_rebuilds):
         observation = _with_cure(context, observation, predictor)
     yield observation
 
@@ -100,7 +101,10 @@ def _why_nothing_is_counted(context: CheckContext, model: Model) -> str | None:
 
 
 def _building_member_took_nodes(context: CheckContext, record: SessionRecord) -> bool:
-    """Also true for a fallback or an unknown placement, which get verdicts of their own."""
+    """True if a member of the stack that builds engines took a node.
+
+    Also true for a fallback or an unknown placement, which get verdicts of their own.
+    """
     if record.placement is None or record.fell_back:
         return True
     for name, member in zip(record.stack, context.worker.spec.stack, strict=True):
@@ -110,6 +114,7 @@ def _building_member_took_nodes(context: CheckContext, record: SessionRecord) ->
 
 
 def _has_one_stored_shape(model: Model, steps: Sequence[Step]) -> bool:
+    """True if the model is dynamic, but its stored data sets never change the shapes."""
     if model.fixed or steps is not model.stored:
         return False
     shapes = profiles.of_inputs(model, steps).values()
@@ -133,7 +138,7 @@ def _with_answers(
 ) -> RebuildsObservation:
     """Adds the parity of the runs before the first rebuild, and of all the runs."""
     model, steps, record = cached.model, cached.steps, cached.record
-    by_run = causes.rebuilds_by_stage(record)[1:]
+    by_run = rebuilds_by_stage(record)[1:]
     first = next((index for index, count in enumerate(by_run) if count), 0)
     before = check_answers(context, model, steps, record, until=first)
     after = check_answers(context, model, steps, record)
@@ -147,31 +152,23 @@ def _with_answers(
 def _with_cure(
     context: CheckContext, observation: RebuildsObservation, predictor: BuildPredictor
 ) -> RebuildsObservation:
-    """Adds what would avoid the rebuilds: a profile if one can be written, else other advice."""
-    if predictor.advice:
-        tried = _try_profile(context, observation, predictor)
-        return replace(observation, cure=advice.PASTE, advice=tried)
-    if observation.explicit:
-        return observation
-    cure = advice.without_profiles(context.worker.spec.options, predictor.unnameable)
-    return replace(observation, cure=cure)
+    """Adds what would avoid the rebuilds: a profile if one can be written, else other advice.
 
-
-def _try_profile(
-    context: CheckContext, observation: RebuildsObservation, predictor: BuildPredictor
-) -> dict[str, Any]:
-    """Runs the same steps with the advised profile, unless `--verify-advice` is off."""
+    The profile is tried on the same steps, unless `--verify-advice` is off.
+    """
+    if not predictor.advised_ranges:
+        if observation.explicit:
+            return observation
+        cure = advice.cure_without_profile(
+            context.worker.spec.options, predictor.unnameable_tensors
+        )
+        return replace(observation, cure=cure)
     model, steps = observation.model, observation.steps
-    options = profile_syntax.as_options(predictor.advice)
-    record = answers = None
+    options = profile_syntax.as_options(predictor.advised_ranges)
+    record = parity = None
     if context.settings.verify_advice:
         record = context.executor.observe_with_profile(model, steps, options)
         if not (context.dry or record.failure):
-            answers = check_answers(context, model, steps, record)
-    return {
-        "options": options,
-        **advice.verification(record, predictor.ops, answers),
-        "caveats": advice.caveats(
-            predictor.uncached, predictor.follows_data, predictor.misses_rows, predictor.unmeasured
-        ),
-    }
+            parity = check_answers(context, model, steps, record)
+    assessed = advice.assess_profile(options, predictor, record, parity)
+    return replace(observation, cure=advice.CURE_WITH_PROFILE, advice=assessed)

@@ -1,112 +1,124 @@
-"""Rebuilds in the terminal: their causes, the advised profile, and what it would save."""
+"""Shows the causes of a model's rebuilds, the advised profile, and what that would save."""
 
 import json
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from epcheck.checks.rebuilds import advice as rebuild_cures
-from epcheck.checks.rebuilds import causes
+from epcheck.checks.rebuilds.metrics import BuildTiming, ProfileAdvice, RebuildsMetrics
 from epcheck.lines import Line, Span, duration, has_few_cases, table
 from epcheck.records.results import Result
 
-_TIMES = {
-    "time stalled": "stalled_seconds",
-    "worst step": "worst_step_seconds",
-    "first answer": "first_answer_seconds",
-}
+_MOST_COLUMNS_NAMED = 12
 
 
 def details(result: Result, verbose: bool) -> Iterator[Line]:
-    metrics = result.metrics
+    """The causes and the cure, and then the advised profile, the times or the profile in use."""
     if result.known and not verbose:
         return
-    if result.kind != "budget":  # whose message has them
-        for line in causes.lines(metrics.get("causes") or ()):
+    metrics = RebuildsMetrics.read(result.metrics)
+    if result.kind != "budget":  # a budget failure has these in its message
+        for line in metrics.cause_lines:
             yield [(line, "")]
-        if "cure" in metrics and "advice" not in metrics:
-            yield [(f"cure: {metrics['cure']}", "")]
-    if metrics.get("advice"):
-        yield from advice_of(result, verbose)
-    elif metrics.get("rebuilds") and (timing := metrics.get("timing")):
-        yield [
-            ("; ".join(f"{title}: {duration(timing[key])}" for title, key in _TIMES.items()), "")
-        ]
-    elif (verbose or "cautions" in metrics) and metrics.get("profile"):
+        if metrics.cure and not metrics.advice:
+            yield [(f"cure: {metrics.cure}", "")]
+    if advice := metrics.advice:
+        yield from _advice(advice, result.dry)
+        if advice.verified:
+            yield from side_by_side({"without profiles": metrics, "with these": advice})
+    elif metrics.rebuilds and metrics.timing:
+        waits = _waits(metrics.timing).items()
+        yield [("; ".join(f"{title}: {time}" for title, time in waits), "")]
+    elif metrics.profile and (verbose or metrics.cautions is not None):
         yield [("the provider was given:", "")]
-        yield from _pasteable(metrics["profile"])
-
-
-def advice_of(result: Result, verbose: bool) -> Iterator[Line]:
-    """Also for a vendor's test that calls `check_rebuilds`."""
-    metrics = result.metrics
-    if metrics.get("cure") != rebuild_cures.PASTE:
-        return
-    advice = metrics["advice"]
-    state: Span = ("verified on the dry driver" if result.dry else "verified", "green")
-    if not advice["verified"]:
-        state = (f"not verified: {advice['why_not']}", "yellow")
-    yield [("provider options for one build (", ""), state, ("):", "")]
-    yield from _pasteable(advice["options"])
-    for caveat in advice["caveats"]:
-        yield [("note: ", "yellow"), (caveat, "")]
-    if advice["verified"] and metrics.get("builds"):
-        yield from side_by_side({"without profiles": metrics, "with these": advice})
+        yield from _as_dict_entries(metrics.profile)
 
 
 def warnings(results: Sequence[Result]) -> list[str]:
-    """Shown however many cases there are."""
-    said: list[str] = []
-    for result in (result for result in results if "rebuilds" in result.metrics):
-        said += result.metrics.get("cautions") or ()
-        log = result.metrics.get("shape_log") or {}
-        if ignored := log.get("ignored_columns"):
-            said.append(f"{log['file']}: {result.case} has no use for {', '.join(ignored[:12])}")
-        if lacking := log.get("lacking_dims"):
-            said.append(
-                f"{log['file']}: it gives {result.case} no size for {', '.join(lacking)}, so the "
-                "builds and the advice hold for one size only"
+    """The warnings about the user's profiles and shape logs, each once."""
+    texts: list[str] = []
+    for result in results:
+        if "rebuilds" not in result.metrics:  # quicker than reading thousands of other results
+            continue
+        metrics = RebuildsMetrics.read(result.metrics)
+        texts += metrics.cautions or ()
+        log = metrics.shape_log
+        if log and log.ignored_columns:
+            columns = ", ".join(log.ignored_columns[:_MOST_COLUMNS_NAMED])
+            texts.append(f"{log.file}: {result.case} has no use for {columns}")
+        if log and log.lacking_dims:
+            texts.append(
+                f"{log.file}: it gives {result.case} no size for {', '.join(log.lacking_dims)}, "
+                "so the builds and the advice hold for one size only"
             )
-    return list(dict.fromkeys(said))
+    return list(dict.fromkeys(texts))
 
 
 def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
-    """Implicit profiles beside the user's own. Those that are derived come with the advice."""
+    """Compares a target that had the user's profile with one that ran the same steps without.
+
+    A profile that epcheck derived is compared in `details`, with the advice.
+    """
     if not (verbose or has_few_cases(results)):
         return
-    counted = [r for r in results if r.check == "rebuilds" and r.metrics.get("builds")]
-    for given in (result for result in counted if "cautions" in result.metrics):
-        for other in counted:
-            alike = (other.case, other.dry) == (given.case, given.dry)
-            same_steps = other.metrics.get("dims") == given.metrics.get("dims")
-            if alike and same_steps and "advice" in other.metrics:
-                yield [(f"{given.case} without and with your profile", "bold")]
-                columns = {str(result.target): result.metrics for result in (other, given)}
-                yield from ([("  ", ""), *line] for line in side_by_side(columns))
+    with_profile, without_profile = [], []
+    for result in results:
+        if result.check == "rebuilds" and (metrics := RebuildsMetrics.read(result.metrics)).builds:
+            if metrics.cautions is not None:
+                with_profile.append((result, metrics))
+            if metrics.advice:
+                without_profile.append((result, metrics))
+    for result, metrics in with_profile:
+        for other, other_metrics in without_profile:
+            same_case = (other.case, other.dry) == (result.case, result.dry)
+            if same_case and other_metrics.dims == metrics.dims:
+                yield [(f"{result.case} without and with your profile", "bold")]
+                columns = {str(other.target): other_metrics, str(result.target): metrics}
+                for line in side_by_side(columns):
+                    yield [("  ", ""), *line]
 
 
-def side_by_side(columns: Mapping[str, Mapping[str, Any]]) -> Iterator[Line]:
-    """Each column has `builds` and, unless it is of a dry target, `timing`."""
-    builds = [column["builds"] for column in columns.values()]
+def side_by_side(columns: Mapping[str, RebuildsMetrics | ProfileAdvice]) -> Iterator[Line]:
+    """A table of the builds and times of sessions, by title. Empty if one of them has no count."""
+    builds = [column.builds for column in columns.values() if column.builds]
+    if len(builds) < len(columns):
+        return
     rows = [
-        ["builds at creation", *(str(each[0]) for each in builds)],
-        ["builds in runs", *(str(sum(each[1:])) for each in builds)],
+        ["builds at creation", *(str(by_stage[0]) for by_stage in builds)],
+        ["builds in runs", *(str(sum(by_stage[1:])) for by_stage in builds)],
     ]
-    timings = [column.get("timing") or {} for column in columns.values()]
-    if all(timings):
-        rows += [
-            [title, *(duration(each[key]) for each in timings)] for title, key in _TIMES.items()
-        ]
-        # Only steps that have a steady time in every column, so that the shapes are the same.
-        steps = zip(*(each["steady_seconds"] for each in timings), strict=False)
-        if common := [times for times in steps if None not in times]:
+    timings = [column.timing for column in columns.values() if column.timing]
+    if len(timings) == len(columns):  # a dry target has no times
+        waits = [_waits(timing) for timing in timings]
+        rows += [[title, *(column[title] for column in waits)] for title in waits[0]]
+        # Use only the steps that have a steady time in every column, so that the shapes match.
+        by_step = zip(*(timing.steady_seconds for timing in timings), strict=False)
+        if common := [times for times in by_step if None not in times]:
             medians = map(statistics.median, zip(*common, strict=True))
             rows.append(["steady latency", *map(duration, medians)])
-    head: list[Span] = [(title, "bold") for title in ("", *columns)]
-    return table([head, *([(cell, "") for cell in row] for row in rows)])
+    titles: list[Span] = [(title, "bold") for title in ("", *columns)]
+    yield from table([titles, *([(cell, "") for cell in row] for row in rows)])
 
 
-def _pasteable(options: Mapping[str, str]) -> Iterator[Line]:
-    """As the entries of a Python dict."""
+def _advice(advice: ProfileAdvice, dry: bool) -> Iterator[Line]:
+    state: Span = ("verified on the dry driver" if dry else "verified", "green")
+    if not advice.verified:
+        state = (f"not verified: {advice.why_not}", "yellow")
+    yield [("provider options for one build (", ""), state, ("):", "")]
+    yield from _as_dict_entries(advice.options)
+    for caveat in advice.caveats:
+        yield [("note: ", "yellow"), (caveat, "")]
+
+
+def _waits(timing: BuildTiming) -> dict[str, str]:
+    """The times that a user would wait, as text, by title."""
+    return {
+        "time stalled": duration(timing.stalled_seconds),
+        "worst step": duration(timing.worst_step_seconds),
+        "first answer": duration(timing.first_answer_seconds),
+    }
+
+
+def _as_dict_entries(options: Mapping[str, str]) -> Iterator[Line]:
+    """Provider options as lines that can be pasted into a Python dict."""
     for key, value in options.items():
         yield [(f'  "{key}": {json.dumps(value, ensure_ascii=False)},', "")]

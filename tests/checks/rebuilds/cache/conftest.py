@@ -1,10 +1,12 @@
+"""A fixture that opens a target as a user's test gets it."""
+
 import pytest
 
 from epcheck.checks.outcomes import PendingResult
 
 
-class Opened:
-    """A target as a case gets it, with what the case has found so far."""
+class OpenedTarget:
+    """A target as a user's test gets it, with that test's pending result."""
 
     def __init__(self, run_context, name):
         self.run_context, self.pending = run_context, PendingResult()
@@ -15,7 +17,7 @@ class Opened:
         return self.run_context.model(source)
 
     def rebuilds(self, source, **dims):
-        """The verdict of the check, on a session of its own."""
+        """The verdict of the `rebuilds` check, on a session of its own."""
         self.pending.verdicts.clear()
         self.run_context.load.cache_clear()
         self.target.check_rebuilds(self.model(source), **dims)
@@ -24,4 +26,4 @@ class Opened:
 
 @pytest.fixture
 def open_target(run_context_with):
-    return lambda name, config="": Opened(run_context_with(config), name)
+    return lambda name, config="": OpenedTarget(run_context_with(config), name)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from epcheck import InputError, providers
-from epcheck.checks.rebuilds import build_evidence
+from epcheck.checks.rebuilds import build_counts
 from epcheck.processes.worker import Worker
 from epcheck.records.observations import Build, CallRecord, SessionRecord, SuspectedBuild
 from support import (
@@ -24,17 +24,19 @@ SMALL = HEADER + NEGATE
 
 
 def per_shape_openvino():
+    """The configuration of an OpenVINO release that compiles again for each shape."""
     table = release_table("openvino", "old_openvino")
     return table + "options = { disable_dynamic_shapes = true }\n"
 
 
 def reword(patch, lines, spared):
-    """Plays a release that words those lines otherwise, in all but the first `spared` requests."""
+    """Rewords the log lines that match `lines`, in all but the first `spared` requests with one."""
     take, requests = Worker._noted, []
 
     def take_reworded(worker, raw):
         log = take(worker, raw)
-        requests.extend([log] if re.search(lines, log) else [])
+        if re.search(lines, log):
+            requests.append(log)
         return log if len(requests) <= spared else re.sub(lines, "Something new", log)
 
     patch.setattr(Worker, "_noted", take_reworded)
@@ -71,7 +73,7 @@ def test_silent_run_that_its_repeat_shows_to_be_a_stall():
 
     def lost(repeat_seconds):
         silent = CallRecord(0.9, (), suspicion=SuspectedBuild(0.9, repeat_seconds))
-        return build_evidence.lost(
+        return build_counts.why_log_is_incomplete(
             SessionRecord("X", False, replace(built, builds=()), (built, silent))
         )
 

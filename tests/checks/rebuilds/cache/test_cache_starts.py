@@ -15,6 +15,7 @@ from support import HEADER, needs_dry, provider_table, release_table
 
 
 def scaled(by):
+    """A model whose only weight is `by`, so that two of them differ in nothing else."""
     text = f"g (float[N,4] x) => (float[N,4] y) <float[1] w = {{{by}}}>"
     return HEADER + text + " { a = Mul(x, w) y = Tanh(a) }"
 
@@ -45,7 +46,7 @@ def test_migraphx_loads_the_program_of_another_shape(open_target):
     opened = open_target("migraphx-dry", provider_table("migraphx"))
     cache, model = opened.target.cache(), opened.model(scaled(2))
     assert cache.start(model, N=8).builds == [0, 1]
-    # The stand-in refuses to read past the input, and that error must not hide the cause.
+    # The dry driver refuses to read past the input, and that error must not hide the cause.
     with pytest.raises(epcheck.CheckFailed, match=r"used that of .* x:8x4, and needs .* x:4x4"):
         cache.start(model, N=4)
 
@@ -112,14 +113,14 @@ def test_cache_option_that_the_provider_ignores_is_a_failure(open_vendor):
 )
 def test_only_an_error_that_points_to_the_cache_is_a_refusal(failure, status):
     assert (
-        cache_verdicts.of_damage(SessionRecord("X", dry=True), failure, ["a.engine"]).status
+        cache_verdicts.judge_refusal(SessionRecord("X", dry=True), failure, ["a.engine"]).status
         == status
     )
     beyond = SessionRecord("X", dry=True, driver=(DriverActivity(limits=("too big",)),))
-    assert cache_verdicts.of_damage(beyond, failure, ["a.engine"]).status == "not_run"
+    assert cache_verdicts.judge_refusal(beyond, failure, ["a.engine"]).status == "not_run"
 
 
 def test_leaving_the_model_to_the_cpu_is_no_answer_to_damage():
     record = SessionRecord("X", dry=False, placement=Placement({CPU: 2}))
-    assert cache_verdicts.of_fallback(record, damaged=True).status == "fail"
-    assert cache_verdicts.of_fallback(record, damaged=False).status == "fallback"
+    assert cache_verdicts.judge_placement(record, damaged=True).status == "fail"
+    assert cache_verdicts.judge_placement(record, damaged=False).status == "fallback"

@@ -11,6 +11,7 @@ from epcheck.providers import tensorrt_cache
 
 
 def encoded(groups_by_tensor):
+    """The bytes of a `.profile` file with these groups of four numbers for each tensor."""
     builder = flexbuffers.Builder()
     with builder.Map():
         for name, groups in groups_by_tensor.items():

@@ -1,1 +1,1 @@
-"""Explains a session's Memcpy nodes, and finds out what their prediction needs."""
+"""Explains and predicts a session's Memcpy nodes. `copy_analysis.py` is the entry point."""

@@ -1,4 +1,4 @@
-"""Walks a model's graphs, and takes out of them what ONNX Runtime has put in."""
+"""Walks a model's subgraphs, names its nodes, and removes the Memcpy nodes from a saved graph."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,88 +11,105 @@ from epcheck.records.copies import MEMCPY, Copy, Scope
 CAST_FOR_CPU = "InsertedPrecisionFreeCast_"
 """Begins the names of the casts around a CPU node with no float16 kernel, and of their tensors."""
 
-HostEnd = tuple[Scope, str, str, int]
-"""A copied tensor, with the operator and the input of a node that reads it on the host."""
+HostRead = tuple[Scope, str, str, int]
+"""A copied tensor's scope and name, and the operator and input index that read it on the host."""
 
-_DUPLICATE = re.compile(r"(.*)_token_\d+", re.DOTALL)
-
-
-def described(node: onnx.NodeProto) -> str:
-    """By its operator and first output, since it may have no name."""
-    return f"{node.op_type}({next(filter(None, node.output), '').removeprefix(CAST_FOR_CPU)})"
+_DUPLICATE_NAME = re.compile(r"(.*)_token_\d+", re.DOTALL)
 
 
-def bodies(node: onnx.NodeProto, scope: Scope) -> Iterator[tuple[Scope, onnx.GraphProto]]:
+def describe_node(node: onnx.NodeProto) -> str:
+    """A node's operator and first output, as in `Relu(y)`, since it may have no name."""
+    output = next((name for name in node.output if name), "")
+    return f"{node.op_type}({output.removeprefix(CAST_FOR_CPU)})"
+
+
+def subgraphs_of(node: onnx.NodeProto, scope: Scope) -> Iterator[tuple[Scope, onnx.GraphProto]]:
+    """Yields the direct subgraphs of a node that is in `scope`, each with its own scope."""
     for attribute in node.attribute:
         if attribute.HasField("g"):
-            yield (*scope, f"{described(node)}.{attribute.name}"), attribute.g
+            yield (*scope, f"{describe_node(node)}.{attribute.name}"), attribute.g
 
 
-def scoped(graph: onnx.GraphProto, scope: Scope = ()) -> Iterator[tuple[Scope, onnx.GraphProto]]:
-    """A graph comes before its subgraphs, and may be changed before they are looked for."""
+def walk_graphs(
+    graph: onnx.GraphProto, scope: Scope = ()
+) -> Iterator[tuple[Scope, onnx.GraphProto]]:
+    """Yields the graph and all its subgraphs, each with its scope.
+
+    A graph comes before its subgraphs, and the caller may change it before those are looked for.
+    """
     yield scope, graph
     for node in graph.node:
-        for inner, body in bodies(node, scope):
-            yield from scoped(body, inner)
+        for inner, body in subgraphs_of(node, scope):
+            yield from walk_graphs(body, inner)
 
 
 def name_nodes(proto: onnx.ModelProto) -> bool:
-    """Gives each node a name that tells it from all others in a log. Says if any needed one."""
-    taken, changed = {""}, False
-    tops = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
-    for node in nested_nodes(tops):
-        if node.name in taken or not isinstance(node.name, str) or not node.name.isprintable():
-            # The optimizer names new tensors after nodes, so users will see these.
-            name = "".join(char if char.isprintable() else "?" for char in described(node))
-            while name in taken:
+    """Gives each node a name that is unique and printable in a log. True if any needed one."""
+    used, changed = {""}, False
+    in_functions = [node for function in proto.functions for node in function.node]
+    for node in nested_nodes([*proto.graph.node, *in_functions]):
+        if node.name in used or not isinstance(node.name, str) or not node.name.isprintable():
+            # The optimizer names new tensors after nodes, so users will see these names.
+            name = "".join(char if char.isprintable() else "?" for char in describe_node(node))
+            while name in used:
                 name += "'"
             node.name, changed = name, True
-        taken.add(node.name)
+        used.add(node.name)
     return changed
 
 
-def take_out_copies(main: onnx.GraphProto) -> tuple[list[Copy], set[HostEnd]]:
-    """Leaves the graph as it was before the Memcpy nodes were inserted."""
-    copies, host_ends = [], set()
+def remove_copies(main: onnx.GraphProto) -> tuple[list[Copy], set[HostRead]]:
+    """Restores, in place, the graph as it was before the Memcpy nodes were inserted.
+
+    Returns those copies, and the inputs at which nodes read a copied tensor on the host.
+    """
+    copies, host_reads = [], set()
     constants: dict[Scope, dict[str, onnx.TensorProto]] = {}
-    for scope, graph in scoped(main):
+    for scope, graph in walk_graphs(main):
         nodes = [node for node in graph.node if node.op_type not in MEMCPY]
-        former, on_host = {}, set()
+        original_names, on_host = {}, set()
         for node in graph.node:
             if direction := MEMCPY.get(node.op_type):
                 # The tensor keeps its name on the host, and has a new one on the device.
                 ends = node.input[0], node.output[0]
                 host, device = ends if direction == "from_host" else ends[::-1]
-                former[device] = host
+                original_names[device] = host
                 on_host.add(host)
                 copies.append(Copy(scope, host, direction))
         for node in nodes:
-            ports = enumerate(node.input)
-            host_ends |= {(scope, name, node.op_type, at) for at, name in ports if name in on_host}
+            for index, name in enumerate(node.input):
+                if name in on_host:
+                    host_reads.add((scope, name, node.op_type, index))
         outer = constants.get(scope[:-1], {})
         constants[scope] = outer | {tensor.name: tensor for tensor in graph.initializer}
-        _rewire(graph, nodes, former | _duplicates(graph, outer))
-    return copies, host_ends
+        if renames := original_names | _duplicated_initializers(graph, outer):
+            _replace_nodes(graph, nodes, renames)
+    return copies, host_reads
 
 
-def _duplicates(graph: onnx.GraphProto, outer: Mapping[str, onnx.TensorProto]) -> dict[str, str]:
-    """The device's twins of outer initializers. Those of a graph's own make no difference."""
+def _duplicated_initializers(
+    graph: onnx.GraphProto, outer: Mapping[str, onnx.TensorProto]
+) -> dict[str, str]:
+    """Maps each duplicate that the device got of an outer initializer to the original's name.
+
+    Duplicates of a graph's own initializers make no difference to the copies.
+    """
     read = {name for node in graph.node if node.op_type not in MEMCPY for name in node.input}
-    return {
-        twin.name: found[1]
-        for twin in graph.initializer
-        if (found := _DUPLICATE.fullmatch(twin.name))
-        and found[1] in read
-        and (original := outer.get(found[1]))
-        and (original.data_type, original.dims) == (twin.data_type, twin.dims)
-    }
+    duplicates = {}
+    for tensor in graph.initializer:
+        match = _DUPLICATE_NAME.fullmatch(tensor.name)
+        original = outer.get(match[1]) if match and match[1] in read else None
+        if original and (original.data_type, original.dims) == (tensor.data_type, tensor.dims):
+            duplicates[tensor.name] = original.name
+    return duplicates
 
 
-def _rewire(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], names: Mapping[str, str]) -> None:
-    if not names:
-        return
+def _replace_nodes(
+    graph: onnx.GraphProto, nodes: list[onnx.NodeProto], renames: Mapping[str, str]
+) -> None:
+    """Makes `nodes` the graph's nodes, with their tensors renamed."""
     for node in nodes:
-        for ports in (node.input, node.output):
-            ports[:] = [names.get(name, name) for name in ports]
+        for names in (node.input, node.output):
+            names[:] = [renames.get(name, name) for name in names]
     graph.ClearField("node")
     graph.node.extend(nodes)

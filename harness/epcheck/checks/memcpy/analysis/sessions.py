@@ -1,7 +1,11 @@
-"""The further sessions that an explanation needs, none of which may build an engine."""
+"""The extra sessions and model files that the analysis of Memcpy nodes needs.
+
+These sessions are only created, never run, and none of them may build an engine.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 
@@ -17,38 +21,46 @@ from epcheck.records.copies import Copies
 from epcheck.records.messages import CPU, Options, Stack
 from epcheck.records.observations import SessionRecord
 
-Answer = tuple[bool | None, tuple[bool, ...] | None, tuple[bool, ...] | None]
-"""See `worker.graphs.Answer`."""
-
-_QUICK_SECONDS = 10.0
+_QUICK_LOAD_SECONDS = 10.0
 _MOST_BYTES_TO_EDIT = 1 << 30
 
 
 class NoSessionError(Exception):
-    """The message says why not."""
+    """A session that the analysis needs could not be had. The message says why."""
 
 
 class SessionRefusedError(NoSessionError):
-    """ONNX Runtime refused the model or an option, and the worker is none the worse."""
+    """ONNX Runtime refused the model or an option, and the worker is unharmed."""
+
+
+class KernelSupport(NamedTuple):
+    """What a provider makes of a one-node model."""
+
+    taken: bool | None = None
+    """None if the model is invalid, or could not be offered."""
+    inputs_on_host: tuple[bool, ...] | None = None
+    """None if this release doesn't say, as for the outputs."""
+    outputs_on_host: tuple[bool, ...] | None = None
 
 
 class ProbeFiles:
-    """A model and its changed versions, which last as long as `folder`."""
+    """Loads a model, and writes changed versions of it into `folder`."""
 
     def __init__(self, model: Model, folder: Path) -> None:
-        self.model, self._folder, self._made = model, folder, 0
+        self.model, self._folder, self._count = model, folder, 0
         self.outline = onnx.load(model.path, format="protobuf", load_external_data=False)
-        """Without the weights that are in other files."""
-        self._external = external_files(tensors(self.outline), model.path)
-        size = sum(path.stat().st_size for path in (model.path, *self._external))
-        self.editable = size <= _MOST_BYTES_TO_EDIT
+        """The model without the weights that are in other files."""
+        paths = (model.path, *external_files(tensors(self.outline), model.path))
+        self.editable = sum(path.stat().st_size for path in paths) <= _MOST_BYTES_TO_EDIT
+        """True if the model is small enough to be rewritten with all its weights."""
 
-    def whole(self) -> onnx.ModelProto:
+    def load_with_weights(self) -> onnx.ModelProto:
         return onnx.load(self.model.path, format="protobuf")
 
     def new_path(self) -> Path:
-        self._made += 1
-        folder = self._folder / str(self._made)
+        """A path for a model, in a new folder that leaves room for its external data."""
+        self._count += 1
+        folder = self._folder / str(self._count)
         folder.mkdir()
         return folder / "model.onnx"
 
@@ -59,57 +71,65 @@ class ProbeFiles:
 
 
 class ProbeSessions:
+    """Creates sessions on a worker, with the options that the session in `record` had."""
+
     def __init__(self, worker: TargetWorker, record: SessionRecord, timeouts: Timeouts) -> None:
         self._worker, self._record, self._timeouts = worker, record, timeouts
 
     @property
-    def free_to_repeat(self) -> bool:
-        """Creating the trial's session again is known to build nothing, or to take little time."""
+    def is_cheap_to_repeat(self) -> bool:
+        """True if creating the recorded session again is known to build nothing, or to be quick."""
         load = self._record.load
-        if load is None or not self._worker.provider.may_compile:
-            return load is not None
-        quick = load.seconds < _QUICK_SECONDS if load.builds is None else not load.builds
-        return self._record.cold and quick
+        if load is None:
+            return False
+        if not self._worker.provider.may_compile:
+            return True
+        is_cheap = load.seconds < _QUICK_LOAD_SECONDS if load.builds is None else not load.builds
+        return self._record.cold and is_cheap
 
     @property
-    def compiles(self) -> bool:
-        """The provider is one of those known to compile every node that they take."""
+    def provider_compiles(self) -> bool:
+        """True if the provider is known to compile every node that it takes."""
         return self._worker.provider.may_compile and self._worker.provider.name is not None
 
-    def stack(self, extra: Options | None = None) -> Stack:
-        worker = self._worker
-        options = worker.options(None) | self._record.derived_options | (extra or {})
-        return worker.stack(options)
-
-    def kernel_stack(self, compiled: bool) -> Stack:
-        """The device's providers that can be offered a node at no cost."""
-        stack = self.stack()[1:] if compiled or self.compiles else self.stack()
+    def kernel_stack(self, has_partitions: bool) -> Stack:
+        """The device's providers that can be offered a node without compiling it."""
+        stack = self._stack()[1:] if has_partitions or self.provider_compiles else self._stack()
         return tuple(entry for entry in stack if entry[0] != CPU)
 
     def copies(
         self, path: Path, save_as: Path | None = None, extra: Options | None = None
     ) -> Copies | None:
-        """Those of a new session. None if its log doesn't tell."""
-        answer = self._ask("create", str(path), self.stack(extra), save_as and str(save_as))
-        if answer.value:
-            raise SessionRefusedError(without_source_locations(answer.value))
-        return evidence.copies(answer.log)
+        """The copies in a new session of a model, or None if its log doesn't show them.
+
+        The optimized graph is written to `save_as`. `extra` adds provider options.
+        """
+        saved = str(save_as) if save_as else None
+        response = self._ask("worker.graphs.create", str(path), self._stack(extra), saved)
+        if response.value:
+            raise SessionRefusedError(without_source_locations(response.value))
+        return evidence.copies(response.log)
 
     def save_unpartitioned(self, path: Path, save_as: Path) -> tuple[str, ...]:
-        """Returns the passes that changed the graph."""
-        copies = evidence.copies(self._ask("save_unpartitioned", str(path), str(save_as)).log)
+        """Saves the graph as providers are offered it. Returns the passes that changed it."""
+        response = self._ask("worker.graphs.save_unpartitioned", str(path), str(save_as))
+        copies = evidence.copies(response.log)
         return copies.log.rewrites if copies else ()
 
-    def offer(self, protos: Sequence[onnx.ModelProto], stack: Stack) -> list[Answer]:
+    def offer(self, protos: Sequence[onnx.ModelProto], stack: Stack) -> list[KernelSupport]:
+        """Offers each one-node model to the providers in `stack`."""
         if not (protos and stack):
-            return [(None, None, None)] * len(protos)
+            return [KernelSupport()] * len(protos)
         models = [proto.SerializeToString(deterministic=True) for proto in protos]
-        answers: list[Answer] = self._ask("offer", models, stack).value
-        return answers
+        response = self._ask("worker.graphs.offer", models, stack)
+        return [KernelSupport(*support) for support in response.value]
+
+    def _stack(self, extra: Options | None = None) -> Stack:
+        options = self._worker.options(None) | self._record.derived_options | (extra or {})
+        return self._worker.stack(options)
 
     def _ask(self, function: str, *args: object) -> Response:
-        message = request(f"worker.graphs.{function}", *args)
-        answer = self._worker.ask(message, "load", self._timeouts.build)
-        if answer.failure:
-            raise NoSessionError(without_source_locations(answer.failure.message))
-        return answer
+        response = self._worker.ask(request(function, *args), "load", self._timeouts.build)
+        if response.failure:
+            raise NoSessionError(without_source_locations(response.failure.message))
+        return response

@@ -1,16 +1,20 @@
-"""The types and shapes of a graph's tensors at one step. A saved graph has none of them."""
+"""Works out the types and shapes of an optimized graph's tensors at one step's input sizes.
+
+A graph that ONNX Runtime saves has none of them. They come from shape inference on the model as
+written and on the optimized graph, and where that fails, from a run on the CPU.
+"""
 
 import contextlib
 import math
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from typing import TypeVar
 
 import numpy as np
 import onnx
 from onnx import TensorProto, TypeProto, helper
 
-from epcheck.checks.memcpy.analysis.graphs import CAST_FOR_CPU, bodies, scoped
-from epcheck.checks.memcpy.analysis.inference import outputs_of
+from epcheck.checks.memcpy.analysis.graphs import CAST_FOR_CPU, subgraphs_of, walk_graphs
 from epcheck.checks.memcpy.analysis.sessions import ProbeFiles
 from epcheck.checks.memcpy.analysis.variants import opset_of
 from epcheck.execution.record_builder import Timeouts
@@ -23,107 +27,118 @@ from epcheck.records.copies import Copy, Scope
 T = TypeVar("T")
 Types = dict[tuple[Scope, str], TypeProto]
 
-_SMALL = 128
-_RECAST = (CAST_FOR_CPU, "FusedBack_")
-"""Float16 values and initializers that ONNX Runtime has made float for a CPU node."""
+_MOST_CONSTANT_ELEMENTS = 128
 _SECONDS_TO_MEASURE = 20.0
+_PACKED_BITS = {"int4": 4, "uint4": 4, "float4e2m1": 4, "int2": 2, "uint2": 2}
+_WIDENED_PREFIXES = (CAST_FOR_CPU, "FusedBack_")
+"""These begin the names of float16 tensors that ONNX Runtime has made float for a CPU node."""
+_CHANNELS_LAST = "com.ms.internal.nhwc"
+"""The domain of standard operators whose first input and output have their channels last."""
+_CANNOT_INFER = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
 class TensorSizes:
+    """The types, shapes and small constants of an optimized graph. Lookups reach outer scopes."""
+
     def __init__(self, files: ProbeFiles, optimized: onnx.ModelProto, step: Step | None) -> None:
         self._files, self._optimized, self._step = files, optimized, step
         self._constants = {
             (scope, tensor.name): tensor
-            for scope, graph in scoped(optimized.graph)
+            for scope, graph in walk_graphs(optimized.graph)
             for tensor in graph.initializer
         }
-        self._written = _infer(files.outline, step, _derived(files.outline, step))
+        source = files.outline
+        self._original_types = _infer(source, step, _infer_from_inputs(source, step))
         self._types = self._infer_optimized()
 
-    def type_of(self, scope: Scope, name: str) -> TypeProto | None:
-        return _look_up(self._types, scope, name)
-
-    def as_written(self, scope: Scope, name: str) -> TypeProto | None:
-        """Before ONNX Runtime cast it for the CPU's sake."""
-        found = self.type_of(scope, name)
-        if not (found and name.startswith(_RECAST)):
-            return found
-        half = TypeProto(tensor_type=found.tensor_type)
+    def type_as_written(self, scope: Scope, name: str) -> TypeProto | None:
+        """A tensor's type, as it was before ONNX Runtime widened it for a CPU node."""
+        type_ = _look_up(self._types, scope, name)
+        if not (type_ and name.startswith(_WIDENED_PREFIXES)):
+            return type_
+        half = TypeProto(tensor_type=type_.tensor_type)
         half.tensor_type.elem_type = TensorProto.FLOAT16
         return half
 
     def is_constant(self, scope: Scope, name: str) -> bool:
         return _look_up(self._constants, scope, name) is not None
 
-    def constant(self, scope: Scope, name: str) -> TensorProto | None:
-        """Its value, if it is a small initializer in the type that it was written in."""
-        found = _look_up(self._constants, scope, name)
-        recast = name.startswith(_RECAST)
-        return None if found is None or recast or _is_large(found) else found
+    def small_constant(self, scope: Scope, name: str) -> TensorProto | None:
+        """A tensor's value, if it is a small initializer in the type that it was written in."""
+        tensor: TensorProto | None = _look_up(self._constants, scope, name)
+        if tensor is None or name.startswith(_WIDENED_PREFIXES) or _is_large(tensor):
+            return None
+        return tensor
 
-    def size(self, copy: Copy) -> tuple[str | None, tuple[int, ...] | None, int | None]:
-        """Element type, shape and bytes."""
-        found = self.type_of(copy.scope, copy.tensor)
-        if found is None or not (element := found.tensor_type.elem_type):
+    def dtype_shape_and_bytes(
+        self, copy: Copy
+    ) -> tuple[str | None, tuple[int, ...] | None, int | None]:
+        """Describes a copied tensor, with None for what isn't known."""
+        type_ = _look_up(self._types, copy.scope, copy.tensor)
+        if type_ is None or not (element := type_.tensor_type.elem_type):
             return None, None, None
-        name, shape = type_name(element), _shape(found)
+        dtype, shape = type_name(element), _static_shape(type_)
         if shape is None or element == TensorProto.STRING:
-            return name, shape, None
-        packed = {"int4": 4, "uint4": 4, "float4e2m1": 4, "int2": 2, "uint2": 2}
-        bits = packed.get(name) or 8 * helper.tensor_dtype_to_np_dtype(element).itemsize
-        return name, shape, -(-math.prod(shape) * bits // 8)
+            return dtype, shape, None
+        bits = _PACKED_BITS.get(dtype) or 8 * helper.tensor_dtype_to_np_dtype(element).itemsize
+        return dtype, shape, (math.prod(shape) * bits + 7) // 8
 
     def measure(self, copies: Iterable[Copy], cpu: TargetWorker, timeouts: Timeouts) -> None:
-        """Runs on the CPU as much of the model as it takes to learn what inference could not."""
-        unsized = [copy for copy in copies if self.size(copy)[1] is None]
+        """Learns the copies' shapes that inference could not, by running part of the model."""
+        unsized = [copy for copy in copies if self.dtype_shape_and_bytes(copy)[1] is None]
         if not (unsized and self._step and self._files.editable):
             return
-        if not (names := self._measurable_for(unsized)):
+        if not (names := self._tensors_to_measure(unsized)):
             return
-        path = self._files.write(_shapes_of(self._files.whole(), names))
+        path = self._files.write(_returning_shapes(self._files.load_with_weights(), names))
         timeouts = Timeouts(min(timeouts.run, _SECONDS_TO_MEASURE), timeouts.build)
-        for run in cpu.run_session(
-            str(path), [self._step.feeds], {}, timeouts, optimize=False
-        ).runs:
-            for name, shape in zip(names, run.outputs.values(), strict=True):
-                element = self._types[(), name].tensor_type.elem_type
-                self._written[(), name] = helper.make_tensor_type_proto(element, shape.tolist())
-            self._written = _infer(self._files.outline, self._step, self._written)
-            self._types = self._infer_optimized()
+        record = cpu.run_session(str(path), [self._step.feeds], {}, timeouts, optimize=False)
+        if not record.runs:
+            return
+        for name, shape in zip(names, record.runs[0].outputs.values(), strict=True):
+            element = self._types[(), name].tensor_type.elem_type
+            self._original_types[(), name] = helper.make_tensor_type_proto(element, shape.tolist())
+        self._original_types = _infer(self._files.outline, self._step, self._original_types)
+        self._types = self._infer_optimized()
 
-    def _measurable_for(self, copies: list[Copy]) -> list[str]:
-        """The nearest tensors upstream that the main graph had before it was optimized."""
-        makers = {name: node for node in self._optimized.graph.node for name in node.output}
-        written = {name for node in self._files.outline.graph.node for name in node.output}
+    def _tensors_to_measure(self, copies: list[Copy]) -> list[str]:
+        """The nearest unsized tensors upstream that the main graph had before it was optimized."""
+        writers = {name: node for node in self._optimized.graph.node for name in node.output}
+        original = {name for node in self._files.outline.graph.node for name in node.output}
         waiting = [copy.tensor for copy in copies if not copy.scope]
+        # For a copy in a subgraph, start from what the main graph's node reads.
         outermost = {copy.scope[:1] for copy in copies}
         for node in self._optimized.graph.node:
-            if any(scope in outermost for scope, _ in bodies(node, ())):
+            if any(scope in outermost for scope, _ in subgraphs_of(node, ())):
                 waiting += read_by(node)
-        found, seen = [], set()
+        names, visited = [], set()
         while waiting:
             name = waiting.pop()
-            known = self.type_of((), name)
-            if name in seen or _is_sized(known):
+            type_ = self._types.get(((), name))
+            if name in visited or _is_sized(type_):
                 continue
-            seen.add(name)
-            if name in written and known and known.tensor_type.elem_type:
-                found.append(name)
-            elif name in makers:
-                waiting += read_by(makers[name])
-        return found
+            visited.add(name)
+            if name in original and type_ and type_.tensor_type.elem_type:
+                names.append(name)
+            elif name in writers:
+                waiting += read_by(writers[name])
+        return names
 
     def _infer_optimized(self) -> Types:
-        """ONNX's inference stops at a fused node, so it is taken up again behind each."""
+        """Infers the optimized graph's types, node by node where ONNX stops at a fused node."""
         proto = self._optimized
-        types = _infer(proto, self._step, self._written)
-        for scope, graph in scoped(proto.graph):
+        types = _infer(proto, self._step, self._original_types)
+        for scope, graph in walk_graphs(proto.graph):
             for node in graph.node:
                 if all(_is_sized(types.get((scope, name))) for name in node.output if name):
                     continue
-                inputs = {n: t for n in node.input if (t := _look_up(types, scope, n))}
-                values = {n: v for n in node.input if (v := self.constant(scope, n))}
-                for name, type_ in outputs_of(node, inputs, values, opset_of(proto)).items():
+                inputs, values = {}, {}
+                for name in node.input:
+                    if input_type := _look_up(types, scope, name):
+                        inputs[name] = input_type
+                    if value := self.small_constant(scope, name):
+                        values[name] = value
+                for name, type_ in _infer_node(node, inputs, values, opset_of(proto)).items():
                     known = types.get((scope, name))
                     if known is None or (_is_sized(type_) and not _is_sized(known)):
                         types[scope, name] = type_
@@ -131,62 +146,71 @@ class TensorSizes:
 
 
 def _look_up(table: Mapping[tuple[Scope, str], T], scope: Scope, name: str) -> T | None:
+    """The entry for a name in the scope, or else in the nearest outer scope that has one."""
     keys = ((scope[:depth], name) for depth in range(len(scope), -1, -1))
     return next((table[key] for key in keys if key in table), None)
 
 
-def _shape(type_: TypeProto) -> tuple[int, ...] | None:
+def _static_shape(type_: TypeProto) -> tuple[int, ...] | None:
+    """The shape, if its rank and all its sizes are known."""
     dims = type_.tensor_type.shape.dim
-    whole = all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in dims)
-    known = whole and type_.tensor_type.HasField("shape")
-    return tuple(dim.dim_value for dim in dims) if known else None
+    has_sizes = all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in dims)
+    if has_sizes and type_.tensor_type.HasField("shape"):
+        return tuple(dim.dim_value for dim in dims)
+    return None
 
 
 def _is_sized(type_: TypeProto | None) -> bool:
-    return type_ is not None and _shape(type_) is not None
+    return type_ is not None and _static_shape(type_) is not None
 
 
 def _is_large(tensor: TensorProto) -> bool:
-    return tensor.data_location == TensorProto.EXTERNAL or math.prod(tensor.dims) > _SMALL
+    is_external = tensor.data_location == TensorProto.EXTERNAL
+    return is_external or math.prod(tensor.dims) > _MOST_CONSTANT_ELEMENTS
 
 
-def _derived(source: onnx.ModelProto, step: Step | None) -> Types:
-    """What follows from the inputs alone. Declared shapes often date from an export at one size."""
+def _infer_from_inputs(source: onnx.ModelProto, step: Step | None) -> Types:
+    """The shapes that follow from the inputs alone, to override those that the model declares.
+
+    Declared shapes often date from an export at one size.
+    """
     if not source.graph.value_info:
         return {}
-    bare = onnx.ModelProto()
-    bare.CopyFrom(source)
+    bare = deepcopy(source)
     bare.graph.ClearField("value_info")
     return {key: type_ for key, type_ in _infer(bare, step, {}).items() if _is_sized(type_)}
 
 
 def _infer(source: onnx.ModelProto, step: Step | None, known: Types) -> Types:
-    proto = onnx.ModelProto()
-    proto.CopyFrom(source)
-    for scope, graph in scoped(proto.graph):
-        _prepare(graph, scope, step, known)
+    """The types that ONNX's shape inference finds, given the step's inputs and `known`."""
+    proto = deepcopy(source)
+    for scope, graph in walk_graphs(proto.graph):
+        _prepare_for_inference(graph, scope, step, known)
     with contextlib.suppress(native.NativeError):  # what was declared or known still stands
         proto = native.infer_shapes(proto, data_prop=True)
-    return {
-        (scope, value.name): value.type
-        for scope, graph in scoped(proto.graph)
-        for value in (*graph.output, *graph.value_info, *graph.input)
-        if value.type.WhichOneof("value")
-    }
+    types = {}
+    for scope, graph in walk_graphs(proto.graph):
+        for value in (*graph.output, *graph.value_info, *graph.input):
+            if value.type.WhichOneof("value"):
+                types[scope, value.name] = value.type
+    return types
 
 
-def _prepare(graph: onnx.GraphProto, scope: Scope, step: Step | None, known: Types) -> None:
-    """Drops the weights, and declares all that is known."""
+def _prepare_for_inference(
+    graph: onnx.GraphProto, scope: Scope, step: Step | None, known: Types
+) -> None:
+    """Drops the graph's large weights, and declares in it every type and size that is known."""
     small = [tensor for tensor in graph.initializer if not _is_large(tensor)]
     types = {value.name: value.type for value in graph.value_info}
-    types |= {t.name: helper.make_tensor_type_proto(t.data_type, t.dims) for t in graph.initializer}
-    made = (name for node in graph.node for name in node.output)
-    types |= {name: known[scope, name] for name in made if (scope, name) in known}
+    for tensor in graph.initializer:
+        types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+    for node in graph.node:
+        types |= {name: known[scope, name] for name in node.output if (scope, name) in known}
     for value in (*graph.input, *graph.output):
         declared = types.pop(value.name, None)
-        fed = step.feeds.get(value.name) if step and not scope else None
-        if isinstance(fed, np.ndarray) and value.type.HasField("tensor_type"):
-            declared = helper.make_tensor_type_proto(value.type.tensor_type.elem_type, fed.shape)
+        feed = step.feeds.get(value.name) if step and not scope else None
+        if isinstance(feed, np.ndarray) and value.type.HasField("tensor_type"):
+            declared = helper.make_tensor_type_proto(value.type.tensor_type.elem_type, feed.shape)
         if declared := declared or known.get((scope, value.name)):
             value.type.CopyFrom(declared)
     graph.ClearField("initializer")
@@ -199,7 +223,42 @@ def _prepare(graph: onnx.GraphProto, scope: Scope, step: Step | None, known: Typ
                 dim.dim_value = step.dims[dim.dim_param]
 
 
-def _shapes_of(proto: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
+def _infer_node(
+    node: onnx.NodeProto, inputs: dict[str, TypeProto], values: dict[str, TensorProto], opset: int
+) -> dict[str, TypeProto]:
+    """The output types of one node, which may be fused or channels-last. Empty if unknown."""
+    if not inputs or inputs.keys() != set(filter(None, node.input)):
+        return {}
+    if node.domain not in ("", _CHANNELS_LAST) or not onnx.defs.has(node.op_type, opset, ""):
+        # A fused node mostly keeps the type of its first input. A wrong guess can only make the
+        # provider refuse a one-node model, which then counts as unknown.
+        element = next(iter(inputs.values())).tensor_type.elem_type
+        return dict.fromkeys(node.output[:1], helper.make_tensor_type_proto(element, None))
+    schema = onnx.defs.get_schema(node.op_type, opset, "")
+    standard = helper.make_node(node.op_type, node.input, node.output)
+    standard.attribute.extend(each for each in node.attribute if each.name in schema.attributes)
+    if node.domain == _CHANNELS_LAST:
+        inputs = inputs | {node.input[0]: _move_axis(inputs[node.input[0]], -1, 1)}
+    try:
+        outputs = onnx.shape_inference.infer_node_outputs(schema, standard, inputs, values)
+    except _CANNOT_INFER:
+        return {}
+    if node.domain == _CHANNELS_LAST and (first := outputs.get(node.output[0])):
+        return {node.output[0]: _move_axis(first, 1, len(first.tensor_type.shape.dim))}
+    return outputs
+
+
+def _move_axis(type_: TypeProto, source: int, destination: int) -> TypeProto:
+    tensor = type_.tensor_type
+    sizes = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
+    if len(sizes) < 3:
+        return type_
+    sizes.insert(destination, sizes.pop(source))
+    return helper.make_tensor_type_proto(tensor.elem_type, sizes)
+
+
+def _returning_shapes(proto: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
+    """Cuts the model down, in place, to one whose outputs are the shapes of the named tensors."""
     graph, needed, nodes = proto.graph, set(names), []
     for node in reversed(graph.node):
         if needed.intersection(node.output):

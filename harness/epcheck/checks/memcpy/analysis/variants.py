@@ -1,7 +1,11 @@
-"""A model at another opset, or in another element type."""
+"""Makes variants of a model: at another opset, or with one element type replaced by another.
+
+Element types are values of `TensorProto.DataType`. No public function changes its argument.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import deepcopy
 
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -11,17 +15,13 @@ from epcheck.model.graph import nested_graphs, nested_nodes, tensors
 
 _OLDEST_OPSET = 7
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
-_USUAL = (
-    TensorProto.FLOAT,
-    TensorProto.FLOAT16,
-    TensorProto.INT32,
-    TensorProto.INT64,
-    TensorProto.INT8,
-    TensorProto.UINT8,
-)
+_COMMON_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+_COMMON_INTEGERS = (TensorProto.INT32, TensorProto.INT64, TensorProto.INT8, TensorProto.UINT8)
+_TYPE_ATTRIBUTES = ("to", "dtype")
 
 
 def opset_of(proto: onnx.ModelProto) -> int:
+    """The model's opset of standard operators, or 0 if it imports none."""
     return next((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), 0)
 
 
@@ -36,7 +36,7 @@ def other_opsets(op: str, current: int) -> list[int]:
 
 
 def at_opset(proto: onnx.ModelProto, opset: int) -> tuple[onnx.ModelProto, bool]:
-    """Also says whether ONNX's converter made it. If not, only the number has changed."""
+    """The model at another opset, and True if it was converted rather than only `relabelled`."""
     try:
         return native.convert_version(proto, opset), True
     except native.NativeError:
@@ -44,36 +44,26 @@ def at_opset(proto: onnx.ModelProto, opset: int) -> tuple[onnx.ModelProto, bool]
 
 
 def relabelled(source: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    proto = _copy(source)
-    for each in proto.opset_import:
-        if each.domain in ("", "ai.onnx"):
-            each.version = opset
+    """The model with another opset number, and with its nodes as they are."""
+    proto = deepcopy(source)
+    for imported in proto.opset_import:
+        if imported.domain in ("", "ai.onnx"):
+            imported.version = opset
     return proto
 
 
-def other_types(element: int) -> list[int]:
-    """The likeliest first."""
-    usual = [each for each in _USUAL if each != element]
-    if element in _FLOATS:
-        return [each for each in usual if each in _FLOATS]
-    size = helper.tensor_dtype_to_np_dtype(element).itemsize
-    return sorted(
-        usual, key=lambda e: (e in _FLOATS, helper.tensor_dtype_to_np_dtype(e).itemsize != size)
-    )
-
-
-def stands_in_for(old: int, new: int) -> bool:
-    """Whether a model could be meant the same in the new type, given that its values fit."""
+def can_replace(old: int, new: int) -> bool:
+    """True if a model could mean the same in the new element type, given that its values fit."""
     if old in _FLOATS or new in _FLOATS:
         return old in _FLOATS and new in _FLOATS
     return old != TensorProto.STRING and new in (TensorProto.INT32, TensorProto.INT64)
 
 
 def retyped(source: onnx.ModelProto, old: int, new: int) -> onnx.ModelProto:
-    """Every tensor of one type in another."""
-    proto = _copy(source)
+    """The model with the element type `old` replaced by `new` everywhere."""
+    proto = deepcopy(source)
     for tensor in tensors(proto):
-        if tensor.data_type == old != TensorProto.STRING:
+        if tensor.data_type == old and old != TensorProto.STRING:
             values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(new))
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
     for graph in nested_graphs(proto.graph):
@@ -82,79 +72,101 @@ def retyped(source: onnx.ModelProto, old: int, new: int) -> onnx.ModelProto:
                 value.type.tensor_type.elem_type = new
     for node in nested_nodes(proto.graph.node):
         for attribute in node.attribute:
-            if attribute.name in ("to", "dtype") and attribute.i == old:
+            if attribute.name in _TYPE_ATTRIBUTES and attribute.i == old:
                 attribute.i = new
     return proto
 
 
-def swaps_in(alone: onnx.ModelProto) -> Iterator[tuple[tuple[int, int], onnx.ModelProto]]:
-    """A lone node with one type replaced: in one of its type parameters, or in all at once."""
-    graph, node = alone.graph, alone.graph.node[0]
-    elements = {value.name: value.type.tensor_type.elem_type for value in graph.input}
-    elements |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+def type_swaps(model: onnx.ModelProto) -> Iterator[tuple[tuple[int, int], onnx.ModelProto]]:
+    """Yields `(old, new)` with a one-node model in which that element type is replaced.
+
+    A type is replaced in each of the operator's type parameters alone, and in all at once.
+    """
+    graph, node = model.graph, model.graph.node[0]
+    element_of = {value.name: value.type.tensor_type.elem_type for value in graph.input}
+    element_of |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    # The inputs to change together, by element type and type parameter. "" is for all parameters.
     groups: dict[tuple[int, str], set[str]] = defaultdict(set)
-    for at, name in enumerate(node.input):
-        if name and (parameter := _type_parameter(node, at)):
-            groups[elements[name], parameter].add(name)
-            groups[elements[name], ""].add(name)
-    for each in node.attribute:
-        groups.setdefault((each.i if each.name in ("to", "dtype") else each.t.data_type, ""), set())
-    for old, names in dict.fromkeys((old, frozenset(n)) for (old, _), n in groups.items() if old):
-        for new in other_types(old):
-            changed = retyped(alone, old, new)
-            now = [*changed.graph.input, *changed.graph.initializer]
-            for value, before in zip(now, [*graph.input, *graph.initializer], strict=True):
-                if before.name not in names:
-                    value.CopyFrom(before)
+    for index, name in enumerate(node.input):
+        if name and (parameter := _type_parameter(node, index)):
+            groups[element_of[name], parameter].add(name)
+            groups[element_of[name], ""].add(name)
+    for attribute in node.attribute:
+        element = attribute.i if attribute.name in _TYPE_ATTRIBUTES else attribute.t.data_type
+        groups.setdefault((element, ""), set())
+    distinct = dict.fromkeys((old, frozenset(names)) for (old, _), names in groups.items() if old)
+    for old, names in distinct:
+        for new in _replacements_for(old):
+            changed = retyped(model, old, new)
+            inputs = [*changed.graph.input, *changed.graph.initializer]
+            for value, original in zip(inputs, [*graph.input, *graph.initializer], strict=True):
+                if original.name not in names:
+                    value.CopyFrom(original)
             yield (old, new), changed
 
 
+def _replacements_for(element: int) -> list[int]:
+    """The common element types to try in place of this one, with the likeliest first."""
+    if element in _FLOATS:
+        return [other for other in _COMMON_FLOATS if other != element]
+    size = helper.tensor_dtype_to_np_dtype(element).itemsize
+    return sorted(
+        (other for other in (*_COMMON_FLOATS, *_COMMON_INTEGERS) if other != element),
+        key=lambda other: (
+            other in _FLOATS,
+            helper.tensor_dtype_to_np_dtype(other).itemsize != size,
+        ),
+    )
+
+
 def _type_parameter(node: onnx.NodeProto, index: int) -> str | None:
-    """None for an input that has only one type, as a shape or an axis has."""
+    """The type parameter of an input, such as `T`. None if its type is fixed, as a shape's is."""
     if not onnx.defs.has(node.op_type, node.domain):
         return str(index)
     inputs = onnx.defs.get_schema(node.op_type, node.domain).inputs
-    formal = inputs[min(index, len(inputs) - 1)]
-    return str(formal.type_str) if len(formal.types) > 1 else None
+    parameter = inputs[min(index, len(inputs) - 1)]
+    return str(parameter.type_str) if len(parameter.types) > 1 else None
 
 
 def with_casts(source: onnx.ModelProto, ops: set[str], old: int, new: int) -> onnx.ModelProto:
-    """The nodes of these operators compute in another type, between casts."""
+    """The model with casts around the nodes of `ops`, so that they compute in `new`, not `old`."""
     proto = native.infer_shapes(source)
     graphs = list(nested_graphs(proto.graph))
-    values = (v for graph in graphs for v in (*graph.input, *graph.output, *graph.value_info))
-    of_old = {value.name for value in values if value.type.tensor_type.elem_type == old}
-    of_old |= {t.name for graph in graphs for t in graph.initializer if t.data_type == old}
-    for depth, graph in reversed(list(enumerate(graphs))):
+    to_cast: set[str] = set()
+    for graph in graphs:
+        values = (*graph.input, *graph.output, *graph.value_info)
+        to_cast |= {value.name for value in values if value.type.tensor_type.elem_type == old}
+        to_cast |= {tensor.name for tensor in graph.initializer if tensor.data_type == old}
+    # Inner graphs come first, since rebuilding a graph copies its nodes with their subgraphs.
+    for number, graph in reversed(list(enumerate(graphs))):
         nodes: list[onnx.NodeProto] = []
-        for at, node in enumerate(graph.node):
-            wrap = node.op_type in ops and of_old & set(node.input[:2])
-            nodes += _between_casts(node, of_old, old, new, f"{depth}_{at}") if wrap else [node]
+        for index, node in enumerate(graph.node):
+            if node.op_type in ops and to_cast.intersection(node.input[:2]):
+                nodes += _between_casts(node, to_cast, old, new, f"{number}_{index}")
+            else:
+                nodes.append(node)
         graph.ClearField("node")
         graph.node.extend(nodes)
     return proto
 
 
 def _between_casts(
-    node: onnx.NodeProto, of_old: set[str], old: int, new: int, tag: str
+    node: onnx.NodeProto, to_cast: set[str], old: int, new: int, tag: str
 ) -> list[onnx.NodeProto]:
-    before, after = [], []
+    """Rewires the node, and returns it between its casts. `tag` makes the new names unique."""
     if not onnx.defs.has(node.op_type, node.domain):
         return [node]
     schema = onnx.defs.get_schema(node.op_type, node.domain)
-    for at, name in enumerate(node.input):
-        if name in of_old and _type_parameter(node, at):
-            node.input[at] = f"{name}/cast_{tag}_{at}"
-            before.append(helper.make_node("Cast", [name], [node.input[at]], to=new))
-    follows = {each.type_str for each in schema.inputs if len(each.types) > 1}
-    for at, name in enumerate(node.output):
-        if name in of_old and schema.outputs[min(at, len(schema.outputs) - 1)].type_str in follows:
-            node.output[at] = f"{name}/cast_{tag}"
-            after.append(helper.make_node("Cast", [node.output[at]], [name], to=old))
+    before, after = [], []
+    for index, name in enumerate(node.input):
+        if name in to_cast and _type_parameter(node, index):
+            node.input[index] = f"{name}/cast_{tag}_{index}"
+            before.append(helper.make_node("Cast", [name], [node.input[index]], to=new))
+    # An output changes type only if it shares a type parameter with an input.
+    parameters = {parameter.type_str for parameter in schema.inputs if len(parameter.types) > 1}
+    last = len(schema.outputs) - 1
+    for index, name in enumerate(node.output):
+        if name in to_cast and schema.outputs[min(index, last)].type_str in parameters:
+            node.output[index] = f"{name}/cast_{tag}"
+            after.append(helper.make_node("Cast", [node.output[index]], [name], to=old))
     return [*before, node, *after]
-
-
-def _copy(proto: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(proto)
-    return copy

@@ -1,0 +1,47 @@
+"""What `parity` writes to results.json."""
+
+from __future__ import annotations
+
+from epcheck.checks.metrics import Metrics
+
+
+class ParityMetrics(Metrics):
+    """How a session's outputs compare with the right answer."""
+
+    precision: str | None = None
+    override: str | None = None
+    """The reason that the user gave for widening the tolerance."""
+    tolerance_used: float | None = None
+    """The largest share of its tolerance that an error took."""
+    onnx_rule: bool | None = None
+    """For one of ONNX's node tests: whether ONNX's own test runner would pass it."""
+
+    # Where no output is wrong:
+    warnings: list[str] | None = None
+    """Why the pass proves less than it seems to."""
+    reference: str | None = None
+    """The sources of the right answer."""
+    open: str | None = None
+    """Why the specification leaves some elements open, so that they were not judged."""
+    overflowed: bool = False
+    """True if an element is not finite, as rounding allows, where the right value is."""
+    too_wide: bool = False
+    """True if the verdict is in doubt because a wrong answer would be within the tolerance too."""
+
+    # For a mismatch:
+    wrong_data_sets: list[int] | None = None
+    """The stored data sets in which an output is wrong."""
+    wrong_outputs: dict[str, dict[str, int | float]] | None = None
+    """For each wrong output, how large the difference is at its worst."""
+    output: str | None = None
+    """The output that the message is about. The fields below describe it."""
+    step: int | None = None
+    symptom: str | None = None
+    dtypes: list[str] | None = None
+    """The output's type and then the expected type, if they differ."""
+    shapes: list[list[int]] | None = None
+    """The output's shape and then the expected shape, if they differ."""
+    stored_disputed: bool = False
+    """True if the float64 evaluation agrees with the provider, against the stored output."""
+    right_in_fp16: bool = False
+    """True if the outputs would pass with the tolerance of float16."""
