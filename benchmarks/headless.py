@@ -1,4 +1,4 @@
-"""The machine's own Chromium, without a window or a network."""
+"""Starts the machine's own Chromium without a window or a network, for tests and benchmarks."""
 
 import shutil
 
@@ -21,7 +21,7 @@ def is_installed() -> bool:
 
 
 def start() -> webdriver.Chrome:
-    """Given both paths, Selenium downloads nothing."""
+    """Starts the browser. Selenium gets both programs' paths, so it downloads nothing."""
     browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (browser and driver):
         raise SystemExit(MISSING)

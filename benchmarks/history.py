@@ -1,6 +1,6 @@
-"""What a long history costs, and how well its change points are found.
+"""Measures what a long history costs, and how well its change points are found.
 
-python benchmarks/history.py RESULTS repeats that run's results under new names, to 30,000.
+`python benchmarks/history.py RESULTS` repeats that run's results under new names, to 30,000.
 """
 
 import argparse
@@ -28,27 +28,37 @@ def main() -> None:
     _cost(store.read(parser.parse_args().results), rng)
     for noise, step in itertools.product((0.02, 0.05), (1, 1.1, 1.25)):
         found = [steps.find(_series(60, noise, step, rng)) for _ in range(SERIES)]
-        hits = sum(any(step == 1 or abs(at - 30) <= 2 for at in each) for each in found)
+        hits = sum(
+            any(step == 1 or abs(night - 30) <= 2 for night in steps_at) for steps_at in found
+        )
         print(f"noise {noise:.0%}, step {step - 1:.0%}: a step in {hits} of {SERIES} series")
 
 
 def _series(nights: int, noise: float, step: float, rng: random.Random) -> list[float]:
+    """Noisy times with occasional spikes, which are multiplied by `step` from the middle on."""
     spikes = [rng.uniform(1.2, 2) if rng.random() < 0.05 else 1 for _ in range(nights)]
     levels = [step if night >= nights // 2 else 1 for night in range(nights)]
     return [rng.gauss(1, noise) * a * b for a, b in zip(spikes, levels, strict=True)]
 
 
 def _cost(run: Results, rng: random.Random) -> None:
+    """Builds a year's history, then times adding and reviewing its last night."""
     repeated = itertools.islice(itertools.cycle(run.results), RESULTS - TIMED)
-    bulk = [replace(r, case=f"{r.case}-{at // len(run.results)}") for at, r in enumerate(repeated)]
-    times = [_series(NIGHTS, 0.02, 1.25 if at % 10 == 0 else 1, rng) for at in range(TIMED)]
+    bulk = [
+        replace(r, case=f"{r.case}-{index // len(run.results)}") for index, r in enumerate(repeated)
+    ]
+    times = [_series(NIGHTS, 0.02, 1.25 if index % 10 == 0 else 1, rng) for index in range(TIMED)]
 
     def night(number: int) -> Results:
         timed = [
             Result(
-                f"m{at}", "cpu", "latency", "pass", metrics={"median_seconds": {"N=1": s[number]}}
+                f"m{index}",
+                "cpu",
+                "latency",
+                "pass",
+                metrics={"median_seconds": {"N=1": s[number]}},
             )
-            for at, s in enumerate(times)
+            for index, s in enumerate(times)
         ]
         started = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days=number)
         # Only the last night is read again, and only counts and times are kept of the others.

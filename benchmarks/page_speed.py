@@ -1,7 +1,7 @@
-"""How long report.html takes to write, to load, and to answer a key in its search box.
+"""Measures how long report.html takes to write, to load, and to answer a key in its search box.
 
-Each size is made by repeating the results of a real run under new case names. Times are
-processor time, of this process and of the page's main thread, so a busy machine moves them little.
+Each size is made by repeating the results of a real run under new case names. Times are processor
+time, of this process and of the page's main thread, so a busy machine moves them little.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def _write(run: Results, path: Path) -> float:
 
 
 def _load(browser: Chrome, path: Path) -> float:
-    """In a new tab, whose thread's clock starts near zero."""
+    """The seconds that the page takes to load. It uses a new tab, whose clock starts near zero."""
     browser.switch_to.new_window("tab")
     browser.execute_cdp_cmd("Performance.enable", {})
     browser.get(path.as_uri())
@@ -68,6 +68,7 @@ def _load(browser: Chrome, path: Path) -> float:
 
 
 def _type(browser: Chrome) -> list[float]:
+    """Types into the search box and deletes again, and returns the seconds that each key took."""
     box = browser.find_element("name", "q")
     keys = [key for text in _TYPED for key in (*text, *[Keys.BACKSPACE] * len(text))]
     return [_busy(browser, partial(box.send_keys, key)) for key in keys]
@@ -80,10 +81,10 @@ def _busy(browser: Chrome, action: Callable[[], None]) -> float:
 
 
 def _thread_seconds(browser: Chrome) -> float:
-    """Once the next frame is drawn."""
+    """The processor time of the page's main thread so far, once the next frame is drawn."""
     browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
     metrics = browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
-    return next(float(each["value"]) for each in metrics if each["name"] == "ThreadTime")
+    return next(float(metric["value"]) for metric in metrics if metric["name"] == "ThreadTime")
 
 
 if __name__ == "__main__":

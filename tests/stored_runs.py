@@ -1,4 +1,4 @@
-"""Runs as results.json holds them, for the tests of what reads it."""
+"""Builds runs in the form of results.json, for the tests of the code that reads that file."""
 
 import json
 import random
@@ -10,7 +10,7 @@ HOSTILE = (
 
 
 def result(case="m", target="cuda", check="parity", status="pass", **fields):
-    """With only the fields that every results.json has."""
+    """A result with only the fields that every results.json has."""
     failure = {"kind": "mismatch", "blame": "provider"} if status == "fail" else {}
     return {
         "case": case,
@@ -65,7 +65,7 @@ def save(path, data):
 
 
 def command(capsys, *words):
-    """`epcheck` in this process: its exit status, and all that it printed."""
+    """Runs `epcheck` in this process, and returns its exit status and all that it printed."""
     from epcheck.cli import main
 
     status = main(list(map(str, words)))

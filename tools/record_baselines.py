@@ -1,8 +1,8 @@
-"""Adds to the shipped baselines what each of their failures was in the given runs.
+"""Adds to the shipped baselines what record of their failures was in the given runs.
 
     python tools/record_baselines.py reports/results.json ...
 
-It adds no entry, since each needs a verified cause. To record a case anew, delete its line first.
+It adds no entry, since record needs a verified cause. To record a case anew, delete its line first.
 """
 
 import sys
@@ -10,21 +10,22 @@ from pathlib import Path
 
 from epcheck import shipped
 from epcheck.baselines import file as baseline
-from epcheck.baselines.recorded_failures import RecordedFailure, difference, record_of, written
+from epcheck.baselines.recorded_failures import RecordedFailure, as_toml, difference, record_of
 from epcheck.baselines.text import BaselineText
 from epcheck.records.results import Result
 from epcheck.results import store
 
 
 def records_of(entry: baseline.KnownEntry, failures: list[Result]) -> list[RecordedFailure]:
+    """The entry's records, and a new one for each of its failures that none of them matches."""
     records = list(entry.recorded)
     for result in failures:
-        # By its reason, since a failure on another target may be known of this one.
-        is_its_own = entry.reason in (result.baseline or "") and result.kind in entry.kind
-        now = record_of(result) if is_its_own else None
+        # The reason is matched, since a failure on another target may be known of this one.
+        is_excused_by_entry = entry.reason in (result.baseline or "") and result.kind in entry.kind
+        now = record_of(result) if is_excused_by_entry else None
         if now is None or not any(baseline.matches(name, now.case) for name in entry.case):
             continue
-        if all(difference(each, now) for each in records if each.case == now.case):
+        if all(difference(record, now) for record in records if record.case == now.case):
             print(f"{now.case} on {result.target}: {now.model_dump(exclude_none=True)}")
             records.append(now)
     return records
@@ -40,7 +41,7 @@ def main() -> None:
             if entry.varies or "*" in entry.target:
                 continue
             if (records := records_of(entry, failures)) != entry.recorded:
-                table.set("recorded", written(records))
+                table.set("recorded", as_toml(records))
         text.write()
 
 

@@ -1,7 +1,7 @@
-"""Styled lines of text, which every terminal view is made of."""
+"""Styled lines of text and the wording helpers that the terminal's views and the reports share."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from epcheck.durations import duration as duration
@@ -20,11 +20,16 @@ _NO_TARGET = "(no provider)"
 
 
 def printable(text: str) -> str:
-    """Names and logs are other people's text: they must not steer the terminal."""
+    """Escapes control and format characters, so that a name or a log can't steer the terminal."""
     return "".join(
         ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
         for char in text
     )
+
+
+def printable_lines(lines: Iterable[Line]) -> list[Line]:
+    """The lines with `printable` applied to each span."""
+    return [[(printable(text), style) for text, style in line] for line in lines]
 
 
 def first_line(text: str, longest: int | None = None) -> str:
@@ -38,10 +43,19 @@ def has_few_cases(results: Sequence[Result]) -> bool:
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    """A number with its noun, as in `1 case` or `2,000 cases`."""
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
+
+
+def joined(*parts: str | None, separator: str = "; ") -> str:
+    """Joins the parts that aren't empty."""
+    return separator.join(part for part in parts if part)
 
 
 def table(rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
+    """Pads the cells of the rows so that they form columns."""
     widths = [max(len(cell[0]) for cell in column) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = zip(row[:-1], widths, strict=False)
@@ -49,17 +63,20 @@ def table(rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
 
 
 def target_label(run: Results, target: str | None) -> str:
+    """A target's name with its tags, as in `cuda-dry [dry]`."""
     return (target or _NO_TARGET) + "".join(f" [{tag}]" for tag in target_tags(run, target))
 
 
 def target_tags(run: Results, target: str | None) -> list[str]:
+    """What qualifies a target's results: a dry driver, a software adapter, a low precision."""
     info = run.targets.get(target or "")
     if info is None:
         return []
-    software = (info.device or "").startswith("software")
-    tags = [
-        "dry" * info.dry,
-        "software" * software,
-        info.precision if info.precision != "fp32" else "",
-    ]
-    return [tag for tag in tags if tag]
+    tags = []
+    if info.dry:
+        tags.append("dry")
+    if (info.device or "").startswith("software"):
+        tags.append("software")
+    if info.precision and info.precision != "fp32":
+        tags.append(info.precision)
+    return tags

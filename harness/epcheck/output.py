@@ -1,4 +1,4 @@
-"""Where a finished run goes: its file, the reports beside it, and a history."""
+"""Stores a run: its results.json, the reports beside that file, and its night in a history."""
 
 import contextlib
 import traceback
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from epcheck.debug_log import LOG
 from epcheck.errors import InputError
-from epcheck.lines import Line, printable
+from epcheck.lines import Line, printable, printable_lines
 from epcheck.records.results import Results
 from epcheck.report import files
 from epcheck.results import out_folder, status, store
@@ -17,15 +17,17 @@ _NOT_COMPARED = "it was not compared with its history"
 
 
 class Output:
+    """Writes a run's files, and collects what went wrong while writing them."""
+
     def __init__(
         self, file: Path | None, formats: Sequence[str] | None, history: Path | None = None
     ) -> None:
-        """Refuses at once what could otherwise fail only after a night's work."""
+        """Refuses an unwritable place at once, so that it can't fail after a night's work."""
         self.file, self._formats, self._history = file, files.formats(formats), history
         self._reports: list[Path] = []
         self.warnings: list[str] = []
         self._errors: list[str] = []
-        """What was to be kept, and isn't."""
+        """Why the results or the history could not be stored."""
         self._tracebacks: list[str] = []
         self._error_log: Path | None = None
         if file:
@@ -35,19 +37,19 @@ class Output:
             store.check_writable(history, "")
 
     def exit_status(self, otherwise: int) -> int:
-        """Results that weren't kept and a report that raised outrank what the run found."""
+        """The command's exit status. A failure to store or to render outranks `otherwise`."""
         if self._tracebacks:
             return status.INTERNAL_ERROR
         return status.BAD_INPUT if self._errors else otherwise
 
     def save(self, run: Results) -> None:
-        """The results alone, as often as a run likes."""
+        """Writes only the results file. A run may call this many times as it goes."""
         if self.file:
             out_folder.refuse_foreign_results(self.file)
             store.write(run, self.file.parent, self.file.name)
 
     def finish(self, run: Results) -> Results:
-        """The run as it is stored: with a history, that has its changes and trends."""
+        """Stores a finished run, and returns it with the history's changes and trends, if any."""
         if self.file:  # another run or `epcheck report` may have written some meanwhile
             with contextlib.suppress(InputError):  # saving meets the same error
                 out_folder.clear_reports(self.file)
@@ -60,7 +62,7 @@ class Output:
         return run
 
     def write_reports(self, run: Results, file: Path) -> None:
-        """One that fails costs no other."""
+        """Writes the reports and any error log. A report that fails doesn't stop the others."""
         for name in self._formats:
             try:
                 self._reports.append(files.write(file, name, files.render(run, name)))
@@ -69,44 +71,45 @@ class Output:
             except Exception:
                 LOG.debug("a report could not be written", exc_info=True)
                 self._tracebacks.append(f"in the {name} report:\n{traceback.format_exc()}")
-        of_results = [
+        test_tracebacks = [
             f"in {r.check} of {r.case} on {r.target}:\n{r.metrics['internal_error']}"
             for r in status.internal_errors(run)
         ]
-        if self._tracebacks or of_results:
+        if self._tracebacks or test_tracebacks:
             try:
-                self._error_log = files.write_error_log(file, [*self._tracebacks, *of_results])
+                self._error_log = files.write_error_log(file, [*self._tracebacks, *test_tracebacks])
             except InputError as error:
                 self.warnings.append(str(error))
 
     def closing(self, lines: list[Line], here: Path) -> list[Line]:
-        """A summary's lines, with where things went."""
+        """Adds to a summary where the files went, relative to `here`, or why they didn't."""
 
         def short(path: Path) -> str:
-            return printable(str(path.relative_to(here) if path.is_relative_to(here) else path))
+            return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
-        warnings: list[Line] = [
-            [("warning: ", "yellow"), (printable(w), "")] for w in self.warnings
-        ]
-        errors: list[Line] = [[(printable(text), "red")] for text in self._errors]
+        errors = list(self._errors)
         if self._error_log:
-            text = f"This is a fault in epcheck itself. Please report {short(self._error_log)}"
-            errors.append([(text, "red")])
+            errors.append(
+                f"This is a fault in epcheck itself. Please report {short(self._error_log)}"
+            )
         if errors:
-            return [*lines, *errors]
-        names = ", ".join(
-            short(p) if at == 0 else printable(p.name) for at, p in enumerate(self._reports)
-        )
-        where: Line = [(f" Results: {short(self.file)}", "")] if self.file else []
-        reports: list[Line] = [[(f"Reports: {names}", "")]] if names else []
-        return [*lines[:-1], *warnings, *reports, *(last + where for last in lines[-1:])]
+            return lines + printable_lines([(text, "red")] for text in errors)
+        added: list[Line] = [[("warning: ", "yellow"), (text, "")] for text in self.warnings]
+        if self._reports:
+            names = [short(self._reports[0]), *(path.name for path in self._reports[1:])]
+            added.append([(f"Reports: {', '.join(names)}", "")])
+        last = lines[-1:]
+        if last and self.file:
+            last = [[*last[0], (printable(f" Results: {short(self.file)}"), "")]]
+        return lines[:-1] + printable_lines(added) + last
 
     def _with_history(self, run: Results, folder: Path) -> Results:
+        """Compares the run with the history in `folder`, then adds the run to it."""
         from epcheck.results import history
 
-        # Dated once, or it would find itself in the folder as an earlier night.
+        # The run is dated once, or it would find itself in the folder as an earlier night.
         run = history.dated(run)
-        # A fault in the history must cost no result. Until it is read, the run isn't green.
+        # Saved first, so a fault in the history costs no result, but not as green until compared.
         self._try_saving(replace(run, complete=False, gaps=(*run.gaps, _NOT_COMPARED)))
         run = history.review(run, folder, self.file)
         try:

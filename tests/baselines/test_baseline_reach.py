@@ -7,7 +7,7 @@ from epcheck.baselines import shipped_names, stale
 from epcheck.cli import main
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo, TargetSpec
-from epcheck.results import status, store
+from epcheck.results import run_warnings, status, store
 from epcheck.results.derived import derive
 
 SIZED = {
@@ -118,7 +118,7 @@ def test_a_run_of_other_cases_prunes_nothing(other, tmp_path):
     assert set(baseline.read(file).passed[0].case) == {*passes, other}
 
 
-def test_cases_that_the_baseline_never_saw_are_told_from_regressions():
+def test_cases_that_the_baseline_never_saw_are_set_apart_from_regressions():
     file = baseline.BaselineFile(
         passed=[baseline.PassedEntry(target="acme", check="parity", case="edge/old")]
     )
@@ -127,8 +127,8 @@ def test_cases_that_the_baseline_never_saw_are_told_from_regressions():
     assert run.results[0].baseline == "it passed before"
     assert "the case is new" in run.results[1].baseline
     assert status.conclude(run) == (1, "2 new failures")
-    (caution,) = status.cautions(run)
-    assert "lacks 1 failure and 1 pass on acme" in caution
+    (warning,) = run_warnings.warnings_of(run)
+    assert "lacks 1 failure and 1 pass on acme" in warning
 
 
 def test_one_finding_needs_one_reason(tmp_path):

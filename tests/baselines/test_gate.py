@@ -24,21 +24,21 @@ def over(count, case="m"):
 
 def accept(capsys, folder, run):
     store.write(run, folder)
-    _, said = command(capsys, "baseline", folder, "--baseline", folder / "known.toml")
-    return baseline.read(folder / "known.toml").known, said
+    _, output = command(capsys, "baseline", folder, "--baseline", folder / "known.toml")
+    return baseline.read(folder / "known.toml").known, output
 
 
 def test_a_limit_follows_its_count_down(capsys, tmp_path):
     accept(capsys, tmp_path, run_of(over(4, "a"), over(4, "b")))
-    entries, said = accept(capsys, tmp_path, run_of(over(2, "a"), over(4, "b")))
+    entries, output = accept(capsys, tmp_path, run_of(over(2, "a"), over(4, "b")))
     assert [(entry.case, entry.at_most) for entry in entries] == [(["a"], 2), (["b"], 4)]
     assert entries[0].reason.endswith("a has 2 Memcpy nodes")
-    assert "lowered" in said
+    assert "lowered" in output
 
 
 def test_counts_without_a_budget_never_look_held(capsys, tmp_path):
-    entries, said = accept(capsys, tmp_path, run_of(over(2), asked={"selection": ["path m"]}))
-    assert "--max-memcpy" not in said
+    entries, output = accept(capsys, tmp_path, run_of(over(2), asked={"selection": ["path m"]}))
+    assert "--max-memcpy" not in output
     grown = Result("m", "acme", "memcpy", "pass", metrics={"to_host": 9, "from_host": 0})
     asked = {"selection": ["path m"], "known": stale.record("known.toml", entries)}
     known = baseline.Baseline([baseline.BaselineFile(known=entries)])
@@ -87,10 +87,13 @@ def test_the_commit_that_adds_a_copy_is_named_and_the_rest_is_quiet(epcheck):
 
 
 def test_a_lowered_opset_does_not_split_a_finding():
-    error = "in load: EP_FAIL : Failed to compose the graph."
+    metrics = {"error": "EP_FAIL : Failed to compose the graph."}
+    error = f"in load: {metrics['error']}"
     remark = "\nopset 29 lowered to 28, where its operators are the same"
     failed = [
-        Result(f"onnx/{name}", "acme", "parity", "fail", kind="error", message=text)
+        Result(
+            f"onnx/{name}", "acme", "parity", "fail", kind="error", message=text, metrics=metrics
+        )
         for name, text in (("a", error), ("b", error + remark))
     ]
     assert len(findings.group(failed)) == 1

@@ -65,6 +65,10 @@ def mismatch(**outputs):
     return failure(wrong_outputs=outputs)
 
 
+def session_error(text, prefix="in run 0: "):
+    return failure("error", prefix + text, error=text, phase="run")
+
+
 SMALL = {"elements": 3, "error": 0.01}
 
 
@@ -86,15 +90,18 @@ SMALL = {"elements": 3, "error": 0.01}
         (failure("invariant", faults=["a"]), failure("invariant", faults=["a", "b"]), False),
         (failure("timeout", phase="load"), failure("timeout", phase="run"), False),
         (
-            failure("error", "in run 0: 12 is no size for 'a'"),
-            failure("error", "in run 0: 13 is no size for 'a'"),
+            session_error("12 is no size for 'a'"),
+            session_error("13 is no size for 'a'"),
             True,
         ),
         (
-            failure("error", "in run 0: 12 is no size for 'a'"),
-            failure("error", "in run 0: the device is lost"),
+            session_error("12 is no size for 'a'"),
+            session_error("the device is lost"),
             False,
         ),
+        (session_error("it broke"), session_error("it broke", "after session 1: in run 2: "), True),
+        (failure("invariant", "too slow\nblame: x"), failure("invariant", "too slow"), True),
+        (failure("invariant", "too slow"), failure("invariant", "too large"), False),
         (mismatch(y=SMALL), failure(case="more", wrong_outputs={"y": SMALL}), False),
     ],
 )

@@ -11,6 +11,7 @@ import write_schema
 from markdown_it import MarkdownIt
 from stored_runs import HOSTILE, command, result, run, save, timed
 
+from epcheck.checks.registry import CHECKS, Check
 from epcheck.output import Output
 from epcheck.plugin.partial_results import PartialResults
 from epcheck.records.results import Results
@@ -62,8 +63,8 @@ def everywhere(text):
 def test_markdown_keeps_text_as_text(report, text):
     page, plain = (Page(report(everywhere(each), "report.md")) for each in (text, "plain"))
     assert (page.tags, page.prose) == (plain.tags, plain.prose)
-    spelt = re.sub("[\r\x00\x1b\u202e]", lambda found: ascii(found[0])[1:-1], text)
-    assert page.code == [each.replace("plain", spelt) for each in plain.code]
+    escaped = re.sub("[\r\x00\x1b\u202e]", lambda found: ascii(found[0])[1:-1], text)
+    assert page.code == [each.replace("plain", escaped) for each in plain.code]
 
 
 def test_a_line_break_starts_no_markdown(report):
@@ -133,6 +134,13 @@ def test_csv_starts_no_formula(report):
     rows = list(csv.DictReader(io.StringIO(text[1:], newline="")))
     assert (len(rows), rows[0]["case"]) == (len(formulas) + 1, "'=1+1")
     assert [rows[-1][key] for key in ("case", "dry", "message")] == ['é界,"', "true", "\\x00"]
+
+
+def test_a_newly_registered_check_is_in_every_report(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(CHECKS, "toy", Check("toy", "no_model"))
+    status, terminal = command(capsys, "report", save(tmp_path, run(result(check="toy"))))
+    assert (status, bool(re.search(r"target +toy", terminal))) == (0, True)
+    assert [name for name in REPORTS if "toy" not in (tmp_path / name).read_text()] == []
 
 
 def test_no_report_outlives_its_results_and_no_other_file_is_touched(tmp_path, capsys):

@@ -3,6 +3,7 @@ import pytest
 from epcheck.model.operators import operators
 from epcheck.records.results import Result
 from epcheck.results import coverage
+from epcheck.results.validation import with_valid_metrics
 from support import parse
 
 ABS, NEG, RELU = "Abs 13 float", "Neg 13 float", "Relu 14 float"
@@ -78,7 +79,10 @@ def test_what_the_schemas_define_and_no_case_ran_is_untested():
 
 
 def test_a_tests_own_metric_of_that_name_is_ignored():
-    assert coverage.of([result("pass", 3), result("pass", {"mine": 1})]) == {}
+    assert (
+        coverage.of(with_valid_metrics(result("pass", own)) for own in (3, {"mine": 1}, {"a": "b"}))
+        == {}
+    )
 
 
 def test_types_are_followed_through_casts_bodies_and_functions():

@@ -24,6 +24,10 @@ def failure(
     )
 
 
+def session_error(case, ops, text):
+    return failure(case, ops, "error", f"in run 0: {text}\nblame: provider: so", error=text)
+
+
 def sizes(*results):
     return sorted(len(finding.results) for finding in findings.group(results))
 
@@ -33,12 +37,12 @@ def titles(*results):
 
 
 def test_an_error_is_one_finding_whatever_its_node_and_numbers():
-    text = "in run {0}: Non-zero status code returned while running {1} node. Status Message: {2}"
+    text = "Non-zero status code returned while running {} node. Status Message: {}"
     same = [
-        failure(f"onnx/test_{op}", op, "error", text.format(at, op, f"Bad size ({at}, 1) of 'x'"))
-        for at, op in enumerate(["Abs", "Neg"])
+        session_error(f"onnx/test_{op}", op, text.format(op, f"Bad size ({size}, 1) of 'x'"))
+        for size, op in enumerate(["Abs", "Neg"])
     ]
-    other = failure("onnx/test_abs2", "Abs", "error", text.format(0, "Abs", "Out of range"))
+    other = session_error("onnx/test_abs2", "Abs", text.format("Abs", "Out of range"))
     assert sizes(*same, other) == [1, 2]
 
 
@@ -70,40 +74,40 @@ def test_providers_kinds_and_users_models_stay_apart():
 
 
 def test_the_order_of_results_makes_no_difference():
-    results = [failure(f"edge/a/{op}{at}", op) for op in ("Add", "Neg") for at in range(3)]
+    results = [failure(f"edge/a/{op}{index}", op) for op in ("Add", "Neg") for index in range(3)]
     assert findings.group(results) == findings.group(results[::-1])
 
 
 def test_a_message_with_another_operator_in_it_is_the_same():
-    text = "in load: the plug-in doesn't support {} operation with {} rank"
+    text = "the plug-in doesn't support {} operation with {} rank"
     assert sizes(
-        failure("edge/a/Compress", "Compress", "error", text.format("Squeeze", "dynamic")),
-        failure("edge/a/Squeeze", "Squeeze", "error", text.format("Squeeze", "dynamic")),
-        failure("edge/a/Unsqueeze", "Unsqueeze", "error", text.format("Unsqueeze", "dynamic")),
-        failure("edge/a/Conv", "Conv", "error", text.format("Conv", "high")),
-        failure("edge/a/Pad", "Pad", "error", text.format("Placeholder", "dynamic")),
+        session_error("edge/a/Compress", "Compress", text.format("Squeeze", "dynamic")),
+        session_error("edge/a/Squeeze", "Squeeze", text.format("Squeeze", "dynamic")),
+        session_error("edge/a/Unsqueeze", "Unsqueeze", text.format("Unsqueeze", "dynamic")),
+        session_error("edge/a/Conv", "Conv", text.format("Conv", "high")),
+        session_error("edge/a/Pad", "Pad", text.format("Placeholder", "dynamic")),
     ) == [1, 1, 3]
 
 
 def test_a_missing_operator_is_not_a_missing_subgraph():
     ops = {"Abs": "Abs", "Neg": "Neg", "Loop": "acme.subgraph_3"}
-    text = "in load: no layer implements these: "
-    assert sizes(*(failure(f"onnx/{op}", op, "error", text + ops[op]) for op in ops)) == [1, 2]
+    text = "no layer implements these: "
+    assert sizes(*(session_error(f"onnx/{op}", op, text + ops[op]) for op in ops)) == [1, 2]
 
 
 @pytest.mark.parametrize(
     ("message", "title"),
     [
-        ("in run 0: EP_FAIL : Out of registers", "Out of registers"),
-        ("in load: FAIL : Exception in a/b.cc:12: Axis too large: 3", "Axis too large: 3"),
-        ("in load: While checking '<Node: y>': Rank of 'x': 7 is high", "Rank of 'x': 7 is high"),
-        ("in run 1: FAIL : n > 0 was false. The input is empty", "The input is empty"),
-        ("in run 1: FAIL : n > 0 was false. ", "n > 0 was false."),
-        ("in run 0: RUNTIME_EXCEPTION : std::bad_alloc\nblame: provider: so", "std::bad_alloc"),
+        ("EP_FAIL : Out of registers", "Out of registers"),
+        ("FAIL : Exception in a/b.cc:12: Axis too large: 3", "Axis too large: 3"),
+        ("While checking '<Node: y>': Rank of 'x': 7 is high", "Rank of 'x': 7 is high"),
+        ("FAIL : n > 0 was false. The input is empty", "The input is empty"),
+        ("FAIL : n > 0 was false. ", "n > 0 was false."),
+        ("RUNTIME_EXCEPTION : std::bad_alloc", "std::bad_alloc"),
     ],
 )
 def test_an_errors_title_is_its_cause_without_the_wrapping(message, title):
-    assert titles(failure("onnx/a", "Abs", "error", message)) == {title: ["Abs"]}
+    assert titles(session_error("onnx/a", "Abs", message)) == {title: ["Abs"]}
 
 
 def test_what_several_operators_cases_share_is_the_cause_unless_one_is_always_wrong():
@@ -127,7 +131,7 @@ def test_empty_tensors_part_from_other_failures_with_the_same_words(kind):
     assert sizes(*found) == [1, 4]
 
 
-def test_corners_of_one_operator_stay_apart_and_one_corner_joins_kin():
+def test_corners_of_one_operator_stay_apart_and_one_corner_joins_related_operators():
     cases = ("MaxPool", "rounded"), ("AveragePool", "rounded"), ("MaxPool", "broad")
     assert titles(*(failure(f"edge/corners/{op}-18-float32-{to}", op) for op, to in cases)) == {
         "wrong values in the corner case 'rounded'": ["AveragePool", "MaxPool"],
@@ -172,21 +176,23 @@ def test_a_pass_that_only_leads_to_the_providers_fault_joins_it():
 
 
 @pytest.mark.parametrize(
-    ("difference", "title"),
+    ("form", "title"),
     [
-        ("shape [2, 3], wanted [3, 2]", "the axes are in the wrong order"),
-        ("shape [2], wanted [0]", "elements where there should be none"),
-        ("shape [1, 5], wanted [5]", "wrong rank"),
-        ("shape [4], wanted [5]", "wrong shape"),
-        ("type int32, wanted int64", "int32 for int64"),
+        ({"shapes": [[2, 3], [3, 2]]}, "the axes are in the wrong order"),
+        ({"shapes": [[2], [0]]}, "elements where there should be none"),
+        ({"shapes": [[1, 5], [5]]}, "wrong rank"),
+        ({"shapes": [[4], [5]]}, "wrong shape"),
+        ({"dtypes": ["int32", "int64"]}, "int32 for int64"),
     ],
 )
-def test_a_wrong_form_is_described_and_not_put_down_to_the_values(difference, title):
-    message = f"output 'y' in run 0: {difference}"
-    wrong = failure(
-        "edge/values/Pad-18-float32-ties", "Pad", message=message, symptom=symptoms.FORM
-    )
+def test_a_wrong_form_is_described_and_not_put_down_to_the_values(form, title):
+    wrong = failure("edge/values/Pad-18-float32-ties", "Pad", symptom=symptoms.FORM, **form)
     assert list(titles(wrong)) == [title]
+
+
+def test_outputs_that_are_right_in_fp16_are_one_finding():
+    wrong = [failure(f"edge/a/{op}", op, right_in_fp16=True) for op in ("Add", "Neg")]
+    assert titles(*wrong) == {"right only to float16's precision": ["Add", "Neg"]}
 
 
 def test_a_cause_that_no_output_shows_is_not_claimed():
@@ -200,9 +206,9 @@ def test_a_wrong_shape_and_wrong_values_are_two_findings():
 
 
 def test_wrong_answers_to_ordinary_inputs_come_before_more_refusals():
-    refused = [failure(f"onnx/a{at}", "Abs", "error", "not supported") for at in range(10)]
-    odd = [failure(f"edge/values/Exp-{at}-float32-large", "Exp") for at in range(4)]
-    plain = [failure(f"onnx/n{at}", "Neg") for at in range(2)]
+    refused = [failure(f"onnx/a{index}", "Abs", "error", "not supported") for index in range(10)]
+    odd = [failure(f"edge/values/Exp-{index}-float32-large", "Exp") for index in range(4)]
+    plain = [failure(f"onnx/n{index}", "Neg") for index in range(2)]
     found = findings.group([*refused, *odd, *plain])
     assert [each.subjects for each in found] == [["Neg"], ["Exp"], ["Abs"]]
 
@@ -213,9 +219,11 @@ def test_markdown_names_the_finding():
 
 
 @pytest.mark.parametrize(("count", "commands"), [(15, 15), (40, 10)])
-def test_terminal_leads_with_the_gravest_and_widest_and_names_the_rest(count, commands):
+def test_terminal_leads_with_the_worst_and_widest_and_names_the_rest(count, commands):
     results = [
-        failure(f"edge/a/Op{op}-{at}", f"Op{op}") for op in range(1, count) for at in range(op)
+        failure(f"edge/a/Op{op}-{index}", f"Op{op}")
+        for op in range(1, count)
+        for index in range(op)
     ]
     results.append(failure("edge/a/Op0", "Op0", "crash"))
     lines = terminal.summary(Results(1, {}, {}, tuple(results)))
@@ -229,7 +237,7 @@ def test_terminal_leads_with_the_gravest_and_widest_and_names_the_rest(count, co
 
 
 @pytest.mark.parametrize(
-    ("got", "wanted", "symptom"),
+    ("got", "expected", "symptom"),
     [
         ([1, 2], [1, 2, 3], symptoms.FORM),
         ([1, 5], [1, 2**32 + 5], symptoms.CUT_TO_32_BITS),
@@ -249,8 +257,8 @@ def test_terminal_leads_with_the_gravest_and_widest_and_names_the_rest(count, co
         ([0.2], [0.1], symptoms.VALUES),
     ],
 )
-def test_symptom(got, wanted, symptom):
-    assert compare(np.array(got), ExpectedOutput(np.array(wanted))).symptom == symptom
+def test_symptom(got, expected, symptom):
+    assert compare(np.array(got), ExpectedOutput(np.array(expected))).symptom == symptom
 
 
 def test_only_the_later_runs_of_a_crowded_case_are_on_extreme_values():

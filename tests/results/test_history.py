@@ -16,7 +16,7 @@ def night(tmp_path, capsys):
     """Ends a night as a workflow does. Gives its exit status and results.json."""
 
     def end(*runs):
-        parts = [save(tmp_path / f"part{at}", each) for at, each in enumerate(runs)]
+        parts = [save(tmp_path / f"part{index}", each) for index, each in enumerate(runs)]
         words = "--history", tmp_path / "history", "--out", tmp_path / "out", "--format", "none"
         status, _ = command(capsys, "merge", *parts, *words)
         return status, store.read(tmp_path / "out")
@@ -53,7 +53,7 @@ def test_only_the_usual_time_after_one_lucky_night_is_no_alarm(night, times, kin
     assert kinds(last) == [kind]
 
 
-def test_a_slowdown_that_came_on_a_noisy_night_is_told_on_the_next_quiet_one(night):
+def test_a_slowdown_that_came_on_a_noisy_night_is_reported_on_the_next_quiet_one(night):
     noisy = timed(1.4e-3)
     noisy["metrics"]["noise"] = "other work"
     noisy["metrics"]["timings"][0]["series"] |= {"delays": [0.5] * 6, "contention": [0.5] * 6}
@@ -72,7 +72,10 @@ def test_spikes_are_no_steps_and_a_tenth_is_found():
         return [rng.gauss(1, 0.02) * s * (step if n >= 30 else 1) for n, s in enumerate(spikes)]
 
     assert sum(bool(steps.find(nights(1))) for _ in range(100)) <= 2
-    assert sum(any(abs(at - 30) <= 2 for at in steps.find(nights(1.1))) for _ in range(100)) >= 90
+    assert (
+        sum(any(abs(index - 30) <= 2 for index in steps.find(nights(1.1))) for _ in range(100))
+        >= 90
+    )
     level = [1.0] * 10
     assert steps.find([*level, 9, *level, 9, 9, *level, 9]) == []
     assert steps.find([*level, *[2] * 4, *level]) == [10, 14]
@@ -103,7 +106,7 @@ def test_a_night_that_was_cut_short_hides_nothing(night):
     assert (status, [change.case for change in last.changes.worse]) == (1, ["c", "b"])
 
 
-def test_a_target_that_missed_a_night_is_held_against_its_last(night):
+def test_a_target_that_missed_a_night_is_compared_with_its_last(night):
     cpu = result(target="cpu")
     night(run(cpu, result()))
     assert [night(run(cpu, night=n))[0] for n in (1, 2)] == [1, 1]
@@ -200,8 +203,8 @@ def test_shards_keep_their_names_and_each_time_its_hardware(night):
     def shards(n, devices):
         return [
             run(timed(seconds, case), night=n, device=device, shard=shard)
-            for at, (case, (device, seconds)) in enumerate(zip("ab", devices, strict=True), 1)
-            for shard in [{"index": at, "count": 2, "plan": "p"}]
+            for index, (case, (device, seconds)) in enumerate(zip("ab", devices, strict=True), 1)
+            for shard in [{"index": index, "count": 2, "plan": "p"}]
         ]
 
     night(*shards(0, [("A100", 1e-3), ("A100", 1e-3)]))
@@ -225,7 +228,7 @@ def test_a_failure_is_new_once_and_red_every_night(night):
     ]
 
 
-def test_what_got_worse_behind_a_crash_is_told_when_the_crash_is_fixed(night):
+def test_what_got_worse_behind_a_crash_is_reported_when_the_crash_is_fixed(night):
     def copies(number):
         return result(check="memcpy", metrics={"to_host": number, "from_host": 0})
 

@@ -113,7 +113,7 @@ def add_partial_night(nights, state, kind, rng):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_no_regression_goes_untold(nights, seed):
+def test_no_regression_goes_unreported(nights, seed):
     """A whole night is green exactly if nothing is worse than what was accepted."""
     rng = random.Random(seed)
     state, accepted = {}, {}

@@ -1,6 +1,6 @@
-"""Matches the short names that a baseline or an earlier run may have for the user's models.
+"""Resolves the short names that a baseline or an earlier run may have for the user's models.
 
-A person writes `resnet` for `models/resnet`, and so did epcheck 0.1.0.
+A person writes `resnet` for the case id `models/resnet`, and so did epcheck 0.1.0.
 """
 
 from collections import defaultdict
@@ -12,45 +12,47 @@ from epcheck.suites.scopes import scope_of
 
 
 def full_ids(names: Iterable[str], paths: Mapping[str, str]) -> dict[str, str]:
-    """The id that each short name stands for: that of the one model whose path ends in it.
+    """Maps each short name to the id of the only model whose path ends in that name.
 
-    `paths` has the path, or else the id again, of each of the user's models by id. A model that
-    is among `names` under its id has no other name there.
+    `paths` maps the id of each of the user's models to its path, or to the id again. A model whose
+    id is itself among `names` gets no second name.
     """
     names = set(names)
     by_ending = defaultdict(set)
     for case, path in paths.items():
         for ending in (*endings(case), *endings(path)):
             by_ending[ending].add(case)
-    found = {}
+    ids = {}
     for name in names - paths.keys():
         cases = by_ending[name] - names
         if len(cases) == 1:
-            found[name] = cases.pop()
+            ids[name] = cases.pop()
     # Beside other cases of the core suite, `mlp` is the shipped model, and not the user's.
-    if any(scope_of(name) == "core" for name in names - found.keys()):
-        return {name: case for name, case in found.items() if scope_of(name) != "core"}
-    return found
+    if any(scope_of(name) == "core" for name in names - ids.keys()):
+        return {name: case for name, case in ids.items() if scope_of(name) != "core"}
+    return ids
 
 
 def with_ids_of(new: Results, old: Results) -> Results:
-    """The old run, with the new one's ids for the user's models."""
+    """Returns the old run with the user's models renamed to their ids in the new run."""
     before = {result.case for result in (*old.results, *old.last_good)}
     after = {result.case for result in new.results}
-    ids = full_ids(before, own_models(after)) or _moved(before, after)
+    ids = full_ids(before, own_models(after)) or _ids_after_move(before, after)
     ids = {name: case for name, case in ids.items() if name not in after}
     if not ids:
         return old
 
     def renamed(results: Iterable[Result]) -> tuple[Result, ...]:
-        return tuple(replace(each, case=ids.get(each.case, each.case)) for each in results)
+        return tuple(replace(r, case=ids.get(r.case, r.case)) for r in results)
 
     return replace(old, results=renamed(old.results), last_good=renamed(old.last_good))
 
 
-def _moved(before: set[str], after: set[str]) -> dict[str, str]:
-    """Where two runs share no model, such as `base/models` and `new/models`, their folders stand
-    for each other."""
+def _ids_after_move(before: set[str], after: set[str]) -> dict[str, str]:
+    """Maps old ids to new ones by swapping their common folder, if the runs share no model.
+
+    This pairs `base/models/a` with `new/models/a`.
+    """
     old, new = list(own_models(before)), list(own_models(after))
     if not (old and new) or not set(old).isdisjoint(new):
         return {}
@@ -68,11 +70,11 @@ def _common_folder(cases: list[str]) -> str:
 
 
 def endings(path: str) -> list[str]:
-    """For `a/b/c`: itself, `b/c` and `c`."""
+    """The suffixes of a path. Those of `a/b/c` are `a/b/c`, `b/c` and `c`."""
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def own_models(cases: Iterable[str]) -> dict[str, str]:
-    """The `paths` for `full_ids`, where only a run's ids are known."""
+    """The user's models among the case ids, in the form of `paths` for `full_ids`."""
     return {case: case for case in cases if not scope_of(case)}

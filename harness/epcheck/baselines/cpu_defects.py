@@ -1,4 +1,4 @@
-"""A failure that isn't the provider's has the CPU provider's known defects.
+"""Lets the CPU provider's known defects excuse another target's failure, if the CPU caused it.
 
 Otherwise each vendor's first run would be red with ONNX Runtime's own bugs.
 """
@@ -12,26 +12,32 @@ _CPU_TARGET = "cpu"
 
 
 def from_the_cpu(result: Result, judge: Callable[[Result], Result]) -> Result:
-    """`judge` holds a result against the baselines, in the versions of the result's own target."""
+    """Marks a new failure as known if the CPU caused it and a baseline knows it of `cpu`.
+
+    `judge` applies the baselines to a result, with the versions of the result's real target.
+    """
     passed_before = "was" in result.metrics
     if not result.newly_failed or result.target == _CPU_TARGET or passed_before:
         return result
     if not (_took_no_node(result) or _fails_on_the_cpu_too(result)):
         return result
-    twin = judge(replace(result, target=_CPU_TARGET))
-    if not twin.known:
+    as_cpu = judge(replace(result, target=_CPU_TARGET))
+    if not as_cpu.known:
         return result
-    blame = twin.blame if twin.blame in ("optimizer", "model") else "runtime"
-    return replace(result, known=True, blame=blame, baseline=f"{twin.baseline} (known of cpu)")
+    blame = as_cpu.blame if as_cpu.blame in ("optimizer", "model") else "runtime"
+    return replace(result, known=True, blame=blame, baseline=f"{as_cpu.baseline} (known of cpu)")
 
 
 def _took_no_node(result: Result) -> bool:
-    places = result.metrics.get("operators")
-    return isinstance(places, dict) and set(map(str, places.values())) - {"gone"} == {"cpu"}
+    places = result.metrics.get("operators") or {}
+    return set(places.values()) - {"gone"} == {"cpu"}
 
 
 def _fails_on_the_cpu_too(result: Result) -> bool:
+    """True if the reruns that assigned the blame saw the failure on the CPU provider."""
     reruns = result.metrics.get("reruns")
-    if result.blame == "optimizer" and isinstance(reruns, dict):
-        return reruns.get("cpu") == "same"
-    return result.blame == "runtime" and reruns is not None
+    if reruns is None:
+        return False
+    if result.blame == "optimizer":
+        return bool(reruns.get("cpu") == "same")
+    return result.blame == "runtime"

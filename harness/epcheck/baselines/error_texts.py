@@ -1,48 +1,58 @@
-"""The part of an error's text that tells its cause."""
+"""Extracts the cause from the text of an error that ONNX Runtime or a provider raised.
+
+Baselines record the cause to recognize a failure, and findings group failures by it.
+"""
 
 import re
 
+from epcheck.lines import first_line
 from epcheck.records.results import Result
 
-_WHERE = re.compile(r"^in (load|run \d+|teardown): |Non-zero status code returned.*?Message: ")
-_ADVICE = re.compile(r"\n((blame|cure|nodes|not saved): |opset \d+ lowered to ).*", re.DOTALL)
+_NODE_STATUS = re.compile(r"Non-zero status code returned.*?Message: ")
 _CLAUSE = re.compile(r"(?:\B'[^']*'|.)+?(?:: | was false\. |$)")
 _WRAPPING = re.compile(
     r"^(?:[A-Z_]+ : )$|\w\.\w+:\d+|\w::\w| was false\. $|(?i:^while |exception\b|failure: $)"
 )
-"""A status code, a place in the source, an assertion, or a word of who caught the error."""
-_PARTICULARS = re.compile(
+"""A clause with a status code, a place in the source, an assertion, or who caught the error."""
+_NAMES_AND_NUMBERS = re.compile(
     r"""\B'[^']*'|"[^"]*"|`[^`]*`|\[[^][]*]|\{[^{}]*}|\([^()]*\)|name: \S+|\S*(\d|_|\w:\w)\S*"""
 )
 _INNER_BRACKETS = re.compile(r"\([^()]*\)")
 _REFUSAL = re.compile(
     r"(?i)(not|n't)( yet| currently)? (support|implement)|unsupported|only\b.*\bsupported"
 )
-_FEWEST_WORDS, _TELLING_WORDS, _LONGEST = 3, 8, 2000
+_FEWEST_WORDS, _KEY_WORDS, _LONGEST = 3, 8, 2000
 
 
-def telling(result: Result) -> str:
-    """A provider's wrapping comes first, and varies with the way that the error took."""
-    text = _WHERE.sub("", _ADVICE.sub("", result.message))
+def cause_of(result: Result) -> str:
+    """A failure's cause, from its session's error text or else its message's first line.
+
+    An error keeps only its last clauses. A provider's wrapping comes before them, and varies with
+    the path that the error took.
+    """
+    text = _NODE_STATUS.sub("", result.metrics.get("error") or first_line(result.message))
     if result.kind != "error":
-        return text.partition("\n")[0]
-    kept = ""
+        return first_line(text)
+    cause = ""
     for clause in reversed(_CLAUSE.findall(" ".join(text.split())[-_LONGEST:])):
-        if _WRAPPING.search(clause) and len(kept.split()) >= _FEWEST_WORDS:
+        if _WRAPPING.search(clause) and len(cause.split()) >= _FEWEST_WORDS:
             break
-        kept = clause + kept
-    return re.sub("^[A-Z_]+ : ", "", kept)
+        cause = clause + cause
+    return re.sub("^[A-Z_]+ : ", "", cause)
 
 
-def gist(result: Result, operators: frozenset[str]) -> str:
-    """Without numbers, and the names of tensors and `operators`."""
-    text = telling(result)
-    plain = _PARTICULARS.sub("", _INNER_BRACKETS.sub("", text))
+def grouping_key(result: Result, operators: frozenset[str]) -> str:
+    """The cause's last words, without numbers and the names of tensors and `operators`."""
+    cause = cause_of(result)
+    plain = _NAMES_AND_NUMBERS.sub("", _INNER_BRACKETS.sub("", cause))
     words = [word for word in re.findall(r"[^\W\d][\w'-]*", plain) if word not in operators]
+    key = " ".join(words[-_KEY_WORDS:])
     # "No support for: Abs" and "No support for: subgraph_3" are about different things.
-    names_one = text.rpartition(": ")[2].rpartition(" ")[2] in operators and "name: " not in text
-    return " ".join(words[-_TELLING_WORDS:]) + " an operator" * names_one or re.sub(r"\d", "", text)
+    if cause.rpartition(": ")[2].rpartition(" ")[2] in operators and "name: " not in cause:
+        key += " an operator"
+    return key or re.sub(r"\d", "", cause)
 
 
 def is_refusal(result: Result) -> bool:
-    return result.kind == "error" and bool(_REFUSAL.search(telling(result)))
+    """True if the error says that something is not supported or not implemented."""
+    return result.kind == "error" and bool(_REFUSAL.search(cause_of(result)))

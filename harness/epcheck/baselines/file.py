@@ -1,5 +1,8 @@
-"""What is expected of a run. An entry excuses the failure or status that it records, in the
-versions that it names, and what is recorded as passed must pass again."""
+"""Reads baseline files, and applies their entries to results.
+
+A `[[known]]` entry excuses the failure or status that it records, in the versions that it names. A
+`[[passed]]` entry lists cases that must pass again.
+"""
 
 import functools
 import re
@@ -20,10 +23,10 @@ from epcheck.records.results import Blame, Kind, Result
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.textfiles import ANY_CASE, CaseName, Strict, read_toml, unknown_name, validate
 
-SLIPPED = ("fallback", "unsupported")
+_NOT_RUN_BY_PROVIDER = ("fallback", "unsupported")
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
@@ -34,29 +37,31 @@ def _known_check(check: str) -> str:
 
 
 _NoVerdict = Literal["fallback", "unsupported", "inconclusive", "not_run"]
-_Names = Annotated[list[str], pydantic.BeforeValidator(_listed)]
-_Cases = Annotated[list[CaseName], pydantic.BeforeValidator(_listed)]
+_Names = Annotated[list[str], pydantic.BeforeValidator(_as_list)]
+_Cases = Annotated[list[CaseName], pydantic.BeforeValidator(_as_list)]
 _Check = Annotated[str, ANY_CASE, pydantic.AfterValidator(_known_check)]
-_Kinds = Annotated[list[Annotated[Kind, ANY_CASE]], pydantic.BeforeValidator(_listed)]
+_Kinds = Annotated[list[Annotated[Kind, ANY_CASE]], pydantic.BeforeValidator(_as_list)]
 
 
 class KnownEntry(Strict):
+    """A `[[known]]` table: a failure, or a lack of a verdict, that is expected of some cases."""
+
     case: _Cases
     """`*` stands for any text."""
     target: _Names = []  # noqa: RUF012
     """`*` is every target, for a defect of ONNX Runtime's own."""
-    check: Annotated[list[_Check], pydantic.BeforeValidator(_listed)]
+    check: Annotated[list[_Check], pydantic.BeforeValidator(_as_list)]
     kind: _Kinds = []  # noqa: RUF012
     status: Annotated[_NoVerdict, ANY_CASE] | None = None
-    """In place of `kind`, for a result that is no failure and proves nothing."""
+    """Given in place of `kind`, to accept a result that neither passes nor fails."""
     reason: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
     blame: Annotated[Blame, ANY_CASE] | None = None
     intermittent: bool = False
     at_most: Annotated[int, pydantic.Field(ge=0)] | None = None
-    """The largest `budget` failure that it excuses."""
+    """The largest `budget` failure that the entry excuses."""
     versions: dict[str, str] = {}  # noqa: RUF012
     failing: _Cases = []  # noqa: RUF012
-    """The cases that were seen to fail under its patterns, so that each can be reported fixed."""
+    """The cases that failed under the patterns in `case`, so that each can be reported fixed."""
     recorded: list[RecordedFailure] = []  # noqa: RUF012
     """What each case's failure was."""
 
@@ -78,11 +83,12 @@ class KnownEntry(Strict):
 
     @functools.cached_property
     def seen_failing(self) -> frozenset[str]:
+        """The names in `case` and `failing`, which leaves out what only a pattern matches."""
         return self.names.union(self.failing)
 
     @functools.cached_property
     def records(self) -> dict[str, list[RecordedFailure]]:
-        """By case. One that fails in other ways on other targets has several."""
+        """The recorded failures by case. A case that varies between targets has several."""
         records = defaultdict(list)
         for record in self.recorded:
             records[record.case].append(record)
@@ -90,16 +96,16 @@ class KnownEntry(Strict):
 
     @property
     def outcomes(self) -> set[str]:
-        """Its kinds of failure, or its status."""
+        """The kinds of failure that the entry expects, or its status."""
         return {self.status} if self.status else set(self.kind)
 
     @property
     def varies(self) -> bool:
-        """Its failure takes several forms."""
+        """True if the failure takes several forms, so that its details can't be compared."""
         return self.intermittent or len(self.kind) > 1
 
     def why_new(self, result: Result) -> str | None:
-        """Why a result of the entry's kind or status is still not the one that it records."""
+        """Why a result of the expected kind or status is not the recorded one. None if it is."""
         if self.is_exceeded_by(result):
             return f"known only up to {self.at_most:,}"
         if (now := record_of(result)) is None:
@@ -111,14 +117,11 @@ class KnownEntry(Strict):
             return None
         # A real driver words its errors otherwise than the dry one.
         varies = self.varies or self.seen_dry(result)
-        reasons = [difference(each, now, varies) for each in self.records[result.case]]
+        reasons = [difference(record, now, varies) for record in self.records[result.case]]
         return reasons[0] if all(reasons) else None
 
-    def is_about(self, result: Result) -> bool:
-        on_case = any(matches(case, result.case) for case in self.case)
-        return on_case and self.covers(result.target, result.check)
-
     def covers(self, target: str | None, check: str) -> bool:
+        """True if the entry applies to this target and check."""
         if check not in self.check:
             return False
         if not target:
@@ -128,29 +131,38 @@ class KnownEntry(Strict):
         return any(name in self.target for name in names)
 
     def seen_dry(self, result: Result) -> bool:
+        """True if the entry applies to the result's target only through the target's dry twin."""
         return result.target not in self.target and f"{result.target}{DRY_SUFFIX}" in self.target
 
     def holds_for(self, versions: Mapping[str, str]) -> bool:
+        """True if the versions in use lie within all the entry's ranges."""
         return all(
-            name in versions and version_ranges.contains(wanted, versions[name])
-            for name, wanted in self.versions.items()
+            name in versions and version_ranges.contains(allowed, versions[name])
+            for name, allowed in self.versions.items()
         )
 
     def is_exceeded_by(self, result: Result) -> bool:
         return self.at_most is not None and (budget_sizes.size_of(result) or 0) > self.at_most
 
-    def is_tried_by(self, result: Result) -> bool:
-        """Whether the defect would have shown. Only a budget that was set can be kept."""
-        statuses = ("pass", "fail", *SLIPPED, *(["inconclusive"] if self.status else []))
-        settled = result.status in statuses and not is_unfit(result)
-        return settled and (self.kind != ["budget"] or "budget" in result.metrics)
+    def is_tested_by(self, result: Result) -> bool:
+        """True if the result would have shown the entry's defect, had the defect been there."""
+        statuses = ["pass", "fail", *_NOT_RUN_BY_PROVIDER]
+        if self.status:
+            statuses.append("inconclusive")
+        if result.status not in statuses or is_excluded(result):
+            return False
+        # Only a budget that was set can be kept.
+        return self.kind != ["budget"] or "budget" in result.metrics
 
     @property
     def ranges(self) -> str:
-        return ", ".join(name + wanted for name, wanted in self.versions.items())
+        """The version ranges as text, as in `onnxruntime==1.32.*`."""
+        return ", ".join(name + allowed for name, allowed in self.versions.items())
 
 
 class PassedEntry(Strict):
+    """A `[[passed]]` table: the cases that passed one check on one target."""
+
     target: str
     check: _Check
     case: _Cases
@@ -159,6 +171,8 @@ class PassedEntry(Strict):
 
 
 class BaselineFile(Strict):
+    """The contents of one baseline file."""
+
     format: Literal[1] = 1
     known: list[KnownEntry] = []  # noqa: RUF012
     passed: list[PassedEntry] = []  # noqa: RUF012
@@ -169,7 +183,7 @@ def read(path: Path) -> BaselineFile:
 
 
 def read_for_run(path: Path) -> BaselineFile:
-    """Refuses a file that would guard nothing, as a failed download leaves."""
+    """Reads a baseline, and refuses one that guards nothing, as a failed download leaves."""
     file = read(path)
     if not file.known and not any(table.case for table in file.passed):
         raise InputError(f"{path}: the baseline is empty; restore it, or run without it")
@@ -177,6 +191,7 @@ def read_for_run(path: Path) -> BaselineFile:
 
 
 def matches(pattern: str, case: str) -> bool:
+    """True if a case id is the name, or matches the pattern, in which `*` is any text."""
     return bool(_expression(pattern).fullmatch(case)) if "*" in pattern else pattern == case
 
 
@@ -185,68 +200,84 @@ def _expression(pattern: str) -> re.Pattern[str]:
     return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
 
 
-def is_unfit(result: Result) -> bool:
-    """Bad input and epcheck's own trouble say nothing of the provider, so no baseline has them."""
+def is_excluded(result: Result) -> bool:
+    """True if no baseline may list the result: bad input, or a fault on epcheck's own side.
+
+    Such a result says nothing of the provider.
+    """
     names = "bad_input", "lost_worker", "evaluation_failed", "internal_error"
     return any(result.metrics.get(name) for name in names)
 
 
 def outcomes_of(result: Result) -> set[str]:
-    """The kinds of a failure, of which a race may have several. Of any other result, its status."""
+    """The kinds of a failure, of which a race may have several, or any other result's status."""
     if result.status != "fail":
         return {result.status}
-    by_attempt = result.metrics.get("failures_by_kind")
-    return {result.kind or "error", *(by_attempt if isinstance(by_attempt, dict) else ())}
+    return {result.kind or "error", *(result.metrics.get("failures_by_kind") or ())}
 
 
 class EntryIndex:
-    """Finds a case's entries in a time that doesn't grow with their number."""
+    """Finds the entries that match a result, in a time that doesn't grow with their number."""
 
-    _CLUE = 6
+    _FRAGMENT_LENGTH = 6
 
     def __init__(self, entries: Iterable[KnownEntry]) -> None:
         self.entries = list(entries)
         self._exact: dict[str, list[int]] = defaultdict(list)
-        # A pattern is filed under a piece of its text, which a case must contain to match.
-        self._by_clue: dict[str, list[tuple[int, str]]] = {}
+        # A pattern is filed under a fragment of its text, which a case must contain to match.
+        self._by_fragment: dict[str, list[tuple[int, str]]] = {}
         for number, entry in enumerate(self.entries):
             for name in entry.names:
                 if "*" in name:
-                    self._by_clue.setdefault(self._clue(name), []).append((number, name))
+                    self._by_fragment.setdefault(self._rarest_fragment(name), []).append(
+                        (number, name)
+                    )
                 else:
                     self._exact[name].append(number)
-        self._lengths = {len(clue) for clue in self._by_clue}
-        self._found: dict[str, list[tuple[int, str]]] = {}
+        self._lengths = set(map(len, self._by_fragment))
+        self._hits_by_case: dict[str, list[tuple[int, str]]] = {}
 
     def about(self, result: Result) -> list[KnownEntry]:
-        return [self.entries[n] for n in dict.fromkeys(n for n, _ in self.hits(result))]
+        """The entries that match the result's case, target and check, in their order."""
+        numbers = dict.fromkeys(number for number, _ in self.hits(result))
+        return [self.entries[number] for number in numbers]
 
     def hits(self, result: Result) -> list[tuple[int, str]]:
-        """Each entry's number with the name or pattern that matched, in the entries' order."""
-        if result.case not in self._found:
-            self._found[result.case] = self._search(result.case)
-        target, check = result.target, result.check
-        return [h for h in self._found[result.case] if self.entries[h[0]].covers(target, check)]
+        """Each matching entry's number, with the name or pattern that matched."""
+        if result.case not in self._hits_by_case:
+            self._hits_by_case[result.case] = self._search(result.case)
+        return [
+            (number, name)
+            for number, name in self._hits_by_case[result.case]
+            if self.entries[number].covers(result.target, result.check)
+        ]
 
-    def _clue(self, pattern: str) -> str:
+    def _rarest_fragment(self, pattern: str) -> str:
+        """The fragment of the pattern's literal text under which the fewest others are filed."""
         parts = pattern.split("*")
-        size = min(self._CLUE, max(map(len, parts)))
-        pieces = (part[at : at + size] for part in parts for at in range(len(part) - size + 1))
-        return min(pieces, key=lambda piece: len(self._by_clue.get(piece, ())))
+        length = min(self._FRAGMENT_LENGTH, max(map(len, parts)))
+        fragments = (fragment for part in parts for fragment in _fragments(part, length))
+        return min(fragments, key=lambda fragment: len(self._by_fragment.get(fragment, ())))
 
     def _search(self, case: str) -> list[tuple[int, str]]:
-        clues = {case[at : at + n] for n in self._lengths for at in range(len(case) - n + 1)}
-        likely = (hit for clue in clues for hit in self._by_clue.get(clue, ()))
-        exact = ((number, case) for number in self._exact.get(case, ()))
-        return sorted([*exact, *(hit for hit in likely if matches(hit[1], case))])
+        hits = [(number, case) for number in self._exact.get(case, ())]
+        for length in self._lengths:
+            for fragment in set(_fragments(case, length)):
+                candidates = self._by_fragment.get(fragment, ())
+                hits += [hit for hit in candidates if matches(hit[1], case)]
+        return sorted(hits)
+
+
+def _fragments(text: str, length: int) -> list[str]:
+    return [text[start : start + length] for start in range(len(text) - length + 1)]
 
 
 class Baseline:
-    """Several files as one."""
+    """The user's baseline files and the shipped ones, applied together."""
 
     def __init__(self, files: Sequence[BaselineFile], shipped: Sequence[BaselineFile] = ()) -> None:
         self._index = EntryIndex(entry for file in (*files, *shipped) for entry in file.known)
-        self._own = {id(entry) for file in files for entry in file.known}
+        self._users_entries = {id(entry) for file in files for entry in file.known}
         self._passed = {
             (case, table.target, table.check): table
             for file in files
@@ -257,34 +288,49 @@ class Baseline:
     def judge(
         self, result: Result, versions: Mapping[str, str], stack: Mapping[str, str]
     ) -> Result:
-        passed = self._passed.get(result.key)
-        about = self._index.about(result)
-        result = _held_to_limit(result, [entry for entry in about if id(entry) in self._own])
-        if passed:
-            # Neither a pattern nor what failed on other hardware excuses a recorded pass.
-            about = [
-                entry
-                for entry in about
-                if entry.intermittent or (result.case in entry.names and id(entry) in self._own)
-            ]
-        judged = _apply(about, result, versions)
-        if passed and result.status in SLIPPED and not judged.accepted:
-            return _regressed(result, passed)
-        if passed and result.status == "pass":
-            # Its entry may be about another target or check, where it still fails.
-            return judged if not any(map(is_broad, about)) else result
-        if stack and judged.newly_failed and not passed:
-            members = (replace(result, target=member) for member in stack)
-            entries = [entry for each in members for entry in self._index.about(each)]
-            judged = through_members(entries, judged, versions, stack)
-        if passed and not (judged.known or judged.accepted or is_unfit(result)):
-            said = judged.baseline or _was(passed)
-            return replace(judged, baseline=said, metrics=judged.metrics | {"was": "pass"})
+        """Marks a result as known, accepted or fixed, or fails it if it lost a recorded pass.
+
+        `versions` are those in use. `stack` maps a stacked target's members to their providers.
+        """
+        entries = self._index.about(result)
+        result = _enforce_limit(result, [e for e in entries if id(e) in self._users_entries])
+        if passed := self._passed.get(result.key):
+            return self._judge_recorded_pass(result, entries, versions, passed)
+        judged = _apply(entries, result, versions)
+        if stack and judged.newly_failed:
+            as_members = (replace(result, target=member) for member in stack)
+            entries = [entry for member in as_members for entry in self._index.about(member)]
+            return through_members(entries, judged, versions, stack)
         return judged
 
+    def _judge_recorded_pass(
+        self,
+        result: Result,
+        entries: Sequence[KnownEntry],
+        versions: Mapping[str, str],
+        passed: PassedEntry,
+    ) -> Result:
+        # Neither a pattern nor what failed on other hardware excuses a recorded pass.
+        entries = [
+            entry
+            for entry in entries
+            if entry.intermittent
+            or (result.case in entry.names and id(entry) in self._users_entries)
+        ]
+        judged = _apply(entries, result, versions)
+        if result.status == "pass":
+            # A broad entry isn't fixed: it may be about another target or check that still fails.
+            return result if any(map(is_broad, entries)) else judged
+        if result.status in _NOT_RUN_BY_PROVIDER and not judged.accepted:
+            return _regressed(result, passed)
+        if judged.known or judged.accepted or is_excluded(result):
+            return judged
+        note = judged.baseline or _passed_before(passed)
+        return replace(judged, baseline=note, metrics=judged.metrics | {"was": "pass"})
 
-def _held_to_limit(result: Result, entries: Sequence[KnownEntry]) -> Result:
-    """In a run without a budget, an entry's `at_most` is one."""
+
+def _enforce_limit(result: Result, entries: Sequence[KnownEntry]) -> Result:
+    """Fails a pass whose count exceeds the entries' `at_most`, if the run set no budget."""
     limits = [entry.at_most for entry in entries if entry.at_most is not None]
     if not limits or result.status != "pass" or "budget" in result.metrics:
         return result
@@ -296,15 +342,17 @@ def _held_to_limit(result: Result, entries: Sequence[KnownEntry]) -> Result:
 
 
 def is_broad(entry: KnownEntry) -> bool:
+    """True if the entry is about more than one target or check."""
     return "*" in entry.target or len(entry.target) > 1 or len(entry.check) > 1
 
 
-def _was(passed: PassedEntry) -> str:
-    seen = ", ".join(f"{name} {version}" for name, version in passed.seen.items())
-    return "it passed before" + (f", with {seen}" if seen else "")
+def _passed_before(passed: PassedEntry) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in passed.seen.items())
+    return "it passed before" + (f", with {versions}" if versions else "")
 
 
 def _regressed(result: Result, passed: PassedEntry) -> Result:
+    """Turns a fallback or a refusal into a failure, because the case is recorded as passed."""
     now = "falls back" if result.status == "fallback" else "is unsupported"
     return replace(
         result,
@@ -312,26 +360,34 @@ def _regressed(result: Result, passed: PassedEntry) -> Result:
         kind="invariant",
         blame="provider" if result.status == "fallback" else "unknown",
         message=f"it used to pass, and now {now}: {result.message}",
-        baseline=_was(passed),
+        baseline=_passed_before(passed),
         metrics=result.metrics | {"observed": result.status, "was": "pass", "regressed": True},
     )
 
 
 def apply(entries: Sequence[KnownEntry], result: Result, versions: Mapping[str, str]) -> Result:
-    return _apply([entry for entry in entries if entry.is_about(result)], result, versions)
+    """Applies those of the entries that match the result's case, target and check."""
+    matching = [
+        entry
+        for entry in entries
+        if entry.covers(result.target, result.check)
+        and any(matches(name, result.case) for name in entry.case)
+    ]
+    return _apply(matching, result, versions)
 
 
-def _apply(about: Sequence[KnownEntry], result: Result, versions: Mapping[str, str]) -> Result:
-    current = [entry for entry in about if entry.holds_for(versions)]
+def _apply(matching: Sequence[KnownEntry], result: Result, versions: Mapping[str, str]) -> Result:
+    """Marks the result as fixed or excused, or notes in `baseline` why no entry excuses it."""
+    current = [entry for entry in matching if entry.holds_for(versions)]
     if result.status == "pass":
         # A pattern covers cases that never failed.
-        tried = [e for e in current if e.is_tried_by(result) and not e.intermittent]
-        fixed = [entry for entry in tried if result.case in entry.seen_failing]
+        tested = [e for e in current if e.is_tested_by(result) and not e.intermittent]
+        fixed = [entry for entry in tested if result.case in entry.seen_failing]
         return replace(result, fixed=True, baseline=fixed[0].reason) if fixed else result
     if result.status != "fail":
-        about = [entry for entry in about if entry.status]
+        matching = [entry for entry in matching if entry.status]
         current = [entry for entry in current if entry.status]
-    if not about or is_unfit(result):
+    if not matching or is_excluded(result):
         return result
     expected = {outcome for entry in current for outcome in entry.outcomes}
     alike = [entry for entry in current if (result.kind or result.status) in entry.outcomes]
@@ -344,7 +400,7 @@ def _apply(about: Sequence[KnownEntry], result: Result, versions: Mapping[str, s
     if current:
         outcomes = " or ".join(current[0].kind) or current[0].status
         return replace(result, baseline=f"expected {outcomes}: {current[0].reason}")
-    return replace(result, baseline=f"known only for {about[0].ranges}: {about[0].reason}")
+    return replace(result, baseline=f"known only for {matching[0].ranges}: {matching[0].reason}")
 
 
 def _excused(result: Result, entry: KnownEntry) -> Result:
@@ -366,13 +422,13 @@ def through_members(
     versions: Mapping[str, str],
     stack: Mapping[str, str],
 ) -> Result:
-    """A stack has the known defects of its members, but for those seen to take no node."""
+    """Excuses a stack's failure by a member's known defect, unless that member took no node."""
     nodes = result.metrics.get("nodes")
     for member, provider in stack.items():
-        if isinstance(nodes, dict) and provider not in nodes:
+        if nodes is not None and provider not in nodes:
             continue
-        own = {**versions, "plugin": versions.get(f"{member} plugin", "0")}
-        if (as_member := apply(entries, replace(result, target=member), own)).known:
+        in_use = {**versions, "plugin": versions.get(f"{member} plugin", "0")}
+        if (as_member := apply(entries, replace(result, target=member), in_use)).known:
             reason = f"{as_member.baseline} (known of {member})"
             return replace(as_member, target=result.target, baseline=reason)
     return result

@@ -1,4 +1,4 @@
-"""What a baseline entry records of a failure, so that it excuses that failure and no other."""
+"""Records a failure's details in a baseline entry, so that the entry excuses no other failure."""
 
 import re
 import sys
@@ -26,7 +26,7 @@ _Outputs = dict[str, dict[str, int | float]]
 
 
 class RecordedFailure(Strict):
-    """One case's failure. What is left out is not compared."""
+    """The details of one case's failure. A field that is left out is not compared."""
 
     case: CaseName
     model: str | None = None
@@ -38,17 +38,20 @@ class RecordedFailure(Strict):
     phase: str | None = None
     signal: str | None = None
     error: str | None = None
-    """The cause that the message gives, without its numbers and paths."""
+    """The error's cause, without its numbers and paths."""
     assertion: str | None = None
     """The line of the user's test that failed."""
     largest: float | None = None
     """The largest difference that numpy reports for it, or else its largest decimal number."""
     faults: list[str] | None = None
-    """What `outputs` found, or the declared operators that were left to the CPU."""
+    """The faults that the `outputs` check found, or the declared operators left to the CPU."""
 
 
 def record_of(result: Result) -> RecordedFailure | None:
-    """None where nothing is known, and for a count, which `at_most` bounds as the model changes."""
+    """The record of a result, or None if it has no details.
+
+    A budget failure has none: `at_most` bounds its count, also when the model changes.
+    """
     if result.kind == "budget":
         return None
     metrics = result.metrics
@@ -61,10 +64,10 @@ def record_of(result: Result) -> RecordedFailure | None:
         values["data_sets"] = metrics.get("wrong_data_sets")
     if result.kind == "crash":
         values["signal"] = metrics.get("signal") or "none"
-    elif result.status == "fail" and isinstance(faults, list):
+    elif result.status == "fail" and faults is not None:
         values["faults"] = faults
     elif result.kind in ("error", "invariant"):
-        values["error"] = _without_particulars(error_texts.telling(result))
+        values["error"] = _without_numbers_and_paths(error_texts.cause_of(result))
     if metrics.get("assertion"):
         values["assertion"] = metrics["assertion"]
         values["largest"] = _largest_number(result.message)
@@ -78,25 +81,25 @@ def _largest_number(message: str) -> float | None:
     return max((min(float(number), sys.float_info.max) for number in numbers), default=None)
 
 
-def _without_particulars(text: str) -> str:
+def _without_numbers_and_paths(text: str) -> str:
     text = _PATHS.sub("PATH", text.replace(SEEN_DRY, ""))
     return " ".join(_NUMBERS.sub("N", text).split()[-_MOST_WORDS:])
 
 
-def written(records: Iterable[RecordedFailure]) -> list[dict[str, Any]]:
-    """As a baseline file has them: by case, and each once."""
-    unique = {repr(each): each for each in sorted(records, key=lambda record: record.case)}
+def as_toml(records: Iterable[RecordedFailure]) -> list[dict[str, Any]]:
+    """The records as a baseline file has them: sorted by case, without duplicates."""
+    unique = {repr(record): record for record in sorted(records, key=lambda r: r.case)}
     return [record.model_dump(exclude_none=True) for record in unique.values()]
 
 
 def difference(recorded: RecordedFailure, now: RecordedFailure, varies: bool = False) -> str | None:
-    """How a failure differs from the recorded one, or None if it is the same.
+    """Says how a failure differs from the recorded one, or returns None if it is the same.
 
-    Of a failure that `varies`, only the model and the outputs' names count.
+    For a failure that `varies`, only the model and the outputs' names count.
     """
     if recorded.model and now.model and recorded.model != now.model:
         return "it was recorded for another model of this name"
-    if recorded.outputs and (why := _of_outputs(recorded.outputs, now.outputs, varies)):
+    if recorded.outputs and (why := _output_difference(recorded.outputs, now.outputs, varies)):
         return why
     if varies:
         return None
@@ -113,7 +116,7 @@ def difference(recorded: RecordedFailure, now: RecordedFailure, varies: bool = F
     return None
 
 
-def _of_outputs(recorded: _Outputs, now: _Outputs | None, varies: bool) -> str | None:
+def _output_difference(recorded: _Outputs, now: _Outputs | None, varies: bool) -> str | None:
     if now is None:
         return None if varies else f"the recorded failure is of {', '.join(map(repr, recorded))}"
     for name, figures in now.items():
@@ -125,6 +128,7 @@ def _of_outputs(recorded: _Outputs, now: _Outputs | None, varies: bool) -> str |
 
 
 def _growth(recorded: Mapping[str, float], now: Mapping[str, float]) -> str | None:
+    """Names the first figure of a wrong output that has grown by more than noise explains."""
     for name, value in now.items():
         before = recorded.get(name, 0)
         # An error that is only too large on average may tip a few elements over.

@@ -1,4 +1,4 @@
-"""The shipped baselines are about providers, whatever a user has called their targets."""
+"""Applies the shipped baselines by provider, whatever names a user has given the targets."""
 
 from collections.abc import Mapping
 
@@ -10,29 +10,39 @@ _NOT_PLUGINS = {provider.name for provider in BUILT_IN if not provider.package}
 
 
 def unusual(spec: TargetSpec, info: TargetInfo) -> dict[str, str]:
-    """What the shipped baselines call a target or a stack's members, where that isn't its name."""
+    """Maps a target, or each member of a stack, to its name in the shipped baselines.
+
+    A target that has the same name there is left out.
+    """
     providers = info.stack or {spec.name: info.provider or ""}
     names = {
-        member.name: _usual_name(member, provider)
+        member.name: _shipped_name(member, provider)
         for member in spec.stack or [spec]
         if (provider := providers.get(member.name))
     }
-    return {own: usual for own, usual in names.items() if own != usual}
+    return {name: shipped for name, shipped in names.items() if name != shipped}
 
 
-def _usual_name(spec: TargetSpec, provider: str) -> str:
+def _shipped_name(spec: TargetSpec, provider: str) -> str:
     name = provider.removesuffix("ExecutionProvider").lower()
     if provider in _NOT_PLUGINS and (spec.library or spec.package):
         name += "-plugin"  # it has only borrowed the provider's name
-    return name + "-profiles" * spec.explicit_profiles + DRY_SUFFIX * spec.dry
+    if spec.explicit_profiles:
+        name += "-profiles"
+    return name + DRY_SUFFIX if spec.dry else name
 
 
-def for_targets(file: BaselineFile, usual: Mapping[str, str]) -> BaselineFile:
+def for_targets(file: BaselineFile, aliases: Mapping[str, str]) -> BaselineFile:
+    """Rewrites a shipped file for the user's targets, which `aliases` maps to shipped names."""
+
     def renamed(names: list[str]) -> list[str]:
-        kept = [n for n in names if n not in usual and n.removesuffix(DRY_SUFFIX) not in usual]
-        for own, name in usual.items():
-            if name in names or name + DRY_SUFFIX in names:
-                kept.append(own if name in names else own + DRY_SUFFIX)
+        # An entry must not apply to another provider that the user has given its name.
+        kept = [n for n in names if n not in aliases and n.removesuffix(DRY_SUFFIX) not in aliases]
+        for target, shipped in aliases.items():
+            if shipped in names:
+                kept.append(target)
+            elif shipped + DRY_SUFFIX in names:
+                kept.append(target + DRY_SUFFIX)
         return kept
 
     entries = [

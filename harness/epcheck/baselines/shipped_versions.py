@@ -1,4 +1,4 @@
-"""The releases that the shipped baselines were made with, and what those say of newer ones."""
+"""The releases that the shipped baselines were made with, and how they apply to newer ones."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,13 +19,13 @@ _RECURS = "known_in_older"
 
 
 def outgrown(versions: Mapping[str, str], provider: str | None) -> dict[str, str]:
-    """The locked release of each library that is newer here."""
+    """Maps each library that is newer than its locked release to that locked release."""
     locked = LOCKED | LOCKED_BY_PROVIDER.get(provider or "", {})
     return {name: old for name, old in locked.items() if _is_newer(versions.get(name, ""), old)}
 
 
 def recurring(known: Result) -> Result:
-    """A defect of the locked releases that newer ones still have is no news."""
+    """Notes that a known failure is known only of an older release, which makes it no news."""
     return replace(
         known,
         baseline=f"{known.baseline} (known of an older release)",
@@ -33,13 +33,17 @@ def recurring(known: Result) -> Result:
     )
 
 
-def cautions(run: Results) -> Iterator[str]:
-    recurs = sum(_RECURS in result.metrics for result in run.results)
-    suites = any(str(word).startswith("suite ") for word in run.asked.get("selection", ()))
-    if not (recurs or suites):
+def warnings(run: Results) -> Iterator[str]:
+    """Warns if a shipped suite ran with newer libraries than its baseline was made with."""
+    recurrences = sum(_RECURS in result.metrics for result in run.results)
+    ran_a_suite = any(word.startswith("suite ") for word in run.asked.get("selection", ()))
+    if not (recurrences or ran_a_suite):
         return
-    own = {"onnx": str(run.environment.get("versions", {}).get("onnx", ""))}
-    used = [(own, None), *((i.versions, i.provider) for i in run.targets.values() if i.available)]
+    harness_versions = {"onnx": run.environment.get("versions", {}).get("onnx", "")}
+    used = [
+        (harness_versions, None),
+        *((i.versions, i.provider) for i in run.targets.values() if i.available),
+    ]
     newer = dict.fromkeys(
         f"{name} {old}, not {versions[name]}"
         for versions, provider in used
@@ -48,7 +52,7 @@ def cautions(run: Results) -> Iterator[str]:
     if newer:
         yield (
             f"the shipped baseline is for other versions ({'; '.join(newer)}). "
-            f"{counted(recurs, 'failure')} that it lists came again, as known; "
+            f"{counted(recurrences, 'failure')} that it lists came again, as known; "
             "any other failure may be new in these releases"
         )
 

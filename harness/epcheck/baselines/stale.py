@@ -1,4 +1,8 @@
-"""What only a whole run can say of the user's baseline entries: which no longer excuse anything."""
+"""Finds a user's baseline entries that excuse nothing any more, and recorded passes that a run
+lacks.
+
+Only a whole run shows these, so the entries travel in `run.asked` until shards are merged.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,37 +15,41 @@ from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.suites.scopes import is_shipped, scope_of
 
-UNMATCHED = "it matches no case of this run"
+_UNMATCHED = "it matches no case of this run"
 
 
 def is_whole(run: Results) -> bool:
-    """Only then does a case's absence mean anything."""
+    """True for a complete, unsharded, unfiltered run. Only there does a case's absence count."""
     return run.complete and not run.shard and not run.asked.get("filtered")
 
 
 class StaleEntries:
-    """The results of a run under each name and pattern of some entries."""
+    """A run's results under each name and pattern of some entries, to tell which are stale.
+
+    The methods take an entry's `number` in `entries`, and one `name` or pattern of its `case`.
+    """
 
     def __init__(self, run: Results, entries: Sequence[KnownEntry]) -> None:
         self._run, self._entries = run, entries
         self.index = EntryIndex(entries)
-        self.under: dict[tuple[int, str], list[Result]] = defaultdict(list)
+        self.matched: dict[tuple[int, str], list[Result]] = defaultdict(list)
         self._ran = {(r.target, r.check, scope_of(r.case)) for r in run.results}
         for result in run.results:
             for hit in self.index.hits(result):
-                self.under[hit].append(result)
+                self.matched[hit].append(result)
 
     def current(self, number: int, name: str) -> list[Result]:
-        """Those of the versions that the entry holds for."""
-        entry, results = self._entries[number], self.under[number, name]
+        """The name's results that ran with versions for which the entry holds."""
+        entry, results = self._entries[number], self.matched[number, name]
         return [r for r in results if entry.holds_for(version_ranges.of_result(self._run, r))]
 
     def ran_all_of(self, number: int, name: str) -> bool:
-        """Whether every target and check of the entry had its chance at this name."""
+        """True if the run had the name's suites under every target and check of the entry."""
         entry, scopes = self._entries[number], {scope_of(name)}
         if "*" in name:  # it may reach into any suite
-            scopes = scopes - {""} | {scope_of(c) for c in entry.failing if matches(name, c)}
-            scopes = scopes or {scope_of(r.case) for r in self.under[number, name]} or {""}
+            scopes.discard("")
+            scopes |= {scope_of(case) for case in entry.failing if matches(name, case)}
+            scopes = scopes or {scope_of(r.case) for r in self.matched[number, name]} or {""}
         return is_whole(self._run) and all(
             (target or None, check, scope) in self._ran
             for target in entry.target or [""]
@@ -49,23 +57,24 @@ class StaleEntries:
             for scope in scopes
         )
 
-    def is_cured(self, number: int, pattern: str) -> bool:
-        """All that a pattern covers was tried, and nothing failed."""
+    def is_fixed(self, number: int, pattern: str) -> bool:
+        """True if all that a pattern covers was tested, and the defect showed nowhere."""
         entry, results = self._entries[number], self.current(number, pattern)
-        tried = all(_no_longer_shows(entry, result) for result in results)
-        whole = self.ran_all_of(number, pattern)
-        return bool(results) and tried and whole and not entry.intermittent
+        gone = all(_no_longer_shows(entry, result) for result in results)
+        ran_all = self.ran_all_of(number, pattern)
+        return bool(results) and gone and ran_all and not entry.intermittent
 
     def why_stale(self, number: int, name: str) -> str | None:
+        """Why the name excuses nothing in this run, or None if it isn't stale."""
         entry, results = self._entries[number], self.current(number, name)
-        if not self.under[number, name]:
-            return UNMATCHED if self.ran_all_of(number, name) else None
+        if not self.matched[number, name]:
+            return _UNMATCHED if self.ran_all_of(number, name) else None
         if not results:
-            versions = version_ranges.of_result(self._run, self.under[number, name][0])
+            versions = version_ranges.of_result(self._run, self.matched[number, name][0])
             now = ", ".join(f"{key} {versions.get(key, 'missing')}" for key in entry.versions)
             return f"it holds for {entry.ranges}, and this run has {now}"
-        tried = all(_no_longer_shows(entry, result) for result in results)
-        if not tried or entry.intermittent or ("*" in name and not self.is_cured(number, name)):
+        gone = all(_no_longer_shows(entry, result) for result in results)
+        if not gone or entry.intermittent or ("*" in name and not self.is_fixed(number, name)):
             return None
         statuses = sorted({result.status for result in results})
         # A pass is reported as fixed.
@@ -73,38 +82,40 @@ class StaleEntries:
 
 
 def _no_longer_shows(entry: KnownEntry, result: Result) -> bool:
-    return entry.is_tried_by(result) and result.status not in ("fail", entry.status)
+    return entry.is_tested_by(result) and result.status not in ("fail", entry.status)
 
 
 def audited(run: Results) -> Results:
-    """With `stale` filled in, and the passes under a cured pattern marked as fixed."""
-    recorded = run.asked.get("known", ())
-    if not (recorded or "passed" in run.asked):
+    """Returns the run with `stale` filled in, and the passes under a fixed pattern marked fixed."""
+    stored = run.asked.get("known", ())
+    if not (stored or "passed" in run.asked):
         return run
     entries = recorded_entries(run)
     audit = StaleEntries(run, entries)
-    cured = {
-        result.key: entry.reason
-        for number, entry in enumerate(entries)
-        for name in entry.case
-        if "*" in name and not entry.failing and audit.is_cured(number, name)
-        for result in audit.current(number, name)
-        if result.status == "pass"
-    }
+    fixed: dict[tuple[str, str, str], str] = {}
+    stale = []
+    for number, entry in enumerate(entries):
+        stale_names = defaultdict(list)
+        for name in entry.case:
+            if "*" in name and not entry.failing and audit.is_fixed(number, name):
+                passes = (r for r in audit.current(number, name) if r.status == "pass")
+                fixed |= {result.key: entry.reason for result in passes}
+            if why := audit.why_stale(number, name):
+                stale_names[why].append(name)
+        place = {"file": stored[number]["file"], "entry": stored[number]["entry"]}
+        for why, cases in stale_names.items():
+            stale.append(
+                {**place, "case": cases, "target": entry.target, "why": why, "reason": entry.reason}
+            )
     results = [
-        replace(r, fixed=True, baseline=cured[r.key]) if r.key in cured and not r.fixed else r
+        replace(r, fixed=True, baseline=fixed[r.key]) if r.key in fixed and not r.fixed else r
         for r in run.results
     ]
-    stale = tuple(
-        {"file": recorded[number]["file"], "entry": recorded[number]["entry"], **found}
-        for number, entry in enumerate(entries)
-        for found in _stale_names(audit, number, entry)
-    )
     return replace(run, results=tuple(results), stale=(*stale, *_lost_passes(run)))
 
 
 def record(file: str, entries: Sequence[KnownEntry | PassedEntry]) -> list[dict[str, Any]]:
-    """Entries as results.json keeps them, so that a merged run can be audited without the files."""
+    """Converts entries for results.json, so that a merged run can be audited without the files."""
     return [
         {
             "file": file,
@@ -116,35 +127,40 @@ def record(file: str, entries: Sequence[KnownEntry | PassedEntry]) -> list[dict[
 
 
 def recorded_entries(run: Results) -> list[KnownEntry]:
-    return [
-        KnownEntry.model_validate({k: v for k, v in each.items() if k in KnownEntry.model_fields})
-        for each in run.asked.get("known", ())
-    ]
+    """The `[[known]]` entries of the user's baselines that the run was made with."""
+    return [stored_entry(stored) for stored in run.asked.get("known", ())]
+
+
+def stored_entry(stored: dict[str, Any]) -> KnownEntry:
+    """Reads back one `[[known]]` entry from the form that results.json has."""
+    return KnownEntry.model_validate(
+        {k: v for k, v in stored.items() if k in KnownEntry.model_fields}
+    )
 
 
 def _lost_passes(run: Results) -> Iterator[dict[str, Any]]:
-    """The recorded passes that this run was meant to try, and didn't."""
+    """Yields a `stale` item for the recorded passes that the run should have had, and lacks."""
     if not is_whole(run):
         return
-    tried = {result.key for result in run.results}
+    keys = {result.key for result in run.results}
     ran = {(result.target, result.check, scope_of(result.case)) for result in run.results}
     checks = {result.check for result in run.results}
     opened = {name for name, info in run.targets.items() if info.available}
     selection = run.asked.get("selection", ())
-    in_reach = _reach(run)
+    should_have_run = _should_have_run(run)
     for table in run.asked.get("passed", ()):
         target, check = table["target"], table["check"]
-        cases = [c for c in table["case"] if (c, target, check) not in tried and in_reach(c)]
+        cases = [c for c in table["case"] if (c, target, check) not in keys and should_have_run(c)]
         if target in opened:
             missing, why = "case", "it passed, and is no case of this run"
             # A model gets some checks only on request, but a test has its check by itself.
-            tests_ran = f"check {check}" in selection or not _has_word(selection, "check")
+            tests_ran = f"check {check}" in selection or not _was_given(selection, "check")
             cases = [
                 case
                 for case in cases
                 if (target, check, scope_of(case)) in ran or ("::" in case and tests_ran)
             ]
-        elif _has_word(selection, "target") or target.removesuffix(DRY_SUFFIX) in opened:
+        elif _was_given(selection, "target") or target.removesuffix(DRY_SUFFIX) in opened:
             continue  # it was left out on purpose, or the real target has replaced its dry twin
         else:
             missing, why = "target", f"{target} can't be opened, so what passed there was not tried"
@@ -162,34 +178,26 @@ def _lost_passes(run: Results) -> Iterator[dict[str, Any]]:
             }
 
 
-def _reach(run: Results) -> Callable[[str], bool]:
-    """Whether the run has a case, or would have had it: its suite, folder or file ran whole."""
+def _should_have_run(run: Results) -> Callable[[str], bool]:
+    """Makes a test of whether the run has a case, or ran its whole suite, folder or file."""
     cases = {result.case for result in run.results}
     scopes = set(map(scope_of, cases))
     if "suite core" not in run.asked.get("selection", ()):
         scopes.discard("core")  # plain pytest may run some of its files
 
-    def in_reach(case: str) -> bool:
+    def should_have_run(case: str) -> bool:
         if case in cases:
             return True
         if is_shipped(case):
             return scope_of(case) in scopes
-        starts = run.asked.get("test_paths" if scope_of(case) == "tests" else "folders", ())
-        if case.startswith(("/", "~/", "../")):  # outside the project, whose own start is empty
-            starts = [start for start in starts if start]
-        return case.removeprefix("./").startswith(tuple(starts))
+        prefixes = run.asked.get("test_paths" if scope_of(case) == "tests" else "folders", ())
+        if case.startswith(("/", "~/", "../")):  # outside the project, whose own prefix is empty
+            prefixes = [prefix for prefix in prefixes if prefix]
+        return case.removeprefix("./").startswith(tuple(prefixes))
 
-    return in_reach
+    return should_have_run
 
 
-def _has_word(selection: Sequence[str], option: str) -> bool:
+def _was_given(selection: Sequence[str], option: str) -> bool:
+    """True if the run's command narrowed the selection with this option."""
     return any(word.startswith(f"{option} ") and word != "check default" for word in selection)
-
-
-def _stale_names(audit: StaleEntries, number: int, entry: KnownEntry) -> Iterator[dict[str, Any]]:
-    names: dict[str, list[str]] = defaultdict(list)
-    for name in entry.case:
-        if why := audit.why_stale(number, name):
-            names[why].append(name)
-    for why, cases in names.items():
-        yield {"case": cases, "target": entry.target, "why": why, "reason": entry.reason}

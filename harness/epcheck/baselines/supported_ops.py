@@ -1,4 +1,4 @@
-"""A provider must run the operators that its vendor declares."""
+"""Fails a result if the provider didn't run an operator that its vendor declares as supported."""
 
 import re
 from collections import Counter
@@ -20,7 +20,11 @@ _MOST_NAMED = 5
 def judge(
     result: Result, supports: Sequence[Support], read: Callable[[], Sequence[WrittenNode]]
 ) -> Result:
-    """`read` is called only if something was left out."""
+    """Turns a result into a failure if a node that `supports` covers was refused or left to the
+    CPU.
+
+    `read` returns the model's nodes. It is called only if the provider left something out.
+    """
     on_cpu = result.metrics.get("nodes", {}).get(CPU, 0)
     refused = result.status == "unsupported" and bool(_NO_KERNEL.search(result.message))
     if result.status in ("fail", "not_run") or not (on_cpu or refused):
@@ -29,16 +33,24 @@ def judge(
         return result
     # Shape arithmetic is kept on the CPU by ONNX Runtime, whatever a provider offers.
     nodes = [node for node in read() if node.role != "constant"]
-    promised = [n for n in nodes if n.role != "shape" and any(_covers(s, n) for s in supports)]
-    broken = _left_out(result, nodes, promised, refused)
-    if not broken:
+    declared = [n for n in nodes if n.role != "shape" and any(_covers(s, n) for s in supports)]
+    left_out = _left_out(result, nodes, declared, refused)
+    if not left_out:
         return result
-    names = list(dict.fromkeys(map(_described, broken)))
-    listed = ", ".join(names[:_MOST_NAMED]) + (" and more" if names[_MOST_NAMED:] else "")
+    names = list(dict.fromkeys(map(_describe, left_out)))
+    listed = ", ".join(names[:_MOST_NAMED])
+    if len(names) > _MOST_NAMED:
+        listed += " and more"
+    if result.dry:
+        listed += " (seen dry)"
     what = "refused" if refused else "left to the CPU"
-    if not refused and len({node.op_type for node in broken}) > 1 and not _by_name(result, broken):
+    if (
+        not refused
+        and len({node.op_type for node in left_out}) > 1
+        and not _all_identified(result, left_out)
+    ):
         what += ", wholly or in part"
-    text = f"declared as supported, but {what}: {listed}{' (seen dry)' * result.dry}"
+    text = f"declared as supported, but {what}: {listed}"
     return replace(
         result,
         status="fail",
@@ -46,40 +58,42 @@ def judge(
         blame="provider",
         message=f"{text}\n{result.message}",
         metrics=result.metrics
-        | {"observed": result.status, "declared_ops": sorted({node.name for node in broken})},
+        | {"observed": result.status, "declared_ops": sorted({node.name for node in left_out})},
     )
 
 
 def _left_out(
-    result: Result, nodes: Sequence[WrittenNode], promised: list[WrittenNode], refused: bool
+    result: Result, nodes: Sequence[WrittenNode], declared: list[WrittenNode], refused: bool
 ) -> list[WrittenNode]:
-    all_promised = len(promised) == len(nodes)
+    """The declared nodes that the provider can be shown not to have run."""
+    all_declared = len(declared) == len(nodes)
     if refused:
-        return promised if all_promised else []
+        return declared if all_declared else []
     if set(result.metrics["nodes"]) == {CPU}:
-        sure = [n for n in promised if n.role == "data" and n.op_type not in _MAY_VANISH]
-        return sure or (promised if all_promised else [])
-    # The CPU's nodes are known by type only, so those that weren't promised are taken to be these.
-    excused = Counter(n.op_type for n in nodes) - Counter(n.op_type for n in promised)
-    left = Counter(result.metrics.get("cpu_ops", {})) - excused
-    if not all_promised:
+        certain = [n for n in declared if n.role == "data" and n.op_type not in _MAY_VANISH]
+        return certain or (declared if all_declared else [])
+    # The CPU's nodes are known by type only, so undeclared nodes are taken to account for them.
+    undeclared = Counter(n.op_type for n in nodes) - Counter(n.op_type for n in declared)
+    left = Counter(result.metrics.get("cpu_ops", {})) - undeclared
+    if not all_declared:
         del left["Cast"]  # the runtime adds its own around a CPU node
     # Fused or expanded, a node has another type than it was written with.
-    given = _given_to_the_cpu(result).difference(excused)
-    named = [n for n in promised if n.op_type in left or n.op_type in given]
-    return named or (promised if all_promised else [])
+    given = _given_to_the_cpu(result).difference(undeclared)
+    named = [n for n in declared if n.op_type in left or n.op_type in given]
+    return named or (declared if all_declared else [])
 
 
 def _given_to_the_cpu(result: Result) -> set[str]:
-    """The operators of which it got every node, before its fusions. `parity` records them."""
+    """The operators of which the CPU got every node before fusing any, as `parity` records."""
     places = result.metrics.get("operators", {}).items()
     return {cell.split()[0].rpartition(".")[2] for cell, place in places if place == "cpu"}
 
 
-def _by_name(result: Result, broken: Sequence[WrittenNode]) -> bool:
+def _all_identified(result: Result, left_out: Sequence[WrittenNode]) -> bool:
+    """True unless the CPU's operators are listed and some node's type is not among them."""
     left = result.metrics.get("cpu_ops")
     named = {*(left or ()), *_given_to_the_cpu(result)}
-    return not left or all(node.op_type in named for node in broken)
+    return not left or all(node.op_type in named for node in left_out)
 
 
 def _covers(support: Support, node: WrittenNode) -> bool:
@@ -88,5 +102,5 @@ def _covers(support: Support, node: WrittenNode) -> bool:
     return support.op == node.name and in_range and typed
 
 
-def _described(node: WrittenNode) -> str:
+def _describe(node: WrittenNode) -> str:
     return f"{node.name} (opset {node.opset}, {' and '.join(sorted(node.dtypes))})"

@@ -21,13 +21,17 @@ _TOKEN = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')(?:[ \t,]*(#.*))?|(#.*)""
 
 
 class TomlTable:
-    """tomlkit would regroup a whole file's tables, and give a comment to the table above it."""
+    """The text of one `[[known]]` or `[[passed]]` table, with the comments above it.
+
+    Tables are edited one by one, because tomlkit would regroup a whole file's tables, and give a
+    comment to the table above it.
+    """
 
     def __init__(self, name: str, text: str) -> None:
         self.name, self.text = name, text
 
     def set(self, key: str, value: Any, renamed: Mapping[str, str] | None = None) -> None:
-        """A name in a list keeps its comments, also where it is `renamed`."""
+        """Sets a key. A name in a list keeps its comments, also where it is `renamed`."""
         body = self.text.rstrip("\n")
         document = tomlkit.parse(body + "\n")
         table: Any = document[self.name]
@@ -43,6 +47,8 @@ class TomlTable:
 
 
 class BaselineText:
+    """A baseline file as a list of tables to edit. The first item is the text before any table."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         data = read_toml(path) if path.exists() else {}
@@ -60,24 +66,27 @@ class BaselineText:
                     self.add(name, values)
 
     def named(self, name: str) -> list[TomlTable]:
+        """The `known` or the `passed` tables, in the file's order."""
         return [table for table in self.tables if table.name == name]
 
     def add(self, name: str, values: Mapping[str, Any]) -> None:
-        """Known failures stay in front, where a reviewer looks."""
+        """Adds a table after the last of its name. Known failures stay in front, for reviewers."""
         lines = "".join(f"{key} = {_value(value)}\n" for key, value in values.items())
         earlier = ("", "known", name)
-        at = max(at for at, table in enumerate(self.tables) if table.name in earlier)
-        self.tables[at].text = self.tables[at].text.rstrip("\n") + "\n\n"
-        self.tables.insert(at + 1, TomlTable(name, f"[[{name}]]\n{lines}\n"))
+        index = max(index for index, table in enumerate(self.tables) if table.name in earlier)
+        self.tables[index].text = self.tables[index].text.rstrip("\n") + "\n\n"
+        self.tables.insert(index + 1, TomlTable(name, f"[[{name}]]\n{lines}\n"))
 
     def write(self) -> bool:
-        """Whole or not at all. False if there was nothing to change."""
+        """Writes the file atomically. Returns False if there was nothing to change."""
         text = "".join(table.text for table in self.tables).rstrip("\n") + "\n"
         if self._path.exists() and text.rstrip("\n") == self._original.rstrip("\n"):
             return False
-        content = text.replace("\n", self._newline).encode()
         try:
+            content = text.replace("\n", self._newline).encode()
             write_atomically(self._path.resolve(), content, keep_mode=True)
+        except UnicodeEncodeError as error:
+            raise InputError(f"{self._path}: can't be written: a name is not valid text") from error
         except OSError as error:
             raise InputError(f"{self._path}: can't be written: {error.strerror}") from error
         return True
@@ -85,17 +94,18 @@ class BaselineText:
 
 def _split(text: str) -> list[TomlTable]:
     tables, name, start = [], "", 0
-    for found in _TABLE.finditer(text):
+    for header in _TABLE.finditer(text):
         try:
-            tomllib.loads(text[start : found.start()])
+            tomllib.loads(text[start : header.start()])
         except tomllib.TOMLDecodeError:
             continue  # it is inside a reason's text
-        tables.append(TomlTable(name, text[start : found.start()]))
-        name, start = found[1], found.start()
+        tables.append(TomlTable(name, text[start : header.start()]))
+        name, start = header[1], header.start()
     return [*tables, TomlTable(name, text[start:])]
 
 
 def _value(value: Any) -> str:
+    """Formats a value as TOML."""
     if isinstance(value, Mapping):
         pairs = (f"{tomlkit.key(k).as_string()} = {_value(v)}" for k, v in value.items())
         return f"{{ {', '.join(pairs)} }}"
@@ -106,10 +116,11 @@ def _value(value: Any) -> str:
 
 
 def _array(names: Sequence[Any], written: str, renamed: Mapping[str, str]) -> str:
-    """An item a line. A name keeps the comments that it had above and beside it."""
+    """Formats an array, an item a line. A name keeps its comments from the `written` array."""
     comments: dict[str, tuple[list[str], str]] = {}
     above: list[str] = []
-    for string, beside, alone in _TOKEN.findall(written) if "#" in written else ():
+    tokens = _TOKEN.findall(written) if "#" in written else []
+    for string, beside, alone in tokens:
         if alone:
             above.append(alone)
         else:

@@ -1,4 +1,4 @@
-"""The versions that a baseline entry holds for."""
+"""Tests, pins and widens the version ranges that a baseline entry holds for."""
 
 import functools
 import re
@@ -11,32 +11,35 @@ from epcheck.records.results import Result, Results
 
 
 @functools.cache
-def contains(wanted: str, version: str) -> bool:
-    if _parsed(version) is None:  # a vendor's need not follow PEP 440
-        return wanted in ("", f"==={version}")
-    return SpecifierSet(wanted).contains(version, prereleases=True)
+def contains(allowed: str, version: str) -> bool:
+    """True if the version lies in the range `allowed`."""
+    if _parsed(version) is None:  # a vendor's version need not follow PEP 440
+        return allowed in ("", f"==={version}")
+    return SpecifierSet(allowed).contains(version, prereleases=True)
 
 
 def of_result(run: Results, result: Result) -> dict[str, str]:
-    """All that was in use for it."""
+    """The version of every library that was in use for a result."""
     info = run.targets.get(result.target or "")
-    own = result.metrics.get("versions")
     return {
         **run.environment.get("versions", {}),
         **(info.versions if info else {}),
-        **(own if isinstance(own, dict) else {}),  # in 0.1.0's files it may be a test's property
+        **(result.metrics.get("versions") or {}),
     }
 
 
 def under_test(run: Results, result: Result) -> dict[str, str]:
-    """Those that a failure may depend on: the provider's, or onnx's where there is none."""
+    """The versions that a failure may depend on: the target's, or onnx's if there is no target."""
     info, versions = run.targets.get(result.target or ""), of_result(run, result)
     names = info.versions.keys() - {"python"} if info else {"onnx"}
     return {name: versions[name] for name in sorted(names & versions.keys())}
 
 
 def pinned(versions: Mapping[str, str]) -> dict[str, str]:
-    """A local part, as in 1.2+gabc123, is left out: it changes with every build."""
+    """Ranges that allow exactly these versions.
+
+    A local part, as in 1.2+gabc123, is left out, because it changes with every build.
+    """
     pins = {}
     for name, version in versions.items():
         if parsed := _parsed(version):
@@ -47,21 +50,21 @@ def pinned(versions: Mapping[str, str]) -> dict[str, str]:
 
 
 def widened(ranges: Mapping[str, str], versions: Mapping[str, str]) -> dict[str, str] | None:
-    """The ranges that must change to take these versions in. None if one can't."""
+    """The ranges that must change to include these versions, widened. None if one can't be."""
     changed = {}
-    for name, wanted in ranges.items():
-        if name in versions and contains(wanted, versions[name]):
+    for name, allowed in ranges.items():
+        if name in versions and contains(allowed, versions[name]):
             continue
         version = _parsed(versions.get(name, ""))
-        if version is None or (wider := _widened(wanted, Version(version.public))) is None:
+        if version is None or (wider := _widened(allowed, Version(version.public))) is None:
             return None
         changed[name] = wider
     return changed
 
 
-def _widened(wanted: str, version: Version) -> str | None:
+def _widened(allowed: str, version: Version) -> str | None:
     clauses = []
-    for clause in SpecifierSet(wanted):
+    for clause in SpecifierSet(allowed):
         bound = _parsed(clause.version.removesuffix(".*"))
         if clause.contains(version, prereleases=True):
             clauses.append(str(clause))

@@ -1,9 +1,10 @@
-"""A comparison, and the trends of a history, as lines of text."""
+"""Renders a comparison of runs, and the trends of a history, as lines of text."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from epcheck.lines import Line, Style, counted, duration
+from epcheck.durations import duration
+from epcheck.lines import Line, Style, counted, joined
 from epcheck.records.changes import (
     TITLES,
     WORSE,
@@ -22,65 +23,64 @@ _RECENT_NIGHTS = 7
 
 
 def of_run(run: Results, verbose: bool) -> Iterator[Line]:
+    """The lines for a run's `changes` and `trends`, if it has them."""
     if run.changes:
         yield from comparison(run.changes, verbose)
     if run.trends:
         yield from trends(run.trends, verbose)
 
 
-def comparison(found: Comparison, verbose: bool) -> Iterator[Line]:
-    yield [(f"Compared: {found.old} -> {found.new}", "bold")]
-    for text in versions_in_words(found.versions):
+def comparison(compared: Comparison, verbose: bool) -> Iterator[Line]:
+    yield [(f"Compared: {compared.old} -> {compared.new}", "bold")]
+    for text in versions_in_words(compared.versions):
         yield [(f"  changed: {text}", "")]
-    for kind, changes in by_kind(found).items():
-        style: Style = "red" if kind in WORSE else "yellow" if kind == "remark" else "green"
+    for kind, changes in by_kind(compared).items():
+        style: Style = "red" if kind in WORSE else "green"
+        if kind == "remark":
+            style = "yellow"
         yield [(f"{TITLES[kind]} ({len(changes):,})", style)]
         shown = changes if verbose else changes[:_MOST_OF_A_KIND]
         for change in shown:
-            detail = f": {change.detail}" * bool(change.detail)
-            yield [
-                (f"  {subject(change)}: ", "bold"),
-                (f"{change.before} -> {change.after}{detail}", ""),
-            ]
+            yield [(f"  {subject(change)}: ", "bold"), (change_in_words(change), "")]
         if more := len(changes) - len(shown):
             yield [(f"  ... and {more:,} more; -v lists them", "")]
-    if found.compared and not found.changes:
+    if compared.compared and not compared.changes:
         yield [("  No change was found.", "")]
-    for note in found.notes:
+    for note in compared.notes:
         yield [("note: ", "yellow"), (note, "")]
 
 
-def trends(found: Trends, verbose: bool) -> Iterator[Line]:
-    if found.nights:
-        since = found.nights[0].started[:10]
-        yield [(f"History: {counted(len(found.nights), 'night')} since {since}", "bold")]
-    listed = steps(found, None if verbose else _RECENT_NIGHTS)
+def trends(history: Trends, verbose: bool) -> Iterator[Line]:
+    if history.nights:
+        since = history.nights[0].started[:10]
+        yield [(f"History: {counted(len(history.nights), 'night')} since {since}", "bold")]
+    listed = recent_steps(history, None if verbose else _RECENT_NIGHTS)
     for series, step in listed if verbose else listed[:_MOST_STEPS]:
         what = f"{series.case} on {series.target}, {series.label}"
         why = "; ".join(versions_in_words(step.versions)) or "no version changed"
         yield [
-            (f"  step on {found.nights[step.night].started[:10]}: ", "yellow"),
+            (f"  step on {history.nights[step.night].started[:10]}: ", "yellow"),
             (f"{what}: {step_in_words(step)}; {why}", ""),
         ]
     if not verbose and (more := len(listed[_MOST_STEPS:])):
         yield [(f"  ... and {more:,} more; -v lists them", "")]
-    for note in found.notes:
+    for note in history.notes:
         yield [("note: ", "yellow"), (note, "")]
 
 
-def by_kind(found: Comparison) -> dict[ChangeKind, list[Change]]:
+def by_kind(compared: Comparison) -> dict[ChangeKind, list[Change]]:
     groups: dict[ChangeKind, list[Change]] = defaultdict(list)
-    for change in found.changes:
+    for change in compared.changes:
         groups[change.kind].append(change)
     return groups
 
 
-def steps(found: Trends, nights: int | None = _RECENT_NIGHTS) -> list[tuple[Series, Step]]:
-    """Those of the last nights, the latest first."""
-    end = len(found.nights)
+def recent_steps(history: Trends, nights: int | None = _RECENT_NIGHTS) -> list[tuple[Series, Step]]:
+    """The steps of the last `nights`, or of all for None, the latest first."""
+    end = len(history.nights)
     start = 0 if nights is None else max(0, end - nights)
-    each = [(s, step) for s in found.series for step in s.steps if start <= step.night < end]
-    return sorted(each, key=lambda pair: -pair[1].night)
+    steps = [(s, step) for s in history.series for step in s.steps if start <= step.night < end]
+    return sorted(steps, key=lambda pair: -pair[1].night)
 
 
 def step_in_words(step: Step) -> str:
@@ -88,17 +88,31 @@ def step_in_words(step: Step) -> str:
     return f"{duration(step.before)} -> {duration(step.after)}{share}"
 
 
+def change_in_words(change: Change) -> str:
+    return joined(f"{change.before} -> {change.after}", change.detail, separator=": ")
+
+
 def subject(change: Change) -> str:
-    target = f"{change.target}{' [dry]' * change.dry}"
+    """Names what changed, as in `parity of m on cuda` or `all of cuda`."""
+    target = f"{change.target} [dry]" if change.dry else change.target
     if change.case is None:
         return f"all of {target}"
-    return f"{change.check} of {change.case}" + f" on {target}" * bool(change.target)
+    what = f"{change.check} of {change.case}"
+    return f"{what} on {target}" if change.target else what
+
+
+def targets_by_version_change(changes: Iterable[VersionChange], arrow: str) -> dict[str, list[str]]:
+    """Maps each change, as in `onnx 1.0 -> 1.1`, to the targets that share it."""
+    targets: dict[str, list[str]] = {}
+    for change in changes:
+        text = f"{change.name} {change.before or 'none'} {arrow} {change.after or 'none'}"
+        targets.setdefault(text, [])
+        if change.target:
+            targets[text].append(change.target)
+    return targets
 
 
 def versions_in_words(changes: Iterable[VersionChange]) -> list[str]:
-    """One that several targets share is told once."""
-    where: dict[str, list[str]] = defaultdict(list)
-    for each in changes:
-        text = f"{each.name} {each.before or 'none'} -> {each.after or 'none'}"
-        where[text] += [each.target] if each.target else []
-    return [text + f" ({', '.join(names)})" * bool(names) for text, names in where.items()]
+    """Each change once, with its targets in brackets."""
+    targets = targets_by_version_change(changes, "->")
+    return [f"{text} ({', '.join(names)})" if names else text for text, names in targets.items()]

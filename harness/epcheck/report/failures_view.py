@@ -1,24 +1,29 @@
-"""The failures that no baseline expects, as lines of text."""
+"""Renders the failures that no baseline expects for the terminal, grouped into findings."""
 
+import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from epcheck.lines import Line
+from epcheck.lines import Line, counted
 from epcheck.records.results import Result
-from epcheck.report import findings_view
-from epcheck.report.result_view import details_of, which
+from epcheck.report.result_view import details_of, name_results
 from epcheck.results import findings
-from epcheck.results.findings import conditions
+from epcheck.results.findings import Finding, conditions
+from epcheck.results.findings.grouping import NOT_THE_PROVIDERS
 
 _MOST_FAILURES, _MOST_EXPLAINED = 30, 3
 _MOST_IN_FULL, _MOST_SUBJECTS, _LAST_LOG_LINES = 10, 6, 2
+_MOST_PER_CATEGORY, _MOST_SUBJECTS_IN_BRIEF = 8, 2
+_WIDTH, _NO_BREAK = 116, "\N{NO-BREAK SPACE}"
 
 
 def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
-    found = findings.unexpected(results)
-    generated = [finding for finding in found if finding.is_generated]
-    others = [finding for finding in found if not finding.is_generated]
+    """The user's own failures, then the generated suites' findings, the later ones in brief."""
+    unexpected = findings.unexpected(results)
+    generated = [finding for finding in unexpected if finding.is_generated]
+    others = [finding for finding in unexpected if not finding.is_generated]
     for finding in others[:_MOST_FAILURES]:
-        yield [(f"{_label(finding.example)} ", "red"), (which(finding.results), "bold")]
+        yield [(f"{_label(finding.example)} ", "red"), (name_results(finding.results), "bold")]
         yield from _failure(finding.results, verbose)
     if len(others) > _MOST_FAILURES:
         yield [(f"... and {len(others) - _MOST_FAILURES} more in results.json", "red")]
@@ -26,25 +31,28 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
     for finding in generated[: len(generated) - len(rest)]:
         yield from _finding(finding, verbose, in_full=True)
     if len(rest) > _MOST_IN_FULL:
-        yield from findings_view.folded(rest)
+        yield from _by_category(rest)
     else:
-        yield from (line for each in rest for line in _finding(each, verbose, in_full=False))
-    if (count := sum(len(finding.results) for finding in generated)) > len(generated) or rest:
-        text = f"{count} failures make {len(generated)} finding{'s' * (len(generated) > 1)}"
-        more = "; -v shows each in full, and results.json has their commands" * bool(rest)
-        yield [(text + more, "red")]
+        for finding in rest:
+            yield from _finding(finding, verbose, in_full=False)
+    count = sum(len(finding.results) for finding in generated)
+    if count > len(generated) or rest:
+        text = f"{count} failures make {counted(len(generated), 'finding')}"
+        if rest:
+            text += "; -v shows each in full, and results.json has their commands"
+        yield [(text, "red")]
 
 
-def _finding(finding: findings.Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
-    example = finding.example
+def _finding(finding: Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
+    example, names = finding.example, name_results(finding.results)
     about = ", ".join(finding.subjects) if verbose else finding.about(_MOST_SUBJECTS)
-    heading = f"{about}: {finding.title}"
-    yield [(f"{_label(example)} ", "red"), (heading, "bold")]
+    yield [(f"{_label(example)} ", "red"), (f"{about}: {finding.title}", "bold")]
     if not in_full:
-        yield [(f"  {which(finding.results)}; repeat: {example.repeat}", "")]
+        yield [(f"  {names}; repeat: {example.repeat}", "")]
         return
-    such_as = f", such as {example.case}" * (len({r.case for r in finding.results}) > 2)
-    yield [(f"  {which(finding.results)}{such_as}", "")]
+    if len({result.case for result in finding.results}) > 2:
+        names += f", such as {example.case}"
+    yield [(f"  {names}", "")]
     yield from _failure([example], verbose, 0 if verbose else _LAST_LOG_LINES)
 
 
@@ -53,23 +61,55 @@ def _label(result: Result) -> str:
 
 
 def _failure(group: Sequence[Result], verbose: bool, log_lines: int = 0) -> Iterator[Line]:
-    """With no `log_lines`, all of a log's tail is shown."""
+    """The message and commands of like failures. `log_lines` of 0 shows a log's whole tail."""
     first = group[0]
     details = first.message.splitlines()
-    explained = any(line.startswith("blame: ") for line in details)
-    if not (explained or first.blame in (None, "unknown") or first.metrics.get("bad_input")):
+    has_blame = any(line.startswith("blame: ") for line in details)
+    if not (has_blame or first.blame in (None, "unknown") or first.metrics.get("bad_input")):
         details.append(f"blame: {first.blame}")
     if settings := conditions.of_wrong_output(first):
         details.insert(1, f"its node: {settings}")
     if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
         details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()[-log_lines:]]
-    details += [f"baseline: {first.baseline}"] if first.baseline else []
-    details += [f"repeat: {first.repeat}"] if first.repeat else []
+    if first.baseline:
+        details.append(f"baseline: {first.baseline}")
+    if first.repeat:
+        details.append(f"repeat: {first.repeat}")
     details += [f"{k}: {first.metrics[k]}" for k in ("reduce", "saved") if k in first.metrics]
     for line in details:
         yield [(f"  {line}", "")]
     for result in group if verbose else group[:_MOST_EXPLAINED]:
         more = details_of(result, verbose)
         if more and len(group) > 1:
-            yield [(f"  {which([result])}", "bold")]
+            yield [(f"  {name_results([result])}", "bold")]
         yield from more
+
+
+def _by_category(many: Sequence[Finding]) -> Iterator[Line]:
+    """Lists findings that are too many to read in full: a line each, then only their subjects."""
+    categories: dict[str, list[Finding]] = defaultdict(list)
+    for finding in many:
+        categories[finding.category].append(finding)
+    for category, group in categories.items():
+        yield [("FAIL ", "red"), (f"{category}: {counted(len(group), 'more finding')}", "bold")]
+        titled = 0 if group[0].example.blame in NOT_THE_PROVIDERS else _MOST_PER_CATEGORY
+        for finding in group[:titled]:
+            about = _with_count(finding.about(_MOST_SUBJECTS_IN_BRIEF), len(finding.results))
+            text = f"{about}: {finding.title}"
+            yield [(f"  {text if len(text) <= _WIDTH else text[: _WIDTH - 3] + '...'}", "")]
+        if group[titled:]:
+            yield from _subjects(group[titled:], "also " if titled else "")
+
+
+def _subjects(group: Sequence[Finding], lead: str) -> Iterator[Line]:
+    """Names the findings' subjects in wrapped lines, which never break inside an item."""
+    cases: Counter[str] = Counter()
+    for finding in group:
+        cases[finding.about(1)] += len(finding.results)
+    text = ", ".join(_with_count(*item).replace(" ", _NO_BREAK) for item in cases.items())
+    for line in textwrap.wrap(lead + text, _WIDTH, break_long_words=False, break_on_hyphens=False):
+        yield [(f"  {line.replace(_NO_BREAK, ' ')}", "")]
+
+
+def _with_count(name: str, cases: int) -> str:
+    return f"{name} ({cases})" if cases > 1 else name

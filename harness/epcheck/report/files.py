@@ -1,4 +1,4 @@
-"""Writes the reports that lie beside a results.json."""
+"""Renders and writes the report files that lie beside a results.json."""
 
 import importlib
 from collections.abc import Sequence
@@ -18,8 +18,8 @@ _MODULES = {
 
 
 def formats(given: Sequence[str] | None) -> tuple[str, ...]:
-    """From `--format`."""
-    names = [name.strip().lower() for each in given or _MODULES for name in each.split(",")]
+    """The reports that the values of `--format` ask for. By default, that is all of them."""
+    names = [name.strip().lower() for value in given or _MODULES for name in value.split(",")]
     names = ["markdown" if name == "md" else name for name in names]
     for name in names:
         if name not in (*_MODULES, "none"):
@@ -28,10 +28,12 @@ def formats(given: Sequence[str] | None) -> tuple[str, ...]:
 
 
 def render(run: Results, name: str) -> str:
+    """Renders one format. Its module is imported only now, so an unused format costs no time."""
     return str(importlib.import_module(_MODULES[name]).render(run))
 
 
 def write(results_file: Path, name: str, text: str) -> Path:
+    """Writes a report beside the results file, unless another program's file has its name."""
     path = out_folder.report_beside(results_file, name)
     if path.exists() and not out_folder.is_our_report(path, name):
         raise InputError(f"{path}: not written, since another program's file has that name")

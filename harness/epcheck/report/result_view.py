@@ -1,4 +1,4 @@
-"""What the terminal and the page say of one result, or of a group of like ones."""
+"""Words one result's details, and names a group of results, for the terminal and the page."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,8 @@ from epcheck.records.targets import DRY_SUFFIX
 
 
 def details_of(result: Result, verbose: bool) -> list[Line]:
-    logged = result.metrics.get("logged")
-    said = logged if isinstance(logged, list) else ()
-    lines: list[Line] = [[(f"logged: {text}", "")] for text in said]
+    """What the provider logged for a result, and what its check's view shows, indented."""
+    lines: list[Line] = [[(f"logged: {text}", "")] for text in result.metrics.get("logged") or ()]
     # A user's test with no check of its own may have called any of them.
     for check in CHECKS.values():
         if result.check in (check.name, "custom"):
@@ -19,13 +18,14 @@ def details_of(result: Result, verbose: bool) -> list[Line]:
     return [[("  ", ""), *line] for line in lines]
 
 
-def which(group: Sequence[Result]) -> str:
+def name_results(group: Sequence[Result]) -> str:
+    """Names a group of results, as in `parity of 3 cases on cpu, cuda`."""
     cases = list(dict.fromkeys(result.case for result in group))
     checks = ", ".join(dict.fromkeys(result.check for result in group))
-    targets = dict.fromkeys(_marked(r.target, r.dry) for r in group if r.target)
+    targets = dict.fromkeys(_with_dry_tag(r.target, r.dry) for r in group if r.target)
     named = ", ".join(cases) if len(cases) <= 2 else f"{len(cases)} cases"
     return f"{checks} of {named}" + (f" on {', '.join(targets)}" if targets else "")
 
 
-def _marked(target: str, dry: bool) -> str:
+def _with_dry_tag(target: str, dry: bool) -> str:
     return f"{target} [dry]" if dry and not target.endswith(DRY_SUFFIX) else target

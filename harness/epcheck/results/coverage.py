@@ -1,4 +1,9 @@
-"""What a run showed of each operator, by opset and element type. See docs/results.md."""
+"""Computes what a run showed of each operator, by opset and element type. See docs/results.md.
+
+A *cell* is one operator at one opset and type, such as "Add 14 float". A result's `operators`
+metric gives each cell's *place*: "provider", "cpu", "split" between the two, "gone" if it was
+optimized away, or None if unknown.
+"""
 
 import functools
 from collections import Counter, defaultdict
@@ -10,39 +15,45 @@ from epcheck.records.results import Result
 
 STATES = ("passed", "placed", "partly placed", "fallback", "failed", "unsupported", "untested")
 
-_Places = dict[str, str | None]
-"""By cell, such as "Add 14 float"."""
+_STATE_BY_EVIDENCE = {
+    "right": "passed",
+    "taken": "placed",
+    "mixed": "partly placed",
+    "refused": "unsupported",
+}
 
 
 def of(results: Iterable[Result]) -> dict[str, Any]:
-    """By target. It is drawn from the results alone, so merged runs can have it too."""
+    """The `coverage` of results.json, by target. It needs only results, so merges have it too."""
     by_target: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         if result.target and (result.check == "parity" or result.dry) and _places(result):
             by_target[result.target].append(result)
-    return {target: _of_target(own) for target, own in sorted(by_target.items())}
+    return {target: _of_target(placed) for target, placed in sorted(by_target.items())}
 
 
 def _of_target(results: Sequence[Result]) -> dict[str, Any]:
-    seen: dict[str, set[str]] = defaultdict(set)
+    evidence_by_cell: dict[str, set[str]] = defaultdict(set)
     for result in results:
         for cell, place in _places(result).items():
-            seen[cell].update(_evidence(result, cell, place))
-    failed, unattributed = _failed_cells(results, seen)
+            evidence_by_cell[cell].update(_evidence(result, cell, place))
+    failed, unattributed = _failed_cells(results, evidence_by_cell)
     table: dict[str, dict[int, dict[str, str]]] = {}
-    for cell, evidence in seen.items():
+    for cell, evidence in evidence_by_cell.items():
         name, opset, dtype = cell.rsplit(" ", 2)
         if name not in table:
-            versions = _defined().get(name, {})
+            versions = _defined_cells().get(name, {})
             table[name] = {n: dict.fromkeys(types, "untested") for n, types in versions.items()}
         state = "failed" if cell in failed else _state(evidence)
         table[name].setdefault(int(opset), {})[dtype] = state
     counts = Counter(s for rows in table.values() for row in rows.values() for s in row.values())
-    unused = sorted(_defined().keys() - table.keys())
-    counts["untested"] += sum(len(types) for name in unused for types in _defined()[name].values())
+    unused = sorted(_defined_cells().keys() - table.keys())
+    counts["untested"] += sum(
+        len(types) for name in unused for types in _defined_cells()[name].values()
+    )
     return {
         "totals": {state: counts[state] for state in STATES},
-        **_by_onnx_rule(results),
+        **_onnx_rule_totals(results),
         "unattributed_failures": unattributed,
         "untested_operators": unused,
         "operators": {
@@ -52,30 +63,38 @@ def _of_target(results: Sequence[Result]) -> dict[str, Any]:
     }
 
 
-def _places(result: Result) -> _Places:
-    """A user's test may record anything under this name."""
-    places = result.metrics.get("operators")
-    if not isinstance(places, dict):
-        return {}
+def _places(result: Result) -> dict[str, str | None]:
+    """The place of each of a result's cells."""
+    places = result.metrics.get("operators") or {}
     return {cell: place for cell, place in places.items() if _is_cell(cell)}
 
 
 @functools.lru_cache(1 << 14)
 def _is_cell(text: str) -> bool:
     parts = text.rsplit(" ", 2)
-    return len(parts) == 3 and parts[1].isdecimal()
+    return len(parts) == 3 and parts[1].isdecimal() and len(parts[1]) < 10
 
 
-def _name(cell: str) -> str:
+def _operator(cell: str) -> str:
     return cell.rsplit(" ", 2)[0]
 
 
 def _subjects(result: Result) -> list[str]:
+    """The cells that a case is about: its only cell, or those of the operators that it names."""
     cells, named = list(_places(result)), result.metrics.get("subjects") or ()
-    return cells if len(cells) == 1 else [cell for cell in cells if _name(cell) in named]
+    return cells if len(cells) == 1 else [cell for cell in cells if _operator(cell) in named]
 
 
 def _evidence(result: Result, cell: str, place: str | None) -> tuple[str, ...]:
+    """What one result shows of a cell.
+
+    - "right": the provider ran it in a pass on a real driver.
+    - "taken": the provider took it, but its outputs were not shown to be right.
+    - "cpu": the CPU ran it.
+    - "mixed": the CPU ran some nodes of its operator, perhaps of another type.
+    - "refused": the model could not be loaded because of it.
+    - "sound": it was part of a case that didn't fail.
+    """
     sound = () if result.status == "fail" or place is None else ("sound",)
     if place == "cpu":
         return ("cpu", *sound)
@@ -85,34 +104,38 @@ def _evidence(result: Result, cell: str, place: str | None) -> tuple[str, ...]:
         return sound
     if place == "split":
         # Placement is known by operator alone, and the CPU's share may be all of another type.
-        alone = sum(_name(other) == _name(cell) for other in _places(result)) == 1
+        alone = sum(_operator(other) == _operator(cell) for other in _places(result)) == 1
         return ("taken", "cpu", *sound) if alone else ("mixed", *sound)
     return ("right" if result.status == "pass" and not result.dry else "taken", *sound)
 
 
 def _state(evidence: set[str]) -> str:
+    """The state of a cell that has not failed."""
     if "cpu" in evidence:
         return "partly placed" if evidence & {"right", "taken"} else "fallback"
-    states = {
-        "right": "passed",
-        "taken": "placed",
-        "mixed": "partly placed",
-        "refused": "unsupported",
-    }
-    return next((state for sign, state in states.items() if sign in evidence), "untested")
+    for sign, state in _STATE_BY_EVIDENCE.items():
+        if sign in evidence:
+            return state
+    return "untested"
 
 
 def _failed_cells(
-    results: Sequence[Result], seen: dict[str, set[str]]
+    results: Sequence[Result], evidence: dict[str, set[str]]
 ) -> tuple[set[str], list[str]]:
-    """Also the failed cases that point at no cell."""
+    """Returns the cells that the failures point at, and the failed cases that point at none.
+
+    A failure points at its subjects. Without any, it points at all its cells if none is sound, or
+    at the only one that isn't.
+    """
     failures = [r for r in results if _is_the_targets_failure(r)]
-    by_subject = {cell for result in failures for cell in _subjects(result)}
-    failed, unattributed = set(by_subject), set()
-    for result in (result for result in failures if not _subjects(result)):
+    failed, unattributed = set(), set()
+    for result in failures:
+        if subjects := _subjects(result):
+            failed.update(subjects)
+            continue
         places = _places(result)
         ran = [cell for cell, place in places.items() if place not in ("cpu", "gone")]
-        suspects = [cell for cell in ran if "sound" not in seen[cell]]
+        suspects = [cell for cell in ran if "sound" not in evidence[cell]]
         singled_out = len(suspects) == 1 and places[suspects[0]] is not None
         if suspects and (suspects == ran or singled_out):
             failed.update(suspects)
@@ -130,7 +153,8 @@ def _is_the_targets_failure(result: Result) -> bool:
     return True
 
 
-def _by_onnx_rule(results: Sequence[Result]) -> dict[str, Any]:
+def _onnx_rule_totals(results: Sequence[Result]) -> dict[str, Any]:
+    """Counts the node tests that pass by ONNX's own tolerances, if the results have any."""
     judged = [result for result in results if "onnx_rule" in result.metrics]
     passed = [result for result in judged if result.metrics["onnx_rule"]]
     as_written = [result for result in passed if "lowered" not in result.metrics]
@@ -145,13 +169,13 @@ def _by_onnx_rule(results: Sequence[Result]) -> dict[str, Any]:
 
 
 def _took_a_node(result: Result) -> bool:
-    """Its operators may all have been fused into others, so their places don't tell."""
+    """True if the provider ran a node. Its operators' places don't show that if all were fused."""
     nodes = result.metrics.get("nodes") or {}
     return any(name != CPU for name in nodes) or "provider" in _places(result).values()
 
 
 @functools.cache
-def _defined() -> dict[str, dict[int, tuple[str, ...]]]:
+def _defined_cells() -> dict[str, dict[int, tuple[str, ...]]]:
     """The element types of each version of each operator in the installed onnx."""
     import onnx
 

@@ -1,4 +1,4 @@
-"""The parts of results.json that follow from the rest. A run and a merge both end here."""
+"""Computes the parts of results.json that follow from the results, for a run or a merge."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ from epcheck.results import coverage, findings, missing_entries
 
 
 def derive(run: Results) -> Results:
-    run = replace(run, findings=tuple(each.as_data() for each in findings.group(run.results)))
+    """Returns the run with its findings, its coverage, and what it shows of the baselines."""
+    run = replace(run, findings=tuple(finding.as_data() for finding in findings.group(run.results)))
     run = replace(run, coverage=coverage.of(run.results))
     return missing_entries.marked(stale.audited(run))

@@ -1,4 +1,4 @@
-"""Where and when a run took place."""
+"""Describes the machine, the time and the library versions of a run, for results.json."""
 
 import platform
 from datetime import UTC, datetime

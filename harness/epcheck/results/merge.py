@@ -14,43 +14,44 @@ from epcheck.results.derived import derive
 from epcheck.results.split_targets import named_apart
 from epcheck.results.status import EVERY_CHECK
 
-_GRAVEST_FIRST = ("fail", "unsupported", "fallback", "inconclusive", "pass", "not_run")
+_WORST_FIRST = ("fail", "unsupported", "fallback", "inconclusive", "pass", "not_run")
 Part = tuple[str, Results]
+"""A run to merge, with its name for messages."""
 
 
 def merge(parts: Sequence[Part], expected: Sequence[str] = ()) -> Results:
-    """Each part comes with its name, for messages. The `expected` runners must be among them."""
+    """Joins the runs. The outcome is incomplete if a shard or an `expected` runner is missing."""
     _refuse_duplicates(parts)
     shard_sets = _shard_sets(parts)
     _refuse_unlike_shards(shard_sets)
     runs = named_apart([run for _, run in parts])
     targets = join_targets([run.targets for run in runs])
-    results = _gravest(
-        with_versions(runners.with_conditions(result, run), run.targets, targets)
+    results = _worst_of_each(
+        _with_versions(runners.with_conditions(result, run), run.targets, targets)
         for run in runs
         for result in run.results
     )
     present = [name for run in runs for name in _runners_of(run.environment)]
-    gaps = (
-        *(f"missing runner {name}" for name in dict.fromkeys(expected) if name not in present),
-        *_missing(shard_sets),
-        *(
-            f"{name}: {gap}"
-            for name, run in parts
-            if not run.complete
-            for gap in run.gaps or ["it was cut short"]
-        ),
-    )
+    gaps = [f"missing runner {name}" for name in dict.fromkeys(expected) if name not in present]
+    gaps += _missing_shards(shard_sets)
+    for name, run in parts:
+        if not run.complete:
+            gaps += [f"{name}: {gap}" for gap in run.gaps or ["it was cut short"]]
+    environment = dict(runs[0].environment) if runs else {}
+    environment.pop("runner", None)
     sources = [{"file": name, "shard": run.shard, **run.environment} for name, run in parts]
-    environment = {k: v for run in runs[:1] for k, v in run.environment.items() if k != "runner"}
     environment |= runners.named() | {"merged": sources}
-    run = derive(Results(FORMAT, environment, targets, results, not gaps, _asked(runs), gaps=gaps))
-    whole = blended(run)
-    return run if whole is run else replace(run, stale=stale.audited(whole).stale)
+    asked = _merged_request(runs)
+    run = derive(Results(FORMAT, environment, targets, results, not gaps, asked, gaps=tuple(gaps)))
+    for_baselines = blended(run)
+    return run if for_baselines is run else replace(run, stale=stale.audited(for_baselines).stale)
 
 
 def blended(run: Results) -> Results:
-    """For baselines, which know a target by its own name: the gravest of its runners' results."""
+    """Drops the runners from the targets' names, and keeps the worst of their results.
+
+    Baselines know a target only by its configured name.
+    """
     if not any(runners.AT in name for name in run.targets):
         return run
     targets = join_targets([{runners.base_name(name): info} for name, info in run.targets.items()])
@@ -58,71 +59,76 @@ def blended(run: Results) -> Results:
     for result in run.results:
         if result.target in run.targets:
             name, info = runners.base_name(result.target), run.targets[result.target]
-            result = with_versions(replace(result, target=name), {name: info}, targets)
+            result = _with_versions(replace(result, target=name), {name: info}, targets)
         results.append(result)
-    return replace(run, targets=targets, results=_gravest(results))
+    return replace(run, targets=targets, results=_worst_of_each(results))
 
 
-def _gravest(results: Iterable[Result]) -> tuple[Result, ...]:
-    """Of equals, the first."""
+def _worst_of_each(results: Iterable[Result]) -> tuple[Result, ...]:
+    """Keeps the worst result of each case, target and check. Of equal ones, it keeps the first."""
     kept: dict[tuple[str, str, str], Result] = {}
     for result in results:
-        kept[result.key] = min(kept.get(result.key, result), result, key=_gravity)
+        kept[result.key] = min(kept.get(result.key, result), result, key=_rank)
     return tuple(kept[key] for key in sorted(kept))
 
 
-def join_targets(each: Sequence[Mapping[str, TargetInfo]]) -> dict[str, TargetInfo]:
-    """A target is as the machines that opened it saw it, unless one that had to open it didn't."""
+def join_targets(machines: Sequence[Mapping[str, TargetInfo]]) -> dict[str, TargetInfo]:
+    """Joins the `targets` of several machines.
+
+    A target is described as the first machine that opened it saw it, unless a machine that had to
+    open it couldn't.
+    """
     joined = {}
-    for name in dict.fromkeys(name for infos in each for name in infos):
-        seen = [infos[name] for infos in each if name in infos]
-        broken = [info for info in seen if info.required and not info.available]
-        opened = [info for info in seen if info.available]
-        info = (broken or opened or seen)[0]
-        warnings = [warning for one in seen for warning in one.warnings]
-        if info.available and len(kinds := dict.fromkeys(map(_described, opened))) > 1:
+    for name in dict.fromkeys(name for infos in machines for name in infos):
+        views = [infos[name] for infos in machines if name in infos]
+        broken = [info for info in views if info.required and not info.available]
+        opened = [info for info in views if info.available]
+        info = (broken or opened or views)[0]
+        warnings = [warning for view in views for warning in view.warnings]
+        if info.available and len(kinds := dict.fromkeys(map(_describe, opened))) > 1:
             warnings.append(f"the results of {name} mix {' and '.join(kinds)}")
         joined[name] = replace(info, warnings=tuple(dict.fromkeys(warnings)))
     return joined
 
 
-def with_versions(
-    result: Result, own: Mapping[str, TargetInfo], joined: Mapping[str, TargetInfo]
+def _with_versions(
+    result: Result, original: Mapping[str, TargetInfo], joined: Mapping[str, TargetInfo]
 ) -> Result:
-    """A result keeps its versions where `targets` has another machine's."""
+    """Stores a target's versions in its result, if the `joined` targets have another machine's."""
     name = result.target or ""
-    if name not in own or own[name].versions == joined[name].versions:
+    if name not in original or original[name].versions == joined[name].versions:
         return result
-    return replace(result, metrics={"versions": own[name].versions} | result.metrics)
+    return replace(result, metrics={"versions": original[name].versions} | result.metrics)
 
 
-def _described(info: TargetInfo) -> str:
+def _describe(info: TargetInfo) -> str:
     versions = ", ".join(f"{k} {v}" for k, v in sorted(info.versions.items()) if k != "python")
     return f"{info.device} ({versions})"
 
 
-def _gravity(result: Result) -> tuple[int, bool]:
-    return _GRAVEST_FIRST.index(result.status), result.known or result.accepted
+def _rank(result: Result) -> tuple[int, bool]:
+    return _WORST_FIRST.index(result.status), result.known or result.accepted
 
 
 def _refuse_duplicates(parts: Sequence[Part]) -> None:
-    seen: dict[str, str] = {}
+    """Raises InputError if the same shard or run was given twice."""
+    names: dict[str, str] = {}
     for name, run in parts:
-        machines = {k: _described(info) for k, info in run.targets.items() if info.available}
+        machines = {k: _describe(info) for k, info in run.targets.items() if info.available}
         where = [run.environment.get(key) for key in ("runner", "cpu", "cores")]
         shard = run.shard and [run.shard[key] for key in ("index", "count", "plan")]
         work = repr((shard or (where, [result.key for result in run.results]), machines))
-        if work in seen:
+        if work in names:
             what = f"shard {run.shard['index']}/{run.shard['count']}" if run.shard else "run"
-            raise InputError(f"duplicate {what}: {seen[work]} and {name}; leave one out")
-        seen[work] = name
+            raise InputError(f"duplicate {what}: {names[work]} and {name}; leave one out")
+        names[work] = name
 
 
-def _runners_of(environment: Mapping[str, Any]) -> Iterator[object]:
+def _runners_of(environment: Mapping[str, Any]) -> Iterator[str | None]:
+    """Yields a run's runner, and those of the runs that it was merged from."""
     yield environment.get("runner")
-    parts = environment.get("merged")
-    for part in parts if isinstance(parts, list) else ():
-        yield from _runners_of(part) if isinstance(part, dict) else ()
+    for part in environment.get("merged", ()):
+        yield from _runners_of(part)
 
 
 @dataclass
@@ -131,9 +137,9 @@ class _ShardSet:
 
     count: int
     selection: object
-    seen: dict[str, object]
+    inputs: dict[str, object]
     names: dict[int, str] = field(default_factory=dict)
-    """By the shard's index."""
+    """The file of each shard, by the shard's index."""
 
     @property
     def absent(self) -> list[int]:
@@ -143,11 +149,12 @@ class _ShardSet:
     def first(self) -> str:
         return self.names[min(self.names)]
 
-    def differences(self, seen: Mapping[str, object]) -> list[str]:
-        """A target that didn't open has no versions, and is reported for itself."""
-        names = {*self.seen, *seen}
-        names -= {n for n in self.seen.keys() ^ seen.keys() if n.startswith("versions on")}
-        return sorted(name for name in names if self.seen.get(name) != seen.get(name))
+    def differences(self, inputs: Mapping[str, object]) -> list[str]:
+        """Names the inputs that differ. A target that didn't open is reported elsewhere."""
+        names = {*self.inputs, *inputs}
+        # Such a target has no versions.
+        names -= {n for n in self.inputs.keys() ^ inputs.keys() if n.startswith("versions on")}
+        return sorted(name for name in names if self.inputs.get(name) != inputs.get(name))
 
 
 def _shard_sets(parts: Sequence[Part]) -> list[_ShardSet]:
@@ -155,57 +162,66 @@ def _shard_sets(parts: Sequence[Part]) -> list[_ShardSet]:
     for name, run in parts:
         if not run.shard:
             continue
-        count, seen = run.shard["count"], _seen_by(run, run.shard)
-        own = next((s for s in sets if s.count == count and not s.differences(seen)), None)
-        if own is None:
-            own = _ShardSet(count, run.asked.get("selection"), seen)
-            sets.append(own)
-        own.seen |= seen
-        own.names[run.shard["index"]] = name
+        count, inputs = run.shard["count"], _inputs_of(run, run.shard)
+        shard_set = next((s for s in sets if s.count == count and not s.differences(inputs)), None)
+        if shard_set is None:
+            shard_set = _ShardSet(count, run.asked.get("selection"), inputs)
+            sets.append(shard_set)
+        shard_set.inputs |= inputs
+        shard_set.names[run.shard["index"]] = name
     return sets
 
 
-def _seen_by(run: Results, shard: Mapping[str, Any]) -> dict[str, object]:
+def _inputs_of(run: Results, shard: Mapping[str, Any]) -> dict[str, object]:
+    """What the shards of one run must agree on, under the names that a message gives it."""
+
     def libraries(versions: Mapping[str, str]) -> dict[str, str]:
         return {name: version for name, version in versions.items() if name != "python"}
 
-    seen = {"cases or targets": shard["plan"], **shard.get("inputs", {})}
-    seen["versions"] = libraries(run.environment.get("versions", {}))
+    inputs = {"cases or targets": shard["plan"], **shard.get("inputs", {})}
+    inputs["versions"] = libraries(run.environment.get("versions", {}))
     for name, info in run.targets.items():
         if info.available:
-            seen[f"versions on {name}"] = libraries(info.versions)
-    return seen
+            inputs[f"versions on {name}"] = libraries(info.versions)
+    return inputs
 
 
 def _refuse_unlike_shards(sets: Sequence[_ShardSet]) -> None:
-    """Several whole sets may be merged. Shards that only together make one are from two runs."""
+    """Raises InputError for shards that would only together make a set, but saw other inputs.
+
+    They are from two runs. Several whole sets may be merged.
+    """
     for one, other in itertools.combinations(sets, 2):
         same_command = (one.count, one.selection) == (other.count, other.selection)
         if same_command and one.absent and other.absent and one.names.keys() != other.names.keys():
-            what = " and ".join(one.differences(other.seen))
+            what = " and ".join(one.differences(other.inputs))
             raise InputError(
                 f"{one.first} and {other.first} are not shards of one run: they saw other {what}; "
                 "run every shard again"
             )
 
 
-def _missing(sets: Sequence[_ShardSet]) -> Iterator[str]:
-    for each in sets:
-        if each.absent:
-            text = "missing shard " + ", ".join(f"{index}/{each.count}" for index in each.absent)
+def _missing_shards(sets: Sequence[_ShardSet]) -> Iterator[str]:
+    for shards in sets:
+        if shards.absent:
+            text = "missing shard " + ", ".join(
+                f"{index}/{shards.count}" for index in shards.absent
+            )
             if len(sets) > 1:
-                text += f" of {each.first}'s run (the others had other cases or targets)"
+                text += f" of {shards.first}'s run (the others had other cases or targets)"
             yield text
 
 
-def _asked(runs: Sequence[Results]) -> dict[str, Any]:
+def _merged_request(runs: Sequence[Results]) -> dict[str, Any]:
+    """Joins the runs' `asked`: lists are united, and any other value is the first run's."""
     asked: dict[str, Any] = {}
-    for key, value in (pair for run in runs for pair in run.asked.items()):
-        if isinstance(value, list):
-            asked[key] = list({repr(v): v for v in (*asked.get(key, ()), *value)}.values())
-        else:
-            asked.setdefault(key, value)
-    asked.pop("history", None)  # that of a part isn't the merge's
+    for run in runs:
+        for key, value in run.asked.items():
+            if isinstance(value, list) and isinstance(earlier := asked.get(key) or [], list):
+                asked[key] = list({repr(item): item for item in earlier + value}.values())
+            else:
+                asked.setdefault(key, value)
+    asked.pop("history", None)  # a part's history isn't the merge's
     if asked.get("checks") and not all(run.asked.get("checks") for run in runs):
         asked[EVERY_CHECK] = True
     return asked

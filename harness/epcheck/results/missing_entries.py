@@ -1,11 +1,11 @@
-"""Results that the user's baseline says nothing of, though it was made from the same suite."""
+"""Points out results that the user's baseline doesn't list, though it covers their suite."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from epcheck.baselines import stale
-from epcheck.baselines.file import EntryIndex, is_unfit
+from epcheck.baselines.file import EntryIndex, is_excluded
 from epcheck.lines import counted
 from epcheck.records.results import Result, Results
 from epcheck.results.runners import base_name
@@ -15,7 +15,10 @@ _NOTE = "not in it, so either the case is new, or it neither passed nor failed b
 
 
 def marked(run: Results) -> Results:
-    """Such a failure is red like a regression, but may be as old as the provider."""
+    """Notes on each new failure that the baseline doesn't list its case.
+
+    Such a failure is red like a regression, but may be as old as the provider.
+    """
     failed = {result.key for result in _unlisted(run) if result.newly_failed}
     if not failed:
         return run
@@ -23,26 +26,26 @@ def marked(run: Results) -> Results:
     return replace(run, results=tuple(results))
 
 
-def cautions(run: Results) -> Iterator[str]:
+def warnings(run: Results) -> Iterator[str]:
+    """Warns of each target's unlisted results, and of entries that record no failure."""
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for result in _unlisted(run):
         counts[result.target][result.status] += 1
     for target, count in counts.items():
-        failures, passes = count["fail"], count["pass"]
-        parts = [counted(failures, "failure")] * bool(failures)
-        parts += [f"{passes:,} pass{'es' * (passes > 1)}"] * bool(passes)
+        parts, advice = [], "`epcheck baseline` adds them"
+        if count["fail"]:
+            parts.append(counted(count["fail"], "failure"))
+        if count["pass"]:
+            parts.append(counted(count["pass"], "pass", "passes"))
+            advice += "; until then a fallback isn't red"
         yield (
             f"the baseline lacks {' and '.join(parts)} on {target}: cases that are new, as after "
-            "an upgrade of epcheck or onnx, or that neither passed nor failed before. "
-            "`epcheck baseline` adds them" + "; until then a fallback isn't red" * bool(passes)
+            f"an upgrade of epcheck or onnx, or that neither passed nor failed before. {advice}"
         )
-
-
-def unrecorded(run: Results) -> Iterator[str]:
-    """Of entries that a person wrote, or epcheck 0.1.0."""
-    own = EntryIndex(stale.recorded_entries(run))
+    # A person's entries have no records, nor have those that epcheck 0.1.0 wrote.
+    entries = EntryIndex(stale.recorded_entries(run))
     for result in run.results:
-        if result.metrics.get("unrecorded") and own.about(result):
+        if result.metrics.get("unrecorded") and entries.about(result):
             yield (
                 f"the baseline doesn't record what failed, as for {result.case}, so it excuses any "
                 "failure of that kind. `epcheck baseline` records it"
@@ -51,8 +54,9 @@ def unrecorded(run: Results) -> Iterator[str]:
 
 
 def _unlisted(run: Results) -> Iterator[Result]:
+    """Yields the passes and new failures that no entry lists, where their suite has passes."""
     tables = run.asked.get("passed", ())
-    passed = {(case, each["target"], each["check"]) for each in tables for case in each["case"]}
+    passed = {(case, table["target"], table["check"]) for table in tables for case in table["case"]}
     if not passed:
         return
     recorded = {(scope_of(case), target, check) for case, target, check in passed}
@@ -64,6 +68,6 @@ def _unlisted(run: Results) -> Iterator[Result]:
             (result.status == "pass" or unexplained)
             and (result.case, *place) not in passed
             and (scope_of(result.case), *place) in recorded
-            and not (is_unfit(result) or known.about(replace(result, target=place[0])))
+            and not (is_excluded(result) or known.about(replace(result, target=place[0])))
         ):
             yield result

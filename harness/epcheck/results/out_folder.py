@@ -1,6 +1,6 @@
-"""The files that a run leaves in `--out`, and how to tell them from another program's.
+"""Names and clears the files that a run leaves in `--out`, without touching another program's.
 
-A command clears them before anything else, so this imports nothing heavy.
+A command clears them before anything else, so this module imports nothing heavy.
 """
 
 import json
@@ -15,7 +15,7 @@ RESULTS = "results.json"
 PACKED = ".json.gz"
 ERROR_LOG_MARK = "epcheck: internal errors"
 _HEAD_BYTES = 16_384
-# Each report's suffix, and a text near its start.
+# Each report's suffix, and a text near its start by which epcheck recognizes its own file.
 _REPORTS = {
     "html": (".html", " epcheck</title>"),
     "markdown": (".md", "<!-- epcheck -->"),
@@ -32,7 +32,7 @@ def named_by(out: Path) -> Path:
 
 
 def report_beside(results_file: Path, name: str) -> Path:
-    """The reports of results.json are report.*, and those of another file have its name."""
+    """The path of a report: report.* beside results.json, or else named after the results file."""
     stem = "report" if results_file.name == RESULTS else results_file.name
     stem = stem.removesuffix(PACKED).removesuffix(".json")
     return results_file.with_name(stem + _REPORTS[name][0])
@@ -56,6 +56,7 @@ def clear_reports(results_file: Path) -> None:
 
 
 def refuse_foreign_results(path: Path) -> None:
+    """Raises InputError if a file is at this path that is neither empty nor epcheck's results."""
     head = _head(path)
     if not head or _START_OF_RESULTS.match(head):
         return
@@ -68,12 +69,13 @@ def refuse_foreign_results(path: Path) -> None:
 
 
 def is_our_report(path: Path, name: str) -> bool:
+    """True if the file is empty, or is the report `name` as epcheck writes it."""
     head = _head(path)
     return head is not None and (not head or _REPORTS[name][1].encode() in head)
 
 
 def _head(path: Path) -> bytes | None:
-    """None where there is no regular file."""
+    """The first bytes of a file, or None if there is no regular file."""
     if not os.path.isfile(path):  # noqa: PTH113 (this one never raises)
         return None
     with blaming(path), path.open("rb") as file:

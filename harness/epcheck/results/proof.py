@@ -1,20 +1,31 @@
 """The rule for exit status 0: all that was asked for is proven, or accepted in a baseline.
 
-A result is a verdict if it is `pass` or `fail`. `gaps` lists where one is needed and missing.
+A result is *settled* if it passed, failed, or has a status that a baseline accepts. A *gap* is a
+place where the run needs a settled result and has none. `gaps` lists them, by these rules:
+
+1. The reference answer of every case could be computed.
+2. Every target that ran knew all its configured options.
+3. What a baseline records as passed is there, and settled.
+4. Every budget was measured.
+5. The user's own models and tests are settled on each named target, and under each named check.
+6. The run as a whole checked something, also for each named check and target.
+
+Failures are not this module's concern: `status.conclude` looks at them first.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from epcheck.lines import counted
+from epcheck.lines import counted, first_line
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, Need
 from epcheck.results.runners import base_name
 from epcheck.suites.scopes import is_shipped, scope_of
 
-_COUNTED_BY: dict[str, Need] = {"memcpy": "device_memory", "rebuilds": "build_evidence"}
-_OF_A_SESSION = ("error", "crash", "timeout")
+_NEEDED_TO_COUNT: dict[str, Need] = {"memcpy": "device_memory", "rebuilds": "build_evidence"}
+"""For each check that has a budget, what a target must offer to measure it."""
+_SESSION_FAILURES = ("error", "crash", "timeout")
 _ACCEPT = "If that is expected, accept it with `epcheck baseline`, and run with --baseline."
 _CHOOSE = "Name a target that can do that, or ask for less."
 _NAME_TARGETS = "`epcheck doctor` says why. To run without it, name the others with --target."
@@ -28,34 +39,38 @@ class Gap:
     why: str
     advice: str
     results: tuple[Result, ...] = ()
-    """Those that it is about. A baseline entry for one that `falls_short` closes the gap."""
+    """The results concerned. A baseline entry for one that `falls_short` closes the gap."""
 
     def __str__(self) -> str:
         return f"{self.what}: {self.why}" if self.why else self.what
 
 
 def gaps(run: Results) -> list[Gap]:
-    """All that a complete run leaves unproven. Of gaps about the same results, the first."""
-    found: list[Gap] = []
-    seen: set[tuple[str, str, str]] = set()
-    for rule in _of_evaluations, _of_options, _of_baselines, _of_budgets, _of_own_cases:
+    """All that a complete run leaves unproven. A gap about results already listed is left out."""
+    listed: list[Gap] = []
+    listed_keys: set[tuple[str, str, str]] = set()
+    for rule in _reference_gaps, _option_gaps, _baseline_gaps, _budget_gaps, _user_case_gaps:
         for gap in rule(run):
             keys = {result.key for result in gap.results}
-            if not keys or not keys <= seen:
-                found.append(gap)
-            seen |= keys
-    # The gaps of the whole run mostly say the same in general words.
-    return found or list(_of_the_whole_run(run))
+            if not keys or not keys <= listed_keys:
+                listed.append(gap)
+            listed_keys |= keys
+    # The gaps of the whole run would mostly repeat the others in general words.
+    return listed or list(_whole_run_gaps(run))
 
 
 def falls_short(result: Result) -> bool:
-    """Whether the target was tried and gave no verdict. A check that doesn't apply wasn't tried."""
+    """True if the target was tried and neither passed nor failed.
+
+    A `not_run` was tried only if its session started. Otherwise the check didn't apply.
+    """
     if result.status == "not_run":
         return "phase" in result.metrics
     return result.status not in ("pass", "fail")
 
 
-def _of_evaluations(run: Results) -> Iterator[Gap]:
+def _reference_gaps(run: Results) -> Iterator[Gap]:
+    """Rule 1: the cases whose reference answer could not be computed."""
     by_case = defaultdict(list)
     for result in run.results:
         if result.metrics.get("evaluation_failed"):
@@ -65,19 +80,22 @@ def _of_evaluations(run: Results) -> Iterator[Gap]:
         yield Gap(f"{case} has no reference", results[0].message, advice, tuple(results))
 
 
-def _of_options(run: Results) -> Iterator[Gap]:
+def _option_gaps(run: Results) -> Iterator[Gap]:
+    """Rule 2: the options that a target ignored."""
     ran = {result.target for result in run.results}
     for name, info in run.targets.items():
-        for why in info.unknown_options if name in ran else ():
+        if name not in ran:
+            continue
+        for why in info.unknown_options:
             yield Gap(f"{name} didn't run as configured", why, "Correct the option, or remove it.")
 
 
-def _of_baselines(run: Results) -> Iterator[Gap]:
-    """A recorded pass must pass again."""
+def _baseline_gaps(run: Results) -> Iterator[Gap]:
+    """Rule 3: the recorded passes that are unsettled now, or missing from the run."""
     for result in run.results:
         if result.metrics.get("was") == "pass" and not _is_settled(result):
-            what = f"{_subject(result)} passed before, and is now {_state(result)}"
-            yield Gap(what, _first_line(result), _ACCEPT, (result,))
+            what = f"{_subject(result)} passed before, and is now {_status_word(result)}"
+            yield Gap(what, _reason(result), _ACCEPT, (result,))
     for entry in run.stale:
         if entry.get("missing"):
             first, *others = entry["case"]
@@ -89,8 +107,76 @@ def _of_baselines(run: Results) -> Iterator[Gap]:
             yield Gap(what, entry["why"], advice)
 
 
-def _of_own_cases(run: Results) -> Iterator[Gap]:
-    """The user's models and tests. The shipped suites measure coverage, and may fall short."""
+def _budget_gaps(run: Results) -> Iterator[Gap]:
+    """Rule 4: the budgets that were not measured, which must not look as if they were kept.
+
+    A target in `must_count` has to give a count. A count from one in `may_count` meets a budget.
+    """
+    required = {name for name, info in run.targets.items() if info.required}
+    for check, need in _NEEDED_TO_COUNT.items():
+        must_count = {name for name, info in run.targets.items() if need in info.offers}
+        # The CPU's count of no copies is true, but is an answer only if the CPU was asked for.
+        may_count = must_count | required
+        if f"max-{check}" in run.asked:
+            yield from _budget_flag_gaps(run, check, must_count, may_count)
+        yield from _configured_budget_gaps(run, check, must_count, may_count)
+
+
+def _budget_flag_gaps(
+    run: Results, check: str, must_count: set[str], may_count: set[str]
+) -> Iterator[Gap]:
+    """Where `--max-memcpy` or `--max-rebuilds` was not measured."""
+    start = f"--max-{check} was not checked"
+    budgeted = [r for r in run.results if "budget" in r.metrics and r.check in (check, "custom")]
+    failed_sessions = _failed_sessions(run.results)
+    uncounted = [r for r in budgeted if r.target in must_count and _lacks_count(r, failed_sessions)]
+    for result in uncounted:
+        yield _gap(f"{start} for {result.case} on {result.target}", _outcome(result), [result])
+    for name, info in run.targets.items():
+        if info.dry and info.installed and not info.available:
+            yield Gap(f"{start} on {name}", "it can't be opened", _NAME_TARGETS)
+    measured = any(result.target in may_count and _is_settled(result) for result in budgeted)
+    if not (measured or uncounted or run.shard):
+        yield Gap(f"{start} on any target that can count them", "", _CHOOSE)
+
+
+def _configured_budget_gaps(
+    run: Results, check: str, must_count: set[str], may_count: set[str]
+) -> Iterator[Gap]:
+    """Where a case's configured budget was not measured. A target that it names must count."""
+    start = f"the configured max_{check} was not checked"
+    budgets = run.asked.get("budgets", ())
+    targets_of = {b["case"]: b["targets"] for b in budgets if b["check"] == check}
+    failed_sessions = _failed_sessions(run.results)
+    accounted_for = set()  # cases that were measured, failed before that, or have a gap already
+    for result in run.results:
+        if f"max_{check}" not in result.metrics:
+            continue
+        named = not _names_of(result.target).isdisjoint(targets_of.get(result.case, ()))
+        answered = _is_settled(result) or "failed_in" in result.metrics
+        if _lacks_count(result, failed_sessions) and (named or result.target in must_count):
+            yield _gap(f"{start} for {result.case} on {result.target}", _outcome(result), [result])
+            accounted_for.add(result.case)
+        elif answered and (named or result.target in may_count):
+            accounted_for.add(result.case)
+
+    # A case with no result at all is in another shard, or was left out with -k.
+    cases = {result.case for result in run.results if result.check == check} & targets_of.keys()
+    for case in sorted(cases - accounted_for):
+        targets = targets_of[case]
+        where = "any target that can count them" if "*" in targets else " or ".join(targets)
+        yield Gap(f"{start} for {case} on {where}", "", _CHOOSE)
+
+    if not run.asked.get("filtered"):
+        absent = {target for case in cases & accounted_for for target in targets_of[case]} - {"*"}
+        for target in {result.target for result in run.results}:
+            absent -= _names_of(target)
+        for name in sorted(absent):
+            yield Gap(f"{start} on {name}", "it is not in this run", _NAME_TARGETS)
+
+
+def _user_case_gaps(run: Results) -> Iterator[Gap]:
+    """Rule 5: the user's models and tests. Shipped suites measure coverage, and may fall short."""
     targets, checks = _named_targets(run), _named_checks(run)
     by_case: dict[str, list[Result]] = defaultdict(list)
     for result in run.results:
@@ -101,34 +187,41 @@ def _of_own_cases(run: Results) -> Iterator[Gap]:
             on_named_target = base_name(result.target or "") in targets
             asked_for = result.check in checks or not _is_beyond_its_target(result)
             if on_named_target and asked_for and falls_short(result) and not result.accepted:
-                yield _gap(f"{_subject(result)} is {_state(result)}", _first_line(result), [result])
-        for check in _checks_that_need_a_verdict(run, results, checks, bool(targets)):
-            own = [result for result in results if result.check == check]
-            if own and not _has_verdict(own, results):
-                example = max(own, key=falls_short)
-                yield _gap(f"{check} of {case} has no verdict on any target", _told(example), own)
+                what = f"{_subject(result)} is {_status_word(result)}"
+                yield _gap(what, _reason(result), [result])
+        for check in sorted(_checks_to_settle(run, results, checks, bool(targets))):
+            of_check = [result for result in results if result.check == check]
+            if of_check and not _has_verdict(of_check, results):
+                example = max(of_check, key=falls_short)  # one that was tried, if any was
+                what = f"{check} of {case} has no verdict on any target"
+                yield _gap(what, _outcome(example), of_check)
 
 
-def _checks_that_need_a_verdict(
-    run: Results, of_one_case: Sequence[Result], named: set[str], targets_named: bool
-) -> list[str]:
+def _checks_to_settle(
+    run: Results, of_one_case: Sequence[Result], named_checks: set[str], targets_named: bool
+) -> set[str]:
+    """The checks under which a user's case needs a verdict on at least one target."""
     tried = {result.check for result in of_one_case if _is_settled(result) or falls_short(result)}
     if scope_of(of_one_case[0].case) == "tests":
-        return sorted(tried)  # a test may skip itself
+        return tried  # a test may skip itself
     only_dry_targets_chosen = run.asked.get("filtered") and "parity" not in tried
     if targets_named or only_dry_targets_chosen:
-        return sorted(named)
-    return sorted(named | {"parity"})
+        return named_checks
+    return named_checks | {"parity"}
 
 
 def _is_beyond_its_target(result: Result) -> bool:
-    """A provider such as CUDA logs no builds, and a dry run can fail `outputs` but not pass it."""
+    """True if the result is inconclusive because its target can never pass the check.
+
+    A provider such as CUDA logs no builds, and a dry run can fail `outputs` but not pass it.
+    """
     if result.status != "inconclusive":
         return False
     return "suspected_stalls" in result.metrics or (result.dry and result.check == "outputs")
 
 
-def _of_the_whole_run(run: Results) -> Iterator[Gap]:
+def _whole_run_gaps(run: Results) -> Iterator[Gap]:
+    """Rule 6: nothing was checked at all, or for a named check, or on a named target."""
     if all(result.status == "not_run" and not result.accepted for result in run.results):
         yield Gap("nothing was checked", "", _CHOOSE)
         return
@@ -138,77 +231,28 @@ def _of_the_whole_run(run: Results) -> Iterator[Gap]:
         statuses = " or ".join(sorted({result.status for result in run.results} - {"not_run"}))
         yield Gap("nothing was checked", f"every model that was tried is {statuses}", _CHOOSE)
         return
+
     filtered = run.asked.get("filtered")
     for check in sorted(_named_checks(run)):
-        own = [result for result in run.results if result.check == check]
+        results = [result for result in run.results if result.check == check]
         what = "nothing was timed" if check == "latency" else f"nothing was checked for {check}"
-        if not own and not filtered:
+        if not results and not filtered:
             advice = "Add a suite or a model that has it, or leave the check out."
             yield Gap(what, "no case of this run has that check", advice)
-        elif own and not _has_verdict(own, run.results):
-            yield Gap(what, _told(own[0]), _CHOOSE)
+        elif results and not _has_verdict(results, run.results):
+            yield Gap(what, _outcome(results[0]), _CHOOSE)
+
     for target in sorted(_named_targets(run)):
-        own = [result for result in run.results if base_name(result.target or "") == target]
-        # Each of the user's models answers for itself, and a check need not apply to every target.
-        only_own_models = own and not any(scope_of(result.case) for result in own)
-        if (own or not filtered) and not only_own_models and not any(map(_is_settled, own)):
-            why = f"{own[0].check} of {own[0].case}, for one: {_told(own[0])}" if own else ""
-            advice = "Add a check or a case that it can run, or leave the target out."
-            yield Gap(f"nothing was checked on {target}", why, advice)
-
-
-def _of_budgets(run: Results) -> Iterator[Gap]:
-    """A budget that was not measured must not look as if it had been kept."""
-    for check, need in _COUNTED_BY.items():
-        able = {name for name, info in run.targets.items() if need in info.offers}
-        # The CPU's count of no copies is true, but is an answer only if the CPU was asked for.
-        telling = able | {name for name, info in run.targets.items() if info.required}
-        if f"max-{check}" in run.asked:
-            yield from _of_a_budget_flag(run, check, able, telling)
-        yield from _of_configured_budgets(run, check, able, telling)
-
-
-def _of_a_budget_flag(run: Results, check: str, able: set[str], telling: set[str]) -> Iterator[Gap]:
-    start = f"--max-{check} was not checked"
-    budgeted = [r for r in run.results if "budget" in r.metrics and r.check in (check, "custom")]
-    excused = _failed_sessions(run.results)
-    uncounted = [r for r in budgeted if r.target in able and _lacks_count(r, excused)]
-    for result in uncounted:
-        yield _gap(f"{start} for {result.case} on {result.target}", _told(result), [result])
-    for name, info in run.targets.items():
-        if info.dry and info.installed and not info.available:
-            yield Gap(f"{start} on {name}", "it can't be opened", _NAME_TARGETS)
-    measured = any(result.target in telling and _is_settled(result) for result in budgeted)
-    if not (measured or uncounted or run.shard):
-        yield Gap(f"{start} on any target that can count them", "", _CHOOSE)
-
-
-def _of_configured_budgets(
-    run: Results, check: str, able: set[str], telling: set[str]
-) -> Iterator[Gap]:
-    """As for a flag, but case by case. A target that a budget names must measure it."""
-    start = f"the configured max_{check} was not checked"
-    asked = {b["case"]: b["targets"] for b in run.asked.get("budgets", ()) if b["check"] == check}
-    excused = _failed_sessions(run.results)
-    reported = set()
-    for result in (result for result in run.results if f"max_{check}" in result.metrics):
-        named = not _names_of(result.target or "").isdisjoint(asked.get(result.case, ()))
-        if _lacks_count(result, excused) and (named or result.target in able):
-            yield _gap(f"{start} for {result.case} on {result.target}", _told(result), [result])
-            reported.add(result.case)
-        elif (_is_settled(result) or "failed_in" in result.metrics) and (
-            named or result.target in telling
-        ):
-            reported.add(result.case)
-    # A case with no result at all is in another shard, or was left out with -k.
-    cases = {result.case for result in run.results if result.check == check} & asked.keys()
-    for case in sorted(cases - reported):
-        where = "any target that can count them" if "*" in asked[case] else " or ".join(asked[case])
-        yield Gap(f"{start} for {case} on {where}", "", _CHOOSE)
-    wanted = {target for case in cases & reported for target in asked[case]} - {"*"}
-    ran = {name for target in {r.target for r in run.results} for name in _names_of(target or "")}
-    for target in () if run.asked.get("filtered") else sorted(wanted - ran):
-        yield Gap(f"{start} on {target}", "it is not in this run", _NAME_TARGETS)
+        results = [result for result in run.results if base_name(result.target or "") == target]
+        what = f"nothing was checked on {target}"
+        advice = "Add a check or a case that it can run, or leave the target out."
+        # Rule 5 covers each of the user's models, and a check need not apply to every target.
+        only_users_models = not any(scope_of(result.case) for result in results)
+        if not results and not filtered:
+            yield Gap(what, "", advice)
+        elif not only_users_models and not any(map(_is_settled, results)):
+            first = results[0]
+            yield Gap(what, f"{first.check} of {first.case}, for one: {_outcome(first)}", advice)
 
 
 def _is_settled(result: Result) -> bool:
@@ -216,40 +260,52 @@ def _is_settled(result: Result) -> bool:
 
 
 def _has_verdict(results: Sequence[Result], others: Sequence[Result]) -> bool:
-    """A check that didn't run because its session failed shares the verdict of that failure."""
+    """True if a result is settled, or didn't run because its session failed among `others`."""
     if any(map(_is_settled, results)):
         return True
-    excused = _failed_sessions(others)
-    return any((r.case, r.target) in excused and "failed_in" in r.metrics for r in results)
+    failed_sessions = _failed_sessions(others)
+    return any((r.case, r.target) in failed_sessions and "failed_in" in r.metrics for r in results)
 
 
 def _failed_sessions(results: Sequence[Result]) -> set[tuple[str, str | None]]:
-    return {(r.case, r.target) for r in results if r.status == "fail" and r.kind in _OF_A_SESSION}
+    """The case and target of each error, crash or timeout."""
+    return {
+        (r.case, r.target) for r in results if r.status == "fail" and r.kind in _SESSION_FAILURES
+    }
 
 
 def _lacks_count(result: Result, failed_sessions: set[tuple[str, str | None]]) -> bool:
-    if _is_settled(result) or (result.status == "fallback" and is_shipped(result.case)):
+    """True if a result with a budget has no count, and no excuse for that."""
+    if _is_settled(result):
         return False
-    return result.status != "not_run" or (result.case, result.target) not in failed_sessions
+    if result.status == "fallback":
+        return not is_shipped(result.case)
+    if result.status == "not_run":
+        return (result.case, result.target) not in failed_sessions
+    return True
 
 
 def _named_targets(run: Results) -> set[str]:
+    """The targets that were given with `--target`."""
     selection = run.asked.get("selection", ())
     return {name for name in map(base_name, run.targets) if f"target {name.lower()}" in selection}
 
 
 def _named_checks(run: Results) -> set[str]:
+    """The checks that were given with `--check`."""
     words = run.asked.get("selection", ())
     names = {word.removeprefix("check ") for word in words if word.startswith("check ")}
     return (names | set(run.asked.get("checks", ()))) - {"default"}
 
 
-def _names_of(target: str) -> set[str]:
-    """Those by which a budget may name it."""
-    return {target, base_name(target), base_name(target).removesuffix(DRY_SUFFIX)}
+def _names_of(target: str | None) -> set[str]:
+    """The names by which a configured budget may refer to a target."""
+    name = target or ""
+    return {name, base_name(name), base_name(name).removesuffix(DRY_SUFFIX)}
 
 
 def _gap(what: str, why: str, results: Sequence[Result]) -> Gap:
+    """A gap about results, with the advice to accept them if a baseline could."""
     advice = _ACCEPT if any(map(falls_short, results)) else _CHOOSE
     return Gap(what, why, advice, tuple(results))
 
@@ -259,15 +315,16 @@ def _subject(result: Result) -> str:
     return f"{result.check} of {result.case}{where}"
 
 
-def _state(result: Result) -> str:
+def _status_word(result: Result) -> str:
     return "a fallback" if result.status == "fallback" else result.status.replace("_", " ")
 
 
-def _told(result: Result) -> str:
+def _outcome(result: Result) -> str:
+    """A result in words, as in `on cuda it is a fallback (took no node)`."""
     where = f"on {result.target} " if result.target else ""
-    cause = f" ({_first_line(result)})" if result.message else ""
-    return f"{where}it is {_state(result)}{cause}"
+    reason = f" ({_reason(result)})" if result.message else ""
+    return f"{where}it is {_status_word(result)}{reason}"
 
 
-def _first_line(result: Result) -> str:
-    return result.message.partition("\n")[0][:200]
+def _reason(result: Result) -> str:
+    return first_line(result.message, 200)

@@ -1,47 +1,69 @@
-"""The exit status of a run, and the sentence that explains it."""
+"""Decides a run's exit status, and words the sentence that explains it."""
 
 import shlex
 
-from epcheck.baselines import shipped_versions
-from epcheck.baselines.file import is_unfit
+from epcheck.baselines.file import is_excluded
 from epcheck.lines import counted
 from epcheck.records.changes import LEAST_NIGHTS, Change, Trends
 from epcheck.records.results import Result, Results
-from epcheck.results import missing_entries, proof
+from epcheck.records.targets import DRY_SUFFIX, TargetInfo
+from epcheck.results import proof
 from epcheck.results.proof import Gap
 
 OK, FAILED, BAD_INPUT, NOT_CHECKED, INTERNAL_ERROR = 0, 1, 2, 3, 70
 KEYWORD = "-k "
-"""In `asked.selection`, before the expression, if nothing else filtered the run."""
+"""Precedes the `-k` expression in `asked.selection`, if nothing else filtered the run."""
 EVERY_CHECK = "every_check"
-"""In `asked`: the checks that run by default did too, beside those in `checks`."""
-
-_MOST_STALE = 8
+"""A key of `asked`, set if the default checks ran as well as those named in `checks`."""
 
 
 def conclude(run: Results) -> tuple[int, str]:
-    """The gravest reason wins: epcheck's own fault, a missing target, bad input, a failure, and
-    last something that was not proven."""
+    """Returns the exit status and its reason.
+
+    The first that applies wins: a fault in epcheck, a required target that didn't open, bad input,
+    a failure, and last something that was not proven.
+    """
     if faults := internal_errors(run):
         return INTERNAL_ERROR, f"a fault in epcheck itself, in {counted(len(faults), 'result')}"
-    missing = [name for name, info in run.targets.items() if info.required and not info.available]
-    if missing:
+    if missing := unopened_required_targets(run):
         return NOT_CHECKED, f"can't open {', '.join(missing)}"
     bad = {result.case for result in run.results if result.metrics.get("bad_input")}
     if bad:
         return BAD_INPUT, f"bad input in {counted(len(bad), 'case')}"
-    if failures := _failures(run):
+    if failures := _failures_in_words(run):
         return FAILED, failures
     if not run.complete:
         return NOT_CHECKED, "the run is incomplete" if run.gaps else "the run was cut short"
     if gaps := unproven(run):
-        more = f", and {len(gaps) - 1:,} more not proven" if gaps[1:] else ""
+        more = f", and {len(gaps) - 1:,} more not proven" if len(gaps) > 1 else ""
         return NOT_CHECKED, gaps[0].what + more
     if not any(result.status == "pass" for result in run.results):
         return OK, "nothing new failed, but nothing passed either"
-    if doubt := doubt_about(run):
+    if doubt := _doubt_about_comparison(run):
         return OK, f"nothing new failed, but {doubt}"
     return OK, "nothing new failed"
+
+
+def is_clean(run: Results) -> bool:
+    """True if a run with status OK has no caveat: it has a pass, every target and no doubt."""
+    passed = any(result.status == "pass" for result in run.results)
+    return passed and not (run.gaps or _doubt_about_comparison(run) or missed_targets(run))
+
+
+def unopened_required_targets(run: Results) -> dict[str, TargetInfo]:
+    return {
+        name: info for name, info in run.targets.items() if info.required and not info.available
+    }
+
+
+def missed_targets(run: Results) -> dict[str, TargetInfo]:
+    """The targets that didn't open, though they are required, or configured without a dry twin."""
+    missed = {}
+    for name, info in run.targets.items():
+        expected = info.required or (info.configured and name + DRY_SUFFIX not in run.targets)
+        if expected and not info.available:
+            missed[name] = info
+    return missed
 
 
 def internal_errors(run: Results) -> list[Result]:
@@ -49,8 +71,12 @@ def internal_errors(run: Results) -> list[Result]:
 
 
 def unproven(run: Results) -> list[Gap]:
-    """Empty for a run that was cut short or lacks a named target, which is told by itself."""
-    if not run.complete or any(i.required and not i.available for i in run.targets.values()):
+    """What the run was asked for and didn't prove.
+
+    The list is empty for a run that is incomplete or lacks a required target, since `conclude`
+    reports those instead.
+    """
+    if not run.complete or unopened_required_targets(run):
         return []
     gaps = proof.gaps(run)
     if run.changes and run.changes.unreadable and not run.changes.compared:
@@ -62,7 +88,7 @@ def unproven(run: Results) -> list[Gap]:
 def next_steps(run: Results) -> list[str]:
     """What to do about a run's failures and changes. Each gap has its own advice."""
     steps = []
-    if any(result.newly_failed and not is_unfit(result) for result in run.results):
+    if any(result.newly_failed and not is_excluded(result) for result in run.results):
         steps.append(
             "Fix each failure, or accept it with `epcheck baseline` and run with --baseline."
         )
@@ -72,28 +98,31 @@ def next_steps(run: Results) -> list[str]:
     return steps
 
 
-def _failures(run: Results) -> str:
+def _failures_in_words(run: Results) -> str:
+    """Counts the failures and the changes for the worse. Empty if there are none."""
     failed = sum(result.newly_failed for result in run.results)
     old = min(failed, run.changes.still_failing) if run.changes else 0
-    worse = len(other_changes(run))
-    texts = [
-        counted(failed - old, "new failure") * (failed > old),
-        f"{counted(worse, 'change')} for the worse" * bool(worse),
-        still_failing(old) * bool(old),
-    ]
-    *first, last = [text for text in texts if text] or [""]
-    return f"{', '.join(first)} and {last}" if first else last
+    texts = []
+    if failed > old:
+        texts.append(counted(failed - old, "new failure"))
+    if worse := other_changes(run):
+        texts.append(f"{counted(len(worse), 'change')} for the worse")
+    if old:
+        texts.append(still_failing(old))
+    if len(texts) > 1:
+        return f"{', '.join(texts[:-1])} and {texts[-1]}"
+    return "".join(texts)
 
 
 def still_failing(number: int) -> str:
-    return f"{counted(number, 'result')} still fail{'s' * (number == 1)}"
+    return counted(number, "result still fails", "results still fail")
 
 
-def doubt_about(run: Results) -> str | None:
-    """Why a comparison that found nothing worse may have missed it."""
+def _doubt_about_comparison(run: Results) -> str | None:
+    """Why a comparison that found nothing worse may have missed something, or None."""
     if (changes := run.changes) is None:
         return None
-    if risen := _risen(run.trends):
+    if risen := _new_steps_up(run.trends):
         return f"{counted(risen, 'time')} stayed higher for {LEAST_NIGHTS} nights"
     if not changes.compared:
         return "nothing could be compared"
@@ -105,8 +134,8 @@ def doubt_about(run: Results) -> str | None:
     return None
 
 
-def _risen(trends: Trends | None) -> int:
-    """The steps up that tonight is the first to show."""
+def _new_steps_up(trends: Trends | None) -> int:
+    """Counts the lasting rises in the trends' times that this night is the first to show."""
     if trends is None:
         return 0
     steps = (step for series in trends.series for step in series.steps)
@@ -114,7 +143,7 @@ def _risen(trends: Trends | None) -> int:
 
 
 def other_changes(run: Results) -> list[Change]:
-    """The changes for the worse, less those that count as failures anyway."""
+    """The changes for the worse, less those that count as the run's failures anyway."""
     worse = run.changes.worse if run.changes else ()
     failed = {result.key for result in run.results if result.newly_failed} if worse else set()
     return [
@@ -123,39 +152,3 @@ def other_changes(run: Results) -> list[Change]:
         if change.kind != "new_failure"
         or (change.case, change.target or "", change.check) not in failed
     ]
-
-
-def cautions(run: Results) -> list[str]:
-    """What the user may want to know, though it takes nothing from what was proven."""
-    idle = []
-    if run.asked.get("profiles") and not any(
-        info.available and "explicit_profiles" in info.offers for info in run.targets.values()
-    ):
-        idle.append(
-            "the profile only chose the sizes: no target of this run takes one, as "
-            "tensorrt-profiles does"
-        )
-    lost = [
-        f"worker {worker['id']} ({worker['at']}) was lost: {worker['lost']}"
-        for worker in run.environment.get("workers", ())
-        if "lost" in worker
-    ]
-    unlike = [
-        f"{worker['at']} has another onnx, {worker['onnx']}, so its suites have other cases"
-        for worker in run.environment.get("workers", ())
-        if "onnx" in worker
-    ]
-    return [*run.gaps, *lost, *unlike, *idle, *_of_baselines(run)]
-
-
-def _of_baselines(run: Results) -> list[str]:
-    texts = [*shipped_versions.cautions(run), *run.asked.get("baseline_slips", ())]
-    texts += (*missing_entries.cautions(run), *missing_entries.unrecorded(run))
-    stale = [entry for entry in run.stale if not entry.get("missing")]
-    for each in stale[:_MOST_STALE]:
-        cases = each["case"]
-        which = ", ".join(cases) if len(cases) <= 2 else f"{cases[0]} and {len(cases) - 1} more"
-        texts.append(f"stale entry {each['entry']} of {each['file']}, for {which}: {each['why']}")
-    if more := len(stale[_MOST_STALE:]):
-        texts.append(f"{more} more stale entries are in results.json")
-    return texts

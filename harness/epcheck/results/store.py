@@ -1,4 +1,4 @@
-"""Reading and writing results.json."""
+"""Reads and writes results.json."""
 
 import contextlib
 import dataclasses
@@ -28,7 +28,7 @@ MOST_BYTES = 1 << 30
 
 
 def plain(value: Any) -> Any:
-    """Strict JSON data. JSON has no NaN or infinity, so those become strings."""
+    """Converts a value to strict JSON data. NaN and infinity, which JSON lacks, become strings."""
     if value is None or type(value) in (int, bool) or (type(value) is str and value.isascii()):
         return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -43,7 +43,7 @@ def plain(value: Any) -> Any:
         return value if math.isfinite(value) else str(value)
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()  # a file name's stray bytes
-    return value if value is None or isinstance(value, int) else str(value)
+    return value if isinstance(value, int) else str(value)
 
 
 def write(results: Results, folder: Path, name: str = RESULTS) -> None:
@@ -51,23 +51,23 @@ def write(results: Results, folder: Path, name: str = RESULTS) -> None:
 
 
 def as_text(results: Results) -> str:
-    """One result, change or series a line keeps it short, and easy to diff."""
+    """The text of results.json, with one result, change or series a line, to be easy to diff."""
     bulky = ("coverage", "changes", "trends", "last_good", "results")
     head = {k: plain(v) for k, v in vars(results).items() if k not in bulky}
     covered = _lines(json.dumps({k: v})[1:-1] for k, v in results.coverage.items())
     parts = [
         json.dumps(head, indent=1)[:-2],
-        f' "changes": {_by_line(results.changes)}',
-        f' "trends": {_by_line(results.trends)}',
+        f' "changes": {_record_by_line(results.changes)}',
+        f' "trends": {_record_by_line(results.trends)}',
         f' "coverage": {{{covered}}}',
-        f' "last_good": [{_lines(map(_row, results.last_good))}]',
-        f' "results": [{_lines(map(_row, results.results))}]',
+        f' "last_good": [{_lines(map(_result_line, results.last_good))}]',
+        f' "results": [{_lines(map(_result_line, results.results))}]',
     ]
     return ",\n".join(parts) + "\n}\n"
 
 
-def _row(result: Result) -> str:
-    """Nearly all are plain already, and a long run writes each many times."""
+def _result_line(result: Result) -> str:
+    """A result as JSON. Nearly all need no `plain`, and a long run writes each many times."""
     if result.properties:
         result = _with_properties_in_metrics(result)
     with contextlib.suppress(TypeError, ValueError):
@@ -77,7 +77,10 @@ def _row(result: Result) -> str:
 
 
 def _with_properties_in_metrics(result: Result) -> Result:
-    """A property equal to epcheck's metric of its name is left out, or reading would drop both."""
+    """Copies a result's properties into its metrics, as the file has them.
+
+    A property equal to epcheck's metric of its name is left out, or reading would drop both.
+    """
     metrics = plain(result.metrics)
     properties = {
         name: value
@@ -88,6 +91,7 @@ def _with_properties_in_metrics(result: Result) -> Result:
 
 
 def _without_properties_in_metrics(result: Result) -> Result:
+    """Takes the copies of a stored result's properties out of its metrics again."""
     if not result.properties:
         return result
     metrics = {
@@ -98,7 +102,8 @@ def _without_properties_in_metrics(result: Result) -> Result:
     return dataclasses.replace(result, metrics=metrics)
 
 
-def _by_line(record: Comparison | Trends | None) -> str:
+def _record_by_line(record: Comparison | Trends | None) -> str:
+    """A record as JSON, with each item of its lists on a line of its own."""
     if record is None:
         return "null"
     texts = {
@@ -115,6 +120,7 @@ def _lines(rows: Iterable[str]) -> str:
 
 
 def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
+    """Writes a file atomically, and raises InputError if that fails."""
     try:
         write_atomically(path, content, durable=durable)
     except OSError as error:
@@ -122,7 +128,7 @@ def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
 
 
 def rescue(results: Results) -> Path | None:
-    """Where they are now, after their own folder has failed."""
+    """Writes the results to a temporary folder, after their own has failed. Returns the file."""
     with contextlib.suppress(OSError, InputError):
         folder = Path(tempfile.mkdtemp(prefix="epcheck-results-"))
         write(results, folder)
@@ -131,6 +137,7 @@ def rescue(results: Results) -> Path | None:
 
 
 def check_writable(folder: Path, name: str = RESULTS) -> None:
+    """Creates the folder, and raises InputError unless a file `name` could be written there."""
     if name and os.path.isdir(folder / name):  # noqa: PTH112 (this one never raises)
         raise InputError(f"{folder / name}: can't be written: it is a folder")
     try:
@@ -146,32 +153,37 @@ def _unwritable(path: Path, error: OSError) -> InputError:
 
 
 def locate(path: Path) -> Path:
+    """The results file that a path stands for, which may be the file's folder."""
     return path / RESULTS if path.is_dir() else path
 
 
 def read(path: Path) -> Results:
-    """From a results.json, its folder, or a night of a history."""
+    """Reads a results.json, its folder, or a history's night. Raises InputError if invalid."""
     path = locate(path)
     data = _load(path)
-    found = data.get("format") if isinstance(data, dict) else None
-    if isinstance(found, int | float) and found > FORMAT:
-        raise InputError(f"{path}: format {found} needs a newer epcheck; this one reads {FORMAT}")
-    if found != FORMAT or found is True:
-        what = "it has no `format`" if found is None else f"its format is {found!r}, not {FORMAT}"
+    version = data.get("format") if isinstance(data, dict) else None
+    if isinstance(version, int | float) and version > FORMAT:
+        raise InputError(f"{path}: format {version} needs a newer epcheck; this one reads {FORMAT}")
+    if version != FORMAT or version is True:
+        what = (
+            "it has no `format`" if version is None else f"its format is {version!r}, not {FORMAT}"
+        )
         raise InputError(f"{path}: not a results file: {what}")
-    _fill_in(data)
-    from epcheck.results.free_form import FreeForm  # a run, which only writes, is spared it
+    _fill_in_defaults(data)
+    from epcheck.results import older_files, validation  # slow to import, and a run only writes
 
     try:
-        FreeForm.model_validate(data)
+        validation.PlainParts.model_validate(data)
         run = _adapter().validate_python(data)
     except pydantic.ValidationError as error:
         raise InputError(f"{path}: not a results file: {describe(error)}") from error
-    return dataclasses.replace(
-        run,
-        results=tuple(map(_without_properties_in_metrics, run.results)),
-        last_good=tuple(map(_without_properties_in_metrics, run.last_good)),
-    )
+
+    def restored(result: Result) -> Result:
+        result = validation.with_valid_metrics(_without_properties_in_metrics(result))
+        return older_files.upgraded(result)
+
+    results, last_good = tuple(map(restored, run.results)), tuple(map(restored, run.last_good))
+    return dataclasses.replace(run, results=results, last_good=last_good)
 
 
 def _load(path: Path) -> Any:
@@ -191,8 +203,8 @@ def _load(path: Path) -> Any:
         raise InputError(f"{path}: not JSON: {error}") from error
 
 
-def _fill_in(data: dict[str, Any]) -> None:
-    """Another program's file may have only the documented minimum. Its dry results stay dry."""
+def _fill_in_defaults(data: dict[str, Any]) -> None:
+    """Completes a file that has only the documented minimum, so that its dry results stay dry."""
     data.setdefault("environment", {})
     targets, results = data.setdefault("targets", {}), data.get("results")
     if not (isinstance(targets, dict) and isinstance(results, list)):

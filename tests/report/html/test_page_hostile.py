@@ -4,6 +4,7 @@ from epcheck.lines import printable
 from epcheck.records.changes import VersionChange
 from epcheck.records.targets import TargetInfo
 from epcheck.results.derived import derive
+from epcheck.results.validation import with_valid_metrics
 from report.html.runs import failure, mixed, result, run_of, timing, with_history
 
 NAMES = [
@@ -121,6 +122,7 @@ def test_a_vendors_metrics_may_be_anything(page):
             result(f"partly {at}", "cpu", "custom", metrics=odd | sound),
             result(f"partly {at}", "gpu", "custom", metrics=nested | sound),
         ]
+    results = [with_valid_metrics(each) for each in results]  # as reading a file does
     page.open(run_of(*results)).run(OPEN_EVERYTHING)
     page.driver.execute_async_script(CHOOSE_EVERY_CASE)
     titles = page.run(OPEN_EVERY_RESULT)

@@ -129,7 +129,7 @@ def test_targets_timed_in_turn_are_set_side_by_side(page):
         return result("conv", target, "latency", metrics=metrics)
 
     page.open(run_of(on("cpu", 0.004), on("gpu", 0.001)))
-    assert page.text("#latency .duels").startswith("gpu is faster than cpu: 4")
+    assert page.text("#latency .comparisons").startswith("gpu is faster than cpu: 4")
 
 
 def test_a_trend_names_its_change_point_and_the_versions_there(page):

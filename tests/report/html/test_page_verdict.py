@@ -41,7 +41,7 @@ def test_only_a_whole_run_with_a_pass_is_green(run, tone):
     assert sentence.lower() == status.conclude(run)[1].replace("'", "&#x27;").lower()
 
 
-def test_without_scripts_it_tells_the_verdict_the_changes_and_the_new_failures(page):
+def test_without_scripts_it_shows_the_verdict_the_changes_and_the_new_failures(page):
     run = replace(with_history(mixed()), complete=False, targets=closed(configured=True))
     page.open(run, scripts=False)
     assert page.texts("#results") == []

@@ -1,4 +1,4 @@
-"""results.json for other programs. Each module has `render(run) -> str`."""
+"""Renders results.json for other programs. Each format's module has `render(run) -> str`."""
 
 import re
 
@@ -11,8 +11,8 @@ _UNSAFE = re.compile(
 
 
 def visible(text: str) -> str:
-    """With each control character spelt out, but for tabs and line feeds."""
-    return text if text.isprintable() else _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Escapes each control character, except for tabs and line feeds."""
+    return text if text.isprintable() else _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def status_word(result: Result) -> str:

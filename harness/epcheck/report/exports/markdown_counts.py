@@ -1,4 +1,4 @@
-"""Each model's copies and rebuilds, which a job's summary shows even when the gate is green."""
+"""The Markdown table of each model's copies and rebuilds, shown even when the run is green."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,30 +12,27 @@ _COUNTS = {"memcpy": ("to_host", "from_host"), "rebuilds": ("rebuilds",)}
 
 
 def section(run: Results, most_rows: int) -> Section:
-    """Failures first, then the highest counts."""
+    """The table, with the failures first and then the highest counts."""
     rows: dict[tuple[str, str | None], dict[str, Result]] = defaultdict(dict)
-    for result in (result for result in run.results if _count(result) is not None):
-        rows[result.case, result.target][result.check] = result
+    for result in run.results:
+        if _count(result) is not None:
+            rows[result.case, result.target][result.check] = result
     ordered = sorted(rows.items(), key=lambda item: (_urgency([*item[1].values()]), str(item[0])))
-    lines = [
-        row(
-            [
-                code(case),
-                code(target_label(run, target)),
-                *(_cell(results.get(check)) for check in _COUNTS),
-                _operators(results.get("memcpy")),
-            ]
-        )
-        for (case, target), results in ordered[:most_rows]
-    ]
+    lines = []
+    for (case, target), results in ordered[:most_rows]:
+        counts = [_cell(results.get(check)) for check in _COUNTS]
+        operators = _operators(results.get("memcpy"))
+        lines.append(row([code(case), code(target_label(run, target)), *counts, operators]))
     columns = table_head("Case", "Target", "Memcpy nodes", "Rebuilds", "Copies by operator")
     return Section(["### Copies and rebuilds", "", *columns], lines, len(rows))
 
 
 def _count(result: Result) -> int | None:
-    counts = [result.metrics.get(name) for name in _COUNTS.get(result.check, ())]
-    whole = [count for count in counts if isinstance(count, int)]
-    return sum(whole) if counts and whole == counts and result.status in ("pass", "fail") else None
+    """The Memcpy nodes or rebuilds of a pass or a failure. None if they weren't counted."""
+    if result.check not in _COUNTS or result.status not in ("pass", "fail"):
+        return None
+    counts = [result.metrics.get(name) for name in _COUNTS[result.check]]
+    return None if None in counts else sum(count or 0 for count in counts)
 
 
 def _urgency(results: Sequence[Result]) -> tuple[bool, int]:

@@ -1,4 +1,4 @@
-"""Other people's text in GitHub's Markdown, and a document that keeps within a size."""
+"""Escapes untrusted text for GitHub's Markdown, and fits a document's sections into a size."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,16 +13,16 @@ _FOR_CLOSING_LINES = 80
 
 
 def code(text: str | None, longest: int = 200) -> str:
-    """On one line, and as code: there GitHub makes no mention, link or emoji of it."""
+    """Formats text as code on one line, where GitHub makes no mention, link or emoji of it."""
     text = text or ""
-    text = visible(text[:longest]).replace("\n", "\\n").replace("\t", " ") + "…" * (
-        len(text) > longest
-    )
+    if len(text) > longest:
+        text = f"{text[:longest]}…"
+    text = visible(text).replace("\n", "\\n").replace("\t", " ")
     if not text.strip():
         return ""
     if not _NEEDS_TAGS.search(text):
         return f"`{text}`"
-    escaped = _MARKUP.sub(lambda found: _ENTITIES.get(found[0], f"&#{ord(found[0])};"), text)
+    escaped = _MARKUP.sub(lambda match: _ENTITIES.get(match[0], f"&#{ord(match[0])};"), text)
     return f"<code>{escaped}</code>"
 
 
@@ -36,21 +36,23 @@ def table_head(*titles: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Section:
+    """A heading, which may end in a table's head, and the lines under it."""
+
     head: Sequence[str]
     items: Sequence[str]
     total: int
-    """How many there are in all; `items` may be only the first."""
+    """The number of items in all; `items` may be only the first."""
 
 
 def fit(sections: Sequence[Section], most_bytes: int) -> str:
-    """The sections take an item each in turn, so that a long one can't crowd out the rest."""
+    """Joins the sections within a size. Each adds an item in turn, so none crowds out the rest."""
     sections = [section for section in sections if section.total]
     left = most_bytes - sum(_size("\n".join(s.head)) + _FOR_CLOSING_LINES for s in sections)
     shown = [0] * len(sections)
-    for at in range(max((len(section.items) for section in sections), default=0)):
+    for index in range(max((len(section.items) for section in sections), default=0)):
         for number, section in enumerate(sections):
-            if shown[number] == at < len(section.items) and _size(section.items[at]) <= left:
-                left -= _size(section.items[at])
+            if shown[number] == index < len(section.items) and _size(section.items[index]) <= left:
+                left -= _size(section.items[index])
                 shown[number] += 1
     blocks = []
     for section, count in zip(sections, shown, strict=True):

@@ -1,8 +1,7 @@
-"""CSV, a row a result, that is safe to open in a spreadsheet."""
+"""Renders a run as CSV, a row a result, in a form that is safe to open in a spreadsheet."""
 
 import csv
 import io
-import math
 import re
 
 from epcheck.records.latency import read_latency
@@ -39,8 +38,8 @@ def _row(result: Result) -> list[object]:
         *("true" if flag else "false" for flag in (result.known, result.dry)),
         result.kind,
         result.blame,
-        _number(metrics.get("to_host")),
-        _number(metrics.get("from_host")),
+        metrics.get("to_host"),
+        metrics.get("from_host"),
         _total(metrics.get("builds")),
         _total(metrics.get("build_seconds")),
         _medians(result) if "median_seconds" in metrics else None,
@@ -51,23 +50,16 @@ def _row(result: Result) -> list[object]:
 def _medians(result: Result) -> str | None:
     latency = read_latency(result.metrics)
     timings = latency.timings if latency else ()
-    return _cell("\n".join(f"{each.label}: {each.median_seconds:.6g}" for each in timings))
+    return _cell("\n".join(f"{timing.label}: {timing.median_seconds:.6g}" for timing in timings))
 
 
 def _cell(text: str | None) -> str | None:
+    """Shortens a text, and puts an apostrophe wherever a spreadsheet could start a formula."""
     if not text:
         return None
     text = visible(text)[:_LONGEST_CELL]
-    return (
-        _FORMULA.sub(lambda found: found[0] + "'", text) if _MAY_BE_FORMULA.search(text) else text
-    )
+    return _FORMULA.sub(r"\g<0>'", text) if _MAY_BE_FORMULA.search(text) else text
 
 
-def _number(value: object) -> float | None:
-    return value if isinstance(value, int | float) and math.isfinite(value) else None
-
-
-def _total(values: object) -> float | None:
-    if not isinstance(values, list) or any(_number(value) is None for value in values):
-        return None
-    return _number(round(sum(values), 6))
+def _total(values: list[float] | None) -> float | None:
+    return None if values is None else round(sum(values), 6)

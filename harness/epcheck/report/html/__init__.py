@@ -1,4 +1,8 @@
-"""report.html: one file, drawn from results.json alone. See docs/results.md."""
+"""Renders report.html, one self-contained page drawn from results.json. See docs/results.md.
+
+The verdict, the changes and the new failures are HTML that reads without scripts. The scripts draw
+the other sections from data that `payload` embeds.
+"""
 
 import base64
 import hashlib
@@ -9,8 +13,6 @@ from epcheck.records.results import Results
 from epcheck.report.html import changes, failures, payload, verdict
 from epcheck.report.html.markup import tag
 from epcheck.results import findings
-
-__all__ = ["render"]
 
 _HERE = Path(__file__).parent
 _STYLES = ("colours", "base", "widgets", "summary", "sections", "charts")
@@ -37,7 +39,7 @@ _SCRIPTS = (
 
 
 def render(results: Results) -> str:
-    found = sorted(findings.group(results.results), key=lambda each: each.example.known)
+    grouped = sorted(findings.group(results.results), key=lambda finding: finding.example.known)
     style = "".join(_read(f"styles/{name}.css") for name in _STYLES)
     script = "".join(_read(f"scripts/{name}.js") for name in _SCRIPTS)
     headline = verdict.headline(results)
@@ -50,10 +52,10 @@ def render(results: Results) -> str:
         script_hash=_digest(script),
         verdict=verdict.section(results, headline),
         changes=changes.section(results),
-        new_failures="" if listed else failures.in_brief(results, found),
+        new_failures="" if listed else failures.in_brief(results, grouped),
         totals=verdict.totals(results),
-        failures=failures.in_full(results, found),
-        data=payload.as_json(results, found),
+        failures=failures.in_full(results, grouped),
+        data=payload.as_json(results, grouped),
     )
 
 
@@ -62,4 +64,5 @@ def _read(name: str) -> str:
 
 
 def _digest(text: str) -> str:
+    """The hash by which the page's content security policy allows its own style and script."""
     return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,4 +1,4 @@
-"""What changed since the run before, as it reads without scripts."""
+"""The page's section on what changed since the run before. It reads without scripts."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from epcheck.report.html.markup import Content, Markup, link, table, tag
 from epcheck.report.html.words import result_link, symbol, target_name
 
 _MOST_AT_ONCE, _MOST_IN_FULL = 4, 300
-"""Of each kind, so that a hundred new failures don't push a slowdown out of sight."""
+"""The limits are for each kind of change, so that many new failures can't hide a slowdown."""
 
 
 def section(run: Results) -> Markup:
@@ -18,7 +18,7 @@ def section(run: Results) -> Markup:
     if comparison is None:
         first = "There is no earlier run to compare this one with."
         return tag("div.changes", tag("p.quiet", first)) if run.trends else Markup()
-    of_kinds = ([each for each in comparison.changes if each.kind == kind] for kind in TITLES)
+    of_kinds = ([change for change in comparison.changes if change.kind == kind] for kind in TITLES)
     groups = [group for group in of_kinds if group]
     return tag(
         "div.changes",
@@ -32,10 +32,9 @@ def section(run: Results) -> Markup:
 
 
 def shows_every_new_failure(run: Results) -> bool:
-    new = (
-        [each for each in run.changes.changes if each.kind == "new_failure"] if run.changes else []
-    )
-    shown = {(each.case, each.target or "", each.check) for each in new[:_MOST_AT_ONCE]}
+    """True if this section's first rows list all new failures, so that no other need list them."""
+    new = changes_view.by_kind(run.changes)["new_failure"] if run.changes else []
+    shown = {(change.case, change.target or "", change.check) for change in new[:_MOST_AT_ONCE]}
     return all(result.key in shown for result in run.results if result.newly_failed)
 
 
@@ -51,8 +50,8 @@ def _nothing(comparison: Comparison) -> str:
 
 
 def _steps(run: Results, trends: Trends) -> Content:
-    """Noise can hide from each single night what several show together."""
-    if not (recent := changes_view.steps(trends)):
+    """The table of recent steps. Noise can hide from a single night what several show together."""
+    if not (recent := changes_view.recent_steps(trends)):
         return None
     rows = []
     for series, step in recent[:_MOST_AT_ONCE]:
@@ -79,10 +78,7 @@ def _steps(run: Results, trends: Trends) -> Content:
 
 
 def _versions(versions: Sequence[VersionChange]) -> Content:
-    targets: dict[str, list[str]] = {}
-    for each in versions:
-        change = f"{each.name} {each.before or 'none'} → {each.after or 'none'}"
-        targets.setdefault(change, []).extend(filter(None, [each.target]))
+    targets = changes_view.targets_by_version_change(versions, "→")
     items = [
         tag("li", change, tag("span.quiet", f" on {', '.join(names)}") if names else None)
         for change, names in targets.items()
@@ -91,12 +87,13 @@ def _versions(versions: Sequence[VersionChange]) -> Content:
 
 
 def _table(run: Results, groups: Sequence[Sequence[Change]], most: int) -> Markup:
+    """A table of the first `most` changes of each group. A group is of one kind."""
     detailed = any(change.detail for group in groups for change in group[:most])
-    titles = ("Change", "Case", "Check", "Target", "Before", "Now", "Detail" * detailed)
+    titles = ("Change", "Case", "Check", "Target", "Before", "Now", "Detail" if detailed else "")
     rows = (
-        [tag("th", None if at else _title(group), scope="row"), _cells(run, change)]
+        [tag("th", None if index else _title(group), scope="row"), _cells(run, change)]
         for group in groups
-        for at, change in enumerate(group[:most])
+        for index, change in enumerate(group[:most])
     )
     return table([tag("th", title) for title in titles], rows)
 
@@ -111,6 +108,7 @@ def _title(group: Sequence[Change]) -> Content:
 
 
 def _in_full(run: Results, group: Sequence[Change]) -> Markup:
+    """A folded table of all the changes of one kind."""
     more = len(group[_MOST_IN_FULL:])
     return tag(
         "details",

@@ -1,24 +1,23 @@
-"""The new failures, as they read without scripts."""
+"""The page's two lists of new failures that read without scripts: a brief one and a full one."""
 
 from collections.abc import Sequence
 
 from epcheck.lines import counted
 from epcheck.records.results import Results
-from epcheck.report import run_warnings
-from epcheck.report.html import notes
 from epcheck.report.html.markup import Content, Markup, join, link, table, tag
 from epcheck.report.html.words import STATES, result_link, symbol, target_name
 from epcheck.results.findings import Finding
+from epcheck.results.runners import is_dry
 
 _MOST_IN_BRIEF, _MOST_IN_FULL, _MOST_NAMED = 5, 100, 3
 
 
 def subject(finding: Finding) -> str:
-    """A generated suite's failures go by their operators, and the others by their cases."""
-    operators = run_warnings.tolerating(lambda: finding.subjects) if finding.is_generated else []
-    names = operators or list(dict.fromkeys(result.case for result in finding.results))
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+    """Names a finding's operators if it is of a generated suite, or else its cases."""
+    cases = dict.fromkeys(result.case for result in finding.results)
+    names = finding.subjects if finding.is_generated else list(cases)
+    text = ", ".join(names[:_MOST_NAMED])
+    return f"{text} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else text
 
 
 def kind(finding: Finding) -> str:
@@ -26,8 +25,9 @@ def kind(finding: Finding) -> str:
     return "bad input" if example.metrics.get("bad_input") else example.kind or "fail"
 
 
-def in_brief(run: Results, found: Sequence[Finding]) -> Markup:
-    new = [finding for finding in found if not finding.example.known]
+def in_brief(run: Results, findings: Sequence[Finding]) -> Markup:
+    """The table of the first few new findings, under the verdict."""
+    new = [finding for finding in findings if not finding.example.known]
     if not new:
         return Markup()
     head = [tag("th", title) for title in ("Kind", "What", "Target", "Blame")]
@@ -55,9 +55,9 @@ def _row(run: Results, finding: Finding) -> Content:
     ]
 
 
-def in_full(run: Results, found: Sequence[Finding]) -> Markup:
-    """scripts/failures.js puts its own list in this one's place."""
-    new = [finding for finding in found if not finding.example.known]
+def in_full(run: Results, findings: Sequence[Finding]) -> Markup:
+    """The new findings with their messages. scripts/failures.js replaces this list with its own."""
+    new = [finding for finding in findings if not finding.example.known]
     if not new:
         return Markup()
     more = len(new[_MOST_IN_FULL:])
@@ -89,5 +89,5 @@ def _kind(finding: Finding) -> Markup:
 
 
 def _targets(run: Results, finding: Finding) -> Markup:
-    targets = {result.target: notes.is_dry(run, result) for result in finding.results}
-    return tag("span.targets", ([target_name(run, *each), " "] for each in targets.items()))
+    targets = {result.target: is_dry(run, result) for result in finding.results}
+    return tag("span.targets", ([target_name(run, *pair), " "] for pair in targets.items()))

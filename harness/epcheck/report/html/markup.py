@@ -1,4 +1,4 @@
-"""HTML in which a string is text, unless `tag` made it."""
+"""Builds HTML safely: any string is escaped as text, unless `tag` made it."""
 
 from collections.abc import Iterable
 from html import escape
@@ -9,6 +9,8 @@ from epcheck.lines import printable
 
 
 class Markup(str):
+    """A string that is HTML already, and is not escaped again."""
+
     __slots__ = ()
 
 
@@ -16,14 +18,16 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def tag(name: str, /, *content: Content, **attributes: str) -> Markup:
-    """`name` may end in classes, as in "p.note"."""
+    """Makes an element. `name` may end in classes, as in "p.note"."""
     name, *classes = name.split(".")
-    attributes |= {"class": " ".join(classes)} if classes else {}
+    if classes:
+        attributes["class"] = " ".join(classes)
     written = "".join(f' {key}="{_text(value)}"' for key, value in attributes.items())
     return Markup(f"<{name}{written}>{join(content)}</{name}>")
 
 
 def join(content: Content) -> Markup:
+    """Flattens content into HTML. It escapes plain strings and skips None."""
     if isinstance(content, Markup):
         return content
     if isinstance(content, str):
@@ -37,7 +41,7 @@ def table(head: Iterable[Content], rows: Iterable[Content]) -> Markup:
 
 
 def link(section: str, *content: Content, **view: str) -> Markup:
-    """To a section, with a filter or an open result. scripts/view.js reads it."""
+    """A link to a section, with a filter or an open result in `view`. scripts/view.js reads it."""
     query = urlencode({key: printable(value) for key, value in view.items()})
     return tag("a", content, href=f"#{section}?{query}" if view else f"#{section}")
 

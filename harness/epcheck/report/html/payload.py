@@ -1,24 +1,27 @@
-"""The data that the page's scripts draw. scripts/data.js unpacks it."""
+"""Packs a run into the JSON that the page's scripts draw. scripts/data.js unpacks it."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from textwrap import dedent
 from typing import Any
 
+from epcheck.checks.latency import view as latency_view
 from epcheck.checks.registry import CHECKS
-from epcheck.lines import DRY_MEANING, printable, target_label, target_tags
+from epcheck.lines import DRY_MEANING, Line, printable, target_label
 from epcheck.records.latency import read_latency
 from epcheck.records.results import Result, Results
-from epcheck.report import run_warnings
-from epcheck.report.html import failures, notes
-from epcheck.report.html.words import NO_TARGET, STATES, state_of
+from epcheck.report.html import failures
+from epcheck.report.html.words import NO_TARGET, STATES, state_of, tags_of, targets_in_order
+from epcheck.report.result_view import details_of
 from epcheck.results import coverage, store
 from epcheck.results.findings import Finding
-from epcheck.results.runners import hardware_in_words
+from epcheck.results.runners import hardware_in_words, is_dry
 
 _EXACT_IN_JAVASCRIPT = 2**53
 
 
-class _Pool(dict[Any, int]):
+class _TextPool(dict[Any, int]):
     """Gives each distinct value a number. Most texts and metrics of a run are repeats."""
 
     def __missing__(self, key: Any) -> int:
@@ -26,13 +29,15 @@ class _Pool(dict[Any, int]):
         return self[key]
 
 
-class _Rows:
+class _RowPacker:
+    """Packs each result into a list of numbers, which index the shared `texts` and `metrics`."""
+
     def __init__(self, run: Results) -> None:
-        self.texts = _Pool()
+        self.texts = _TextPool()
         self.metrics: list[tuple[str, Any]] = []
         self._metric_numbers: dict[tuple[str, str], int] = {}
-        self._targets = {name: at for at, name in enumerate(notes.targets_in_order(run))}
-        self._states = {state: at for at, state in enumerate(STATES)}
+        self._targets = {name: index for index, name in enumerate(targets_in_order(run))}
+        self._states = {state: index for index, state in enumerate(STATES)}
         self._run = run
 
     def row(self, result: Result) -> list[Any]:
@@ -42,7 +47,7 @@ class _Rows:
             self._targets[result.target or None],
             texts[result.check],
             self._states[state_of(result)],
-            int(notes.is_dry(self._run, result)),
+            int(is_dry(self._run, result)),
             texts[result.message],
             texts[" ".join(result.ops)],
             [
@@ -50,7 +55,9 @@ class _Rows:
                 for name, value in (result.properties | result.metrics).items()
             ],
         ]
-        rare = {"explanation": result.check != "parity" and notes.explanation(result)}
+        rare: dict[str, object] = {}
+        if result.check != "parity":  # most results are of parity, which has no view
+            rare["explanation"] = dedent("\n".join(map(_text, details_of(result, verbose=True))))
         if result.status == "fail" or result.baseline or result.fixed:
             names = ("kind", "blame", "baseline", "fixed", "repeat")
             rare |= {name: getattr(result, name) for name in names}
@@ -59,16 +66,17 @@ class _Rows:
         return row
 
     def _metric(self, name: str, value: Any) -> int:
+        """The index of a name and value in `metrics`, where it is added if it is new."""
         number = self._metric_numbers.setdefault((name, repr(value)), len(self.metrics))
         if number == len(self.metrics):
-            rounded = type(value) is int and abs(value) > _EXACT_IN_JAVASCRIPT
-            self.metrics.append((name, str(value) if rounded else value))
+            too_large = type(value) is int and abs(value) > _EXACT_IN_JAVASCRIPT
+            self.metrics.append((name, str(value) if too_large else value))
         return number
 
 
-def as_json(run: Results, found: Sequence[Finding]) -> str:
-    """Safe inside a script element: it is ASCII, and has no "<"."""
-    rows = _Rows(run)
+def as_json(run: Results, findings: Sequence[Finding]) -> str:
+    """The page's data. It is safe inside a script element, being ASCII without any "<"."""
+    rows = _RowPacker(run)
     data = {
         "results": [rows.row(result) for result in run.results],
         "texts": list(rows.texts),
@@ -76,11 +84,11 @@ def as_json(run: Results, found: Sequence[Finding]) -> str:
         "states": [{"key": key, **state._asdict()} for key, state in STATES.items()],
         "checks": list(CHECKS),
         "targets": _targets(run),
-        "findings": _findings(run, found),
+        "findings": _findings(run, findings),
         "coverageStates": coverage.STATES,
-        "coverage": run_warnings.tolerating(lambda: map(_covered, run.coverage.items())),
+        "coverage": [_coverage(*item) for item in run.coverage.items()],
         "latency": _latency(run),
-        "duels": run_warnings.tolerating(lambda: notes.comparisons(run)),
+        "comparisons": _comparisons(run),
         "trends": run.trends,
         "environment": run.environment,
         "asked": run.asked,
@@ -94,51 +102,75 @@ def as_json(run: Results, found: Sequence[Finding]) -> str:
 
 
 def _targets(run: Results) -> list[dict[str, Any]]:
-    dry = {result.target for result in run.results if notes.is_dry(run, result)}
+    dry = {result.target for result in run.results if is_dry(run, result)}
     return [
         {
             "name": name,
             "key": printable(name or NO_TARGET),
             "label": name or target_label(run, None),
-            "tags": list(dict.fromkeys(["dry"] * (name in dry) + target_tags(run, name))),
+            "tags": tags_of(run, name, name in dry),
             "info": run.targets.get(name or ""),
         }
-        for name in notes.targets_in_order(run)
+        for name in targets_in_order(run)
     ]
 
 
-def _findings(run: Results, found: Sequence[Finding]) -> list[dict[str, Any]]:
-    numbers = {id(result): at for at, result in enumerate(run.results) if result.status == "fail"}
+def _findings(run: Results, findings: Sequence[Finding]) -> list[dict[str, Any]]:
+    numbers = {
+        id(result): index for index, result in enumerate(run.results) if result.status == "fail"
+    }
     return [
         {
             "kind": failures.kind(finding),
             "subject": failures.subject(finding),
-            "title": (finding.example.known and finding.example.baseline) or finding.title,
+            "title": _title(finding),
             "results": [numbers[id(result)] for result in finding.results],
         }
-        for finding in found
+        for finding in findings
     ]
 
 
+def _title(finding: Finding) -> str:
+    example = finding.example
+    return example.baseline if example.known and example.baseline else finding.title
+
+
+def _comparisons(run: Results) -> list[tuple[str, str]]:
+    """Pairs of a case and a sentence on which of two targets is faster at it."""
+    by_case = defaultdict(list)
+    for comparison in latency_view.comparisons(latency_view.measured_in(run.results)):
+        by_case[comparison.first.case].append(comparison)
+    return [
+        (case, _text(line))
+        for case, comparisons in by_case.items()
+        for line in latency_view.outcomes(comparisons)
+    ]
+
+
+def _text(line: Line) -> str:
+    return "".join(text for text, _ in line)
+
+
 def _latency(run: Results) -> list[dict[str, Any]]:
-    """Only a real target's pass has a time worth drawing."""
+    """The timings of each pass on a real target. No other time is worth drawing."""
     timed = []
-    for at, result in enumerate(run.results):
+    for index, result in enumerate(run.results):
         may_have = "median_seconds" in result.metrics or "timings" in result.metrics
-        if not may_have or result.status != "pass" or notes.is_dry(run, result):
+        if not may_have or result.status != "pass" or is_dry(run, result):
             continue
         if latency := read_latency(result.metrics):
             timings = [vars(timing) | {"series": None} for timing in latency.timings]
-            hardware = latency.conditions and hardware_in_words(latency.conditions)
-            timed.append(vars(latency) | {"result": at, "timings": timings, "hardware": hardware})
+            hardware = hardware_in_words(latency.conditions) if latency.conditions else None
+            timed.append(
+                vars(latency) | {"result": index, "timings": timings, "hardware": hardware}
+            )
     return timed
 
 
-def _covered(entry: tuple[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """Most cells are untested, and those are only named."""
-    target, each = entry
+def _coverage(target: str, covered: Mapping[str, Any]) -> dict[str, Any]:
+    """A target's coverage, with each opset's types joined by state, since most are untested."""
     operators = []
-    for name, opsets in each["operators"].items():
+    for name, opsets in covered["operators"].items():
         rows = []
         for opset, cells in opsets.items():
             by_state: dict[str, list[str]] = {}
@@ -146,4 +178,4 @@ def _covered(entry: tuple[str, Mapping[str, Any]]) -> dict[str, Any]:
                 by_state.setdefault(state, []).append(dtype)
             rows.append([opset, {state: " ".join(types) for state, types in by_state.items()}])
         operators.append([name, rows])
-    return {**each, "target": target, "operators": operators}
+    return {**covered, "target": target, "operators": operators}

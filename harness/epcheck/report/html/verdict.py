@@ -6,35 +6,41 @@ from typing import Literal, NamedTuple
 
 from epcheck.lines import DRY_MEANING, counted
 from epcheck.records.results import Results
-from epcheck.report import run_warnings
-from epcheck.report.html import notes
 from epcheck.report.html.markup import Content, Markup, join, link, table, tag
-from epcheck.report.html.words import NO_TARGET, STATES, state_of, symbol, target_name
-from epcheck.results import status
+from epcheck.report.html.words import (
+    NO_TARGET,
+    STATES,
+    state_of,
+    symbol,
+    target_name,
+    targets_in_order,
+)
+from epcheck.results import run_warnings, status
+from epcheck.results.runners import is_dry
 
 _SYMBOLS = {"good": "✓", "wary": "!", "bad": "✕"}
 _MOST_WARNINGS, _MOST_GAPS = 4, 8
 
 
 class Headline(NamedTuple):
+    """A run's verdict as the page's banner shows it."""
+
     sentence: str
     tone: Literal["good", "wary", "bad"]
     exit_status: int
 
 
 def headline(run: Results) -> Headline:
-    """Green takes more than exit status 0: a pass, every wanted target, a whole comparison."""
+    """The banner for a run. Status 0 is green only if the run is also clean, and else wary."""
     code, sentence = status.conclude(run)
     sentence = sentence[0].upper() + sentence[1:]
     if code != status.OK:
         return Headline(sentence, "bad", code)
-    passed = any(result.status == "pass" for result in run.results)
-    uncompared = status.doubt_about(run)
-    whole = passed and not (run.gaps or uncompared or run_warnings.missed_targets(run.targets))
-    return Headline(sentence, "good" if whole else "wary", code)
+    return Headline(sentence, "good" if status.is_clean(run) else "wary", code)
 
 
 def section(run: Results, head: Headline) -> Markup:
+    """The banner, and the notices under it."""
     facts = [
         counted(len(run.results), "result"),
         counted(len({result.case for result in run.results}), "case"),
@@ -48,14 +54,14 @@ def section(run: Results, head: Headline) -> Markup:
         symbol(_SYMBOLS[head.tone]),
         tag("div", tag("h1", head.sentence), tag("p", " · ".join(facts))),
     )
-    return join([banner, tag("ul.notices", _limits(run), _warnings(run))])
+    return join([banner, tag("ul.notices", _caveats(run), _warnings(run))])
 
 
-def _limits(run: Results) -> Iterator[Markup]:
-    """What the verdict doesn't cover."""
+def _caveats(run: Results) -> Iterator[Markup]:
+    """Yields a notice for each thing that the verdict doesn't cover."""
     if not run.complete:
         yield _notice("bad", "Incomplete", "This run lacks results that it was meant to have.")
-    for name, info in run_warnings.missed_targets(run.targets).items():
+    for name, info in status.missed_targets(run).items():
         why = [tag("b", name), f" can't be opened: {info.cause or 'no cause was recorded'}"]
         cure = info.cure and tag("span.sub", f"Cure: {info.cure}")
         yield _notice("bad" if info.required else "wary", "Not opened", why, cure)
@@ -67,7 +73,7 @@ def _limits(run: Results) -> Iterator[Markup]:
     if run.shard:
         which = f"{run.shard.get('index')} of {run.shard.get('count')}"
         yield _notice("wary", "One shard", f"This is shard {which}. epcheck merge joins them.")
-    if dry := sum(notes.is_dry(run, result) for result in run.results):
+    if dry := sum(is_dry(run, result) for result in run.results):
         share = "All results" if dry == len(run.results) else counted(dry, "result")
         yield _notice("plain", "Dry", f"{share} came from {DRY_MEANING}.")
 
@@ -86,20 +92,22 @@ def _notice(tone: str, label: str, *content: Content) -> Markup:
 
 
 def totals(run: Results) -> Markup:
-    """Each number leads to its results."""
+    """The table of counts by target and state. Each number links to its results."""
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for result in run.results:
         counts[result.target][state_of(result)] += 1
     if not counts:
         return Markup()
     dry = {result.target for result in run.results if result.dry}
-    states = [state for state in STATES if any(each[state] for each in counts.values())]
+    states = [state for state in STATES if any(count[state] for count in counts.values())]
     head = [tag("th", "Target"), tag("th", "Device"), tag("th", "onnxruntime")]
     for state in states:
         sign, word, meaning = STATES[state]
         head.append(tag("th.number", tag(f"span.state.{state}", symbol(sign), word), title=meaning))
     rows = []
-    for target in (each for each in notes.targets_in_order(run) if each in counts):
+    for target in targets_in_order(run):
+        if target not in counts:
+            continue
         info = run.targets.get(target or "")
         rows.append(
             [
@@ -115,5 +123,5 @@ def totals(run: Results) -> Markup:
 def _total(target: str | None, state: str, number: int) -> Markup:
     if not number:
         return tag("td.number.none", "0")
-    to_them = link("results", f"{number:,}", target=target or NO_TARGET, status=state)
-    return tag(f"td.number.{state}", to_them)
+    anchor = link("results", f"{number:,}", target=target or NO_TARGET, status=state)
+    return tag(f"td.number.{state}", anchor)

@@ -1,4 +1,4 @@
-"""The page's names for things. A state has a symbol and a word, so colour is never needed."""
+"""How the page names states and targets. A state has a symbol and a word, so needs no colour."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,12 @@ from epcheck.records.results import Result, Results
 from epcheck.report.html.markup import Markup, link, tag
 
 NO_TARGET = "-"
-"""In a link. No target can have this name."""
+"""Stands for "no provider" in a link. No target can have this name."""
 
 
 class DisplayState(NamedTuple):
+    """How the page shows a status, or a known failure."""
+
     symbol: str
     word: str
     meaning: str
@@ -27,7 +29,7 @@ STATES = {
     "pass": DisplayState("✓", "pass", "The provider ran it, and it passed the check"),
     "not_run": DisplayState("·", "not run", "Its message says why"),
 }
-"""The gravest first."""
+"""The states in the order of their severity."""
 
 
 def state_of(result: Result) -> str:
@@ -39,10 +41,24 @@ def symbol(text: str) -> Markup:
 
 
 def result_link(case: str, target: str | None, check: str, text: str) -> Markup:
+    """A link that opens a result's panel."""
     return link("summary", text, case=case, on=target or NO_TARGET, under=check)
 
 
+def targets_in_order(run: Results) -> list[str | None]:
+    """The targets as they were probed, then any that only results name, then None if used."""
+    named = dict.fromkeys(result.target or None for result in run.results)
+    return sorted(dict.fromkeys([*run.targets, *named]), key=lambda target: target is None)
+
+
+def tags_of(run: Results, target: str | None, dry: bool) -> list[str]:
+    """A target's tags, with "dry" also where only its results say so."""
+    tags = target_tags(run, target)
+    return ["dry", *tags] if dry and "dry" not in tags else tags
+
+
 def target_name(run: Results, target: str | None, dry: bool = False) -> Markup:
-    labels = dict.fromkeys(["dry"] * dry + target_tags(run, target))
+    """A target's name with its tags."""
     name = tag("span.name", target or target_label(run, None))
-    return tag("span.target", name, ([" ", tag("span.tag", label)] for label in labels))
+    labels = ([" ", tag("span.tag", label)] for label in tags_of(run, target, dry))
+    return tag("span.target", name, labels)

@@ -1,18 +1,18 @@
-"""What changed between two runs, or between two targets."""
+"""Lists what changed between two runs, or between two targets."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from epcheck.baselines.case_names import with_ids_of
-from epcheck.lines import counted
+from epcheck.lines import counted, joined
 from epcheck.records.changes import TITLES, Change, Comparison
 from epcheck.records.results import Results
 from epcheck.results import status
 from epcheck.results.compare import counts, times, verdicts, versions
-from epcheck.results.compare.pairing import Pairing, beside, pair_up
+from epcheck.results.compare.pairing import Pairing, pair_up, unfiltered_beside
 
-_ORDER = {kind: at for at, kind in enumerate(TITLES)}
+_ORDER = {kind: index for index, kind in enumerate(TITLES)}
 
 
 def compare(
@@ -22,17 +22,18 @@ def compare(
     targets: Mapping[str, str] | None = None,
     related: bool = False,
 ) -> Comparison:
-    """`targets` limits it to these of `old`, each against the one of `new` that it maps to.
+    """Compares the statuses, counts, times and versions of two runs, which reports call `names`.
 
-    Runs with no case in common aren't compared, unless they are known to be `related`.
+    `targets` limits the comparison to some targets of `old`, and maps each to its counterpart in
+    `new`. Runs with no case in common aren't compared, unless they are known to be `related`.
     """
     if old is not new:
-        old, new = beside(old, new), beside(new, old)
+        old, new = unfiltered_beside(old, new), unfiltered_beside(new, old)
     paired = pair_up(old, new, targets)
-    notes = list(_cautions(old, new, paired))
+    notes = list(_notes(old, new, paired))
     if paired.unrelated and not related:
         return Comparison(*names, notes=("The two have no case in common.", *notes))
-    skipped: Counter[str] = Counter()
+    skipped: Counter[str] = Counter()  # how often each note applies; "{n}" in it takes the number
     timed = times.compare(old, new, paired.both, skipped)
     changes = [
         *paired.target_changes,
@@ -57,7 +58,7 @@ def compare(
 
 
 def in_order(changes: list[Change]) -> tuple[Change, ...]:
-    """Of each kind, whole targets first, then the largest ratios."""
+    """Sorts changes by kind. Within a kind, whole targets come first, then the largest ratios."""
 
     def place(change: Change) -> tuple[int, bool, float]:
         ratio = change.ratio or 1
@@ -67,7 +68,8 @@ def in_order(changes: list[Change]) -> tuple[Change, ...]:
 
 
 def as_remark(change: Change, why: str) -> Change:
-    return replace(change, kind="remark", detail="; ".join(filter(None, [why, change.detail])))
+    """Turns a change into one that raises no alarm."""
+    return replace(change, kind="remark", detail=joined(why, change.detail))
 
 
 def conclude(comparison: Comparison, new: Results) -> tuple[int, str]:
@@ -76,34 +78,36 @@ def conclude(comparison: Comparison, new: Results) -> tuple[int, str]:
         return status.FAILED, f"{counted(len(comparison.worse), 'change')} for the worse"
     if not comparison.compared:
         return status.NOT_CHECKED, "nothing could be compared"
-    so_far = f"nothing got worse in {counted(comparison.compared, 'result')}"
+    sentence = f"nothing got worse in {counted(comparison.compared, 'result')}"
     clear = comparison.times_compared - comparison.times_unclear
-    so_far += f" and {counted(clear, 'time')}" * bool(clear)
+    if clear:
+        sentence += f" and {counted(clear, 'time')}"
     if comparison.times_unclear:
-        so_far += f"; {counted(comparison.times_unclear, 'time')} could hide a slowdown"
+        sentence += f"; {counted(comparison.times_unclear, 'time')} could hide a slowdown"
     if comparison.still_failing:
-        so_far += f"; {status.still_failing(comparison.still_failing)}"
+        sentence += f"; {status.still_failing(comparison.still_failing)}"
     if not new.complete:
-        return status.NOT_CHECKED, f"the new run is incomplete; {so_far}"
+        return status.NOT_CHECKED, f"the new run is incomplete; {sentence}"
     if comparison.times_refused:
-        so_far += f"; refused to compare {counted(comparison.times_refused, 'time')}"
-    return status.OK, so_far
+        sentence += f"; refused to compare {counted(comparison.times_refused, 'time')}"
+    return status.OK, sentence
 
 
 def newly_unproven(old: Results, new: Results) -> list[str]:
     """The targets and cases that only the new run was asked for, and that it didn't prove."""
-    found = []
+    unproven = []
     for name, info in new.targets.items():
         if info.required and not info.available and name not in old.targets:
-            found.append(f"{name} can't be opened")
+            unproven.append(f"{name} can't be opened")
     old_keys = {result.key for result in with_ids_of(new, old).results}
     for gap in status.unproven(new):
         if gap.results and not any(result.key in old_keys for result in gap.results):
-            found.append(gap.what)
-    return found
+            unproven.append(gap.what)
+    return unproven
 
 
-def _cautions(old: Results, new: Results, paired: Pairing) -> Iterator[str]:
+def _notes(old: Results, new: Results, paired: Pairing) -> Iterator[str]:
+    """Yields what limits the comparison: an incomplete run, results left out, other sizes."""
     for word, run in {"old": old, "new": new}.items():
         if not run.complete:
             yield f"The {word} run is incomplete: {'; '.join(run.gaps) or 'it was cut short'}."
@@ -111,5 +115,5 @@ def _cautions(old: Results, new: Results, paired: Pairing) -> Iterator[str]:
         yield f"Not compared: {counted(number, 'result')} of the old run, as the new one {why}."
     dims = [run.asked.get("dims") for run in (old, new)]
     if dims[0] != dims[1] and all("selection" in run.asked for run in (old, new)):
-        before, after = (" ".join(map(str, each or ["none"])) for each in dims)
+        before, after = (" ".join(values or ["none"]) for values in dims)
         yield f"The runs had other --dim values ({before}, then {after})."

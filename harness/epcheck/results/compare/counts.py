@@ -1,4 +1,4 @@
-"""Changes in what is counted: copies, builds, and the nodes left to the CPU."""
+"""Compares what two results counted: copies, builds, and the nodes left to the CPU."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,7 @@ _UNCOUNTED = "not counted"
 
 
 def compare(pairs: Iterable[Pair], skipped: Counter[str]) -> Iterator[Change]:
+    """Yields the changes in each pair's counts, and counts in `skipped` what was not compared."""
     placed: set[tuple[str, str | None]] = set()
     for old, new in pairs:
         if old.status not in _RAN or new.status not in _RAN:
@@ -30,25 +31,22 @@ def compare(pairs: Iterable[Pair], skipped: Counter[str]) -> Iterator[Change]:
 
 
 def same_shapes(old: Result, new: Result) -> bool:
-    """Of two `rebuilds` results. Those that don't give their shapes are taken to be alike."""
+    """True if two `rebuilds` results ran the same shapes, or one doesn't give its shapes."""
     before, after = _shapes(old), _shapes(new)
     return before == after or not (before and after)
 
 
 def _shapes(result: Result) -> list[dict[str, object]]:
-    """Run by run."""
-    dims = result.metrics.get("dims")
-    if not (isinstance(dims, dict) and all(isinstance(sizes, list) for sizes in dims.values())):
-        return []
+    """The size of each symbolic dimension, run by run."""
+    dims = result.metrics.get("dims") or {}
+    if not all(isinstance(sizes, list) for sizes in dims.values()):
+        return []  # `memcpy` has one size for each
     return [dict(zip(dims, sizes, strict=True)) for sizes in zip(*dims.values(), strict=False)]
 
 
 def _copies(old: Result, new: Result) -> Iterator[Change]:
-    before, after = (
-        _whole_numbers([each.metrics.get("to_host"), each.metrics.get("from_host")])
-        for each in (old, new)
-    )
-    words = [counted(sum(each), "copy", "copies") for each in (before, after)]
+    before, after = _copy_counts(old), _copy_counts(new)
+    words = [counted(sum(counts), "copy", "copies") for counts in (before, after)]
     if before and not after and new.status == "pass":
         yield between(old, new, "lost_coverage", words[0], _UNCOUNTED)
     elif before and after and sum(before) != sum(after):
@@ -58,7 +56,7 @@ def _copies(old: Result, new: Result) -> Iterator[Change]:
 
 
 def _builds(old: Result, new: Result, skipped: Counter[str]) -> Iterator[Change]:
-    before, after = (_whole_numbers(each.metrics.get("builds")) for each in (old, new))
+    before, after = old.metrics.get("builds"), new.metrics.get("builds")
     if before and not after and new.status == "pass":
         yield between(old, new, "lost_coverage", counted(sum(before), "build"), _UNCOUNTED)
     if not (before and after):
@@ -70,34 +68,29 @@ def _builds(old: Result, new: Result, skipped: Counter[str]) -> Iterator[Change]
         before, after = before[: 1 + alike], after[: 1 + alike]  # the session's creation is first
     if sum(before) != sum(after):
         kind: ChangeKind = "more_builds" if sum(after) > sum(before) else "fewer_builds"
-        words = [counted(sum(each), "build") for each in (before, after)]
+        words = [counted(sum(counts), "build") for counts in (before, after)]
         yield between(old, new, kind, words[0], words[1], f"{before}, then {after}")
 
 
 def _placement(old: Result, new: Result) -> Change | None:
-    """A provider's own count also falls when it fuses better, so the CPU's is what tells."""
+    """The change in the nodes left to the CPU. A provider's own count also falls by fusing."""
     before, after = _left_to_cpu(old), _left_to_cpu(new)
     if before is None or after is None or before == after:
         return None
     kind: ChangeKind = "lost_coverage" if after > before else "gained_coverage"
-    words = [f"{counted(each, 'node')} on the CPU" for each in (before, after)]
-    was, now = _cpu_ops(old), _cpu_ops(new)
+    words = [f"{counted(count, 'node')} on the CPU" for count in (before, after)]
+    was, now = (Counter[str](result.metrics.get("cpu_ops")) for result in (old, new))
     moved = ", ".join(now - was if after > before else was - now)
     return between(old, new, kind, words[0], words[1], moved)
 
 
 def _left_to_cpu(result: Result) -> int | None:
-    nodes = result.metrics.get("nodes")
-    if not isinstance(nodes, dict) or not nodes.keys() - {CPU}:
-        return None
-    return number if isinstance(number := nodes.get(CPU, 0), int) else None
+    """The number of nodes on the CPU, or None if no other provider had any."""
+    nodes: dict[str, int] = result.metrics.get("nodes") or {}
+    return nodes.get(CPU, 0) if nodes.keys() - {CPU} else None
 
 
-def _cpu_ops(result: Result) -> Counter[str]:
-    ops = result.metrics.get("cpu_ops")
-    return Counter(ops if isinstance(ops, dict) and _whole_numbers([*ops.values()]) else ())
-
-
-def _whole_numbers(values: object) -> list[int]:
-    """Empty unless all were counted."""
-    return values if isinstance(values, list) and all(isinstance(v, int) for v in values) else []
+def _copy_counts(result: Result) -> list[int]:
+    """The copies to the host and from it. Empty unless both were counted."""
+    to_host, from_host = result.metrics.get("to_host"), result.metrics.get("from_host")
+    return [] if to_host is None or from_host is None else [to_host, from_host]

@@ -1,11 +1,11 @@
-"""Changes in latency and in the time that engines take to build."""
+"""Compares two runs' latencies and engine build times."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from epcheck.checks.latency import comparability, slowdowns
-from epcheck.lines import duration
+from epcheck.durations import duration
 from epcheck.records.changes import Change, Measure
 from epcheck.records.latency import Timing, TimingSeries, build_series, read_latency
 from epcheck.records.results import Result, Results
@@ -21,6 +21,8 @@ LEAST_BUILD_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class MeasuredTime:
+    """One time of a result: its latency at one shape, or its time spent building."""
+
     measure: Measure
     label: str
     seconds: float
@@ -29,6 +31,8 @@ class MeasuredTime:
 
 @dataclass
 class TimeComparison:
+    """The changes in time, and how many times were compared, refused or too noisy to tell."""
+
     changes: list[Change] = field(default_factory=list)
     compared: int = 0
     refused: int = 0
@@ -36,12 +40,12 @@ class TimeComparison:
 
 
 def times_of(result: Result) -> dict[str, MeasuredTime]:
-    """By label. A wrong answer's time is no time, but builds over a budget took theirs."""
+    """A result's times by label. A wrong answer has none, but builds over a budget do."""
     right = result.status == "pass" or (result.status, result.kind) == ("fail", "budget")
     if result.dry or not right:
         return {}
     if latency := read_latency(result.metrics):
-        return {timing.label: _as_stated(timing, result) for timing in latency.timings}
+        return {timing.label: _latency_time(timing, result) for timing in latency.timings}
     if series := build_series([result.metrics]):
         return {BUILDS: MeasuredTime("build", BUILDS, series.medians[0], series)}
     return {}
@@ -50,18 +54,23 @@ def times_of(result: Result) -> dict[str, MeasuredTime]:
 def compare(
     old: Results, new: Results, pairs: Iterable[Pair], skipped: Counter[str]
 ) -> TimeComparison:
+    """Compares the times of each pair, and counts in `skipped` why some were not compared."""
     outcome = TimeComparison()
-    found: list[tuple[Pair, MeasuredTime, MeasuredTime]] = []
+    comparable: list[tuple[Pair, MeasuredTime, MeasuredTime]] = []
     same_dims = old.asked.get("dims") == new.asked.get("dims")
     for pair in pairs:
-        for before, after in _like_times(pair, same_dims, outcome, skipped):
-            if why := _unlike(old, new, pair, before, after):
+        for before, after in _matching_times(pair, same_dims, outcome, skipped):
+            if why := _why_incomparable(old, new, pair, before, after):
                 outcome.refused += 1
                 skipped[f"Refused to compare times ({{n}}) on {pair[1].target}: {why}."] += 1
             else:
-                found.append((pair, before, after))
-    judged = slowdowns.compare_series([(a.series, b.series) for _, a, b in found]) if found else []
-    for (pair, before, after), change in zip(found, judged, strict=True):
+                comparable.append((pair, before, after))
+    judged = (
+        slowdowns.compare_series([(a.series, b.series) for _, a, b in comparable])
+        if comparable
+        else []
+    )
+    for (pair, before, after), change in zip(comparable, judged, strict=True):
         outcome.compared += 1
         if before.measure == "build" and abs(after.seconds - before.seconds) < LEAST_BUILD_SECONDS:
             continue
@@ -70,17 +79,21 @@ def compare(
             skipped[f"Of the times, {{n}} could hide a slowdown: {change.why}."] += 1
         elif change.verdict in ("slower", "faster"):
             precisions = [
-                conditions_of(*side).precision for side in zip((old, new), pair, strict=True)
+                conditions_of(old, pair[0]).precision,
+                conditions_of(new, pair[1]).precision,
             ]
             words = duration(before.seconds), duration(after.seconds)
             detail = _detail(after.label, change, after.seconds / before.seconds, precisions)
-            told = between(*pair, change.verdict, *words, detail)
-            outcome.changes.append(replace(told, ratio=change.ratio, label=after.label))
+            described = between(*pair, change.verdict, *words, detail)
+            outcome.changes.append(replace(described, ratio=change.ratio, label=after.label))
     return outcome
 
 
-def _as_stated(timing: Timing, result: Result) -> MeasuredTime:
-    """`median_seconds` is what other programs read and write, so it outranks the details."""
+def _latency_time(timing: Timing, result: Result) -> MeasuredTime:
+    """Converts a timing, scaled to the result's `median_seconds` if the two disagree.
+
+    That metric is what other programs read and write, so it outranks the details.
+    """
     stated = read_latency({"median_seconds": result.metrics.get("median_seconds")})
     by_shape = stated.median_seconds if stated and timing.tensors == "host" else {}
     seconds, series = by_shape.get(timing.shape, timing.median_seconds), timing.series
@@ -90,18 +103,10 @@ def _as_stated(timing: Timing, result: Result) -> MeasuredTime:
     return MeasuredTime("latency", timing.label, seconds, series)
 
 
-def _lost(
-    pair: Pair, before: dict[str, MeasuredTime], after: dict[str, MeasuredTime]
-) -> Iterator[Change]:
-    for label, time in before.items():
-        if label not in after:
-            told = between(*pair, "lost_coverage", duration(time.seconds), "not timed", label)
-            yield replace(told, label=label)
-
-
-def _like_times(
+def _matching_times(
     pair: Pair, same_dims: bool, outcome: TimeComparison, skipped: Counter[str]
 ) -> Iterator[tuple[MeasuredTime, MeasuredTime]]:
+    """Yields the times that both results have. Lost ones go to `outcome` or `skipped`."""
     old, new = pair
     before = times_of(old)
     after = times_of(new) if before else {}
@@ -109,19 +114,24 @@ def _like_times(
         if BUILDS in after and same_shapes(old, new):
             yield before[BUILDS], after[BUILDS]
         return
-    yield from ((time, after[label]) for label, time in before.items() if label in after)
-    if new.status != "pass" or not (lost := list(_lost(pair, before, after))):
-        return
+    lost = []
+    for label, time in before.items():
+        if label in after:
+            yield time, after[label]
+        elif new.status == "pass":
+            change = between(old, new, "lost_coverage", duration(time.seconds), "not timed", label)
+            lost.append(replace(change, label=label))
     # One target may have device memory, or take shapes, where another doesn't.
     if not after or (same_dims and old.target == new.target and after.keys() < before.keys()):
         outcome.changes += lost
-    else:
+    elif lost:
         skipped["Times ({n}) were not compared where the new run lacks the shape."] += len(lost)
 
 
-def _unlike(
+def _why_incomparable(
     old: Results, new: Results, pair: Pair, before: MeasuredTime, after: MeasuredTime
 ) -> str | None:
+    """How the hardware of two times differs, or None if they can be compared."""
     if before.series.group is not None and before.series.group == after.series.group:
         return None  # measured in turns, on one machine
     first, second = conditions_of(old, pair[0]), conditions_of(new, pair[1])
@@ -131,17 +141,20 @@ def _unlike(
     if why or old is new or "merged" in old.environment | new.environment:
         return why
     # What the runs say of their machines counts too. A merge can only name one of several.
-    first, second = (
-        conditions_of(run, replace(result, metrics={}))
-        for run, result in zip((old, new), pair, strict=True)
-    )
+    first = conditions_of(old, replace(pair[0], metrics={}))
+    second = conditions_of(new, replace(pair[1], metrics={}))
     return comparability.unlike(first, second)
 
 
 def _detail(
-    label: str, change: slowdowns.TimingChange, of_medians: float, precisions: list[str | None]
+    label: str, change: slowdowns.TimingChange, median_ratio: float, precisions: list[str | None]
 ) -> str:
+    """Describes a change in time, with its confidence interval and how it was measured."""
     text = f"{label}: {change.ratio - 1:+.0%} ({change.low - 1:+.0%} to {change.high - 1:+.0%})"
-    text += " by the quickest runs" * (not change.low <= of_medians <= change.high)
-    text += ", interleaved" * change.paired
-    return text + f", {precisions[0]} against {precisions[1]}" * (precisions[0] != precisions[1])
+    if not change.low <= median_ratio <= change.high:
+        text += " by the quickest runs"
+    if change.paired:
+        text += ", interleaved"
+    if precisions[0] != precisions[1]:
+        text += f", {precisions[0]} against {precisions[1]}"
+    return text

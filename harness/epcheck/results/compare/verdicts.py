@@ -1,6 +1,7 @@
-"""What it means that a result's status changed."""
+"""Classifies the change in a result's status between two runs, such as a new failure or a fix."""
 
 from epcheck.baselines.recorded_failures import difference, record_of
+from epcheck.lines import first_line, joined
 from epcheck.records.changes import Change, ChangeKind
 from epcheck.records.results import Result, Results
 from epcheck.results.compare.pairing import why_left_out
@@ -10,16 +11,19 @@ _LONGEST_DETAIL = 300
 
 
 def of_pair(old: Result, new: Result) -> Change | None:
+    """The change in status between two results, or None if there is none."""
     if why := _worse_mismatch(old, new):
         return between(old, new, "new_failure", _in_words(old), _in_words(new), why)
     if (old.status, old.kind, old.newly_failed) == (new.status, new.kind, new.newly_failed):
         return None
-    kind, why = _meaning(old, new)
-    details = why, _gist(new) * (new.status != "pass")
-    return between(old, new, kind, _in_words(old), _in_words(new), *details)
+    kind, why = _classify(old, new)
+    if new.status != "pass":
+        why = joined(why, _first_line(new))
+    return between(old, new, kind, _in_words(old), _in_words(new), why)
 
 
 def still_fails(old: Result, new: Result) -> bool:
+    """True if both results fail in the same way, and no baseline expects that."""
     both_fail = old.newly_failed and new.newly_failed and old.kind == new.kind
     return both_fail and not _worse_mismatch(old, new)
 
@@ -35,40 +39,46 @@ def _worse_mismatch(old: Result, new: Result) -> str | None:
 
 
 def of_gone(old: Result) -> Change:
+    """The change for a result that the new run should have had, and lacks."""
     return about(old, "lost_coverage", _in_words(old), "gone")
 
 
 def of_added(new: Result, old_run: Results) -> Change | None:
+    """The change for a result that the old run lacks. Only a failure makes one."""
     if not new.newly_failed:
         return None
     if why := why_left_out(old_run, new):
-        return about(new, "remark", "absent", _in_words(new), f"the old run {why}; {_gist(new)}")
-    return about(new, "new_failure", "absent", _in_words(new), _gist(new))
+        return about(
+            new, "remark", "absent", _in_words(new), f"the old run {why}; {_first_line(new)}"
+        )
+    return about(new, "new_failure", "absent", _in_words(new), _first_line(new))
 
 
 def about(result: Result, kind: ChangeKind, before: str, after: str, detail: str = "") -> Change:
+    """A change about the result's case, target and check."""
     return Change(kind, result.case, result.target, result.check, before, after, detail, result.dry)
 
 
 def between(
-    old: Result, new: Result, kind: ChangeKind, before: str, after: str, *details: str
+    old: Result, new: Result, kind: ChangeKind, before: str, after: str, detail: str = ""
 ) -> Change:
-    """A change to the model may explain it, but excuses nothing."""
-    other_model = bool(old.ops and new.ops) and set(old.ops) != set(new.ops)
-    told = filter(None, [*details, "the model's operators changed" * other_model])
-    return about(new, kind, before, after, "; ".join(told))
+    """A change between two results. It notes a changed model, which explains but never excuses."""
+    if old.ops and new.ops and set(old.ops) != set(new.ops):
+        detail = joined(detail, "the model's operators changed")
+    return about(new, kind, before, after, detail)
 
 
-def _meaning(old: Result, new: Result) -> tuple[ChangeKind, str]:
+def _classify(old: Result, new: Result) -> tuple[ChangeKind, str]:
+    """The kind of a change in status, with a remark that may be empty."""
     if (old.status, old.kind) == (new.status, new.kind):
         if new.known:
             return "remark", "a baseline expects it now"
         return "new_failure", "no baseline expects it any more"
-    if not new.newly_failed and _is_chance(old, new):
+    if not new.newly_failed and _is_intermittent(old, new):
         return "remark", "a known failure that comes and goes"
     if new.status == "fail":
-        seen_first = new.known and old.status in _NO_VERDICT
-        return "remark" if seen_first else "new_failure", ""
+        first_verdict = new.known and old.status in _NO_VERDICT
+        return "remark" if first_verdict else "new_failure", ""
     if new.status == "pass":
         return "fixed" if old.status == "fail" else "gained_coverage", ""
     if old.status == "pass" or (old.status, new.status) == ("fallback", "unsupported"):
@@ -78,19 +88,24 @@ def _meaning(old: Result, new: Result) -> tuple[ChangeKind, str]:
     return "remark", ""
 
 
-def _is_chance(old: Result, new: Result) -> bool:
-    """A race is still lost as coverage where it isn't run at all."""
+def _is_intermittent(old: Result, new: Result) -> bool:
+    """True if either result is a known intermittent failure, and the new one ran.
+
+    A race that isn't run at all is still lost coverage.
+    """
     return new.status != "not_run" and any(
         # A race has `attempts` even in the files of releases that didn't write `intermittent`.
-        each.known and not each.metrics.keys().isdisjoint(("intermittent", "attempts"))
-        for each in (old, new)
+        result.known and not result.metrics.keys().isdisjoint(("intermittent", "attempts"))
+        for result in (old, new)
     )
 
 
 def _in_words(result: Result) -> str:
-    more = ", ".join(filter(None, [result.kind, "known" * result.known]))
-    return result.status.replace("_", " ") + f" ({more})" * bool(more)
+    """A result's status, as in `fail (crash, known)`."""
+    status = result.status.replace("_", " ")
+    details = joined(result.kind, "known" if result.known else None, separator=", ")
+    return f"{status} ({details})" if details else status
 
 
-def _gist(result: Result) -> str:
-    return result.message.partition("\n")[0][:_LONGEST_DETAIL]
+def _first_line(result: Result) -> str:
+    return first_line(result.message, _LONGEST_DETAIL)

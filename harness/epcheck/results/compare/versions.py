@@ -1,4 +1,4 @@
-"""What else changed: the versions, drivers and options that might explain the rest."""
+"""Lists the versions, drivers and options that differ between runs, and may explain a change."""
 
 from collections.abc import Mapping
 
@@ -11,27 +11,30 @@ Versions = dict[str, dict[str, str]]
 
 
 def of(run: Results) -> Versions:
-    own = run.environment.get("versions")
-    found = {"": {str(k): str(v) for k, v in own.items()} if isinstance(own, dict) else {}}
+    """The versions, device, driver and options of each target that the run opened."""
+    versions = {"": dict(run.environment.get("versions", {}))}
     for name, info in run.targets.items():
         if info.available:
             device, driver = split_driver(info.device)
             options = {f"option {key}": value for key, value in info.options.items()}
             options |= {f"session option {k}": v for k, v in info.session_options.items()}
-            each = {**info.versions, "device": device, "driver": driver, **options}
-            found[name] = {key: str(value) for key, value in each.items() if value is not None}
-    return found
+            facts = {**info.versions, "device": device, "driver": driver, **options}
+            versions[name] = {key: str(value) for key, value in facts.items() if value is not None}
+    return versions
 
 
 def between(
     old: Versions, new: Versions, targets: Mapping[str, str] | None = None
 ) -> tuple[VersionChange, ...]:
-    """`targets` maps old names to new. By default, those that both have."""
+    """The differences. `targets` maps old target names to new; by default equal names pair up."""
     names = {name: name for name in new} if targets is None else {"": "", **targets}
-    return tuple(
-        VersionChange(key, old[before].get(key), new[after].get(key), after or None)
-        for before, after in names.items()
-        if before in old and after in new
-        for key in old[before] | new[after]
-        if old[before].get(key) != new[after].get(key)
-    )
+    changes = []
+    for old_name, new_name in names.items():
+        if old_name in old and new_name in new:
+            before, after = old[old_name], new[new_name]
+            for key in before | after:
+                if before.get(key) != after.get(key):
+                    changes.append(
+                        VersionChange(key, before.get(key), after.get(key), new_name or None)
+                    )
+    return tuple(changes)

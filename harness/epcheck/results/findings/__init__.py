@@ -1,4 +1,8 @@
-"""Groups the failures that seem to have one cause, names them, and puts the gravest first."""
+"""Groups the failures that seem to have one cause into findings, titled and sorted by severity.
+
+Failures of the generated suites are grouped by the rules in `grouping`. Any others are grouped only
+if their messages are equal.
+"""
 
 import itertools
 from collections import Counter, defaultdict
@@ -7,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from epcheck.baselines import error_texts
+from epcheck.lines import first_line
 from epcheck.records import symptoms
 from epcheck.records.results import Result
 from epcheck.results.findings import causes, grouping
@@ -17,14 +22,17 @@ from epcheck.suites.scopes import suite_of
 _LONGEST_TITLE, _LONG_NAME, _MOST_JOINED = 160, 16, 4
 _FATAL = ("crash", "timeout")
 _REFUSED, _RAISED, _SILENT, _SILENT_ON_ORDINARY_INPUTS = 1, 2, 4, 12
-"""What a failure weighs. An error at least shows, and a refusal even says why."""
+"""The weights of failures. An error at least shows, and a refusal even says why."""
+_CATEGORIES = {"crash": "crashes", "timeout": "hangs", "error": "other errors"}
 
 
 @dataclass(frozen=True)
 class Finding:
+    """The failures that seem to have one cause."""
+
     title: str
     results: tuple[Result, ...]
-    """The plainest first."""
+    """The best example comes first."""
 
     @property
     def example(self) -> Result:
@@ -32,22 +40,37 @@ class Finding:
 
     @property
     def is_generated(self) -> bool:
+        """True if the failures are of a generated suite's cases."""
         return _is_generated(self.example)
 
     @property
     def subjects(self) -> list[str]:
-        """The operators or patterns, the commonest first."""
+        """The operators or patterns that the cases are about, the commonest first."""
         return [name for name, _ in Counter(map(_short_subject, self.results)).most_common()]
 
+    @property
+    def category(self) -> str:
+        """A broad heading that the finding shares with others, as in `crashes on cuda`."""
+        example = self.example
+        if example.blame in NOT_THE_PROVIDERS:
+            return f"faults of the {example.blame}"
+        what = _CATEGORIES.get(example.kind or "", "broken expectations")
+        if error_texts.is_refusal(example):
+            what = "nodes taken and then refused"
+        elif example.kind == "mismatch":
+            what = "wrong shapes" if causes.has_wrong_form(example) else "wrong values"
+        return f"{what} on {example.target}"
+
     def about(self, most: int) -> str:
-        """Fewer of the subjects are named if their names are long."""
+        """Names at most `most` subjects, and fewer if their names are long."""
         subjects = self.subjects
         lengths = itertools.accumulate(map(len, subjects[:most]))
         named = max(1, sum(length <= most * _LONG_NAME for length in lengths))
-        more = len(subjects) - named
-        return ", ".join(subjects[:named]) + f" and {more:,} more" * bool(more)
+        text = ", ".join(subjects[:named])
+        return f"{text} and {len(subjects) - named:,} more" if len(subjects) > named else text
 
     def as_data(self) -> dict[str, Any]:
+        """The finding as results.json has it."""
         example = self.example
         return {
             "title": self.title,
@@ -62,7 +85,7 @@ class Finding:
 
 
 def group(results: Iterable[Result]) -> list[Finding]:
-    """Each failure is in one finding, and the passes are evidence.
+    """Puts each failure in one finding. The passes serve as evidence of what works.
 
     The order of a suite's results makes no difference.
     """
@@ -73,25 +96,26 @@ def group(results: Iterable[Result]) -> list[Finding]:
             generated.append(result)
         elif result.status == "fail":
             others[result.known, result.message].append(result)
-    found = [
-        Finding(each[0].message.partition("\n")[0][:_LONGEST_TITLE], tuple(each))
-        for each in others.values()
+    by_message = [
+        Finding(first_line(alike[0].message, _LONGEST_TITLE), tuple(alike))
+        for alike in others.values()
     ]
-    failures = sorted((result for result in generated if result.status == "fail"), key=_plainness)
+    failures = sorted((result for result in generated if result.status == "fail"), key=_simplicity)
     groups = grouping.by_cause(failures, PassingResults(generated))
-    return found + sorted(map(_finding, groups), key=_importance)
+    return by_message + sorted(map(_finding, groups), key=_importance)
 
 
 def unexpected(results: Iterable[Result]) -> list[Finding]:
+    """The findings that no baseline expects."""
     return [finding for finding in group(results) if not finding.example.known]
 
 
 def _finding(group: Group) -> Finding:
-    """An example that shows the cause itself is better than one that is thought to have it."""
-    results = sorted(group.results, key=_plainness)
-    what = " ".join((group.what or _what(results)).split())
+    """Titles a group. Its example is a result that shows the cause itself, if one does."""
+    results = sorted(group.results, key=_simplicity)
+    what = " ".join((group.what or _common_symptom(results)).split())
     results.sort(key=lambda result: (_is_doubtful(result), causes.symptom(result) != what))
-    when = group.when or ("" if group.what else _common_occasion(results))
+    when = group.when or ("" if group.what else _common_special_inputs(results))
     if when and results[0].kind == "error":
         what, when = what.removesuffix("."), f"({when})"
     what = f"{group.where}: {what}" if group.where else what
@@ -101,30 +125,33 @@ def _finding(group: Group) -> Finding:
     return Finding(f"{what} {when}".strip(), tuple(results))
 
 
-def _what(results: Sequence[Result]) -> str:
+def _common_symptom(results: Sequence[Result]) -> str:
+    """What went wrong: the first result's error, or the symptom of most of the mismatches."""
     if results[0].kind != "mismatch":
-        at_load = {result.metrics.get("phase") for result in results} == {"load"}
-        fatal = results[0].kind in _FATAL
-        return error_texts.telling(results[0]) + " at load" * (fatal and at_load)
-    of_form = set(map(causes.is_of_form, results))
+        cause = error_texts.cause_of(results[0])
+        at_load = all(result.metrics.get("phase") == "load" for result in results)
+        return f"{cause} at load" if results[0].kind in _FATAL and at_load else cause
+    wrong_forms = sum(map(causes.has_wrong_form, results))
     [(commonest, count)] = Counter(map(causes.symptom, results)).most_common(1)
-    if len(of_form) == 1 and 2 * count > len(results):
+    if 0 < wrong_forms < len(results):
+        return "wrong shape or values"
+    if 2 * count > len(results):
         return commonest
-    if True in of_form:
-        return "wrong shape" + " or values" * (False in of_form)
-    return symptoms.VALUES
+    return "wrong shape" if wrong_forms else symptoms.VALUES
 
 
-def _common_occasion(results: Sequence[Result]) -> str:
-    occasions = set(map(causes.occasion, results))
-    if any(map(causes.is_a_corner, results)) and (len(occasions) > 1 or results[0].kind == "error"):
+def _common_special_inputs(results: Sequence[Result]) -> str:
+    """What is special about the inputs of the failures. Empty if any had ordinary ones."""
+    phrases = set(map(causes.special_inputs, results))
+    if any(map(causes.is_a_corner, results)) and (len(phrases) > 1 or results[0].kind == "error"):
         return ""  # a corner's name says less than an error does
-    if len(occasions) > 1:
-        occasions.discard(causes.EXTREME)  # a selection of the others
-    return "" if "" in occasions else " and ".join(sorted(occasions))
+    if len(phrases) > 1:
+        phrases.discard(causes.EXTREME)  # a selection of the others
+    return "" if "" in phrases else " and ".join(sorted(phrases))
 
 
 def _short_subject(result: Result) -> str:
+    """A result's subject, or its case's name if the subject joins many operators."""
     subject = causes.subject(result)
     return subject if subject.count("+") < _MOST_JOINED else result.case.rpartition("/")[2]
 
@@ -134,18 +161,19 @@ def _is_generated(result: Result) -> bool:
 
 
 def _is_doubtful(result: Result) -> bool:
-    """What an earlier case has left in the worker won't be there when this one is repeated."""
+    """True if a failure may not repeat: its blame is unknown, or it needs an earlier case."""
     return result.metrics.get("needs") == "earlier_case" or result.blame == "unknown"
 
 
-def _plainness(result: Result) -> tuple[object, ...]:
+def _simplicity(result: Result) -> tuple[object, ...]:
+    """A sort key that puts first the failure that is easiest to reproduce and understand."""
     self_contained = result.case.endswith("-twins")
     whose = _is_doubtful(result), result.blame in NOT_THE_PROVIDERS
     return whose, len(result.ops), not self_contained, "float32" not in result.case, result.key
 
 
 def _importance(finding: Finding) -> tuple[object, ...]:
-    """The provider's own faults first, and of those the fatal ones, then the weightiest."""
+    """A sort key: new findings first, then the provider's own, the fatal, and the heaviest."""
     example = finding.example
     others = example.blame in NOT_THE_PROVIDERS
     weight = sum({result.case: _weight(result) for result in finding.results}.values())

@@ -1,4 +1,8 @@
-"""The rules that put generated cases' failures together. Each takes what those before it left."""
+"""The rules that group the generated suites' failures by their likely cause.
+
+Failures are first split by who is at fault and by their kind. The rules of `_Grouper` then run in
+turn on each part, and each takes from what the rules before it left.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -20,6 +24,8 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 @dataclass
 class Group:
+    """Failures with one cause. The title is made as `where: what when`."""
+
     results: list[Result] = field(default_factory=list)
     what: str = ""
     """The cause, if it is more than the results' symptom or error."""
@@ -28,206 +34,236 @@ class Group:
 
 
 def by_cause(failures: Sequence[Result], evidence: PassingResults) -> list[Group]:
-    groups, of_passes = [], []
-    for side, own in _by(_side, failures).items():
-        if own[0].known:
-            groups.append(Group(own, own[0].baseline or "known"))
-        elif side[1] == ("optimizer",):
-            of_passes += own
+    """Groups the failures. Known ones go by their reason, and the optimizer's by their pass."""
+    groups, of_optimizer = [], []
+    for party, results in _group_by(_party_and_kind, failures).items():
+        if results[0].known:
+            groups.append(Group(results, results[0].baseline or "known"))
+        elif party[1] == ("optimizer",):
+            of_optimizer += results
         else:
-            for group in _Side(own, evidence).groups():
+            for group in _Grouper(results, evidence).groups():
                 if all(result.blame == "optimizer" for result in group.results):
-                    of_passes += group.results
+                    of_optimizer += group.results
                 else:
                     groups.append(group)
-    return groups + list(_by_pass(of_passes, evidence))
+    return groups + list(_by_pass(of_optimizer, evidence))
 
 
-def _side(result: Result) -> tuple[object, ...]:
-    """The faults of ONNX Runtime and its CPU kernels are the same under every provider."""
-    whose: object = result.target
-    reruns = result.metrics.get("reruns")
-    if result.blame == "optimizer" and isinstance(reruns, dict) and reruns.get("cpu") == "gone":
+def _party_and_kind(result: Result) -> tuple[object, ...]:
+    """The key that failures must share to be grouped: reason, party at fault, kind and signal.
+
+    The faults of ONNX Runtime and its CPU kernels are the same under every provider.
+    """
+    party: object = result.target
+    reruns = result.metrics.get("reruns") or {}
+    if result.blame == "optimizer" and reruns.get("cpu") == "gone":
         pass  # the pass may only have led the provider to a fault that it has anyway
     elif result.blame in NOT_THE_PROVIDERS:
-        whose = (result.blame,)
+        party = (result.blame,)
     elif result.target == conditions.CPU_TARGET:
-        whose = ("runtime",)
-    signal = not result.known and str(result.metrics.get("signal"))
-    return result.known and result.baseline, whose, result.kind, signal
+        party = ("runtime",)
+    if result.known:
+        return result.baseline, party, result.kind, "known"
+    return None, party, result.kind, result.metrics.get("signal")
 
 
 def _by_pass(failures: Sequence[Result], evidence: PassingResults) -> Iterator[Group]:
-    for (name, _), own in _by(lambda result: (_pass(result), result.kind), failures).items():
+    for (name, _), results in _group_by(
+        lambda result: (_pass_name(result), result.kind), failures
+    ).items():
         if name:
-            yield Group(own, where=f"the optimizer's {name}")
+            yield Group(results, where=f"the optimizer's {name}")
         else:
-            yield from _Side(own, evidence).groups()
+            yield from _Grouper(results, evidence).groups()
 
 
-def _pass(result: Result) -> str:
-    return " and ".join(result.metrics.get("rules") or [result.metrics.get("pass", "")])
+def _pass_name(result: Result) -> str:
+    return " and ".join(result.metrics.get("rules") or [result.metrics.get("pass") or ""])
 
 
-class _Side:
-    """The failures of one kind that are one party's fault."""
+class _Grouper:
+    """Groups the failures of one kind that are one party's fault."""
 
     def __init__(self, failures: Sequence[Result], evidence: PassingResults) -> None:
         self._left, self._evidence = list(failures), evidence
         self._kind = failures[0].kind
         self._groups: dict[Hashable, Group] = {}
-        self._homes: dict[tuple[str, bool, str], Hashable] = {}
-        """The group of an operator's failures of one sort, which may be another's."""
+        self._group_keys: dict[tuple[str, bool, str], Hashable] = {}
+        """The group that an operator's failures of one class join. It may be another operator's."""
 
     def groups(self) -> Iterable[Group]:
         if self._kind == "error":
             self._by_text()
         else:
             self._nearly_everywhere()
-            self._whatever_the_operator()
+            self._by_symptom_alone()
             self._by_type()
             self._by_condition()
             self._by_unseen_setting()
-            self._by_occasion()
+            self._by_special_inputs()
             self._by_operator()
         return self._groups.values()
 
     def _take(
         self, results: Iterable[Result], key: Hashable, what: str = "", when: str = ""
     ) -> None:
+        """Moves results from the ungrouped ones to the group `key`."""
         taken = list(results)
         if taken:
             self._groups.setdefault(key, Group([], what, when)).results += taken
             self._left = _without(self._left, taken)
 
     def _by_text(self) -> None:
+        """Groups errors by their text, and names a condition that explains all of a group."""
         operators = self._evidence.operators
-        for gist, own in _by(lambda r: error_texts.gist(r, operators), self._left).items():
-            empty = list(filter(causes.has_an_empty_tensor, own))
+        by_text = _group_by(lambda result: error_texts.grouping_key(result, operators), self._left)
+        for text, results in by_text.items():
+            empty = list(filter(causes.has_an_empty_tensor, results))
             # Some providers have one text for whatever goes wrong.
-            if _count(empty) >= _SEVERAL and 2 * len(empty) > len(own):
-                self._take(empty, (gist, causes.EMPTY), when=causes.EMPTY)
-                own = [result for result in own if not causes.has_an_empty_tensor(result)]
-            may_tell = _count(own) == 1 and not error_texts.is_refusal(own[0])
-            found = may_tell and self._evidence.condition(own)
-            told = found and len(found[1]) == len(own) and conditions.in_words(found[0])
-            self._take(own, gist, when=told or "")
+            if _subject_count(empty) >= _SEVERAL and 2 * len(empty) > len(results):
+                self._take(empty, (text, causes.EMPTY), when=causes.EMPTY)
+                results = _without(results, empty)
+            when = ""
+            if _subject_count(results) == 1 and not error_texts.is_refusal(results[0]):
+                best = self._evidence.condition(results)
+                if best and len(best[1]) == len(results):
+                    when = conditions.in_words(best[0])
+            self._take(results, text, when=when)
 
     def _nearly_everywhere(self) -> None:
+        """Makes one group of everything, if most cases fail and across many operators."""
         ordinary = filter(causes.is_ordinary, self._left)
-        if _count(ordinary) >= _NEARLY_ALL and len(self._left) > len(self._passes()):
+        if _subject_count(ordinary) >= _NEARLY_ALL and len(self._left) > len(self._passes()):
             self._take(self._left, "everything", when="in most cases, whatever the operator")
 
-    def _whatever_the_operator(self) -> None:
-        overridden = [r for r in self._left if causes.occasion(r) == causes.OVERRIDDEN]
-        if self._kind == "mismatch" and _count(overridden) > 1:
+    def _by_symptom_alone(self) -> None:
+        """Groups the mismatches whose symptom names a cause, whatever their operator."""
+        overridden = [r for r in self._left if causes.special_inputs(r) == causes.OVERRIDDEN]
+        if self._kind == "mismatch" and _subject_count(overridden) > 1:
             self._take(overridden, causes.OVERRIDDEN, "wrong", causes.OVERRIDDEN)
-        shown = _by(causes.whatever_the_operator, self._left)
-        if symptoms.CUT_TO_32_BITS in shown:
-            shown[symptoms.CUT_TO_32_BITS] += shown.pop(causes.PAST_53_BITS, [])
-        for cause, own in shown.items():
+        by_symptom = _group_by(causes.operator_independent_cause, self._left)
+        if symptoms.CUT_TO_32_BITS in by_symptom:
+            by_symptom[symptoms.CUT_TO_32_BITS] += by_symptom.pop(causes.PAST_53_BITS, [])
+        for cause, results in by_symptom.items():
             if cause:
-                seen = cause in map(causes.symptom, own)
-                self._take(own, cause, cause if seen else causes.INFERRED.get(cause, cause))
+                observed = cause in map(causes.symptom, results)
+                self._take(results, cause, cause if observed else causes.INFERRED.get(cause, cause))
 
     def _by_type(self) -> None:
-        """Most cases of a type fail, and their operators are right in the others."""
-        of_types = _by(conditions.type_of, self._left)
-        for dtype, own in of_types.items():
-            if not dtype or _count(own) < _MANY:
+        """Groups a type's failures, if most of its cases fail on operators that work otherwise."""
+        by_type = _group_by(conditions.type_of, self._left)
+        for dtype, results in by_type.items():
+            if not dtype or _subject_count(results) < _MANY:
                 continue
-            passes = _by(lambda result: conditions.type_of(result) == dtype, self._passes())  # noqa: B023
-            others = [r for key, each in of_types.items() if key != dtype for r in each]
-            sound = set(map(causes.subject, passes[False]))
-            sound -= {causes.subject(result) for result in others if not causes.occasion(result)}
-            own = [result for result in own if causes.subject(result) in sound]
-            if _count(own) >= _MANY and len(own) > len(passes[True]):
-                self._take(own, dtype, when=f"in most {dtype} cases, whatever the operator")
+            passes = self._passes()
+            passes_of_type = [result for result in passes if conditions.type_of(result) == dtype]
+            working = set(map(causes.subject, _without(passes, passes_of_type)))
+            for other_type, others in by_type.items():
+                if other_type != dtype:
+                    working -= {causes.subject(r) for r in others if not causes.special_inputs(r)}
+            results = [result for result in results if causes.subject(result) in working]
+            if _subject_count(results) >= _MANY and len(results) > len(passes_of_type):
+                self._take(results, dtype, when=f"in most {dtype} cases, whatever the operator")
 
     def _by_condition(self) -> None:
-        """Other operators' failures join a condition that fits them too."""
-        of_operators = _by(causes.subject, filter(causes.is_about_one_operator, self._left))
-        found: list[tuple[Condition, list[Result]]] = []
-        for own in of_operators.values():
-            while not all(map(causes.occasion, own)) and (best := self._evidence.condition(own)):
-                found.append(best)
-                own = _without(own, best[1])
-        names = {id(result): _names(condition) for condition, met in found for result in met}
-        for condition, met in sorted(found, key=lambda each: (-len(each[0]), -len(each[1]))):
-            kin = self._still_left(met)
-            sorts = set(map(similarity.sort_of, met))
-            if shared := conditions.is_of_the_node(condition):
-                others = (
+        """Groups an operator's failures by the settings that explain them.
+
+        Other operators' failures join a condition that fits them too.
+        """
+        single = filter(causes.is_about_one_operator, self._left)
+        explained: list[tuple[Condition, list[Result]]] = []
+        for results in _group_by(causes.subject, single).values():
+            while not all(map(causes.special_inputs, results)):
+                if not (best := self._evidence.condition(results)):
+                    break
+                explained.append(best)
+                results = _without(results, best[1])
+        needs = {id(r): _setting_names(condition) for condition, met in explained for r in met}
+        for condition, met in sorted(explained, key=lambda pair: (-len(pair[0]), -len(pair[1]))):
+            members = self._still_left(met)
+            key: Hashable = condition, causes.subject(met[0])
+            if conditions.is_transferable(condition):
+                key = condition, True
+                classes = set(map(similarity.failure_class, met))
+                candidates = [
                     result
-                    for result in _without(self._left, met)
-                    if causes.is_about_one_operator(result) and similarity.sort_of(result) in sorts
-                    if names.get(id(result), set()) <= _names(condition)
-                )
-                for own in _by(causes.subject, others).values():
-                    kin += self._evidence.meeting(own, condition)
-            key = condition, shared or causes.subject(met[0])
-            self._take(kin, key, when=conditions.in_words(condition))
+                    for result in filter(causes.is_about_one_operator, _without(self._left, met))
+                    if similarity.failure_class(result) in classes
+                    and needs.get(id(result), set()) <= _setting_names(condition)
+                ]
+                for results in _group_by(causes.subject, candidates).values():
+                    members += self._evidence.meeting(results, condition)
+            self._take(members, key, when=conditions.in_words(condition))
 
     def _by_unseen_setting(self) -> None:
-        """Failures too few to show a condition alone may show one between their operators."""
+        """Groups several operators' failures that share a setting under which none has passed.
+
+        Failures too few to show a condition for one operator may show one together.
+        """
         having: dict[tuple[str, str], list[Result]] = defaultdict(list)
         for result in filter(causes.is_about_one_operator, filter(causes.is_ordinary, self._left)):
             for word in self._evidence.unseen(result):
-                having[word, similarity.sort_of(result)].append(result)
+                having[word, similarity.failure_class(result)].append(result)
         for key in sorted(having, key=lambda key: (-len(having[key]), "*" in key[0], key)):
-            if _count(own := self._still_left(having[key])) > 1:
-                self._take(own, key, when=conditions.in_words(key[:1]))
+            if _subject_count(results := self._still_left(having[key])) > 1:
+                self._take(results, key, when=conditions.in_words(key[:1]))
 
-    def _by_occasion(self) -> None:
-        """Special inputs are no cause for an operator that is as wrong on ordinary ones."""
+    def _by_special_inputs(self) -> None:
+        """Groups failures by their special inputs, unless the operator is as wrong on others."""
         ordinary = [
             r for r in self._left if causes.is_ordinary(r) and not causes.has_an_empty_tensor(r)
         ]
         if (rounded := symptoms.THROUGH_FLOATS) in self._groups:
             suspects = {op for result in ordinary for op in result.ops}
-            large = filter(causes.of_large_integers, self._left)
+            large = filter(causes.large_integer_cause, self._left)
             self._take([r for r in large if causes.subject(r) not in suspects], rounded)
-        of_subjects = _by(causes.subject, ordinary)
+        of_subjects = _group_by(causes.subject, ordinary)
         special = [
             result
             for result in self._left
-            if causes.occasion(result) or causes.has_an_empty_tensor(result)
-            if not similarity.is_like_ordinary(result, of_subjects[causes.subject(result)])
+            if (causes.special_inputs(result) or causes.has_an_empty_tensor(result))
+            and not similarity.is_like_ordinary(result, of_subjects[causes.subject(result)])
         ]
-        for key, own in _by(similarity.sort_of_occasion, special).items():
-            if _count(own) >= _SEVERAL:
-                self._take(own, key, when=key[0])
-        for result in filter(causes.occasion, self._still_left(special)):
-            inputs = "values" if causes.is_of_values(result) else causes.occasion(result)
+        for key, results in _group_by(similarity.special_input_key, special).items():
+            if _subject_count(results) >= _SEVERAL:
+                self._take(results, key, when=key[0])
+        for result in filter(causes.special_inputs, self._still_left(special)):
+            inputs = (
+                "values" if causes.has_special_values(result) else causes.special_inputs(result)
+            )
             self._join_its_operator(result, inputs)
-        self._left = _without(self._left, filter(causes.occasion, special))
+        self._left = _without(self._left, filter(causes.special_inputs, special))
 
     def _by_operator(self) -> None:
+        """Groups whatever is left by operator or pattern."""
         for result in self._left:
             self._join_its_operator(result, "")
 
     def _join_its_operator(self, result: Result, inputs: str) -> None:
-        own = causes.subject(result), causes.is_of_form(result), inputs
-        if own not in self._homes:
-            others = (
-                home
-                for key, home in self._homes.items()
-                if key[1:] == own[1:]
-                if any(similarity.explains(other, result) for other in self._groups[home].results)
-            )
-            self._homes[own] = next(others, own)
-        self._groups.setdefault(self._homes[own], Group()).results.append(result)
+        """Adds a failure to its operator's group, or to another's that explains it."""
+        key = causes.subject(result), causes.has_wrong_form(result), inputs
+        if key not in self._group_keys:
+            chosen: Hashable = key
+            for other, group_key in self._group_keys.items():
+                members = self._groups[group_key].results
+                if other[1:] == key[1:] and any(similarity.explains(m, result) for m in members):
+                    chosen = group_key
+                    break
+            self._group_keys[key] = chosen
+        self._groups.setdefault(self._group_keys[key], Group()).results.append(result)
 
     def _still_left(self, results: Iterable[Result]) -> list[Result]:
         left = set(map(id, self._left))
         return [result for result in results if id(result) in left]
 
     def _passes(self) -> list[Result]:
+        """The passes on the targets of the ungrouped failures."""
         targets = {result.target for result in self._left}
         return [result for target in targets for result in self._evidence.passes(target)]
 
 
-def _names(condition: Condition) -> set[str]:
+def _setting_names(condition: Condition) -> set[str]:
     return {word.partition("=")[0] for word in condition}
 
 
@@ -236,12 +272,12 @@ def _without(results: Iterable[Result], others: Iterable[Result]) -> list[Result
     return [result for result in results if id(result) not in gone]
 
 
-def _count(results: Iterable[Result]) -> int:
+def _subject_count(results: Iterable[Result]) -> int:
     return len(set(map(causes.subject, results)))
 
 
-def _by(key: Callable[[Result], _Key], results: Iterable[Result]) -> dict[_Key, list[Result]]:
-    found = defaultdict(list)
+def _group_by(key: Callable[[Result], _Key], results: Iterable[Result]) -> dict[_Key, list[Result]]:
+    groups = defaultdict(list)
     for result in results:
-        found[key(result)].append(result)
-    return found
+        groups[key(result)].append(result)
+    return groups

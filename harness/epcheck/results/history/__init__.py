@@ -1,4 +1,8 @@
-"""A folder of nightly runs: what changed since the night before, and the trends."""
+"""Compares a run with a history, which is a folder of earlier runs, and computes the trends.
+
+Each stored run is a *night*, and the run under review is *tonight*. Tonight is compared with the
+latest complete night like it. What that night lacks is taken from other nights.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -11,7 +15,7 @@ from epcheck.records.changes import Change, Comparison
 from epcheck.records.latency import read_latency
 from epcheck.records.results import Result, Results
 from epcheck.results import compare
-from epcheck.results.compare.pairing import beside, why_left_out, why_partial
+from epcheck.results.compare.pairing import unfiltered_beside, why_left_out, why_partial
 from epcheck.results.history import recovered, regressions, trends
 from epcheck.results.history.folder import (
     StoredNight,
@@ -29,12 +33,15 @@ __all__ = ["add", "compared", "dated", "review"]
 _MOST_NIGHTS_READ = 5
 _RECENT_NIGHTS = 30
 _MOST_PROBLEMS = 10
-_NO_SLOWER = 1.08
+_USUAL_TIME_MARGIN = 1.08
 _Key = tuple[str, str, str]
 
 
 def review(run: Results, folder: Path, own_file: Path | None = None) -> Results:
-    """The run as `compared` returns it, and with its `trends`."""
+    """Returns the run with its `changes` and `last_good` against the history, and its `trends`.
+
+    `own_file` is the run's own results file, which is no night even if it lies in the folder.
+    """
     tonight = summarize(dated(run))
     nights, problems = nights_in(folder, own_file)
     related = [
@@ -45,7 +52,7 @@ def review(run: Results, folder: Path, own_file: Path | None = None) -> Results:
 
 
 def compared(run: Results, folder: Path, own_file: Path | None = None) -> Results:
-    """The run with its `changes` against the nights that precede it, and with its `last_good`."""
+    """Returns the run with its `changes` against the nights before it, and its `last_good`."""
     return _compared(run, summarize(dated(run)), folder, *nights_in(folder, own_file))
 
 
@@ -56,6 +63,7 @@ def _compared(
     nights: Sequence[StoredNight],
     problems: list[str],
 ) -> Results:
+    """Compares the run with the related nights. `problems` gains the files that can't be read."""
     earlier = [night for night in nights if night.summary.precedes(tonight)]
     related = [night for night in earlier if night.summary.is_related(tonight)]
     notes = []
@@ -63,14 +71,14 @@ def _compared(
         notes.append(f"Left out: the nights of other runners or suites ({others:,}).")
     if later := sum(night.summary.started > tonight.started for night in nights):
         notes.append(f"Left out: the nights that started after this one ({later:,}).")
-    changes, last_good = _changes(run, tonight, _likeliest_first(related, tonight), problems)
+    changes, last_good = _changes(run, tonight, _best_match_first(related, tonight), problems)
     # A night that is reviewed again keeps what it stored: the nights before it may be gone.
     if any(night.summary.identity == tonight.identity for night in nights):
         last_good = last_good or run.last_good
     if changes and is_accepted(tonight, folder):
         remarks = [compare.as_remark(c, "accepted") if c.worse else c for c in changes.changes]
         changes, last_good = replace(changes, changes=compare.in_order(remarks), still_gone=()), ()
-    notes += [f"Left out of the history: {each}" for each in problems[-_MOST_PROBLEMS:]]
+    notes += [f"Left out of the history: {problem}" for problem in problems[-_MOST_PROBLEMS:]]
     if more := len(problems[:-_MOST_PROBLEMS]):
         notes.append(f"Left out of the history: {more:,} more files that can't be read.")
     if notes:  # then a night with nothing to compare with must not pass for a first one
@@ -79,10 +87,10 @@ def _compared(
     return replace(run, changes=changes, last_good=last_good, trends=None)
 
 
-def _likeliest_first(nights: Sequence[StoredNight], tonight: NightSummary) -> list[StoredNight]:
-    """The latest first; but where commands or processors take turns, the latest like this one.
+def _best_match_first(nights: Sequence[StoredNight], tonight: NightSummary) -> list[StoredNight]:
+    """Orders the candidate nights: those of the same command and processor first, then latest.
 
-    A night that was cut short is no standard, unless there is no other.
+    A night that was cut short is a candidate only if there is no other.
     """
     complete = [night for night in nights if night.summary.complete] or nights
     chosen = {night.path for night in (*last_complete(complete), *complete[-_RECENT_NIGHTS:])}
@@ -96,20 +104,20 @@ def _changes(
     run: Results, tonight: NightSummary, nights: Sequence[StoredNight], problems: list[str]
 ) -> tuple[Comparison | None, tuple[Result, ...]]:
     """Returns the comparison, and the last good results that tonight must store."""
-    old, used = _standard(run, tonight, nights, problems)
+    old, used = _reference_run(run, tonight, nights, problems)
     if old is None:
         return None, ()
     same_command = used[0].scope == tonight.scope
     comparison = compare.compare(old, run, (used[0].name, tonight.name), related=same_command)
     older = [night for night in nights if night.summary.precedes(used[0])]
     before = [night.summary for night in older[:_MOST_NIGHTS_READ]]
-    changes = [_unless_recovered(change, before, tonight) for change in comparison.changes]
+    changes = [_unless_back_to_usual(c, before, tonight) for c in comparison.changes]
     since_last_pass, passes = recovered.changes(old, run, _readable(older, run))
     still_worse = regressions.still_worse(old, run)
-    changes = regressions.joined([*changes, *since_last_pass], still_worse, run)
+    changes = regressions.combined([*changes, *since_last_pass], still_worse, run)
     notes = list(comparison.notes)
-    if used[1:]:
-        names = ", ".join(each.name for each in used[1:])
+    if len(used) > 1:
+        names = ", ".join(night.name for night in used[1:])
         notes.append(f"What {used[0].name} lacks, or timed under noise, was looked for in {names}.")
     gone = sorted({base_name(c.target or "") for c in still_worse if c.case is None})
     comparison = replace(
@@ -119,37 +127,43 @@ def _changes(
     return comparison, regressions.last_good(worse, [*passes, (used[0].name, old)], run)
 
 
-def _standard(
+def _reference_run(
     run: Results, tonight: NightSummary, nights: Sequence[StoredNight], problems: list[str]
 ) -> tuple[Results | None, list[NightSummary]]:
-    """What tonight is compared with, and the nights that it is from.
+    """Builds the run that tonight is compared with, and returns it with the nights it is from.
 
-    What the first night didn't get to, or timed under noise, is taken from the others.
+    It is the first readable night. What that night lacks, or timed under noise, is taken from the
+    others.
     """
     old: Results | None = None
     used: list[NightSummary] = []
     quiet, keys = _timed(run, noisy=False), {result.key for result in run.results}
     for night in nights:
-        lacking = tonight.checked - {name for each in used for name in each.checked}
-        blurred = quiet & _timed(old, noisy=True) if old else set()
+        lacking = tonight.checked - {name for summary in used for name in summary.checked}
+        noisy = quiet & _timed(old, noisy=True) if old else set()
         if old:
-            other_command = night.summary.scope not in {each.scope for each in used}
+            other_command = night.summary.scope not in {summary.scope for summary in used}
             may_have_more = other_command and not keys <= {result.key for result in old.results}
-            may_fill = why_partial(old) or blurred or lacking & night.summary.checked
+            may_fill = why_partial(old) or noisy or lacking & night.summary.checked
             if not (may_have_more or (may_fill and len(used) < _MOST_NIGHTS_READ)):
                 continue
         try:
-            found = _read(night, run)
+            earlier = _read(night, run)
         except InputError as error:
             problems.append(str(error))
             continue
-        old = _filled(_sharpened(old, found, blurred), found, lacking, keys) if old else found
+        if old:
+            old = _with_quiet_times(old, earlier, noisy)
+            old = _with_missing_results(old, earlier, lacking, keys)
+        else:
+            old = earlier
         used.append(night.summary)
     return old, used
 
 
 def _read(night: StoredNight, run: Results) -> Results:
-    return beside(case_names.with_ids_of(run, read_night(night)), run)
+    """Reads a night, with the case ids that `run` uses."""
+    return unfiltered_beside(case_names.with_ids_of(run, read_night(night)), run)
 
 
 def _readable(nights: Sequence[StoredNight], run: Results) -> Iterator[tuple[str, Results]]:
@@ -159,33 +173,45 @@ def _readable(nights: Sequence[StoredNight], run: Results) -> Iterator[tuple[str
 
 
 def _timed(run: Results, noisy: bool) -> set[_Key]:
+    """The keys of the passes that were timed on a noisy machine, or else on a quiet one."""
     read = ((r.key, read_latency(r.metrics)) for r in run.results if r.status == "pass")
     return {key for key, latency in read if latency and bool(latency.noise) == noisy}
 
 
-def _sharpened(last: Results, earlier: Results, keys: set[_Key]) -> Results:
-    """A slowdown that came on a noisy night would otherwise never be told."""
-    keys = keys and keys & _timed(earlier, noisy=False)
+def _with_quiet_times(last: Results, earlier: Results, keys: set[_Key]) -> Results:
+    """Replaces the noisy results `keys` of `last` with the quiet ones of an earlier night.
+
+    A slowdown that came on a noisy night would otherwise never be reported.
+    """
+    if keys:
+        keys = keys & _timed(earlier, noisy=False)
     better = {r.key: with_conditions(r, earlier) for r in earlier.results if r.key in keys}
     return replace(last, results=tuple(better.get(r.key, r) for r in last.results))
 
 
-def _filled(last: Results, earlier: Results, targets: set[str], wanted: set[_Key]) -> Results:
-    """`last`, and from `earlier` what it lacks of the `targets` and `wanted`, or left out."""
-    have = {r.key for r in last.results if (r.target or "") not in targets}
-    more = {
-        result.key: with_conditions(result, earlier)
-        for result in earlier.results
-        if result.key not in have
-        and ((result.target or "") in targets or result.key in wanted or why_left_out(last, result))
+def _with_missing_results(
+    last: Results, earlier: Results, targets: set[str], needed: set[_Key]
+) -> Results:
+    """Adds an earlier night's results to `last`, where `last` lacks them.
+
+    They are those of the `targets`, the `needed` keys, and any that `last` left out on purpose.
+    """
+    present = {r.key for r in last.results if (r.target or "") not in targets}
+
+    def is_missing(result: Result, chosen: bool) -> bool:
+        if result.key in present:
+            return False
+        return chosen or result.key in needed or bool(why_left_out(last, result))
+
+    added = {
+        r.key: with_conditions(r, earlier)
+        for r in earlier.results
+        if is_missing(r, (r.target or "") in targets)
     }
     # A result that was gone on the earlier night is only among its last good ones.
     kept = {result.key for result in last.last_good}
     last_good = [
-        result
-        for result in earlier.last_good
-        if result.key not in kept and result.key not in have
-        if result.key in more or result.key in wanted or why_left_out(last, result)
+        r for r in earlier.last_good if r.key not in kept and is_missing(r, r.key in added)
     ]
     opened = {name: info for name, info in last.targets.items() if info.available}
     return replace(
@@ -193,19 +219,19 @@ def _filled(last: Results, earlier: Results, targets: set[str], wanted: set[_Key
         environment=last.environment,
         last_good=(*last.last_good, *last_good),
         targets=last.targets | earlier.targets | opened,
-        results=tuple(({r.key: r for r in last.results} | more).values()),
+        results=tuple(({r.key: r for r in last.results} | added).values()),
     )
 
 
-def _unless_recovered(
+def _unless_back_to_usual(
     change: Change, before: Sequence[NightSummary], tonight: NightSummary
 ) -> Change:
-    """After one lucky night, a time as short as any before that night is no slowdown."""
+    """Turns a slowdown into a remark if the time is as short as any before one lucky night."""
     if change.kind != "slower":
         return change
     key = change.case, change.target, change.check, change.label
     for name, now in tonight.times_by_name(key):
         usual = [night.times[name].level for night in before if name in night.times]
-        if len(usual) > 1 and now.level <= min(usual) * _NO_SLOWER:
+        if len(usual) > 1 and now.level <= min(usual) * _USUAL_TIME_MARGIN:
             return compare.as_remark(change, "back at its usual level, after one quick night")
     return change

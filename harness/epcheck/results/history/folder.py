@@ -1,7 +1,8 @@
-"""A history on disk. Each night is one file, written once, so runs need no lock.
+"""Stores and lists the nights (runs) in a history's folder.
 
-An empty file `IDENTITY.accepted` says that a night's changes are accepted.
-`.summaries/` is a cache: whatever is missing or damaged there is made again from the night.
+Each night is one file, written once, so runs need no lock. An empty file `IDENTITY.accepted` says
+that a night's changes are accepted. `.summaries/` is a cache: whatever is missing or damaged there
+is made again from the night.
 """
 
 import contextlib
@@ -27,19 +28,21 @@ from epcheck.results.history.summary import NightSummary, dated, summarize
 
 _SUMMARIES = ".summaries"
 _SUMMARY_FORMAT = 2
-_OURS = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{12}" + re.escape(out_folder.PACKED))
+_NIGHT_FILE = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{12}" + re.escape(out_folder.PACKED))
 _ABANDONED_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
 class StoredNight:
+    """A night's file and summary, and whether the user has accepted its changes."""
+
     path: Path
     summary: NightSummary
     accepted: bool = False
 
 
 def add(run: Results, folder: Path) -> Path:
-    """The same run gets the same name, so adding it again changes nothing."""
+    """Stores a run as a night. The same run gets the same name, so adding it again is harmless."""
     # Trends follow from the folder, and in each night they would grow with the square of time.
     run = dated(replace(run, changes=None, trends=None))
     summary = summarize(run)
@@ -47,7 +50,7 @@ def add(run: Results, folder: Path) -> Path:
     path = folder / f"{stamp}Z-{summary.identity}{out_folder.PACKED}"
     store.replace_file(path, gzip.compress(store.as_text(run).encode(), 6, mtime=0), durable=True)
     with contextlib.suppress(OSError):
-        _remember(summary, _summary_file(folder, path))
+        _cache_summary(summary, _summary_file(folder, path))
         for partial in folder.glob(f"**/.*{PARTIAL}"):
             if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
                 partial.unlink()
@@ -55,25 +58,28 @@ def add(run: Results, folder: Path) -> Path:
 
 
 def nights_in(folder: Path, but: Path | None = None) -> tuple[list[StoredNight], list[str]]:
-    """The oldest first, and what is wrong with the files that can't be read."""
-    found: dict[str, StoredNight] = {}
+    """Returns the nights, oldest first, and what is wrong with each file that can't be read.
+
+    The file `but` is left out.
+    """
+    nights: dict[str, StoredNight] = {}
     problems = []
-    skipped = but and but.resolve()
+    skipped = but.resolve() if but else None
     for path in _files(folder):
         try:
             if path.resolve() != skipped:
                 summary = _summary(folder, path)
                 night = StoredNight(path, summary, is_accepted(summary, folder))
-                found.setdefault(night.summary.identity, night)
+                nights.setdefault(night.summary.identity, night)
         except InputError as error:
             problems.append(str(error))
         except OSError as error:
             problems.append(f"{path}: {error.strerror}")
-    return sorted(found.values(), key=lambda night: night.summary.started), problems
+    return sorted(nights.values(), key=lambda night: night.summary.started), problems
 
 
 def last_complete(nights: Sequence[StoredNight]) -> list[StoredNight]:
-    """That of each command on each runner and processor, which its next night is compared with."""
+    """The last complete night of each command, runner and processor, which the next needs."""
     last = {}
     for night in nights:
         summary = night.summary
@@ -83,6 +89,7 @@ def last_complete(nights: Sequence[StoredNight]) -> list[StoredNight]:
 
 
 def accept(night: StoredNight, folder: Path) -> None:
+    """Marks a night's changes for the worse as accepted."""
     store.replace_file(_acceptance_file(night.summary, folder), b"", durable=True)
 
 
@@ -95,7 +102,7 @@ def _acceptance_file(summary: NightSummary, folder: Path) -> Path:
 
 
 def read_night(night: StoredNight) -> Results:
-    """An accepted night is itself the standard for the next."""
+    """Reads a night. An accepted night has no `last_good`, as it is itself the new standard."""
     run = store.read(night.path)
     return replace(run, last_good=()) if night.accepted else run
 
@@ -105,48 +112,52 @@ def prune(folder: Path, keep: int) -> list[Path]:
 
     A file that `add` didn't write stays.
     """
-    every, old = nights_in(folder)[0], []
-    needed = {night.path for night in last_complete(every)}
-    for at, night in enumerate(every):
-        later = sum(other.summary.is_related(night.summary) for other in every[at + 1 :])
-        if later >= keep and _OURS.fullmatch(night.path.name) and night.path not in needed:
+    nights, deleted = nights_in(folder)[0], []
+    needed = {night.path for night in last_complete(nights)}
+    for index, night in enumerate(nights):
+        later = sum(other.summary.is_related(night.summary) for other in nights[index + 1 :])
+        if later >= keep and _NIGHT_FILE.fullmatch(night.path.name) and night.path not in needed:
             try:
                 _summary_file(folder, night.path).unlink(missing_ok=True)
                 night.path.unlink()
                 _acceptance_file(night.summary, folder).unlink(missing_ok=True)
             except OSError as error:
                 raise InputError(f"{night.path}: can't be deleted: {error.strerror}") from error
-            old.append(night.path)
-    return old
+            deleted.append(night.path)
+    return deleted
 
 
 def _files(folder: Path) -> list[Path]:
-    """Copies of results.json count too, under any name and at any depth."""
+    """The possible nights. Copies of results.json count too, under any name and at any depth."""
     files = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        wanted = (n for n in names if n.endswith((".json", out_folder.PACKED)) and n[0] != ".")
-        files += [Path(parent, name) for name in wanted]
+        candidates = (n for n in names if n.endswith((".json", out_folder.PACKED)) and n[0] != ".")
+        files += [Path(parent, name) for name in candidates]
     return sorted(files)
 
 
 def _summary(folder: Path, path: Path) -> NightSummary:
+    """A night's summary, from the cache if it is there."""
     cached = _summary_file(folder, path)
     with contextlib.suppress(OSError, EOFError, zlib.error, pydantic.ValidationError):
         return _adapter().validate_json(gzip.decompress(cached.read_bytes()))
     summary = summarize(read(path))
-    _remember(summary, cached)
+    _cache_summary(summary, cached)
     return summary
 
 
 def read(path: Path) -> Results:
-    """A run that doesn't say when it started is as old as its file."""
+    """Reads and dates a run. One that doesn't say when it started is as old as its file."""
     run = store.read(path)
     return dated(run, datetime.fromtimestamp(store.locate(path).stat().st_mtime, UTC))
 
 
 def _summary_file(folder: Path, path: Path) -> Path:
-    """Named after the night's content. A checkout loses file times, but gzip ends in a checksum."""
+    """The cache file of a night's summary, named after the night's content where possible.
+
+    A checkout loses file times, but a gzip file ends in a checksum.
+    """
     facts = path.stat()
     mark = f"{path.relative_to(folder)} {facts.st_mtime_ns}".encode(errors="replace")
     if path.name.endswith(out_folder.PACKED):
@@ -157,7 +168,7 @@ def _summary_file(folder: Path, path: Path) -> Path:
     return folder / _SUMMARIES / f"{digest.hexdigest()[:24]}.gz"
 
 
-def _remember(summary: NightSummary, file: Path) -> None:
+def _cache_summary(summary: NightSummary, file: Path) -> None:
     with contextlib.suppress(InputError, ValueError):  # a read-only history can still be viewed
         store.replace_file(file, gzip.compress(_adapter().dump_json(summary), 6, mtime=0))
 

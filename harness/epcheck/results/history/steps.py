@@ -1,4 +1,4 @@
-"""Change points: where a series of times moved to another level and stayed there."""
+"""Finds change points, where a series of times moved to another level and stayed there."""
 
 import itertools
 import math
@@ -36,20 +36,26 @@ def find(seconds: Sequence[float]) -> list[int]:
 
 
 def _candidates(logs: _Logs, noise: float) -> list[int]:
-    """Trying every night would take seconds for a year of one series. Most have no candidate."""
+    """The nights at which the means of the windows on either side differ by more than noise.
+
+    Trying every night would take seconds for a year of one series. Most series have no candidate.
+    """
     padded = np.pad(logs, 1, mode="reflect")
     sums = np.cumsum([0, *np.sort(sliding_window_view(padded, 3))[:, 1]])  # without the spikes
-    at = np.arange(LEAST_NIGHTS, len(logs) - LEAST_NIGHTS + 1)
-    scores = np.zeros(len(at))
+    nights = np.arange(LEAST_NIGHTS, len(logs) - LEAST_NIGHTS + 1)
+    scores = np.zeros(len(nights))
     for width in _WINDOWS:
-        left, right = np.minimum(width, at), np.minimum(width, len(logs) - at)
-        shift = np.abs((sums[at + right] - sums[at]) / right - (sums[at] - sums[at - left]) / left)
+        left, right = np.minimum(width, nights), np.minimum(width, len(logs) - nights)
+        shift = np.abs(
+            (sums[nights + right] - sums[nights]) / right
+            - (sums[nights] - sums[nights - left]) / left
+        )
         score = shift / (noise * np.sqrt(1 / left + 1 / right))
-        scores = np.maximum(scores, score * (shift > 0.8 * LEAST_STEP))
+        scores = np.maximum(scores, np.where(shift > 0.8 * LEAST_STEP, score, 0))
     around = sliding_window_view(np.pad(scores, 2), 5).max(axis=1)
     peaks = [i for i in np.argsort(-scores) if scores[i] > 3.5 and scores[i] == around[i]]
-    near = (int(at[i]) + off for i in peaks[: _MOST_CANDIDATES // 3] for off in (-1, 0, 1))
-    return sorted({each for each in near if at[0] <= each <= at[-1]})
+    near = (int(nights[i]) + off for i in peaks[: _MOST_CANDIDATES // 3] for off in (-1, 0, 1))
+    return sorted({night for night in near if nights[0] <= night <= nights[-1]})
 
 
 def _segment(logs: _Logs, edges: list[int], penalty: float) -> list[int]:
@@ -57,6 +63,8 @@ def _segment(logs: _Logs, edges: list[int], penalty: float) -> list[int]:
     import ruptures
 
     class BetweenEdges(ruptures.costs.CostL1):  # type: ignore[misc]
+        """The L1 cost, with positions counted in edges instead of nights."""
+
         def fit(self, _: object) -> Any:
             self.min_size = 1
             return super().fit(logs)
@@ -69,11 +77,11 @@ def _segment(logs: _Logs, edges: list[int], penalty: float) -> list[int]:
 
 
 def _first_weak(logs: _Logs, edges: list[int]) -> int | None:
-    """An edge whose step is too small, or beside a level that too few nights hold."""
+    """The index of the first edge whose step is too small, or whose levels last too few nights."""
     levels = [logs[start:end] for start, end in itertools.pairwise(edges)]
-    for at, (before, after) in enumerate(itertools.pairwise(levels), 1):
+    for index, (before, after) in enumerate(itertools.pairwise(levels), 1):
         step = np.median(after) - np.median(before)
-        held = (np.sum(abs(each - np.median(each)) < abs(step) / 2) for each in (before, after))
+        held = (np.sum(abs(level - np.median(level)) < abs(step) / 2) for level in (before, after))
         if abs(step) < LEAST_STEP or min(held) < LEAST_NIGHTS:
-            return at
+            return index
     return None

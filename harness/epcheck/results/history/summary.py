@@ -1,4 +1,4 @@
-"""The little that trends need of a night, so that a year's results are never read."""
+"""Summarizes a night (a stored run), so that trends never need to read a year of results."""
 
 import functools
 import hashlib
@@ -31,6 +31,8 @@ class SeriesKey(NamedTuple):
 
 
 class Point(NamedTuple):
+    """One night's time in a series."""
+
     seconds: float
     level: float
     """The figure that other work on the machine moves least."""
@@ -40,6 +42,8 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class NightSummary:
+    """What identifies a night, and its counts, versions and times."""
+
     identity: str
     started: str
     complete: bool
@@ -60,24 +64,33 @@ class NightSummary:
 
     @functools.cached_property
     def checked(self) -> set[str]:
+        """The targets on which anything was run."""
         return {name for name, counts in self.counts.items() if counts.keys() - {"not_run"}}
 
     def precedes(self, other: "NightSummary") -> bool:
         return self.started <= other.started and self.identity != other.identity
 
     def is_related(self, other: "NightSummary") -> bool:
-        """A night on which the GPU didn't open, or nothing ran, is still this runner's."""
-        pairs = [(self.suites, other.suites), *[(self.gpus, other.gpus)] * (not self.runner)]
-        return self.runner == other.runner and all(a & b or not (a and b) for a, b in pairs)
+        """True if both nights are of one runner and share a suite. GPUs tell unnamed runners apart.
+
+        A night on which the GPU didn't open, or nothing ran, is still this runner's.
+        """
+        if self.runner != other.runner or _conflict(self.suites, other.suites):
+            return False
+        return bool(self.runner) or not _conflict(self.gpus, other.gpus)
 
     def times_by_name(self, start: tuple[str | None, ...]) -> Iterator[tuple[str, Point]]:
-        """Those whose subject starts with these fields."""
+        """Yields the times whose `SeriesKey` starts with these fields."""
         prefix = json.dumps(start)[:-1] + ","
         return ((name, point) for name, point in self.times.items() if name.startswith(prefix))
 
 
+def _conflict(one: frozenset[str], other: frozenset[str]) -> bool:
+    return bool(one and other) and one.isdisjoint(other)
+
+
 def dated(run: Results, otherwise: datetime | None = None) -> Results:
-    """With its start in UTC, as text that sorts."""
+    """Returns the run with its start in UTC, as text that sorts. The default is `otherwise`."""
     try:
         started = datetime.fromisoformat(run.environment["started"])
         started = started.astimezone(UTC) if started.tzinfo else started.replace(tzinfo=UTC)
@@ -87,7 +100,7 @@ def dated(run: Results, otherwise: datetime | None = None) -> Results:
 
 
 def summarize(run: Results) -> NightSummary:
-    """Of a `dated` run."""
+    """Summarizes a run that `dated` has returned."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for result in run.results:
         counts[result.target or ""]["known" if result.known else result.status] += 1
@@ -111,7 +124,7 @@ def summarize(run: Results) -> NightSummary:
         gpus=frozenset(d for d in devices if d not in ("", "CPU") and not (cpu and cpu in d)),
         scope=_digest([asked, run.shard and [run.shard.get("index"), run.shard.get("count")]]),
         suites=frozenset(map(suite_of, {result.case for result in run.results})),
-        counts={target: dict(each) for target, each in counts.items()},
+        counts={target: dict(count) for target, count in counts.items()},
         versions=versions.of(run),
         times=points,
     )
@@ -124,9 +137,9 @@ def _points(run: Results) -> Iterator[tuple[str, Point]]:
             for time in timed.values():
                 shapes = result.metrics.get("dims") if time.measure == "build" else None
                 work = _digest(store.plain([sorted(set(result.ops)), shapes]))[:6]
-                subject = SeriesKey(*result.key, time.label, time.measure, hardware)
+                key = SeriesKey(*result.key, time.label, time.measure, hardware)
                 figures = (float(f"{x:.4g}") for x in (time.seconds, slowdowns.level(time.series)))
-                yield json.dumps(subject), Point(next(figures), next(figures), work)
+                yield json.dumps(key), Point(next(figures), next(figures), work)
 
 
 def _digest(data: object) -> str:

@@ -1,4 +1,4 @@
-"""Counts and times, night by night."""
+"""Builds a history's trends: each night's counts, and each time as a series with its steps."""
 
 import importlib.util
 import itertools
@@ -20,6 +20,7 @@ _LEAST_SHOWN = 0.03
 
 
 def of(nights: Sequence[NightSummary]) -> Trends:
+    """The trends of the nights, which are given oldest first."""
     nights = _with_full_ids(nights)
     notes = []
     if older := len(nights[:-_MOST_NIGHTS]):
@@ -33,7 +34,7 @@ def of(nights: Sequence[NightSummary]) -> Trends:
     current = dict.fromkeys(name for n in reversed(nights[-_CURRENT_NIGHTS:]) for name in n.times)
     series = sorted(
         (_series(name, nights, can_find) for name in current),
-        key=lambda each: (-(each.steps[-1].night if each.steps else 0), each.measure != "latency"),
+        key=lambda s: (-(s.steps[-1].night if s.steps else 0), s.measure != "latency"),
     )
     if more := len(series[_MOST_SERIES:]):
         notes.append(f"Left out: {more:,} series with no step, or with the oldest steps.")
@@ -41,59 +42,63 @@ def of(nights: Sequence[NightSummary]) -> Trends:
 
 
 def _with_full_ids(nights: Sequence[NightSummary]) -> list[NightSummary]:
-    """A series goes on where earlier nights have a model under a short name."""
+    """Renames earlier nights' short model names to the latest ids, so their series go on."""
     latest = {SeriesKey(*json.loads(name)).case for name in nights[-1].times}
-    subjects = {name: SeriesKey(*json.loads(name)) for name in {n for e in nights for n in e.times}}
-    earlier = {subject.case for subject in subjects.values()} - latest
+    every_name = {name for night in nights for name in night.times}
+    keys = {name: SeriesKey(*json.loads(name)) for name in every_name}
+    earlier = {key.case for key in keys.values()} - latest
     ids = case_names.full_ids(earlier, case_names.own_models(latest))
     names = {
-        name: json.dumps(subject._replace(case=ids[subject.case]))
-        for name, subject in subjects.items()
-        if subject.case in ids
+        name: json.dumps(key._replace(case=ids[key.case]))
+        for name, key in keys.items()
+        if key.case in ids
     }
     if not names:
         return list(nights)
     return [
-        replace(night, times={names.get(name, name): at for name, at in night.times.items()})
+        replace(night, times={names.get(name, name): point for name, point in night.times.items()})
         for night in nights
     ]
 
 
 def _nights(summaries: Sequence[NightSummary]) -> list[Night]:
     nights = []
-    seen: versions.Versions = {}  # a target that missed a night is held against its last one
-    for each in summaries:
-        changed = versions.between(seen, each.versions)
-        nights.append(Night(f"{each.started[:19]}+00:00", each.complete, each.counts, changed))
-        seen |= each.versions
+    latest: versions.Versions = {}  # a target that missed a night is held against its last one
+    for night in summaries:
+        changed = versions.between(latest, night.versions)
+        nights.append(Night(f"{night.started[:19]}+00:00", night.complete, night.counts, changed))
+        latest |= night.versions
     return nights
 
 
 def _series(name: str, nights: Sequence[NightSummary], with_steps: bool) -> Series:
-    subject = SeriesKey(*json.loads(name))
-    measured = {at: point for at, night in enumerate(nights) if (point := night.times.get(name))}
+    """One time over the nights on which it measured the same work as it does now."""
+    key = SeriesKey(*json.loads(name))
+    measured = {
+        index: point for index, night in enumerate(nights) if (point := night.times.get(name))
+    }
     work = measured[max(measured)].work
-    when = [at for at, point in measured.items() if point.work == work]
-    points = [measured[at] for at in when]
+    indices = [index for index, point in measured.items() if point.work == work]
+    points = [measured[index] for index in indices]
     edges = [0, *(steps.find([p.level for p in points]) if with_steps else ()), len(points)]
     levels = [
         statistics.median(p.seconds for p in points[a:b]) for a, b in itertools.pairwise(edges)
     ]
-    found = []
+    shown_steps = []
     for edge, (before, after) in zip(edges[1:-1], itertools.pairwise(levels), strict=True):
         # Steps are found in the figure that noise moves least, but the medians must show them.
-        least = LEAST_BUILD_SECONDS if subject.measure == "build" else before * _LEAST_SHOWN
+        least = LEAST_BUILD_SECONDS if key.measure == "build" else before * _LEAST_SHOWN
         if abs(after - before) >= least:
-            sides = nights[when[edge - 1]].versions, nights[when[edge]].versions
-            changed = versions.between(*sides, {subject.target: subject.target})
-            found.append(Step(when[edge], before, after, changed))
-    seconds = {at: point.seconds for at, point in zip(when, points, strict=True)}
+            sides = nights[indices[edge - 1]].versions, nights[indices[edge]].versions
+            changed = versions.between(*sides, {key.target: key.target})
+            shown_steps.append(Step(indices[edge], before, after, changed))
+    seconds = {index: point.seconds for index, point in zip(indices, points, strict=True)}
     return Series(
-        "latency" if subject.measure == "latency" else "build",
-        subject.case,
-        subject.target,
-        subject.label,
-        subject.hardware,
+        "latency" if key.measure == "latency" else "build",
+        key.case,
+        key.target,
+        key.label,
+        key.hardware,
         tuple(map(seconds.get, range(len(nights)))),
-        tuple(found),
+        tuple(shown_steps),
     )

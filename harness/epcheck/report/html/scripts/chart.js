@@ -1,4 +1,5 @@
-// SVG charts. A series has a colour, a line style and a marker, and any one of them tells it.
+// Helpers that draw SVG charts. Each series has its own colour, line style and marker, chosen by
+// the number `look`, so that any one of the three identifies it.
 
 const DASHES = ["", "7 4", "2 4", "10 4 2 4"];
 const MARKERS = [
@@ -11,7 +12,7 @@ const MARKERS = [
 const COLOURS = 6;
 const MARGIN = { left: 62, right: 24, top: 14, bottom: 42 };
 
-/** Drawn once it is in the document and has a width, and again when that changes. */
+/** A chart's frame. It calls `draw` with its width once it has one, and when that changes. */
 function chart(description, height, draw) {
   const frame = set(el("div.chart"), { role: "img", "aria-label": description });
   frame.style.height = `${height}px`;
@@ -36,10 +37,10 @@ function marker(look, x, y, hollow, ...content) {
   return svg("path", { ...attributes, class: hollow ? "marker hollow" : "marker" }, content);
 }
 
-/** Through pairs of x and y. A null breaks it. */
+/** A line through pairs of x and y. A null leaves a gap. */
 function line(look, points) {
   const d = points
-    .map((point, at) => (point ? `${points[at - 1] ? "L" : "M"}${point}` : ""))
+    .map((point, index) => (point ? `${points[index - 1] ? "L" : "M"}${point}` : ""))
     .join("");
   return svg("path", {
     d,
@@ -49,6 +50,7 @@ function line(look, points) {
 }
 
 const series = (look, ...content) => svg("g", { class: `series c${look % COLOURS}` }, content);
+/** A series' line and marker, for a legend. */
 const seriesKey = (look, hollow) =>
   svg(
     "svg",
@@ -69,13 +71,14 @@ function roundStep(size) {
   return ([1, 2, 5].find((each) => each * power >= size) ?? 10) * power;
 }
 
-/** From 0 to a round number above `top`. */
+/** Maps values from 0 to a round number above `top` to pixels. The function has `ticks`. */
 function linearScale(top, from, to) {
   const step = roundStep(top / 5);
-  const ticks = Array.from({ length: Math.ceil(top / step) + 1 }, (_, at) => at * step);
+  const ticks = Array.from({ length: Math.ceil(top / step) + 1 }, (_, index) => index * step);
   return Object.assign((value) => from + ((to - from) * value) / ticks.at(-1), { ticks });
 }
 
+/** Maps the range of `values` to pixels logarithmically. The function has `ticks`. */
 function logScale(values, from, to) {
   const [low, high] = [least(values), most(values)].map(Math.log10);
   const ticks = [];
@@ -87,13 +90,14 @@ function logScale(values, from, to) {
   return Object.assign((value) => from + (to - from) * place(value), { ticks: inside });
 }
 
+/** The horizontal grid lines of the scale `y`, labelled as durations. */
 const timeAxis = (y, width) =>
   y.ticks.map((tick) => [
     rule(MARGIN.left, y(tick), width - MARGIN.right, y(tick), tick ? "grid" : "axis"),
     label(MARGIN.left - 8, y(tick) + 4, duration(tick), "end"),
   ]);
 
-/** Of pairs of an x and a text, those that have room, from the left. */
+/** Draws labels from pairs of an x and a text, and skips any that would overlap the last. */
 function spacedLabels(pairs, y) {
   let free = -Infinity;
   return pairs.map(([x, text]) => {

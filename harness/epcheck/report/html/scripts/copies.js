@@ -1,11 +1,11 @@
-// The copies between host and device, by cause.
+// The page's section on copies between host and device, grouped by cause.
 
 const CAUSE_ROWS = 10;
 const countOr0 = (value) => (isCount(value) ? value : 0);
 const copyCount = (result) =>
   countOr0(result.metric("to_host")) + countOr0(result.metric("from_host"));
 
-/** A result's causes, and as one more any copies that they leave unexplained. */
+/** The causes of a result's copies, with one more for any copies that they leave unexplained. */
 function causesOf(result) {
   const causes = listOf(result.metric("causes"))
     .filter(isRecord)
@@ -33,6 +33,7 @@ function causesOf(result) {
   return causes.filter((cause) => cause.toHost + cause.fromHost);
 }
 
+/** Adds up one cause over several results. */
 function joinCauses(causes) {
   const [toHost, fromHost, bytes] = ["toHost", "fromHost", "bytes"].map((f) =>
     sum(causes.map((c) => c[f])),
@@ -42,6 +43,7 @@ function joinCauses(causes) {
   return { ...causes[0], toHost, fromHost, bytes, unsized, members };
 }
 
+/** A cause's table row. `widest` is the count that fills its bar. */
 function causeRow({ op, why, toHost, fromHost, bytes, unsized, members }, widest) {
   const links = (some) => some.map((result) => el("div.clamp", resultLink(result, result.case)));
   const several = () =>
@@ -60,8 +62,8 @@ function causeRow({ op, why, toHost, fromHost, bytes, unsized, members }, widest
         widest,
       ),
     ),
-    numberCell(whole(toHost)),
-    numberCell(whole(fromHost)),
+    numberCell(integer(toHost)),
+    numberCell(integer(fromHost)),
     numberCell(bytes ? byteSize(bytes) + (unsized ? "+" : "") : unsized ? "?" : "0"),
     el("td.cases", members.length > 1 ? several() : links(members)),
   );

@@ -1,4 +1,4 @@
-// Operator coverage. A cell is one operator at one opset and element type.
+// The page's section on operator coverage. A cell is one operator at one opset and element type.
 
 const CELL_LOOKS = new Map([
   ["passed", { key: "pass", symbol: "✓" }],
@@ -15,6 +15,7 @@ const cellState = (name, word = name) =>
   set(stateName(CELL_LOOKS.get(name) ?? CELL_LOOKS.get("untested"), word), { title: name });
 const testedStates = () => data.coverageStates.filter((name) => name !== "untested");
 
+/** The table of each target's cells by state. */
 function coverageTotals(covered) {
   const shown = data.coverageStates.filter((name) => covered.some((each) => each.totals?.[name]));
   const tested = (each) => sum(testedStates().map((name) => each.totals?.[name] ?? 0));
@@ -33,25 +34,29 @@ function coverageTotals(covered) {
           ),
         ),
         shown.map((name) =>
-          el(each.totals?.[name] ? "td.number" : "td.number.none", whole(each.totals?.[name] ?? 0)),
+          el(
+            each.totals?.[name] ? "td.number" : "td.number.none",
+            integer(each.totals?.[name] ?? 0),
+          ),
         ),
       ),
     ),
   );
 }
 
+/** A target's score by ONNX's own rule, and its failures that no one operator accounts for. */
 function coverageNotes({ target, unattributed_failures: unattributed, onnx_rule: rule }) {
   const cases = listOf(unattributed);
   const lowered = rule?.lowered
-    ? `; and ${whole(rule.passed_lowered)} of the ${whole(rule.lowered)} at a lowered opset`
+    ? `; and ${integer(rule.passed_lowered)} of the ${integer(rule.lowered)} at a lowered opset`
     : "";
   return [
     rule &&
       el(
         "li",
         targetName(target),
-        `: by ONNX's own rule, ${whole(rule.passed_as_written)} of `,
-        `${whole(rule.cases)} pass as written, ${whole(rule.of_which_fallback)} of them without a node on the provider`,
+        `: by ONNX's own rule, ${integer(rule.passed_as_written)} of `,
+        `${integer(rule.cases)} pass as written, ${integer(rule.of_which_fallback)} of them without a node on the provider`,
         lowered,
       ),
     cases.length > 0 &&
@@ -60,7 +65,7 @@ function coverageNotes({ target, unattributed_failures: unattributed, onnx_rule:
         targetName(target),
         ": no one operator accounts for the failure of ",
         cases.slice(0, 3).join(", "),
-        cases.length > 3 && ` and ${whole(cases.length - 3)} more`,
+        cases.length > 3 && ` and ${integer(cases.length - 3)} more`,
       ),
   ];
 }
@@ -73,12 +78,13 @@ function tally(opsets = []) {
     .filter(([, number]) => number);
 }
 
+/** The table of one operator's element types, by target and opset. */
 function operatorDetail(name, covered) {
   const rows = covered.flatMap(({ target, byName }) =>
-    (byName.get(name) ?? []).map(([opset, types], at) =>
+    (byName.get(name) ?? []).map(([opset, types], index) =>
       el(
         "tr",
-        rowHead(at === 0 && targetName(target)),
+        rowHead(index === 0 && targetName(target)),
         numberCell(opset),
         el(
           "td.wide.types",
@@ -104,7 +110,7 @@ function operatorDetail(name, covered) {
   ];
 }
 
-/** `widest` is the count that fills a bar; with none there is no room for bars. */
+/** An operator's counts on one target. `widest` fills a bar, and 0 leaves the bar out. */
 function tallyCell(opsets, widest) {
   const counts = tally(opsets);
   return el(
@@ -115,12 +121,13 @@ function tallyCell(opsets, widest) {
         widest,
       ),
     counts.map(([state, cells]) => [
-      cellState(state, [whole(cells), el("span.unseen", ` ${state}`)]),
+      cellState(state, [integer(cells), el("span.unseen", ` ${state}`)]),
       " ",
     ]),
   );
 }
 
+/** An operator's row, whose name opens and closes its details. */
 function operatorRow(name, covered, widest) {
   let detail;
   const opener = button(name, () => {

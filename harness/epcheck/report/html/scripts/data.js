@@ -1,9 +1,10 @@
-// Unpacks what payload.py wrote.
+// Unpacks the run that payload.py embedded in the page, into `results`, `targets` and `states`.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const states = data.states.map((state, rank) => ({ ...state, rank }));
 const targets = data.targets.map((target, rank) => ({ ...target, rank }));
 
+/** One result, from a packed row whose numbers index the shared texts and metrics. */
 class Result {
   constructor([name, target, check, state, dry, message, ops, metrics, rare = {}]) {
     this.case = data.texts[name];
@@ -17,7 +18,7 @@ class Result {
     for (const field in rare) this[field] = data.texts[rare[field]];
   }
 
-  /** Pairs of a name and a value. */
+  /** The metrics, as pairs of a name and a value. */
   get metrics() {
     return this.metricNumbers.map((number) => data.metrics[number]);
   }
@@ -28,7 +29,7 @@ class Result {
     }
   }
 
-  /** What a search looks through. */
+  /** The lower-case text that a search looks through. */
   get words() {
     const { target, check, state, kind, blame, baseline, ops, message } = this;
     this.searched ??= [
@@ -47,7 +48,7 @@ class Result {
     return this.searched;
   }
 
-  /** The part of the view that opens it. */
+  /** The view's values that open this result. */
   get address() {
     return { case: printable(this.case), on: this.target.key, under: printable(this.check) };
   }
@@ -64,7 +65,7 @@ const targetNamed = (name) =>
     rank: targets.length,
   };
 
-/** A test of whether a text in lower case has every word of a search. */
+/** Makes a function that tells whether a lower-case text has every word of the query. */
 function searchFor(query) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
   return (text) => words.every((word) => text.includes(word));

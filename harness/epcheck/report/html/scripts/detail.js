@@ -1,22 +1,27 @@
-// All that is known of one result, in a panel beside the page.
+// The panel beside the page that shows all that is known of one result.
 
-const OWN_PLACE = new Set(["reduce", "log_tail"]);
+const SHOWN_ELSEWHERE = new Set(["reduce", "log_tail"]);
 const LONGEST_VALUE = 200;
 
+/** Formats a metric by its name and type. A long value is folded. */
 function metricValue(name, value) {
   if (isNumber(value) && name.endsWith("_seconds")) return duration(value);
   if (isNumber(value) && /(^|_)bytes$/.test(name)) return byteSize(value);
   if (isNumber(value) && name === "tolerance_used") return `${rounded(value * 100)}%`;
   const ofRecords = Array.isArray(value) && value.every(isRecord);
-  const text = ofRecords ? value.map(plainly).join("\n") : value === null ? "" : plainly(value);
+  const text = ofRecords
+    ? value.map(inlineValue).join("\n")
+    : value === null
+      ? ""
+      : inlineValue(value);
   if (text.length <= LONGEST_VALUE) return text;
   const inFull = () =>
     el("pre", typeof value === "string" ? value : JSON.stringify(value, null, 1));
   return fold(short(text.split("\n")[0], 70), inFull);
 }
 
-/** The message, the blame and the commands: what a failure's reader wants first. */
-function account(result) {
+/** A result's message, blame and commands, which a failure's reader wants first. */
+function messageAndCommands(result) {
   const [reduce, log] = [result.metric("reduce"), result.metric("log_tail")];
   return [
     result.message && el("pre.message", result.message),
@@ -32,7 +37,7 @@ function account(result) {
 
 function resultPanel(result) {
   const siblings = results.filter((r) => r.case === result.case && r.check === result.check);
-  const metrics = result.metrics.filter(([name]) => !OWN_PLACE.has(name));
+  const metrics = result.metrics.filter(([name]) => !SHOWN_ELSEWHERE.has(name));
   const elsewhere = siblings
     .filter((each) => each !== result)
     .map((each) =>
@@ -49,11 +54,11 @@ function resultPanel(result) {
       targetName(result.target),
     ),
     result.dry && el("p.quiet", `Dry: ${data.dryMeaning}.`),
-    account(result),
+    messageAndCommands(result),
     result.explanation && el("pre.log", result.explanation),
     result.latency &&
       el("p", link("latency", { latency: printable(result.case) }, "Its latency by batch size")),
-    lanesOf(result).some((lane) => sum(lane.builds)) &&
+    timelinesOf(result).some((timeline) => sum(timeline.builds)) &&
       el("p", link("rebuilds", { rebuilds: printable(result.case) }, "Its builds, run by run")),
     el("h3", "Numbers"),
     facts([
@@ -64,6 +69,7 @@ function resultPanel(result) {
   ];
 }
 
+/** Keeps the panel showing the result that the view names, or closed if it names none. */
 function watchOpenResult() {
   const dialog = document.querySelector("dialog");
   dialog.onclose = () => dialog.open || view.change(OPEN_RESULT);

@@ -1,7 +1,8 @@
-// Elements, in which a string is always text. Nothing on the page is parsed from data.
+// Helpers that build elements and handle lists. A string is always inserted as text, so nothing
+// on the page is parsed from data.
 
 const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Cs}]/gu;
-const SPELT = { "\t": "\\t", "\n": "\\n", "\r": "\\r" };
+const ESCAPES = { "\t": "\\t", "\n": "\\n", "\r": "\\r" };
 
 /** Spells out what could hide or reorder text, just as the terminal's `printable` does. */
 function printable(text, keep = "") {
@@ -9,7 +10,7 @@ function printable(text, keep = "") {
     if (char === keep) return char;
     const code = char.codePointAt(0);
     const [letter, digits] = code < 0x100 ? ["x", 2] : code < 0x10000 ? ["u", 4] : ["U", 8];
-    return SPELT[char] ?? `\\${letter}${code.toString(16).padStart(digits, "0")}`;
+    return ESCAPES[char] ?? `\\${letter}${code.toString(16).padStart(digits, "0")}`;
   });
 }
 
@@ -33,7 +34,7 @@ function set(node, attributes) {
   return node;
 }
 
-/** `el("p.note", "text")`. Attributes go through `set`, so no data can pass for one. */
+/** Makes an element, as in `el("p.note", "text")`. Only `set` makes attributes, so data can't. */
 function el(selector, ...content) {
   const [name, ...classes] = selector.split(".");
   const node = document.createElement(name);
@@ -46,7 +47,7 @@ function svg(name, attributes, ...content) {
   return fill(set(node, attributes), content);
 }
 
-/** A Map, since a name may be `__proto__`. */
+/** Groups items by key. It returns a Map, since a key may be `__proto__`. */
 function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) {

@@ -1,8 +1,9 @@
-// The failures, grouped into findings.
+// The page's section on failures, grouped into findings.
 
 const FINDING_ROWS = 12;
 const MEMBER_ROWS = 8;
 
+/** The table of a finding's results. */
 function findingMembers(members) {
   return paged(members, MEMBER_ROWS, "results", (page) =>
     table(
@@ -20,6 +21,7 @@ function findingMembers(members) {
   );
 }
 
+/** A finding's row, which opens to show its example and its results. */
 function findingFold({ kind, subject, title, members }) {
   const [example] = members;
   const onTargets = distinct(members.map((result) => result.target));
@@ -32,7 +34,7 @@ function findingFold({ kind, subject, title, members }) {
       onTargets.map((target) => [targetName(target), " "]),
     ),
     el("span.quiet", example.blame),
-    el("span.number", whole(members.length)),
+    el("span.number", integer(members.length)),
   );
   return fold(summary, () => [
     el(
@@ -43,7 +45,7 @@ function findingFold({ kind, subject, title, members }) {
       " on ",
       targetName(example.target),
     ),
-    account(example),
+    messageAndCommands(example),
     example.explanation && el("pre.log", example.explanation),
     members.length > 1 && findingMembers(members),
   ]);
@@ -51,15 +53,15 @@ function findingFold({ kind, subject, title, members }) {
 
 function failuresSection() {
   if (!data.findings.length) return null;
-  const found = data.findings.map((each) => ({
+  const findings = data.findings.map((each) => ({
     ...each,
-    members: each.results.map((at) => results[at]),
+    members: each.results.map((index) => results[index]),
   }));
-  const failed = (key) => whole(results.filter((result) => result.state.key === key).length);
+  const failed = (key) => integer(results.filter((result) => result.state.key === key).length);
   const body = el("div.findings");
   view.watch(["finding"], () => {
     const matches = searchFor(view.get("finding"));
-    const shown = found.filter(
+    const shown = findings.filter(
       ({ title, members }) =>
         matches(title.toLowerCase()) || members.some((result) => matches(result.words)),
     );
@@ -78,7 +80,7 @@ function failuresSection() {
       "Failures",
       `${failed("fail")} unexpected and ${failed("known")} known, grouped by likely cause`,
     ),
-    found.length > FINDING_ROWS &&
+    findings.length > FINDING_ROWS &&
       el("div.controls", searchBox("failures", "finding", "Search failures")),
     body,
   ];

@@ -1,4 +1,4 @@
-// Numbers as words. A metric may hold anything, so each of these takes anything.
+// Formats numbers and other values as text. A metric may hold anything, so these accept anything.
 
 const NOTHING = "–";
 const isNumber = Number.isFinite;
@@ -9,13 +9,14 @@ const entriesOf = (value) => (isRecord(value) ? Object.entries(value) : []);
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value ?? null));
 const short = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 
-const WHOLE = new Intl.NumberFormat("en-US");
+const INTEGER = new Intl.NumberFormat("en-US");
 const THREE_DIGITS = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
-const whole = (value) => (isNumber(value) ? WHOLE.format(value) : NOTHING);
+const integer = (value) => (isNumber(value) ? INTEGER.format(value) : NOTHING);
 const rounded = (value) => (isNumber(value) ? THREE_DIGITS.format(value) : NOTHING);
 const count = (number, noun, plural = `${noun}s`) =>
-  `${whole(number)} ${number === 1 ? noun : plural}`;
+  `${integer(number)} ${number === 1 ? noun : plural}`;
 
+/** Formats a number in the largest of `units`, pairs of a size and a name, that it reaches. */
 function inUnits(value, units) {
   if (!isNumber(value)) return NOTHING;
   const [size, name] = units.find(([size]) => Math.abs(value) >= size * 0.9995) ?? units.at(-1);
@@ -38,10 +39,10 @@ const byteSize = (bytes) =>
     [1, "B"],
   ]);
 const percentChange = (before, after) =>
-  `${after < before ? "−" : "+"}${whole(Math.round(Math.abs(after / before - 1) * 100))}%`;
+  `${after < before ? "−" : "+"}${integer(Math.round(Math.abs(after / before - 1) * 100))}%`;
 
-/** A metric's value, on one line. */
-function plainly(value) {
+/** Formats a metric's value on one line. */
+function inlineValue(value) {
   if (isNumber(value)) return String(Number.isInteger(value) ? value : +value.toPrecision(6));
   if (Array.isArray(value)) return value.map(nested).join(", ");
   if (!isRecord(value)) return String(value);
@@ -51,6 +52,6 @@ function plainly(value) {
 }
 
 function nested(value) {
-  if (Array.isArray(value)) return `[${plainly(value)}]`;
-  return isRecord(value) ? `{${plainly(value)}}` : plainly(value);
+  if (Array.isArray(value)) return `[${inlineValue(value)}]`;
+  return isRecord(value) ? `{${inlineValue(value)}}` : inlineValue(value);
 }

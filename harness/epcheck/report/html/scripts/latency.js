@@ -1,9 +1,9 @@
-// Latency by batch size, and the time that engine builds took.
+// The page's section on latency by batch size, and on the time that engine builds took.
 
 const TIMING_ROWS = 16;
 const PERCENTILES = ["p90", "p95", "p99", "p99.9"];
 
-/** Labelled as it was timed, which may be coarser than the target's precision for parity. */
+/** A target's name, tagged with the precision as timed, which may be coarser than parity's. */
 function timedTarget({ result, conditions, noise }) {
   const tags = conditions
     ? [conditions.precision, conditions.software && "software"]
@@ -11,6 +11,7 @@ function timedTarget({ result, conditions, noise }) {
   return targetName(result.target, [...tags, noise && "noisy"].filter(Boolean).map(asText));
 }
 
+/** The table of every timing, without the columns that none of them has. */
 function timingTable(lines) {
   const rows = lines.flatMap((each) => each.timings.map((timing) => ({ ...each, timing })));
   const columns = [
@@ -22,7 +23,7 @@ function timingTable(lines) {
     ],
     ...PERCENTILES.map((name) => [name, (t) => t.percentile_seconds?.[name], duration]),
     ["Runs/s", (t) => t.runs_per_second, rounded],
-    ["Samples", (t) => t.samples || null, whole],
+    ["Samples", (t) => t.samples || null, integer],
     ["Creation", (t) => t.create_seconds, duration],
     ["First run", (t) => t.first_run_seconds, duration],
     ["Host peak", (t) => t.peak_host_bytes, byteSize],
@@ -31,9 +32,9 @@ function timingTable(lines) {
   return paged(rows, TIMING_ROWS, "timings", (page) =>
     table(
       ["Target", "Tensors", "Shape", ...columns.map(([title]) => `>${title}`)],
-      page.map(({ timed, timing, timings, onDevice }, at) =>
+      page.map(({ timed, timing, timings, onDevice }, index) =>
         el(
-          page[at - 1]?.timings === timings ? "tr.same" : "tr",
+          page[index - 1]?.timings === timings ? "tr.same" : "tr",
           rowHead(resultLink(timed.result, timedTarget(timed))),
           el("td.quiet", onDevice ? "device" : "host"),
           el("td", el("span.name", asText(timing.shape))),
@@ -46,14 +47,15 @@ function timingTable(lines) {
   );
 }
 
+/** One case's chart, legend, comparisons of targets, notes and table. */
 function latencyOfCase({ name, timed }) {
-  const duels = data.duels.filter(([of]) => of === name);
+  const comparisons = data.comparisons.filter(([of]) => of === name);
   const lines = timed.flatMap((each) =>
     [...groupBy(each.timings, (timing) => timing.tensors === "device")].map(
       ([onDevice, timings]) => ({ timed: each, timings, onDevice }),
     ),
   );
-  const said = timed.flatMap((each) =>
+  const notes = timed.flatMap((each) =>
     [
       each.noise && `the machine was noisy: ${each.noise}`,
       each.conditions?.software && "a software adapter, whose times say nothing about a GPU",
@@ -83,12 +85,12 @@ function latencyOfCase({ name, timed }) {
       ),
     ),
     el(
-      "ul.duels",
-      duels.map(([, sentence]) => el("li", sentence)),
+      "ul.comparisons",
+      comparisons.map(([, sentence]) => el("li", sentence)),
     ),
     el(
       "ul.notes",
-      [...groupBy(said, ([text]) => text)].map(([text, on]) =>
+      [...groupBy(notes, ([text]) => text)].map(([text, on]) =>
         el("li", `${on.map(([, name]) => name).join(", ")}: ${text}`),
       ),
     ),
@@ -96,20 +98,21 @@ function latencyOfCase({ name, timed }) {
   ];
 }
 
-function buildTimes(lanes) {
-  const longest = buildTime(lanes[0]);
-  return paged(lanes, 8, "results", (page) =>
+/** The table of the time spent building. `timelines` are sorted with the longest first. */
+function buildTimes(timelines) {
+  const longest = buildTime(timelines[0]);
+  return paged(timelines, 8, "results", (page) =>
     table(
       ["Case", "Target", "", ">Building", ">Builds", ">Longest"],
-      page.map((lane) =>
+      page.map((timeline) =>
         el(
           "tr",
-          el("td", el("span.name", resultLink(lane.result, lane.result.case))),
-          el("td", targetName(lane.result.target)),
-          el("td.wide", bar([["to", buildTime(lane)]], longest)),
-          numberCell(duration(buildTime(lane))),
-          numberCell(whole(sum(lane.builds))),
-          numberCell(duration(most(lane.seconds.filter(isNumber)))),
+          el("td", el("span.name", resultLink(timeline.result, timeline.result.case))),
+          el("td", targetName(timeline.result.target)),
+          el("td.wide", bar([["to", buildTime(timeline)]], longest)),
+          numberCell(duration(buildTime(timeline))),
+          numberCell(integer(sum(timeline.builds))),
+          numberCell(duration(most(timeline.seconds.filter(isNumber)))),
         ),
       ),
     ),
@@ -126,7 +129,7 @@ function latencySection() {
   const cases = [...groupBy(timed, (each) => each.result.case)]
     .map(([name, group]) => ({ name, timed: group }))
     .sort((a, b) => shapes(b.timed) - shapes(a.timed) || byText(a.name, b.name));
-  const built = buildLanes()
+  const built = allTimelines()
     .filter(buildTime)
     .sort((a, b) => buildTime(b) - buildTime(a));
   if (!cases.length && !built.length) return null;

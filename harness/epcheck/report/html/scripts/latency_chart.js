@@ -1,8 +1,9 @@
-// Median latency against batch size, a line for each target and place of the tensors.
+// The chart of median latency by batch size. It has a line for each target with tensors on the
+// host, and one with tensors on the device.
 
 const LATENCY_HEIGHT = 300;
 
-/** The batch is the axis if it tells a line's shapes apart; else the shapes stand side by side. */
+/** The x axis: the batch size if that tells the shapes apart, or else the shapes side by side. */
 function shapeAxis(lines) {
   const sizeOf = ({ batch, dims }) =>
     batch ?? (entriesOf(dims).length === 1 ? entriesOf(dims)[0][1] : null);
@@ -14,17 +15,17 @@ function shapeAxis(lines) {
     return {
       name,
       of: sizeOf,
-      ticks: sizes.sort((a, b) => a - b).map((size) => [size, whole(size)]),
+      ticks: sizes.sort((a, b) => a - b).map((size) => [size, integer(size)]),
     };
   }
   const of = (timing) => 2 ** shapes.indexOf(asText(timing.shape));
-  return { name: "Shape", of, ticks: shapes.map((shape, at) => [2 ** at, short(shape, 24)]) };
+  return { name: "Shape", of, ticks: shapes.map((shape, index) => [2 ** index, short(shape, 24)]) };
 }
 
 const intervalOf = (timing) =>
   listOf(timing.interval_seconds).filter((end) => isNumber(end) && end > 0);
 
-/** `shift` moves it a little sideways, so that intervals don't hide each other. */
+/** One line with its intervals. `shift` moves it sideways, so that intervals don't overlap. */
 function latencyLine({ timed, timings, onDevice }, axis, x, y, shift) {
   const look = timed.look;
   const ordered = [...timings].sort((a, b) => axis.of(a) - axis.of(b));
@@ -32,15 +33,15 @@ function latencyLine({ timed, timings, onDevice }, axis, x, y, shift) {
   return series(
     look,
     line(look, points),
-    ordered.map((timing, at) => {
-      const [across, ends] = [points[at][0], intervalOf(timing).map(y)];
-      const said = `${timed.result.target.label}, ${asText(timing.shape)}${onDevice ? ", on device" : ""}: ${duration(timing.median_seconds)}`;
+    ordered.map((timing, index) => {
+      const [across, ends] = [points[index][0], intervalOf(timing).map(y)];
+      const tooltip = `${timed.result.target.label}, ${asText(timing.shape)}${onDevice ? ", on device" : ""}: ${duration(timing.median_seconds)}`;
       return [
         ends.length === 2 && [
           rule(across, ends[0], across, ends[1], "whisker"),
           ends.map((end) => rule(across - 4, end, across + 4, end, "whisker")),
         ],
-        marker(look, ...points[at], onDevice, tip(said)),
+        marker(look, ...points[index], onDevice, tip(tooltip)),
       ];
     }),
   );
@@ -78,8 +79,8 @@ function latencyChart(lines) {
           floor + 36,
           short(axis.name, 30) + (spread ? " (times on a log scale)" : ""),
         ),
-        lines.map((each, at) =>
-          latencyLine(each, axis, x, y, apart * (at - (lines.length - 1) / 2)),
+        lines.map((each, index) =>
+          latencyLine(each, axis, x, y, apart * (index - (lines.length - 1) / 2)),
         ),
       ];
     },

@@ -1,4 +1,4 @@
-// Draws the sections that have data.
+// Starts the page: draws the sections that have data, and listens for links and keys.
 
 const SECTIONS = [
   ["results", "Results", matrixSection],
@@ -11,7 +11,7 @@ const SECTIONS = [
   ["targets", "Targets", targetsSection],
 ];
 
-/** One section's trouble must neither hide the others nor pass for "no data". */
+/** Draws a section, and returns its link. An error hides no other, nor looks like "no data". */
 function drawSection([id, title, draw]) {
   const section = set(document.getElementById(id), { tabindex: -1, "aria-label": title });
   let content;
@@ -28,6 +28,7 @@ function drawSection([id, title, draw]) {
   return content && link(id, {}, title);
 }
 
+/** Moves the focus to the search box when "/" is pressed. */
 function focusSearch(event) {
   const search = document.querySelector("input[name=q]");
   if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select"))

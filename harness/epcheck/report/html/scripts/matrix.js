@@ -1,4 +1,4 @@
-// The case by target matrix, with its filter.
+// The page's matrix of results by case and target, with its filters.
 
 const MATRIX_ROWS = 25;
 const FEW_TARGETS = 3;
@@ -6,28 +6,28 @@ const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], Arrow
 
 const checkRank = (check) => data.checks.indexOf(check) + 1 || data.checks.length + 1;
 
-/** One for each case and check. New failures come first, then known ones. */
+/** A row for each case and check. New failures come first, then known ones. */
 function matrixRows() {
   const rows = [];
   for (const ofCase of grouped(results, (result) => result.case)) {
     for (const cells of grouped(ofCase, (result) => result.check)) {
-      const gravity = Math.min(
+      const severity = Math.min(
         least(cells.map((each) => each.state.rank)),
         stateNamed("known").rank + 1,
       );
-      rows.push({ case: cells[0].case, check: cells[0].check, cells, gravity });
+      rows.push({ case: cells[0].case, check: cells[0].check, cells, severity });
     }
   }
   return rows.sort(
     (a, b) =>
-      a.gravity - b.gravity || byText(a.case, b.case) || checkRank(a.check) - checkRank(b.check),
+      a.severity - b.severity || byText(a.case, b.case) || checkRank(a.check) - checkRank(b.check),
   );
 }
 
-/** The rows that have a matching result, and what each status would match. */
+/** Returns the rows with a matching result, each status's matches, and the chosen statuses. */
 function filterRows(rows) {
   const [target, check, op] = ["target", "check", "op"].map((name) => view.get(name));
-  const wanted = view.get("status").split(",").filter(Boolean);
+  const chosen = view.get("status").split(",").filter(Boolean);
   const [query, matches] = [view.get("q").trim(), searchFor(view.get("q"))];
   const counts = states.map(() => 0);
   const shown = rows.filter((row) => {
@@ -38,14 +38,14 @@ function filterRows(rows) {
       if (op && !` ${printable(result.ops)} `.includes(` ${op} `)) continue;
       if (query && !matches(result.words)) continue;
       counts[result.state.rank] += 1;
-      any ||= !wanted.length || wanted.includes(result.state.key);
+      any ||= !chosen.length || chosen.includes(result.state.key);
     }
     return any;
   });
-  return { shown, counts, wanted };
+  return { shown, counts, chosen };
 }
 
-/** The one number of a result that fits in its cell. */
+/** The one number or word of a result that fits in its cell. */
 function figure(result) {
   if (result.state.key === "fail") return result.kind;
   if (result.fixed) return "fixed";
@@ -72,7 +72,7 @@ function matrixCell(result) {
   );
 }
 
-/** It wraps and is not cut, since the cases of one file differ only at their ends. */
+/** A case's name. It wraps and is not cut, since one file's cases differ only at their ends. */
 function caseName(name) {
   const parts = short(printable(name), 300).split(/(?<=[/_])/);
   const node = el(
@@ -83,10 +83,10 @@ function caseName(name) {
   return node;
 }
 
-function gravestMessage(cells) {
-  const [gravest] = [...cells].sort((a, b) => a.state.rank - b.state.rank);
-  const whose = cells.length > 1 && gravest.message && `${gravest.target.label}: `;
-  return el("td.wide.quiet", el("div.clamp", whose, short(gravest.message.split("\n")[0], 300)));
+function worstMessage(cells) {
+  const [worst] = [...cells].sort((a, b) => a.state.rank - b.state.rank);
+  const whose = cells.length > 1 && worst.message && `${worst.target.label}: `;
+  return el("td.wide.quiet", el("div.clamp", whose, short(worst.message.split("\n")[0], 300)));
 }
 
 function matrixTable(rows, targets) {
@@ -102,13 +102,13 @@ function matrixTable(rows, targets) {
       ...columns.map((target) => el("th.column", targetName(target))),
       ...(roomy ? ["Message"] : []),
     ],
-    rows.map((row, at) =>
+    rows.map((row, index) =>
       el(
-        rows[at - 1]?.case === row.case ? "tr.same" : "tr",
+        rows[index - 1]?.case === row.case ? "tr.same" : "tr",
         rowHead(caseName(row.case)),
         el("td.quiet", row.check),
         cellsOf(row).map(matrixCell),
-        roomy && gravestMessage(cellsOf(row).filter(Boolean)),
+        roomy && worstMessage(cellsOf(row).filter(Boolean)),
       ),
     ),
   );
@@ -117,7 +117,7 @@ function matrixTable(rows, targets) {
   return set(drawn, { onkeydown: moveInMatrix });
 }
 
-/** The matrix is one stop of the tab key, and the arrows move within it. */
+/** Moves the focus with the arrow keys. The whole matrix is one stop of the tab key. */
 function moveInMatrix(event) {
   const [from, arrow] = [event.target.closest("td"), ARROWS[event.key]];
   if (!from || !arrow || event.altKey) return;
@@ -134,11 +134,12 @@ function moveInMatrix(event) {
   to.focus();
 }
 
+/** A button that adds a status to the filter, or removes it. */
 function statusToggle(state) {
   const toggle = button([stateName(state), " ", el("span.count")], () => {
-    const wanted = new Set(view.get("status").split(",").filter(Boolean));
-    wanted.delete(state.key) || wanted.add(state.key);
-    view.change({ status: [...wanted].join(",") }, "results");
+    const chosen = new Set(view.get("status").split(",").filter(Boolean));
+    chosen.delete(state.key) || chosen.add(state.key);
+    view.change({ status: [...chosen].join(",") }, "results");
   });
   return set(toggle, { title: state.meaning, name: state.key });
 }
@@ -160,16 +161,16 @@ function matrixSection() {
   const search = searchBox("results", "q", "Search cases, operators, messages");
 
   view.watch(Object.keys(NO_FILTER), () => {
-    const { shown, counts, wanted } = filterRows(rows);
+    const { shown, counts, chosen } = filterRows(rows);
     for (const [state, toggle] of toggles) {
-      set(toggle, { "aria-pressed": String(wanted.includes(state.key)) });
-      fill(toggle.lastChild, whole(counts[state.rank]));
+      set(toggle, { "aria-pressed": String(chosen.includes(state.key)) });
+      fill(toggle.lastChild, integer(counts[state.rank]));
     }
     clear.hidden = !Object.keys(NO_FILTER).some((name) => view.get(name));
     const operator = view.get("op") && ` with the operator ${view.get("op")}`;
     fill(
       active,
-      !clear.hidden && [`${whole(shown.length)} of ${count(rows.length, "row")}`, operator],
+      !clear.hidden && [`${integer(shown.length)} of ${count(rows.length, "row")}`, operator],
     );
     const columns = used.filter((target) => [target.key, ""].includes(view.get("target")));
     fill(

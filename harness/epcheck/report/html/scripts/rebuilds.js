@@ -1,12 +1,13 @@
-// The timeline of engine builds: session creation, then each run, with and without profiles.
+// The page's section on engine builds. It draws timelines, whose stages are session creation and
+// then each run, with and without profiles.
 
-const LANE_HEIGHT = 26;
+const TRACK_HEIGHT = 26;
 const ROOM_FOR_TEXT = 22;
 const MOST_DIMS = 4;
 const countsIn = (value) => (listOf(value).length && value.every(isCount) ? value : null);
 
-/** A lane for the result, and one for its rerun with the advised profile. */
-function lanesOf(result) {
+/** The timeline of a result's builds, and that of its rerun with the advised profile. */
+function timelinesOf(result) {
   const builds = countsIn(result.metric("builds"));
   if (!builds) return [];
   const [advice, profile, rebuilds] = ["advice", "profile", "rebuilds"].map((name) =>
@@ -17,22 +18,22 @@ function lanesOf(result) {
   const why = new Map(causes.map((cause) => [cause.step + 1, asText(cause.why)]));
   // Another engine's first build is no rebuild, and only the causes tell them apart.
   const again = builds.map(
-    (each, at) => each > 0 && (why.size || rebuilds === 0 ? why.has(at) : at > first),
+    (each, index) => each > 0 && (why.size || rebuilds === 0 ? why.has(index) : index > first),
   );
-  const own = {
+  const measured = {
     result,
     builds,
     again,
     why,
     how: profile ? "with a profile" : advice ? "without a profile" : "",
-    rebuilds: isCount(rebuilds) ? rebuilds : sum(builds.filter((_, at) => again[at])),
+    rebuilds: isCount(rebuilds) ? rebuilds : sum(builds.filter((_, index) => again[index])),
     seconds: result.dry ? [] : listOf(result.metric("build_seconds")),
     timing: result.dry ? null : result.metric("timing"),
   };
   const advised = advice?.verified && countsIn(advice.builds);
-  if (!advised) return [own];
+  if (!advised) return [measured];
   return [
-    own,
+    measured,
     {
       result,
       builds: advised,
@@ -46,46 +47,47 @@ function lanesOf(result) {
   ];
 }
 
-const stageName = (at) => (at ? `run ${at - 1}` : "session creation");
+const stageName = (index) => (index ? `run ${index - 1}` : "session creation");
 
-/** `draw` gets the x of a stage, and the room that each has. */
+/** A table cell with a chart. `draw` gets a function from stage to x, and a stage's width. */
 const track = (description, stages, draw) =>
   el(
     "td.track",
-    chart(description, LANE_HEIGHT, (width) => {
+    chart(description, TRACK_HEIGHT, (width) => {
       const room = (width - 56) / Math.max(stages - 1, 1);
-      return draw((at) => (at ? 56 + (at - 0.5) * room : 26), room);
+      return draw((index) => (index ? 56 + (index - 0.5) * room : 26), room);
     }),
   );
 
-function laneTrack({ builds, again, why, seconds }, stages) {
-  const middle = LANE_HEIGHT / 2;
+/** Draws one timeline: a box for each stage with builds, and a dot for each without. */
+function timelineTrack({ builds, again, why, seconds }, stages) {
+  const middle = TRACK_HEIGHT / 2;
   return track(
     `Builds at creation and in each run: ${short(builds.join(", "), 200)}`,
     stages,
     (x, room) => [
       rule(x(0), middle, x(builds.length - 1), middle, "grid"),
-      builds.map((number, at) => {
+      builds.map((number, index) => {
         if (!number)
-          return room > 8 && svg("circle", { cx: x(at), cy: middle, r: 2, class: "idle" });
-        const width = Math.max(1.5, Math.min(22, (at ? room : 26) - 2));
-        const said = [
-          `${stageName(at)}: ${count(number, "build")}`,
-          seconds[at] > 0 && duration(seconds[at]),
-          why.get(at),
+          return room > 8 && svg("circle", { cx: x(index), cy: middle, r: 2, class: "idle" });
+        const width = Math.max(1.5, Math.min(22, (index ? room : 26) - 2));
+        const tooltip = [
+          `${stageName(index)}: ${count(number, "build")}`,
+          seconds[index] > 0 && duration(seconds[index]),
+          why.get(index),
         ];
         return svg(
           "g",
-          { class: again[at] ? "build again" : "build" },
-          tip(said.filter(Boolean).join("; ")),
+          { class: again[index] ? "build again" : "build" },
+          tip(tooltip.filter(Boolean).join("; ")),
           svg("rect", {
-            x: x(at) - width / 2,
+            x: x(index) - width / 2,
             y: middle - 9,
             width,
             height: 18,
             rx: Math.min(4, width / 4),
           }),
-          width > 7 * String(number).length + 4 && label(x(at), middle + 4, number),
+          width > 7 * String(number).length + 4 && label(x(index), middle + 4, number),
         );
       }),
     ],
@@ -95,10 +97,14 @@ function laneTrack({ builds, again, why, seconds }, stages) {
 const axisRow = (name, cell, columns) =>
   el("tr.axis", rowHead(el("span.name", name)), cell, set(el("td"), { colspan: columns }));
 
+/** The axis that numbers the runs. */
 function runTrack(stages) {
   return track(`Session creation, then ${count(stages - 1, "run")}`, stages, (x, room) => {
     const every = room >= ROOM_FOR_TEXT ? 1 : roundStep((2 * ROOM_FOR_TEXT) / room);
-    const runs = Array.from({ length: Math.ceil((stages - 1) / every) }, (_, at) => at * every);
+    const runs = Array.from(
+      { length: Math.ceil((stages - 1) / every) },
+      (_, index) => index * every,
+    );
     return spacedLabels([[x(0), "create"], ...runs.map((run) => [x(run + 1), String(run)])], 17);
   });
 }
@@ -108,22 +114,25 @@ function sizeTrack(sizes, stages) {
   return track(`Sizes: ${short(sizes.join(", "), 200)}`, stages, (x, room) => {
     if (room >= ROOM_FOR_TEXT) {
       return spacedLabels(
-        sizes.map((size, at) => [x(at + 1), String(size)]),
+        sizes.map((size, index) => [x(index + 1), String(size)]),
         17,
       );
     }
     const top = Math.max(1, most(sizes));
-    const points = sizes.map((size, at) => [x(at + 1), (LANE_HEIGHT - 2) * (1 - size / top) + 1]);
+    const points = sizes.map((size, index) => [
+      x(index + 1),
+      (TRACK_HEIGHT - 2) * (1 - size / top) + 1,
+    ]);
     return [label(x(0), 17, `≤ ${top}`), svg("g", { class: "sizes" }, line(0, points))];
   });
 }
 
-/** Of lanes that ran the same steps. */
-function timeline(lanes) {
-  const stages = most(lanes.map((lane) => lane.builds.length));
-  const timed = lanes.some((lane) => lane.seconds.length || lane.timing);
+/** The table of timelines that ran the same steps. */
+function timelineTable(timelines) {
+  const stages = most(timelines.map((timeline) => timeline.builds.length));
+  const timed = timelines.some((timeline) => timeline.seconds.length || timeline.timing);
   const titles = [">Rebuilds", ...(timed ? [">Building", ">Stalled", ">First answer"] : [])];
-  const dims = entriesOf(lanes[0].result.metric("dims")).filter(([, sizes]) => countsIn(sizes));
+  const dims = entriesOf(timelines[0].result.metric("dims")).filter(([, sizes]) => countsIn(sizes));
   return el(
     "div.timeline",
     table(
@@ -133,22 +142,22 @@ function timeline(lanes) {
         dims
           .slice(0, MOST_DIMS)
           .map(([name, sizes]) => axisRow(name, sizeTrack(sizes, stages), titles.length)),
-        lanes.map((lane) =>
+        timelines.map((timeline) =>
           el(
             "tr",
             rowHead(
-              resultLink(lane.result, targetName(lane.result.target)),
+              resultLink(timeline.result, targetName(timeline.result.target)),
               " ",
-              el("span.quiet", lane.how),
-              lane.result.state.key !== "pass" && [" ", stateName(lane.result.state)],
+              el("span.quiet", timeline.how),
+              timeline.result.state.key !== "pass" && [" ", stateName(timeline.result.state)],
             ),
-            laneTrack(lane, stages),
-            el(lane.rebuilds ? "td.number" : "td.number.none", whole(lane.rebuilds)),
+            timelineTrack(timeline, stages),
+            el(timeline.rebuilds ? "td.number" : "td.number.none", integer(timeline.rebuilds)),
             timed &&
               [
-                buildTime(lane),
-                lane.timing?.stalled_seconds,
-                lane.timing?.first_answer_seconds,
+                buildTime(timeline),
+                timeline.timing?.stalled_seconds,
+                timeline.timing?.first_answer_seconds,
               ].map((seconds) => numberCell(duration(seconds))),
           ),
         ),
@@ -159,14 +168,14 @@ function timeline(lanes) {
 
 const buildTime = ({ seconds }) => (seconds.some(isNumber) ? sum(seconds.filter(isNumber)) : null);
 
-function rebuildsOfCase({ lanes }) {
-  const explained = distinct(lanes.map((lane) => lane.result)).filter(
+function rebuildsOfCase({ timelines }) {
+  const explained = distinct(timelines.map((timeline) => timeline.result)).filter(
     (result) => result.explanation,
   );
   return [
-    grouped(lanes, (lane) => JSON.stringify([lane.builds.length, lane.result.metric("dims")])).map(
-      timeline,
-    ),
+    grouped(timelines, (timeline) =>
+      JSON.stringify([timeline.builds.length, timeline.result.metric("dims")]),
+    ).map(timelineTable),
     el(
       "p.legend",
       el("span.swatch.first"),
@@ -182,17 +191,17 @@ function rebuildsOfCase({ lanes }) {
   ];
 }
 
-const buildLanes = () =>
-  results.flatMap(lanesOf).sort((a, b) => a.result.target.rank - b.result.target.rank);
+const allTimelines = () =>
+  results.flatMap(timelinesOf).sort((a, b) => a.result.target.rank - b.result.target.rank);
 
 function rebuildsSection() {
-  const cases = [...groupBy(buildLanes(), (lane) => lane.result.case)]
-    .filter(([, lanes]) => lanes.some((lane) => sum(lane.builds)))
-    .map(([name, lanes]) => ({
+  const cases = [...groupBy(allTimelines(), (timeline) => timeline.result.case)]
+    .filter(([, timelines]) => timelines.some((timeline) => sum(timeline.builds)))
+    .map(([name, timelines]) => ({
       name,
-      lanes,
-      rebuilds: sum(lanes.map((lane) => lane.rebuilds)),
-      failed: lanes.some((lane) => lane.result.state.key === "fail"),
+      timelines,
+      rebuilds: sum(timelines.map((timeline) => timeline.rebuilds)),
+      failed: timelines.some((timeline) => timeline.result.state.key === "fail"),
     }))
     .sort((a, b) => b.failed - a.failed || b.rebuilds - a.rebuilds || byText(a.name, b.name));
   if (!cases.length) return null;
@@ -200,7 +209,7 @@ function rebuildsSection() {
   return [
     heading(
       "Rebuilds",
-      `${whole(rebuilding)} of ${count(cases.length, "case")} built an engine again`,
+      `${integer(rebuilding)} of ${count(cases.length, "case")} built an engine again`,
     ),
     oneCase(
       "rebuilds",

@@ -1,4 +1,4 @@
-// The targets, and the machine.
+// The page's section on the targets and the machine.
 
 function targetRow(target) {
   const { info } = target;
@@ -28,9 +28,9 @@ function targetRow(target) {
     about,
     el(
       "td.loose",
-      entriesOf(info.options).map(([name, value]) => el("div", `${name} = ${plainly(value)}`)),
+      entriesOf(info.options).map(([name, value]) => el("div", `${name} = ${inlineValue(value)}`)),
       entriesOf(info.session_options).map(([name, value]) =>
-        el("div", `session: ${name} = ${plainly(value)}`),
+        el("div", `session: ${name} = ${inlineValue(value)}`),
       ),
       entriesOf(info.stack).length > 0 &&
         el("div", `a stack of ${Object.keys(info.stack).join(", ")}`),
@@ -42,13 +42,16 @@ function targetRow(target) {
 
 function targetsSection() {
   const probed = targets.filter((target) => target.info);
-  const wanted = ({ info }) => info.available || info.required || info.configured;
-  const [shown, absent] = [probed.filter(wanted), probed.filter((target) => !wanted(target))];
+  const isExpected = ({ info }) => info.available || info.required || info.configured;
+  const [shown, absent] = [
+    probed.filter(isExpected),
+    probed.filter((target) => !isExpected(target)),
+  ];
   const machine = [
     ...entriesOf(data.environment),
     [
       "asked for",
-      Object.fromEntries(entriesOf(data.asked).filter(([, value]) => plainly(value) !== "")),
+      Object.fromEntries(entriesOf(data.asked).filter(([, value]) => inlineValue(value) !== "")),
     ],
   ];
   if (!probed.length && machine.length === 1) return null;

@@ -1,20 +1,23 @@
-// The history: results night by night, and each time with its change points.
+// The page's section on the history: results night by night, and each time with its change points.
 
 const TREND_HEIGHT = 150;
 const TREND_CARDS = 6;
 const NIGHT_ROWS = 10;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 
-/** With the time of day only if a day has two runs. */
+/** Names each night by its date, and adds the time of day if any day has two runs. */
 function nightNames(nights) {
   const days = nights.map(({ started }) => {
     const [, month, day] = /^\d+-(\d\d)-(\d\d)/.exec(started) ?? [];
     return month ? `${Number(day)} ${MONTHS[month - 1]}` : short(started, 12);
   });
-  const repeats = days.some((day, at) => day === days[at - 1]);
-  return days.map((day, at) => (repeats ? `${day} ${nights[at].started.slice(11, 16)}` : day));
+  const repeats = days.some((day, index) => day === days[index - 1]);
+  return days.map((day, index) =>
+    repeats ? `${day} ${nights[index].started.slice(11, 16)}` : day,
+  );
 }
 
+/** Words version changes, each once, with the targets that share it. */
 function versionChanges(versions) {
   const changes = groupBy(
     versions,
@@ -28,11 +31,12 @@ function versionChanges(versions) {
     .join("; ");
 }
 
+/** The chart of one time over the nights, with its levels and steps. */
 function trendChart({ seconds, steps }, names) {
   const floor = TREND_HEIGHT - 24;
   const measured = seconds.filter((each) => each > 0);
-  const said = `From ${duration(measured[0])} to ${duration(measured.at(-1))}, with ${count(steps.length, "change point")}`;
-  return chart(said, TREND_HEIGHT, (width) => {
+  const description = `From ${duration(measured[0])} to ${duration(measured.at(-1))}, with ${count(steps.length, "change point")}`;
+  return chart(description, TREND_HEIGHT, (width) => {
     const room = (width - MARGIN.left - MARGIN.right) / names.length;
     const x = (night) => MARGIN.left + (night + 0.5) * room;
     const y = linearScale(most(measured), floor, MARGIN.top);
@@ -48,14 +52,16 @@ function trendChart({ seconds, steps }, names) {
       spacedLabels(
         names
           .map((name, night) => [x(night), name])
-          .filter(([at, name]) => at + 3.4 * name.length < width),
+          .filter(([centre, name]) => centre + 3.4 * name.length < width),
         floor + 18,
       ),
-      levels.map((level, at) => rule(edges[at], y(level), edges[at + 1], y(level), "level")),
-      steps.map((step, at) => [
-        rule(edges[at + 1], MARGIN.top - 2, edges[at + 1], floor, "step"),
+      levels.map((level, index) =>
+        rule(edges[index], y(level), edges[index + 1], y(level), "level"),
+      ),
+      steps.map((step, index) => [
+        rule(edges[index + 1], MARGIN.top - 2, edges[index + 1], floor, "step"),
         label(
-          edges[at + 1],
+          edges[index + 1],
           MARGIN.top - 5,
           step.after > step.before ? "▲" : "▼",
           "middle",
@@ -112,7 +118,7 @@ function nightTable(nights, names) {
     sum(Object.values(night.counts).map((counts) => counts[state.key] ?? 0));
   const shown = states.filter((state) => nights.some((night) => total(night, state)));
   const newestFirst = nights
-    .map((night, at) => ({ ...night, name: names[at], latest: at === nights.length - 1 }))
+    .map((night, index) => ({ ...night, name: names[index], latest: index === nights.length - 1 }))
     .reverse();
   return paged(newestFirst, NIGHT_ROWS, "runs", (page) =>
     table(
@@ -131,7 +137,7 @@ function nightTable(nights, names) {
           shown.map((state) =>
             el(
               total(night, state) ? `td.number.${state.key}` : "td.number.none",
-              whole(total(night, state)),
+              integer(total(night, state)),
             ),
           ),
           el("td.wide.quiet", versionChanges(night.versions)),
@@ -165,7 +171,7 @@ function trendsSection() {
   });
   const stepped = all.filter((each) => each.steps.length).length;
   const lead = stepped
-    ? `; ${whole(stepped)} of ${count(all.length, "timing")} moved to a new level`
+    ? `; ${integer(stepped)} of ${count(all.length, "timing")} moved to a new level`
     : "";
   return [
     heading("Trends", `${count(nights.length, "run")}, dated in UTC${lead}`),

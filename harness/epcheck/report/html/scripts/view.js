@@ -1,4 +1,5 @@
-// What is filtered, chosen and open. It lives in the URL's hash, as in #results?status=fail.
+// The page's state: what is filtered, chosen and open. It lives in the URL's hash, as in
+// #results?status=fail.
 
 const OPEN_RESULT = { case: "", on: "", under: "" };
 const NO_FILTER = { q: "", status: "", target: "", check: "", op: "" };
@@ -15,15 +16,17 @@ const view = {
 
   /** Calls `draw` now, and whenever one of `names` changes. */
   watch(names, draw) {
-    const watcher = { names, draw, seen: this.of(names) };
+    const watcher = { names, draw, drawnFor: this.of(names) };
     this.watchers.push(watcher);
     draw();
   },
 
+  /** The values of `names`, as one text that can be compared. */
   of(names) {
     return JSON.stringify(names.map((name) => this.get(name)));
   },
 
+  /** Sets values, of which an empty one is removed, then redraws and updates the URL. */
   change(values, section = this.section) {
     this.section = section;
     for (const [name, value] of Object.entries(values)) {
@@ -43,6 +46,7 @@ const view = {
     this.reveal();
   },
 
+  /** Scrolls to the current section. */
   reveal() {
     const section = document.getElementById(this.section);
     section?.scrollIntoView();
@@ -51,9 +55,9 @@ const view = {
 
   redraw() {
     for (const watcher of this.watchers) {
-      const before = watcher.seen;
-      watcher.seen = this.of(watcher.names);
-      if (watcher.seen !== before) watcher.draw();
+      const before = watcher.drawnFor;
+      watcher.drawnFor = this.of(watcher.names);
+      if (watcher.drawnFor !== before) watcher.draw();
     }
   },
 
@@ -61,6 +65,7 @@ const view = {
     return hashOf(this.section, Object.fromEntries(this.values));
   },
 
+  /** Takes the state from the URL. */
   read() {
     clearTimeout(this.writing);
     [this.section, this.values] = parseHash(location.hash);
@@ -78,7 +83,7 @@ function parseHash(hash) {
   return [section, new Map(new URLSearchParams(query))];
 }
 
-/** The page's own links keep the rest of the view, and one to a result doesn't scroll. */
+/** Follows a link within the page. It keeps the other state, and opening a result won't scroll. */
 function followLink(event) {
   const anchor = event.target.closest("a[href^='#']");
   if (!anchor || event.ctrlKey || event.metaKey || event.shiftKey) return;

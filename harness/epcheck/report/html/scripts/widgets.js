@@ -1,4 +1,4 @@
-// The parts that the sections share.
+// The small elements and controls that the page's sections share.
 
 const link = (section, values, ...content) =>
   set(el("a", content), { href: hashOf(section, values) });
@@ -17,7 +17,7 @@ const button = (label, onclick) => set(el("button", label), { type: "button", on
 const rowHead = (...content) => set(el("th", content), { scope: "row" });
 const numberCell = (text) => el("td.number", text);
 
-/** A title that starts with ">" is of a column of numbers. */
+/** A table. A title that starts with ">" heads a column of numbers. */
 function table(titles, rows) {
   const head = titles.map((title) => {
     if (title instanceof HTMLTableCellElement) return title;
@@ -35,7 +35,7 @@ function facts(pairs) {
   );
 }
 
-/** Only one page of `items` is ever in the document. `draw` makes it. */
+/** Shows `items` a page at a time. `draw` makes a page, and only one is in the document. */
 function paged(items, size, noun, draw) {
   const [page, position] = [el("div"), set(el("span"), { "aria-live": "polite" })];
   let first = 0;
@@ -44,7 +44,7 @@ function paged(items, size, noun, draw) {
     first = to;
     const last = Math.min(first + size, items.length);
     fill(page, draw(items.slice(first, last)));
-    fill(position, `${whole(first + 1)} to ${whole(last)} of ${whole(items.length)} ${noun}`);
+    fill(position, `${integer(first + 1)} to ${integer(last)} of ${integer(items.length)} ${noun}`);
     // A disabled button would drop the keyboard's focus.
     set(back, { "aria-disabled": String(first === 0) });
     set(on, { "aria-disabled": String(last === items.length) });
@@ -55,13 +55,14 @@ function paged(items, size, noun, draw) {
   return el("div", page, items.length > size && el("div.pager", position, back, on));
 }
 
-/** Its content is made when it is first opened. */
+/** A `<details>` element, whose content `draw` makes when it is first opened. */
 function fold(summary, draw) {
   const details = el("details", el("summary", summary));
   details.addEventListener("toggle", () => details.append(el("div.body", draw())), { once: true });
   return details;
 }
 
+/** A search box that is bound to the view's value `name`. */
 function searchBox(section, name, hint) {
   const input = set(el("input"), {
     type: "search",
@@ -75,7 +76,7 @@ function searchBox(section, name, hint) {
   return input;
 }
 
-/** `options` are pairs of a value and its label. The first is the default. */
+/** A menu bound to the view. `options` are pairs of value and label, the default first. */
 function chooser(section, name, label, options) {
   const select = set(
     el(
@@ -101,6 +102,7 @@ function oneCase(section, cases, describe, draw) {
   return [el("div.controls", el("label", "Case ", menu)), drawing];
 }
 
+/** A command with a button that copies it. */
 function command(text) {
   const code = el("code", text);
   const copy = button("Copy", async () => {
@@ -117,7 +119,7 @@ function command(text) {
   return el("div.command", code, set(copy, { "aria-live": "polite" }));
 }
 
-/** `parts` are pairs of a class and an amount. */
+/** A stacked bar. `parts` are pairs of a class and an amount, and `total` fills it. */
 function bar(parts, total) {
   const pieces = parts
     .filter(([, amount]) => amount > 0)

@@ -1,0 +1,53 @@
+"""What a user should know of a run, though it doesn't change the verdict. Every report has it."""
+
+from collections.abc import Iterator
+
+from epcheck.baselines import shipped_versions
+from epcheck.checks.registry import CHECKS
+from epcheck.records.results import Results
+from epcheck.results import missing_entries
+
+_MOST_STALE = 8
+
+
+def warnings_of(run: Results) -> list[str]:
+    """The warnings about the run itself, its baselines, its targets and its checks, each once."""
+    texts = [*run.gaps, *_about_workers(run)]
+    takes_a_profile = any(
+        info.available and "explicit_profiles" in info.offers for info in run.targets.values()
+    )
+    if run.asked.get("profiles") and not takes_a_profile:
+        texts.append(
+            "the profile only chose the sizes: no target of this run takes one, as "
+            "tensorrt-profiles does"
+        )
+    texts += _about_baselines(run)
+    for info in run.targets.values():
+        texts += info.warnings
+    for check in CHECKS.values():
+        texts += check.warnings(run.results)
+    return list(dict.fromkeys(texts))
+
+
+def _about_workers(run: Results) -> Iterator[str]:
+    workers = run.environment.get("workers", ())
+    for worker in workers:
+        if "lost" in worker:
+            yield f"worker {worker['id']} ({worker['at']}) was lost: {worker['lost']}"
+    for worker in workers:
+        if "onnx" in worker:
+            where = worker["at"]
+            yield f"{where} has another onnx, {worker['onnx']}, so its suites have other cases"
+
+
+def _about_baselines(run: Results) -> Iterator[str]:
+    yield from shipped_versions.warnings(run)
+    yield from run.asked.get("baseline_slips", ())
+    yield from missing_entries.warnings(run)
+    stale = [entry for entry in run.stale if not entry.get("missing")]
+    for entry in stale[:_MOST_STALE]:
+        cases = entry["case"]
+        names = ", ".join(cases) if len(cases) <= 2 else f"{cases[0]} and {len(cases) - 1} more"
+        yield f"stale entry {entry['entry']} of {entry['file']}, for {names}: {entry['why']}"
+    if len(stale) > _MOST_STALE:
+        yield f"{len(stale) - _MOST_STALE} more stale entries are in results.json"
