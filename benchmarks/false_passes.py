@@ -22,24 +22,23 @@ STATUSES = ("fail", "inconclusive", "pass")
 
 
 def verdicts(run_context: RunContext, model: Model, seed: int = 0) -> Iterator[tuple[str, Verdict]]:
-    """For each fault in the last run: its kind, and the verdict on a provider that has it."""
+    """Plants each fault in the last run, and yields its kind and the verdict that it gets."""
     answer = run_context.oracle.answer(model, model.stored, "fp32")
-    if not model.stored[-1].expected and any(w.doubt for step in answer for w in step.values()):
-        return
+    if not model.stored[-1].expected and any(y.doubt for run in answer for y in run.values()):
+        return  # there are no right outputs to start from
     *before, last = (
-        step.expected or {name: each.value for name, each in wanted.items()}
-        for step, wanted in zip(model.stored, answer, strict=True)
+        step.expected or {name: output.value for name, output in outputs.items()}
+        for step, outputs in zip(model.stored, answer, strict=True)
     )
     for kind, _, wrong in planted_outputs.faults(last, np.random.default_rng(seed)):
         yield kind, _judge(model, answer, [*before, wrong])
 
 
 def _judge(model: Model, answer: Answer, runs: Sequence[planted_outputs.Outputs]) -> Verdict:
-    stages = tuple(CallRecord(0, outputs=dict(outputs)) for outputs in runs)
-    record, steps = (
-        SessionRecord("Planted", False, CallRecord(0), stages, Placement({"Planted": 1})),
-        model.stored,
-    )
+    """The parity verdict on a provider that gave these outputs."""
+    calls = tuple(CallRecord(0, outputs=dict(outputs)) for outputs in runs)
+    record = SessionRecord("Planted", False, CallRecord(0), calls, Placement({"Planted": 1}))
+    steps = model.stored
     verdict = parity.of_identical(record, model, steps, "fp32")
     verdict = verdict or parity.compare_outputs(record, steps, answer, "fp32")
     if not model.onnx_rule:
@@ -55,9 +54,8 @@ def main() -> None:
     arguments = parser.parse_args()
     counts: Counter[tuple[str, str]] = Counter()
     with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
-        run_context = RunContext(
-            read_settings({"suite": arguments.suite}, Path.cwd()), Path(scratch)
-        )
+        settings = read_settings({"suite": arguments.suite}, Path.cwd())
+        run_context = RunContext(settings, Path(scratch))
         try:
             for case in run_context.settings.cases:
                 for kind, verdict in verdicts(run_context, run_context.load(case), arguments.seed):

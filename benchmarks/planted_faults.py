@@ -1,47 +1,47 @@
-"""Faults that a provider might have, planted in the shipped models or in their outputs."""
+"""Makes records of faulty providers, by changing a shipped model's weights or its outputs.
+
+Tests and benchmarks use them to see whether the parity check catches each fault.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import onnx
 
 from epcheck.model.types import Model, Step
+from epcheck.oracle.float_types import Array
 from epcheck.records.observations import SessionRecord
 from epcheck.run_context import RunContext
 
-Array = np.ndarray[Any, Any]
 MODELS = ("mlp", "convnet", "transformer", "decoder_step", "detector", "control_scan")
 
 
 def on_cpu(run_context: RunContext, model: str | bytes, steps: Sequence[Step]) -> SessionRecord:
-    return run_context.cpu.run_session(
-        model, [step.feeds for step in steps], {}, run_context.settings.timeouts
-    )
+    """Records a session of the CPU provider, on a model's path or its bytes."""
+    feeds = [step.feeds for step in steps]
+    return run_context.cpu.run_session(model, feeds, {}, run_context.settings.timeouts)
 
 
 def faults(
     run_context: RunContext, model: Model, steps: Sequence[Step]
 ) -> Iterator[tuple[str, SessionRecord]]:
-    """The first two steps must have equal shapes."""
+    """Yields each fault's name and record. The first two steps must have equal shapes."""
     healthy = on_cpu(run_context, str(model.path), steps)
     yield "one wrong element", with_one_error(healthy, 1e-2, seed=0)
-    yield (
-        "a swapped axis",
-        with_changed_output(healthy, lambda y: y.swapaxes(0, -1).reshape(y.shape)),
-    )
+    swapped = with_changed_output(healthy, lambda y: y.swapaxes(0, -1).reshape(y.shape))
+    yield "a swapped axis", swapped
     stale = replace(healthy.runs[1], outputs=healthy.runs[0].outputs)
     yield "stale output", replace(healthy, runs=(healthy.runs[0], stale, *healthy.runs[2:]))
     in_half = _with_changed_weights(model, lambda _, w: w.astype(np.float16).astype(w.dtype))
     yield "float16 under an fp32 label", on_cpu(run_context, in_half, steps)
     if model.name == "mlp":
-        short = _with_changed_weights(model, _without_the_last_term)
-        yield "a dropped term of 768", on_cpu(run_context, short, steps)
+        missing_a_term = _with_changed_weights(model, _without_the_last_term)
+        yield "a dropped term of 768", on_cpu(run_context, missing_a_term, steps)
 
 
 def with_one_error(record: SessionRecord, size: float, seed: int) -> SessionRecord:
-    """`size` is a share of the output's root mean square."""
+    """Adds an error to one random element. `size` is a share of the output's root mean square."""
 
     def plant(y: Array) -> Array:
         y = y.copy()
@@ -60,6 +60,7 @@ def with_changed_output(record: SessionRecord, change: Callable[[Array], Array])
 
 
 def _without_the_last_term(name: str, weight: Array) -> Array:
+    """Zeroes the last row of the weight `w2` of `mlp`, as a loop that stops early would."""
     return np.vstack([weight[:-1], 0 * weight[-1:]]) if name == "w2" else weight
 
 

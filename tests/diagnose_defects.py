@@ -7,13 +7,13 @@ import numpy as np
 TRANSPOSED_MATVEC = """
     g (float[3,3] a, float[3] v) => (float[3] y) { t = Transpose<perm=[1,0]>(a) y = MatMul(t, v) }
 """
-"""The optimizer fuses it wrongly for the CPU."""
+"""The optimizer fuses these two nodes wrongly for the CPU provider."""
 
 RELU_CLIP = """
     g (double[3] x) => (double[3] y) <double lo = {-2}, double hi = {4}> {
       n = Neg(x) r = Relu(n) c = Clip(r, lo, hi) y = Abs(c) }
 """
-"""A rewrite rule throws."""
+"""The rewrite rule FuseReluClip throws on this graph."""
 
 CAST_CHAIN = "g (float[3] x) => (bool[3] y) { t = Cast<to=6>(x) y = Cast<to=9>(t) }"
 CAST_CHAIN_DATA = ({"x": np.float32([0.5, 0, 2])}, {"y": np.array([False, False, True])})
@@ -25,13 +25,13 @@ SWAPPED_NORM = """
       m = ReduceMean<axes=[-1]>(x) c = Sub(m, x) q = Pow(c, p) v = ReduceMean<axes=[-1]>(q)
       e = Add(v, eps) s = Sqrt(e) n = Div(c, s) u = Mul(n, g) y = Add(u, o) }
 """
-"""Fused with the wrong sign. Unfused, it crashes OpenVINO."""
+"""The optimizer fuses this norm with the wrong sign. Unfused, it crashes OpenVINO."""
 
 EMPTY_MATMUL = """
     g (float[2,K] a, float[K,4] b, float[2,4] c) => (float[2,4] y) {
       d = Tanh(c) m = MatMul(a, b) s = Mul(m, d) y = Neg(s) }
 """
-"""With K=0 it crashes WebGPU."""
+"""With K=0 this graph crashes WebGPU."""
 
 TWO_EPSILONS = """
     g (bool c, float[1,1,4] x) => (float[1,1,4] y) <float[1] g = {1}, float[1] o = {0}> {
@@ -43,11 +43,11 @@ TWO_EPSILONS = """
 """WebGPU keeps the epsilon of the branch that ran first."""
 
 
-def buried_matvec(at, nodes=100):
-    """`TRANSPOSED_MATVEC` after `at` of `nodes` nodes. The rest hand its error on undamped."""
-    rng, lines, last = random.Random(at), [], "x"
+def buried_matvec(index, nodes=100):
+    """A chain of nodes with `TRANSPOSED_MATVEC` at `index`. The rest pass its error on undamped."""
+    rng, lines, last = random.Random(index), [], "x"
     while len(lines) < nodes:
-        if len(lines) == at:
+        if len(lines) == index:
             lines += [f"t = Transpose<perm=[1,0]>({last})", "u = Identity(t)", "p = MatMul(u, v)"]
             step = f"Add({last}, p)"
         else:

@@ -1,4 +1,4 @@
-"""Whose fault a real defect is."""
+"""Real defects are blamed on the right party: provider, optimizer, runtime or model."""
 
 import diagnose_defects as defects
 import numpy as np

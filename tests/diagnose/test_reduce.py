@@ -1,4 +1,4 @@
-"""`epcheck reduce`, and the folders and scripts that it and `run --save` write."""
+"""Tests `epcheck reduce`, and the folders and scripts that it and `run --save` write."""
 
 import ast
 import json
@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
-from epcheck.diagnose.ddmin import minimal
+from epcheck.diagnose.ddmin import minimize
 from support import NEGATE, needs_dry
 
 
@@ -23,17 +23,17 @@ def ops(folder):
     return [node.op_type for node in onnx.load(folder / "model.onnx").graph.node]
 
 
-def script(folder, python=sys.executable):
+def run_script(folder, python=sys.executable):
     command = [python, folder / "repro.py"]
     return subprocess.run(command, capture_output=True, text=True, check=False, timeout=300)
 
 
-def unoptimized_script(folder):
-    """The same script, once the fault no longer holds."""
+def run_script_unoptimized(folder):
+    """Runs the script with optimizations off, which makes an optimizer's fault go away."""
     path = folder / "repro.py"
     off = "options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL\n"
     path.write_text(path.read_text().replace("\nsession = ", f"\n{off}session = "))
-    return script(folder)
+    return run_script(folder)
 
 
 def test_a_fusion_buried_in_100_nodes_comes_down_to_two(epcheck):
@@ -44,8 +44,8 @@ def test_a_fusion_buried_in_100_nodes_comes_down_to_two(epcheck):
     assert "exposing every tensor hides the fault" in run.output
     assert "warning" not in run.output
     assert ops(folder) == ["Transpose", "MatMul"]
-    assert script(folder).stdout.endswith("wrong\n")
-    assert unoptimized_script(folder).returncode == 0
+    assert run_script(folder).stdout.endswith("wrong\n")
+    assert run_script_unoptimized(folder).returncode == 0
 
 
 def test_an_error_shrinks_to_itself_and_not_to_a_fault_beside_it(epcheck):
@@ -56,8 +56,8 @@ def test_an_error_shrinks_to_itself_and_not_to_a_fault_beside_it(epcheck):
     epcheck.model("both", both)
     run, folder = epcheck("reduce", "both.onnx", "--target", "cpu"), saved(epcheck, "both-cpu")
     assert ops(folder) == ["Relu", "Clip"], run.output
-    assert "Unexpected data type for Clip" in script(folder).stderr
-    assert unoptimized_script(folder).returncode == 0
+    assert "Unexpected data type for Clip" in run_script(folder).stderr
+    assert run_script_unoptimized(folder).returncode == 0
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
 
 
@@ -74,7 +74,7 @@ def test_the_first_wrong_node_is_found_and_what_only_inherits_is_not(epcheck, ne
     folder = saved(epcheck, "overflow-openvino")
     assert "first wrong: node 4, ReduceLogSumExp" in run.output
     assert ops(folder) == ["ReduceLogSumExp"]
-    done = script(folder, os.environ["EPCHECK_TEST_OPENVINO_PYTHON"])
+    done = run_script(folder, os.environ["EPCHECK_TEST_OPENVINO_PYTHON"])
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "wrong")
 
 
@@ -94,7 +94,7 @@ def test_a_crash_in_a_plugin_shrinks_and_the_targets_env_stays_out(epcheck, need
     assert "Nodes: 4 -> 1; runs: 3 -> 1." in run.output
     assert "blame: provider" in run.output
     assert "earlier run" not in run.output
-    assert script(folder).returncode < 0
+    assert run_script(folder).returncode < 0
     text = (folder / "repro.py").read_text()
     assert "'preferredLayout': 'NHWC'" in text
     assert "ACME_TOKEN" in text
@@ -109,7 +109,7 @@ def test_a_run_that_the_failure_needs_is_kept(epcheck, needs):
     run = epcheck("reduce", "stale", "--target", "webgpu")
     assert "run 2 is right alone, so it needs an earlier run" in run.output
     assert "runs: 4 -> 2." in run.output
-    assert script(saved(epcheck, "stale-webgpu")).stdout.endswith("wrong\n")
+    assert run_script(saved(epcheck, "stale-webgpu")).stdout.endswith("wrong\n")
 
 
 def test_run_saves_failures_of_any_type_as_they_are(epcheck):
@@ -143,8 +143,8 @@ def test_run_saves_failures_of_any_type_as_they_are(epcheck):
         tree = ast.parse((folder / "repro.py").read_text())
         imported = {a.name for n in ast.walk(tree) if isinstance(n, ast.Import) for a in n.names}
         assert imported - sys.stdlib_module_names == {"numpy", "onnxruntime"}
-        assert script(folder).stdout.endswith("wrong\n"), folder
-        assert unoptimized_script(folder).stdout == "right\n", folder
+        assert run_script(folder).stdout.endswith("wrong\n"), folder
+        assert run_script_unoptimized(folder).stdout == "right\n", folder
 
 
 @needs_dry
@@ -177,5 +177,5 @@ def test_with_nothing_to_reduce_it_says_why(epcheck, words, status, text):
 
 
 @pytest.mark.parametrize("needed", [set(), {0}, {99}, {3, 50, 51, 98}, set(range(100))])
-def test_minimal_keeps_exactly_what_is_needed(needed):
-    assert minimal(range(100), lambda kept: needed <= set(kept)) == sorted(needed)
+def test_minimize_keeps_exactly_what_is_needed(needed):
+    assert minimize(range(100), lambda kept: needed <= set(kept)) == sorted(needed)

@@ -1,3 +1,5 @@
+"""Provides `ask`, which has the oracle evaluate a small graph and then judges outputs by it."""
+
 import numpy as np
 import pytest
 
@@ -11,13 +13,13 @@ TYPES = {"float32": "float", "float64": "double", "object": "string"}
 
 @pytest.fixture(scope="session")
 def run_context(tmp_path_factory, answer_cache):
-    run_context = open_run_context(tmp_path_factory.mktemp("bench"))
+    run_context = open_run_context(tmp_path_factory.mktemp("oracle"))
     yield run_context
     run_context.close()
 
 
 class Question:
-    """A graph on given inputs, and the verdicts that some provider's outputs would get."""
+    """A graph on given inputs, with the oracle's answer. Its main output is called `y`."""
 
     def __init__(self, run_context, body, outputs, opset, precision, stored, feeds):
         feeds = {k: array(v) for k, v in feeds.items()}
@@ -30,9 +32,10 @@ class Question:
         self.steps = [Step(feeds, {}, None if stored is None else {"y": array(stored)})]
         self.precision = precision
         self.answer = run_context.oracle.answer(self.model, self.steps, precision)
-        self.wanted = self.answer[0]["y"]
+        self.expected = self.answer[0]["y"]
 
     def verdict(self, y, provider="Acme", override=None, **others):
+        """The parity verdict on a provider that gave these outputs."""
         outputs = {name: array(value) for name, value in {"y": y, **others}.items()}
         run = CallRecord(0, outputs=outputs)
         record = SessionRecord(provider, False, CallRecord(0), (run,), Placement({provider: 1}))
@@ -43,11 +46,14 @@ class Question:
 
 
 def array(value):
+    """Converts a value to an array. A list becomes float32."""
     return np.array(value, np.float32) if isinstance(value, list) else np.asarray(value)
 
 
 @pytest.fixture
 def ask(run_context):
+    """Makes a `Question` from a graph's body in ONNX's text syntax, and its inputs by name."""
+
     def ask(body, outputs="float[] y", opset=21, precision="fp32", stored=None, **feeds):
         return Question(run_context, body, outputs, opset, precision, stored, feeds)
 

@@ -1,4 +1,4 @@
-"""Answers that honest providers give on edge values, beside near ones that are wrong."""
+"""On edge values, what correct providers give passes, and a nearby wrong output fails."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ LOWEST = float(np.finfo(np.float32).min)
 
 
 @pytest.mark.parametrize(
-    ("body", "output", "feeds", "honest", "wrong"),
+    ("body", "output", "feeds", "correct", "wrong"),
     [
         (
             "y = ArgMax<axis = 1, select_last_index = 1>(x)",
@@ -38,9 +38,9 @@ LOWEST = float(np.finfo(np.float32).min)
     ],
     ids=["two NaNs", "default bound", "NaN handed on", "infinite logit", "shift", "constant row"],
 )
-def test_honest_answer_passes_and_a_wrong_one_fails(ask, body, output, feeds, honest, wrong):
+def test_correct_answer_passes_and_a_wrong_one_fails(ask, body, output, feeds, correct, wrong):
     question = ask(f"{{ {body} }}", f"{output}[] y", **feeds)
-    assert question.status(honest) in ("pass", "inconclusive")
+    assert question.status(correct) in ("pass", "inconclusive")
     assert question.status(wrong) == "fail"
 
 

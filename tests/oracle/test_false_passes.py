@@ -45,7 +45,7 @@ def test_no_planted_fault_passes(run_context, ask):
 def test_wide_tolerance_passes_only_what_is_close(ask):
     x = np.linspace(-3, 3, 7).astype(BF16)
     question = ask("{ y = Gelu(x) }", "bfloat16[] y", x=x)
-    right = question.wanted.value.astype("f")
+    right = question.expected.value.astype("f")
     assert question.status((right * 1.01).astype(BF16)) == "pass"
     far = question.verdict((right * 1.05).astype(BF16))
     assert (far.status, "5% off" in far.message) == ("inconclusive", True)

@@ -96,7 +96,7 @@ def test_choice_between_a_few_values_is_no_licence_for_any(ask, body, feeds, rig
     assert (question.status(right), question.status(wrong)) == ("pass", "fail")
 
 
-def test_size_that_hangs_on_rounding_is_no_failure(ask):
+def test_size_that_depends_on_rounding_is_no_failure(ask):
     one = np.float32(1)
     question = ask("{ y = Range(a, b, d) }", a=0 * one, b=one, d=np.float32(0.02))
     assert question.status(np.arange(50, dtype="f") / 50) == "inconclusive"

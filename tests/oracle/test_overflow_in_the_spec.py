@@ -1,4 +1,4 @@
-"""Overflow is honest where the operator's function body has it, and nowhere else."""
+"""Overflow is allowed where the operator's function body has it, and nowhere else."""
 
 import numpy as np
 import pytest
@@ -43,4 +43,4 @@ def test_softmax_subtracts_its_maximum(ask):
 def test_cancellation_in_a_body_is_no_excuse(ask):
     x = (3000 + np.random.default_rng(0).standard_normal((32, 16)) / 100).astype("f")
     question = ask("{ y = LayerNormalization(x, s) }", x=x, s=np.ones(16, "f"))
-    assert question.wanted.also is None
+    assert question.expected.also is None

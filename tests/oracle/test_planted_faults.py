@@ -1,3 +1,5 @@
+"""Parity catches faults planted in the shipped models, and passes healthy and real models."""
+
 import os
 
 import pytest

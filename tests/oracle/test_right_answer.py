@@ -1,4 +1,4 @@
-"""The answer is right where onnx.reference, the CPU provider, or both are wrong."""
+"""The oracle is right where onnx.reference, the CPU provider, or both are wrong."""
 
 import os
 import random
@@ -65,39 +65,39 @@ BIG = 2**53 + 1
         ("{ y = ReduceMean(x) }", 21, np.array([BIG, BIG]), [BIG]),
     ],
 )
-def test_answer_where_a_source_is_wrong(ask, body, opset, x, right):
+def test_answer_where_an_evaluator_is_wrong(ask, body, opset, x, right):
     is_int64 = getattr(x, "dtype", None) == np.int64
-    wanted = ask(body, "int64[] y" if is_int64 else "float[] y", opset, x=x).wanted
-    assert (wanted.doubt, wanted.cpu_only) == (None, None)
-    assert wanted.value.tolist() == np.asarray(right).tolist()
+    expected = ask(body, "int64[] y" if is_int64 else "float[] y", opset, x=x).expected
+    assert (expected.doubt, expected.cpu_only) == (None, None)
+    assert expected.value.tolist() == np.asarray(right).tolist()
 
 
 def test_cpu_provider_alone_cannot_vouch_for_itself(ask):
     question = ask("{ y = com.microsoft.QuickGelu(x) }", x=[1, -1])
-    right = question.wanted.value
+    right = question.expected.value
     assert question.verdict(right).status == "pass"
     assert question.verdict(right, provider=CPU).status == "inconclusive"
     assert "only the CPU provider" in question.verdict(right + 1).message
 
 
-def test_cpu_provider_is_not_the_reference_where_a_second_source_contradicts_it(ask):
-    """They differ on whether a cubic GridSample moves a place to the border before it samples."""
+def test_cpu_provider_is_not_the_reference_where_a_second_evaluator_contradicts_it(ask):
+    """The two differ on whether a cubic GridSample clamps a coordinate before it samples."""
     body = '{ y = GridSample<mode = "cubic", padding_mode = "border">(x, g) }'
     question = ask(body, x=[[[[0, 3, 1, 7]] * 2]], g=[[[[1.1, 0.3], [-1.0, 0.3]]]])
-    assert "nothing decides between" in question.wanted.doubt
+    assert "nothing decides between" in question.expected.doubt
 
 
 def test_answer_holds_every_update_though_the_cpu_providers_threads_lose_some(ask):
     body = '{ y = ScatterND<reduction = "add">(x, i, u) }'
     x, u = np.zeros((1, 64), "f"), np.ones((4000, 64), "f")
-    wanted = ask(body, x=x, i=np.zeros((4000, 1), np.int64), u=u).wanted
-    assert (wanted.doubt, wanted.cpu_only) == (None, None)
-    assert (wanted.value == 4000).all()
+    expected = ask(body, x=x, i=np.zeros((4000, 1), np.int64), u=u).expected
+    assert (expected.doubt, expected.cpu_only) == (None, None)
+    assert (expected.value == 4000).all()
 
 
 def test_operator_that_nothing_evaluates(ask):
     body = "{ y = com.microsoft.NoSuchOp(x) }"
-    assert "no source can evaluate NoSuchOp" in ask(body, x=[1]).verdict([1]).message
+    assert "nothing can evaluate NoSuchOp" in ask(body, x=[1]).verdict([1]).message
     stored = ask(body, stored=[2], x=[1])
     assert (stored.status([2.000001]), stored.status([2.01])) == ("pass", "fail")
 
@@ -126,9 +126,9 @@ def test_answer_is_read_from_disk_unless_the_file_is_damaged(ask, run_context, m
         oracle = Oracle(run_context.cpu, run_context.settings.timeouts)
         return oracle.answer(question.model, question.steps, "fp32")[0]["y"].value.tolist()
 
-    assert (again(), len(asked)) == (question.wanted.value.tolist(), 0)
+    assert (again(), len(asked)) == (question.expected.value.tolist(), 0)
     entry.write_bytes(entry.read_bytes()[:-1] + b"\x55")
-    assert again() == question.wanted.value.tolist()
+    assert again() == question.expected.value.tolist()
     assert [request.function for request, *_ in asked].count("evaluate") == 1
 
 
@@ -147,8 +147,8 @@ def test_window_kernels_equal_the_cpu_provider_on_random_attributes(op_type):
         outputs = ["y", "indices"] if op_type == "MaxPool" else ["y"]
         node = onnx.helper.make_node(op_type, ["x", "w"][: len(values)], outputs, **given)
         op = Operator(node, {"": 21})
-        theirs = compile_silently(op.model(values).SerializeToString())(op.feeds(values))
-        for ours, other in zip(KERNELS[op_type](op, *values), theirs, strict=True):
+        references = compile_silently(op.model(values).SerializeToString())(op.feeds(values))
+        for ours, other in zip(KERNELS[op_type](op, *values), references, strict=True):
             np.testing.assert_allclose(ours, other, atol=2e-5, err_msg=str(given))
 
 
@@ -163,8 +163,8 @@ def test_resize_kernel_equals_onnx_reference(transform):
         given |= {"coordinate_transformation_mode": transform, "extrapolation_value": 9.0}
         node = onnx.helper.make_node("Resize", ["x", "roi", "", "sizes"], ["y"], **given)
         op = Operator(node, {"": 19})
-        theirs = ReferenceEvaluator(node).run(None, op.feeds(values))
-        np.testing.assert_allclose(KERNELS["Resize"](op, *values), theirs, atol=1e-6)
+        references = ReferenceEvaluator(node).run(None, op.feeds(values))
+        np.testing.assert_allclose(KERNELS["Resize"](op, *values), references, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["control_if", "control_loop", "control_scan", "detector"])
@@ -172,9 +172,9 @@ def test_control_flow_equals_the_whole_graph_on_onnx_reference(run_context, name
     model = run_context.model(name, None)
     steps = run_context.steps(model, {}, False)
     for step, answer in zip(steps, run_context.oracle.answer(model, steps, "fp32"), strict=True):
-        theirs = ReferenceEvaluator(str(model.path)).run(None, dict(step.feeds))
-        for wanted, other in zip(answer.values(), theirs, strict=True):
-            np.testing.assert_allclose(wanted.value, other, atol=1e-5)
+        references = ReferenceEvaluator(str(model.path)).run(None, dict(step.feeds))
+        for expected, other in zip(answer.values(), references, strict=True):
+            np.testing.assert_allclose(expected.value, other, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What honest rounding explains passes, and nothing else does."""
+"""The tolerance passes any error that rounding explains, and no other."""
 
 import numpy as np
 import pytest
@@ -28,20 +28,20 @@ def test_sums_are_judged_by_their_terms_at_any_scale(ask, scale):
 
 
 @pytest.mark.parametrize(
-    ("precision", "honest"),
+    ("precision", "correct"),
     [
         ("tf32", to_tf32(A) @ to_tf32(B)),
         ("fp16", term_by_term(A.astype("e"), B.astype("e")).astype("f")),
     ],
 )
-def test_declared_precision_allows_its_own_rounding(ask, precision, honest):
+def test_declared_precision_allows_its_own_rounding(ask, precision, correct):
     question = ask("{ y = MatMul(a, b) }", precision=precision, a=A, b=B)
-    assert question.status(honest) == "pass"
-    assert precision in question.verdict(honest).message
+    assert question.status(correct) == "pass"
+    assert precision in question.verdict(correct).message
     assert question.status(A[:, 64:] @ B[64:]) == "fail"
 
 
-def test_cancellation_and_drift_are_honest(ask):
+def test_cancellation_and_drift_are_allowed(ask):
     x = np.concatenate([A[0], -A[0]]) * 1000
     question = ask("{ y = ReduceSum(x) }", x=x)
     assert question.status(np.cumsum(x)[-1:]) == "pass"
@@ -62,16 +62,16 @@ def test_attention_weights_with_one_large_term(ask):
     assert verdict.metrics["tolerance_used"] < 0.7
 
 
-def test_bias_that_no_single_element_shows_fails_the_whole(ask):
-    wanted = ask("{ y = MatMul(a, b) }", a=A, b=B)
-    biased = (wanted.wanted.value + 0.8 * wanted.wanted.allowed).astype("f")
-    assert "average error" in wanted.verdict(biased).message
+def test_bias_that_no_single_element_shows_fails_on_average(ask):
+    question = ask("{ y = MatMul(a, b) }", a=A, b=B)
+    biased = (question.expected.value + 0.8 * question.expected.allowed).astype("f")
+    assert "average error" in question.verdict(biased).message
 
 
 @pytest.mark.parametrize("op", ["Neg", "Relu", "Transpose", "Floor", "ReduceMax"])
 def test_what_the_spec_fixes_is_exact(ask, op):
     question = ask(f"{{ y = {op}(x) }}", x=[1.5, 2.7])
-    right = question.wanted.value
+    right = question.expected.value
     assert question.status(right) == "pass"
     assert question.status(np.nextafter(right, np.float32(9))) == "fail"
 
@@ -81,7 +81,7 @@ def test_what_the_spec_fixes_is_exact(ask, op):
     [np.ones(2, "d"), np.ones((1, 2), "f"), np.ones(1, "f"), [1, nan], [1, inf]],
     ids=["type", "rank", "broadcast", "nan", "infinity"],
 )
-def test_form_and_special_values_must_match(ask, got):
+def test_type_shape_and_special_values_must_match(ask, got):
     assert ask("{ y = Sqrt(x) }", x=[1, 1]).status(got) == "fail"
 
 
@@ -178,7 +178,7 @@ def test_running_sum_is_judged_element_by_element(ask):
 def test_mean_of_an_image_in_float16_is_caught(ask):
     x = RNG.integers(0, 255, (1, 3, 224, 224)).astype("f")
     question = ask("{ y = GlobalAveragePool(x) }", x=x)
-    assert question.status(question.wanted.value.astype("e").astype("f")) == "fail"
+    assert question.status(question.expected.value.astype("e").astype("f")) == "fail"
 
 
 def test_tf32_with_outlier_channels(ask):
@@ -200,6 +200,6 @@ def test_constants_are_lowered_too_but_an_output_of_nans_is_no_pass(ask):
 def test_a_cube_root_may_round_its_exponent(ask, size):
     x = (size * np.random.default_rng(0).uniform(1, 2, (1, 1, 64))).astype("f")
     question = ask("{ y = LpPool<kernel_shape = [2], strides = [2], p = 3>(x) }", x=x)
-    honest = (x[..., ::2] ** 3 + x[..., 1::2] ** 3) ** np.float32(1 / 3)
-    assert question.status(honest) == "pass"
-    assert question.status(honest * np.float32(1.0001)) == "fail"
+    correct = (x[..., ::2] ** 3 + x[..., 1::2] ** 3) ** np.float32(1 / 3)
+    assert question.status(correct) == "pass"
+    assert question.status(correct * np.float32(1.0001)) == "fail"

@@ -26,11 +26,11 @@ def test_an_unwritten_output_is_no_pass_for_zeros_and_its_script_fails_too(epche
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])
 def test_only_the_filled_elements_count(dtype):
-    wanted = np.ones((3, 4), dtype)
-    got = wanted + 1
-    assert count_unwritten(got, wanted) == 0
+    expected = np.ones((3, 4), dtype)
+    got = expected + 1
+    assert count_unwritten(got, expected) == 0
     got[1].view(np.uint8)[:] = 0x5A
-    assert count_unwritten(got, wanted) == 4
+    assert count_unwritten(got, expected) == 4
     assert count_unwritten(got, got) == 0
 
 

@@ -1,1 +1,5 @@
-"""Whatever reruns a failure to explain it: blame, reduce, and the files of a bug report."""
+"""Explains a model's failure by running it again.
+
+`blame` says whose fault the failure is. `locate` and `shrink` reduce the model to the nodes that
+matter. `save_failure` writes the files of a bug report. All run models through a `Rerunner`.
+"""

@@ -1,4 +1,4 @@
-"""Delta debugging."""
+"""Delta debugging: finds a small part of a list that still causes a failure."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -6,17 +6,18 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def minimal(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
-    """A part of `items` for which `holds` is still true, and from which no one item can go.
+def minimize(items: Sequence[T], still_fails: Callable[[list[T]], bool]) -> list[T]:
+    """Removes ever smaller chunks of `items` while `still_fails`, until no single item can go.
 
-    Later items go first. The last list for which `holds` was true is the one returned.
+    Later items go first. The result is the last list for which `still_fails` was true.
     """
     kept, size = list(items), len(items)
     while kept:
-        size, before = (min(size, len(kept)) + 1) // 2, len(kept)
-        for end in range(len(kept), 0, -size):
+        before = len(kept)
+        size = (min(size, before) + 1) // 2
+        for end in range(before, 0, -size):
             rest = kept[: max(0, end - size)] + kept[end:]
-            if holds(rest):
+            if still_fails(rest):
                 kept = rest
         if size == 1 and len(kept) == before:
             break

@@ -1,56 +1,35 @@
-"""Tries a failure again in workers of its own, within a budget of time."""
+"""Runs a failed model again in separate workers, and says whether the failure is still there."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal, Self
 
 from epcheck.checks import verdicts
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.checks.parity import judge as parity
-from epcheck.diagnose.failure import symptom
+from epcheck.diagnose.similarity import signature_of
 from epcheck.errors import EvaluationError
-from epcheck.execution.executor import DEFAULT_OPTIMIZER, Executor, Optimizer, SessionRequest
+from epcheck.execution.executor import DEFAULT_OPTIMIZER, Optimizer, SessionRequest
 from epcheck.execution.record_builder import Timeouts
-from epcheck.execution.target_worker import TargetWorker
+from epcheck.lines import first_line
 from epcheck.model.types import Model, Step
-from epcheck.oracle.answers import Oracle
 from epcheck.oracle.expected import Answer, ExpectedOutput
 from epcheck.records.observations import SessionRecord
-from epcheck.records.overrides import Override
 from epcheck.records.results import Verdict
-from epcheck.records.targets import Precision, TargetSpec
+from epcheck.run_context import RunContext
 from epcheck.targets.pool import Side, new_rerun_workers
-
-Outcome = Literal["same", "gone", "other", "untried"]
-
-
-@dataclass(frozen=True)
-class RerunConfig:
-    """How a target is run and judged."""
-
-    worker: TargetWorker
-    executor: Executor
-    oracle: Oracle
-    timeouts: Timeouts
-    precision: Precision
-    override: Override | None
-    scratch: Path
-
-    @property
-    def spec(self) -> TargetSpec:
-        return self.worker.spec
 
 
 @dataclass(frozen=True)
 class Rerun:
     """What became of a failure in another session."""
 
-    outcome: Outcome
+    outcome: Literal["same", "gone", "other", "untried"]
+    """The failure came again, went away, gave way to another, or couldn't be tried."""
     record: SessionRecord
     verdict: Verdict | None = None
-    """For `same` and `other`."""
+    """The verdict on the session, if the outcome is `same` or `other`."""
 
     @property
     def same(self) -> bool:
@@ -62,106 +41,137 @@ class Rerun:
 
 
 class Rerunner:
-    """`lasting` workers serve one failure after another. A suite may have hundreds, and starting
-    a process takes far longer than any of its cases."""
+    """Reruns failures for at most `seconds`, on a target or on the CPU provider of its build.
+
+    With `reuse_workers`, the same two workers serve one failure after another. A suite may have
+    hundreds of failures, and starting a process takes far longer than any of its cases.
+    """
 
     def __init__(
-        self, setting: RerunConfig, seconds: float, lasting: dict[Side, TargetWorker] | None = None
+        self,
+        run_context: RunContext,
+        target: str,
+        model: Model,
+        seconds: float,
+        reuse_workers: bool = False,
     ) -> None:
-        self.setting = setting
-        self._lasting = lasting is not None
-        self._workers = lasting or new_rerun_workers(setting.spec)
-        self._deadline = time.monotonic() + seconds
-        self._answered: tuple[Model, Sequence[Step], Answer] | None = None
+        pool, settings = run_context.target_pool, run_context.settings
+        self.worker = pool.workers[target]
+        """The target's worker in the run itself. Reruns don't use it."""
+        self.executor = run_context.second_workers.executor_for(target, model)
+        """The executor that met the failure."""
+        self.oracle, self.scratch = run_context.oracle, run_context.scratch
+        self.timeouts, self.override = settings.timeouts, settings.override_for(model.name, target)
         self.cut_short = False
-        """Some rerun didn't fit in the time."""
+        """True if some rerun didn't fit in the time."""
+        self._precision = pool.infos[target].precision or "fp32"
+        self._reuse_workers = reuse_workers
+        self._workers = (
+            pool.rerun_workers(target) if reuse_workers else new_rerun_workers(self.worker.spec)
+        )
+        self._deadline = time.monotonic() + seconds
+        self._last_answer: tuple[Model, Sequence[Step], Answer] | None = None
+        self.setting = self
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for worker in () if self._lasting else self._workers.values():
-            worker.stop()
+        if not self._reuse_workers:
+            for worker in self._workers.values():
+                worker.stop()
 
-    def affords(self, seconds: float = 0.0) -> bool:
+    def has_time(self, seconds: float = 0.0) -> bool:
+        """True if more than `seconds` are left. Otherwise this also sets `cut_short`."""
         enough = time.monotonic() + seconds < self._deadline
         self.cut_short |= not enough
         return enough
 
     def restart(self) -> None:
-        """The target's next session is the first of its process."""
+        """Makes the target's next session the first of its process."""
         self._workers["target"].stop()
 
-    def set_apart(self) -> None:
-        """The target's next session is away from the run's own worker, and fresh unless that of
-        a lasting lab."""
-        if not self._lasting:
+    def restart_unless_reused(self) -> None:
+        """Like `restart`, but keeps a reused worker, which has seen only other failures."""
+        if not self._reuse_workers:
             self.restart()
 
     def observe(
-        self, visit: SessionRequest, side: Side = "target", optimizer: Optimizer = DEFAULT_OPTIMIZER
+        self,
+        session: SessionRequest,
+        side: Side = "target",
+        optimizer: Optimizer = DEFAULT_OPTIMIZER,
     ) -> SessionRecord | None:
-        """None if the time ran out, or the worker didn't start."""
-        if not self.affords():
+        """Records a session. Returns None if the time ran out, or the worker didn't start."""
+        if not self.has_time():
             return None
-        left, full = self._deadline - time.monotonic(), self.setting.timeouts
+        left, full = self._deadline - time.monotonic(), self.timeouts
         timeouts = Timeouts(min(full.run, left), min(full.build, left))
-        executor = self.setting.executor.with_worker(self._workers[side], timeouts)
-        record = executor.observe(visit.model, visit.steps, visit.depth, optimizer)
+        executor = self.executor.with_worker(self._workers[side], timeouts)
+        record = executor.observe(session.model, session.steps, session.depth, optimizer)
         failure = record.failure
-        if failure and failure.kind == "timeout" and timeouts != full and not self.affords():
+        if failure and failure.kind == "timeout" and timeouts != full and not self.has_time():
             return None
         return None if failure and failure.phase == "start" else record
 
     def rerun(
         self, failure: ModelFailure, side: Side = "target", optimizer: Optimizer = DEFAULT_OPTIMIZER
     ) -> Rerun:
+        """Repeats the failure's session, if that is likely to fit in the time."""
         # What took the target minutes, such as an engine build, says nothing of the CPU's time.
-        affordable = self.affords(failure.record.seconds if side == "target" else 0.0)
-        visit = SessionRequest(failure.model, failure.steps, failure.depth)
-        record = self.observe(visit, side, optimizer) if affordable else None
+        fits = self.has_time(failure.record.seconds if side == "target" else 0.0)
+        session = SessionRequest(failure.model, failure.steps, failure.depth)
+        record = self.observe(session, side, optimizer) if fits else None
         return self.judge(failure, record) if record else Rerun("untried", SessionRecord("", False))
 
     def judge(self, failure: ModelFailure, record: SessionRecord) -> Rerun:
-        """Numbers count only where the failure was a mismatch, so never on a dry target."""
+        """Says whether a session's record shows the same failure.
+
+        Outputs are compared only if the failure was a mismatch, so never on a dry target.
+        """
         original = failure.record.failure
         if record.failure:
-            same = original is not None and symptom(original) == symptom(record.failure)
+            same = original is not None and signature_of(original) == signature_of(record.failure)
             verdict = verdicts.of_failure(record, record.failure)
             return Rerun("same" if same and verdict.status == "fail" else "other", record, verdict)
-        if original is None and (wrong := self._mismatch(failure, record)):
-            return Rerun("same", record, wrong)
+        if original is None and (mismatch := self._same_mismatch(failure, record)):
+            return Rerun("same", record, mismatch)
         return Rerun("gone", record)
 
     def answer(self, model: Model, steps: Sequence[Step]) -> Answer:
-        last = self._answered
-        if last is None or last[0] is not model or last[1] is not steps:
-            try:
-                answer = self.setting.oracle.answer(model, steps, self.setting.precision)
-            except EvaluationError as error:  # the failure stands, and is only explained less
-                unknown = ExpectedOutput(doubt=str(error).splitlines()[0])
-                answer = tuple({output.name: unknown for output in model.outputs} for _ in steps)
-            last = self._answered = model, steps, answer
-        return last[2]
+        """The oracle's expected outputs, which are all unknown if its evaluation fails."""
+        last = self._last_answer
+        if last and last[0] is model and last[1] is steps:
+            return last[2]
+        try:
+            answer = self.oracle.answer(model, steps, self._precision)
+        except EvaluationError as error:  # the failure stands, and is only explained less
+            unknown = ExpectedOutput(doubt=first_line(str(error)))
+            answer = tuple({output.name: unknown for output in model.outputs} for _ in steps)
+        self._last_answer = model, steps, answer
+        return answer
 
-    def parity(
+    def compare_outputs(
         self, record: SessionRecord, steps: Sequence[Step], answer: Answer, first_run: str = "run 0"
     ) -> Verdict:
-        return parity.compare_outputs(
-            record, steps, answer, self.setting.precision, self.setting.override, first_run
-        )
+        """The parity verdict on a record, at the target's precision and with its override."""
+        precision, override = self._precision, self.override
+        return parity.compare_outputs(record, steps, answer, precision, override, first_run)
 
-    def _mismatch(self, failure: ModelFailure, record: SessionRecord) -> Verdict | None:
-        """At the failure's run and output. Without an output, any will do."""
-        answer, at, name = self.answer(failure.model, failure.steps), failure.step, failure.output
-        verdict = self.parity(record, failure.steps, answer)
-        if verdict.status != "fail" or at is None:
-            return verdict if verdict.status == "fail" else None
-        if verdict.metrics["step"] == at and name in (None, verdict.metrics["output"]):
+    def _same_mismatch(self, failure: ModelFailure, record: SessionRecord) -> Verdict | None:
+        """The record's mismatch in the failure's run and output. If either is None, any will do."""
+        answer, step, name = self.answer(failure.model, failure.steps), failure.step, failure.output
+        verdict = self.compare_outputs(record, failure.steps, answer)
+        if verdict.status != "fail":
+            return None
+        if step is None:
             return verdict
-        # The verdict tells only of the first mismatch.
-        wanted = {key: value for key, value in answer[at].items() if name in (None, key)}
-        one_run = replace(record, runs=record.runs[at : at + 1])
-        verdict = self.parity(one_run, failure.steps[at : at + 1], (wanted,))
-        located = replace(verdict, metrics=verdict.metrics | {"step": at})
-        return located if verdict.status == "fail" else None
+        if verdict.metrics["step"] == step and name in (None, verdict.metrics["output"]):
+            return verdict
+        # A verdict names only the first mismatch, so the run and output are compared alone.
+        expected = {key: value for key, value in answer[step].items() if name in (None, key)}
+        one_run = replace(record, runs=record.runs[step : step + 1])
+        verdict = self.compare_outputs(one_run, failure.steps[step : step + 1], (expected,))
+        if verdict.status != "fail":
+            return None
+        return replace(verdict, metrics=verdict.metrics | {"step": step})

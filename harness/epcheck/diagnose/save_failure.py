@@ -24,7 +24,7 @@ _LONGEST_NAME = 150
 
 
 def folder_for(root: Path, *names: str) -> Path:
-    """Refuses to take the place of anything but an earlier saved failure."""
+    """The folder to save a failure in. Raises if it holds anything but an earlier saved one."""
     folder = root / re.sub(r"[^\w.+-]+", "_", "-".join(names))[-_LONGEST_NAME:].lstrip(".")
     with blaming(folder):
         if folder.exists() and any(folder.iterdir()) and not (folder / SCRIPT).is_file():
@@ -35,6 +35,7 @@ def folder_for(root: Path, *names: str) -> Path:
 def save(
     rerunner: Rerunner, failure: ModelFailure, folder: Path, remarks: Sequence[str] = ()
 ) -> None:
+    """Writes the model, each run's inputs and right outputs, and a script headed by `remarks`."""
     source = failure.model.path
     proto = onnx.load(source, load_external_data=False)
     inputs = [spec for specs in graph_inputs(proto.graph) for spec in specs]
@@ -42,7 +43,7 @@ def save(
     right = _right_outputs(rerunner, failure)
     with blaming(f"can't write to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-        write_script(rerunner, failure, folder, remarks)  # first, as it marks the folder as ours
+        write_script(rerunner, failure, folder, remarks)  # first, as it marks a saved failure
         for stale in data_set_folders(folder):
             shutil.rmtree(stale)
         shutil.copyfile(source, folder / TEST_FOLDER_MODEL)
@@ -50,46 +51,49 @@ def save(
             copy = folder / path.relative_to(source.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
-        for number, (step, wanted) in enumerate(zip(failure.steps, right, strict=True)):
+        for number, (step, expected) in enumerate(zip(failure.steps, right, strict=True)):
             data_set = folder / f"test_data_set_{number}"
             data_set.mkdir()
             _write_values(data_set, "input", inputs, step.feeds)
-            _write_values(data_set, "output", outputs, wanted)
+            _write_values(data_set, "output", outputs, expected)
 
 
 def _right_outputs(rerunner: Rerunner, failure: ModelFailure) -> list[Mapping[str, Any]]:
+    """Each run's stored outputs, together with those that the oracle is sure of."""
     stored = [step.expected or {} for step in failure.steps]
-    # A model that never ends would keep the oracle as well.
+    # A model that never ends would keep the oracle busy too.
     if failure.verdict.kind == "timeout" or not failure.steps:
         return stored
-    return [
-        {name: w.value for name, w in wanted.items() if w.value is not None and not w.shaky}
-        | dict(own)
-        for wanted, own in zip(rerunner.answer(failure.model, failure.steps), stored, strict=True)
-    ]
+    runs: list[Mapping[str, Any]] = []
+    for outputs, given in zip(rerunner.answer(failure.model, failure.steps), stored, strict=True):
+        known = {n: y.value for n, y in outputs.items() if y.value is not None and not y.shaky}
+        runs.append({**known, **given})
+    return runs
 
 
 def _write_values(
     data_set: Path, role: str, specs: Sequence[TensorSpec], values: Mapping[str, Any]
 ) -> None:
+    """Writes the `input_N.pb` or `output_N.pb` files of one run."""
     for index, spec in enumerate(specs):
         if spec.name in values:
-            content = _message(spec, values[spec.name]).SerializeToString()
+            content = _to_proto(spec, values[spec.name]).SerializeToString()
             (data_set / f"{role}_{index}.pb").write_bytes(content)
 
 
-def _message(spec: TensorSpec, value: Any) -> Any:
+def _to_proto(spec: TensorSpec, value: Any) -> Any:
     match spec.containers[:1]:
         case ("optional",):
             return numpy_helper.from_optional(value, spec.name)
         case ("sequence",):
-            return numpy_helper.from_list([_arrays_in(item) for item in value], spec.name)
+            return numpy_helper.from_list([_with_array_values(item) for item in value], spec.name)
         case ("map",):
-            return numpy_helper.from_dict(_arrays_in(value), spec.name)
+            return numpy_helper.from_dict(_with_array_values(value), spec.name)
     return numpy_helper.from_array(np.asarray(value), spec.name)
 
 
-def _arrays_in(value: Any) -> Any:
+def _with_array_values(value: Any) -> Any:
+    """A map with its values as arrays, which onnx needs. Any other value stays as it is."""
     if not isinstance(value, dict):
         return value
     return {

@@ -1,4 +1,4 @@
-"""Puts the models that surgery makes on disk, and finds out what their tensors hold."""
+"""Writes reduced models to disk so that they can be run, and computes their tensors."""
 
 import shutil
 import tempfile
@@ -15,41 +15,42 @@ from epcheck.loading.discover import TEST_FOLDER_MODEL, Case
 from epcheck.loading.load import load
 from epcheck.model.types import Model, Step
 
-_LARGE = 1 << 30
+_MOST_INLINE_BYTES = 1 << 30
 
 
-def store(proto: onnx.ModelProto, name: str, scratch: Path) -> Model:
+def write_model(proto: onnx.ModelProto, name: str, scratch: Path) -> Model:
+    """Saves a model in a new folder under `scratch`, and loads it as a case called `name`."""
     scratch.mkdir(parents=True, exist_ok=True)
     path = Path(tempfile.mkdtemp(dir=scratch), TEST_FOLDER_MODEL)
-    large = sum(tensor.ByteSize() for tensor in proto.graph.initializer) > _LARGE
+    large = sum(tensor.ByteSize() for tensor in proto.graph.initializer) > _MOST_INLINE_BYTES
     onnx.save(proto, path, save_as_external_data=large, location="weights.bin")
     return load(Case(name, path), scratch)
 
 
-def discard(model: Model) -> None:
-    """Only for a model from `store`."""
+def delete_model(model: Model) -> None:
+    """Deletes the model's whole folder, so the model must come from `write_model`."""
     shutil.rmtree(model.path.parent, ignore_errors=True)
 
 
 @contextmanager
-def stored(proto: onnx.ModelProto, scratch: Path) -> Iterator[Model]:
-    model = store(proto, "part", scratch)
+def temporary_model(proto: onnx.ModelProto, scratch: Path) -> Iterator[Model]:
+    model = write_model(proto, "part", scratch)
     try:
         yield model
     finally:
-        discard(model)
+        delete_model(model)
 
 
-def neutral_values(rerunner: Rerunner, graph: GraphSlicer, steps: Sequence[Step]) -> Values:
-    """Every tensor, from a source other than the target. Empty where there is none."""
-    proto, steps = graph.exposed(steps)
-    with stored(proto, rerunner.setting.scratch) as model:
+def reference_values(rerunner: Rerunner, graph: GraphSlicer, steps: Sequence[Step]) -> Values:
+    """Every tensor in each run, from the CPU provider or else the oracle, as far as known."""
+    proto, steps = graph.with_tensors_exposed(steps)
+    with temporary_model(proto, rerunner.scratch) as model:
         record = rerunner.observe(SessionRequest(model, steps, "run"), "cpu", NO_OPTIMIZER)
         if record and not record.failure:
             return [run.outputs for run in record.runs]
         if record is None or (record.failure and record.failure.kind == "timeout"):
             return [{} for _ in steps]
         return [
-            {name: wanted.value for name, wanted in outputs.items() if wanted.value is not None}
+            {name: output.value for name, output in outputs.items() if output.value is not None}
             for outputs in rerunner.answer(model, steps)
         ]

@@ -1,4 +1,4 @@
-"""The oracle as the checks see it."""
+"""Gives the checks a model's expected outputs, from the cache or by evaluation in a worker."""
 
 import sys
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Any
 from epcheck.errors import EvaluationBugError, EvaluationError
 from epcheck.execution.record_builder import Timeouts
 from epcheck.execution.target_worker import TargetWorker
+from epcheck.lines import first_line
 from epcheck.loading.datasets import contradiction
 from epcheck.model.types import Model, Step
 from epcheck.oracle.cache import AnswerCache
@@ -15,14 +16,17 @@ from epcheck.oracle.expected import Answer, from_plain
 from epcheck.oracle.stored import with_stored
 from epcheck.processes.native_log import without_source_locations
 from epcheck.processes.worker import START_SECONDS, Response, request
-from epcheck.records.observations import WorkerFailure
+from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.targets import Precision
 
 _FAULT_SIGNALS = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL", "SIGTRAP")
 
 
 class Oracle:
-    """Remembers the last case, which every target then asks about."""
+    """Says what a model's outputs should be, and whether its inputs are valid.
+
+    The answers for the last case stay in memory, since every target asks about it in turn.
+    """
 
     def __init__(self, cpu: TargetWorker, timeouts: Timeouts) -> None:
         self._cpu = cpu
@@ -33,99 +37,100 @@ class Oracle:
         )
         self._cache = AnswerCache()
         self._last_failure: tuple[Path, EvaluationError] | None = None
-        """So that each target doesn't wait for the same timeout."""
+        """The last failed evaluation, so that each target doesn't wait for the same timeout."""
         self._case: tuple[Model, Sequence[Step]] | None = None
         self._answers: dict[Precision, Answer] = {}
 
     def answer(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
-        """Each output at each step, for a target that computes float32 in `precision`.
+        """The expected outputs of each step, for a target that computes float32 in `precision`.
 
         Raises EvaluationError if the evaluation doesn't finish.
         """
         if self._case is None or self._case[0] is not model or self._case[1] is not steps:
             self._case, self._answers = (model, steps), {}
         if precision not in self._answers:
+            computed = self._compute(model, steps, precision)
             self._answers[precision] = tuple(
-                with_stored(computed, step.expected or {}, precision)
-                for computed, step in zip(
-                    self._computed(model, steps, precision), steps, strict=True
-                )
+                with_stored(outputs, step.expected or {}, precision)
+                for outputs, step in zip(computed, steps, strict=True)
             )
         return self._answers[precision]
 
     def refusal(self, model: Model, steps: Sequence[Step], step: int) -> str | None:
-        """Why a step's inputs don't suit the model, if the CPU and the spec both reject them."""
-        # Stored outputs show that something has run them, unless the data contradicts itself.
+        """The CPU provider's error for a step's inputs, if the spec defines no outputs either."""
+        # Stored outputs show that something has run the inputs, unless the data contradicts itself.
         if steps[step].expected and not contradiction(model.inputs, steps[step]):
             return None
-        feeds = [steps[step].feeds]
-        failure = self._cpu.run_session(
-            str(model.path), feeds, {}, self._timeouts, optimize=False
-        ).failure
+        failure = self._run_on_cpu(model, [steps[step]]).failure
         if failure is None or failure.phase != "run":
             return None
         try:
-            outputs = self._computed(model, [steps[step]], "fp32")[0].values()
-            undefined = any(wanted.doubt or wanted.open_because for wanted in outputs)
+            outputs = self._compute(model, [steps[step]], "fp32")[0].values()
+            undefined = any(output.doubt or output.open_because for output in outputs)
         except EvaluationError:
-            if model.fixed:  # where a refusal would be `inconclusive`, and not bad input
+            if model.fixed:  # in a suite's case, a refusal would be `inconclusive`, not bad input
                 raise
             undefined = True
         return without_source_locations(failure.message) if undefined else None
 
     def loads(self, model: Model) -> bool:
-        """Whether the CPU provider takes the model, with optimizations off."""
-        record = self._cpu.run_session(str(model.path), [], {}, self._timeouts, optimize=False)
-        return record.load is not None
+        """True if the CPU provider can load the model, with optimizations off."""
+        return self._run_on_cpu(model, []).load is not None
 
-    def _computed(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
+    def _run_on_cpu(self, model: Model, steps: Sequence[Step]) -> SessionRecord:
+        feeds = [step.feeds for step in steps]
+        return self._cpu.run_session(str(model.path), feeds, {}, self._timeouts, optimize=False)
+
+    def _compute(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
+        """Evaluates the model, or reads the result from the cache. Stored outputs play no part."""
         feeds = [dict(step.feeds) for step in steps]
         entry = self._cache.path_for((model.digest, feeds, precision))
         if self._last_failure and self._last_failure[0] == entry:
             raise self._last_failure[1]
         if (cached := self._cache.read(entry)) is not None:
-            return _from_plain(cached)
-        reply = self._evaluate(model, feeds, precision, ask_cpu=True)
-        if _is_native_fault(reply.failure):
-            reply = self._evaluate(model, feeds, precision, ask_cpu=True)
-        # A fault that repeats is the CPU provider's on some node. The other sources may answer.
-        without_cpu = _is_native_fault(reply.failure)
+            return _answer_from_plain(cached)
+        response = self._evaluate(model, feeds, precision, ask_cpu=True)
+        if _crashed_by_itself(response.failure):
+            response = self._evaluate(model, feeds, precision, ask_cpu=True)
+        # A crash that repeats is the CPU provider's, on some node. Other evaluators may do better.
+        without_cpu = _crashed_by_itself(response.failure)
         if without_cpu:
-            reply = self._evaluate(model, feeds, precision, ask_cpu=False)
-        if reply.failure:
-            self._last_failure = entry, _error_of(reply.failure)
+            response = self._evaluate(model, feeds, precision, ask_cpu=False)
+        if response.failure:
+            self._last_failure = entry, _error_of(response.failure)
             raise self._last_failure[1]
-        answer = _from_plain(reply.value)
-        # A source may have failed for a passing reason, so only a full answer is kept.
-        in_doubt = any(each.doubt and not each.random for step in answer for each in step.values())
-        if not (without_cpu or in_doubt):
-            self._cache.write(entry, reply.value)
+        answer = _answer_from_plain(response.value)
+        # An evaluator's failure may be temporary, so only a complete answer is cached.
+        undecided = any(out.doubt and not out.random for step in answer for out in step.values())
+        if not (without_cpu or undecided):
+            self._cache.write(entry, response.value)
         return answer
 
     def _evaluate(
         self, model: Model, feeds: list[dict[str, Any]], precision: Precision, ask_cpu: bool
     ) -> Response:
-        worker = self._cpu
-        imported = worker.ask(request("oracle.engine.prepare"), "call", START_SECONDS)
+        """Calls the engine in the CPU worker. Importing the engine has a time limit of its own."""
+        imported = self._cpu.ask(request("oracle.engine.prepare"), "call", START_SECONDS)
         if imported.failure:
             return imported
         message = request("oracle.engine.evaluate", str(model.path), feeds, precision, ask_cpu)
-        return worker.ask(message, "call", self._seconds_per_step * max(1, len(feeds)))
+        return self._cpu.ask(message, "call", self._seconds_per_step * max(1, len(feeds)))
 
 
-def _from_plain(steps: list[dict[str, Any]]) -> Answer:
-    return tuple({name: from_plain(each) for name, each in step.items()} for step in steps)
+def _answer_from_plain(steps: list[dict[str, Any]]) -> Answer:
+    return tuple({name: from_plain(plain) for name, plain in step.items()} for step in steps)
 
 
-def _is_native_fault(failure: WorkerFailure | None) -> bool:
-    """Whether the worker crashed by itself. Any other signal comes from a user or the kernel."""
+def _crashed_by_itself(failure: WorkerFailure | None) -> bool:
+    """True for a crash that didn't come from a lack of memory, a user or the kernel."""
     if failure is None or failure.kind != "crash" or "bad_alloc" in failure.log_tail:
         return False
     return failure.signal in _FAULT_SIGNALS or sys.platform == "win32"
 
 
 def _error_of(failure: WorkerFailure) -> EvaluationError:
-    cause = failure.message.splitlines()[0]
+    """The exception for a failed evaluation. An unexpected exception is a bug in epcheck."""
+    cause = first_line(failure.message)
     if failure.phase == "call" and failure.exception not in (None, "MemoryError", "ImportError"):
         return EvaluationBugError(f"the float64 evaluation failed: {failure.message}")
     if failure.kind == "timeout":

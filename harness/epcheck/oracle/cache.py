@@ -1,4 +1,4 @@
-"""Answers on disk, so that a model is evaluated once, not once a run."""
+"""Keeps the oracle's answers on disk, so that later runs needn't evaluate a model again."""
 
 import contextlib
 import functools
@@ -12,36 +12,41 @@ from epcheck.files import cache_root, write_atomically
 from epcheck.worker import wire
 
 LIMIT = 2 << 30
-"""Bytes. The least recently used answers go first."""
+"""The most bytes that the cache may hold. The least recently used answers are deleted first."""
 _SHARE_AFTER_PRUNING = 0.95
 _LIBRARIES = ("onnx", "numpy", "scipy", "ml")
-_BLOCK = 1 << 16
-_DIGEST = hashlib.sha256().digest_size
+_BLOCK_BYTES = 1 << 16
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class AnswerCache:
-    """Never an error: an answer that can't be stored or read is worked out again."""
+    """A folder of answers, each in a file that starts with its checksum.
+
+    File errors are ignored: an answer that can't be stored or read is computed again.
+    """
 
     def __init__(self) -> None:
         self._folder = cache_root() / "answers"
         self._size: int | None = None
-        """Of the folder, as last measured."""
-        self._unmeasured = 0
-        """The bytes that this process has written since."""
+        """The folder's size in bytes, as last measured."""
+        self._written = 0
+        """The bytes that this process has written since that measurement."""
 
     def path_for(self, question: object) -> Path:
-        digest = hashlib.sha256(_everything_else_that_matters())
+        """The file for the answer to a question, with this version of the oracle."""
+        digest = hashlib.sha256(_code_digest())
         for frame in wire.encode(question):
             digest.update(frame)
         return self._folder / digest.hexdigest()
 
     def read(self, path: Path) -> Any:
+        """Returns the answer and marks it as used, or returns None if it is missing or damaged."""
         with contextlib.suppress(OSError), path.open("rb") as file:
-            wanted, digest = file.read(_DIGEST), hashlib.sha256()
-            while block := file.read(_BLOCK):
+            checksum, digest = file.read(_DIGEST_BYTES), hashlib.sha256()
+            while block := file.read(_BLOCK_BYTES):
                 digest.update(block)
-            if digest.digest() == wanted:
-                file.seek(_DIGEST)
+            if digest.digest() == checksum:
+                file.seek(_DIGEST_BYTES)
                 answer = wire.receive(file)
                 with contextlib.suppress(OSError):
                     os.utime(path)
@@ -49,25 +54,26 @@ class AnswerCache:
         return None
 
     def write(self, path: Path, answer: object) -> None:
+        """Stores an answer, and deletes old ones if the cache is then too large."""
         frames, digest = wire.encode(answer), hashlib.sha256()
         for frame in frames:
             digest.update(frame)
-        size = _DIGEST + sum(memoryview(frame).nbytes for frame in frames)
+        size = _DIGEST_BYTES + sum(memoryview(frame).nbytes for frame in frames)
         if size > LIMIT:
             return
         with contextlib.suppress(OSError):
             write_atomically(path, digest.digest(), *frames)
-            self._unmeasured += size
+            self._written += size
             # Other processes write here too, so the folder is measured again now and then.
             if (
                 self._size is None
-                or self._size + self._unmeasured > LIMIT
-                or self._unmeasured > LIMIT // 100
+                or self._size + self._written > LIMIT
+                or self._written > LIMIT // 100
             ):
-                self._size, self._unmeasured = self._prune(), 0
+                self._size, self._written = self._prune(), 0
 
     def _prune(self) -> int:
-        """Deletes the least recently used answers that are over the limit. Returns what is left."""
+        """Deletes the least recently used answers if over the limit. Returns the bytes left."""
         files = []
         for path in self._folder.iterdir():
             with contextlib.suppress(FileNotFoundError):  # another process has deleted it
@@ -85,12 +91,11 @@ class AnswerCache:
 
 
 @functools.cache
-def _everything_else_that_matters() -> bytes:
-    """The evaluating code, and the versions of the libraries that it calls."""
+def _code_digest() -> bytes:
+    """A hash of the oracle's source code, and of the versions of the libraries that it calls."""
     sources = sorted([*Path(__file__).parent.rglob("*.py"), Path(wire.__file__)])
     # The name of a distribution's folder has its version, and reading each one's metadata is slow.
-    installed = (found.name for entry in sys.path for found in Path(entry).glob("*.*-info"))
+    installed = (info.name for entry in sys.path for info in Path(entry).glob("*.*-info"))
     versions = sorted(name for name in installed if name.startswith(_LIBRARIES))
-    return hashlib.sha256(
-        b"".join(map(Path.read_bytes, sources)) + repr(versions).encode()
-    ).digest()
+    code = b"".join(map(Path.read_bytes, sources))
+    return hashlib.sha256(code + repr(versions).encode()).digest()

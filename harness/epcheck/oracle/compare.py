@@ -1,4 +1,4 @@
-"""Whether an output is the wanted one, within what is allowed."""
+"""Compares a provider's output with the expected one, within the expected one's tolerance."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -6,50 +6,57 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle.expected import ExpectedOutput, classes
+from epcheck.oracle.expected import ExpectedOutput, non_finite_flags
 from epcheck.oracle.float_types import FLOAT64, Array, is_float, is_integer, magnitude
 from epcheck.oracle.symptoms import symptom_of
 from epcheck.records import symptoms
 from epcheck.records.overrides import Override
 
-WHOLE = 0.5
-"""The share of their allowances that the elements may use on average (root mean square)."""
-_ENOUGH_FOR_AN_AVERAGE = 32
+RMS_LIMIT = 0.5
+"""The share of their tolerances that the elements may use on average (root mean square)."""
+_FEWEST_TO_AVERAGE = 32
+_KINDS = {type(None): "nothing", list: "a sequence", dict: "a map"}
 
 
 @dataclass(frozen=True)
 class OutputComparison:
+    """How an output differs from the expected one. The defaults suit a wrong type or shape."""
+
     difference: str | None = None
-    """In words; None when the values agree."""
+    """The difference in words, or None if the output is right."""
     used: float = 0.0
     """The share of the tolerance that the error took."""
     symptom: str = symptoms.FORM
-    """Of a difference."""
+    """The kind of difference, if there is one."""
     figures: dict[str, float] = field(default_factory=lambda: {"wrong_form": 1})
-    """How large a difference is: see `wrong_outputs` in docs/results.md."""
+    """The size of the difference: see `wrong_outputs` in docs/results.md."""
     form: dict[str, list[Any]] = field(default_factory=dict)
     """If they differ, the `dtypes` or `shapes`: the output's, then the expected one."""
 
 
-def compare(got: Any, wanted: ExpectedOutput, override: Override | None = None) -> OutputComparison:
+def compare(
+    got: Any, expected: ExpectedOutput, override: Override | None = None
+) -> OutputComparison:
+    """Compares a tensor, sequence, map or empty optional. `override` widens the tolerance."""
     with np.errstate(all="ignore"):
-        if wanted.doubt:
-            return _what_is_known(got, wanted)
-        if wanted.parts is not None and isinstance(got, list):
-            return _sequence(got, wanted.parts, override)
-        if _kind(got) != _kind(wanted.value):
-            return OutputComparison(f"got {_kind(got)}, wanted {_kind(wanted.value)}")
+        if expected.doubt:
+            return _compare_with_unknown(got, expected)
+        if expected.parts is not None and isinstance(got, list):
+            return _compare_sequence(got, expected.parts, override)
+        if _kind(got) != _kind(expected.value):
+            return OutputComparison(f"got {_kind(got)}, wanted {_kind(expected.value)}")
         if got is None:
             return OutputComparison()
-        if isinstance(got, dict) and got.keys() != wanted.value.keys():
-            return OutputComparison(f"keys {sorted(got)}, wanted {sorted(wanted.value)}")
-        got, value = as_array(got), as_array(wanted.value)
-        if difference := _form(got, value):
+        if isinstance(got, dict) and got.keys() != expected.value.keys():
+            return OutputComparison(f"keys {sorted(got)}, wanted {sorted(expected.value)}")
+        got, value = as_array(got), as_array(expected.value)
+        if difference := _type_or_shape_difference(got, value):
             return difference
-        return _elements(got, replace(wanted, value=value), override)
+        return _compare_elements(got, replace(expected, value=value), override)
 
 
 def largest_figures(differences: Iterable[OutputComparison]) -> dict[str, float]:
+    """The largest value that each figure has in any of the differences."""
     largest: dict[str, float] = {}
     for difference in differences:
         for name, value in difference.figures.items():
@@ -58,71 +65,74 @@ def largest_figures(differences: Iterable[OutputComparison]) -> dict[str, float]
 
 
 def as_array(value: Any) -> Array:
+    """A tensor as an array, or a map's values in the order of their keys."""
     if isinstance(value, dict):
         return np.array([value[key] for key in sorted(value)], np.float32)
     return np.asarray(value)
 
 
-def shares(got: Array, wanted: ExpectedOutput, allowed: Array) -> Array:
-    """Each element's error over its allowance."""
-    value = wanted.value
+def error_ratios(got: Array, expected: ExpectedOutput, allowed: Array) -> Array:
+    """Each element's error over its tolerance, so an element above 1 is wrong."""
+    value = expected.value
     if is_float(value.dtype):
         got, value = got.astype(FLOAT64), value.astype(FLOAT64)
         error = np.abs(got - value)
         if not np.isfinite(error).all():
-            seen, right = classes(got), classes(value)
-            reachable = seen & (0 if wanted.also is None else wanted.also) != 0
-            special = np.where((seen == right) | reachable, 0, np.inf)
-            error = np.where((seen | right) != 0, special, error)
+            got_flags, right_flags = non_finite_flags(got), non_finite_flags(value)
+            reachable = got_flags & (0 if expected.also is None else expected.also) != 0
+            non_finite_error = np.where((got_flags == right_flags) | reachable, 0, np.inf)
+            error = np.where((got_flags | right_flags) != 0, non_finite_error, error)
     elif is_integer(value.dtype):
         # float64 can't tell large integers apart, so unequal ones are at least 1 apart.
         gap = np.abs(got.astype(FLOAT64) - value.astype(FLOAT64))
         error = np.where(got != value, np.maximum(gap, 1), 0)
     else:
         error = np.asarray(got != value, FLOAT64)
-    free = np.where(_within_limits(got, wanted), 0, np.inf)
-    return np.where(error == 0, 0, np.where(np.isinf(allowed), free, error / allowed))
+    # An element with an infinite tolerance must still lie within the limits.
+    ratio_if_open: Array | float = 0.0
+    if expected.limits is not None:
+        low, high = expected.limits
+        ratio_if_open = np.where((got >= low) & (got <= high), 0, np.inf)
+    return np.where(error == 0, 0, np.where(np.isinf(allowed), ratio_if_open, error / allowed))
 
 
-def _within_limits(got: Array, wanted: ExpectedOutput) -> Array:
-    if wanted.limits is None:
-        return np.array(True)
-    low, high = wanted.limits
-    return np.asarray((got >= low) & (got <= high))
-
-
-def _elements(got: Array, wanted: ExpectedOutput, override: Override | None) -> OutputComparison:
-    value = wanted.value
-    allowed = np.zeros(value.shape) if wanted.allowed is None else wanted.allowed
+def _compare_elements(
+    got: Array, expected: ExpectedOutput, override: Override | None
+) -> OutputComparison:
+    """Holds each element to its tolerance, and then their average error to `RMS_LIMIT`."""
+    value = expected.value
+    allowed = np.zeros(value.shape) if expected.allowed is None else expected.allowed
     if override and (is_float(value.dtype) or is_integer(value.dtype)):
         allowed = allowed + override.atol + override.rtol * magnitude(value.astype(FLOAT64))
-    share = shares(got, wanted, allowed)
-    worst = float(share.max(initial=0))
+    ratios = error_ratios(got, expected, allowed)
+    worst = float(ratios.max(initial=0))
     if worst > 1:
-        index = np.unravel_index(share.argmax(), share.shape)
+        wrong, index = ratios > 1, np.unravel_index(ratios.argmax(), ratios.shape)
         limit = f"±{allowed[index]:.2g}" if allowed[index] else "no error"
-        limit = "only the spec's other choices" if np.isinf(allowed[index]) else limit
-        count = f"{int((share > 1).sum())} of {share.size} elements differ"
+        if np.isinf(allowed[index]):
+            limit = "only the spec's other choices"
         return OutputComparison(
-            f"{count}; at {[int(i) for i in index]}"
-            f" got {_shown(got[index])}, wanted {_shown(value[index])}, allowed {limit}",
+            f"{int(wrong.sum())} of {wrong.size} elements differ; at {[int(i) for i in index]}"
+            f" got {_format(got[index])}, wanted {_format(value[index])}, allowed {limit}",
             worst,
-            symptom_of(got, value, share > 1, worst),
-            _figures(got, value, share > 1),
+            symptom_of(got, value, wrong, worst),
+            _figures(got, value, wrong),
         )
-    rounded = share[(allowed > 0) & np.isfinite(allowed)]
-    if override or rounded.size < _ENOUGH_FOR_AN_AVERAGE:
+    inexact = (allowed > 0) & np.isfinite(allowed)
+    averaged = ratios[inexact]
+    if override or averaged.size < _FEWEST_TO_AVERAGE:
         return OutputComparison(used=worst)
-    average = float(np.sqrt(np.mean(np.square(rounded))))
-    text = f"each element is close, but the average error is {average / WHOLE:.2g} times too large"
-    used = max(worst, average / WHOLE)
-    if average <= WHOLE:
+    average = float(np.sqrt(np.mean(np.square(averaged)))) / RMS_LIMIT
+    used = max(worst, average)
+    if average <= 1:
         return OutputComparison(used=used)
-    error = _figures(got, value, (allowed > 0) & np.isfinite(allowed)).get("error", 0.0)
+    text = f"each element is close, but the average error is {average:.2g} times too large"
+    error = _figures(got, value, inexact).get("error", 0.0)
     return OutputComparison(text, used, symptoms.SLIGHT, {"error": error})
 
 
 def _figures(got: Array, value: Array, wrong: Array) -> dict[str, float]:
+    """Counts the wrong elements and the non-finite errors, and finds the largest finite error."""
     figures: dict[str, float] = {"elements": int(wrong.sum())}
     if is_float(value.dtype) or is_integer(value.dtype):
         errors = np.abs(got[wrong].astype(FLOAT64) - value[wrong].astype(FLOAT64))
@@ -134,50 +144,52 @@ def _figures(got: Array, value: Array, wrong: Array) -> dict[str, float]:
     return figures
 
 
-def _what_is_known(got: Any, wanted: ExpectedOutput) -> OutputComparison:
-    if wanted.like is None:
+def _compare_with_unknown(got: Any, expected: ExpectedOutput) -> OutputComparison:
+    """Checks what may be known of an unknown value: its type, shape and range."""
+    if expected.like is None:
         return OutputComparison()
     if not isinstance(got, np.ndarray):
         return OutputComparison(f"got {_kind(got)}, wanted a tensor")
-    if difference := _form(got, wanted.like):
+    if difference := _type_or_shape_difference(got, expected.like):
         return difference
-    if wanted.bounds:
-        low, high = np.array(wanted.bounds).astype(got.dtype)
+    if expected.bounds:
+        low, high = np.array(expected.bounds).astype(got.dtype)
         outside = got[~((got >= low) & (got <= high))]
         if outside.size:
-            text = f"{_shown(outside[0])} lies outside {list(wanted.bounds)}"
-            return OutputComparison(
-                text, symptom=symptoms.VALUES, figures={"elements": outside.size}
-            )
+            text = f"{_format(outside[0])} lies outside {list(expected.bounds)}"
+            figures: dict[str, float] = {"elements": outside.size}
+            return OutputComparison(text, symptom=symptoms.VALUES, figures=figures)
     return OutputComparison()
 
 
-def _sequence(
+def _compare_sequence(
     got: list[Any], parts: tuple[ExpectedOutput, ...], override: Override | None
 ) -> OutputComparison:
+    """Describes the first wrong item, with the largest figures of all the wrong items."""
     if len(got) != len(parts):
         return OutputComparison(f"a sequence of {len(got)}, wanted {len(parts)}")
     items = [compare(item, part, override) for item, part in zip(got, parts, strict=True)]
     for index, item in enumerate(items):
         if item.difference:
-            figures = largest_figures(each for each in items if each.difference)
+            figures = largest_figures(other for other in items if other.difference)
             return replace(item, difference=f"item {index}: {item.difference}", figures=figures)
     return OutputComparison(used=max((item.used for item in items), default=0.0))
 
 
-def _form(got: Array, wanted: Array) -> OutputComparison | None:
-    if (got.dtype, got.shape) == (wanted.dtype, wanted.shape):
+def _type_or_shape_difference(got: Array, expected: Array) -> OutputComparison | None:
+    if (got.dtype, got.shape) == (expected.dtype, expected.shape):
         return None
-    names = ["string" if a.dtype.kind in "OUS" else a.dtype.name for a in (got, wanted)]
+    names = ["string" if a.dtype.kind in "OUS" else a.dtype.name for a in (got, expected)]
     if names[0] != names[1]:
         return OutputComparison(f"type {names[0]}, wanted {names[1]}", form={"dtypes": names})
-    if got.shape != wanted.shape:
-        shapes = [list(got.shape), list(wanted.shape)]
+    if got.shape != expected.shape:
+        shapes = [list(got.shape), list(expected.shape)]
         return OutputComparison(f"shape {shapes[0]}, wanted {shapes[1]}", form={"shapes": shapes})
     return None
 
 
-def _shown(element: Any) -> str:
+def _format(element: Any) -> str:
+    """An element as text, with enough digits to tell any two floats apart."""
     if not isinstance(element, np.generic) or isinstance(element, str):
         return repr(str(element))
     digits = 17 if element.dtype == FLOAT64 else 9
@@ -185,5 +197,4 @@ def _shown(element: Any) -> str:
 
 
 def _kind(value: Any) -> str:
-    kinds = {type(None): "nothing", list: "a sequence", dict: "a map"}
-    return kinds.get(type(value), "a tensor")
+    return _KINDS.get(type(value), "a tensor")

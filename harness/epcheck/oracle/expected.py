@@ -1,70 +1,78 @@
-"""What one output should be at one step."""
+"""The oracle's result: the right value of one output in one run, and its tolerance."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from epcheck.oracle.float_types import Array
 
-MARGIN = 4
-"""An element may err by this many times the most that any replica did."""
-NAN, PLUS_INFINITY, MINUS_INFINITY = 1, 2, 4
+_NAN, _PLUS_INFINITY, _MINUS_INFINITY = 1, 2, 4
 
 
 @dataclass(frozen=True)
 class ExpectedOutput:
+    """What one output should be in one run, and how far that can be relied on."""
+
     value: Any = None
-    """In the output's own type. None if there is a `doubt`."""
+    """The right value, in the output's own type. None if it is unknown."""
     allowed: Array | None = None
-    """Each element's allowed error; infinite where anything goes. None means exact."""
+    """Each element's tolerance, which is infinite where any value is right. None means exact."""
     also: Array | None = None
-    """For each element, the non-finite values that honest rounding can reach, as bits."""
+    """The non-finite values that rounding can give each element, as `non_finite_flags`."""
     limits: tuple[Array, Array] | None = None
-    """The range of the finite values of the elements whose allowed error is infinite."""
+    """The range of the finite values of the elements whose tolerance is infinite."""
     parts: tuple["ExpectedOutput", ...] | None = None
-    """The items of a sequence."""
+    """The expected items, if the output is a sequence."""
     source: str = "the float64 evaluation"
+    """Where the value comes from, for messages."""
     doubt: str | None = None
-    """Why no value is known."""
+    """Why the value is unknown, if it is."""
     like: Array | None = None
-    """With a doubt: an array of the right type and shape, if those are known."""
+    """For an unknown value: an array of the right type and shape, if those are known."""
     bounds: tuple[float, float] | None = None
-    """With a doubt: the range that the values must lie in."""
+    """For an unknown value: the range that its elements must lie in."""
     random: bool = False
+    """True if the output depends on a random operator."""
     shaky: str | None = None
     """Why a mismatch would prove nothing, though a match counts."""
     flips: bool = False
-    """Rounding may flip a step on the way, which takes a few elements far."""
+    """True if rounding may flip a step such as Floor on the way, which moves a few elements far."""
     open_because: str | None = None
+    """Why some elements have an infinite tolerance, such as a choice that the spec leaves open."""
     cpu_only: str | None = None
-    """An operator that only the CPU provider could evaluate."""
+    """An operator on the way that only the CPU provider could evaluate."""
     unordered: tuple[int, str] | None = None
-    """An axis along which the order is open, and the output to sort by."""
+    """An axis along which any order is right, and the name of the output to sort by."""
     computed: "ExpectedOutput | None" = None
-    """What the graph gives, if the stored output differs; with a doubt, by the leading source."""
+    """The evaluation's own result, if a stored output overrules it or the evaluators disagree."""
 
 
 Answer = tuple[dict[str, ExpectedOutput], ...]
+"""For each run, the expected outputs by name."""
 
 
-def classes(array: Array) -> Array:
-    """Which non-finite value each element is, as bits; 0 for a finite one."""
-    bits = NAN * np.isnan(array) + PLUS_INFINITY * (array == np.inf)
-    return np.asarray(bits + MINUS_INFINITY * (array == -np.inf), np.uint8)
+def non_finite_flags(array: Array) -> Array:
+    """For each element, one bit that says NaN, +inf or -inf, or 0 if the element is finite."""
+    flags = _NAN * np.isnan(array) + _PLUS_INFINITY * (array == np.inf)
+    return np.asarray(flags + _MINUS_INFINITY * (array == -np.inf), np.uint8)
 
 
-def to_plain(wanted: ExpectedOutput) -> dict[str, Any]:
-    plain = {field.name: getattr(wanted, field.name) for field in fields(wanted)}
-    if wanted.computed:
-        plain["computed"] = to_plain(wanted.computed)
-    if wanted.parts:
-        plain["parts"] = tuple(map(to_plain, wanted.parts))
+def to_plain(expected: ExpectedOutput) -> dict[str, Any]:
+    """Converts to dicts and tuples, which can cross a worker's pipe and be cached."""
+    plain = dict(vars(expected))
+    if expected.computed:
+        plain["computed"] = to_plain(expected.computed)
+    if expected.parts:
+        plain["parts"] = tuple(map(to_plain, expected.parts))
     return plain
 
 
 def from_plain(plain: dict[str, Any]) -> ExpectedOutput:
-    wanted = ExpectedOutput(**plain)
-    if wanted.computed:
-        wanted = replace(wanted, computed=from_plain(plain["computed"]))
-    return replace(wanted, parts=tuple(map(from_plain, plain["parts"]))) if wanted.parts else wanted
+    """The inverse of `to_plain`."""
+    fields = dict(plain)
+    if plain["computed"]:
+        fields["computed"] = from_plain(plain["computed"])
+    if plain["parts"]:
+        fields["parts"] = tuple(map(from_plain, plain["parts"]))
+    return ExpectedOutput(**fields)

@@ -1,4 +1,4 @@
-"""Floating-point types, and moving values between them and float64."""
+"""Facts about floating-point types, and conversions between those types and float64."""
 
 import functools
 from collections.abc import Callable
@@ -15,11 +15,11 @@ DType = np.dtype[Any]
 FLOAT16, BFLOAT16 = np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _ARITHMETIC = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
-_LOWERED = {"fp16": FLOAT16, "bf16": BFLOAT16}
+_HALF_TYPES = {"fp16": FLOAT16, "bf16": BFLOAT16}
 
 
 def is_real(dtype: DType | None) -> bool:
-    """A type that arithmetic is done in. 8-bit and 4-bit floats are only stored."""
+    """True for the float types that arithmetic is done in. 8-bit and 4-bit ones are only stored."""
     return dtype is not None and dtype in _ARITHMETIC
 
 
@@ -33,17 +33,19 @@ def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
 
 
-def is_wide(value: Any) -> bool:
+def is_float64(value: Any) -> bool:
+    """True for a float64 array, which is how the oracle holds any float that it computes with."""
     return isinstance(value, np.ndarray) and value.dtype == FLOAT64
 
 
 def working_type(declared: DType, precision: Precision) -> DType:
-    return _LOWERED.get(precision, declared) if declared == FLOAT32 else declared
+    """The type that a target with this precision computes in, where a graph has `declared`."""
+    return _HALF_TYPES.get(precision, declared) if declared == FLOAT32 else declared
 
 
 def roundoff(dtype: DType) -> float:
     """The largest relative error of one rounding."""
-    # For float64 the reference itself rounds, and a smaller nudge would be rounded away.
+    # For float64 the reference itself rounds, and a smaller perturbation would be rounded away.
     return float(ml_dtypes.finfo(dtype).eps) * (2 if dtype == FLOAT64 else 0.5)
 
 
@@ -51,29 +53,33 @@ def smallest_normal(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).smallest_normal)
 
 
-def largest(dtype: DType) -> float:
+def largest_finite(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).max)
 
 
-def each_tensor(value: Any, change: Callable[[Array], Array]) -> Any:
+def map_tensors(value: Any, change: Callable[[Array], Array]) -> Any:
+    """Applies `change` to a tensor, or to each one in a sequence. Maps and None stay as is."""
     if isinstance(value, list):
-        return [each_tensor(item, change) for item in value]
+        return [map_tensors(item, change) for item in value]
     return value if value is None or isinstance(value, dict) else change(np.asarray(value))
 
 
 def widen(value: Any) -> Any:
-    return each_tensor(value, lambda a: a.astype(FLOAT64, copy=False) if is_real(a.dtype) else a)
+    """Converts 16-bit and 32-bit floats to float64, and leaves other values alone."""
+    return map_tensors(value, lambda a: a.astype(FLOAT64, copy=False) if is_real(a.dtype) else a)
 
 
 def narrow(value: Any, dtype: DType | None) -> Any:
+    """Converts a value back to its declared float type. For other types it does nothing."""
     if not is_real(dtype):
         return value
-    return each_tensor(value, lambda array: array.astype(dtype, copy=False))
+    return map_tensors(value, lambda array: array.astype(dtype, copy=False))
 
 
-def type_of(value: Any) -> DType | None:
+def dtype_of(value: Any) -> DType | None:
+    """The element type of a tensor or a sequence, or None if the value shows none."""
     if isinstance(value, list):
-        return type_of(value[0]) if value else None
+        return dtype_of(value[0]) if value else None
     return value.dtype if isinstance(value, np.ndarray) else None
 
 
@@ -84,15 +90,15 @@ def magnitude(array: Array) -> Array:
     return size if finite.all() else np.where(finite, size, 0)
 
 
-def typical(array: Array) -> float:
-    """A size that outliers don't set: one masked logit of -1e9 would dominate a mean."""
+def typical_size(array: Array) -> float:
+    """The median size of a sample's nonzero elements. One logit of -1e9 would dominate a mean."""
     sizes = magnitude(array.ravel()[:: 1 + array.size // 4099].astype(FLOAT64))
     sizes = sizes[sizes > 0]
     return lower_median(sizes) if sizes.size else 0.0
 
 
 def lower_median(array: Array) -> float:
-    """`np.quantile` takes twenty times as long on a small array."""
+    """The lower of the middle elements. `np.quantile` takes 20 times as long on a small array."""
     if np.isnan(array).any():
         return np.nan
     middle = (array.size - 1) // 2
@@ -100,5 +106,5 @@ def lower_median(array: Array) -> float:
 
 
 def differs(a: Array, b: Array) -> Array:
-    """Elementwise, with NaN equal to NaN."""
+    """Elementwise `!=`, with NaN equal to NaN."""
     return np.asarray((a != b) & ((a == a) | (b == b)))

@@ -1,24 +1,34 @@
-"""If, Loop, Scan and SequenceMap, with every lane going through the bodies together."""
+"""Evaluates If, Loop, Scan and SequenceMap.
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+The exact evaluation and its perturbed replicas go through each body together, as the variants of
+one `Value`. The exact evaluation decides how many trips a loop makes.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx
 
 from epcheck.oracle import float_types
-from epcheck.oracle.engine.evaluations import FAILED, Evaluations, Reliability, Value, marks_of
-from epcheck.oracle.engine.nodes import with_marks
+from epcheck.oracle.engine.evaluations import (
+    FAILED,
+    Evaluations,
+    Reliability,
+    Value,
+    reliability_of,
+)
 from epcheck.oracle.engine.operator import Operator, declared_dtype
 
 
-class Body(Protocol):
-    inputs: list[str]
-    declared_outputs: list[onnx.ValueInfoProto]
+@dataclass(frozen=True)
+class Body:
+    """A subgraph of a node, which already has the values that it reads from outer graphs."""
 
-    def run(
-        self, given: Mapping[str, Value], outer: Mapping[str, Value], lanes: Evaluations
-    ) -> list[Value]: ...
+    run: Callable[[Sequence[Value]], list[Value]]
+    """Computes the subgraph's outputs from its inputs."""
+    declared_outputs: Sequence[onnx.ValueInfoProto]
 
 
 def handles(op: Operator) -> bool:
@@ -26,170 +36,175 @@ def handles(op: Operator) -> bool:
 
 
 def run(
-    op: Operator, bodies: Mapping[str, Body], inputs: Sequence[Value | None], lanes: Evaluations
+    op: Operator,
+    bodies: Mapping[str, Body],
+    inputs: Sequence[Value | None],
+    evaluations: Evaluations,
 ) -> list[Value]:
-    count = len(op.node.input)
-    own = list(inputs[:count])
-    outer = {n: v for n, v in zip(op.inputs[count:], inputs[count:], strict=True) if v is not None}
-    if any(value is not None and value.exact is FAILED for value in own):
-        return [lanes.unknown(marks_of(own))] * len(op.node.output)
+    """Returns the node's outputs. `bodies` has its subgraphs, by the attribute's name."""
+    present = [value for value in inputs if value is not None]
+    if any(value.exact is FAILED for value in present):
+        return [evaluations.unknown(reliability_of(inputs))] * len(op.node.output)
     if op.name == "If":
-        assert own[0] is not None
-        return _if(own[0], bodies, outer, lanes)
+        return _if(present[0], bodies)
     if op.name == "SequenceMap":
-        return _map([value for value in own if value is not None], bodies["body"], outer, lanes)
+        return _sequence_map(present, bodies["body"], evaluations)
     if op.name == "Loop":
-        return _loop(op, own, bodies["body"], outer, lanes)
-    return _scan(op, [value for value in own if value is not None], bodies["body"], outer, lanes)
+        return _loop(op, inputs, bodies["body"], evaluations)
+    return _scan(op, present, bodies["body"], evaluations)
 
 
-def _steering(*values: Value | None) -> Reliability:
-    marks = marks_of(values)
-    return marks | Reliability(shape_in_doubt=marks.doubt is not None)
-
-
-def _if(
-    condition: Value, bodies: Mapping[str, Body], outer: Mapping[str, Value], lanes: Evaluations
-) -> list[Value]:
-    choices = [None if lane is FAILED else bool(lane.item()) for lane in condition.lanes]
-    taken = {
-        choice: bodies["then_branch" if choice else "else_branch"].run({}, outer, lanes)
-        for choice in set(choices)
-        if choice is not None
-    }
-    assert choices[0] is not None
-    outputs = [
-        Value(
-            [
-                FAILED if c is None else taken[c][index].lanes[lane]
-                for lane, c in enumerate(choices)
-            ],
-            value.dtype,
-            value.marks,
-        )
-        for index, value in enumerate(taken[choices[0]])
-    ]
-    return with_marks(outputs, _steering(condition))
+def _if(condition: Value, bodies: Mapping[str, Body]) -> list[Value]:
+    """Lets each evaluation take the branch that its own variant of the condition picks."""
+    picks = [None if variant is FAILED else bool(variant.item()) for variant in condition.variants]
+    branches: dict[bool | None, list[Value]] = {}
+    for pick, name in (False, "else_branch"), (True, "then_branch"):
+        if pick in picks:
+            branches[pick] = bodies[name].run([])
+    outputs = []
+    for output, exact in enumerate(branches[picks[0]]):
+        variants = [
+            FAILED if pick is None else branches[pick][output].variants[index]
+            for index, pick in enumerate(picks)
+        ]
+        outputs.append(Value(variants, exact.dtype, exact.reliability))
+    return _as_outputs(outputs, _inherited_from_control(condition))
 
 
 def _loop(
-    op: Operator,
-    inputs: list[Value | None],
-    body: Body,
-    outer: Mapping[str, Value],
-    lanes: Evaluations,
+    op: Operator, inputs: Sequence[Value | None], body: Body, evaluations: Evaluations
 ) -> list[Value]:
-    trips, given_condition, *rest = inputs
+    max_trips, first_condition, *rest = inputs
     state = [value for value in rest if value is not None]
-    condition = given_condition or lanes.enter(np.array(True), Reliability())
-    marks = _steering(trips, given_condition)
-    unsteady = Reliability(shaky=f"rounding may change the number of trips of {op}")
-    marks |= unsteady if trips and _varies(trips) else Reliability()
+    condition = first_condition or evaluations.new_value(np.array(True), Reliability())
+    reliability = _inherited_from_control(max_trips, first_condition)
+    unstable = Reliability(unstable_because=f"rounding may change the number of trips of {op}")
+    if max_trips and _varies(max_trips):
+        reliability |= unstable
     collected: list[list[Value]] = []
-    while trips is None or len(collected) < trips.exact.item():
-        if given_condition:
-            marks |= _steering(condition) | (unsteady if _varies(condition) else Reliability())
+    while max_trips is None or len(collected) < max_trips.exact.item():
+        if first_condition:
+            reliability |= _inherited_from_control(condition)
+            if _varies(condition):
+                reliability |= unstable
             if condition.exact is FAILED or not condition.exact.item():
                 break
-        trip = lanes.enter(np.array(len(collected), np.int64), Reliability())
-        condition, *outputs = body.run(
-            dict(zip(body.inputs, [trip, condition, *state], strict=True)), outer, lanes
-        )
+        trip = evaluations.new_value(np.array(len(collected), np.int64), Reliability())
+        condition, *outputs = body.run([trip, condition, *state])
         state = outputs[: len(state)]
         collected.append(outputs[len(state) :])
-    declared = body.declared_outputs[1 + len(state) :]
     stacks = [
-        _stack([row[i] for row in collected], 0, each, lanes) for i, each in enumerate(declared)
+        _stack([outputs[index] for outputs in collected], 0, declared, evaluations)
+        for index, declared in enumerate(body.declared_outputs[1 + len(state) :])
     ]
-    return with_marks([*state, *stacks], marks)
+    return _as_outputs([*state, *stacks], reliability)
 
 
-def _scan(
-    op: Operator, inputs: list[Value], body: Body, outer: Mapping[str, Value], lanes: Evaluations
-) -> list[Value]:
-    def setting(name: str, index: int) -> int:
+def _scan(op: Operator, inputs: list[Value], body: Body, evaluations: Evaluations) -> list[Value]:
+    def attribute(name: str, index: int) -> int:
         return int(op.attributes[name][index]) if name in op.attributes else 0
 
     states = len(inputs) - op.attributes["num_scan_inputs"]
     state, scanned = inputs[:states], inputs[states:]
     collected: list[list[Value]] = []
-    for trip in range(scanned[0].exact.shape[setting("scan_input_axes", 0)]):
-        slices = [
-            _slice(
-                value,
-                -1 - trip if setting("scan_input_directions", i) else trip,
-                setting("scan_input_axes", i),
-            )
-            for i, value in enumerate(scanned)
-        ]
-        outputs = body.run(dict(zip(body.inputs, [*state, *slices], strict=True)), outer, lanes)
+    for trip in range(scanned[0].exact.shape[attribute("scan_input_axes", 0)]):
+        slices = []
+        for index, value in enumerate(scanned):
+            position = -1 - trip if attribute("scan_input_directions", index) else trip
+            slices.append(_slice(value, position, attribute("scan_input_axes", index)))
+        outputs = body.run([*state, *slices])
         state = outputs[:states]
         collected.append(outputs[states:])
     stacks = []
-    for i, declared in enumerate(body.declared_outputs[states:]):
-        items = [row[i] for row in collected][:: -1 if setting("scan_output_directions", i) else 1]
-        stacks.append(_stack(items, setting("scan_output_axes", i), declared, lanes))
-    return with_marks([*state, *stacks], Reliability())
+    for index, declared in enumerate(body.declared_outputs[states:]):
+        items = [outputs[index] for outputs in collected]
+        if attribute("scan_output_directions", index):
+            items.reverse()
+        stacks.append(_stack(items, attribute("scan_output_axes", index), declared, evaluations))
+    return _as_outputs([*state, *stacks], Reliability())
 
 
-def _map(
-    inputs: list[Value], body: Body, outer: Mapping[str, Value], lanes: Evaluations
-) -> list[Value]:
-    def item(value: Value, index: int) -> Value:
-        if not isinstance(value.exact, list):
-            return value
-        fits = [isinstance(lane, list) and len(lane) == len(value.exact) for lane in value.lanes]
-        items = [lane[index] if ok else FAILED for lane, ok in zip(value.lanes, fits, strict=True)]
-        return Value(items, value.dtype, value.marks)
-
-    rows = [
-        body.run(
-            {n: item(v, index) for n, v in zip(body.inputs, inputs, strict=True)}, outer, lanes
-        )
-        for index in range(len(inputs[0].exact))
+def _sequence_map(inputs: list[Value], body: Body, evaluations: Evaluations) -> list[Value]:
+    collected = [
+        body.run([_item(value, position) for value in inputs])
+        for position in range(len(inputs[0].exact))
     ]
     sequences = []
     for index, declared in enumerate(body.declared_outputs):
-        items = [row[index] for row in rows]
-        columns = [[each.lanes[lane] for each in items] for lane in range(lanes.count)]
-        whole = [FAILED if any(each is FAILED for each in c) else c for c in columns]
+        items = [outputs[index] for outputs in collected]
+        variants = [
+            FAILED if any(item is FAILED for item in sequence) else sequence
+            for sequence in _by_evaluation(items, evaluations)
+        ]
         dtype = items[0].dtype if items else declared_dtype(declared.type)
-        sequences.append(Value(whole, dtype, marks_of([*inputs, *items])))
+        sequences.append(Value(variants, dtype, reliability_of([*inputs, *items])))
     return sequences
 
 
+def _inherited_from_control(*controls: Value | None) -> Reliability:
+    """What outputs inherit from a condition or trip count. An unknown one hides their shape too."""
+    reliability = reliability_of(controls)
+    return reliability | Reliability(shape_unknown=reliability.unknown_because is not None)
+
+
+def _as_outputs(values: Sequence[Value], inherited: Reliability) -> list[Value]:
+    """Makes a body's results the node's. Their order and limits held only inside the body."""
+    return [
+        replace(value, reliability=value.reliability | inherited, unordered=None, limits=None)
+        for value in values
+    ]
+
+
 def _varies(value: Value) -> bool:
-    return any(lane is FAILED or not np.array_equal(lane, value.exact) for lane in value.lanes)
+    return any(x is FAILED or not np.array_equal(x, value.exact) for x in value.variants)
+
+
+def _by_evaluation(items: list[Value], evaluations: Evaluations) -> list[list[Any]]:
+    """For each evaluation, its variant of every item."""
+    return [[item.variants[index] for item in items] for index in range(evaluations.count)]
+
+
+def _item(value: Value, position: int) -> Value:
+    """One item of a sequence. A tensor is passed whole to each call of SequenceMap's body."""
+    if not isinstance(value.exact, list):
+        return value
+    variants = [
+        items[position] if isinstance(items, list) and len(items) == len(value.exact) else FAILED
+        for items in value.variants
+    ]
+    return Value(variants, value.dtype, value.reliability)
 
 
 def _slice(value: Value, position: int, axis: int) -> Value:
+    """One slice of a scanned input. Variants that shared an object still do."""
     shape = value.exact.shape
-    pieces = {
-        id(lane): np.asarray(lane.take(position, axis)) if np.shape(lane) == shape else FAILED
-        for lane in value.lanes
+    slices = {
+        id(x): np.asarray(x.take(position, axis)) if np.shape(x) == shape else FAILED
+        for x in value.variants
     }
-    return Value([pieces[id(lane)] for lane in value.lanes], value.dtype, value.marks)
+    return Value([slices[id(x)] for x in value.variants], value.dtype, value.reliability)
 
 
 def _stack(
-    items: list[Value], axis: int, declared: onnx.ValueInfoProto, lanes: Evaluations
+    items: list[Value], axis: int, declared: onnx.ValueInfoProto, evaluations: Evaluations
 ) -> Value:
+    """Stacks what each trip gave for one scan output."""
     if not items:
-        doubt = "the spec gives no shape for what a loop of no trips collects"
-        dims = declared.type.tensor_type.shape.dim
-        dtype = declared_dtype(declared.type)
+        dims, dtype = declared.type.tensor_type.shape.dim, declared_dtype(declared.type)
         if axis or dtype is None or not dims or not all(dim.HasField("dim_value") for dim in dims):
-            return lanes.unknown(Reliability(doubt=doubt))
-        return lanes.enter(np.zeros([0, *(dim.dim_value for dim in dims)], dtype), Reliability())
-    stacks: dict[tuple[int, ...], Any] = {}
-    columns = [[item.lanes[lane] for item in items] for lane in range(lanes.count)]
-    for column in columns:
-        if (key := tuple(map(id, column))) not in stacks:
-            fits = all(each is not FAILED and each.shape == column[0].shape for each in column)
-            stacks[key] = float_types.widen(np.stack(column, axis)) if fits else FAILED
-    marks = marks_of(items)
-    if stacks[tuple(map(id, columns[0]))] is FAILED:
-        return lanes.unknown(
-            marks | Reliability(doubt="a loop collects values of different shapes")
-        )
-    return Value([stacks[tuple(map(id, column))] for column in columns], items[0].dtype, marks)
+            reason = "the spec gives no shape for what a loop of no trips collects"
+            return evaluations.unknown(Reliability(unknown_because=reason))
+        empty = np.zeros([0, *(dim.dim_value for dim in dims)], dtype)
+        return evaluations.new_value(empty, Reliability())
+    stacks: dict[tuple[int, ...], Any] = {}  # evaluations with the same items share one stack
+    variants = []
+    for arrays in _by_evaluation(items, evaluations):
+        if (key := tuple(map(id, arrays))) not in stacks:
+            fits = all(x is not FAILED and x.shape == arrays[0].shape for x in arrays)
+            stacks[key] = float_types.widen(np.stack(arrays, axis)) if fits else FAILED
+        variants.append(stacks[key])
+    reliability = reliability_of(items)
+    if variants[0] is FAILED:
+        reason = "a loop collects values of different shapes"
+        return evaluations.unknown(reliability | Reliability(unknown_because=reason))
+    return Value(variants, items[0].dtype, reliability)

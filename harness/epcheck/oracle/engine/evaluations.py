@@ -1,8 +1,9 @@
-"""Each tensor is computed several times over, in lanes.
+"""The evaluations of a graph that run side by side, and the values that they compute.
 
-Lane 0 is exact. The replicas each round in a way that an honest provider might. The wild lanes are
-exact too, except that they make other choices wherever the spec leaves one open. Lanes that are
-equal share one object, and cost nothing.
+Evaluation 0 is exact. Then come the *replicas*, each of which rounds as a correct provider might.
+Last come the *alternatives*, which are exact too, but choose differently wherever the spec allows
+several results. A `Value` holds one *variant* of a tensor for each evaluation. Equal variants share
+one object, so they cost nothing.
 """
 
 import functools
@@ -13,21 +14,21 @@ from typing import Any
 import numpy as np
 
 from epcheck.oracle import float_types
-from epcheck.oracle.float_types import Array, DType
+from epcheck.oracle.float_types import Array, DType, is_float64
 from epcheck.records.targets import Precision
 
 # A large tensor's errors are alike across its elements, so fewer replicas are enough for it.
 MANY_REPLICAS, FEW_REPLICAS = 16, 6
-_LARGE_TENSOR_BYTES = 4 << 20
-WILD_LANES = 4
-FLUSHING_LANE = 1
-"""Flushes subnormals to zero."""
-WIDE_LANE = 2
-"""Ignores casts to a narrower type inside the graph."""
-NARROW_LANE = 3
-"""Overflows where the function body of an operator does."""
+LARGE_BYTES = 4 << 20
+_ALTERNATIVES = 4
+FLUSHING_REPLICA = 1
+"""The replica that flushes subnormals to zero."""
+CAST_SKIPPING_REPLICA = 2
+"""The replica that ignores casts to a narrower float type inside the graph."""
+OVERFLOWING_REPLICA = 3
+"""The replica that overflows wherever an operator's function body does."""
 FAILED: Any = object()
-"""In place of the value of a lane that could not be computed."""
+"""Stands for a variant that could not be computed."""
 
 
 class TooManyReplicas(BaseException):
@@ -36,117 +37,135 @@ class TooManyReplicas(BaseException):
 
 @dataclass(frozen=True)
 class Reliability:
-    """What is known of a value's reliability. Everything computed from it inherits this."""
+    """How far a value can be relied on. Everything computed from the value inherits this."""
 
-    doubt: str | None = None
+    unknown_because: str | None = None
+    """Why the exact variant may not be the right value."""
     random: bool = False
-    shape_in_doubt: bool = False
-    shaky: str | None = None
+    shape_unknown: bool = False
+    unstable_because: str | None = None
+    """Why a mismatch would prove nothing, though a match counts."""
     open_because: str | None = None
+    """The choice that the spec leaves open, on the way to this value."""
     cpu_only: str | None = None
+    """An operator on the way that only the CPU provider could evaluate."""
     from_data: bool = False
-    """It depends on the values of the graph's inputs, not just on constants and shapes."""
-    flips: bool = False
-    """It comes after a step that rounding may flip."""
+    """True if the value depends on the inputs' values, not just on constants and shapes."""
+    may_flip: bool = False
+    """True if the value comes after a step, such as Floor, that rounding may flip."""
 
     def __or__(self, other: "Reliability") -> "Reliability":
-        return Reliability(
-            *(a or b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        """Combines the two field by field. If both give a reason, the left one is kept."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Reliability(*(left or right for left, right in pairs))
 
 
 @dataclass(frozen=True)
 class Value:
-    lanes: list[Any]
-    """Floats are held as float64, whatever their declared type."""
+    """A tensor, sequence or map of the graph, as each evaluation has computed it."""
+
+    variants: list[Any]
+    """One for each evaluation. Floats are held as float64, whatever their declared type."""
     dtype: DType | None
-    marks: Reliability = field(default_factory=Reliability)
+    """The declared element type."""
+    reliability: Reliability = field(default_factory=Reliability)
     bounds: tuple[float, float] | None = None
+    """The range of a random value."""
     unordered: tuple[int, str] | None = None
+    """An axis along which any order is right, and the name of the output to sort by."""
     limits: tuple[Array, Array] | None = None
     """The range of the elements that the spec leaves open."""
     lowered: bool = False
-    """Its replicas differ only by being stored at the target's lower precision."""
+    """True if the replicas differ only by being stored at the target's lower precision."""
 
     @property
     def exact(self) -> Any:
-        return self.lanes[0]
-
-    def marked(self, marks: Reliability) -> "Value":
-        return replace(self, marks=self.marks | marks)
+        return self.variants[0]
 
 
-def marks_of(values: Iterable[Value | None]) -> Reliability:
-    return functools.reduce(
-        Reliability.__or__, (v.marks for v in values if v is not None), Reliability()
-    )
+def reliability_of(values: Iterable[Value | None]) -> Reliability:
+    """What a result inherits from these values."""
+    combined = Reliability()
+    for value in values:
+        if value is not None:
+            combined |= value.reliability
+    return combined
 
 
 class Evaluations:
+    """The indices of one run's evaluations, their noise, and the precision that they imitate."""
+
     def __init__(self, replicas: int, precision: Precision) -> None:
         self.precision = precision
         self.replicas = range(1, 1 + replicas)
-        self.wild = range(1 + replicas, 1 + replicas + WILD_LANES)
-        self.count = self.wild.stop
+        self.alternatives = range(1 + replicas, 1 + replicas + _ALTERNATIVES)
+        self.count = self.alternatives.stop
         self.rng = np.random.default_rng(0)
 
     def check_size(self, exact: list[Any]) -> None:
         """Raises TooManyReplicas before a node's large outputs are computed in every replica."""
-        if len(self.replicas) > FEW_REPLICAS and _bytes_of(exact) > _LARGE_TENSOR_BYTES:
+        if len(self.replicas) > FEW_REPLICAS and _bytes_of(exact) > LARGE_BYTES:
             raise TooManyReplicas
 
-    def working(self, dtype: DType) -> DType:
+    def working_type(self, dtype: DType) -> DType:
+        """The type that the target computes in, where the graph declares `dtype`."""
         return float_types.working_type(dtype, self.precision)
 
     def noise(self, shape: tuple[int, ...]) -> Array:
-        """Random signs, and sizes from 0.5 to 1: an error near 0 would tell nothing."""
+        """Draws random signs with sizes from 0.5 to 1. An error near 0 would show nothing."""
         pool, size = _noise_pool(), int(np.prod(shape, dtype=int))
         start = int(self.rng.integers(len(pool) // 2))
         fits = size <= len(pool) // 2
         return pool[start : start + size].reshape(shape) if fits else np.resize(pool[start:], shape)
 
-    def stored_as(self, lane: int, array: Array, dtype: DType) -> Array:
-        """Odd replicas round to the working type, and so overflow; even ones stay wide."""
-        if lane % 2 == 0:
+    def as_stored(self, replica: int, array: Array, dtype: DType) -> Array:
+        """The array as a replica stores it. Only odd replicas round to the type, and overflow."""
+        if replica % 2 == 0:
             return array
-        working = self.working(dtype)
+        working = self.working_type(dtype)
         array = np.asarray(array).astype(working).astype(float_types.FLOAT64)
-        return _flushed(array, working) if lane == FLUSHING_LANE else array
+        return _flush_subnormals(array, working) if replica == FLUSHING_REPLICA else array
 
-    def enter(self, raw: Any, marks: Reliability, dtype: DType | None = None) -> Value:
-        """An input or a constant, as each lane sees it."""
-        dtype = float_types.type_of(raw) or dtype
+    def new_value(self, raw: Any, reliability: Reliability, dtype: DType | None = None) -> Value:
+        """Makes an input or a constant into a value, as each evaluation sees it."""
+        dtype = float_types.dtype_of(raw) or dtype
         exact = float_types.widen(raw)
-        value = self.lowered(Value([exact] * self.count, dtype, marks))
-        if dtype is not None and float_types.is_wide(exact):
-            value.lanes[FLUSHING_LANE] = _flushed(value.lanes[FLUSHING_LANE], dtype)
+        value = self.at_target_precision(Value([exact] * self.count, dtype, reliability))
+        if dtype is not None and is_float64(exact):
+            variants = value.variants
+            variants[FLUSHING_REPLICA] = _flush_subnormals(variants[FLUSHING_REPLICA], dtype)
         return value
 
-    def lowered(self, value: Value) -> Value:
-        """A float32 value as a target that computes in 16 bits stores it."""
+    def at_target_precision(self, value: Value) -> Value:
+        """Rounds the odd replicas of an exact float32 value, if the target computes in 16 bits."""
         dtype, exact = value.dtype, value.exact
-        if dtype is None or self.working(dtype) == dtype or not float_types.is_wide(exact):
+        if dtype is None or self.working_type(dtype) == dtype or not is_float64(exact):
             return value
-        if not self.is_steady(value):
+        if not self.is_unrounded(value):
             return value
-        if not value.marks.from_data:  # converters clamp a constant, such as a mask's lowest float
-            limit = float_types.largest(self.working(dtype))
+        # Converters clamp a constant, such as a mask's lowest float.
+        if not value.reliability.from_data:
+            limit = float_types.largest_finite(self.working_type(dtype))
             exact = np.where(np.isfinite(exact), np.clip(exact, -limit, limit), exact)
-        rounded, lanes = self.stored_as(3, exact, dtype), list(value.lanes)
+        rounded = exact.astype(self.working_type(dtype)).astype(float_types.FLOAT64)
         if np.array_equal(rounded, value.exact):
             return value
-        lanes[1 : self.wild.start : 2] = [rounded] * len(self.replicas[::2])
-        return replace(value, lanes=lanes, lowered=True)
+        variants = list(value.variants)
+        for replica in self.replicas[::2]:
+            variants[replica] = rounded
+        return replace(value, variants=variants, lowered=True)
 
     def at_full_precision(self, value: Value) -> Value:
-        return replace(value, lanes=[value.exact] * self.count) if value.lowered else value
+        """Undoes `at_target_precision`."""
+        return replace(value, variants=[value.exact] * self.count) if value.lowered else value
 
-    def unknown(self, marks: Reliability) -> Value:
-        return Value([FAILED] * self.count, None, marks | Reliability(shape_in_doubt=True))
+    def unknown(self, reliability: Reliability) -> Value:
+        """A value that no evaluation could compute."""
+        return Value([FAILED] * self.count, None, reliability | Reliability(shape_unknown=True))
 
-    def is_steady(self, value: Value | None) -> bool:
-        """No rounding has touched it."""
-        return value is None or all(value.lanes[i] is value.exact for i in self.replicas)
+    def is_unrounded(self, value: Value | None) -> bool:
+        """True if every replica still has the exact variant."""
+        return value is None or all(value.variants[i] is value.exact for i in self.replicas)
 
 
 def _bytes_of(value: Any) -> int:
@@ -155,12 +174,13 @@ def _bytes_of(value: Any) -> int:
     return int(getattr(value, "nbytes", 0))
 
 
-def _flushed(array: Array, dtype: DType) -> Array:
+def _flush_subnormals(array: Array, dtype: DType) -> Array:
     subnormal = (np.abs(array) < float_types.smallest_normal(dtype)) & (array != 0)
     return np.where(subnormal, 0, array) if subnormal.any() else array
 
 
 @functools.cache
 def _noise_pool() -> Array:
+    """Random numbers that are drawn once, since slicing them is faster than drawing again."""
     draws = np.random.default_rng(1).uniform(-0.5, 0.5, 1 << 19)
     return np.asarray(draws + np.copysign(0.5, draws))

@@ -1,4 +1,7 @@
-"""The independent ways to evaluate one node. Each takes and returns float64, and may raise."""
+"""The independent ways to evaluate one node, among which `voting` decides.
+
+Each takes and returns floats as float64, and raises if it can't compute the node.
+"""
 
 import copy
 import functools
@@ -12,18 +15,19 @@ import onnx.version_converter
 from onnx.reference import ReferenceEvaluator
 
 from epcheck.oracle import float_types
-from epcheck.oracle.engine import rounding_classes
+from epcheck.oracle.engine import op_groups
 from epcheck.oracle.engine.operator import Operator, type_proto
 from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
-from epcheck.oracle.float_types import FLOAT32, FLOAT64, DType
+from epcheck.oracle.float_types import FLOAT32, FLOAT64, Array, DType, is_real
 from epcheck.oracle.kernels import KERNELS
 from epcheck.worker.sessions import compile_silently
 
 Evaluate = Callable[[Sequence[Any]], list[Any]]
+"""An evaluator: a function from a node's input values to its output values."""
 
 
 class Evaluators:
-    """Of one node with inputs of certain declared types."""
+    """The evaluators of one node, whose inputs have the declared types `dtypes`."""
 
     def __init__(self, op: Operator, dtypes: Sequence[DType | None]) -> None:
         self._op, self._dtypes = op, dtypes
@@ -34,7 +38,7 @@ class Evaluators:
     def with_one_setting_dropped(
         self, values: Sequence[Any]
     ) -> Iterator[tuple["Evaluators", list[Any]]]:
-        """The node without each attribute in turn, then without each later input."""
+        """Yields evaluators and inputs for the node without one attribute, or one later input."""
         for index in range(len(self._op.attributes)):
             node = copy.deepcopy(self._op.node)
             del node.attribute[index]
@@ -46,59 +50,59 @@ class Evaluators:
             yield Evaluators(Operator(node, self._op.opsets), self._dtypes), fewer
 
     def kernel(self, values: Sequence[Any]) -> list[Any]:
-        """epcheck's own reading of the spec."""
+        """Evaluates with epcheck's own kernel, which is written from the spec."""
         outputs = KERNELS[self._op.name](self._op, *values)
         named = zip(self._op.node.output, outputs, strict=False)
-        return _tidy([value for name, value in named if name])
+        return _normalize([value for name, value in named if name])
 
     def reference(self, values: Sequence[Any]) -> list[Any]:
-        if self._op.name not in rounding_classes.READS_BITS and not self._casts_to_a_storage_type:
+        """Evaluates with onnx.reference: in float64 if it can, or else in the declared types."""
+        if not (self._op.name in op_groups.NEED_DECLARED_TYPES or self._casts_to_a_storage_type):
             try:
-                return _tidy(self._reference.run(None, self._op.feeds(values)))
+                return _normalize(self._reference.run(None, self._op.feeds(values)))
             except Exception as error:
                 stop_if_out_of_memory(error)
-                if not any(map(float_types.is_wide, values)):
+                if not any(map(float_types.is_float64, values)):
                     raise
-        return _tidy(self._reference.run(None, self._op.feeds(self._declared(values))))
+        return _normalize(
+            self._reference.run(None, self._op.feeds(self._in_declared_types(values)))
+        )
 
     def cpu(self, values: Sequence[Any]) -> list[Any]:
-        """The CPU provider, without optimizations."""
-        lifted = [FLOAT32 if float_types.is_real(t) and t != FLOAT64 else t for t in self._dtypes]
-        exact = self._op.name in rounding_classes.READS_BITS
-        for dtypes in [self._dtypes] if exact else [lifted, self._all_floats_as(FLOAT32)]:
+        """Evaluates on the CPU provider without optimizations, in at least 32 bits if possible."""
+        attempts = [self._dtypes]
+        if self._op.name not in op_groups.NEED_DECLARED_TYPES:
+            no_halves = [FLOAT32 if is_real(t) and t != FLOAT64 else t for t in self._dtypes]
+            attempts = [no_halves, self._all_floats_as(FLOAT32)]
+        for dtypes in attempts:
             if (outputs := self._on_cpu(values, dtypes)) is not None:
                 return outputs
         raise NotImplementedError("the CPU provider has no kernel for it")
 
     def cpu_in_another_type(self, values: Sequence[Any]) -> list[Any]:
-        """Shows up a fault of one type's kernel."""
+        """Evaluates on the CPU provider in another type, which shows up a bug in one kernel."""
         first = self._dtypes[0]
         if first is not None and float_types.is_integer(first) and np.abs(values[0]).max() < 2**53:
             dtypes = [FLOAT64 if t == first else t for t in self._dtypes]
-            others = [
-                v.astype(FLOAT64) if t == first else v
-                for v, t in zip(values, self._dtypes, strict=True)
-            ]
-            outputs = self._on_cpu(others, dtypes)
         else:
-            outputs = self._on_cpu(
-                values, self._all_floats_as(FLOAT32 if first == FLOAT64 else FLOAT64)
-            )
-        if outputs is None:
+            dtypes = self._all_floats_as(FLOAT32 if first == FLOAT64 else FLOAT64)
+        if (outputs := self._on_cpu(values, dtypes)) is None:
             raise NotImplementedError
         return outputs
 
     def function_body(self, values: Sequence[Any]) -> list[Any]:
-        """The operator's definition in terms of others."""
-        op, declared = self._op, self._declared(values)
-        return _tidy(ReferenceEvaluator(expanded(op, declared)).run(None, op.feeds(declared)))
+        """Evaluates the spec's definition of the operator in terms of other operators."""
+        op, declared = self._op, self._in_declared_types(values)
+        return _normalize(
+            ReferenceEvaluator(function_body_model(op, declared)).run(None, op.feeds(declared))
+        )
 
-    def another_opset(self, values: Sequence[Any]) -> list[Any]:
-        """onnx.reference often knows only an operator's newest meaning."""
-        declared = self._declared(values)
+    def newest_opset(self, values: Sequence[Any]) -> list[Any]:
+        """Evaluates the node converted to the newest opset, often all that onnx.reference knows."""
+        declared = self._in_declared_types(values)
         model = onnx.shape_inference.infer_shapes(self._op.model(declared, shaped=True))
         newest = onnx.version_converter.convert_version(model, onnx.defs.onnx_opset_version())
-        return _tidy(ReferenceEvaluator(newest).run(None, self._op.feeds(declared)))
+        return _normalize(ReferenceEvaluator(newest).run(None, self._op.feeds(declared)))
 
     @functools.cached_property
     def _reference(self) -> ReferenceEvaluator:
@@ -112,28 +116,29 @@ class Evaluators:
 
     @property
     def _casts_to_a_storage_type(self) -> bool:
+        """True for a Cast to strings, or to a type that numpy itself lacks."""
         target = self._op.attributes["to"] if self._op.name == "Cast" else onnx.TensorProto.FLOAT
         return onnx.helper.tensor_dtype_to_np_dtype(target).kind in "OV"
 
-    def _declared(self, values: Sequence[Any]) -> list[Any]:
+    def _in_declared_types(self, values: Sequence[Any]) -> list[Any]:
         return list(map(float_types.narrow, values, self._dtypes))
 
     def _all_floats_as(self, dtype: DType) -> list[DType | None]:
-        return [dtype if float_types.is_real(t) else t for t in self._dtypes]
+        return [dtype if is_real(t) else t for t in self._dtypes]
 
     def _on_cpu(self, values: Sequence[Any], dtypes: Sequence[DType | None]) -> list[Any] | None:
-        """None if the provider has no kernel for these types."""
+        """Runs the node in these input types. None if the CPU provider has no kernel for them."""
         typed, key = list(map(float_types.narrow, values, dtypes)), tuple(dtypes)
         if key not in self._sessions:
             self._sessions[key] = _compile(self._op.model(typed).SerializeToString())
         if (session := self._sessions[key]) is None:
             return None
         outputs = session(self._op.feeds(typed))
-        self.cpu_dtypes = list(map(float_types.type_of, outputs))
-        return _tidy(outputs)
+        self.cpu_dtypes = list(map(float_types.dtype_of, outputs))
+        return _normalize(outputs)
 
 
-def expanded(op: Operator, values: Sequence[Any]) -> onnx.ModelProto:
+def function_body_model(op: Operator, values: Sequence[Any]) -> onnx.ModelProto:
     """The operator's function body as a model, for inputs of the types of `values`."""
     body = _function_body(op, values)
     call = onnx.NodeProto()
@@ -149,6 +154,7 @@ def expanded(op: Operator, values: Sequence[Any]) -> onnx.ModelProto:
 
 
 def _compile(model: bytes) -> Callable[..., list[Any]] | None:
+    """Opens a CPU session for the model, or returns None if the provider refuses it."""
     try:
         return compile_silently(model)
     except Exception as error:  # onnxruntime's exceptions share no narrower base
@@ -157,6 +163,7 @@ def _compile(model: bytes) -> Callable[..., list[Any]] | None:
 
 
 def _function_body(op: Operator, values: Sequence[Any]) -> onnx.FunctionProto:
+    """The schema's function body, at the node's opset and for these input types."""
     schema: Any = op.schema
     body = onnx.FunctionProto()
     if schema.has_function:
@@ -170,8 +177,12 @@ def _function_body(op: Operator, values: Sequence[Any]) -> onnx.FunctionProto:
     return body
 
 
-def _tidy(outputs: Any) -> list[Any]:
-    def as_travels(array: float_types.Array) -> float_types.Array:
+def _normalize(outputs: Any) -> list[Any]:
+    """Gives outputs the oracle's form: floats as float64, and strings as objects."""
+
+    def strings_as_objects(array: Array) -> Array:
         return array.astype(object) if array.dtype.kind in "US" else array
 
-    return [float_types.widen(float_types.each_tensor(output, as_travels)) for output in outputs]
+    return [
+        float_types.widen(float_types.map_tensors(output, strings_as_objects)) for output in outputs
+    ]

@@ -1,4 +1,7 @@
-"""Where no honest provider rounds, so that the spec's rules for ties and steps bind."""
+"""Recognizes float arithmetic that no correct provider rounds, such as sums of small integers.
+
+Such a result gets no tolerance, so the spec's rules for ties and steps apply to it exactly.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,65 +9,72 @@ from typing import Any
 import numpy as np
 
 from epcheck.oracle import float_types
+from epcheck.oracle.engine.op_groups import names
 from epcheck.oracle.engine.operator import Operator
-from epcheck.oracle.engine.rounding_classes import names
-from epcheck.oracle.float_types import Array, DType, is_wide
+from epcheck.oracle.float_types import Array, DType, is_float64
 
 _CORRECTLY_ROUNDED = names("Add Sub Mul")
-_COUNTING = names("Sum ReduceSum CumSum Range")
+_SUMS = names("Sum ReduceSum CumSum Range")
 _SHAPE_ARITHMETIC = names("Div Sqrt Pow Reciprocal ReduceProd ReduceMean") | _CORRECTLY_ROUNDED
 _FINEST_FRACTION = 256
 
 
-def is_exact(op: Operator, values: Sequence[Any], y: Array, dtype: DType, folded: bool) -> bool:
-    """`folded`: it depends only on constants and shapes, and so is computed on the host."""
-    floats = [value for value in values if is_wide(value)]
-    if op.name in _COUNTING:
-        largest = sum(float(np.abs(value).sum()) for value in floats)
-        return _on_a_grid(floats, 1) and largest * float_types.roundoff(dtype) < 1
+def is_exact(op: Operator, inputs: Sequence[Any], y: Array, dtype: DType, on_host: bool) -> bool:
+    """True if any provider computes the output `y` exactly, in the type `dtype`.
+
+    `on_host` says that the node depends only on constants and shapes, so the host computes it.
+    """
+    floats = [value for value in inputs if is_float64(value)]
+    if op.name in _SUMS:
+        total = sum(float(np.abs(value).sum()) for value in floats)
+        return _are_on_grid(floats, 1) and total * float_types.roundoff(dtype) < 1
     simple = (
-        (folded and op.name in _SHAPE_ARITHMETIC)
-        or (op.name in _CORRECTLY_ROUNDED and _on_a_grid(floats, _FINEST_FRACTION))
-        or (op.name == "Mul" and any(v.size == 1 and is_power_of_two(v) for v in floats))
-        or (op.name == "Div" and is_power_of_two(values[1]))
+        (on_host and op.name in _SHAPE_ARITHMETIC)
+        or (op.name in _CORRECTLY_ROUNDED and _are_on_grid(floats, _FINEST_FRACTION))
+        or (op.name == "Mul" and any(v.size == 1 and is_power_of_two(v).all() for v in floats))
+        or (op.name == "Div" and bool(is_power_of_two(inputs[1]).all()))
     )
-    return simple and _fits(y, dtype)
+    return simple and _is_representable(y, dtype)
 
 
-def is_power_of_two(values: Array) -> bool:
-    return bool((np.frexp(np.abs(values.astype(float)))[0] == 0.5).all())
+def is_power_of_two(array: Array) -> Array:
+    return np.asarray(np.frexp(np.abs(array.astype(float)))[0] == 0.5)
 
 
-def is_plain_remainder(values: Sequence[Any]) -> bool:
-    """A float remainder of simple numbers, or mostly of quotients too large to be guessed at."""
-    x, divisor = values
+def is_exact_remainder(x: Array, divisor: Array) -> bool:
+    """True if a float Mod must be exact: the numbers are simple, or most quotients are huge.
+
+    With huge quotients, a tolerance for rounding the quotient would accept any remainder.
+    """
     huge = np.abs(x / divisor) > 1000
-    return _on_a_grid([x, divisor], _FINEST_FRACTION) or bool(2 * huge.sum() >= huge.size)
+    return _are_on_grid([x, divisor], _FINEST_FRACTION) or bool(2 * huge.sum() >= huge.size)
 
 
-def size_hangs_on_rounding(op: Operator, values: Sequence[Any]) -> bool:
-    """A size is the floor or ceiling of a float that is all but whole."""
-    if op.name == "Range" and is_wide(values[0]):
-        sizes = (values[1] - values[0]) / values[2]
+def size_depends_on_rounding(op: Operator, inputs: Sequence[Any]) -> bool:
+    """True if the output's size is the floor or ceiling of a float that is nearly an integer."""
+    if op.name == "Range" and is_float64(inputs[0]):
+        sizes = (inputs[1] - inputs[0]) / inputs[2]
     elif op.name in ("Resize", "Upsample"):
-        at = 2 if op.name == "Resize" and op.version >= 11 else 1
-        scales = values[at] if len(values) > at else None
+        index = 2 if op.name == "Resize" and op.version >= 11 else 1
+        scales = inputs[index] if len(inputs) > index else None
         if scales is None or not scales.size:
             return False
-        axes = op.attributes.get("axes", range(values[0].ndim))
-        sizes = scales * [values[0].shape[axis] for axis in axes]
+        axes = op.attributes.get("axes", range(inputs[0].ndim))
+        sizes = scales * [inputs[0].shape[axis] for axis in axes]
     else:
         return False
     gap = np.abs(sizes - np.rint(sizes))
     return bool(((gap > 0) & (gap < 1e-6 * np.abs(sizes))).any())
 
 
-def _on_a_grid(arrays: Sequence[Array], steps: int) -> bool:
-    # The first few elements settle it for nearly all real data.
+def _are_on_grid(arrays: Sequence[Array], steps: int) -> bool:
+    """True if all elements are multiples of `1 / steps`."""
+    # The first few elements decide for nearly all real data.
     heads = [array.flat[:16] for array in arrays]
     return all((a * steps == np.rint(a * steps)).all() for a in (*heads, *arrays))
 
 
-def _fits(y: Array, dtype: DType) -> bool:
+def _is_representable(y: Array, dtype: DType) -> bool:
+    """True if `dtype` holds every element exactly, and none as a subnormal."""
     subnormal = (y != 0) & (np.abs(y) < float_types.smallest_normal(dtype))
     return not (subnormal | float_types.differs(y, y.astype(dtype).astype(y.dtype))).any()

@@ -1,127 +1,173 @@
-"""Runs a graph node by node."""
+"""Runs a model's graph node by node, computing the exact value and its replicas together."""
 
 import copy
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 
-from epcheck.oracle.engine import control_flow, rounding_classes
+from epcheck.oracle.engine import control_flow, op_groups
 from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
 from epcheck.oracle.engine.nodes import NodeEvaluator
 from epcheck.oracle.engine.operator import Operator, declared_dtype
 
 
 class Interpreter:
+    """Evaluates a model, and holds what all of its graphs share. `folder` has its external data."""
+
     def __init__(self, model: onnx.ModelProto, folder: Path, ask_cpu: bool) -> None:
         self.opsets = {
-            "" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import
+            "" if opset.domain == "ai.onnx" else opset.domain: opset.version
+            for opset in model.opset_import
         }
         self.folder, self.ask_cpu = folder, ask_cpu
         self.outputs = frozenset(output.name for output in model.graph.output)
-        self._inputs = {value.name: declared_dtype(value.type) for value in model.graph.input}
+        self._dtypes = {value.name: declared_dtype(value.type) for value in model.graph.input}
         self._graph = GraphEvaluator(model.graph, self)
 
-    def run(self, feeds: Mapping[str, Any], lanes: Evaluations) -> dict[str, Value]:
-        given = {
-            name: lanes.enter(raw, Reliability(from_data=True), self._inputs.get(name))
+    def run(self, feeds: Mapping[str, Any], evaluations: Evaluations) -> dict[str, Value]:
+        inputs = {
+            name: evaluations.new_value(raw, Reliability(from_data=True), self._dtypes.get(name))
             for name, raw in feeds.items()
         }
-        return dict(zip(self._graph.outputs, self._graph.run(given, {}, lanes), strict=True))
+        return dict(zip(self._graph.outputs, self._graph.run(inputs, {}, evaluations), strict=True))
 
 
 class GraphEvaluator:
+    """Evaluates the model's main graph, or a subgraph of a control-flow node."""
+
     def __init__(self, proto: onnx.GraphProto, interpreter: Interpreter) -> None:
-        self.inputs = [value.name for value in proto.input]
+        self._proto, self._folder = proto, str(interpreter.folder)
+        self._inputs = [value.name for value in proto.input]
         self.outputs = [value.name for value in proto.output]
-        self.declared_outputs = list(proto.output)
-        self._folder = str(interpreter.folder)
         self._weights = {tensor.name: tensor for tensor in proto.initializer}
-        self._weights |= {each.values.name: _dense(each) for each in proto.sparse_initializer}
-        operators = _in_order(
-            [Operator(node, interpreter.opsets) for node in proto.node], self.outputs
-        )
+        self._weights |= {sparse.values.name: _dense(sparse) for sparse in proto.sparse_initializer}
+        operators = [Operator(node, interpreter.opsets) for node in proto.node]
+        operators = _topological_order(operators, self.outputs)
         exposed = _exposed(operators, self.outputs)
-        self._steps: list[tuple[Operator, NodeEvaluator | dict[str, GraphEvaluator]]] = []
+        self._nodes: dict[Operator, NodeEvaluator | dict[str, GraphEvaluator]] = {}
+        """Each node's evaluator or, for control flow, the evaluators of its subgraphs."""
         for op in operators:
             if control_flow.handles(op):
-                bodies = {k: v for k, v in op.attributes.items() if isinstance(v, onnx.GraphProto)}
-                self._steps.append(
-                    (op, {k: GraphEvaluator(v, interpreter) for k, v in bodies.items()})
-                )
+                self._nodes[op] = {
+                    name: GraphEvaluator(value, interpreter)
+                    for name, value in op.attributes.items()
+                    if isinstance(value, onnx.GraphProto)
+                }
             else:
-                self._steps.append(
-                    (op, NodeEvaluator(op, interpreter.ask_cpu, interpreter.outputs, op in exposed))
+                self._nodes[op] = NodeEvaluator(
+                    op, interpreter.ask_cpu, interpreter.outputs, op in exposed
                 )
-        self._last_use = {name: index for index, op in enumerate(operators) for name in op.inputs}
+        self._last_reader = {name: op for op in operators for name in op.inputs}
 
     def run(
-        self, given: Mapping[str, Value], outer: Mapping[str, Value], lanes: Evaluations
+        self, given: Mapping[str, Value], outer: Mapping[str, Value], evaluations: Evaluations
     ) -> list[Value]:
-        own = dict(given)
-        scope = ChainMap(own, dict(outer))
+        """Computes the outputs from the `given` inputs and the values of the `outer` graphs."""
+        local = dict(given)
+        scope = ChainMap(local, dict(outer))
 
         def read(name: str) -> Value:
-            # Weights are widened when first read and dropped after their last use.
-            if name not in own and name in self._weights:
-                raw = onnx.numpy_helper.to_array(_copy(self._weights[name]), self._folder)
-                own[name] = lanes.enter(raw, Reliability())
+            # To save memory, weights are widened when first read, and dropped after their last use.
+            if name not in local and name in self._weights:
+                weight = _read_tensor(self._weights[name], self._folder)
+                local[name] = evaluations.new_value(weight, Reliability())
             return scope[name]
 
-        for index, (op, runner) in enumerate(self._steps):
+        for op, evaluator in self._nodes.items():
             inputs = [read(name) if name else None for name in op.inputs]
-            if isinstance(runner, NodeEvaluator):
-                own.update(zip(op.outputs, runner.run(inputs, lanes), strict=True))
+            if isinstance(evaluator, NodeEvaluator):
+                local.update(zip(op.outputs, evaluator.run(inputs, evaluations), strict=True))
             else:
-                outputs = control_flow.run(op, runner, inputs, lanes)
-                own.update(zip(op.node.output, outputs, strict=False))
+                count = len(op.node.input)
+                captured = {name: read(name) for name in op.inputs[count:]}
+                bodies = {key: sub.as_body(captured, evaluations) for key, sub in evaluator.items()}
+                outputs = control_flow.run(op, bodies, inputs[:count], evaluations)
+                local.update(zip(op.node.output, outputs, strict=False))
+                del captured, bodies  # or they would keep the outer values alive
             for name in op.inputs:
-                if self._last_use[name] == index and name not in self.outputs:
-                    own.pop(name, None)
+                if self._last_reader[name] is op and name not in self.outputs:
+                    local.pop(name, None)
         return [read(name) for name in self.outputs]
+
+    def as_body(self, outer: Mapping[str, Value], evaluations: Evaluations) -> control_flow.Body:
+        """This subgraph as a function of its inputs, for a control-flow node to call."""
+
+        def run(inputs: Sequence[Value]) -> list[Value]:
+            # A branch of If is given no inputs, even if it declares some that have initializers.
+            given = dict(zip(self._inputs, inputs, strict=bool(inputs)))
+            return self.run(given, outer, evaluations)
+
+        return control_flow.Body(run, self._proto.output[:])
+
+
+def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Replaces the calls of a model's own functions by their bodies."""
+    if not model.functions:
+        return model
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    callers = [*model.graph.node, *(node for f in model.functions for node in f.node)]
+    for node in _with_nested_nodes(callers):
+        # ONNX's inliner drops an attribute that the call leaves at its default.
+        if function := functions.get((node.domain, node.op_type, node.overload)):
+            given = {attribute.name for attribute in node.attribute}
+            node.attribute.extend(a for a in function.attribute_proto if a.name not in given)
+    # The inliner needs one version of each opset. A function must mean the same in the model's.
+    versions = {opset.domain: opset.version for opset in model.opset_import}
+    for function in model.functions:
+        for opset in function.opset_import:
+            opset.version = versions.get(opset.domain, opset.version)
+    return onnx.inliner.inline_local_functions(model)
+
+
+def _with_nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _with_nested_nodes(attribute.g.node)
 
 
 def _exposed(operators: Sequence[Operator], outputs: Sequence[str]) -> set[Operator]:
-    """Those whose elements can reach an output without being summed with many others."""
+    """The nodes whose elements can reach an output without being summed with many others."""
     names, exposed = set(outputs), set()
     for op in reversed(operators):
         if names.intersection(op.outputs):
             exposed.add(op)
-            names.update(() if op.name in rounding_classes.MIXERS else op.inputs)
+            if op.name not in op_groups.MATRIX_PRODUCTS:
+                names.update(op.inputs)
     return exposed
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
     dense = np.zeros(tuple(sparse.dims), values.dtype)
-    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = (
-        values
-    )
+    flat = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
+    dense.flat[flat] = values
     return onnx.numpy_helper.from_array(dense, sparse.values.name)
 
 
-def _copy(tensor: onnx.TensorProto) -> onnx.TensorProto:
-    """Reading external data would otherwise keep it in the model."""
-    if not onnx.external_data_helper.uses_external_data(tensor):
-        return tensor
-    return copy.deepcopy(tensor)
+def _read_tensor(tensor: onnx.TensorProto, folder: str) -> Any:
+    if onnx.external_data_helper.uses_external_data(tensor):
+        tensor = copy.deepcopy(tensor)  # or reading would keep the data in the model
+    return onnx.numpy_helper.to_array(tensor, folder)
 
 
-def _in_order(operators: Sequence[Operator], outputs: Sequence[str]) -> list[Operator]:
-    """Those that the outputs need, each after its inputs. ONNX Runtime takes them in any order."""
+def _topological_order(operators: Sequence[Operator], outputs: Sequence[str]) -> list[Operator]:
+    """The nodes that the outputs need, each after its inputs. ONNX Runtime takes any order."""
     producer = {name: op for op in operators for name in op.outputs}
-    ordered: dict[Operator, None] = {}
-    seen: set[Operator] = set()
+    ordered: list[Operator] = []
+    visited: set[Operator] = set()
     pending = [(producer[name], False) for name in reversed(outputs) if name in producer]
     while pending:
-        op, ready = pending.pop()
-        if ready:
-            ordered[op] = None
-        elif op not in seen:
-            seen.add(op)
+        op, inputs_done = pending.pop()
+        if inputs_done:
+            ordered.append(op)
+        elif op not in visited:
+            visited.add(op)
             pending.append((op, True))
             pending += [(producer[name], False) for name in reversed(op.inputs) if name in producer]
-    return list(ordered)
+    return ordered

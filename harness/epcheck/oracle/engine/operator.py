@@ -1,4 +1,4 @@
-"""A node, with what ONNX's schemas say of it."""
+"""Wraps an ONNX node with its attributes, its schema, and the shapes that ONNX infers for it."""
 
 import functools
 from collections.abc import Sequence
@@ -11,19 +11,20 @@ import onnx
 from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
 from epcheck.oracle.float_types import DType
 
-_SMALL_ENOUGH_TO_BE_A_SHAPE = 64
+_LONGEST_SHAPE_INPUT = 64
 
 Shape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
 class InferredType:
-    """An output as ONNX's inference sees it."""
+    """An output's element type and shape, as far as ONNX's inference knows them."""
 
     dtype: DType | None = None
     shape: Shape | None = None
 
     def admits(self, value: Any) -> bool:
+        """False if the value is a tensor whose shape contradicts the inferred one."""
         if self.shape is None or not isinstance(value, np.ndarray):
             return True
         sizes = zip(self.shape, value.shape, strict=False)
@@ -31,19 +32,22 @@ class InferredType:
 
 
 class Operator:
+    """A node, at its model's opsets. `name` has the domain as a prefix, unless that is ONNX's."""
+
     def __init__(self, node: onnx.NodeProto, opsets: dict[str, int]) -> None:
         self.node, self.opsets = node, opsets
         self.domain = "" if node.domain == "ai.onnx" else node.domain
         self.version = opsets.get(self.domain, 1)
         self.name = f"{self.domain}.{node.op_type}" if self.domain else node.op_type
         self.outputs = [name for name in node.output if name]
-        self.bodies = [a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH]
-        captured = (name for body in self.bodies for name in outer_names(body))
+        bodies = [a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH]
+        captured = (name for body in bodies for name in _outer_names(body))
         self.inputs = [*node.input, *dict.fromkeys(captured)]
-        """Those that its subgraphs read from outside come last."""
+        """The node's inputs, followed by the outer values that its subgraphs read."""
 
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:
+        """The attributes that the node sets, as Python values. Defaults aren't filled in."""
         values = {a.name: onnx.helper.get_attribute_value(a) for a in self.node.attribute}
         return {
             k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()
@@ -64,6 +68,7 @@ class Operator:
         return f"{self.node.op_type} ({self.node.name or self.outputs[0]!r})"
 
     def infer(self, values: Sequence[Any], dtypes: Sequence[DType | None]) -> list[InferredType]:
+        """Infers each output's type and shape from the input values and their declared types."""
         given = [(n, v, t) for n, v, t in zip(self.inputs, values, dtypes, strict=True) if n]
         try:
             assert self.schema is not None
@@ -73,47 +78,45 @@ class Operator:
                 for name, value, dtype in given
                 if isinstance(value, np.ndarray)
                 and value.ndim <= 1
-                and value.size <= _SMALL_ENOUGH_TO_BE_A_SHAPE
+                and value.size <= _LONGEST_SHAPE_INPUT
                 and value.dtype.kind in "if"
             }
             inferred = onnx.shape_inference.infer_node_outputs(
                 self.schema, self.node, types, data, opset_imports=self.opset_imports
             )
-        except Exception as error:  # inference is one witness among several, and may know nothing
+        except Exception as error:  # inference is only a cross-check, and may know nothing
             stop_if_out_of_memory(error)
             inferred = {}
-        return [_form(inferred.get(name)) for name in self.outputs]
+        return [_inferred_type(inferred.get(name)) for name in self.outputs]
 
     def model(
-        self,
-        values: Sequence[Any],
-        nodes: Sequence[onnx.NodeProto] = (),
-        shaped: bool = False,
+        self, values: Sequence[Any], nodes: Sequence[onnx.NodeProto] = (), shaped: bool = False
     ) -> onnx.ModelProto:
-        """This node alone, or `nodes` in its place, taking inputs of the types of `values`."""
-        given = {name: value for name, value in zip(self.inputs, values, strict=True) if name}
+        """A model of this node, or of `nodes` in its place, with inputs typed like `values`."""
         inputs = [
             onnx.helper.make_value_info(name, type_proto(value, None, shaped))
-            for name, value in given.items()
+            for name, value in self.feeds(values).items()
         ]
         outputs = [onnx.ValueInfoProto(name=name) for name in self.outputs]
         graph = onnx.helper.make_graph(nodes or [self.node], "node", inputs, outputs)
         return onnx.helper.make_model(graph, opset_imports=self.opset_imports, ir_version=10)
 
     def feeds(self, values: Sequence[Any]) -> dict[str, Any]:
+        """Pairs the values with the names of the inputs, without the omitted ones."""
         return {name: value for name, value in zip(self.inputs, values, strict=True) if name}
 
 
-def outer_names(graph: onnx.GraphProto) -> list[str]:
+def _outer_names(graph: onnx.GraphProto) -> list[str]:
     """The names that a subgraph reads from the graphs around it."""
-    own = {"", *(v.name for v in graph.input), *(t.name for t in graph.initializer)}
-    own |= {sparse.values.name for sparse in graph.sparse_initializer}
-    own |= {name for node in graph.node for name in node.output}
+    local = {"", *(v.name for v in graph.input), *(t.name for t in graph.initializer)}
+    local |= {sparse.values.name for sparse in graph.sparse_initializer}
+    local |= {name for node in graph.node for name in node.output}
     read = [name for node in graph.node for name in Operator(node, {}).inputs]
-    return [name for name in (*read, *(v.name for v in graph.output)) if name not in own]
+    return [name for name in (*read, *(v.name for v in graph.output)) if name not in local]
 
 
 def type_proto(value: Any, dtype: DType | None, shaped: bool = True) -> onnx.TypeProto:
+    """The ONNX type of a value, with `dtype` for its own if given. None is an empty optional."""
     if value is None or isinstance(value, list):
         item = type_proto(value[0] if value else np.zeros(0, np.float32), dtype, shaped=False)
         if value is None:
@@ -124,7 +127,7 @@ def type_proto(value: Any, dtype: DType | None, shaped: bool = True) -> onnx.Typ
 
 
 def declared_dtype(declared: onnx.TypeProto) -> DType | None:
-    """Of a tensor, or of the tensors in a sequence or an optional."""
+    """The element type of a tensor, or of the tensors in a sequence or an optional."""
     kind = declared.WhichOneof("value")
     if kind in ("sequence_type", "optional_type"):
         return declared_dtype(getattr(declared, kind).elem_type)
@@ -132,7 +135,7 @@ def declared_dtype(declared: onnx.TypeProto) -> DType | None:
     return onnx.helper.tensor_dtype_to_np_dtype(elem_type) if elem_type else None
 
 
-def _form(inferred: onnx.TypeProto | None) -> InferredType:
+def _inferred_type(inferred: onnx.TypeProto | None) -> InferredType:
     if inferred is None:
         return InferredType()
     tensor = inferred.tensor_type

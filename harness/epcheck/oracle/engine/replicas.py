@@ -1,4 +1,8 @@
-"""One node in every lane, given the source that is right about it."""
+"""Computes one node in every replica, adding the rounding errors that a provider might make.
+
+A replica is a copy of the float64 evaluation that is perturbed at each node. The spread of the
+replicas at the graph's outputs sets the tolerance. `rounding` has the size of each error.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -7,22 +11,28 @@ from typing import Any
 import numpy as np
 
 from epcheck.oracle import float_types
-from epcheck.oracle.engine import exactness, rounding, rounding_classes
-from epcheck.oracle.engine.evaluations import FAILED, FLUSHING_LANE, Evaluations, Value, marks_of
+from epcheck.oracle.engine import exactness, op_groups, rounding
+from epcheck.oracle.engine.evaluations import (
+    FAILED,
+    FLUSHING_REPLICA,
+    Evaluations,
+    Value,
+    reliability_of,
+)
 from epcheck.oracle.engine.evaluators import Evaluate
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.source_errors import ignoring_source_errors
-from epcheck.oracle.float_types import FLOAT32, Array, DType
+from epcheck.oracle.float_types import Array, DType, differs, is_float64, magnitude, roundoff
 
-_REACH = 8
-"""How many times a replica's deviation is tried out at a step, to find all that may flip."""
-_PROBES = 6
-_MOSTLY = 0.95
-_CODES = 256
+_PROBING_REPLICAS = 6
+_PROBE_FACTOR = 8
+"""A probe multiplies a replica's deviation by this, to find all the elements that may flip."""
+_NEARLY_ALL = 0.95
+_QUANTIZED_CODES = 256
 
 
 class Replication:
-    """`rows[lane]` holds that lane's outputs."""
+    """One node's outputs in every evaluation, computed by the evaluator that won the vote."""
 
     def __init__(
         self,
@@ -30,192 +40,195 @@ class Replication:
         inputs: Sequence[Value | None],
         evaluate: Evaluate,
         exact: list[Any],
-        dtypes: Sequence[DType | None],
-        lanes: Evaluations,
+        output_types: Sequence[DType | None],
+        evaluations: Evaluations,
     ) -> None:
         self._op, self._inputs, self._evaluate = op, inputs, evaluate
-        self._dtypes, self._lanes = dtypes, lanes
-        self._jumps = (
-            op.name in rounding_classes.JUMPS or op.name in rounding_classes.ROUNDING_JUMPS
-        )
-        self._from_data = marks_of(inputs).from_data
-        self._exact_inputs = self._lane(0)
-        self._known = {tuple(map(id, self._exact_inputs)): exact}
-        self._fed: dict[int, list[Any]] = {}
-        self.rows: list[list[Any]] = [exact] * lanes.count
+        self._output_types, self._evaluations = output_types, evaluations
+        self._piecewise = op.name in op_groups.PIECEWISE or op.name in op_groups.ARITHMETIC_STEPS
+        self._from_data = reliability_of(inputs).from_data
+        self._exact_inputs, self._exact = self._inputs_of(0), exact
+        self._cache = {tuple(map(id, self._exact_inputs)): exact}
+        self._replica_inputs: dict[int, list[Any]] = {}
+        self._results = [exact] * evaluations.count
 
     def run(self, exposed: bool) -> list[list[Any]]:
-        """`exposed`: a single element of the output can show in the graph's outputs."""
-        lanes, exact = self._lanes, self.rows[0]
-        for lane in lanes.wild:
-            self.rows[lane] = self._outputs_for(self._lane(lane))
-        steady = all(map(lanes.is_steady, self._inputs))
-        if steady and self._is_exact_on(self._exact_inputs, exact):
-            return self.rows
-        nudges = self._nudges()
-        for lane in lanes.replicas:
-            self._fed[lane] = self._nudged(self._lane(lane), nudges)
-            self.rows[lane] = self._outputs_for(self._fed[lane])
-        if self._jumps and (nudges or not steady):
-            self._flip_what_may_flip(exposed)
-        for index, dtype in enumerate(self._dtypes):
-            if (
-                dtype is not None
-                and float_types.is_wide(exact[index])
-                and rounding.rounds(self._op)
-            ):
-                self._round(index, dtype)
-        return self.rows
+        """Returns each evaluation's list of outputs.
 
-    def _lane(self, lane: int) -> list[Any]:
-        return [None if value is None else value.lanes[lane] for value in self._inputs]
+        `exposed` says that a single element of the output can show in the graph's outputs.
+        """
+        evaluations, results = self._evaluations, self._results
+        for index in evaluations.alternatives:
+            results[index] = self._cached_outputs(self._inputs_of(index))
+        unrounded = all(map(evaluations.is_unrounded, self._inputs))
+        if unrounded and self._is_exact_on(self._exact_inputs, self._exact):
+            return results
+        input_errors = self._input_errors()
+        for replica in evaluations.replicas:
+            inputs = self._replica_inputs[replica] = self._inputs_of(replica)
+            for index, error in input_errors.items():
+                if is_float64(x := inputs[index]):
+                    inputs[index] = np.asarray(x * (1 + error * evaluations.noise(x.shape)))
+            results[replica] = self._cached_outputs(inputs)
+        if self._piecewise and (input_errors or not unrounded):
+            self._add_possible_flips(exposed)
+        for output, dtype in enumerate(self._output_types):
+            if dtype is not None and is_float64(self._exact[output]) and rounding.rounds(self._op):
+                self._add_rounding(output, dtype)
+        return results
 
-    def _outputs_for(self, values: list[Any]) -> list[Any]:
-        key = tuple(map(id, values))
-        if key not in self._known:
-            self._known[key] = self._attempt(values)
-        return self._known[key]
+    def _inputs_of(self, evaluation: int) -> list[Any]:
+        return [None if value is None else value.variants[evaluation] for value in self._inputs]
 
-    def _attempt(self, values: list[Any]) -> list[Any]:
-        exact = self.rows[0]
-        if not any(value is FAILED for value in values):
+    def _cached_outputs(self, inputs: list[Any]) -> list[Any]:
+        """The node's outputs. Evaluations that have the same input objects share them."""
+        key = tuple(map(id, inputs))
+        if key not in self._cache:
+            self._cache[key] = self._outputs(inputs)
+        return self._cache[key]
+
+    def _outputs(self, inputs: list[Any]) -> list[Any]:
+        """The node's outputs, which are FAILED if it can't be evaluated on these inputs."""
+        if not any(value is FAILED for value in inputs):
             with ignoring_source_errors():  # a flipped size or index may be invalid
-                return list(map(self._shared_if_equal, exact, self._evaluate(values)))
-        return [FAILED] * len(exact)
+                return list(map(self._share_if_equal, self._exact, self._evaluate(inputs)))
+        return [FAILED] * len(self._exact)
 
-    def _shared_if_equal(self, exact: Any, other: Any) -> Any:
-        """Sharing the exact lane's object spares everything downstream the work."""
-        likely = isinstance(exact, np.ndarray) and (self._jumps or not float_types.is_wide(exact))
+    def _share_if_equal(self, exact: Any, other: Any) -> Any:
+        """Returns the exact object in place of an equal one, which saves later nodes the work."""
+        likely = isinstance(exact, np.ndarray) and (self._piecewise or not is_float64(exact))
         return exact if likely and np.array_equal(exact, other) else other
 
-    def _is_exact_on(self, values: list[Any], outputs: list[Any]) -> bool:
-        """Whether no honest provider rounds here."""
-        floats = [
-            (y, t) for y, t in zip(outputs, self._dtypes, strict=True) if float_types.is_wide(y)
-        ]
+    def _is_exact_on(self, inputs: list[Any], outputs: list[Any]) -> bool:
+        """True if no correct provider rounds, when the node has these inputs and outputs."""
+        floats = [(y, t) for y, t in zip(outputs, self._output_types, strict=True) if is_float64(y)]
         if not floats or not rounding.rounds(self._op):
-            return not rounding.input_errors(self._op, values, half=False)
+            return not rounding.input_errors(self._op, inputs, half=False)
         y, dtype = floats[0]
-        folded = not self._from_data and all(map(operator.is_, values, self._exact_inputs))
-        working = dtype if folded or dtype is None else self._lanes.working(dtype)
-        return working is not None and exactness.is_exact(self._op, values, y, working, folded)
+        if dtype is None:
+            return False
+        on_host = not self._from_data and all(map(operator.is_, inputs, self._exact_inputs))
+        working = dtype if on_host else self._evaluations.working_type(dtype)
+        return exactness.is_exact(self._op, inputs, y, working, on_host)
 
-    def _nudges(self) -> dict[int, Array]:
+    def _input_errors(self) -> dict[int, Array]:
+        """The relative error to give each input that is perturbed, by the input's index."""
         types = {
-            index: self._lanes.working(value.dtype)
+            index: self._evaluations.working_type(value.dtype)
             for index, value in enumerate(self._inputs)
             if value is not None and value.dtype is not None and float_types.is_real(value.dtype)
         }
         half = any(dtype.itemsize == 2 for dtype in types.values())
         return {
-            index: np.asarray(units * float_types.roundoff(types[index]))
+            index: np.asarray(units * roundoff(types[index]))
             for index, units in rounding.input_errors(self._op, self._exact_inputs, half).items()
             if index in types
         }
 
-    def _nudged(self, values: list[Any], nudges: dict[int, Array]) -> list[Any]:
-        for index, size in nudges.items():
-            if float_types.is_wide(x := values[index]):
-                values[index] = np.asarray(x * (1 + size * self._lanes.noise(x.shape)))
-        return values
+    def _add_rounding(self, output: int, dtype: DType) -> None:
+        """Adds the operator's own error to one output in each replica, with random signs."""
+        evaluations, exact = self._evaluations, self._exact[output]
+        usual_error = self._output_error(self._exact_inputs, exact, dtype)
+        limit = float_types.largest_finite(evaluations.working_type(dtype))
+        near_limit = magnitude(exact).max(initial=0) > limit / 2
+        may_be_exact = self._is_exact_on(self._exact_inputs, self._exact)
+        for replica in evaluations.replicas:
+            inputs, y = self._replica_inputs[replica], self._results[replica][output]
+            if not is_float64(y) or (may_be_exact and self._is_exact_on(inputs, [y])):
+                continue
+            error = usual_error if y.shape == exact.shape else self._output_error(inputs, y, dtype)
+            noisy = np.asarray(y + error * self._noise(inputs, y))
+            if replica == FLUSHING_REPLICA:  # a result within its error of zero may well be zero
+                noisy = np.where(np.abs(y) < error, 0, noisy)
+            if near_limit:  # a mask that holds the lowest float must not overflow
+                noisy = np.where(np.abs(y) <= limit, np.clip(noisy, -limit, limit), noisy)
+            self._set(replica, output, evaluations.as_stored(replica, noisy, dtype))
 
-    def _round(self, index: int, dtype: DType) -> None:
-        lanes, exact = self._lanes, self.rows[0][index]
-        shared = self._error(self._exact_inputs, exact, dtype)
-        limit = float_types.largest(lanes.working(dtype))
-        at_the_limit = float_types.magnitude(exact).max(initial=0) > limit / 2
-        simple = self._is_exact_on(self._exact_inputs, self.rows[0])
-        for lane in lanes.replicas:
-            y = self.rows[lane][index]
-            if float_types.is_wide(y) and not (simple and self._is_exact_on(self._fed[lane], [y])):
-                error = shared if y.shape == exact.shape else self._error(self._fed[lane], y, dtype)
-                noisy = np.asarray(y + error * self._noise(lane, y))
-                if lane == FLUSHING_LANE:  # a result within its error of zero may well be zero
-                    noisy = np.where(np.abs(y) < error, 0, noisy)
-                if at_the_limit:  # a mask of the lowest float is no overflow
-                    noisy = np.where(np.abs(y) <= limit, np.clip(noisy, -limit, limit), noisy)
-                self._replace(lane, index, lanes.stored_as(lane, noisy, dtype))
+    def _noise(self, inputs: list[Any], y: Array) -> Array:
+        """The random factor of each element's error."""
+        if self._op.name != "DequantizeLinear" or not float_types.is_integer(inputs[0].dtype):
+            return self._evaluations.noise(y.shape)
+        # Equal codes get equal noise, because their ties are real ones.
+        by_code = self._evaluations.noise((_QUANTIZED_CODES,))
+        return np.asarray(by_code[inputs[0].astype(np.int64) % _QUANTIZED_CODES])
 
-    def _noise(self, lane: int, y: Array) -> Array:
-        quantized = self._fed[lane][0] if self._op.name == "DequantizeLinear" else None
-        if quantized is None or not float_types.is_integer(quantized.dtype):
-            return self._lanes.noise(y.shape)
-        # Equal codes give equal values, so their ties are real ones.
-        return np.asarray(self._lanes.noise((_CODES,))[quantized.astype(np.int64) % _CODES])
-
-    def _error(self, values: list[Any], y: Array, dtype: DType) -> Array:
-        working = self._lanes.working(dtype)
-        tf32 = self._lanes.precision == "tf32" and dtype == FLOAT32
-        scale = rounding.error_scale(self._op, values, y, self._evaluate, tf32, working)
-        assert scale is not None
-        if working == FLOAT32:
-            scale = scale + rounding.drift(self._op, values, y)
+    def _output_error(self, inputs: list[Any], y: Array, dtype: DType) -> Array:
+        """The absolute error that the operator may make in each element of `y`."""
+        op, working = self._op, self._evaluations.working_type(dtype)
+        tf32 = self._evaluations.precision == "tf32" and dtype == float_types.FLOAT32
+        scale = rounding.error_scale(op, inputs, y, self._evaluate, tf32, working)
+        if working == float_types.FLOAT32:
+            scale = scale + rounding.drift(op, inputs, y)
+        error = magnitude(scale * roundoff(working))
+        if working.itemsize < 8:
+            error = error + rounding.POLYNOMIAL_ERRORS.get(op.name, 0)
         # Near underflow the spacing of floats stops shrinking, and exp gives up early.
-        spacing = float_types.smallest_normal(working) * (
-            1 if working.itemsize > 2 else float_types.roundoff(working)
-        )
-        error = float_types.magnitude(scale * float_types.roundoff(working))
-        error = error + (rounding.FITTED.get(self._op.name, 0) if working.itemsize < 8 else 0)
+        spacing = float_types.smallest_normal(working)
+        if working.itemsize <= 2:
+            spacing *= roundoff(working)
         return np.asarray(error + spacing * (error > 0))
 
-    def _flip_what_may_flip(self, exposed: bool) -> None:
-        """A few replicas may all miss a flip that is well within a provider's rounding."""
-        exact = self.rows[0]
-        settled = [self._settled(index) for index in range(len(exact))]
-        if (
-            not exposed
-            and self._op.name in rounding_classes.QUANTIZERS
-            and settled[0].mean() < _MOSTLY
-        ):
+    def _add_possible_flips(self, exposed: bool) -> None:
+        """Makes some replica flip each element that is close enough to a step.
+
+        A few replicas may all miss a flip that is well within a provider's rounding. So the node
+        is probed with their deviations magnified, in both directions.
+        """
+        unflipped = [self._unflipped(output) for output in range(len(self._exact))]
+        quantizes = self._op.name in op_groups.QUANTIZERS
+        if quantizes and not exposed and unflipped[0].mean() < _NEARLY_ALL:
             return  # the sums downstream already see a fair sample of flips
-        for lane in self._lanes.replicas[:_PROBES]:
-            for reach in _REACH, -_REACH:
-                pairs = zip(self._exact_inputs, self._fed[lane], strict=True)
-                probe = self._attempt([_stretched(x, fed, reach) for x, fed in pairs])
-                if not all(map(_alike, probe, exact)):
-                    self.rows[lane] = probe
+        for replica in self._evaluations.replicas[:_PROBING_REPLICAS]:
+            for factor in _PROBE_FACTOR, -_PROBE_FACTOR:
+                pairs = zip(self._exact_inputs, self._replica_inputs[replica], strict=True)
+                probe = self._outputs([_magnify(exact, x, factor) for exact, x in pairs])
+                if not all(map(_same_shape, probe, self._exact)):
+                    self._results[replica] = probe
                     break
-                if self._op.name == "DynamicQuantizeLinear" and probe[2] != self.rows[lane][2]:
-                    # Its values move with its zero point, so it is all of the probe or nothing.
-                    if settled[2].all() and settled[0].mean() > _MOSTLY:
-                        self.rows[lane], settled[2] = probe, ~settled[2]
-                    continue
-                for index, still in enumerate(settled):
-                    flips = still & float_types.differs(probe[index], exact[index])
-                    if flips.any() and _alike(self.rows[lane][index], exact[index]):
-                        flipped = self._nearest_step(exact[index], probe[index])
-                        self._replace(lane, index, np.where(flips, flipped, self.rows[lane][index]))
-                        settled[index] = still & ~flips
+                dynamic = self._op.name == "DynamicQuantizeLinear"
+                if not (dynamic and probe[2] != self._results[replica][2]):
+                    self._copy_flips(replica, probe, unflipped)
+                elif unflipped[2].all() and unflipped[0].mean() > _NEARLY_ALL:
+                    # The values move with the zero point, so all of the probe is taken or none.
+                    self._results[replica], unflipped[2] = probe, ~unflipped[2]
 
-    def _nearest_step(self, exact: Array, probe: Array) -> Array:
-        """In a chain of quantizers, the probes' full reach would compound."""
-        if self._op.name not in rounding_classes.QUANTIZERS or not float_types.is_integer(
-            exact.dtype
-        ):
-            return probe
-        return np.asarray(
-            exact.astype(int) + np.sign(probe.astype(int) - exact.astype(int))
-        ).astype(exact.dtype)
+    def _copy_flips(self, replica: int, probe: list[Any], unflipped: list[Array]) -> None:
+        """Gives a replica the probe's flips that no replica has yet, and updates `unflipped`."""
+        for output, exact in enumerate(self._exact):
+            current, flipped = self._results[replica][output], probe[output]
+            flips = unflipped[output] & differs(flipped, exact)
+            if not (flips.any() and _same_shape(current, exact)):
+                continue
+            if self._op.name in op_groups.QUANTIZERS and float_types.is_integer(exact.dtype):
+                # Only one step is taken, as magnified ones would compound in a chain of quantizers.
+                step = np.sign(flipped.astype(int) - exact.astype(int))
+                flipped = np.asarray(exact.astype(int) + step).astype(exact.dtype)
+            self._set(replica, output, np.where(flips, flipped, current))
+            unflipped[output] = unflipped[output] & ~flips
 
-    def _settled(self, index: int) -> Array:
-        exact = self.rows[0][index]
-        still = np.ones(exact.shape, bool)
-        for lane in self._lanes.replicas:
-            y = self.rows[lane][index]
-            if y is not exact and _alike(y, exact):
-                still &= ~float_types.differs(y, exact)
-        return still
+    def _unflipped(self, output: int) -> Array:
+        """The mask of an output's elements that have their exact value in every replica."""
+        exact = self._exact[output]
+        mask = np.ones(exact.shape, bool)
+        for replica in self._evaluations.replicas:
+            y = self._results[replica][output]
+            if y is not exact and _same_shape(y, exact):
+                mask &= ~differs(y, exact)
+        return mask
 
-    def _replace(self, lane: int, index: int, value: Array) -> None:
-        self.rows[lane] = [*self.rows[lane][:index], value, *self.rows[lane][index + 1 :]]
-
-
-def _stretched(exact: Any, replica: Any, reach: int) -> Any:
-    if replica is exact or not float_types.is_wide(replica) or replica.shape != exact.shape:
-        return replica
-    deviation = replica - exact
-    return np.where(np.isfinite(deviation), exact + reach * deviation, replica)
+    def _set(self, replica: int, output: int, value: Array) -> None:
+        """Replaces one output in a copy of the replica's list, which others may share."""
+        self._results[replica] = list(self._results[replica])
+        self._results[replica][output] = value
 
 
-def _alike(lane: Any, exact: Any) -> bool:
-    return lane is not FAILED and np.shape(lane) == np.shape(exact)
+def _magnify(exact: Any, variant: Any, factor: int) -> Any:
+    """Multiplies the variant's deviation from the exact value by `factor`."""
+    if variant is exact or not is_float64(variant) or variant.shape != exact.shape:
+        return variant
+    deviation = variant - exact
+    return np.where(np.isfinite(deviation), exact + factor * deviation, variant)
+
+
+def _same_shape(variant: Any, exact: Any) -> bool:
+    return variant is not FAILED and np.shape(variant) == np.shape(exact)

@@ -1,4 +1,7 @@
-"""Tells a source that can't evaluate a node from a machine that has run out of memory."""
+"""Tells an evaluator that can't compute a node from a machine that has run out of memory.
+
+The first is skipped. The second must end the evaluation, or the answer would depend on the machine.
+"""
 
 import contextlib
 import math
@@ -11,11 +14,11 @@ _NO_MEMORY = re.compile(
 )
 _REQUESTED_BYTES = re.compile(r"requested buffer of size (\d+)")
 _IMPOSSIBLE_SIZE = 1 << 40
-"""A source that asks for this much has misread a size, and would do so on every machine."""
+"""An evaluator that asks for this much has misread a size, and would do so on every machine."""
 
 
 class OutOfMemory(BaseException):
-    """No `except Exception` catches it, so it always ends the evaluation."""
+    """Ends the evaluation for lack of memory. No `except Exception` catches it."""
 
 
 def stop_if_out_of_memory(error: BaseException) -> None:
@@ -30,7 +33,7 @@ def stop_if_out_of_memory(error: BaseException) -> None:
 
 @contextlib.contextmanager
 def ignoring_source_errors() -> Iterator[None]:
-    """Suppresses every exception but those of a lack of memory."""
+    """Suppresses an evaluator's exception, unless a lack of memory caused it."""
     try:
         yield
     except Exception as error:
@@ -38,7 +41,7 @@ def ignoring_source_errors() -> Iterator[None]:
 
 
 def _requested_size(error: BaseException) -> int:
-    """In bytes for ONNX Runtime, in elements for numpy, and 0 where the error doesn't say."""
-    if found := _REQUESTED_BYTES.search(str(error)):
-        return int(found[1])
+    """The size that couldn't be allocated: bytes for ONNX Runtime, elements for numpy, or 0."""
+    if match := _REQUESTED_BYTES.search(str(error)):
+        return int(match[1])
     return math.prod(getattr(error, "shape", [0]))

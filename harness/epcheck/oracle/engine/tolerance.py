@@ -1,4 +1,9 @@
-"""From an output's lanes to its right value and the allowed error."""
+"""Turns an evaluated output into its expected value and each element's tolerance.
+
+The output comes as several variants. The exact one is the expected value. The *replicas* have been
+perturbed by rounding, and their spread sets the tolerance. The *alternatives* made other choices
+that the spec allows, and an element that they change gets an infinite tolerance.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -8,155 +13,169 @@ import numpy as np
 from epcheck.oracle import float_types
 from epcheck.oracle.compare import as_array
 from epcheck.oracle.engine.evaluations import FAILED, Evaluations, Value
-from epcheck.oracle.expected import MARGIN, ExpectedOutput, classes
-from epcheck.oracle.float_types import FLOAT64, Array, DType
+from epcheck.oracle.expected import ExpectedOutput, non_finite_flags
+from epcheck.oracle.float_types import FLOAT64, Array, DType, magnitude, widen
 
-_MOST_THAT_POOLING_ADDS = 16
+_MARGIN = 4
+"""An element may err by this many times the most that any replica did."""
+_LARGEST_RAISE = 16
+"""The largest factor by which an element's spread is raised towards the tensor's usual one."""
 _FLOAT64_NOISE = 1e-11
 
 
-def wanted_of(value: Value, lanes: Evaluations) -> ExpectedOutput:
-    marks, exact = value.marks, value.exact
-    wild = [] if value.unordered else [value.lanes[lane] for lane in lanes.wild]
-    if not marks.doubt and not all(_same_form(lane, exact) for lane in wild):
-        doubt = f"the spec leaves it open: {marks.open_because}"
-        return ExpectedOutput(doubt=doubt, shaky=doubt, open_because=marks.open_because)
-    replicas = [value.lanes[lane] for lane in lanes.replicas]
-    alike = [lane for lane in replicas if _same_form(lane, exact)]
-    shaky = marks.shaky or ("rounding may change its shape" if len(alike) < len(replicas) else None)
-    if not marks.doubt:
-        return _settled(value, alike, wild, shaky)
-    known = isinstance(exact, np.ndarray) and not marks.shape_in_doubt and not shaky
-    disputed = exact is not FAILED and not marks.random and all(_same_form(w, exact) for w in wild)
+def expected_output(value: Value, evaluations: Evaluations) -> ExpectedOutput:
+    """The expectation for one output of the graph, or the reason why its value is unknown."""
+    reliability, exact = value.reliability, value.exact
+    alternatives = [] if value.unordered else [value.variants[i] for i in evaluations.alternatives]
+    shape_is_specified = all(_same_structure(variant, exact) for variant in alternatives)
+    if not reliability.unknown_because and not shape_is_specified:
+        reason = f"the spec leaves it open: {reliability.open_because}"
+        return ExpectedOutput(doubt=reason, shaky=reason, open_because=reliability.open_because)
+    replicas = [value.variants[i] for i in evaluations.replicas]
+    replicas = [variant for variant in replicas if _same_structure(variant, exact)]
+    unstable = reliability.unstable_because
+    if not unstable and len(replicas) < len(evaluations.replicas):
+        unstable = "rounding may change its shape"
+    if not reliability.unknown_because:
+        return _known_output(value, replicas, alternatives, unstable)
+    has_shape = isinstance(exact, np.ndarray) and not reliability.shape_unknown and not unstable
+    has_guess = exact is not FAILED and not reliability.random and shape_is_specified
     return ExpectedOutput(
-        doubt=marks.doubt,
-        like=float_types.narrow(exact, value.dtype) if known else None,
+        doubt=reliability.unknown_because,
+        like=float_types.narrow(exact, value.dtype) if has_shape else None,
         bounds=value.bounds,
-        random=marks.random,
-        shaky=shaky if exact is not FAILED else None,
-        computed=_settled(value, alike, wild, shaky) if disputed else None,
+        random=reliability.random,
+        shaky=unstable if exact is not FAILED else None,
+        computed=_known_output(value, replicas, alternatives, unstable) if has_guess else None,
     )
 
 
-def _settled(
-    value: Value, replicas: list[Any], wild: list[Any], shaky: str | None
+def _known_output(
+    value: Value, replicas: list[Any], alternatives: list[Any], unstable_because: str | None
 ) -> ExpectedOutput:
-    band, marks = _band(value.exact, replicas, wild, value.dtype), value.marks
-    is_open = any(p.allowed is not None and np.isinf(p.allowed).any() for p in band.parts or [band])
+    """The expectation for an output whose exact variant is taken to be right."""
+    expected = _with_tolerance(value.exact, replicas, alternatives, value.dtype)
+    tolerances = [part.allowed for part in expected.parts or [expected]]
+    is_open = any(allowed is not None and np.isinf(allowed).any() for allowed in tolerances)
     if is_open and value.limits and not value.unordered:
-        band = _with_limits(band, value.limits, replicas, wild, value.exact)
+        expected = _with_limits(expected, value.limits, value.exact, replicas, alternatives)
+    reliability = value.reliability
     return replace(
-        band,
-        shaky=shaky,
-        flips=marks.flips,
-        open_because=(marks.open_because or "rounding decides it") if is_open else None,
-        cpu_only=marks.cpu_only,
+        expected,
+        shaky=unstable_because,
+        flips=reliability.may_flip,
+        open_because=(reliability.open_because or "rounding decides it") if is_open else None,
+        cpu_only=reliability.cpu_only,
         unordered=value.unordered,
     )
 
 
 def _with_limits(
-    band: ExpectedOutput,
+    expected: ExpectedOutput,
     limits: tuple[Array, Array],
-    replicas: list[Array],
-    wild: list[Array],
     exact: Array,
+    replicas: list[Array],
+    alternatives: list[Array],
 ) -> ExpectedOutput:
-    """An open element is still one of the options, give or take rounding."""
+    """Confines the open elements to the range of their options, widened for rounding."""
+    if not float_types.is_float64(exact):
+        return replace(expected, limits=limits)
     low, high = limits
-    if not float_types.is_wide(exact):
-        return replace(band, limits=limits)
-    also = np.bitwise_or.reduce([classes(lane) for lane in (exact, *replicas, *wild)])
-    spread = np.max([float_types.magnitude(lane - exact) for lane in (exact, *replicas)], 0)
-    rounding = MARGIN * float_types.roundoff(band.value.dtype)
-    low = low - MARGIN * spread - rounding * float_types.magnitude(low)
-    high = high + MARGIN * spread + rounding * float_types.magnitude(high)
-    also = np.asarray(also) if also.any() else None
-    return replace(band, limits=(np.asarray(low), np.asarray(high)), also=also)
+    flags = np.bitwise_or.reduce([non_finite_flags(x) for x in (exact, *replicas, *alternatives)])
+    spread = np.max([magnitude(x - exact) for x in (exact, *replicas)], 0)
+    rounding = _MARGIN * float_types.roundoff(expected.value.dtype)
+    low = np.asarray(low - _MARGIN * spread - rounding * magnitude(low))
+    high = np.asarray(high + _MARGIN * spread + rounding * magnitude(high))
+    return replace(expected, limits=(low, high), also=np.asarray(flags) if flags.any() else None)
 
 
-def _same_form(lane: Any, exact: Any) -> bool:
-    if isinstance(lane, list) and isinstance(exact, list):
-        return len(lane) == len(exact) and all(map(_same_form, lane, exact))
-    return lane is not FAILED and type(lane) is type(exact) and np.shape(lane) == np.shape(exact)
+def _same_structure(variant: Any, exact: Any) -> bool:
+    """True if the variant is the same kind of value as the exact one, with the same shape."""
+    if isinstance(variant, list) and isinstance(exact, list):
+        return len(variant) == len(exact) and all(map(_same_structure, variant, exact))
+    same_kind = variant is not FAILED and type(variant) is type(exact)
+    return same_kind and np.shape(variant) == np.shape(exact)
 
 
-def _band(exact: Any, replicas: list[Any], wild: list[Any], dtype: DType | None) -> ExpectedOutput:
+def _with_tolerance(
+    exact: Any, replicas: list[Any], alternatives: list[Any], dtype: DType | None
+) -> ExpectedOutput:
+    """The value in its declared type, with its tolerance, for any kind of output."""
     if isinstance(exact, list):
         parts = tuple(
-            _band(item, [lane[i] for lane in replicas], [lane[i] for lane in wild], dtype)
+            _with_tolerance(item, [x[i] for x in replicas], [x[i] for x in alternatives], dtype)
             for i, item in enumerate(exact)
         )
         return ExpectedOutput([part.value for part in parts], parts=parts)
     if isinstance(exact, dict):
-        as_floats = [
-            [float_types.widen(as_array(each)) for each in group]
-            for group in ([exact], replicas, wild)
-        ]
-        band = _band(as_floats[0][0], as_floats[1], as_floats[2], float_types.FLOAT32)
-        return replace(band, value=exact)
-    replicas, wild = ([lane for lane in group if lane is not exact] for group in (replicas, wild))
+        replicas = [widen(as_array(x)) for x in replicas]
+        alternatives = [widen(as_array(x)) for x in alternatives]
+        array = widen(as_array(exact))
+        expected = _with_tolerance(array, replicas, alternatives, float_types.FLOAT32)
+        return replace(expected, value=exact)
+    replicas = [x for x in replicas if x is not exact]
+    alternatives = [x for x in alternatives if x is not exact]
     value = float_types.narrow(exact, dtype)
-    if exact is None or not (replicas or wild):
+    if exact is None or not (replicas or alternatives):
         return ExpectedOutput(value)
     if float_types.is_float(exact.dtype):
-        return _of_floats(exact.astype(FLOAT64), value, replicas, wild)
+        return _with_float_tolerance(exact.astype(FLOAT64), value, replicas, alternatives)
     allowed = np.zeros(exact.shape)
-    for lane in replicas:
+    for replica in replicas:
         if float_types.is_integer(exact.dtype):
-            gap = np.maximum(np.abs(lane.astype(FLOAT64) - exact.astype(FLOAT64)), 1)
-            allowed = np.maximum(allowed, np.where(lane != exact, gap, 0))
+            gap = np.maximum(np.abs(replica.astype(FLOAT64) - exact.astype(FLOAT64)), 1)
+            allowed = np.maximum(allowed, np.where(replica != exact, gap, 0))
         else:
-            allowed = np.where(lane != exact, np.inf, allowed)
-    allowed = allowed * _margin(allowed)
-    for lane in wild:
-        allowed = np.where(lane != exact, np.inf, allowed)
+            allowed = np.where(replica != exact, np.inf, allowed)
+    allowed = allowed * _margin_for_integers(allowed)
+    for alternative in alternatives:
+        allowed = np.where(alternative != exact, np.inf, allowed)
     return ExpectedOutput(value, np.asarray(allowed))
 
 
-def _of_floats(
-    exact: Array, value: Array, replicas: list[Array], wild: list[Array]
+def _with_float_tolerance(
+    exact: Array, value: Array, replicas: list[Array], alternatives: list[Array]
 ) -> ExpectedOutput:
+    """The expectation for a float tensor. `value` is `exact` in the output's declared type."""
     rounded = value.astype(FLOAT64)
     finite = np.isfinite(rounded)
-    spread, also = np.zeros(exact.shape), np.zeros(exact.shape, np.uint8)
-    anything = np.zeros(exact.shape, bool)
-    for lane in replicas:
-        kinds = classes(lane.astype(value.dtype).astype(FLOAT64))
-        also = also | kinds
-        anything = anything | (~finite & (kinds == 0))
-        spread = np.maximum(spread, float_types.magnitude(lane.astype(FLOAT64) - exact))
-    whole = all(
-        (float_types.magnitude(lane.astype(FLOAT64)) % 1 == 0).all() for lane in (exact, *replicas)
-    )
-    allowed = (_margin(spread) if whole else MARGIN) * _pooled(spread, float_types.magnitude(exact))
-    allowed = np.where(finite, allowed + float_types.magnitude(rounded - exact), 0)
-    for lane in map(float_types.widen, wild):
-        lane = lane.astype(FLOAT64)
-        # Another order of the same terms changes the last bits even here.
-        near = np.abs(lane - exact) <= allowed / MARGIN + _FLOAT64_NOISE * float_types.magnitude(
-            exact
-        )
-        anything = anything | (float_types.differs(lane, exact) & ~near)
-    return ExpectedOutput(
-        value, np.where(anything, np.inf, allowed), np.asarray(also) if also.any() else None
-    )
+    spread, reachable = np.zeros(exact.shape), np.zeros(exact.shape, np.uint8)
+    is_open = np.zeros(exact.shape, bool)
+    for replica in replicas:
+        flags = non_finite_flags(replica.astype(value.dtype).astype(FLOAT64))
+        reachable = reachable | flags
+        is_open = is_open | (~finite & (flags == 0))  # rounding decides whether it is finite
+        spread = np.maximum(spread, magnitude(replica.astype(FLOAT64) - exact))
+    integral = all((magnitude(x.astype(FLOAT64)) % 1 == 0).all() for x in (exact, *replicas))
+    margin = _margin_for_integers(spread) if integral else _MARGIN
+    allowed = margin * _raise_to_usual(spread, magnitude(exact))
+    allowed = np.where(finite, allowed + magnitude(rounded - exact), 0)
+    for alternative in alternatives:
+        other = alternative.astype(FLOAT64)
+        # Another order of the same terms changes the last bits even in float64.
+        near = np.abs(other - exact) <= allowed / _MARGIN + _FLOAT64_NOISE * magnitude(exact)
+        is_open = is_open | (float_types.differs(other, exact) & ~near)
+    non_finite = np.asarray(reachable) if reachable.any() else None
+    return ExpectedOutput(value, np.where(is_open, np.inf, allowed), non_finite)
 
 
-def _margin(spread: Array) -> int:
-    """For whole numbers. If no replica is ever more than a step off, a provider isn't either."""
-    return 1 if spread.max(initial=0) <= 1 else MARGIN
+def _margin_for_integers(spread: Array) -> int:
+    """Gives no margin if no replica is ever more than 1 off, since a provider isn't either."""
+    return 1 if spread.max(initial=0) <= 1 else _MARGIN
 
 
-def _pooled(spread: Array, size: Array) -> Array:
-    """Among a million elements, all replicas of a few come close by luck. Those get the usual."""
-    rounds = spread > 0
-    if rounds.sum() < 4:
+def _raise_to_usual(spread: Array, size: Array) -> Array:
+    """Raises unusually small spreads towards the tensor's lower quartile.
+
+    Among a million elements, there are a few where all the replicas come close by luck.
+    """
+    inexact = spread > 0
+    if inexact.sum() < 4:
         return spread
-    relative = spread[rounds & (size > 0)] / size[rounds & (size > 0)]
-    usual = np.maximum(_low_quartile(spread[rounds]), _low_quartile(relative) * size)
-    return np.asarray(np.maximum(spread, np.minimum(usual, _MOST_THAT_POOLING_ADDS * spread)))
+    relative = spread[inexact & (size > 0)] / size[inexact & (size > 0)]
+    usual = np.maximum(_lower_quartile(spread[inexact]), _lower_quartile(relative) * size)
+    return np.asarray(np.maximum(spread, np.minimum(usual, _LARGEST_RAISE * spread)))
 
 
-def _low_quartile(values: Array) -> float:
+def _lower_quartile(values: Array) -> float:
     return float(np.quantile(values, 0.25, method="lower")) if values.size else 0.0

@@ -1,4 +1,8 @@
-"""What the spec leaves open. Each rule gives other outputs that would be just as right."""
+"""Finds where the ONNX spec allows a node more than one result.
+
+Each rule in `_RULES` covers one such case. It returns other outputs that would be just as right,
+or None if it doesn't apply to the node.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,39 +12,43 @@ import ml_dtypes
 import numpy as np
 
 from epcheck.oracle.engine.evaluators import Evaluate
+from epcheck.oracle.engine.op_groups import names
 from epcheck.oracle.engine.operator import Operator
-from epcheck.oracle.engine.rounding_classes import names
 from epcheck.oracle.float_types import (
     FLOAT64,
     Array,
     DType,
     differs,
     is_float,
+    is_float64,
     is_integer,
-    is_wide,
-    largest,
+    largest_finite,
 )
 from epcheck.oracle.kernels.windows import average_pool
 
 
 @dataclass(frozen=True)
 class NodeContext:
+    """A node with its exact inputs and outputs, and the evaluator that computed them."""
+
     op: Operator
-    values: Sequence[Any]
+    inputs: Sequence[Any]
     outputs: list[Any]
     evaluate: Evaluate
     rng: np.random.Generator
-    dtype: DType | None
-    """What the first output is computed in."""
+    working_type: DType | None
+    """The type that the target computes the first output in."""
 
 
 @dataclass(frozen=True)
 class AllowedAlternative:
-    why: str
-    others: list[list[Any]]
-    """Other sets of outputs."""
-    among: Literal["anything", "inputs", "these"] = "anything"
-    """What bounds an open element: nothing, the range of the inputs, or the options given."""
+    """Other outputs that a node may give, and the choice that the spec leaves open."""
+
+    reason: str
+    options: list[list[Any]]
+    """Each option is a full list of the node's outputs."""
+    bound: Literal["none", "inputs", "options"] = "none"
+    """The range that an open element must stay in: none, that of the inputs, or of the options."""
 
 
 _MAY_OVERFLOW = names(
@@ -53,12 +61,12 @@ _COMPARE_VALUES = names(
 )
 
 
-def choice_in(situation: NodeContext) -> AllowedAlternative | None:
-    """None where the spec fixes the outputs."""
+def find_alternative(node: NodeContext) -> AllowedAlternative | None:
+    """Applies the first rule that gives other outputs. None if the spec fixes the outputs."""
     for rule in _RULES:
-        found = rule(situation)
-        if found and any(_differ(other, situation.outputs) for other in found.others):
-            return found
+        alternative = rule(node)
+        if alternative and any(_differ(option, node.outputs) for option in alternative.options):
+            return alternative
     return None
 
 
@@ -66,214 +74,192 @@ def _differ(a: list[Any], b: list[Any]) -> bool:
     return any(x.shape != y.shape or differs(x, y).any() for x, y in zip(a, b, strict=True))
 
 
-def _anything(output: Array, where: Array) -> list[list[Any]]:
-    """Extremes, so that whatever depends on these elements shows it."""
+def _any_value(reason: str, node: NodeContext, where: Array) -> AllowedAlternative:
+    """Allows the masked elements any value. The options are extremes, which show downstream."""
+    output, extremes = node.outputs[0], [np.nan, 1e30, -1e30, 0]
     if is_integer(output.dtype):
         limits = ml_dtypes.iinfo(output.dtype)
-        choices: list[float] = [limits.max, limits.min, 0, 1]
-    else:
-        choices = [np.nan, 1e30, -1e30, 0]
-    return [[np.where(where, np.array(choice, output.dtype), output)] for choice in choices]
+        extremes = [limits.max, limits.min, 0, 1]
+    options = [[np.where(where, np.array(value, output.dtype), output)] for value in extremes]
+    return AllowedAlternative(reason, options)
 
 
-def _outside(exact: Array, dtype: DType) -> Array:
+def _out_of_range(exact: Array, dtype: DType) -> Array:
     limits = ml_dtypes.iinfo(dtype)
     return np.asarray(~((exact >= limits.min) & (exact < limits.max + 1)))
 
 
-def _integer_overflow(s: NodeContext) -> AllowedAlternative | None:
-    if s.op.name not in _MAY_OVERFLOW or not is_integer(s.outputs[0].dtype):
+def _integer_overflow(node: NodeContext) -> AllowedAlternative | None:
+    """An integer result that doesn't fit its type is undefined. float64 shows which don't."""
+    if node.op.name not in _MAY_OVERFLOW or not is_integer(node.outputs[0].dtype):
         return None
-    operands = 1 if s.op.name.startswith(("Reduce", "Cum")) else len(s.values)
-    floats = [
-        v.astype(FLOAT64) if i < operands and v is not None else v for i, v in enumerate(s.values)
-    ]
-    exact, output = s.evaluate(floats)[0], s.outputs[0]
+    operands = 1 if node.op.name.startswith(("Reduce", "Cum")) else len(node.inputs)
+    floats = [None if x is None else x.astype(FLOAT64) for x in node.inputs[:operands]]
+    exact, output = node.evaluate([*floats, *node.inputs[operands:]])[0], node.outputs[0]
     # At the very edge of a 64-bit range float64 can't tell, but a wrapped result is far away.
-    wrapped = _outside(exact, output.dtype) & ~(np.abs(exact - output) < 1e-9 * np.abs(exact))
-    return AllowedAlternative("integer overflow", _anything(output, wrapped))
+    wrapped = _out_of_range(exact, output.dtype) & ~(np.abs(exact - output) < 1e-9 * np.abs(exact))
+    return _any_value("integer overflow", node, wrapped)
 
 
-def _integer_division(s: NodeContext) -> AllowedAlternative | None:
-    if s.op.name not in ("Div", "Mod") or not is_integer(s.outputs[0].dtype):
+def _integer_division(node: NodeContext) -> AllowedAlternative | None:
+    if node.op.name not in ("Div", "Mod") or not is_integer(node.outputs[0].dtype):
         return None
-    a, b = s.values
-    lowest = (a == np.iinfo(a.dtype).min) & (b.astype(FLOAT64) == -1)
-    return AllowedAlternative(
-        "integer division by zero, or overflow", _anything(s.outputs[0], (b == 0) | lowest)
-    )
+    a, b = node.inputs
+    overflows = (a == np.iinfo(a.dtype).min) & (b.astype(FLOAT64) == -1)
+    return _any_value("integer division by zero, or overflow", node, (b == 0) | overflows)
 
 
-def _cast_out_of_range(s: NodeContext) -> AllowedAlternative | None:
-    if s.op.name not in ("Cast", "QuantizeLinear") or not is_integer(s.outputs[0].dtype):
+def _cast_out_of_range(node: NodeContext) -> AllowedAlternative | None:
+    """Casting a float that is out of range is undefined, as is quantizing a NaN."""
+    if node.op.name not in ("Cast", "QuantizeLinear") or not is_integer(node.outputs[0].dtype):
         return None
-    x = s.values[0]
+    x = node.inputs[0]
     if not is_float(x.dtype):
         return None
-    x, dtype = x.astype(FLOAT64), s.outputs[0].dtype
-    undefined = _outside(np.trunc(x), dtype) if s.op.name == "Cast" else np.isnan(x)
-    return AllowedAlternative(
-        "a cast of a value that the integer type can't hold", _anything(s.outputs[0], undefined)
-    )
+    x, dtype = x.astype(FLOAT64), node.outputs[0].dtype
+    undefined = _out_of_range(np.trunc(x), dtype) if node.op.name == "Cast" else np.isnan(x)
+    return _any_value("a cast of a value that the integer type can't hold", node, undefined)
 
 
-def _fraction_in_four_bits(s: NodeContext) -> AllowedAlternative | None:
-    """ONNX's note on these types rounds to the nearest even, and its reference truncates."""
-    output = s.outputs[0]
-    if s.op.name != "Cast" or not is_integer(output.dtype) or not is_float(s.values[0].dtype):
+def _fraction_in_four_bits(node: NodeContext) -> AllowedAlternative | None:
+    """A cast to 4 bits or fewer may round, as ONNX's note says, or truncate, as its code does."""
+    output = node.outputs[0]
+    if node.op.name != "Cast" or not is_integer(output.dtype) or not is_float(node.inputs[0].dtype):
         return None
-    x = s.values[0].astype(FLOAT64)
+    x = node.inputs[0].astype(FLOAT64)
     rounded, cut = np.rint(x), np.trunc(x)
     if ml_dtypes.iinfo(output.dtype).bits > 4 or np.array_equal(rounded, cut, equal_nan=True):
         return None
-    why = "how a cast to so few bits rounds"
-    if (undefined := _outside(rounded, output.dtype)).any():
-        return AllowedAlternative(why, _anything(output, undefined | (rounded != cut)))
-    return AllowedAlternative(
-        why, [[each.astype(output.dtype)] for each in (rounded, cut)], "these"
-    )
+    reason = "how a cast to so few bits rounds"
+    if (undefined := _out_of_range(rounded, output.dtype)).any():
+        return _any_value(reason, node, undefined | (rounded != cut))
+    options = [[rounded.astype(output.dtype)], [cut.astype(output.dtype)]]
+    return AllowedAlternative(reason, options, "options")
 
 
-def _long_shift(s: NodeContext) -> AllowedAlternative | None:
-    if s.op.name != "BitShift" or s.op.version >= 28:
+def _long_shift(node: NodeContext) -> AllowedAlternative | None:
+    """Before opset 28, a shift by the type's width, or one that loses high bits, is undefined."""
+    if node.op.name != "BitShift" or node.op.version >= 28:
         return None
-    x, distance = s.values
+    x, distance = node.inputs
     undefined = distance >= 8 * x.itemsize
-    if s.op.attributes["direction"] == "LEFT":
-        undefined = undefined | (s.outputs[0] >> distance != x)
-    return AllowedAlternative("a shift past the type's width", _anything(s.outputs[0], undefined))
+    if node.op.attributes["direction"] == "LEFT":
+        undefined = undefined | (node.outputs[0] >> distance != x)
+    return _any_value("a shift past the type's width", node, undefined)
 
 
-def _mean_of_nothing(s: NodeContext) -> AllowedAlternative | None:
-    if s.op.name not in ("ReduceMean", "GlobalAveragePool") or s.values[0].size:
+def _mean_of_nothing(node: NodeContext) -> AllowedAlternative | None:
+    if node.op.name not in ("ReduceMean", "GlobalAveragePool") or node.inputs[0].size:
         return None
-    return AllowedAlternative("the mean of an empty set", _anything(s.outputs[0], np.array(True)))
+    return _any_value("the mean of an empty set", node, np.array(True))
 
 
-def _overflow_of_squares(s: NodeContext) -> AllowedAlternative | None:
-    """ReduceL2 is defined as the root of a sum of squares in the same type."""
-    if s.op.name != "ReduceL2" or s.dtype is None or not is_wide(s.outputs[0]):
+def _overflow_of_squares(node: NodeContext) -> AllowedAlternative | None:
+    """ReduceL2 may overflow, as it is defined as the root of a sum of squares in the same type."""
+    if node.op.name != "ReduceL2" or node.working_type is None or not is_float64(node.outputs[0]):
         return None
-    overflows = s.outputs[0] > np.sqrt(largest(s.dtype))
-    return AllowedAlternative(
-        "squares that overflow inside ReduceL2",
-        [[np.where(overflows, np.inf, s.outputs[0])]],
-        "these",
-    )
+    overflows = node.outputs[0] > np.sqrt(largest_finite(node.working_type))
+    option = [np.where(overflows, np.inf, node.outputs[0])]
+    return AllowedAlternative("squares that overflow inside ReduceL2", [option], "options")
 
 
-def _overhanging_window(s: NodeContext) -> AllowedAlternative | None:
+def _overhanging_window(node: NodeContext) -> AllowedAlternative | None:
     """With ceil_mode a window may reach past the padding, and that part may or may not count."""
-    given = s.op.attributes
-    if s.op.name != "AveragePool" or not (
-        given.get("ceil_mode") and given.get("count_include_pad")
-    ):
+    op = node.op
+    if op.name != "AveragePool":
         return None
-    return AllowedAlternative(
-        "the divisor of a window past the padding",
-        [list(average_pool(s.op, s.values[0], 1))],
-        "these",
-    )
-
-
-def _default_bound(s: NodeContext) -> AllowedAlternative | None:
-    """A bound that Clip isn't given is the largest finite number, or is no bound."""
-    if s.op.name != "Clip" or s.dtype is None or not is_wide(s.outputs[0]):
+    if not (op.attributes.get("ceil_mode") and op.attributes.get("count_include_pad")):
         return None
-    clipped = np.clip(s.outputs[0], -largest(s.dtype), largest(s.dtype))
-    return AllowedAlternative(
-        "whether Clip without a bound keeps infinity", [[np.asarray(clipped)]], "these"
-    )
+    option = list(average_pool(op, node.inputs[0], overhang_counts=1))
+    return AllowedAlternative("the divisor of a window past the padding", [option], "options")
 
 
-def _comparison_with_nan(s: NodeContext) -> AllowedAlternative | None:
-    if s.op.name not in _COMPARE_VALUES or not any(
-        is_wide(v) and np.isnan(v).any() for v in s.values
-    ):
+def _default_bound(node: NodeContext) -> AllowedAlternative | None:
+    """A bound that Clip isn't given may be the largest finite number, or no bound at all."""
+    if node.op.name != "Clip" or node.working_type is None or not is_float64(node.outputs[0]):
         return None
-    is_clip = s.op.name == "Clip"
-    defaults = (largest(s.dtype), -largest(s.dtype)) if is_clip and s.dtype is not None else ()
-    stand_ins = [
-        [np.where(np.isnan(v), value, v) if is_wide(v) else v for v in s.values]
-        for value in (np.inf, -np.inf, 0.0, *defaults)
+    limit = largest_finite(node.working_type)
+    option = [np.asarray(np.clip(node.outputs[0], -limit, limit))]
+    return AllowedAlternative("whether Clip without a bound keeps infinity", [option], "options")
+
+
+def _comparison_with_nan(node: NodeContext) -> AllowedAlternative | None:
+    """An operator that compares may treat NaN as the largest value, the smallest, or zero."""
+    name, inputs = node.op.name, node.inputs
+    if name not in _COMPARE_VALUES or not any(is_float64(x) and np.isnan(x).any() for x in inputs):
+        return None
+    stand_ins = [np.inf, -np.inf, 0.0]
+    if name == "Clip" and node.working_type is not None:  # its default bounds
+        stand_ins += [largest_finite(node.working_type), -largest_finite(node.working_type)]
+    options = [
+        node.evaluate([np.where(np.isnan(x), value, x) if is_float64(x) else x for x in inputs])
+        for value in stand_ins
     ]
-    if s.op.name in ("ArgMax", "ArgMin", "Hardmax"):
-        # Nor need several NaNs tie: here the one that a tie would pass over wins.
-        x, last = s.values[0], s.op.attributes.get("select_last_index")
-        places = np.arange(x.size).reshape(x.shape)
-        lead = (-1e30 if s.op.name == "ArgMin" else 1e30) * (
-            x.size - places if last else places + 1
-        )
-        stand_ins.append([np.where(np.isnan(x), lead, x)])
-    others = [s.evaluate(values) for values in stand_ins]
-    first, *rest = s.outputs
-    if is_wide(first) and s.op.name != "Hardmax" and others[0][0].shape == first.shape:
-        # Or the NaN is handed on, to wherever it has a say.
-        reached = (
-            differs(others[0][0], others[1][0]) if others[1][0].shape == first.shape else False
-        )
-        others.insert(3, [np.where(reached, np.nan, first), *rest])
-    return AllowedAlternative(f"how {s.op.name} orders NaN", others, "inputs")
+    if name in ("ArgMax", "ArgMin", "Hardmax"):
+        # Several NaNs need not tie either. Here the NaN wins that would lose a tie.
+        x, positions = inputs[0], np.arange(inputs[0].size).reshape(inputs[0].shape)
+        ranks = x.size - positions if node.op.attributes.get("select_last_index") else positions + 1
+        extreme = -1e30 if name == "ArgMin" else 1e30
+        options.append(node.evaluate([np.where(np.isnan(x), extreme * ranks, x)]))
+    first, *rest = node.outputs
+    as_largest, as_smallest = options[0][0], options[1][0]
+    if is_float64(first) and name != "Hardmax" and as_largest.shape == first.shape:
+        # Or the NaN propagates to every element that it affects.
+        affected = differs(as_largest, as_smallest) if as_smallest.shape == first.shape else False
+        options.insert(3, [np.where(affected, np.nan, first), *rest])
+    return AllowedAlternative(f"how {name} orders NaN", options, "inputs")
 
 
-def _beside_an_infinite_logit(s: NodeContext) -> AllowedAlternative | None:
-    """The formula gives them no share. The function body, which subtracts the maximum, NaN."""
-    if s.op.name not in ("Softmax", "LogSoftmax") or not np.isposinf(s.values[0]).any():
+def _infinite_logit(node: NodeContext) -> AllowedAlternative | None:
+    """The other logits get a share of 0 by the formula, but NaN by the function body."""
+    if node.op.name not in ("Softmax", "LogSoftmax") or not np.isposinf(node.inputs[0]).any():
         return None
-    x = s.values[0]
-    beside = s.evaluate([np.where(np.isposinf(x), 1e300, x)])[0]
-    beside = np.where(beside < -1e299, -np.inf, beside)
-    return AllowedAlternative("a softmax over an infinite logit", [[beside]], "these")
+    x = node.inputs[0]
+    y = node.evaluate([np.where(np.isposinf(x), 1e300, x)])[0]
+    option = [np.where(y < -1e299, -np.inf, y)]
+    return AllowedAlternative("a softmax over an infinite logit", [option], "options")
 
 
-def _order_of_unsorted(s: NodeContext) -> AllowedAlternative | None:
-    if s.op.name != "TopK" or s.op.attributes.get("sorted", 1):
+def _order_of_unsorted(node: NodeContext) -> AllowedAlternative | None:
+    if node.op.name != "TopK" or node.op.attributes.get("sorted", 1):
         return None
-    axis = s.op.attributes.get("axis", -1)
-    orders = (
-        [np.roll(output, 1, axis) for output in s.outputs],
-        [np.flip(o, axis) for o in s.outputs],
-    )
-    return AllowedAlternative("the order of an unsorted TopK", list(orders))
+    axis = node.op.attributes.get("axis", -1)
+    rolled = [np.roll(output, 1, axis) for output in node.outputs]
+    flipped = [np.flip(output, axis) for output in node.outputs]
+    return AllowedAlternative("the order of an unsorted TopK", [rolled, flipped])
 
 
-def _ties(s: NodeContext) -> AllowedAlternative | None:
-    """ArgMax and TopK say which of equals wins; these two don't."""
-    if s.op.name == "MaxPool" and len(s.outputs) == 2:
-        contested = 0
-    elif s.op.name == "NonMaxSuppression":
-        contested = 1
-    else:
+def _ties(node: NodeContext) -> AllowedAlternative | None:
+    """MaxPool and NonMaxSuppression don't say which of equal values wins, as ArgMax and TopK do."""
+    pools = node.op.name == "MaxPool" and len(node.outputs) == 2
+    if not pools and node.op.name != "NonMaxSuppression":
         return None
-    x = s.values[contested].astype(FLOAT64)
+    x = node.inputs[0 if pools else 1].astype(FLOAT64)
     # Ranks keep every strict order, and leave room to break the ties both ways.
     ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape).astype(FLOAT64)
     ramp = np.arange(x.size).reshape(x.shape) / (2 * max(x.size, 1))
-    others = []
+    options = []
     for sign in 1, -1:
-        if contested:
-            nudged = x * (1 + sign * 4e-7 * (ramp > s.rng.uniform(0, 0.5, x.shape)))
-            others.append(s.evaluate([s.values[0], nudged, *s.values[2:]]))
+        if pools:
+            options.append([node.outputs[0], node.evaluate([ranks + sign * ramp])[1]])
         else:
-            others.append([s.outputs[0], s.evaluate([ranks + sign * ramp])[1]])
-    return AllowedAlternative(f"which of equal values {s.op.name} picks", others, "inputs")
+            scores = x * (1 + sign * 4e-7 * (ramp > node.rng.uniform(0, 0.5, x.shape)))
+            options.append(node.evaluate([node.inputs[0], scores, *node.inputs[2:]]))
+    return AllowedAlternative(f"which of equal values {node.op.name} picks", options, "inputs")
 
 
-def _repeated_indices(s: NodeContext) -> AllowedAlternative | None:
-    if s.op.name not in ("Scatter", "ScatterElements", "ScatterND"):
+def _repeated_indices(node: NodeContext) -> AllowedAlternative | None:
+    """A scatter without a reduction may apply the updates to one element in any order."""
+    if node.op.name not in ("Scatter", "ScatterElements", "ScatterND"):
         return None
-    if s.op.attributes.get("reduction", "none") != "none":
+    if node.op.attributes.get("reduction", "none") != "none":
         return None
-    data, indices, updates = s.values
-    axes = (
-        tuple(range(indices.ndim - 1))
-        if s.op.name == "ScatterND"
-        else s.op.attributes.get("axis", 0)
-    )
-    backwards = [data, np.flip(indices, axes).copy(), np.flip(updates, axes).copy()]
-    return AllowedAlternative(
-        "which update of a repeated index wins", [s.evaluate(backwards)], "inputs"
-    )
+    data, indices, updates = node.inputs
+    axes = node.op.attributes.get("axis", 0)
+    if node.op.name == "ScatterND":
+        axes = tuple(range(indices.ndim - 1))
+    backwards = node.evaluate([data, np.flip(indices, axes).copy(), np.flip(updates, axes).copy()])
+    return AllowedAlternative("which update of a repeated index wins", [backwards], "inputs")
 
 
 _RULES: tuple[Callable[[NodeContext], AllowedAlternative | None], ...] = (
@@ -286,7 +272,7 @@ _RULES: tuple[Callable[[NodeContext], AllowedAlternative | None], ...] = (
     _overflow_of_squares,
     _overhanging_window,
     _comparison_with_nan,
-    _beside_an_infinite_logit,
+    _infinite_logit,
     _default_bound,
     _order_of_unsorted,
     _ties,

@@ -1,6 +1,8 @@
-"""Operators written from the spec, where onnx.reference is slow, rounds to float32, or is wrong.
+"""epcheck's own numpy implementations of operators, written from the ONNX spec.
 
-Each takes the node and its inputs, and returns its outputs. One that raises is not heard.
+They cover operators where onnx.reference is slow, rounds to float32, or is wrong. A kernel takes
+an `Operator` and its inputs, with floats as float64, and returns its outputs. A kernel that raises
+is skipped, and the other evaluators decide.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,7 @@
-"""Operators that are a formula or two."""
+"""Kernels for operators that take only a formula or two: reductions, activations, norms.
+
+Each takes the node, as an `Operator`, and its inputs, and returns a tuple of its outputs.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,32 +10,34 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from epcheck.oracle.float_types import Array, is_wide
+from epcheck.oracle.float_types import Array, is_float64
 
-_EPSILON = float(np.float32(1e-5))
+_DEFAULT_EPSILON = float(np.float32(1e-5))
 
 REDUCTIONS: dict[str, Callable[..., Any]] = {
     "ReduceMean": np.mean,
-    "ReduceL2": lambda x, **how: np.sqrt(np.sum(x * x, **how)),
-    "ReduceLogSum": lambda x, **how: np.log(np.sum(x, **how)),
-    "ReduceLogSumExp": lambda x, **how: np.logaddexp.reduce(x, initial=-np.inf, **how),
+    "ReduceL2": lambda x, **options: np.sqrt(np.sum(x * x, **options)),
+    "ReduceLogSum": lambda x, **options: np.log(np.sum(x, **options)),
+    "ReduceLogSumExp": lambda x, **options: np.logaddexp.reduce(x, initial=-np.inf, **options),
 }
 
 
 def reduce(op: Any, x: Array, axes: Array | None = None) -> tuple[Array]:
-    chosen = tuple(op.attributes.get("axes", ()) if axes is None else axes.ravel().tolist())
-    over = chosen if chosen or op.attributes.get("noop_with_empty_axes") else None
+    """Computes one of `REDUCTIONS`. An integer mean is exact, and rounded towards zero."""
+    listed = tuple(op.attributes.get("axes", ()) if axes is None else axes.ravel().tolist())
+    axis = listed if listed or op.attributes.get("noop_with_empty_axes") else None
     keepdims = bool(op.attributes.get("keepdims", 1))
-    if is_wide(x):
-        return (REDUCTIONS[op.name](x, axis=over, keepdims=keepdims),)
+    if is_float64(x):
+        return (REDUCTIONS[op.name](x, axis=axis, keepdims=keepdims),)
     if op.name != "ReduceMean":
-        raise NotImplementedError("the spec doesn't say how an integer result is rounded")
-    total = np.asarray(x.astype(object).sum(axis=over, keepdims=keepdims), object)
+        raise NotImplementedError("the spec doesn't say options an integer result is rounded")
+    total = np.asarray(x.astype(object).sum(axis=axis, keepdims=keepdims), object)
     mean = np.sign(total) * (abs(total) // (x.size // total.size))
     return (np.asarray(mean).astype(x.dtype),)
 
 
 def softmax(op: Any, x: Array) -> tuple[Array]:
+    """Computes Softmax, LogSoftmax or Hardmax."""
     shape, axis = x.shape, op.attributes.get("axis", -1 if op.version >= 13 else 1)
     if not x.size:
         return (x,)
@@ -59,58 +64,60 @@ def gelu(op: Any, x: Array) -> tuple[Array]:
 
 
 def _per_channel(values: Array, x: Array) -> Array:
+    """Reshapes one value for each channel so that they broadcast over `x`."""
     return values.reshape(x.shape[1] if x.ndim > 1 else 1, *[1] * (x.ndim - 2))
 
 
 def batch_normalization(op: Any, x: Array, *statistics: Array) -> tuple[Array]:
     if len(op.outputs) > 1 or op.attributes.get("training_mode"):
         raise NotImplementedError("training")
-    scale, bias, mean, variance = (_per_channel(each, x) for each in statistics)
-    return ((x - mean) / np.sqrt(variance + op.attributes.get("epsilon", _EPSILON)) * scale + bias,)
+    scale, bias, mean, variance = (_per_channel(values, x) for values in statistics)
+    epsilon = op.attributes.get("epsilon", _DEFAULT_EPSILON)
+    return ((x - mean) / np.sqrt(variance + epsilon) * scale + bias,)
 
 
-def _standardized(op: Any, x: Array, first_axis: int) -> tuple[Array, Array, Array]:
+def _standardize(op: Any, x: Array, first_axis: int) -> tuple[Array, Array, Array]:
+    """Normalizes the axes from `first_axis` on. Also returns the mean and 1 / deviation."""
     axes = tuple(range(first_axis, x.ndim))
     mean = x.mean(axes, keepdims=True)
     centred = x - mean
     variance = np.mean(centred * centred, axes, keepdims=True)
-    inverse = 1 / np.sqrt(variance + op.attributes.get("epsilon", _EPSILON))
+    inverse = 1 / np.sqrt(variance + op.attributes.get("epsilon", _DEFAULT_EPSILON))
     return centred * inverse, mean, inverse
 
 
 def instance_normalization(op: Any, x: Array, scale: Array, bias: Array) -> tuple[Array]:
-    return (_standardized(op, x, 2)[0] * _per_channel(scale, x) + _per_channel(bias, x),)
+    return (_standardize(op, x, 2)[0] * _per_channel(scale, x) + _per_channel(bias, x),)
 
 
 def group_normalization(op: Any, x: Array, scale: Array, bias: Array) -> tuple[Array]:
     groups = op.attributes["num_groups"]
     rows = x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
-    y = _standardized(op, rows, 2)[0].reshape(x.shape)
-    # Before opset 21 there is one scale a group.
-    scale, bias = (np.repeat(each, x.shape[1] // len(each)) for each in (scale, bias))
+    y = _standardize(op, rows, 2)[0].reshape(x.shape)
+    # Before opset 21 there is one scale for each group.
+    scale, bias = (np.repeat(values, x.shape[1] // len(values)) for values in (scale, bias))
     return (y * _per_channel(scale, x) + _per_channel(bias, x),)
 
 
 def layer_normalization(
     op: Any, x: Array, scale: Array, bias: Array | None = None
 ) -> tuple[Array, ...]:
-    y, mean, inverse = _standardized(op, x, op.attributes.get("axis", -1) % x.ndim)
+    y, mean, inverse = _standardize(op, x, op.attributes.get("axis", -1) % x.ndim)
     return y * scale + (0 if bias is None else bias), mean, inverse
 
 
 def lp_normalization(op: Any, x: Array) -> tuple[Array]:
-    norm = np.linalg.norm(
-        x, op.attributes.get("p", 2), op.attributes.get("axis", -1), keepdims=True
-    )
+    p, axis = op.attributes.get("p", 2), op.attributes.get("axis", -1)
+    norm = np.linalg.norm(x, p, axis, keepdims=True)
     return (np.where(norm == 0, 0, x / norm),)
 
 
 def local_response_normalization(op: Any, x: Array) -> tuple[Array]:
-    size, given = op.attributes["size"], op.attributes
+    size, alpha = op.attributes["size"], op.attributes.get("alpha", float(np.float32(1e-4)))
     squares = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
     total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
-    base = given.get("bias", 1.0) + given.get("alpha", float(np.float32(1e-4))) / size * total
-    return (x / base ** given.get("beta", 0.75),)
+    base = op.attributes.get("bias", 1.0) + alpha / size * total
+    return (x / base ** op.attributes.get("beta", 0.75),)
 
 
 def global_max_pool(op: Any, x: Array) -> tuple[Array]:
@@ -143,13 +150,13 @@ def matmul_integer(
 
 
 def gather_elements(op: Any, data: Array, indices: Array) -> tuple[Array]:
-    places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    places[op.attributes.get("axis", 0)] = indices
-    return (data[tuple(places)],)
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
+    coordinates[op.attributes.get("axis", 0)] = indices
+    return (data[tuple(coordinates)],)
 
 
 def dropout(op: Any, x: Array, *_: Array | None) -> tuple[Array, Array]:
-    """In inference. In training it is random, and no kernel is asked."""
+    """Computes Dropout in inference. In training it is random, and no kernel is asked."""
     return x, np.ones(x.shape, bool if op.version >= 10 else x.dtype)
 
 
@@ -158,17 +165,15 @@ def optional(op: Any, value: Any = None) -> tuple[Any]:
 
 
 def slice_(op: Any, data: Array, *operands: Array | None) -> tuple[Array]:
-    given = [None if each is None else each.tolist() for each in operands]
-    starts, ends, axes, steps = (
-        *(given or map(op.attributes.get, ("starts", "ends", "axes"))),
-        None,
-        None,
-    )[:4]
+    if operands:
+        lists = [None if operand is None else operand.tolist() for operand in operands]
+    else:  # before opset 10 the bounds are attributes
+        lists = [op.attributes.get(name) for name in ("starts", "ends", "axes")]
+    starts, ends, axes, steps = [*lists, None, None][:4]
     assert starts is not None
     assert ends is not None
-    for start, end, axis, step in zip(
-        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
-    ):
+    axes, steps = axes or range(len(starts)), steps or [1] * len(starts)
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         size = data.shape[axis]
         first, last = (bound + size if bound < 0 else bound for bound in (start, end))
         if step > 0:

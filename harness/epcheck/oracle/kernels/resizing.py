@@ -1,10 +1,13 @@
-"""Linear and cubic Resize. The CPU provider skips an axis that keeps its size, whatever else."""
+"""The kernel for linear and cubic Resize.
+
+The CPU provider skips an axis that keeps its size, even if its scale or region moves the samples.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from epcheck.oracle.float_types import Array, is_wide
+from epcheck.oracle.float_types import Array, is_float64
 
 _ON_THE_BORDER = 1e-4
 
@@ -16,35 +19,40 @@ def resize(
     scales: Array | None = None,
     sizes: Array | None = None,
 ) -> tuple[Array]:
-    given = op.attributes
-    plain = given.get("keep_aspect_ratio_policy", "stretch") == "stretch" and op.version >= 11
-    if not plain or given.get("antialias") or given.get("mode", "nearest") == "nearest":
-        raise NotImplementedError("left to the other sources")
-    if not (is_wide(x) and np.isfinite(x).all()):
-        raise NotImplementedError("the algorithm decides")
-    axes, outside = given.get("axes") or range(x.ndim), np.zeros((1,) * x.ndim, bool)
-    for at, axis in enumerate(axes):
+    """Interpolates along one axis after another. Raises for the modes that it doesn't cover."""
+    attributes = op.attributes
+    stretches = attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    nearest = attributes.get("mode", "nearest") == "nearest"
+    if nearest or attributes.get("antialias") or not stretches or op.version < 11:
+        raise NotImplementedError("this mode is left to the other evaluators")
+    if not (is_float64(x) and np.isfinite(x).all()):
+        raise NotImplementedError("for integers and non-finite values the algorithm decides")
+    transform = attributes.get("coordinate_transformation_mode")
+    axes, outside = attributes.get("axes") or range(x.ndim), np.zeros((1,) * x.ndim, bool)
+    for index, axis in enumerate(axes):
         length = x.shape[axis]
         if sizes is not None and sizes.size:
-            width = float(sizes[at])
+            width = float(sizes[index])
         else:
             assert scales is not None
-            width = length * float(scales[at])
-        if given.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+            width = length * float(scales[index])
+        if transform == "tf_crop_and_resize":
             assert roi is not None
             assert sizes is not None  # with scales, the spec's size is not shape inference's
-            places = _in_region(length, int(sizes[at]), roi[at], roi[len(axes) + at])
-            beyond = (places < 0) | (places > length - 1)
-            outside = outside | _along(beyond, axis % x.ndim, x.ndim)
+            coordinates = _coordinates_in_roi(
+                length, int(sizes[index]), roi[index], roi[len(axes) + index]
+            )
+            beyond = (coordinates < 0) | (coordinates > length - 1)
+            outside = outside | _along_axis(beyond, axis % x.ndim, x.ndim)
         else:
-            places = _places(given.get("coordinate_transformation_mode"), length, width)
-        if not np.array_equal(places, np.arange(length)):
-            x = _interpolated(given, x, axis % x.ndim, places)
-    return (np.where(outside, given.get("extrapolation_value", 0.0), x),)
+            coordinates = _coordinates(transform, length, width)
+        if not np.array_equal(coordinates, np.arange(length)):
+            x = _interpolate(attributes, x, axis % x.ndim, coordinates)
+    return (np.where(outside, attributes.get("extrapolation_value", 0.0), x),)
 
 
-def _places(transform: str | None, length: int, width: float) -> Array:
-    """Where each output lies in the input. `width` is the output's length, before rounding."""
+def _coordinates(transform: str | None, length: int, width: float) -> Array:
+    """Where each output sample lies in the input. `width` is the output's unrounded length."""
     count, scale = int(width), width / length
     steps = np.arange(count)
     if transform == "asymmetric":
@@ -55,35 +63,42 @@ def _places(transform: str | None, length: int, width: float) -> Array:
         return (steps + 0.5) / scale - 0.5
     if transform == "align_corners" and count == width > 1:
         return steps * (length - 1) / (count - 1)
-    raise NotImplementedError("left to the other sources")
+    raise NotImplementedError("this transformation is left to the other evaluators")
 
 
-def _in_region(length: int, count: int, start: float, end: float) -> Array:
+def _coordinates_in_roi(length: int, count: int, start: float, end: float) -> Array:
+    """Where each output sample lies in the input, for `tf_crop_and_resize`."""
     if count < 2:
         raise NotImplementedError("versions differ on a single sample")
     if (start, end) == (0, 1):
         return np.arange(count) * (length - 1) / (count - 1)
-    shares = np.linspace(start, end, count)
-    if (np.abs(shares[int(start == 0) :, None] - [0, 1]) < _ON_THE_BORDER).any():
+    fractions = np.linspace(start, end, count)
+    inexact = fractions[1:] if start == 0 else fractions
+    if (np.abs(inexact[:, None] - [0, 1]) < _ON_THE_BORDER).any():
         raise NotImplementedError("rounding decides whether a sample is outside")
-    return shares * (length - 1)
+    return fractions * (length - 1)
 
 
-def _interpolated(given: dict[str, Any], x: Array, axis: int, places: Array) -> Array:
-    reach = 1 if given["mode"] == "linear" else 2
-    taps = np.floor(places).astype(np.int64) + np.arange(1 - reach, 1 + reach)[:, None]
-    gaps, a = np.abs(taps - places), given.get("cubic_coeff_a", -0.75)
-    if reach == 1:
-        weights = 1 - gaps
+def _interpolate(attributes: dict[str, Any], x: Array, axis: int, coordinates: Array) -> Array:
+    """Samples one axis of `x` at the coordinates, from 2 (linear) or 4 (cubic) neighbours."""
+    radius = 1 if attributes["mode"] == "linear" else 2
+    taps = np.floor(coordinates).astype(np.int64) + np.arange(1 - radius, 1 + radius)[:, None]
+    distances, a = np.abs(taps - coordinates), attributes.get("cubic_coeff_a", -0.75)
+    if radius == 1:
+        weights = 1 - distances
     else:
-        near = ((a + 2) * gaps - (a + 3)) * gaps**2 + 1
-        weights = np.where(gaps <= 1, near, a * (gaps - 1) * (gaps - 2) ** 2)
-    if given.get("exclude_outside"):
+        near = ((a + 2) * distances - (a + 3)) * distances**2 + 1
+        weights = np.where(distances <= 1, near, a * (distances - 1) * (distances - 2) ** 2)
+    if attributes.get("exclude_outside"):
         weights = weights * ((taps >= 0) & (taps < x.shape[axis]))
         weights = weights / weights.sum(0)
-    terms = zip(taps, weights, strict=True)
-    return np.asarray(sum(x.take(t, axis, mode="clip") * _along(w, axis, x.ndim) for t, w in terms))
+    terms = (
+        x.take(tap, axis, mode="clip") * _along_axis(weight, axis, x.ndim)
+        for tap, weight in zip(taps, weights, strict=True)
+    )
+    return np.asarray(sum(terms))
 
 
-def _along(values: Array, axis: int, rank: int) -> Array:
+def _along_axis(values: Array, axis: int, rank: int) -> Array:
+    """Reshapes a vector so that it broadcasts along `axis`."""
     return values.reshape(-1, *[1] * (rank - axis - 1))

@@ -1,11 +1,15 @@
-"""Operators by how they behave under rounding. One in no family counts as a composite."""
+"""Groups operators by how they behave under rounding, and how far onnx.reference is trusted.
+
+An operator with no known behaviour counts as a composite of steps that round.
+"""
 
 
 def names(text: str, domain: str = "") -> frozenset[str]:
+    """The operators in a space-separated list, with the domain as a prefix if one is given."""
     return frozenset(f"{domain}.{name}" if domain else name for name in text.split())
 
 
-MOVES = names("ArrayFeatureExtractor FeatureVectorizer ZipMap", "ai.onnx.ml") | names(
+DATA_MOVEMENT = names("ArrayFeatureExtractor FeatureVectorizer ZipMap", "ai.onnx.ml") | names(
     """Identity Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Tile Expand Gather
     GatherElements GatherND Where Pad Trilu DepthToSpace SpaceToDepth ReverseSequence
     CenterCropPad Constant ConstantOfShape EyeLike OneHot Compress Shape Size Dropout MaxUnpool
@@ -14,54 +18,54 @@ MOVES = names("ArrayFeatureExtractor FeatureVectorizer ZipMap", "ai.onnx.ml") | 
     SequenceInsert SequenceLength SplitToSequence ConcatFromSequence ReduceMax ReduceMin
     GlobalMaxPool MaxPool MaxRoiPool TfIdfVectorizer Pack Unpack"""
 )
-"""They move or pick values, and never round."""
+"""Operators that move or pick values, and never round."""
 
-CHOOSERS = names("ArgMax ArgMin TopK Hardmax")
+RANKING = names("ArgMax ArgMin TopK Hardmax")
+"""Operators that say where the largest or smallest elements are."""
 TREES = names("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", "ai.onnx.ml")
 _LOOKUPS = names("Binarizer Imputer OneHotEncoder LabelEncoder CategoryMapper", "ai.onnx.ml")
-JUMPS = (
-    CHOOSERS
-    | TREES
-    | _LOOKUPS
-    | names(
-        """Floor Ceil Round Sign Cast Equal Less LessOrEqual Greater GreaterOrEqual NonZero Unique
-    Relu Clip Max Min ThresholdedRelu Shrink Mod HardSigmoid"""
-    )
+_KINKS = names("Relu Clip Max Min HardSigmoid")
+_STEPS = names(
+    """Floor Ceil Round Sign Cast Equal Less LessOrEqual Greater GreaterOrEqual NonZero Unique
+    ThresholdedRelu Shrink Mod"""
 )
-"""Steps and kinks: a small change of an input does either nothing or much."""
+PIECEWISE = RANKING | TREES | _LOOKUPS | _KINKS | _STEPS
+"""Operators with steps or kinks, where a small change of an input does either nothing or much."""
 
 QUANTIZERS = names("QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul") | names(
     """QuantizeLinear QGemm QLinearAdd QLinearMul QLinearSigmoid QLinearSoftmax QLinearLeakyRelu
     QLinearConcat QLinearAveragePool QLinearGlobalAveragePool""",
     "com.microsoft",
 )
-ROUNDING_JUMPS = QUANTIZERS | {"NonMaxSuppression"}
-"""Steps that follow arithmetic of their own."""
-STEPS = (JUMPS | ROUNDING_JUMPS) - names("Relu Clip Max Min HardSigmoid")
-"""Without the kinks, which are continuous."""
+ARITHMETIC_STEPS = QUANTIZERS | {"NonMaxSuppression"}
+"""Operators whose step comes after arithmetic of their own, which rounds."""
+DISCONTINUOUS = (PIECEWISE | ARITHMETIC_STEPS) - _KINKS
 
-MIXERS = names("MatMul Gemm Conv ConvTranspose MatMulInteger ConvInteger QLinearConv QLinearMatMul")
+MATRIX_PRODUCTS = names(
+    "MatMul Gemm Conv ConvTranspose MatMulInteger ConvInteger QLinearConv QLinearMatMul"
+)
+"""Operators that sum each input element with many others."""
 
 RANDOM = names(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial"
 )
 
-SHAPED_BY_VALUES = names(
-    "NonZero Unique NonMaxSuppression Compress Range ConstantOfShape Resize Upsample StringSplit"
-)
-SHAPED_BY_OPERANDS = names(
+SHAPED_BY_ALL_INPUTS = names("NonZero Unique NonMaxSuppression Range ConstantOfShape StringSplit")
+"""Operators whose output's shape depends on the values of any input."""
+SHAPED_BY_LATER_INPUTS = names(
     """Reshape Expand Slice Tile Pad Split Squeeze Unsqueeze TopK OneHot SplitToSequence
-    SequenceAt SequenceErase SequenceInsert CenterCropPad Col2Im MaxUnpool DFT STFT AffineGrid"""
+    SequenceAt SequenceErase SequenceInsert CenterCropPad Col2Im MaxUnpool DFT STFT AffineGrid
+    Resize Upsample Compress"""
 )
-"""Their later inputs decide the shape."""
+"""Operators whose output's shape depends on the values of the inputs after the first."""
 
-TRIVIAL = names(
+ONE_NUMPY_CALL = names(
     """Add Sub Mul Neg Abs Relu Identity Constant Shape Size Reshape Transpose Unsqueeze Concat
     MatMul Sqrt Not And Or Xor Equal Less Greater Where"""
 )
-"""onnx.reference is a single numpy call, which needs no second opinion."""
+"""Operators that onnx.reference computes in a single numpy call, which needs no second opinion."""
 
-LITERAL = TRIVIAL | names(
+FORMULA_IN_REFERENCE = ONE_NUMPY_CALL | names(
     """Div Mod Pow Reciprocal Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh
     Sigmoid Softplus Softsign Elu Selu Celu LeakyRelu PRelu ThresholdedRelu HardSigmoid Shrink
     Floor Ceil Round Sign Clip Max Min Sum Mean IsNaN IsInf LessOrEqual GreaterOrEqual BitShift
@@ -69,13 +73,13 @@ LITERAL = TRIVIAL | names(
     Gather Tile Expand Flatten Squeeze Trilu Range Compress Cast ReduceSum ReduceProd ReduceMax
     ReduceMin ReduceL1 ReduceSumSquare GlobalAveragePool DepthToSpace SpaceToDepth"""
 )
-"""onnx.reference is the spec's own formula in numpy, so it outweighs one other source."""
+"""Operators where onnx.reference is the spec's own formula, so it outweighs one other evaluator."""
 
-LOOPS_IN_PYTHON = names(
+SLOW_IN_REFERENCE = names(
     """Resize Upsample GridSample RoiAlign DeformConv Col2Im MaxUnpool NonMaxSuppression
     QLinearConv GatherND"""
 )
-"""onnx.reference is too slow to run these on large tensors, or in every lane."""
+"""Operators that onnx.reference loops over in Python: too slow for large tensors or replicas."""
 
-READS_BITS = QUANTIZERS | {"BitCast"}
-"""They need their inputs in the declared type."""
+NEED_DECLARED_TYPES = QUANTIZERS | {"BitCast"}
+"""Operators that would give another result if their inputs were widened to float64."""
