@@ -1,4 +1,8 @@
-"""When a compiling provider may build, and when it must not."""
+"""Core suite: when a provider that compiles engines may build one, and when it must not.
+
+`target.sweep` runs one session on each batch size `N` in turn. Its `builds` counts the engine
+builds at load, and then in each run. A profile is the range of shapes that an engine is built for.
+"""
 
 import pytest
 
@@ -20,7 +24,7 @@ def test_one_build_serves_the_whole_profile(target, model):
 
 @pytest.mark.ep(needs="explicit_profiles")
 def test_shape_outside_the_profile_is_refused(target, model):
-    """Neither served by another provider, nor by an engine that is built on the quiet."""
+    """The shape must not be served by another provider, nor by an engine that is silently built."""
     profile = "x:1x32", "x:4x32", "x:8x32"
     with pytest.raises(CheckFailed, match=r"in run 1: .* outside the profile"):
         target.sweep(model("mlp"), profile=profile, N=[8, 9])

@@ -1,6 +1,7 @@
-"""What a provider owes to those who keep its engines on disk.
+"""Core suite: a provider's engine cache on disk saves builds, and never serves a wrong engine.
 
-Each start is a new process, and fails by itself if it gets the wrong engine.
+Each `cache.start` runs the model in a new process on the same cache folder, with the batch sizes
+`N`. It fails the test itself if it gets the wrong engine.
 """
 
 import pytest
@@ -66,7 +67,10 @@ def test_damaged_profile_is_refused_or_rebuilt(target, layer):
 
 @pytest.mark.ep(needs="explicit_profiles")
 def test_deployed_without_its_profiles(target, layer):
-    """The stored range serves. Beyond it, the result tells what became of the cache."""
+    """The cached engine serves its stored range of shapes, even with no profile options.
+
+    For the shape beyond that range, the result only reports what became of the cache.
+    """
     cache = target.cache()
     cache.start(layer, N=[2, 8])
     deployed = cache.start(layer, N=[2, 8, 16], profiles=False)

@@ -1,4 +1,4 @@
-"""ONNX Runtime copies a value once when it crosses between host and device, and only then.
+"""Core suite: ONNX Runtime copies a value once when it crosses between host and device, only then.
 
 In these graphs `OnCpu` stands for an operator that the provider leaves to the CPU.
 """
@@ -9,42 +9,53 @@ pytestmark = pytest.mark.ep(check="memcpy", needs="device_memory")
 
 CPU = "CPUExecutionProvider"
 HEADER = '<ir_version: 9, opset_import: ["": 17, "ai.onnx.ml": 3, "com.microsoft": 1]>'
-# Each keeps its input's type and shape. A vendor may support any of them.
+# Operators to try as `OnCpu`. Each keeps its input's type and shape, and a vendor may support any.
 CANDIDATES = ["ai.onnx.ml.Binarizer", "Hardmax", "ai.onnx.ml.Normalizer", "Mean", "Shrink", "Atanh"]
 ISLAND = "g (float[N,4] x) => (float[N,4] y) { a = Relu(x)  b = OnCpu(a)  y = Neg(b) }"
 
-found_by_target = {}
+cpu_operator_by_target = {}
 
 
-def on_cpu(target, graph):
+def ops_on_cpu(target, graph):
     """The operators that the provider leaves to the CPU. The log lists none if it takes all."""
     return sorted(target.placement(graph).ops.get(CPU, ()))
 
 
+def find_cpu_only_operator(target, model):
+    """The first candidate that runs on the CPU between two nodes of the provider, or None."""
+    for op in CANDIDATES:
+        if ops_on_cpu(target, model(HEADER + ISLAND.replace("OnCpu", op))) == [op.split(".")[-1]]:
+            return op
+    return None
+
+
 def cpu_only_operator(target, model):
-    if target.name not in found_by_target:
-        islands = ((op, model(HEADER + ISLAND.replace("OnCpu", op))) for op in CANDIDATES)
-        left = (op for op, graph in islands if on_cpu(target, graph) == [op.split(".")[-1]])
-        found_by_target[target.name] = next(left, None)
-    return found_by_target[target.name] or pytest.skip("no operator makes a CPU island here")
+    """The operator for `OnCpu`, which is searched for once per target. Skips if there is none."""
+    if target.name not in cpu_operator_by_target:
+        cpu_operator_by_target[target.name] = find_cpu_only_operator(target, model)
+    if cpu_operator_by_target[target.name] is None:
+        pytest.skip("no operator makes a CPU island here")
+    return cpu_operator_by_target[target.name]
 
 
-def explained(target, graph):
-    """The copies, once they have been held against the predicted ones."""
+def checked_copies(target, graph):
+    """The inserted copies, after checking them against the predicted ones. Skips without those."""
     report = target.explain_copies(graph)
     if report.prediction is None:
         pytest.skip("; ".join(report.gaps))
-    return [each.copy for each in report.copies]
+    return [explained.copy for explained in report.copies]
 
 
 @pytest.fixture
 def copies_of(target, model):
+    """Gives a function from a graph's text to its copies, as sorted (direction, tensor) pairs."""
+
     def copies(text):
         op = cpu_only_operator(target, model) if "OnCpu" in text else ""
         graph = model(HEADER + text.replace("OnCpu", op))
-        if on_cpu(target, graph) != [op.split(".")[-1]] * text.count("OnCpu"):
+        if ops_on_cpu(target, graph) != [op.split(".")[-1]] * text.count("OnCpu"):
             pytest.skip("the provider splits the graph in another way than the case needs")
-        return sorted((copy.direction, copy.tensor) for copy in explained(target, graph))
+        return sorted((copy.direction, copy.tensor) for copy in checked_copies(target, graph))
 
     return copies
 
@@ -101,9 +112,9 @@ def test_outer_value_is_copied_inside_if_both_sides_read_it_there(target, model,
         {CONTROL_FLOW[kind].replace("BODY", body)}
     }}"""
     graph = model(HEADER + text.replace("OnCpu", cpu_only_operator(target, model)))
-    if {"Add", "Mul"} & set(on_cpu(target, graph)):
+    if {"Add", "Mul"} & set(ops_on_cpu(target, graph)):
         pytest.skip("the provider takes no node of this subgraph")
-    copies = explained(target, graph)
+    copies = checked_copies(target, graph)
     assert sorted(copy.tensor for copy in copies if copy.scope) == ["both", "p", "q"]
     assert not [copy for copy in copies if copy.tensor in ("host", "device")]
 
@@ -112,7 +123,7 @@ def test_kernel_may_want_an_input_on_the_host(copies_of):
     graph = """g (float[N,4] x, float[2] f) => (float[A,B] y) {
         h = Neg(f)  s = Cast<to = 7>(h)  y = Reshape(x, s)
     }"""
-    # Which it is, the prediction knows from the kernel. An engine takes the shape on the device.
+    # A kernel reads the shape on the host, and an engine on the device. The prediction knows which.
     assert copies_of(graph) in ([("to_host", "s")], [])
 
 

@@ -1,4 +1,7 @@
-"""Sessions, plugin libraries and compiled models come and go, and leave nothing behind."""
+"""Core suite: sessions, plugin libraries and compiled models leave nothing behind when they go.
+
+The methods of `target.process()` fail the test themselves on a leak, a crash or a wrong output.
+"""
 
 import pytest
 
@@ -16,6 +19,7 @@ layer (float[2,{width}] x, float[{width},{width}] w) => (float[2,{width}] y) {{
 
 @pytest.fixture
 def layer(model):
+    """Makes a MatMul and Relu model, with weights of that scale and width."""
     return lambda scale=0.25, width=16: model(LAYER.format(scale=scale, width=width))
 
 
@@ -35,7 +39,7 @@ def test_library_is_registered_again_and_again(target, layer):
 
 @pytest.mark.ep(needs="plugin")
 def test_library_outlives_its_second_name(target, layer):
-    """Two components of a program register one library, and one of them is done with it."""
+    """Two components of a program register one library, and one of them unregisters it."""
     with target.process() as process:
         process.register_twice()
         process.open(layer()).run()
@@ -43,14 +47,17 @@ def test_library_outlives_its_second_name(target, layer):
 
 @pytest.mark.parametrize("embed", [True, False], ids=["embedded", "external"])
 def test_compiled_models_reload(target, layer, embed):
-    """Two that differ only in their weights, side by side in another process; then a torn one."""
+    """Two compiled models that differ only in their weights run side by side in another process.
+
+    Then a model with a truncated external file must be refused, or still be right.
+    """
     with target.process() as process:
         compiled = [process.compile(layer(scale), embed=embed) for scale in (0.25, 0.5)]
     # A dry driver remembers no engine that a new process would be rid of.
     with target.process(fresh=not target.dry) as process:
-        for session in [process.load(each) for each in compiled]:
+        for session in [process.load(compiled_model) for compiled_model in compiled]:
             session.run()
         if not embed:
-            torn = process.compile(layer(0.125), embed=False)
-            torn.damage("truncated")
-            process.load_or_refuse(torn)
+            truncated = process.compile(layer(0.125), embed=False)
+            truncated.damage("truncated")
+            process.load_or_refuse(truncated)

@@ -1,7 +1,7 @@
-"""Sessions of one process share no attributes, weights, outputs or options.
+"""Core suite: sessions of one process share no attributes, weights, outputs or options.
 
-Each `run` fails by itself on an answer that is right in a process of its own and wrong here, and
-on an earlier output that has changed since it was returned.
+A session's `run` fails the test if its output is right in a process of its own and wrong here, or
+if an earlier output has changed since it was returned.
 """
 
 from pathlib import Path
@@ -15,12 +15,13 @@ import epcheck
 pytestmark = pytest.mark.ep(check="isolation")
 needs_numbers = pytest.mark.ep(needs="real_numbers")
 
-# Twins have the same names and input shapes, which is all that a careless cache key holds.
+# Twins are two models that differ in one attribute or in their weights.
+# They have the same names and input shapes, which is all that a careless cache key holds.
 TWIN = """
 <ir_version: 9, opset_import: ["": 17], metadata_props: ["epcheck.weights w g b": "normal 0 {}"]>
 twin (float[1,4,6,6] x, float[4,4,3,3] w, float[4] g, float[4] b) => (float[?,?,?,?] y) {{ {} }}
 """
-# A body, and the two values that its twins put in place of the @.
+# By the test's id: a graph's body, and the value that each of the twins has in place of the @.
 VARIED = {
     "InstanceNormalization-epsilon": ("y = InstanceNormalization<epsilon = @>(x, g, b)", 1e-5, 2.0),
     "BatchNormalization-epsilon": (
@@ -83,21 +84,22 @@ def layer(model):
     return model(TWIN.format(0.5, LAYER))
 
 
-def only_on(target, provider):
+def skip_unless_provider(target, provider):
     if target.provider != f"{provider}ExecutionProvider":
         pytest.skip("it is about an option of another provider")
 
 
 def take_turns(target, one, other):
+    """Runs two models alternately in one process, and the second again once the first is closed."""
     with target.process() as process:
         first, second = process.open(one), process.open(other)
-        answers = [first.run()["y"], second.run()["y"]]
+        outputs = [first.run()["y"], second.run()["y"]]
         first.run(step=1)
         first.close()
         second.run(step=1)
-    # This tests the case. A provider that ignores an attribute even alone is for parity to fail.
+    # This checks the case itself. If a provider ignores an attribute even alone, parity fails it.
     if target.provider == "CPUExecutionProvider":
-        assert not np.array_equal(*answers), "the twins should differ"
+        assert not np.array_equal(*outputs), "the twins should differ"
 
 
 @needs_numbers
@@ -131,7 +133,7 @@ def test_sessions_keep_their_own_options(target, layer):
 
 
 def test_an_invalid_option_is_refused_in_any_session(target, layer):
-    only_on(target, "WebGpu")
+    skip_unless_provider(target, "WebGpu")
     target.check_options(layer, {"maxStorageBufferBindingSize": "1024"})
 
 
@@ -139,8 +141,11 @@ def resident_bytes():
     return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) << 10
 
 
-def kept_by_the_last(path, *modes):
-    """The MiB that stay after a run on 8 MiB. Only a software adapter keeps them in the host."""
+def mib_kept_by_last_session(path, *modes):
+    """Opens a session for each buffer cache mode, and measures the MiB that the last one keeps.
+
+    The last session runs once on 8 MiB. Only a software adapter keeps its buffers in host memory.
+    """
     sessions = [epcheck.open_session(path, None, {"storageBufferCacheMode": m}) for m in modes]
     x = np.ones(2 * MIB, np.float32)
     sessions[-1].run(None, {"x": x[:4]})
@@ -150,16 +155,17 @@ def kept_by_the_last(path, *modes):
     return (resident_bytes() - before) // MIB
 
 
-def kept_in_turn(path, *companies):
-    return [kept_by_the_last(path, *modes) for modes in companies]
+def mib_kept_in_each_group(path, *mode_groups):
+    """Measures each group of cache modes in turn, in one process."""
+    return [mib_kept_by_last_session(path, *modes) for modes in mode_groups]
 
 
 def test_the_buffer_cache_option_is_each_sessions_own(target, model):
-    only_on(target, "WebGpu")
+    skip_unless_provider(target, "WebGpu")
     if not Path("/proc/self/status").exists():
         pytest.skip("it needs Linux to read the memory")
     alone, cached, second = target.throwaway.call(
-        kept_in_turn, model(NEGATE).path, ["disabled"], ["bucket"], ["bucket", "disabled"]
+        mib_kept_in_each_group, model(NEGATE).path, ["disabled"], ["bucket"], ["bucket", "disabled"]
     )
     if cached < alone + 8:
         pytest.skip("this device's cached buffers don't show in the host's memory")
@@ -171,6 +177,7 @@ def test_the_buffer_cache_option_is_each_sessions_own(target, model):
 
 
 def rows_returned(path, fixed, batches):
+    """Fixes the batch size through `reshape_input`, and returns the output's rows by batch size."""
     try:
         session = epcheck.open_session(path, None, {"reshape_input": f"x[{fixed},32]"})
     except RuntimeError as error:
@@ -186,8 +193,9 @@ def rows_returned(path, fixed, batches):
 
 
 def test_a_shape_fixed_by_an_option_refuses_other_shapes(target, model):
-    only_on(target, "OpenVINO")
+    skip_unless_provider(target, "OpenVINO")
     rows = target.throwaway.call(rows_returned, model("mlp").path, 4, [4, 8, 2])
     assert rows[4] == 4
-    for batch in (batch for batch, got in rows.items() if got not in (batch, "refused")):
-        pytest.fail(f"with reshape_input at 4 rows, a batch of {batch} returns {rows[batch]} rows")
+    for batch, got in rows.items():
+        if got not in (batch, "refused"):
+            pytest.fail(f"with reshape_input at 4 rows, a batch of {batch} returns {got} rows")

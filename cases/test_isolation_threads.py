@@ -1,7 +1,7 @@
-"""Threads get their own answers.
+"""Core suite: threads that use a provider at the same time each get the right outputs.
 
-A race goes on until its calls have overlapped. Its locked twin makes the same calls in turns,
-which shows that it can pass.
+`process.race` repeats two actions on two threads until their calls have overlapped. The `locked`
+variant of a test makes the same calls one at a time, which shows that the test can pass.
 """
 
 import pytest
@@ -22,6 +22,7 @@ network (float[{batch},4,8,8] x, float[4,4,3,3] w, float[8,8] v) => (float[{batc
 
 @pytest.fixture
 def network(model):
+    """Makes a small convolutional model, with weights of that scale and with that batch size."""
     return lambda scale=0.25, batch=1: model(NETWORK.format(scale=scale, batch=batch))
 
 

@@ -1,4 +1,8 @@
-"""Outputs in buffers that the caller supplies, as a server or a decode loop does."""
+"""Core suite: a provider writes outputs into the caller's buffers, as servers and decoders need.
+
+The `check_*` methods of `target` bind the buffers, run the model and fail the test themselves. A
+keyword such as `N=[3, 5]` gives a symbolic size for each run.
+"""
 
 import numpy as np
 import pytest
@@ -49,6 +53,7 @@ SHARED_ATTENTION = """
 
 @pytest.fixture
 def graph(model):
+    """Makes a model from a graph in ONNX's text format, at opset 17."""
     header = '<ir_version: 9, opset_import: ["": 17, "com.microsoft": 1]>'
     return lambda text: model(header + text)
 
@@ -67,7 +72,7 @@ def test_data_dependent_shape(target, graph):
 
 
 def test_sizes_that_are_no_whole_word(target, graph):
-    """A kernel that writes four bytes at a time would overrun these."""
+    """A kernel that writes four bytes at a time would overrun these outputs."""
     target.check_outputs(graph(ODD_SIZES))
 
 
@@ -84,7 +89,7 @@ def test_wrong_buffers_for_a_static_shape(target, graph):
 
 
 def test_wrong_buffers_for_a_dynamic_shape(target, graph):
-    """No declared size gives them away, so they get as far as the provider."""
+    """No declared size exposes the wrong buffers, so they get as far as the provider."""
     target.check_refusals(graph(DYNAMIC), N=3, K=5)
 
 
@@ -116,14 +121,14 @@ def test_cache_updated_in_place(target, graph):
     steps = [
         {name: random.standard_normal((1, 1, 16), np.float32) for name in "qkv"}
         | dict.fromkeys(KV_CACHE, empty)
-        | {"last": np.array([at], np.int32), "length": np.array(at + 1, np.int32)}
-        for at in range(6)
+        | {"last": np.array([position], np.int32), "length": np.array(position + 1, np.int32)}
+        for position in range(6)
     ]
     target.check_decode(graph(SHARED_ATTENTION), KV_CACHE, *steps, in_place=True)
 
 
 def test_copies_of_a_static_output(target, graph):
-    """A measurement: a provider with no device memory to offer may have no choice but to copy."""
+    """Only measures: a provider with no device memory to offer may have no choice but to copy."""
     target.output_copies(graph(LARGE.format(ROWS)))
 
 

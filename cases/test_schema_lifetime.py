@@ -1,4 +1,7 @@
-"""When ONNX's schema registry loads its built-in schemas, and what it lets go of."""
+"""Core suite: when ONNX's schema registry loads its built-in schemas, and what memory it frees.
+
+The registry is global to a process, so `process.call` runs each helper function in a new one.
+"""
 
 import gc
 import weakref
@@ -17,10 +20,12 @@ FIRST_CALL = ["as_the_first_call", "after_a_lookup"]
 
 @pytest.fixture
 def process(throwaway):
+    """Runs functions in throwaway processes that have imported onnx."""
     return throwaway.preloading("onnx")
 
 
 def deregister_relu(look_first):
+    """Deregisters Relu-14, perhaps after a first lookup. Returns the refusal's text, or None."""
     if look_first:
         defs.has("Add")
     try:
@@ -38,7 +43,7 @@ def test_built_in_schema_can_be_deregistered(process, when):
 
 
 def register_another_relu(look_first):
-    """Returns whether it was accepted, and whether it is served."""
+    """Registers a second Relu-14. Returns whether it was accepted, and whether lookups find it."""
     if look_first:
         defs.has("Add")
     try:
@@ -57,6 +62,8 @@ def test_built_in_schema_cannot_be_shadowed(process, when):
 
 
 def bytes_kept_by_each_cycle(new_names, cycles=2000):
+    """The heap's growth for each schema that is registered and deregistered again."""
+
     def cycle(numbers):
         for number in numbers:
             name = f"Op{number}" if new_names else "Op"
@@ -81,6 +88,8 @@ def test_deregistering_gives_the_memory_back(process, record_property, names):
 
 
 def function_is_alive_before_and_after():
+    """Whether a schema's inference function is alive before and after deregistering the schema."""
+
     def infer_types(context):
         pass
 

@@ -1,4 +1,8 @@
-"""ONNX's operator schema registry. It is global to a process, so each case gets a new one."""
+"""Core suite: registering and deregistering in ONNX's operator schema registry.
+
+The registry is global to a process, so `process.call` runs each helper function in a new one.
+`process.race` does so for several seeds, and fails the test if the function returns a problem.
+"""
 
 import itertools
 import threading
@@ -21,15 +25,17 @@ USES_OP = f"""
     <ir_version: 10, opset_import: ["": 21, "{DOMAIN}": 1]>
     g (float[2] x) => (float[2] z) {{ y = {DOMAIN}.Op(x) z = Relu(y) }}
 """
-WAYS = ["unguarded", "under_a_lock", "free_threaded-unguarded", "free_threaded-under_a_lock"]
+RACE_MODES = ["unguarded", "under_a_lock", "free_threaded-unguarded", "free_threaded-under_a_lock"]
 
 
 @pytest.fixture
 def process(throwaway):
+    """Runs functions in throwaway processes that have imported onnx."""
     return throwaway.preloading("onnx")
 
 
-def schema(name="Op", version=1, domain=DOMAIN, doc="", takes="tensor(float)"):
+def schema(name="Op", version=1, domain=DOMAIN, doc="", input_type="tensor(float)"):
+    """A schema with one input and one output of the same type."""
     return defs.OpSchema(
         name,
         domain,
@@ -37,15 +43,17 @@ def schema(name="Op", version=1, domain=DOMAIN, doc="", takes="tensor(float)"):
         doc,
         inputs=[defs.OpSchema.FormalParameter("x", "T")],
         outputs=[defs.OpSchema.FormalParameter("y", "T")],
-        type_constraints=[("T", [takes], "")],
+        type_constraints=[("T", [input_type], "")],
     )
 
 
 def registered():
+    """The domain, name and version of every schema in the registry."""
     return {(s.domain, s.name, s.since_version) for s in defs.get_all_schemas_with_history()}
 
 
 def refused(action, *args):
+    """True if the call raises `SchemaError`."""
     try:
         action(*args)
     except defs.SchemaError:
@@ -61,7 +69,8 @@ def check(model):
     onnx.checker.check_model(model, full_check=True)
 
 
-def complaint_of(action, model):
+def error_of(action, model):
+    """The text of the error with which `infer` or `check` rejects the model, or None."""
     try:
         action(model)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
@@ -70,6 +79,7 @@ def complaint_of(action, model):
 
 
 def versions_served_after_each_order(versions):
+    """Registers the versions in every order, and returns the distinct results of the lookups."""
     served = set()
     for index, order in enumerate(itertools.permutations(versions)):
         domain = f"{DOMAIN}{index}"
@@ -85,6 +95,7 @@ def test_registration_order_does_not_matter(process):
 
 
 def added_by(sets):
+    """Registers each set of schemas in turn, and returns what has changed in the registry."""
     before = registered()
     for domain, name, version in itertools.chain(*sets):
         defs.register_schema(schema(name, version, domain))
@@ -99,6 +110,7 @@ def test_two_sets_give_their_union(process):
 
 
 def register_twice():
+    """Returns whether a duplicate is refused, and the doc of the schema that lookups then find."""
     defs.register_schema(schema(doc="first"))
     return refused(defs.register_schema, schema(doc="second")), defs.get_schema("Op", DOMAIN).doc
 
@@ -108,9 +120,10 @@ def test_duplicate_is_refused_and_the_first_kept(process):
 
 
 def deregister_one_of_three():
+    """Returns what has changed in the registry, and whether deregistering again is refused."""
     before = registered()
-    for each in schema(version=1), schema(version=2), schema("Other"):
-        defs.register_schema(each)
+    for op_schema in schema(version=1), schema(version=2), schema("Other"):
+        defs.register_schema(op_schema)
     defs.deregister_schema("Op", 2, DOMAIN)
     return registered() ^ before, refused(defs.deregister_schema, "Op", 2, DOMAIN)
 
@@ -122,21 +135,21 @@ def test_deregistering_removes_that_schema_alone(process):
 
 
 def deregister_all_of(domain):
-    """Returns what is left of the domain, and what else has changed."""
-    for each in (
+    """Empties a domain. Returns the names that lookups still find, and what else has changed."""
+    for op_schema in (
         schema(version=1),
         schema(version=4),
         schema("Relu"),
         schema(domain="epcheck.other"),
     ):
-        defs.register_schema(each)
+        defs.register_schema(op_schema)
     before = registered()
-    doomed = {key for key in before if key[0] == domain}
-    assert doomed
-    for _, name, version in doomed:
+    removed = {key for key in before if key[0] == domain}
+    assert removed
+    for _, name, version in removed:
         defs.deregister_schema(name, version, domain)
-    still_served = {name for _, name, _ in doomed if defs.has(name, domain)}
-    return still_served, registered() ^ (before - doomed)
+    still_served = {name for _, name, _ in removed if defs.has(name, domain)}
+    return still_served, registered() ^ (before - removed)
 
 
 @pytest.mark.parametrize("domain", [DOMAIN, "ai.onnx.ml", ""], ids=["custom", "ml", "standard"])
@@ -145,6 +158,7 @@ def test_deregistering_a_domain_leaves_nothing_and_touches_no_other(process, dom
 
 
 def replace_while_holding_a_handle():
+    """Replaces a schema. Returns the docs of a handle from before, and of a new lookup."""
     defs.register_schema(schema(doc="old"))
     handle = defs.get_schema("Op", DOMAIN)
     defs.deregister_schema("Op", 1, DOMAIN)
@@ -157,14 +171,15 @@ def test_name_can_be_reused_and_old_handles_stay_valid(process):
 
 
 def take_out_and_put_back_the_standard_domain():
+    """Returns the checker's error without the standard schemas and with them, and any change."""
     before, model = registered(), onnx.parser.parse_model(USES_RELU)
-    standard = [each for each in defs.get_all_schemas_with_history() if each.domain == ""]
-    for each in standard:
-        defs.deregister_schema(each.name, each.since_version, "")
-    halfway = complaint_of(check, model)
-    for each in standard:
-        defs.register_schema(each)
-    return halfway, complaint_of(check, model), registered() ^ before
+    standard = [s for s in defs.get_all_schemas_with_history() if s.domain == ""]
+    for op_schema in standard:
+        defs.deregister_schema(op_schema.name, op_schema.since_version, "")
+    halfway = error_of(check, model)
+    for op_schema in standard:
+        defs.register_schema(op_schema)
+    return halfway, error_of(check, model), registered() ^ before
 
 
 def test_built_in_schemas_can_be_registered_again(process):
@@ -173,7 +188,8 @@ def test_built_in_schemas_can_be_registered_again(process):
     assert (in_the_end, changed) == (None, set())
 
 
-def opset_before_and_after_a_visitor():
+def opset_before_and_after_a_newer_schema():
+    """The newest opset, before and after a far newer schema is registered and deregistered."""
     registered()  # the built-in schemas load on first use
     before = defs.onnx_opset_version()
     defs.register_schema(schema("Visitor", before + 50, ""))
@@ -182,11 +198,12 @@ def opset_before_and_after_a_visitor():
 
 
 def test_deregistering_restores_the_version_range(process):
-    before, after = process.call(opset_before_and_after_a_visitor)
+    before, after = process.call(opset_before_and_after_a_newer_schema)
     assert after == before, f"the newest opset stays at {after}; it was {before}"
 
 
 def range_of_an_emptied_domain():
+    """The version range of a domain whose only schema was deregistered, or None."""
     defs.register_schema(schema())
     defs.deregister_schema("Op", 1, DOMAIN)
     return defs.C.schema_version_map().get(DOMAIN)
@@ -198,39 +215,39 @@ def test_emptied_domain_has_no_version_range(process):
 
 
 def deregister_while_in_use(seed, use, locked):
-    """Another thread deregisters a schema while onnx is inside its inference function."""
+    """Deregisters a schema while another thread is inside that schema's inference function."""
 
     def infer_types(context):
         input_type = context.get_input_type(0)
         context.set_output_type(0, input_type)
 
     def use_it():
-        complaints.append(complaint_of({"infer": infer, "check": check}[use], model))
+        errors.append(error_of({"infer": infer, "check": check}[use], model))
 
     def replace_it():
         defs.deregister_schema("Op", 1, DOMAIN)
-        # One of them gets the freed memory, so that a read of it shows.
+        # One of these schemas gets the freed memory, so that a read of it shows.
         for successor in successors:
             defs.register_schema(successor)
 
-    model, complaints = onnx.parser.parse_model(USES_OP), []
-    successors = [schema(f"Successor{n}", takes="tensor(int64)") for n in range(8)]
+    model, errors = onnx.parser.parse_model(USES_OP), []
+    successors = [schema(f"Successor{n}", input_type="tensor(int64)") for n in range(8)]
     victim = schema()
     victim.set_type_and_shape_inference_function(infer_types)
     defs.register_schema(victim)
     lock = threading.Lock() if locked else None
     if not epcheck.interleave(use_it, replace_it, within=infer_types, line=seed % 3, lock=lock):
         raise SkipTest("the race was never set up: onnx didn't call the inference function")
-    return complaints[0] and f"a valid model was rejected: {complaints[0]}"
+    return f"a valid model was rejected: {errors[0]}" if errors[0] else None
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", RACE_MODES)
 def test_deregistering_during_inference(throwaway, way):
     process = throwaway.preloading("onnx", free_threaded="free_threaded" in way)
     process.race(deregister_while_in_use, "infer", "lock" in way, cpu_limit=2)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", RACE_MODES)
 def test_deregistering_during_checking(throwaway, way):
     process = throwaway.preloading("onnx", free_threaded="free_threaded" in way)
     process.race(deregister_while_in_use, "check", "lock" in way, attempts=3, cpu_limit=2)

@@ -1,4 +1,7 @@
-"""A provider's sessions, while schemas come and go in the onnx package beside it."""
+"""Core suite: a provider's sessions stay right while schemas change in the onnx package.
+
+ONNX Runtime has its own copy of the schemas, so the Python package's registry must not affect it.
+"""
 
 import contextlib
 import importlib.util
@@ -18,41 +21,47 @@ MODEL = """
 """
 
 
-class Registry:
-    """Changes under one lock: onnx's own races have their own cases."""
+class SchemaSwapper:
+    """Changes onnx's schema registry under one lock, since onnx's own races have other cases."""
 
     def __init__(self):
         if importlib.util.find_spec("onnx") is None:
             raise SkipTest(f"the target's interpreter has no onnx; install it for {sys.executable}")
         self.defs = importlib.import_module("onnx.defs")
         self.lock = threading.Lock()
-        own = [s for s in self.defs.get_all_schemas_with_history() if s.name in OPERATORS]
-        impostors = [self.defs.OpSchema(s.name, s.domain, s.since_version) for s in own]
-        self.states = {"missing": [], "replaced": impostors, "in place": own}
+        built_in = [s for s in self.defs.get_all_schemas_with_history() if s.name in OPERATORS]
+        replacements = [self.defs.OpSchema(s.name, s.domain, s.since_version) for s in built_in]
+        self.states = {"missing": [], "replaced": replacements, "in place": built_in}
 
     def swap(self, old, new):
+        """Deregisters the `old` schemas and registers the `new` ones."""
         with self.lock:
-            for each in old:
-                self.defs.deregister_schema(each.name, each.since_version, each.domain)
-            for each in new:
-                self.defs.register_schema(each)
+            for schema in old:
+                self.defs.deregister_schema(schema.name, schema.since_version, schema.domain)
+            for schema in new:
+                self.defs.register_schema(schema)
 
     @contextlib.contextmanager
     def with_the_operators(self, state):
+        """Makes the model's operators `missing`, `replaced` or `in place` for the block."""
         self.swap(self.states["in place"], self.states[state])
         yield
         self.swap(self.states[state], self.states["in place"])
 
-    def receive_visitors(self, until):
-        visitors = [self.defs.OpSchema(name, "epcheck.test", 1) for name in OPERATORS]
+    def churn_other_schemas(self, until):
+        """Registers and deregisters schemas of another domain, until the event is set."""
+        others = [self.defs.OpSchema(name, "epcheck.test", 1) for name in OPERATORS]
         while not until.wait(0.0001):
-            self.swap([], visitors)
-            self.swap(visitors, [])
+            self.swap([], others)
+            self.swap(others, [])
 
 
 def create_and_run(seed, path):
-    """One session, created in one state of its operators' schemas and run in each."""
-    registry, done, random = Registry(), threading.Event(), np.random.default_rng(seed)
+    """Creates a session in one state of its operators' schemas, and runs it in every state.
+
+    Returns a description of the first wrong result, or None.
+    """
+    registry, done, random = SchemaSwapper(), threading.Event(), np.random.default_rng(seed)
     at_creation = list(registry.states)[seed % len(registry.states)]
 
     def use_a_session():
@@ -70,7 +79,7 @@ def create_and_run(seed, path):
         finally:
             done.set()
 
-    return epcheck.together(use_a_session, lambda: registry.receive_visitors(done))[0]
+    return epcheck.together(use_a_session, lambda: registry.churn_other_schemas(done))[0]
 
 
 # A dry driver computes no real numbers, and itself relies on onnx's schemas.

@@ -1,4 +1,8 @@
-"""The sets of cases that run together. A run of one says nothing of the entries for another."""
+"""Tells from a case's id which scope the case is in.
+
+A scope is a set of cases that run together, such as one suite. A run of one scope says nothing
+about the baseline entries of another, so it must not report them as stale or missing.
+"""
 
 import functools
 import re
@@ -6,32 +10,38 @@ import re
 from epcheck import shipped
 from epcheck.suites import GENERATED
 
-_EXPLORED = re.compile(r"edge/seed[0-9]+(?=/)")
+_EDGE_SEED_PREFIX = re.compile(r"edge/seed[0-9]+(?=/)")
 
 
 def suite_of(case: str) -> str:
-    """The generated suite that it belongs to, if any."""
+    """The name of the generated suite that a case id belongs to, or "" if there is none."""
     suite, slash, _ = case.partition("/")
     return suite if slash and suite in GENERATED else ""
 
 
 def scope_of(case: str) -> str:
-    """A suite, one seed of the edge suite, or the user's tests. Empty for the user's models."""
-    if seed := _EXPLORED.match(case):
-        return seed[0]
+    """The scope of a case id.
+
+    That is a suite's name, `edge/seedN` for one seed of the edge suite, `tests` for the user's
+    tests, or "" for the user's models.
+    """
+    if prefix := _EDGE_SEED_PREFIX.match(case):
+        return prefix[0]
     if suite := suite_of(case):
         return suite
     if "::" in case:
         return "tests"
     first, slash, _ = case.partition("/")
-    return "core" if first + slash in _of_the_core_suite() else ""
+    return "core" if first + slash in _core_names() else ""
 
 
 def is_shipped(case: str) -> bool:
+    """True if the case comes with epcheck, and is not one of the user's tests or models."""
     return scope_of(case) not in ("", "tests")
 
 
 @functools.cache
-def _of_the_core_suite() -> frozenset[str]:
+def _core_names() -> frozenset[str]:
+    """How the core suite's ids begin: `FILE/` for a test file, or a shipped model's name."""
     files = (f"{path.stem.removeprefix('test_')}/" for path in shipped.CASES.glob("test_*.py"))
     return frozenset((*files, *(path.stem for path in shipped.MODELS.rglob("*.onnxtxt"))))

@@ -1,4 +1,4 @@
-"""The corners are valid, hold what their labels say, and show real defects."""
+"""The edge suite's corner cases are valid, hold what their labels say, and show real defects."""
 
 import functools
 from dataclasses import replace
@@ -14,44 +14,51 @@ from epcheck.suites.edge.corners.registry import CORNERS
 
 
 @functools.cache
-def plans(seed=0):
-    return {plan.name.removeprefix("corners/"): plan for plan in corners.plans(seed)}
+def specs(seed=0):
+    return {spec.name.removeprefix("corners/"): spec for spec in corners.case_specs(seed)}
 
 
-def built(name):
-    graph = plans()[name].build()
+def build(name):
+    """The graph and the feeds of the corner case with that name."""
+    graph = specs()[name].build()
     return graph.model().graph, graph.feeds
 
 
 @pytest.mark.parametrize("seed", [0, 3])
 def test_every_model_passes_the_full_check(seed):
-    for plan in plans(seed).values():
-        onnx.checker.check_model(plan.build().model(), full_check=True)
+    for spec in specs(seed).values():
+        onnx.checker.check_model(spec.build().model(), full_check=True)
 
 
-def test_every_offer_is_for_a_choice_that_is_made():
-    """A misspelt one would silently leave the case an ordinary one."""
+def test_every_override_names_a_choice_that_is_made():
+    """A misspelt override would silently leave the case an ordinary one."""
 
-    class Watched(dict):
+    class RecordingOverrides(dict):
+        """Crosses off each name that a choice looks up."""
+
         def get(self, name, default):
             unused.discard(name)
             return super().get(name, default)
 
     for corner in CORNERS:
-        unused = set(corner.offered)
+        unused = set(corner.overrides)
         for op in corner.ops:
-            signature = schemas.signature(op, corner.opset or schemas.opsets(op)[0])
-            dtype = corner.dtype or corner.recipe(op).types(signature)[0]
-            draw = NodeChoices(
-                signature, dtype, "", common=corner.common, offered=Watched(corner.offered)
+            schema = schemas.operator_schema(op, corner.opset or schemas.opsets(op)[0])
+            dtype = corner.dtype or corner.recipe(op).types(schema)[0]
+            choices = NodeChoices(
+                schema,
+                dtype,
+                "",
+                common=corner.common,
+                overrides=RecordingOverrides(corner.overrides),
             )
-            for index in range(corner.count):
-                nodes.drawn(replace(draw, index=index), corner.recipe(op))
+            for index in range(corner.node_count):
+                nodes.generate(replace(choices, index=index), corner.recipe(op))
         assert not unused, (corner.label, corner.ops)
 
 
 def test_values_reach_the_ends_of_the_type():
-    brinks, tiny, vast, lowest = (run["input"] for run in built("Exp-18-float32-ends")[1])
+    brinks, tiny, vast, lowest = (run["input"] for run in build("Exp-18-float32-ends")[1])
     limits = np.finfo(np.float32)
     assert np.nextafter(np.float32(0.5), 0) in brinks
     assert limits.max / 1.1 < np.exp(brinks).max() < limits.max
@@ -60,7 +67,7 @@ def test_values_reach_the_ends_of_the_type():
 
 
 def test_each_broadcast_is_made_on_either_side():
-    graph, [feeds] = built("Add-18-float32-square")
+    graph, [feeds] = build("Add-18-float32-square")
     shapes = {t.name: tuple(t.dims) for t in graph.initializer}
     shapes |= {name: value.shape for name, value in feeds.items()}
     pairs = {tuple(shapes[name] for name in node.input) for node in graph.node}

@@ -1,4 +1,4 @@
-"""The suite as a vendor runs it, on real providers."""
+"""`--suite edge` as a vendor runs it, on real providers."""
 
 import shlex
 

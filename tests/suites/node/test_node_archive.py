@@ -1,3 +1,5 @@
+"""The cached archive of ONNX's node tests is complete, and survives damage and concurrent runs."""
+
 import io
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,15 +22,20 @@ def cases():
 
 @pytest.fixture(scope="module")
 def content(cases):
-    return archive._read(archive._path())
+    return archive._read(archive._archive_path())
 
 
 @pytest.fixture
 def generations(content, tmp_path, monkeypatch):
-    """An empty cache, and a generator that takes no time."""
+    """Empties the cache and stubs the generator. The list gets an item for each generation."""
     calls = []
     monkeypatch.setenv("EPCHECK_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(archive, "_generate", lambda: calls.append(1) or content)
+
+    def generate():
+        calls.append(1)
+        return content
+
+    monkeypatch.setattr(archive, "_generate", generate)
     return calls
 
 
@@ -52,27 +59,27 @@ def test_no_case_holds_memory_that_was_never_written(cases, tmp_path):
 
 def test_concurrent_runs_generate_once(generations):
     with ThreadPoolExecutor(4) as pool:
-        names = [each.names for each in pool.map(lambda _: archive.open_archive(), range(4))]
+        names = [item.names for item in pool.map(lambda _: archive.open_archive(), range(4))]
     assert len(generations) == 1
-    assert all(each == names[0] for each in names)
+    assert all(item == names[0] for item in names)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:9999], lambda b: b[:-9] + b"?" * 9])
 def test_a_damaged_cache_is_made_again(generations, damage):
     archive.open_archive()
-    path = archive._path()
-    whole = path.read_bytes()
-    path.write_bytes(damage(whole))
+    path = archive._archive_path()
+    intact = path.read_bytes()
+    path.write_bytes(damage(intact))
     archive.open_archive()
-    assert (len(generations), path.read_bytes() == whole) == (2, True)
+    assert (len(generations), path.read_bytes() == intact) == (2, True)
 
 
 def test_models_go_with_their_archive(generations, monkeypatch):
-    folder = archive._path().parent
-    monkeypatch.setattr(archive, "_KEPT", 2)
+    folder = archive._archive_path().parent
+    monkeypatch.setattr(archive, "_ARCHIVES_KEPT", 2)
     for key in "abc":
-        monkeypatch.setattr(archive, "_path", lambda key=key: folder / f"onnx-{key}")
-        archive.open_archive().models.mkdir()
+        monkeypatch.setattr(archive, "_archive_path", lambda key=key: folder / f"onnx-{key}")
+        archive.open_archive().model_folder.mkdir()
     assert sorted(path.name for path in folder.glob("models*")) == ["models-b", "models-c"]
 
 
@@ -83,9 +90,9 @@ def test_a_cache_that_cannot_be_written_is_no_error(generations, tmp_path):
 
 @pytest.mark.parametrize("library", ["onnx", "numpy", "ml_dtypes"])
 def test_another_version_has_its_own_data(library, monkeypatch):
-    before, version = archive._path(), archive._version
+    before, version = archive._archive_path(), archive._version
     monkeypatch.setattr(archive, "_version", lambda name: "9" if name == library else version(name))
-    assert archive._path() != before
+    assert archive._archive_path() != before
 
 
 def test_far_fewer_cases_are_refused_and_not_cached(generations, content, monkeypatch):
@@ -93,7 +100,7 @@ def test_far_fewer_cases_are_refused_and_not_cached(generations, content, monkey
     monkeypatch.setattr(archive, "_generate", lambda: b"".join(wire.encode(few)))
     with pytest.raises(InputError, match=r"found 700 node tests in onnx .* where about \d+"):
         archive.open_archive()
-    assert not archive._path().exists()
+    assert not archive._archive_path().exists()
 
 
 def test_a_generator_that_fails_is_quoted(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from support import needs_dry
 
 
 def only(*names):
+    """The arguments that select just the node tests with those names."""
     return "-k", " or ".join(f"onnx/test_{name}-" for name in names)
 
 

@@ -1,4 +1,4 @@
-"""Lowering, and ONNX's own comparison."""
+"""How node tests are lowered to an older opset, and judged by ONNX's own comparison."""
 
 import ml_dtypes
 import numpy as np
@@ -50,15 +50,17 @@ def test_functions_are_lowered_with_their_model():
 
 
 def _record(got):
+    """The record of a session on the CPU whose one run returned `got` as `y`."""
     runs = (CallRecord(0, outputs={"y": got}),)
     return SessionRecord(CPU, False, CallRecord(0), runs, Placement({CPU: 1}))
 
 
-def _pairs():
+def _actual_and_expected():
+    """Yields pairs of outputs on both sides of ONNX's tolerance, or of other shapes and types."""
     for dtype in np.float32, np.float16, np.float64, ml_dtypes.bfloat16, np.int64:
-        wanted = np.array([3000, 0, -2000], dtype)
+        expected = np.array([3000, 0, -2000], dtype)
         for factor in 1, 1.0009, 1.002, 1.01, 1.03:
-            yield (wanted.astype(float) * factor).astype(dtype), wanted
+            yield (expected.astype(float) * factor).astype(dtype), expected
     one = np.ones(2, np.float32)
     yield from ((got, one) for got in (one[:1], one[None], one.astype(float), one * np.nan))
     yield from ((one * got, one * np.inf) for got in (np.inf, -np.inf, 3e38))
@@ -68,14 +70,14 @@ def _pairs():
 
 def test_the_rule_is_that_of_onnxs_runner():
     verdicts = []
-    for got, wanted in _pairs():
+    for got, expected in _actual_and_expected():
         try:
-            Runner.assert_similar_outputs([wanted], [got], 1e-3, 1e-7)
+            Runner.assert_similar_outputs([expected], [got], 1e-3, 1e-7)
             verdicts.append(True)
         except AssertionError:
             verdicts.append(False)
-        ours = onnx_rule.passes(_record(got), [Step({}, {}, {"y": wanted})], 1e-3, 1e-7)
-        assert ours == verdicts[-1], (got, wanted)
+        ours = onnx_rule.passes(_record(got), [Step({}, {}, {"y": expected})], 1e-3, 1e-7)
+        assert ours == verdicts[-1], (got, expected)
     assert 10 < sum(verdicts) < len(verdicts) - 10
 
 

@@ -1,4 +1,7 @@
-"""Values for the attributes that no shape constrains. A schema names them, but gives no range."""
+"""The values that generated nodes try for the attributes that no shape constrains.
+
+An ONNX schema names an operator's attributes, but gives no range for their values.
+"""
 
 from typing import Any
 
@@ -40,14 +43,21 @@ _BY_OPERATOR: dict[tuple[str, str], tuple[Any, ...]] = {
     ("NegativeLogLikelihoodLoss", "reduction"): ("none", "sum", "mean"),
     ("SoftmaxCrossEntropyLoss", "reduction"): ("none", "sum", "mean"),
 }
-_WHOLE = {"alpha": (2.0, 1.0), "beta": (3.0, 1.0), "bias": (1.0,), "lambd": (2.0,)}
-"""The spec doesn't say how an integer result would be rounded."""
+"""For attributes whose name means different things in different operators."""
+_FOR_INTEGER_TYPES = {"alpha": (2.0, 1.0), "beta": (3.0, 1.0), "bias": (1.0,), "lambd": (2.0,)}
+"""Whole numbers only, since the spec doesn't say how an integer result would be rounded."""
 
 
-def choices_for(signature: OperatorSchema, name: str, is_float: bool) -> tuple[Any, ...]:
-    """None among them leaves the attribute out."""
-    if name not in signature.attributes:
+def attribute_options(schema: OperatorSchema, name: str, is_float: bool) -> tuple[Any, ...]:
+    """The values to choose from for an attribute. None among them leaves the attribute out.
+
+    The result is empty if the schema has no such attribute, or these tables have no values for it.
+    """
+    if name not in schema.attributes:
         return ()
-    choices = _BY_OPERATOR.get((signature.op, name), _BY_NAME.get(name, ()))
-    choices = choices if is_float else _WHOLE.get(name, choices)
-    return choices if not choices or name in signature.required else (*choices, None)
+    options = _BY_OPERATOR.get((schema.op, name), _BY_NAME.get(name, ()))
+    if not is_float:
+        options = _FOR_INTEGER_TYPES.get(name, options)
+    if options and name not in schema.required:
+        return (*options, None)
+    return options

@@ -1,16 +1,20 @@
-"""The choices that make one node of an operator."""
+"""Makes the seeded choices for one node: its rank, sizes, axes and attributes.
+
+A recipe asks for each choice by name. The name is part of the choice's seed, so one choice can
+change while the others stay, and renaming a choice changes the generated models.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from epcheck.suites.builder.attributes import choices_for
+from epcheck.suites.builder.attributes import attribute_options
 from epcheck.suites.builder.schemas import FLOATS, OperatorSchema
-from epcheck.suites.builder.values import Random, Shape, number_of, random_for
+from epcheck.suites.builder.values import Random, Shape, seeded_random, stable_hash
 
 T = TypeVar("T")
 
-_SIZES = {
+_SIZES_BY_KIND = {
     "ones": (1, 1, 3),
     "odd": (3, 5, 7, 9, 17),
     "aligned": (4, 8, 16),
@@ -18,138 +22,161 @@ _SIZES = {
     "long": (2, 1, 2),
     "tiled": (33, 64, 65, 130),
 }
+_RANK_BY_KIND = {"scalar": 0, "vector": 1, "deep": 5, "empty": 3, "long": 2, "tiled": 2, "odd": 3}
 _USUAL_SIZES = (2, 3, 4, 5, 6, 8)
-_LONG = (2051, 4100)
-"""float16 counts exactly up to 2048."""
-_RANKS = {"scalar": 0, "vector": 1, "deep": 5, "empty": 3, "long": 2, "tiled": 2, "odd": 3}
+_LONG_SIZES = (2051, 4100)
+"""Both are past 2048, up to which float16 counts exactly."""
 
 
 @dataclass(frozen=True)
 class ShapeKind:
-    """The kind of shapes. `empty` and `long` are about one size: the `at`-th that may be so."""
+    """The kind of shapes that a node gets, such as `scalar`, `odd` or `empty`."""
 
-    kind: str = "usual"
-    at: int = 0
+    name: str = "usual"
+    index: int = 0
+    """For `empty` and `long`: which of the sizes that may be so is made empty or long."""
 
 
 @dataclass
 class NodeChoices:
-    """Every choice has a name, so that one can be changed while the others stay.
+    """The source of every choice for one node. The same fields always give the same choices."""
 
-    As `index` counts up, a choice goes through all its options, in an order of its own.
-    """
-
-    signature: OperatorSchema
+    schema: OperatorSchema
     dtype: str
     seed: str
     index: int = 0
-    form: ShapeKind = ShapeKind()
+    """The node's number in a series. As it counts up, each choice goes through all its options."""
+    shape_kind: ShapeKind = ShapeKind()
     shifts: Mapping[str, int] = field(default_factory=dict)
-    """Choices that take a later option. `size` stands for all sizes but the fixed ones."""
+    """By a choice's name, how many options to skip. `size` shifts every size that isn't fixed."""
     varying: bool = False
-    """Sizes differ between runs, so no rank may depend on them."""
+    """True if sizes differ between runs, so that no rank may depend on them."""
     dense: bool = False
-    """It takes no option that leaves something out or off, so that attributes meet."""
+    """True to avoid the options None, False and 0, so that many attributes are set at once."""
     common: bool = False
-    """It keeps to what providers commonly support: one refusal would hide all else in the case."""
-    offered: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """Options that replace the recipe's own, by the choice's name. `size` is all other sizes."""
-    asked: dict[str, int] = field(default_factory=dict)
-    """The number of options of each choice made, sizes aside."""
-    candidates: dict[str, list[str]] = field(default_factory=lambda: {"empty": [], "long": []})
+    """True to keep to what providers commonly support: a refusal would hide the rest of a case."""
+    overrides: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """By a choice's name, options that replace the recipe's. `size` covers all other sizes."""
+    option_counts: dict[str, int] = field(default_factory=dict)
+    """Records the choices made so far, except sizes and ranks, and how many options each had."""
+    eligible_sizes: dict[str, list[str]] = field(default_factory=lambda: {"empty": [], "long": []})
+    """Records the names of the sizes so far that may be empty, and of those that may be long."""
 
     @property
     def opset(self) -> int:
-        return self.signature.opset
+        return self.schema.opset
 
     @property
     def op(self) -> str:
-        return self.signature.op
+        return self.schema.op
 
     @property
     def is_float(self) -> bool:
         return self.dtype in FLOATS
 
     def pick(self, name: str, options: Sequence[T]) -> T:
+        """Chooses one of the options. An option that is listed twice is chosen twice as often."""
         if self.dense:
-            options = [each for each in options if not _is_off(each)] or options
-        self.asked[name] = len(options)
-        return self._option(name, options, self.shifts.get(name, 0))
+            options = [option for option in options if not _is_off(option)] or options
+        self.option_counts[name] = len(options)
+        return self._select(name, options, self.shifts.get(name, 0))
 
     def flip(self, name: str) -> bool:
+        """Chooses True for half of the nodes."""
         return self.pick(name, (False, True))
 
     def rarely(self, name: str) -> bool:
+        """Chooses True for a third of the nodes, and never under `common`."""
         return not self.common and self.pick(name, (True, False, False))
 
-    def each(self, name: str, count: int, options: Sequence[T]) -> list[T]:
-        """One for each of several axes."""
-        self.asked[name] = len(options)
+    def picks(self, name: str, count: int, options: Sequence[T]) -> list[T]:
+        """Chooses `count` options independently, such as one for each axis."""
+        self.option_counts[name] = len(options)
         shift = self.shifts.get(name, 0)
-        return [self._option(f"{name}[{at}]", options, shift) for at in range(count)]
+        return [self._select(f"{name}[{index}]", options, shift) for index in range(count)]
 
     def random(self, name: str) -> Random:
-        self.asked[name] = 2
-        return random_for(self.seed, self.index, name, self.shifts.get(name, 0))
+        """A random generator, for a choice that has no short list of options."""
+        self.option_counts[name] = 2
+        return seeded_random(self.seed, self.index, name, self.shifts.get(name, 0))
 
     def has(self, name: str) -> bool:
-        """Whether this version has such an attribute or input."""
-        return name in self.signature.attributes or self.signature.place_of(name) is not None
+        """True if this version of the operator has an attribute or input of that name."""
+        return name in self.schema.attributes or self.schema.input_index(name) is not None
 
-    def setting(self, name: str) -> Any:
-        """An attribute that the recipe leaves to chance. None where it is absent."""
-        options = choices_for(self.signature, name, self.is_float)
+    def attribute(self, name: str) -> Any:
+        """Chooses a value for an attribute that no shape constrains. None leaves it out."""
+        options = attribute_options(self.schema, name, self.is_float)
         return self.pick(name, options) if options else None
 
-    def size(self, name: str, empty: bool = True, long: bool = True, fixed: bool = False) -> int:
-        """`empty` and `long` say what it may be. A `fixed` one is the same in every run."""
-        for kind, may in ("empty", empty), ("long", long):
-            if may and name not in self.candidates[kind]:
-                self.candidates[kind].append(name)
-            if may and self.form == ShapeKind(kind, self.candidates[kind].index(name)):
-                return 0 if kind == "empty" else self._option(name, _LONG, 0)
-        sizes = _SIZES.get(self.form.kind, _USUAL_SIZES)
-        if self.form.kind == "tiled" and not long:
+    def size(self, name: str, *, empty: bool = True, long: bool = True, fixed: bool = False) -> int:
+        """Chooses the size of an axis.
+
+        `empty` and `long` say whether the shape kind may make this size 0, or large. A `fixed` size
+        is the same in every run.
+        """
+        for kind, allowed in ("empty", empty), ("long", long):
+            if not allowed:
+                continue
+            eligible = self.eligible_sizes[kind]
+            if name not in eligible:
+                eligible.append(name)
+            if self.shape_kind == ShapeKind(kind, eligible.index(name)):
+                return 0 if kind == "empty" else self._select(name, _LONG_SIZES)
+        sizes = _SIZES_BY_KIND.get(self.shape_kind.name, _USUAL_SIZES)
+        if self.shape_kind.name == "tiled" and not long:
             sizes = _USUAL_SIZES
-        sizes = tuple(self.offered.get("size", sizes))
-        return self._option(name, sizes, 0 if fixed else self.shifts.get("size", 0))
+        sizes = tuple(self.overrides.get("size", sizes))
+        shift = 0 if fixed else self.shifts.get("size", 0)
+        return self._select(name, sizes, shift)
+
+    def small_size(self, name: str, *, fixed: bool = False) -> int:
+        """Chooses a size that is never empty and never long."""
+        return self.size(name, empty=False, long=False, fixed=fixed)
 
     def rank(self, least: int = 0, most: int = 6) -> int:
-        if "rank" in self.offered:
-            return self._option("rank", (least,), 0)
-        usual = [min(max(rank, least), most) for rank in (2, 3, 4, 3)]
-        rank = _RANKS.get(self.form.kind, self._option("rank", usual, 0))
-        return min(max(min(rank, 3) if self.form.kind == "aligned" else rank, least), most)
+        """Chooses a rank that suits the shape kind, within the bounds unless it is overridden."""
+        if "rank" in self.overrides:
+            return self._select("rank", (least,))
+        rank = _RANK_BY_KIND.get(self.shape_kind.name, self._select("rank", (2, 3, 4, 3)))
+        if self.shape_kind.name == "aligned":
+            rank = min(rank, 3)
+        return min(max(rank, least), most)
 
-    def shape(self, least: int = 0, most: int = 6, empty: bool = True) -> Shape:
-        return tuple(self.size(f"size{axis}", empty) for axis in range(self.rank(least, most)))
+    def shape(self, min_rank: int = 0, max_rank: int = 6, *, empty: bool = True) -> Shape:
+        """Chooses a shape. `empty` says whether one of its sizes may be 0."""
+        rank = self.rank(min_rank, max_rank)
+        return tuple(self.size(f"size{axis}", empty=empty) for axis in range(rank))
 
-    def axis(self, shape: Shape, filled: bool = False, name: str = "axis") -> int:
-        """Perhaps from the back. Of two nodes, one works along an empty or long axis."""
-        axes = [axis for axis, size in enumerate(shape) if size or not filled]
-        special = [axis for axis in axes if not 0 < shape[axis] < min(_LONG)]
+    def axis(self, shape: Shape, *, nonempty: bool = False, name: str = "axis") -> int:
+        """Chooses an axis of the shape, perhaps as a negative number.
+
+        If the shape has an empty or long axis, half of the nodes work along it, and half avoid it.
+        """
+        axes = [axis for axis, size in enumerate(shape) if size or not nonempty]
+        special = [axis for axis in axes if not 0 < shape[axis] < min(_LONG_SIZES)]
         if special and len(axes) > 1:
             axes = [axis for axis in axes if axis not in special] if self.index % 2 else special
-        return self.signed(self.pick(name, axes), len(shape))
+        return self.maybe_negative(self.pick(name, axes), len(shape))
 
-    def axes(self, shape: Shape, filled: bool = False) -> list[int]:
-        """One or more, in any order."""
-        first = self.axis(shape, filled, "axes")
+    def axes(self, shape: Shape, *, nonempty: bool = False) -> list[int]:
+        """Chooses one to three different axes of the shape, in any order."""
+        first = self.axis(shape, nonempty=nonempty, name="axes")
         others = [
-            self.signed(int(axis), len(shape))
+            self.maybe_negative(int(axis), len(shape))
             for axis in self.random("axis order").permutation(len(shape))
-            if axis != first % len(shape) and (shape[axis] or not filled)
+            if axis != first % len(shape) and (shape[axis] or not nonempty)
         ]
         return [first, *others[: self.pick("axis count", (0, 0, 1, 2))]]
 
-    def signed(self, axis: int, rank: int) -> int:
-        """Most operators count from the back only since opset 11."""
+    def maybe_negative(self, axis: int, rank: int) -> int:
+        """Chooses whether to count an axis from the back, as most operators can since opset 11."""
         return axis - rank if self.opset >= 11 and self.flip("from the back") else axis
 
-    def narrowed(self, shape: Shape, name: str) -> Shape:
-        """A shape that broadcasts to `shape`."""
-        how = self.pick(name, ("same", "suffix", "ones", "last", "scalar", "one", "column"))
-        ones = self.each(f"{name} ones", len(shape), (False, True))
+    def broadcastable(self, shape: Shape, name: str) -> Shape:
+        """Chooses a shape that broadcasts to `shape`."""
+        kind = self.pick(name, ("same", "suffix", "ones", "last", "scalar", "one", "column"))
+        ones = self.picks(f"{name} ones", len(shape), (False, True))
         return {
             "same": shape,
             "suffix": shape[1:],
@@ -158,14 +185,16 @@ class NodeChoices:
             "scalar": (),
             "one": (1,) * len(shape),
             "column": (*shape[:-1], 1)[: len(shape)],
-        }[how]
+        }[kind]
 
-    def _option(self, name: str, options: Sequence[T], shift: int) -> T:
-        options = self.offered.get(name.partition("[")[0], options)
-        block, at = divmod(self.index, len(options))
-        order = sorted(range(len(options)), key=lambda i: number_of(self.seed, name, block, i))
-        return options[order[(at + shift) % len(options)]]
+    def _select(self, name: str, options: Sequence[T], shift: int = 0) -> T:
+        """Takes this node's option. Each cycle through the options has its own shuffled order."""
+        options = self.overrides.get(name.partition("[")[0], options)
+        cycle, position = divmod(self.index, len(options))
+        order = sorted(range(len(options)), key=lambda i: stable_hash(self.seed, name, cycle, i))
+        return options[order[(position + shift) % len(options)]]
 
 
 def _is_off(option: object) -> bool:
+    """True for None, False and the integer 0, which leave something out or turn it off."""
     return option is None or (isinstance(option, int) and not option)

@@ -1,4 +1,4 @@
-"""Builds a model together with the inputs of its runs."""
+"""Builds an ONNX model node by node, together with the feeds for each of its runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,47 +7,52 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from epcheck.suites.builder.schemas import code_of, signature
+from epcheck.suites.builder.schemas import onnx_type, operator_schema
 from epcheck.suites.builder.values import Array, Shape
 
-_LONGEST_CONTROL = 16
+_MAX_CONTROL_INPUT_SIZE = 16
 _FIRST_IR_WITH_PLAIN_CONSTANTS = 4
 
 
 class GraphBuilder:
+    """A graph under construction, and its feeds.
+
+    A method that adds a tensor makes the given name unique, and returns the name that it used.
+    """
+
     def __init__(self, opset: int, runs: int) -> None:
         self.opset = opset
         self.feeds: list[dict[str, Array]] = [{} for _ in range(runs)]
+        """For each run, the value of each input."""
         self._proto = onnx.GraphProto(name="edge")
         self._names: set[str] = set()
-        self._symbols: dict[tuple[int, ...], str] = {}
+        self._symbol_by_sizes: dict[tuple[int, ...], str] = {}
         self._outputs: list[str] = []
-        self.stated: dict[str, Shape] = {}
-        """The outputs that declare their sizes, without which some rewrites don't start."""
+        self.declared_shapes: dict[str, Shape] = {}
+        """The shapes that outputs declare, by name. Some rewrites only start if they are known."""
 
     def input(self, name: str, values: Sequence[Array]) -> str:
-        """One value a run. A size that differs between them is symbolic."""
-        name = self._fresh(name)
-        shape = [
-            self._symbols.setdefault(sizes, f"N{len(self._symbols)}")
-            if len(set(sizes)) > 1
-            else sizes[0]
-            for sizes in zip(*(value.shape for value in values), strict=True)
-        ]
-        self._declare(name, values[0], shape)
+        """Adds an input, with one value for each run. A size that differs by run is symbolic."""
+        name = self._unique_name(name)
+        shape = [self._dim(sizes) for sizes in zip(*(value.shape for value in values), strict=True)]
+        self._declare_input(name, values[0], shape)
         for feeds, value in zip(self.feeds, values, strict=True):
             feeds[name] = value
         return name
 
     def constant(self, name: str, value: Array) -> str:
-        name = self._fresh(name)
+        """Adds an initializer."""
+        name = self._unique_name(name)
         self._proto.initializer.append(numpy_helper.from_array(value, name))
         return name
 
     def overridable(self, name: str, values: Sequence[Array]) -> str:
-        """An initializer that the odd runs override, so that the next must see it again."""
+        """Adds an initializer that is an input too, and that every second run overrides.
+
+        The runs in between must see the initializer's own value again.
+        """
         name = self.constant(name, values[0])
-        self._declare(name, values[0], values[0].shape)
+        self._declare_input(name, values[0], values[0].shape)
         for feeds, value in list(zip(self.feeds, values, strict=True))[1::2]:
             feeds[name] = value
         return name
@@ -59,54 +64,69 @@ class GraphBuilder:
         attributes: Mapping[str, Any] | None = None,
         outputs: Sequence[str] = ("t",),
     ) -> list[str]:
-        """An empty name leaves out an optional input or output."""
-        names = [name and self._fresh(name) for name in outputs]
-        node = helper.make_node(op, _trimmed(inputs), _trimmed(names))
-        types = signature(op, self.opset).attributes
+        """Adds a node, and returns its results. An empty name omits an optional input or output."""
+        names = [self._unique_name(name) if name else "" for name in outputs]
+        node = helper.make_node(op, _trim_blanks(inputs), _trim_blanks(names))
+        types = operator_schema(op, self.opset).attributes
         for name, value in sorted((attributes or {}).items()):
             node.attribute.append(_attribute(name, value, types[name]))
         self._proto.node.append(node)
         return [name for name in names if name]
 
     def output(self, *names: str) -> None:
+        """Makes the named tensors outputs of the graph."""
         self._outputs += [name for name in names if name not in self._outputs]
 
-    def type_of(self, name: str) -> tuple[str, int]:
-        """The type and rank of a node's result."""
-        tensor = self._inferred()[name]
+    def type_and_rank(self, name: str) -> tuple[str, int]:
+        """The inferred type and rank of a node's result."""
+        tensor = self._infer_types()[name]
         return helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, len(tensor.shape.dim)
 
     def model(self) -> onnx.ModelProto:
-        """Most outputs declare only their rank: their sizes are the provider's to get right."""
-        model, inferred = self._model(), self._inferred()
+        """The finished model.
+
+        Most outputs declare only their rank, so that the provider has to get their sizes right.
+        """
+        model, inferred = self._model_without_outputs(), self._infer_types()
         for name in self._outputs:
-            shape = self.stated.get(name, (None,) * len(inferred[name].shape.dim))
+            shape = self.declared_shapes.get(name, (None,) * len(inferred[name].shape.dim))
             value = helper.make_tensor_value_info(name, inferred[name].elem_type, shape)
             model.graph.output.append(value)
         return model
 
-    def _inferred(self) -> dict[str, Any]:
-        """For the first run, whose small inputs count as constants: they may decide a rank."""
-        model = self._model()
+    def _dim(self, sizes: tuple[int, ...]) -> int | str:
+        """Declares an axis from its size in each run. Axes that change alike share a symbol."""
+        if len(set(sizes)) == 1:
+            return sizes[0]
+        return self._symbol_by_sizes.setdefault(sizes, f"N{len(self._symbol_by_sizes)}")
+
+    def _infer_types(self) -> dict[str, Any]:
+        """Infers the tensor type of each node's results in the first run.
+
+        Small inputs count as constants here, because their values may decide a rank.
+        """
+        model = self._model_without_outputs()
         del model.graph.input[:]
         for name, value in self.feeds[0].items():
-            if value.size <= _LONGEST_CONTROL:
+            if value.size <= _MAX_CONTROL_INPUT_SIZE:
                 model.graph.initializer.append(numpy_helper.from_array(value, name))
             else:
-                declared = helper.make_tensor_value_info(name, code_of(value.dtype), value.shape)
+                declared = helper.make_tensor_value_info(name, onnx_type(value.dtype), value.shape)
                 model.graph.input.append(declared)
-        model = onnx.shape_inference.infer_shapes(model, True, True, True)
+        model = onnx.shape_inference.infer_shapes(
+            model, check_type=True, strict_mode=True, data_prop=True
+        )
         return {value.name: value.type.tensor_type for value in model.graph.value_info}
 
-    def _model(self) -> onnx.ModelProto:
+    def _model_without_outputs(self) -> onnx.ModelProto:
         opsets = [helper.make_opsetid("", self.opset)]
         ir_version = max(helper.find_min_ir_version_for(opsets), _FIRST_IR_WITH_PLAIN_CONSTANTS)
         return helper.make_model(self._proto, opset_imports=opsets, ir_version=ir_version)
 
-    def _declare(self, name: str, like: Array, shape: Sequence[int | str]) -> None:
-        self._proto.input.append(helper.make_tensor_value_info(name, code_of(like.dtype), shape))
+    def _declare_input(self, name: str, like: Array, shape: Sequence[int | str]) -> None:
+        self._proto.input.append(helper.make_tensor_value_info(name, onnx_type(like.dtype), shape))
 
-    def _fresh(self, stem: str) -> str:
+    def _unique_name(self, stem: str) -> str:
         name, count = stem, 1
         while name in self._names:
             count += 1
@@ -115,7 +135,8 @@ class GraphBuilder:
         return name
 
 
-def _trimmed(names: Sequence[str]) -> list[str]:
+def _trim_blanks(names: Sequence[str]) -> list[str]:
+    """The names without the empty ones at the end."""
     kept = list(names)
     while kept and not kept[-1]:
         kept.pop()
@@ -123,6 +144,7 @@ def _trimmed(names: Sequence[str]) -> list[str]:
 
 
 def _attribute(name: str, value: Any, kind: Any) -> onnx.AttributeProto:
+    """Makes an attribute of the `AttributeProto` type `kind`, converting the value to it."""
     if kind == onnx.AttributeProto.TENSOR:
         return helper.make_attribute(name, numpy_helper.from_array(value))
     if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):

@@ -1,4 +1,9 @@
-"""Fits a recipe's call to the operator's schema, and adds it to a graph."""
+"""Generates a node from an operator's recipe, and adds it to a graph with values for each run.
+
+A recipe returns a `Call` that is the same for all versions of its operator. This module fits the
+call to one version's schema: it sorts the arguments into attributes and inputs, gives them types,
+and chooses the attributes, optional inputs and outputs that the recipe left open.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,148 +15,174 @@ from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.recipes import RECIPES, Call, Recipe
 from epcheck.suites.builder.schemas import SchemaParameter
-from epcheck.suites.builder.values import Array, RandomOperand, fill, random_for
+from epcheck.suites.builder.values import Array, RandomOperand, fill, seeded_random
 
 Operand = RandomOperand | Array | None
-"""An array steers the operator, as axes and indices do."""
-Supply = Literal["usual", "inputs", "weights", "first", "overridable"]
-"""Which operands are constants: those that steer, none, all but the first, or the first as well as
-those that steer. `overridable` is `weights`, as initializers that are inputs too."""
+"""Random data, a control operand with given values (such as axes or indices), or no input."""
+ConstantMode = Literal["usual", "inputs", "weights", "first", "overridable"]
+"""Which of a node's operands become initializers. The others are inputs of the graph.
+
+- `usual`: the control operands.
+- `inputs`: none.
+- `weights`: all but the first.
+- `first`: the first, and the control operands.
+- `overridable`: all but the first, as initializers that are inputs of the graph too.
+"""
 
 
 @dataclass(frozen=True)
 class GeneratedNode:
-    draw: NodeChoices
+    """A node that fits its schema. Its random operands have shapes and types, but no values yet."""
+
+    choices: NodeChoices
     operands: tuple[Operand, ...]
     attributes: dict[str, Any]
     outputs: tuple[str, ...]
+    """The outputs' names in the schema, with "" for an optional output that is left out."""
 
     def can_share_a_session_with(self, other: "GeneratedNode") -> bool:
-        """They differ only in what an input may change: its sizes and values."""
-        return self._outline() == other._outline()
+        """True if the nodes differ only in what a feed can change: sizes and values."""
+        return self._static_parts() == other._static_parts()
 
-    def _outline(self) -> str:
-        # The length of a list of axes or sizes decides a rank.
-        forms = [
-            None
-            if each is None
-            else (each.dtype, len(each.shape), each.shape if self._is_list(each) else None)
-            for each in self.operands
-        ]
-        return repr((forms, self.attributes, self.outputs))
+    def _static_parts(self) -> str:
+        """Describes all that is fixed in a model, as text, which compares arrays too."""
+        operands: list[object] = []
+        for operand in self.operands:
+            if operand is None:
+                operands.append(None)
+            elif isinstance(operand, np.ndarray) and operand.ndim == 1:
+                # The length of a list of axes or sizes decides a rank.
+                operands.append((operand.dtype, operand.shape))
+            else:
+                operands.append((operand.dtype, len(operand.shape)))
+        return repr((operands, self.attributes, self.outputs))
 
-    def _is_list(self, operand: RandomOperand | Array) -> bool:
-        return not isinstance(operand, RandomOperand) and operand.ndim == 1
 
-
-def drawn(draw: NodeChoices, recipe: Recipe | None = None) -> GeneratedNode:
-    signature, recipe = draw.signature, recipe or RECIPES[draw.op]
-    call, main = recipe.make(draw), signature.inputs[recipe.typed_by]
-    given: dict[int, Any] = {
-        place: value
-        for place, value in enumerate(call.operands)
-        if not signature.formal(place).optional or draw.pick(f"input {place}", (True, True, False))
-    }
-    # Not as a set, whose order differs between processes and would decide which twins there are.
+def generate(choices: NodeChoices, recipe: Recipe | None = None) -> GeneratedNode:
+    """Generates a node, by default from its operator's registered recipe."""
+    schema, recipe = choices.schema, recipe or RECIPES[choices.op]
+    call = recipe.make(choices)
+    inputs: dict[int, Any] = {}
+    for index, value in enumerate(call.operands):
+        if not schema.input(index).optional or choices.pick(f"input {index}", (True, True, False)):
+            inputs[index] = value
+    # No set difference here: its order differs between processes, and the order of the choices
+    # decides which nodes a `twins` case has.
     attributes = {
-        name: draw.setting(name) for name in signature.attributes if name not in call.named
+        name: choices.attribute(name) for name in schema.attributes if name not in call.named
     }
     for name, value in call.named.items():
-        if name in signature.attributes:
+        if name in schema.attributes:
             attributes[name] = value
-        elif (place := signature.place_of(name)) is not None:
-            given[place] = value
-    places = range(max(given) + 1)
-    return GeneratedNode(
-        draw,
-        tuple(_typed(draw, main, signature.formal(at), given.get(at)) for at in places),
-        {name: value for name, value in sorted(attributes.items()) if value is not None},
-        _outputs(draw, call),
+        elif (input_index := schema.input_index(name)) is not None:
+            inputs[input_index] = value
+    main_input = schema.inputs[recipe.main_input]
+    operands = tuple(
+        _with_type(choices, main_input, schema.input(index), inputs.get(index))
+        for index in range(max(inputs) + 1)
     )
+    present = {name: value for name, value in sorted(attributes.items()) if value is not None}
+    return GeneratedNode(choices, operands, present, _output_names(choices, call))
 
 
-def redrawn(node: GeneratedNode, **shifts: int) -> GeneratedNode:
-    return drawn(replace(node.draw, shifts={**node.draw.shifts, **shifts}, asked={}))
+def regenerate(node: GeneratedNode, **shifts: int) -> GeneratedNode:
+    """Generates the node again, with the named choices shifted to later options."""
+    shifts = {**node.choices.shifts, **shifts}
+    return generate(replace(node.choices, shifts=shifts, option_counts={}))
 
 
-def operands_of(runs: Sequence[GeneratedNode], kinds: Sequence[str]) -> list[list[Array] | None]:
-    """Each operand's value in each run."""
-    draw = runs[0].draw
+def operand_values(runs: Sequence[GeneratedNode], kinds: Sequence[str]) -> list[list[Array] | None]:
+    """For each operand, its value in each run, or None if the operand is absent.
+
+    `runs` holds the node as it is in each run, and `kinds` the kind of values for each run.
+    """
+    choices = runs[0].choices
+
+    def value(index: int, run: int) -> Array:
+        operand = runs[run].operands[index]
+        assert operand is not None
+        if not isinstance(operand, RandomOperand):
+            return operand
+        rng = seeded_random(choices.seed, choices.index, index, run)
+        return fill(operand, operand.dtype or "", kinds[run], rng)
+
     return [
-        None
-        if first is None
-        else [
-            _filled(node.operands[place], kind, draw.seed, draw.index, place, run)
-            for run, (node, kind) in enumerate(zip(runs, kinds, strict=True))
-        ]
-        for place, first in enumerate(runs[0].operands)
+        None if operand is None else [value(index, run) for run in range(len(runs))]
+        for index, operand in enumerate(runs[0].operands)
     ]
 
 
-def supplied(
-    graph: GraphBuilder, node: GeneratedNode, place: int, values: list[Array] | None, how: Supply
+def add_operand(
+    graph: GraphBuilder,
+    node: GeneratedNode,
+    index: int,
+    values: list[Array] | None,
+    mode: ConstantMode,
 ) -> str:
+    """Adds one operand to the graph as an input or an initializer, and returns its name."""
     if values is None:
         return ""
-    name = node.draw.signature.formal(place).name
-    steers = not isinstance(node.operands[place], RandomOperand)
-    first, same_shape = values[0], all(value.shape == values[0].shape for value in values)
-    if how == "overridable" and place and same_shape:
+    name, first = node.choices.schema.input(index).name, values[0]
+    same_shape = all(value.shape == first.shape for value in values)
+    if mode == "overridable" and index > 0 and same_shape:
         return graph.overridable(name, values)
-    if steers:
-        # A node with nothing but constants is folded before any provider sees it.
-        constant = place and how != "inputs" and all(np.array_equal(first, v) for v in values)
+    # Some operand must stay an input: a node of constants is folded before any provider sees it.
+    if not isinstance(node.operands[index], RandomOperand):
+        constant = index > 0 and mode != "inputs" and all(np.array_equal(first, v) for v in values)
+    elif index > 0:
+        constant = same_shape and mode == "weights"
     else:
-        others = any(isinstance(each, RandomOperand) for each in node.operands[1:])
-        constant = same_shape and (how == "weights" if place else how == "first" and others)
+        more_data = any(isinstance(operand, RandomOperand) for operand in node.operands[1:])
+        constant = same_shape and mode == "first" and more_data
     return graph.constant(name, first) if constant else graph.input(name, values)
 
 
 def add(
-    graph: GraphBuilder, runs: Sequence[GeneratedNode], kinds: Sequence[str], how: Supply = "usual"
+    graph: GraphBuilder,
+    runs: Sequence[GeneratedNode],
+    kinds: Sequence[str],
+    mode: ConstantMode = "usual",
 ) -> None:
+    """Adds a node with its operands, and makes its results outputs of the graph.
+
+    `runs` and `kinds` are as for `operand_values`.
+    """
     node = runs[0]
-    names = [supplied(graph, node, *each, how) for each in enumerate(operands_of(runs, kinds))]
-    graph.output(*graph.node(node.draw.op, names, node.attributes, node.outputs))
+    names = [
+        add_operand(graph, node, index, values, mode)
+        for index, values in enumerate(operand_values(runs, kinds))
+    ]
+    graph.output(*graph.node(node.choices.op, names, node.attributes, node.outputs))
 
 
-def _filled(operand: Operand, kind: str, *seed: object) -> Array:
-    assert operand is not None
-    if not isinstance(operand, RandomOperand):
-        return operand
-    return fill(operand, operand.dtype or "", kind, random_for(*seed))
-
-
-def _typed(
-    draw: NodeChoices, main: SchemaParameter, formal: SchemaParameter, value: Any
+def _with_type(
+    choices: NodeChoices, main_input: SchemaParameter, parameter: SchemaParameter, value: Any
 ) -> Operand:
+    """Gives a recipe's argument a type that the parameter allows, the case's own if possible."""
     if value is None or (isinstance(value, RandomOperand) and value.dtype):
         return value
-    if formal.parameter == main.parameter:
-        dtype = draw.dtype
-    elif (draw.op, formal.name) == ("Pad", "axes"):
+    if parameter.type_variable == main_input.type_variable:
+        dtype = choices.dtype
+    elif (choices.op, parameter.name) == ("Pad", "axes"):
         dtype = "int64"  # ONNX's shape inference refuses the int32 that the schema allows
-    elif formal.types == ("int32", "int64"):
-        dtype = draw.pick(formal.parameter, formal.types)
-    elif isinstance(value, np.ndarray) and value.dtype.name in formal.types:
+    elif parameter.types == ("int32", "int64"):
+        dtype = choices.pick(parameter.type_variable, parameter.types)
+    elif isinstance(value, np.ndarray) and value.dtype.name in parameter.types:
         dtype = value.dtype.name
     else:
-        dtype = draw.dtype if draw.dtype in formal.types else formal.types[0]
-    return (
-        replace(value, dtype=dtype)
-        if isinstance(value, RandomOperand)
-        else np.array(value).astype(dtype)
-    )
+        dtype = choices.dtype if choices.dtype in parameter.types else parameter.types[0]
+    if isinstance(value, RandomOperand):
+        return replace(value, dtype=dtype)
+    return np.array(value).astype(dtype)
 
 
-def _outputs(draw: NodeChoices, call: Call) -> tuple[str, ...]:
-    formals = draw.signature.outputs
+def _output_names(choices: NodeChoices, call: Call) -> tuple[str, ...]:
+    """Names as many outputs as the call asks for, or else chooses among the optional ones."""
+    outputs = choices.schema.outputs
     if call.outputs is not None:
-        return tuple(formals[min(at, len(formals) - 1)].name for at in range(call.outputs))
-    names = [
-        formal.name
-        if not formal.optional or (not draw.common and draw.flip(f"output {at}"))
-        else ""
-        for at, formal in enumerate(formals)
-    ]
-    return tuple(names) if any(names) else (formals[0].name,)
+        return tuple(outputs[min(index, len(outputs) - 1)].name for index in range(call.outputs))
+    names = []
+    for index, output in enumerate(outputs):
+        present = not output.optional or (not choices.common and choices.flip(f"output {index}"))
+        names.append(output.name if present else "")
+    return tuple(names) if any(names) else (outputs[0].name,)

@@ -1,4 +1,7 @@
-"""What ONNX's schemas allow: versions, types, attributes, optional inputs and outputs."""
+"""Reads what ONNX's schemas allow for an operator: versions, types, attributes and parameters.
+
+Types have their numpy names.
+"""
 
 import functools
 from dataclasses import dataclass
@@ -12,82 +15,93 @@ FLOATS = ("float32", "float16", "float64", "bfloat16")
 INTEGERS = ("int32", "int64", "uint8", "int8", "uint32", "uint64", "int16", "uint16")
 TYPES = (*FLOATS, *INTEGERS, "bool")
 
-OLDEST = 7
+_OLDEST_OPSET = 7
 """ONNX Runtime promises nothing for older opsets."""
-NEWEST = 24
+_NEWEST_OPSET = 24
 """Released opsets don't change, so a newer onnx lists the same cases."""
-USUAL = 18
-"""What exporters write, and so where providers have the most kernels."""
+USUAL_OPSET = 18
+"""The opset that exporters write, and so the one for which providers have the most kernels."""
 
-_SPELLINGS = {"float32": "float", "float64": "double"}
+_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 
 
 @dataclass(frozen=True)
 class SchemaParameter:
-    """An input or output."""
+    """An input or output of an operator."""
 
     name: str
-    parameter: str
-    """Those with the same parameter have the same type."""
+    type_variable: str
+    """Such as `T`. Parameters with the same variable have the same type."""
     types: tuple[str, ...]
+    """The allowed types among `TYPES`, in that order."""
     optional: bool
 
 
 @dataclass(frozen=True)
 class OperatorSchema:
-    """An operator at an opset."""
+    """The inputs, outputs and attributes of an operator at one opset."""
 
     op: str
     opset: int
     inputs: tuple[SchemaParameter, ...]
     outputs: tuple[SchemaParameter, ...]
     attributes: dict[str, Any]
-    """Each one's `AttributeProto` type."""
+    """Each attribute's `AttributeProto` type, by its name."""
     required: frozenset[str]
+    """The names of the attributes that a node must have."""
 
-    def place_of(self, name: str) -> int | None:
-        names = [formal.name.lower() for formal in self.inputs]
+    def input_index(self, name: str) -> int | None:
+        """The index of the input with that name, in any letter case, or None if there is none."""
+        names = [parameter.name.lower() for parameter in self.inputs]
         return names.index(name.lower()) if name.lower() in names else None
 
-    def formal(self, place: int) -> SchemaParameter:
-        """The last may be variadic."""
-        return self.inputs[min(place, len(self.inputs) - 1)]
+    def input(self, index: int) -> SchemaParameter:
+        """The input at that index. Later indices give the last input, which may be variadic."""
+        return self.inputs[min(index, len(self.inputs) - 1)]
 
     @property
-    def freedom(self) -> int:
-        """How many things about a node can be chosen."""
-        return len(self.attributes) + sum(f.optional for f in (*self.inputs, *self.outputs))
+    def option_count(self) -> int:
+        """The number of attributes, optional inputs and optional outputs."""
+        return len(self.attributes) + sum(p.optional for p in (*self.inputs, *self.outputs))
 
 
 @functools.cache
-def signature(op: str, opset: int) -> OperatorSchema:
+def operator_schema(op: str, opset: int) -> OperatorSchema:
+    """The schema of the operator's version that is in force at that opset."""
     schema = onnx.defs.get_schema(op, opset)
     return OperatorSchema(
         op,
         opset,
-        tuple(map(_formal, schema.inputs)),
-        tuple(map(_formal, schema.outputs)),
-        {name: each.type for name, each in sorted(schema.attributes.items())},
-        frozenset(name for name, each in schema.attributes.items() if each.required),
+        tuple(map(_parameter, schema.inputs)),
+        tuple(map(_parameter, schema.outputs)),
+        {name: attribute.type for name, attribute in sorted(schema.attributes.items())},
+        frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
     )
 
 
 @functools.cache
 def opsets(op: str) -> tuple[int, ...]:
-    """An opset for each of the operator's versions: the nearest to the usual one, which leads."""
+    """One opset for each version of the operator: the one nearest to `USUAL_OPSET`.
+
+    The nearest of all comes first. Deprecated versions are left out.
+    """
     nearest: dict[int, int] = {}
-    for opset in sorted(range(OLDEST, NEWEST + 1), key=lambda each: abs(each - USUAL)):
+    supported = range(_OLDEST_OPSET, _NEWEST_OPSET + 1)
+    for opset in sorted(supported, key=lambda opset: abs(opset - USUAL_OPSET)):
         if onnx.defs.has(op, opset) and not (schema := onnx.defs.get_schema(op, opset)).deprecated:
             nearest.setdefault(schema.since_version, opset)
     return tuple(nearest.values())
 
 
-def code_of(dtype: Any) -> int:
+def onnx_type(dtype: Any) -> int:
+    """The `TensorProto` code of a numpy type."""
     return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-def _formal(formal: Any) -> SchemaParameter:
+def _parameter(formal: Any) -> SchemaParameter:
     allowed = formal.types
-    types = tuple(name for name in TYPES if f"tensor({_SPELLINGS.get(name, name)})" in allowed)
+    types = tuple(
+        name for name in TYPES if f"tensor({_ONNX_TYPE_NAMES.get(name, name)})" in allowed
+    )
     return SchemaParameter(formal.name, formal.type_str, types, formal.option == _OPTIONAL)

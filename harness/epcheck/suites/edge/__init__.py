@@ -1,4 +1,13 @@
-"""The edge suite: seeded cases, generated from ONNX's schemas. See docs/edge-suite.md."""
+"""`--suite edge`: seeded cases of edge values and shapes, generated from ONNX's schemas.
+
+A case's id is `edge/FAMILY/SUBJECT-OPSET-TYPE-LABEL`, and decides its model and inputs. Seed 0 is
+the fixed set; the ids of another seed start with `edge/seedN/`. The cases come from:
+
+- `families`: the cases that every operator with a recipe gets.
+- `corners`: rarely used parts of single operators' specs.
+- `control_flow`: If, Loop and Scan.
+- `patterns`: subgraphs that optimizers rewrite, and their near misses.
+"""
 
 import functools
 import itertools
@@ -14,64 +23,62 @@ from epcheck.loading.load import load_generated
 from epcheck.model.types import Model, Step
 from epcheck.suites import edge_seconds
 from epcheck.suites.builder.recipes import RECIPES
-from epcheck.suites.builder.values import number_of
+from epcheck.suites.builder.values import stable_hash
 from epcheck.suites.edge import control_flow, corners, patterns
 from epcheck.suites.edge.case_spec import CaseSpec
 from epcheck.suites.edge.families import OperatorCases
 
-_SEEDED = re.compile(r"edge/seed([0-9]{1,18})/")
-_CASES_A_SECOND, _MOST_SEEDS = 60, 25
-"""More than any run gets through, and as many as pytest holds with ease."""
+_SEED_IN_ID = re.compile(r"edge/seed([0-9]{1,18})/")
+_CASES_PER_SECOND = 60
+"""How many cases `--edge-time` lists for each second: more than any run gets through."""
+_MAX_SEEDS = 25
+"""As many seeds as pytest collects with ease."""
 
 
-def cases(given: Mapping[str, Any]) -> list[Case]:
-    seconds = edge_seconds(given)
-    seed = _seed(given, default=0 if seconds is None else 1)
+def cases(options: Mapping[str, Any]) -> list[Case]:
+    """Lists one seed's cases or, under `--edge-time`, those of as many seeds as fill the time."""
+    seconds = edge_seconds(options)
+    typed_seed = str(options.get("edge-seed", 0 if seconds is None else 1))
+    if not re.fullmatch("[0-9]{1,17}", typed_seed):
+        raise InputError(f"--edge-seed needs a whole number, 0 or more, not {typed_seed!r}")
+    seed = int(typed_seed)
     if seconds is None:
-        return _shuffled(seed)
-    explored = (case for each in range(seed, seed + _MOST_SEEDS) for case in _shuffled(each))
-    return list(itertools.islice(explored, math.ceil(seconds * _CASES_A_SECOND)))
+        return _shuffled_cases(seed)
+    stream = itertools.chain.from_iterable(map(_shuffled_cases, range(seed, seed + _MAX_SEEDS)))
+    return list(itertools.islice(stream, math.ceil(seconds * _CASES_PER_SECOND)))
 
 
-def case(id_: str) -> Case | None:
-    """A case of any seed."""
-    seed = seed_of(id_)
-    return next((each for each in cases({"edge-seed": str(seed)}) if each.id == id_), None)
-
-
-def seed_of(id_: str) -> int:
-    return int(found[1]) if (found := _SEEDED.match(id_)) else 0
+def seed_of(case_id: str) -> int:
+    """The seed in a case's id, or 0 for a case of the fixed set."""
+    match = _SEED_IN_ID.match(case_id)
+    return int(match[1]) if match else 0
 
 
 def plans(seed: int) -> Iterator[CaseSpec]:
+    """Yields the spec of every case of a seed."""
     for op in sorted(RECIPES):
-        yield from OperatorCases(op, seed).plans()
-    yield from corners.plans(seed)
-    yield from control_flow.plans(seed)
-    yield from patterns.plans(seed)
+        yield from OperatorCases(op, seed).case_specs()
+    yield from corners.case_specs(seed)
+    yield from control_flow.case_specs(seed)
+    yield from patterns.case_specs(seed)
 
 
-def _shuffled(seed: int) -> list[Case]:
-    """So that a short time reaches every operator alike, and so that cases which are slow to
-    compile don't come in a row, with the reference idle meanwhile."""
-    ordered = sorted(plans(seed), key=lambda plan: number_of(plan.name, seed))
-    return [_case(plan, seed) for plan in ordered]
+def _shuffled_cases(seed: int) -> list[Case]:
+    """Lists a seed's cases in a fixed, shuffled order.
+
+    A short run then reaches every operator alike. And cases that are slow to compile don't come in
+    a row, which would leave the reference idle.
+    """
+    prefix = f"edge/seed{seed}/" if seed else "edge/"
+    return [
+        generated(prefix + spec.name, functools.partial(_make_model, prefix + spec.name, spec))
+        for spec in sorted(plans(seed), key=lambda spec: stable_hash(spec.name, seed))
+    ]
 
 
-def _seed(given: Mapping[str, Any], default: int) -> int:
-    text = str(given.get("edge-seed", default))
-    if not re.fullmatch("[0-9]{1,17}", text):
-        raise InputError(f"--edge-seed needs a whole number, 0 or more, not {text!r}")
-    return int(text)
-
-
-def _case(plan: CaseSpec, seed: int) -> Case:
-    id_ = f"edge/seed{seed}/{plan.name}" if seed else f"edge/{plan.name}"
-    return generated(id_, functools.partial(_make, id_, plan))
-
-
-def _make(id_: str, plan: CaseSpec, scratch: Path) -> Model:
-    graph = plan.build()
+def _make_model(case_id: str, spec: CaseSpec, scratch: Path) -> Model:
+    """Builds a case's model and feeds, and stores the model in the folder `scratch`."""
+    graph = spec.build()
     steps = [Step(feeds, {}) for feeds in graph.feeds]
-    subjects = [plan.subject] if plan.subject else []
-    return load_generated(id_, graph.model(), steps, scratch, subjects=subjects)
+    subjects = [spec.subject] if spec.subject else []
+    return load_generated(case_id, graph.model(), steps, scratch, subjects=subjects)

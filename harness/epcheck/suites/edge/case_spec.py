@@ -1,4 +1,4 @@
-"""A case that is listed, but not yet built."""
+"""Describes a case of the edge suite without building its model, so that listing stays cheap."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +8,10 @@ from epcheck.suites.builder.graph import GraphBuilder
 
 @dataclass(frozen=True)
 class CaseSpec:
+    """A case's name, and the function that builds its graph and feeds."""
+
     name: str
-    """`FAMILY/WHAT`, unique for a seed."""
+    """The case's id without the suite and the seed: `FAMILY/SUBJECT-OPSET-TYPE-LABEL`."""
     build: Callable[[], GraphBuilder]
     subject: str | None = None
-    """The operator that it is about, if it is about one."""
+    """The operator that the case tests, or None for a pattern of several operators."""

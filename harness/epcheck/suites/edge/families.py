@@ -1,9 +1,11 @@
-"""The cases about one operator. Its schemas decide how many there are.
+"""Lists the edge suite's cases for one operator, in families: values, shapes, attributes and so on.
 
-Most have two nodes of it, drawn apart: providers leave some lone nodes to the CPU, and this way
-what they take is the operator itself.
+The operator's recipe generates the nodes, and its schemas decide how many cases there are. Most
+cases hold two or more independent nodes of the operator. Providers leave some lone nodes to the
+CPU, and this way they take the operator without needing any other.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,208 +13,263 @@ from dataclasses import replace
 from epcheck.suites.builder import nodes, schemas
 from epcheck.suites.builder.choices import NodeChoices, ShapeKind
 from epcheck.suites.builder.graph import GraphBuilder
-from epcheck.suites.builder.nodes import GeneratedNode, Supply
+from epcheck.suites.builder.nodes import ConstantMode, GeneratedNode
 from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.builder.schemas import FLOATS
-from epcheck.suites.builder.values import ORDINARY, RandomOperand, number_of
+from epcheck.suites.builder.values import ORDINARY, RandomOperand, stable_hash
 from epcheck.suites.edge.case_spec import CaseSpec
 from epcheck.suites.edge.neighbours import NEIGHBOURS
 
-Kinds = tuple[str, ...]
+ValueKinds = tuple[str, ...]
+"""The kind of values for each run of a case. `builder/values.py` defines the kinds."""
 
-FLOAT_VALUES: dict[str, Kinds] = {
+_FLOAT_KINDS_BY_LABEL: dict[str, ValueKinds] = {
     "nonfinite": ("nan", "infinite", "masked"),
     "large": ("logits", "negative", "offset", "tails", "spread", "whole"),
     "ties": ("ties", "pairs", "rows", "zeros", "slight"),
 }
-_MOVED_FLOATS = ("spread", "nan", "infinite")
-_INTEGERS = {"32": (ORDINARY, "past24", "limits"), "64": ("past24", "past31", "past53", "limits")}
-_SHAPES = {
+_INTEGER_KINDS_BY_BITS = {
+    "32": (ORDINARY, "past24", "limits"),
+    "64": ("past24", "past31", "past53", "limits"),
+}
+_SHAPE_KINDS_BY_LABEL = {
     "low": ("scalar", "vector", "vector", "ones"),
     "uneven": ("odd", "aligned", "deep"),
 }
-_MOST_PLACES, _MOST_TWINS, _LARGE_KIN = 3, 6, 5
+_MAX_EMPTY_CASES = 3
+_MAX_TWINS = 6
+_MANY_OPERATORS = 5
+"""A recipe that serves this many operators counts as widely shared."""
 
 
 class OperatorCases:
+    """The cases of one operator under one seed."""
+
     def __init__(self, op: str, seed: int) -> None:
         self._op, self._seed, self._recipe = op, seed, RECIPES[op]
-        self._opsets = [opset for opset in schemas.opsets(op) if opset >= self._recipe.since]
+        self._opsets = [opset for opset in schemas.opsets(op) if opset >= self._recipe.min_opset]
+        # Most cases use the first opset and the first type.
         self._opset = self._opsets[0]
-        self._types = self._types_at(self._opset)
+        self._schema = schemas.operator_schema(op, self._opset)
+        self._types = self._recipe.types(self._schema)
         self._dtype = self._types[0]
-        self._simple = self._recipe.nature == "maps"
-        self._freedom = schemas.signature(op, self._opset).freedom
-        self._sample = nodes.drawn(self._draw("sample", self._dtype, self._opset))
+        self._unary = self._recipe.category == "unary"
+        # A sample node shows which operands and choices the recipe has.
+        self._sample = nodes.generate(self._choices("sample", self._dtype, self._opset))
 
-    def plans(self) -> Iterator[CaseSpec]:
-        yield from self._values()
-        yield from self._shapes()
-        yield from self._versions()
-        yield from () if self._simple else [self._crowded()]
-        others = self._attributes(), self._constants(), self._neighbours(), self._sequences()
-        # Operators that share a recipe mostly share their code too, so they take turns.
-        kin = sum(each.make is self._recipe.make for each in RECIPES.values())
-        step = 2 if kin >= _LARGE_KIN and not self._simple else 1
-        yield from list(itertools.chain(*others))[self._chance("turn") % step :: step]
+    def case_specs(self) -> Iterator[CaseSpec]:
+        """Yields the cases of every family."""
+        yield from self._value_cases()
+        yield from self._shape_cases()
+        yield from self._opset_cases()
+        if not self._unary:
+            yield self._crowded_case()
+        others = [
+            *self._attribute_cases(),
+            *self._constant_cases(),
+            *self._neighbour_cases(),
+            *self._sequence_cases(),
+        ]
+        # Operators that share a recipe mostly share a provider's code too, so each gets half.
+        sharing = sum(recipe.make is self._recipe.make for recipe in RECIPES.values())
+        if sharing >= _MANY_OPERATORS and not self._unary:
+            others = others[self._rotation("turn") % 2 :: 2]
+        yield from others
 
-    def _values(self) -> Iterator[CaseSpec]:
+    def _value_cases(self) -> Iterator[CaseSpec]:
+        """Yields cases of extreme values, in each common type and a few of the rare ones."""
         common = [t for t in ("float32", "float16", "int32", "int64") if t in self._types]
         rare = [t for t in self._types if t not in common]
-        turn = self._chance("types")
-        rare = [rare[(turn + at * 3) % len(rare)] for at in range(1 + len(rare) // 5) if rare]
+        if rare:
+            start = self._rotation("types")
+            rare = [rare[(start + index * 3) % len(rare)] for index in range(1 + len(rare) // 5)]
         for dtype in dict.fromkeys([self._dtype, *common, *rare]):
-            for label, kinds in self._kinds(dtype).items():
-                count = 3 if dtype not in FLOATS and not self._simple else 2
-                yield self._plan("values", label, dtype, kinds=kinds, count=count)
+            node_count = 2 if dtype in FLOATS or self._unary else 3
+            for label, kinds in self._value_kinds(dtype).items():
+                yield self._case("values", label, dtype, value_kinds=kinds, node_count=node_count)
 
-    def _kinds(self, dtype: str) -> dict[str, Kinds]:
+    def _value_kinds(self, dtype: str) -> dict[str, ValueKinds]:
+        """The kinds of values that the operator gets in a type, by the label of their case."""
         if dtype not in FLOATS:
-            return {"limits": _INTEGERS.get(dtype[-2:], (ORDINARY, "full", "limits"))}
-        if self._recipe.nature == "moves":
-            return {"extreme": _MOVED_FLOATS}
-        groups = dict(FLOAT_VALUES)
-        if self._recipe.nature == "blends":
+            return {"limits": _INTEGER_KINDS_BY_BITS.get(dtype[-2:], (ORDINARY, "full", "limits"))}
+        if self._recipe.category == "movement":
+            return {"extreme": ("spread", "nan", "infinite")}
+        groups = dict(_FLOAT_KINDS_BY_LABEL)
+        if self._recipe.category == "finite_only":
             del groups["nonfinite"]
-            groups["large"] = groups["large"][:-1]
-        elif self._recipe.nature == "ranks":
-            groups["nonfinite"] = groups["nonfinite"][1:]
+            groups["large"] = tuple(kind for kind in groups["large"] if kind != "whole")
+        elif self._recipe.category == "no_nan":
+            groups["nonfinite"] = ("infinite", "masked")
         if dtype == "float32":
             return groups
-        return {"extreme": (ORDINARY, *(k for each in groups.values() for k in each[:3]))[:8]}
+        # Other float types get one case, with a selection of the kinds.
+        selection = [ORDINARY]
+        for kinds in groups.values():
+            selection += kinds[:3]
+        return {"extreme": tuple(selection[:8])}
 
-    def _shapes(self) -> Iterator[CaseSpec]:
-        places = nodes.drawn(
-            replace(self._sample.draw, form=ShapeKind("empty", -1))
-        ).draw.candidates
-        if self._simple:
+    def _shape_cases(self) -> Iterator[CaseSpec]:
+        """Yields cases of low and high ranks, and of odd, aligned, empty and long axes."""
+        # Generating a node records which sizes may be empty or long; no size has the index -1. The
+        # copy shares its records with the sample, so `_attribute_cases` counts these choices too.
+        probe = replace(self._sample.choices, shape_kind=ShapeKind("empty", -1))
+        nodes.generate(probe)
+        if self._unary:
             mixed = [ShapeKind(kind) for kind in ("scalar", "odd", "aligned", "empty")]
-            yield self._plan("shapes", "mixed", forms=mixed)
+            yield self._case("shapes", "mixed", shape_kinds=mixed)
             return
-        for label, kinds in _SHAPES.items():
-            yield self._plan("shapes", label, forms=[*map(ShapeKind, kinds)])
-        for at in range(min(len(places["empty"]), _MOST_PLACES)):
-            yield self._plan("shapes", f"empty{at}", forms=[ShapeKind("empty", at)] * 2)
-        if self._recipe.nature == "blends":
-            yield self._plan("shapes", "tiled", forms=[ShapeKind("tiled")] * 2)
-        if places["long"]:
+        for label, kinds in _SHAPE_KINDS_BY_LABEL.items():
+            yield self._case("shapes", label, shape_kinds=[ShapeKind(kind) for kind in kinds])
+        for index in range(min(len(probe.eligible_sizes["empty"]), _MAX_EMPTY_CASES)):
+            yield self._case("shapes", f"empty{index}", shape_kinds=[ShapeKind("empty", index)] * 2)
+        if self._recipe.category == "finite_only":
+            yield self._case("shapes", "tiled", shape_kinds=[ShapeKind("tiled")] * 2)
+        if count := len(probe.eligible_sizes["long"]):
             dtype = "float16" if "float16" in self._types else self._dtype
-            count = len(places["long"])
-            forms = [ShapeKind("long", at) for at in (min(1, count - 1), 0, 0)]
-            yield self._plan("shapes", "long", dtype, forms=forms, kinds=(ORDINARY, "rising"))
+            long = [ShapeKind("long", index) for index in (min(1, count - 1), 0, 0)]
+            yield self._case(
+                "shapes", "long", dtype, shape_kinds=long, value_kinds=(ORDINARY, "rising")
+            )
 
-    def _attributes(self) -> Iterator[CaseSpec]:
-        choices = len(self._sample.draw.asked) + self._freedom
-        count = choices // 2 if self._freedom else min(choices // 3, 2)
+    def _attribute_cases(self) -> Iterator[CaseSpec]:
+        """Yields a series of cases that goes through the options of every choice.
+
+        Every second case has constant weights, and every fourth has another type.
+        """
+        choice_count = len(self._sample.choices.option_counts) + self._schema.option_count
+        count = choice_count // 2 if self._schema.option_count else min(choice_count // 3, 2)
         others = [t for t in self._types if t in ("float16", "int32", "int64")] or [self._dtype]
-        for at in range(count):
-            dtype = others[at // 4 % len(others)] if at % 4 == 3 else self._dtype
-            how: Supply = "weights" if at % 2 else "usual"
-            yield self._plan("attributes", str(at), dtype, how=how, first=3 * at, count=3)
+        for index in range(count):
+            dtype = others[index // 4 % len(others)] if index % 4 == 3 else self._dtype
+            mode: ConstantMode = "weights" if index % 2 else "usual"
+            yield self._case(
+                "attributes", str(index), dtype, mode=mode, first_node=3 * index, node_count=3
+            )
 
-    def _constants(self) -> Iterator[CaseSpec]:
-        if len(self._sample.draw.signature.inputs) == 1 and len(self._sample.operands) == 1:
+    def _constant_cases(self) -> Iterator[CaseSpec]:
+        """Yields cases that vary which operands are initializers."""
+        if len(self._schema.inputs) == 1 and len(self._sample.operands) == 1:
             return
         later = [operand for operand in self._sample.operands[1:] if operand is not None]
-        ways: list[Supply] = ["weights", "first"] if any(map(_is_data, later)) else []
-        ways = ways[bool(self._freedom) :]  # half of the cases about attributes have weights
-        ways += ["inputs"] if not later or not all(map(_is_data, later)) else []
-        for how in ways:
-            yield self._plan("constants", how, how=how, count=3, kinds=(ORDINARY, "ties"))
+        is_data = [isinstance(operand, RandomOperand) for operand in later]
+        modes: list[ConstantMode] = []
+        if any(is_data):
+            if not self._schema.option_count:  # otherwise half of the attribute cases have weights
+                modes.append("weights")
+            modes.append("first")
+        if not later or not all(is_data):
+            modes.append("inputs")
+        for mode in modes:
+            yield self._case(
+                "constants", mode, mode=mode, node_count=3, value_kinds=(ORDINARY, "ties")
+            )
 
-    def _versions(self) -> Iterator[CaseSpec]:
-        """More cases for a version whose signature is another."""
-        seen = {_outline(self._op, self._opset)}
-        ends = {min(self._opsets), max(self._opsets)}
-        if self._freedom:  # an attribute may have changed its meaning
-            ends.add(max((each for each in self._opsets if each < self._opset), default=0))
+    def _opset_cases(self) -> Iterator[CaseSpec]:
+        """Yields cases for the oldest and newest versions, and for each with other parameters."""
+        always = {min(self._opsets), max(self._opsets)}
+        if self._schema.option_count:  # an attribute may have meant something else just before
+            always.add(max((opset for opset in self._opsets if opset < self._opset), default=0))
+        count = 1 if self._unary else 1 + min((self._schema.option_count + 2) // 3, 2)
+        covered = {_parameter_names(self._schema)}
         for opset in self._opsets[1:]:
-            outline, dtype = _outline(self._op, opset), self._types_at(opset)[0]
-            if outline not in seen or opset in ends:
-                for at in range(1 if self._simple else 1 + min((self._freedom + 2) // 3, 2)):
-                    yield self._plan("opsets", str(at), dtype, opset, first=3 * at, count=3)
-            seen.add(outline)
+            schema = schemas.operator_schema(self._op, opset)
+            if _parameter_names(schema) in covered and opset not in always:
+                continue
+            covered.add(_parameter_names(schema))
+            dtype = self._recipe.types(schema)[0]
+            for index in range(count):
+                yield self._case(
+                    "opsets", str(index), dtype, opset, first_node=3 * index, node_count=3
+                )
 
-    def _neighbours(self) -> Iterator[CaseSpec]:
+    def _neighbour_cases(self) -> Iterator[CaseSpec]:
+        """Yields one or two cases with the operator between nodes that optimizers merge or move."""
         if self._dtype not in FLOATS:
             return
-        labels, turn = list(NEIGHBOURS), self._chance("neighbour")
-        for label in [labels[turn % 3]] if self._simple else [labels[0], labels[1 + turn % 2]]:
+        labels, rotation = list(NEIGHBOURS), self._rotation("neighbour")
+        chosen = [labels[rotation % 3]] if self._unary else [labels[0], labels[1 + rotation % 2]]
+        for label in chosen:
+            yield self._spec("neighbours", label, functools.partial(self._build_neighbours, label))
 
-            def build(label: str = label) -> GraphBuilder:
-                graph = GraphBuilder(self._opset, 1)
-                for at in range(3 if label == "transposed" else 2):
-                    draw = self._draw(label, self._dtype, self._opset, at)
-                    NEIGHBOURS[label](graph, nodes.drawn(draw))
-                return graph
+    def _build_neighbours(self, label: str) -> GraphBuilder:
+        graph = GraphBuilder(self._opset, runs=1)
+        for index in range(3 if label == "transposed" else 2):
+            node = nodes.generate(self._choices(label, self._dtype, self._opset, index))
+            NEIGHBOURS[label](graph, node)
+        return graph
 
-            yield self._named("neighbours", label, build)
+    def _crowded_case(self) -> CaseSpec:
+        """A case of four nodes, since OpenVINO takes some operators only from so large a graph."""
+        extremes = [kinds[0] for kinds in self._value_kinds(self._dtype).values()]
+        kinds = tuple(dict.fromkeys([ORDINARY, *extremes]))
+        return self._case("neighbours", "crowded", value_kinds=kinds, node_count=4)
 
-    def _crowded(self) -> CaseSpec:
-        """OpenVINO takes some operators only from a graph of four nodes or more."""
-        edges = [kinds[0] for kinds in self._kinds(self._dtype).values()]
-        kinds = tuple(dict.fromkeys([ORDINARY, *edges]))
-        return self._plan("neighbours", "crowded", kinds=kinds, count=4)
-
-    def _sequences(self) -> Iterator[CaseSpec]:
-        if self._freedom or not self._simple:
-            yield self._named("sequences", "twins", self._twins)
-        if self._simple:
+    def _sequence_cases(self) -> Iterator[CaseSpec]:
+        """Yields cases that expose state kept from an earlier node or an earlier run."""
+        if self._schema.option_count or not self._unary:
+            yield self._spec("sequences", "twins", self._build_twins)
+        if self._unary:
             return
-        yield self._named("sequences", "resized", lambda: self._changing("resized", "usual"))
-        if len(self._sample.draw.signature.inputs) > 1 and self._chance("overridden") % 3 == 0:
-            build = lambda: self._changing("overridden", "overridable")  # noqa: E731
-            yield self._named("sequences", "overridden", build)
+        yield self._spec("sequences", "resized", lambda: self._build_changing("resized"))
+        if len(self._schema.inputs) > 1 and self._rotation("overridden") % 3 == 0:
+            yield self._spec("sequences", "overridden", lambda: self._build_changing("overridden"))
 
-    def _twins(self) -> GraphBuilder:
-        """Nodes that differ in one choice each: a cache of kernels may take one for the other."""
-        graph = GraphBuilder(self._opset, 1)
-        base = nodes.drawn(self._draw("twins", self._dtype, self._opset))
-        names = sorted(base.draw.asked, key=lambda name: not base.draw.has(name))
-        twins = [nodes.redrawn(base, **{name: 1}) for name in names[:_MOST_TWINS]]
+    def _build_twins(self) -> GraphBuilder:
+        """Builds nodes that each differ from the first in one choice, to confuse a kernel cache."""
+        graph = GraphBuilder(self._opset, runs=1)
+        base = nodes.generate(self._choices("twins", self._dtype, self._opset))
+        # The choices of attributes and inputs come first.
+        names = sorted(base.choices.option_counts, key=lambda name: not base.choices.has(name))
+        twins = [nodes.regenerate(base, **{name: 1}) for name in names[:_MAX_TWINS]]
         for node in base, *(twins or [base]):
             nodes.add(graph, [node], [ORDINARY])
         return graph
 
-    def _changing(self, label: str, how: Supply) -> GraphBuilder:
-        """Four runs, of which the third is like the first again."""
-        graph = GraphBuilder(self._opset, 4)
-        for at in range(2):
-            draw = replace(self._draw(label, self._dtype, self._opset, at), varying=True)
-            first = nodes.drawn(draw)
-            second, fourth = (_changed(first, turn, how == "usual") for turn in (1, 2))
-            nodes.add(graph, [first, second, first, fourth], [ORDINARY] * 4, how)
+    def _build_changing(self, label: str) -> GraphBuilder:
+        """Builds four runs, of which the second and fourth are `resized` or `overridden`."""
+        graph, resize = GraphBuilder(self._opset, runs=4), label == "resized"
+        mode: ConstantMode = "usual" if resize else "overridable"
+        for index in range(2):
+            choices = self._choices(label, self._dtype, self._opset, index)
+            first = nodes.generate(replace(choices, varying=True))
+            second, fourth = (_for_another_run(first, shift, resize) for shift in (1, 2))
+            nodes.add(graph, [first, second, first, fourth], [ORDINARY] * 4, mode)
         return graph
 
-    def _plan(
+    def _case(
         self,
         family: str,
         label: str,
         dtype: str = "",
         opset: int = 0,
         *,
-        kinds: Kinds = (ORDINARY,),
-        forms: Sequence[ShapeKind] = (),
-        how: Supply = "usual",
-        first: int | None = None,
-        count: int = 2,
+        value_kinds: ValueKinds = (ORDINARY,),
+        shape_kinds: Sequence[ShapeKind] = (),
+        mode: ConstantMode = "usual",
+        first_node: int | None = None,
+        node_count: int = 2,
     ) -> CaseSpec:
-        """`first` makes it one of a series that goes through each choice's options."""
+        """A case of independent nodes: one for each shape kind, or else `node_count` usual ones.
+
+        With `first_node`, the family's cases share a seed and number their nodes on from there, so
+        that together they go through each choice's options. Every third of those nodes is dense.
+        """
         dtype, opset = dtype or self._dtype, opset or self._opset
-        series = family if first is not None else f"{family}/{dtype}/{label}"
+        series = f"{family}/{dtype}/{label}" if first_node is None else family
 
         def build() -> GraphBuilder:
-            graph = GraphBuilder(opset, len(kinds))
-            for at, form in enumerate(forms or [ShapeKind()] * count, first or 0):
-                dense = first is not None and at % 3 == 2
-                draw = replace(self._draw(series, dtype, opset, at), form=form, dense=dense)
-                node = nodes.drawn(draw)
-                nodes.add(graph, [node] * len(kinds), kinds, how)
+            graph = GraphBuilder(opset, runs=len(value_kinds))
+            kinds = shape_kinds or [ShapeKind()] * node_count
+            for index, shape_kind in enumerate(kinds, start=first_node or 0):
+                dense = first_node is not None and index % 3 == 2
+                choices = self._choices(series, dtype, opset, index)
+                node = nodes.generate(replace(choices, shape_kind=shape_kind, dense=dense))
+                nodes.add(graph, [node] * len(value_kinds), value_kinds, mode)
             return graph
 
-        return self._named(family, label, build, dtype, opset)
+        return self._spec(family, label, build, dtype, opset)
 
-    def _named(
+    def _spec(
         self,
         family: str,
         label: str,
@@ -220,41 +277,41 @@ class OperatorCases:
         dtype: str = "",
         opset: int = 0,
     ) -> CaseSpec:
+        """Names a case, by default with the operator's first type and opset."""
         name = f"{family}/{self._op}-{opset or self._opset}-{dtype or self._dtype}-{label}"
         return CaseSpec(name, build, self._op)
 
-    def _draw(self, series: str, dtype: str, opset: int, index: int = 0) -> NodeChoices:
+    def _choices(self, series: str, dtype: str, opset: int, index: int = 0) -> NodeChoices:
+        """The choices for the node with that index in a series of nodes that share a seed."""
+        schema = schemas.operator_schema(self._op, opset)
         seed = f"{self._seed}/{self._op}/{opset}/{series}"
         common = series.startswith(("values", "shapes", "resized"))
-        return NodeChoices(schemas.signature(self._op, opset), dtype, seed, index, common=common)
+        return NodeChoices(schema, dtype, seed, index, common=common)
 
-    def _types_at(self, opset: int) -> list[str]:
-        return self._recipe.types(schemas.signature(self._op, opset))
-
-    def _chance(self, name: str) -> int:
-        return number_of(self._op, name) + self._seed
+    def _rotation(self, name: str) -> int:
+        """A number for choosing among alternatives. It differs by operator, and goes up by seed."""
+        return stable_hash(self._op, name) + self._seed
 
 
-def _changed(node: GeneratedNode, turn: int, resize: bool) -> GeneratedNode:
-    """With other sizes if asked, and with every other choice that only an input shows."""
-    tries = [{"size": turn}] * resize + [{name: turn} for name in node.draw.asked]
+def _for_another_run(node: GeneratedNode, shift: int, resize: bool) -> GeneratedNode:
+    """Shifts each choice of the node that only changes its feeds, and its sizes if `resize`."""
+    names = list(node.choices.option_counts)
+    if resize:
+        names.insert(0, "size")
     changed = node
-    for shifts in tries:
-        other = nodes.redrawn(changed, **shifts)
-        alike = resize or _shapes(other) == _shapes(node)
-        changed = other if alike and other.can_share_a_session_with(node) else changed
+    for name in names:
+        candidate = nodes.regenerate(changed, **{name: shift})
+        shapes_fit = resize or _operand_shapes(candidate) == _operand_shapes(node)
+        if shapes_fit and candidate.can_share_a_session_with(node):
+            changed = candidate
     return changed
 
 
-def _shapes(node: GeneratedNode) -> list[object]:
+def _operand_shapes(node: GeneratedNode) -> list[object]:
     return [None if operand is None else operand.shape for operand in node.operands]
 
 
-def _is_data(operand: object) -> bool:
-    return isinstance(operand, RandomOperand)
-
-
-def _outline(op: str, opset: int) -> tuple[str, ...]:
-    signature = schemas.signature(op, opset)
-    formals = itertools.chain(signature.inputs, signature.outputs)
-    return (*signature.attributes, "", *(formal.name for formal in formals))
+def _parameter_names(schema: schemas.OperatorSchema) -> tuple[tuple[str, ...], ...]:
+    """The names of a version's attributes, and of its inputs and outputs."""
+    parameters = itertools.chain(schema.inputs, schema.outputs)
+    return tuple(schema.attributes), tuple(parameter.name for parameter in parameters)

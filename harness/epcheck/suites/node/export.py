@@ -6,6 +6,7 @@ It runs in a process of its own: ONNX's generators take seconds, reseed numpy, a
 import os
 import sys
 import warnings
+from collections.abc import Iterable
 from dataclasses import astuple
 from typing import Any
 
@@ -16,37 +17,37 @@ from epcheck.loading.node_settings import settings_of
 from epcheck.model.graph import graph_inputs, op_types, spec_of
 from epcheck.model.operators import operators, qualified
 from epcheck.model.opsets import stamp_of
+from epcheck.model.types import TensorSpec
 from epcheck.worker import wire
 
 
 def main() -> None:
+    """Writes a message that maps each test's name to its encoded entry."""
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as out:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a generator may print
-        entries = {case.name: b"".join(wire.encode(_entry(case))) for case in _generate()}
+        entries = {case.name: b"".join(wire.encode(_entry(case))) for case in _collect_tests()}
         wire.send(out, wire.encode(entries))
 
 
-def _generate() -> list[Any]:
+def _collect_tests() -> list[Any]:
+    """Runs ONNX's generators, and returns their test cases sorted by name."""
     from onnx.backend.test.case.node import collect_testcases
 
     warnings.simplefilter("ignore")
-    # Some generators hand on memory that they never wrote. ONNX seeds the random ones itself.
+    # Some generators return uninitialized memory. ONNX seeds the random ones itself.
     vars(np).update(empty=np.zeros, empty_like=np.zeros_like)
     return sorted(collect_testcases(None), key=lambda case: case.name)
 
 
 def _entry(case: Any) -> dict[str, Any]:
+    """Describes a test case in plain data, from which a `Model` can be made without parsing."""
     proto: onnx.ModelProto = case.model
     inputs, _ = graph_inputs(proto.graph)
     outputs = [spec_of(value) for value in proto.graph.output]
     nodes = proto.graph.node
     subjects = (qualified(nodes[0].op_type, nodes[0].domain),) if len(nodes) == 1 else ()
     data_sets = [
-        [
-            {spec.name: _plain(value) for spec, value in zip(specs, values, strict=True)}
-            for specs, values in ((inputs, feeds), (outputs, expected))
-        ]
-        for feeds, expected in case.data_sets
+        [_by_name(inputs, feeds), _by_name(outputs, expected)] for feeds, expected in case.data_sets
     ]
     return {
         "model": proto.SerializeToString(deterministic=True),
@@ -62,11 +63,16 @@ def _entry(case: Any) -> dict[str, Any]:
     }
 
 
-def _plain(value: Any) -> Any:
+def _by_name(specs: Iterable[TensorSpec], values: Iterable[Any]) -> dict[str, Any]:
+    return {spec.name: _to_numpy(value) for spec, value in zip(specs, values, strict=True)}
+
+
+def _to_numpy(value: Any) -> Any:
+    """Converts a tensor to an array, and a sequence to a list of arrays. None stays None."""
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_to_numpy(item) for item in value]
     return None if value is None else np.asarray(value)
 
 

@@ -1,4 +1,8 @@
-"""Operators that rearrange a tensor, or make one."""
+"""Recipes for the operators that rearrange a tensor or create one, for the edge suite.
+
+Each recipe returns the arguments of one valid node as a `Call`, and draws its named, seeded choices
+from `d`. `recipes/__init__.py` explains the notation.
+"""
 
 import math
 
@@ -6,20 +10,22 @@ import numpy as np
 
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes.registry import Call, recipe
-from epcheck.suites.builder.schemas import code_of
+from epcheck.suites.builder.schemas import onnx_type
 from epcheck.suites.builder.values import RandomOperand, Shape
 
-_MADE_TYPES = ("float32", "int64", "int32", "float16", "bool")
+_OUTPUT_TYPES = ("float32", "int64", "int32", "float16", "bool")
 
 
-def resized(shape: Shape, axis: int, size: int) -> Shape:
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    """The shape with one axis changed to that size."""
     sizes = list(shape)
     sizes[axis] = size
     return tuple(sizes)
 
 
-@recipe("Transpose", "moves")
+@recipe("Transpose", "movement")
 def transpose(d: NodeChoices) -> Call:
+    """Data, with a random permutation or the default one."""
     shape = d.shape()
     by_default = not shape or not d.pick("perm given", (True, True, True, False))
     return Call(
@@ -27,49 +33,59 @@ def transpose(d: NodeChoices) -> Call:
     )
 
 
-@recipe("Reshape", "moves")
+@recipe("Reshape", "movement")
 def reshape(d: NodeChoices) -> Call:
+    """Data, and a target shape that may infer a size with -1 or copy one with 0."""
     shape = d.shape()
-    size, literal = math.prod(shape), d.setting("allowzero")
-    targets = [[size], [*shape[::-1], 1]] if size or literal else [list(shape), [*shape, 1]]
-    targets += [[-1], [1, -1, *shape[-1:]]] if size else []
-    targets += [[0, -1]] if size and shape and not literal else []
-    targets += [[]] if size == 1 else []
+    size, allow_zero = math.prod(shape), d.attribute("allowzero")
+    targets = [[size], [*shape[::-1], 1]] if size or allow_zero else [list(shape), [*shape, 1]]
+    if size:
+        targets += [[-1], [1, -1, *shape[-1:]]]
+    if size and shape and not allow_zero:
+        targets.append([0, -1])
+    if size == 1:
+        targets.append([])
     return Call(RandomOperand(shape), shape=d.pick("shape", targets))
 
 
-@recipe("Flatten", "moves")
+@recipe("Flatten", "movement")
 def flatten(d: NodeChoices) -> Call:
+    """Data, and any axis at which to fold it."""
     shape = d.shape()
     lowest = -len(shape) if d.opset >= 11 else 0
     return Call(RandomOperand(shape), axis=d.pick("axis", range(lowest, len(shape) + 1)))
 
 
-@recipe("Squeeze Unsqueeze", "moves")
+@recipe("Squeeze Unsqueeze", "movement")
 def squeeze(d: NodeChoices) -> Call:
+    """Data, and one or two axes of size 1 to remove or insert."""
     shape = d.shape(0, 3)
     rank = len(shape) + d.pick("count", (1, 2))
-    places = d.random("axes").permutation(rank)[len(shape) :].tolist()
-    # Before opset 11, ONNX's shape inference takes them to be in order.
-    axes = [d.signed(axis, rank) for axis in places] if d.opset >= 11 else sorted(places)
+    positions = d.random("axes").permutation(rank)[len(shape) :].tolist()
+    # Before opset 11, ONNX's shape inference takes the axes to be sorted.
+    axes = (
+        [d.maybe_negative(axis, rank) for axis in positions] if d.opset >= 11 else sorted(positions)
+    )
     if d.op == "Unsqueeze":
         return Call(RandomOperand(shape), axes=axes)
     sizes = iter(shape)
-    padded = tuple(1 if axis in places else next(sizes) for axis in range(rank))
+    padded = tuple(1 if axis in positions else next(sizes) for axis in range(rank))
     return Call(RandomOperand(padded), axes=None if not d.varying and d.flip("all") else axes)
 
 
-@recipe("Concat", "moves")
+@recipe("Concat", "movement")
 def concat(d: NodeChoices) -> Call:
+    """One to eleven operands that differ in size along one axis."""
     shape = d.shape(1)
     axis = d.axis(shape)
-    more = d.each("parts", d.pick("count", (1, 2, 0, 10)), (1, 2, 4, 3))
-    shapes = [shape, *(resized(shape, axis, size) for size in more)]
+    more = d.picks("parts", d.pick("count", (1, 2, 0, 10)), (1, 2, 4, 3))
+    shapes = [shape, *(with_size(shape, axis, size) for size in more)]
     return Call(*map(RandomOperand, shapes[:: d.pick("order", (1, -1))]), axis=axis)
 
 
-@recipe("Split", "moves")
+@recipe("Split", "movement")
 def split(d: NodeChoices) -> Call:
+    """Data that is split into listed sizes, which may be 0, or into a number of parts."""
     shape = d.shape(1)
     axis, count = d.axis(shape), d.pick("count", (2, 3, 1))
     if d.flip("listed") or not shape[axis]:
@@ -77,27 +93,30 @@ def split(d: NodeChoices) -> Call:
         return Call(
             RandomOperand(shape), axis=axis, split=np.diff([0, *cuts, shape[axis]]), outputs=count
         )
-    # With num_outputs the last part may be smaller.
-    short = d.has("num_outputs") and count > 1 and shape[axis] > 1 and d.flip("uneven")
-    data = RandomOperand(resized(shape, axis, shape[axis] * count - short))
+    size = shape[axis] * count
+    if d.has("num_outputs") and count > 1 and shape[axis] > 1 and d.flip("uneven"):
+        size -= 1  # with num_outputs, the last part may be smaller
+    data = RandomOperand(with_size(shape, axis, size))
     return Call(data, axis=axis, num_outputs=count, outputs=count)
 
 
-@recipe("Slice", "moves")
+@recipe("Slice", "movement")
 def slice_(d: NodeChoices) -> Call:
+    """Slices of one to three axes, with steps of either sign and bounds perhaps out of range."""
     shape = d.shape(1)
     axes = d.axes(shape)
     listed = d.pick("listed", (True, True, False))
     axes = axes if listed else list(range(len(axes)))
     stepped = d.has("steps") and d.pick("stepped", (True, True, False))
-    steps = d.each("steps", len(axes), (1, -1, 2, -2, 3) if stepped else (1,))
+    steps = d.picks("steps", len(axes), (1, -1, 2, -2, 3) if stepped else (1,))
     far = int(np.iinfo(d.pick("Tind", ("int32", "int64")) if d.has("steps") else "int64").max)
-    starts = d.each("starts", len(axes), (0, 1, -2, -far, 1, -100))
-    ends = d.each("ends", len(axes), (far, -1, 2, 100, far, 3))
+    starts = d.picks("starts", len(axes), (0, 1, -2, -far, 1, -100))
+    ends = d.picks("ends", len(axes), (far, -1, 2, 100, far, 3))
     # Bounds that lie against the step select nothing.
     against = not d.pick("along", (True, True, True, True, False))
-    for at in (at for at, step in enumerate(steps) if (step < 0) != against):
-        starts[at], ends[at] = ends[at], starts[at]
+    for index, step in enumerate(steps):
+        if (step < 0) != against:
+            starts[index], ends[index] = ends[index], starts[index]
     return Call(
         RandomOperand(shape),
         starts=starts,
@@ -107,94 +126,112 @@ def slice_(d: NodeChoices) -> Call:
     )
 
 
-@recipe("Tile", "moves")
+@recipe("Tile", "movement")
 def tile(d: NodeChoices) -> Call:
+    """Data and a count for each axis, which is 0 only in cases about empty tensors."""
     shape = d.shape(1, 5)
-    counts = (1, 2, 0) if d.form.kind == "empty" else (1, 2, 1, 3)
-    return Call(RandomOperand(shape), repeats=d.each("repeats", len(shape), counts))
+    counts = (1, 2, 0) if d.shape_kind.name == "empty" else (1, 2, 1, 3)
+    return Call(RandomOperand(shape), repeats=d.picks("repeats", len(shape), counts))
 
 
-@recipe("Expand", "moves")
+@recipe("Expand", "movement")
 def expand(d: NodeChoices) -> Call:
+    """Data and a shape. The data broadcasts to the shape, or each to the other."""
     full = d.shape()
-    target = d.narrowed(full, "target") if d.pick("both ways", (False, False, True)) else full
-    return Call(RandomOperand(d.narrowed(full, "source")), shape=list(target))
+    target = d.broadcastable(full, "target") if d.pick("both ways", (False, False, True)) else full
+    return Call(RandomOperand(d.broadcastable(full, "source")), shape=list(target))
 
 
-@recipe("Pad", "moves")
+@recipe("Pad", "movement")
 def pad(d: NodeChoices) -> Call:
+    """Data, padded in any mode. Only the constant mode crops."""
     shape = d.shape(1, 5)
-    modes = ("constant", None, "reflect", "edge", *["wrap"] * (d.opset >= 19))
+    modes = ["constant", None, "reflect", "edge"]
+    if d.opset >= 19:
+        modes.append("wrap")
     mode = "constant" if 0 in shape else d.pick("mode", modes)
     axes = d.axes(shape) if d.has("axes") and d.flip("listed") else None
     sizes = [shape[axis] for axis in axes or range(len(shape))] * 2
     constant = mode in ("constant", None)
-    widths = d.each("pads", len(sizes), (0, 1, 2, 3, -1) if constant else (0, 1, 2, 3))
+    widths = d.picks("pads", len(sizes), (0, 1, 2, 3, -1) if constant else (0, 1, 2, 3))
     # The spec gives no example of cropping everything, or of reflecting twice.
-    pads = [
-        max(width, -(size > 2)) if constant else min(width, size - (mode == "reflect"))
-        for width, size in zip(widths, sizes, strict=True)
-    ]
+    pads = []
+    for width, size in zip(widths, sizes, strict=True):
+        if constant:
+            pads.append(width if size > 2 else max(width, 0))
+        else:
+            pads.append(min(width, size - 1 if mode == "reflect" else size))
     value = d.pick("value", (None, 1, 5)) if constant else None
     return Call(
         RandomOperand(shape), pads=pads, mode=mode, axes=axes, value=value, constant_value=value
     )
 
 
-@recipe("CenterCropPad", "moves")
-def center(d: NodeChoices) -> Call:
+@recipe("CenterCropPad", "movement")
+def center_crop_pad(d: NodeChoices) -> Call:
+    """Data, and a smaller or larger size for some or all of its axes."""
     shape = d.shape(1, 4, empty=False)
     axes = d.axes(shape) if d.flip("listed") else None
     return Call(
-        RandomOperand(shape), shape=d.each("shape", len(axes or shape), (1, 2, 5, 8)), axes=axes
+        RandomOperand(shape), shape=d.picks("shape", len(axes or shape), (1, 2, 5, 8)), axes=axes
     )
 
 
-@recipe("Trilu", "moves")
-def triangle(d: NodeChoices) -> Call:
+@recipe("Trilu", "movement")
+def trilu(d: NodeChoices) -> Call:
+    """Matrices, and a diagonal that may lie outside them."""
     return Call(RandomOperand(d.shape(2, 4)), k=d.pick("k", (None, 0, 1, -1, 9, -9)))
 
 
-@recipe("DepthToSpace SpaceToDepth", "moves")
-def blocks(d: NodeChoices) -> Call:
+@recipe("DepthToSpace SpaceToDepth", "movement")
+def depth_and_space(d: NodeChoices) -> Call:
+    """An image whose channels, or whose height and width, divide into blocks."""
     block = d.pick("blocksize", (2, 3, 1))
-    n, c, h, w = (d.size(name, name == "n", long=False) for name in "nchw")
-    deep = d.op == "DepthToSpace"
-    shape = (n, c * block**2, h, w) if deep else (n, c, h * block, w * block)
+    n, c, h, w = (d.size(name, empty=name == "n", long=False) for name in "nchw")
+    to_space = d.op == "DepthToSpace"
+    shape = (n, c * block**2, h, w) if to_space else (n, c, h * block, w * block)
     return Call(RandomOperand(shape), blocksize=block)
 
 
-@recipe("ReverseSequence", "moves")
-def reverse(d: NodeChoices) -> Call:
+@recipe("ReverseSequence", "movement")
+def reverse_sequence(d: NodeChoices) -> Call:
+    """A batch of sequences, with a length for each."""
     shape, time = d.shape(2, 4, empty=False), d.pick("time_axis", (0, 1))
     lengths = d.random("lengths").randint(1, shape[time] + 1, shape[1 - time])
     return Call(RandomOperand(shape), sequence_lens=lengths, time_axis=time, batch_axis=1 - time)
 
 
-@recipe("Shape Size", "moves", ("float32", "int64"))
-def measure(d: NodeChoices) -> Call:
+@recipe("Shape Size", "movement", ("float32", "int64"))
+def shape_and_size(d: NodeChoices) -> Call:
+    """Data, and for Shape a range of axes that may be out of bounds."""
     start, end = d.pick("start", (None, 1, -1, -9)), d.pick("end", (None, -1, 2, 9))
     return Call(RandomOperand(d.shape()), start=start, end=end)
 
 
-@recipe("EyeLike", "moves")
-def eye(d: NodeChoices) -> Call:
+@recipe("EyeLike", "movement")
+def eye_like(d: NodeChoices) -> Call:
+    """A matrix, and perhaps another type for the result."""
     return Call(
-        RandomOperand(d.shape(2, 2)), dtype=d.pick("dtype", (None, *map(code_of, _MADE_TYPES[:3])))
+        RandomOperand(d.shape(2, 2)),
+        dtype=d.pick("dtype", (None, *map(onnx_type, _OUTPUT_TYPES[:3]))),
     )
 
 
-@recipe("ConstantOfShape", "moves")
-def filled(d: NodeChoices) -> Call:
-    values = [np.array([3], dtype) for dtype in _MADE_TYPES]
+@recipe("ConstantOfShape", "movement")
+def constant_of_shape(d: NodeChoices) -> Call:
+    """A shape and a value, which may be one that a detour through a float would change."""
+    values = [np.array([3], dtype) for dtype in _OUTPUT_TYPES]
     values += [np.array([2**53 + 1]), np.array([-np.inf], np.float32)]
     return Call(list(d.shape()), value=d.pick("value", (None, *values)))
 
 
-@recipe("Range", "moves")
+@recipe("Range", "movement")
 def range_(d: NodeChoices) -> Call:
+    """A start, a limit and a step. Some ranges are empty, and some too large for a float."""
     spans: list[tuple[float, float, float]] = [(0, 5, 1), (10, 3, -3), (2, 2, 1), (5, 1, 2)]
     spans += [(-1, 1.25, 0.5)] if d.is_float else [(-7, 8, 4)]
-    spans += [(2**24 + 1, 2**24 + 6, 1)] * (d.dtype in ("int32", "int64", "float64"))
-    spans += [(2**53 + 1, 2**53 + 8, 2), (0, 2**33, 2**31)] * (d.dtype == "int64")
+    if d.dtype in ("int32", "int64", "float64"):
+        spans.append((2**24 + 1, 2**24 + 6, 1))
+    if d.dtype == "int64":
+        spans += [(2**53 + 1, 2**53 + 8, 2), (0, 2**33, 2**31)]
     return Call(*d.pick("span", spans))

@@ -1,4 +1,8 @@
-"""A recipe says what a schema can't: how an operator's shapes and values must fit together."""
+"""The table of recipes, and the decorator that fills it.
+
+A recipe is a function that makes the arguments of one valid node. It says what an ONNX schema
+can't: how the operator's shapes and values must fit together.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,46 +11,66 @@ from typing import Any, Literal
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.schemas import TYPES, OperatorSchema
 
-Nature = Literal["moves", "maps", "computes", "ranks", "blends"]
-"""`maps` works element by element. What one that `blends` makes of NaN and infinity depends on its
-algorithm, so it gets finite values only. One that `ranks` gets no NaN, which no order holds."""
+Category = Literal["movement", "unary", "general", "no_nan", "finite_only"]
+"""Decides which values, and how many cases, an operator gets.
+
+- `movement` only moves data, so a few kinds of values are enough.
+- `unary` maps each element of one tensor, so a few shapes are enough.
+- `general` gets every kind of values.
+- `no_nan` orders its values, and NaN has no place in an order.
+- `finite_only` gets no NaN or infinity, because the result would depend on the algorithm.
+"""
 
 
 class Call:
-    """The arguments of a node.
+    """The arguments of a node, for any version of its operator.
 
-    An optional operand that is given by position is left out at random. One given by name becomes
-    an attribute or an input, whichever this version has, or is dropped; None leaves it out. The
-    attributes that aren't named are drawn, and so are the optional outputs unless `outputs` says
-    how many there are.
+    A positional argument is an input. If the input is optional, it is left out at random. A named
+    argument becomes an attribute or an input, whichever this version has; it is dropped if there is
+    neither, or if its value is None. The attributes that aren't named are chosen at random, and so
+    are the optional outputs, unless `outputs` says how many outputs there are.
     """
 
     def __init__(self, *operands: Any, outputs: int | None = None, **named: Any) -> None:
-        self.operands, self.outputs, self.named = operands, outputs, named
+        self.operands, self.outputs, self.named = list(operands), outputs, named
+
+
+MakeCall = Callable[[NodeChoices], Call]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    make: Callable[[NodeChoices], Call]
-    nature: Nature
-    only: tuple[str, ...]
-    """The types for which the spec defines a result, of those that the schema allows."""
-    typed_by: int
-    """The input whose type names a case."""
-    since: int
+    """How to generate an operator's nodes, and for which types and opsets."""
 
-    def types(self, signature: OperatorSchema) -> list[str]:
-        return [name for name in signature.inputs[self.typed_by].types if name in self.only]
+    make: MakeCall
+    category: Category
+    defined_types: tuple[str, ...] = TYPES
+    """The types for which the spec defines a result. The schema may allow more, or fewer."""
+    main_input: int = 0
+    """The index of the input that has the type in the case's id."""
+    min_opset: int = 0
+
+    def types(self, schema: OperatorSchema) -> list[str]:
+        """The types that cases of this operator version can have."""
+        return [name for name in schema.inputs[self.main_input].types if name in self.defined_types]
 
 
 RECIPES: dict[str, Recipe] = {}
+"""By operator."""
 
 
 def recipe(
-    ops: str, nature: Nature, only: tuple[str, ...] = TYPES, typed_by: int = 0, since: int = 0
-) -> Callable[[Callable[[NodeChoices], Call]], Callable[[NodeChoices], Call]]:
-    def enter(make: Callable[[NodeChoices], Call]) -> Callable[[NodeChoices], Call]:
-        RECIPES.update(dict.fromkeys(ops.split(), Recipe(make, nature, only, typed_by, since)))
+    ops: str,
+    category: Category,
+    types: tuple[str, ...] = TYPES,
+    main_input: int = 0,
+    min_opset: int = 0,
+) -> Callable[[MakeCall], MakeCall]:
+    """Registers the decorated function as the recipe of the space-separated operators `ops`."""
+
+    def register(make: MakeCall) -> MakeCall:
+        for op in ops.split():
+            RECIPES[op] = Recipe(make, category, types, main_input, min_opset)
         return make
 
-    return enter
+    return register

@@ -1,11 +1,20 @@
-"""The corners of the spec that an operator's usual draws keep away from, one to a case.
+"""The edge suite's `corners` family: rarely used parts of an operator's spec, one to a case.
 
-Providers refuse or get wrong so many of them that among other nodes they would hide the rest.
+The operators' recipes avoid these parts. Providers refuse or get wrong so many of them that, in a
+case with other nodes, they would hide the rest. Importing a module here registers its corners:
+
+    add_corner("far", "Trilu", overrides={"k": (2**32, 2**31)})
+
+    @corner("ranks", "LRN", node_count=2)
+    def lrn_of_other_ranks(d: NodeChoices) -> Call: ...
+
+The first form keeps the operator's recipe, and replaces the options of the choices that it names.
+The second replaces the recipe; `builder/recipes/__init__.py` explains `d` and `Call`. The first
+argument is the label in the case's id and part of its seed, so it must not change.
 """
 
 import functools
 from collections.abc import Iterator
-from dataclasses import replace
 
 from epcheck.suites.builder import nodes, schemas
 from epcheck.suites.builder.choices import NodeChoices
@@ -23,28 +32,32 @@ from epcheck.suites.edge.corners import (  # noqa: F401
 from epcheck.suites.edge.corners.registry import CORNERS, Corner
 
 
-def plans(seed: int) -> Iterator[CaseSpec]:
+def case_specs(seed: int) -> Iterator[CaseSpec]:
+    """Yields a case for each operator of each corner."""
     for corner in CORNERS:
         for op in corner.ops:
-            signature = schemas.signature(op, corner.opset or schemas.opsets(op)[0])
-            dtype = corner.dtype or corner.recipe(op).types(signature)[0]
-            name = f"corners/{op}-{signature.opset}-{dtype}-{corner.label}"
-            draw = NodeChoices(
-                signature,
-                dtype,
-                f"{seed}/{name}",
-                form=corner.form,
-                common=corner.common,
-                offered=corner.offered,
-            )
-            yield CaseSpec(name, functools.partial(_build, corner, draw), op)
+            schema = schemas.operator_schema(op, corner.opset or schemas.opsets(op)[0])
+            dtype = corner.dtype or corner.recipe(op).types(schema)[0]
+            name = f"corners/{op}-{schema.opset}-{dtype}-{corner.label}"
+            build = functools.partial(_build, corner, schema, dtype, f"{seed}/{name}")
+            yield CaseSpec(name, build, op)
 
 
-def _build(corner: Corner, first: NodeChoices) -> GraphBuilder:
-    graph = GraphBuilder(first.opset, len(corner.kinds))
-    for index in range(corner.count):
-        draw = replace(first, index=index, asked={}, candidates={"empty": [], "long": []})
-        node = nodes.drawn(draw, corner.recipe(draw.op))
-        how = corner.supplies[index % len(corner.supplies)]
-        nodes.add(graph, [node] * len(corner.kinds), corner.kinds, how)
+def _build(corner: Corner, schema: schemas.OperatorSchema, dtype: str, seed: str) -> GraphBuilder:
+    """Builds a graph of independent nodes that all show the corner."""
+    runs = len(corner.value_kinds)
+    graph = GraphBuilder(schema.opset, runs)
+    for index in range(corner.node_count):
+        choices = NodeChoices(
+            schema,
+            dtype,
+            seed,
+            index,
+            corner.shape_kind,
+            common=corner.common,
+            overrides=corner.overrides,
+        )
+        node = nodes.generate(choices, corner.recipe(schema.op))
+        mode = corner.constant_modes[index % len(corner.constant_modes)]
+        nodes.add(graph, [node] * runs, corner.value_kinds, mode)
     return graph

@@ -1,36 +1,53 @@
-"""Corners of convolutions and pools."""
+"""Corners of convolutions and pools.
+
+A corner is an edge suite case for a rarely used part of an operator's spec. Its arguments are the
+label in the case's id, and the operators. `overrides` replaces the options of a recipe's named
+choices. A function under `@corner` replaces the recipe: it returns one node's arguments, and draws
+its seeded choices from `d`.
+"""
 
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes import Call
 from epcheck.suites.builder.values import RandomOperand
-from epcheck.suites.edge.corners.registry import corner, usual, vary
+from epcheck.suites.edge.corners.registry import add_corner, corner, usual_call
 
 _POOLS = "MaxPool AveragePool"
 _PLANAR = {"axes": (2, 2, 1)}
-_DENSE = {"group": (1,), "inputs": (3, 4, 8), "strided": (False,), "dilated": (False,)}
-"""Where providers take a convolution for a matrix product."""
+_LIKE_MATMUL = {"group": (1,), "inputs": (3, 4, 8), "strided": (False,), "dilated": (False,)}
+"""The settings under which providers compute a convolution as a matrix product."""
 _PADDED = {**_PLANAR, "explicit": (True,), "padded": (True,)}
-_POINTWISE = _PADDED | _DENSE | {"kernel_shape": (1,), "pads": (0, 0, 1)}
+_POINTWISE = _PADDED | _LIKE_MATMUL | {"kernel_shape": (1,), "pads": (0, 0, 1)}
 
-vary("ranks", "Conv", offered={"axes": (4,), "explicit": (True,), "size": (2, 3)}, count=2)
-vary("margin", "Conv", offered={**_PADDED, "pads": (0, 4, 5)})
-vary("pointwise", "Conv ConvTranspose", offered=_POINTWISE, count=6)
-vary("broad", f"Conv ConvTranspose {_POOLS}", offered={**_PADDED, "kernel_shape": (4, 5, 7, 11)})
-vary(
+# Four spatial axes.
+add_corner(
+    "ranks", "Conv", overrides={"axes": (4,), "explicit": (True,), "size": (2, 3)}, node_count=2
+)
+# Padding that is wider than the kernel.
+add_corner("margin", "Conv", overrides={**_PADDED, "pads": (0, 4, 5)})
+# Kernels of size 1, some with padding.
+add_corner("pointwise", "Conv ConvTranspose", overrides=_POINTWISE, node_count=6)
+# Large kernels.
+add_corner(
+    "broad", f"Conv ConvTranspose {_POOLS}", overrides={**_PADDED, "kernel_shape": (4, 5, 7, 11)}
+)
+# A kernel as large as the image.
+add_corner(
     "covering",
     "Conv",
-    offered=_PADDED | _DENSE | {"size0": (1,), "size1": (1,), "pads": (0, 0, 1)},
-    count=6,
+    overrides=_PADDED | _LIKE_MATMUL | {"size0": (1,), "size1": (1,), "pads": (0, 0, 1)},
+    node_count=6,
 )
-vary(
+# Few output channels, and input channels that fill no vector.
+add_corner(
     "thin",
     "Conv ConvTranspose",
-    offered={**_PADDED, "inputs": (1, 5, 7, 6), "outputs": (1, 1, 2), "depthwise": (False,)},
+    overrides={**_PADDED, "inputs": (1, 5, 7, 6), "outputs": (1, 1, 2), "depthwise": (False,)},
 )
-vary(
+# Groups that are not depthwise.
+add_corner(
     "grouped",
     "Conv ConvTranspose",
-    offered={
+    overrides={
         **_PLANAR,
         "group": (2, 3),
         "padded": (False,),
@@ -38,24 +55,26 @@ vary(
         "depthwise": (False,),
         "explicit": (True,),
     },
-    count=6,
+    node_count=6,
 )
-vary("even", "LRN", offered={"size of window": (2, 4), "alpha": (0.5,), "bias": (None,)})
-vary(
+# A window with no middle channel.
+add_corner("even", "LRN", overrides={"size of window": (2, 4), "alpha": (0.5,), "bias": (None,)})
+# `ceil_mode` with strides and padding.
+add_corner(
     "rounded",
     _POOLS,
     opset=22,
-    offered={**_PADDED, "ceil_mode": (1,), "strided": (True,), "strides": (2, 3)},
-    count=6,
+    overrides={**_PADDED, "ceil_mode": (1,), "strided": (True,), "strides": (2, 3)},
+    node_count=6,
 )
 
 
 @corner("overhang", f"Conv {_POOLS}")
 def overhang(d: NodeChoices) -> Call:
-    """The window is larger than the input, and fits only with the padding."""
-    kernel = d.each("kernel_shape", 2, (3, 5))
-    x = RandomOperand((2, 4, *d.each("extent", 2, (1, 2))))
-    weights = [RandomOperand((4, 4, *kernel), tame=True)] * (d.op == "Conv")
+    """A window that is larger than the input, and fits only with the padding."""
+    kernel = d.picks("kernel_shape", 2, (3, 5))
+    x = RandomOperand((2, 4, *d.picks("extent", 2, (1, 2))))
+    weights = [RandomOperand((4, 4, *kernel), ordinary=True)] if d.op == "Conv" else []
     pads = [size // 2 for size in kernel] * 2
     return Call(x, *weights, kernel_shape=kernel, pads=pads, ceil_mode=None, storage_order=None)
 
@@ -63,7 +82,7 @@ def overhang(d: NodeChoices) -> Call:
 @corner(
     "sized",
     "ConvTranspose",
-    offered={
+    overrides={
         **_PLANAR,
         "explicit": (True,),
         "padded": (False,),
@@ -72,39 +91,40 @@ def overhang(d: NodeChoices) -> Call:
         "kernel_shape": (3, 4),
     },
 )
-def sized(d: NodeChoices) -> Call:
-    """`output_shape` decides the padding."""
-    call = usual(d)
-    (x, w, _), given = call.operands, call.named
-    dilations = given["dilations"] or [1] * len(given["strides"])
-    axes = zip(x.shape[2:], w.shape[2:], given["strides"], dilations, strict=True)
-    full = [
+def output_shape(d: NodeChoices) -> Call:
+    """An `output_shape` up to 2 below the full size, from which the padding must be derived."""
+    call = usual_call(d)
+    (x, w, _), attributes = call.operands, call.named
+    dilations = attributes["dilations"] or [1] * len(attributes["strides"])
+    axes = zip(x.shape[2:], w.shape[2:], attributes["strides"], dilations, strict=True)
+    uncropped = [
         (size - 1) * stride + (kernel - 1) * dilation + 1 for size, kernel, stride, dilation in axes
     ]
-    given["output_shape"] = [
-        size - cut for size, cut in zip(full, d.each("cut", len(full), (0, 1, 2)), strict=True)
-    ]
-    given["auto_pad"] = d.pick("side", (None, "SAME_UPPER", "SAME_LOWER"))
+    cuts = d.picks("cut", len(uncropped), (0, 1, 2))
+    attributes["output_shape"] = [size - cut for size, cut in zip(uncropped, cuts, strict=True)]
+    attributes["auto_pad"] = d.pick("side", (None, "SAME_UPPER", "SAME_LOWER"))
     return call
 
 
-@corner("ranks", "LRN", count=2)
-def local_response(d: NodeChoices) -> Call:
+@corner("ranks", "LRN", node_count=2)
+def lrn_of_other_ranks(d: NodeChoices) -> Call:
+    """An input of rank 3 or 5."""
     return Call(RandomOperand(d.pick("shape", ((2, 6, 5), (2, 5, 2, 3, 2)))), size=3)
 
 
 @corner("plain", "DeformConv", opset=19)
-def deformed(d: NodeChoices) -> Call:
-    (group, offset_group), kernel = d.each("groups", 2, (1, 2)), d.each("kernel_shape", 2, (2, 3))
+def deform_conv(d: NodeChoices) -> Call:
+    """An image, weights, offsets, a bias and a mask. DeformConv has no other cases."""
+    (group, offset_group), kernel = d.picks("groups", 2, (1, 2)), d.picks("kernel_shape", 2, (2, 3))
     pad, stride = d.pick("pad", (0, 1)), d.pick("stride", (1, 2))
-    places = [(5 + 2 * pad - size) // stride + 1 for size in kernel]
+    output_sizes = [(5 + 2 * pad - size) // stride + 1 for size in kernel]
     taps = offset_group * kernel[0] * kernel[1]
     return Call(
         RandomOperand((1, 4, 5, 5)),
-        RandomOperand((2, 4 // group, *kernel), tame=True),
-        RandomOperand((1, 2 * taps, *places), tame=True),
-        RandomOperand((2,), tame=True),
-        RandomOperand((1, taps, *places), tame=True),
+        RandomOperand((2, 4 // group, *kernel), ordinary=True),
+        RandomOperand((1, 2 * taps, *output_sizes), ordinary=True),
+        RandomOperand((2,), ordinary=True),
+        RandomOperand((1, taps, *output_sizes), ordinary=True),
         group=group,
         offset_group=offset_group,
         pads=[pad] * 4,

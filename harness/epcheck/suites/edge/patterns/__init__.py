@@ -1,31 +1,57 @@
-"""The patterns that optimizers fuse or rewrite, their other forms, and their near misses."""
+"""The edge suite's `fusions` family: subgraphs that optimizers rewrite, and their near misses.
+
+A pattern is a function that returns an expression. Importing a module here registers its patterns:
+
+    @pattern("float32 float16")
+    def scaled_product(pick: FormPicker) -> Term:
+        y = fed(2, 4) @ weight(4, 3)
+        return pick(y * 2, y / 2).then("Softmax", axis=-1)
+
+- `fed(*shape)` is an input of the graph, and `weight(*shape)` a random initializer.
+- Python's operators and `x.then("Op", *inputs, **attributes)` add nodes.
+- `pick(a, b, ...)` returns one of its arguments. A *form* of the pattern takes one option at each
+  `pick`, and the *plain* form takes every first option.
+- `@pattern` gives a case to many forms. It also varies one form in type, opset and values, and
+  derives its near misses (see `mutations`). `@assortment` is for ready-made near misses.
+
+The function's name and the positions of its options are in the case ids, and the order of its terms
+seeds their values. Changing any of them breaks users' baselines.
+"""
 
 import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from epcheck.suites.builder import schemas
 from epcheck.suites.builder.graph import GraphBuilder
-from epcheck.suites.builder.values import ORDINARY, Array, fill, number_of, random_for
+from epcheck.suites.builder.values import ORDINARY, Array, fill, seeded_random, stable_hash
 from epcheck.suites.edge.case_spec import CaseSpec
 from epcheck.suites.edge.patterns import (  # noqa: F401
     arithmetic,
-    axis_rewrites,
     layers,
     layout,
     quantizers,
+    shifted_axes,
     wiring,
 )
-from epcheck.suites.edge.patterns.expression import PATTERNS, Choices, Pattern, Term, terms_of
-from epcheck.suites.edge.patterns.mutations import twists
+from epcheck.suites.edge.patterns.expression import (
+    CASE_TYPE,
+    PATTERNS,
+    FormPicker,
+    Pattern,
+    Term,
+    sorted_terms,
+)
+from epcheck.suites.edge.patterns.mutations import mutations
 
-_ALL_FORMS, _SOME_FORMS = 18, 12
-_MOST_OF_A_TWIST = {
+_ALL_FORMS_UP_TO = 18
+_MIN_SAMPLED_FORMS = 12
+_MAX_CASES_BY_MUTATION = {
     "exposed": 2,
     "stranger": 2,
     "sibling": 1,
@@ -33,124 +59,161 @@ _MOST_OF_A_TWIST = {
     "widened": 1,
     "frozen": 0,
 }
-_EXTREME = ("offset", "logits", "ties", "zeros")
+"""Other kinds of mutation get a case wherever they apply."""
 
 
-def plans(seed: int) -> Iterator[CaseSpec]:
+@dataclass(frozen=True)
+class _PatternVariant:
+    """What one case makes of a pattern."""
+
+    form: tuple[int, ...]
+    """The index of the option that each `pick` takes."""
+    dtype: str
+    opset: int
+    mutations: Sequence[str] = ()
+    value_kinds: Sequence[str] = (ORDINARY,)
+    """The kind of values for each run."""
+    weights_as: Literal["constant", "input", "overridable"] = "constant"
+    """What the pattern's weights and numbers become in the graph."""
+
+
+def case_specs(seed: int) -> Iterator[CaseSpec]:
+    """Yields a case for each variant of each pattern."""
     for name, pattern in PATTERNS.items():
-        for label, how in _variants(name, pattern, seed):
-            dtype, opset = how.pop("dtype", pattern.types[0]), how.pop("opset", pattern.opsets[0])
-            stem = f"fusions/{name}-{opset}-{dtype}-{label}"
-            build = functools.partial(_build, pattern, dtype, opset, f"{seed}/{stem}", **how)
-            yield CaseSpec(stem, build)
+        for label, variant in _variants(name, pattern, seed):
+            case = f"fusions/{name}-{variant.opset}-{variant.dtype}-{label}"
+            yield CaseSpec(case, functools.partial(_build, pattern, variant, f"{seed}/{case}"))
 
 
-def _variants(name: str, pattern: Pattern, seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The fixed set twists the plain form. Other seeds twist another."""
-    pattern.results(counted := Choices())
-    forms = _forms(counted.counts, f"{seed}/{name}")
+def _variants(name: str, pattern: Pattern, seed: int) -> Iterator[tuple[str, _PatternVariant]]:
+    """Yields a pattern's forms, then the variations and near misses of one form, with their labels.
+
+    Seed 0 varies the plain form, and other seeds vary the other forms in turn.
+    """
+    picker = FormPicker()
+    pattern.results(picker)
+    forms = _forms(picker.option_counts, f"{seed}/{name}")
+    dtype, opset = pattern.types[0], pattern.opsets[0]
     for form in forms:
-        yield "form" + ".".join(map(str, form)) if any(form) else "plain", {"form": form}
-    if pattern.assorted and not seed:
+        label = "form" + ".".join(map(str, form)) if any(form) else "plain"
+        yield label, _PatternVariant(form, dtype, opset)
+    if pattern.is_assortment and seed == 0:
         return
-    form = forms[seed % len(forms)]
+    base = _PatternVariant(forms[seed % len(forms)], dtype, opset)
     for dtype in pattern.types[1:]:
-        yield "typed", {"form": form, "dtype": dtype}
+        yield "typed", replace(base, dtype=dtype)
     for opset in pattern.opsets[1:]:
-        yield "opset", {"form": form, "opset": opset}
-    yield "extreme", {"form": form, "kinds": _EXTREME}
-    results = pattern.results(Choices(form))
-    if any(term.op in ("weight", "number") for term in terms_of(results)):
-        yield "fed", {"form": form, "constants": "input"}
-        yield "overridden", {"form": form, "constants": "overridable", "kinds": (ORDINARY,) * 3}
-    labels = sorted((label for label, _ in twists(results)), key=lambda t: number_of(seed, name, t))
-    for kind, group in itertools.groupby(sorted(labels, key=_kind), _kind):
-        for label in sorted(list(group)[: _MOST_OF_A_TWIST.get(kind)]):
-            yield label, {"form": form, "twisted": [label]}
-    for pair in _pairs(labels):
-        yield "+".join(pair), {"form": form, "twisted": pair}
+        yield "opset", replace(base, opset=opset)
+    yield "extreme", replace(base, value_kinds=("offset", "logits", "ties", "zeros"))
+    results = pattern.results(FormPicker(base.form))
+    if any(term.op in ("weight", "number") for term in sorted_terms(results)):
+        yield "fed", replace(base, weights_as="input")
+        yield "overridden", replace(base, weights_as="overridable", value_kinds=(ORDINARY,) * 3)
+    for labels in _select_mutations(results, name, seed):
+        yield "+".join(labels), replace(base, mutations=labels)
 
 
-def _pairs(labels: Sequence[str]) -> list[list[str]]:
-    """ONNX Runtime fuses first. Another last operator leaves a near miss to the provider's own
-    fusions, and a constant operand lets the fusion meet constant folding."""
-    of_kind = {kind: sorted(t for t in labels if _kind(t) == kind) for kind in map(_kind, labels)}
-    swaps = of_kind.get("swapped", [])[:-1][:2]
-    pairs = [[swap, of_kind["sibling"][-1]] for swap in swaps]
-    return pairs + [[frozen, "relayed"] for frozen in of_kind.get("frozen", [])[:1]]
+def _forms(option_counts: Sequence[int], seed: str) -> list[tuple[int, ...]]:
+    """Selects the forms that get a case, given the number of options at each `pick`.
+
+    If there are too many, these are the plain form, every form that differs from it in one option,
+    and a seeded sample of the rest.
+    """
+    forms = list(itertools.product(*map(range, option_counts)))
+    if len(forms) <= _ALL_FORMS_UP_TO:
+        return forms
+    forms.sort(key=lambda form: (min(np.count_nonzero(form), 2), stable_hash(seed, form)))
+    nearly_plain = 1 + sum(option_counts) - len(option_counts)
+    return sorted(forms[: max(_MIN_SAMPLED_FORMS, nearly_plain + int(math.sqrt(len(forms))))])
 
 
-def _kind(label: str) -> str:
-    return label.rstrip("0123456789")
+def _select_mutations(results: list[Term], name: str, seed: int) -> Iterator[list[str]]:
+    """Yields the labels of the one or two mutations of each near miss that gets a case."""
+    by_kind: dict[str, list[str]] = {}
+    for label in sorted(label for label, _ in mutations(results)):
+        by_kind.setdefault(label.rstrip("0123456789"), []).append(label)
+    for kind, labels in sorted(by_kind.items()):
+        shuffled = sorted(labels, key=lambda label: stable_hash(seed, name, label))
+        for label in sorted(shuffled[: _MAX_CASES_BY_MUTATION.get(kind)]):
+            yield [label]
+    # ONNX Runtime fuses first. With another last operator, it leaves the near miss to the
+    # provider's own fusions.
+    for swapped in by_kind.get("swapped", [])[:-1][:2]:
+        yield [swapped, by_kind["sibling"][-1]]
+    # With a constant operand, the fusion meets constant folding.
+    if "frozen" in by_kind:
+        yield [by_kind["frozen"][0], "relayed"]
 
 
-def _forms(counts: Sequence[int], seed: str) -> list[tuple[int, ...]]:
-    """The plain one, each option alone, and then combinations of them."""
-    every = list(itertools.product(*map(range, counts)))
-    every.sort(key=lambda form: (min(np.count_nonzero(form), 2), number_of(seed, form)))
-    alone = 1 + sum(counts) - len(counts)
-    if len(every) <= _ALL_FORMS:
-        return sorted(every)
-    return sorted(every[: max(_SOME_FORMS, alone + int(math.sqrt(len(every))))])
-
-
-def _build(
-    pattern: Pattern,
-    dtype: str,
-    opset: int,
-    seed: str,
-    form: Sequence[int],
-    twisted: Sequence[str] = (),
-    kinds: Sequence[str] = (ORDINARY,),
-    constants: str = "constant",
-) -> GraphBuilder:
-    results = pattern.results(Choices(form))
-    possible = dict(twists(results))
-    for label in twisted:
-        possible[label]()
-    if len(kinds) == 1 and any(term.resized for term in terms_of(results)):
+def _build(pattern: Pattern, variant: _PatternVariant, seed: str) -> GraphBuilder:
+    """Evaluates the pattern, applies the variant's mutations, and turns the terms into a graph."""
+    results = pattern.results(FormPicker(variant.form))
+    mutate = dict(mutations(results))
+    for label in variant.mutations:
+        mutate[label]()
+    terms, kinds = sorted_terms(results), variant.value_kinds
+    if len(kinds) == 1 and any(term.second_shape for term in terms):
         kinds = [*kinds, *kinds]
-    graph = GraphBuilder(opset, len(kinds))
-    names: dict[Term | None, str] = {None: ""}
-    made: dict[Term | None, list[str]] = {}
-    for at, term in enumerate(terms_of(results)):
-        if not term.is_leaf:
-            made[term] = _node(graph, term, [names[each] for each in term.operands], dtype)
-            names[term] = made[term][0]
-            continue
-        if term.op == "part":
-            names[term] = made[term.operands[0]][term.value]
-            continue
-        values = [_value(term, dtype, kind, run, seed, at) for run, kind in enumerate(kinds)]
-        how = {"input": "input", "literal": "constant"}.get(term.op, constants)
-        name = "x" if term.op == "input" else term.op
-        if how == "constant":
-            names[term] = graph.constant(name, values[0])
+    graph = GraphBuilder(variant.opset, runs=len(kinds))
+    names: dict[Term | None, list[str]] = {None: [""]}  # the names of each term's results
+    for index, term in enumerate(terms):
+        if term.is_node:
+            inputs = [names[operand][0] for operand in term.operands]
+            names[term] = _add_node(graph, term, inputs, variant.dtype)
+        elif term.op == "part":
+            names[term] = [names[term.operands[0]][term.value]]
         else:
-            names[term] = (graph.input if how == "input" else graph.overridable)(name, values)
-    graph.output(*(names[result] for result in results))
-    graph.stated = {names[result]: result.stated for result in results if result.stated}
+            values = [
+                _leaf_value(term, variant.dtype, kind, run, seed, index)
+                for run, kind in enumerate(kinds)
+            ]
+            names[term] = [_add_leaf(graph, term, values, variant.weights_as)]
+    for result in results:
+        graph.output(names[result][0])
+        if result.declared_shape:
+            graph.declared_shapes[names[result][0]] = result.declared_shape
     return graph
 
 
-def _value(term: Term, dtype: str, kind: str, run: int, *seed: object) -> Array:
+def _leaf_value(term: Term, dtype: str, kind: str, run: int, *seed: object) -> Array:
+    """The value of a leaf in one run. A number grows by 1 with each run."""
     if term.op == "literal":
         return np.asarray(term.value)
     if term.op == "number":
         return np.full(term.data.shape, term.value + run).astype(dtype)
-    data = replace(term.data, shape=term.resized) if term.resized and run % 2 else term.data
-    return fill(data, data.dtype or dtype, kind, random_for(*seed, run))
+    data = term.data
+    if term.second_shape and run % 2:
+        data = replace(data, shape=term.second_shape)
+    return fill(data, data.dtype or dtype, kind, seeded_random(*seed, run))
 
 
-def _node(graph: GraphBuilder, term: Term, inputs: list[str], dtype: str) -> list[str]:
-    signature = schemas.signature(term.op, graph.opset)
+def _add_leaf(graph: GraphBuilder, term: Term, values: list[Array], weights_as: str) -> str:
+    """Adds a leaf as an input or an initializer, and returns its name."""
+    if term.op == "input":
+        return graph.input("x", values)
+    if term.op == "literal" or weights_as == "constant":
+        return graph.constant(term.op, values[0])
+    if weights_as == "input":
+        return graph.input(term.op, values)
+    return graph.overridable(term.op, values)
+
+
+def _add_node(graph: GraphBuilder, term: Term, inputs: list[str], dtype: str) -> list[str]:
+    """Adds an operator's node, and returns the names of its results.
+
+    Each named argument becomes an attribute or a constant input, whichever this opset has.
+    """
+    schema = schemas.operator_schema(term.op, graph.opset)
     attributes = {}
     for name, value in term.named.items():
-        if value is not None and name in signature.attributes:
-            own = name == "to" and value == "own"
-            attributes[name] = schemas.code_of(dtype if own else value) if name == "to" else value
-        elif value is not None and (place := signature.place_of(name)) is not None:
-            typed = signature.inputs[place].parameter == signature.inputs[0].parameter
-            inputs += [""] * (place + 1 - len(inputs))
-            inputs[place] = graph.constant(name, np.array(value, dtype if typed else np.int64))
-    return graph.node(term.op, inputs, attributes, [term.op.lower()] * term.outputs)
+        if value is None:
+            continue
+        if name == "to":
+            value = schemas.onnx_type(dtype if value == CASE_TYPE else value)
+        if name in schema.attributes:
+            attributes[name] = value
+        elif (index := schema.input_index(name)) is not None:
+            is_data = schema.inputs[index].type_variable == schema.inputs[0].type_variable
+            inputs += [""] * (index + 1 - len(inputs))
+            inputs[index] = graph.constant(name, np.array(value, dtype if is_data else np.int64))
+    return graph.node(term.op, inputs, attributes, [term.op.lower()] * term.output_count)

@@ -1,20 +1,35 @@
-"""Two steps that an optimizer swaps or merges, after which it must count the axes anew."""
+"""Patterns of two nodes that an optimizer swaps or merges, after which it must renumber axes.
+
+Each pattern returns a subgraph for the edge suite's `fusions` cases, and its name is in their ids.
+`fed(*shape)` is an input, `weight(*shape)` an initializer, and `x.then(op)` a node. `pick` returns
+one of its arguments, and so gives the pattern several forms. `patterns/__init__.py` says more.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from epcheck.suites.builder.values import positive
-from epcheck.suites.edge.patterns.expression import Choices, Term, assortment, fed, varying, weight
+from epcheck.suites.edge.patterns.expression import (
+    FormPicker,
+    Term,
+    assortment,
+    fed,
+    varying,
+    weight,
+)
 from epcheck.suites.edge.patterns.layers import normalized, quantized
 
-Step = Callable[[Term], Term]
+_Move = Callable[[Term], Term]
 
 
 @assortment()
-def move_then_reduce(pick: Choices) -> list[Term]:
-    """Each reduction has a move of its own, since a shared one is left alone."""
-    moves: list[Step] = [
+def move_then_reduce(pick: FormPicker) -> list[Term]:
+    """Data movement before three reductions.
+
+    Each reduction has its own copy of the movement, since an optimizer leaves a shared one alone.
+    """
+    moves: list[_Move] = [
         lambda x: x.then("Concat", fed(3, 3, 3), axis=2),
         lambda x: x.then("Concat", fed(3, 3, 1), axis=-1),
         lambda x: x.then("Unsqueeze", axes=[2]),
@@ -30,8 +45,9 @@ def move_then_reduce(pick: Choices) -> list[Term]:
 
 
 @assortment()
-def reduce_then_move(pick: Choices) -> list[Term]:
-    moves: list[Step] = [
+def reduce_then_move(pick: FormPicker) -> list[Term]:
+    """Three reductions, each before a node that depends on which axes are left."""
+    moves: list[_Move] = [
         lambda x: x.then("Transpose"),
         lambda x: x.then("Reshape", shape=[-1, 1]),
         lambda x: x.then("Unsqueeze", axes=[-1]),
@@ -52,8 +68,9 @@ def reduce_then_move(pick: Choices) -> list[Term]:
 
 
 @assortment()
-def move_then_move(pick: Choices) -> list[Term]:
-    moves: list[Step] = [
+def move_then_move(pick: FormPicker) -> list[Term]:
+    """One kind of data movement before each of the other kinds, mostly with negative axes."""
+    moves: list[_Move] = [
         lambda x: x.then("Unsqueeze", axes=[-2]),
         lambda x: x.then("Squeeze", axes=[-3]),
         lambda x: x.then("Gather", np.array(-1), axis=1),
@@ -63,13 +80,13 @@ def move_then_move(pick: Choices) -> list[Term]:
         lambda x: x.then("Transpose"),
     ]
     first = pick(*moves)
-    seconds = (step for step in moves if step is not moves[1])
-    return [second(first(fed(3, 1, 3, 3))) for second in seconds]
+    second_moves = [moves[0], *moves[2:]]  # Squeeze needs the axis of size 1 where it was
+    return [second(first(fed(3, 1, 3, 3))) for second in second_moves]
 
 
 @assortment()
-def scaled_vector_product(pick: Choices) -> list[Term]:
-    """A factor that is folded into a weight must meet the right axis of it."""
+def scaled_vector_product(pick: FormPicker) -> list[Term]:
+    """A product times a vector, which must be folded into the right axis of the weight."""
     a, b = pick(((4, 4), (4,)), ((4, 4), (4, 4)), ((4,), (4, 4)), ((4, 4, 4), (4, 4, 1)))
     return [
         fed(*a) @ weight(*b) * weight(4),
@@ -79,21 +96,26 @@ def scaled_vector_product(pick: Choices) -> list[Term]:
 
 
 @assortment(dtype="float16")
-def transposed_batch(pick: Choices) -> Term:
-    """A fused product may transpose the batch axes itself, but the other operand has fewer.
+def transposed_batch(pick: FormPicker) -> Term:
+    """A product with transposed batch axes, whose other operand has another rank.
 
-    Where float16 has no kernel, Casts come between, and the fusion must pass those too."""
-    turned = fed(2, 3, 4).then("Transpose", perm=[1, 0, 2])
+    A fused product may transpose those axes itself. Where float16 has no kernel, Casts come
+    between, and the fusion must pass those too.
+    """
+    transposed = fed(2, 3, 4).then("Transpose", perm=[1, 0, 2])
     rolled = fed(2, 3, 4, 5).then("Transpose", perm=[1, 2, 3, 0])
-    return pick(turned @ weight(4, 3), fed(1, 1, 3, 2) @ turned, fed(3, 5) @ rolled)
+    return pick(transposed @ weight(4, 3), fed(1, 1, 3, 2) @ transposed, fed(3, 5) @ rolled)
 
 
 @assortment()
-def activation_with_axes(pick: Choices) -> Term:
-    """Its constants broadcast from the last axis; a fused kernel may take them for channels."""
+def activation_with_axes(pick: FormPicker) -> Term:
+    """PRelu or Clip written out, with constants that broadcast from the last axis.
+
+    A fused kernel may apply them by channel instead.
+    """
     x, shape = fed(3, 3, 3), pick((3,), (1, 1, 1, 1))
     slope, rectified = weight(*shape), x.then("Relu")
-    low, high = weight(*shape, within=lambda w: -positive(w)), weight(*shape, within=positive)
+    low, high = weight(*shape, constrain=lambda w: -positive(w)), weight(*shape, constrain=positive)
     return pick(
         rectified - x.then("Neg").then("Relu") * slope,
         rectified + x.then("Min", 0) * slope,
@@ -102,9 +124,9 @@ def activation_with_axes(pick: Choices) -> Term:
 
 
 @assortment(opset=19)
-def padding_that_shows(pick: Choices) -> Term:
-    """The data is below zero, so that padding with zeros differs from a pool's own."""
-    x = fed(1, 2, 4, 4, within=lambda x: -positive(x))
+def padding_that_shows(pick: FormPicker) -> Term:
+    """Pad before a pool, on negative data, so that zeros differ from the pool's own padding."""
+    x = fed(1, 2, 4, 4, constrain=lambda x: -positive(x))
     padded = x.then("Pad", pads=[0, 0, 1, 1] * 2)
     return pick(
         padded.then("MaxPool", kernel_shape=[2, 2]),
@@ -115,20 +137,26 @@ def padding_that_shows(pick: Choices) -> Term:
 
 
 @assortment()
-def empty_neighbours(pick: Choices) -> Term:
-    """To a rule, a constant without elements is all zeros, and a size of 0 is one to copy."""
-    nothing = fed(0, 6, 2).then("Reshape", shape=[3, -1, 4])
+def empty_neighbours(pick: FormPicker) -> Term:
+    """Nodes with empty operands.
+
+    A rewrite rule may take an empty constant for all zeros, and a size of 0 for one to copy.
+    """
+    empty = fed(0, 6, 2).then("Reshape", shape=[3, -1, 4])
     return pick(
         (fed(3, 1).then("Neg") + weight(0)).then("Abs"),
         fed(2, 0, 4) @ weight(4, 3) + weight(3),
-        nothing.then("Reshape", shape=[2, 0, 0], allowzero=1),
+        empty.then("Reshape", shape=[2, 0, 0], allowzero=1),
         fed(2, 0).then("Concat", fed(2, 3), axis=1).then("ReduceMax", axes=[1]),
     )
 
 
 @assortment()
-def other_windows(pick: Choices) -> Term:
-    """Each has a kernel of its own, which must apply what was fused into it."""
+def other_windows(pick: FormPicker) -> Term:
+    """Unusual convolutions and a pool, before BatchNormalization and Clip.
+
+    Each has a kernel of its own, which must apply what was fused into it.
+    """
     y = pick(
         fed(1, 4, 4).then("Conv", weight(4, 4, 3), pads=[1, 1]),
         fed(1, 4, 4, 4).then("Conv", weight(4, 4, 1, 1), weight(4)),
@@ -141,16 +169,16 @@ def other_windows(pick: Choices) -> Term:
 
 
 @assortment()
-def late_stride(pick: Choices) -> Term:
-    """A pointwise convolution's stride can be taken earlier, to save work."""
+def late_stride(pick: FormPicker) -> Term:
+    """A strided pointwise convolution, whose stride an optimizer may move to an earlier node."""
     y = fed(1, 3, 4, 4).then("Conv", weight(3, 3, 3, 3), pads=[1] * 4)
     y, pads = pick((y.then("Relu"), [1] * 4), (y + weight(4, 4), None))
     return y.then("Conv", weight(3, 3, 1, 1), strides=[2, 2], pads=pads)
 
 
 @assortment()
-def unknown_sizes(pick: Choices) -> Term:
-    """Sizes that look alike, as symbols, but broadcast in one of the runs."""
+def unknown_sizes(pick: FormPicker) -> Term:
+    """Symbolic sizes that look alike to an optimizer, but broadcast in one of the runs."""
     image, other = varying((1, 4, 1, 1), (1, 4, 2, 2)), varying((1, 4, 3, 3), (1, 4, 2, 2))
     rows, more = varying((1, 1, 4), (1, 2, 4)), varying((1, 3, 4), (1, 2, 4))
     columns = varying((4, 3), (1, 3))
