@@ -1,4 +1,4 @@
-"""How often a comparison cries wolf, and how often it finds a planted slowdown.
+"""Counts how often a comparison of times gives a false alarm, and finds a planted slowdown.
 
 The slowdown is more work: a chain of 22 or 25 matrix products in place of 20. Each run times ten
 batch sizes, each in sessions of its own, so ten runs give 100 comparisons.
@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from timed_models import LAYERS, cpu_run_context, load, rows_for, time_chains
+from timed_models import LAYERS, cpu_run_context, machine_load, rows_for, time_chains
 
 from epcheck.checks.latency.slowdowns import compare_series
 from epcheck.records.latency import Latency, read_latency
@@ -24,28 +24,28 @@ Pair = tuple[Latency, Latency]
 
 
 def measure(mode: str, runs: int, options: dict[str, str]) -> Iterator[list[Latency]]:
+    """Yields each run's times: two equal models and a slower one together, or one model a run."""
     if mode == "interleaved":
         plan = [[LAYERS, LAYERS, LAYERS * 11 // 10]] * runs
     else:
         plan = [[LAYERS], [LAYERS * 5 // 4]] * runs + [[LAYERS]]
     with cpu_run_context(options) as run_context:
+        rows = [rows_for(run_context.settings.threads) + extra for extra in range(SHAPES)]
         for number, layers in enumerate(plan, 1):
-            yield time_chains(
-                run_context,
-                layers,
-                [rows_for(run_context.settings.threads) + at for at in range(SHAPES)],
-            )
-            print(f"{mode}: run {number} of {len(plan)}, {load()}", file=sys.stderr)
+            yield time_chains(run_context, layers, rows)
+            print(f"{mode}: run {number} of {len(plan)}, {machine_load()}", file=sys.stderr)
 
 
 def report(mode: str, measured: Sequence[Latency]) -> None:
+    """Prints the verdicts on equal models, and on the planted slowdown."""
     if mode == "interleaved":
         same = list(zip(measured[::3], measured[1::3], strict=True))
         planted = list(zip(measured[::3], measured[2::3], strict=True))
     else:
         same = list(itertools.pairwise(measured[::2]))
         planted = list(zip(measured[::2], measured[1::2], strict=False))
-    lost = [share for each in measured for t in each.timings for share in t.series.contention]
+    timings = [timing for latency in measured for timing in latency.timings]
+    lost = [share for timing in timings for share in timing.series.contention]
     print(f"{mode}: other work took {statistics.fmean(lost):.0%} of the processor time")
     for title, pairs in ("with itself", same), ("with the planted slowdown", planted):
         print(f"  {title}, one at a time: {_count(pairs, 1)}")
@@ -53,12 +53,13 @@ def report(mode: str, measured: Sequence[Latency]) -> None:
 
 
 def _count(pairs: Sequence[Pair], at_once: int) -> str:
+    """Counts the verdicts when the shapes are compared in reports of `at_once` comparisons."""
     series = [
         (before.series, after.series)
         for old, new in pairs
         for before, after in zip(old.timings, new.timings, strict=True)
     ]
-    batches = (series[at : at + at_once] for at in range(0, len(series), at_once))
+    batches = (series[start : start + at_once] for start in range(0, len(series), at_once))
     counts = Counter(change.verdict for batch in batches for change in compare_series(batch))
     return ", ".join(f"{counts[word]} {word}" for word in ("slower", "faster", "same", "unclear"))
 
@@ -79,7 +80,7 @@ def main() -> None:
         for run in measure(given.mode, given.runs, options):
             measured += run
             if given.keep:
-                given.keep.write_text(json.dumps([asdict(each) for each in measured]))
+                given.keep.write_text(json.dumps([asdict(latency) for latency in measured]))
     report(given.mode, measured)
 
 

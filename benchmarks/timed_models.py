@@ -23,17 +23,17 @@ LAYERS, WIDTH = 20, 128
 
 
 def rows_for(threads: int) -> int:
-    """About a millisecond's work, if the default is two threads."""
+    """The batch size that takes about a millisecond. 0 threads is taken to mean two."""
     return 128 * (threads or 2)
 
 
 def chain(layers: int) -> onnx.ModelProto:
-    """That many equal matrix products, so its cost is in proportion."""
+    """A model of `layers` equal matrix products, whose cost is in proportion to that number."""
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(WIDTH, WIDTH)))[0]
-    nodes = [helper.make_node("MatMul", [f"x{at}", "w"], [f"x{at + 1}"]) for at in range(layers)]
+    nodes = [helper.make_node("MatMul", [f"x{i}", "w"], [f"x{i + 1}"]) for i in range(layers)]
     x, y = (
-        helper.make_tensor_value_info(f"x{at}", onnx.TensorProto.FLOAT, ["N", WIDTH])
-        for at in (0, layers)
+        helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, ["N", WIDTH])
+        for i in (0, layers)
     )
     weights = numpy_helper.from_array(rotation.astype(np.float32), "w")
     graph = helper.make_graph(nodes, f"chain{layers}", [x], [y], [weights])
@@ -42,6 +42,7 @@ def chain(layers: int) -> onnx.ModelProto:
 
 @contextlib.contextmanager
 def cpu_run_context(options: dict[str, str]) -> Iterator[RunContext]:
+    """Yields a run with these options, in which the `cpu` target is open."""
     with tempfile.TemporaryDirectory() as folder:
         run_context = RunContext(read_settings(options, Path(folder)), Path(folder))
         with contextlib.closing(run_context):
@@ -52,7 +53,7 @@ def cpu_run_context(options: dict[str, str]) -> Iterator[RunContext]:
 def time_chains(
     run_context: RunContext, layers: Sequence[int], rows: Sequence[int]
 ) -> list[Latency]:
-    """As `--check latency` times that many targets in one run, but each has its own model."""
+    """Times chains of these lengths in turns, as `--check latency` times the targets of a run."""
     models = [run_context.model(chain(count), run_context.scratch) for count in layers]
     timed_targets = [
         TimedTarget(CheckContext("cpu", run_context, PendingResult()), model, (), {"N": rows})
@@ -66,5 +67,5 @@ def time_chains(
     return latencies
 
 
-def load() -> str:
+def machine_load() -> str:
     return f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores"

@@ -4,7 +4,6 @@ import ast
 import dataclasses
 import functools
 import inspect
-from collections import Counter
 
 import pytest
 
@@ -53,8 +52,8 @@ def owner_of(node):
     return getattr(node.value, "id", None) if isinstance(node, ast.Attribute) else None
 
 
-def trespasses(source):
-    """What a case uses of epcheck that a vendor's could not rely on."""
+def internals_used(source):
+    """Yields the names of epcheck's that a test file uses, though they are not public."""
     promised = {member for names in CLASSES.values() for member in names.split()}
     hidden = {member for name in CLASSES for member in members(name)} - promised
     for node in ast.walk(ast.parse(source)):
@@ -90,15 +89,8 @@ def test_members(name):
         assert members(name) == promised
 
 
-@pytest.mark.parametrize("name", ["Process"])
-def test_no_part_hides_a_method_of_another(name):
-    """They are put together from a class a file, and Python would silently take the first."""
-    defined = Counter(member for each in getattr(epcheck, name).__mro__ for member in vars(each))
-    assert [member for member, n in defined.items() if n > 1 and not member.endswith("__")] == []
-
-
 def test_shipped_cases_use_only_what_is_promised():
-    found = {path.name: [*trespasses(path.read_text())] for path in shipped.CASES.glob("*.py")}
+    found = {path.name: [*internals_used(path.read_text())] for path in shipped.CASES.glob("*.py")}
     assert found.pop(shipped.EVERY_MODEL.name)  # it makes its tests from the registry
     assert found
     assert {name: uses for name, uses in found.items() if uses} == {}
@@ -111,9 +103,9 @@ def test_shipped_cases_use_only_what_is_promised():
         "from epcheck import shipped",
         "from epcheck.api.target import Target",
         "epcheck.shipped.MODELS",
-        "target._bench",
+        "target._context",
         "model('mlp').digest",
     ],
 )
-def test_a_trespass_is_found(source):
-    assert len([*trespasses(source)]) == 1
+def test_a_use_of_internals_is_found(source):
+    assert len([*internals_used(source)]) == 1

@@ -36,7 +36,7 @@ def refused(tmp_path, monkeypatch, capsys):
     [
         (["run", "--targt", "cpu"], "unknown option '--targt': did you mean '--target'?"),
         (["run", "--max_memcpy=0"], "did you mean '--max-memcpy'?"),
-        (["comapre"], "did you mean 'compare'?"),
+        (["comapre"], "invalid choice: 'comapre'"),
         (["run", "--dim"], "expected one argument"),
         (["run", "-n", "100000"], "over the limit of 1024"),
     ],

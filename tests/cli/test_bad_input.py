@@ -34,7 +34,7 @@ def test_bad_models_do_not_stop_the_others(epcheck):
     epcheck.write("in/a_junk.onnx", "junk")
     epcheck.model("in/b_misspelt", "g (float[2] x) => (float[2] y) { y = Reluu(x) }")
     epcheck.model(
-        "in/c_misfit", "g (float[N] x) => (float[7] y) <int64[1] s = {7}> { y = Reshape(x, s) }"
+        "in/c_bad_shape", "g (float[N] x) => (float[7] y) <int64[1] s = {7}> { y = Reshape(x, s) }"
     )
     epcheck.model("in/d_good", NEGATE)
     add = "g (float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }"
@@ -46,7 +46,7 @@ def test_bad_models_do_not_stop_the_others(epcheck):
     assert [r["blame"] for r in run.results()] == ["model", "model", "model", None, "model"]
     assert "dimension 'N' is 2, but 3 in 'b'" in run.one(case="in/e_clash")["message"]
     assert "b_misspelt.onnx: not a valid model" in run.one(case="in/b_misspelt")["message"]
-    assert "--dim" in run.one(case="in/c_misfit")["message"]
+    assert "--dim" in run.one(case="in/c_bad_shape")["message"]
     assert run.one(case="in/d_good")["status"] == "pass"
 
 

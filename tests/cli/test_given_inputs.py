@@ -27,7 +27,7 @@ def test_a_failure_repeats_with_the_inputs_of_its_own_model(epcheck):
     failure = outcome.one(case="counted")
     words = shlex.split(failure["repeat"])
     assert failure["kind"] == "timeout"
-    assert [words[at + 1] for at, word in enumerate(words) if word in ("--input", "--dim")] == [
+    assert [words[i + 1] for i, word in enumerate(words) if word in ("--input", "--dim")] == [
         "trips=d.npz",
         "v=1..2",
     ]

@@ -10,7 +10,7 @@ import pytest
 from epcheck.cli import main
 from epcheck.config.file import load_config
 from epcheck.config.targets import catalogue
-from epcheck.plugin.shards import deal
+from epcheck.plugin.shards import assign_shards
 from epcheck.results import store
 from support import NEGATE, Epcheck, needs_dry, provider_table, wait_until
 
@@ -82,7 +82,10 @@ def test_shards_merge_into_the_serial_run(project, capsys):
 
 def test_shards_are_balanced_and_a_new_case_moves_few():
     cases = [("onnx", f"onnx/test_{n}") for n in range(2228)] + [("models", n) for n in "abcde"]
-    shards, more = deal(cases, 4), deal([("onnx", "onnx/new"), *reversed(cases)], 4)
+    shards, more = (
+        assign_shards(cases, 4),
+        assign_shards([("onnx", "onnx/new"), *reversed(cases)], 4),
+    )
     assert sorted(Counter(shards.values()).values()) == [558, 558, 558, 559]
     assert sum(shards[case] != more[case] for case in cases) < 50
 

@@ -1,4 +1,7 @@
-"""Where a throwaway's functions run, and what trouble means there."""
+"""The two kinds of process in which a `Throwaway` runs functions: plain, or on a target.
+
+A launcher makes the worker for such a process, and judges that worker's responses.
+"""
 
 import os
 import sys
@@ -8,6 +11,7 @@ from epcheck.checks import verdicts
 from epcheck.checks.outcomes import PendingResult, stop
 from epcheck.execution import evidence
 from epcheck.execution.target_worker import TargetWorker
+from epcheck.lines import first_line
 from epcheck.processes.worker import ForkingWorker, Response, Worker, request
 from epcheck.records.messages import Stack
 from epcheck.records.observations import SessionRecord, WorkerFailure
@@ -19,19 +23,23 @@ from epcheck.run_context import RunContext
 _CAN_FORK = hasattr(os, "fork") and sys.platform != "darwin"
 
 
-def of_failure(failure: WorkerFailure) -> Verdict:
+def verdict_on_call(failure: WorkerFailure) -> Verdict:
+    """The verdict on a test's function that skipped itself, raised, crashed or hung in a worker."""
     if failure.exception == "SkipTest":
-        return Verdict("not_run", failure.message.splitlines()[0].removeprefix("SkipTest: "))
+        return Verdict("not_run", first_line(failure.message).removeprefix("SkipTest: "))
     verdict = verdicts.failed_verdict(failure)
     return replace(verdict, kind="invariant") if failure.exception == "AssertionError" else verdict
 
 
 @dataclass(frozen=True)
 class PlainLauncher:
+    """Launches processes that have no provider."""
+
     run_context: RunContext | None = None
     python: str | None = None
     """A free-threaded interpreter, in place of epcheck's own."""
     preload: tuple[str, ...] | None = None
+    """If not None, each call runs in a fork of a process that has imported these modules."""
     stack: Stack = ()
 
     def worker(self) -> Worker:
@@ -46,7 +54,7 @@ class PlainLauncher:
         return self.run_context.forking.setdefault((self.python, self.preload), new)
 
     def versions(self, worker: Worker) -> dict[str, str]:
-        """Starts the worker. Only a free-threaded one's versions differ from the run's."""
+        """Starts a free-threaded worker and returns its versions. Any other has the run's."""
         if self.python is None:
             return {}
         started = worker.start()
@@ -55,12 +63,12 @@ class PlainLauncher:
             stop(Verdict("not_run", f"the free-threaded {self.python} is not usable: {why}"))
         return dict(started.value)
 
-    def judge(self, answer: Response) -> Verdict:
-        return of_failure(answer.failure) if answer.failure else Verdict("pass")
+    def judge(self, response: Response) -> Verdict:
+        return verdict_on_call(response.failure) if response.failure else Verdict("pass")
 
 
 class TargetLauncher:
-    """Never forked: a driver's threads and contexts would not come along."""
+    """Launches processes on a target. It never forks, which would lose a driver's threads."""
 
     def __init__(self, spec: TargetSpec, provider: str, pending: PendingResult) -> None:
         self._worker, self._provider, self._pending = TargetWorker(spec), provider, pending
@@ -72,17 +80,18 @@ class TargetLauncher:
     def worker(self) -> Worker:
         return self._worker
 
-    def judge(self, answer: Response) -> Verdict:
+    def judge(self, response: Response) -> Verdict:
+        """Adds where each of the call's sessions ran to the test, and returns the call's verdict."""
         self._pending.used_target = True
-        driver = (answer.driver,) if answer.driver else ()
-        seen = SessionRecord(self._provider, self._worker.spec.dry, driver=driver)
-        for placement in evidence.placements(answer.log):
+        driver = (response.driver,) if response.driver else ()
+        record = SessionRecord(self._provider, self._worker.spec.dry, driver=driver)
+        for placement in evidence.placements(response.log):
             placed = self._worker.placement_record(placement)
             self._pending.add(verdicts.unless_provider_ran(placed, Verdict("pass")))
-        if answer.failure is None:
+        if response.failure is None:
             return Verdict("pass")
-        plain = of_failure(answer.failure)
+        plain = verdict_on_call(response.failure)
         if plain.status != "fail":
             return plain
-        verdict = verdicts.of_failure(seen, answer.failure)
+        verdict = verdicts.of_failure(record, response.failure)
         return replace(verdict, kind=plain.kind) if verdict.status == "fail" else verdict

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, TypeVar, cast
 
-from epcheck.api.launchers import TargetLauncher
-from epcheck.api.throwaway import Throwaway, call_request, value_of
+from epcheck.api.launchers import TargetLauncher, verdict_on_call
+from epcheck.api.throwaway import Throwaway, call_request
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext, Sizes
 from epcheck.checks.isolation import options as isolation_options
@@ -225,9 +225,12 @@ class Target:
                 stop(Verdict("not_run", limit))
         for placement in evidence.placements(response.log):
             context.add_placement(worker.placement_record(placement))
-        return cast("T", value_of(response))
+        if response.failure:
+            stop(verdict_on_call(response.failure))
+        return cast("T", response.value)
 
     @property
     def _call_timeout(self) -> float:
+        """The time limit of a call, which may have to build an engine."""
         timeouts = self._context.settings.timeouts
         return timeouts.build if self._context.worker.provider.may_compile else timeouts.run

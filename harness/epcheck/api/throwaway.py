@@ -1,11 +1,11 @@
-"""Functions that run in processes of their own, once or as the attempts of a race."""
+"""Runs a test's functions in processes of their own, once or as the attempts of a race."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar, cast
 
-from epcheck.api.launchers import PlainLauncher, TargetLauncher, of_failure
+from epcheck.api.launchers import PlainLauncher, TargetLauncher
 from epcheck.checks import races, verdicts
 from epcheck.checks.outcomes import PendingResult, stop
 from epcheck.errors import InputError
@@ -39,29 +39,27 @@ class Throwaway:
         self._pending = pending or PendingResult()
 
     def preloading(self, *modules: str, free_threaded: bool = False) -> "Throwaway":
-        """A throwaway whose processes are copies of one that has imported `modules` already.
+        """Returns a throwaway whose processes are forks of one that has imported `modules`.
 
-        They have the GIL, or with `free_threaded` are seen to run without it.
+        Those processes have the GIL, or with `free_threaded` are verified to run without it.
         """
         if not isinstance(self._launcher, PlainLauncher):
             raise InputError("a target's process can't be copied: use the `throwaway` fixture")
-        run_context = self._launcher.run_context
-        python = (
-            run_context.settings.free_threaded_python if run_context and free_threaded else None
-        )
-        if free_threaded and python is None:
-            stop(Verdict("not_run", _NO_INTERPRETER))
-        return Throwaway(
-            self._timeout, PlainLauncher(run_context, python, modules), self._pending, self._seed
-        )
+        run_context, python = self._launcher.run_context, None
+        if free_threaded:
+            python = run_context.settings.free_threaded_python if run_context else None
+            if python is None:
+                stop(Verdict("not_run", _NO_INTERPRETER))
+        launcher = PlainLauncher(run_context, python, modules)
+        return Throwaway(self._timeout, launcher, self._pending, self._seed)
 
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Return what the module-level `function` returns. An exception or crash is a failure."""
+        """Returns what the module-level `function` returns. An exception or crash is a failure."""
         with self._worker() as worker:
-            answer = worker.ask(self._request(function, args, kwargs), "call", self._timeout)
-        if (verdict := self._launcher.judge(answer)).status != "pass":
+            response = worker.ask(self._request(function, args, kwargs), "call", self._timeout)
+        if (verdict := self._launcher.judge(response)).status != "pass":
             stop(verdict)
-        return cast("T", answer.value)
+        return cast("T", response.value)
 
     def race(
         self,
@@ -74,7 +72,7 @@ class Throwaway:
         cpu_limit: float | None = None,
         fresh: bool = False,
     ) -> None:
-        """Call `function(seed, *args)` with one seed after another, and record how many failed.
+        """Calls `function(seed, *args)` with one seed after another, and records how many failed.
 
         An attempt fails by returning what went wrong, raising, crashing, or taking more than
         `limit` seconds or `cpu_limit` seconds of CPU time, imports aside. A hang ends the race.
@@ -86,8 +84,8 @@ class Throwaway:
         seed = self._seed if seed is None else seed
         outcomes: list[Verdict] = []
         with self._worker() as worker:
-            for each in range(seed, seed + attempts):
-                message = self._request(function, (each, *args), {}, cpu_limit)
+            for attempt_seed in range(seed, seed + attempts):
+                message = self._request(function, (attempt_seed, *args), {}, cpu_limit)
                 outcome = self._attempt(worker, function, message, limit or self._timeout)
                 outcomes.append(outcome)
                 if outcome.kind == "timeout" or outcome.status not in ("pass", "fail"):
@@ -95,9 +93,8 @@ class Throwaway:
                 if fresh or outcome.status != "pass":
                     _discard(worker)
         verdict = races.judge(outcomes, seed)
-        self._pending.metrics |= {
-            key: verdict.metrics[key] for key in ("attempts", "failures", "seed")
-        }
+        for key in "attempts", "failures", "seed":
+            self._pending.metrics[key] = verdict.metrics[key]
         if verdict.status != "pass":
             stop(verdict)
         self._pending.add(verdict)
@@ -105,17 +102,18 @@ class Throwaway:
     def _attempt(
         self, worker: Worker, function: Callable[..., object], message: Request, limit: float
     ) -> Verdict:
-        answer = Response()
+        """Runs one attempt. The function's imports come first, and don't count towards `limit`."""
+        response = Response()
         if not isinstance(worker, ForkingWorker):
             imports = request("worker.calls.warm_up", excerpt_of(function))
-            answer = worker.ask(imports, "call", self._timeout)
-        if not answer.failure:
-            answer = worker.ask(message, "call", limit)
-        verdict = self._launcher.judge(answer)
-        if verdict.status != "pass" or not answer.value:
+            response = worker.ask(imports, "call", self._timeout)
+        if not response.failure:
+            response = worker.ask(message, "call", limit)
+        verdict = self._launcher.judge(response)
+        if verdict.status != "pass" or not response.value:
             return verdict
-        dry = verdicts.SEEN_DRY if answer.driver else ""
-        return Verdict("fail", f"{answer.value}{dry}", "invariant", "unknown")
+        dry = verdicts.SEEN_DRY if response.driver else ""
+        return Verdict("fail", f"{response.value}{dry}", "invariant", "unknown")
 
     def _request(
         self,
@@ -125,18 +123,15 @@ class Throwaway:
         cpu_limit: float | None = None,
     ) -> Request:
         message = call_request(function, args, kwargs, self._launcher.stack)
-        without_gil = (
-            isinstance(self._launcher, PlainLauncher) and self._launcher.python is not None
-        )
+        without_gil = isinstance(self._launcher, PlainLauncher) and bool(self._launcher.python)
         return replace(message, args=(*message.args, cpu_limit, without_gil))
 
     @contextlib.contextmanager
     def _worker(self) -> Iterator[Worker]:
-        worker = self._launcher.worker()
+        """Lends a worker, and records its libraries' versions if they differ from the run's."""
+        launcher, worker = self._launcher, self._launcher.worker()
         try:
-            if isinstance(self._launcher, PlainLauncher) and (
-                versions := self._launcher.versions(worker)
-            ):
+            if isinstance(launcher, PlainLauncher) and (versions := launcher.versions(worker)):
                 self._pending.versions = self._pending.metrics["versions"] = versions
             yield worker
         finally:
@@ -144,16 +139,14 @@ class Throwaway:
 
 
 def without_provider(run_context: RunContext, pending: PendingResult) -> Throwaway:
-    return Throwaway(
-        run_context.settings.timeouts.run,
-        PlainLauncher(run_context),
-        pending,
-        run_context.settings.race_seed,
-    )
+    """Returns the throwaway that the `throwaway` fixture gives."""
+    settings = run_context.settings
+    return Throwaway(settings.timeouts.run, PlainLauncher(run_context), pending, settings.race_seed)
 
 
 def _discard(worker: Worker) -> None:
-    if not isinstance(worker, ForkingWorker):  # whose own process runs nothing
+    """Stops a used worker. A forking worker is kept, since only its forks run anything."""
+    if not isinstance(worker, ForkingWorker):
         worker.stop()
 
 
@@ -163,10 +156,5 @@ def call_request(
     kwargs: dict[str, Any],
     stack: Stack = (),
 ) -> Request:
+    """The request that has a worker call a module-level function, whose source it carries."""
     return request("worker.calls.call", excerpt_of(function), args, kwargs, stack)
-
-
-def value_of(answer: Response) -> Any:
-    if answer.failure:
-        stop(of_failure(answer.failure))
-    return answer.value

@@ -1,17 +1,24 @@
-"""The `epcheck` command. Subcommands are imported late, so that `--help` is quick."""
+"""The `epcheck` command: its arguments, and the call of one subcommand.
+
+Each subcommand is a module of this package with a function `main(arguments)`, which returns the
+exit status. It is imported only when it runs, so that `--help` is quick.
+"""
 
 import argparse
+import difflib
 import importlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 import epcheck
-from epcheck.cli import earlier_output
-from epcheck.cli.usage import CommandParser
+from epcheck.errors import InputError
 from epcheck.options import OPTIONS
+from epcheck.results import out_folder
 
 _STATUSES = (
     "exit status: 0 all that was asked for is proven, or accepted in a baseline; 1 something new "
@@ -23,49 +30,38 @@ _COMPARE_STATUSES = (
     "3 nothing could be compared, or the new run is incomplete"
 )
 INTERRUPTED = 130
-_ONLY_FOR_RUN = (
-    "check",
-    "suite",
-    "edge-seed",
-    "edge-time",
-    "max-memcpy",
-    "max-rebuilds",
-    "baseline",
-    "shard",
-    "blame-time",
-    "save",
-    "coverage",
-    "verify-advice",
-    "format",
-    "history",
-    "latency-time",
-    "threads",
+_NOT_FOR_REDUCE = (
+    *("check", "suite", "edge-seed", "edge-time", "max-memcpy", "max-rebuilds", "baseline"),
+    *("shard", "blame-time", "save", "coverage", "verify-advice", "format", "history"),
+    *("latency-time", "threads"),
 )
+_DEFAULT_OUT = {"run": "reports", "merge": "reports", "compare": None, "history": None}
+"""The subcommands that write a results.json, each with the default of its `--out`."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None and sys.getfilesystemencoding() == "ascii":
-        # ONNX Runtime and numpy take no path that Python could decode only in part.
-        _restart_in_utf8()
-    arguments = argparse.Namespace()
+    """Runs the command and returns its exit status. Without `argv` it owns the process."""
+    if argv is None:
+        if sys.getfilesystemencoding() == "ascii":
+            _restart_in_utf8()
+        _stop_on_signals()
+        argv = sys.argv[1:]
     # numpy's idle threads would spin for 0.1 s in each new process, beside those with work to do.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-    if argv is None:
-        _stop_on_signals()
     try:
-        earlier_output.clear(sys.argv[1:] if argv is None else argv)
+        _clear_earlier_output(argv)
         arguments = _parser().parse_args(argv)
         return int(importlib.import_module(f"epcheck.cli.{arguments.command}").main(arguments))
     except Exception as error:
         from epcheck.cli import errors
 
-        return errors.report(error, arguments)
+        return errors.report(error)
     except KeyboardInterrupt:
         return INTERRUPTED
 
 
 def _stop_on_signals() -> None:
-    """A cancelled job and a closed terminal then clean up as Ctrl-C does. `nohup` still holds."""
+    """Makes a cancelled job or a closed terminal clean up as Ctrl-C does, except under `nohup`."""
     for name in "SIGTERM", "SIGHUP":
         number = getattr(signal, name, None)  # Windows has no SIGHUP
         if number and signal.getsignal(number) != signal.SIG_IGN:
@@ -73,20 +69,67 @@ def _stop_on_signals() -> None:
 
 
 def _restart_in_utf8() -> None:
-    if os.environ.get("PYTHONUTF8") != "1":  # else the interpreter ignores it
+    """Restarts Python in UTF-8 mode. ONNX Runtime and numpy refuse a partly decoded path."""
+    if os.environ.get("PYTHONUTF8") != "1":  # if it is set already, the interpreter is ignoring it
         words = [sys.executable, *sys.orig_argv[1:]]
         os.execve(sys.executable, words, os.environ | {"PYTHONUTF8": "1"})
 
 
+def _clear_earlier_output(argv: Sequence[str]) -> None:
+    """Deletes the last run's files from `--out`, so that no early exit leaves them looking new."""
+    if not argv or argv[0] not in _DEFAULT_OUT:
+        return
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    parser.add_argument("--out", default=_DEFAULT_OUT[argv[0]])
+    parser.add_argument("-h", "--help", action="store_true")
+    try:
+        known, other_words = parser.parse_known_args(argv[1:])
+    except argparse.ArgumentError:  # the subcommand's own parser reports it
+        return
+    if known.help or known.out is None:
+        return
+    if argv[0] == "run":
+        out_folder.clear(Path(known.out) / out_folder.RESULTS)
+        return
+    # The other subcommands read results, and may be about to read the very file that they replace.
+    file = out_folder.named_by(Path(known.out))
+    names_of_file = file.resolve(), file.parent.resolve()
+    if not any(Path(word).resolve() in names_of_file for word in other_words):
+        out_folder.clear(file)
+    elif argv[0] == "merge":
+        out_folder.clear(file, keep_results=True)
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """A parser that reports a usage error in one line, and suggests the option that was meant."""
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Refuses unknown arguments in the subcommand's own parser, which knows its options."""
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if options := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
+            known = re.findall(r"--[\w-]+", self.format_usage())
+            near = difflib.get_close_matches(options[0].lower(), known, n=1, cutoff=0.7)
+            hint = f": did you mean {near[0]!r}?" if near else ""
+            self.error(f"unknown option {options[0]!r}{hint}")
+        if unknown:
+            hint = "paths go together, before or after the options"
+            self.error(f"unexpected argument {unknown[0]!r}; {hint}")
+        return parsed, unknown
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = CommandParser(
+    """Builds the parser of the command and of all its subcommands."""
+    parser = _CommandParser(
         prog="epcheck",
         description="Tells whether an ONNX Runtime execution provider is right and fast.",
         epilog=_STATUSES,
     )
     parser.add_argument("--version", action="version", version=f"epcheck {epcheck.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    verbose = {"action": "store_true", "help": "list every result"}
+    verbose: dict[str, Any] = {"action": "store_true", "help": "list every result"}
 
     run = commands.add_parser("run", help="check models on providers", epilog=_STATUSES)
     run.add_argument(
@@ -113,7 +156,7 @@ def _parser() -> argparse.ArgumentParser:
         "--benchmark-save", metavar="NAME", help="also save them for `pytest-benchmark compare`"
     )
     run.add_argument("-k", metavar="EXPR", help="only the tests that match, as in pytest")
-    run.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
+    run.add_argument("-v", "--verbose", **verbose)
 
     _add_reduce(commands.add_parser("reduce", help="shrink a model that fails", epilog=_STATUSES))
 
@@ -126,7 +169,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--out", metavar="DIR", help="where the reports go (default: beside it)")
     report.add_argument("--format", **OPTIONS["format"])
     report.add_argument("--coverage", **OPTIONS["coverage"])
-    report.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
+    report.add_argument("-v", "--verbose", **verbose)
 
     _add_baseline(commands.add_parser("baseline", help="write or update a baseline from a run"))
 
@@ -141,7 +184,7 @@ def _parser() -> argparse.ArgumentParser:
     merge.add_argument("--out", default="reports", **OPTIONS["out"])
     for name in "format", "history":
         merge.add_argument(f"--{name}", **OPTIONS[name])
-    merge.add_argument("-v", "--verbose", **verbose)  # type: ignore[arg-type]
+    merge.add_argument("-v", "--verbose", **verbose)
 
     _add_compare(commands.add_parser("compare", help="show what changed", epilog=_COMPARE_STATUSES))
     _add_history(commands.add_parser("history", help="show a folder of nights, or add to it"))
@@ -163,7 +206,7 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="only this target; given twice, the first of OLD against the second of NEW",
     )
-    _add_views(parser, "NEW with its changes")
+    _add_output_options(parser, "NEW with its changes")
 
 
 def _add_history(parser: argparse.ArgumentParser) -> None:
@@ -176,10 +219,11 @@ def _add_history(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--keep", metavar="N", help="delete all but each runner's last N nights")
     parser.add_argument("--runner", metavar="NAME", help="only the nights of this EPCHECK_RUNNER")
-    _add_views(parser, "the latest night with its changes and trends")
+    _add_output_options(parser, "the latest night with its changes and trends")
 
 
-def _add_views(parser: argparse.ArgumentParser, what: str) -> None:
+def _add_output_options(parser: argparse.ArgumentParser, what: str) -> None:
+    """Adds `--out`, `--format` and `-v`. `what` says in the help what `--out` receives."""
     parser.add_argument("--out", metavar="DIR", help=f"write {what} there, and the reports")
     parser.add_argument("--format", **OPTIONS["format"])
     parser.add_argument("-v", "--verbose", action="store_true", help="list everything")
@@ -202,7 +246,7 @@ def _add_reduce(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path", metavar="PATH", help="a model, a test folder, a shipped model or a suite's case"
     )
-    own: dict[str, dict[str, Any]] = {
+    overrides: dict[str, dict[str, Any]] = {
         "target": {"required": True, "help": "the target on which it fails"},
         "out": {"default": "reports/reduced", "help": "where the folder goes (%(default)s)"},
         # Accepted, though a reduction runs no race.
@@ -210,8 +254,8 @@ def _add_reduce(parser: argparse.ArgumentParser) -> None:
         "race-seed": {"help": argparse.SUPPRESS},
     }
     for name, details in OPTIONS.items():
-        if name not in _ONLY_FOR_RUN:
-            parser.add_argument(f"--{name}", **details | own.get(name, {}))
+        if name not in _NOT_FOR_REDUCE:
+            parser.add_argument(f"--{name}", **details | overrides.get(name, {}))
     parser.add_argument(
         "--time-limit", metavar="S", help="then save the smallest so far (default: 1800)"
     )

@@ -1,7 +1,7 @@
 """`epcheck baseline`: writes or updates a baseline file from a run."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from epcheck.baselines import file as baseline
@@ -18,33 +18,31 @@ from epcheck.results.baseline_update import UNREVIEWED, BaselineUpdate
 from epcheck.results.merge import blended
 
 _MOST_NAMED = 5
-_UNBOUNDED = (
+_BUDGET_ADVICE = (
     "A pass without a budget stays a pass when its copies or rebuilds grow. To hold the counts, "
     "make this run and later ones with --max-memcpy 0 --max-rebuilds 0."
 )
 
 
 def main(arguments: argparse.Namespace) -> int:
-    run, path = store.read(Path(arguments.results)), Path(arguments.baseline)
-    run = blended(run)
+    run, path = blended(store.read(Path(arguments.results))), Path(arguments.baseline)
     file = baseline.read(path) if path.exists() else baseline.BaselineFile()
-    file = baseline_names.respelt(file, {t + s for t in run.targets for s in ("", DRY_SUFFIX)})
+    dry_names = [name + DRY_SUFFIX for name in run.targets]
+    file = baseline_names.respelt(file, {*run.targets, *dry_names})
     text = BaselineText(path)
     cases = {result.case for result in run.results}
     ids = baseline_names.full_ids(file, own_models(cases), cases, project_folder(Path.cwd()))
     file = _with_full_ids(file, text, ids)
     update = BaselineUpdate(run, file, text, arguments.prune)
     update.apply()
-    lines = []
-    for what, keys in update.changes.items():
-        names = [f"{check} of {case}" + f" on {on}" * bool(on) for case, on, check in keys]
-        more = f", and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
-        lines += [f"{len(keys)} {what}: {', '.join(names[:_MOST_NAMED])}{more}"] if keys else []
+    lines = [
+        f"{len(keys)} {what}: {_listed(keys)}" for what, keys in update.changes.items() if keys
+    ]
     if waiting := sum(UNREVIEWED in table.text for table in text.named("known")):
         lines.append(f"Entries that still need a reason in place of {UNREVIEWED[:-2]!r}: {waiting}")
-    paths = any(str(word).startswith("path ") for word in run.asked.get("selection", ()))
-    if paths and any(map(_is_unbounded, run.results)):
-        lines.append(_UNBOUNDED)
+    has_user_models = any(str(word).startswith("path ") for word in run.asked.get("selection", ()))
+    if has_user_models and any(map(_passed_without_budget, run.results)):
+        lines.append(_BUDGET_ADVICE)
     if arguments.dry_run:
         lines.append(f"{path} was not written.")
     elif text.write():
@@ -55,10 +53,20 @@ def main(arguments: argparse.Namespace) -> int:
     return status.OK
 
 
+def _listed(keys: Sequence[tuple[str, str | None, str]]) -> str:
+    """Names the first few results, each given by its case, target and check."""
+    names = []
+    for case, target, check in keys[:_MOST_NAMED]:
+        names.append(f"{check} of {case} on {target}" if target else f"{check} of {case}")
+    if len(keys) > _MOST_NAMED:
+        names.append(f"and {len(keys) - _MOST_NAMED} more")
+    return ", ".join(names)
+
+
 def _with_full_ids(
     file: baseline.BaselineFile, text: BaselineText, ids: Mapping[str, str]
 ) -> baseline.BaselineFile:
-    """Writes the ids in place of short names, which could come to stand for other models."""
+    """Replaces short names by case ids, in `text` too. A short name may later fit another model."""
     renamed = baseline_names.renamed(file, ids)
     for name in "known", "passed":
         tables = zip(getattr(file, name), getattr(renamed, name), text.named(name), strict=True)
@@ -69,6 +77,6 @@ def _with_full_ids(
     return renamed
 
 
-def _is_unbounded(result: Result) -> bool:
-    counts = result.check in ("memcpy", "rebuilds") and result.status == "pass"
-    return counts and "budget" not in result.metrics
+def _passed_without_budget(result: Result) -> bool:
+    is_count = result.check in ("memcpy", "rebuilds") and result.status == "pass"
+    return is_count and "budget" not in result.metrics

@@ -1,13 +1,13 @@
-"""`epcheck compare`: what changed between two runs, or between two targets."""
+"""`epcheck compare`: shows what changed between two runs, or between two targets."""
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
 
 from epcheck.baselines import case_names
-from epcheck.cli.console import open_console, show
+from epcheck.cli.console import escaped, open_console, show
 from epcheck.errors import InputError
-from epcheck.lines import Line, printable
+from epcheck.lines import Span
 from epcheck.output import Output
 from epcheck.records.results import Results
 from epcheck.report import changes_view
@@ -16,54 +16,41 @@ from epcheck.target_names import meant, unknown_target
 
 
 def main(arguments: argparse.Namespace) -> int:
-    paths = [store.locate(Path(each)) for each in (arguments.old, arguments.new or arguments.old)]
+    old_path = store.locate(Path(arguments.old))
+    new_path = store.locate(Path(arguments.new or arguments.old))
     named = arguments.target or []
     if len(named) > 2 or not (arguments.new or len(set(named)) == 2):
         raise InputError("compare needs OLD and NEW, or one run and `--target OLD --target NEW`")
-    old = store.read(paths[0])
-    new = old if paths[1].resolve() == paths[0].resolve() else store.read(paths[1])
-    names, targets = (str(paths[0]), str(paths[1])), None
+    old = store.read(old_path)
+    new = old if new_path.resolve() == old_path.resolve() else store.read(new_path)
+    labels, targets = (str(old_path), str(new_path)), None
     if named:
-        first = second = _found(named[0], old, paths[0])
-        if named[0] != named[-1]:  # else its absence is lost coverage
-            second = _found(named[-1], new, paths[1])
+        first = second = _target_in(old, old_path, named[0])
+        if named[0] != named[-1]:  # a lone name may be missing from NEW, which is lost coverage
+            second = _target_in(new, new_path, named[-1])
         if first == second and not arguments.new:
             raise InputError(f"{named[0]!r} and {named[-1]!r} are the same target")
         targets = {first: second}
-        names = (
-            (first, second) if old is new else (f"{first} in {names[0]}", f"{second} in {names[1]}")
+        labels = (
+            (first, second) if old is new else (f"{first} in {old_path}", f"{second} in {new_path}")
         )
-    output = Output(_out(arguments.out, paths), arguments.format)
-    found = compare.compare(case_names.with_ids_of(new, old), new, names, targets)
-    output.finish(replace(new, changes=found))
-    code, sentence = compare.conclude(found, new)
+    out = out_folder.named_by(Path(arguments.out)) if arguments.out else None
+    if out and old is not new and out.resolve() == old_path.resolve():
+        raise InputError(f"{out}: --out would replace the old run")
+    output = Output(out, arguments.format)
+    changes = compare.compare(case_names.with_ids_of(new, old), new, labels, targets)
+    output.finish(replace(new, changes=changes))
+    code, sentence = compare.conclude(changes, new)
     if code == status.OK and not named and (gaps := compare.newly_unproven(old, new)):
         code, sentence = status.NOT_CHECKED, f"not proven in the new run: {gaps[0]}; {sentence}"
-    lines: list[Line] = [
-        *(
-            [(printable(t), s) for t, s in line]
-            for line in changes_view.comparison(found, arguments.verbose)
-        ),
-        [],
-        [
-            (
-                printable(f"{sentence[0].upper()}{sentence[1:]}."),
-                "green" if code == status.OK else "red",
-            )
-        ],
-    ]
+    ending: Span = f"{sentence[0].upper()}{sentence[1:]}.", "green" if code == status.OK else "red"
+    lines = escaped([*changes_view.comparison(changes, arguments.verbose), [], [ending]])
     show(open_console(), output.closing(lines, Path()))
     return output.exit_status(code)
 
 
-def _found(target: str, run: Results, path: Path) -> str:
-    if not (name := meant(target, run.targets)):
-        raise InputError(f"{path}: {unknown_target(target, run.targets)}")
+def _target_in(run: Results, path: Path, given: str) -> str:
+    """The name that a run has for the target that the user gave, perhaps by an alias."""
+    if not (name := meant(given, run.targets)):
+        raise InputError(f"{path}: {unknown_target(given, run.targets)}")
     return name
-
-
-def _out(given: str | None, paths: list[Path]) -> Path | None:
-    file = out_folder.named_by(Path(given)) if given else None
-    if file and file.resolve() == paths[0].resolve() != paths[1].resolve():
-        raise InputError(f"{file}: --out would replace the old run")
-    return file

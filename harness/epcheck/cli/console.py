@@ -1,4 +1,4 @@
-"""Printing lines of styled text."""
+"""Prints lines of styled text, for all the subcommands."""
 
 import io
 import os
@@ -8,20 +8,28 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.text import Text
 
-from epcheck.lines import Line
+from epcheck.lines import Line, printable
 
 
 class _Console(Console):
+    """A console that survives a closed pipe."""
+
     def on_broken_pipe(self) -> None:
         """Goes on without printing, as after `| head`. rich would exit with status 1."""
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
 def open_console(stderr: bool = False) -> Console:
+    """Returns a console that prints any text as it is, with no markup or wrapping."""
     file = sys.stderr if stderr else sys.stdout
     if isinstance(file, io.TextIOWrapper):
         file.reconfigure(errors="backslashreplace")  # names come in any script
     return _Console(file=file, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+
+def escaped(lines: Iterable[Line]) -> list[Line]:
+    """The lines with their control characters escaped, since they quote names and logs."""
+    return [[(printable(text), style) for text, style in line] for line in lines]
 
 
 def show(console: Console, lines: Iterable[Line]) -> None:

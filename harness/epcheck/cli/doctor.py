@@ -1,13 +1,13 @@
-"""`epcheck doctor`: each target's versions and device, or the cause and the cure."""
+"""`epcheck doctor`: shows each target's versions and device, or why it won't open and the cure."""
 
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from epcheck.cli.console import open_console, show
+from epcheck.cli.console import escaped, open_console, show
 from epcheck.config.file import load_config
 from epcheck.config.targets import catalogue, named
-from epcheck.lines import Line, printable
+from epcheck.lines import Line, Style
 from epcheck.records.targets import TargetInfo
 from epcheck.results import status
 from epcheck.results.environment import library_versions
@@ -26,9 +26,9 @@ def main(arguments: argparse.Namespace) -> int:
     finally:
         target_pool.close()
     infos = target_pool.infos
-    heading = _versions(library_versions()) + (
-        f"; configuration: {config.path}" if config.path else ""
-    )
+    heading = _versions(library_versions())
+    if config.path:
+        heading += f"; configuration: {config.path}"
     lines: list[Line] = [[(heading, "")], []]
     width = max(map(len, infos)) + 2
     for name, info in infos.items():
@@ -37,12 +37,13 @@ def main(arguments: argparse.Namespace) -> int:
     warnings += [f"{name}: {why}" for name, info in infos.items() for why in info.unknown_options]
     for warning in dict.fromkeys(warnings):
         lines += [[], [("warning: ", "yellow"), (warning, "")]]
-    show(open_console(), ([(printable(text), style) for text, style in line] for line in lines))
+    show(open_console(), escaped(lines))
     missing = any(info.required and not info.available for info in infos.values())
     return status.NOT_CHECKED if missing else status.OK
 
 
 def _describe(name: str, info: TargetInfo, width: int) -> Iterator[Line]:
+    """The lines about one target. `width` is that of the column of names."""
     indent = " " * (width + len("unavailable  "))
     if info.available:
         state = "ok (dry)" if info.dry else "ok"
@@ -50,8 +51,8 @@ def _describe(name: str, info: TargetInfo, width: int) -> Iterator[Line]:
         details = filter(None, (providers, info.precision, f"device: {info.device or 'unknown'}"))
         yield [(name.ljust(width), "bold"), (f"{state:13}", "green"), (", ".join(details), "")]
     else:
-        colour = "red" if info.required else "yellow"
-        yield [(name.ljust(width), "bold"), ("unavailable  ", colour), (info.cause or "", "")]  # type: ignore[list-item]
+        colour: Style = "red" if info.required else "yellow"
+        yield [(name.ljust(width), "bold"), ("unavailable  ", colour), (info.cause or "", "")]
         yield [(f"{indent}cure: {info.cure}", "")]
     if info.versions and info.installed:
         yield [(indent + _versions(info.versions), "")]

@@ -1,4 +1,7 @@
-"""`epcheck history`: adds stored runs to a history, and shows a night with its trends."""
+"""`epcheck history`: adds stored runs to a history, and shows the latest with its trends.
+
+A history is a folder of runs, each of which is called a night.
+"""
 
 import argparse
 from collections import Counter
@@ -6,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from epcheck.cli.console import open_console, show
+from epcheck.cli.console import escaped, open_console, show
 from epcheck.errors import InputError
 from epcheck.lines import Line, Span, counted, printable, table
 from epcheck.output import Output
+from epcheck.records.results import Results
 from epcheck.report import changes_view
 from epcheck.results import history, out_folder, status
 from epcheck.results.history import folder as stored
@@ -19,7 +23,7 @@ _MOST_LISTED = 14
 
 def main(arguments: argparse.Namespace) -> int:
     folder = Path(arguments.folder)
-    keep = _positive(arguments.keep)
+    keep = _nights_to_keep(arguments.keep)
     output = Output(
         out_folder.named_by(Path(arguments.out)) if arguments.out else None, arguments.format
     )
@@ -34,20 +38,7 @@ def main(arguments: argparse.Namespace) -> int:
         lines += _accept(folder, arguments.runner)
     if keep:
         lines.append([(f"Deleted {counted(len(stored.prune(folder, keep)), 'night')}.", "")])
-    nights, problems = stored.nights_in(folder, output.file)
-    nights = [n for n in nights if arguments.runner in (None, n.summary.runner)]
-    latest = None
-    while nights and latest is None:
-        try:
-            latest = stored.read(nights[-1].path)
-        except InputError as error:
-            problems.append(str(error))
-            nights.pop()
-    if latest is None:
-        whose = f" of the runner {arguments.runner!r}" * bool(arguments.runner)
-        raise InputError(
-            f"{folder}: no night{whose} can be read" + "".join(f"; {p}" for p in problems[-1:])
-        )
+    nights, latest = _read_nights(folder, arguments.runner, output.file)
     latest = replace(latest, asked=latest.asked | {"history": str(folder)})
     run = output.finish(history.review(latest, folder, output.file))
     code, sentence = status.conclude(run)
@@ -59,9 +50,24 @@ def main(arguments: argparse.Namespace) -> int:
     ]
     lines += [[(step, "")] for step in status.next_steps(run)]
     lines.append([(f"The latest night: {sentence}.", "green" if code == status.OK else "red")])
-    safe: list[Line] = [[(printable(text), style) for text, style in line] for line in lines]
-    show(open_console(), output.closing(safe, Path()))
+    show(open_console(), output.closing(escaped(lines), Path()))
     return output.exit_status(status.OK)
+
+
+def _read_nights(
+    folder: Path, runner: str | None, out: Path | None
+) -> tuple[list[stored.StoredNight], Results]:
+    """Lists a runner's nights up to the latest that can be read, and reads that night."""
+    nights, problems = stored.nights_in(folder, out)
+    nights = [night for night in nights if runner in (None, night.summary.runner)]
+    while nights:
+        try:
+            return nights, stored.read(nights[-1].path)
+        except InputError as error:
+            problems.append(str(error))
+            nights.pop()
+    whose = f" of the runner {runner!r}" if runner else ""
+    raise InputError("; ".join([f"{folder}: no night{whose} can be read", *problems[-1:]]))
 
 
 def _accept(folder: Path, runner: str | None) -> list[Line]:
@@ -76,21 +82,25 @@ def _accept(folder: Path, runner: str | None) -> list[Line]:
     return lines or [[("There is no change to accept in a complete night.", "")]]
 
 
-def _positive(text: str | None) -> int | None:
+def _nights_to_keep(text: str | None) -> int | None:
     if text is not None and not (text.isdecimal() and int(text)):
         raise InputError(f"--keep needs a number of nights, at least 1, not {text!r}")
     return None if text is None else int(text)
 
 
 def _listing(nights: Sequence[stored.StoredNight], verbose: bool) -> list[Line]:
+    """A table of the latest nights, or with `verbose` of all."""
     shown = nights if verbose else nights[-_MOST_LISTED:]
     rows: list[list[Span]] = [[(title, "bold") for title in ("night", "runner", "results", "file")]]
     for night in shown:
         summary = night.summary
         counts = sum(map(Counter, summary.counts.values()), Counter[str]())
         words = [f"{n:,} {word.replace('_', ' ')}" for word, n in sorted(counts.items())]
-        text = ", ".join([*words, *["incomplete"] * (not summary.complete)])
-        cells = summary.name, summary.runner or "-", text, str(night.path)
+        if not summary.complete:
+            words.append("incomplete")
+        cells = summary.name, summary.runner or "-", ", ".join(words), str(night.path)
         rows.append([(printable(cell), "") for cell in cells])
-    older: list[Line] = [[(f"... {len(nights) - len(shown):,} older; -v lists them", "")]]
-    return [*older * (len(shown) < len(nights)), *table(rows)]
+    lines = list(table(rows))
+    if older := len(nights) - len(shown):
+        lines.insert(0, [(f"... {older:,} older; -v lists them", "")])
+    return lines

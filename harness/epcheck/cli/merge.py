@@ -1,4 +1,4 @@
-"""`epcheck merge`: one results.json from those of shards and runners."""
+"""`epcheck merge`: joins the results of several shards or runners into one results.json."""
 
 import argparse
 from dataclasses import replace
@@ -15,9 +15,13 @@ from epcheck.results.merge import merge
 def main(arguments: argparse.Namespace) -> int:
     out = out_folder.named_by(Path(arguments.out))
     history = Path(arguments.history) if arguments.history else None
-    expected = [name.strip() for name in arguments.runner or ()]
-    files = [file for given in arguments.results for file in _files(Path(given), out, expected)]
-    run = merge([(str(file), store.read(file)) for file in files], expected)
+    expected_runners = [name.strip() for name in arguments.runner or ()]
+    files = [
+        file
+        for given in arguments.results
+        for file in _results_files(Path(given), out, expected_runners)
+    ]
+    run = merge([(str(file), store.read(file)) for file in files], expected_runners)
     if history:
         run = replace(run, asked=run.asked | {"history": arguments.history})
     output = Output(out, arguments.format, history)
@@ -26,13 +30,15 @@ def main(arguments: argparse.Namespace) -> int:
     return output.exit_status(status.conclude(run)[0])
 
 
-def _files(given: Path, out: Path, expected: list[str]) -> list[Path]:
-    """A folder of a CI system's artifacts is searched, but not for an earlier merge's output."""
+def _results_files(given: Path, out: Path, expected_runners: list[str]) -> list[Path]:
+    """The given file, or the results files under the given folder, without this merge's output."""
     if not given.is_dir():
         return [given]
     found = sorted(given.rglob(out_folder.RESULTS))
     files = [file for file in found if file.resolve() != out.resolve()]
-    if expected:  # where none of them reported, that is the night's news
+    if (
+        expected_runners
+    ):  # an empty folder is then no mistake: the merge reports the missing runners
         return files
     if not found:
         raise InputError(f"{given}: no {out_folder.RESULTS} in this folder or below it")

@@ -1,8 +1,8 @@
-"""`epcheck reduce`: from a model that fails to the files of a bug report."""
+"""`epcheck reduce`: shrinks a model that fails, and saves the files for a bug report."""
 
 import argparse
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from textwrap import indent
@@ -36,37 +36,33 @@ from epcheck.run_context import RunContext
 from epcheck.suites import suite_case
 from epcheck.textfiles import unknown_name
 
-Say = Callable[..., None]
-_SECONDS = 1800.0
+_DEFAULT_SECONDS = 1800.0
 _SHOWN_NODES = 12
 
 
 def main(arguments: argparse.Namespace) -> int:
-    console = open_console()
-
-    def say(text: str, style: Style = "") -> None:
-        show(console, ([(printable(line), style)] for line in text.splitlines()))
-
     given = {k.replace("_", "-"): v for k, v in vars(arguments).items() if v is not None}
     if len(arguments.target) > 1:
         raise InputError("reduce takes one --target")
     if arguments.debug:
         debug_log.start(Path(arguments.debug))
-    case = _case(arguments.path)
-    if case.suite:
-        settings = replace(read_settings(given | {"path": []}, Path.cwd()), cases=(case,))
-    else:
-        settings = read_settings(given | {"path": [case.path]}, Path.cwd())
-        settings = replace(settings, cases=(case,))  # its short name also names the saved folder
+    case = _find_case(arguments.path)
+    settings = read_settings(given | {"path": [] if case.suite else [case.path]}, Path.cwd())
+    settings = replace(settings, cases=(case,))  # this case's short id also names the saved folder
     with tempfile.TemporaryDirectory(prefix="epcheck-") as scratch:
         run_context = RunContext(settings, Path(scratch))
         try:
-            return _reduce(run_context, case, given, say)
+            return _reduce(run_context, case, given)
         finally:
             run_context.close()
 
 
-def _case(given: str) -> Case:
+def _print(text: str, style: Style = "") -> None:
+    show(open_console(), ([(printable(line), style)] for line in text.splitlines()))
+
+
+def _find_case(given: str) -> Case:
+    """Finds the one model that a path, a shipped model's name or a suite's case id stands for."""
     shipped = {case.id: case for case in shipped_cases()}
     if not Path(given).exists():
         if given in shipped:
@@ -81,8 +77,9 @@ def _case(given: str) -> Case:
     return cases[0]
 
 
-def _reduce(run_context: RunContext, case: Case, given: Mapping[str, Any], say: Say) -> int:
-    seconds = time_allowed(given, "time-limit", _SECONDS)
+def _reduce(run_context: RunContext, case: Case, given: Mapping[str, Any]) -> int:
+    """Reproduces the failure, finds its blame, shrinks the model and saves it."""
+    seconds = time_allowed(given, "time-limit", _DEFAULT_SECONDS)
     model = run_context.load(case)
     run_context.check_dims()
     run_context.target_pool.refuse_wrong_files(run_context.settings.targets)
@@ -92,39 +89,40 @@ def _reduce(run_context: RunContext, case: Case, given: Mapping[str, Any], say: 
         raise InputError(f"{folder}: saving would overwrite the model; give another --out")
     info = run_context.target_pool.infos[target]
     if not info.available:
-        say(f"{target} can't be opened: {info.cause}\n  cure: {info.cure}", "red")
+        _print(f"{target} can't be opened: {info.cause}\n  cure: {info.cure}", "red")
         return status.NOT_CHECKED
-    failure = _try(run_context, target, model)
+    failure = _check_model(run_context, target, model)
     if isinstance(failure, Verdict):
-        how = ": ".join(filter(None, (failure.status.replace("_", " "), failure.message)))
-        say(f"{case.id} doesn't fail on {target}, so there is nothing to reduce ({how}).")
+        how = failure.status.replace("_", " ") + (f": {failure.message}" if failure.message else "")
+        _print(f"{case.id} doesn't fail on {target}, so there is nothing to reduce ({how}).")
         return status.OK if failure.status == "pass" else status.NOT_CHECKED
     store.check_writable(folder.parent)
     run_context.executors[target].restart()  # a device may admit only one process
-    say(f"FAIL ({failure.verdict.kind}) {case.id} on {target}", "red")
-    say(indent(failure.verdict.message, "  "))
+    _print(f"FAIL ({failure.verdict.kind}) {case.id} on {target}", "red")
+    _print(indent(failure.verdict.message, "  "))
     with open_rerunner(run_context, target, model, seconds) as rerunner:
         finding = blame(rerunner, failure)
-        say(f"  {finding}")
+        _print(f"  {finding}")
         shrinker = Shrinker(rerunner, failure, finding)
         try:
             if given["shrink"]:
-                _shrink(rerunner, shrinker, finding, say)
+                _shrink(rerunner, shrinker, finding)
         finally:  # Ctrl-C leaves the smallest so far
             versions = ", ".join(f"{name} {number}" for name, number in info.versions.items())
             save(rerunner, shrinker.best, folder, [str(finding), f"Seen with {versions}."])
-            say(f"Saved in {folder}: `epcheck run` takes the folder, and {SCRIPT} stands alone.")
-    if not _repeats(run_context, target, shrinker.best, folder):
-        say("warning: the saved folder didn't fail in the same way when it was run", "yellow")
+            _print(f"Saved in {folder}: `epcheck run` takes the folder, and {SCRIPT} stands alone.")
+    if not _saved_folder_fails(run_context, target, shrinker.best, folder):
+        _print("warning: the saved folder didn't fail in the same way when it was run", "yellow")
     return status.FAILED
 
 
-def _try(run_context: RunContext, name: str, model: Model) -> ModelFailure | Verdict:
+def _check_model(run_context: RunContext, name: str, model: Model) -> ModelFailure | Verdict:
+    """Checks the model's parity, and returns a failure that can be rerun, or else the verdict."""
     pending = PendingResult()
     target = Target(CheckContext(name, run_context, pending))
     try:
         if target.dry:
-            target.sweep(model)  # it has no numbers, but may still raise or hang
+            target.sweep(model)  # a dry target has no numbers, but may still raise or hang
         target.check_parity(model)
     except NotChecked as stopped:
         return stopped.verdict
@@ -133,31 +131,37 @@ def _try(run_context: RunContext, name: str, model: Model) -> ModelFailure | Ver
     return pending.conclusion()
 
 
-def _shrink(rerunner: Rerunner, shrinker: Shrinker, finding: BlameResult, say: Say) -> None:
+def _shrink(rerunner: Rerunner, shrinker: Shrinker, finding: BlameResult) -> None:
+    """Shrinks the failing model, and prints the nodes that are left."""
     failure = shrinker.best
     if finding.blame == "model" or finding.metrics.get("repeats") is False:
-        say("Not reduced: that needs a fault which repeats, and isn't the model's own.")
+        _print("Not reduced: that needs a fault which repeats, and isn't the model's own.")
         return
     graph = GraphSlicer(onnx.load(failure.model.path))
     location = Location(()) if failure.record.failure else locate(rerunner, failure, graph)
     for remark in location.remarks:
-        say(f"  {remark}")
+        _print(f"  {remark}")
     shrinker.shrink(graph, location)
     best = shrinker.best
     nodes = onnx.load(best.model.path, load_external_data=False).graph.node
-    early = " The time ran out, so it may shrink further." * rerunner.cut_short
+    early = " The time ran out, so it may shrink further." if rerunner.cut_short else ""
     runs = f"runs: {len(failure.steps)} -> {len(best.steps)}"
-    say(f"Nodes: {len(graph.nodes)} -> {len(nodes)}; {runs}.{early}", "bold")
+    _print(f"Nodes: {len(graph.nodes)} -> {len(nodes)}; {runs}.{early}", "bold")
     for node in nodes[:_SHOWN_NODES]:
-        say(f"  {', '.join(node.output)} = {node.op_type}({', '.join(node.input)})")
+        _print(f"  {', '.join(node.output)} = {node.op_type}({', '.join(node.input)})")
     if len(nodes) > _SHOWN_NODES:
-        say("  ...")
+        _print("  ...")
     if best is not failure:
-        say(indent(best.verdict.message, "  "))
+        _print(indent(best.verdict.message, "  "))
 
 
-def _repeats(run_context: RunContext, target: str, failure: ModelFailure, folder: Path) -> bool:
+def _saved_folder_fails(
+    run_context: RunContext, target: str, failure: ModelFailure, folder: Path
+) -> bool:
+    """True if the saved folder fails with the same kind of failure as the original."""
     if failure.verdict.kind == "timeout":
         return True  # not worth another wait
-    again = _try(run_context, target, load(Case(failure.model.name, folder), run_context.scratch))
+    again = _check_model(
+        run_context, target, load(Case(failure.model.name, folder), run_context.scratch)
+    )
     return isinstance(again, ModelFailure) and again.verdict.kind == failure.verdict.kind

@@ -1,4 +1,4 @@
-"""`epcheck report`: the summary of a stored run, and its reports."""
+"""`epcheck report`: shows the summary of a stored run, and writes its reports."""
 
 import argparse
 from pathlib import Path
@@ -16,21 +16,24 @@ def main(arguments: argparse.Namespace) -> int:
     run = store.read(source)
     output = Output(None, arguments.format)
     if arguments.out:
-        output.write_reports(run, _place(run, source, out_folder.named_by(Path(arguments.out))))
-    elif not source.name.endswith(out_folder.PACKED):  # a history holds only nights
+        file = out_folder.named_by(Path(arguments.out))
+        _prepare_out_folder(run, source, file)
+        output.write_reports(run, file)
+    elif not source.name.endswith(out_folder.PACKED):  # no reports are written into a history
         output.write_reports(run, source)
     tables = coverage_view.tables(run) if arguments.coverage else []
     show(
         open_console(), output.closing([*tables, *terminal.summary(run, arguments.verbose)], Path())
     )
-    asked_for = arguments.out or arguments.format
-    return output.exit_status(status.BAD_INPUT if asked_for and output.warnings else status.OK)
+    reports_requested = arguments.out or arguments.format
+    return output.exit_status(
+        status.BAD_INPUT if reports_requested and output.warnings else status.OK
+    )
 
 
-def _place(run: Results, source: Path, file: Path) -> Path:
-    """Reports beside another run's results.json would pass for that run's."""
+def _prepare_out_folder(run: Results, source: Path, file: Path) -> None:
+    """Deletes stale reports. Refuses a folder with another run, as ours would pass for its own."""
     if not file.exists():
         out_folder.clear_reports(file)
     elif not file.samefile(source) and store.as_text(store.read(file)) != store.as_text(run):
         raise InputError(f"{file}: this is another run; give --out a folder without one")
-    return file

@@ -1,26 +1,31 @@
-"""`epcheck run`: pytest on the shipped cases, shut off from the folder that it runs in."""
+"""`epcheck run`: runs pytest on the shipped tests, ignoring the current folder's pytest set-up."""
 
 import argparse
 import contextlib
 import io
 import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
+from rich import progress
+from rich.console import Console
 
 from epcheck import shipped
 from epcheck.cli import INTERRUPTED
 from epcheck.cli.console import open_console, show
 from epcheck.cli.errors import report_internal
-from epcheck.cli.garbage import Collector
-from epcheck.cli.progress import ProgressDisplay
 from epcheck.errors import InputError
+from epcheck.lines import printable
 from epcheck.options import OPTIONS
 from epcheck.plugin.activation import RECORDER
-from epcheck.plugin.invocation import ALONE, REFUSAL, SAFE_PATH
+from epcheck.plugin.fast_path import FewerGarbageCollections
+from epcheck.plugin.invocation import REFUSAL, SAFE_PATH, STARTED_BY_COMMAND
 
 _MOST_WORKERS = 1024
-# Together they take a third of pytest's time for each test.
+_SECONDS_BETWEEN_PROGRESS_LINES = 10
+# Together these take a third of pytest's time for each test.
 _UNUSED_PLUGINS = (
     *("cacheprovider", "capture", "debugging", "doctest", "faulthandler", "logging", "pastebin"),
     *("setuponly", "setupplan", "subtests", "threadexception", "unittest", "unraisableexception"),
@@ -28,58 +33,44 @@ _UNUSED_PLUGINS = (
 )
 
 
-class _Witness:
-    """Keeps what pytest's exit code doesn't tell."""
-
-    def __init__(self) -> None:
-        self.stash = pytest.Stash()
-        self.interrupted = False
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_configure(self, config: pytest.Config) -> None:
-        self.stash = config.stash
-        self.stash[ALONE] = True
-
-    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.interrupted = excinfo.type is KeyboardInterrupt  # pytest has subclasses for itself
-
-
 def main(arguments: argparse.Namespace) -> int:
+    """Runs pytest in this process, and prints epcheck's summary in place of pytest's output."""
     for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS":
         os.environ.pop(name, None)
     if arguments.n or arguments.tx:
         os.environ.setdefault(*SAFE_PATH)
-    console, witness, chatter = open_console(), _Witness(), io.StringIO()
+    console, state, pytest_output = open_console(), _PytestState(), io.StringIO()
     with (
         ProgressDisplay(console) as display,
-        Collector() as collector,
-        contextlib.redirect_stdout(chatter),
-        contextlib.redirect_stderr(chatter),
+        FewerGarbageCollections() as collector,
+        contextlib.redirect_stdout(pytest_output),
+        contextlib.redirect_stderr(pytest_output),
     ):
-        code = pytest.main(_pytest_arguments(arguments), plugins=[witness, display, collector])
-    if REFUSAL in witness.stash:
-        raise InputError(witness.stash[REFUSAL])
+        code = pytest.main(_pytest_arguments(arguments), plugins=[state, display, collector])
+    if REFUSAL in state.stash:
+        raise InputError(state.stash[REFUSAL])
     if code == pytest.ExitCode.USAGE_ERROR:
-        complaint = [line for line in chatter.getvalue().splitlines() if "error:" in line.lower()]
-        raise InputError(" ".join(complaint[-1:]).removeprefix("ERROR: "))
-    recorder = witness.stash.get(RECORDER, None)
+        errors = [
+            line for line in pytest_output.getvalue().splitlines() if "error:" in line.lower()
+        ]
+        raise InputError(errors[-1].removeprefix("ERROR: ") if errors else "")
+    recorder = state.stash.get(RECORDER, None)
     if recorder:
-        show(console, recorder.lines(arguments.verbose))
-    if witness.interrupted:
+        show(console, recorder.summary_lines(arguments.verbose))
+    if state.interrupted:
         return INTERRUPTED
-    accounted = recorder and recorder.results and (recorder.results.complete or recorder.gaps)
-    if recorder and accounted and recorder.status == code:
+    # A run that ended early for no recorded reason, or with a status of pytest's own, is a bug.
+    explained = recorder and recorder.results and (recorder.results.complete or recorder.gaps)
+    if recorder and explained and recorder.status == code:
         return int(code)
-    return report_internal(chatter.getvalue())
+    return report_internal(pytest_output.getvalue())
 
 
 def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
+    """Translates the command's arguments into pytest's."""
     words = [
-        *(
-            f"--config-file={os.devnull}",
-            f"--rootdir={shipped.CASES}",
-            f"--confcutdir={shipped.CASES}",
-        ),
+        f"--config-file={os.devnull}",
+        *(f"--rootdir={shipped.CASES}", f"--confcutdir={shipped.CASES}"),
         *("--noconftest", "--disable-plugin-autoload", "-p", "epcheck.plugin"),
         *(f"-pno:{name}" for name in _UNUSED_PLUGINS),
         *("--import-mode=importlib", "--tb=line", "-q", "-o", "console_output_style=classic"),
@@ -88,20 +79,24 @@ def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
     suites = {name.strip().lower() for name in arguments.suite or ()}
     with_core = "core" in suites or not (suites or arguments.path)
     words.append(str(shipped.CASES if with_core else shipped.EVERY_MODEL))
-    given = vars(arguments)
     for name in ("path", *OPTIONS):
-        value = given[name.replace("-", "_")]
-        values = value if isinstance(value, list) else [] if value is None else [value]
-        words += [f"--ep-{name}" if each is True else f"--ep-{name}={each}" for each in values]
+        value = getattr(arguments, name.replace("-", "_"))
+        if value is True:
+            words.append(f"--ep-{name}")
+        elif isinstance(value, list):
+            words += [f"--ep-{name}={entry}" for entry in value]
+        elif value is not None:
+            words.append(f"--ep-{name}={value}")
     if not arguments.path and not arguments.suite:
         words.append("--ep-suite=core")
-    words += _workers(arguments) + _benchmark_files(arguments)
+    words += _xdist_arguments(arguments) + _benchmark_arguments(arguments)
     if arguments.k:
         words.append(f"-k={arguments.k}")
     return words
 
 
-def _benchmark_files(arguments: argparse.Namespace) -> list[str]:
+def _benchmark_arguments(arguments: argparse.Namespace) -> list[str]:
+    """The arguments that load pytest-benchmark, if one of its files was asked for."""
     given = {"json": arguments.benchmark_json, "save": arguments.benchmark_save}
     words = [f"--benchmark-{name}={value}" for name, value in given.items() if value is not None]
     if words and "latency" not in [name.strip().lower() for name in arguments.check or ()]:
@@ -109,7 +104,8 @@ def _benchmark_files(arguments: argparse.Namespace) -> list[str]:
     return ["-p", "pytest_benchmark.plugin", *words] if words else []
 
 
-def _workers(arguments: argparse.Namespace) -> list[str]:
+def _xdist_arguments(arguments: argparse.Namespace) -> list[str]:
+    """The arguments that load pytest-xdist, if `-n` or `--tx` was given."""
     count, specs = arguments.n, arguments.tx or []
     if count is None and not specs:
         return []
@@ -118,12 +114,89 @@ def _workers(arguments: argparse.Namespace) -> list[str]:
         from epcheck.config import file as config
 
         given = Path(arguments.config) if arguments.config else None
-        found = devices.most_devices(config.load_config(given, Path.cwd()))
-        count = str(found if found > 1 else (os.cpu_count() or 1) if specs else count)
+        device_count = devices.most_devices(config.load_config(given, Path.cwd()))
+        if device_count > 1:
+            count = device_count
+        elif specs:
+            count = os.cpu_count() or 1
     elif count is not None and not count.isdecimal():
         raise InputError(f"-n needs a number of workers or 'auto', not {count!r}")
     elif count is not None and (len(count) > 4 or int(count) > _MOST_WORKERS):
         raise InputError(f"-n {count} is over the limit of {_MOST_WORKERS} workers")
-    # To pytest-xdist, -n replaces --tx.
-    workers = [f"--tx={spec}" for spec in (*specs, f"{count or 0}*popen")]
-    return ["-p", "xdist.plugin", "--dist=loadgroup", *(workers if specs else [f"-n={count}"])]
+    words = ["-p", "xdist.plugin", "--dist=loadgroup"]
+    if specs:  # pytest-xdist would let -n replace --tx, so the local workers are a --tx too
+        return words + [f"--tx={spec}" for spec in (*specs, f"{count or 0}*popen")]
+    return [*words, f"-n={count}"]
+
+
+class _PytestState:
+    """A pytest plugin that marks the run as the command's, and keeps what the exit code omits."""
+
+    def __init__(self) -> None:
+        self.stash = pytest.Stash()
+        self.interrupted = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self.stash = config.stash
+        self.stash[STARTED_BY_COMMAND] = True
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.interrupted = excinfo.type is KeyboardInterrupt  # pytest raises subclasses itself
+
+
+class ProgressDisplay:
+    """A pytest plugin that shows a live bar on a terminal, and a line now and then in a CI log."""
+
+    def __init__(self, console: Console) -> None:
+        self._console, self._live = console, console.is_terminal
+        self._bar = progress.Progress(
+            progress.BarColumn(20),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not self._live,
+        )
+        self._task = self._bar.add_task("opening targets", total=None)
+        self._total = self._done = self._failed = 0
+        self._last_line_time = time.monotonic()
+
+    def __enter__(self) -> "ProgressDisplay":
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._total = len(session.items)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._total = len(ids)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        now = time.monotonic()
+        if not self._live and now - self._last_line_time <= _SECONDS_BETWEEN_PROGRESS_LINES:
+            return
+        name = nodeid.partition("::")[2].removeprefix("test_")
+        name = printable(name[: name.rfind("]") + 1] or name)  # without pytest-xdist's group
+        text = f"{self._failed} failed; {name}" if self._failed else name
+        if self._live:
+            self._bar.update(self._task, total=self._total, completed=self._done, description=text)
+        else:
+            self._console.print(f"[{self._done}/{self._total}] {text}")
+            self._last_line_time = now
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self._failed += 1
+
+    def pytest_runtest_logfinish(self) -> None:
+        self._done += 1

@@ -1,4 +1,4 @@
-"""`epcheck schema`: the JSON Schema of results.json."""
+"""`epcheck schema`: prints the JSON Schema of results.json."""
 
 import argparse
 from importlib.resources import files

@@ -1,4 +1,8 @@
-"""Holds a result against what was expected of it: declared operators, then baselines."""
+"""Compares each result with what was expected: a target's declared operators, then baselines.
+
+A baseline is a file of known failures and recorded passes. The user's come from `--baseline`, and
+epcheck ships others for its own cases.
+"""
 
 import functools
 import shlex
@@ -10,12 +14,7 @@ from typing import Any
 from epcheck import shipped
 from epcheck.baselines import file as baseline
 from epcheck.baselines import names as baseline_names
-from epcheck.baselines import (
-    shipped_names,
-    shipped_versions,
-    stale,
-    supported_ops,
-)
+from epcheck.baselines import shipped_names, shipped_versions, stale, supported_ops
 from epcheck.baselines.case_names import endings
 from epcheck.checks.registry import CHECKS
 from epcheck.config.settings import Settings
@@ -30,11 +29,107 @@ from epcheck.results.environment import library_versions
 from epcheck.run_context import RunContext
 from epcheck.suites.scopes import scope_of
 
-_SEE_PLACEMENT = [check.name for check in CHECKS.values() if check.shared_session]
+_CHECKS_WITH_PLACEMENT = [check.name for check in CHECKS.values() if check.shared_session]
 
 
-def _read(path: Path, settings: Settings) -> baseline.BaselineFile:
-    """A user's baseline, with this run's names for its targets and models."""
+class BaselineMatcher:
+    """Marks the known failures and the regressions among the results of one run."""
+
+    def __init__(self, run_context: RunContext, given: Mapping[str, Any]) -> None:
+        self._run_context, self._settings = run_context, run_context.settings
+        paths = given.get("baseline", ())
+        self._user_files = {path: _read_user_file(Path(path), self._settings) for path in paths}
+        self._user_baseline = baseline.Baseline(list(self._user_files.values()))
+        self._versions = library_versions()
+        self._shipped_baseline = functools.cache(self._build_shipped_baseline)
+
+    def tables_to_record(self) -> dict[str, Any]:
+        """What results.json keeps of the user's baselines, from which stale entries are found."""
+        tables: dict[str, list[Any]] = {"known": [], "passed": [], "baseline_slips": []}
+        for path, file in self._user_files.items():
+            tables["known"] += stale.record(path, file.known)
+            tables["passed"] += stale.record(path, file.passed)
+            for name, near in baseline_names.misspelt_targets(file, self._settings.specs):
+                problem = f"no target here is called {name!r}, so its entries are idle"
+                tables["baseline_slips"].append(f"{path}: {problem}; is it {near!r}?")
+        return {name: entries for name, entries in tables.items() if entries}
+
+    def judge(
+        self,
+        result: Result,
+        result_id: ResultId,
+        versions: Mapping[str, str],
+        repeat_command: Callable[[], str],
+    ) -> Result:
+        """Returns the result as the baselines judge it. A failure gets the command to repeat it.
+
+        `versions` are those of the libraries that the test used. They override the target's.
+        """
+        info = self._run_context.target_pool.infos.get(result.target or "")
+        if info and info.provider != CPU:
+            result = self._judge_declared_operators(result, result_id)
+        in_use = {**self._versions, **(info.versions if info else {}), **versions}
+        if result_id.shipped:
+            result = self._judge_shipped(result, in_use, info)
+        else:
+            result = self._user_baseline.judge(result, in_use, info.stack if info else {})
+        if result.status != "fail":
+            return result
+        words = [repeat_command()]
+        budget_is_the_baselines = result.kind == "budget" and "budget" not in result.metrics
+        if result.metrics.get("regressed") or budget_is_the_baselines:
+            flag = "--baseline=" if result_id.model or result_id.shipped else "--ep-baseline="
+            words += [flag + shlex.quote(path) for path in self._user_files]
+        return replace(result, repeat=" ".join(words))
+
+    def _judge_shipped(
+        self, result: Result, versions: dict[str, str], info: TargetInfo | None
+    ) -> Result:
+        """Judges a shipped case. A defect of an older release stays known in a newer one."""
+        stack = info.stack if info else {}
+        judged = self._shipped_baseline(result.target, True).judge(result, versions, stack)
+        # A case that the user has recorded as passed has `was`, and its failure stays new.
+        if not judged.newly_failed or "was" in judged.metrics:
+            return judged
+        if older := shipped_versions.outgrown(versions, info.provider if info else None):
+            shipped_only = self._shipped_baseline(result.target, False)
+            with_older = shipped_only.judge(result, versions | older, stack)
+            if with_older.known:
+                return shipped_versions.recurring(with_older)
+        return judged
+
+    @functools.cached_property
+    def _shipped_files(self) -> list[baseline.BaselineFile]:
+        return [baseline.read(path) for path in sorted(shipped.BASELINES.glob("*.toml"))]
+
+    def _build_shipped_baseline(
+        self, target: str | None, with_user_files: bool
+    ) -> baseline.Baseline:
+        """The shipped baselines, with the names of their targets adapted to this one."""
+        files = self._shipped_files
+        info = self._run_context.target_pool.infos.get(target or "")
+        if target and info and (names := shipped_names.unusual(self._settings.specs[target], info)):
+            files = [shipped_names.for_targets(file, names) for file in files]
+        return baseline.Baseline(list(self._user_files.values()) if with_user_files else [], files)
+
+    def _judge_declared_operators(self, result: Result, result_id: ResultId) -> Result:
+        """Fails a result if the target left to the CPU an operator that its `supports` declares."""
+        supports, case = self._settings.specs[result.target or ""].supports, result_id.model
+        if not supports or case is None:
+            return result
+        # Only the first check that sees the placement fails, so that one cause is one failure.
+        checks = [name for name in _CHECKS_WITH_PLACEMENT if not (result.dry and name == "parity")]
+        if self._settings.checks:
+            checks = [name for name in checks if name in self._settings.checks]
+        if not checks or result.check != checks[0]:
+            return result
+        return supported_ops.judge(
+            result, supports, lambda: written_nodes(self._run_context.load(case))
+        )
+
+
+def _read_user_file(path: Path, settings: Settings) -> baseline.BaselineFile:
+    """Reads a user's baseline, and gives its targets and models the names that this run uses."""
     file = baseline_names.respelt(baseline.read_for_run(path), settings.specs)
     guarded = {table.target for table in file.passed}
     for name, near in baseline_names.misspelt_targets(file, settings.specs):
@@ -44,13 +139,13 @@ def _read(path: Path, settings: Settings) -> baseline.BaselineFile:
     paths = {c.id: without_suffix(c.path).as_posix() for c in settings.cases if not c.shipped}
     cases = {case.id for case in settings.cases}
     ids = baseline_names.full_ids(file, paths, cases, settings.project)
-    file = baseline_names.renamed(file, _ids_of_lost_models(file, settings, ids) | ids)
+    file = baseline_names.renamed(file, _ids_of_deleted_models(file, settings, ids) | ids)
     _refuse_moved_models(path, file, settings)
     return file
 
 
 def _refuse_moved_models(path: Path, file: baseline.BaselineFile, settings: Settings) -> None:
-    """Refuses a baseline whose recorded passes are all of folders that no longer exist."""
+    """Refuses a baseline whose recorded passes are all in folders that no longer exist."""
     models = {name for table in file.passed for name in table.case if not scope_of(name)}
     if not (models and settings.folders) or models & {case.id for case in settings.cases}:
         return
@@ -62,115 +157,23 @@ def _refuse_moved_models(path: Path, file: baseline.BaselineFile, settings: Sett
         )
 
 
-def _ids_of_lost_models(
+def _ids_of_deleted_models(
     file: baseline.BaselineFile, settings: Settings, ids: Mapping[str, str]
 ) -> dict[str, str]:
-    """A short name doesn't say which folder its model was in. If no model has that name any more,
-    it is taken to be of this run's folder, so that the run misses it."""
-    short = {
-        name
-        for table in file.passed
-        if not ids.keys().isdisjoint(table.case)
-        for name in table.case
-        if name not in ids and not scope_of(name) and not name.startswith(settings.folders)
-    }
-    if not short or not settings.folders:
+    """Maps each short name that no model has any more to an id in this run's first folder.
+
+    A short name doesn't say which folder its model was in. With the id, the run reports the model
+    as missing. `ids` has the short names that do match a model.
+    """
+    names: set[str] = set()
+    for table in file.passed:
+        if not ids.keys().isdisjoint(table.case):
+            names.update(name for name in table.case if name not in ids and not scope_of(name))
+    names = {name for name in names if not name.startswith(settings.folders)}
+    if not names or not settings.folders:
         return {}
     folder = settings.project / Path(settings.folders[0]).expanduser()
-    around = settings.project if folder.is_relative_to(settings.project) else folder.parent
-    for path in models_under(around):
-        short -= {*endings(without_suffix(path).as_posix()), *endings(path.as_posix())}
-    return {name: settings.folders[0] + name for name in short}
-
-
-class BaselineMatcher:
-    def __init__(self, run_context: RunContext, given: Mapping[str, Any]) -> None:
-        self._run_context = run_context
-        self._files = {
-            path: _read(Path(path), run_context.settings) for path in given.get("baseline", ())
-        }
-        self._versions = library_versions()
-        self._with_shipped = functools.cache(self._with_shipped_anew)
-
-    def recorded(self) -> dict[str, Any]:
-        files = self._files.items()
-        tables = {
-            "known": [each for path, file in files for each in stale.record(path, file.known)],
-            "passed": [each for path, file in files for each in stale.record(path, file.passed)],
-            "baseline_slips": [
-                f"{path}: no target here is called {name!r}, so its entries are idle; "
-                f"is it {near!r}?"
-                for path, file in files
-                for name, near in baseline_names.misspelt_targets(
-                    file, self._run_context.settings.specs
-                )
-            ],
-        }
-        return {name: found for name, found in tables.items() if found}
-
-    def judge(
-        self,
-        result: Result,
-        identity: ResultId,
-        versions: Mapping[str, str],
-        repeat: Callable[[], str],
-    ) -> Result:
-        """`versions` are those of libraries that it tested in another interpreter."""
-        info = self._run_context.target_pool.infos.get(result.target or "")
-        if info and info.provider != CPU:
-            result = self._keeps_promises(result, identity)
-        in_use = {**self._versions, **(info.versions if info else {}), **versions}
-        if identity.shipped:
-            result = self._judge_shipped(result, in_use, info)
-        else:
-            result = self._own.judge(result, in_use, info.stack if info else {})
-        if result.status != "fail":
-            return result
-        flag = "--baseline=" if identity.model or identity.shipped else "--ep-baseline="
-        by_the_baseline = result.kind == "budget" and "budget" not in result.metrics
-        needed = self._files if result.metrics.get("regressed") or by_the_baseline else ()
-        return replace(
-            result, repeat=" ".join([repeat(), *(flag + shlex.quote(f) for f in needed)])
-        )
-
-    def _judge_shipped(
-        self, result: Result, versions: dict[str, str], info: TargetInfo | None
-    ) -> Result:
-        stack = info.stack if info else {}
-        judged = self._with_shipped(result.target, True).judge(result, versions, stack)
-        # What the user has recorded as passed stays guarded.
-        if not judged.newly_failed or "was" in judged.metrics:
-            return judged
-        if older := shipped_versions.outgrown(versions, info.provider if info else None):
-            before = self._with_shipped(result.target, False).judge(result, versions | older, stack)
-            if before.known:
-                return shipped_versions.recurring(before)
-        return judged
-
-    @functools.cached_property
-    def _own(self) -> baseline.Baseline:
-        return baseline.Baseline(list(self._files.values()))
-
-    @functools.cached_property
-    def _shipped(self) -> list[baseline.BaselineFile]:
-        return [baseline.read(path) for path in sorted(shipped.BASELINES.glob("*.toml"))]
-
-    def _with_shipped_anew(self, target: str | None, with_own: bool) -> baseline.Baseline:
-        files = self._shipped
-        if target and (info := self._run_context.target_pool.infos.get(target)):
-            usual = shipped_names.unusual(self._run_context.settings.specs[target], info)
-            files = [shipped_names.for_targets(file, usual) for file in files] if usual else files
-        return baseline.Baseline(list(self._files.values()) if with_own else [], files)
-
-    def _keeps_promises(self, result: Result, identity: ResultId) -> Result:
-        settings, case = self._run_context.settings, identity.model
-        supports = settings.specs[result.target or ""].supports
-        if not supports or case is None:
-            return result
-        # One cause makes one failure: that of the first check that opens a session.
-        checks = [c for c in _SEE_PLACEMENT[result.dry :] if c in (settings.checks or [c])]
-        if [result.check] != checks[:1]:
-            return result
-        return supported_ops.judge(
-            result, supports, lambda: written_nodes(self._run_context.load(case))
-        )
+    searched = settings.project if folder.is_relative_to(settings.project) else folder.parent
+    for path in models_under(searched):
+        names -= {*endings(without_suffix(path).as_posix()), *endings(path.as_posix())}
+    return {name: settings.folders[0] + name for name in names}

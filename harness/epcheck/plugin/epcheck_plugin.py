@@ -1,9 +1,14 @@
-"""The side of the plugin that runs tests. Under pytest-xdist, each worker has one."""
+"""Runs epcheck's tests, and attaches a `Result` to pytest's report of each one.
+
+`Recorder` gathers the results from those reports. Under pytest-xdist, each worker runs this plugin
+and the controller runs the recorder.
+"""
 
 import functools
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Generator
 from dataclasses import replace
 from pathlib import Path
@@ -22,61 +27,72 @@ from epcheck.execution.target_worker import secrets_of
 from epcheck.files import blaming
 from epcheck.loading.discover import Case
 from epcheck.model.types import Model
-from epcheck.plugin import verdicts
+from epcheck.plugin import compat, verdicts
 from epcheck.plugin.baseline_matcher import BaselineMatcher
 from epcheck.plugin.explain import Explainer
-from epcheck.plugin.invocation import ALONE, given_options, is_xdist_worker
+from epcheck.plugin.fast_path import FastPath, run_in_one_phase
+from epcheck.plugin.invocation import STARTED_BY_COMMAND, given_options, is_xdist_worker
 from epcheck.plugin.lookahead import Lookahead
 from epcheck.plugin.marker import requirements_of
-from epcheck.plugin.prestart import SCOUT
-from epcheck.plugin.result_id import repeat_command
-from epcheck.plugin.selection import IDENTITY, PENDING, Selection, identity_of
-from epcheck.plugin.shortcuts import Shortcuts, run_in_one_phase
-from epcheck.plugin.time_budget import TimeBudget
+from epcheck.plugin.result_id import ResultId, repeat_command, result_id_of
+from epcheck.plugin.selection import PENDING, Selection
+from epcheck.processes.worker import Worker
 from epcheck.records.results import Result, Verdict
 from epcheck.results import store
 from epcheck.run_context import RunContext
+from epcheck.suites import edge_seconds
 from epcheck.worker.lifetime import die_with
 
 
 class EpcheckPlugin:
-    def __init__(self, config: pytest.Config) -> None:
+    """Gives each test its target and its model, and turns its outcome into a result."""
+
+    def __init__(self, config: pytest.Config, first_worker: Worker | None) -> None:
+        """`first_worker` is a worker process that was launched early, for the targets to use."""
         self._config = config
         self._given = given_options(config)
         settings = read_settings(self._given, config.invocation_params.dir)
         self._scratch = _scratch_folder(config)
         self.run_context = RunContext(settings, self._scratch)
         config.add_cleanup(self.run_context.close)
-        if SCOUT in config.stash:
-            self.run_context.target_pool.adopt(config.stash[SCOUT])
-        self.expected = BaselineMatcher(self.run_context, self._given)
+        if first_worker is not None:
+            self.run_context.target_pool.adopt(first_worker)
+        self.baselines = BaselineMatcher(self.run_context, self._given)
         self._explainer = Explainer(self.run_context, self._given, config.invocation_params.dir)
-        self._lookahead = Lookahead(self.run_context, identity_of)
-        self._time = TimeBudget(self._given)
-        self._shortcuts = Shortcuts()
-        self.selection = Selection(config, self._given, self.run_context, self._shortcuts)
+        self._lookahead = Lookahead(self.run_context)
+        self._edge_time = _EdgeTimeBudget(edge_seconds(self._given))
+        self._fast_path = FastPath()
+        self.selection = Selection(config, self._given, self.run_context, self._fast_path)
         self._targets_reported = False
         self._secrets = secrets_of(settings.specs.values())
-        # On its own a pytest-xdist worker lingers for a quarter of a minute, and ours with it.
+        # An xdist worker would outlive its controller by 15 seconds, and keep our workers alive.
         if getattr(config, "workerinput", {}).get("epcheck_controller") == os.getppid():
             die_with(os.getppid())
 
     def target_for(self, request: pytest.FixtureRequest) -> Target:
-        identity = identity_of(request.node)
-        if identity is None or identity.target is None:
+        """Implements the `target` fixture."""
+        result_id = result_id_of(request.node)
+        if result_id is None or result_id.target is None:
             pytest.fail("name `target` as an argument of the test or of a fixture", pytrace=False)
-        if identity.model:
+        if result_id.model:
             request.getfixturevalue("case")  # even a result that isn't run lists its operators
-        return self._target(request.node, identity.target)
+        return self._open_target(request.node, result_id.target)
 
     def throwaway_for(self, request: pytest.FixtureRequest) -> Throwaway:
+        """Implements the `throwaway` fixture."""
         return without_provider(self.run_context, request.node.stash.get(PENDING, PendingResult()))
 
-    def case_for(self, request: pytest.FixtureRequest) -> Model:
-        return self._model(request.node, request.param)
+    def load_case(self, item: pytest.Item, case: Case) -> Model:
+        """Implements the `case` fixture, and records the model's operators in the test's result."""
+        model, pending = self.run_context.load(case), item.stash[PENDING]
+        pending.add_ops(model)
+        if not case.shipped:
+            pending.metrics["graph_digest"] = model.graph_digest
+        return model
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Gives a new pytest-xdist worker the controller's scratch folder and process id."""
         node.workerinput["epcheck_scratch"] = str(self._scratch)
         node.workerinput["epcheck_controller"] = os.getpid()
 
@@ -84,44 +100,53 @@ class EpcheckPlugin:
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> bool | None:
-        if self._time.excludes(identity_of(item)):
+        """Prefetches the coming cases. Returns True if pytest need not run this test itself."""
+        if self._edge_time.excludes(result_id_of(item)):
             return True
         if is_xdist_worker(self._config):
-            self._lookahead.before_pair(item, nextitem)
+            self._lookahead.prefetch_pair(item, nextitem)
         else:
-            self._lookahead.before(item, item.session.items)
-        # The last of a series takes the long way, on which pytest tears their module down.
-        if ALONE in self._config.stash and nextitem and all(map(self._is_plain, (item, nextitem))):
-            return run_in_one_phase(item, self.pytest_runtest_setup)
+            self._lookahead.prefetch_from(item, item.session.items)
+        # The last fast test of a series runs the usual way, so that pytest tears their module down.
+        both_fast = nextitem is not None and self._is_fast(item) and self._is_fast(nextitem)
+        if both_fast and STARTED_BY_COMMAND in self._config.stash:
+            run_in_one_phase(item, self.pytest_runtest_setup)
+            return True
         return None
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        identity = identity_of(item)
-        if identity and identity.model and self._is_plain(item):
-            case = self._model(item, identity.model)
-            self._shortcuts.give(item, case=case, target=self._target(item, identity.target or ""))
+        """Hands a fast test its arguments. Fixtures take as long as a small model's session."""
+        result_id = result_id_of(item)
+        if result_id and result_id.model and self._fast_path.covers(item):
+            assert isinstance(item, pytest.Function)
+            case = self.load_case(item, result_id.model)
+            target = self._open_target(item, result_id.target or "")
+            compat.preset_fixtures(item, {"case": case, "target": target})
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Attaches the test's result to its report, as `report.epcheck`."""
         report = yield
-        if IDENTITY in item.stash:
-            verdict = verdicts.verdict_of(report, call, item.stash[PENDING], item.path)
-            if verdict is not None:
-                check = item.stash[IDENTITY].check
-                verdict = verdicts.unless_caught(verdict, item.stash[PENDING], check)
-                LOG.debug("%s: %s", item.nodeid, verdict.status)
-                result = self._without_secrets(self._result(item, verdict, report))
-                verdicts.show_in_report(result, verdict, report, item)
-                # Plain data on the report is all that reaches a pytest-xdist controller.
-                targets = {} if self._targets_reported else self.run_context.target_pool.infos
-                vars(report)["epcheck"] = store.plain({"result": result, "targets": targets})
-                self._targets_reported = True
+        result_id = result_id_of(item)
+        if result_id is None:
+            return report
+        verdict = verdicts.verdict_of(report, call, item.stash[PENDING], item.path)
+        if verdict is None:
+            return report
+        verdict = verdicts.unless_caught(verdict, item.stash[PENDING], result_id.check)
+        LOG.debug("%s: %s", item.nodeid, verdict.status)
+        result = self._without_secrets(self._result(item, result_id, verdict, report))
+        verdicts.show_in_report(result, verdict, report, item)
+        # Plain data on the report is all that reaches a pytest-xdist controller.
+        targets = {} if self._targets_reported else self.run_context.target_pool.infos
+        vars(report)["epcheck"] = store.plain({"result": result, "targets": targets})
+        self._targets_reported = True
         return report
 
     def _without_secrets(self, result: Result) -> Result:
-        """Workers hide them in their troubles, but a test may have quoted a log."""
+        """Hides secrets in a result. Workers hide them in failures, but a test may quote a log."""
         hide = self._secrets.hide_in
         return replace(
             result,
@@ -130,62 +155,81 @@ class EpcheckPlugin:
             properties=hide(result.properties),
         )
 
-    def _is_plain(self, item: pytest.Item) -> bool:
-        """One of the checks that every model gets, with no fixture of anyone else's."""
-        identity, name = identity_of(item), getattr(item, "originalname", "")
-        return bool(identity and identity.model) and name in self._shortcuts.functions
+    def _is_fast(self, item: pytest.Item) -> bool:
+        """True for a shipped check of a model that uses only epcheck's fixtures."""
+        result_id = result_id_of(item)
+        return bool(result_id and result_id.model) and self._fast_path.covers(item)
 
-    def _target(self, item: pytest.Item, name: str) -> Target:
-        if lacking := requirements_of(item).unmet_by(self.run_context.target_pool.infos[name]):
-            stop(Verdict("not_run", lacking))
+    def _open_target(self, item: pytest.Item, name: str) -> Target:
+        """Returns the test's target, or ends the test if the target lacks what the test needs."""
+        if reason := requirements_of(item).unmet_by(self.run_context.target_pool.infos[name]):
+            stop(Verdict("not_run", reason))
         return Target(CheckContext(name, self.run_context, item.stash[PENDING]))
 
-    def _model(self, item: pytest.Item, case: Case) -> Model:
-        model = self.run_context.load(case)
-        item.stash[PENDING].ops.update(dict.fromkeys(model.ops))
-        if not case.shipped:
-            item.stash[PENDING].metrics["graph_digest"] = model.graph_digest
-        return model
-
-    def _result(self, item: pytest.Item, verdict: Verdict, report: pytest.TestReport) -> Result:
-        identity = item.stash[IDENTITY]
-        info = self.run_context.target_pool.infos.get(identity.target or "")
-        verdict = verdicts.naming_the_file(verdict, identity.model)
+    def _result(
+        self, item: pytest.Item, result_id: ResultId, verdict: Verdict, report: pytest.TestReport
+    ) -> Result:
+        """Makes a test's result, judges it by the baselines, and explains it if it newly failed."""
+        pending = item.stash[PENDING]
+        info = self.run_context.target_pool.infos.get(result_id.target or "")
+        verdict = verdicts.with_model_path(verdict, result_id.model)
+        failure = pending.failure
+        if failure and failure.verdict is not verdict:
+            failure = None  # the test caught that failure, and then ended for another reason
+        metrics = pending.metrics | verdict.metrics
+        if failure and not result_id.shipped and not result_id.model:
+            metrics["graph_digest"] = failure.model.graph_digest or None
         result = Result(
-            identity.case,
-            identity.target,
-            identity.check,
+            result_id.case,
+            result_id.target,
+            result_id.check,
             verdict.status,
             kind=verdict.kind,
             blame=verdict.blame,
             message=verdict.message,
-            ops=tuple(item.stash[PENDING].ops),
-            metrics=item.stash[PENDING].metrics | verdict.metrics,
+            ops=tuple(pending.ops),
+            metrics=metrics,
             properties=dict(item.user_properties),
             dry=info is not None and info.dry,
         )
-        repeat = functools.partial(repeat_command, item, identity, self._given, self.run_context)
-        failure = item.stash[PENDING].failure
-        if failure and failure.verdict is verdict and not identity.shipped and not identity.model:
-            digest = {"graph_digest": failure.model.graph_digest or None}
-            result = replace(result, metrics=result.metrics | digest)
-        result = self.expected.judge(result, identity, item.stash[PENDING].versions, repeat)
-        result = verdicts.honour_xfail(result, report)
-        # The test may have caught that failure, and then failed for another reason.
-        if result.newly_failed and failure and failure.verdict is verdict:
-            versions = (info.versions if info else {}) | item.stash[PENDING].versions
-            judge = functools.partial(
-                self.expected.judge, identity=identity, versions=versions, repeat=repeat
-            )
+        repeat = functools.partial(repeat_command, item, result_id, self._given, self.run_context)
+        # These versions also hold when `cpu_defects` has the result judged as the CPU's.
+        versions = (info.versions if info else {}) | pending.versions
+
+        def judge(result: Result) -> Result:
+            return self.baselines.judge(result, result_id, versions, repeat)
+
+        result = verdicts.honour_xfail(judge(result), report)
+        if failure and result.newly_failed:
             result = cpu_defects.from_the_cpu(result, judge)
-            if result.newly_failed:
-                explained = self._explainer.explain(result, failure, identity)
+            if result.newly_failed:  # its blame may yet show that it is a known defect of the CPU
+                explained = self._explainer.explain(result, failure, result_id)
                 return cpu_defects.from_the_cpu(explained, judge)
         return result
 
 
+class _EdgeTimeBudget:
+    """Stops the edge suite when `--edge-time` is spent. The cases that remain get no result."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds = seconds
+        self._deadline: float | None = None
+        self._current_case: str | None = None
+
+    def excludes(self, result_id: ResultId | None) -> bool:
+        """True if the test must not run. The clock starts at the first edge case."""
+        if not (self._seconds and result_id and result_id.model) or result_id.model.suite != "edge":
+            return False
+        self._deadline = self._deadline or time.monotonic() + self._seconds
+        # A case that has begun is finished on every target.
+        if result_id.case != self._current_case and time.monotonic() > self._deadline:
+            return True
+        self._current_case = result_id.case
+        return False
+
+
 def _scratch_folder(config: pytest.Config) -> Path:
-    """Workers on the controller's machine share its engines."""
+    """Returns the run's temporary folder. Local xdist workers share one, and so share engines."""
     shared = getattr(config, "workerinput", {}).get("epcheck_scratch")
     if shared and Path(shared).is_dir():
         return Path(shared)

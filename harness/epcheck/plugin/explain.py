@@ -1,4 +1,4 @@
-"""What a run does about a new failure of a model: blames it, and saves it if asked."""
+"""Follows up a model's new failure: reruns it to find the blame, and saves it under `--save`."""
 
 import shlex
 import traceback
@@ -25,62 +25,71 @@ _NOT_FOR_REDUCE = ("-k", "--suite", "--edge-seed", "--check", "--max-memcpy", "-
 
 
 class Explainer:
+    """Adds the blame, the saved folder and an `epcheck reduce` command to failed results."""
+
     def __init__(self, run_context: RunContext, given: Mapping[str, Any], folder: Path) -> None:
         self._run_context = run_context
         self._seconds = time_allowed(given, "blame-time", _BLAME_SECONDS)
-        self._root = folder / given["save"] if "save" in given else None
-        if self._root:
-            store.check_writable(self._root)
+        self._save_folder = folder / given["save"] if "save" in given else None
+        if self._save_folder:
+            store.check_writable(self._save_folder)
 
-    def explain(self, result: Result, failure: ModelFailure, identity: ResultId) -> Result:
-        if command := _reduce_command(result, identity):
+    def explain(self, result: Result, failure: ModelFailure, result_id: ResultId) -> Result:
+        """Returns the explained result. An exception only adds a line: the failure must survive."""
+        if command := _reduce_command(result, result_id):
             result = replace(result, metrics=result.metrics | {"reduce": command})
         model = failure.model
         with open_rerunner(
             self._run_context, result.target or "", model, self._seconds, model.fixed
         ) as rerunner:
-            # Whatever goes wrong here, the failure itself must still be recorded.
             try:
-                result = _blamed(result, rerunner, failure) if self._seconds else result
+                if self._seconds:
+                    result = _with_blame(result, rerunner, failure)
             except Exception as error:
-                LOG.debug("explaining %s raised", result.case, exc_info=True)
-                line = f"blame: unknown: the reruns failed: {error!r}"
-                result = _with_line(result, line, **_if_internal(error))
+                result = _with_error(result, f"blame: unknown: the reruns failed: {error!r}", error)
             try:
-                return _saved(result, rerunner, failure, self._root) if self._root else result
+                if self._save_folder:
+                    result = _save(result, rerunner, failure, self._save_folder)
             except Exception as error:
-                LOG.debug("explaining %s raised", result.case, exc_info=True)
-                return _with_line(result, f"not saved: {error}", **_if_internal(error))
+                result = _with_error(result, f"not saved: {error}", error)
+        return result
 
 
-def _if_internal(error: Exception) -> dict[str, str]:
-    if isinstance(error, InputError | EvaluationError | OSError | MemoryError):
-        return {}
-    return {"internal_error": "".join(traceback.format_exception(error))}
-
-
-def _blamed(result: Result, rerunner: Rerunner, failure: ModelFailure) -> Result:
+def _with_blame(result: Result, rerunner: Rerunner, failure: ModelFailure) -> Result:
     finding = blame(rerunner, failure)
     if finding.metrics.get("needs") == "earlier_case":
         rerunner.setting.executor.restart()  # or later cases would fail for the same reason
-    return replace(_with_line(result, str(finding), **finding.metrics), blame=finding.blame)
+    return replace(_with_line(result, str(finding), finding.metrics), blame=finding.blame)
 
 
-def _saved(result: Result, rerunner: Rerunner, failure: ModelFailure, root: Path) -> Result:
+def _save(result: Result, rerunner: Rerunner, failure: ModelFailure, root: Path) -> Result:
+    """Saves the failure as a test folder under `root`, and names that folder in the result."""
     folder = folder_for(root, result.case, result.target or "", result.check)
     save(rerunner, failure, folder, result.message.splitlines()[1:])
     return replace(result, metrics=result.metrics | {"saved": str(folder)})
 
 
-def _with_line(result: Result, line: str, **metrics: Any) -> Result:
-    return replace(result, message=f"{result.message}\n{line}", metrics=result.metrics | metrics)
+def _with_error(result: Result, line: str, error: Exception) -> Result:
+    """Adds a line about an exception, and its traceback if it is a bug in epcheck."""
+    LOG.debug("explaining %s raised", result.case, exc_info=error)
+    if isinstance(error, InputError | EvaluationError | OSError | MemoryError):
+        return _with_line(result, line, {})
+    return _with_line(result, line, {"internal_error": "".join(traceback.format_exception(error))})
 
 
-def _reduce_command(result: Result, identity: ResultId) -> str | None:
-    if identity.model is None or result.repeat is None:
+def _with_line(result: Result, line: str, metrics: Mapping[str, Any]) -> Result:
+    return replace(
+        result, message=f"{result.message}\n{line}", metrics={**result.metrics, **metrics}
+    )
+
+
+def _reduce_command(result: Result, result_id: ResultId) -> str | None:
+    """Rewrites the `epcheck run` command that repeats a model's failure as `epcheck reduce`."""
+    if result_id.model is None or result.repeat is None:
         return None
     words = shlex.split(result.repeat)[2:]
-    path = identity.case if identity.shipped else words.pop(0)
-    pairs = zip(words[::2], words[1::2], strict=False)
-    options = [word for pair in pairs if pair[0] not in _NOT_FOR_REDUCE for word in pair]
-    return shlex.join(["epcheck", "reduce", path, *options])
+    command = ["epcheck", "reduce", result_id.case if result_id.shipped else words.pop(0)]
+    for flag, value in zip(words[::2], words[1::2], strict=False):
+        if flag not in _NOT_FOR_REDUCE:
+            command += [flag, value]
+    return shlex.join(command)

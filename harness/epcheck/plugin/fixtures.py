@@ -1,4 +1,7 @@
-"""The fixtures. Their names are common ones, so anyone else's of the same name comes first."""
+"""The fixtures `target`, `case`, `model` and `throwaway`.
+
+These names are common, so a project's or another plugin's fixture of the same name comes first.
+"""
 
 from __future__ import annotations
 
@@ -8,73 +11,72 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from epcheck.plugin.activation import run_of
+from epcheck.plugin import compat
+from epcheck.plugin.activation import plugin_of
+from epcheck.plugin.invocation import given_options
 
 if TYPE_CHECKING:
     from epcheck import Model, Target, Throwaway
     from epcheck.run_context import ModelSource
 
-_NAMES = ("target", "case", "model", "throwaway")
+_NAMES = {"target", "case", "model", "throwaway"}
 
 
 @pytest.fixture
 def target(request: pytest.FixtureRequest) -> Target:
     """Each epcheck target in turn: a provider, its options and an interpreter."""
-    return run_of(request.config).target_for(request)
+    return plugin_of(request.config).target_for(request)
 
 
 @pytest.fixture
 def case(request: pytest.FixtureRequest) -> Model:
     """Each model of the epcheck run in turn: the given paths, or the shipped models."""
-    return run_of(request.config).case_for(request)
+    return plugin_of(request.config).load_case(request.node, request.param)
 
 
 @pytest.fixture
 def model(request: pytest.FixtureRequest) -> Callable[[ModelSource], Model]:
     """Loads a shipped model by name, a file or test folder, ONNX text, or a ModelProto."""
-    run_context = run_of(request.config).run_context
+    run_context = plugin_of(request.config).run_context
     return lambda source: run_context.model(source, request.path.parent)
 
 
 @pytest.fixture
 def throwaway(request: pytest.FixtureRequest) -> Throwaway:
     """Runs a function in a new process of its own, with no provider."""
-    return run_of(request.config).throwaway_for(request)
+    return plugin_of(request.config).throwaway_for(request)
 
 
-def wanted_by(metafunc: pytest.Metafunc) -> set[str]:
-    """Which of these fixtures a test really gets, as opposed to namesakes and parameters."""
-    # pytest has no public way to tell which definition a name resolves to.
-    definitions = getattr(metafunc, "_arg2fixturedefs", {})
-    return {
-        name
-        for name in _NAMES
-        if name in metafunc.fixturenames and _reaches_ours(name, definitions.get(name, ()))
-    }
-
-
-def are_all_ours(metafunc: pytest.Metafunc) -> bool:
-    """No fixture of anyone else's is involved in the test."""
-    definitions = getattr(metafunc, "_arg2fixturedefs", {})
-    return bool(definitions) and all(_is_ours(d) for each in definitions.values() for d in each)
-
-
-def offer(plugins: pytest.PytestPluginManager) -> None:
-    """Register the fixtures, except those that another plugin has: the later one would win."""
-    taken = {
-        value.name
-        for name, plugin in plugins.list_name_plugin()
-        if plugin is not None and not name.endswith("conftest.py")
-        for value in vars(plugin if isinstance(plugin, ModuleType) else type(plugin)).values()
-        if type(value) is type(target)
-    }
+def register(plugins: pytest.PytestPluginManager) -> None:
+    """Registers the fixtures, except those that would override another plugin's."""
+    taken: set[str] = set()
+    for name, plugin in plugins.list_name_plugin():
+        if plugin is not None and not name.endswith("conftest.py"):
+            members = vars(plugin if isinstance(plugin, ModuleType) else type(plugin)).values()
+            taken.update(member.name for member in members if type(member) is type(target))
     holder = ModuleType(__name__)
-    for name in set(_NAMES) - taken:
+    for name in _NAMES - taken:
         setattr(holder, name, globals()[name])
     plugins.register(holder, "epcheck-fixtures")
 
 
-def _reaches_ours(name: str, definitions: Sequence[pytest.FixtureDef[Any]]) -> bool:
+def used_by(metafunc: pytest.Metafunc) -> set[str]:
+    """The names of epcheck's fixtures that a test gets, as opposed to others of the same names."""
+    names = _NAMES.intersection(metafunc.fixturenames)
+    definitions = compat.fixture_definitions(metafunc)
+    if definitions is None:  # then the names are taken for epcheck's only in a run that asks for it
+        return names if given_options(metafunc.config).keys() - {"slot"} else set()
+    return {name for name in names if _resolves_to_ours(name, definitions.get(name, ()))}
+
+
+def uses_no_others(metafunc: pytest.Metafunc) -> bool:
+    """True if every fixture of the test is known to be epcheck's."""
+    definitions = compat.fixture_definitions(metafunc) or {}
+    return bool(definitions) and all(all(map(_is_ours, chain)) for chain in definitions.values())
+
+
+def _resolves_to_ours(name: str, definitions: Sequence[pytest.FixtureDef[Any]]) -> bool:
+    """True if the closest definition is epcheck's, or wraps epcheck's by requesting its name."""
     for definition in reversed(definitions):
         if _is_ours(definition):
             return True

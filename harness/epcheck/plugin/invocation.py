@@ -1,4 +1,4 @@
-"""How this pytest process was started: its options, and what its starter has told it."""
+"""How this pytest process was started: by whom, and with which of epcheck's options."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,24 +10,29 @@ from epcheck.errors import InputError
 from epcheck.options import OPTIONS
 
 REFUSAL = pytest.StashKey[str]()
-"""Why the run could not start."""
-ALONE = pytest.StashKey[bool]()
-"""Set by `epcheck run`, where no plugin of anyone else's expects a test's three phases."""
+"""The message of the `InputError` that kept the run from starting."""
+STARTED_BY_COMMAND = pytest.StashKey[bool]()
+"""Set by `epcheck run`, where no other plugin expects a report for each phase of a test."""
 SAFE_PATH = ("PYTHONSAFEPATH", "epcheck")
-"""Set by `epcheck run`, or pytest-xdist's workers would import from the current folder."""
+"""A variable that `epcheck run` sets, so that xdist's workers don't import from the current folder."""
 
 
 def given_options(config: pytest.Config) -> dict[str, Any]:
+    """The `--ep-` options that were given, by their names without that prefix.
+
+    A pytest-xdist worker also has a `slot`: its number on its host, which decides its device.
+    """
     values = {name: config.getoption(f"--ep-{name}") for name in ("path", *OPTIONS)}
     if is_xdist_worker(config):
+        from_controller = controller_input(config)
         number = vars(config)["workerinput"]["workerid"].removeprefix("gw")
-        slot = brief_of(config).get("slot", int(number) if number.isdecimal() else 0)
-        values |= {**brief_of(config).get("options", {}), "slot": slot}
+        values |= from_controller.get("options", {})
+        values["slot"] = from_controller.get("slot", int(number) if number.isdecimal() else 0)
     return {name: value for name, value in values.items() if value is not None}
 
 
-def brief_of(config: pytest.Config) -> dict[str, Any]:
-    """What the controller has told this pytest-xdist worker."""
+def controller_input(config: pytest.Config) -> dict[str, Any]:
+    """What `XdistController` sent to this pytest-xdist worker. Empty in any other process."""
     return dict(getattr(config, "workerinput", {}).get("epcheck", {}))
 
 
@@ -37,10 +42,11 @@ def is_xdist_worker(config: pytest.Config) -> bool:
 
 @contextmanager
 def refusing_bad_input(config: pytest.Config) -> Iterator[None]:
+    """Turns an `InputError` into one message and exit status 2."""
     try:
         yield
     except InputError as error:
         config.stash[REFUSAL] = str(error)
-        if brief := brief_of(config):
-            brief["line"].send(str(error))
+        if from_controller := controller_input(config):
+            from_controller["channel"].send(str(error))
         pytest.exit(f"epcheck: {error}", returncode=2)

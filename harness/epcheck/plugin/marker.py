@@ -1,4 +1,4 @@
-"""The `ep` marker: a test's check, and what it needs of a target."""
+"""Reads the `ep` marker, which names a test's check and what the test needs of a target."""
 
 from dataclasses import dataclass
 from typing import get_args
@@ -13,7 +13,7 @@ from epcheck.errors import InputError
 from epcheck.records.targets import Need, TargetInfo
 from epcheck.textfiles import unknown_name
 
-_LACKING: dict[Need, str] = {
+_MESSAGE_IF_UNMET: dict[Need, str] = {
     "real_numbers": DRY,
     "device_memory": "needs a provider with device memory",
     "explicit_profiles": "needs a target with explicit profiles",
@@ -22,36 +22,41 @@ _LACKING: dict[Need, str] = {
     "plugin": "needs a provider in a plugin library",
 }
 _NEEDS = frozenset(get_args(Need))
-_NEED_NUMBERS = ("parity", "latency")
+_ARGUMENTS = ("check", "needs")
 
 
 @dataclass(frozen=True)
 class Requirements:
+    """A test's check, and the features that a target must offer for the test to run."""
+
     check: str
     needs: frozenset[str]
 
     def unmet_by(self, info: TargetInfo) -> str | None:
+        """The reason why the test can't run on this target, or None if it can."""
         if not info.available:
             return "the target can't be opened"
-        lacking = self.needs - set(info.offers)
-        return next((why for need, why in _LACKING.items() if need in lacking), None)
+        for need, message in _MESSAGE_IF_UNMET.items():
+            if need in self.needs and need not in info.offers:
+                return message
+        return None
 
 
 def requirements_of(node: pytest.Item) -> Requirements:
-    """Needs add up over a test's markers; the closest one that names a check gives it."""
+    """Combines a test's markers. Their needs add up, and the closest that names a check wins."""
     check, needs = None, set[str]()
     for marker in node.iter_markers("ep"):
-        given = dict(zip(("check", "needs"), marker.args, strict=False)) | dict(marker.kwargs)
-        for key in given.keys() - {"check", "needs"}:
-            raise InputError(unknown_name("argument of the ep marker", key, ("check", "needs")))
+        given = dict(zip(_ARGUMENTS, marker.args, strict=False)) | dict(marker.kwargs)
+        if unknown := given.keys() - set(_ARGUMENTS):
+            raise InputError(unknown_name("argument of the ep marker", min(unknown), _ARGUMENTS))
         check = check or given.get("check")
-        asked = given.get("needs", ())
-        needs.update([asked] if isinstance(asked, str) else asked)
+        named = given.get("needs", ())
+        needs.update([named] if isinstance(named, str) else named)
     if check is not None and check not in CHECKS:
         raise InputError(unknown_name("check", check, CHECKS))
-    for need in needs - _NEEDS:
-        raise InputError(unknown_name("need", need, get_args(Need)))
-    # The parity that every model gets knows dry targets, and takes placement from them.
-    if check in _NEED_NUMBERS and node.path != shipped.EVERY_MODEL:
+    if unknown := needs - _NEEDS:
+        raise InputError(unknown_name("need", unknown.pop(), get_args(Need)))
+    # The shipped test of every model handles a dry target itself, and records its placement.
+    if check in ("parity", "latency") and node.path != shipped.EVERY_MODEL:
         needs.add("real_numbers")
     return Requirements(check or "custom", frozenset(needs))

@@ -1,4 +1,8 @@
-"""Which tests a run has: each function by case and target, less what wasn't asked for."""
+"""Decides which tests a run has, and in what order.
+
+Each test function is parametrized by case and target. The tests of checks that weren't asked for
+are deselected, and each of the others gets a `ResultId` and a `PendingResult`.
+"""
 
 import functools
 import zlib
@@ -13,148 +17,160 @@ from epcheck.checks.outcomes import PendingResult
 from epcheck.checks.registry import CHECKS
 from epcheck.errors import InputError
 from epcheck.loading.discover import Case
+from epcheck.plugin import compat
+from epcheck.plugin.fast_path import FastPath, cases_that_k_may_select
 from epcheck.plugin.invocation import is_xdist_worker
-from epcheck.plugin.keywords import worth_collecting
 from epcheck.plugin.marker import requirements_of
-from epcheck.plugin.result_id import EVERY_MODEL, ResultId, identify
-from epcheck.plugin.shortcuts import Shortcuts
+from epcheck.plugin.result_id import RESULT_ID, ResultId, identify, result_id_of
 from epcheck.run_context import RunContext
 
 PENDING = pytest.StashKey[PendingResult]()
-IDENTITY = pytest.StashKey[ResultId]()
-
-
-def identity_of(item: pytest.Item) -> ResultId | None:
-    return item.stash.get(IDENTITY, None)
 
 
 class Selection:
+    """A pytest plugin that collects, deselects and orders epcheck's tests."""
+
     def __init__(
         self,
         config: pytest.Config,
         given: Mapping[str, Any],
         run_context: RunContext,
-        shortcuts: Shortcuts,
+        fast_path: FastPath,
     ) -> None:
-        self._config, self._given, self._run_context, self._shortcuts = (
-            config,
-            given,
-            run_context,
-            shortcuts,
-        )
-        self._wanted: dict[tuple[object, str], set[str]] = {}
-        self._selects = functools.cache(self._selects_anew)
+        self._config, self._given, self._fast_path = config, given, fast_path
+        self._settings, self._target_pool = run_context.settings, run_context.target_pool
+        self._fixtures: dict[tuple[object, str], set[str]] = {}
+        """The epcheck fixtures that each test function uses, by its parent node and its name."""
+        self._is_selected = functools.cache(self._decide_selected)
 
     @functools.cached_property
     def targets(self) -> list[str]:
-        target_pool, settings = self._run_context.target_pool, self._run_context.settings
-        chosen = target_pool.choose(settings.targets)
-        if "isolation" in (settings.checks or ["isolation"]):
-            target_pool.require_wrapped(chosen)
+        """The names of the run's targets. The first use probes them."""
+        chosen = self._target_pool.choose(self._settings.targets)
+        if self._allows("isolation"):
+            self._target_pool.require_wrapped(chosen)
         return chosen
 
     def add_shipped_cases(self) -> None:
-        """`--ep-suite` and `--ep-path` bring their own tests."""
+        """Adds to pytest's arguments the shipped tests that `--ep-suite` and `--ep-path` need."""
         if not self._given.keys() & {"path", "suite"}:
             return
         # By file: a folder would be searched by the project's own `python_files`.
-        with_core = self._run_context.settings.with_core
-        needed = sorted(shipped.CASES.glob("test_*.py")) if with_core else [EVERY_MODEL]
-        args = self._config.args
-        paths = [Path(arg.partition("::")[0]).resolve() for arg in args]
+        files = [shipped.EVERY_MODEL]
+        if self._settings.with_core:
+            files = sorted(shipped.CASES.glob("test_*.py"))
+        paths = [Path(arg.partition("::")[0]).resolve() for arg in self._config.args]
         if not any(path.is_relative_to(shipped.CASES) for path in paths):
-            self._config.args = [*args, *map(str, needed)]
+            self._config.args = [*self._config.args, *map(str, files)]
 
-    def parametrize(self, metafunc: pytest.Metafunc, wanted: set[str], all_ours: bool) -> None:
-        """`wanted` are the test's fixtures from epcheck. With `all_ours` it has no others."""
+    def parametrize(self, metafunc: pytest.Metafunc, fixtures: set[str], no_others: bool) -> None:
+        """Parametrizes a test function by case and target.
+
+        `fixtures` names the epcheck fixtures that it uses. With `no_others`, it uses only those.
+        """
         definition = metafunc.definition
         try:
             check = requirements_of(definition).check
         except InputError as error:
             pytest.fail(f"{definition.nodeid}: {error}", pytrace=False)
-        selected = self._selects(check, definition.path, "case" in wanted)
-        self._wanted[definition.parent, definition.name] = wanted
-        if selected and "case" in wanted:
-            cases: Sequence[Case] = self._run_context.settings.cases_for(check)
-            if definition.path == EVERY_MODEL:
-                cases = worth_collecting(cases, self.targets, definition)
-                if check != "latency" and all_ours:
-                    self._shortcuts.functions.add(definition.name)
+        self._fixtures[definition.parent, definition.name] = fixtures
+        if not self._is_selected(check, definition.path, "case" in fixtures):
+            return
+        if "case" in fixtures:
+            cases: Sequence[Case] = self._settings.cases_for(check)
+            if definition.path == shipped.EVERY_MODEL:
+                cases = cases_that_k_may_select(cases, self.targets, definition)
+                if check != "latency" and no_others:
+                    self._fast_path.functions.add(definition.name)
             metafunc.parametrize("case", cases, ids=[case.id for case in cases], indirect=True)
-        if selected and "target" in wanted:
+        if "target" in fixtures:
             metafunc.parametrize("target", self.targets, indirect=True)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        if self._run_context.settings.targets:
+        if self._settings.targets:
             _ = self.targets  # a named target must open even if no selected test uses it
+        deselected = set()
         for item in items:
             key = item.parent, getattr(item, "originalname", "")
-            if key in self._wanted:
-                self._adopt(item, self._wanted[key])
-        dropped = {item for item in items if PENDING in item.stash and IDENTITY not in item.stash}
-        self._config.hook.pytest_deselected(items=list(dropped))
-        items[:] = self._by_case([item for item in items if item not in dropped])
+            if key in self._fixtures and not self._select(item, self._fixtures[key]):
+                deselected.add(item)
+        self._config.hook.pytest_deselected(items=list(deselected))
+        items[:] = self._sorted_by_case([item for item in items if item not in deselected])
 
-    def _selects_anew(self, check: str, path: Path, takes_cases: bool) -> bool:
-        settings, path = self._run_context.settings, path.resolve()
-        if takes_cases and not settings.cases_for(check):
-            return False
-        of_a_suite = path.is_relative_to(shipped.CASES) and path != EVERY_MODEL
-        named = settings.checks or settings.extra_checks
-        if path == EVERY_MODEL and CHECKS[check].runs_on == "request" and check not in named:
-            return False
-        return check in (settings.checks or [check]) and (settings.with_core or not of_a_suite)
+    def _allows(self, check: str) -> bool:
+        """True unless `--check` names only other checks."""
+        return not self._settings.checks or check in self._settings.checks
 
-    def _adopt(self, item: pytest.Item, wanted: set[str]) -> None:
-        item.stash[PENDING] = PendingResult()
-        if not self._selects(requirements_of(item).check, item.path, "case" in wanted):
-            return
-        target = _parameter(item, "target") if "target" in wanted else None
-        identity = identify(item, target if isinstance(target, str) else None)
-        if self._is_covered_by_the_cases(identity):
-            return
-        item.stash[IDENTITY] = identity
-        if identity.model and isinstance(item, pytest.Function):
-            self._shortcuts.locate(item)
-        item.stash[PENDING].is_model_check = identity.model is not None
-        item.stash[PENDING].has_target = identity.target is not None
-        item.stash[PENDING].needs_proof = identity.check == "parity" and identity.target is not None
-        if identity.check == "latency" and is_xdist_worker(self._config):
-            # One worker times all the targets of a case, in turn.
-            group = f"latency.{zlib.crc32(identity.case.encode(errors='replace'))}"
+    def _is_named(self, check: str) -> bool:
+        """True if `--check` names this check."""
+        return check in (self._settings.checks or self._settings.extra_checks)
+
+    def _decide_selected(self, check: str, path: Path, takes_cases: bool) -> bool:
+        """True if the run includes the tests of this check in this file."""
+        path = path.resolve()
+        if not self._allows(check) or (takes_cases and not self._settings.cases_for(check)):
+            return False
+        if path == shipped.EVERY_MODEL:
+            return CHECKS[check].runs_on != "request" or self._is_named(check)
+        return self._settings.with_core or not path.is_relative_to(shipped.CASES)
+
+    def _select(self, item: pytest.Item, fixtures: set[str]) -> bool:
+        """Prepares a test to have a result. Returns False if the run leaves the test out."""
+        pending = item.stash[PENDING] = PendingResult()
+        if not self._is_selected(requirements_of(item).check, item.path, "case" in fixtures):
+            return False
+        target = compat.parameters(item).get("target") if "target" in fixtures else None
+        result_id = identify(item, target if isinstance(target, str) else None)
+        if self._is_redundant_isolation(result_id):
+            return False
+        item.stash[RESULT_ID] = result_id
+        if result_id.model and isinstance(item, pytest.Function):
+            self._fast_path.preset_location(item)
+        pending.is_model_check = result_id.model is not None
+        pending.has_target = result_id.target is not None
+        pending.needs_proof = pending.has_target and result_id.check == "parity"
+        if is_xdist_worker(self._config) and (group := self._xdist_group(result_id)):
             item.add_marker(pytest.mark.xdist_group(group))
-        elif identity.model and is_xdist_worker(self._config):
-            # Under `--dist loadgroup` the checks of a case and target then share one session,
-            # and TensorRT's advice is verified by the build that its explicit twin needs anyway.
-            family = (identity.target or "").replace("-profiles", "")
-            group = f"{self._order[identity.model]}.{family}"
-            item.add_marker(pytest.mark.xdist_group(group))
+        return True
 
-    def _is_covered_by_the_cases(self, identity: ResultId) -> bool:
-        """A lone provider's isolation has cases of its own, so few models need that check."""
-        if identity.check != "isolation" or not (identity.model and identity.target):
+    def _xdist_group(self, result_id: ResultId) -> str | None:
+        """The name shared by the tests that must go to one worker under `--dist loadgroup`."""
+        if result_id.check == "latency":  # one worker times all the targets of a case, in turn
+            return f"latency.{zlib.crc32(result_id.case.encode(errors='replace'))}"
+        if result_id.model is None:
+            return None
+        # The checks of a case and target share one session, and the profile that is advised for
+        # `tensorrt` is verified by the build that `tensorrt-profiles` needs anyway.
+        family = (result_id.target or "").replace("-profiles", "")
+        return f"{self._case_indices[result_id.model]}.{family}"
+
+    def _is_redundant_isolation(self, result_id: ResultId) -> bool:
+        """True for a model's isolation test on a single provider, which shipped tests cover.
+
+        The user's own models still get that test if `--check` names it.
+        """
+        if result_id.check != "isolation" or not (result_id.model and result_id.target):
             return False
-        settings = self._run_context.settings
-        spec = settings.specs[identity.target]
-        named = "isolation" in (settings.checks or settings.extra_checks)
-        return not (spec.stack or spec.wraps) and (identity.shipped or not named)
+        spec = self._settings.specs[result_id.target]
+        if spec.stack or spec.wraps:
+            return False
+        return result_id.shipped or not self._is_named("isolation")
 
     @functools.cached_property
-    def _order(self) -> dict[Case, int]:
-        return {case: index for index, case in enumerate(self._run_context.settings.cases)}
+    def _case_indices(self) -> dict[Case, int]:
+        return {case: index for index, case in enumerate(self._settings.cases)}
 
-    def _by_case(self, items: list[pytest.Item]) -> list[pytest.Item]:
-        """Put each model's tests together, so that it is loaded and answered once."""
-        movable = {
-            item: (self._order[identity.model], self.targets.index(identity.target))
-            for item in items
-            if (identity := item.stash.get(IDENTITY, None)) and identity.model and identity.target
-        }
-        ordered = iter(sorted(movable, key=movable.__getitem__))
-        return [next(ordered) if item in movable else item for item in items]
+    def _sorted_by_case(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """Puts each model's tests together, so that it is loaded and evaluated only once.
 
-
-def _parameter(item: pytest.Item, name: str) -> object:
-    callspec = getattr(item, "callspec", None)
-    return callspec.params.get(name) if callspec else None
+        All other tests keep their places.
+        """
+        sort_keys = {}
+        for item in items:
+            result_id = result_id_of(item)
+            if result_id and result_id.model and result_id.target:
+                target_index = self.targets.index(result_id.target)
+                sort_keys[item] = self._case_indices[result_id.model], target_index
+        ordered = iter(sorted(sort_keys, key=sort_keys.__getitem__))
+        return [next(ordered) if item in sort_keys else item for item in items]

@@ -29,7 +29,7 @@ wraps = ["unified"]
 CONFIG += f"env = {{ PYTHONPATH = {PLANTED} }}\n"
 
 
-class Lab:
+class PlantedTargets:
     """Targets with planted faults, which the name of a model's graph sets off."""
 
     def __init__(self, run_context):
@@ -51,7 +51,7 @@ class Lab:
 
 
 @pytest.fixture(scope="module")
-def rerunner(tmp_path_factory):
-    run_context = open_run_context(tmp_path_factory.mktemp("lab"), CONFIG)
-    yield Lab(run_context)
+def planted(tmp_path_factory):
+    run_context = open_run_context(tmp_path_factory.mktemp("planted"), CONFIG)
+    yield PlantedTargets(run_context)
     run_context.close()

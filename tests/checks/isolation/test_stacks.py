@@ -21,8 +21,8 @@ def specs(folder, text):
     return catalogue(load_config(None, folder))
 
 
-def isolation(rerunner, target, *model):
-    return rerunner.verdict(target, lambda each: each.check_isolation(rerunner.model(*model)))
+def isolation(planted, target, *model):
+    return planted.verdict(target, lambda each: each.check_isolation(planted.model(*model)))
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,8 @@ def test_members_keep_their_options_and_share_an_interpreter(tmp_path):
     assert provider.precision(spec) == "fp16"
 
 
-def test_a_plugin_and_a_built_in_provider_share_a_graph(rerunner):
-    verdict = isolation(rerunner, "mixed", "sound", SPLIT)
+def test_a_plugin_and_a_built_in_provider_share_a_graph(planted):
+    verdict = isolation(planted, "mixed", "sound", SPLIT)
     assert verdict.status == "pass"
     assert verdict.metrics["taken"] == {
         "WebGpuExecutionProvider": {"Relu": 1, "Sinh": 1},
@@ -83,50 +83,50 @@ def test_a_plugin_and_a_built_in_provider_share_a_graph(rerunner):
     }
 
 
-def test_a_node_on_the_second_member_is_no_fallback(rerunner):
+def test_a_node_on_the_second_member_is_no_fallback(planted):
     def memcpy(body):
-        return rerunner.verdict(
-            "mixed", lambda target: target.check_memcpy(rerunner.model("sound", body))
+        return planted.verdict(
+            "mixed", lambda target: target.check_memcpy(planted.model("sound", body))
         )
 
     assert memcpy("y = Selu(x)").status == "pass"
     assert memcpy("y = Hardmax(x)").status == "fallback"
 
 
-def test_a_member_that_takes_the_nodes_of_the_one_before_it(rerunner):
-    verdict = isolation(rerunner, "mixed", "usurps", SPLIT)
+def test_a_member_that_takes_the_nodes_of_the_one_before_it(planted):
+    verdict = isolation(planted, "mixed", "usurps", SPLIT)
     assert verdict.kind == "invariant"
     assert "the providers behind WebGpu cost it Relu" in verdict.message
 
 
-def test_an_idle_member_that_changes_the_last_bit(rerunner):
-    assert "the idle WebGpu changes nothing" in isolation(rerunner, "cpu-first", "sound").message
+def test_an_idle_member_that_changes_the_last_bit(planted):
+    assert "the idle WebGpu changes nothing" in isolation(planted, "cpu-first", "sound").message
     for verdict in (
-        isolation(rerunner, "cpu-first", "meddles"),
-        rerunner.verdict("webgpu", lambda target: target.check_idle(rerunner.model("meddles"))),
+        isolation(planted, "cpu-first", "meddles"),
+        planted.verdict("webgpu", lambda target: target.check_idle(planted.model("meddles"))),
     ):
         assert verdict.kind == "invariant"
         assert "WebGpu took no node, yet the session differs" in verdict.message
 
 
-def test_a_wrong_stack_fails_only_if_its_members_are_right(rerunner):
-    assert isolation(rerunner, "cpu-first", "wrong").status == "inconclusive"
+def test_a_wrong_stack_fails_only_if_its_members_are_right(planted):
+    assert isolation(planted, "cpu-first", "wrong").status == "inconclusive"
     wrong = Verdict("fail", "it differs", "mismatch")
     assert stacks.wrong_together(wrong, {"a": Verdict("pass")}).kind == "mismatch"
 
 
-def test_a_wrapper_must_cover_what_it_wraps(rerunner):
-    assert "the very numbers of webgpu" in isolation(rerunner, "unified", "sound").message
-    verdict = isolation(rerunner, "unified", "sound", "a = Relu(x) [kept] y = Sinh(a)")
+def test_a_wrapper_must_cover_what_it_wraps(planted):
+    assert "the very numbers of webgpu" in isolation(planted, "unified", "sound").message
+    verdict = isolation(planted, "unified", "sound", "a = Relu(x) [kept] y = Sinh(a)")
     assert verdict.kind == "invariant"
     assert verdict.metrics["wrapped"]["webgpu"]["uncovered"] == {"Sinh": 1}
-    assert isolation(rerunner, "unified", "sound", "[kept] y = Sinh(x)").kind == "invariant"
-    assert isolation(rerunner, "unified", "sound", "y = Hardmax(x)").status == "fallback"
+    assert isolation(planted, "unified", "sound", "[kept] y = Sinh(x)").kind == "invariant"
+    assert isolation(planted, "unified", "sound", "y = Hardmax(x)").status == "fallback"
 
 
 @pytest.mark.parametrize(("fault", "kind"), [("wrong", "mismatch"), ("refuses", "error")])
-def test_a_wrapper_must_be_right_where_the_wrapped_is(rerunner, fault, kind):
-    verdict = isolation(rerunner, "faulty-unified", fault)
+def test_a_wrapper_must_be_right_where_the_wrapped_is(planted, fault, kind):
+    verdict = isolation(planted, "faulty-unified", fault)
     assert (verdict.kind, verdict.blame) == (kind, "provider")
 
 

@@ -95,7 +95,7 @@ def test_under_xdist_the_other_workers_wait_while_one_times(epcheck):
     epcheck.write("test_own.py", VENDOR)
     epcheck.write("test_others.py", "import time\n")
     with (epcheck.folder / "test_others.py").open("a") as file:
-        file.writelines(f"def test_{at}(): time.sleep(0.05)\n" for at in range(30))
+        file.writelines(f"def test_{i}(): time.sleep(0.05)\n" for i in range(30))
     epcheck.write(
         "conftest.py",
         """

@@ -13,7 +13,7 @@ from epcheck.api.target import Target
 from epcheck.checks.context import CheckContext
 from epcheck.checks.latency import device_lock, timer
 from epcheck.checks.latency import judge as latency
-from epcheck.checks.latency.fastest_runs import floor_of
+from epcheck.checks.latency.fastest_runs import fastest_run
 from epcheck.checks.latency.timed_target import TimedTarget
 from epcheck.checks.outcomes import PendingResult
 from epcheck.execution.engine_cache import EngineCache
@@ -31,7 +31,7 @@ def run_context(tmp_path, monkeypatch):
         yield run_context
 
 
-def qualified(run_context, name="cpu"):
+def prepared(run_context, name="cpu"):
     run_context.target_pool.probe([name])
     timed_target = TimedTarget(
         CheckContext(name, run_context, PendingResult()),
@@ -39,7 +39,7 @@ def qualified(run_context, name="cpu"):
         (),
         {"N": 2},
     )
-    return timed_target, timed_target.qualify()
+    return timed_target, timed_target.prepare_job()
 
 
 def time(run_context, *jobs):
@@ -65,25 +65,25 @@ def test_tensors_at_a_devices_address_are_bound_and_read_back(run_context):
     stack = worker.provider.stack(worker.spec, worker.options(None))
     path = str(run_context.model(HEADER + NEGATE, run_context.scratch).path)
     message = request("worker.timing.open_session", path, stack, 1, {"x": x}, {"y": x}, 0.0)
-    answer = worker.ask(message, "load", 120)
-    np.testing.assert_array_equal(answer.value.outputs["y"], -x)
-    assert answer.value.peak_device_bytes > 0
+    response = worker.ask(message, "load", 120)
+    np.testing.assert_array_equal(response.value.outputs["y"], -x)
+    assert response.value.peak_device_bytes > 0
 
 
 def test_an_answer_that_is_wrong_only_in_a_timed_session_gets_no_time(run_context):
-    timed_target, job = qualified(run_context)
-    (subject,) = job.subjects.values()
+    timed_target, job = prepared(run_context)
+    (shape,) = job.shapes.values()
     judge, answers = job.is_right, iter([0, 1])  # right at first, and wrong after the runs
     job.is_right = lambda key, outputs: judge(key, {"y": outputs["y"] + next(answers)})
     time(run_context, job)
     outcome = timed_target.outcome(job, "group")
-    assert subject.blocks[0]
+    assert shape.batches[0]
     assert outcome.kind == "mismatch"
     assert "in a timed session at N=2" in outcome.message
 
 
 def test_a_crash_while_timing_costs_only_that_target(run_context):
-    (first, doomed), (second, sound) = qualified(run_context), qualified(run_context)
+    (first, doomed), (second, sound) = prepared(run_context), prepared(run_context)
 
     def kill(*_):
         os.kill(doomed.worker._process._child.pid, signal.SIGKILL)
@@ -147,18 +147,18 @@ def test_bad_options_are_refused(tmp_path, options):
         open_run_context(tmp_path, **options)
 
 
-def block(seconds, busy, waiting=0.0):
+def batch(seconds, busy, waiting=0.0):
     seconds, busy = np.array(seconds), np.array(busy)
     wall = seconds.sum()
     return SampleBatch(seconds, busy, wall, seconds @ busy, waiting * wall, np.ones(3), 2)
 
 
-def test_a_floor_is_trusted_only_if_its_runs_had_the_cores_they_wanted():
-    lucky = block([1.0] * 5 + [2.0] * 10, [2.0] * 5 + [1.0] * 10, waiting=0.8)
-    starved = block([2.0] * 15, [1.0] * 15, waiting=1.0)
-    serial = block([2.0] * 15, [1.0] * 15)
-    assert [floor_of([each]).delay < 0.01 for each in (lucky, starved, serial)] == [1, 0, 1]
-    assert floor_of([lucky]).seconds == 1.0
+def test_a_floor_is_trusted_only_if_its_runs_had_the_cores_they_needed():
+    lucky = batch([1.0] * 5 + [2.0] * 10, [2.0] * 5 + [1.0] * 10, waiting=0.8)
+    starved = batch([2.0] * 15, [1.0] * 15, waiting=1.0)
+    serial = batch([2.0] * 15, [1.0] * 15)
+    assert [fastest_run([each]).delay < 0.01 for each in (lucky, starved, serial)] == [1, 0, 1]
+    assert fastest_run([lucky]).seconds == 1.0
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_a_floor_is_trusted_only_if_its_runs_had_the_cores_they_wanted():
 def test_a_tail_needs_ten_samples_beyond_it(run_context, count, tails):
     opened = timer.TimedSession((), None, 1.0, 1.0, {}, None, None)
     step = Step({"x": np.ones((2, 4))}, {"N": 2})
-    subject = timer.TimedShape(0, step, {}, [opened], [[block([1.0] * count, [1.0] * count)]])
+    shape = timer.TimedShape(0, step, {}, [opened], [[batch([1.0] * count, [1.0] * count)]])
     model = run_context.model(HEADER + NEGATE, run_context.scratch)
-    measured = latency.timing_of(("N=2", "host"), subject, model, "group", False)
+    measured = latency.timing_of(("N=2", "host"), shape, model, "group", False)
     assert list(measured.percentile_seconds) == tails

@@ -35,9 +35,12 @@ class WrapperObservation:
 
 
 def judge(observation: StackObservation | WrapperObservation) -> Verdict:
+    """Fails a wrong answer or lost coverage only where the providers do better on their own."""
     record, parity = observation.record, observation.parity
     if isinstance(observation, WrapperObservation):
-        return unless_provider_ran(record, stacks.matches(record, parity, observation.wrapped))
+        return unless_provider_ran(
+            record, stacks.judge_wrapper(record, parity, observation.wrapped)
+        )
     confirmed = list(observation.confirmed)
     if parity:
         if parity.status == "fail":

@@ -1,21 +1,28 @@
-"""Whether a process grows as sessions are created and destroyed."""
+"""Judges whether a process leaks, from readings of its resources.
+
+A *cycle* creates, runs and destroys one session. A reading is taken after every few cycles.
+"""
 
 import itertools
 import statistics
 from collections.abc import Sequence
 
+from epcheck.checks.isolation.metrics import IsolationMetrics
 from epcheck.checks.verdicts import SEEN_DRY
 from epcheck.records.messages import ResourceUsage
 from epcheck.records.results import Kind, Verdict
 
 HEAP_BUDGET = 512
-"""Bytes a cycle."""
-BLOCK = 3
-"""The cycles between two readings."""
+"""The bytes of heap that a cycle may leave behind."""
+CYCLES_PER_READING = 3
 
-# Only the last blocks count, since caches and pools fill up in the first ones.
-_WINDOW, _MOST_BLOCKS = 5, 40
-_STEADY, _PLAIN, _HEAP_JUMP = 1.25, 4, 1 << 20
+_WINDOW = 5
+"""The number of the latest readings that count. Caches and pools fill up during earlier ones."""
+_MOST_READINGS = 40
+_STEADY_RATIO = 1.25
+"""Growth is steady if its larger steps are within this factor of its smaller ones."""
+_CLEAR_LEAK_IN_BUDGETS = 4
+_LEAST_HEAP_JUMP = 1 << 20
 _UNITS = {
     "device_bytes": "bytes of device memory",
     "threads": "thread(s)",
@@ -24,59 +31,75 @@ _UNITS = {
 }
 
 
-def settled(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) -> bool:
-    """Growth has stopped, is too even to be noise, or has had its chance to stop."""
+def has_settled(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) -> bool:
+    """True if growth has stopped, is too steady to be noise, or has had its chance to stop."""
     if len(readings) <= _WINDOW:
         return False
-    series = _series(readings, dry)
-    growing = [sorted(_steps(series[name]))[1:-1] for name in _leaks(series, heap_budget)]
-    steady = all(0 < middle[-1] <= _STEADY * middle[0] for middle in growing)
-    # malloc's caches for each thread fill evenly too, at about the rate of the budget.
-    slight = heap_budget < _leaks(series, heap_budget).get("heap_bytes", 0) < _PLAIN * heap_budget
-    return (steady and not slight) or len(readings) >= _MOST_BLOCKS
+    if len(readings) >= _MOST_READINGS:
+        return True
+    series = _by_resource(readings, dry)
+    leaks = _leak_rates(series, heap_budget)
+    # malloc's caches for each thread fill steadily too, at about the rate of the budget.
+    if heap_budget < leaks.get("heap_bytes", 0) < _CLEAR_LEAK_IN_BUDGETS * heap_budget:
+        return False
+    return all(_is_steady(series[name]) for name in leaks)
 
 
 def judge(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) -> Verdict:
-    series, cycles = _series(readings, dry), BLOCK * len(readings)
+    """Fails if the heap grows by more than its budget a cycle, or another resource grows at all."""
+    series, cycles = _by_resource(readings, dry), CYCLES_PER_READING * len(readings)
     if not series:
         return Verdict("not_run", "this platform shows no heap, threads or descriptors")
-    rates = dict.fromkeys(_UNITS) | {name: _rate(name, each) for name, each in series.items()}
-    metrics = {"cycles": cycles, "growth_per_cycle": rates, "budget": heap_budget}
-    if leaks := _leaks(series, heap_budget):
+    rates = {name: _growth_rate(name, series[name]) if name in series else None for name in _UNITS}
+    metrics = IsolationMetrics(cycles=cycles, growth_per_cycle=rates, budget=heap_budget)
+    if leaks := _leak_rates(series, heap_budget):
         lost = " and ".join(f"{_rounded(rate)} {_UNITS[name]}" for name, rate in leaks.items())
         text = f"each session that is created, run and destroyed leaves {lost}, even after "
         text += f"{cycles} of them" + (SEEN_DRY if dry else "")
-        # A known leak of the heap must not excuse another.
+        # The kinds differ so that a known leak of the heap doesn't excuse a leak of anything else.
         kind: Kind = "budget" if leaks.keys() == {"heap_bytes"} else "invariant"
-        return Verdict("fail", text, kind, "provider", metrics)
+        return metrics.added_to(Verdict("fail", text, kind, "provider"))
     read = ", ".join(_UNITS[name].removeprefix("bytes of ").replace("(s)", "s") for name in series)
-    return Verdict("pass", f"no growth in {read} after {cycles} cycles", metrics=metrics)
+    return metrics.added_to(Verdict("pass", f"no growth in {read} after {cycles} cycles"))
 
 
-def _series(readings: Sequence[ResourceUsage], dry: bool) -> dict[str, list[int]]:
+def _by_resource(readings: Sequence[ResourceUsage], dry: bool) -> dict[str, list[int]]:
+    """The amounts of each resource that could be read every time."""
     series = {name: [getattr(reading, name) for reading in readings] for name in _UNITS}
     if dry:
-        del series["heap_bytes"]  # much of it is the stand-in's own
+        del series["heap_bytes"]  # much of the heap is the stand-in driver's own
     return {name: amounts for name, amounts in series.items() if None not in amounts}
 
 
-def _steps(amounts: list[int]) -> list[float]:
-    """The growth for each cycle, in each of the last blocks."""
-    return [(b - a) / BLOCK for a, b in itertools.pairwise(amounts[-_WINDOW - 1 :])]
+def _recent_growth(amounts: list[int]) -> list[float]:
+    """The growth per cycle between each two of the latest readings."""
+    pairs = itertools.pairwise(amounts[-_WINDOW - 1 :])
+    return [(after - before) / CYCLES_PER_READING for before, after in pairs]
 
 
-def _rate(resource: str, amounts: list[int]) -> float:
-    """A leak from a pool that doubles shows ever more rarely, but always in the later half."""
+def _is_steady(amounts: list[int]) -> bool:
+    """True if the latest steps of growth are about equal, apart from the two extremes."""
+    middle = sorted(_recent_growth(amounts))[1:-1]
+    return 0 < middle[-1] <= _STEADY_RATIO * middle[0]
+
+
+def _growth_rate(resource: str, amounts: list[int]) -> float:
+    """The recent median growth per cycle, or the mean of the later half if that holds a jump.
+
+    A leak from a pool that doubles shows ever more rarely, but always in the later half.
+    """
+    median = statistics.median(_recent_growth(amounts))
     half = max(1, len(amounts) // 2 - 1)
     jump = amounts[-1] - max(amounts[:half])
-    jumped = jump > (_HEAP_JUMP if resource == "heap_bytes" else 0)
-    even = statistics.median(_steps(amounts))
-    return max(even, jump / (BLOCK * (len(amounts) - half))) if jumped else even
+    if jump > (_LEAST_HEAP_JUMP if resource == "heap_bytes" else 0):
+        return max(median, jump / (CYCLES_PER_READING * (len(amounts) - half)))
+    return median
 
 
-def _leaks(series: dict[str, list[int]], heap_budget: int) -> dict[str, float]:
+def _leak_rates(series: dict[str, list[int]], heap_budget: int) -> dict[str, float]:
+    """The growth per cycle of each resource that grows more than it may."""
     allowed = dict.fromkeys(series, 0) | {"heap_bytes": heap_budget}
-    rates = {name: _rate(name, amounts) for name, amounts in series.items()}
+    rates = {name: _growth_rate(name, amounts) for name, amounts in series.items()}
     return {name: rate for name, rate in rates.items() if rate > allowed[name]}
 
 

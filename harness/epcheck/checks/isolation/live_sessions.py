@@ -1,21 +1,24 @@
-"""Live sessions, and what their answers must be."""
+"""Keeps several sessions alive in one process, and judges everything that each of them does.
 
-import itertools
-from collections.abc import Mapping, Sequence
+Every answer is compared with the oracle's, and a wrong one is tried again in a process of its own.
+After each event, the outputs that were returned earlier are checked for changes.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext
-from epcheck.checks.isolation import comparison as isolation
-from epcheck.checks.isolation.session_group import SessionGroup, SessionSpec
+from epcheck.checks.isolation import comparison
+from epcheck.checks.isolation.session_group import SessionGroup, SessionSpec, open_group
 from epcheck.checks.outcomes import stop
 from epcheck.checks.parity.observe import compare_with_oracle
 from epcheck.errors import InputError
 from epcheck.model.types import Model, Step
 from epcheck.processes.worker import Response
-from epcheck.records.messages import Options
 from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.results import Verdict
 
@@ -23,143 +26,144 @@ __tracebackhide__ = True
 
 
 @dataclass(frozen=True, eq=False)
-class LiveSession:
-    _process: "Sessions"
-    _session_spec: SessionSpec
-    _model: Model
-    _steps: Sequence[Step]
-    _opened: SessionRecord
+class TrackedSession:
+    """A session that was created, with the inputs that it can be run on."""
+
+    spec: SessionSpec
+    model: Model
+    """The model whose answers it must give. For a compiled model, this is the original."""
+    steps: Sequence[Step]
+    opened: SessionRecord
+    """The record of its creation."""
 
     def __str__(self) -> str:
-        return f"session {self._session_spec.key} ({self._model.name})"
-
-    def run(self, step: int = 0) -> dict[str, Any]:
-        """Fails if the answer is wrong only in this process, or an earlier output has changed."""
-        return self._process._run(self, step)
-
-    def close(self) -> None:
-        self._process._close(self)
+        return f"session {self.spec.key} ({self.model.name})"
 
 
-class Sessions:
+class SessionTracker:
+    """Opens, runs and closes the sessions of one process, and adds a verdict for each step."""
+
     def __init__(self, context: CheckContext, group: SessionGroup) -> None:
-        self._context, self._group, self._pending = context, group, context.pending
-        self._seed = context.settings.race_seed
-        self._dry = group.worker.spec.dry
-        self._keys = itertools.count(1)
-        self._live: list[LiveSession] = []
-        self._events: list[str] = []
+        self.context, self.group, self.pending = context, group, context.pending
+        self.dry = group.worker.spec.dry
+        self.sessions: list[TrackedSession] = []
+        """The sessions that are open, oldest first."""
+        self.events: list[str] = []
+        """What has happened in the process, in words, for the messages of failures."""
 
-    def open(
-        self, model: Model, /, *, options: Options | None = None, **dims: int | Sequence[int]
-    ) -> LiveSession:
-        """`options` are laid over the target's. `dims` give the sizes of its steps."""
-        return self._admit(
-            self._session_spec(model, options), model, self._context.steps(model, (), dims)
-        )
-
-    def _session_spec(self, model: Model, options: Options | None = None) -> SessionSpec:
-        worker = self._group.worker
-        particular = worker.provider.options_for_one_model
-        usual = {key: value for key, value in worker.options(None).items() if key not in particular}
-        return SessionSpec(next(self._keys), model.path, usual | (options or {}))
-
-    def _admit(self, session_spec: SessionSpec, model: Model, steps: Sequence[Step]) -> LiveSession:
-        opened = self._group.open(session_spec)
+    def open(self, spec: SessionSpec, model: Model, steps: Sequence[Step]) -> TrackedSession:
+        """Creates a session. If that fails, the test ends."""
+        opened = self.group.open(spec)
+        session = TrackedSession(spec, model, steps, opened)
         if opened.failure:
-            self._stop_session(opened.failure, session_spec, model, steps[0])
-        self._live.append(session := LiveSession(self, session_spec, model, steps, opened))
-        self._events.append(str(session))
-        self._watch(f"the creation of {session}")
-        self._pending.add(verdicts.unless_provider_ran(opened, Verdict("pass")))
+            self._stop_on_session_failure(opened.failure, session, 0)
+        self.sessions.append(session)
+        self.events.append(str(session))
+        self._check_returned_outputs(f"the creation of {session}")
+        self.pending.add(verdicts.unless_provider_ran(opened, Verdict("pass")))
         return session
 
-    def _run(self, session: LiveSession, step: int) -> dict[str, Any]:
+    def run(self, session: TrackedSession, step: int) -> dict[str, Any]:
+        """Runs the step with this index, judges the outputs, and returns them."""
+        self.require_open(session, step)
         label = f"step {step} of {session}"
-        seen = self._group.run(
-            session._session_spec, session._opened, self._feeds(session, step), label
-        )
-        if seen.failure:
-            self._stop_session(
-                seen.failure, session._session_spec, session._model, session._steps[step]
-            )
-        self._pending.add(self._judged(session, step, seen, self._circumstances(session)))
-        self._watch(label)
-        return seen.runs[0].outputs
+        record = self.group.run(session.spec, session.opened, session.steps[step].feeds, label)
+        if record.failure:
+            self._stop_on_session_failure(record.failure, session, step)
+        self.pending.add(self.judge_run(session, step, record))
+        self._check_returned_outputs(label)
+        return record.runs[0].outputs
 
-    def _close(self, session: LiveSession) -> None:
-        self._feeds(session, 0)
-        self._live.remove(session)
-        self._value(self._group.close(session._session_spec))
-        self._watch(f"the destruction of {session}")
+    def close(self, session: TrackedSession) -> None:
+        self.require_open(session)
+        self.sessions.remove(session)
+        self.value_of(self.group.close(session.spec))
+        self._check_returned_outputs(f"the destruction of {session}")
 
-    def _finish(self) -> None:
-        for session in self._live[::-1]:
-            self._close(session)
-        self._value(self._group.forget())
+    def close_all(self) -> None:
+        """Closes the sessions, newest first, and drops the outputs that the worker has kept."""
+        for session in self.sessions[::-1]:
+            self.close(session)
+        self.value_of(self.group.forget())
 
-    def _feeds(self, session: LiveSession, step: int) -> Mapping[str, Any]:
-        if session not in self._live:
+    def require_open(self, session: TrackedSession, step: int = 0) -> None:
+        """Raises `InputError` unless the session is open in this process and has this step."""
+        if session not in self.sessions:
             raise InputError(f"{session} is closed, or belongs to another process")
-        if not 0 <= step < len(session._steps):
-            raise InputError(f"{session} has {len(session._steps)} step(s), so no step {step}")
-        return session._steps[step].feeds
+        if not 0 <= step < len(session.steps):
+            raise InputError(f"{session} has {len(session.steps)} step(s), so no step {step}")
 
-    def _judged(
-        self, session: LiveSession, step: int, seen: SessionRecord, circumstances: str
-    ) -> Verdict:
-        if self._dry:
-            return verdicts.unless_provider_ran(seen, isolation.right(Verdict("pass"), dry=True))
-        verdict = self._parity_of_step(session._model, session._steps, step, seen)
+    def judge_run(self, session: TrackedSession, step: int, record: SessionRecord) -> Verdict:
+        """Judges one run. A wrong answer fails only if the same run is right in its own process."""
+        if self.dry:
+            verdict = Verdict("pass", "the sessions open and run, with no numbers to compare")
+            return verdicts.unless_provider_ran(record, verdict)
+        verdict = self.parity(session, step, record)
+        if verdict.status == "pass":
+            return replace(verdict, message="the answers are right, and stay as they were returned")
         if verdict.status != "fail":
-            return isolation.right(verdict, dry=False)
-        self._group.spoilt = True
-        alone = self._alone(session._session_spec, session._model, session._steps[step])
-        control = (
-            verdicts.failed_verdict(alone.failure)
-            if alone.failure
-            else self._parity_of_step(session._model, session._steps, step, alone)
-        )
-        return isolation.wrong_in_group(verdict, control, circumstances)
+            return verdict
+        self.group.tainted = True
+        alone = self._run_alone(session, step)
+        if alone.failure:
+            verdict_alone = verdicts.failed_verdict(alone.failure)
+        else:
+            verdict_alone = self.parity(session, step, alone)
+        return comparison.wrong_in_group(verdict, verdict_alone, self._circumstances(session))
 
-    def _alone(self, session_spec: SessionSpec, model: Model, step: Step) -> SessionRecord:
-        # A compiled model is measured against the model that it was compiled from.
-        return self._group.alone(replace(session_spec, model=model.path), step.feeds)
-
-    def _stop_session(
-        self, failure: WorkerFailure, session_spec: SessionSpec, model: Model, step: Step
-    ) -> NoReturn:
-        """An error that the model gets anywhere says nothing about isolation."""
-        verdict = verdicts.of_failure(self._group.seen, failure)
-        if verdict.kind == "error" and self._alone(session_spec, model, step).failure:
-            stop(isolation.fails_alone(verdict))
-        self._stop(failure)
-
-    def _circumstances(self, session: LiveSession) -> str:
-        if session._session_spec.model != session._model.path:
-            return f"as {session}, from its compiled model"
-        others = [event for event in self._events if event != str(session)]
-        return f"as {session}" + (f", after {', '.join(others[-3:])}" if others else "")
-
-    def _parity_of_step(
-        self, model: Model, steps: Sequence[Step], step: int, record: SessionRecord
-    ) -> Verdict:
+    def parity(self, session: TrackedSession, step: int, record: SessionRecord) -> Verdict:
         """The parity of a record whose only run is of the step with this index."""
         ran, name = slice(step, step + 1), f"step {step}"
-        return compare_with_oracle(self._context, model, steps, record, ran, first_run=name)
+        model, steps = session.model, session.steps
+        return compare_with_oracle(self.context, model, steps, record, ran, first_run=name)
 
-    def _new_folder(self) -> Path:
-        return self._context.run.new_folder("process-")
+    def new_folder(self) -> Path:
+        return self.context.run.new_folder("process-")
 
-    def _watch(self, during: str) -> None:
-        if labels := self._value(self._group.overwritten()):
-            stop(isolation.overwritten(labels, during))
+    def value_of(self, response: Response) -> Any:
+        """The value of a worker's response. A failure ends the test."""
+        if response.failure:
+            self.stop_on(response.failure)
+        return response.value
 
-    def _value(self, answer: Response) -> Any:
-        return self._stop(answer.failure) if answer.failure else answer.value
-
-    def _stop(self, failure: WorkerFailure) -> NoReturn:
-        verdict = verdicts.of_failure(self._group.seen, failure)
-        if verdict.status == "fail" and self._events:
-            verdict = replace(verdict, message=f"after {self._events[-1]}: {verdict.message}")
+    def stop_on(self, failure: WorkerFailure) -> NoReturn:
+        """Ends the test with the verdict on a failure, which names the event before it."""
+        verdict = verdicts.of_failure(self.group.record, failure)
+        if verdict.status == "fail" and self.events:
+            verdict = replace(verdict, message=f"after {self.events[-1]}: {verdict.message}")
         stop(verdict)
+
+    def _stop_on_session_failure(
+        self, failure: WorkerFailure, session: TrackedSession, step: int
+    ) -> NoReturn:
+        """Ends the test. An error that the session also gets alone is not about isolation."""
+        verdict = verdicts.of_failure(self.group.record, failure)
+        if verdict.kind == "error" and self._run_alone(session, step).failure:
+            stop(comparison.fails_alone(verdict))
+        self.stop_on(failure)
+
+    def _run_alone(self, session: TrackedSession, step: int) -> SessionRecord:
+        """Runs a step in a process of its own, on the original model if this one is compiled."""
+        spec = replace(session.spec, model=session.model.path)
+        return self.group.run_alone(spec, session.steps[step].feeds)
+
+    def _circumstances(self, session: TrackedSession) -> str:
+        """Names a session and the last few events before its run, for a message."""
+        if session.spec.model != session.model.path:
+            return f"as {session}, from its compiled model"
+        others = [event for event in self.events if event != str(session)]
+        return f"as {session}" + (f", after {', '.join(others[-3:])}" if others else "")
+
+    def _check_returned_outputs(self, during: str) -> None:
+        """Ends the test if an output has changed since it was returned."""
+        if labels := self.value_of(self.group.overwritten()):
+            stop(comparison.overwritten(labels, during))
+
+
+@contextlib.contextmanager
+def track_sessions(context: CheckContext, fresh: bool) -> Iterator[SessionTracker]:
+    """Lends a process on the target, and closes its sessions if the block ends normally."""
+    with open_group(context, fresh) as group:
+        tracker = SessionTracker(context, group)
+        yield tracker
+        tracker.close_all()

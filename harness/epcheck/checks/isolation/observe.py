@@ -8,10 +8,10 @@ from typing import get_args
 
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext
-from epcheck.checks.isolation import stacks
-from epcheck.checks.isolation.comparison import in_numbers_alone, other_numbers
+from epcheck.checks.isolation import racing, stacks
+from epcheck.checks.isolation.comparison import differ_only_in_outputs, output_difference
 from epcheck.checks.isolation.judge import StackObservation, WrapperObservation
-from epcheck.checks.isolation.process import open_process
+from epcheck.checks.isolation.live_sessions import track_sessions
 from epcheck.checks.outcomes import stop
 from epcheck.checks.parity.judge import DRY
 from epcheck.checks.parity.observe import check_answers, compare_with_oracle
@@ -27,7 +27,7 @@ __tracebackhide__ = True
 def observe(context: CheckContext, model: Model) -> Iterator[StackObservation | WrapperObservation]:
     """Compares a wrapper with the providers that it wraps, and a stack with its members.
 
-    Any other target gets several live sessions, whose `Process` adds its own verdicts.
+    Any other target gets several live sessions, whose `SessionTracker` adds its own verdicts.
     """
     model = context.fit(model)
     spec, steps = context.worker.spec, context.steps(model)
@@ -35,7 +35,8 @@ def observe(context: CheckContext, model: Model) -> Iterator[StackObservation | 
     if spec.wraps:
         wrapper = _observe_wrapper(context, model, steps)
         yield wrapper
-        confirmed.append(stacks.matches(wrapper.record, wrapper.parity, wrapper.wrapped).message)
+        verdict = stacks.judge_wrapper(wrapper.record, wrapper.parity, wrapper.wrapped)
+        confirmed.append(verdict.message)
     if spec.stack:
         yield from _observe_stack(context, model, steps, confirmed)
     if not (spec.wraps or spec.stack):
@@ -50,13 +51,14 @@ def _run_live_sessions(context: CheckContext, model: Model, steps: Sequence[Step
     if cached is None:
         return
     options = context.worker.options(None) | cached.record.derived_options
-    with open_process(context, fresh=True) as process:
-        first = process._admit(process._session_spec(model, options), model, steps)
-        second = process._admit(process._session_spec(model, options), model, steps)
+    with track_sessions(context, fresh=True) as tracker:
+        first = tracker.open(tracker.group.new_spec(model.path, options), model, steps)
+        second = tracker.open(tracker.group.new_spec(model.path, options), model, steps)
         for step in range(len(steps)):
-            first.run(step)
-            second.run(len(steps) - 1 - step)
-        process.race(process.running(first), process.running(first, min(1, len(steps) - 1)))
+            tracker.run(first, step)
+            tracker.run(second, len(steps) - 1 - step)
+        raced_steps = 0, min(1, len(steps) - 1)
+        racing.race(tracker, [racing.new_thread(tracker, "run", first, s) for s in raced_steps])
 
 
 def _observe_stack(
@@ -106,9 +108,9 @@ def _check_idle_members(
     if context.dry:
         record = replace(record, failure=None)  # from a run that another check asked for
     names = " and ".join(map(verdicts.short_name, idle))
-    if in_numbers_alone(record, without):
+    if differ_only_in_outputs(record, without):
         context.run.target_pool.part(context.name, tuple(active)).stop()
-        if other_numbers(without, _run_on_members(context, active, model, steps, depth)):
+        if output_difference(without, _run_on_members(context, active, model, steps, depth)):
             return f"the idle {names} moves no node, and the numbers vary even without it"
     if verdict := stacks.changed_by_idle(idle, record, without):
         stop(verdicts.unless_provider_ran(record, verdict))
@@ -143,17 +145,18 @@ def _observe_wrapper(
         stop(stacks.wrapper_failed(context.verdict_on_failure(model, steps, record), wrapped))
     parity = None
     if not context.dry:
-        # The wrapper is held to their precision, even if it declares a coarser one.
+        # The wrapper is held to the wrapped targets' precision, even if it declares a coarser one.
         precisions = [info.precision or "fp32" for info in infos]
         coarsest = max(precisions, key=get_args(Precision).index)
         parity = _parity_at(context, coarsest, model, steps, record)
-    context.pending.metrics["wrapped"] = stacks.matches(record, parity, wrapped).metrics["wrapped"]
+    context.pending.metrics |= stacks.wrapper_metrics(record, wrapped).as_dict()
     return WrapperObservation(record, parity, wrapped)
 
 
 def _run_on_wrapped(
     context: CheckContext, name: str, model: Model, steps: Sequence[Step]
 ) -> stacks.WrappedRun:
+    """Runs the model on one wrapped target, and judges it at that target's own precision."""
     info = context.run.target_pool.infos[name]
     record = context.run.executors[name].observe_shared(model, steps, _depth(info.dry)).record
     if info.dry and record.load:

@@ -8,8 +8,7 @@ from dataclasses import replace
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext
 from epcheck.checks.isolation import comparison, stacks
-from epcheck.checks.isolation.process import Process, open_group
-from epcheck.checks.isolation.session_group import SessionGroup, SessionSpec
+from epcheck.checks.isolation.session_group import SessionGroup, SessionSpec, open_group
 from epcheck.checks.outcomes import stop
 from epcheck.model.types import Model, Step
 from epcheck.records.messages import CPU, Options
@@ -18,8 +17,8 @@ from epcheck.records.results import Verdict
 
 __tracebackhide__ = True
 
-_FirstAndSecond = tuple[SessionRecord, SessionRecord]
-"""One kind of session, created first in its process and created second."""
+_NO_OPTIONS = "it is not known which of this provider's options show; list some in `other_options`"
+_UNREPEATABLE = "the numbers vary from process to process, so they can't show a leak"
 
 
 def check_options(context: CheckContext, model: Model, changes: Sequence[Options]) -> None:
@@ -30,14 +29,14 @@ def check_options(context: CheckContext, model: Model, changes: Sequence[Options
     )
     if not tried:
         if context.provider != CPU:
-            stop(Verdict("not_run", comparison.NO_OPTIONS))
+            stop(Verdict("not_run", _NO_OPTIONS))
         tried = [None]  # the CPU provider has no options, so the optimizer is turned off instead
     for each in tried:
         own, other = _in_both_orders(context, model, steps, each, fresh=len(tried) > 1)
         if comparison.in_numbers_alone(*own) or comparison.in_numbers_alone(*other):
             again = _in_both_orders(context, model, steps, each, fresh=True)
             if any(map(comparison.difference, (*own, *other), (*again[0], *again[1]))):
-                stop(Verdict("inconclusive", comparison.UNREPEATABLE))
+                stop(Verdict("inconclusive", _UNREPEATABLE))
         verdict = comparison.options_kept(each, own, other)
         if verdict.status != "pass":
             context.run.target_pool.spare(context.name).stop()  # it may have kept the options
@@ -52,7 +51,7 @@ def check_idle(context: CheckContext, model: Model) -> None:
     cpu = context.run.target_pool.part(context.name, ())
     cpu_alone = cpu.run_session(str(model.path), [step.feeds], {}, context.settings.timeouts)
     with open_group(context) as group:
-        session = replace(Process(context, group)._session_spec(model), behind_cpu=True)
+        session = replace(group.new_spec(model.path), behind_cpu=True)
         (behind_cpu,) = _create_then_run(group, [session], step, may_be_refused=())
     idle = [name for name in context.worker.provider_names if name != CPU]
     verdict = stacks.lost_priority(CPU, behind_cpu, cpu_alone)
@@ -67,18 +66,21 @@ def _in_both_orders(
     steps: Sequence[Step],
     changes: Options | None,
     fresh: bool,
-) -> tuple[_FirstAndSecond, _FirstAndSecond]:
+) -> tuple[comparison.FirstAndSecond, comparison.FirstAndSecond]:
     """The records of a session with the target's own options, and of one with the `changes`."""
-    seen = []
-    for order in (1, -1):
-        # A process that is not fresh has had the target's own options first in any case.
-        with open_group(context, fresh=fresh or order == -1) as group:
-            process = Process(context, group)
-            own = process._session_spec(model)
-            other = replace(process._session_spec(model, changes), optimize=changes is not None)
-            seen.append(_create_then_run(group, [own, other][::order], steps[0], [other])[::order])
-    (own_first, other_second), (own_second, other_first) = seen
-    return (own_first, own_second), (other_first, other_second)
+
+    def specs(group: SessionGroup) -> tuple[SessionSpec, SessionSpec]:
+        usual, changed = group.new_spec(model.path), group.new_spec(model.path, changes)
+        return usual, replace(changed, optimize=changes is not None)
+
+    # A process that is not fresh has had the target's own options first in any case.
+    with open_group(context, fresh) as group:
+        usual, changed = specs(group)
+        usual_first, changed_second = _create_then_run(group, [usual, changed], steps[0], [changed])
+    with open_group(context, fresh=True) as group:
+        usual, changed = specs(group)
+        changed_first, usual_second = _create_then_run(group, [changed, usual], steps[0], [changed])
+    return (usual_first, usual_second), (changed_first, changed_second)
 
 
 def _create_then_run(
@@ -101,5 +103,5 @@ def _create_then_run(
         if not records[index].failure:
             records[index] = checked(session, group.run(session, records[index], step.feeds, ""))
     if failure := group.forget().failure:
-        stop(verdicts.of_failure(group.seen, failure))
+        stop(verdicts.of_failure(group.record, failure))
     return records

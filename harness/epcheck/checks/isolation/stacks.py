@@ -1,28 +1,41 @@
-"""`isolation` among providers: those of a stack, and those that one provider wraps."""
+"""The verdicts on a provider among other providers.
+
+A *stack* is several providers in one session, in order of priority. A *wrapper* is one provider
+that stands for others, each of which is also a target.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
-from epcheck.checks.isolation.comparison import difference, other_numbers
+from epcheck.checks.isolation.comparison import difference, output_difference
+from epcheck.checks.isolation.metrics import IsolationMetrics, WrappedComparison
 from epcheck.checks.verdicts import short_name
 from epcheck.records.messages import CPU
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
 
 
+@dataclass(frozen=True)
+class WrappedRun:
+    """One model's session on a target that the wrapper wraps."""
+
+    name: str
+    record: SessionRecord
+    parity: Verdict | None
+    """None if the session gave no numbers."""
+
+
 def lost_priority(
-    provider: str, in_stack: SessionRecord, unfollowed: SessionRecord
+    provider: str, in_stack: SessionRecord, as_last_member: SessionRecord
 ) -> Verdict | None:
-    """A member must get all that it takes with nothing behind it."""
-    if not (in_stack.placement and unfollowed.placement):
+    """A failure if a member loses nodes that it takes when no other member follows it."""
+    now, before = in_stack.placement, as_last_member.placement
+    if not (now and before):
         return None
-    now, before = in_stack.placement, unfollowed.placement
     if now.taken is not None and before.taken is not None:
-        lost = _listed(
-            Counter(before.taken.get(provider, ())) - Counter(now.taken.get(provider, ()))
-        )
+        ops = Counter(before.taken.get(provider, ())) - Counter(now.taken.get(provider, ()))
+        lost = _listed(ops)
     else:
         # The CPU's count is no guide: it also gets what all the others leave.
         fewer = before.nodes.get(provider, 0) - now.nodes.get(provider, 0)
@@ -34,21 +47,24 @@ def lost_priority(
 
 
 def changed_by_idle(
-    idle: list[str], with_them: SessionRecord, without: SessionRecord
+    idle: list[str], with_idle: SessionRecord, without_idle: SessionRecord
 ) -> Verdict | None:
-    if not (seen := difference(with_them, without)):
+    """A failure if providers that took no node made any difference to the session."""
+    if not (change := difference(with_idle, without_idle)):
         return None
     names = " and ".join(map(short_name, idle))
-    text = f"{names} took no node, yet the session differs from one without: {seen}"
+    text = f"{names} took no node, yet the session differs from one without: {change}"
     return Verdict("fail", text, "invariant", "unknown")
 
 
 def wrong_together(wrong: Verdict, alone: Mapping[str, Verdict]) -> Verdict:
-    """Given the parity of a stack, and of each member that took a node."""
+    """The verdict on a stack's wrong answer. It fails only if each member is right by itself.
+
+    `alone` has the parity of each member that took a node, in a session without the others.
+    """
     if not alone:
-        return Verdict(
-            "inconclusive", f"the CPU is wrong, and no member took part: {wrong.message}"
-        )
+        text = f"the CPU is wrong, and no member took part: {wrong.message}"
+        return Verdict("inconclusive", text)
     for name, verdict in alone.items():
         if verdict.status == "fail":
             return Verdict("inconclusive", f"{name} is wrong even alone: {verdict.message}")
@@ -56,19 +72,9 @@ def wrong_together(wrong: Verdict, alone: Mapping[str, Verdict]) -> Verdict:
     return replace(wrong, message=text)
 
 
-@dataclass(frozen=True)
-class WrappedRun:
-    """One model on a wrapped target."""
-
-    name: str
-    record: SessionRecord
-    parity: Verdict | None
-    """None where it gave no numbers."""
-
-
 def wrapper_failed(verdict: Verdict, wrapped: list[WrappedRun]) -> Verdict:
-    """A wrapper's failed session is its own fault only if a wrapped provider runs the model."""
-    able = [each.name for each in wrapped if each.record.load and not each.record.failure]
+    """The verdict on a wrapper's failed session. It fails only if a wrapped target can run it."""
+    able = [run.name for run in wrapped if run.record.load and not run.record.failure]
     if able and verdict.status != "not_run":
         text = f"the model runs on {' and '.join(able)}, but not here: {verdict.message}"
         return Verdict("fail", text, verdict.kind or "error", "provider", verdict.metrics)
@@ -78,79 +84,83 @@ def wrapper_failed(verdict: Verdict, wrapped: list[WrappedRun]) -> Verdict:
     return verdict
 
 
-def matches(unified: SessionRecord, parity: Verdict | None, wrapped: list[WrappedRun]) -> Verdict:
-    """It leaves to the CPU nothing that a wrapped provider takes, and is right where they are."""
-    metrics = {"wrapped": {each.name: _comparison(unified, each) for each in wrapped}}
-    usable = [each for each in wrapped if each.record.placement and not each.record.failure]
-    if not usable:
-        text = f"the model doesn't run on {' or '.join(each.name for each in wrapped)}"
-        return Verdict("inconclusive", text, metrics=metrics)
-    gaps = {each.name: gap for each in usable if (gap := _uncovered(unified, each.record))}
-    if gaps:
-        told = "; ".join(f"{_listed(gap)}, which {name} takes" for name, gap in gaps.items())
-        text = f"it leaves to the CPU {told}"
-        if all(_is_exact(unified, each.record) for each in usable if each.name in gaps):
-            return Verdict("fail", text, "invariant", "provider", metrics)
-        text += ", or the CPU fused them otherwise: this release doesn't record assignments"
-        return Verdict("inconclusive", text, metrics=metrics)
-    names = " and ".join(each.name for each in usable)
-    compared = [each for each in usable if each.parity]
-    if parity is None or not compared:
-        text = f"it has the coverage of {names}; a dry run has no numbers to compare"
-        return Verdict("pass", text, metrics=metrics)
-    if parity.status == "fail":
-        return _wrong(unified, parity, compared, metrics)
-    if parity.status != "pass":
-        return replace(parity, metrics=metrics)
-    twins = [each.name for each in compared if not other_numbers(unified, each.record)]
-    text = f"it has the coverage of {names}, and is right"
-    text += f", with the very numbers of {' and '.join(twins)}" if twins else ""
-    return Verdict("pass", text, metrics=metrics)
-
-
-def _wrong(
-    unified: SessionRecord, parity: Verdict, compared: list[WrappedRun], metrics: dict[str, Any]
+def judge_wrapper(
+    wrapper: SessionRecord, parity: Verdict | None, wrapped: list[WrappedRun]
 ) -> Verdict:
-    right = [each.name for each in compared if each.parity and each.parity.status != "fail"]
-    twins = [each.name for each in compared if not other_numbers(unified, each.record)]
-    # A twin has passed its own fault on.
-    if twins or not right:
-        text = f"it is wrong, and so is {(twins or [compared[0].name])[0]}: {parity.message}"
-        return Verdict("inconclusive", text, metrics=metrics)
+    """Fails a wrapper that leaves to the CPU what a wrapped target takes, or alone is wrong."""
+    return wrapper_metrics(wrapper, wrapped).added_to(_judge_wrapper(wrapper, parity, wrapped))
+
+
+def wrapper_metrics(wrapper: SessionRecord, wrapped: list[WrappedRun]) -> IsolationMetrics:
+    comparisons = {}
+    for run in wrapped:
+        has_numbers = run.parity is not None and not wrapper.dry
+        comparisons[run.name] = WrappedComparison(
+            nodes=run.record.placement.nodes if run.record.placement else None,
+            uncovered=dict(_uncovered(wrapper, run.record)),
+            parity=run.parity.status if run.parity else None,
+            identical=not output_difference(wrapper, run.record) if has_numbers else None,
+        )
+    return IsolationMetrics(wrapped=comparisons)
+
+
+def _judge_wrapper(
+    wrapper: SessionRecord, parity: Verdict | None, wrapped: list[WrappedRun]
+) -> Verdict:
+    usable = [run for run in wrapped if run.record.placement and not run.record.failure]
+    if not usable:
+        text = f"the model doesn't run on {' or '.join(run.name for run in wrapped)}"
+        return Verdict("inconclusive", text)
+    if better := [run for run in usable if _uncovered(wrapper, run.record)]:
+        gaps = [f"{_listed(_uncovered(wrapper, r.record))}, which {r.name} takes" for r in better]
+        text = f"it leaves to the CPU {'; '.join(gaps)}"
+        if all(_uncovered_is_exact(wrapper, run.record) for run in better):
+            return Verdict("fail", text, "invariant", "provider")
+        text += ", or the CPU fused them otherwise: this release doesn't record assignments"
+        return Verdict("inconclusive", text)
+    covered = f"it has the coverage of {' and '.join(run.name for run in usable)}"
+    compared = [run for run in usable if run.parity]
+    if parity is None or not compared:
+        return Verdict("pass", f"{covered}; a dry run has no numbers to compare")
+    identical = [run.name for run in compared if not output_difference(wrapper, run.record)]
+    if parity.status == "fail":
+        return _wrong_wrapper(parity, compared, identical)
+    if parity.status != "pass":
+        return replace(parity, metrics={})
+    remark = f", with the very numbers of {' and '.join(identical)}" if identical else ""
+    return Verdict("pass", f"{covered}, and is right{remark}")
+
+
+def _wrong_wrapper(parity: Verdict, compared: list[WrappedRun], identical: list[str]) -> Verdict:
+    """The verdict on a wrapper's wrong answer. `identical` names the targets with the same one."""
+    right = [run.name for run in compared if run.parity and run.parity.status != "fail"]
+    # A wrapped target with identical outputs has passed its own fault on to the wrapper.
+    if identical or not right:
+        also_wrong = identical[0] if identical else compared[0].name
+        return Verdict("inconclusive", f"it is wrong, and so is {also_wrong}: {parity.message}")
     text = f"it is wrong where {' and '.join(right)} is not: {parity.message}"
-    return replace(parity, message=text, blame="provider", metrics=parity.metrics | metrics)
+    return replace(parity, message=text, blame="provider")
 
 
-def _comparison(unified: SessionRecord, wrapped: WrappedRun) -> dict[str, Any]:
-    record = wrapped.record
-    return {
-        "nodes": record.placement.nodes if record.placement else None,
-        "uncovered": dict(_uncovered(unified, record)),
-        "parity": wrapped.parity and wrapped.parity.status,
-        "identical": None
-        if unified.dry or wrapped.parity is None
-        else not other_numbers(unified, record),
-    }
-
-
-def _uncovered(unified: SessionRecord, wrapped: SessionRecord) -> Counter[str]:
-    """The operators that the unified provider alone leaves to the CPU."""
-    ours, theirs = unified.placement, wrapped.placement
-    if ours is None or theirs is None or wrapped.fell_back or wrapped.provider == CPU:
+def _uncovered(wrapper: SessionRecord, wrapped: SessionRecord) -> Counter[str]:
+    """The operators that the wrapper leaves to the CPU, and the wrapped provider doesn't."""
+    outer, inner = wrapper.placement, wrapped.placement
+    if outer is None or inner is None or wrapped.fell_back or wrapped.provider == CPU:
         return Counter()
-    if ours.taken is not None and theirs.taken is not None:
-        return Counter(ours.taken.get(CPU, ())) - Counter(theirs.taken.get(CPU, ()))
-    if ours.nodes.keys() == {CPU}:
-        return Counter({"nodes": ours.nodes[CPU]})  # the log lists none
-    return Counter(ours.ops.get(CPU, ())) - Counter(theirs.ops.get(CPU, ()))
+    if outer.taken is not None and inner.taken is not None:
+        return Counter(outer.taken.get(CPU, ())) - Counter(inner.taken.get(CPU, ()))
+    if outer.nodes.keys() == {CPU}:
+        return Counter({"nodes": outer.nodes[CPU]})  # the log then lists no operator
+    return Counter(outer.ops.get(CPU, ())) - Counter(inner.ops.get(CPU, ()))
 
 
-def _is_exact(unified: SessionRecord, wrapped: SessionRecord) -> bool:
-    ours, theirs = unified.placement, wrapped.placement
-    if ours is None or theirs is None:
+def _uncovered_is_exact(wrapper: SessionRecord, wrapped: SessionRecord) -> bool:
+    """False if `_uncovered` may only reflect that the CPU fused its nodes differently."""
+    outer, inner = wrapper.placement, wrapped.placement
+    if outer is None or inner is None:
         return False
-    recorded = ours.taken is not None and theirs.taken is not None
-    return recorded or CPU not in theirs.nodes or ours.nodes.keys() == {CPU}
+    recorded = outer.taken is not None and inner.taken is not None
+    return recorded or CPU not in inner.nodes or outer.nodes.keys() == {CPU}
 
 
 def _listed(ops: Counter[str]) -> str:

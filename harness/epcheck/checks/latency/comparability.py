@@ -1,9 +1,10 @@
-"""Whether two runs were alike enough for their times to be compared."""
+"""Decides whether two runs were alike enough for their times to be compared."""
 
 import re
 
+from epcheck.checks.latency.metrics import LatencyMetrics
 from epcheck.hardware import is_software
-from epcheck.records.latency import Conditions, read_latency
+from epcheck.records.latency import Conditions
 from epcheck.records.results import Result, Results
 
 _DRIVER = re.compile(r" \(driver ([^)]*)\)")
@@ -14,24 +15,23 @@ _MUST_MATCH = {
     "threads": "number of threads",
     "precision": "precision",
 }
+"""The fields of `Conditions` that must be equal, each with its name in a message."""
 
 
 def unlike(old: Conditions, new: Conditions) -> str | None:
-    """Why times can't be compared, or None. New versions and drivers are what is under test."""
+    """Says why two times can't be compared, or None. Versions and drivers are free to differ."""
     if old.software != new.software:
         return "one ran on a software adapter and the other didn't"
-    pairs = ((word, getattr(old, key), getattr(new, key)) for key, word in _MUST_MATCH.items())
-    differences = [
-        f"the {word} differs ({before or 'default'}, then {after or 'default'})"
-        for word, before, after in pairs
-        if before != after and None not in (before, after)
-    ]
-    return differences[0] if differences else None
+    for field, name in _MUST_MATCH.items():
+        before, after = getattr(old, field), getattr(new, field)
+        if before != after and None not in (before, after):
+            return f"the {name} differs ({before or 'default'}, then {after or 'default'})"
+    return None
 
 
 def conditions_of(run: Results, result: Result) -> Conditions:
-    """A latency result has its own. Any other, such as one of `rebuilds`, has the run's."""
-    latency = read_latency(result.metrics)
+    """The conditions that a latency result recorded, or for any other result those of its run."""
+    latency = LatencyMetrics.read(result.metrics).latency
     if latency and latency.conditions:
         return latency.conditions
     info = run.targets.get(result.target or "")
@@ -48,5 +48,6 @@ def conditions_of(run: Results, result: Result) -> Conditions:
 
 
 def split_driver(device: str | None) -> tuple[str | None, str | None]:
-    found = _DRIVER.search(device or "")
-    return (_DRIVER.sub("", device or ""), found[1]) if found else (device, None)
+    """Splits a description such as `T4 (driver 550)` into the device and the driver's version."""
+    match = _DRIVER.search(device or "")
+    return (_DRIVER.sub("", device or ""), match[1]) if match else (device, None)

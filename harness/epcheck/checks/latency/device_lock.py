@@ -1,4 +1,4 @@
-"""One benchmark on a device at a time, among all the runs on a machine."""
+"""File locks that let only one run on a machine time a device at once."""
 
 import contextlib
 import os
@@ -10,16 +10,15 @@ from pathlib import Path
 from epcheck.errors import InputError
 from epcheck.records.targets import TargetSpec
 
-_VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
-
 
 def device_of(spec: TargetSpec, on_cpu: bool) -> str:
-    """The same for every provider that reaches the device."""
+    """The name of a target's physical device, which is the same for every provider that uses it."""
     if on_cpu:
         return "cpu"
     index = spec.options.get("device_id", str(spec.device))
     env = {**os.environ, **spec.env}
-    visible = next((env[name].split(",") for name in _VISIBLE if env.get(name)), [])
+    listed = env.get("CUDA_VISIBLE_DEVICES") or env.get("HIP_VISIBLE_DEVICES")
+    visible = listed.split(",") if listed else []
     if index.isdecimal() and int(index) < len(visible):
         index = visible[int(index)].strip()
     return "device-" + re.sub(r"\W", "_", index)
@@ -27,6 +26,7 @@ def device_of(spec: TargetSpec, on_cpu: bool) -> str:
 
 @contextlib.contextmanager
 def holding(devices: Iterable[str]) -> Iterator[None]:
+    """Waits for the lock of each device, and holds them all."""
     from filelock import FileLock
 
     folder = Path(os.environ.get("EPCHECK_LOCK_DIR") or tempfile.gettempdir())

@@ -1,4 +1,7 @@
-"""A process's quickest run, and how sure it is that nothing held it up."""
+"""Measures one timed process: its fastest run, and how much other work on the machine disturbed it.
+
+Each function takes all the batches of runs that one process made at one shape.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,49 +10,56 @@ import numpy as np
 
 from epcheck.records.timing_samples import SampleBatch
 
-_WITNESSES = 4
+_CONFIRMING_RUNS = 4
+"""The fastest run is trusted only as far as this many of the fastest agree with it."""
 
 
 @dataclass(frozen=True)
 class FastestRun:
+    """The fastest run of a process, which results.json calls its floor."""
+
     seconds: float
     delay: float
-    """The share of it that other work on the machine may have added."""
+    """The share of `seconds` that other work on the machine may have added."""
 
 
-def floor_of(blocks: Sequence[SampleBatch]) -> FastestRun:
-    seconds = np.concatenate([block.seconds for block in blocks])
-    busy = np.concatenate([block.busy for block in blocks])
-    quickest = np.argsort(seconds)[:_WITNESSES]
-    wall = sum(block.wall_seconds for block in blocks)
-    waiting = _waiting_seconds(blocks) / wall
-    # These runs wanted as many cores as the others did, and waited for those they didn't get.
-    wanted = waiting + sum(block.busy_seconds for block in blocks) / wall
-    wanted = min(wanted, max(block.threads for block in blocks))
-    got = float(busy[quickest[0]])
-    # At worst, a run goes on only while two threads have their cores at once.
-    queued = min(wanted - got, 1 - (got / wanted) ** 2) if wanted else 0.0
-    # A run that has only just got its cores back has cold caches, so a floor needs company.
-    lonely = float(1 - seconds[quickest[0]] / seconds[quickest[-1]])
-    return FastestRun(float(seconds[quickest[0]]), min(waiting, max(queued, lonely), 1.0))
+def fastest_run(batches: Sequence[SampleBatch]) -> FastestRun:
+    seconds = np.concatenate([batch.seconds for batch in batches])
+    busy = np.concatenate([batch.busy for batch in batches])
+    fastest = np.argsort(seconds)[:_CONFIRMING_RUNS]
+    wall = sum(batch.wall_seconds for batch in batches)
+    waiting = _waiting_seconds(batches) / wall
+    # The fastest run needed as many cores as the others did, and waited for those it didn't get.
+    cores_needed = waiting + sum(batch.busy_seconds for batch in batches) / wall
+    cores_needed = min(cores_needed, max(batch.threads for batch in batches))
+    cores_used, queued = float(busy[fastest[0]]), 0.0
+    if cores_needed:
+        # At worst, a run goes on only while two threads have their cores at once.
+        queued = min(cores_needed - cores_used, 1 - (cores_used / cores_needed) ** 2)
+    # A run that has only just got its cores back has cold caches, so others must be about as fast.
+    unconfirmed = float(1 - seconds[fastest[0]] / seconds[fastest[-1]])
+    return FastestRun(float(seconds[fastest[0]]), min(waiting, max(queued, unconfirmed), 1.0))
 
 
-def contention_of(blocks: Sequence[SampleBatch]) -> float:
+def contention(batches: Sequence[SampleBatch]) -> float:
     """The share of its time that the process lost: in the queue for a core, or on a slowed one."""
-    waiting = _waiting_seconds(blocks)
-    wanted = max(sum(b.wall_seconds for b in blocks), waiting + sum(b.busy_seconds for b in blocks))
-    references = np.concatenate([block.reference_seconds for block in blocks])
-    quick, typical = np.quantile(references, [0.1, 0.5])
-    return max(waiting / wanted, float(1 - quick / typical))
+    waiting = _waiting_seconds(batches)
+    wall = sum(batch.wall_seconds for batch in batches)
+    needed = max(wall, waiting + sum(batch.busy_seconds for batch in batches))
+    references = np.concatenate([batch.reference_seconds for batch in batches])
+    fast, typical = np.quantile(references, [0.1, 0.5])
+    return max(waiting / needed, float(1 - fast / typical))
 
 
-def reference_of(blocks: Sequence[SampleBatch]) -> float:
-    return min(float(block.reference_seconds.min()) for block in blocks)
+def reference_seconds(batches: Sequence[SampleBatch]) -> float:
+    """The best time of the fixed workload that follows each batch: the machine's own speed."""
+    return min(float(batch.reference_seconds.min()) for batch in batches)
 
 
-def _waiting_seconds(blocks: Sequence[SampleBatch]) -> float:
-    if any(block.threads for block in blocks):
-        return sum(block.waiting_seconds for block in blocks)
-    # The platform doesn't tell, so it may be all that the runs took beyond the quickest.
-    seconds = np.concatenate([block.seconds for block in blocks])
+def _waiting_seconds(batches: Sequence[SampleBatch]) -> float:
+    """The time that the process's threads spent waiting for a core."""
+    if any(batch.threads for batch in batches):
+        return sum(batch.waiting_seconds for batch in batches)
+    # The platform doesn't tell, so it may be all that the runs took beyond the fastest.
+    seconds = np.concatenate([batch.seconds for batch in batches])
     return float((seconds - seconds.min()).sum())

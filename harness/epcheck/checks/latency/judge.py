@@ -1,4 +1,4 @@
-"""`latency`: the figures that a target's samples support."""
+"""Names the shapes to time, turns a target's samples into figures, and gives the verdict."""
 
 import statistics
 from collections.abc import Iterable, Sequence
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.checks.latency.fastest_runs import contention_of, floor_of, reference_of
-from epcheck.checks.latency.timer import Key, TimedShape
+from epcheck.checks.latency.fastest_runs import contention, fastest_run, reference_seconds
+from epcheck.checks.latency.timer import ShapeKey, TimedShape
 from epcheck.checks.verdicts import unless_provider_ran
 from epcheck.durations import duration
 from epcheck.model.types import Model, Step
@@ -16,11 +16,10 @@ from epcheck.records.latency import Latency, Timing, TimingSeries
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
 
-DRY = "a dry run gives no times"
-NOISY = 0.10
-"""The contention from which a machine counts as noisy."""
-_TAILS = {"p90": 0.9, "p95": 0.95, "p99": 0.99, "p99.9": 0.999}
-_SAMPLES_BEYOND = 10
+_NOISY_CONTENTION = 0.10
+_PERCENTILES = {"p90": 0.9, "p95": 0.95, "p99": 0.99, "p99.9": 0.999}
+_LEAST_SAMPLES_ABOVE = 10
+"""A percentile is reported only if this many samples lie above it."""
 _MOST_SHAPES, _MOST_INPUTS_NAMED = 16, 3
 
 
@@ -37,122 +36,127 @@ class LatencyObservation:
 
 def judge(observation: LatencyObservation) -> Verdict:
     """Any times pass, as long as the provider ran the model. A history finds the regressions."""
-    return unless_provider_ran(observation.record, Verdict("pass", message(observation.latency)))
+    latency, conditions = observation.latency, observation.latency.conditions
+    host = [timing for timing in latency.timings if timing.tensors == "host"]
+    ends = dict.fromkeys(f"{duration(t.median_seconds)} at {t.shape}" for t in (host[0], host[-1]))
+    tags = [conditions.precision or ""] if conditions else []
+    if conditions and conditions.software:
+        tags.append("software adapter")
+    if latency.noise:
+        tags.append("noisy machine")
+    text = f"median {' to '.join(ends)} ({', '.join(tags)})"
+    return unless_provider_ran(observation.record, Verdict("pass", text))
 
 
-def shapes_of(steps: Sequence[Step]) -> dict[str, int]:
-    """The first step of each shape, by its name, smallest first."""
-    first: dict[object, int] = {}
-    for at, step in enumerate(steps):
-        first.setdefault((_sizes(step), tuple(step.dims.items())), at)
-    named: dict[str, int] = {}
-    for at in sorted(first.values(), key=lambda at: _elements(steps[at])):
-        name = _name(steps[at])
-        named[f"{name} (run {at})" if name in named else name] = at
-    return named
+def distinct_shapes(steps: Sequence[Step]) -> dict[str, int]:
+    """Maps the name of each distinct shape to the index of its first step, smallest shape first."""
+    first_indices: dict[object, int] = {}
+    for index, step in enumerate(steps):
+        first_indices.setdefault((_input_shapes(step), tuple(step.dims.items())), index)
+    shapes: dict[str, int] = {}
+    for index in sorted(first_indices.values(), key=lambda index: _element_count(steps[index])):
+        name = _shape_name(steps[index])
+        shapes[f"{name} (run {index})" if name in shapes else name] = index
+    return shapes
 
 
-def thinned(shapes: dict[str, int], steps: Sequence[Step]) -> dict[str, int]:
-    """A log may have hundreds: its commonest, and others from the smallest to the largest."""
+def representative_shapes(shapes: dict[str, int], steps: Sequence[Step]) -> dict[str, int]:
+    """Keeps a log's commonest shapes, and an even spread of the others. A log may have hundreds."""
     spread = set(np.linspace(0, len(shapes) - 1, _MOST_SHAPES).round().astype(int).tolist())
-    common = {_sizes(step) for step in steps if step.commonest}
+    common = {_input_shapes(step) for step in steps if step.commonest}
     return {
-        name: at
-        for place, (name, at) in enumerate(shapes.items())
-        if place in spread or _sizes(steps[at]) in common
+        name: index
+        for rank, (name, index) in enumerate(shapes.items())
+        if rank in spread or _input_shapes(steps[index]) in common
     }
 
 
-def samples_of(subject: TimedShape) -> list[Any]:
-    """An array of seconds for each process."""
-    return [np.concatenate([b.seconds for b in each if not b.pinned]) for each in subject.blocks]
+def samples_of(shape: TimedShape) -> list[Any]:
+    """An array of seconds for each process, without the extra batches that were pinned to cores."""
+    return [
+        np.concatenate([b.seconds for b in batches if not b.pinned]) for batches in shape.batches
+    ]
 
 
-def timing_of(key: Key, subject: TimedShape, model: Model, group: str, on_device: bool) -> Timing:
-    samples = samples_of(subject)
-    pooled, floors = np.concatenate(samples), [floor_of(each) for each in subject.blocks]
+def timing_of(
+    key: ShapeKey, shape: TimedShape, model: Model, group: str, on_device: bool
+) -> Timing:
+    """The figures of one shape. `group` is shared by the targets that were timed in turns."""
+    samples, sessions = samples_of(shape), shape.sessions
+    pooled, floors = np.concatenate(samples), [fastest_run(batches) for batches in shape.batches]
     series = TimingSeries(
-        medians=_short(np.median(each) for each in samples),
-        floors=_short(floor.seconds for floor in floors),
-        references=_short(map(reference_of, subject.blocks)),
-        contention=tuple(round(contention_of(each), 2) for each in subject.blocks),
+        medians=tuple(_rounded(np.median(seconds)) for seconds in samples),
+        floors=tuple(_rounded(floor.seconds) for floor in floors),
+        references=tuple(_rounded(reference_seconds(batches)) for batches in shape.batches),
+        contention=tuple(round(contention(batches), 2) for batches in shape.batches),
         delays=tuple(round(floor.delay, 3) for floor in floors),
         group=group,
     )
-    opened = subject.opened
-    median, rate, create, first = _short(
-        [
-            np.median(pooled),
-            1 / pooled.mean(),
-            statistics.median(each.create_seconds for each in opened),
-            statistics.median(each.first_run_seconds for each in opened),
-        ]
-    )
-    tails = {
-        name: q for name, q in _TAILS.items() if len(pooled) * (1 - q) > _SAMPLES_BEYOND - 1e-6
+    percentiles = {
+        name: _rounded(np.quantile(pooled, quantile))
+        for name, quantile in _PERCENTILES.items()
+        if len(pooled) * (1 - quantile) > _LEAST_SAMPLES_ABOVE - 1e-6
     }
     return Timing(
         *key,
-        median_seconds=median,
+        median_seconds=_rounded(np.median(pooled)),
         series=series,
-        dims=dict(subject.step.dims),
+        dims=dict(shape.step.dims),
         interval_seconds=(min(series.medians), max(series.medians)),
-        percentile_seconds={name: _short([np.quantile(pooled, q)])[0] for name, q in tails.items()},
+        percentile_seconds=percentiles,
         samples=len(pooled),
-        runs_per_second=rate,
-        batch=_batch(model, subject.step),
-        create_seconds=create,
-        first_run_seconds=first,
-        peak_host_bytes=_typical(each.peak_host_bytes for each in opened),
-        peak_device_bytes=_typical(each.peak_device_bytes for each in opened if on_device),
+        runs_per_second=_rounded(1 / pooled.mean()),
+        batch=_batch_size(model, shape.step),
+        create_seconds=_rounded(statistics.median(s.create_seconds for s in sessions)),
+        first_run_seconds=_rounded(statistics.median(s.first_run_seconds for s in sessions)),
+        peak_host_bytes=_median_bytes(s.peak_host_bytes for s in sessions),
+        peak_device_bytes=_median_bytes(s.peak_device_bytes for s in sessions if on_device),
     )
 
 
 def noise_in(timings: Iterable[Timing]) -> str | None:
+    """A sentence on how busy the machine was, or None if it was quiet enough."""
     lost = statistics.fmean(share for timing in timings for share in timing.series.contention)
-    return f"other work took {lost:.0%} of the processor time" if lost >= NOISY else None
+    if lost < _NOISY_CONTENTION:
+        return None
+    return f"other work took {lost:.0%} of the processor time"
 
 
-def message(latency: Latency) -> str:
-    host = [timing for timing in latency.timings if timing.tensors == "host"]
-    ends = dict.fromkeys(f"{duration(t.median_seconds)} at {t.shape}" for t in (host[0], host[-1]))
-    tags = [latency.conditions.precision or ""] if latency.conditions else []
-    tags += ["software adapter"] * bool(latency.conditions and latency.conditions.software)
-    tags += ["noisy machine"] * bool(latency.noise)
-    return f"median {' to '.join(ends)} ({', '.join(tags)})"
-
-
-def _name(step: Step) -> str:
+def _shape_name(step: Step) -> str:
+    """Names a step by its dimensions, as in `N=4`, or else by its inputs' shapes, as in `4x8`."""
     if step.dims:
         return ", ".join(f"{name}={size}" for name, size in step.dims.items())
-    shapes = ["x".join(map(str, shape)) or "scalar" for shape in _sizes(step)]
-    more = ", ..." * (len(shapes) > _MOST_INPUTS_NAMED)
-    return ", ".join(shapes[:_MOST_INPUTS_NAMED]) + more or "no inputs"
+    names = ["x".join(map(str, shape)) or "scalar" for shape in _input_shapes(step)]
+    if len(names) > _MOST_INPUTS_NAMED:
+        names[_MOST_INPUTS_NAMED:] = ["..."]
+    return ", ".join(names) or "no inputs"
 
 
-def _sizes(step: Step) -> tuple[tuple[int, ...], ...]:
+def _input_shapes(step: Step) -> tuple[tuple[int, ...], ...]:
+    """The shape of each input that has a value. A sequence or a map counts by its length."""
     values = (value for value in step.feeds.values() if value is not None)
     return tuple((len(v),) if isinstance(v, list | dict) else np.shape(v) for v in values)
 
 
-def _elements(step: Step) -> int:
-    return sum(int(np.prod(shape)) for shape in _sizes(step))
+def _element_count(step: Step) -> int:
+    return sum(int(np.prod(shape)) for shape in _input_shapes(step))
 
 
-def _batch(model: Model, step: Step) -> int | None:
-    leading = {
+def _batch_size(model: Model, step: Step) -> int | None:
+    """The size of the symbolic first dimension, if all the inputs that have one agree on it."""
+    sizes = {
         np.shape(step.feeds[spec.name])[0]
         for spec in model.inputs
         if spec.shape and not (spec.containers or isinstance(spec.shape[0], int))
     }
-    return int(leading.pop()) if len(leading) == 1 else None
+    return int(sizes.pop()) if len(sizes) == 1 else None
 
 
-def _typical(readings: Iterable[int | None]) -> int | None:
+def _median_bytes(readings: Iterable[int | None]) -> int | None:
     known = [reading for reading in readings if reading is not None]
     return statistics.median_high(known) if known else None
 
 
-def _short(values: Iterable[Any]) -> tuple[float, ...]:
-    """Four digits keep results.json small."""
-    return tuple(float(f"{value:.4g}") for value in values)
+def _rounded(value: Any) -> float:
+    """Rounds to four significant digits, which keeps results.json small."""
+    return float(f"{value:.4g}")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from epcheck.checks.context import CheckContext, Dims
 from epcheck.checks.latency import device_lock
-from epcheck.checks.latency.judge import DRY, LatencyObservation
+from epcheck.checks.latency.judge import LatencyObservation
+from epcheck.checks.latency.metrics import LatencyMetrics
 from epcheck.checks.latency.timed_target import TimedTarget
 from epcheck.checks.latency.timer import Timer
 from epcheck.checks.outcomes import CheckFailed, NotChecked, PendingResult, stop
@@ -32,7 +33,7 @@ _Outcome = LatencyObservation | Verdict | InputError
 
 @dataclass
 class TimingGroup:
-    """The targets that get the same test. The first one's test times them all."""
+    """The targets that get the same test. The first target's test times them all."""
 
     waiting: list[str] = field(default_factory=list)
     """The targets whose tests haven't begun."""
@@ -47,7 +48,7 @@ def observe(
     pending, dims = context.pending, dims or {}
     pending.add_ops(model)
     if context.dry:
-        stop(Verdict("not_run", DRY))
+        stop(Verdict("not_run", "a dry run gives no times"))
     group, digest = pending.timing_group or TimingGroup(), _digest(model, feeds, dims)
     if (context.name, digest) not in group.outcomes:
         targets = [
@@ -56,9 +57,9 @@ def observe(
         ]
         for target, outcome in zip(targets, time_together(context.run, targets), strict=True):
             group.outcomes[target.context.name, digest] = outcome, target.context.pending
-    outcome, found = group.outcomes.pop((context.name, digest))
-    pending.metrics |= found.metrics
-    pending.failure = found.failure
+    outcome, gathered = group.outcomes.pop((context.name, digest))
+    pending.metrics |= gathered.metrics
+    pending.failure = gathered.failure
     if isinstance(outcome, InputError):
         raise outcome
     if isinstance(outcome, Verdict):
@@ -77,7 +78,7 @@ def time_together(run: RunContext, targets: Sequence[TimedTarget]) -> list[_Outc
     with device_lock.holding(target.device for target in targets):
         for target in targets:
             try:
-                jobs[target] = target.qualify()
+                jobs[target] = target.prepare_job()
             except (CheckFailed, NotChecked) as stopped:
                 outcomes[target] = stopped.verdict
             except InputError as error:
@@ -98,18 +99,17 @@ def _add_timings(pending: PendingResult, model: Model, observation: LatencyObser
     prefix = f"{model.name}: " if pending.timings and pending.first_timed != model.digest else ""
     pending.first_timed = pending.first_timed or model.digest
     for timing, samples in zip(observation.latency.timings, observation.samples, strict=True):
-        pending.timings[prefix + timing.label] = (
-            replace(timing, shape=prefix + timing.shape),
-            samples,
-        )
+        renamed = replace(timing, shape=prefix + timing.shape)
+        pending.timings[renamed.label] = renamed, samples
     timings = tuple(timing for timing, _ in pending.timings.values())
     latency = replace(observation.latency, timings=timings)
-    pending.metrics |= {"median_seconds": latency.median_seconds, **asdict(latency)}
+    pending.metrics |= LatencyMetrics.of(latency).as_dict()
 
 
 def _digest(model: Model, feeds: Sequence[Feeds], dims: Dims) -> str:
-    sizes = {name: np.ravel(each).tolist() for name, each in dims.items()}
+    """Identifies what is to be timed, since one test may time several models or inputs."""
+    sizes = {name: np.ravel(size).tolist() for name, size in dims.items()}
     digest = hashlib.sha256()
-    for frame in wire.encode([model.digest, [dict(each) for each in feeds], sizes]):
+    for frame in wire.encode([model.digest, list(map(dict, feeds)), sizes]):
         digest.update(frame)
     return digest.hexdigest()

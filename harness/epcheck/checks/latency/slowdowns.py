@@ -1,229 +1,247 @@
-"""Whether two timings differ.
+"""Decides whether one timing is slower than another, faster, the same, or too noisy to tell.
 
 The unit of evidence is a process, not a run. Medians decide where both machines were quiet.
-Other work only ever adds time, so elsewhere the quickest runs of the calmest processes decide, and
-whatever waiting for a core or a slower machine could explain is not held against the provider.
+Other work only ever adds time, so elsewhere the *floors* decide: the fastest runs of the calmest
+processes. Whatever waiting for a core or a slower machine could explain is not held against the
+provider. Two series are *paired* if their targets took turns in one run.
 """
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
-from epcheck.checks.latency import machine_noise
-from epcheck.checks.latency.ancova import common_slope, lowest
+from epcheck.checks.latency import machine_noise as noise
+from epcheck.checks.latency.ancova import fit_parallel_lines
 from epcheck.checks.latency.intervals import (
     LEAST_PROCESSES,
     LEAST_SPREAD,
     LogRatio,
-    margin_of,
-    shift_between,
+    log_ratio,
+    t_margin,
 )
-from epcheck.checks.latency.machine_noise import at_places
+from epcheck.checks.latency.machine_noise import pick
 from epcheck.records.latency import TimingSeries
 
-LEAST_EFFECT = 0.05
-FALSE_ALARMS = 0.01
+_LEAST_EFFECT = 0.05
+_FALSE_ALARM_RATE = 0.01
 _DRIFT = {"floors": 0.025, "medians": 0.04}
-"""A standard deviation of log times between two runs. All the processes of each share it, so their
-spread can't show it."""
+"""The standard deviation of log times between two runs. All the processes of a run share its drift,
+so their spread can't show it."""
 _ASSUMED_SPREAD = {"run": 0.15, "build": 0.3}
-"""Where there are too few processes to tell."""
-_LEAST_BUILD_SECONDS = 1.0
+"""The standard deviation of log times, where there are too few processes to measure it."""
+_LEAST_BUILD_CHANGE_SECONDS = 1.0
 _WIDEST_MARGIN = {"run": math.log(1.45), "build": math.log(1.9)}
-"""An assumed spread must not excuse a doubling, however many times a report has."""
+"""Caps the margin of a single time, so that it can't excuse a doubling in a report of any size."""
 _LONG_BUILD_SECONDS = 10.0
-"""A passing load can double a shorter one."""
-_LOST_BY_TRIMMING = 1.5
-_SLOPE_DOUBT = 0.25
-"""The reference is itself noisy, which flattens a slope."""
+"""A shorter build's margin has no cap, since a passing load on the machine can double its time."""
+_VARIANCE_LOST_BY_TRIMMING = 1.5
+_SLOPE_BIAS = 0.25
+"""How much too flat a fitted slope may be, because the fixed workload's time is itself noisy."""
 
 Direction = Literal["slower", "faster", "same", "unclear"]
 
 
 @dataclass(frozen=True)
 class TimingChange:
+    """How a new timing compares with an old one."""
+
     verdict: Direction
     ratio: float
-    """New over old."""
+    """The new time over the old."""
     low: float
     high: float
-    """The ratio's interval, widened for the number of comparisons."""
+    """With `low`, the ratio's interval, widened for the number of comparisons."""
     paired: bool
     why: str = ""
-    """Of an `unclear` one."""
+    """The reason for an `unclear` verdict."""
 
 
 def compare_series(pairs: Sequence[tuple[TimingSeries, TimingSeries]]) -> list[TimingChange]:
-    """A change for each (old, new). Give all of a report's pairs at once: `FALSE_ALARMS` is the
-    chance that any of them is wrongly called slower."""
-    return [_change(old, new, FALSE_ALARMS / len(pairs)) for old, new in pairs]
+    """Returns the change in each (old, new) pair.
+
+    Give all of a report's pairs at once: the chance that any is wrongly called slower is then 1%.
+    """
+    return [_compare(old, new, _FALSE_ALARM_RATE / len(pairs)) for old, new in pairs]
 
 
 def level(series: TimingSeries) -> float:
-    """The seconds that a busy machine moves least, for following a timing over many runs."""
+    """The time that a busy machine moves least, for following a timing over many runs."""
     if not _is_detailed(series):
         return statistics.median(series.medians)
-    return statistics.geometric_mean(
-        series.floors[at] for at in machine_noise.calmest(machine_noise.unrest_of(series))
-    )
+    return statistics.geometric_mean(pick(series.floors, noise.calmest(noise.disturbances(series))))
 
 
-def _change(old: TimingSeries, new: TimingSeries, risk: float) -> TimingChange:
+def _compare(old: TimingSeries, new: TimingSeries, risk: float) -> TimingChange:
+    """Compares the calm processes, and if that is unclear, tries an estimate that needs no calm."""
     paired = old.group is not None and old.group == new.group
     paired = paired and len(old.medians) == len(new.medians)
     if not (_is_detailed(old) and _is_detailed(new)):
-        return _of_bare_times(old, new, risk, paired)
-    risk /= 4  # each look may raise the alarm
-    change = _of_calm_processes(old, new, risk, paired)
+        return _compare_bare_times(old, new, risk, paired)
+    risk /= 4  # any of four estimates may raise the alarm
+    change = _compare_calm_processes(old, new, risk, paired)
     if change.verdict != "unclear":
         return change
-    shift = _of_turns(old, new, risk) if paired else _at_equal_speed(old, new, risk)
-    last = _judged(shift, LEAST_EFFECT, paired) if shift else change
-    return change if last.verdict == "unclear" else last
+    ratio = (
+        _trimmed_paired_ratio(old, new, risk) if paired else _ratio_at_equal_speed(old, new, risk)
+    )
+    last_resort = _classify(ratio, paired) if ratio else change
+    return change if last_resort.verdict == "unclear" else last_resort
 
 
-def _of_calm_processes(
+def _compare_calm_processes(
     old: TimingSeries, new: TimingSeries, risk: float, paired: bool
 ) -> TimingChange:
-    calmest = partial(
-        machine_noise.calmest, at_least=LEAST_PROCESSES if paired else machine_noise.LEAST_APART
-    )
-    floors = _judged(_of_floors(old, new, risk, paired, calmest), LEAST_EFFECT, paired)
+    """Compares the floors, and the medians too if enough processes were undisturbed."""
+    floor_ratio = _paired_floor_ratio if paired else _unpaired_floor_ratio
+    floors = _classify(floor_ratio(old, new, risk, only_calmest=True), paired)
     if floors.verdict == "unclear":  # a vast difference needs more processes, not calmer ones
-        of_all = _judged(
-            _of_floors(old, new, risk, paired, machine_noise.every), LEAST_EFFECT, paired
-        )
-        floors = floors if of_all.verdict == "unclear" else of_all
-    shift = _of_medians(old, new, risk, paired)
-    if shift is None:
+        of_all = _classify(floor_ratio(old, new, risk, only_calmest=False), paired)
+        if of_all.verdict != "unclear":
+            floors = of_all
+    median_ratio = _median_ratio(old, new, risk, paired)
+    if median_ratio is None:
         return floors
-    medians = _judged(shift, LEAST_EFFECT, paired)
-    agree = medians.low <= floors.high and floors.low <= medians.high
-    found = medians.verdict in ("slower", "faster")
-    return floors if agree and not found and floors.verdict != "unclear" else medians
+    medians = _classify(median_ratio, paired)
+    if medians.verdict in ("slower", "faster") or floors.verdict == "unclear":
+        return medians
+    intervals_overlap = medians.low <= floors.high and floors.low <= medians.high
+    return floors if intervals_overlap else medians
 
 
-def _of_bare_times(old: TimingSeries, new: TimingSeries, risk: float, paired: bool) -> TimingChange:
-    """Build times, and files that hold only a median."""
-    assumed = _ASSUMED_SPREAD[old.of]
-    shift = shift_between(old.medians, new.medians, risk, False, drift=assumed / 3, assumed=assumed)
-    shorter = min(level(old), level(new))
-    least_effect = max(LEAST_EFFECT, _LEAST_BUILD_SECONDS / shorter if old.of == "build" else 0)
+def _compare_bare_times(
+    old: TimingSeries, new: TimingSeries, risk: float, paired: bool
+) -> TimingChange:
+    """Compares times that come with no measure of noise: builds, and files with only a median."""
+    spread = _ASSUMED_SPREAD[old.of]
+    ratio = log_ratio(old.medians, new.medians, risk, False, spread / 3, assumed_spread=spread)
+    shorter, least_effect = min(level(old), level(new)), _LEAST_EFFECT
+    if old.of == "build":
+        least_effect = max(least_effect, _LEAST_BUILD_CHANGE_SECONDS / shorter)
     single = len(old.medians) == len(new.medians) == 1
     if single and (old.of == "run" or shorter >= _LONG_BUILD_SECONDS):
-        shift = LogRatio(shift.mean, min(shift.margin, _WIDEST_MARGIN[old.of]))
-    return _judged(shift, least_effect, paired, "too few processes were timed")
+        ratio = LogRatio(ratio.mean, min(ratio.margin, _WIDEST_MARGIN[old.of]))
+    return _classify(ratio, paired, least_effect, "too few processes were timed")
 
 
-def _of_floors(
-    old: TimingSeries,
-    new: TimingSeries,
-    risk: float,
-    paired: bool,
-    choose: Callable[[Sequence[float]], list[int]],
+def _paired_floor_ratio(
+    old: TimingSeries, new: TimingSeries, risk: float, only_calmest: bool
 ) -> LogRatio:
-    if paired:
-        sides = zip(old.delays, new.delays, old.references, new.references, strict=True)
-        both = choose([max(a, b) + abs(math.log(c / d)) for a, b, c, d in sides])
-        shift = shift_between(
-            at_places(old.floors, both), at_places(new.floors, both), risk, True, 0.0
-        )
-        # What held up both alike is in the spread of their differences.
-        unfair = machine_noise.waited(new, both) - machine_noise.waited(old, both)
-        return LogRatio(shift.mean, shift.margin, max(0.0, unfair), max(0.0, -unfair))
-    was, now = (
-        machine_noise.but_the_slowest(side, choose(machine_noise.unrest_of(side)))
-        for side in (old, new)
-    )
-    shift = shift_between(
-        at_places(old.floors, was),
-        at_places(new.floors, now),
-        risk,
-        False,
-        _DRIFT["floors"],
-    )
-    machine = machine_noise.machine_shift(old, was, new, now)
-    too_high, too_low = (
-        machine_noise.waited(new, now) + max(0.0, machine),
-        machine_noise.waited(old, was) - min(0.0, machine),
-    )
-    return LogRatio(shift.mean, shift.margin, too_high, too_low)
+    """The ratio of the floors, pair by pair of processes."""
+    chosen = list(range(len(old.floors)))
+    if only_calmest:
+        disturbance = [
+            max(old.delays[i], new.delays[i]) + abs(math.log(old.references[i] / new.references[i]))
+            for i in chosen
+        ]
+        chosen = noise.calmest(disturbance, at_least=LEAST_PROCESSES)
+    ratio = log_ratio(pick(old.floors, chosen), pick(new.floors, chosen), risk, True, drift=0.0)
+    # What delayed both alike is already in the spread of their differences.
+    bias = noise.waiting_bias(new, chosen) - noise.waiting_bias(old, chosen)
+    return LogRatio(ratio.mean, ratio.margin, max(0.0, bias), max(0.0, -bias))
 
 
-def _of_medians(old: TimingSeries, new: TimingSeries, risk: float, paired: bool) -> LogRatio | None:
-    was, now = machine_noise.quiet(old), machine_noise.quiet(new)
+def _unpaired_floor_ratio(
+    old: TimingSeries, new: TimingSeries, risk: float, only_calmest: bool
+) -> LogRatio:
+    """The ratio of the floors of two separate runs."""
+
+    def choose(series: TimingSeries) -> list[int]:
+        if only_calmest:
+            return noise.without_slowest(series, noise.calmest(noise.disturbances(series)))
+        return noise.without_slowest(series, list(range(len(series.floors))))
+
+    old_chosen, new_chosen = choose(old), choose(new)
+    before, after = pick(old.floors, old_chosen), pick(new.floors, new_chosen)
+    ratio = log_ratio(before, after, risk, False, _DRIFT["floors"])
+    machine = noise.machine_slowdown(old, old_chosen, new, new_chosen)
+    too_high = noise.waiting_bias(new, new_chosen) + max(0.0, machine)
+    too_low = noise.waiting_bias(old, old_chosen) - min(0.0, machine)
+    return LogRatio(ratio.mean, ratio.margin, too_high, too_low)
+
+
+def _median_ratio(
+    old: TimingSeries, new: TimingSeries, risk: float, paired: bool
+) -> LogRatio | None:
+    """The ratio of the undisturbed processes' medians, or None if there are too few of those."""
+    old_chosen, new_chosen = noise.undisturbed(old), noise.undisturbed(new)
     if paired:
-        was = now = [at for at in was if at in now]
-    if min(len(was), len(now)) <= LEAST_PROCESSES:
+        old_chosen = new_chosen = [index for index in old_chosen if index in new_chosen]
+    if min(len(old_chosen), len(new_chosen)) <= LEAST_PROCESSES:
         return None
-    drift = 0.0 if paired else _DRIFT["medians"]
-    shift = shift_between(
-        at_places(old.medians, was), at_places(new.medians, now), risk, paired, drift
-    )
-    machine = 0.0 if paired else machine_noise.machine_shift(old, was, new, now)
-    return LogRatio(shift.mean, shift.margin, max(0.0, machine), -min(0.0, machine))
+    before, after = pick(old.medians, old_chosen), pick(new.medians, new_chosen)
+    if paired:
+        return log_ratio(before, after, risk, True, drift=0.0)
+    ratio = log_ratio(before, after, risk, False, _DRIFT["medians"])
+    machine = noise.machine_slowdown(old, old_chosen, new, new_chosen)
+    return LogRatio(ratio.mean, ratio.margin, max(0.0, machine), -min(0.0, machine))
 
 
-def _of_turns(old: TimingSeries, new: TimingSeries, risk: float) -> LogRatio:
-    """Targets that took turns met the same machine, calm or not, but for a process now and then.
+def _trimmed_paired_ratio(old: TimingSeries, new: TimingSeries, risk: float) -> LogRatio:
+    """The mean of the middle half of the paired medians' ratios, with Tukey and McLaughlin's margin.
 
-    So this is Tukey and McLaughlin's interval for the middle half of the processes' differences.
+    Targets that took turns met the same machine, calm or not, except in a process now and then.
     """
     ordered = sorted(math.log(b / a) for a, b in zip(old.medians, new.medians, strict=True))
     count = len(ordered)
     middle = ordered[count // 4 : count - count // 4]
-    clipped = [min(max(each, middle[0]), middle[-1]) for each in ordered]
-    seen = statistics.variance(clipped) * (count - 1) / (len(middle) * (len(middle) - 1))
-    margin = margin_of(seen + LEAST_SPREAD**2 / count, seen**2 / (len(middle) - 1), risk)
+    winsorized = [min(max(value, middle[0]), middle[-1]) for value in ordered]
+    variance = statistics.variance(winsorized) * (count - 1) / (len(middle) * (len(middle) - 1))
+    margin = t_margin(variance + LEAST_SPREAD**2 / count, variance**2 / (len(middle) - 1), risk)
     return LogRatio(statistics.fmean(middle), margin)
 
 
-def _at_equal_speed(old: TimingSeries, new: TimingSeries, risk: float) -> LogRatio | None:
-    """Where the machine's speed came and went, the processes show how much the floors follow it."""
-    sides = [
-        [
-            (math.log(ref), math.log(floor))
-            for ref, floor in zip(s.references, s.floors, strict=True)
-        ]
-        for s in (old, new)
-    ]
-    line = common_slope(sides)
-    if line is None:
+def _ratio_at_equal_speed(old: TimingSeries, new: TimingSeries, risk: float) -> LogRatio | None:
+    """The ratio of the floors at one speed of the machine, or None if that can't be estimated.
+
+    Where the machine's speed came and went, the processes show how much the floors follow it.
+    """
+    old_points, new_points = _log_points(old), _log_points(new)
+    fit = fit_parallel_lines(old_points, new_points)
+    if fit is None:
         return None
-    kept = [lowest(line.residuals(side)) for side in sides]
-    line = common_slope([[side[at] for at in own] for side, own in zip(sides, kept, strict=True)])
-    if line is None:
+    old_kept = fit.without_highest_quarter(old_points)
+    new_kept = fit.without_highest_quarter(new_points)
+    fit = fit_parallel_lines([old_points[i] for i in old_kept], [new_points[i] for i in new_kept])
+    if fit is None:
         return None
-    seen = _LOST_BY_TRIMMING * line.variance_of_gap
-    margin = margin_of(seen + _DRIFT["floors"] ** 2, seen**2 / line.freedom, risk)
-    doubt = _SLOPE_DOUBT * line.machine_gap
-    too_high, too_low = (
-        machine_noise.waited(new, kept[1]) + max(0.0, doubt),
-        machine_noise.waited(old, kept[0]) - min(0.0, doubt),
-    )
-    return LogRatio(line.gap, margin, too_high, too_low)
+    variance = _VARIANCE_LOST_BY_TRIMMING * fit.variance_of_gap
+    margin = t_margin(variance + _DRIFT["floors"] ** 2, variance**2 / fit.degrees_of_freedom, risk)
+    bias = _SLOPE_BIAS * fit.x_gap
+    too_high = noise.waiting_bias(new, new_kept) + max(0.0, bias)
+    too_low = noise.waiting_bias(old, old_kept) - min(0.0, bias)
+    return LogRatio(fit.gap, margin, too_high, too_low)
 
 
-def _judged(shift: LogRatio, least_effect: float, paired: bool, why: str = "") -> TimingChange:
+def _log_points(series: TimingSeries) -> list[tuple[float, float]]:
+    return list(zip(map(math.log, series.references), map(math.log, series.floors), strict=True))
+
+
+def _classify(
+    ratio: LogRatio, paired: bool, least_effect: float = _LEAST_EFFECT, why_unclear: str = ""
+) -> TimingChange:
+    """Calls a ratio a change if it is significant and large enough, whatever the machine did."""
     least = math.log1p(least_effect)
-    lowest, highest = shift.mean - shift.too_high, shift.mean + shift.too_low
-    low, high = lowest - shift.margin, highest + shift.margin
-    verdict: Direction = "unclear"
-    if low > 0 and lowest >= least:
+    lowest_mean, highest_mean = ratio.mean - ratio.too_high, ratio.mean + ratio.too_low
+    low, high = lowest_mean - ratio.margin, highest_mean + ratio.margin
+    verdict: Direction
+    why = ""
+    if low > 0 and lowest_mean >= least:
         verdict = "slower"
-    elif high < 0 and highest <= -least:
+    elif high < 0 and highest_mean <= -least:
         verdict = "faster"
     elif max(-low, high) < (1.5 if paired else 3) * least:
         verdict = "same"
-    machine = max(shift.too_high, shift.too_low) > shift.margin
-    why = why or ("the machine was too busy" if machine else "the processes vary too much")
-    ratio, low, high = (math.exp(max(-20.0, min(20.0, each))) for each in (shift.mean, low, high))
-    return TimingChange(verdict, ratio, low, high, paired, why * (verdict == "unclear"))
+    elif max(ratio.too_high, ratio.too_low) > ratio.margin:
+        verdict, why = "unclear", why_unclear or "the machine was too busy"
+    else:
+        verdict, why = "unclear", why_unclear or "the processes vary too much"
+    mean, low, high = (math.exp(max(-20.0, min(20.0, log))) for log in (ratio.mean, low, high))
+    return TimingChange(verdict, mean, low, high, paired, why)
 
 
 def _is_detailed(series: TimingSeries) -> bool:
-    lists = series.floors, series.references, series.contention, series.delays
-    return all(len(each) == len(series.medians) >= LEAST_PROCESSES for each in lists)
+    """True if the series has enough processes, each with its floor and its measures of noise."""
+    columns = series.floors, series.references, series.contention, series.delays
+    return all(len(column) == len(series.medians) >= LEAST_PROCESSES for column in columns)

@@ -1,4 +1,8 @@
-"""A target as its users get it, which has to answer right before it is timed, and while it is."""
+"""Prepares one target for the `Timer`, and turns what the timer measured into an observation.
+
+A time counts only if the provider took nodes and its answers were right, before and while it was
+timed.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,15 +13,14 @@ import numpy as np
 from epcheck import hardware
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext, Dims
-from epcheck.checks.latency import device_lock
-from epcheck.checks.latency import judge as latency
+from epcheck.checks.latency import device_lock, judge
 from epcheck.checks.latency.comparability import split_driver
-from epcheck.checks.latency.timer import Key, TimedShape, TimingJob
+from epcheck.checks.latency.timer import ShapeKey, TimedShape, TimingJob
 from epcheck.checks.outcomes import stop
 from epcheck.checks.parity.observe import check_answers, compare_with_oracle
 from epcheck.execution.record_builder import Feeds
 from epcheck.execution.target_worker import TargetWorker
-from epcheck.hardware import is_software
+from epcheck.lines import first_line
 from epcheck.model.types import Model, Step
 from epcheck.processes.native_log import without_source_locations
 from epcheck.records.latency import Conditions, Latency
@@ -27,126 +30,135 @@ from epcheck.worker.bit_equality import identical
 
 __tracebackhide__ = True
 
+_NOT_TIMED = "so it was not timed"
+_NOT_BOUND = "not timed with tensors on the device"
+
 
 class TimedTarget:
-    """A target with its default options, whose answers are checked before and during timing."""
+    """A target with its provider's default options, as its users get it.
+
+    The other checks may use stricter options, such as TF32 turned off. The context then gets a
+    worker of its own.
+    """
 
     def __init__(
         self, context: CheckContext, model: Model, feeds: Sequence[Feeds], dims: Dims
     ) -> None:
         self.context, self._model, self._feeds, self._dims = context, model, feeds, dims
-        usual = context.worker
-        self._spec = usual.provider.as_shipped(usual.spec)
-        self._as_checked = self._spec == usual.spec
-        if not self._as_checked:
-            self.context.worker = TargetWorker(self._spec)
-            self.context.executor = self.context.executor.with_worker(self.context.worker)
-            self.context.info = replace(
-                self.context.info, precision=self.context.worker.provider.precision(self._spec)
-            )
-        devices = (self.context.info.device or "").split(" and ")  # a stack's
-        on_cpu = all(hardware.cpu_name() in each or each.endswith("CPU") for each in devices)
+        self._spec = context.worker.provider.as_shipped(context.worker.spec)
+        self._has_own_worker = self._spec != context.worker.spec
+        if self._has_own_worker:
+            context.worker = TargetWorker(self._spec)
+            context.executor = context.executor.with_worker(context.worker)
+            precision = context.worker.provider.precision(self._spec)
+            context.info = replace(context.info, precision=precision)
+        devices = (context.info.device or "").split(" and ")  # a stack may have several
+        on_cpu = all(hardware.cpu_name() in name or name.endswith("CPU") for name in devices)
         self.device = device_lock.device_of(self._spec, on_cpu)
-        self._steps_timed: Sequence[Step] = ()
-        self._proof = SessionRecord(self.context.provider, dry=False)
-        self._objection: Verdict | None = None
+        self._steps: Sequence[Step] = ()
+        self._untimed_record = SessionRecord(context.provider, dry=False)
+        self._wrong_answer: Verdict | None = None
         self._remarks: list[str] = []
 
-    def qualify(self) -> TimingJob:
-        """Only a verbose session shows where the nodes are placed, so one of those comes first."""
-        model = self.context.fit(self._model)
-        form = next(
-            self.context.variants(model, self.context.steps(model, self._feeds, self._dims))
-        )
-        self._model, self._steps_timed = model, steps = form.model, form.steps
-        self._remarks = [form.remark] if form.remark else []
+    def prepare_job(self) -> TimingJob:
+        """Checks placement and answers in an untimed session, and ends the test unless both pass.
+
+        That session is separate because only a verbose one shows where the nodes are placed.
+        """
+        context = self.context
+        model = context.fit(self._model)
+        steps = context.steps(model, self._feeds, self._dims)
+        model, steps, remark = next(context.variants(model, steps))
+        self._model, self._steps, self._remarks = model, steps, [remark] if remark else []
         try:
-            shared = self.context.executor.observe_shared(model, steps, "run")
+            cached = context.executor.observe_shared(model, steps, "run")
         finally:
-            if not self._as_checked:
-                self.context.worker.stop()
-        self._proof = record = shared.record
+            if self._has_own_worker:
+                context.worker.stop()
+        self._untimed_record = record = cached.record
         if record.failure:
-            verdict = self.context.verdict_on_failure(model, steps, record)
+            verdict = context.verdict_on_failure(model, steps, record)
         else:
-            verdict = check_answers(self.context, model, steps, record)
+            verdict = check_answers(context, model, steps, record)
         if verdict.status != "pass":
-            verdict = _untimed(verdict)
-            # Blame reruns the target as the other checks have it.
-            stop(
-                self.context.keep_for_blame(shared, "run", verdict) if self._as_checked else verdict
-            )
-        subjects = self._subjects()
+            verdict = verdicts.with_remark(verdict, _NOT_TIMED)
+            if not self._has_own_worker:  # blame reruns a failure with the other checks' options
+                verdict = context.keep_for_blame(cached, "run", verdict)
+            stop(verdict)
+        shapes = self._shapes_to_time()
         return TimingJob(
             TargetWorker(self._spec),
             model,
-            subjects,
+            shapes,
             self.device,
             record.derived_options,
-            lambda key, outputs: self._is_right(key, subjects[key], outputs),
+            lambda key, outputs: self._is_right(key, shapes[key], outputs),
         )
 
-    def outcome(self, job: TimingJob, group: str) -> latency.LatencyObservation | Verdict:
+    def outcome(self, job: TimingJob, group: str) -> judge.LatencyObservation | Verdict:
+        """The times of a finished job, or the verdict that says why they don't count."""
         if job.failure:
-            return _untimed(verdicts.of_failure(self._proof, job.failure))
-        if objection := self._objection or self._moved(job):
-            return _untimed(objection)
+            verdict = verdicts.of_failure(self._untimed_record, job.failure)
+            return verdicts.with_remark(verdict, _NOT_TIMED)
+        if problem := self._wrong_answer or self._fallback_while_timed(job):
+            return verdicts.with_remark(problem, _NOT_TIMED)
         on_device = "device_memory" in self.context.info.offers and self.device != "cpu"
         timings = tuple(
-            latency.timing_of(key, subject, self._model, group, on_device)
-            for key, subject in job.subjects.items()
+            judge.timing_of(key, shape, self._model, group, on_device)
+            for key, shape in job.shapes.items()
         )
         remarks = list(self._remarks)
-        if job.unbound:
-            why = without_source_locations(job.unbound).partition("\n")[0]
-            remarks.append(f"not timed with tensors on the device: {why}")
+        if job.binding_error:
+            why = first_line(without_source_locations(job.binding_error))
+            remarks.append(f"{_NOT_BOUND}: {why}")
         if self.context.worker.provider.engine_glob:
             remarks.append("creation and first run are with the engine cached")
-        measured = Latency(timings, self._conditions(), latency.noise_in(timings), tuple(remarks))
-        samples = [np.concatenate(latency.samples_of(each)) for each in job.subjects.values()]
-        return latency.LatencyObservation(self._proof, measured, samples)
+        latency = Latency(timings, self._conditions(), judge.noise_in(timings), tuple(remarks))
+        samples = [np.concatenate(judge.samples_of(shape)) for shape in job.shapes.values()]
+        return judge.LatencyObservation(self._untimed_record, latency, samples)
 
-    def _subjects(self) -> dict[Key, TimedShape]:
-        steps = self._steps_timed
-        shapes = every = latency.shapes_of(steps)
+    def _shapes_to_time(self) -> dict[ShapeKey, TimedShape]:
+        """Each shape with its tensors on the host, and then on the device where that can be done."""
+        steps, runs = self._steps, self._untimed_record.runs
+        indices = all_indices = judge.distinct_shapes(steps)
         if self._model.stored or self.context.run.logged_shapes_behind(steps):
-            shapes = latency.thinned(every, steps)
-        if len(shapes) < len(every):
-            self._remarks.append(f"{len(shapes)} of its {len(every)} shapes were timed")
-        runs = self._proof.runs
-        subjects: dict[Key, TimedShape] = {
-            (shape, "host"): TimedShape(at, steps[at], runs[at].outputs)
-            for shape, at in shapes.items()
+            indices = judge.representative_shapes(all_indices, steps)
+        if len(indices) < len(all_indices):
+            self._remarks.append(f"{len(indices)} of its {len(all_indices)} shapes were timed")
+        shapes: dict[ShapeKey, TimedShape] = {
+            (name, "host"): TimedShape(i, steps[i], runs[i].outputs) for name, i in indices.items()
         }
-        for shape, at in shapes.items() if "device_memory" in self.context.info.offers else ():
-            if all(map(_can_be_bound, [*steps[at].feeds.values(), *runs[at].outputs.values()])):
-                subjects[shape, "device"] = TimedShape(at, steps[at], runs[at].outputs)
-            else:
-                remark = "not timed with tensors on the device: it has one that can't be bound"
-                self._remarks = list(dict.fromkeys([*self._remarks, remark]))
-        return subjects
+        if "device_memory" not in self.context.info.offers:
+            return shapes
+        remark = f"{_NOT_BOUND}: it has one that can't be bound"
+        for name, i in indices.items():
+            if all(map(_can_be_bound, [*steps[i].feeds.values(), *runs[i].outputs.values()])):
+                shapes[name, "device"] = TimedShape(i, steps[i], runs[i].outputs)
+            elif remark not in self._remarks:
+                self._remarks.append(remark)
+        return shapes
 
-    def _is_right(self, key: Key, subject: TimedShape, outputs: Mapping[str, Any]) -> bool:
-        """The timed sessions differ from the first in threads, bindings and the runs before."""
-        if identical(dict(outputs), dict(subject.outputs)):
+    def _is_right(self, key: ShapeKey, shape: TimedShape, outputs: Mapping[str, Any]) -> bool:
+        """Judges a timed session's outputs, which its threads, bindings or runs may have changed."""
+        if identical(dict(outputs), dict(shape.outputs)):
             return True
-        record = self._proof.but(runs=(CallRecord(0.0, outputs=dict(outputs)),))
-        ran = slice(subject.at, subject.at + 1)
-        verdict = compare_with_oracle(self.context, self._model, self._steps_timed, record, ran)
+        record = self._untimed_record.but(runs=(CallRecord(0.0, outputs=dict(outputs)),))
+        ran = slice(shape.step_index, shape.step_index + 1)
+        verdict = compare_with_oracle(self.context, self._model, self._steps, record, ran)
         if verdict.status != "pass":
             remark = f"in a timed session at {key[0]}, with tensors on the {key[1]}"
-            self._objection = verdicts.with_remark(verdict, remark)
+            self._wrong_answer = verdicts.with_remark(verdict, remark)
         return verdict.status == "pass"
 
-    def _moved(self, job: TimingJob) -> Verdict | None:
-        """Where the release records it, a timed session's own placement counts too."""
-        proof = self._proof
-        if not (proof.placement and proof.provider in (proof.placement.taken or ())):
+    def _fallback_while_timed(self, job: TimingJob) -> Verdict | None:
+        """A `fallback` if the provider took no node in a timed session, where that is recorded."""
+        provider, placement = self._untimed_record.provider, self._untimed_record.placement
+        if not (placement and provider in (placement.taken or ())):
             return None
-        opened = (each for subject in job.subjects.values() for each in subject.opened)
-        if all(proof.provider in (each.taken or ()) for each in opened):
-            return None
-        return Verdict("fallback", f"{proof.provider} took no node in a timed session")
+        for shape in job.shapes.values():
+            if any(provider not in (session.taken or ()) for session in shape.sessions):
+                return Verdict("fallback", f"{provider} took no node in a timed session")
+        return None
 
     def _conditions(self) -> Conditions:
         device, driver = split_driver(self.context.info.device)
@@ -155,17 +167,14 @@ class TimedTarget:
             cores=hardware.usable_cores(),
             device=device,
             driver=driver or hardware.driver_version(self.context.worker.provider.gpu_vendor),
-            software=is_software(device),
+            software=hardware.is_software(device),
             precision=self.context.info.precision,
             threads=self.context.settings.threads,
             versions=self.context.info.versions,
         )
 
 
-def _untimed(verdict: Verdict) -> Verdict:
-    return verdicts.with_remark(verdict, "so it was not timed")
-
-
 def _can_be_bound(value: Any) -> bool:
+    """True for a tensor of numbers that is not empty."""
     is_tensor = isinstance(value, np.ndarray | np.generic)
     return is_tensor and value.dtype.kind not in "OUS" and value.size > 0

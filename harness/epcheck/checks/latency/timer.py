@@ -1,4 +1,9 @@
-"""Times several targets in turn, a short block of runs each, in one fresh process after another."""
+"""Times a model on several targets, which take turns so that they meet the same machine.
+
+In each round, every target gets a fresh process. For each shape it opens a session there, and the
+targets alternate short batches of runs. A process that was disturbed then gets extra batches,
+*pinned* to cores, in search of one undisturbed run.
+"""
 
 import contextlib
 import math
@@ -6,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from epcheck.checks.latency.fastest_runs import floor_of, reference_of
+from epcheck.checks.latency.fastest_runs import fastest_run, reference_seconds
 from epcheck.execution.engine_cache import EngineCache
 from epcheck.execution.record_builder import Timeouts, lost_provider
 from epcheck.execution.target_worker import TargetWorker
@@ -19,186 +24,205 @@ from epcheck.records.observations import Phase, WorkerFailure
 from epcheck.records.timing_samples import SampleBatch, TimedSession
 
 PROCESSES = 6
-"""The fewest whose medians span a 95% confidence interval, whatever their distribution."""
-_MORE_IN_COMPANY = 2
+"""The fewest processes whose medians span a 95% confidence interval, for any distribution."""
+_EXTRA_ROUNDS_FOR_SEVERAL_TARGETS = 2
 """Between the targets of one run, smaller differences are sought."""
-_MORE_WHEN_RESTLESS, _CALM_PROCESSES = 4, 4
-"""A lone target is compared with another run's, by its calm processes."""
-_SLOWED = 1.15
-_BLOCK_SECONDS = 0.02
+_MOST_EXTRA_ROUNDS_FOR_CALM, _CALM_PROCESSES_NEEDED = 4, 4
+"""A lone target is compared with another run's by its calm processes, so it needs a few."""
+_SLOWED_MACHINE = 1.15
+"""The machine is not calm while the fixed workload takes more than this times its best."""
+_BATCH_SECONDS = 0.02
 _LEAST_RUNS = 3
 _EXTRA_WORK, _EXTRA_TIME = 2, 6
 """The most that a search for an undisturbed run may take, in multiples of the time budget."""
-# A GPU takes this long to raise its clocks.
 _WARM_UP_SECONDS = {"cpu": 0.02, "device": 0.2}
+"""A GPU takes this long to raise its clocks."""
 
-Key = tuple[str, Memory]
+ShapeKey = tuple[str, Memory]
+"""A shape's name, and where its tensors are."""
 
 
 @dataclass
 class TimedShape:
     """One shape, with its tensors in one place. The lists have an entry for each process."""
 
-    at: int
+    step_index: int
     step: Step
     outputs: Mapping[str, Any]
-    """Known to be right."""
-    opened: list[TimedSession] = field(default_factory=list)
-    blocks: list[list[SampleBatch]] = field(default_factory=list)
+    """The outputs of an untimed session, which are known to be right."""
+    sessions: list[TimedSession] = field(default_factory=list)
+    batches: list[list[SampleBatch]] = field(default_factory=list)
 
 
 @dataclass
 class TimingJob:
+    """One model to time on one target. The `Timer` adds its samples, or its failure."""
+
     worker: TargetWorker
     model: Model
-    subjects: dict[Key, TimedShape]
+    shapes: dict[ShapeKey, TimedShape]
     device: str
     options: Options
-    """Those that were derived for the model, such as a profile."""
-    is_right: Callable[[Key, Mapping[str, Any]], bool]
+    """The provider options that were derived for the model, such as a profile."""
+    is_right: Callable[[ShapeKey, Mapping[str, Any]], bool]
+    """Judges the outputs of a timed session's first run, and of its last."""
     failure: WorkerFailure | None = None
-    withdrawn: bool = False
-    unbound: str | None = None
-    """Why it has no times with tensors on the device."""
+    stopped: bool = False
+    """True once the target has failed or answered wrongly. It is then timed no further."""
+    binding_error: str | None = None
+    """The error that kept a shape from being timed with its tensors on the device."""
     best_reference: float = math.inf
 
 
 class Timer:
-    """`seconds` is for each subject of each entrant, over all the processes."""
+    """Runs timing jobs. Each shape of each job gets `seconds` of runs, over all its processes."""
 
     def __init__(
         self, cache: EngineCache, timeouts: Timeouts, seconds: float, threads: int
     ) -> None:
         self._cache, self._timeouts, self._threads = cache, timeouts, threads
-        self._seconds = self._share = seconds
-        self._alone = True
+        self._seconds = self._seconds_per_process = seconds
+        self._single_job = True
 
     def time(self, jobs: Sequence[TimingJob]) -> None:
-        """Fills in their subjects."""
-        keys = list(dict.fromkeys(key for each in jobs for key in each.subjects))
-        processes = PROCESSES + _MORE_IN_COMPANY * (len(jobs) > 1)
-        self._share = self._seconds / processes
-        for turn in range(processes + _MORE_WHEN_RESTLESS * (len(jobs) == 1)):
-            if turn >= processes:
+        """Fills in the samples of each job's shapes."""
+        keys = list(dict.fromkeys(key for job in jobs for key in job.shapes))
+        rounds, optional_rounds = PROCESSES, _MOST_EXTRA_ROUNDS_FOR_CALM
+        if len(jobs) > 1:
+            rounds, optional_rounds = PROCESSES + _EXTRA_ROUNDS_FOR_SEVERAL_TARGETS, 0
+        self._seconds_per_process = self._seconds / rounds
+        for number in range(rounds + optional_rounds):
+            if number >= rounds:
                 keys = [key for key in keys if _lacks_calm_processes(jobs[0], key)]
             if not keys:
                 break
-            order = [*jobs[turn % len(jobs) :], *jobs[: turn % len(jobs)]]
-            with self._fresh_processes([each for each in order if not each.withdrawn]):
+            first = number % len(jobs)  # the targets also take turns at going first
+            order = [*jobs[first:], *jobs[:first]]
+            with self._fresh_processes([job for job in order if not job.stopped]):
                 for key in keys:
-                    self._time_subject(key, order)
+                    self._time_shape(key, order)
 
-    def _time_subject(self, key: Key, jobs: Sequence[TimingJob]) -> None:
-        def left() -> list[TimingJob]:
-            return [each for each in jobs if key in each.subjects and not each.withdrawn]
+    def _time_shape(self, key: ShapeKey, jobs: Sequence[TimingJob]) -> None:
+        """Opens a session in each job's process, runs batches in turns, and closes the sessions."""
 
-        for each in left():
-            self._open(each, key)
-        for pinned, wants in (False, self._wants_samples), (True, self._wants_calm):
-            while due := [each for each in left() if wants(each, each.subjects[key].blocks[-1])]:
-                for each in due:
-                    self._block(each, key, pinned)
+        def active() -> list[TimingJob]:
+            return [job for job in jobs if key in job.shapes and not job.stopped]
+
+        for job in active():
+            self._open_session(job, key)
+        for pinned in False, True:
+            while due := [job for job in active() if self._needs_batch(job, key, pinned)]:
+                for job in due:
+                    self._run_batch(job, key, pinned)
                 jobs = jobs[::-1]
-        for each in left():
-            closing = request("worker.timing.close_session")
-            if answer := self._ask(each, key, closing, "run", self._timeouts.run):
-                each.withdrawn = not each.is_right(key, answer.value)
+        for job in active():
+            message = request("worker.timing.close_session")
+            if response := self._ask(job, key, message, "run", self._timeouts.run):
+                job.stopped = not job.is_right(key, response.value)
 
-    def _wants_samples(self, each: TimingJob, blocks: list[SampleBatch]) -> bool:
-        few = sum(len(block.seconds) for block in blocks) < _LEAST_RUNS
-        return few or sum(block.wall_seconds for block in blocks) < self._share
+    def _needs_batch(self, job: TimingJob, key: ShapeKey, pinned: bool) -> bool:
+        """True if the process lacks samples, or with `pinned` lacks an undisturbed run."""
+        batches, budget = job.shapes[key].batches[-1], self._seconds_per_process
+        if not pinned:
+            too_few = sum(len(batch.seconds) for batch in batches) < _LEAST_RUNS
+            return too_few or sum(batch.wall_seconds for batch in batches) < budget
+        extra = [batch for batch in batches if batch.pinned]
+        work = fastest_run(batches).seconds * sum(len(batch.seconds) for batch in extra)
+        wall = sum(batch.wall_seconds for batch in extra)
+        return not _is_calm(job, batches) and max(work / _EXTRA_WORK, wall / _EXTRA_TIME) < budget
 
-    def _wants_calm(self, each: TimingJob, blocks: list[SampleBatch]) -> bool:
-        floor, extra = floor_of(blocks), [block for block in blocks if block.pinned]
-        work = floor.seconds * sum(len(block.seconds) for block in extra) / _EXTRA_WORK
-        wall = sum(block.wall_seconds for block in extra) / _EXTRA_TIME
-        return not _is_calm(each, blocks) and max(work, wall) < self._share
-
-    def _open(self, each: TimingJob, key: Key) -> None:
-        worker, subject = each.worker, each.subjects[key]
-        with self._options(each, key) as options:
+    def _open_session(self, job: TimingJob, key: ShapeKey) -> None:
+        """Creates and warms up a session, and has its first outputs judged."""
+        shape, (_, memory) = job.shapes[key], key
+        with self._options(job, key) as options:
             message = request(
                 "worker.timing.open_session",
-                str(each.model.path),
-                worker.stack(options),
+                str(job.model.path),
+                job.worker.stack(options),
                 self._threads,
-                dict(subject.step.feeds),
-                dict(subject.outputs) if key[1] == "device" else None,
-                _WARM_UP_SECONDS["cpu" if each.device == "cpu" else "device"],
+                dict(shape.step.feeds),
+                dict(shape.outputs) if memory == "device" else None,
+                _WARM_UP_SECONDS["cpu" if job.device == "cpu" else "device"],
             )
-            answer = self._ask(each, key, message, "load", self._timeouts.build)
-        if answer:
-            each.withdrawn = not each.is_right(key, answer.value.outputs)
-            subject.opened.append(replace(answer.value, outputs={}))
-            subject.blocks.append([])
+            response = self._ask(job, key, message, "load", self._timeouts.build)
+        if response:
+            job.stopped = not job.is_right(key, response.value.outputs)
+            shape.sessions.append(replace(response.value, outputs={}))
+            shape.batches.append([])
 
     @contextlib.contextmanager
-    def _options(self, each: TimingJob, key: Key) -> Iterator[Options]:
-        """An engine takes minutes to build, so the processes share it where that is safe."""
-        worker, spec = each.worker, each.worker.spec
+    def _options(self, job: TimingJob, key: ShapeKey) -> Iterator[Options]:
+        """Yields a session's options. Where it is safe, its engine is cached for later rounds."""
+        worker, spec, (shape_name, _) = job.worker, job.worker.spec, key
         glob = None if spec.cache_glob else worker.provider.engine_glob
         if glob is None:
-            yield worker.provider.quietly(worker.options(None) | each.options)
+            yield worker.provider.quietly(worker.options(None) | job.options)
             return
-        identity = each.model.digest, spec, each.options, None if each.options else key[0]
-        with self._cache.borrow(identity, glob, cold=False) as engines:
-            yield worker.provider.quietly(worker.options(engines.folder) | each.options)
-            if each.failure:
+        # With a derived profile, one engine serves every shape.
+        engine_key = job.model.digest, spec, job.options, None if job.options else shape_name
+        with self._cache.borrow(engine_key, glob, cold=False) as engines:
+            yield worker.provider.quietly(worker.options(engines.folder) | job.options)
+            if job.failure:
                 engines.discard()
 
-    def _block(self, each: TimingJob, key: Key, pinned: bool) -> None:
-        blocks = each.subjects[key].blocks[-1]
-        quickest = min((float(block.seconds.min()) for block in blocks), default=math.inf)
-        seconds = min(_BLOCK_SECONDS, self._share)
+    def _run_batch(self, job: TimingJob, key: ShapeKey, pinned: bool) -> None:
+        batches = job.shapes[key].batches[-1]
+        fastest = min((float(batch.seconds.min()) for batch in batches), default=math.inf)
+        seconds = min(_BATCH_SECONDS, self._seconds_per_process)
         # On a busy machine the time would be up after a run or two, all on cold caches.
-        least = max(1, int(seconds / quickest / 2)) if pinned else 1
-        rewarm = not blocks or quickest < _BLOCK_SECONDS
-        message = request("worker.timing.block", seconds, least, rewarm, pinned)
-        if answer := self._ask(each, key, message, "run", 2 * self._timeouts.run + seconds):
-            blocks.append(answer.value)
-            each.best_reference = min(each.best_reference, reference_of(blocks[-1:]))
+        least_runs = max(1, int(seconds / fastest / 2)) if pinned else 1
+        warm_up = not batches or fastest < _BATCH_SECONDS
+        message = request("worker.timing.block", seconds, least_runs, warm_up, pinned)
+        if response := self._ask(job, key, message, "run", 2 * self._timeouts.run + seconds):
+            batches.append(response.value)
+            job.best_reference = min(job.best_reference, reference_seconds([response.value]))
 
     def _ask(
-        self, each: TimingJob, key: Key, message: Request, phase: Phase, limit: float
+        self, job: TimingJob, key: ShapeKey, message: Request, phase: Phase, limit: float
     ) -> Response | None:
-        with self._turn_of(each):
-            answer = each.worker.ask(message, phase, limit)
-        failure = answer.failure or lost_provider(each.worker, answer, phase)
+        """Sends a request to the job's worker. A failure is recorded in the job, and gives None."""
+        with self._turn_of(job):
+            response = job.worker.ask(message, phase, limit)
+        failure = response.failure or lost_provider(job.worker, response, phase)
         if failure is None:
-            return answer
-        subject = each.subjects[key]
-        if key[1] == "device" and failure.kind == "error" and not subject.opened:
-            each.unbound = failure.message
-            del each.subjects[key]
+            return response
+        shape, (_, memory) = job.shapes[key], key
+        if memory == "device" and failure.kind == "error" and not shape.sessions:
+            job.binding_error = failure.message
+            del job.shapes[key]
         else:
-            each.failure, each.withdrawn = replace(failure, step=subject.at), True
-        each.worker.stop()
+            job.failure, job.stopped = replace(failure, step=shape.step_index), True
+        job.worker.stop()
         return None
 
-    def _turn_of(self, each: TimingJob) -> contextlib.AbstractContextManager[None]:
-        """An idle thread pool spins, and would take cores from whoever is timed next."""
-        return contextlib.nullcontext() if self._alone else each.worker.resumed()
+    def _turn_of(self, job: TimingJob) -> contextlib.AbstractContextManager[None]:
+        """Lets a job's process run, and suspends it afterwards, since an idle thread pool spins."""
+        return contextlib.nullcontext() if self._single_job else job.worker.resumed()
 
     @contextlib.contextmanager
     def _fresh_processes(self, jobs: Sequence[TimingJob]) -> Iterator[None]:
-        self._alone = len(jobs) == 1
+        """Starts a process for each job, all at once, and stops them after the round."""
+        self._single_job = len(jobs) == 1
         try:
-            for each in jobs:
-                each.worker.launch()
-            for each in jobs:
-                with self._turn_of(each):
-                    each.worker.start()  # any trouble comes again with the first request
+            for job in jobs:
+                job.worker.launch()
+            for job in jobs:
+                with self._turn_of(job):
+                    job.worker.start()  # a failure comes again with the first request
             yield
         finally:
-            for each in jobs:
-                each.worker.stop()
+            for job in jobs:
+                job.worker.stop()
 
 
-def _is_calm(each: TimingJob, blocks: list[SampleBatch]) -> bool:
-    return reference_of(blocks) <= _SLOWED * each.best_reference and floor_of(blocks).delay <= CALM
+def _is_calm(job: TimingJob, batches: list[SampleBatch]) -> bool:
+    """True if a process has had an undisturbed run, with the machine at about its full speed."""
+    full_speed = reference_seconds(batches) <= _SLOWED_MACHINE * job.best_reference
+    return full_speed and fastest_run(batches).delay <= CALM
 
 
-def _lacks_calm_processes(each: TimingJob, key: Key) -> bool:
-    if each.withdrawn or key not in each.subjects:
+def _lacks_calm_processes(job: TimingJob, key: ShapeKey) -> bool:
+    if job.stopped or key not in job.shapes:
         return False
-    return sum(_is_calm(each, blocks) for blocks in each.subjects[key].blocks) < _CALM_PROCESSES
+    calm = sum(_is_calm(job, batches) for batches in job.shapes[key].batches)
+    return calm < _CALM_PROCESSES_NEEDED

@@ -1,13 +1,17 @@
-"""Latency in the terminal: each shape's figures, and which target is faster."""
+"""Shows latency in the terminal: a table of each case's times, and which target is faster.
+
+A user's test may record anything under latency's names. What isn't a valid time is left out.
+"""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from epcheck.checks.latency.metrics import LatencyMetrics
 from epcheck.checks.latency.slowdowns import TimingChange, compare_series
 from epcheck.lines import Line, Span, duration, table
-from epcheck.records.latency import Latency, Timing, read_latency
+from epcheck.records.latency import Latency, Timing, TimingSeries
 from epcheck.records.results import Result
 
 _MOST_CASES = 8
@@ -15,15 +19,17 @@ _MOST_CASES = 8
 
 @dataclass(frozen=True)
 class MeasuredLatency:
+    """The times of one case on one target."""
+
     case: str
     target: str
-    """With its precision, and whether it is a software adapter."""
+    """The target's name, tagged with its precision and with whether it is a software adapter."""
     latency: Latency
 
 
 @dataclass(frozen=True)
 class TargetComparison:
-    """Two targets that were timed in turn. The change is from the first to the second."""
+    """One shape on two targets that took turns. The change is from the first to the second."""
 
     first: MeasuredLatency
     second: MeasuredLatency
@@ -31,18 +37,52 @@ class TargetComparison:
     change: TimingChange
 
 
+def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
+    """For each timed case, a table of figures and the comparisons of its targets."""
+    measured = measured_in(results)
+    cases = list(dict.fromkeys(entry.case for entry in measured))
+    shown, compared = cases if verbose else cases[:_MOST_CASES], comparisons(measured)
+    for case in shown:
+        if case != shown[0]:
+            yield []
+        yield [(f"latency of {case}", "bold")]
+        figures = _figures([entry for entry in measured if entry.case == case])
+        for line in [*figures, *outcomes([pair for pair in compared if pair.first.case == case])]:
+            yield [("  ", ""), *line]
+    if more := len(cases) - len(shown):
+        yield [(f"... and {more} more timed cases; -v lists them", "")]
+
+
+def warnings(results: Sequence[Result]) -> list[str]:
+    """A warning if the machine was noisy, and each distinct remark on what was not measured."""
+    measured, texts = measured_in(results), []
+    if noisy := [entry.latency.noise for entry in measured if entry.latency.noise]:
+        texts.append(
+            f"the machine was noisy for {len(noisy)} of {len(measured)} timed results "
+            f"({noisy[0]}), so their medians and tails are too high"
+        )
+    for entry in measured:
+        texts += [f"{entry.target}: {remark}" for remark in entry.latency.remarks]
+    return list(dict.fromkeys(texts))
+
+
 def measured_in(results: Sequence[Result]) -> list[MeasuredLatency]:
-    timed = (r for r in results if r.status == "pass" and "timings" in r.metrics)
-    read = ((result, read_latency(result.metrics)) for result in timed)
-    return [MeasuredLatency(r.case, _label(r, latency), latency) for r, latency in read if latency]
+    """The times of each passed result that has any."""
+    measured = []
+    for result in results:
+        is_timed = result.status == "pass" and "timings" in result.metrics
+        if is_timed and (latency := LatencyMetrics.read(result.metrics).latency):
+            measured.append(MeasuredLatency(result.case, _label(result, latency), latency))
+    return measured
 
 
 def comparisons(measured: Sequence[MeasuredLatency]) -> list[TargetComparison]:
+    """Compares every two targets that were timed in turns, at each shape that both have."""
     groups: dict[object, list[tuple[MeasuredLatency, Timing]]] = defaultdict(list)
-    for each in measured:
-        for timing in each.latency.timings:
-            if timing.series.group:
-                groups[each.case, timing.series.group, timing.key].append((each, timing))
+    for entry in measured:
+        for timing in entry.latency.timings:
+            if timing.series.group and _is_plausible(timing.series):
+                groups[entry.case, timing.series.group, timing.key].append((entry, timing))
     pairs = [pair for group in groups.values() for pair in itertools.combinations(group, 2)]
     changes = compare_series([(one.series, other.series) for (_, one), (_, other) in pairs])
     return [
@@ -51,50 +91,49 @@ def comparisons(measured: Sequence[MeasuredLatency]) -> list[TargetComparison]:
     ]
 
 
-def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
-    measured = measured_in(results)
-    cases = list(dict.fromkeys(each.case for each in measured))
-    shown, fought = cases if verbose else cases[:_MOST_CASES], comparisons(measured)
-    for case in shown:
-        yield from [[]] * (case != shown[0])
-        yield [(f"latency of {case}", "bold")]
-        lines = [
-            *_figures([each for each in measured if each.case == case]),
-            *outcomes([comparison for comparison in fought if comparison.first.case == case]),
-        ]
-        yield from ([("  ", ""), *line] for line in lines)
-    if more := len(cases) - len(shown):
-        yield [(f"... and {more} more timed cases; -v lists them", "")]
+def outcomes(compared: Sequence[TargetComparison]) -> Iterator[Line]:
+    """A line for each pair of targets and outcome, which lists the shapes with that outcome."""
+    shapes: dict[str, list[str]] = defaultdict(list)
+    for comparison in compared:
+        change, names = comparison.change, [comparison.first.target, comparison.second.target]
+        shape = comparison.timing.label
+        if change.verdict in ("slower", "faster"):
+            faster, slower = names if change.verdict == "slower" else names[::-1]
+            factor = max(change.ratio, 1 / change.ratio)
+            shapes[f"{faster} is faster than {slower}"].append(f"{factor:.3g}x at {shape}")
+        elif change.verdict == "same":
+            shapes[f"{' and '.join(names)} are about as fast"].append(f"at {shape}")
+        else:
+            shapes[f"can't tell {' from '.join(names)}, as {change.why}"].append(f"at {shape}")
+    for outcome, texts in shapes.items():
+        yield [(f"{outcome}: {'; '.join(texts)}", "")]
 
 
-def warnings(results: Sequence[Result]) -> list[str]:
-    measured = measured_in(results)
-    said = [f"{each.target}: {remark}" for each in measured for remark in each.latency.remarks]
-    if noisy := [each.latency.noise for each in measured if each.latency.noise]:
-        said.insert(
-            0,
-            f"the machine was noisy for {len(noisy)} of {len(measured)} timed results "
-            f"({noisy[0]}), so their medians and tails are too high",
-        )
-    return list(dict.fromkeys(said))
+def _is_plausible(series: TimingSeries) -> bool:
+    """False for numbers that no timer gives, on which the statistics could overflow."""
+    times = *series.medians, *series.floors, *series.references
+    shares = *series.contention, *series.delays
+    return all(1e-12 < time < 1e12 for time in times) and all(0 <= share <= 1 for share in shares)
 
 
 def _figures(measured: Sequence[MeasuredLatency]) -> Iterator[Line]:
-    rows = [_row(each, timing) for each in measured for timing in each.latency.timings]
+    """A table with a row for each target and shape, and without the columns that are empty."""
+    rows = [_row(entry.target, timing) for entry in measured for timing in entry.latency.timings]
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
-    head: list[Span] = [(title, "bold") for title in titles]
-    return table([head, *([(row[title] or "-", "") for title in titles] for row in rows)])
+    cells: list[list[Span]] = [[(title, "bold") for title in titles]]
+    for row in rows:
+        cells.append([(row[title] or "-", "") for title in titles])
+    return table(cells)
 
 
-def _row(measured: MeasuredLatency, timing: Timing) -> dict[str, str]:
-    tail = list(timing.percentile_seconds.items())[-1:]
-    interval = timing.interval_seconds
+def _row(target: str, timing: Timing) -> dict[str, str]:
+    percentiles = [f"{name} {duration(time)}" for name, time in timing.percentile_seconds.items()]
     return {
-        "target": measured.target,
+        "target": target,
         "shape": timing.label,
         "median": duration(timing.median_seconds),
-        "95% interval": " to ".join(map(duration, interval or ())),
-        "tail": "".join(f"{name} {duration(seconds)}" for name, seconds in tail),
+        "95% interval": " to ".join(map(duration, timing.interval_seconds or ())),
+        "tail": percentiles[-1] if percentiles else "",
         "runs/s": _rate(timing.runs_per_second),
         "creation": duration(timing.create_seconds) if timing.create_seconds else "",
         "first run": duration(timing.first_run_seconds) if timing.first_run_seconds else "",
@@ -103,34 +142,20 @@ def _row(measured: MeasuredLatency, timing: Timing) -> dict[str, str]:
     }
 
 
-def outcomes(fought: Sequence[TargetComparison]) -> Iterator[Line]:
-    """One line for each pair of targets and outcome."""
-    groups: dict[str, list[str]] = defaultdict(list)
-    for comparison in fought:
-        change, names = comparison.change, [comparison.first.target, comparison.second.target]
-        shape = comparison.timing.label
-        if change.verdict in ("slower", "faster"):
-            winner, loser = names if change.verdict == "slower" else names[::-1]
-            times = max(change.ratio, 1 / change.ratio)
-            groups[f"{winner} is faster than {loser}"].append(f"{times:.3g}x at {shape}")
-        elif change.verdict == "same":
-            groups[f"{' and '.join(names)} are about as fast"].append(f"at {shape}")
-        else:
-            groups[f"can't tell {' from '.join(names)}, as {change.why}"].append(f"at {shape}")
-    for outcome, shapes in groups.items():
-        yield [(f"{outcome}: {'; '.join(shapes)}", "")]
-
-
 def _label(result: Result, latency: Latency) -> str:
-    conditions, tags = latency.conditions, []
-    if conditions:
-        tags = ["software" * conditions.software, conditions.precision or ""]
-    return str(result.target) + "".join(f" [{tag}]" for tag in tags if tag not in ("", "fp32"))
+    label, conditions = str(result.target), latency.conditions
+    if conditions and conditions.software:
+        label += " [software]"
+    if conditions and conditions.precision and conditions.precision != "fp32":
+        label += f" [{conditions.precision}]"
+    return label
 
 
 def _rate(runs: float | None) -> str:
-    return "" if runs is None else f"{runs:,.0f}" if runs >= 100 else f"{runs:.3g}"
+    if runs is None:
+        return ""
+    return f"{runs:,.0f}" if runs >= 100 else f"{runs:.3g}"
 
 
 def _size(size: int | None) -> str:
-    return "" if size is None else f"{size / 2**20:,.0f} MiB"
+    return "" if size is None or abs(size) >= 2**64 else f"{size / 2**20:,.0f} MiB"

@@ -1,15 +1,17 @@
-"""The controller's side: it equips each worker, and accounts for those that are lost."""
+"""epcheck's part in a pytest-xdist controller: it sets up each worker, and accounts for lost ones.
+
+Each worker has a channel to the controller, on which `XdistWorker` sends a summary of its targets
+and tests after collection, and any saved failures at the end. pytest-xdist calls a worker a node.
+"""
 
 import contextlib
-import itertools
 import socket
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import execnet
-import pydantic
 import pytest
 
 import epcheck
@@ -17,195 +19,218 @@ from epcheck import shipped
 from epcheck.config.settings import Settings
 from epcheck.errors import InputError
 from epcheck.options import OPTIONS
+from epcheck.plugin import compat
+from epcheck.plugin.compat import Node
 from epcheck.plugin.distributed import connections
 from epcheck.plugin.distributed.remote_files import RemoteFiles
-from epcheck.plugin.distributed.scheduler import Node, Scheduler
-from epcheck.plugin.invocation import ALONE, given_options, refusing_bad_input
-from epcheck.plugin.recorder import Recorder
+from epcheck.plugin.distributed.scheduler import Scheduler
+from epcheck.plugin.invocation import STARTED_BY_COMMAND, given_options, refusing_bad_input
+from epcheck.plugin.recorder import TARGET_INFOS, Recorder
 from epcheck.records.results import Result
 from epcheck.records.targets import TargetInfo
 from epcheck.results import merge, store
 from epcheck.results.environment import library_versions
 
-_TARGETS = pydantic.TypeAdapter(dict[str, TargetInfo])
-# execnet asserts that the first byte is its own.
-_UNREACHABLE = (
+_START_ERRORS = (
     OSError,
     EOFError,
-    AssertionError,
+    AssertionError,  # execnet asserts that the first byte from a worker is its own
     execnet.HostNotFound,
     execnet.RemoteError,
     InputError,
 )
-_MOST_LOSSES = 32
-_OWN_ENVIRONMENT = "(that host doesn't get this shell's variables, only the target's `env`)"
+_MOST_REPLACED_WORKERS = 32
+_ENVIRONMENT_HINT = "(that host doesn't get this shell's variables, only the target's `env`)"
 
 
 class XdistController:
+    """A pytest plugin that gives workers their devices and files, and merges what they report."""
+
     def __init__(self, config: pytest.Config, settings: Settings, recorder: Recorder) -> None:
         self._config, self._settings, self._recorder = config, settings, recorder
-        self._params, self._given = config.invocation_params, given_options(config)
-        self._unopened: list[Any] = []
+        self._invocation, self._given = config.invocation_params, given_options(config)
+        self._unstarted_specs: list[Any] = []
         self._remote_files: dict[str, RemoteFiles] = {}
-        self._briefs: dict[str, dict[str, Any]] = {}
+        """By gateway id, for the workers that don't share this machine's files."""
+        self._worker_inputs: dict[str, dict[str, Any]] = {}
+        """By gateway id, what each worker gets from `controller_input`."""
         self._slots: dict[Node, tuple[str, int]] = {}
+        """Each live worker's host, and its number on that host, which decides its device."""
         self._starting: set[Node] = set()
-        self._hellos: dict[Node, Any] = {}
+        self._summaries: dict[Node, Any] = {}
         self._targets: dict[str, TargetInfo] = {}
-        self._keys: dict[str, Any] = {}
+        self._result_keys: dict[str, Any] = {}
+        """The case, target and check of each of epcheck's tests, by node id."""
         self._workers: dict[Node, dict[str, Any]] = {}
+        """The entries of `environment.workers` in results.json."""
         self._scheduler: Scheduler | None = None
-
-    @property
-    def _session(self) -> Any:
-        return self._config.pluginmanager.getplugin("dsession")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionstart(self) -> Generator[None, None, None]:
-        # To pytest-xdist, failing to replace a lost worker is fatal to the others' work too.
-        session = self._session
-        clone = session._clone_node
-
-        def replace_if_possible(node: Node) -> None:
-            lost = sum("lost" in worker for worker in self._workers.values())
-            if node in self._hellos and lost <= _MOST_LOSSES:
-                with contextlib.suppress(*_UNREACHABLE):
-                    clone(node)
-
-        session._clone_node = replace_if_possible
+        """Turns a worker that can't be started into one message and exit status 2."""
         with refusing_bad_input(self._config):
+            compat.wrap_node_replacement(self._config, self._replace_if_possible)
             try:
                 return (yield)
-            except _UNREACHABLE as error:
-                if not self._unopened:
+            except _START_ERRORS as error:
+                if not self._unstarted_specs:
                     raise
-                session.nodemanager.teardown_nodes()
-                which = connections.name_of(self._unopened[0])
-                why = connections.why_unreachable(self._unopened[0], error)
-                raise InputError(f"worker {which} can't be started: {why}") from error
+                compat.stop_nodes(self._config)
+                name = connections.name_of(self._unstarted_specs[0])
+                why = connections.why_unreachable(self._unstarted_specs[0], error)
+                raise InputError(f"worker {name} can't be started: {why}") from error
             except (ValueError, AttributeError) as error:  # how execnet refuses a specification
                 raise InputError(f"--tx: {error}") from error
 
+    def _replace_if_possible(self, node: Node, replace_node: Callable[[Node], object]) -> None:
+        """Replaces a lost worker. pytest-xdist would end the whole run if that failed."""
+        lost = sum("lost" in worker for worker in self._workers.values())
+        if node in self._summaries and lost <= _MOST_REPLACED_WORKERS:
+            with contextlib.suppress(*_START_ERRORS):
+                replace_node(node)
+
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
-        connections.prepare(self._session.nodemanager, specs)
-        self._unopened = list(specs)
+        connections.prepare(self._config, specs)
+        self._unstarted_specs = list(specs)
 
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
-        brief = self._briefs[gateway.id] = {"line": gateway.newchannel()}
+        """Opens a worker's channel. A remote worker also gets the run's files, and new paths."""
+        worker_input = self._worker_inputs[gateway.id] = {"channel": gateway.newchannel()}
         if gateway.spec.popen and not (gateway.spec.chdir or gateway.spec.via):
             return
-        remote_files = self._remote_files[gateway.id] = RemoteFiles(gateway, epcheck.__version__)
-        options = remote_files.send(self._given, self._settings, self._params.dir)
-        brief |= {"options": options, "mirror": remote_files.place["root"]}
-        brief["alone"] = ALONE in self._config.stash
-        # Test files are the host's, and pytest-xdist refuses a path here that it doesn't copy.
-        here, there = str(shipped.CASES), remote_files.place["cases"]
-        copied = self._session.nodemanager.roots
-        words = _with_values_attached(self._params.args)
-        tests = [w for w in words if w.startswith(here) or (w in self._config.args and not copied)]
-        brief["cases"] = [w.replace(here, there, 1) for w in tests]
-        words = [w.replace(f"={here}", f"={there}") for w in words if w not in tests]
-        self._config.invocation_params = replace(self._params, args=tuple(words))
+        remote = self._remote_files[gateway.id] = RemoteFiles(gateway, epcheck.__version__)
+        worker_input["options"] = remote.send(self._given, self._settings, self._invocation.dir)
+        worker_input["mirror"] = remote.mirror
+        worker_input["started_by_command"] = STARTED_BY_COMMAND in self._config.stash
+        # The host has its own test files, and pytest-xdist refuses a path that it doesn't copy.
+        # So those paths leave the command line, which `pytest_configure_node` restores.
+        here, there = str(shipped.CASES), remote.shipped_cases
+        uncopied = [] if compat.copied_folders(self._config) else self._config.args
+        test_paths, other_args = [], []
+        for word in _with_values_attached(self._invocation.args):
+            if word.startswith(here) or word in uncopied:
+                test_paths.append(word.replace(here, there, 1))
+            else:
+                other_args.append(word.replace(f"={here}", f"={there}"))
+        worker_input["test_paths"] = test_paths
+        self._config.invocation_params = replace(self._invocation, args=tuple(other_args))
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure_node(self, node: Node) -> None:
-        self._config.invocation_params = self._params
-        self._unopened = self._unopened[1:]
-        remote_files = self._remote_files.get(node.gateway.id)
-        host = remote_files.place["host"] if remote_files else socket.gethostname()
-        slot = next(n for n in itertools.count() if (host, n) not in self._slots.values())
+        """Gives a worker its input, with the lowest slot that is free on its host."""
+        self._config.invocation_params = self._invocation
+        self._unstarted_specs = self._unstarted_specs[1:]
+        remote = self._remote_files.get(node.gateway.id)
+        host, slot = remote.host if remote else socket.gethostname(), 0
+        while (host, slot) in self._slots.values():
+            slot += 1
         self._slots[node] = host, slot
         self._starting.add(node)
-        at = connections.name_of(node.gateway.spec)
-        self._workers[node] = {"id": node.gateway.id, "at": at, "host": host}
-        node.workerinput["epcheck"] = self._briefs[node.gateway.id] | {"slot": slot}
-        for shared in ("epcheck_scratch", "epcheck_controller") if remote_files else ():
-            node.workerinput.pop(shared, None)
+        connection = connections.name_of(node.gateway.spec)
+        self._workers[node] = {"id": node.gateway.id, "at": connection, "host": host}
+        node.workerinput["epcheck"] = self._worker_inputs[node.gateway.id] | {"slot": slot}
+        if remote:  # these mean something only on this machine
+            node.workerinput.pop("epcheck_scratch", None)
+            node.workerinput.pop("epcheck_controller", None)
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config) -> Scheduler | None:
         if config.getoption("dist") == "loadgroup":
-            self._scheduler = Scheduler(self._starting, self._hellos)
+            self._scheduler = Scheduler(self._starting, self._summaries)
         return self._scheduler
 
     def pytest_xdist_node_collection_finished(self, node: Node, ids: Sequence[str]) -> None:
+        """Receives a worker's summary, and merges its targets into the run's."""
         self._starting.discard(node)
-        hello = self._hellos[node] = self._briefs[node.gateway.id]["line"].receive()
-        hello["targets"] = _TARGETS.validate_python(hello["targets"])
-        self._keys |= {id_: key for id_, (_, key) in zip(ids, hello["tests"], strict=True) if key}
-        self._workers[node] |= {"targets": hello["opened"], "devices": hello["devices"]}
-        if hello["onnx"] != library_versions()["onnx"]:
-            self._workers[node]["onnx"] = hello["onnx"]
-        self._recorder.shard = hello["shard"]
-        self._targets = merge.join_targets([self._as_judged(each) for each in self._hellos])
-        self._recorder.partial_results.amend(targets=self._targets, shard=hello["shard"])
+        summary = self._summaries[node] = self._worker_inputs[node.gateway.id]["channel"].receive()
+        summary["targets"] = TARGET_INFOS.validate_python(summary["targets"])
+        for test_id, (_, key) in zip(ids, summary["tests"], strict=True):
+            if key:
+                self._result_keys[test_id] = key
+        self._workers[node] |= {"targets": summary["opened"], "devices": summary["devices"]}
+        if summary["onnx"] != library_versions()["onnx"]:
+            self._workers[node]["onnx"] = summary["onnx"]
+        self._recorder.shard = summary["shard"]
+        self._targets = merge.join_targets([self._targets_of(other) for other in self._summaries])
+        self._recorder.partial_results.amend(targets=self._targets, shard=summary["shard"])
 
-    def _as_judged(self, node: Node) -> dict[str, TargetInfo]:
-        """A named target needs to open on one of several hosts, but on every local device."""
-        infos: dict[str, TargetInfo] = dict(self._hellos[node]["targets"])
-        opened = {name for hello in self._hellos.values() for name in hello["opened"]}
-        for name in opened.intersection(self._settings.targets) if self._remote_files else ():
-            if not (info := infos[name]).available:
-                text = f"{name} can't be opened on {self._workers[node]['at']}: {info.cause}"
+    def _targets_of(self, node: Node) -> dict[str, TargetInfo]:
+        """A worker's targets, with those that it can't open marked as a warning or as an error.
+
+        A named target needs to open on only one of several hosts, but on every local device.
+        """
+        infos: dict[str, TargetInfo] = dict(self._summaries[node]["targets"])
+        opened = {name for summary in self._summaries.values() for name in summary["opened"]}
+        connection, is_remote = self._workers[node]["at"], node.gateway.id in self._remote_files
+        for name, info in infos.items():
+            if info.available:
+                continue
+            if self._remote_files and name in opened and name in self._settings.targets:
+                text = f"{name} can't be opened on {connection}: {info.cause}"
                 infos[name] = replace(info, required=False, warnings=(text,))
-        for name, info in infos.items() if node.gateway.id in self._remote_files else ():
-            if not info.available and name not in opened and (info.required or info.configured):
-                cause = f"on {self._workers[node]['at']}, {info.cause}"
-                infos[name] = replace(info, cause=cause, cure=f"{info.cure} {_OWN_ENVIRONMENT}")
+            elif is_remote and name not in opened and (info.required or info.configured):
+                cause = f"on {connection}, {info.cause}"
+                infos[name] = replace(info, cause=cause, cure=f"{info.cure} {_ENVIRONMENT_HINT}")
         return infos
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        record, node = getattr(report, "epcheck", None), getattr(report, "node", None)
-        if not record or node not in self._hellos:
+        """Gives a result local paths, and says where it ran, before the recorder reads it."""
+        record, node = getattr(report, "epcheck", None), compat.node_of(report)
+        if not record or node not in self._summaries:
             return
-        if remote_files := self._remote_files.get(node.gateway.id):  # type: ignore[union-attr]
-            record["result"] = remote_files.at_home(record["result"])
-        result, own, record["targets"] = record["result"], self._hellos[node]["targets"], {}
-        name = result["target"]
-        if name in own and own[name].versions != self._targets[name].versions:
-            result["metrics"].setdefault("versions", own[name].versions)
-        if result["status"] == "fail" and (remote_files or self._workers[node]["devices"]):
+        if remote := self._remote_files.get(node.gateway.id):
+            record["result"] = remote.with_local_paths(record["result"])
+        record["targets"] = {}  # the summaries have given them already
+        result = record["result"]
+        info = self._summaries[node]["targets"].get(result["target"])
+        if info and info.versions != self._targets[result["target"]].versions:
+            result["metrics"].setdefault("versions", info.versions)
+        if result["status"] == "fail" and (remote or self._workers[node]["devices"]):
             result["metrics"]["worker"] = self._workers[node]["id"]
 
     def pytest_testnodedown(self, node: Node, error: object) -> None:
+        """Writes the failures that a finished worker saved, and records why a lost one went."""
         self._starting.discard(node)
         self._slots.pop(node, None)
-        for message in _left_on(self._briefs[node.gateway.id]["line"]):
+        for message in _unread_messages(self._worker_inputs[node.gateway.id]["channel"]):
             if isinstance(message, str):
-                error = message  # why it refused to start
+                error = message  # why the worker refused to start
             elif isinstance(message, tuple) and ".." not in message[0]:
-                path = Path(self._params.dir, self._given["save"], *message[0])
+                path_parts, content = message
+                path = Path(self._invocation.dir, self._given["save"], *path_parts)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(message[1])
+                path.write_bytes(content)
         if error:
             self._workers[node].setdefault("lost", connections.why_lost(node.gateway.spec, error))
 
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
-        if key := self._keys.get(crashitem):
+        """Gives a failed result to the test that a worker died in."""
+        if key := self._result_keys.get(crashitem):
             text = "the pytest worker died while it ran this"
             result = Result(key[0], key[1], key[2], "fail", False, "crash", "unknown", text)
-            lost = replace(result, metrics={"lost_worker": True})
-            vars(report)["epcheck"] = store.plain({"result": lost, "targets": {}})
+            result = replace(result, metrics={"lost_worker": True})
+            vars(report)["epcheck"] = store.plain({"result": result, "targets": {}})
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
+        """Records the workers, and a gap if tests were left over when the workers were lost."""
         partial_results, workers = self._recorder.partial_results, list(self._workers.values())
         partial_results.amend(
             environment=partial_results.snapshot().environment | {"workers": workers}
         )
         left = len(self._scheduler.waiting) if self._scheduler else 0
-        if any("lost" in worker for worker in workers) and (left or not self._hellos):
+        if any("lost" in worker for worker in workers) and (left or not self._summaries):
             self._recorder.gaps.append(f"{left or 'all'} tests had no worker left to run them")
 
 
 def _with_values_attached(args: Sequence[object]) -> list[str]:
-    """On its own, an option's file would be taken for a test path that the host must have."""
+    """Joins `--ep-x FILE` into `--ep-x=FILE`, or pytest-xdist would take FILE for a test path."""
     valued = {"--ep-path", *(f"--ep-{name}" for name, how in OPTIONS.items() if "metavar" in how)}
     words = iter(map(str, args))
     return [f"{word}={next(words)}" if word in valued else word for word in words]
 
 
-def _left_on(line: Any) -> Iterator[Any]:
+def _unread_messages(channel: Any) -> Iterator[Any]:
     with contextlib.suppress(EOFError, execnet.TimeoutError, execnet.RemoteError):
         while True:
-            yield line.receive(0)
+            yield channel.receive(0)

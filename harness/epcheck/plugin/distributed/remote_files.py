@@ -1,4 +1,8 @@
-"""The files that a worker on another host needs, which it gets in a mirror of their paths."""
+"""Sends a run's files to a pytest-xdist worker on another host.
+
+The host keeps them in a *mirror*: a temporary folder, under which each file has the absolute path
+that it has on the controller's machine.
+"""
 
 import contextlib
 import os
@@ -13,11 +17,11 @@ from epcheck.config.settings import Settings
 from epcheck.errors import InputError
 from epcheck.loading import userdata
 from epcheck.loading.external import files_of_case
-from epcheck.plugin.distributed.connections import own_folder
+from epcheck.plugin.distributed.connections import base_folder
 from epcheck.textfiles import read_toml
 
-_CHUNK = 1 << 23
-# Runs on the worker's host, before pytest does.
+_CHUNK_BYTES = 1 << 23
+# This runs on the worker's host before pytest does. It checks the version, then writes the files.
 _RECEIVER = """
 import atexit, os, shutil, socket, tempfile
 try:
@@ -44,103 +48,117 @@ class RemoteFiles:
     """One worker's copy of the models, data, configuration and baselines."""
 
     def __init__(self, gateway: Any, version: str) -> None:
+        """Makes the mirror. Raises `InputError` unless the host has this version of epcheck."""
         self._channel = gateway.remote_exec(_RECEIVER)
         self._channel.send(version)
-        self.place: dict[str, str] = self._channel.receive()
-        if "root" not in self.place:
-            found = self.place["version"] or "none"
-            raise InputError(f"its Python needs epcheck {version}, and has {found}")
-        self._folder = own_folder(gateway.spec, self.place["cwd"])
-        self._typed: dict[str, str] = {}
+        reply: dict[str, str] = self._channel.receive()
+        if "root" not in reply:
+            installed = reply["version"] or "none"
+            raise InputError(f"its Python needs epcheck {version}, and has {installed}")
+        self.host, self.mirror, self.shipped_cases = reply["host"], reply["root"], reply["cases"]
+        self._base_folder = base_folder(gateway.spec, reply["cwd"])
+        self._added_flags: list[str] = []
+        """The flags that the worker's repeat commands will have, though the user gave none."""
         self._sent: set[str] = set()
 
     def send(self, given: Mapping[str, Any], settings: Settings, folder: Path) -> dict[str, Any]:
-        """Returns the options that differ for the worker."""
-        for case in settings.cases:
-            for path in () if case.shipped else files_of_case(case.path):
+        """Sends every file, and returns the options that the worker must use in place of ours."""
+        user_cases = [case for case in settings.cases if not case.shipped]
+        for case in user_cases:
+            for path in files_of_case(case.path):
                 self._copy(path)
         options: dict[str, Any] = {
-            "path": [self._mirrored(path) for path in given.get("path", ())] or None,
-            "baseline": [self._copy(path) for path in given.get("baseline", ())] or None,
-            "input": [self._input(text) for text in given.get("input", ())] or None,
-            "shape-log": given.get("shape-log") and self._copy(given["shape-log"]),
-            "save": given.get("save") and self._mirrored(given["save"]),
-            "ids": {self._mirrored(c.path): c.id for c in settings.cases if not c.shipped},
-            "config": self._config(given.get("config"), folder),
+            "path": [self._remote_path(path) for path in given.get("path", ())],
+            "baseline": [self._copy(path) for path in given.get("baseline", ())],
+            "input": [self._copy_input(text) for text in given.get("input", ())],
+            "shape-log": self._copy(given["shape-log"]) if given.get("shape-log") else None,
+            "save": self._remote_path(given["save"]) if given.get("save") else None,
+            "ids": {self._remote_path(case.path): case.id for case in user_cases},
+            "config": self._copy_config(given.get("config"), folder),
         }
         self._channel.send(None)
         self._channel.waitclose()
         return {name: value for name, value in options.items() if value}
 
-    def at_home(self, value: Any) -> Any:
-        """Plain data with the mirror's paths as the user would have seen them."""
+    def with_local_paths(self, value: Any) -> Any:
+        """Rewrites the mirror's paths in a result's plain data as the user knows them."""
         if isinstance(value, dict):
-            return {key: self.at_home(each) for key, each in value.items()}
-        if not isinstance(value, str) or self.place["root"] not in value:
+            return {key: self.with_local_paths(entry) for key, entry in value.items()}
+        if not isinstance(value, str) or self.mirror not in value:
             return value
-        for there, here in self._typed.items():
-            value = value.replace(there, here)
-        if value.startswith(("epcheck ", "pytest ")):
-            value = value.replace(self._mirrored(Path.cwd()) + "/", "")
-        return value.replace(self.place["root"], "")
+        for flag in self._added_flags:
+            value = value.replace(flag, "")
+        if value.startswith(("epcheck ", "pytest ")):  # a command, which takes relative paths
+            value = value.replace(self._remote_path(Path.cwd()) + "/", "")
+        return value.replace(self.mirror, "")
 
-    def _config(self, typed: str | None, folder: Path) -> str:
-        """Always sent, even empty: a file that lies about on the host must not apply."""
-        config = load_config(Path(typed) if typed else None, folder)
-        table = read_toml(config.path) if config.path else {}
-        table = table.get("tool", {}).get("epcheck", table)
-        for each in (table, *table.get("targets", {}).values()):
-            for key in each.keys() & {"python", "free_threaded_python", "library"}:
-                each[key] = self._installed(each[key], config, can_travel=key == "library")
-        for each in table.get("cases", {}).values():
-            each.update({k: self._data(each[k], config) for k in each.keys() & _DATA_KEYS})
-        there = self._mirrored(config.path or folder / "epcheck.toml")
-        self._write(there, tomlkit.dumps(table).encode())
-        if not typed:
-            self._typed |= {f" --config {there}": "", f" --ep-config={there}": ""}
-        return there
+    def _copy_config(self, given: str | None, folder: Path) -> str:
+        """Sends the configuration with its paths rewritten, and returns its remote path.
 
-    def _installed(self, path: str, config: Config, can_travel: bool) -> str:
-        """An absolute path is the host's own. A relative one to an interpreter is too."""
+        Even an empty one is sent, so that a file that happens to be on the host doesn't apply.
+        """
+        config = load_config(Path(given) if given else None, folder)
+        root = read_toml(config.path) if config.path else {}
+        root = root.get("tool", {}).get("epcheck", root)
+        for table in (root, *root.get("targets", {}).values()):
+            for key in table.keys() & {"python", "free_threaded_python", "library"}:
+                table[key] = self._program_path(table[key], config, is_library=key == "library")
+        for table in root.get("cases", {}).values():
+            for key in table.keys() & {"inputs", "shape_log"}:
+                table[key] = self._copy_named_files(table[key], config)
+        remote_path = self._remote_path(config.path or folder / "epcheck.toml")
+        self._append(remote_path, tomlkit.dumps(root).encode())
+        if not given:
+            self._added_flags = [f" --config {remote_path}", f" --ep-config={remote_path}"]
+        return remote_path
+
+    def _program_path(self, path: str, config: Config, is_library: bool) -> str:
+        """The host's path for an interpreter or a plugin library.
+
+        Only a library with a relative path is sent. Anything else must be on the host already.
+        """
         if Path(path).is_absolute() or path.startswith("~"):
             return path
-        if can_travel and config.locate(path).is_file():
+        if is_library and config.locate(path).is_file():
             return self._copy(config.locate(path))
-        return f"{self._folder}/{path}" if can_travel or "/" in path else path
+        return f"{self._base_folder}/{path}" if is_library or "/" in path else path
 
-    def _data(self, value: Any, config: Config) -> Any:
+    def _copy_named_files(self, value: Any, config: Config) -> Any:
+        """Sends each file that a configuration value names, and returns it with remote paths."""
         if isinstance(value, dict):
-            return {key: self._data(each, config) for key, each in value.items()}
-        with contextlib.suppress(OSError):  # text that is too long for a name
+            return {key: self._copy_named_files(entry, config) for key, entry in value.items()}
+        with contextlib.suppress(OSError):  # text that is too long for a file name
             if isinstance(value, str) and config.locate(value).is_file():
                 return self._copy(config.locate(value))
         return value
 
-    def _input(self, text: str) -> str:
-        name, equals, file = ("", "", text) if os.path.isfile(text) else text.partition("=")  # noqa: PTH113
-        file = (file if equals else text).strip()
+    def _copy_input(self, text: str) -> str:
+        """Sends the file of an `--input` value, if it names one, and returns the worker's value."""
+        prefix, file = "", text
+        if "=" in text and not os.path.isfile(text):  # noqa: PTH113
+            name, _, file = text.partition("=")
+            prefix = f"{name}="
+        file = file.strip()
         if not file.lower().endswith(userdata.SUFFIXES):
             return text
-        return (name + equals) * bool(equals) + self._copy(Path(file).expanduser())
+        return prefix + self._copy(Path(file).expanduser())
 
-    def _mirrored(self, path: str | Path) -> str:
-        whole = Path(path).resolve() if ".." in Path(path).parts else Path(path).absolute()
-        return "/".join([self.place["root"], *whole.parts[1:]])
+    def _remote_path(self, path: str | Path) -> str:
+        absolute = Path(path).resolve() if ".." in Path(path).parts else Path(path).absolute()
+        return "/".join([self.mirror, *absolute.parts[1:]])
 
     def _copy(self, path: str | Path) -> str:
-        there = self._mirrored(path)
-        if there not in self._sent:
-            self._sent.add(there)
-            self._write(there, b"")
+        """Sends a file once, and returns its remote path."""
+        remote_path = self._remote_path(path)
+        if remote_path not in self._sent:
+            self._sent.add(remote_path)
+            self._append(remote_path, b"")
             # An unreadable file arrives empty, and is reported with its case.
             with contextlib.suppress(OSError), Path(path).open("rb") as file:
-                while data := file.read(_CHUNK):
-                    self._write(there, data)
-        return there
+                while data := file.read(_CHUNK_BYTES):
+                    self._append(remote_path, data)
+        return remote_path
 
-    def _write(self, there: str, data: bytes) -> None:
-        self._channel.send((there, data))
+    def _append(self, remote_path: str, data: bytes) -> None:
+        self._channel.send((remote_path, data))
         self._channel.receive()
-
-
-_DATA_KEYS = {"inputs", "shape_log"}
