@@ -9,6 +9,15 @@ pytest_plugins = ["pytester"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
+_SLOW_FIXTURES = {"epcheck", "page", "pytester", "wheel"}
+
+
+def pytest_itemcollected(item):
+    """A test that runs the command, a browser or a build takes seconds."""
+    if not _SLOW_FIXTURES.isdisjoint(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """On a user's machine a provider may be missing. In CI that would hide tests."""

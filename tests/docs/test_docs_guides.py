@@ -18,7 +18,7 @@ WRONG = "wrong (float[3,3] a, float[3] v) => (float[3] y) { t = Transpose(a) y =
 
 @needs_dry
 def test_the_readme(epcheck):
-    shutil.copytree(ROOT / "models", epcheck.folder / "models")
+    epcheck.model("your", RANKER.replace("Softmax", "Hardmax"))
     (run,) = own_commands(PAGES[0])
     assert run.shown
     # The page's machine has no other provider, and this one may.
@@ -76,8 +76,7 @@ def test_nightly_runs(epcheck):
 @needs_dry
 def test_writing_cases_and_every_other_python_example(epcheck):
     code = "\n".join(text for page in PAGES for _, text in pages.fences(page, "python"))
-    # As above. What is about one provider need not hold on the other.
-    epcheck.write("test_acme.py", code.replace('== "QNNExecutionProvider"', "== target.provider"))
+    epcheck.write("test_acme.py", code)
     (command,) = own_commands(page_named("cases"))
     passed = {r["case"] for r in follow(epcheck, command).results(status="pass")}
     names = re.findall(r"(?m)^def (test_\w+)", code)

@@ -34,7 +34,7 @@ def code_words(page):
 
 
 def test_subcommands_and_their_flags():
-    rows = pages.rows(RUNNING, "Commands and options")
+    rows = pages.rows(RUNNING, "Commands")
     listed = {re.match(r"`epcheck (\w+)", row[0])[1]: flags_in(row[2]) for row in rows}
     listed["run"] = flags_in(" ".join(row[0] for row in pages.rows(RUNNING, "Options")))
     assert listed == {name: flags_of(name) for name in SUBCOMMANDS}
@@ -80,7 +80,7 @@ def test_built_in_targets():
 @pytest.mark.parametrize(
     ("page", "heading", "values"),
     [
-        ("verdicts", "How verdicts are reached", Status),
+        ("verdicts", "Verdicts", Status),
         ("verdicts", "Blame", Blame),
         ("api", "The marker", Need),
     ],
@@ -102,6 +102,17 @@ def test_signatures(owner):
         member = getattr(home, name.removeprefix("epcheck."))
         if keywords := set(re.findall(r"(\w+)=", span)):
             assert keywords <= inspect.signature(member).parameters.keys(), span
+
+
+def test_the_files_and_classes_of_one_models_steps_exist():
+    text = page_named("architecture").read_text("utf-8").partition("## One model's steps")[2]
+    steps = text.partition("\n## ")[0]
+    for file in re.findall(r"`([\w/]+\.py)`", steps):
+        assert (ROOT / "harness/epcheck" / file).exists() or (ROOT / file).exists(), file
+    classes = re.findall(r"\*\*`(\w+)`\*\* \(`([\w/.]+)`\)", steps)
+    assert len(classes) == 5
+    for name, file in classes:
+        assert f"class {name}" in (ROOT / "harness/epcheck" / file).read_text("utf-8")
 
 
 def test_the_layers():
