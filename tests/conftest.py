@@ -45,7 +45,7 @@ def needs(epcheck):
 
 @pytest.fixture
 def run_context_with(tmp_path):
-    """Opens workbenches, each with a configuration and options, and closes them."""
+    """Opens run contexts, each with a configuration and options, and closes them."""
     with ExitStack() as stack:
         yield lambda *config, **options: stack.enter_context(
             closing(open_run_context(tmp_path, *config, **options))

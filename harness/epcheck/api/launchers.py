@@ -81,7 +81,7 @@ class TargetLauncher:
         return self._worker
 
     def judge(self, response: Response) -> Verdict:
-        """Adds where each of the call's sessions ran to the test, and returns the call's verdict."""
+        """Records where each of the call's sessions ran, and returns the call's verdict."""
         self._pending.used_target = True
         driver = (response.driver,) if response.driver else ()
         record = SessionRecord(self._provider, self._worker.spec.dry, driver=driver)

@@ -14,7 +14,7 @@ REFUSAL = pytest.StashKey[str]()
 STARTED_BY_COMMAND = pytest.StashKey[bool]()
 """Set by `epcheck run`, where no other plugin expects a report for each phase of a test."""
 SAFE_PATH = ("PYTHONSAFEPATH", "epcheck")
-"""A variable that `epcheck run` sets, so that xdist's workers don't import from the current folder."""
+"""Set by `epcheck run`, so that xdist workers do not import from the current folder."""
 
 
 def given_options(config: pytest.Config) -> dict[str, Any]:

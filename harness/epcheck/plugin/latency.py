@@ -26,7 +26,7 @@ class LatencyTests:
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None]:
-        """Puts each case's latency tests in a `TimingGroup`, after other plugins have deselected."""
+        """Puts each case's latency tests in a `TimingGroup`, once selection is final."""
         marks_before = {item: len(compat.own_marks(item)) for item in items}
         yield
         groups: dict[str, TimingGroup] = {}

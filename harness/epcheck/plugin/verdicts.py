@@ -95,7 +95,7 @@ def _assertion_metrics(error: BaseException, test_file: Path) -> dict[str, Any]:
 
 
 def _unless_disk_is_full(verdict: Verdict) -> Verdict:
-    """Turns an error from a full disk into bad input. Neither epcheck nor a provider is at fault."""
+    """Turns an error from a full disk into bad input, as no provider is at fault."""
     if not _FULL_DISK.search(f"{verdict.message}\n{verdict.metrics.get('log_tail', '')}"):
         return verdict
     where = f"scratch files go to {tempfile.gettempdir()}, or TMPDIR"

@@ -33,11 +33,11 @@ def check_options(context: CheckContext, model: Model, changes: Sequence[Options
         tried = [None]  # the CPU provider has no options, so the optimizer is turned off instead
     for each in tried:
         own, other = _in_both_orders(context, model, steps, each, fresh=len(tried) > 1)
-        if comparison.in_numbers_alone(*own) or comparison.in_numbers_alone(*other):
+        if any(comparison.differ_only_in_outputs(*pair) for pair in (own, other)):
             again = _in_both_orders(context, model, steps, each, fresh=True)
             if any(map(comparison.difference, (*own, *other), (*again[0], *again[1]))):
                 stop(Verdict("inconclusive", _UNREPEATABLE))
-        verdict = comparison.options_kept(each, own, other)
+        verdict = comparison.judge_options(each, own, other)
         if verdict.status != "pass":
             context.run.target_pool.spare(context.name).stop()  # it may have kept the options
         context.add(verdict)

@@ -179,7 +179,7 @@ def _median_ratio(
 
 
 def _trimmed_paired_ratio(old: TimingSeries, new: TimingSeries, risk: float) -> LogRatio:
-    """The mean of the middle half of the paired medians' ratios, with Tukey and McLaughlin's margin.
+    """The trimmed mean of the paired medians' ratios, with Tukey and McLaughlin's margin.
 
     Targets that took turns met the same machine, calm or not, except in a process now and then.
     """

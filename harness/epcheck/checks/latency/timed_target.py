@@ -118,7 +118,7 @@ class TimedTarget:
         return judge.LatencyObservation(self._untimed_record, latency, samples)
 
     def _shapes_to_time(self) -> dict[ShapeKey, TimedShape]:
-        """Each shape with its tensors on the host, and then on the device where that can be done."""
+        """Each shape with its tensors on the host, and then on the device if possible."""
         steps, runs = self._steps, self._untimed_record.runs
         indices = all_indices = judge.distinct_shapes(steps)
         if self._model.stored or self.context.run.logged_shapes_behind(steps):
@@ -139,7 +139,7 @@ class TimedTarget:
         return shapes
 
     def _is_right(self, key: ShapeKey, shape: TimedShape, outputs: Mapping[str, Any]) -> bool:
-        """Judges a timed session's outputs, which its threads, bindings or runs may have changed."""
+        """Judges a timed session's outputs, which its threads or bindings may have changed."""
         if identical(dict(outputs), dict(shape.outputs)):
             return True
         record = self._untimed_record.but(runs=(CallRecord(0.0, outputs=dict(outputs)),))

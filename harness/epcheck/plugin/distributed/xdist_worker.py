@@ -15,7 +15,7 @@ from epcheck.run_context import RunContext
 
 
 class XdistWorker:
-    """A pytest plugin that sends the worker's targets, tests and saved failures to the controller."""
+    """A plugin that sends the worker's targets, tests and saved failures to the controller."""
 
     def __init__(
         self, run_context: RunContext, shard: Shard | None, from_controller: dict[str, Any]
