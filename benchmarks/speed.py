@@ -1,4 +1,10 @@
-"""Times `epcheck run --suite onnx` beside its floor and ONNX's own runner. See docs/speed.md."""
+"""Times `epcheck run --suite onnx` beside its floor and ONNX's own runner.
+
+See docs/measurements.md#speed for the figures. Both runners are timed as whole processes, and
+ONNX's generates its cases on each run. The floor has one intra-op thread, and gets the models that
+epcheck runs, except those that crash or hang. Memory is the harness's peak plus that of its largest
+worker.
+"""
 
 import argparse
 import json

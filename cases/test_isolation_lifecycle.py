@@ -1,6 +1,7 @@
 """Core suite: sessions, plugin libraries and compiled models leave nothing behind when they go.
 
 The methods of `target.process()` fail the test themselves on a leak, a crash or a wrong output.
+No test unregisters a library that is in use: ONNX Runtime allows that, and then crashes.
 """
 
 import pytest

@@ -50,6 +50,7 @@ class TensorRT(Cuda):
         options["trt_engine_cache_enable"] = str(cache is not None)
         if cache is not None:
             options["trt_engine_cache_path"] = str(cache)
+        # Builds are counted and timed from this log.
         options["trt_detailed_build_log"] = "True"
         return options
 

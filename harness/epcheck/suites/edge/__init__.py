@@ -7,6 +7,11 @@ the fixed set; the ids of another seed start with `edge/seedN/`. The cases come 
 - `corners`: rarely used parts of single operators' specs.
 - `control_flow`: If, Loop and Scan.
 - `patterns`: subgraphs that optimizers rewrite, and their near misses.
+
+Every case must have a right answer by the spec. So none has an integer division by zero, a repeated
+scatter index without a reduction, a NaN for ArgMax or TopK, or a value that isn't finite for a
+product, convolution, norm or interpolation, where the algorithm would decide the result. No case is
+large enough for threads to race, so that a second run gives the same verdicts.
 """
 
 import functools
