@@ -7,7 +7,7 @@ HEADER = """<ir_version: 9, opset_import: ["": 17],
 TENSOR = "float[N,4]"
 ON_CPU = ["Hardmax({})", "Hardmax<axis = 0>({})", "Mean({}, {})", "Mean({}, {}, {})"]
 ON_DEVICE = ["Relu({})", "Neg({})", "Tanh({})", "Add({}, {})", "Mul({}, {})", "Sub({}, {})"]
-MOST_DEPTH = 3
+MAX_DEPTH = 3
 
 
 def random_graph(seed):
@@ -44,7 +44,7 @@ class _GraphWriter:
         lines, written = [], []
         for _ in range(length):
             writers = [self.one_node] * 6 + [self.shape_arithmetic] * 2
-            if depth < MOST_DEPTH and self.random.random() < 0.6:
+            if depth < MAX_DEPTH and self.random.random() < 0.6:
                 writers += [self.branch, self.loop, self.scan]
             chosen = self.random.choice(writers)
             written.append(self.new_name())

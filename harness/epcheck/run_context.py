@@ -37,7 +37,7 @@ from epcheck.textfiles import unknown_name
 
 CASES_AHEAD = 96
 """The most cases that may be prefetched at a time."""
-_MOST_ERRORS_SHOWN = 10
+_MAX_ERRORS_SHOWN = 10
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
@@ -196,8 +196,8 @@ class RunContext:
                 problems.append(str(error))
             else:
                 return
-        if len(problems) > _MOST_ERRORS_SHOWN:
-            problems[_MOST_ERRORS_SHOWN:] = [f"and {len(problems) - _MOST_ERRORS_SHOWN} more"]
+        if len(problems) > _MAX_ERRORS_SHOWN:
+            problems[_MAX_ERRORS_SHOWN:] = [f"and {len(problems) - _MAX_ERRORS_SHOWN} more"]
         if problems:
             raise InputError("; ".join(problems))
 

@@ -130,7 +130,7 @@ def test_few_rows_stand_for_a_long_log(read):
     sizes = np.random.default_rng(0).integers(1, [32, 400], (20_000, 2))
     logged = read("N,T\n" + "\n".join(f"{n},{t}" for n, t in sizes.tolist()))
     replayed = sizes[logged.replayed]
-    assert len(replayed) <= logged_shapes.MOST_RUNS
+    assert len(replayed) <= logged_shapes.MAX_RUNS
     assert [*replayed.min(axis=0), *replayed.max(axis=0)] == [1, 1, 31, 399]
 
     def builds(rows):

@@ -223,7 +223,7 @@ def test_data_against_a_shape_log_names_the_log(loaded, epcheck):
 
 
 def test_too_many_cases(tmp_path, monkeypatch):
-    monkeypatch.setattr(discover, "MOST_CASES", 2)
+    monkeypatch.setattr(discover, "MAX_CASES", 2)
     for name in "abc":
         (tmp_path / f"{name}.onnx").touch()
     with pytest.raises(InputError, match="more models than the limit of 2"):

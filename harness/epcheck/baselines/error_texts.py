@@ -21,7 +21,7 @@ _INNER_BRACKETS = re.compile(r"\([^()]*\)")
 _REFUSAL = re.compile(
     r"(?i)(not|n't)( yet| currently)? (support|implement)|unsupported|only\b.*\bsupported"
 )
-_FEWEST_WORDS, _KEY_WORDS, _LONGEST = 3, 8, 2000
+_MIN_WORDS, _KEY_WORDS, _LONGEST = 3, 8, 2000
 
 
 def cause_of(result: Result) -> str:
@@ -35,7 +35,7 @@ def cause_of(result: Result) -> str:
         return first_line(text)
     cause = ""
     for clause in reversed(_CLAUSE.findall(" ".join(text.split())[-_LONGEST:])):
-        if _WRAPPING.search(clause) and len(cause.split()) >= _FEWEST_WORDS:
+        if _WRAPPING.search(clause) and len(cause.split()) >= _MIN_WORDS:
             break
         cause = clause + cause
     return re.sub("^[A-Z_]+ : ", "", cause)

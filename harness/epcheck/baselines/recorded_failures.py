@@ -19,7 +19,7 @@ recorded one. Another machine sums in another order."""
 # Baselines store what these make of a message, so they must not change.
 _PATHS = re.compile(r"\S*[/\\]\S*")
 _NUMBERS = re.compile(r"[-+]?[\w.]*\d[\w.+-]*(?:, ?-?\d[\w.]*)*")
-_MOST_WORDS = 24
+_MAX_WORDS = 24
 _DECIMAL = re.compile(r"\b(?:\d+\.\d+(?:e[-+]?\d+)?|\d+e[-+]\d+)\b")
 _NUMPY_DIFFERENCE = re.compile(r"Max absolute difference[^:]*: (\d+\.?\d*(?:e[-+]\d+)?)")
 _Outputs = dict[str, dict[str, int | float]]
@@ -83,7 +83,7 @@ def _largest_number(message: str) -> float | None:
 
 def _without_numbers_and_paths(text: str) -> str:
     text = _PATHS.sub("PATH", text.replace(SEEN_DRY, ""))
-    return " ".join(_NUMBERS.sub("N", text).split()[-_MOST_WORDS:])
+    return " ".join(_NUMBERS.sub("N", text).split()[-_MAX_WORDS:])
 
 
 def as_toml(records: Iterable[RecordedFailure]) -> list[dict[str, Any]]:

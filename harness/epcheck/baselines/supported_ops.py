@@ -14,7 +14,7 @@ from epcheck.records.targets import Support
 _NO_KERNEL = re.compile(r"Could not find an implementation|Provider type for|Failed to find kernel")
 # An optimizer may remove these, so that no provider is ever offered them.
 _MAY_VANISH = ("Identity", "Dropout", "Cast", "CastLike")
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def judge(
@@ -38,8 +38,8 @@ def judge(
     if not left_out:
         return result
     names = list(dict.fromkeys(map(_describe, left_out)))
-    listed = ", ".join(names[:_MOST_NAMED])
-    if len(names) > _MOST_NAMED:
+    listed = ", ".join(names[:_MAX_NAMED])
+    if len(names) > _MAX_NAMED:
         listed += " and more"
     if result.dry:
         listed += " (seen dry)"

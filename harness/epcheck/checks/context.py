@@ -200,7 +200,7 @@ class CheckContext:
         """Records where each operator ran, from which coverage is counted."""
         model, record, pending = cached.model, cached.record, self.pending
         pending.used_target = True
-        pending.subject_on_cpu = operator_placement.why_subject_is_untested(model, record)
+        pending.subject_fallback_message = operator_placement.why_subject_is_untested(model, record)
         # A dry target has no parity, so its placement comes from any check.
         if check == "parity" or self.dry:
             pending.metrics |= operator_placement.operator_metrics(model, record)

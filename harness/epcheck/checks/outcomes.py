@@ -95,7 +95,7 @@ class PendingResult:
     has_target: bool = False
     used_target: bool = False
     """True once something ran in the target's worker. A test with a target needs that to pass."""
-    subject_on_cpu: str | None = None
+    subject_fallback_message: str | None = None
     """A message, if the provider took nodes of a suite's case but not the one under test."""
 
     def add(self, verdict: Verdict) -> None:
@@ -120,6 +120,6 @@ class PendingResult:
         # Among verdicts of one status, prefer the latest one that has a message.
         latest_first = reversed(self.verdicts)
         worst = min(latest_first, key=lambda v: (_WORST_FIRST.index(v.status), not v.message))
-        if worst.status == "pass" and self.subject_on_cpu:
-            return Verdict("fallback", self.subject_on_cpu, metrics=worst.metrics)
+        if worst.status == "pass" and self.subject_fallback_message:
+            return Verdict("fallback", self.subject_fallback_message, metrics=worst.metrics)
         return worst

@@ -17,7 +17,7 @@ from epcheck.results import status, store
 from epcheck.results.baseline_update import UNREVIEWED, BaselineUpdate
 from epcheck.results.merge import blended
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 _BUDGET_ADVICE = (
     "A pass without a budget stays a pass when its copies or rebuilds grow. To hold the counts, "
     "make this run and later ones with --max-memcpy 0 --max-rebuilds 0."
@@ -56,10 +56,10 @@ def main(arguments: argparse.Namespace) -> int:
 def _listed(keys: Sequence[tuple[str, str | None, str]]) -> str:
     """Names the first few results, each given by its case, target and check."""
     names = []
-    for case, target, check in keys[:_MOST_NAMED]:
+    for case, target, check in keys[:_MAX_NAMED]:
         names.append(f"{check} of {case} on {target}" if target else f"{check} of {case}")
-    if len(keys) > _MOST_NAMED:
-        names.append(f"and {len(keys) - _MOST_NAMED} more")
+    if len(keys) > _MAX_NAMED:
+        names.append(f"and {len(keys) - _MAX_NAMED} more")
     return ", ".join(names)
 
 

@@ -18,7 +18,7 @@ from epcheck.report import changes_view
 from epcheck.results import history, out_folder, status
 from epcheck.results.history import folder as stored
 
-_MOST_LISTED = 14
+_MAX_LISTED = 14
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -90,7 +90,7 @@ def _nights_to_keep(text: str | None) -> int | None:
 
 def _listing(nights: Sequence[stored.StoredNight], verbose: bool) -> list[Line]:
     """A table of the latest nights, or with `verbose` of all."""
-    shown = nights if verbose else nights[-_MOST_LISTED:]
+    shown = nights if verbose else nights[-_MAX_LISTED:]
     rows: list[list[Span]] = [[(title, "bold") for title in ("night", "runner", "results", "file")]]
     for night in shown:
         summary = night.summary

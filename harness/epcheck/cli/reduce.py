@@ -18,7 +18,6 @@ from epcheck.cli.console import open_console, show
 from epcheck.config.settings import read_settings
 from epcheck.diagnose.blame import BlameResult, blame
 from epcheck.diagnose.locate import Location, locate
-from epcheck.diagnose.rerun_setup import open_rerunner
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
 from epcheck.diagnose.script import SCRIPT
@@ -100,7 +99,7 @@ def _reduce(run_context: RunContext, case: Case, given: Mapping[str, Any]) -> in
     run_context.executors[target].restart()  # a device may admit only one process
     _print(f"FAIL ({failure.verdict.kind}) {case.id} on {target}", "red")
     _print(indent(failure.verdict.message, "  "))
-    with open_rerunner(run_context, target, model, seconds) as rerunner:
+    with Rerunner(run_context, target, model, seconds) as rerunner:
         finding = blame(rerunner, failure)
         _print(f"  {finding}")
         shrinker = Shrinker(rerunner, failure, finding)
@@ -144,7 +143,7 @@ def _shrink(rerunner: Rerunner, shrinker: Shrinker, finding: BlameResult) -> Non
     shrinker.shrink(graph, location)
     best = shrinker.best
     nodes = onnx.load(best.model.path, load_external_data=False).graph.node
-    early = " The time ran out, so it may shrink further." if rerunner.cut_short else ""
+    early = " The time ran out, so it may shrink further." if rerunner.ran_out_of_time else ""
     runs = f"runs: {len(failure.steps)} -> {len(best.steps)}"
     _print(f"Nodes: {len(graph.nodes)} -> {len(nodes)}; {runs}.{early}", "bold")
     for node in nodes[:_SHOWN_NODES]:

@@ -23,7 +23,7 @@ from epcheck.plugin.activation import RECORDER
 from epcheck.plugin.fast_path import FewerGarbageCollections
 from epcheck.plugin.invocation import REFUSAL, SAFE_PATH, STARTED_BY_COMMAND
 
-_MOST_WORKERS = 1024
+_MAX_WORKERS = 1024
 _SECONDS_BETWEEN_PROGRESS_LINES = 10
 # Together these take a third of pytest's time for each test.
 _UNUSED_PLUGINS = (
@@ -121,8 +121,8 @@ def _xdist_arguments(arguments: argparse.Namespace) -> list[str]:
             count = os.cpu_count() or 1
     elif count is not None and not count.isdecimal():
         raise InputError(f"-n needs a number of workers or 'auto', not {count!r}")
-    elif count is not None and (len(count) > 4 or int(count) > _MOST_WORKERS):
-        raise InputError(f"-n {count} is over the limit of {_MOST_WORKERS} workers")
+    elif count is not None and (len(count) > 4 or int(count) > _MAX_WORKERS):
+        raise InputError(f"-n {count} is over the limit of {_MAX_WORKERS} workers")
     words = ["-p", "xdist.plugin", "--dist=loadgroup"]
     if specs:  # pytest-xdist would let -n replace --tx, so the local workers are a --tx too
         return words + [f"--tx={spec}" for spec in (*specs, f"{count or 0}*popen")]

@@ -29,7 +29,7 @@ from epcheck.suites import GENERATED, refuse_idle_options, suite_cases
 from epcheck.textfiles import unknown_name
 
 SUITES = ("core", *GENERATED)
-_MOST_THREADS = 4096
+_MAX_THREADS = 4096
 _DEFAULT_CHECKS = "default"
 """The value of `--check` that stands for the checks that would run without the flag."""
 # The other shipped models are a few nodes that show a copy or a subgraph.
@@ -186,7 +186,7 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         free_threaded_python=_free_threaded_python(given, config),
         race_seed=whole_number(given, "race-seed") or 0,
         latency_seconds=finite_seconds(given, "latency-time") or Settings.latency_seconds,
-        threads=whole_number(given, "threads", _MOST_THREADS) or 0,
+        threads=whole_number(given, "threads", _MAX_THREADS) or 0,
     )
 
 

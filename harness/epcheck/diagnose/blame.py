@@ -54,7 +54,7 @@ def blame(rerunner: Rerunner, failure: ModelFailure) -> BlameResult:
         return BlameResult("unknown", "the time was spent in the dry driver")
     analysis = _BlameAnalysis(rerunner, failure)
     result = analysis.conclude()
-    if rerunner.cut_short:
+    if rerunner.ran_out_of_time:
         result = result.with_remark("some reruns didn't fit in the time allowed")
     outcomes = {_RERUN_NAMES[key]: rerun.outcome for key, rerun in analysis.reruns.items()}
     return replace(result, metrics=result.metrics | {"reruns": outcomes})

@@ -59,7 +59,11 @@ def find_failing_pass(
     if name.endswith(_RULE_BASED) and search.without(_RULES).gone:
         rules = search.needed(_RULES)
     cure = search.cure(rules[-1:] or [name])
-    return None if rerunner.cut_short else FailingPass(name, tuple(needed[:-1]), tuple(rules), cure)
+    return (
+        None
+        if rerunner.ran_out_of_time
+        else FailingPass(name, tuple(needed[:-1]), tuple(rules), cure)
+    )
 
 
 class _PassSearch:

@@ -62,7 +62,7 @@ class Rerunner:
         """The executor that met the failure."""
         self.oracle, self.scratch = run_context.oracle, run_context.scratch
         self.timeouts, self.override = settings.timeouts, settings.override_for(model.name, target)
-        self.cut_short = False
+        self.ran_out_of_time = False
         """True if some rerun didn't fit in the time."""
         self._precision = pool.infos[target].precision or "fp32"
         self._reuse_workers = reuse_workers
@@ -71,7 +71,6 @@ class Rerunner:
         )
         self._deadline = time.monotonic() + seconds
         self._last_answer: tuple[Model, Sequence[Step], Answer] | None = None
-        self.setting = self
 
     def __enter__(self) -> Self:
         return self
@@ -82,9 +81,9 @@ class Rerunner:
                 worker.stop()
 
     def has_time(self, seconds: float = 0.0) -> bool:
-        """True if more than `seconds` are left. Otherwise this also sets `cut_short`."""
+        """True if more than `seconds` are left. Otherwise this also sets `ran_out_of_time`."""
         enough = time.monotonic() + seconds < self._deadline
-        self.cut_short |= not enough
+        self.ran_out_of_time |= not enough
         return enough
 
     def restart(self) -> None:

@@ -20,12 +20,12 @@ from epcheck.loading.external import external_files
 from epcheck.model.graph import graph_inputs, spec_of, tensors
 from epcheck.model.types import TensorSpec
 
-_LONGEST_NAME = 150
+_MAX_NAME_LENGTH = 150
 
 
 def folder_for(root: Path, *names: str) -> Path:
     """The folder to save a failure in. Raises if it holds anything but an earlier saved one."""
-    folder = root / re.sub(r"[^\w.+-]+", "_", "-".join(names))[-_LONGEST_NAME:].lstrip(".")
+    folder = root / re.sub(r"[^\w.+-]+", "_", "-".join(names))[-_MAX_NAME_LENGTH:].lstrip(".")
     with blaming(folder):
         if folder.exists() and any(folder.iterdir()) and not (folder / SCRIPT).is_file():
             raise InputError("is in the way, and holds no saved failure")

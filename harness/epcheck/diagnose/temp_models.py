@@ -15,14 +15,14 @@ from epcheck.loading.discover import TEST_FOLDER_MODEL, Case
 from epcheck.loading.load import load
 from epcheck.model.types import Model, Step
 
-_MOST_INLINE_BYTES = 1 << 30
+_MAX_INLINE_BYTES = 1 << 30
 
 
 def write_model(proto: onnx.ModelProto, name: str, scratch: Path) -> Model:
     """Saves a model in a new folder under `scratch`, and loads it as a case called `name`."""
     scratch.mkdir(parents=True, exist_ok=True)
     path = Path(tempfile.mkdtemp(dir=scratch), TEST_FOLDER_MODEL)
-    large = sum(tensor.ByteSize() for tensor in proto.graph.initializer) > _MOST_INLINE_BYTES
+    large = sum(tensor.ByteSize() for tensor in proto.graph.initializer) > _MAX_INLINE_BYTES
     onnx.save(proto, path, save_as_external_data=large, location="weights.bin")
     return load(Case(name, path), scratch)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from epcheck.dry.errors import DryUnavailable
 
-_LONGEST_BUILD_SECONDS = 86_400
+_MAX_BUILD_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ def read_settings(environment: Mapping[str, str]) -> DrySettings:
 
 def _read_seconds(environment: Mapping[str, str], name: str) -> float:
     text = environment.get(name, "")
-    problem = f"{name}={text!r} is not a number of seconds from 0 to {_LONGEST_BUILD_SECONDS}"
+    problem = f"{name}={text!r} is not a number of seconds from 0 to {_MAX_BUILD_SECONDS}"
     try:
         seconds = float(text.strip() or 0)
     except ValueError:
         raise DryUnavailable(problem) from None
-    if not 0 <= seconds <= _LONGEST_BUILD_SECONDS:
+    if not 0 <= seconds <= _MAX_BUILD_SECONDS:
         raise DryUnavailable(problem)
     return seconds
 

@@ -21,8 +21,8 @@ from epcheck.records.targets import TargetSpec
 Depth = Literal["load", "run", "builds"]
 """What a check needs of a session: its creation, its outputs, or its engine builds from cold."""
 
-_MOST_EARLIER_SESSIONS = 16
-_MOST_EARLIER_BYTES = 64 << 20
+_MAX_EARLIER_SESSIONS = 16
+_MAX_EARLIER_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -251,8 +251,8 @@ class Executor:
         process = self._worker.startup  # a new object for each process
         self.earlier = tuple(self._sessions) if process is self._process else ()
         self._process = process
-        self._sessions = [*self.earlier, session][-_MOST_EARLIER_SESSIONS:]
-        while sum([each.input_bytes for each in self._sessions[:-1]]) > _MOST_EARLIER_BYTES:
+        self._sessions = [*self.earlier, session][-_MAX_EARLIER_SESSIONS:]
+        while sum([each.input_bytes for each in self._sessions[:-1]]) > _MAX_EARLIER_BYTES:
             del self._sessions[0]
 
 

@@ -24,7 +24,7 @@ from epcheck.model.expressions import parse_expressions
 from epcheck.model.profile_syntax import Profiles
 from epcheck.model.types import Model, Step, TensorSpec
 
-MOST_RUNS = 64
+MAX_RUNS = 64
 """A longer log is sampled, since each run may cost an engine build."""
 
 # The second sequence is for when the maximum doesn't fit in memory.
@@ -82,9 +82,9 @@ class LoggedShapes:
         commonest row.
         """
         sizes = self.sizes
-        if len(sizes) <= MOST_RUNS:
+        if len(sizes) <= MAX_RUNS:
             return list(range(len(sizes)))
-        if len(rows := {*range(_FIRST_ROWS), *self.distinct}) <= MOST_RUNS:
+        if len(rows := {*range(_FIRST_ROWS), *self.distinct}) <= MAX_RUNS:
             return sorted(rows)
         bounds = np.hstack([np.minimum.accumulate(sizes), np.maximum.accumulate(sizes)])
         widening = 1 + np.flatnonzero(np.diff(bounds, axis=0).any(axis=1))

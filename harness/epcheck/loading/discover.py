@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 TEXT_SUFFIX = ".onnxtxt"
 TEST_FOLDER_MODEL = "model.onnx"
-MOST_CASES = 100_000
+MAX_CASES = 100_000
 _SUFFIXES = (".onnx", TEXT_SUFFIX)
 
 
@@ -57,8 +57,8 @@ def discover(paths: Sequence[Path]) -> list[Case]:
         try:
             for path in _cases_at(given):
                 by_real_path.setdefault(os.path.realpath(path), path)
-            if len(by_real_path) > MOST_CASES:
-                raise InputError(f"{given}: more models than the limit of {MOST_CASES:,} a run")
+            if len(by_real_path) > MAX_CASES:
+                raise InputError(f"{given}: more models than the limit of {MAX_CASES:,} a run")
         except OSError as error:
             raise InputError(f"{error.filename or given}: {error.strerror}") from error
     return [Case(without_suffix(path).name, path) for path in by_real_path.values()]
@@ -83,7 +83,7 @@ def models_in(folder: Path) -> list[Path]:
 def models_under(path: Path) -> list[Path]:
     """The model files and test folders at or below a path, if it can be read."""
     with contextlib.suppress(OSError):
-        return list(itertools.islice(_search(path), MOST_CASES))
+        return list(itertools.islice(_search(path), MAX_CASES))
     return []
 
 
@@ -131,7 +131,7 @@ def _cases_at(given: Path) -> list[Path]:
         if path.suffix.lower() not in _SUFFIXES:
             raise InputError(f"{given}: expected an .onnx or .onnxtxt file, or a folder")
         return [path]
-    cases = list(itertools.islice(_search(path), MOST_CASES + 1))
+    cases = list(itertools.islice(_search(path), MAX_CASES + 1))
     if not cases:
         raise InputError(f"{given}: no .onnx or .onnxtxt file in this folder or below it")
     return cases

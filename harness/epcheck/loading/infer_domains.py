@@ -91,7 +91,7 @@ _SIGNED_IN_FIRST_OPERAND = {
     *("Identity", "Mod", "Pad", "ReduceL1", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"),
     *("Reshape", "Slice", "Split", "Squeeze", "Tile", "TopK", "Transpose", "Trilu", "Unsqueeze"),
 }
-_MOST_PARAMETERS = 16
+_MAX_PARAMETERS = 16
 
 
 def infer_domain(spec: TensorSpec, index: UseIndex) -> Domain | None:
@@ -233,7 +233,7 @@ def _parameter_count(spec: TensorSpec) -> int | None:
     match spec.shape:
         case ():
             return 1
-        case (int(count),) if count <= _MOST_PARAMETERS:
+        case (int(count),) if count <= _MAX_PARAMETERS:
             return count
     return None
 

@@ -14,7 +14,7 @@ from epcheck.model.operators import domain_of, find_schema, opsets_of, qualified
 
 _Option = onnx.defs.OpSchema.FormalParameterOption
 _NO_EFFECT = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
-_LONGEST_WORD = 40
+_MAX_WORD_LENGTH = 40
 
 
 def settings_of(
@@ -98,4 +98,4 @@ def _attribute_settings(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def _is_a_word(text: bytes) -> bool:
-    return len(text) <= _LONGEST_WORD and text.replace(b"_", b"").isalnum()
+    return len(text) <= _MAX_WORD_LENGTH and text.replace(b"_", b"").isalnum()

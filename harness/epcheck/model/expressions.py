@@ -15,7 +15,7 @@ _OPERATORS: Mapping[type[ast.AST], Callable[[int, int], int]] = {
     ast.Div: operator.floordiv,
     ast.FloorDiv: operator.floordiv,
 }
-_LONGEST_EXPRESSION = 200
+_MAX_EXPRESSION_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _parse(dim: str, dims: Collection[str]) -> Expression | None:
     """Returns None if `dim` is a plain name, or anything other than integer arithmetic."""
     # "batch-size" is one name, unless "batch" is a dimension too.
     words = re.fullmatch(r"(\w+)([-/]\w+)+", dim)
-    if len(dim) > _LONGEST_EXPRESSION or (words and words[1] not in dims):
+    if len(dim) > _MAX_EXPRESSION_LENGTH or (words and words[1] not in dims):
         return None
     if not re.fullmatch(r"[A-Za-z0-9_+\-*/() ]+", dim) or re.search(r"\b\d+[A-Za-z_]", dim):
         return None

@@ -14,7 +14,7 @@ from epcheck.records.overrides import Override
 
 RMS_LIMIT = 0.5
 """The share of their tolerances that the elements may use on average (root mean square)."""
-_FEWEST_TO_AVERAGE = 32
+_MIN_TO_AVERAGE = 32
 _KINDS = {type(None): "nothing", list: "a sequence", dict: "a map"}
 
 
@@ -120,7 +120,7 @@ def _compare_elements(
         )
     inexact = (allowed > 0) & np.isfinite(allowed)
     averaged = ratios[inexact]
-    if override or averaged.size < _FEWEST_TO_AVERAGE:
+    if override or averaged.size < _MIN_TO_AVERAGE:
         return OutputComparison(used=worst)
     average = float(np.sqrt(np.mean(np.square(averaged)))) / RMS_LIMIT
     used = max(worst, average)

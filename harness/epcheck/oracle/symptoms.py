@@ -10,7 +10,7 @@ _FLOAT32_ERROR_WITH_CANCELLATION = 2.0**-16
 _SLIGHT_TOLERANCES = 100
 _LARGEST_FLOATS = (65504.0, float(np.finfo(np.float32).max), float(np.finfo(np.float64).max))
 _NEAR = 0.01
-_FEWEST_FOR_A_PATTERN = 4
+_MIN_FOR_A_PATTERN = 4
 """Fewer distinct values could make a pattern by chance."""
 
 
@@ -56,9 +56,9 @@ def _integer_symptom(got: Array, expected: Array, bad: Array, right: Array) -> s
 
 def _pattern_symptom(got: Array, bad: Array, right: Array) -> str:
     """Recognizes values that are all zero, negated, scaled or permuted."""
-    if got.size >= _FEWEST_FOR_A_PATTERN and not got.astype(FLOAT64).any():
+    if got.size >= _MIN_FOR_A_PATTERN and not got.astype(FLOAT64).any():
         return symptoms.ZEROS
-    if len(np.unique(right)) < _FEWEST_FOR_A_PATTERN or not np.isfinite(bad - right).all():
+    if len(np.unique(right)) < _MIN_FOR_A_PATTERN or not np.isfinite(bad - right).all():
         return symptoms.VALUES
     ratios = bad / right
     if np.abs(ratios + 1).max() < _NEAR:

@@ -17,7 +17,7 @@ from epcheck.plugin import compat
 from epcheck.plugin.result_id import ResultId
 from epcheck.records.latency import Timing
 
-_MOST_ROUNDS = 2001
+_MAX_ROUNDS = 2001
 _OPTIONS_THAT_NEED_SAMPLES = ("json", "save", "autosave", "compare", "compare_fail", "histogram")
 
 
@@ -87,7 +87,7 @@ class _SampleReplay:
 
     def __init__(self, samples: Any) -> None:
         # Evenly spaced ranks keep the minimum, the maximum and every quantile between.
-        ranks = np.linspace(0, len(samples) - 1, min(len(samples), _MOST_ROUNDS)).round()
+        ranks = np.linspace(0, len(samples) - 1, min(len(samples), _MAX_ROUNDS)).round()
         kept = np.sort(np.argsort(samples)[ranks.astype(int)])
         self.rounds, self._remaining, self._now = len(kept), iter(samples[kept].tolist()), 0.0
 

@@ -10,7 +10,6 @@ from typing import Any
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.debug_log import LOG
 from epcheck.diagnose.blame import blame
-from epcheck.diagnose.rerun_setup import open_rerunner
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
 from epcheck.errors import EvaluationError, InputError
@@ -39,7 +38,7 @@ class Explainer:
         if command := _reduce_command(result, result_id):
             result = replace(result, metrics=result.metrics | {"reduce": command})
         model = failure.model
-        with open_rerunner(
+        with Rerunner(
             self._run_context, result.target or "", model, self._seconds, model.fixed
         ) as rerunner:
             try:
@@ -58,7 +57,7 @@ class Explainer:
 def _with_blame(result: Result, rerunner: Rerunner, failure: ModelFailure) -> Result:
     finding = blame(rerunner, failure)
     if finding.metrics.get("needs") == "earlier_case":
-        rerunner.setting.executor.restart()  # or later cases would fail for the same reason
+        rerunner.executor.restart()  # or later cases would fail for the same reason
     return replace(_with_line(result, str(finding), finding.metrics), blame=finding.blame)
 
 

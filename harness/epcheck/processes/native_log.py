@@ -26,7 +26,7 @@ _ERROR, _WARNING = re.compile(r" \[[EF]:"), re.compile(r" \[W:")
 _PRINTED_ERROR = re.compile(r"(?im)^(?![\d\s]{4}-|\s).{0,200}?\b(?:error|fatal|fail(?:ed|ure))\b.*")
 # Warnings without these words come with every session.
 _PROBLEM_WORDS = re.compile(r"(?i)error|fail|invalid|unsupported|not support|cannot|can't|out of")
-_MOST_MESSAGES = 3
+_MAX_MESSAGES = 3
 
 
 class LogEntry(NamedTuple):
@@ -113,7 +113,7 @@ def _distinct_messages(lines: Iterable[str], message: str) -> tuple[str, ...]:
         text = without_source_locations(line[: 4 * _TAIL_WIDTH])[:_TAIL_WIDTH]
         if text and not any(text in other or other in text for other in (*known, *distinct)):
             distinct.append(text)
-    return tuple(distinct[:_MOST_MESSAGES])
+    return tuple(distinct[:_MAX_MESSAGES])
 
 
 def without_source_locations(message: str) -> str:

@@ -25,7 +25,7 @@ from epcheck.worker import batches, boot, wire
 LOG_LIMIT = 256 << 20
 """The most bytes that one request may log."""
 _WATCH_INTERVAL = 0.05
-_PIPE_BYTES = _MOST_STARTUP_OUTPUT = 1 << 20
+_PIPE_BYTES = _MAX_STARTUP_OUTPUT = 1 << 20
 _REPLY_THAT_ALWAYS_FITS, _IMPOSSIBLE_REPLY = 64 << 20, 1 << 48
 _REPLY_SHARE = 0.25
 """The share of the free memory that a reply may take. Comparing outputs makes several copies."""
@@ -171,7 +171,7 @@ class WorkerProcess:
 
     def _await_greeting(self) -> None:
         # An interpreter's start-up files may print before the worker takes over its output.
-        remaining = _MOST_STARTUP_OUTPUT
+        remaining = _MAX_STARTUP_OUTPUT
         while not self.greeted:
             line = self._replies.readline(remaining)
             if not line:

@@ -60,7 +60,7 @@ def _placeholder(name: str) -> str:
     return f"${{{variable_for(name)}}}"
 
 
-def shown(options: Mapping[str, str]) -> dict[str, str]:
+def redacted(options: Mapping[str, str]) -> dict[str, str]:
     """The options as they may be shown, with a placeholder for each secret value."""
     hidden = {name: _placeholder(name) for name, value in options.items() if is_secret(name, value)}
     return {**options, **hidden}

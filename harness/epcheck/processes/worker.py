@@ -26,7 +26,7 @@ from epcheck.worker import batches, wire
 
 START_SECONDS = 300.0
 """The time limit for starting an interpreter and loading a vendor's libraries from a cold disk."""
-_RECENT_LOG_CHARS = _LONGEST_ERROR = 20_000
+_RECENT_LOG_CHARS = _MAX_ERROR_LENGTH = 20_000
 
 
 @dataclass(frozen=True)
@@ -249,7 +249,7 @@ class Worker:
         text = raised.message.strip() or raised.type_name
         if phase == "call":
             text = f"{raised.type_name}: {text}\n{raised.traceback}".rstrip()
-        text, tail = self.secrets.hide(text)[:_LONGEST_ERROR], self._log_tail()
+        text, tail = self.secrets.hide(text)[:_MAX_ERROR_LENGTH], self._log_tail()
         failure = WorkerFailure("error", phase, text, log_tail=tail, exception=raised.type_name)
         return Response(failure=failure, log=log, driver=reply.driver)
 

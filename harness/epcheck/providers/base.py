@@ -4,11 +4,9 @@ import re
 from pathlib import Path
 
 from epcheck.processes import native_log
-from epcheck.records.messages import CPU, Options, Stack
+from epcheck.records.messages import CPU, LOG_WARNING, Options, Stack
 from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import Precision, TargetSpec
-
-_WARNING = 2
 
 
 class Provider:
@@ -29,7 +27,7 @@ class Provider:
     """The family of the dry driver that can stand in for the vendor's libraries."""
     native_parts: tuple[str, ...] = ()
     """The `libonnxruntime_providers_*` libraries whose dependencies a worker must preload."""
-    default_log_severity = _WARNING
+    default_log_severity = LOG_WARNING
     """The level that ONNX Runtime's default logger needs for builds to show in the log."""
     may_compile = True
     """True if a run may include an engine build, and so gets the build's time limit."""

@@ -4,11 +4,10 @@ import re
 from pathlib import Path
 
 from epcheck.providers.base import Provider, builds_between, count_lines, is_on, unfinished_builds
-from epcheck.records.messages import Options
+from epcheck.records.messages import LOG_INFO, Options
 from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import Precision, TargetSpec
 
-_INFO = 1
 _BUILD_BEGINS = re.compile(
     r"\[OpenVINO-EP\] ?(Starting backend initialization|Creating dynamic backend"
     r"|Model has concrete input dims)"
@@ -25,7 +24,7 @@ class OpenVino(Provider):
 
     name = "OpenVINOExecutionProvider"
     target_name = "openvino"
-    default_log_severity = _INFO
+    default_log_severity = LOG_INFO
     cache_glob = "*.blob"  # the cache's key can ignore weights
     logs_hits_as_builds = True
     options_for_one_model = ("reshape_input", "layout")

@@ -7,14 +7,13 @@ from pathlib import Path
 from epcheck.processes import native_log
 from epcheck.providers.base import precision_from_switches
 from epcheck.providers.cuda import CUDA, Cuda, cuda_cures
-from epcheck.records.messages import CPU, Options, Stack
+from epcheck.records.messages import CPU, LOG_INFO, Options, Stack
 from epcheck.records.observations import Build
 from epcheck.records.targets import Precision, TargetSpec
 
 TENSORRT = "TensorrtExecutionProvider"
 PROFILE_OPTIONS = ("trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes")
 
-_INFO = 1
 # The user's options with these prefixes are dropped: a timing cache would make a cold build warm,
 # and the dumps would litter the user's folder.
 _FILE_WRITING_PREFIXES = ("trt_engine_cache_", "trt_timing_cache_", "trt_dump_", "trt_ep_context_")
@@ -32,7 +31,7 @@ class TensorRT(Cuda):
     target_name = "tensorrt"
     dry_family = "tensorrt"
     native_parts = ("cuda", "tensorrt")
-    default_log_severity = _INFO  # builds go to the default logger, whatever the session's level
+    default_log_severity = LOG_INFO  # builds go to the default logger, whatever the session's level
     may_compile = True
     takes_profiles = True
     engine_glob = "*.engine"

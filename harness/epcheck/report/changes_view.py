@@ -18,7 +18,7 @@ from epcheck.records.changes import (
 )
 from epcheck.records.results import Results
 
-_MOST_OF_A_KIND, _MOST_STEPS = 15, 8
+_MAX_OF_A_KIND, _MAX_STEPS = 15, 8
 _RECENT_NIGHTS = 7
 
 
@@ -39,7 +39,7 @@ def comparison(compared: Comparison, verbose: bool) -> Iterator[Line]:
         if kind == "remark":
             style = "yellow"
         yield [(f"{TITLES[kind]} ({len(changes):,})", style)]
-        shown = changes if verbose else changes[:_MOST_OF_A_KIND]
+        shown = changes if verbose else changes[:_MAX_OF_A_KIND]
         for change in shown:
             yield [(f"  {subject(change)}: ", "bold"), (change_in_words(change), "")]
         if more := len(changes) - len(shown):
@@ -55,14 +55,14 @@ def trends(history: Trends, verbose: bool) -> Iterator[Line]:
         since = history.nights[0].started[:10]
         yield [(f"History: {counted(len(history.nights), 'night')} since {since}", "bold")]
     listed = recent_steps(history, None if verbose else _RECENT_NIGHTS)
-    for series, step in listed if verbose else listed[:_MOST_STEPS]:
+    for series, step in listed if verbose else listed[:_MAX_STEPS]:
         what = f"{series.case} on {series.target}, {series.label}"
         why = "; ".join(versions_in_words(step.versions)) or "no version changed"
         yield [
             (f"  step on {history.nights[step.night].started[:10]}: ", "yellow"),
             (f"{what}: {step_in_words(step)}; {why}", ""),
         ]
-    if not verbose and (more := len(listed[_MOST_STEPS:])):
+    if not verbose and (more := len(listed[_MAX_STEPS:])):
         yield [(f"  ... and {more:,} more; -v lists them", "")]
     for note in history.notes:
         yield [("note: ", "yellow"), (note, "")]

@@ -13,7 +13,7 @@ _STYLES: dict[str, Style] = {
     "fallback": "yellow",
     "failed": "red",
 }
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def summary(run: Results) -> Iterator[Line]:
@@ -96,7 +96,7 @@ def _spans(row: Mapping[str, str]) -> Line:
     spans: Line = []
     for state in STATES:
         if types := [dtype for dtype, cell_state in row.items() if cell_state == state]:
-            many = state == "untested" and len(types) > _MOST_NAMED
+            many = state == "untested" and len(types) > _MAX_NAMED
             names = f"{len(types)} other types" if many else " ".join(types)
             spans += [("; " if spans else "", ""), (f"{state}: {names}", _STYLES.get(state, ""))]
     return spans

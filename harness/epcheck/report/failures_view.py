@@ -11,9 +11,9 @@ from epcheck.results import findings
 from epcheck.results.findings import Finding, conditions
 from epcheck.results.findings.grouping import NOT_THE_PROVIDERS
 
-_MOST_FAILURES, _MOST_EXPLAINED = 30, 3
-_MOST_IN_FULL, _MOST_SUBJECTS, _LAST_LOG_LINES = 10, 6, 2
-_MOST_PER_CATEGORY, _MOST_SUBJECTS_IN_BRIEF = 8, 2
+_MAX_FAILURES, _MAX_EXPLAINED = 30, 3
+_MAX_IN_FULL, _MAX_SUBJECTS, _LAST_LOG_LINES = 10, 6, 2
+_MAX_PER_CATEGORY, _MAX_SUBJECTS_IN_BRIEF = 8, 2
 _WIDTH, _NO_BREAK = 116, "\N{NO-BREAK SPACE}"
 
 
@@ -22,15 +22,15 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
     unexpected = findings.unexpected(results)
     generated = [finding for finding in unexpected if finding.is_generated]
     others = [finding for finding in unexpected if not finding.is_generated]
-    for finding in others[:_MOST_FAILURES]:
+    for finding in others[:_MAX_FAILURES]:
         yield [(f"{_label(finding.example)} ", "red"), (name_results(finding.results), "bold")]
         yield from _failure(finding.results, verbose)
-    if len(others) > _MOST_FAILURES:
-        yield [(f"... and {len(others) - _MOST_FAILURES} more in results.json", "red")]
-    rest = [] if verbose else generated[_MOST_IN_FULL:]
+    if len(others) > _MAX_FAILURES:
+        yield [(f"... and {len(others) - _MAX_FAILURES} more in results.json", "red")]
+    rest = [] if verbose else generated[_MAX_IN_FULL:]
     for finding in generated[: len(generated) - len(rest)]:
         yield from _finding(finding, verbose, in_full=True)
-    if len(rest) > _MOST_IN_FULL:
+    if len(rest) > _MAX_IN_FULL:
         yield from _by_category(rest)
     else:
         for finding in rest:
@@ -45,7 +45,7 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
 
 def _finding(finding: Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
     example, names = finding.example, name_results(finding.results)
-    about = ", ".join(finding.subjects) if verbose else finding.about(_MOST_SUBJECTS)
+    about = ", ".join(finding.subjects) if verbose else finding.about(_MAX_SUBJECTS)
     yield [(f"{_label(example)} ", "red"), (f"{about}: {finding.title}", "bold")]
     if not in_full:
         yield [(f"  {names}; repeat: {example.repeat}", "")]
@@ -78,7 +78,7 @@ def _failure(group: Sequence[Result], verbose: bool, log_lines: int = 0) -> Iter
     details += [f"{k}: {first.metrics[k]}" for k in ("reduce", "saved") if k in first.metrics]
     for line in details:
         yield [(f"  {line}", "")]
-    for result in group if verbose else group[:_MOST_EXPLAINED]:
+    for result in group if verbose else group[:_MAX_EXPLAINED]:
         more = details_of(result, verbose)
         if more and len(group) > 1:
             yield [(f"  {name_results([result])}", "bold")]
@@ -92,9 +92,9 @@ def _by_category(many: Sequence[Finding]) -> Iterator[Line]:
         categories[finding.category].append(finding)
     for category, group in categories.items():
         yield [("FAIL ", "red"), (f"{category}: {counted(len(group), 'more finding')}", "bold")]
-        titled = 0 if group[0].example.blame in NOT_THE_PROVIDERS else _MOST_PER_CATEGORY
+        titled = 0 if group[0].example.blame in NOT_THE_PROVIDERS else _MAX_PER_CATEGORY
         for finding in group[:titled]:
-            about = _with_count(finding.about(_MOST_SUBJECTS_IN_BRIEF), len(finding.results))
+            about = _with_count(finding.about(_MAX_SUBJECTS_IN_BRIEF), len(finding.results))
             text = f"{about}: {finding.title}"
             yield [(f"  {text if len(text) <= _WIDTH else text[: _WIDTH - 3] + '...'}", "")]
         if group[titled:]:

@@ -21,7 +21,7 @@ from epcheck.report.result_view import details_of, name_results
 from epcheck.results.run_warnings import warnings_of
 from epcheck.results.status import OK, conclude, missed_targets, next_steps, unproven
 
-_MOST_REASONS, _MOST_WARNINGS = 8, 24
+_MAX_REASONS, _MAX_WARNINGS = 8, 24
 
 
 def summary(run: Results, verbose: bool = False) -> list[Line]:
@@ -54,9 +54,9 @@ def _what_to_do(run: Results) -> Iterator[Line]:
     for gap in unproven(run):
         by_advice[gap.advice].append(str(gap))
     for advice, texts in by_advice.items():
-        for text in texts[:_MOST_REASONS]:
+        for text in texts[:_MAX_REASONS]:
             yield [("not proven: ", "red"), (text, "")]
-        if more := len(texts[_MOST_REASONS:]):
+        if more := len(texts[_MAX_REASONS:]):
             yield [(f"... and {more:,} more, name_results report.junit.xml lists", "")]
         yield [(f"  {advice}", "")]
     for step in next_steps(run):
@@ -130,11 +130,11 @@ def _reasons(results: Sequence[Result]) -> Iterator[Line]:
         if result.status not in ("pass", "fail"):
             groups[result.status, _general_reason(result.message)].append(result)
     ordered = sorted(groups.values(), key=lambda group: (group[0].status == "not_run", -len(group)))
-    for group in ordered[:_MOST_REASONS]:
+    for group in ordered[:_MAX_REASONS]:
         text = f"{name_results(group)}: {_general_reason(group[0].message)}"
         yield [(f"{_word(group[0])}: ", "yellow"), (text, "")]
-    if len(groups) > _MOST_REASONS:
-        yield [(f"... and {len(groups) - _MOST_REASONS} more reasons; -v lists every result", "")]
+    if len(groups) > _MAX_REASONS:
+        yield [(f"... and {len(groups) - _MAX_REASONS} more reasons; -v lists every result", "")]
 
 
 def _weak_passes(results: Sequence[Result]) -> Iterator[Line]:
@@ -144,10 +144,10 @@ def _weak_passes(results: Sequence[Result]) -> Iterator[Line]:
         warnings = result.metrics.get("warnings")
         if result.status == "pass" and warnings:
             groups["; ".join(warnings)].append(result)
-    for text, group in list(groups.items())[:_MOST_REASONS]:
+    for text, group in list(groups.items())[:_MAX_REASONS]:
         yield [("proves little: ", "yellow"), (f"{name_results(group)}: {text}", "")]
-    if len(groups) > _MOST_REASONS:
-        yield [(f"... and {len(groups) - _MOST_REASONS} more; -v lists every result", "")]
+    if len(groups) > _MAX_REASONS:
+        yield [(f"... and {len(groups) - _MAX_REASONS} more; -v lists every result", "")]
 
 
 def _known(results: Sequence[Result]) -> Iterator[Line]:
@@ -165,9 +165,9 @@ def _known(results: Sequence[Result]) -> Iterator[Line]:
 
 def _warnings(run: Results) -> Iterator[Line]:
     texts = warnings_of(run)
-    for text in texts[:_MOST_WARNINGS]:
+    for text in texts[:_MAX_WARNINGS]:
         yield [("warning: ", "yellow"), (text, "")]
-    if more := len(texts[_MOST_WARNINGS:]):
+    if more := len(texts[_MAX_WARNINGS:]):
         yield [(f"... and {more} more warnings, name_results report.html lists", "")]
 
 

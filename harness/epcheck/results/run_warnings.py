@@ -7,7 +7,7 @@ from epcheck.checks.registry import CHECKS
 from epcheck.records.results import Results
 from epcheck.results import missing_entries
 
-_MOST_STALE = 8
+_MAX_STALE = 8
 
 
 def warnings_of(run: Results) -> list[str]:
@@ -45,9 +45,9 @@ def _about_baselines(run: Results) -> Iterator[str]:
     yield from run.asked.get("baseline_slips", ())
     yield from missing_entries.warnings(run)
     stale = [entry for entry in run.stale if not entry.get("missing")]
-    for entry in stale[:_MOST_STALE]:
+    for entry in stale[:_MAX_STALE]:
         cases = entry["case"]
         names = ", ".join(cases) if len(cases) <= 2 else f"{cases[0]} and {len(cases) - 1} more"
         yield f"stale entry {entry['entry']} of {entry['file']}, for {names}: {entry['why']}"
-    if len(stale) > _MOST_STALE:
-        yield f"{len(stale) - _MOST_STALE} more stale entries are in results.json"
+    if len(stale) > _MAX_STALE:
+        yield f"{len(stale) - _MAX_STALE} more stale entries are in results.json"

@@ -24,7 +24,7 @@ from epcheck.records.targets import DRY_SUFFIX
 from epcheck.results.out_folder import PACKED, RESULTS
 from epcheck.textfiles import describe
 
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 
 
 def plain(value: Any) -> Any:
@@ -188,11 +188,11 @@ def read(path: Path) -> Results:
 
 def _load(path: Path) -> Any:
     with blaming(path):
-        content = read_piped(path, MOST_BYTES)
+        content = read_piped(path, MAX_BYTES)
     if path.name.endswith(PACKED):
         try:
             with gzip.open(io.BytesIO(content)) as packed:
-                content = packed.read(MOST_BYTES)  # any more is then not JSON
+                content = packed.read(MAX_BYTES)  # any more is then not JSON
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{path}: damaged: {error}") from error
     try:

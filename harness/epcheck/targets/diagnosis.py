@@ -16,7 +16,7 @@ _MAY_NEED_OPTIONS = (
     "the library loads and lists a device, so it may need provider options: "
     "give them as `options = { NAME = VALUE }` in the target's table"
 )
-_LONGEST_SUMMARY = 600
+_MAX_SUMMARY_LENGTH = 600
 
 
 def explain_interpreter(spec: TargetSpec, failure: WorkerFailure) -> tuple[str, str]:
@@ -102,5 +102,5 @@ def _summary(failure: WorkerFailure) -> str:
     """The failure's message, with the last log line of a crash and the first logged error."""
     last_line = failure.log_tail.splitlines()[-1:] if failure.kind == "crash" else []
     text = ": ".join([failure.message, *last_line])
-    text = native_log.without_source_locations(text)[:_LONGEST_SUMMARY]
+    text = native_log.without_source_locations(text)[:_MAX_SUMMARY_LENGTH]
     return f"{text}; it logged: {failure.logged[0]}" if failure.logged else text

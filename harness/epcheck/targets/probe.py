@@ -98,9 +98,9 @@ def _probe_one(worker: TargetWorker, installation: Installation | WorkerFailure)
         dry=spec.dry,
         configured=spec.configured,
         provider=spec.provider,
-        options=secrets.shown(spec.options),
+        options=secrets.redacted(spec.options),
         wraps=spec.wraps,
-        session_options=secrets.shown(spec.session_options),
+        session_options=secrets.redacted(spec.session_options),
     )
     if isinstance(installation, WorkerFailure):
         cause, cure = diagnosis.explain_interpreter(spec, installation)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _TASKS = Path("/proc/self/task")
-_MOST_VISITED = 4
+_MAX_VISITED = 4
 _PROCESSOR_FIELD = 36
 """The index of the last-used core in a thread's `stat`, counted from after its name."""
 
@@ -47,7 +47,7 @@ def visit_cores_of(threads: Iterable[int]) -> Iterator[None]:
         return
     allowed = os.sched_getaffinity(0)
     try:
-        for core in (*others[: _MOST_VISITED - 1], home):
+        for core in (*others[: _MAX_VISITED - 1], home):
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(0, {core})
             yield

@@ -13,7 +13,7 @@ from epcheck.worker.state import STATE
 
 _WEIGHTS_FILE_KEY = "session.optimized_model_external_initializers_file_name"
 _REFUSALS = ("fallback to CPU EP", "Could not find an implementation", "is not set")
-_MOST_CACHED = 4096
+_MAX_CACHED = 4096
 
 Answer = tuple[bool | None, tuple[bool, ...] | None, tuple[bool, ...] | None]
 """What came of offering a graph to a provider.
@@ -54,7 +54,7 @@ def first_that_loads(models: list[bytes]) -> int | None:
 
 def offer(models: list[bytes], stack: Stack) -> list[Answer]:
     """Offers each small graph to the providers of `stack`, with no CPU to fall back on."""
-    if len(_cache) > _MOST_CACHED:
+    if len(_cache) > _MAX_CACHED:
         _cache.clear()
     keys = [(bytes(model), repr(stack)) for model in models]
     # One session stays alive, as a provider may set its device up again whenever it has none left.

@@ -8,7 +8,7 @@ import os
 from ctypes import Structure, byref, c_uint, c_ulonglong, c_void_p
 from typing import Any
 
-_MOST_PROCESSES = 1024
+_MAX_PROCESSES = 1024
 _NOT_AVAILABLE = 2**64 - 1
 # WebGPU's memory is in the list of graphics processes.
 _PROCESS_LISTS = (
@@ -59,7 +59,7 @@ class Nvml:
         """The memory that each of a device's process lists gives for this process."""
         sizes = []
         for name in _PROCESS_LISTS:
-            count, entries = c_uint(_MOST_PROCESSES), (_ProcessInfo * _MOST_PROCESSES)()
+            count, entries = c_uint(_MAX_PROCESSES), (_ProcessInfo * _MAX_PROCESSES)()
             function = getattr(self._library, name, None)
             if function and function(device, byref(count), entries) == 0:
                 listed = entries[: count.value]

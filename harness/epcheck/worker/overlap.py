@@ -25,9 +25,9 @@ Call = Callable[[], dict[str, Any]]
 
 _ENOUGH_OVERLAPS, _ENOUGH_CALLS_PER_THREAD = 200, 4
 # Slow calls stop at the first limit with fewer overlaps. Calls that haven't overlapped get longer.
-_ENOUGH_SECONDS, _MOST_SECONDS = 0.15, 5.0
-_MOST_DIFFERING = 4
-_LONGEST_PAUSE = 200e-6
+_ENOUGH_SECONDS, _MAX_SECONDS = 0.15, 5.0
+_MAX_DIFFERING = 4
+_MAX_PAUSE = 200e-6
 
 
 def alone(job: RaceJob) -> tuple[dict[str, Any], float]:
@@ -70,10 +70,10 @@ class _Race:
                 if not any(identical(outputs, known) for known in (expected, *differing)):
                     differing.append(outputs)
                     differing.sort(key=functools.partial(_distance, expected))
-                    del differing[:-_MOST_DIFFERING]
+                    del differing[:-_MAX_DIFFERING]
                 # Threads in step would meet at the same points every time.
                 if pauses.random() < 0.25:
-                    time.sleep(pauses.uniform(0, _LONGEST_PAUSE))
+                    time.sleep(pauses.uniform(0, _MAX_PAUSE))
         finally:
             self._stopped = True
         return differing
@@ -96,7 +96,7 @@ class _Race:
         return (
             self._stopped
             or (self.overlaps >= _ENOUGH_OVERLAPS and fewest >= _ENOUGH_CALLS_PER_THREAD)
-            or (fewest > 0 and seconds > (_ENOUGH_SECONDS if self.overlaps else _MOST_SECONDS))
+            or (fewest > 0 and seconds > (_ENOUGH_SECONDS if self.overlaps else _MAX_SECONDS))
         )
 
 

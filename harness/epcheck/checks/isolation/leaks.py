@@ -18,7 +18,7 @@ CYCLES_PER_READING = 3
 
 _WINDOW = 5
 """The number of the latest readings that count. Caches and pools fill up during earlier ones."""
-_MOST_READINGS = 40
+_MAX_READINGS = 40
 _STEADY_RATIO = 1.25
 """Growth is steady if its larger steps are within this factor of its smaller ones."""
 _CLEAR_LEAK_IN_BUDGETS = 4
@@ -35,7 +35,7 @@ def has_settled(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) 
     """True if growth has stopped, is too steady to be noise, or has had its chance to stop."""
     if len(readings) <= _WINDOW:
         return False
-    if len(readings) >= _MOST_READINGS:
+    if len(readings) >= _MAX_READINGS:
         return True
     series = _by_resource(readings, dry)
     leaks = _leak_rates(series, heap_budget)

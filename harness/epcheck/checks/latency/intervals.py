@@ -9,7 +9,7 @@ LEAST_PROCESSES = 3
 """The fewest processes whose own spread is used."""
 LEAST_SPREAD = 0.01
 """A standard deviation of log times that is added to any measured one."""
-_MOST_DEGREES_OF_FREEDOM = 1000.0
+_MAX_DEGREES_OF_FREEDOM = 1000.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def t_margin(variance: float, satterthwaite_sum: float, risk: float) -> float:
     """
     from scipy.special import stdtrit
 
-    degrees = _MOST_DEGREES_OF_FREEDOM
+    degrees = _MAX_DEGREES_OF_FREEDOM
     if satterthwaite_sum:
         degrees = min(degrees, variance**2 / satterthwaite_sum)
     return -float(stdtrit(degrees, risk)) * math.sqrt(variance)

@@ -20,7 +20,7 @@ _NOISY_CONTENTION = 0.10
 _PERCENTILES = {"p90": 0.9, "p95": 0.95, "p99": 0.99, "p99.9": 0.999}
 _LEAST_SAMPLES_ABOVE = 10
 """A percentile is reported only if this many samples lie above it."""
-_MOST_SHAPES, _MOST_INPUTS_NAMED = 16, 3
+_MAX_SHAPES, _MAX_INPUTS_NAMED = 16, 3
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def distinct_shapes(steps: Sequence[Step]) -> dict[str, int]:
 
 def representative_shapes(shapes: dict[str, int], steps: Sequence[Step]) -> dict[str, int]:
     """Keeps a log's commonest shapes, and an even spread of the others. A log may have hundreds."""
-    spread = set(np.linspace(0, len(shapes) - 1, _MOST_SHAPES).round().astype(int).tolist())
+    spread = set(np.linspace(0, len(shapes) - 1, _MAX_SHAPES).round().astype(int).tolist())
     common = {_input_shapes(step) for step in steps if step.commonest}
     return {
         name: index
@@ -127,8 +127,8 @@ def _shape_name(step: Step) -> str:
     if step.dims:
         return ", ".join(f"{name}={size}" for name, size in step.dims.items())
     names = ["x".join(map(str, shape)) or "scalar" for shape in _input_shapes(step)]
-    if len(names) > _MOST_INPUTS_NAMED:
-        names[_MOST_INPUTS_NAMED:] = ["..."]
+    if len(names) > _MAX_INPUTS_NAMED:
+        names[_MAX_INPUTS_NAMED:] = ["..."]
     return ", ".join(names) or "no inputs"
 
 

@@ -27,7 +27,7 @@ PROCESSES = 6
 """The fewest processes whose medians span a 95% confidence interval, for any distribution."""
 _EXTRA_ROUNDS_FOR_SEVERAL_TARGETS = 2
 """Between the targets of one run, smaller differences are sought."""
-_MOST_EXTRA_ROUNDS_FOR_CALM, _CALM_PROCESSES_NEEDED = 4, 4
+_MAX_EXTRA_ROUNDS_FOR_CALM, _CALM_PROCESSES_NEEDED = 4, 4
 """A lone target is compared with another run's by its calm processes, so it needs a few."""
 _SLOWED_MACHINE = 1.15
 """The machine is not calm while the fixed workload takes more than this times its best."""
@@ -87,7 +87,7 @@ class Timer:
     def time(self, jobs: Sequence[TimingJob]) -> None:
         """Fills in the samples of each job's shapes."""
         keys = list(dict.fromkeys(key for job in jobs for key in job.shapes))
-        rounds, optional_rounds = PROCESSES, _MOST_EXTRA_ROUNDS_FOR_CALM
+        rounds, optional_rounds = PROCESSES, _MAX_EXTRA_ROUNDS_FOR_CALM
         if len(jobs) > 1:
             rounds, optional_rounds = PROCESSES + _EXTRA_ROUNDS_FOR_SEVERAL_TARGETS, 0
         self._seconds_per_process = self._seconds / rounds

@@ -14,7 +14,7 @@ from epcheck.lines import Line, Span, duration, table
 from epcheck.records.latency import Latency, Timing, TimingSeries
 from epcheck.records.results import Result
 
-_MOST_CASES = 8
+_MAX_CASES = 8
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
     """For each timed case, a table of figures and the comparisons of its targets."""
     measured = measured_in(results)
     cases = list(dict.fromkeys(entry.case for entry in measured))
-    shown, compared = cases if verbose else cases[:_MOST_CASES], comparisons(measured)
+    shown, compared = cases if verbose else cases[:_MAX_CASES], comparisons(measured)
     for case in shown:
         if case != shown[0]:
             yield []

@@ -13,7 +13,7 @@ CAPTURE_OPTIONS = {CUDA: {"enable_cuda_graph": "1"}, TENSORRT: {"trt_cuda_graph_
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
 _SIZED_BY_VALUES = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
-_MOST_NAMES = 4
+_MAX_NAMES = 4
 
 
 def predict_capture(
@@ -80,5 +80,5 @@ def _inputs_read_on_the_host(graph: PlacedGraph) -> list[str]:
 def _commonest(names: Iterable[str]) -> str:
     """Lists the few names that occur most often."""
     ranked = [name for name, _ in Counter(names).most_common()]
-    text = ", ".join(ranked[:_MOST_NAMES])
-    return f"{text}, ..." if len(ranked) > _MOST_NAMES else text
+    text = ", ".join(ranked[:_MAX_NAMES])
+    return f"{text}, ..." if len(ranked) > _MAX_NAMES else text

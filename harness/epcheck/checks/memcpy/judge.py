@@ -20,7 +20,7 @@ from epcheck.records.copies import Cause, Copies, CopyReport, ExplainedCopy, Pre
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
 
-_MOST_VIOLATIONS = 5
+_MAX_VIOLATIONS = 5
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def judge(observation: MemcpyObservation) -> Verdict:
     metrics = _metrics(copies, report)
     text = f"{copies.to_host} to the host, {copies.from_host} from it"
     if report.prediction and (violations := report.prediction.violations):
-        lines = [f"{text}, against ONNX Runtime's own rules:", *violations[:_MOST_VIOLATIONS]]
+        lines = [f"{text}, against ONNX Runtime's own rules:", *violations[:_MAX_VIOLATIONS]]
         verdict = Verdict("fail", "\n".join(lines), "invariant", "runtime")
     elif budget is not None and copies.total > budget:
         text += f": {copies.total} Memcpy nodes, over the budget of {budget}"

@@ -14,8 +14,8 @@ from epcheck.checks.memcpy.metrics import (
 from epcheck.lines import Line, Span, table
 from epcheck.records.results import Result
 
-_MOST_CAUSES = 8
-_MOST_COPIES = 2
+_MAX_CAUSES = 8
+_MAX_COPIES = 2
 _WIDEST_COPY = 100
 """A longer line shows its node only with -v. Exporters name tensors after nodes anyway."""
 
@@ -49,7 +49,7 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
 
 def _causes(metrics: MemcpyMetrics, verbose: bool) -> Iterator[Line]:
     """A table with a row for each cause, and that cause's copies under it."""
-    shown = metrics.causes if verbose else metrics.causes[:_MOST_CAUSES]
+    shown = metrics.causes if verbose else metrics.causes[:_MAX_CAUSES]
     sizes = ", ".join(f"{name}={size}" for name, size in (metrics.dims or {}).items())
     titles = ("to host", "from host", "bytes", f"cause (sizes at {sizes})" if sizes else "cause")
     rows: list[list[Span]] = [[(title, "") for title in titles]]
@@ -70,10 +70,10 @@ def _causes(metrics: MemcpyMetrics, verbose: bool) -> Iterator[Line]:
 
 def _copies_of(cause: CopyCause, metrics: MemcpyMetrics, verbose: bool) -> list[str]:
     copies = [copy for copy in metrics.copies if (copy.op, copy.why) == (cause.op, cause.why)]
-    if verbose or len(copies) <= _MOST_COPIES + 1:
+    if verbose or len(copies) <= _MAX_COPIES + 1:
         return [_copy(copy, verbose) for copy in copies]
-    lines = [_copy(copy, verbose) for copy in copies[:_MOST_COPIES]]
-    return [*lines, f"... and {len(copies) - _MOST_COPIES} more"]
+    lines = [_copy(copy, verbose) for copy in copies[:_MAX_COPIES]]
+    return [*lines, f"... and {len(copies) - _MAX_COPIES} more"]
 
 
 def _copy(copy: CopiedTensor, verbose: bool) -> str:

@@ -21,7 +21,7 @@ from epcheck.model.types import Model, Step
 from epcheck.processes.worker import request
 from epcheck.records.bindings import BindingRequest, BoundRun, Memory, PeakMemory
 
-_MOST_OUTPUTS_WITH_WRONG_BUFFERS = 3
+_MAX_OUTPUTS_WITH_WRONG_BUFFERS = 3
 # A random output may equal a fill by chance, but not this many bits of several fills.
 _BITS_OF_PROOF = 64
 # A refusal may deadlock a session. A run after one gets this long, or this many plain runs' time.
@@ -216,7 +216,7 @@ class BoundRuns:
         """Binds each kind of wrong buffer in turn, to the first outputs and to the last."""
         bound = self._outputs_to_bind(index)
         names = list(bound)
-        for name in dict.fromkeys(names[: _MOST_OUTPUTS_WITH_WRONG_BUFFERS - 1] + names[-1:]):
+        for name in dict.fromkeys(names[: _MAX_OUTPUTS_WITH_WRONG_BUFFERS - 1] + names[-1:]):
             right = bound[name]
             declared = (self._declared[name] or ())[: right.ndim]
             dynamic_axes = [axis for axis, size in enumerate(declared) if not isinstance(size, int)]

@@ -24,7 +24,7 @@ from epcheck.records.observations import SessionRecord
 from epcheck.records.overrides import Override
 from epcheck.records.results import Blame, Kind, Verdict
 
-_MOST_FAULTS_SHOWN = 4
+_MAX_FAULTS_SHOWN = 4
 _ROUGH_TOLERANCE = 1e-2
 """The share of an output's largest value that rounding might explain, where no tolerance holds."""
 
@@ -150,7 +150,7 @@ def _failure(observation: OutputsObservation, faults: list[_BufferFinding]) -> V
     first_lines: dict[tuple[str, str], str] = {}
     for fault in faults:
         first_lines.setdefault((fault.code, fault.tensor), f"{fault.where}: {fault.text}")
-    lines = list(first_lines.values())[:_MOST_FAULTS_SHOWN]
+    lines = list(first_lines.values())[:_MAX_FAULTS_SHOWN]
     if more := len(first_lines) - len(lines):
         lines.append(f"... and {more} more")
     blame: Blame = "unknown"

@@ -10,7 +10,7 @@ import numpy as np
 
 from epcheck.records.messages import UNWRITTEN
 
-_FEWEST_BYTES_IN_A_ROW = 4
+_MIN_BYTES_IN_A_ROW = 4
 """A shorter run of that byte could be chance."""
 
 
@@ -19,7 +19,7 @@ def count_unwritten(got: Any, expected: Any) -> int:
     if not all(isinstance(each, np.ndarray) and each.dtype != object for each in (got, expected)):
         return 0
     unwritten = _holds_fill(got) & ~_holds_fill(expected)
-    width = math.ceil(_FEWEST_BYTES_IN_A_ROW / got.itemsize)
+    width = math.ceil(_MIN_BYTES_IN_A_ROW / got.itemsize)
     if unwritten.size < width:
         return 0
     in_a_row = np.lib.stride_tricks.sliding_window_view(unwritten, width).all(axis=1)

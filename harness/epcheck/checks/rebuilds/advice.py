@@ -54,7 +54,7 @@ def _why_profile_failed(
 ) -> str | None:
     if record.failure:
         return verdicts.of_failure(record, record.failure).message
-    if doubt := build_counts.doubt_about_count(record, ops):
+    if doubt := build_counts.why_count_is_unreliable(record, ops):
         return doubt
     if record.fell_back or record.builds is None or any(record.builds[1:]):
         return f"with them the builds were {record.builds}"

@@ -1,7 +1,7 @@
 """Reads a session's engine builds from its record: their number, their times and their causes.
 
 A *stage* is the session's creation or one run. A *rebuild* is any build after an engine's first.
-The counts come from the provider's log, so `doubt_about_count` checks them against other evidence.
+The counts come from the provider's log, so they are checked against other evidence.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ STALL_RATIO = 3.0
 """A run that takes this many times as long as its repeat may have built an engine."""
 
 _VALUE_DEPENDENT_OPS = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop")
-_LONGEST_SHAPE_TENSOR = 8
+_MAX_SHAPE_TENSOR_LENGTH = 8
 
 
 def rebuilds_by_stage(record: SessionRecord) -> list[int]:
@@ -81,7 +81,7 @@ def first_value_dependent_op(ops: Iterable[str]) -> str | None:
     return next((op for op in ops if op in _VALUE_DEPENDENT_OPS), None)
 
 
-def doubt_about_count(
+def why_count_is_unreliable(
     record: SessionRecord, ops: Sequence[str], predicted: list[int] | None = None
 ) -> str | None:
     """Why the record's count of builds can't be believed, if it can't.
@@ -195,7 +195,7 @@ def _shape_tensor_values(step: Step) -> dict[str, int]:
     values = {}
     for name, feed in step.feeds.items():
         is_integer = isinstance(feed, np.ndarray) and feed.dtype.kind == "i"
-        if is_integer and feed.ndim <= 1 and feed.size <= _LONGEST_SHAPE_TENSOR:
+        if is_integer and feed.ndim <= 1 and feed.size <= _MAX_SHAPE_TENSOR_LENGTH:
             for index, size in enumerate(feed.ravel().tolist()):
                 values[f"value {index} of {name}"] = size
     return values

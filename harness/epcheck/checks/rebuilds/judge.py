@@ -60,9 +60,9 @@ class RebuildsObservation:
     """True if the model is dynamic, but its stored data sets never change the shapes."""
 
     @property
-    def doubt_about_count(self) -> str | None:
+    def why_count_is_unreliable(self) -> str | None:
         """Why the log's count of builds can't be believed, if it can't."""
-        return build_counts.doubt_about_count(self.record, self.ops, self.prediction.builds)
+        return build_counts.why_count_is_unreliable(self.record, self.ops, self.prediction.builds)
 
 
 def judge(observation: RebuildsObservation) -> Verdict:
@@ -112,7 +112,7 @@ def _common_metrics(observation: RebuildsObservation) -> RebuildsMetrics:
 def _judge_count(observation: RebuildsObservation) -> Verdict:
     """The verdict on the number of builds alone."""
     record, prediction, budget = observation.record, observation.prediction, observation.budget
-    if record.builds is None or observation.doubt_about_count:
+    if record.builds is None or observation.why_count_is_unreliable:
         return _judge_without_count(observation)
     rebuilds = build_counts.count_rebuilds(record)
     metrics = RebuildsMetrics(
@@ -142,7 +142,7 @@ def _judge_without_count(observation: RebuildsObservation) -> Verdict:
     record = observation.record
     metrics = RebuildsMetrics(builds=None, build_seconds=None, rebuilds=None)
     if record.builds is not None:
-        return metrics.added_to(Verdict("inconclusive", observation.doubt_about_count or ""))
+        return metrics.added_to(Verdict("inconclusive", observation.why_count_is_unreliable or ""))
     if record.fell_back:
         return metrics.added_to(Verdict("pass"))  # `judge` makes this a fallback
     stalls = []

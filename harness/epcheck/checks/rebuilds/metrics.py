@@ -11,7 +11,7 @@ from epcheck.checks.metrics import Metrics
 from epcheck.checks.verdicts import run_named
 from epcheck.records.observations import StoredProfile
 
-_MOST_CAUSE_LINES = 10
+_MAX_CAUSE_LINES = 10
 
 
 class RebuildCause(Metrics):
@@ -107,7 +107,7 @@ class RebuildsMetrics(Metrics):
         """A line of text for each of the first causes."""
         lines = [
             f"{run_named(cause.step, cause.line)}: {cause.why}"
-            for cause in self.causes[:_MOST_CAUSE_LINES]
+            for cause in self.causes[:_MAX_CAUSE_LINES]
         ]
         if more := len(self.causes) - len(lines):
             lines.append(f"... and {more} more runs")

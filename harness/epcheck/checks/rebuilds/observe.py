@@ -62,7 +62,7 @@ def observe(
         has_one_stored_shape=_has_one_stored_shape(model, steps),
     )
     rebuilds = count_rebuilds(record) if record.builds else 0
-    if rebuilds and not (context.dry or observation.doubt_about_count):
+    if rebuilds and not (context.dry or observation.why_count_is_unreliable):
         observation = _with_answers(context, observation, cached)
     log = observation.prediction.shape_log
     if rebuilds or (record.builds and log and log.predicted_rebuilds):

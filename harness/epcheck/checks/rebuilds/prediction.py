@@ -28,7 +28,7 @@ from epcheck.records.observations import SessionRecord
 
 _CONTROL_FLOW = {"If", "Loop", "Scan"}
 # How many rows of a long log are measured: without running anything, and on the CPU.
-_MOST_ROWS, _MOST_ROWS_ON_CPU, _EXTRA_ROWS_ON_CPU = 5000, 256, 128
+_MAX_ROWS, _MAX_ROWS_ON_CPU, _EXTRA_ROWS_ON_CPU = 5000, 256, 128
 
 
 class BuildPredictor:
@@ -232,7 +232,7 @@ class BuildPredictor:
         """Measures the rows that can widen a range, in order. None if not all can be measured."""
         first_feeds = self._steps[0].feeds
         needs_cpu = not self._engine_inputs.keys() <= first_feeds.keys()
-        rows = log.frontier(_MOST_ROWS_ON_CPU if needs_cpu else _MOST_ROWS)
+        rows = log.frontier(_MAX_ROWS_ON_CPU if needs_cpu else _MAX_ROWS)
         if rows is None:
             return None
         if needs_cpu:

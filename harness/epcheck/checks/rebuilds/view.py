@@ -8,7 +8,7 @@ from epcheck.checks.rebuilds.metrics import BuildTiming, ProfileAdvice, Rebuilds
 from epcheck.lines import Line, Span, duration, has_few_cases, table
 from epcheck.records.results import Result
 
-_MOST_COLUMNS_NAMED = 12
+_MAX_COLUMNS_NAMED = 12
 
 
 def details(result: Result, verbose: bool) -> Iterator[Line]:
@@ -43,7 +43,7 @@ def warnings(results: Sequence[Result]) -> list[str]:
         texts += metrics.cautions or ()
         log = metrics.shape_log
         if log and log.ignored_columns:
-            columns = ", ".join(log.ignored_columns[:_MOST_COLUMNS_NAMED])
+            columns = ", ".join(log.ignored_columns[:_MAX_COLUMNS_NAMED])
             texts.append(f"{log.file}: {result.case} has no use for {columns}")
         if log and log.lacking_dims:
             texts.append(

@@ -30,7 +30,7 @@ from epcheck.oracle.float_types import FLOAT64, DType, dtype_of, is_float64, is_
 
 Inputs = Sequence[Value | None]
 
-_LONGEST_SHAPE = 8
+_MAX_SHAPE_LENGTH = 8
 
 
 class NodeEvaluator:
@@ -210,7 +210,7 @@ def _has_flipped(op: Operator, results: list[list[Any]], dtype: DType | None) ->
 
 
 def _could_be_a_shape(value: Any) -> bool:
-    return value is None or (isinstance(value, np.ndarray) and value.size <= _LONGEST_SHAPE)
+    return value is None or (isinstance(value, np.ndarray) and value.size <= _MAX_SHAPE_LENGTH)
 
 
 def _is_random(op: Operator, inputs: Inputs) -> bool:

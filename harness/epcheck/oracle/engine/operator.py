@@ -11,7 +11,7 @@ import onnx
 from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
 from epcheck.oracle.float_types import DType
 
-_LONGEST_SHAPE_INPUT = 64
+_MAX_SHAPE_INPUT_LENGTH = 64
 
 Shape = tuple[int | None, ...]
 
@@ -78,7 +78,7 @@ class Operator:
                 for name, value, dtype in given
                 if isinstance(value, np.ndarray)
                 and value.ndim <= 1
-                and value.size <= _LONGEST_SHAPE_INPUT
+                and value.size <= _MAX_SHAPE_INPUT_LENGTH
                 and value.dtype.kind in "if"
             }
             inferred = onnx.shape_inference.infer_node_outputs(

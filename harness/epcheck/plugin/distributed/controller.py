@@ -39,7 +39,7 @@ _START_ERRORS = (
     execnet.RemoteError,
     InputError,
 )
-_MOST_REPLACED_WORKERS = 32
+_MAX_REPLACED_WORKERS = 32
 _ENVIRONMENT_HINT = "(that host doesn't get this shell's variables, only the target's `env`)"
 
 
@@ -85,7 +85,7 @@ class XdistController:
     def _replace_if_possible(self, node: Node, replace_node: Callable[[Node], object]) -> None:
         """Replaces a lost worker. pytest-xdist would end the whole run if that failed."""
         lost = sum("lost" in worker for worker in self._workers.values())
-        if node in self._summaries and lost <= _MOST_REPLACED_WORKERS:
+        if node in self._summaries and lost <= _MAX_REPLACED_WORKERS:
             with contextlib.suppress(*_START_ERRORS):
                 replace_node(node)
 

@@ -12,7 +12,7 @@ from typing import Any
 from epcheck.plugin import compat
 from epcheck.plugin.compat import Node
 
-_MOST_QUEUED = 32
+_MAX_QUEUED = 32
 
 
 class Scheduler:
@@ -101,7 +101,7 @@ class Scheduler:
     def _fill_queue(self, node: Node) -> None:
         """Sends whole groups to a worker whose queue is half empty, and stops it after the last."""
         # At least two: a worker starts a test only when it knows the next, or that there is none.
-        depth = min(_MOST_QUEUED, 2 + len(self.waiting) // (64 * len(self._queued)))
+        depth = min(_MAX_QUEUED, 2 + len(self.waiting) // (64 * len(self._queued)))
         queued, groups, ids = self._queued[node], self._groups[node], self._test_ids[node]
         if compat.is_shutting_down(node) or len(queued) > max(1, depth // 2):
             return

@@ -12,8 +12,8 @@ from epcheck.report import changes_view
 from epcheck.report.exports import status_word, visible
 from epcheck.results import status
 
-_LONGEST_TEXT = 20_000
-_LONGEST_MESSAGE = 500
+_MAX_TEXT_LENGTH = 20_000
+_MAX_MESSAGE_LENGTH = 500
 _DRY_NOTE = "On the dry driver: no numbers or times."
 
 
@@ -91,10 +91,10 @@ def _element(case: _JunitCase) -> str:
     start = f'  <testcase classname="{_attribute(case.group)}" name="{_attribute(case.name)}"'
     if not case.outcome:
         return f"{start}/>"
-    message = _attribute(first_line(case.text, _LONGEST_MESSAGE))
+    message = _attribute(first_line(case.text, _MAX_MESSAGE_LENGTH))
     text = case.text
-    if len(text) > _LONGEST_TEXT:
-        text = f"{text[:_LONGEST_TEXT]} [cut; see results.json]"
+    if len(text) > _MAX_TEXT_LENGTH:
+        text = f"{text[:_MAX_TEXT_LENGTH]} [cut; see results.json]"
     inner = f'<{case.outcome} type="{case.kind}" message="{message}">{_text(text)}</{case.outcome}>'
     return f"{start}>{inner}</testcase>"
 

@@ -15,10 +15,10 @@ from epcheck.report.exports import markdown_counts, status_word
 from epcheck.report.exports.markdown_text import Section, code, fit, row, table_head
 from epcheck.results import findings, run_warnings, status
 
-_MOST_BYTES = 60_000
+_MAX_BYTES = 60_000
 """A comment may have 65,536 characters, and a job summary 1 MiB. The rest is for the user."""
-_MOST_ROWS = 40
-_LONGEST_COMMAND = 1000
+_MAX_ROWS = 40
+_MAX_COMMAND_LENGTH = 1000
 _WORDS = ("fail", "pass", "fallback", "unsupported", "inconclusive", "not run", "known failure")
 _DRY_NOTE = "[dry] is the real provider on a stand-in driver: it gives no numbers or times."
 _Item = TypeVar("_Item")
@@ -37,11 +37,11 @@ def render(run: Results) -> str:
     ]
     if run.changes:
         sections += _changes(run.changes)
-    sections += [_failures(run), _matrix(run), markdown_counts.section(run, _MOST_ROWS)]
+    sections += [_failures(run), _matrix(run), markdown_counts.section(run, _MAX_ROWS)]
     if run.trends:
         sections.append(_steps(run.trends))
     sections += [_latency(run), _fixed(run)]
-    return "\n\n".join([*head, fit(sections, _MOST_BYTES - 2000)]) + "\n"
+    return "\n\n".join([*head, fit(sections, _MAX_BYTES - 2000)]) + "\n"
 
 
 def _section(
@@ -49,7 +49,7 @@ def _section(
 ) -> Section:
     """A section with a `line` for each item. With `columns`, the lines are a table's rows."""
     head = [title, "", *(table_head(*columns) if columns else ())]
-    return Section(head, [line(item) for item in items[:_MOST_ROWS]], len(items))
+    return Section(head, [line(item) for item in items[:_MAX_ROWS]], len(items))
 
 
 def _warnings(run: Results) -> list[str]:
@@ -110,8 +110,8 @@ def _failures(run: Results) -> Section:
         lines += filter(None, (code(line, 300) for line in first.message.split("\n")[:4]))
         if first.baseline:
             lines.append(f"Baseline: {code(first.baseline, 300)}")
-        if first.repeat and len(first.repeat) <= _LONGEST_COMMAND:  # half a command is no use
-            lines.append(f"Repeat: {code(first.repeat, _LONGEST_COMMAND)}")
+        if first.repeat and len(first.repeat) <= _MAX_COMMAND_LENGTH:  # half a command is no use
+            lines.append(f"Repeat: {code(first.repeat, _MAX_COMMAND_LENGTH)}")
         return "<br>\n  ".join(lines)
 
     failed = sum(result.newly_failed for result in run.results)

@@ -14,7 +14,7 @@ _COLUMNS = (
     *("ops", "message", "baseline", "repeat"),
 )
 _BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads the machine's own code page
-_LONGEST_CELL = 16_000  # Excel takes 32,767 UTF-16 units
+_MAX_CELL_LENGTH = 16_000  # Excel takes 32,767 UTF-16 units
 _SIGN = "[=+\\-@\uff1d\uff0b\uff0d\uff20]"
 # Where the list separator is a semicolon, a spreadsheet starts a cell after each, and after a
 # line break or a tab, whatever the quotes.
@@ -57,7 +57,7 @@ def _cell(text: str | None) -> str | None:
     """Shortens a text, and puts an apostrophe wherever a spreadsheet could start a formula."""
     if not text:
         return None
-    text = visible(text)[:_LONGEST_CELL]
+    text = visible(text)[:_MAX_CELL_LENGTH]
     return _FORMULA.sub(r"\g<0>'", text) if _MAY_BE_FORMULA.search(text) else text
 
 

@@ -9,7 +9,7 @@ from epcheck.report import changes_view
 from epcheck.report.html.markup import Content, Markup, link, table, tag
 from epcheck.report.html.words import result_link, symbol, target_name
 
-_MOST_AT_ONCE, _MOST_IN_FULL = 4, 300
+_MAX_AT_ONCE, _MAX_IN_FULL = 4, 300
 """The limits are for each kind of change, so that many new failures can't hide a slowdown."""
 
 
@@ -24,8 +24,8 @@ def section(run: Results) -> Markup:
         "div.changes",
         tag("h2", "What changed ", tag("span.lead", _compared(comparison))),
         _versions(comparison.versions),
-        _table(run, groups, _MOST_AT_ONCE) if groups else tag("p", _nothing(comparison)),
-        [_in_full(run, group) for group in groups if len(group) > _MOST_AT_ONCE],
+        _table(run, groups, _MAX_AT_ONCE) if groups else tag("p", _nothing(comparison)),
+        [_in_full(run, group) for group in groups if len(group) > _MAX_AT_ONCE],
         tag("ul.notes", (tag("li", note) for note in comparison.notes)),
         _steps(run, run.trends) if run.trends else None,
     )
@@ -34,7 +34,7 @@ def section(run: Results) -> Markup:
 def shows_every_new_failure(run: Results) -> bool:
     """True if this section's first rows list all new failures, so that no other need list them."""
     new = changes_view.by_kind(run.changes)["new_failure"] if run.changes else []
-    shown = {(change.case, change.target or "", change.check) for change in new[:_MOST_AT_ONCE]}
+    shown = {(change.case, change.target or "", change.check) for change in new[:_MAX_AT_ONCE]}
     return all(result.key in shown for result in run.results if result.newly_failed)
 
 
@@ -54,7 +54,7 @@ def _steps(run: Results, trends: Trends) -> Content:
     if not (recent := changes_view.recent_steps(trends)):
         return None
     rows = []
-    for series, step in recent[:_MOST_AT_ONCE]:
+    for series, step in recent[:_MAX_AT_ONCE]:
         tone, sign = ("fail", "▲") if step.after > step.before else ("pass", "▼")
         changed = "; ".join(changes_view.versions_in_words(step.versions)) or "none"
         size = changes_view.step_in_words(step).replace("->", "→")
@@ -109,11 +109,11 @@ def _title(group: Sequence[Change]) -> Content:
 
 def _in_full(run: Results, group: Sequence[Change]) -> Markup:
     """A folded table of all the changes of one kind."""
-    more = len(group[_MOST_IN_FULL:])
+    more = len(group[_MAX_IN_FULL:])
     return tag(
         "details",
         tag("summary", f"{TITLES[group[0].kind]}: all {len(group):,}"),
-        _table(run, [group], _MOST_IN_FULL),
+        _table(run, [group], _MAX_IN_FULL),
         tag("p", f"{more:,} more are in results.json.") if more else None,
     )
 

@@ -9,15 +9,15 @@ from epcheck.report.html.words import STATES, result_link, symbol, target_name
 from epcheck.results.findings import Finding
 from epcheck.results.runners import is_dry
 
-_MOST_IN_BRIEF, _MOST_IN_FULL, _MOST_NAMED = 5, 100, 3
+_MAX_IN_BRIEF, _MAX_IN_FULL, _MAX_NAMED = 5, 100, 3
 
 
 def subject(finding: Finding) -> str:
     """Names a finding's operators if it is of a generated suite, or else its cases."""
     cases = dict.fromkeys(result.case for result in finding.results)
     names = finding.subjects if finding.is_generated else list(cases)
-    text = ", ".join(names[:_MOST_NAMED])
-    return f"{text} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else text
+    text = ", ".join(names[:_MAX_NAMED])
+    return f"{text} and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else text
 
 
 def kind(finding: Finding) -> str:
@@ -31,7 +31,7 @@ def in_brief(run: Results, findings: Sequence[Finding]) -> Markup:
     if not new:
         return Markup()
     head = [tag("th", title) for title in ("Kind", "What", "Target", "Blame")]
-    rows = [_row(run, finding) for finding in new[:_MOST_IN_BRIEF]]
+    rows = [_row(run, finding) for finding in new[:_MAX_IN_BRIEF]]
     failed = f"{sum(len(finding.results) for finding in new):,}"
     lead = tag("span.lead", f"{failed} that no baseline expects, in {counted(len(new), 'finding')}")
     more = len(new) - len(rows)
@@ -60,9 +60,9 @@ def in_full(run: Results, findings: Sequence[Finding]) -> Markup:
     new = [finding for finding in findings if not finding.example.known]
     if not new:
         return Markup()
-    more = len(new[_MOST_IN_FULL:])
+    more = len(new[_MAX_IN_FULL:])
     rest = f"{counted(more, 'more finding')}: turn scripts on, or see results.json."
-    articles = [_article(run, finding) for finding in new[:_MOST_IN_FULL]]
+    articles = [_article(run, finding) for finding in new[:_MAX_IN_FULL]]
     return join(
         [
             tag("h2", "Failures that no baseline expects"),

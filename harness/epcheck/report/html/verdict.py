@@ -19,7 +19,7 @@ from epcheck.results import run_warnings, status
 from epcheck.results.runners import is_dry
 
 _SYMBOLS = {"good": "✓", "wary": "!", "bad": "✕"}
-_MOST_WARNINGS, _MOST_GAPS = 4, 8
+_MAX_WARNINGS, _MAX_GAPS = 4, 8
 
 
 class Headline(NamedTuple):
@@ -66,9 +66,9 @@ def _caveats(run: Results) -> Iterator[Markup]:
         cure = info.cure and tag("span.sub", f"Cure: {info.cure}")
         yield _notice("bad" if info.required else "wary", "Not opened", why, cure)
     gaps = status.unproven(run)
-    for gap in gaps[:_MOST_GAPS]:
+    for gap in gaps[:_MAX_GAPS]:
         yield _notice("bad", "Not proven", str(gap), tag("span.sub", gap.advice))
-    if more := len(gaps[_MOST_GAPS:]):
+    if more := len(gaps[_MAX_GAPS:]):
         yield _notice("bad", "Not proven", f"{more:,} more, which report.junit.xml lists.")
     if run.shard:
         which = f"{run.shard.get('index')} of {run.shard.get('count')}"
@@ -80,11 +80,11 @@ def _caveats(run: Results) -> Iterator[Markup]:
 
 def _warnings(run: Results) -> Content:
     items = [_notice("wary", "Warning", text) for text in run_warnings.warnings_of(run)]
-    if len(items) <= _MOST_WARNINGS + 1:
+    if len(items) <= _MAX_WARNINGS + 1:
         return items
-    more = tag("summary", counted(len(items) - _MOST_WARNINGS, "more warning"))
-    rest = tag("details", more, tag("ul.notices", items[_MOST_WARNINGS:]))
-    return [items[:_MOST_WARNINGS], tag("li.more", rest)]
+    more = tag("summary", counted(len(items) - _MAX_WARNINGS, "more warning"))
+    rest = tag("details", more, tag("ul.notices", items[_MAX_WARNINGS:]))
+    return [items[:_MAX_WARNINGS], tag("li.more", rest)]
 
 
 def _notice(tone: str, label: str, *content: Content) -> Markup:

@@ -7,7 +7,7 @@ from epcheck.records.results import Result, Results
 from epcheck.results.compare.pairing import why_left_out
 
 _NO_VERDICT = ("inconclusive", "not_run")
-_LONGEST_DETAIL = 300
+_MAX_DETAIL_LENGTH = 300
 
 
 def of_pair(old: Result, new: Result) -> Change | None:
@@ -108,4 +108,4 @@ def _in_words(result: Result) -> str:
 
 
 def _first_line(result: Result) -> str:
-    return first_line(result.message, _LONGEST_DETAIL)
+    return first_line(result.message, _MAX_DETAIL_LENGTH)

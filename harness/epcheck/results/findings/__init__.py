@@ -19,7 +19,7 @@ from epcheck.results.findings.conditions import PassingResults
 from epcheck.results.findings.grouping import NOT_THE_PROVIDERS, Group
 from epcheck.suites.scopes import suite_of
 
-_LONGEST_TITLE, _LONG_NAME, _MOST_JOINED = 160, 16, 4
+_MAX_TITLE_LENGTH, _LONG_NAME, _MAX_JOINED = 160, 16, 4
 _FATAL = ("crash", "timeout")
 _REFUSED, _RAISED, _SILENT, _SILENT_ON_ORDINARY_INPUTS = 1, 2, 4, 12
 """The weights of failures. An error at least shows, and a refusal even says why."""
@@ -97,7 +97,7 @@ def group(results: Iterable[Result]) -> list[Finding]:
         elif result.status == "fail":
             others[result.known, result.message].append(result)
     by_message = [
-        Finding(first_line(alike[0].message, _LONGEST_TITLE), tuple(alike))
+        Finding(first_line(alike[0].message, _MAX_TITLE_LENGTH), tuple(alike))
         for alike in others.values()
     ]
     failures = sorted((result for result in generated if result.status == "fail"), key=_simplicity)
@@ -119,7 +119,7 @@ def _finding(group: Group) -> Finding:
     if when and results[0].kind == "error":
         what, when = what.removesuffix("."), f"({when})"
     what = f"{group.where}: {what}" if group.where else what
-    room = max(_LONGEST_TITLE - len(when), _LONGEST_TITLE // 2)
+    room = max(_MAX_TITLE_LENGTH - len(when), _MAX_TITLE_LENGTH // 2)
     if len(what) > room:  # a long error lists a node's operands in its middle
         what = f"{what[: room // 2 - 3]}...{what[-(room // 2) :]}"
     return Finding(f"{what} {when}".strip(), tuple(results))
@@ -153,7 +153,7 @@ def _common_special_inputs(results: Sequence[Result]) -> str:
 def _short_subject(result: Result) -> str:
     """A result's subject, or its case's name if the subject joins many operators."""
     subject = causes.subject(result)
-    return subject if subject.count("+") < _MOST_JOINED else result.case.rpartition("/")[2]
+    return subject if subject.count("+") < _MAX_JOINED else result.case.rpartition("/")[2]
 
 
 def _is_generated(result: Result) -> bool:

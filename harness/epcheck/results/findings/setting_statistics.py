@@ -11,7 +11,7 @@ Condition = tuple[str, ...]
 """A few settings that hold together. "no bias" holds where "bias" doesn't."""
 
 BY_CHANCE = 0.05
-_MOST_SETTINGS, _BEAM_WIDTH = 3, 6
+_MAX_SETTINGS, _BEAM_WIDTH = 3, 6
 _MORE_MUST_GAIN = 20
 """A further setting is added only if it makes chance this much less likely."""
 _SOME_MUST_GAIN = 10
@@ -79,7 +79,7 @@ def best(wrong: SettingsIndex, right: SettingsIndex) -> Condition | None:
     words |= {f"no {word}" for word in all_words if _can_be_absent(word)}
     winner, to_beat = None, 1.0
     leading: list[Condition] = [()]
-    for size in range(1, _MOST_SETTINGS + 1):
+    for size in range(1, _MAX_SETTINGS + 1):
         # The more that could be tried, the likelier one fits by chance.
         to_beat = min(to_beat, BY_CHANCE / max(math.comb(len(words), size), 1))
         if 1 / math.comb(wrong.count + right.count, wrong.count) >= to_beat:

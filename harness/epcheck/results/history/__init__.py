@@ -30,9 +30,9 @@ from epcheck.results.runners import base_name, with_conditions
 
 __all__ = ["add", "compared", "dated", "review"]
 
-_MOST_NIGHTS_READ = 5
+_MAX_NIGHTS_READ = 5
 _RECENT_NIGHTS = 30
-_MOST_PROBLEMS = 10
+_MAX_PROBLEMS = 10
 _USUAL_TIME_MARGIN = 1.08
 _Key = tuple[str, str, str]
 
@@ -78,8 +78,8 @@ def _compared(
     if changes and is_accepted(tonight, folder):
         remarks = [compare.as_remark(c, "accepted") if c.worse else c for c in changes.changes]
         changes, last_good = replace(changes, changes=compare.in_order(remarks), still_gone=()), ()
-    notes += [f"Left out of the history: {problem}" for problem in problems[-_MOST_PROBLEMS:]]
-    if more := len(problems[:-_MOST_PROBLEMS]):
+    notes += [f"Left out of the history: {problem}" for problem in problems[-_MAX_PROBLEMS:]]
+    if more := len(problems[:-_MAX_PROBLEMS]):
         notes.append(f"Left out of the history: {more:,} more files that can't be read.")
     if notes:  # then a night with nothing to compare with must not pass for a first one
         changes = changes or Comparison("the history", tonight.name)
@@ -110,7 +110,7 @@ def _changes(
     same_command = used[0].scope == tonight.scope
     comparison = compare.compare(old, run, (used[0].name, tonight.name), related=same_command)
     older = [night for night in nights if night.summary.precedes(used[0])]
-    before = [night.summary for night in older[:_MOST_NIGHTS_READ]]
+    before = [night.summary for night in older[:_MAX_NIGHTS_READ]]
     changes = [_unless_back_to_usual(c, before, tonight) for c in comparison.changes]
     since_last_pass, passes = recovered.changes(old, run, _readable(older, run))
     still_worse = regressions.still_worse(old, run)
@@ -145,7 +145,7 @@ def _reference_run(
             other_command = night.summary.scope not in {summary.scope for summary in used}
             may_have_more = other_command and not keys <= {result.key for result in old.results}
             may_fill = why_partial(old) or noisy or lacking & night.summary.checked
-            if not (may_have_more or (may_fill and len(used) < _MOST_NIGHTS_READ)):
+            if not (may_have_more or (may_fill and len(used) < _MAX_NIGHTS_READ)):
                 continue
         try:
             earlier = _read(night, run)

@@ -16,7 +16,7 @@ _LEAST_NOISE = 0.005
 _PENALTY = 2.0
 """In units of the noise times the logarithm of the number of nights."""
 _WINDOWS = (3, 6, 12, 24)
-_MOST_CANDIDATES = 24
+_MAX_CANDIDATES = 24
 _Logs = NDArray[np.float64]
 
 
@@ -54,7 +54,7 @@ def _candidates(logs: _Logs, noise: float) -> list[int]:
         scores = np.maximum(scores, np.where(shift > 0.8 * LEAST_STEP, score, 0))
     around = sliding_window_view(np.pad(scores, 2), 5).max(axis=1)
     peaks = [i for i in np.argsort(-scores) if scores[i] > 3.5 and scores[i] == around[i]]
-    near = (int(nights[i]) + off for i in peaks[: _MOST_CANDIDATES // 3] for off in (-1, 0, 1))
+    near = (int(nights[i]) + off for i in peaks[: _MAX_CANDIDATES // 3] for off in (-1, 0, 1))
     return sorted({night for night in near if nights[0] <= night <= nights[-1]})
 
 

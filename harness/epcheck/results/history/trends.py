@@ -14,7 +14,7 @@ from epcheck.results.compare.times import LEAST_BUILD_SECONDS
 from epcheck.results.history import steps
 from epcheck.results.history.summary import NightSummary, SeriesKey
 
-_MOST_NIGHTS, _MOST_SERIES = 366, 200
+_MAX_NIGHTS, _MAX_SERIES = 366, 200
 _CURRENT_NIGHTS = 7
 _LEAST_SHOWN = 0.03
 
@@ -23,9 +23,9 @@ def of(nights: Sequence[NightSummary]) -> Trends:
     """The trends of the nights, which are given oldest first."""
     nights = _with_full_ids(nights)
     notes = []
-    if older := len(nights[:-_MOST_NIGHTS]):
+    if older := len(nights[:-_MAX_NIGHTS]):
         notes.append(f"Left out: the oldest nights ({older:,}).")
-    nights = nights[-_MOST_NIGHTS:]
+    nights = nights[-_MAX_NIGHTS:]
     can_find = importlib.util.find_spec("ruptures") is not None
     if not can_find:
         notes.append(
@@ -36,9 +36,9 @@ def of(nights: Sequence[NightSummary]) -> Trends:
         (_series(name, nights, can_find) for name in current),
         key=lambda s: (-(s.steps[-1].night if s.steps else 0), s.measure != "latency"),
     )
-    if more := len(series[_MOST_SERIES:]):
+    if more := len(series[_MAX_SERIES:]):
         notes.append(f"Left out: {more:,} series with no step, or with the oldest steps.")
-    return Trends(tuple(_nights(nights)), tuple(series[:_MOST_SERIES]), tuple(notes))
+    return Trends(tuple(_nights(nights)), tuple(series[:_MAX_SERIES]), tuple(notes))
 
 
 def _with_full_ids(nights: Sequence[NightSummary]) -> list[NightSummary]:

@@ -38,7 +38,7 @@ from epcheck.records.copies import (
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Placement, SessionRecord
 
-_MOST_OPS_NAMED = 4
+_MAX_OPS_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -148,8 +148,8 @@ def _why_undecided(main: PlacedGraph, exact: bool) -> str:
     if any(node.provider is None for node in nodes):
         return "the log doesn't tell some nodes apart, as they have the same name or none"
     ops = {n.op for n in nodes if any(port.memory is None for port in (*n.reads, *n.writes))}
-    names = ", ".join(sorted(ops)[:_MOST_OPS_NAMED])
-    if len(ops) > _MOST_OPS_NAMED:
+    names = ", ".join(sorted(ops)[:_MAX_OPS_NAMED])
+    if len(ops) > _MAX_OPS_NAMED:
         names += ", ..."
     return f"onnxruntime doesn't show which inputs and outputs of {names} are on the host"
 

@@ -19,7 +19,7 @@ _Versions = Iterator[tuple[str, onnx.ModelProto]]
 """The ways to make one change to a model, the simplest first, each with its description."""
 _Change = Callable[[onnx.ModelProto], _Versions]
 
-_MOST_CHANGES, _LONGEST_ERROR = 3, 200
+_MAX_CHANGES, _MAX_ERROR_LENGTH = 3, 200
 _NEVER_REPLACED_THROUGHOUT = (onnx.TensorProto.INT64, onnx.TensorProto.FLOAT)
 """Shapes and axes are int64 by definition, and float is what the other nodes need."""
 _SCRATCH_FILE = re.compile(r"Load model from .*? failed:")
@@ -52,7 +52,7 @@ def _promising_changes(causes: Sequence[Cause]) -> list[_Change]:
             ops = {other.op or "" for other in causes if other.other_dtype == swap} - {"Cast"}
             if ops or swap[0] not in _NEVER_REPLACED_THROUGHOUT:
                 changes.setdefault(swap, partial(_to_type, ops, *swap))
-    return list(changes.values())[:_MOST_CHANGES]
+    return list(changes.values())[:_MAX_CHANGES]
 
 
 def _try_change(change: _Change, files: ProbeFiles, sessions: ProbeSessions) -> Remedy | str:
@@ -63,7 +63,7 @@ def _try_change(change: _Change, files: ProbeFiles, sessions: ProbeSessions) -> 
         try:
             copies = sessions.copies(files.write(proto))
         except NoSessionError as error:
-            reason = _SCRATCH_FILE.sub("", str(error))[:_LONGEST_ERROR]
+            reason = _SCRATCH_FILE.sub("", str(error))[:_MAX_ERROR_LENGTH]
             why_not = f"with {text}, the model doesn't load: {reason}"
             continue
         # A model that has gone to the CPU altogether has no copies either.

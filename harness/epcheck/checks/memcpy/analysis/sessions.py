@@ -22,7 +22,7 @@ from epcheck.records.messages import CPU, Options, Stack
 from epcheck.records.observations import SessionRecord
 
 _QUICK_LOAD_SECONDS = 10.0
-_MOST_BYTES_TO_EDIT = 1 << 30
+_MAX_BYTES_TO_EDIT = 1 << 30
 
 
 class NoSessionError(Exception):
@@ -51,7 +51,7 @@ class ProbeFiles:
         self.outline = onnx.load(model.path, format="protobuf", load_external_data=False)
         """The model without the weights that are in other files."""
         paths = (model.path, *external_files(tensors(self.outline), model.path))
-        self.editable = sum(path.stat().st_size for path in paths) <= _MOST_BYTES_TO_EDIT
+        self.editable = sum(path.stat().st_size for path in paths) <= _MAX_BYTES_TO_EDIT
         """True if the model is small enough to be rewritten with all its weights."""
 
     def load_with_weights(self) -> onnx.ModelProto:

@@ -27,7 +27,7 @@ from epcheck.records.copies import Copy, Scope
 T = TypeVar("T")
 Types = dict[tuple[Scope, str], TypeProto]
 
-_MOST_CONSTANT_ELEMENTS = 128
+_MAX_CONSTANT_ELEMENTS = 128
 _SECONDS_TO_MEASURE = 20.0
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4e2m1": 4, "int2": 2, "uint2": 2}
 _WIDENED_PREFIXES = (CAST_FOR_CPU, "FusedBack_")
@@ -166,7 +166,7 @@ def _is_sized(type_: TypeProto | None) -> bool:
 
 def _is_large(tensor: TensorProto) -> bool:
     is_external = tensor.data_location == TensorProto.EXTERNAL
-    return is_external or math.prod(tensor.dims) > _MOST_CONSTANT_ELEMENTS
+    return is_external or math.prod(tensor.dims) > _MAX_CONSTANT_ELEMENTS
 
 
 def _infer_from_inputs(source: onnx.ModelProto, step: Step | None) -> Types:
