@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from epcheck.processes.secrets import Secrets, shown
+from epcheck.processes.secrets import Secrets, redacted
 
 VENDOR_TESTS = """
     import os
@@ -75,4 +75,4 @@ def test_what_is_hidden(monkeypatch, name, value, text, hidden):
 def test_ordinary_options_stay():
     options = {"trt_engine_cache_enable": "true", "license_check": "0", "keyframes": "12"}
     options |= {"server": "https://host.invalid:80/v1?model=resnet50", "shapes": "past_key:1x4"}
-    assert shown(options) == options
+    assert redacted(options) == options

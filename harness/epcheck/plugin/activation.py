@@ -27,10 +27,11 @@ from epcheck.plugin.invocation import (
 if TYPE_CHECKING:
     from epcheck.plugin.epcheck_plugin import EpcheckPlugin
     from epcheck.plugin.recorder import Recorder
+    from epcheck.processes.worker import Worker
 
 RECORDER = pytest.StashKey["Recorder"]()
 _PLUGIN = pytest.StashKey["EpcheckPlugin"]()
-_FIRST_WORKER = pytest.StashKey["Worker"]()
+_FIRST_WORKER: pytest.StashKey[Worker] = pytest.StashKey()
 _COLLECTION_ERRORS = pytest.StashKey["_CollectionErrors"]()
 _RUN_NO_TESTS = (
     "help",
