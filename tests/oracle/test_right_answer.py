@@ -148,7 +148,7 @@ def test_window_kernels_equal_the_cpu_provider_on_random_attributes(op_type):
         node = onnx.helper.make_node(op_type, ["x", "w"][: len(values)], outputs, **given)
         op = Operator(node, {"": 21})
         references = compile_silently(op.model(values).SerializeToString())(op.feeds(values))
-        for ours, other in zip(KERNELS[op_type](op, *values), references, strict=True):
+        for ours, other in zip(KERNELS[op_type].compute(op, *values), references, strict=True):
             np.testing.assert_allclose(ours, other, atol=2e-5, err_msg=str(given))
 
 
@@ -164,7 +164,7 @@ def test_resize_kernel_equals_onnx_reference(transform):
         node = onnx.helper.make_node("Resize", ["x", "roi", "", "sizes"], ["y"], **given)
         op = Operator(node, {"": 19})
         references = ReferenceEvaluator(node).run(None, op.feeds(values))
-        np.testing.assert_allclose(KERNELS["Resize"](op, *values), references, atol=1e-6)
+        np.testing.assert_allclose(KERNELS["Resize"].compute(op, *values), references, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["control_if", "control_loop", "control_scan", "detector"])

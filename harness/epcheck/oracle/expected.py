@@ -40,6 +40,8 @@ class ExpectedOutput:
     """True if rounding may flip a step such as Floor on the way, which moves a few elements far."""
     open_because: str | None = None
     """Why some elements have an infinite tolerance, such as a choice that the spec leaves open."""
+    padded: bool = False
+    """True if those elements are padding, of which a pass needn't show anything."""
     cpu_only: str | None = None
     """An operator on the way that only the CPU provider could evaluate."""
     unordered: tuple[int, str] | None = None

@@ -116,7 +116,10 @@ def _relative_tolerance(expected: ExpectedOutput) -> float:
     """The median allowed error, over the root mean square of the values."""
     if expected.allowed is None:
         return 0.0
-    median = float_types.lower_median(expected.allowed)
+    allowed = expected.allowed
+    if expected.padded and np.isfinite(allowed).any():
+        allowed = allowed[np.isfinite(allowed)]
+    median = float_types.lower_median(allowed)
     if median in (0, np.inf):
         return median
     judged = as_array(expected.value)[np.isfinite(expected.allowed)]

@@ -15,6 +15,7 @@ import numpy as np
 
 from epcheck.oracle import float_types
 from epcheck.oracle.float_types import Array, DType, is_float64
+from epcheck.oracle.kernels.kernel import Roundoffs
 from epcheck.records.targets import Precision
 
 # A large tensor's errors are alike across its elements, so fewer replicas are enough for it.
@@ -47,6 +48,8 @@ class Reliability:
     """Why a mismatch would prove nothing, though a match counts."""
     open_because: str | None = None
     """The choice that the spec leaves open, on the way to this value."""
+    padded: bool = False
+    """True if some of what is left open is padding, such as the unused slots of a cache."""
     cpu_only: str | None = None
     """An operator on the way that only the CPU provider could evaluate."""
     from_data: bool = False
@@ -110,6 +113,13 @@ class Evaluations:
     def working_type(self, dtype: DType) -> DType:
         """The type that the target computes in, where the graph declares `dtype`."""
         return float_types.working_type(dtype, self.precision)
+
+    def roundoffs(self, dtype: DType) -> Roundoffs:
+        """The target's rounding errors, where the graph declares `dtype`."""
+        unit = float_types.roundoff(self.working_type(dtype))
+        in_tf32 = self.precision == "tf32" and dtype == float_types.FLOAT32
+        factors = float_types.roundoff(float_types.FLOAT16) if in_tf32 else unit
+        return Roundoffs(unit, factors, unit)
 
     def noise(self, shape: tuple[int, ...]) -> Array:
         """Draws random signs with sizes from 0.5 to 1. An error near 0 would show nothing."""

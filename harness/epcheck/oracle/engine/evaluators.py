@@ -51,9 +51,10 @@ class Evaluators:
 
     def kernel(self, values: Sequence[Any]) -> list[Any]:
         """Evaluates with epcheck's own kernel, which is written from the spec."""
-        outputs = KERNELS[self._op.name](self._op, *values)
-        named = zip(self._op.node.output, outputs, strict=False)
-        return _normalize([value for name, value in named if name])
+        op, kernel = self._op, KERNELS[self._op.name]
+        if kernel.attributes is not None and not kernel.decides(op):
+            raise NotImplementedError("epcheck's kernel doesn't know one of its attributes")
+        return _normalize(op.without_omitted(kernel.compute(op, *values)))
 
     def reference(self, values: Sequence[Any]) -> list[Any]:
         """Evaluates with onnx.reference: in float64 if it can, or else in the declared types."""

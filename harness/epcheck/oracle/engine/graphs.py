@@ -14,6 +14,7 @@ from epcheck.oracle.engine import control_flow, op_groups
 from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
 from epcheck.oracle.engine.nodes import NodeEvaluator
 from epcheck.oracle.engine.operator import Operator, declared_dtype
+from epcheck.oracle.kernels import products
 
 
 class Interpreter:
@@ -89,6 +90,7 @@ class GraphEvaluator:
                 outputs = control_flow.run(op, bodies, inputs[:count], evaluations)
                 local.update(zip(op.node.output, outputs, strict=False))
                 del captured, bodies  # or they would keep the outer values alive
+            products.forget()
             for name in op.inputs:
                 if self._last_reader[name] is op and name not in self.outputs:
                     local.pop(name, None)

@@ -27,6 +27,7 @@ from epcheck.oracle.engine.source_errors import ignoring_source_errors, stop_if_
 from epcheck.oracle.engine.unspecified import NodeContext
 from epcheck.oracle.engine.voting import Vote, VoteResult, reference_is_the_spec
 from epcheck.oracle.float_types import FLOAT64, DType, dtype_of, is_float64, is_real, narrow
+from epcheck.oracle.kernels import KERNELS
 
 Inputs = Sequence[Value | None]
 
@@ -58,7 +59,7 @@ class NodeEvaluator:
 
         dtypes = [None if value is None else value.dtype for value in inputs]
         evaluators = self._evaluators = self._evaluators or Evaluators(op, dtypes)
-        inferred = op.infer(values, dtypes)
+        inferred = _inferred_types(op, values, dtypes)
         vote, exact = self._choose(evaluators, values, dtypes, inferred, reliability.random)
         reliability |= vote.reliability
         if vote.evaluate is None:
@@ -105,6 +106,9 @@ class NodeEvaluator:
                 outputs = evaluators.reference(values)
                 if all(map(InferredType.admits, inferred, outputs)):
                     return VoteResult(evaluators.reference), outputs
+        if op.name in KERNELS and KERNELS[op.name].decides(op):
+            with ignoring_source_errors():
+                return VoteResult(evaluators.kernel), evaluators.kernel(values)
         if random:  # only the shape matters, so the quickest evaluator will do
             if self._ask_cpu:
                 with ignoring_source_errors():
@@ -148,7 +152,9 @@ class NodeEvaluator:
     ) -> list[Value]:
         """Adds the node's other right results, and makes a `Value` of each output."""
         alternative = alternatives.apply_alternative(results, node, evaluations)
-        opened = reliability | Reliability(open_because=alternative.reason if alternative else None)
+        opened = reliability
+        if alternative:
+            opened |= Reliability(open_because=alternative.reason, padded=alternative.padding)
         values = []
         for index, (name, dtype) in enumerate(zip(self._op.outputs, types, strict=True)):
             limits = None
@@ -191,6 +197,15 @@ def _inherited(op: Operator, inputs: Inputs) -> Reliability:
         reason = f"the model is random: {op} has no right value"
         return Reliability(unknown_because=reason, random=True) | inherited
     return inherited
+
+
+def _inferred_types(
+    op: Operator, values: Sequence[Any], dtypes: Sequence[DType | None]
+) -> list[InferredType]:
+    """The outputs' types as the operator's kernel declares them, or else as ONNX infers them."""
+    if op.name in KERNELS and (output_types := KERNELS[op.name].output_types):
+        return list(map(InferredType, op.without_omitted(output_types(op, dtypes))))
+    return op.infer(values, dtypes)
 
 
 def _why_unstable(op: Operator, values: Sequence[Any]) -> str | None:

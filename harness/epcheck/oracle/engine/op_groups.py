@@ -3,13 +3,19 @@
 An operator with no known behaviour counts as a composite of steps that round.
 """
 
+from epcheck.oracle.kernels import KERNELS
+
+
+def _with_behaviour(behaviour: str) -> frozenset[str]:
+    return frozenset(name for name, kernel in KERNELS.items() if kernel.behaviour == behaviour)
+
 
 def names(text: str, domain: str = "") -> frozenset[str]:
     """The operators in a space-separated list, with the domain as a prefix if one is given."""
     return frozenset(f"{domain}.{name}" if domain else name for name in text.split())
 
 
-DATA_MOVEMENT = names("ArrayFeatureExtractor FeatureVectorizer ZipMap", "ai.onnx.ml") | names(
+_STANDARD_DATA_MOVEMENT = names(
     """Identity Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Tile Expand Gather
     GatherElements GatherND Where Pad Trilu DepthToSpace SpaceToDepth ReverseSequence
     CenterCropPad Constant ConstantOfShape EyeLike OneHot Compress Shape Size Dropout MaxUnpool
@@ -18,6 +24,8 @@ DATA_MOVEMENT = names("ArrayFeatureExtractor FeatureVectorizer ZipMap", "ai.onnx
     SequenceInsert SequenceLength SplitToSequence ConcatFromSequence ReduceMax ReduceMin
     GlobalMaxPool MaxPool MaxRoiPool TfIdfVectorizer Pack Unpack"""
 )
+_ML_DATA_MOVEMENT = names("ArrayFeatureExtractor FeatureVectorizer ZipMap", "ai.onnx.ml")
+DATA_MOVEMENT = _STANDARD_DATA_MOVEMENT | _ML_DATA_MOVEMENT | _with_behaviour("exact")
 """Operators that move or pick values, and never round."""
 
 RANKING = names("ArgMax ArgMin TopK Hardmax")
@@ -29,14 +37,11 @@ _STEPS = names(
     """Floor Ceil Round Sign Cast Equal Less LessOrEqual Greater GreaterOrEqual NonZero Unique
     ThresholdedRelu Shrink Mod"""
 )
-PIECEWISE = RANKING | TREES | _LOOKUPS | _KINKS | _STEPS
+PIECEWISE = RANKING | TREES | _LOOKUPS | _KINKS | _STEPS | _with_behaviour("piecewise")
 """Operators with steps or kinks, where a small change of an input does either nothing or much."""
 
-QUANTIZERS = names("QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul") | names(
-    """QuantizeLinear QGemm QLinearAdd QLinearMul QLinearSigmoid QLinearSoftmax QLinearLeakyRelu
-    QLinearConcat QLinearAveragePool QLinearGlobalAveragePool""",
-    "com.microsoft",
-)
+_STANDARD_QUANTIZERS = names("QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul")
+QUANTIZERS = _STANDARD_QUANTIZERS | _with_behaviour("quantizes")
 ARITHMETIC_STEPS = QUANTIZERS | {"NonMaxSuppression"}
 """Operators whose step comes after arithmetic of their own, which rounds."""
 DISCONTINUOUS = (PIECEWISE | ARITHMETIC_STEPS) - _KINKS

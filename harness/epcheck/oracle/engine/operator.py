@@ -67,6 +67,16 @@ class Operator:
     def __str__(self) -> str:
         return f"{self.node.op_type} ({self.node.name or self.outputs[0]!r})"
 
+    def without_omitted(self, by_position: Sequence[Any]) -> list[Any]:
+        """Picks the items for `outputs` from a list that follows the operator's signature."""
+        items = [*by_position, *[None] * len(self.node.output)]
+        return [item for name, item in zip(self.node.output, items, strict=False) if name]
+
+    def by_position(self, outputs: Sequence[Any]) -> list[Any]:
+        """The inverse of `without_omitted`, with None for each omitted output."""
+        remaining = iter(outputs)
+        return [next(remaining) if name else None for name in self.node.output]
+
     def infer(self, values: Sequence[Any], dtypes: Sequence[DType | None]) -> list[InferredType]:
         """Infers each output's type and shape from the input values and their declared types."""
         given = [(n, v, t) for n, v, t in zip(self.inputs, values, dtypes, strict=True) if n]

@@ -23,6 +23,7 @@ from epcheck.oracle.engine.evaluators import Evaluate
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.source_errors import ignoring_source_errors
 from epcheck.oracle.float_types import Array, DType, differs, is_float64, magnitude, roundoff
+from epcheck.oracle.kernels import KERNELS
 
 _PROBING_REPLICAS = 6
 _PROBE_FACTOR = 8
@@ -72,10 +73,23 @@ class Replication:
             results[replica] = self._cached_outputs(inputs)
         if self._piecewise and (input_errors or not unrounded):
             self._add_possible_flips(exposed)
-        for output, dtype in enumerate(self._output_types):
-            if dtype is not None and is_float64(self._exact[output]) and rounding.rounds(self._op):
-                self._add_rounding(output, dtype)
+        if rounding.rounds(self._op):
+            own_errors = self._errors_by_the_kernel()
+            for output, dtype in enumerate(self._output_types):
+                if dtype is not None and is_float64(self._exact[output]):
+                    self._add_rounding(output, dtype, own_errors[output])
         return results
+
+    def _errors_by_the_kernel(self) -> list[Array | None]:
+        """Each output's error by the rounding model of the operator's kernel, if it has one."""
+        op, float_outputs = self._op, list(filter(float_types.is_real, self._output_types))
+        errors = KERNELS[op.name].errors if rounding.has_own_errors(op) else None
+        if errors and float_outputs and float_outputs[0] is not None:
+            roundoffs = self._evaluations.roundoffs(float_outputs[0])
+            with ignoring_source_errors():  # the kernel doesn't implement this node
+                outputs = op.by_position(self._exact)
+                return op.without_omitted(errors(op, self._exact_inputs, outputs, roundoffs))
+        return [None] * len(self._exact)
 
     def _inputs_of(self, evaluation: int) -> list[Any]:
         return [None if value is None else value.variants[evaluation] for value in self._inputs]
@@ -125,10 +139,13 @@ class Replication:
             if index in types
         }
 
-    def _add_rounding(self, output: int, dtype: DType) -> None:
+    def _add_rounding(self, output: int, dtype: DType, own_error: Array | None) -> None:
         """Adds the operator's own error to one output in each replica, with random signs."""
         evaluations, exact = self._evaluations, self._exact[output]
-        usual_error = self._output_error(self._exact_inputs, exact, dtype)
+        if own_error is None:
+            usual_error = self._output_error(self._exact_inputs, exact, dtype)
+        else:
+            usual_error = _with_underflow(magnitude(own_error), evaluations.working_type(dtype))
         limit = float_types.largest_finite(evaluations.working_type(dtype))
         near_limit = magnitude(exact).max(initial=0) > limit / 2
         may_be_exact = self._is_exact_on(self._exact_inputs, self._exact)
@@ -162,11 +179,7 @@ class Replication:
         error = magnitude(scale * roundoff(working))
         if working.itemsize < 8:
             error = error + rounding.POLYNOMIAL_ERRORS.get(op.name, 0)
-        # Near underflow the spacing of floats stops shrinking, and exp gives up early.
-        spacing = float_types.smallest_normal(working)
-        if working.itemsize <= 2:
-            spacing *= roundoff(working)
-        return np.asarray(error + spacing * (error > 0))
+        return _with_underflow(error, working)
 
     def _add_possible_flips(self, exposed: bool) -> None:
         """Makes some replica flip each element that is close enough to a step.
@@ -220,6 +233,14 @@ class Replication:
         """Replaces one output in a copy of the replica's list, which others may share."""
         self._results[replica] = list(self._results[replica])
         self._results[replica][output] = value
+
+
+def _with_underflow(error: Array, working: DType) -> Array:
+    """Adds the error near underflow, where floats are evenly spaced and exp gives up early."""
+    spacing = float_types.smallest_normal(working)
+    if working.itemsize <= 2:
+        spacing *= roundoff(working)
+    return np.asarray(error + spacing * (error > 0))
 
 
 def _magnify(exact: Any, variant: Any, factor: int) -> Any:

@@ -18,6 +18,7 @@ from epcheck.oracle.engine.evaluators import Evaluate
 from epcheck.oracle.engine.op_groups import names
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.float_types import Array, DType, is_float64, magnitude, roundoff, typical_size
+from epcheck.oracle.kernels import KERNELS
 
 # The formulas take the sizes of the first input and of the output. A constant term is an absolute
 # error, which functions built from exp or log, or fitted on an interval, have near their zeros.
@@ -67,7 +68,13 @@ def rounds(op: Operator) -> bool:
     """False for an operator whose outputs are exact, given its inputs."""
     if op.name in _ELEMENTWISE or op.name in op_groups.TREES or _scatters_with_arithmetic(op):
         return True
-    return not _only_selects(op)
+    return has_own_errors(op) or not _only_selects(op)
+
+
+def has_own_errors(op: Operator) -> bool:
+    """True if the operator's kernel has a rounding model that covers this node."""
+    kernel = KERNELS.get(op.name)
+    return kernel is not None and kernel.errors is not None and kernel.decides(op)
 
 
 def error_scale(
@@ -107,7 +114,7 @@ def input_errors(op: Operator, inputs: Sequence[Any], half: bool) -> Mapping[int
     """
     if op.name == "Mod" and is_float64(inputs[0]) and not exactness.is_exact_remainder(*inputs):
         return {0: 2.0}  # it is often computed as x - trunc(x / y) * y
-    if op.name in _FULLY_MODELLED or _only_selects(op):
+    if op.name in _FULLY_MODELLED or _only_selects(op) or has_own_errors(op):
         return {}
     if op.name == "QuantizeLinear":
         # Dividing by a power of two is exact, so the spec's rule for ties applies.

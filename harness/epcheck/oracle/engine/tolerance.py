@@ -65,6 +65,7 @@ def _known_output(
         shaky=unstable_because,
         flips=reliability.may_flip,
         open_because=(reliability.open_because or "rounding decides it") if is_open else None,
+        padded=is_open and reliability.padded,
         cpu_only=reliability.cpu_only,
         unordered=value.unordered,
     )

@@ -24,7 +24,8 @@ from epcheck.oracle.float_types import (
     is_integer,
     largest_finite,
 )
-from epcheck.oracle.kernels.windows import average_pool
+from epcheck.oracle.kernels import KERNELS
+from epcheck.oracle.kernels.standard.windows import average_pool
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class AllowedAlternative:
     """Each option is a full list of the node's outputs."""
     bound: Literal["none", "inputs", "options"] = "none"
     """The range that an open element must stay in: none, that of the inputs, or of the options."""
+    padding: bool = False
+    """True if the open elements are padding."""
 
 
 _MAY_OVERFLOW = names(
@@ -76,12 +79,34 @@ def _differ(a: list[Any], b: list[Any]) -> bool:
 
 def _any_value(reason: str, node: NodeContext, where: Array) -> AllowedAlternative:
     """Allows the masked elements any value. The options are extremes, which show downstream."""
-    output, extremes = node.outputs[0], [np.nan, 1e30, -1e30, 0]
+    return AllowedAlternative(reason, [[y] for y in _with_extremes(node.outputs[0], where)])
+
+
+def _with_extremes(output: Any, where: Array | None) -> list[Any]:
+    """Four variants of an output, each with another extreme value in the masked elements."""
+    extremes: list[Any] = [np.nan, 1e30, -1e30, 0]
+    if where is None or not where.any():
+        return [output] * len(extremes)
     if is_integer(output.dtype):
         limits = ml_dtypes.iinfo(output.dtype)
         extremes = [limits.max, limits.min, 0, 1]
-    options = [[np.where(where, np.array(value, output.dtype), output)] for value in extremes]
-    return AllowedAlternative(reason, options)
+    elif output.dtype == object:
+        extremes = ["", "?", "", "?"]
+    return [np.where(where, np.array(value, output.dtype), output) for value in extremes]
+
+
+def _declared_by_the_kernel(node: NodeContext) -> AllowedAlternative | None:
+    op = node.op
+    find = KERNELS[op.name].unspecified if op.name in KERNELS else None
+    found = find(op, node.inputs, op.by_position(node.outputs)) if find else None
+    if found is None:
+        return None
+    if found.options:
+        options = [op.without_omitted(option) for option in found.options]
+        return AllowedAlternative(found.reason, options, "options")
+    by_output = map(_with_extremes, node.outputs, op.without_omitted(found.masks))
+    options = [list(outputs) for outputs in zip(*by_output, strict=True)]
+    return AllowedAlternative(found.reason, options, padding=found.padding)
 
 
 def _out_of_range(exact: Array, dtype: DType) -> Array:
@@ -263,6 +288,7 @@ def _repeated_indices(node: NodeContext) -> AllowedAlternative | None:
 
 
 _RULES: tuple[Callable[[NodeContext], AllowedAlternative | None], ...] = (
+    _declared_by_the_kernel,
     _integer_overflow,
     _integer_division,
     _fraction_in_four_bits,

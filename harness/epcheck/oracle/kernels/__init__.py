@@ -1,47 +1,16 @@
-"""epcheck's own numpy implementations of operators, written from the ONNX spec.
+"""epcheck's own numpy implementations of operators, written from their specifications.
 
-They cover operators where onnx.reference is slow, rounds to float32, or is wrong. A kernel takes
-an `Operator` and its inputs, with floats as float64, and returns its outputs. A kernel that raises
-is skipped, and the other evaluators decide.
+Each subpackage has a family of operators. `kernel.Kernel` describes an entry of the table.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from epcheck.oracle.kernels import attention, fused, ml, quantized, standard
+from epcheck.oracle.kernels.kernel import Kernel
 
-from epcheck.oracle.kernels import formulas, quantized, resizing, scatters, windows
-
-KERNELS: dict[str, Callable[..., Sequence[Any]]] = {
-    "Conv": windows.conv,
-    "ConvInteger": windows.conv_integer,
-    "ConvTranspose": windows.conv_transpose,
-    "MaxPool": windows.max_pool,
-    "AveragePool": windows.average_pool,
-    "LpPool": windows.lp_pool,
-    "Softmax": formulas.softmax,
-    "LogSoftmax": formulas.softmax,
-    "Hardmax": formulas.softmax,
-    "Erf": formulas.erf,
-    "Gelu": formulas.gelu,
-    "com.microsoft.Gelu": formulas.gelu,
-    "BatchNormalization": formulas.batch_normalization,
-    "InstanceNormalization": formulas.instance_normalization,
-    "LayerNormalization": formulas.layer_normalization,
-    "LpNormalization": formulas.lp_normalization,
-    "LRN": formulas.local_response_normalization,
-    "MatMulInteger": formulas.matmul_integer,
-    "GatherElements": formulas.gather_elements,
-    "ScatterElements": scatters.scatter_elements,
-    "ScatterND": scatters.scatter_nd,
-    "Resize": resizing.resize,
-    "Dropout": formulas.dropout,
-    "Optional": formulas.optional,
-    "Slice": formulas.slice_,
-    "GlobalMaxPool": formulas.global_max_pool,
-    "GlobalAveragePool": formulas.global_average_pool,
-    "GroupNormalization": formulas.group_normalization,
-    "Flatten": formulas.flatten,
-    "Softplus": formulas.softplus,
-    "QLinearConv": quantized.qlinear_conv,
-    "QLinearMatMul": quantized.qlinear_matmul,
-    **dict.fromkeys(formulas.REDUCTIONS, formulas.reduce),
+KERNELS: dict[str, Kernel] = {
+    **standard.KERNELS,
+    **attention.KERNELS,
+    **fused.KERNELS,
+    **quantized.KERNELS,
+    **ml.KERNELS,
 }
+"""The kernel of each operator, by its domain and type, such as "com.microsoft.Gelu"."""

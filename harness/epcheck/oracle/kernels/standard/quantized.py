@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from epcheck.oracle.float_types import Array
-from epcheck.oracle.kernels.formulas import matmul_integer
-from epcheck.oracle.kernels.windows import conv_integer
+from epcheck.oracle.kernels.standard.formulas import matmul_integer
+from epcheck.oracle.kernels.standard.windows import conv_integer
 
 
 def qlinear_conv(op: Any, *operands: Array) -> tuple[Array]:

@@ -30,7 +30,7 @@ def reduce(op: Any, x: Array, axes: Array | None = None) -> tuple[Array]:
     if is_float64(x):
         return (REDUCTIONS[op.name](x, axis=axis, keepdims=keepdims),)
     if op.name != "ReduceMean":
-        raise NotImplementedError("the spec doesn't say options an integer result is rounded")
+        raise NotImplementedError("the spec doesn't say how an integer result is rounded")
     total = np.asarray(x.astype(object).sum(axis=axis, keepdims=keepdims), object)
     mean = np.sign(total) * (abs(total) // (x.size // total.size))
     return (np.asarray(mean).astype(x.dtype),)
