@@ -11,8 +11,8 @@ import onnx
 from epcheck.errors import InputError
 from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 from epcheck.loading.discover import TEST_FOLDER_MODEL, data_folder_of
-from epcheck.model.files import parse_message, read_message_file
 from epcheck.model.graph import stored_bytes, tensors
+from epcheck.model.weights import read_structure
 
 _SIZE = re.compile(r"[0-9]{1,19}")
 
@@ -66,5 +66,4 @@ def files_of_case(case: Path) -> Iterator[Path]:
     yield model
     if model.suffix.lower() == ".onnx":
         with contextlib.suppress(InputError, OSError):  # loading the case reports the fault
-            if proto := parse_message(onnx.ModelProto, read_message_file(model)):
-                yield from external_files(tensors(proto), model)
+            yield from external_files(tensors(read_structure(model)), model)

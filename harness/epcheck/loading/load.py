@@ -36,6 +36,7 @@ from epcheck.model.operators import operators
 from epcheck.model.opsets import stamp_of
 from epcheck.model.types import Model, Step
 from epcheck.model.uses import UseIndex
+from epcheck.model.weights import read_structure
 
 
 def load(case: Case, scratch: Path) -> Model:
@@ -54,10 +55,10 @@ def load(case: Case, scratch: Path) -> Model:
         if path.suffix.lower() == TEXT_SUFFIX:
             proto = compile_text(decode_model_text(read_message_file(path)))
             return _store(case.id, proto, scratch, check_sizes=not case.shipped)
-        content = read_message_file(path)
-        proto = _parse_model(content)
-        digest = hashlib.sha256(content)
-        del content  # a large model shouldn't be in memory twice
+        proto = read_structure(path)
+        _check_model(proto)
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
         for data in external_files(tensors(proto), path):
             with blaming(f"external data {data.name!r}"), data.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
@@ -115,20 +116,15 @@ def checker_complaint(model: Model) -> str | None:
     except native.NativeError as error:
         return str(error)
     # The specification forbids this too, but the checker doesn't look.
-    for graph in nested_graphs(onnx.load(model.path, "protobuf", load_external_data=False).graph):
+    for graph in nested_graphs(read_structure(model.path).graph):
         for name, count in Counter(node.name for node in graph.node if node.name).most_common(1):
             if count > 1:
                 return f"{count} nodes of one graph are named {name!r}"
     return None
 
 
-def _parse_model(content: bytes) -> onnx.ModelProto:
-    """Parses a binary model, and refuses one that is damaged or over a limit."""
-    proto = parse_message(onnx.ModelProto, content)
-    if proto is None:
-        if b"ir_version" in content[:1000]:
-            raise InputError(f"holds text, not a binary model; name it {TEXT_SUFFIX}")
-        raise InputError("not an ONNX model, or truncated")
+def _check_model(proto: onnx.ModelProto) -> None:
+    """Refuses a model that is damaged or over a limit."""
     # Protobuf also accepts other messages, and a file that is cut between two fields.
     if not proto.HasField("graph"):
         raise InputError("not an ONNX model, or truncated: it has no graph")
@@ -141,7 +137,6 @@ def _parse_model(content: bytes) -> onnx.ModelProto:
             raise InputError(f"damaged: the name {name[:80]!r} is not UTF-8")
     if not proto.graph.output:
         raise InputError("not a valid model: its graph has no output")
-    return proto
 
 
 def _names(proto: onnx.ModelProto) -> Iterator[object]:
@@ -163,7 +158,10 @@ def _store(name: str, proto: onnx.ModelProto, scratch: Path, check_sizes: bool =
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise InputError(f"tensor {tensor.name!r} has external data, which needs an .onnx file")
     content = proto.SerializeToString(deterministic=True)
-    parsed = _parse_model(content)
+    parsed = parse_message(onnx.ModelProto, content)
+    if parsed is None:
+        raise InputError("not an ONNX model, or truncated")
+    _check_model(parsed)
     return _describe(name, *store_model(content, scratch), parsed, check_sizes)
 
 

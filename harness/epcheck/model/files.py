@@ -15,14 +15,19 @@ _Message = TypeVar("_Message")
 
 
 def read_message_file(path: Path) -> bytes:
-    """Returns a file's bytes. Refuses an empty or oversized file, or a Git LFS pointer."""
+    """Returns a file's bytes, once it has passed `check_message_file`."""
+    check_message_file(path)
+    return path.read_bytes()
+
+
+def check_message_file(path: Path) -> None:
+    """Refuses an empty or oversized file, or a Git LFS pointer."""
     size = size_of_file(path)
     if size >= _PROTOBUF_LIMIT:
         raise InputError("over protobuf's limit of 2 GiB; large tensors belong in external data")
     if size == 0:
         raise InputError("the file is empty")
     refuse_lfs_pointer(path)
-    return path.read_bytes()
 
 
 def parse_message(message_class: type[_Message], content: bytes) -> _Message | None:
