@@ -32,7 +32,7 @@ _FORMULAS: dict[str, Callable[[Array, Array], Any]] = {
     "Tanh Erf Elu Selu Celu Asin Acos Atan": lambda x, y: 4 + 4 * y,
     "Sin Cos": lambda x, y: 4 + x,
     "Tan": lambda x, y: (4 + x) * (1 + y * y),
-    "Gelu Mish Swish HardSwish com.microsoft.Gelu": lambda x, y: 4 * x + 4 * y,
+    "Gelu Mish Swish HardSwish": lambda x, y: 4 * x + 4 * y,
     "HardSigmoid": lambda x, y: 2 * ((y > 0) & (y < 1)),
     "Shrink": lambda x, y: x * (y > 0),
 }

@@ -20,10 +20,8 @@ _VOTERS: dict[str, Callable[..., Values]] = {
     "Hardmax": formulas.softmax,
     "Erf": formulas.erf,
     "Gelu": formulas.gelu,
-    "com.microsoft.Gelu": formulas.gelu,
     "BatchNormalization": formulas.batch_normalization,
     "InstanceNormalization": formulas.instance_normalization,
-    "LayerNormalization": formulas.layer_normalization,
     "LpNormalization": formulas.lp_normalization,
     "LRN": formulas.local_response_normalization,
     "MatMulInteger": formulas.matmul_integer,
@@ -44,4 +42,9 @@ _VOTERS: dict[str, Callable[..., Values]] = {
     **dict.fromkeys(formulas.REDUCTIONS, formulas.reduce),
 }
 
-KERNELS = {name: Kernel(compute) for name, compute in _VOTERS.items()}
+KERNELS = {
+    **{name: Kernel(compute) for name, compute in _VOTERS.items()},
+    "LayerNormalization": Kernel(
+        formulas.layer_normalization, output_types=formulas.layer_normalization_types
+    ),
+}

@@ -4,13 +4,14 @@ Each takes the node, as an `Operator`, and its inputs, and returns a tuple of it
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import scipy.special
 
-from epcheck.oracle.float_types import Array, is_float64
+from epcheck.oracle.float_types import Array, DType, is_float64
 
 _DEFAULT_EPSILON = float(np.float32(1e-5))
 
@@ -104,6 +105,12 @@ def layer_normalization(
 ) -> tuple[Array, ...]:
     y, mean, inverse = _standardize(op, x, op.attributes.get("axis", -1) % x.ndim)
     return y * scale + (0 if bias is None else bias), mean, inverse
+
+
+def layer_normalization_types(op: Any, types: Sequence[DType | None]) -> Sequence[DType | None]:
+    """Before opset 17 the operator is ONNX Runtime's, whose output has the type of the scale."""
+    statistics = onnx.helper.tensor_dtype_to_np_dtype(op.attributes.get("stash_type", 1))
+    return types[1], statistics, statistics
 
 
 def lp_normalization(op: Any, x: Array) -> tuple[Array]:
