@@ -17,8 +17,9 @@ cpu_operator_by_target = {}
 
 
 def ops_on_cpu(target, graph):
-    """The operators that the provider leaves to the CPU. The log lists none if it takes all."""
-    return sorted(target.placement(graph).ops.get(CPU, ()))
+    """The operators that the provider leaves to the CPU. Empty if the graph is not split."""
+    placement = target.placement(graph)
+    return sorted(placement.ops.get(CPU, ())) if len(placement.nodes) > 1 else []
 
 
 def find_cpu_only_operator(target, model):

@@ -180,7 +180,7 @@ class RunContext:
             return steps
         return generate(self._with_configured_dims(model), dims, self._user_inputs(model))
 
-    def logged_shapes_behind(self, steps: Sequence[Step]) -> LoggedShapes | None:
+    def logged_shapes_of(self, steps: Sequence[Step]) -> LoggedShapes | None:
         """The shape log that a tuple from `steps` replays, if it replays one."""
         return next((log for cached, log in self._steps.values() if cached is steps), None)
 

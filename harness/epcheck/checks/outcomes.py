@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from epcheck.records.latency import Timing
     from epcheck.records.observations import SessionRecord
 
-# A test passes only if every verdict that it reached is a pass.
+# A test's status is the first of these that any of its verdicts has. A failure ends the test.
 _WORST_FIRST: tuple[Status, ...] = ("not_run", "inconclusive", "unsupported", "fallback", "pass")
 
 
@@ -31,7 +31,7 @@ class CheckFailed(pytest.fail.Exception):  # type: ignore[misc, name-defined]
 
 
 class NotChecked(pytest.skip.Exception):  # type: ignore[misc, name-defined]
-    """The test can't go on, through no fault of the provider's."""
+    """Ends a test with a status other than `pass` or `fail`. pytest shows it as a skip."""
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict.message)
@@ -54,7 +54,7 @@ class ModelFailure:
     record: SessionRecord
     verdict: Verdict
     earlier: tuple[SessionRequest, ...] = ()
-    """The last sessions that the same process ran before it."""
+    """The last sessions that the worker ran before the failed one."""
 
     @property
     def step(self) -> int | None:
@@ -69,7 +69,7 @@ class ModelFailure:
 
 @dataclass
 class PendingResult:
-    """What one test has found out so far. The plugin makes its result from this."""
+    """What one test has found out so far. The plugin turns this into the test's result."""
 
     verdicts: list[Verdict] = field(default_factory=list)
     ops: dict[str, None] = field(default_factory=dict)
@@ -79,27 +79,31 @@ class PendingResult:
     versions: dict[str, str] = field(default_factory=dict)
     """The versions of libraries that the test used in another interpreter, for the baselines."""
     failure: ModelFailure | None = None
-    """The last failure of a model. The plugin finds its blame, unless a baseline knows it."""
+    """The last session that failed. Unless a baseline lists that, it is rerun to find the blame."""
     failed: Verdict | None = None
-    """The last failing verdict of a check, which stands even if the test catches it."""
+    """The last failing verdict. It is reported even if the test catches the `CheckFailed`."""
     timing_group: TimingGroup | None = None
-    """The targets that are timed together with this test's."""
+    """The targets that take turns with this test's target while it is timed."""
     timings: dict[str, tuple[Timing, Any]] = field(default_factory=dict)
     """The test's timings by label, each with the seconds of all its runs."""
-    first_timed: str | None = None
+    first_timed_digest: str | None = None
     """The digest of the first model that the test timed."""
     is_model_check: bool = False
     """True for the shipped tests that run a check on each model of the run."""
     needs_proof: bool = False
     """True if the test can't pass unless the provider was seen to take a node."""
     has_target: bool = False
+    """True if the test has the fixture `target`."""
     used_target: bool = False
     """True once something ran in the target's worker. A test with a target needs that to pass."""
     subject_fallback_message: str | None = None
-    """A message, if the provider took nodes of a suite's case but not the one under test."""
+    """A message, if the provider took nodes of a suite's case but not the operator under test."""
 
     def add(self, verdict: Verdict) -> None:
-        """Keeps a verdict. Only a failure ends the test: what follows a fallback may still fail."""
+        """Records a verdict and that the target was used. A failure raises `CheckFailed`.
+
+        Any other status lets the test go on, since a later step of it may still fail.
+        """
         __tracebackhide__ = True
         self.used_target = True
         if verdict.status == "fail":
@@ -112,7 +116,11 @@ class PendingResult:
         self.ops.update(dict.fromkeys(model.ops))
 
     def conclusion(self) -> Verdict:
-        """The worst verdict of a test that ran to its end."""
+        """The worst verdict of a test that ran to its end.
+
+        With no verdict, the test passes unless it should have run something on the provider. A
+        pass becomes a `fallback` if the operator under test was left to the CPU.
+        """
         if not self.verdicts:
             if self.needs_proof or (self.has_target and not self.used_target):
                 return Verdict("inconclusive", "the test ran nothing on the provider")

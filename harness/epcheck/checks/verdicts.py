@@ -119,7 +119,7 @@ def _why_dry_driver_may_be_at_fault(record: SessionRecord, failure: WorkerFailur
     if limit := stand_in_limit(record, failure):
         return limit
     if failure.kind == "crash":
-        return "a crash on the dry driver may be the stand-in's own"
+        return "a crash on the dry driver may be the driver's own fault"
     if failure.kind == "error" and any(activity.kernel_launches for activity in record.driver):
         return "the dry driver's CUDA kernels compute nothing, and the run needed their values"
     return None

@@ -195,9 +195,13 @@ def _recorder_of(config: pytest.Config) -> Recorder:
         given = given_options(config)
         configured: dict[str, Any] = {}
         if plugin := config.stash.get(_PLUGIN, None):
-            configured = plugin.run_context.settings.asked() | plugin.baselines.tables_to_record()
+            settings = plugin.run_context.settings
+            configured = settings.asked() | plugin.baselines.tables_to_record()
+            tables = (table for case in settings.cases for table in settings.tables_for(case.id))
+            if any(table.profiles for table in tables):
+                configured["profiles"] = True
             if "target" in given:  # by their usual names, so that an alias continues a history
-                given["target"] = list(plugin.run_context.settings.targets)
+                given["target"] = list(settings.targets)
         gaps = config.stash[_COLLECTION_ERRORS].gaps
         config.stash[RECORDER] = Recorder(config, given, configured, gaps)
         config.pluginmanager.register(config.stash[RECORDER])

@@ -57,7 +57,7 @@ def _what_to_do(run: Results) -> Iterator[Line]:
         for text in texts[:_MAX_REASONS]:
             yield [("not proven: ", "red"), (text, "")]
         if more := len(texts[_MAX_REASONS:]):
-            yield [(f"... and {more:,} more, name_results report.junit.xml lists", "")]
+            yield [(f"... and {more:,} more, which report.junit.xml lists", "")]
         yield [(f"  {advice}", "")]
     for step in next_steps(run):
         yield [(step, "")]
@@ -168,7 +168,7 @@ def _warnings(run: Results) -> Iterator[Line]:
     for text in texts[:_MAX_WARNINGS]:
         yield [("warning: ", "yellow"), (text, "")]
     if more := len(texts[_MAX_WARNINGS:]):
-        yield [(f"... and {more} more warnings, name_results report.html lists", "")]
+        yield [(f"... and {more} more warnings, which report.html lists", "")]
 
 
 def _unopened_targets(run: Results) -> Iterator[Line]:

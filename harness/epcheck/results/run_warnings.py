@@ -18,8 +18,8 @@ def warnings_of(run: Results) -> list[str]:
     )
     if run.asked.get("profiles") and not takes_a_profile:
         texts.append(
-            "the profile only chose the sizes: no target of this run takes one, as "
-            "tensorrt-profiles does"
+            "no target of this run builds with the profile that you gave; "
+            "add --target tensorrt-profiles or tensorrt-profiles-dry"
         )
     texts += _about_baselines(run)
     for info in run.targets.values():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from epcheck.checks.latency import view as latency_view
-from epcheck.checks.latency.comparability import conditions_of, unlike
+from epcheck.checks.latency.comparability import conditions_of, why_incomparable
 from epcheck.checks.latency.slowdowns import compare_series, level
 from epcheck.records.latency import (
     Conditions,
@@ -165,7 +165,7 @@ def test_the_summary_says_which_target_is_faster(series):
 )
 def test_unlike_conditions_are_named(changes, why):
     old = Conditions("EPYC", 8, "A10", "570", False, "tf32", 0)
-    assert unlike(old, replace(old, **changes)) == why
+    assert why_incomparable(old, replace(old, **changes)) == why
 
 
 def test_a_new_driver_is_not_another_device():
@@ -173,5 +173,7 @@ def test_a_new_driver_is_not_another_device():
         run = Results(1, {"cpu": "EPYC"}, {"cuda": TargetInfo(True, device=device)}, ())
         return conditions_of(run, Result("mlp", "cuda", "rebuilds", "pass"))
 
-    assert unlike(conditions("A10 (driver 570.1)"), conditions("A10 (driver 580.2)")) is None
-    assert unlike(conditions("A10 (driver 570.1)"), conditions("L4 (driver 570.1)"))
+    assert (
+        why_incomparable(conditions("A10 (driver 570.1)"), conditions("A10 (driver 580.2)")) is None
+    )
+    assert why_incomparable(conditions("A10 (driver 570.1)"), conditions("L4 (driver 570.1)"))

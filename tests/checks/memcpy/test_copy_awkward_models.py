@@ -41,6 +41,13 @@ def test_model_with_copies_of_its_own_gets_no_count(run_context):
     assert "Memcpy nodes of its own" in verdict.message
 
 
+def test_placement_lists_the_operators_of_a_provider_that_takes_every_node(run_context):
+    target = run_context.target("cuda-dry")
+    placement = target.placement(run_context.model(parse(ISLAND.replace("Hardmax", "Exp"))))
+    assert placement.nodes == {target.provider: 3}
+    assert sorted(placement.ops[target.provider]) == ["Exp", "Neg", "Relu"]
+
+
 def test_shapes_declared_at_another_size_are_not_believed(run_context):
     stale = ISLAND.replace("{", "<float[1,4] a, float[1,4] b> {")
     assert {each.shape for each in run_context.explain("cuda-dry", stale, N=8).copies} == {(8, 4)}
@@ -83,7 +90,7 @@ def test_node_is_shown_though_its_name_begins_as_the_tensors(run_context):
     assert verdict.status == "pass"
     result = Result("island", "cuda-dry", "memcpy", "pass", metrics=verdict.metrics)
     lines = copies_view.details(result, verbose=False)
-    assert "to host: a float[4,4] for argmax" in "".join(t for line in lines for t, _ in line)
+    assert "to host: 'a' float[4,4] for argmax" in "".join(t for line in lines for t, _ in line)
 
 
 @pytest.mark.parametrize("name", ["cuda-dry", "tensorrt-dry"])

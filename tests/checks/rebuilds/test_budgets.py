@@ -80,3 +80,13 @@ def test_configured_log_and_budget_gate_a_run(epcheck):
     assert "run 3 (line 4 of the log): N=1, having seen 4 to 8\ncure: " in result["message"]
     assert '"trt_profile_opt_shapes": "x:4x4",' in run.output
     assert '"trt_profile_max_shapes": "x:8x4",' in epcheck("report").output
+
+
+@needs_dry
+def test_a_configured_profile_that_no_target_uses_is_a_warning(epcheck):
+    shapes = 'min_shapes = "x:1x4"\nopt_shapes = "x:4x4"\nmax_shapes = "x:8x4"'
+    epcheck.configure(f"[cases.negate]\n{shapes}\nmax_rebuilds = 0")
+    words = "--target=tensorrt-dry", "--check=rebuilds", "--verify-advice=no"
+    outcome = epcheck.run(epcheck.model("negate", NEGATE), *words)
+    assert "no target of this run builds with the profile" in outcome.output
+    assert "`trt_profile_max_shapes = x:8x4`" in (outcome.folder / "report.md").read_text()

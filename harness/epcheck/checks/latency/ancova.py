@@ -1,6 +1,8 @@
 """An analysis of covariance: fits two parallel lines to two sets of points, and measures their gap.
 
-`slowdowns` uses it to compare two runs' times as they would be at one speed of the machine.
+`slowdowns` uses it to compare two runs' times as they would be at one speed of the machine. Each
+timed process is a point. The slope says how much the provider's time follows the machine's speed,
+and the gap is the change in the provider's time that the machine's speed doesn't explain.
 """
 
 from collections.abc import Sequence
@@ -8,12 +10,16 @@ from dataclasses import dataclass
 from statistics import fmean
 
 Points = Sequence[tuple[float, float]]
-"""For each process, the log of a fixed workload's time (x) and the log of the provider's (y)."""
+"""For each process, the log of a fixed workload's time (x) and the log of the model's time (y)."""
+
+_FITTED_PARAMETERS = 3
+"""The fit has one slope and two intercepts, each of which costs a degree of freedom."""
+_LEAST_DEGREES_OF_FREEDOM = 3
 
 
 @dataclass(frozen=True)
 class AncovaFit:
-    """Two lines with one slope."""
+    """Two fitted lines with one slope, a line for each set of points."""
 
     slope: float
     gap: float
@@ -24,18 +30,23 @@ class AncovaFit:
     """The second set's mean x less the first's, which is how much slower its machine was."""
 
     def without_highest_quarter(self, points: Points) -> list[int]:
-        """The indices of all but the points furthest above their line. Noise only adds time."""
+        """The points' indices, without the quarter (at least one) that is furthest above the line.
+
+        Low points are all kept, because other work on the machine can't make a process faster.
+        """
         residuals = [y - self.slope * x for x, y in _centred(points)]
-        return sorted(range(len(points)), key=residuals.__getitem__)[: -max(1, len(points) // 4)]
+        dropped = max(1, len(points) // 4)
+        return sorted(range(len(points)), key=lambda index: residuals[index])[:-dropped]
 
 
 def fit_parallel_lines(first: Points, second: Points) -> AncovaFit | None:
-    """Fits the lines by least squares. Returns None if the points can't show a slope."""
+    """Fits the lines by least squares. Returns None for too few points, or if x never varies."""
     points = [*_centred(first), *_centred(second)]
-    x_squares, degrees_of_freedom = sum(x * x for x, _ in points), len(points) - 3
-    if not x_squares or degrees_of_freedom < 3:
+    x_squares = sum(x * x for x, _ in points)
+    degrees_of_freedom = len(points) - _FITTED_PARAMETERS
+    if x_squares == 0 or degrees_of_freedom < _LEAST_DEGREES_OF_FREEDOM:
         return None
-    # A slower machine makes nothing faster, nor slower than in proportion.
+    # The slope is clamped to 0..1: on a machine half as fast, a run takes 1 to 2 times as long.
     slope = min(1.0, max(0.0, sum(x * y for x, y in points) / x_squares))
     residual_variance = sum((y - slope * x) ** 2 for x, y in points) / degrees_of_freedom
     dx, dy = (after - before for before, after in zip(_mean(first), _mean(second), strict=True))

@@ -18,13 +18,13 @@ _MUST_MATCH = {
 """The fields of `Conditions` that must be equal, each with its name in a message."""
 
 
-def unlike(old: Conditions, new: Conditions) -> str | None:
-    """Says why two times can't be compared, or None. Versions and drivers are free to differ."""
+def why_incomparable(old: Conditions, new: Conditions) -> str | None:
+    """Why two times can't be compared, or None if they can. Versions and drivers may differ."""
     if old.software != new.software:
         return "one ran on a software adapter and the other didn't"
     for field, name in _MUST_MATCH.items():
         before, after = getattr(old, field), getattr(new, field)
-        if before != after and None not in (before, after):
+        if before is not None and after is not None and before != after:
             return f"the {name} differs ({before or 'default'}, then {after or 'default'})"
     return None
 

@@ -32,11 +32,12 @@ def fastest_run(batches: Sequence[SampleBatch]) -> FastestRun:
     # The fastest run needed as many cores as the others did, and waited for those it didn't get.
     cores_needed = waiting + sum(batch.busy_seconds for batch in batches) / wall
     cores_needed = min(cores_needed, max(batch.threads for batch in batches))
-    cores_used, queued = float(busy[fastest[0]]), 0.0
+    cores_used = float(busy[fastest[0]])
+    queued = 0.0
     if cores_needed:
-        # At worst, a run goes on only while two threads have their cores at once.
+        # The share is squared for the worst case, in which two threads must run at once.
         queued = min(cores_needed - cores_used, 1 - (cores_used / cores_needed) ** 2)
-    # A run that has only just got its cores back has cold caches, so others must be about as fast.
+    # The fastest run may itself have had cold caches, so count how far the next fastest are off.
     unconfirmed = float(1 - seconds[fastest[0]] / seconds[fastest[-1]])
     return FastestRun(float(seconds[fastest[0]]), min(waiting, max(queued, unconfirmed), 1.0))
 
@@ -60,6 +61,6 @@ def _waiting_seconds(batches: Sequence[SampleBatch]) -> float:
     """The time that the process's threads spent waiting for a core."""
     if any(batch.threads for batch in batches):
         return sum(batch.waiting_seconds for batch in batches)
-    # The platform doesn't tell, so it may be all that the runs took beyond the fastest.
+    # This platform doesn't report waiting, so count all the time beyond the fastest run's.
     seconds = np.concatenate([batch.seconds for batch in batches])
     return float((seconds - seconds.min()).sum())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 LEAST_PROCESSES = 3
-"""The fewest processes whose own spread is used."""
+"""The fewest processes from which a standard deviation is measured rather than assumed."""
 LEAST_SPREAD = 0.01
 """A standard deviation of log times that is added to any measured one."""
 _MAX_DEGREES_OF_FREEDOM = 1000.0
@@ -36,11 +36,13 @@ def log_ratio(
     """Compares two sets of seconds, which have an entry for each process.
 
     `risk` is the chance that the true ratio is below the interval. `drift` is a standard deviation
-    that all the processes of a set share. `assumed_spread` stands in for that of too small a set.
+    that all the processes of a set share. `assumed_spread` is the standard deviation to use for a
+    set with too few processes to measure one.
     """
     before, after = [math.log(seconds) for seconds in old], [math.log(seconds) for seconds in new]
     samples = [[b - a for a, b in zip(before, after, strict=True)]] if paired else [before, after]
-    variance, satterthwaite_sum = drift**2, 0.0
+    variance = drift**2
+    satterthwaite_sum = 0.0
     for sample in samples:
         if assumed_spread and len(sample) < LEAST_PROCESSES:
             variance += assumed_spread**2 / len(sample)

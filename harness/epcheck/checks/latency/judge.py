@@ -35,7 +35,7 @@ class LatencyObservation:
 
 
 def judge(observation: LatencyObservation) -> Verdict:
-    """Any times pass, as long as the provider ran the model. A history finds the regressions."""
+    """Passes if the provider ran the model. Slowdowns are found later, by comparing runs."""
     latency, conditions = observation.latency, observation.latency.conditions
     host = [timing for timing in latency.timings if timing.tensors == "host"]
     ends = dict.fromkeys(f"{duration(t.median_seconds)} at {t.shape}" for t in (host[0], host[-1]))
@@ -61,7 +61,7 @@ def distinct_shapes(steps: Sequence[Step]) -> dict[str, int]:
 
 
 def representative_shapes(shapes: dict[str, int], steps: Sequence[Step]) -> dict[str, int]:
-    """Keeps a log's commonest shapes, and an even spread of the others. A log may have hundreds."""
+    """Keeps a shape log's commonest shapes, and an even spread of its other shapes."""
     spread = set(np.linspace(0, len(shapes) - 1, _MAX_SHAPES).round().astype(int).tolist())
     common = {_input_shapes(step) for step in steps if step.commonest}
     return {
@@ -83,7 +83,8 @@ def timing_of(
 ) -> Timing:
     """The figures of one shape. `group` is shared by the targets that were timed in turns."""
     samples, sessions = samples_of(shape), shape.sessions
-    pooled, floors = np.concatenate(samples), [fastest_run(batches) for batches in shape.batches]
+    pooled = np.concatenate(samples)
+    floors = [fastest_run(batches) for batches in shape.batches]
     series = TimingSeries(
         medians=tuple(_rounded(np.median(seconds)) for seconds in samples),
         floors=tuple(_rounded(floor.seconds) for floor in floors),

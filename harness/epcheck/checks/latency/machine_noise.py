@@ -12,7 +12,7 @@ from epcheck.records.latency import CALM, TimingSeries
 
 LEAST_IN_SEPARATE_RUNS = 2
 """The fewest calm processes that are needed to compare separate runs. So few barely show their
-spread, but the allowance for drift between runs makes up for that."""
+spread, but the margin for drift between runs makes up for that."""
 
 
 def disturbances(series: TimingSeries) -> list[float]:
@@ -32,7 +32,7 @@ def calmest(disturbance: Sequence[float], at_least: int = LEAST_IN_SEPARATE_RUNS
 
 
 def without_slowest(series: TimingSeries, chosen: list[int]) -> list[int]:
-    """Drops the slowest process if enough remain. Even on a calm machine, one may be unlucky."""
+    """Drops the slowest process as a possible outlier, if enough processes remain."""
     if len(chosen) <= LEAST_PROCESSES:
         return chosen
     return sorted(chosen, key=series.floors.__getitem__)[:-1]
@@ -46,7 +46,7 @@ def undisturbed(series: TimingSeries) -> list[int]:
 
 def waiting_bias(series: TimingSeries, chosen: Sequence[int]) -> float:
     """The most that waiting for cores can have added to the mean log of the fastest runs."""
-    # At worst, a run goes on only while two threads have their cores at once.
+    # The share is squared for the worst case, in which two threads must run at once.
     working = (max(1 - series.delays[i], (1 - series.contention[i]) ** 2, 0.01) for i in chosen)
     return -statistics.fmean(map(math.log, working))
 

@@ -38,18 +38,20 @@ class TimingGroup:
     waiting: list[str] = field(default_factory=list)
     """The targets whose tests haven't begun."""
     outcomes: dict[tuple[str, str], tuple[_Outcome, PendingResult]] = field(default_factory=dict)
-    """By target and by the digest of what was timed, until that target's test takes it."""
+    """The outcomes that no test has collected yet, by target and by the digest of the inputs."""
 
 
 def observe(
     context: CheckContext, model: Model, feeds: Sequence[Feeds] = (), dims: Dims | None = None
 ) -> Iterator[LatencyObservation]:
     """Yields the target's times. The test ends unless the provider runs the model correctly."""
-    pending, dims = context.pending, dims or {}
+    pending = context.pending
+    dims = dims or {}
     pending.add_ops(model)
     if context.dry:
-        stop(Verdict("not_run", "a dry run gives no times"))
-    group, digest = pending.timing_group or TimingGroup(), _digest(model, feeds, dims)
+        stop(Verdict("not_run", "a dry run measures no times"))
+    group = pending.timing_group or TimingGroup()
+    digest = _digest(model, feeds, dims)
     if (context.name, digest) not in group.outcomes:
         targets = [
             TimedTarget(CheckContext(name, context.run, PendingResult()), model, feeds, dims)
@@ -70,7 +72,8 @@ def observe(
 
 def time_together(run: RunContext, targets: Sequence[TimedTarget]) -> list[_Outcome]:
     """Checks each target's answers, then times those that are right, while holding the devices."""
-    settings, group_id = run.settings, uuid.uuid4().hex[:8]
+    settings = run.settings
+    group_id = uuid.uuid4().hex[:8]
     engines = EngineCache(run.scratch / "engines")
     timer = Timer(engines, settings.timeouts, settings.latency_seconds, settings.threads)
     outcomes: dict[TimedTarget, _Outcome] = {}
@@ -96,8 +99,9 @@ def time_together(run: RunContext, targets: Sequence[TimedTarget]) -> list[_Outc
 
 def _add_timings(pending: PendingResult, model: Model, observation: LatencyObservation) -> None:
     """Adds to the test's timings. Those of a second model have its name before their labels."""
-    prefix = f"{model.name}: " if pending.timings and pending.first_timed != model.digest else ""
-    pending.first_timed = pending.first_timed or model.digest
+    if pending.first_timed_digest is None:
+        pending.first_timed_digest = model.digest
+    prefix = "" if model.digest == pending.first_timed_digest else f"{model.name}: "
     for timing, samples in zip(observation.latency.timings, observation.samples, strict=True):
         renamed = replace(timing, shape=prefix + timing.shape)
         pending.timings[renamed.label] = renamed, samples

@@ -1,9 +1,9 @@
 """Decides whether one timing is slower than another, faster, the same, or too noisy to tell.
 
 The unit of evidence is a process, not a run. Medians decide where both machines were quiet.
-Other work only ever adds time, so elsewhere the *floors* decide: the fastest runs of the calmest
-processes. Whatever waiting for a core or a slower machine could explain is not held against the
-provider. Two series are *paired* if their targets took turns in one run.
+Elsewhere the *floors* decide, which are the fastest runs of the least disturbed processes. A
+difference doesn't count if waiting for a core or a slower machine could explain it. Two series are
+*paired* if their targets took turns in one run.
 """
 
 import math
@@ -37,6 +37,11 @@ _WIDEST_MARGIN = {"run": math.log(1.45), "build": math.log(1.9)}
 _LONG_BUILD_SECONDS = 10.0
 """A shorter build's margin has no cap, since a passing load on the machine can double its time."""
 _VARIANCE_LOST_BY_TRIMMING = 1.5
+"""Multiplies a fit's variance, which dropping the highest points has made too small."""
+_SAME_WITHIN = {"paired": 1.5, "separate": 3.0}
+"""Two times are the same if their ratio's interval is within this many times the least effect."""
+_MAX_LOG_RATIO = 20.0
+"""Keeps a ratio from overflowing."""
 _SLOPE_BIAS = 0.25
 """How much too flat a fitted slope may be, because the fixed workload's time is itself noisy."""
 
@@ -67,7 +72,7 @@ def compare_series(pairs: Sequence[tuple[TimingSeries, TimingSeries]]) -> list[T
 
 
 def level(series: TimingSeries) -> float:
-    """The time that a busy machine moves least, for following a timing over many runs."""
+    """One time for a series, for trends: its calmest floors' mean, or without floors its median."""
     if not _is_detailed(series):
         return statistics.median(series.medians)
     return statistics.geometric_mean(pick(series.floors, noise.calmest(noise.disturbances(series))))
@@ -96,7 +101,7 @@ def _compare_calm_processes(
     """Compares the floors, and the medians too if enough processes were undisturbed."""
     floor_ratio = _paired_floor_ratio if paired else _unpaired_floor_ratio
     floors = _classify(floor_ratio(old, new, risk, only_calmest=True), paired)
-    if floors.verdict == "unclear":  # a vast difference needs more processes, not calmer ones
+    if floors.verdict == "unclear":  # with all processes, a large difference may be significant
         of_all = _classify(floor_ratio(old, new, risk, only_calmest=False), paired)
         if of_all.verdict != "unclear":
             floors = of_all
@@ -137,7 +142,7 @@ def _paired_floor_ratio(
         ]
         chosen = noise.calmest(disturbance, at_least=LEAST_PROCESSES)
     ratio = log_ratio(pick(old.floors, chosen), pick(new.floors, chosen), risk, True, drift=0.0)
-    # What delayed both alike is already in the spread of their differences.
+    # A delay that both targets had cancels in their ratio, so only the difference is a bias.
     bias = noise.waiting_bias(new, chosen) - noise.waiting_bias(old, chosen)
     return LogRatio(ratio.mean, ratio.margin, max(0.0, bias), max(0.0, -bias))
 
@@ -181,7 +186,7 @@ def _median_ratio(
 def _trimmed_paired_ratio(old: TimingSeries, new: TimingSeries, risk: float) -> LogRatio:
     """The trimmed mean of the paired medians' ratios, with Tukey and McLaughlin's margin.
 
-    Targets that took turns met the same machine, calm or not, except in a process now and then.
+    Targets that took turns had the same load, and trimming drops the few processes that didn't.
     """
     ordered = sorted(math.log(b / a) for a, b in zip(old.medians, new.medians, strict=True))
     count = len(ordered)
@@ -195,7 +200,7 @@ def _trimmed_paired_ratio(old: TimingSeries, new: TimingSeries, risk: float) -> 
 def _ratio_at_equal_speed(old: TimingSeries, new: TimingSeries, risk: float) -> LogRatio | None:
     """The ratio of the floors at one speed of the machine, or None if that can't be estimated.
 
-    Where the machine's speed came and went, the processes show how much the floors follow it.
+    This needs processes that ran at different speeds of the machine. See `ancova`.
     """
     old_points, new_points = _log_points(old), _log_points(new)
     fit = fit_parallel_lines(old_points, new_points)
@@ -231,13 +236,15 @@ def _classify(
         verdict = "slower"
     elif high < 0 and highest_mean <= -least:
         verdict = "faster"
-    elif max(-low, high) < (1.5 if paired else 3) * least:
+    elif max(-low, high) < _SAME_WITHIN["paired" if paired else "separate"] * least:
         verdict = "same"
     elif max(ratio.too_high, ratio.too_low) > ratio.margin:
         verdict, why = "unclear", why_unclear or "the machine was too busy"
     else:
         verdict, why = "unclear", why_unclear or "the processes vary too much"
-    mean, low, high = (math.exp(max(-20.0, min(20.0, log))) for log in (ratio.mean, low, high))
+    mean, low, high = (
+        math.exp(max(-_MAX_LOG_RATIO, min(_MAX_LOG_RATIO, log))) for log in (ratio.mean, low, high)
+    )
     return TimingChange(verdict, mean, low, high, paired, why)
 
 

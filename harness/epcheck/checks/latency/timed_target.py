@@ -121,7 +121,7 @@ class TimedTarget:
         """Each shape with its tensors on the host, and then on the device if possible."""
         steps, runs = self._steps, self._untimed_record.runs
         indices = all_indices = judge.distinct_shapes(steps)
-        if self._model.stored or self.context.run.logged_shapes_behind(steps):
+        if self._model.stored or self.context.run.logged_shapes_of(steps):
             indices = judge.representative_shapes(all_indices, steps)
         if len(indices) < len(all_indices):
             self._remarks.append(f"{len(indices)} of its {len(all_indices)} shapes were timed")
@@ -130,7 +130,7 @@ class TimedTarget:
         }
         if "device_memory" not in self.context.info.offers:
             return shapes
-        remark = f"{_NOT_BOUND}: it has one that can't be bound"
+        remark = f"{_NOT_BOUND}: an input or output is empty, or not a tensor of numbers"
         for name, i in indices.items():
             if all(map(_can_be_bound, [*steps[i].feeds.values(), *runs[i].outputs.values()])):
                 shapes[name, "device"] = TimedShape(i, steps[i], runs[i].outputs)

@@ -1,4 +1,4 @@
-"""Times a model on several targets, which take turns so that they meet the same machine.
+"""Times a model on several targets, which take turns so that the machine's load is alike for all.
 
 In each round, every target gets a fresh process. For each shape it opens a session there, and the
 targets alternate short batches of runs. A process that was disturbed then gets extra batches,
@@ -26,9 +26,9 @@ from epcheck.records.timing_samples import SampleBatch, TimedSession
 PROCESSES = 6
 """The fewest processes whose medians span a 95% confidence interval, for any distribution."""
 _EXTRA_ROUNDS_FOR_SEVERAL_TARGETS = 2
-"""Between the targets of one run, smaller differences are sought."""
+"""The targets of one run are compared with a narrower margin, which takes more processes."""
 _MAX_EXTRA_ROUNDS_FOR_CALM, _CALM_PROCESSES_NEEDED = 4, 4
-"""A lone target is compared with another run's by its calm processes, so it needs a few."""
+"""A target that is timed alone gets extra rounds until enough of its processes were calm."""
 _SLOWED_MACHINE = 1.15
 """The machine is not calm while the fixed workload takes more than this times its best."""
 _BATCH_SECONDS = 0.02
@@ -169,7 +169,7 @@ class Timer:
         batches = job.shapes[key].batches[-1]
         fastest = min((float(batch.seconds.min()) for batch in batches), default=math.inf)
         seconds = min(_BATCH_SECONDS, self._seconds_per_process)
-        # On a busy machine the time would be up after a run or two, all on cold caches.
+        # A pinned batch has a least number of runs, or on a busy machine all would be cold.
         least_runs = max(1, int(seconds / fastest / 2)) if pinned else 1
         warm_up = not batches or fastest < _BATCH_SECONDS
         message = request("worker.timing.block", seconds, least_runs, warm_up, pinned)

@@ -41,7 +41,8 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
     """For each timed case, a table of figures and the comparisons of its targets."""
     measured = measured_in(results)
     cases = list(dict.fromkeys(entry.case for entry in measured))
-    shown, compared = cases if verbose else cases[:_MAX_CASES], comparisons(measured)
+    shown = cases if verbose else cases[:_MAX_CASES]
+    compared = comparisons(measured)
     for case in shown:
         if case != shown[0]:
             yield []
@@ -55,7 +56,8 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
 
 def warnings(results: Sequence[Result]) -> list[str]:
     """A warning if the machine was noisy, and each distinct remark on what was not measured."""
-    measured, texts = measured_in(results), []
+    measured = measured_in(results)
+    texts = []
     if noisy := [entry.latency.noise for entry in measured if entry.latency.noise]:
         texts.append(
             f"the machine was noisy for {len(noisy)} of {len(measured)} timed results "

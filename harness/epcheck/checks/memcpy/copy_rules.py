@@ -30,7 +30,8 @@ class ExpectedCopy:
 def compare(main: PlacedGraph, inserted: Iterable[Copy], exact: bool = True) -> Prediction:
     """Predicts the graph's copies, and lists the rules that the `inserted` ones break.
 
-    A disagreement proves nothing unless the graph is `exact`ly the one that got the copies.
+    If `exact` is false, the graph may not be the one that got the copies. A tensor that breaks a
+    rule is then only undecided.
     """
     by_tensor = _expected_copies(main)
     actual: dict[tuple[Scope, str], list[Direction]] = defaultdict(list)

@@ -51,7 +51,7 @@ def predict_capture(
             f"a replay ignores new values of inputs read on the host ({_commonest(inputs)})"
         )
     if dynamic:
-        caveats.append("a capture serves one set of input shapes")
+        caveats.append("a capture works for only one set of input shapes")
     return Capture(caveats=tuple(caveats))
 
 
@@ -60,7 +60,8 @@ def _cpu_ops_on_data(graph: PlacedGraph) -> list[str]:
 
     Shapes are fixed once captured, so a replay may skip arithmetic on them.
     """
-    fixed, ops = set(graph.constants), []
+    fixed = set(graph.constants)
+    ops = []
     for node in graph.nodes:
         if node.op in ("Shape", "Size") or all(port.tensor in fixed for port in node.reads):
             fixed.update(port.tensor for port in node.writes)

@@ -64,7 +64,11 @@ def placement_of(context: CheckContext, model: Model) -> Placement:
     placement = _load(context, model).placement
     if placement is None:
         stop(context.pending.conclusion())
-    return placement
+    if placement.ops:
+        return placement
+    # The log lists no operators where one provider has every node.
+    taken = placement.taken or {}
+    return replace(placement, ops={name: taken.get(name, model.ops) for name in placement.nodes})
 
 
 def _load(context: CheckContext, model: Model) -> SessionRecord:

@@ -77,7 +77,8 @@ def _copies_of(cause: CopyCause, metrics: MemcpyMetrics, verbose: bool) -> list[
 
 
 def _copy(copy: CopiedTensor, verbose: bool) -> str:
-    line = f"to host: {copy.tensor}" if copy.direction == "to_host" else f"from host: {copy.tensor}"
+    direction = "to host" if copy.direction == "to_host" else "from host"
+    line = f"{direction}: {copy.tensor!r}"
     if copy.dtype:
         shape = "" if copy.shape is None else f"[{','.join(map(str, copy.shape))}]"
         line += f" {copy.dtype}{shape}"

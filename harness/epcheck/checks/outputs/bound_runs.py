@@ -22,7 +22,9 @@ from epcheck.processes.worker import request
 from epcheck.records.bindings import BindingRequest, BoundRun, Memory, PeakMemory
 
 _MAX_OUTPUTS_WITH_WRONG_BUFFERS = 3
-# A random output may equal a fill by chance, but not this many bits of several fills.
+# Every step is run with the first two fills of `fill_patterns.fill`. Later fills are random.
+_FIXED_FILLS = 2
+# An element counts as unwritten once it has kept this many bits of random fills, beyond chance.
 _BITS_OF_PROOF = 64
 # A refusal may deadlock a session. A run after one gets this long, or this many plain runs' time.
 _TIMEOUT_SECONDS, _TIMEOUT_RUNS = 10.0, 50
@@ -76,7 +78,8 @@ class BoundRuns:
     """The `script` for `Executor.observe` that carries out a plan, and keeps what happened."""
 
     def __init__(self, plan: BindingPlan, model: Model, steps: Sequence[Step]) -> None:
-        self.plan, self._given_steps = plan, steps
+        self.plan = plan
+        self._given_steps = steps
         self._declared = {spec.name: spec.shape for spec in model.outputs if not spec.containers}
         self._reset()
 
@@ -94,7 +97,8 @@ class BoundRuns:
 
     def __call__(self, session: RecordBuilder) -> None:
         self._reset()  # finding a profile can take more than one session
-        self._session, plan = session, self.plan
+        self._session = session
+        plan = self.plan
         last_outputs = None
         for index in range(len(self.steps)):
             if plan.measured and plan.measured[0] == index:
@@ -118,7 +122,8 @@ class BoundRuns:
 
     def _measure(self, index: int, outputs: OutputTypes) -> None:
         """Measures the peak memory of one bound run."""
-        memory, feeds = self.plan.memories[-1], dict(self.steps[index].feeds)
+        memory = self.plan.memories[-1]
+        feeds = dict(self.steps[index].feeds)
         self.activity = f"with outputs bound to {memory} memory"
         message = request("worker.bindings.measure", feeds, outputs, memory)
         response = self._session.ask(message, index, may_build=True)
@@ -185,7 +190,7 @@ class BoundRuns:
         shared = {cache[past]: feeds[past] for past in cache} if self.plan.in_place else {}
         unwritten = {name: np.ones(bound[name].shape, bool) for name in bound if name not in shared}
         runs: list[BoundRun] = []
-        while len(runs) < 2 or _needs_another_fill(unwritten, bound, len(runs)):
+        while len(runs) < _FIXED_FILLS or _needs_another_fill(unwritten, bound, len(runs)):
             fills = {name: fill_patterns.fill(value, len(runs)) for name, value in bound.items()}
             binding = self._binding(index, memory, fills | shared)
             if shared:
@@ -236,7 +241,8 @@ class BoundRuns:
 
 def _needs_another_fill(unwritten: dict[str, Array], bound: dict[str, Array], runs: int) -> bool:
     """True if some element has kept every fill so far, and that could still be chance."""
-    suspects = [bound[name] for name, mask in unwritten.items() if mask.any()]
-    if not suspects:
+    outputs = [bound[name] for name, mask in unwritten.items() if mask.any()]
+    if not outputs:
         return False
-    return runs < 2 + math.ceil(_BITS_OF_PROOF / min(map(fill_patterns.bits_per_element, suspects)))
+    random_fills = math.ceil(_BITS_OF_PROOF / min(map(fill_patterns.bits_per_element, outputs)))
+    return runs < _FIXED_FILLS + random_fills

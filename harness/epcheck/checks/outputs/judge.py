@@ -51,7 +51,7 @@ class OutputsObservation:
         spec = next(spec for spec in self.model.outputs if spec.name == name)
         if not spec.is_dynamic or name in self.model.input_names:
             return False
-        if not self.ran_every_kernel:  # then any size that the inputs' sizes don't give may be junk
+        if not self.ran_every_kernel:  # skipped kernels leave computed sizes arbitrary
             sizes = spec.shape or (None,)
             return not all(isinstance(size, int) or size in self.model.dims for size in sizes)
         expected = self.answer_for(step)[name]
@@ -66,8 +66,8 @@ class _BufferFinding:
     """Its name in `metrics.faults`."""
     tensor: str
     text: str
-    kind: Kind | Literal["doubt", "note"] = "invariant"
-    """A fault has the kind of its failure. A doubt prevents a pass, and a note doesn't."""
+    kind: Kind | Literal["inconclusive", "note"] = "invariant"
+    """The kind of failure that it causes, or `inconclusive`. A `note` only adds to the message."""
     where: str = ""
     with_wrong_host_buffer: bool = False
 
@@ -106,7 +106,7 @@ def judge_findings(observation: OutputsObservation) -> Verdict:
     """The verdict on what the runs did so far, whichever provider ran them."""
     model, runs = observation.model, observation.runs
     findings = list(_findings(observation))
-    faults = [finding for finding in findings if finding.kind not in ("doubt", "note")]
+    faults = [finding for finding in findings if finding.kind not in ("inconclusive", "note")]
     bound = list(dict.fromkeys(name for step in runs.bound_steps for name in step.bound_outputs))
     metrics = OutputsMetrics(
         memories=list(runs.plan.memories),
@@ -122,11 +122,11 @@ def judge_findings(observation: OutputsObservation) -> Verdict:
     if not bound:
         return Verdict("unsupported", "no output is a tensor that a buffer could hold")
     summary = _describe_safe_writes(runs, metrics.refused)
-    doubts = [finding.text for finding in findings if finding.kind == "doubt"]
+    reasons = [finding.text for finding in findings if finding.kind == "inconclusive"]
     if {finding.tensor for finding in findings if finding.code == "random"} >= set(bound):
-        doubts.append("the model is random, so no value could be compared")
-    if doubts:
-        return metrics.added_to(Verdict("inconclusive", f"{doubts[0]}; {summary}"))
+        reasons.append("the model is random, so no value could be compared")
+    if reasons:
+        return metrics.added_to(Verdict("inconclusive", f"{reasons[0]}; {summary}"))
     clauses = [summary, *dict.fromkeys(finding.text for finding in findings)]
     if not observation.record.dry:
         clauses.insert(0, f"{len(runs.steps)} step(s) equal plain runs")
@@ -234,8 +234,8 @@ def _wrong_buffer_findings(
             text = f"output {name!r} was refused only after {wrong.written} element(s) were written"
             yield _BufferFinding("written_before_refusal", name, text)
     elif observation.shape_is_random(wrong.step, name):
-        text = f"the shape of output {name!r} is not steady"
-        yield _BufferFinding("random_shape", name, text, "doubt")
+        text = f"the shape of output {name!r} may change from run to run"
+        yield _BufferFinding("random_shape", name, text, "inconclusive")
     else:
         fate = "written to" if wrong.written else "left unwritten"
         yield _BufferFinding("accepted", name, f"it was accepted for output {name!r}, and {fate}")
@@ -251,7 +251,8 @@ def _explain_difference(
     plain = [outputs[name] for outputs in observation.runs.plain_outputs[step]]
     if any(fill_patterns.equal(got, value) for value in plain):
         return _BufferFinding("unsteady", name, f"plain runs differ in output {name!r}", "note")
-    expected, override = observation.answer_for(step)[name], observation.override
+    expected = observation.answer_for(step)[name]
+    override = observation.override
     is_wrong = compare(got, expected, override).difference
     if expected.random and not is_wrong:
         return _BufferFinding("random", name, f"the values of {name!r} are random", "note")
@@ -264,7 +265,7 @@ def _explain_difference(
     if not plain_is_right and (not plain_is_steady or _is_roughly_equal(got, plain[0])):
         why = expected.doubt or "the plain run is wrong too: see parity"
         text = f"output {name!r} differs from run to run ({why})"
-        return _BufferFinding("unjudged", name, text, "doubt")
+        return _BufferFinding("unjudged", name, text, "inconclusive")
     how = compare(got, ExpectedOutput(plain[0])).difference or "the bits of a NaN or a zero differ"
     text = f"output {name!r} is not a plain run's: {how}"
     return _BufferFinding("mismatch", name, text, "mismatch")

@@ -107,7 +107,7 @@ def measure_copies(
 
 def _memories(context: CheckContext, memory: Memory | None) -> tuple[Memory, ...]:
     """The kind of memory that was asked for, or every kind that the target has."""
-    if memory not in (None, "host", "device"):
+    if memory is not None and memory not in ("host", "device"):
         raise InputError(unknown_name("memory", str(memory), ("host", "device")))
     has_device = "device_memory" in context.info.offers
     if memory == "device" and not has_device:

@@ -12,7 +12,7 @@ from epcheck.records.results import Verdict
 
 _RATIO_OF_A_COPY = 0.5
 _LEAST_SHARE_SEEN = 0.9
-"""A meter that saw less than this share of the output buffers themselves is taken to be blind."""
+"""A meter is ignored if it measured less than this share of the output buffers themselves."""
 
 
 def judge(record: SessionRecord, peak: PeakMemory, built: bool = False) -> Verdict:
@@ -25,7 +25,7 @@ def judge(record: SessionRecord, peak: PeakMemory, built: bool = False) -> Verdi
         return Verdict("fail", text, "error", "unknown")
     by_meter = _extra_bytes_by_meter(peak, record.dry)
     if not by_meter:
-        text = f"nothing here can measure {peak.memory} memory"
+        text = f"epcheck can't measure {peak.memory} memory on this target"
         return verdicts.unless_provider_ran(record, Verdict("inconclusive", text))
     extra = sum(by_meter.values())
     ratio = round(extra / peak.output_bytes, 2)
@@ -37,7 +37,7 @@ def judge(record: SessionRecord, peak: PeakMemory, built: bool = False) -> Verdi
         meters=list(by_meter),
     )
     how = "written directly" if ratio < _RATIO_OF_A_COPY else "a copy, or intermediate tensors"
-    text = f"{ratio:.2f} extra bytes an output byte in {peak.memory} memory ({how})"
+    text = f"{ratio:.2f} extra bytes per output byte in {peak.memory} memory ({how})"
     text += f", by {' and '.join(by_meter)}"
     if peak.meter_is_shared and peak.device_meter in by_meter:
         verdict = Verdict("inconclusive", f"{text}, which counts other processes too")

@@ -19,7 +19,7 @@ OutputTypes = dict[str, tuple[str, tuple[int, ...]]]
 """The dtype and shape of each output."""
 
 _LEAST_BYTES = 16 << 20
-"""Smaller outputs are lost among a first run's other allocations."""
+"""A copy of smaller outputs can't be told from a first run's other allocations."""
 _LARGEST_EARLIER_SHARE = 0.125
 """How large an earlier run's outputs may be, beside those of the measured run."""
 

@@ -11,9 +11,7 @@ from epcheck.records.messages import Options
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
 
-CURE_WITH_PROFILE = (
-    "set the provider options for one build, which follow, and are in metrics.advice"
-)
+CURE_WITH_PROFILE = "set the provider options for one build (metrics.advice in results.json)"
 
 
 def cure_without_profile(options: Options, unnameable: Sequence[str]) -> str:
@@ -54,11 +52,13 @@ def _why_profile_failed(
 ) -> str | None:
     if record.failure:
         return verdicts.of_failure(record, record.failure).message
-    if doubt := build_counts.why_count_is_unreliable(record, ops):
-        return doubt
+    if why := build_counts.why_count_is_unreliable(record, ops):
+        return why
     if record.fell_back or record.builds is None or any(record.builds[1:]):
-        return f"with them the builds were {record.builds}"
-    return f"with them, {parity.message}" if parity and parity.status == "fail" else None
+        return f"with these options, the builds were {record.builds}"
+    if parity and parity.status == "fail":
+        return f"with these options, {parity.message}"
+    return None
 
 
 def _caveats(predictor: BuildPredictor) -> list[str]:
@@ -70,10 +70,10 @@ def _caveats(predictor: BuildPredictor) -> list[str]:
             "cache: the provider takes another engine's names for a change of profile"
         )
     if predictor.sizes_depend_on_data:
-        caveats.append("inner sizes depend on the data, so widen their ranges for your own")
+        caveats.append("intermediate tensors' sizes depend on the data, so widen their ranges")
     elif predictor.may_miss_log_rows:
         caveats.append(
-            "inner ranges hold for the rows that ran, so widen them for the log's others"
+            "intermediate tensors' ranges cover only the rows of the log that ran, so widen them"
         )
     if names := predictor.unmeasured_tensors:
         caveats.append(

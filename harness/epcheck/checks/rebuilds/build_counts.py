@@ -17,25 +17,30 @@ STALL_RATIO = 3.0
 
 _VALUE_DEPENDENT_OPS = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop")
 _MAX_SHAPE_TENSOR_LENGTH = 8
+"""A longer integer input is taken to be data, and not a shape."""
 
 
 def rebuilds_by_stage(record: SessionRecord) -> list[int]:
     """The number of rebuilds at creation, and then in each run."""
-    counts, built = [], set[str | None]()
+    counts = []
+    built_engines = set()
+    had_unnamed_build = False
     for index, stage in enumerate(record.stages):
-        # Where the log names no engine, all engines are first built in the same stage.
-        unnamed_were_built, count = None in built, 0
-        for build in stage.builds or ():
+        builds = stage.builds or ()
+        count = 0
+        for build in builds:
             if build.engine:
-                is_rebuild = build.engine in built
-            elif build.key:  # a shader, which is first-time work up to the end of the first run
+                is_rebuild = build.engine in built_engines
+                built_engines.add(build.engine)
+            elif build.key:  # a shader counts as a rebuild if it is built after the first run
                 is_rebuild = index > 1
-            else:
-                is_rebuild = unnamed_were_built
+            else:  # with no names, only the first stage that builds has first builds
+                is_rebuild = had_unnamed_build
             if is_rebuild:
                 count += 1
-            built.add(build.engine)
         counts.append(count)
+        if any(build.engine is None for build in builds):
+            had_unnamed_build = True
     return counts
 
 
@@ -59,9 +64,8 @@ def timing(record: SessionRecord) -> BuildTiming | None:
     if record.dry or not record.runs:
         return None
     # Unless the runs were repeated, only a later run with no build shows a steady time.
-    steady = record.steady_seconds or [
-        run.seconds if index and not run.builds else None for index, run in enumerate(record.runs)
-    ]
+    later_runs = [None if run.builds else run.seconds for run in record.runs[1:]]
+    steady = record.steady_seconds or [None, *later_runs]
     return BuildTiming(
         stalled_seconds=sum(map(_seconds_building, record.runs)),
         worst_step_seconds=max(run.seconds for run in record.runs),
@@ -89,17 +93,17 @@ def why_count_is_unreliable(
     `ops` are the operators on which the sizes of the engines' inputs may depend.
     """
     if not sum(record.builds or []) and not record.fell_back:
-        return "lost evidence: the provider ran the model, yet its log tells of no build"
+        return "lost evidence: the provider ran the model, yet its log shows no build"
     if why := why_log_is_incomplete(record):
         return why
     if not any(activity.kernel_launches for activity in record.driver):
         return None
     if op := first_value_dependent_op(ops):
-        return f"{op} shapes the run by values, and the dry driver's CUDA kernels compute none"
-    if predicted not in (None, record.builds):
+        return f"{op}'s result depends on values, which the dry driver's CUDA kernels don't compute"
+    if predicted is not None and predicted != record.builds:
         return (
             f"builds {format_builds(record.builds)}, but {format_builds(predicted)} predicted: "
-            "a size may rest on the dry driver's CUDA kernels, which compute nothing"
+            "a size may depend on the dry driver's CUDA kernels, which compute nothing"
         )
     return None
 
@@ -116,11 +120,11 @@ def why_log_is_incomplete(record: SessionRecord) -> str | None:
     }
     for source, counts in other_counts.items():
         if counts and None not in counts and counts != builds:
-            return f"lost evidence: the log tells of builds {builds}, {source} of {counts}"
+            return f"lost evidence: the log shows builds {builds}, but {source} shows {counts}"
     for index, stage in enumerate(record.stages):
-        if doubt := stage.contradiction or _unlogged_stall(stage):
+        if why := stage.contradiction or _unlogged_stall(stage):
             where = f"run {index - 1}" if index else "session creation"
-            return f"lost evidence: in {where}, {doubt}"
+            return f"lost evidence: in {where}, {why}"
     return None
 
 
@@ -132,8 +136,8 @@ def _unlogged_stall(stage: CallRecord) -> str | None:
     if busy <= STALL_RATIO * repeat:
         return None
     return (
-        f"the log tells of no build, yet the provider worked for {busy:.2g} s, "
-        f"and for {repeat:.2g} s when the run was repeated"
+        f"the log shows no build, yet the provider worked for {busy:.2g} s, "
+        f"and for only {repeat:.2g} s when the run was repeated"
     )
 
 
@@ -153,11 +157,15 @@ def find_causes(record: SessionRecord, steps: Sequence[Step], by_range: bool) ->
         if not count:
             continue
         for sizes_by_step in size_kinds:
-            if changes := _size_changes(sizes_by_step[: index + 1], by_range):
-                why = "; ".join(changes.values())
+            changes = _size_changes(sizes_by_step[: index + 1], by_range)
+            if changes:
                 break
+        if changes:
+            why = "; ".join(changes.values())
+        elif index == 0:
+            why = "the first run builds again"
         else:
-            why = "an inner tensor's size moved" if index else "the first run builds again"
+            why = "no input's size explains it, so an intermediate tensor's size may have changed"
         cause = RebuildCause(step=index, rebuilds=count, dims=list(changes), why=why)
         if steps[index].line:
             cause.line = steps[index].line
@@ -166,7 +174,10 @@ def find_causes(record: SessionRecord, steps: Sequence[Step], by_range: bool) ->
 
 
 def _size_changes(sizes_by_step: Sequence[Mapping[str, int]], by_range: bool) -> dict[str, str]:
-    """A description of each size that is new to the provider in the last step, by its name."""
+    """Describes, by name, each size of the last step that differs from the step before.
+
+    With `by_range`, a size must also be outside the range of all the earlier steps.
+    """
     *earlier, last = sizes_by_step
     changes = {}
     for name, size in last.items():

@@ -85,7 +85,8 @@ class Cache:
         steps = self._context.steps(model, feeds, dims, with_stored=False)
         extra = self._profile_options(model, steps, profiles)
         extra |= {key: str(value) for key, value in (options or {}).items()}
-        was_empty, damaged = not self._folder.files(), bool(self._damaged)
+        was_empty = not self._folder.files()
+        damaged = bool(self._damaged)
         record = self._folder.start(model, steps, extra)
         start = self._record_start(record)
         if record.dry and not was_empty:
@@ -142,7 +143,8 @@ class Cache:
         """Counts a session's builds, and adds them to the test's metrics."""
         worker = self._worker
         trust_log = bool(worker.spec.build_log) or not worker.provider.logs_hits_as_builds
-        builds, seconds = cache_verdicts.count_builds(record, trust_log), build_seconds(record)
+        builds = cache_verdicts.count_builds(record, trust_log)
+        seconds = build_seconds(record)
         if seconds is not None:
             seconds = [time if built else 0.0 for time, built in zip(seconds, builds, strict=True)]
         earlier = RebuildsMetrics.read(self._pending.metrics).starts

@@ -50,8 +50,8 @@ class CacheFolder:
     def start(self, model: Model, steps: Sequence[Step], extra: Options) -> SessionRecord:
         """Runs one session on the cache in a new process, with the `extra` provider options."""
         self._deploy(model)
-        # A dry worker can fill an empty cache without a restart: neither provider with a dry
-        # driver remembers anything that bears on that.
+        # A dry worker can fill an empty cache without a restart, because its providers keep no
+        # engine from one session to the next.
         if self.files() or not self._worker.spec.dry:
             self._worker.stop()
         engines = EngineFolder(self.path, self._glob)

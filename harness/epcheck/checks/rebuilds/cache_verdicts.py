@@ -39,8 +39,8 @@ def judge_filling(record: SessionRecord, files: Sequence[str], glob: str) -> Ver
         return Verdict("fail", text, "invariant", "unknown")
     if not any(stage.engines_written for stage in record.stages):
         return verdicts.lost_evidence(f"no file matches {glob!r}; the cache has {files[0]}", {})
-    doubt = build_counts.why_log_is_incomplete(record)
-    return Verdict("inconclusive", doubt) if doubt else None
+    why = build_counts.why_log_is_incomplete(record)
+    return Verdict("inconclusive", why) if why else None
 
 
 def judge_engines_run(record: SessionRecord, without_cache: SessionRecord) -> Verdict | None:

@@ -138,7 +138,7 @@ def _judge_count(observation: RebuildsObservation) -> Verdict:
 
 
 def _judge_without_count(observation: RebuildsObservation) -> Verdict:
-    """The verdict on a session whose log has no count of builds, or a doubtful one."""
+    """The verdict on a session whose log has no count of builds, or an unreliable one."""
     record = observation.record
     metrics = RebuildsMetrics(builds=None, build_seconds=None, rebuilds=None)
     if record.builds is not None:
@@ -167,7 +167,7 @@ def _describe_count(metrics: RebuildsMetrics, prediction: BuildPrediction) -> st
     elif prediction.builds:
         text += f", but {format_builds(prediction.builds)} predicted"
     if (log := prediction.shape_log) and log.rows > len(log.lines):
-        text += f"; that is in {len(log.lines)} of the log's {log.rows:,} rows"
+        text += f"; only {len(log.lines)} of the log's {log.rows:,} rows ran"
         if log.predicted_rebuilds is not None:
             text += f", with {log.predicted_rebuilds:,} predicted for all"
     return text
@@ -175,13 +175,14 @@ def _describe_count(metrics: RebuildsMetrics, prediction: BuildPrediction) -> st
 
 def _why_budget_is_unproven(observation: RebuildsObservation) -> str | None:
     """Why runs that kept the budget don't show that the user's real shapes would keep it."""
-    log, unproven = observation.prediction.shape_log, "so the budget is not known to be kept"
+    log = observation.prediction.shape_log
+    unproven = "so the budget is not known to be kept"
     if not observation.explicit and observation.has_one_stored_shape:
         return f"the data sets have one shape, {unproven}; give --dim"
     if log and log.lacking_dims:
         return f"the log has no sizes for {', '.join(log.lacking_dims)}, {unproven}"
     if log and log.predicted_rebuilds is None and log.rows > len(observation.steps):
-        return f"the others' builds can't be predicted, {unproven}"
+        return f"the other rows' builds can't be predicted, {unproven}"
     return None
 
 

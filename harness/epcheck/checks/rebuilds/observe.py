@@ -129,7 +129,7 @@ def _predictor(
     context: CheckContext, model: Model, steps: Sequence[Step], record: SessionRecord
 ) -> BuildPredictor:
     explicit = _has_explicit_profiles(context, model)
-    logged_shapes = context.run.logged_shapes_behind(steps)
+    logged_shapes = context.run.logged_shapes_of(steps)
     return BuildPredictor(model, steps, record, explicit, context.run.shape_probe, logged_shapes)
 
 

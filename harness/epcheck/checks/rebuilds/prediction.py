@@ -1,8 +1,8 @@
 """Predicts a session's engine builds, and works out the profile that would avoid the rebuilds.
 
 The prediction applies the provider's rule to the sizes of the engines' inputs. In a graph that is
-split among providers, some of those are *inner* tensors, whose sizes are measured on the CPU. If
-the steps are a sample of a shape log, the prediction is extended to the log's other rows.
+split among providers, some of those are intermediate (*inner*) tensors, whose sizes are measured on
+the CPU. If the steps are a sample of a shape log, the prediction is extended to its other rows.
 """
 
 from collections.abc import Sequence
@@ -69,7 +69,8 @@ class BuildPredictor:
     @cached_property
     def builds(self) -> list[int] | None:
         """The builds at creation and in each run. None where the rule or a size isn't known."""
-        provider, count = self._record.provider, len(self._steps)
+        provider = self._record.provider
+        count = len(self._steps)
         is_dynamic = any(spec.is_dynamic for spec in self._model.inputs)
         if provider == MIGraphX.name and self._is_one_engine:
             if is_dynamic:

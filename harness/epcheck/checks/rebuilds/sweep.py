@@ -54,6 +54,6 @@ class Sweep:
             stop(Verdict("fallback", f"{record.provider} took no node, so built nothing"))
         if record.builds is None:
             stop(Verdict("inconclusive", NO_EVIDENCE))
-        if doubt := build_counts.why_count_is_unreliable(record, predictor.ops, predictor.builds):
-            stop(Verdict("inconclusive", doubt))
+        if why := build_counts.why_count_is_unreliable(record, predictor.ops, predictor.builds):
+            stop(Verdict("inconclusive", why))
         return record

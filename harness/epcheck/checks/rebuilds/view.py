@@ -44,7 +44,7 @@ def warnings(results: Sequence[Result]) -> list[str]:
         log = metrics.shape_log
         if log and log.ignored_columns:
             columns = ", ".join(log.ignored_columns[:_MAX_COLUMNS_NAMED])
-            texts.append(f"{log.file}: {result.case} has no use for {columns}")
+            texts.append(f"{log.file}: {result.case} has no input or dimension {columns}")
         if log and log.lacking_dims:
             texts.append(
                 f"{log.file}: it gives {result.case} no size for {', '.join(log.lacking_dims)}, "

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from epcheck.checks.rebuilds.metrics import RebuildsMetrics
 from epcheck.checks.registry import CHECKS
 from epcheck.durations import duration
 from epcheck.lines import counted, target_label
@@ -108,6 +109,8 @@ def _failures(run: Results) -> Section:
         if finding.is_generated:
             lines.append(code(f"{finding.about(6)}: {finding.title}", 300))
         lines += filter(None, (code(line, 300) for line in first.message.split("\n")[:4]))
+        if advice := RebuildsMetrics.read(first.metrics).advice:
+            lines += [code(f"{key} = {value}", 1000) for key, value in advice.options.items()]
         if first.baseline:
             lines.append(f"Baseline: {code(first.baseline, 300)}")
         if first.repeat and len(first.repeat) <= _MAX_COMMAND_LENGTH:  # half a command is no use

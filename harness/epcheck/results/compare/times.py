@@ -137,13 +137,13 @@ def _why_incomparable(
     first, second = conditions_of(old, pair[0]), conditions_of(new, pair[1])
     if old is new:  # two sets of options are meant to differ in these
         second = replace(second, precision=first.precision, threads=first.threads)
-    why = comparability.unlike(first, second)
+    why = comparability.why_incomparable(first, second)
     if why or old is new or "merged" in old.environment | new.environment:
         return why
     # What the runs say of their machines counts too. A merge can only name one of several.
     first = conditions_of(old, replace(pair[0], metrics={}))
     second = conditions_of(new, replace(pair[1], metrics={}))
-    return comparability.unlike(first, second)
+    return comparability.why_incomparable(first, second)
 
 
 def _detail(

@@ -1,7 +1,7 @@
 """Finds the cause of each Memcpy node: which node needs the tensor on the host, and why.
 
 Either a device kernel keeps that one input or output on the host, or the node runs on the CPU. To
-learn why it runs there, the node is offered to the provider alone, in other opsets and types too.
+learn why it runs there, a model of that node alone is tried, in other opsets and types too.
 """
 
 from collections import defaultdict
@@ -22,7 +22,7 @@ _Use = tuple[PlacedNode, Port]
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "value")
 _SHAPE_ARITHMETIC = "kept on the CPU on purpose, as shape arithmetic"
-_UNKNOWN = Cause(None, "unknown", "the log doesn't tell its node from others of the same name")
+_UNKNOWN = Cause(None, "unknown", "the log has several nodes of this name, on different providers")
 
 
 class CauseFinder:
@@ -93,7 +93,7 @@ class CauseFinder:
             uses = [(node, port) for node, port in readers if port.memory is None]
             if len({node.op for node, _ in uses}) != 1:
                 return None
-        # A node that has to be on the CPU explains more than one that follows it there.
+        # Prefer a CPU node that has no choice over one that is there as shape arithmetic.
         node, port = min(uses, key=lambda use: (use[0].provider != CPU, use[0].name in kept_on_cpu))
         if node.name.startswith(CAST_FOR_CPU):
             return next(iter(self._readers[scope, node.writes[0].tensor]), (node, port))

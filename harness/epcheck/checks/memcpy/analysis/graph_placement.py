@@ -92,7 +92,7 @@ def _from_optimized(
     logged = Counter(direction for direction, _ in log.added)
     if Counter(copy.direction for copy in inserted) != logged:
         raise MiscountError(
-            f"the graph has {len(inserted)} Memcpy nodes, and the log tells of {copies.total}"
+            f"the graph has {len(inserted)} Memcpy nodes, but the log lists {copies.total}"
         )
     listed = _providers_in_log(log)
     # The log lists no nodes where one provider has them all.
@@ -104,26 +104,26 @@ def _from_optimized(
 def _from_unpartitioned(
     files: ProbeFiles, sessions: ProbeSessions, path: Path, log: SessionLog, provider: str
 ) -> GraphPlacement:
-    """Matches the graph that the providers were offered against the log.
+    """Matches the graph as it was before partitioning against the log.
 
     A node that the log lists under no provider is taken to be in a compiled partition.
     """
     saved = files.new_path()
     rewrites = sessions.save_unpartitioned(path, saved)
-    # On the CPU alone, a float16 graph is so recast that the model as written is the better guide.
+    # A CPU-only session casts a float16 graph throughout, so then use the model as written.
     recast = _FLOAT16_PASS in rewrites
     proto = onnx.load(path if recast else saved, format="protobuf", load_external_data=False)
-    offered, listed = _count_nodes(proto), _providers_in_log(log)
+    in_graph, listed = _count_nodes(proto), _providers_in_log(log)
     has_new_nodes = any(
-        key not in offered and names[0] != provider for key, names in listed.items()
+        key not in in_graph and names[0] != provider for key, names in listed.items()
     )
     providers: dict[NodeKey, str | None] = {}
-    for key, count in offered.items():
+    for key, count in in_graph.items():
         if listed[key]:
             providers[key] = _if_unanimous(listed[key]) if len(listed[key]) == count else None
         elif key in log.without_kernel or key[1] in log.kept_on_cpu:
             providers[key] = CPU  # and fused with others afterwards
-    compiled = frozenset(offered.keys() - providers.keys())
+    compiled = frozenset(in_graph.keys() - providers.keys())
     providers |= dict.fromkeys(compiled, provider)
     was_rewritten = has_new_nodes or recast or rewrites != log.rewrites
     # With no list at all, nothing shows whether the provider compiled the nodes or has kernels.

@@ -45,7 +45,8 @@ def walk_graphs(
 
 def name_nodes(proto: onnx.ModelProto) -> bool:
     """Gives each node a name that is unique and printable in a log. True if any needed one."""
-    used, changed = {""}, False
+    used = {""}
+    changed = False
     in_functions = [node for function in proto.functions for node in function.node]
     for node in nested_nodes([*proto.graph.node, *in_functions]):
         if node.name in used or not isinstance(node.name, str) or not node.name.isprintable():

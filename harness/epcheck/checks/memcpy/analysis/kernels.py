@@ -1,7 +1,7 @@
-"""Asks a provider about its kernels, by offering it models of one node each.
+"""Asks a provider about its kernels, by creating sessions of models with one node each.
 
 Whether a kernel has an input or output on the host or on the device is read from such a session's
-memory plan. So that knowledge owes nothing to the Memcpy nodes that it is used to predict.
+memory plan. The prediction is therefore independent of the Memcpy nodes that it is checked against.
 """
 
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class KernelProbe:
         self._placement, self._tensors, self._sessions = placement, tensors, sessions
         self._memories: dict[object, _PortMemories] = {}
         self.stack: Stack = sessions.kernel_stack(bool(placement.compiled))
-        """The providers that nodes are offered to. Empty if the device has only a compiler."""
+        """The providers that nodes are tried on. Empty if the device has only a compiler."""
         self.sites: dict[PlacedNode, Site] = {}
         """The source of each node that `placed_graph` has made."""
 
@@ -52,10 +52,10 @@ class KernelProbe:
 
     def takes(self, protos: Sequence[onnx.ModelProto]) -> list[bool | None]:
         """Whether the provider takes each one-node model. None for one that is invalid."""
-        return [support.taken for support in self._sessions.offer(protos, self.stack)]
+        return [support.taken for support in self._sessions.try_nodes(protos, self.stack)]
 
     def one_node_model(self, site: Site, with_constants: bool) -> onnx.ModelProto | None:
-        """A model of the node alone, with hollow subgraphs. None if an input's type isn't known.
+        """A model of the node alone, with empty subgraphs. None if an input's type isn't known.
 
         `with_constants` keeps the inputs' sizes and small constant values. Otherwise only ranks
         are kept, so that many nodes make the same model, which a worker tries only once.
@@ -79,7 +79,7 @@ class KernelProbe:
                 self._tensors.type_as_written(inner, value.name) if with_constants else None
                 for value in body.output
             ]
-            inputs += [(new, inner, old) for new, old in _hollow_out(body, len(inputs), types)]
+            inputs += [(new, inner, old) for new, old in _empty_subgraph(body, len(inputs), types)]
         for name, old_scope, old in inputs:
             if with_constants and (value := self._tensors.small_constant(old_scope, old)):
                 graph.initializer.add().CopyFrom(value)
@@ -103,13 +103,13 @@ class KernelProbe:
         return placement.providers[key] is not None or placement.inserted is not None
 
     def _probe_memories(self, sites: list[Site], with_constants: bool) -> None:
-        """Offers each node alone, and keeps the memories of those that the provider takes."""
+        """Tries each node alone, and keeps the memories of those that the provider takes."""
         models = {
             _site_key(site): model
             for site in sites
             if (model := self.one_node_model(site, with_constants))
         }
-        supports = self._sessions.offer(list(models.values()), self.stack)
+        supports = self._sessions.try_nodes(list(models.values()), self.stack)
         for (key, model), support in zip(models.items(), supports, strict=True):
             if support.taken:
                 self._memories[key] = _port_memories(model.graph, support)
@@ -136,11 +136,13 @@ class KernelProbe:
         if provider is None:  # what the kernel has on the host is there on either provider
             memories = {port: memory for port, memory in memories.items() if memory == "host"}
         default: Memory | None = "host" if provider == CPU else None
-        inputs, unknown = list(node.input), set()
+        inputs = list(node.input)
+        unknown = set()
         if (node.op_type, node.name) in self._placement.compiled:
             # A partition absorbs its subgraphs, and takes their inputs as its own. Whether it also
             # absorbs an outer initializer is up to its provider.
-            default, inputs = partition_memory, list(read_by(node))
+            default = partition_memory
+            inputs = list(read_by(node))
             unknown = {name for name in inputs if scope and self._tensors.is_constant(scope, name)}
 
         def ports(prefix: str, names: Iterable[str]) -> tuple[Port, ...]:
@@ -167,7 +169,7 @@ def _port_memories(graph: onnx.GraphProto, support: KernelSupport) -> _PortMemor
     return {value.name: "host" if on_host else "device" for value, on_host in (*inputs, *outputs)}
 
 
-def _hollow_out(
+def _empty_subgraph(
     body: onnx.GraphProto, first_number: int, constant_types: Sequence[TypeProto | None]
 ) -> list[tuple[str, str]]:
     """Empties a subgraph, so that it only returns outer values, numbered from `first_number`.

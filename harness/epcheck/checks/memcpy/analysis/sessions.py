@@ -26,7 +26,7 @@ _MAX_BYTES_TO_EDIT = 1 << 30
 
 
 class NoSessionError(Exception):
-    """A session that the analysis needs could not be had. The message says why."""
+    """A session that the analysis needs could not be created. The message says why."""
 
 
 class SessionRefusedError(NoSessionError):
@@ -34,12 +34,12 @@ class SessionRefusedError(NoSessionError):
 
 
 class KernelSupport(NamedTuple):
-    """What a provider makes of a one-node model."""
+    """Whether a provider takes a one-node model, and which of its tensors are on the host."""
 
     taken: bool | None = None
-    """None if the model is invalid, or could not be offered."""
+    """None if the model is invalid, or could not be tried."""
     inputs_on_host: tuple[bool, ...] | None = None
-    """None if this release doesn't say, as for the outputs."""
+    """This and `outputs_on_host` are None if this release of ONNX Runtime doesn't report them."""
     outputs_on_host: tuple[bool, ...] | None = None
 
 
@@ -93,7 +93,7 @@ class ProbeSessions:
         return self._worker.provider.may_compile and self._worker.provider.name is not None
 
     def kernel_stack(self, has_partitions: bool) -> Stack:
-        """The device's providers that can be offered a node without compiling it."""
+        """The device's providers on which a node can be tried without compiling it."""
         stack = self._stack()[1:] if has_partitions or self.provider_compiles else self._stack()
         return tuple(entry for entry in stack if entry[0] != CPU)
 
@@ -111,13 +111,13 @@ class ProbeSessions:
         return evidence.copies(response.log)
 
     def save_unpartitioned(self, path: Path, save_as: Path) -> tuple[str, ...]:
-        """Saves the graph as providers are offered it. Returns the passes that changed it."""
+        """Saves the graph as it is before partitioning. Returns the passes that changed it."""
         response = self._ask("worker.graphs.save_unpartitioned", str(path), str(save_as))
         copies = evidence.copies(response.log)
         return copies.log.rewrites if copies else ()
 
-    def offer(self, protos: Sequence[onnx.ModelProto], stack: Stack) -> list[KernelSupport]:
-        """Offers each one-node model to the providers in `stack`."""
+    def try_nodes(self, protos: Sequence[onnx.ModelProto], stack: Stack) -> list[KernelSupport]:
+        """Creates a session of each one-node model on the providers in `stack`."""
         if not (protos and stack):
             return [KernelSupport()] * len(protos)
         models = [proto.SerializeToString(deterministic=True) for proto in protos]

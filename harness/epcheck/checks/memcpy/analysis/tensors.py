@@ -259,7 +259,9 @@ def _move_axis(type_: TypeProto, source: int, destination: int) -> TypeProto:
 
 def _returning_shapes(proto: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
     """Cuts the model down, in place, to one whose outputs are the shapes of the named tensors."""
-    graph, needed, nodes = proto.graph, set(names), []
+    graph = proto.graph
+    needed = set(names)
+    nodes = []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
             needed.update(read_by(node))
