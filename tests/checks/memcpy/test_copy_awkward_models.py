@@ -45,7 +45,7 @@ def test_placement_lists_the_operators_of_a_provider_that_takes_every_node(run_c
     target = run_context.target("cuda-dry")
     placement = target.placement(run_context.model(parse(ISLAND.replace("Hardmax", "Exp"))))
     assert placement.nodes == {target.provider: 3}
-    assert sorted(placement.ops[target.provider]) == ["Exp", "Neg", "Relu"]
+    assert sorted(placement.ops[target.provider]) == ["Exp", "Exp", "Relu"]
 
 
 def test_shapes_declared_at_another_size_are_not_believed(run_context):

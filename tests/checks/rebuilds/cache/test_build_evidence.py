@@ -31,7 +31,7 @@ def per_shape_openvino():
 
 def reword(patch, lines, spared):
     """Rewords the log lines that match `lines`, in all but the first `spared` requests with one."""
-    take, requests = Worker._noted, []
+    take, requests = Worker._remember_log, []
 
     def take_reworded(worker, raw):
         log = take(worker, raw)
@@ -39,7 +39,7 @@ def reword(patch, lines, spared):
             requests.append(log)
         return log if len(requests) <= spared else re.sub(lines, "Something new", log)
 
-    patch.setattr(Worker, "_noted", take_reworded)
+    patch.setattr(Worker, "_remember_log", take_reworded)
 
 
 @pytest.mark.parametrize(
