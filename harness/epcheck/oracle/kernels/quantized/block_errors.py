@@ -1,0 +1,81 @@
+"""The rounding error of a product with weights that are quantized in blocks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from epcheck.oracle.float_types import BFLOAT16, FLOAT16, FLOAT32, Array, magnitude, roundoff
+from epcheck.oracle.kernels.kernel import Roundoffs
+from epcheck.oracle.kernels.products import sum_error
+from epcheck.oracle.kernels.quantized.packing import PackedMatrix
+
+INT8_LEVEL = 4
+_LOWERED_TYPES = {2: FLOAT16, 3: BFLOAT16}
+_INT8_STEPS = 127
+_OPENVINO_BLOCK_SIZE, _WEBGPU_BLOCK_SIZE = 32, 128
+_DEVIATIONS = 2.5
+"""Real kernels make all of the int8 error, so two deviations leave a million outputs no room."""
+_TINY = np.finfo(float).tiny
+
+
+def projection_error(
+    x: Array, matrix: PackedMatrix, y: Array, accuracy_level: int, roundoffs: Roundoffs
+) -> Array:
+    """The absolute error of each element of `y`, which is `matrix.project(x)`.
+
+    It takes one float32 product: of each activation's squared error with the squared weights.
+    """
+    if accuracy_level in _LOWERED_TYPES:
+        lowered = roundoff(_LOWERED_TYPES[accuracy_level])
+        roundoffs = replace(roundoffs, factors=max(roundoffs.factors, lowered))
+    # Each row is scaled to at most 1, so that float32 holds the squares.
+    largest = magnitude(x).max(1, keepdims=True, initial=_TINY)
+    x = np.where(np.isfinite(x), x / largest, 0)
+    unit = sum_error(np.ones(()), np.zeros(()), matrix.columns, roundoffs)
+    squares, drifts = np.square(x), None
+    if accuracy_level == INT8_LEVEL:
+        variances, residuals = _rounding_to_int8(x, matrix.block_size)
+        squares += variances * (_DEVIATIONS / unit) ** 2
+        drifts = _in_blocks(residuals, matrix.block_size).sum(2)
+    squares = squares.astype(np.float32)
+
+    variance = _variance_from_zero_points(x, matrix)
+    means = np.full(matrix.block_size, 1 / matrix.block_size)
+    for rows, weights in matrix.tiles():
+        variance[:, rows] += unit**2 * (squares @ np.square(weights, dtype=np.float32).T)
+        if drifts is not None:
+            # Equal activations are all rounded one way, which adds up unless the weights cancel.
+            drift = drifts @ (_in_blocks(weights, matrix.block_size) @ means).T
+            np.maximum(variance[:, rows], np.square(drift), out=variance[:, rows])
+    of_the_total = sum_error(np.zeros(()), np.ones(()), matrix.columns, roundoffs) * magnitude(y)
+    return np.asarray(np.hypot(largest * np.sqrt(variance), of_the_total))
+
+
+def _variance_from_zero_points(x: Array, matrix: PackedMatrix) -> Array:
+    """The squared error of a float32 kernel that subtracts the zero points' share afterwards."""
+    norms = _in_blocks(np.square(x), matrix.block_size).sum(2) @ np.square(matrix.offsets()).T
+    return np.asarray(norms * (matrix.block_size * roundoff(FLOAT32) ** 2))
+
+
+def _rounding_to_int8(x: Array, block_size: int) -> tuple[Array, Array]:
+    """The variance of each element's error when it is rounded to int8, and its actual error.
+
+    A block's step comes from its largest magnitude. The CPU provider takes the weights' blocks.
+    WebGPU takes blocks of 128 if those divide the row, and OpenVINO's default is 32.
+    """
+    columns = x.shape[1]
+    block_size = max(block_size, _OPENVINO_BLOCK_SIZE)
+    if columns % _WEBGPU_BLOCK_SIZE == 0:
+        block_size = max(block_size, _WEBGPU_BLOCK_SIZE)
+    largest = np.abs(_in_blocks(x, block_size)).max(2)
+    steps = np.repeat(largest / _INT8_STEPS + _TINY, block_size, 1)[:, :columns]
+    # An element under half a step is rounded to zero, so its error is its own size.
+    variances = np.where(np.abs(x) < steps / 2, x * x, steps * steps / 12)
+    return variances, x - np.rint(x / steps) * steps
+
+
+def _in_blocks(x: Array, block_size: int) -> Array:
+    """Splits each row of a matrix into blocks, and pads the last one with zeros."""
+    if padding := -x.shape[1] % block_size:
+        x = np.pad(x, [(0, 0), (0, padding)])
+    return x.reshape(len(x), x.shape[1] // block_size, block_size)
