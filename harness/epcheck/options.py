@@ -33,7 +33,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "action": "append",
         "metavar": "NAME=WHAT",
         "help": "an input's range (LO..HI), values (V[,V...]) or file (.npy, .npz, .pb); "
-        "or just FILE.npz, for all that it holds; repeatable",
+        "or just FILE.npz or Polygraphy's FILE.json, for all that it holds; repeatable",
     },
     "shape-log": {
         "metavar": "FILE",

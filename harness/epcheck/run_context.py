@@ -19,8 +19,9 @@ from epcheck.execution.executor import Executor, ProfileRecordCache
 from epcheck.execution.opset_lowering import OpsetLowering
 from epcheck.execution.shape_probe import ShapeProbe
 from epcheck.execution.target_worker import TargetWorker
+from epcheck.files import blaming
 from epcheck.inputs.generate import generate
-from epcheck.inputs.given import UserInput
+from epcheck.inputs.given import UserInput, split_into_runs
 from epcheck.inputs.logged_shapes import LoggedShapes, log_steps, profile_steps
 from epcheck.loading.discover import Case, discover, shipped_cases
 from epcheck.loading.load import load, load_proto, load_text
@@ -174,11 +175,31 @@ class RunContext:
         profiles: Profiles | None,
     ) -> tuple[Step, ...]:
         """Generates steps from the log, else from the profiles if they allow it, else at `dims`."""
+        with blaming(model.name):
+            runs = split_into_runs(self._user_inputs(model))
+        if len(runs) > 1:
+            return self._step_for_each_run(model, dims, runs, has_log=log is not None)
         if log:
-            return log_steps(log, self._user_inputs(model))
-        if profiles and (steps := profile_steps(profiles, model, self._user_inputs(model))):
+            return log_steps(log, runs[0])
+        if profiles and (steps := profile_steps(profiles, model, runs[0])):
             return steps
-        return generate(self._with_configured_dims(model), dims, self._user_inputs(model))
+        return generate(self._with_configured_dims(model), dims, runs[0])
+
+    def _step_for_each_run(
+        self,
+        model: Model,
+        dims: Mapping[str, Sequence[int]],
+        runs: Sequence[Mapping[str, UserInput]],
+        has_log: bool,
+    ) -> tuple[Step, ...]:
+        """Makes one step of each item of a Polygraphy file, and generates what that lacks."""
+        if has_log or any(len(set(sizes)) > 1 for sizes in dims.values()):
+            raise InputError(
+                f"{model.name}: its input file lists the runs, so it can't have a shape log, "
+                "or several sizes for a dimension"
+            )
+        model = self._with_configured_dims(model)
+        return tuple(generate(model, dims, given)[0] for given in runs)
 
     def logged_shapes_of(self, steps: Sequence[Step]) -> LoggedShapes | None:
         """The shape log that a tuple from `steps` replays, if it replays one."""

@@ -198,7 +198,6 @@ class TestDataSets:
         ("second", "cause"),
         [
             (None, "no input_.*holds the model's input 'b'"),
-            (numpy_helper.from_array(ONES, "c"), "input_1.pb: holds 'c', which is no input"),
             (numpy_helper.from_array(ONES, "a"), "input_1.pb: .*already holds input 'a'"),
             (numpy_helper.from_array(ONES.T, "b"), r"input_1.pb: has shape \[2, 3\].*\[N, 2\]"),
             (numpy_helper.from_array(np.ones((3, 2))), "input_1.pb: holds double.*float"),

@@ -9,6 +9,7 @@ from dataclasses import replace
 from epcheck.checks import verdicts
 from epcheck.errors import InputError
 from epcheck.inputs import profile_fit
+from epcheck.loading import positions
 from epcheck.loading.datasets import contradiction
 from epcheck.loading.load import checker_complaint
 from epcheck.model.profile_syntax import FLAGS, Profiles
@@ -64,6 +65,8 @@ def _bad_inputs(model: Model, steps: Sequence[Step], step: int, why: str) -> str
         return f"run {step} needs more memory than there is, on the CPU provider too"
     if clash := contradiction(model.inputs, steps[step]):
         return f"the inputs of run {step} don't suit the model: {clash}"
+    if steps[step].order_is_doubtful:
+        return f"the inputs of run {step} may be in another order; {positions.CURE}"
     cure = "give sizes with --dim, or inputs in a test folder"
     return f"the inputs of run {step} don't suit the model; {cure}"
 

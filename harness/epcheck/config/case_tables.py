@@ -89,5 +89,5 @@ class CaseTable(Strict):
             if misplaced := table.keys() & ToleranceTable.model_fields.keys():
                 raise ValueError(f"`{min(misplaced)}` goes in `tolerance = {{ ... }}`")
             if not isinstance(table.get("inputs", ""), dict | str):
-                raise ValueError("inputs: expected a table of names, or the path of an .npz file")
+                raise ValueError("inputs: expected a table of names, or an .npz or .json file")
         return table

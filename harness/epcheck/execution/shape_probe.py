@@ -19,6 +19,7 @@ from epcheck.model import native
 from epcheck.model.graph import nested_nodes
 from epcheck.model.profile_syntax import LARGEST, Sizes
 from epcheck.model.types import Model
+from epcheck.model.weights import read_structure
 from epcheck.processes.worker import request
 from epcheck.providers.tensorrt import can_be_named_in_profile
 from epcheck.records.observations import StoredProfile
@@ -116,7 +117,7 @@ def has_all(measured: Seen, taken: StoredProfile, steps: int) -> bool:
 def operators_before(model: Model, tensors: Collection[str]) -> set[str]:
     """The types of the operators on which these tensors depend."""
     needed, op_types = set(tensors), set()
-    for outer in reversed(onnx.load(model.path, load_external_data=False).graph.node):
+    for outer in reversed(read_structure(model.path).graph.node):
         if not needed.isdisjoint(outer.output):
             for node in nested_nodes([outer]):
                 needed.update(node.input)

@@ -4,6 +4,7 @@ They come from `--input`, or from `inputs` in a `[cases]` table. Each is a range
 a file. Parsing needs no model; `apply_user_inputs` checks types and shapes once there is one.
 """
 
+import functools
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +17,7 @@ from onnx import TensorProto
 
 from epcheck.errors import InputError
 from epcheck.files import blaming
-from epcheck.loading import userdata
+from epcheck.loading import polygraphy, userdata
 from epcheck.loading.datasets import checked_against
 from epcheck.loading.limits import RANK
 from epcheck.model.domains import Fixed, Uniform
@@ -25,7 +26,7 @@ from epcheck.model.random_values import Array, Sizes, dtype_of, value_limits
 from epcheck.model.types import Model, TensorSpec, shape_text
 from epcheck.textfiles import unknown_name
 
-_FORMS = "LO..HI, V[,V...], or a .npy, .npz or .pb file"
+_FORMS = "LO..HI, V[,V...], or a .npy, .npz, .pb or .json file"
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,17 @@ class LiteralInput:
 
 
 @dataclass(frozen=True)
+class NpyInput:
+    """The content of an .npy file: one run's value from a Polygraphy file."""
+
+    content: bytes
+
+
+@dataclass(frozen=True)
 class UserInput:
     """What the user gave for one input: a range, literal values, or a file's path."""
 
-    source: Uniform | LiteralInput | Path
+    source: Uniform | LiteralInput | NpyInput | Path
     origin: str
     """Where the user wrote the input, for messages."""
 
@@ -119,6 +127,29 @@ def _parse_source(text: str, locate: _Locate) -> Uniform | LiteralInput | Path:
     return LiteralInput(words if len(words) > 1 else words[0])
 
 
+def split_into_runs(given: Mapping[str, UserInput]) -> list[dict[str, UserInput]]:
+    """Returns the inputs once for each item of the Polygraphy files among them, or else once."""
+    read_runs = functools.cache(polygraphy.read_runs)
+    by_name: dict[str, list[UserInput]] = {}
+    for name, entry in given.items():
+        if isinstance(entry.source, Path) and entry.source.suffix.lower() == polygraphy.SUFFIX:
+            origin = f"{entry.origin}: {entry.source}"
+            with blaming(origin):
+                runs = read_runs(entry.source)
+                if name not in runs[0] and len(runs[0]) > 1:
+                    raise InputError(unknown_name("array", name, runs[0]))
+                key = name if name in runs[0] else next(iter(runs[0]))
+            by_name[name] = [
+                UserInput(NpyInput(run[key]), f"{origin}: item {number}")
+                for number, run in enumerate(runs)
+            ]
+    if len({len(values) for values in by_name.values()}) > 1:
+        counts = ", ".join(f"{len(values)} for {name!r}" for name, values in by_name.items())
+        raise InputError(f"the Polygraphy files differ in their numbers of runs: {counts}")
+    rows = zip(*by_name.values(), strict=True)
+    return [{**given, **dict(zip(by_name, row, strict=True))} for row in rows] or [dict(given)]
+
+
 def apply_user_inputs(
     model: Model, given: Mapping[str, UserInput], dims: _Dims
 ) -> tuple[Model, dict[str, Any]]:
@@ -137,6 +168,8 @@ def apply_user_inputs(
             match entry.source:
                 case Path() as path:
                     data[name] = userdata.read_value(spec, path)
+                case NpyInput(content):
+                    data[name] = userdata.parse_value(spec, content)
                 case LiteralInput(list(values)):
                     data[name] = _fit_list(values, spec, dims)
                 case LiteralInput(value):

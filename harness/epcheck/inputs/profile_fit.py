@@ -18,6 +18,7 @@ from epcheck.files import blaming
 from epcheck.model.graph import nested_graphs
 from epcheck.model.profile_syntax import Profiles, Range, Sizes, sizes_text
 from epcheck.model.types import Model, Step, TensorSpec, shape_text
+from epcheck.model.weights import read_structure
 from epcheck.textfiles import unknown_name
 
 _INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
@@ -132,7 +133,7 @@ def _check_input(spec: TensorSpec, bounds: Range) -> None:
 
 def _tensor_names(model: Model) -> tuple[set[str], set[str]]:
     """The names that the graph defines, and those that its nodes read."""
-    graphs = list(nested_graphs(onnx.load(model.path, load_external_data=False).graph))
+    graphs = list(nested_graphs(read_structure(model.path).graph))
     nodes = [node for graph in graphs for node in graph.node]
     defined = {name for node in nodes for name in node.output}
     defined |= {node.name for node in nodes}  # the optimizer names some tensors after their node

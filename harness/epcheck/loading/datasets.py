@@ -16,7 +16,7 @@ from onnx import numpy_helper
 from epcheck.errors import InputError
 from epcheck.files import blaming
 from epcheck.lines import first_line
-from epcheck.loading import limits
+from epcheck.loading import limits, positions
 from epcheck.loading.discover import data_set_folders, natural_order
 from epcheck.loading.external import external_files
 from epcheck.model.files import parse_message, read_message_file
@@ -36,7 +36,9 @@ _CONTAINER_MESSAGES: dict[str, type[_Message]] = {
 def read_data_sets(folder: Path, proto: onnx.ModelProto) -> tuple[Step, ...]:
     """Reads one step from each data set in a folder. It may clear the weights of `proto`."""
     required, overridable = graph_inputs(proto.graph)
+    inputs = [*required, *overridable]
     outputs = [spec_of(value) for value in proto.graph.output]
+    computed = {name for node in proto.graph.node for name in node.output}
     inferred = functools.cache(lambda: UseIndex(proto).computed)
     steps, data_sets = [], data_set_folders(folder)
     with blaming(folder):
@@ -44,12 +46,14 @@ def read_data_sets(folder: Path, proto: onnx.ModelProto) -> tuple[Step, ...]:
         size = sum(each.stat().st_size for data_set in data_sets for each in _pb_files(data_set))
         refuse_oversize(size, limits.DATA_BYTES, "its data sets ")
     for data_set in data_sets:
-        feeds = _read_values(data_set, "input", [*required, *overridable])
+        stored_inputs = _read_values(data_set, "input", inputs)
+        feeds = {each.spec.name: each.value for each in stored_inputs}
         for spec in required:
             if spec.name not in feeds and spec.containers[:1] != ("optional",):
                 raise InputError(f"{data_set}: no input_*.pb holds the model's input {spec.name!r}")
             feeds.setdefault(spec.name, None)
-        expected = _read_values(data_set, "output", outputs)
+        stored_outputs = _read_values(data_set, "output", outputs)
+        expected = {each.spec.name: each.value for each in stored_outputs}
         _refuse_unread_data(data_set, has_outputs=bool(expected))
         for spec in outputs:
             value: Any = expected.get(spec.name)
@@ -59,7 +63,16 @@ def read_data_sets(folder: Path, proto: onnx.ModelProto) -> tuple[Step, ...]:
                     f"{data_set}: the stored output {spec.name!r} has shape {list(value.shape)}, "
                     f"but the model's is {shape_text(spec.shape or ())}"
                 )
-        steps.append(Step(feeds, _dim_sizes(required, feeds), expected or None))
+        doubtful = positions.check_order(stored_inputs, "input", inputs)
+        doubtful |= positions.check_order(stored_outputs, "output", outputs)
+        stored = (*stored_inputs, *stored_outputs)
+        # An output with the name of an inner tensor may really be that tensor.
+        doubtful |= any(each.is_renamed and each.name in computed for each in stored_outputs)
+        renamed = tuple((each.name, each.spec.name) for each in stored if each.is_renamed)
+        dims = _dim_sizes(required, feeds)
+        steps.append(
+            Step(feeds, dims, expected or None, renamed=renamed, order_is_doubtful=doubtful)
+        )
     return tuple(steps)
 
 
@@ -100,17 +113,20 @@ def _refuse_unread_data(data_set: Path, has_outputs: bool) -> None:
             raise InputError(f"{path}: would not be compared; store each output as output_N.pb")
 
 
-def _read_values(data_set: Path, role: str, specs: Sequence[TensorSpec]) -> dict[str, Any]:
-    """Reads a data set's values by name. `role` is "input" or "output"."""
-    values = {}
+def _read_values(
+    data_set: Path, role: str, specs: Sequence[TensorSpec]
+) -> list[positions.StoredValue]:
+    """Reads a data set's inputs or outputs. `role` is "input" or "output"."""
+    values: dict[str, positions.StoredValue] = {}
     for path in sorted(data_set.glob(f"{role}_*.pb"), key=natural_order):
         with blaming(path):
             spec, message = _identify(path, role, specs)
             if spec.name in values:
-                raise InputError(f"another file already holds {role} {spec.name!r}")
-            value = _to_value(message, path)
-            values[spec.name] = checked_against(value, spec, check_shape=role == "input")
-    return values
+                other = values[spec.name].path.name
+                raise InputError(f"{other} already holds {role} {spec.name!r}; {positions.CURE}")
+            value = checked_against(_to_value(message, path), spec, check_shape=role == "input")
+            values[spec.name] = positions.StoredValue(path, message.name, spec, value)
+    return list(values.values())
 
 
 def _identify(path: Path, role: str, specs: Sequence[TensorSpec]) -> tuple[TensorSpec, _Message]:
@@ -132,7 +148,7 @@ def _identify(path: Path, role: str, specs: Sequence[TensorSpec]) -> tuple[Tenso
     if message is None:
         raise InputError("not an ONNX value, or truncated")
     names = ", ".join(repr(spec.name) for spec in specs[:10]) or "none"
-    if message.name:
+    if message.name and not by_position:
         raise InputError(f"holds {message.name!r}, which is no {role} of the model ({names})")
     if not by_position:
         raise InputError(f"holds no name, and the model has no {role} at its position ({names})")

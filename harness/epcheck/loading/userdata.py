@@ -1,11 +1,12 @@
-"""Reads input values from a user's `.npy`, `.npz` and `.pb` files. Nothing is ever unpickled."""
+"""Reads input values from a user's `.npy`, `.npz`, `.pb` and Polygraphy files, without pickle."""
 
+import io
 import math
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,14 +17,14 @@ from numpy.lib.npyio import NpzFile
 
 from epcheck.errors import InputError
 from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
-from epcheck.loading import datasets
+from epcheck.loading import datasets, polygraphy
 from epcheck.loading.limits import DATA_BYTES
 from epcheck.model.files import parse_message, read_message_file
 from epcheck.model.random_values import Array, dtype_of, refuse_oversize
 from epcheck.model.types import TensorSpec
 from epcheck.textfiles import unknown_name
 
-SUFFIXES = (".npy", ".npz", ".pb")
+SUFFIXES = (".npy", ".npz", ".pb", polygraphy.SUFFIX)
 _MAGIC = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 _DAMAGED_FILE_ERRORS = (
     *(ValueError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TypeError),
@@ -37,6 +38,8 @@ def input_names_in(path: Path) -> list[str]:
         if path.suffix.lower() == ".pb":
             tensor = parse_message(onnx.TensorProto, read_message_file(path))
             names = [tensor.name] if tensor and tensor.name else []
+        elif path.suffix.lower() == polygraphy.SUFFIX:
+            names = list(polygraphy.read_runs(path)[0])
         else:
             with _open_numpy_file(path) as content:
                 names = list(content.files) if isinstance(content, NpzFile) else []
@@ -50,36 +53,50 @@ def read_value(spec: TensorSpec, path: Path) -> Any:
     with blaming(path):
         if path.suffix.lower() == ".pb":
             return datasets.read_input(path, spec)
-        if set(spec.containers) - {"optional"}:
-            raise InputError(f"{spec.name!r} is no plain tensor, so it needs a .pb file")
-        with _open_numpy_file(path) as content:
-            array = _array_in(content, spec.name) if isinstance(content, NpzFile) else content
-            array = _with_input_dtype(array, spec)
-        return datasets.checked_against(array, spec, check_shape=True)
+        return _read_array(spec, _open_numpy_file(path))
+
+
+def parse_value(spec: TensorSpec, content: bytes) -> Any:
+    """Like `read_value`, for the content of an .npy file."""
+    return _read_array(spec, _parse_numpy_file(io.BytesIO(content), len(content)))
+
+
+def _read_array(spec: TensorSpec, numpy_file: AbstractContextManager[Any]) -> Any:
+    if set(spec.containers) - {"optional"}:
+        raise InputError(f"{spec.name!r} is no plain tensor, so it needs a .pb file")
+    with numpy_file as content:
+        array = _array_in(content, spec.name) if isinstance(content, NpzFile) else content
+        array = _with_input_dtype(array, spec)
+    return datasets.checked_against(array, spec, check_shape=True)
 
 
 @contextmanager
 def _open_numpy_file(path: Path) -> Iterator[Any]:
-    """Yields an array or an `NpzFile`. A sign of damage, also in the block, is an InputError."""
     size = size_of_file(path)
     refuse_lfs_pointer(path)
-    with path.open("rb") as file:
-        if not file.read(8).startswith(_MAGIC):
-            raise InputError("not written by numpy.save or numpy.savez")
+    with path.open("rb") as file, _parse_numpy_file(file, size) as content:
+        yield content
+
+
+@contextmanager
+def _parse_numpy_file(file: IO[bytes], size: int) -> Iterator[Any]:
+    """Yields an array or an `NpzFile`. A sign of damage, also in the block, is an InputError."""
+    if not file.read(8).startswith(_MAGIC):
+        raise InputError("not written by numpy.save or numpy.savez")
+    file.seek(0)
+    try:
+        _check_header(file, size)
         file.seek(0)
-        try:
-            _check_header(file, size)
-            file.seek(0)
-            yield np.load(file, allow_pickle=False)
-        except InputError:
-            raise
-        except _DAMAGED_FILE_ERRORS as error:
-            if "allow_pickle" in str(error):
-                raise InputError(
-                    "holds Python objects, which epcheck never unpickles; save plain arrays, "
-                    "and text with dtype=str"
-                ) from error
-            raise InputError(f"damaged or truncated: {error}") from error
+        yield np.load(file, allow_pickle=False)
+    except InputError:
+        raise
+    except _DAMAGED_FILE_ERRORS as error:
+        if "allow_pickle" in str(error):
+            raise InputError(
+                "holds Python objects, which epcheck never unpickles; save plain arrays, "
+                "and text with dtype=str"
+            ) from error
+        raise InputError(f"damaged or truncated: {error}") from error
 
 
 def _array_in(archive: NpzFile, name: str) -> Array:

@@ -38,6 +38,18 @@ def nested_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         yield from subgraphs(node)
 
 
+def respell_standard_domain(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Changes the domain `ai.onnx` to "" in place, and returns the model.
+
+    Most of the onnx package knows only "". ONNX Runtime takes either in the model's opset imports
+    and in the top graph, but refuses `ai.onnx` in subgraphs and functions, which so stay invalid.
+    """
+    for each in (*proto.opset_import, *proto.graph.node):
+        if each.domain == "ai.onnx":
+            each.domain = ""
+    return proto
+
+
 def local_functions(proto: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
     return {(each.domain, each.name, each.overload): each for each in proto.functions}
 

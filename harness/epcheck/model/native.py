@@ -12,6 +12,8 @@ import onnx.parser
 import onnx.version_converter
 
 from epcheck.model.files import parse_message
+from epcheck.model.graph import respell_standard_domain
+from epcheck.model.weights import read_structure
 from epcheck.processes.forked_call import NativeError as NativeError
 from epcheck.processes.forked_call import sheltered
 
@@ -42,7 +44,13 @@ def check_model(path: Path) -> None:
     """Runs ONNX's full checker, and raises its complaint as a `NativeError`."""
 
     def check() -> bytes:
-        onnx.checker.check_model(path, full_check=True)
+        structure = read_structure(path)
+        if any(
+            each.domain == "ai.onnx" for each in (*structure.opset_import, *structure.graph.node)
+        ):
+            onnx.checker.check_model(respell_standard_domain(onnx.load(path)), full_check=True)
+        else:
+            onnx.checker.check_model(path, full_check=True)
         return b""
 
     _load_schemas()
@@ -52,8 +60,12 @@ def check_model(path: Path) -> None:
 def _transform(
     name: str, make: Callable[[], onnx.ModelProto], source: onnx.ModelProto
 ) -> onnx.ModelProto:
-    """Runs `make`, which derives a model from `source`. `name` is for error messages."""
+    """Runs `make`, which derives a model from `source`. `name` is for error messages.
+
+    The standard domain of `source` is first respelt in place, which doesn't change its meaning.
+    """
     _load_schemas()
+    respell_standard_domain(source)
     try:
         size = source.ByteSize()
     except Exception as error:  # its class depends on protobuf's implementation

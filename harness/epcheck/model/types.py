@@ -56,6 +56,10 @@ class Step:
     """True if the step replays the most frequent row of a shape log."""
     line: int | None = None
     """The line of the shape log that the step replays."""
+    renamed: tuple[tuple[str, str], ...] = ()
+    """For each stored value that was matched by position, its own name and the model's."""
+    order_is_doubtful: bool = False
+    """True if one of those values would fit another input or output too."""
 
 
 class OperatorUse(NamedTuple):

@@ -12,6 +12,7 @@ import onnx
 from epcheck.model import graph, native
 from epcheck.model.operators import find_schema, with_parameters
 from epcheck.model.types import Model
+from epcheck.model.weights import read_structure
 
 _ONNX_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 
@@ -32,7 +33,7 @@ class WrittenNode:
 
 def written_nodes(model: Model) -> list[WrittenNode]:
     """Lists the top graph's nodes that an output needs, and all the nodes of subgraphs."""
-    proto = onnx.load(model.path, load_external_data=False)
+    proto = graph.respell_standard_domain(read_structure(model.path))
     with contextlib.suppress(native.NativeError):
         proto = native.infer_shapes(proto)
     opsets = {each.domain.replace("ai.onnx", "", 1): each.version for each in proto.opset_import}

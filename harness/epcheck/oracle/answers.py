@@ -59,7 +59,8 @@ class Oracle:
     def refusal(self, model: Model, steps: Sequence[Step], step: int) -> str | None:
         """The CPU provider's error for a step's inputs, if the spec defines no outputs either."""
         # Stored outputs show that something has run the inputs, unless the data contradicts itself.
-        if steps[step].expected and not contradiction(model.inputs, steps[step]):
+        vouched_for = steps[step].expected and not steps[step].order_is_doubtful
+        if vouched_for and not contradiction(model.inputs, steps[step]):
             return None
         failure = self._run_on_cpu(model, [steps[step]]).failure
         if failure is None or failure.phase != "run":

@@ -15,6 +15,7 @@ from epcheck.errors import InputError
 from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import Feeds
 from epcheck.inputs.static_shapes import ModelVariant
+from epcheck.loading import positions
 from epcheck.model.types import Model, Step
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
@@ -95,6 +96,8 @@ def _compare(
         passed = onnx_rule.passes(record, steps, *model.onnx_rule)
         context.pending.metrics |= ParityMetrics(onnx_rule=passed).as_dict()
     comparison = check_answers(context, model, steps, record)
+    if comparison.kind == "mismatch" and any(step.order_is_doubtful for step in steps):
+        _refuse_data_in_doubtful_order(context, model, steps, record)
     if rule:
         passed = bool(ParityMetrics.read(context.pending.metrics).onnx_rule)
         comparison = onnx_rule.where_it_disagrees(record, comparison, passed, atol=rule[1])
@@ -112,8 +115,27 @@ def _compare(
         comparison_in_fp16=in_fp16,
         inputs_are_generated=generated,
         failed_on_used_device=cached.failed_on_used_device,
-        remark=variant.remark,
+        remark="; ".join(filter(None, [variant.remark, _describe_renamed(steps)])),
     )
+
+
+def _describe_renamed(steps: Sequence[Step]) -> str:
+    """A remark on the stored values that were matched by position, if there are any."""
+    pairs = dict.fromkeys(pair for step in steps for pair in step.renamed)
+    matches = ", ".join(f"{stored!r} as {name!r}" for stored, name in pairs)
+    return matches and f"stored data matched by position: {matches}"
+
+
+def _refuse_data_in_doubtful_order(
+    context: CheckContext, model: Model, steps: Sequence[Step], record: SessionRecord
+) -> None:
+    """Raises `InputError` if a mismatch rests only on stored data whose order may be wrong."""
+    trusted = [replace(step, expected=None) if step.order_is_doubtful else step for step in steps]
+    if compare_with_oracle(context, model, trusted, record).status != "fail":
+        raise InputError(
+            f"{model.name}: the stored outputs differ from the model's, perhaps because the files "
+            f"are in another order ({_describe_renamed(steps)}); {positions.CURE}"
+        )
 
 
 def _mismatch_before_failure(

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-import onnx
-
 from epcheck.execution.engine_cache import EngineFolder
 from epcheck.execution.record_builder import Timeouts
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.loading.external import external_files
 from epcheck.model.graph import tensors
 from epcheck.model.types import Model, Step
+from epcheck.model.weights import read_structure
 from epcheck.records.messages import Options
 from epcheck.records.observations import SessionRecord
 
@@ -78,7 +77,7 @@ class CacheFolder:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         shutil.copyfile(model.path, self._model_path)
-        proto = onnx.load(model.path, load_external_data=False)
+        proto = read_structure(model.path)
         for data in external_files(tensors(proto), model.path):
             copy = folder / data.relative_to(model.path.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)

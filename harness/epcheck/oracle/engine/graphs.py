@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 
+from epcheck.model.graph import respell_standard_domain
 from epcheck.oracle.engine import control_flow, op_groups
 from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
 from epcheck.oracle.engine.nodes import NodeEvaluator
@@ -108,7 +109,8 @@ class GraphEvaluator:
 
 
 def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Replaces the calls of a model's own functions by their bodies."""
+    """Replaces the calls of a model's own functions by their bodies, and `ai.onnx` by ""."""
+    respell_standard_domain(model)
     if not model.functions:
         return model
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}

@@ -18,7 +18,7 @@ from epcheck.checks.memcpy.analysis.sessions import (
     ProbeSessions,
     SessionRefusedError,
 )
-from epcheck.model.graph import nested_nodes
+from epcheck.model.graph import nested_nodes, respell_standard_domain
 from epcheck.records.copies import Copies, Copy, NodeKey, SessionLog
 from epcheck.records.messages import CPU
 
@@ -87,7 +87,7 @@ def _from_optimized(
     if repeated is None or repeated != copies:
         raise NoSessionError("a second session of the model got other copies")
     log = repeated.log
-    proto = onnx.load(saved, load_external_data=False)
+    proto = respell_standard_domain(onnx.load(saved, load_external_data=False))
     inserted, host_reads = graphs.remove_copies(proto.graph)
     logged = Counter(direction for direction, _ in log.added)
     if Counter(copy.direction for copy in inserted) != logged:
@@ -113,6 +113,7 @@ def _from_unpartitioned(
     # A CPU-only session casts a float16 graph throughout, so then use the model as written.
     recast = _FLOAT16_PASS in rewrites
     proto = onnx.load(path if recast else saved, format="protobuf", load_external_data=False)
+    respell_standard_domain(proto)
     in_graph, listed = _count_nodes(proto), _providers_in_log(log)
     has_new_nodes = any(
         key not in in_graph and names[0] != provider for key, names in listed.items()

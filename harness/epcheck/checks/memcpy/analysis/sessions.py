@@ -13,8 +13,9 @@ from epcheck.execution import evidence
 from epcheck.execution.record_builder import Timeouts
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.loading.external import external_files
-from epcheck.model.graph import tensors
+from epcheck.model.graph import respell_standard_domain, tensors
 from epcheck.model.types import Model
+from epcheck.model.weights import read_structure
 from epcheck.processes.native_log import without_source_locations
 from epcheck.processes.worker import Response, request
 from epcheck.records.copies import Copies
@@ -48,14 +49,14 @@ class ProbeFiles:
 
     def __init__(self, model: Model, folder: Path) -> None:
         self.model, self._folder, self._count = model, folder, 0
-        self.outline = onnx.load(model.path, format="protobuf", load_external_data=False)
-        """The model without the weights that are in other files."""
+        self.outline = respell_standard_domain(read_structure(model.path))
+        """The model without its large weights."""
         paths = (model.path, *external_files(tensors(self.outline), model.path))
         self.editable = sum(path.stat().st_size for path in paths) <= _MAX_BYTES_TO_EDIT
         """True if the model is small enough to be rewritten with all its weights."""
 
     def load_with_weights(self) -> onnx.ModelProto:
-        return onnx.load(self.model.path, format="protobuf")
+        return respell_standard_domain(onnx.load(self.model.path, format="protobuf"))
 
     def new_path(self) -> Path:
         """A path for a model, in a new folder that leaves room for its external data."""
