@@ -4,7 +4,6 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from epcheck.durations import duration as duration
 from epcheck.records.results import Result, Results
 
 Style = Literal["", "bold", "red", "green", "yellow"]
@@ -12,7 +11,7 @@ Span = tuple[str, Style]
 Line = list[Span]
 
 DRY_MEANING = (
-    "the real provider on a stand-in driver: no numbers or times, and which operators "
+    "the real provider on a stand-in driver: no output is checked or timed, and which operators "
     "TensorRT takes is modelled"
 )
 _FEW_CASES = 3

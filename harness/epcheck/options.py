@@ -49,7 +49,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "verify-advice": {
         "metavar": "yes|no",
-        "help": "run the advised TensorRT profile, at one more build an engine (default: yes)",
+        "help": "try the advised TensorRT profile, building each engine again (default: yes)",
     },
     "max-memcpy": {"metavar": "N", "help": "fail a model with more Memcpy nodes, both ways summed"},
     "max-rebuilds": {

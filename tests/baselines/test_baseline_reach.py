@@ -81,7 +81,9 @@ def test_a_shipped_entry_does_not_excuse_a_recorded_pass():
     ],
 )
 def test_shipped_entries_go_by_provider(spec, provider, entry, known):
-    usual = shipped_names.unusual(spec, TargetInfo(True, provider=f"{provider}ExecutionProvider"))
+    usual = shipped_names.aliases_of(
+        spec, TargetInfo(True, provider=f"{provider}ExecutionProvider")
+    )
     judge = baseline.Baseline([], [shipped_names.for_targets(shipped_for(entry), usual)]).judge
     assert judge(Result("a", spec.name, "parity", "fail", kind="crash"), {}, {}).known == known
 
@@ -128,7 +130,7 @@ def test_cases_that_the_baseline_never_saw_are_set_apart_from_regressions():
     assert "the case is new" in run.results[1].baseline
     assert status.conclude(run) == (1, "2 new failures")
     (warning,) = run_warnings.warnings_of(run)
-    assert "lacks 1 failure and 1 pass on acme" in warning
+    assert "lacks 1 failure and 1 pass on acme (edge/new, edge/fine)" in warning
 
 
 def test_one_finding_needs_one_reason(tmp_path):

@@ -121,8 +121,8 @@ def test_locked_releases_are_those_of_the_constraints():
 
 
 def test_only_a_newer_release_inherits_defects():
-    assert shipped_versions.outgrown({"onnxruntime": "1.20.2", "onnx": "1.24.0"}, None) == {}
-    assert shipped_versions.outgrown({"onnxruntime": "1.25.0"}, "CPUExecutionProvider") == {}
-    assert shipped_versions.outgrown({"onnxruntime": "1.25.0"}, "OpenVINOExecutionProvider") == {
+    assert shipped_versions.superseded({"onnxruntime": "1.20.2", "onnx": "1.24.0"}, None) == {}
+    assert shipped_versions.superseded({"onnxruntime": "1.25.0"}, "CPUExecutionProvider") == {}
+    assert shipped_versions.superseded({"onnxruntime": "1.25.0"}, "OpenVINOExecutionProvider") == {
         "onnxruntime": "1.24.1"
     }

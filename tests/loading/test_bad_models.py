@@ -261,10 +261,10 @@ def test_crash_in_onnx_is_contained(loaded, tmp_path, monkeypatch):
 
 def test_native_code_can_take_neither_all_memory_nor_for_ever(monkeypatch):
     with pytest.raises(forked_call.NativeCrashError, match="ran out of memory"):
-        forked_call.sheltered("it", lambda: bytes(len(bytes(4 << 30)) * 0), 0)
+        forked_call.call_in_fork("it", lambda: bytes(len(bytes(4 << 30)) * 0), 0)
     monkeypatch.setattr(forked_call, "SECONDS", 1)
     with pytest.raises(forked_call.NativeCrashError, match="within 1 s"):
-        forked_call.sheltered("it", lambda: ctypes.PyDLL(None).sleep(1000), 0)
+        forked_call.call_in_fork("it", lambda: ctypes.PyDLL(None).sleep(1000), 0)
 
 
 def test_weights_beyond_2_gib_in_their_file(epcheck):

@@ -173,7 +173,7 @@ def test_times_of_unlike_hardware_are_refused_and_the_rest_compared(compare):
     status, kinds, text = compare(old, run(timed(9e-3), result(), device="T4"))
     assert (status, kinds) == (0, [])
     assert "the device differs (A100, then T4)" in text
-    assert "refused to compare 1 time" in text.splitlines()[-1]
+    assert "refused to compare 1 timing" in text.splitlines()[-1]
     new = run(timed(9e-3), result(status="fail"), device="T4")
     assert compare(old, new)[:2] == (1, ["new_failure"])
 

@@ -228,7 +228,7 @@ def test_terminal_leads_with_the_worst_and_widest_and_names_the_rest(count, comm
     results.append(failure("edge/a/Op0", "Op0", "crash"))
     lines = terminal.summary(Results(1, {}, {}, tuple(results)))
     text = "\n".join("".join(words for words, _ in line) for line in lines)
-    assert f"{len(results)} failures make {count} findings" in text
+    assert f"{len(results)} failures are grouped into {count} findings" in text
     assert text.count("repeat: epcheck run -k") == commands
     assert list(dict.fromkeys(map(int, re.findall(r"Op(\d+)", text)))) == [
         0,

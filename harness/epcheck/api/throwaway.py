@@ -44,8 +44,9 @@ class Throwaway:
         Those processes have the GIL, or with `free_threaded` are verified to run without it.
         """
         if not isinstance(self._launcher, PlainLauncher):
-            raise InputError("a target's process can't be copied: use the `throwaway` fixture")
-        run_context, python = self._launcher.run_context, None
+            raise InputError("a target's process can't be forked: use the `throwaway` fixture")
+        run_context = self._launcher.run_context
+        python = None
         if free_threaded:
             python = run_context.settings.free_threaded_python if run_context else None
             if python is None:

@@ -12,7 +12,7 @@ _CPU_TARGET = "cpu"
 
 
 def from_the_cpu(result: Result, judge: Callable[[Result], Result]) -> Result:
-    """Marks a new failure as known if the CPU caused it and a baseline knows it of `cpu`.
+    """Marks a new failure as known if the CPU caused it and a baseline lists it for `cpu`.
 
     `judge` applies the baselines to a result, with the versions of the result's real target.
     """

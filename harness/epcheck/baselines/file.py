@@ -115,7 +115,7 @@ class KnownEntry(Strict):
             if self.records and only_by_pattern and not self.intermittent:
                 return "this case didn't fail when the entry was recorded"
             return None
-        # A real driver words its errors otherwise than the dry one.
+        # A real driver's error texts differ from the dry driver's.
         varies = self.varies or self.seen_dry(result)
         reasons = [difference(record, now, varies) for record in self.records[result.case]]
         return reasons[0] if all(reasons) else None
@@ -125,7 +125,7 @@ class KnownEntry(Strict):
         if check not in self.check:
             return False
         if not target:
-            return "" in (self.target or [""])
+            return not self.target or "" in self.target
         # A dry run's defect is the real target's too, but its lack of a verdict isn't.
         names = (target, "*") if self.status else (target, target + DRY_SUFFIX, "*")
         return any(name in self.target for name in names)
@@ -151,7 +151,7 @@ class KnownEntry(Strict):
             statuses.append("inconclusive")
         if result.status not in statuses or is_excluded(result):
             return False
-        # Only a budget that was set can be kept.
+        # A run without a budget can't show a `budget` failure.
         return self.kind != ["budget"] or "budget" in result.metrics
 
     @property
@@ -183,7 +183,7 @@ def read(path: Path) -> BaselineFile:
 
 
 def read_for_run(path: Path) -> BaselineFile:
-    """Reads a baseline, and refuses one that guards nothing, as a failed download leaves."""
+    """Reads a baseline, and refuses an empty one, such as a failed download leaves."""
     file = read(path)
     if not file.known and not any(table.case for table in file.passed):
         raise InputError(f"{path}: the baseline is empty; restore it, or run without it")

@@ -9,7 +9,7 @@ from epcheck.records.targets import DRY_SUFFIX, TargetInfo, TargetSpec
 _NOT_PLUGINS = {provider.name for provider in BUILT_IN if not provider.package}
 
 
-def unusual(spec: TargetSpec, info: TargetInfo) -> dict[str, str]:
+def aliases_of(spec: TargetSpec, info: TargetInfo) -> dict[str, str]:
     """Maps a target, or each member of a stack, to its name in the shipped baselines.
 
     A target that has the same name there is left out.

@@ -18,14 +18,14 @@ LOCKED_BY_PROVIDER = {
 _RECURS = "known_in_older"
 
 
-def outgrown(versions: Mapping[str, str], provider: str | None) -> dict[str, str]:
+def superseded(versions: Mapping[str, str], provider: str | None) -> dict[str, str]:
     """Maps each library that is newer than its locked release to that locked release."""
     locked = LOCKED | LOCKED_BY_PROVIDER.get(provider or "", {})
     return {name: old for name, old in locked.items() if _is_newer(versions.get(name, ""), old)}
 
 
 def recurring(known: Result) -> Result:
-    """Notes that a known failure is known only of an older release, which makes it no news."""
+    """Notes on a known failure that its baseline entry was written for an older release."""
     return replace(
         known,
         baseline=f"{known.baseline} (known of an older release)",
@@ -47,12 +47,12 @@ def warnings(run: Results) -> Iterator[str]:
     newer = dict.fromkeys(
         f"{name} {old}, not {versions[name]}"
         for versions, provider in used
-        for name, old in outgrown(versions, provider).items()
+        for name, old in superseded(versions, provider).items()
     )
     if newer:
         yield (
             f"the shipped baseline is for other versions ({'; '.join(newer)}). "
-            f"{counted(recurrences, 'failure')} that it lists came again, as known; "
+            f"{counted(recurrences, 'failure')} that it lists occurred again, and count as known; "
             "any other failure may be new in these releases"
         )
 

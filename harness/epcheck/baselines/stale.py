@@ -1,5 +1,4 @@
-"""Finds a user's baseline entries that excuse nothing any more, and recorded passes that a run
-lacks.
+"""Finds a user's baseline entries that excuse nothing any more, and missing recorded passes.
 
 Only a whole run shows these, so the entries travel in `run.asked` until shards are merged.
 """

@@ -12,7 +12,7 @@ from epcheck.records.targets import Support
 
 # Other refusals, such as of a new opset, are the runtime's.
 _NO_KERNEL = re.compile(r"Could not find an implementation|Provider type for|Failed to find kernel")
-# An optimizer may remove these, so that no provider is ever offered them.
+# An optimizer may remove these, so that no provider ever sees them.
 _MAY_VANISH = ("Identity", "Dropout", "Cast", "CastLike")
 _MAX_NAMED = 5
 
@@ -20,8 +20,7 @@ _MAX_NAMED = 5
 def judge(
     result: Result, supports: Sequence[Support], read: Callable[[], Sequence[WrittenNode]]
 ) -> Result:
-    """Turns a result into a failure if a node that `supports` covers was refused or left to the
-    CPU.
+    """Fails a result if a node that `supports` covers was refused, or left to the CPU.
 
     `read` returns the model's nodes. It is called only if the provider left something out.
     """
@@ -31,7 +30,7 @@ def judge(
         return result
     if not {support.op.rpartition(".")[2] for support in supports}.intersection(result.ops):
         return result
-    # Shape arithmetic is kept on the CPU by ONNX Runtime, whatever a provider offers.
+    # Shape arithmetic is kept on the CPU by ONNX Runtime, whatever a provider supports.
     nodes = [node for node in read() if node.role != "constant"]
     declared = [n for n in nodes if n.role != "shape" and any(_covers(s, n) for s in supports)]
     left_out = _left_out(result, nodes, declared, refused)

@@ -93,7 +93,9 @@ class BaselineText:
 
 
 def _split(text: str) -> list[TomlTable]:
-    tables, name, start = [], "", 0
+    tables = []
+    name = ""
+    start = 0
     for header in _TABLE.finditer(text):
         try:
             tomllib.loads(text[start : header.start()])

@@ -15,7 +15,7 @@ from epcheck.records.results import Result
 from epcheck.records.targets import DRY_SUFFIX
 from epcheck.results import status, store
 from epcheck.results.baseline_update import UNREVIEWED, BaselineUpdate
-from epcheck.results.merge import blended
+from epcheck.results.merge import without_runners
 
 _MAX_NAMED = 5
 _BUDGET_ADVICE = (
@@ -25,7 +25,9 @@ _BUDGET_ADVICE = (
 
 
 def main(arguments: argparse.Namespace) -> int:
-    run, path = blended(store.read(Path(arguments.results))), Path(arguments.baseline)
+    source = store.locate(Path(arguments.results))
+    run = without_runners(store.read(source))
+    path = Path(arguments.baseline)
     file = baseline.read(path) if path.exists() else baseline.BaselineFile()
     dry_names = [name + DRY_SUFFIX for name in run.targets]
     file = baseline_names.respelt(file, {*run.targets, *dry_names})
@@ -35,9 +37,10 @@ def main(arguments: argparse.Namespace) -> int:
     file = _with_full_ids(file, text, ids)
     update = BaselineUpdate(run, file, text, arguments.prune)
     update.apply()
-    lines = [
-        f"{len(keys)} {what}: {_listed(keys)}" for what, keys in update.changes.items() if keys
-    ]
+    lines = [f"Read {source}."]
+    for what, keys in update.changes.items():
+        if keys:
+            lines.append(f"{len(keys)} {what}: {_listed(keys)}")
     if waiting := sum(UNREVIEWED in table.text for table in text.named("known")):
         lines.append(f"Entries that still need a reason in place of {UNREVIEWED[:-2]!r}: {waiting}")
     has_user_models = any(str(word).startswith("path ") for word in run.asked.get("selection", ()))

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from epcheck.cli.console import escaped, open_console, show
+from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
-from epcheck.lines import Line
+from epcheck.lines import Line, printable_lines
 from epcheck.providers import tensorrt_cache
 from epcheck.results import status
 
@@ -21,7 +21,7 @@ def main(arguments: argparse.Namespace) -> int:
             lines += list(_describe(path))
         except InputError as error:
             problems.append(str(error))
-    show(open_console(), escaped(lines))
+    show(open_console(), printable_lines(lines))
     if problems:
         raise InputError("; ".join(problems))
     return status.OK

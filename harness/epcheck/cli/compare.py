@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from epcheck.baselines import case_names
-from epcheck.cli.console import escaped, open_console, show
+from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
-from epcheck.lines import Span
+from epcheck.lines import Span, printable_lines
 from epcheck.output import Output
 from epcheck.records.results import Results
 from epcheck.report import changes_view
@@ -23,7 +23,8 @@ def main(arguments: argparse.Namespace) -> int:
         raise InputError("compare needs OLD and NEW, or one run and `--target OLD --target NEW`")
     old = store.read(old_path)
     new = old if new_path.resolve() == old_path.resolve() else store.read(new_path)
-    labels, targets = (str(old_path), str(new_path)), None
+    labels = str(old_path), str(new_path)
+    targets = None
     if named:
         first = second = _target_in(old, old_path, named[0])
         if named[0] != named[-1]:  # a lone name may be missing from NEW, which is lost coverage
@@ -44,7 +45,7 @@ def main(arguments: argparse.Namespace) -> int:
     if code == status.OK and not named and (gaps := compare.newly_unproven(old, new)):
         code, sentence = status.NOT_CHECKED, f"not proven in the new run: {gaps[0]}; {sentence}"
     ending: Span = f"{sentence[0].upper()}{sentence[1:]}.", "green" if code == status.OK else "red"
-    lines = escaped([*changes_view.comparison(changes, arguments.verbose), [], [ending]])
+    lines = printable_lines([*changes_view.comparison(changes, arguments.verbose), [], [ending]])
     show(open_console(), output.closing(lines, Path()))
     return output.exit_status(code)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.text import Text
 
-from epcheck.lines import Line, printable
+from epcheck.lines import Line
 
 
 class _Console(Console):
@@ -25,11 +25,6 @@ def open_console(stderr: bool = False) -> Console:
     if isinstance(file, io.TextIOWrapper):
         file.reconfigure(errors="backslashreplace")  # names come in any script
     return _Console(file=file, soft_wrap=True, highlight=False, markup=False, emoji=False)
-
-
-def escaped(lines: Iterable[Line]) -> list[Line]:
-    """The lines with their control characters escaped, since they quote names and logs."""
-    return [[(printable(text), style) for text, style in line] for line in lines]
 
 
 def show(console: Console, lines: Iterable[Line]) -> None:

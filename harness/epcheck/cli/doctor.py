@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from epcheck.cli.console import escaped, open_console, show
+from epcheck.cli.console import open_console, show
 from epcheck.config.file import load_config
 from epcheck.config.targets import catalogue, named
-from epcheck.lines import Line, Style
+from epcheck.lines import Line, Style, printable_lines
 from epcheck.records.targets import TargetInfo
 from epcheck.results import status
 from epcheck.results.environment import library_versions
@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
     warnings += [f"{name}: {why}" for name, info in infos.items() for why in info.unknown_options]
     for warning in dict.fromkeys(warnings):
         lines += [[], [("warning: ", "yellow"), (warning, "")]]
-    show(open_console(), escaped(lines))
+    show(open_console(), printable_lines(lines))
     missing = any(info.required and not info.available for info in infos.values())
     return status.NOT_CHECKED if missing else status.OK
 

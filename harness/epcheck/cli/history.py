@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from epcheck.cli.console import escaped, open_console, show
+from epcheck.cli.console import open_console, show
 from epcheck.errors import InputError
-from epcheck.lines import Line, Span, counted, printable, table
+from epcheck.lines import Line, Span, counted, printable, printable_lines, table
 from epcheck.output import Output
 from epcheck.records.results import Results
 from epcheck.report import changes_view
@@ -50,7 +50,7 @@ def main(arguments: argparse.Namespace) -> int:
     ]
     lines += [[(step, "")] for step in status.next_steps(run)]
     lines.append([(f"The latest night: {sentence}.", "green" if code == status.OK else "red")])
-    show(open_console(), output.closing(escaped(lines), Path()))
+    show(open_console(), output.closing(printable_lines(lines), Path()))
     return output.exit_status(status.OK)
 
 
@@ -59,7 +59,7 @@ def _read_nights(
 ) -> tuple[list[stored.StoredNight], Results]:
     """Lists a runner's nights up to the latest that can be read, and reads that night."""
     nights, problems = stored.nights_in(folder, out)
-    nights = [night for night in nights if runner in (None, night.summary.runner)]
+    nights = _of_runner(nights, runner)
     while nights:
         try:
             return nights, stored.read(nights[-1].path)
@@ -72,7 +72,7 @@ def _read_nights(
 
 def _accept(folder: Path, runner: str | None) -> list[Line]:
     """Accepts the last complete night of each command, where that has a change for the worse."""
-    nights = [n for n in stored.nights_in(folder)[0] if runner in (None, n.summary.runner)]
+    nights = _of_runner(stored.nights_in(folder)[0], runner)
     lines: list[Line] = []
     for night in stored.last_complete(nights):
         if results := stored.read_night(night).last_good:
@@ -80,6 +80,10 @@ def _accept(folder: Path, runner: str | None) -> list[Line]:
             text = f"Accepted {night.summary.name}, with {counted(len(results), 'result')} worse."
             lines.append([(text, "")])
     return lines or [[("There is no change to accept in a complete night.", "")]]
+
+
+def _of_runner(nights: list[stored.StoredNight], runner: str | None) -> list[stored.StoredNight]:
+    return [night for night in nights if runner is None or night.summary.runner == runner]
 
 
 def _nights_to_keep(text: str | None) -> int | None:

@@ -36,9 +36,7 @@ def _results_files(given: Path, out: Path, expected_runners: list[str]) -> list[
         return [given]
     found = sorted(given.rglob(out_folder.RESULTS))
     files = [file for file in found if file.resolve() != out.resolve()]
-    if (
-        expected_runners
-    ):  # an empty folder is then no mistake: the merge reports the missing runners
+    if expected_runners:  # the folder may be empty, and the merge then reports them as missing
         return files
     if not found:
         raise InputError(f"{given}: no {out_folder.RESULTS} in this folder or below it")

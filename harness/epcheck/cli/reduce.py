@@ -109,7 +109,7 @@ def _reduce(run_context: RunContext, case: Case, given: Mapping[str, Any]) -> in
         finally:  # Ctrl-C leaves the smallest so far
             versions = ", ".join(f"{name} {number}" for name, number in info.versions.items())
             save(rerunner, shrinker.best, folder, [str(finding), f"Seen with {versions}."])
-            _print(f"Saved in {folder}: `epcheck run` takes the folder, and {SCRIPT} stands alone.")
+            _print(f"Saved in {folder}: `epcheck run` takes the folder, and {SCRIPT} runs alone.")
     if not _saved_folder_fails(run_context, target, shrinker.best, folder):
         _print("warning: the saved folder didn't fail in the same way when it was run", "yellow")
     return status.FAILED

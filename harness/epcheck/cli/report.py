@@ -32,7 +32,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _prepare_out_folder(run: Results, source: Path, file: Path) -> None:
-    """Deletes stale reports. Refuses a folder with another run, as ours would pass for its own."""
+    """Deletes stale reports. Refuses a folder that holds the results of another run."""
     if not file.exists():
         out_folder.clear_reports(file)
     elif not file.samefile(source) and store.as_text(store.read(file)) != store.as_text(run):

@@ -39,7 +39,9 @@ def main(arguments: argparse.Namespace) -> int:
         os.environ.pop(name, None)
     if arguments.n or arguments.tx:
         os.environ.setdefault(*SAFE_PATH)
-    console, state, pytest_output = open_console(), _PytestState(), io.StringIO()
+    console = open_console()
+    state = _PytestState()
+    pytest_output = io.StringIO()
     with (
         ProgressDisplay(console) as display,
         FewerGarbageCollections() as collector,

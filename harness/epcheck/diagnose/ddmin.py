@@ -11,7 +11,8 @@ def minimize(items: Sequence[T], still_fails: Callable[[list[T]], bool]) -> list
 
     Later items go first. The result is the last list for which `still_fails` was true.
     """
-    kept, size = list(items), len(items)
+    kept = list(items)
+    size = len(items)
     while kept:
         before = len(kept)
         size = (min(size, before) + 1) // 2

@@ -26,7 +26,13 @@ class Rerun:
     """What became of a failure in another session."""
 
     outcome: Literal["same", "gone", "other", "untried"]
-    """The failure came again, went away, gave way to another, or couldn't be tried."""
+    """One of these:
+
+    - `same`: the session shows the original failure.
+    - `gone`: it doesn't, and it ran to its end. Its outputs may still be wrong elsewhere.
+    - `other`: it ended in another error, crash or timeout.
+    - `untried`: the time ran out, or the worker didn't start.
+    """
     record: SessionRecord
     verdict: Verdict | None = None
     """The verdict on the session, if the outcome is `same` or `other`."""
@@ -104,20 +110,23 @@ class Rerunner:
         """Records a session. Returns None if the time ran out, or the worker didn't start."""
         if not self.has_time():
             return None
-        left, full = self._deadline - time.monotonic(), self.timeouts
+        left = self._deadline - time.monotonic()
+        full = self.timeouts
         timeouts = Timeouts(min(full.run, left), min(full.build, left))
         executor = self.executor.with_worker(self._workers[side], timeouts)
         record = executor.observe(session.model, session.steps, session.depth, optimizer)
         failure = record.failure
         if failure and failure.kind == "timeout" and timeouts != full and not self.has_time():
+            return None  # the time for reruns ended it, and not the user's timeout
+        if failure and failure.phase == "start":
             return None
-        return None if failure and failure.phase == "start" else record
+        return record
 
     def rerun(
         self, failure: ModelFailure, side: Side = "target", optimizer: Optimizer = DEFAULT_OPTIMIZER
     ) -> Rerun:
         """Repeats the failure's session, if that is likely to fit in the time."""
-        # What took the target minutes, such as an engine build, says nothing of the CPU's time.
+        # The first session's time is the estimate for the target. The CPU has no estimate.
         fits = self.has_time(failure.record.seconds if side == "target" else 0.0)
         session = SessionRequest(failure.model, failure.steps, failure.depth)
         record = self.observe(session, side, optimizer) if fits else None
@@ -144,7 +153,7 @@ class Rerunner:
             return last[2]
         try:
             answer = self.oracle.answer(model, steps, self._precision)
-        except EvaluationError as error:  # the failure stands, and is only explained less
+        except EvaluationError as error:  # the rerun goes on, with no outputs to compare
             unknown = ExpectedOutput(doubt=first_line(str(error)))
             answer = tuple({output.name: unknown for output in model.outputs} for _ in steps)
         self._last_answer = model, steps, answer
@@ -154,21 +163,29 @@ class Rerunner:
         self, record: SessionRecord, steps: Sequence[Step], answer: Answer, first_run: str = "run 0"
     ) -> Verdict:
         """The parity verdict on a record, at the target's precision and with its override."""
-        precision, override = self._precision, self.override
-        return parity.compare_outputs(record, steps, answer, precision, override, first_run)
+        return parity.compare_outputs(
+            record, steps, answer, self._precision, self.override, first_run
+        )
 
     def _same_mismatch(self, failure: ModelFailure, record: SessionRecord) -> Verdict | None:
-        """The record's mismatch in the failure's run and output. If either is None, any will do."""
-        answer, step, name = self.answer(failure.model, failure.steps), failure.step, failure.output
+        """The record's mismatch in the failure's run and output, or None if those are right.
+
+        A failure that names no run matches any mismatch. One that names no output matches any
+        output of its run.
+        """
+        answer = self.answer(failure.model, failure.steps)
+        step, name = failure.step, failure.output
         verdict = self.compare_outputs(record, failure.steps, answer)
         if verdict.status != "fail":
             return None
         if step is None:
             return verdict
-        if verdict.metrics["step"] == step and name in (None, verdict.metrics["output"]):
+        if verdict.metrics["step"] == step and (name is None or name == verdict.metrics["output"]):
             return verdict
         # A verdict names only the first mismatch, so the run and output are compared alone.
-        expected = {key: value for key, value in answer[step].items() if name in (None, key)}
+        expected = {
+            key: value for key, value in answer[step].items() if name is None or key == name
+        }
         one_run = replace(record, runs=record.runs[step : step + 1])
         verdict = self.compare_outputs(one_run, failure.steps[step : step + 1], (expected,))
         if verdict.status != "fail":

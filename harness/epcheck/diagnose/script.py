@@ -45,6 +45,8 @@ _PLUGIN = """\
 known = len(ort.get_ep_devices())
 ort.register_execution_provider_library({name!r}, {library})
 devices = [d for d in ort.get_ep_devices()[known:] if d.ep_name == {provider!r}]
+if len(devices) <= {device}:
+    sys.exit("the plugin lists no device {device}; check its driver and its environment variables")
 options.add_provider_for_devices([devices[{device}]], {options!r})"""
 _SESSION = """\
 session = ort.InferenceSession(str(HERE / "model.onnx"), options, {providers}enable_fallback=0)

@@ -46,7 +46,8 @@ class Shrinker:
     def _drop_runs(self) -> list[int]:
         """Drops the runs that the failure doesn't need, and returns the indices of the rest."""
         failure = self.best
-        failed_run, kept = failure.step or 0, list(range(len(failure.steps)))
+        failed_run = failure.step or 0
+        kept = list(range(len(failure.steps)))
 
         def fails_after(earlier: list[int]) -> bool:
             nonlocal kept
@@ -117,13 +118,15 @@ class Shrinker:
         """Writes a submodel to disk for `_try_model`, and deletes whichever model is not kept."""
         if submodel is None or not self._rerunner.has_time():
             return False
-        (proto, steps), previous = submodel, self.best.model
+        proto, steps = submodel
+        previous = self.best.model
         try:
             model = write_model(proto, previous.name, self._rerunner.scratch)
         except InputError:
             return False
         fails = self._try_model(model, steps, output)
-        if (unused := previous if fails else model) is not self._original.model:
+        unused = previous if fails else model
+        if unused is not self._original.model:
             delete_model(unused)
         return fails
 

@@ -14,7 +14,9 @@ _NAMES_AND_NUMBERS = re.compile(r"'[^']*'|\"[^\"]*\"|\[[^]]*\]|\{[^}]*\}|\w*\d\w
 # One exception gets different codes, depending on what caught it.
 _STATUS_CODE = re.compile(r"^[A-Z_]+ : ")
 _NEAR = 0.1
+"""Two wrong values are alike if they differ by at most this share of their error."""
 _SLIGHT = 0.1
+"""A mismatch below this share of another is much slighter than that one."""
 _GROSS_ERROR = 1000.0
 """In tolerances. Larger errors, and those of type or shape, all count as this."""
 

@@ -31,7 +31,8 @@ class GraphSlicer:
     """
 
     def __init__(self, proto: onnx.ModelProto) -> None:
-        self.proto, graph = proto, proto.graph
+        self.proto = proto
+        graph = proto.graph
         self.nodes = list(graph.node)
         self.outputs = [value.name for value in graph.output]
         self._producer = {o: i for i, node in enumerate(self.nodes) for o in node.output if o}
@@ -46,7 +47,8 @@ class GraphSlicer:
 
     def ancestors(self, names: Collection[str]) -> list[int]:
         """The nodes that the tensors depend on, in the graph's order."""
-        found, pending = set[int](), list(names)
+        found: set[int] = set()
+        pending = list(names)
         while pending:
             index = self._producer.get(pending.pop())
             if index is not None and index not in found:
@@ -105,7 +107,8 @@ class GraphSlicer:
 
         Returns None unless an input has the same type and shape as the node's only output.
         """
-        (name, *more), node = self.outputs_of(index) or [""], self.nodes[index]
+        node = self.nodes[index]
+        name, *more = self.outputs_of(index) or [""]
         if more or name in self.outputs:
             return None
         runs = _with_feeds(steps, values)

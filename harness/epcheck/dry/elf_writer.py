@@ -133,7 +133,8 @@ def _symbol(name: int, address: int) -> elf.SymbolEntry:
 
 def _string_table(names: Sequence[str]) -> tuple[bytes, dict[str, int]]:
     """The string table that holds `names`, and the offset of each name in it."""
-    table, offsets = bytearray(b"\0"), {}
+    table = bytearray(b"\0")
+    offsets = {}
     for name in names:
         offsets[name] = len(table)
         table += name.encode() + b"\0"

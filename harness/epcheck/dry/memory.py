@@ -11,15 +11,18 @@ from ctypes import c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 POINTER_SIZE = ctypes.sizeof(c_void_p)
-_Unbounded = ctypes.c_ubyte * (1 << 46)
+_HugeByteArray = ctypes.c_ubyte * (1 << 46)
+"""An array type that is longer than any buffer. It is only laid over addresses, never allocated."""
 
 _libc = ctypes.CDLL(None)
-_libc.calloc.argtypes, _libc.calloc.restype = (c_size_t, c_size_t), c_uint64
-_libc.free.argtypes, _libc.free.restype = (c_void_p,), None
+_libc.calloc.argtypes = (c_size_t, c_size_t)
+_libc.calloc.restype = c_uint64
+_libc.free.argtypes = (c_void_p,)
+_libc.free.restype = None
 
 
 def allocate(size: int) -> int:
-    """The address of new zeroed memory, or 0. Unlike a ctypes buffer, it outlives Python."""
+    """The address of new zeroed memory, or 0 if there is none. Python never frees it by itself."""
     return int(_libc.calloc(1, max(size, 1)))
 
 
@@ -31,8 +34,8 @@ def view(address: int, size: int) -> memoryview:
     """The bytes at an address, not copied. They are valid only while their owner keeps them."""
     if not size:
         return memoryview(b"")
-    # Slicing one huge array type spares ctypes a new type for every size.
-    return memoryview(_Unbounded.from_address(address)).cast("B")[:size]
+    # ctypes would make and keep a new array type for every size, so one huge type is sliced.
+    return memoryview(_HugeByteArray.from_address(address)).cast("B")[:size]
 
 
 def write(address: int, data: Any) -> None:
@@ -88,9 +91,11 @@ class BufferPool:
         self._buffers: dict[bytes, ctypes.Array[ctypes.c_char]] = {}
 
     def text(self, text: str) -> int:
+        """The address of a C string with this text."""
         return self._address_of(text.encode(errors="surrogateescape"))
 
     def int64s(self, values: Sequence[int]) -> int:
+        """The address of a C array with these values."""
         return self._address_of(pack_int64s(values))
 
     def _address_of(self, data: bytes) -> int:

@@ -15,7 +15,7 @@ from epcheck.model.files import parse_message
 from epcheck.model.graph import respell_standard_domain
 from epcheck.model.weights import read_structure
 from epcheck.processes.forked_call import NativeError as NativeError
-from epcheck.processes.forked_call import sheltered
+from epcheck.processes.forked_call import call_in_fork
 
 
 def parse_text(text: str) -> onnx.ModelProto:
@@ -54,7 +54,7 @@ def check_model(path: Path) -> None:
         return b""
 
     _load_schemas()
-    sheltered("ONNX's checker", check, path.stat().st_size)
+    call_in_fork("ONNX's checker", check, path.stat().st_size)
 
 
 def _transform(
@@ -75,7 +75,7 @@ def _transform(
 
 def _make_model(name: str, make: Callable[[], onnx.ModelProto], size: int) -> onnx.ModelProto:
     """Runs `make` in a forked process, whose memory limit follows from the input's `size`."""
-    content = sheltered(name, lambda: bytes(make().SerializeToString()), size)
+    content = call_in_fork(name, lambda: bytes(make().SerializeToString()), size)
     if (proto := parse_message(onnx.ModelProto, content)) is None:
         raise NativeError(f"{name} made a model that can't be read")
     return proto

@@ -50,7 +50,7 @@ class BaselineMatcher:
             tables["known"] += stale.record(path, file.known)
             tables["passed"] += stale.record(path, file.passed)
             for name, near in baseline_names.misspelt_targets(file, self._settings.specs):
-                problem = f"no target here is called {name!r}, so its entries are idle"
+                problem = f"no target here is called {name!r}, so its entries have no effect"
                 tables["baseline_slips"].append(f"{path}: {problem}; is it {near!r}?")
         return {name: entries for name, entries in tables.items() if entries}
 
@@ -91,7 +91,7 @@ class BaselineMatcher:
         # A case that the user has recorded as passed has `was`, and its failure stays new.
         if not judged.newly_failed or "was" in judged.metrics:
             return judged
-        if older := shipped_versions.outgrown(versions, info.provider if info else None):
+        if older := shipped_versions.superseded(versions, info.provider if info else None):
             shipped_only = self._shipped_baseline(result.target, False)
             with_older = shipped_only.judge(result, versions | older, stack)
             if with_older.known:
@@ -108,8 +108,9 @@ class BaselineMatcher:
         """The shipped baselines, with the names of their targets adapted to this one."""
         files = self._shipped_files
         info = self._run_context.target_pool.infos.get(target or "")
-        if target and info and (names := shipped_names.unusual(self._settings.specs[target], info)):
-            files = [shipped_names.for_targets(file, names) for file in files]
+        aliases = shipped_names.aliases_of(self._settings.specs[target or ""], info) if info else {}
+        if aliases:
+            files = [shipped_names.for_targets(file, aliases) for file in files]
         return baseline.Baseline(list(self._user_files.values()) if with_user_files else [], files)
 
     def _judge_declared_operators(self, result: Result, result_id: ResultId) -> Result:

@@ -89,7 +89,9 @@ class _SampleReplay:
         # Evenly spaced ranks keep the minimum, the maximum and every quantile between.
         ranks = np.linspace(0, len(samples) - 1, min(len(samples), _MAX_ROUNDS)).round()
         kept = np.sort(np.argsort(samples)[ranks.astype(int)])
-        self.rounds, self._remaining, self._now = len(kept), iter(samples[kept].tolist()), 0.0
+        self.rounds = len(kept)
+        self._remaining = iter(samples[kept].tolist())
+        self._now = 0.0
 
     def worker_clock(self) -> float:
         return self._now

@@ -72,7 +72,7 @@ def release_fixture_values(item: pytest.Item) -> None:
 
 
 def preset_location(item: pytest.Item, path: str, line: int | None) -> None:
-    """Fills the cache behind `item.location`. A release with no such cache ignores the value."""
+    """Fills the cache of `item.location`. A release with no such cache ignores the value."""
     vars(item).setdefault("location", (path, line, item.name))
 
 

@@ -34,7 +34,7 @@ class Explainer:
             store.check_writable(self._save_folder)
 
     def explain(self, result: Result, failure: ModelFailure, result_id: ResultId) -> Result:
-        """Returns the explained result. An exception only adds a line: the failure must survive."""
+        """Returns the explained result. If explaining raises, that only adds a line to it."""
         if command := _reduce_command(result, result_id):
             result = replace(result, metrics=result.metrics | {"reduce": command})
         model = failure.model

@@ -27,7 +27,7 @@ _ARGUMENTS = ("check", "needs")
 
 @dataclass(frozen=True)
 class Requirements:
-    """A test's check, and the features that a target must offer for the test to run."""
+    """A test's check, and the features that a target must have for the test to run."""
 
     check: str
     needs: frozenset[str]
@@ -44,7 +44,8 @@ class Requirements:
 
 def requirements_of(node: pytest.Item) -> Requirements:
     """Combines a test's markers. Their needs add up, and the closest that names a check wins."""
-    check, needs = None, set[str]()
+    check = None
+    needs: set[str] = set()
     for marker in node.iter_markers("ep"):
         given = dict(zip(_ARGUMENTS, marker.args, strict=False)) | dict(marker.kwargs)
         if unknown := given.keys() - set(_ARGUMENTS):

@@ -13,6 +13,7 @@ from epcheck.records.targets import TargetInfo
 from epcheck.results.derived import derive
 
 _PAUSE_PER_SECOND_WRITING = 20
+"""Keeps saving to about 5% of the run's time."""
 _LEAST_PAUSE_SECONDS = 1.0
 
 

@@ -53,10 +53,8 @@ class Shard:
                 test_names.append(item.nodeid)
         self.record["plan"] = _sha256("\n".join(sorted(test_names))).hex()[:16]
         self.record["inputs"] = {"test files": _digest_files(sorted({item.path for item in items}))}
-        shards, index = (
-            assign_shards(cases.values(), self.record["count"]),
-            self.record["index"] - 1,
-        )
+        shards = assign_shards(cases.values(), self.record["count"])
+        index = self.record["index"] - 1
         config.hook.pytest_deselected(items=[i for i in items if shards[cases[i]] != index])
         items[:] = [item for item in items if shards[cases[item]] == index]
 
@@ -70,9 +68,11 @@ def assign_shards(cases: Iterable[tuple[str, str]], count: int) -> dict[tuple[st
     by_kind: dict[str, set[tuple[int, str]]] = defaultdict(set)
     for kind, name in cases:
         by_kind[kind].add((int.from_bytes(_sha256(name)[:8]), name))
-    shards, totals = {}, [0] * count
+    shards = {}
+    totals = [0] * count
     for kind, hashed_names in sorted(by_kind.items()):
-        sizes, overflow = [0] * count, []
+        sizes = [0] * count
+        overflow = []
         for hashed, name in sorted(hashed_names):
             shard = hashed % count
             if sizes[shard] < len(hashed_names) // count:

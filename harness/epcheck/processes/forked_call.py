@@ -31,7 +31,7 @@ class NativeCrashError(NativeError):
     """The native code crashed, or ran out of time or memory."""
 
 
-def sheltered(name: str, work: Callable[[], bytes], input_bytes: int) -> bytes:
+def call_in_fork(name: str, work: Callable[[], bytes], input_bytes: int) -> bytes:
     """Calls `work` in a fork, and returns its result. Raises `NativeError` if it fails.
 
     `name` says in an error what was running, and `input_bytes` scales the memory limit. Whatever

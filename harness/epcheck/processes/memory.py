@@ -18,6 +18,7 @@ VARIABLE = "EPCHECK_MEMORY_LIMIT"
 _WORKER_SHARE = 0.8
 _RESERVE, _LEAST_RESERVE = 0.05, 256 << 20
 _LARGE_WORKER_SHARE = 0.1
+"""A growing worker with this share of the memory is stopped once only the reserve is free."""
 _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 
 
@@ -39,7 +40,7 @@ def total() -> float:
 
 
 def available() -> float:
-    """The bytes that can still be allocated. Cached files count as free, as they give way."""
+    """The bytes that can still be allocated. The kernel's file cache counts as free."""
     amounts = [_read_table(_PROC / "meminfo").get("MemAvailable:", math.inf) * 1024]
     for group in _cgroups():
         stat = _read_table(group.usage.with_name("memory.stat"))
@@ -66,7 +67,8 @@ class MemoryWatchdog:
     """Watches the memory of a process and of all the processes that it has started."""
 
     def __init__(self, pid: int, limit: float) -> None:
-        self._pid, self._limit, self._before = pid, limit, 0
+        self._pid, self._limit = pid, limit
+        self._before = 0
 
     def stop_reason(self) -> str | None:
         """Takes a reading. Returns why the process must be stopped, or None if it may go on."""

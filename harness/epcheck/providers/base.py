@@ -138,7 +138,7 @@ def count_lines(log: str, pattern: re.Pattern[str]) -> int:
 def unfinished_builds(log: str, begin: re.Pattern[str], end: re.Pattern[str]) -> str | None:
     """A message if the log has more lines that begin a build than lines that end one."""
     begun, ended = count_lines(log, begin), count_lines(log, end)
-    return f"the log has {begun} build(s) begin and {ended} end" if begun > ended else None
+    return f"the log shows {begun} build(s) begun and {ended} ended" if begun > ended else None
 
 
 def builds_between(log: str, begin: re.Pattern[str], end: re.Pattern[str]) -> tuple[Build, ...]:

@@ -25,7 +25,7 @@ _LACKS_PROFILE = re.compile(r"has no associated shape profiles provided: ?(?P<na
 
 
 class TensorRT(Cuda):
-    """The TensorRT provider, with the CUDA provider behind it as users deploy it."""
+    """The TensorRT provider, followed by the CUDA provider as in a real deployment."""
 
     name = TENSORRT
     target_name = "tensorrt"

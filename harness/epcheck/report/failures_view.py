@@ -37,14 +37,15 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
             yield from _finding(finding, verbose, in_full=False)
     count = sum(len(finding.results) for finding in generated)
     if count > len(generated) or rest:
-        text = f"{count} failures make {counted(len(generated), 'finding')}"
+        text = f"{count} failures are grouped into {counted(len(generated), 'finding')}"
         if rest:
             text += "; -v shows each in full, and results.json has their commands"
         yield [(text, "red")]
 
 
 def _finding(finding: Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
-    example, names = finding.example, name_results(finding.results)
+    example = finding.example
+    names = name_results(finding.results)
     about = ", ".join(finding.subjects) if verbose else finding.about(_MAX_SUBJECTS)
     yield [(f"{_label(example)} ", "red"), (f"{about}: {finding.title}", "bold")]
     if not in_full:
@@ -65,10 +66,11 @@ def _failure(group: Sequence[Result], verbose: bool, log_lines: int = 0) -> Iter
     first = group[0]
     details = first.message.splitlines()
     has_blame = any(line.startswith("blame: ") for line in details)
-    if not (has_blame or first.blame in (None, "unknown") or first.metrics.get("bad_input")):
+    knows_blame = first.blame is not None and first.blame != "unknown"
+    if knows_blame and not has_blame and not first.metrics.get("bad_input"):
         details.append(f"blame: {first.blame}")
     if settings := conditions.of_wrong_output(first):
-        details.insert(1, f"its node: {settings}")
+        details.insert(1, f"the node that computes it has {settings.replace('rank', 'input rank')}")
     if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
         details += [f"| {line}" for line in first.metrics["log_tail"].splitlines()[-log_lines:]]
     if first.baseline:

@@ -25,7 +25,7 @@ _MAX_REASONS, _MAX_WARNINGS = 8, 24
 
 
 def summary(run: Results, verbose: bool = False) -> list[Line]:
-    """The whole summary, in sections parted by empty lines. The verdict is the last line."""
+    """The whole summary, in sections separated by empty lines. The verdict is the last line."""
     few = has_few_cases(run.results)
     status, sentence = conclude(run)
     sections: list[Iterable[Line]] = [
@@ -157,9 +157,9 @@ def _known(results: Sequence[Result]) -> Iterator[Line]:
         if result.known or result.accepted or result.fixed:
             groups[result.fixed, result.baseline].append(result)
     for (fixed, reason), group in groups.items():
-        label: Span = (
-            ("fixed, drop its baseline entry: ", "green") if fixed else ("known: ", "yellow")
-        )
+        label: Span = ("known: ", "yellow")
+        if fixed:
+            label = ("fixed (`epcheck baseline` drops its entry): ", "green")
         yield [label, (f"{name_results(group)}: {' '.join((reason or '').split())}", "")]
 
 

@@ -28,6 +28,7 @@ from epcheck.textfiles import describe
 UNREVIEWED = "Not reviewed: "
 """Starts a generated reason, until a person replaces it."""
 _FEW_OPS = _FEW_SUBJECTS = 3
+_DROPPED = "dropped, as the known failure is gone or has changed"
 _Key = tuple[str, str, str]
 
 
@@ -67,7 +68,7 @@ class BaselineUpdate:
             self._revise(number, table)
         for result in self._run.results:
             if is_excluded(result):
-                self.changes["left out, as bad input or epcheck's own trouble"].append(result.key)
+                self.changes["left out, as bad input or a fault in epcheck"].append(result.key)
             elif result.key in self._to_excuse and result.key not in self._covered:
                 self._add_entry_for(result)
         for signature, values in self._new_entries.items():
@@ -126,7 +127,7 @@ class BaselineUpdate:
                 kept += of_case
         if as_toml(kept) != as_toml(entry.recorded):
             table.set("recorded", as_toml(kept))
-        # A person's reason is never lent to a new case.
+        # New cases join only an entry whose reason was generated, not one that a person wrote.
         if entry.reason.startswith(UNREVIEWED) and entry.at_most is None:
             self._unreviewed[repr(_shared_values(entry))] = table, names, kept
 
@@ -167,7 +168,7 @@ class BaselineUpdate:
         worst = max(results, key=lambda result: budget_sizes.size_of(result) or 0)
         limit, is_count = budget_sizes.limit_for(worst), budget_sizes.count_in_words(worst)
         shrunk = is_count and (limit or 0) < (entry.at_most or 0)
-        # Left as it was, the limit would let what was cured come back unseen.
+        # With the old limit, the count could rise again without a failure.
         lowers = shrunk and _keys_of(entry, worst.case) <= {result.key for result in results}
         if lowers:
             self.changes["smaller, so at_most is lowered"].append(worst.key)
@@ -190,12 +191,12 @@ class BaselineUpdate:
         if "*" in name:
             fixed = not recurs and self._audit.is_fixed(number, name)
             if fixed:
-                self.changes["no longer failing so, dropped"] += sorted(_keys_of(entry, name))
+                self.changes[_DROPPED] += sorted(_keys_of(entry, name))
             return fixed
         keys = _keys_of(entry, name)
         if not keys & gone:
             return False
-        self.changes["no longer failing so, dropped"] += sorted(keys & gone)
+        self.changes[_DROPPED] += sorted(keys & gone)
         for _, target, check in sorted(keys - gone):
             self._add(name, entry.model_copy(update={"target": [target], "check": [check]}))
         return True

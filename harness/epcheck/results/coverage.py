@@ -135,10 +135,10 @@ def _failed_cells(
             continue
         places = _places(result)
         ran = [cell for cell, place in places.items() if place not in ("cpu", "gone")]
-        suspects = [cell for cell in ran if "sound" not in evidence[cell]]
-        singled_out = len(suspects) == 1 and places[suspects[0]] is not None
-        if suspects and (suspects == ran or singled_out):
-            failed.update(suspects)
+        unproven = [cell for cell in ran if "sound" not in evidence[cell]]
+        singled_out = len(unproven) == 1 and places[unproven[0]] is not None
+        if unproven and (unproven == ran or singled_out):
+            failed.update(unproven)
         else:
             unattributed.add(result.case)
     return failed, sorted(unattributed)

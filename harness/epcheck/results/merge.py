@@ -43,11 +43,11 @@ def merge(parts: Sequence[Part], expected: Sequence[str] = ()) -> Results:
     environment |= runners.named() | {"merged": sources}
     asked = _merged_request(runs)
     run = derive(Results(FORMAT, environment, targets, results, not gaps, asked, gaps=tuple(gaps)))
-    for_baselines = blended(run)
+    for_baselines = without_runners(run)
     return run if for_baselines is run else replace(run, stale=stale.audited(for_baselines).stale)
 
 
-def blended(run: Results) -> Results:
+def without_runners(run: Results) -> Results:
     """Drops the runners from the targets' names, and keeps the worst of their results.
 
     Baselines know a target only by its configured name.

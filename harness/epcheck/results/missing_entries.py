@@ -17,7 +17,7 @@ _NOTE = "not in it, so either the case is new, or it neither passed nor failed b
 def marked(run: Results) -> Results:
     """Notes on each new failure that the baseline doesn't list its case.
 
-    Such a failure is red like a regression, but may be as old as the provider.
+    Such a failure makes the run exit 1, though the defect may always have been there.
     """
     failed = {result.key for result in _unlisted(run) if result.newly_failed}
     if not failed:
@@ -28,19 +28,24 @@ def marked(run: Results) -> Results:
 
 def warnings(run: Results) -> Iterator[str]:
     """Warns of each target's unlisted results, and of entries that record no failure."""
-    counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+    by_target: dict[str | None, list[Result]] = defaultdict(list)
     for result in _unlisted(run):
-        counts[result.target][result.status] += 1
-    for target, count in counts.items():
-        parts, advice = [], "`epcheck baseline` adds them"
+        by_target[result.target].append(result)
+    for target, results in by_target.items():
+        count = Counter(result.status for result in results)
+        cases = list(dict.fromkeys(result.case for result in results))
+        names = ", ".join(cases) if len(cases) <= 3 else f"{cases[0]} and {len(cases) - 1:,} more"
+        parts = []
+        advice = "`epcheck baseline` adds them"
         if count["fail"]:
             parts.append(counted(count["fail"], "failure"))
         if count["pass"]:
             parts.append(counted(count["pass"], "pass", "passes"))
             advice += "; until then a fallback isn't red"
         yield (
-            f"the baseline lacks {' and '.join(parts)} on {target}: cases that are new, as after "
-            f"an upgrade of epcheck or onnx, or that neither passed nor failed before. {advice}"
+            f"the baseline lacks {' and '.join(parts)} on {target} ({names}): cases that are new, "
+            "as after an upgrade of epcheck or onnx, or that neither passed nor failed before. "
+            + advice
         )
     # A person's entries have no records, nor have those that epcheck 0.1.0 wrote.
     entries = EntryIndex(stale.recorded_entries(run))
@@ -63,7 +68,7 @@ def _unlisted(run: Results) -> Iterator[Result]:
     known = EntryIndex(stale.recorded_entries(run))
     for result in run.results:
         place = base_name(result.target or ""), result.check
-        unexplained = result.newly_failed and result.baseline in (None, _NOTE)
+        unexplained = result.newly_failed and (result.baseline is None or result.baseline == _NOTE)
         if (
             (result.status == "pass" or unexplained)
             and (result.case, *place) not in passed

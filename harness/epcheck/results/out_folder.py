@@ -39,7 +39,7 @@ def report_beside(results_file: Path, name: str) -> Path:
 
 
 def clear(results_file: Path, keep_results: bool = False) -> None:
-    """Deletes an earlier run's results and reports, which would pass for the next run's.
+    """Deletes an earlier run's results and reports, which could be taken for the next run's.
 
     Raises InputError if another program's file has the results' name.
     """

@@ -24,7 +24,7 @@ from epcheck.results.runners import base_name
 from epcheck.suites.scopes import is_shipped, scope_of
 
 _NEEDED_TO_COUNT: dict[str, Need] = {"memcpy": "device_memory", "rebuilds": "build_evidence"}
-"""For each check that has a budget, what a target must offer to measure it."""
+"""For each check that has a budget, what a target must have to measure it."""
 _SESSION_FAILURES = ("error", "crash", "timeout")
 _ACCEPT = "If that is expected, accept it with `epcheck baseline`, and run with --baseline."
 _CHOOSE = "Name a target that can do that, or ask for less."
@@ -115,7 +115,7 @@ def _budget_gaps(run: Results) -> Iterator[Gap]:
     required = {name for name, info in run.targets.items() if info.required}
     for check, need in _NEEDED_TO_COUNT.items():
         must_count = {name for name, info in run.targets.items() if need in info.offers}
-        # The CPU's count of no copies is true, but is an answer only if the CPU was asked for.
+        # The CPU's count of no copies is true, but meets a budget only if `cpu` was named.
         may_count = must_count | required
         if f"max-{check}" in run.asked:
             yield from _budget_flag_gaps(run, check, must_count, may_count)

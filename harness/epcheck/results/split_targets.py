@@ -1,4 +1,4 @@
-"""Renames a target in the runs of a merge, where unlike runners gave the same results for it."""
+"""Renames a target in the runs of a merge, where different runners ran the same cases on it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class _Machine(NamedTuple):
 def named_apart(runs: Sequence[Results]) -> list[Results]:
     """Renames `cuda` to `cuda@A100` and `cuda@H100` if both runners ran one case and check on it.
 
-    Shards share no result, so they keep their names on whatever machines a pool deals them.
+    Shards share no result, so they keep their names even if they ran on different machines.
     """
     renames: list[dict[str, str]] = [{} for _ in runs]
     for target in dict.fromkeys(name for run in runs for name in run.targets if AT not in name):

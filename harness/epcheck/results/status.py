@@ -39,15 +39,15 @@ def conclude(run: Results) -> tuple[int, str]:
         return NOT_CHECKED, gaps[0].what + more
     if not any(result.status == "pass" for result in run.results):
         return OK, "nothing new failed, but nothing passed either"
-    if doubt := _doubt_about_comparison(run):
-        return OK, f"nothing new failed, but {doubt}"
+    if caveat := _caveat_of_comparison(run):
+        return OK, f"nothing new failed, but {caveat}"
     return OK, "nothing new failed"
 
 
 def is_clean(run: Results) -> bool:
-    """True if a run with status OK has no caveat: it has a pass, every target and no doubt."""
+    """True if a run with status OK has a pass, all its targets, and a conclusive comparison."""
     passed = any(result.status == "pass" for result in run.results)
-    return passed and not (run.gaps or _doubt_about_comparison(run) or missed_targets(run))
+    return passed and not (run.gaps or _caveat_of_comparison(run) or missed_targets(run))
 
 
 def unopened_required_targets(run: Results) -> dict[str, TargetInfo]:
@@ -118,18 +118,18 @@ def still_failing(number: int) -> str:
     return counted(number, "result still fails", "results still fail")
 
 
-def _doubt_about_comparison(run: Results) -> str | None:
+def _caveat_of_comparison(run: Results) -> str | None:
     """Why a comparison that found nothing worse may have missed something, or None."""
     if (changes := run.changes) is None:
         return None
     if risen := _new_steps_up(run.trends):
-        return f"{counted(risen, 'time')} stayed higher for {LEAST_NIGHTS} nights"
+        return f"{counted(risen, 'timing')} stayed higher for {LEAST_NIGHTS} nights"
     if not changes.compared:
         return "nothing could be compared"
     if changes.times_refused:
-        return f"{counted(changes.times_refused, 'time')} could not be compared"
+        return f"{counted(changes.times_refused, 'timing')} could not be compared"
     if changes.times_unclear * 2 > changes.times_compared:
-        times = counted(changes.times_compared, "time")
+        times = counted(changes.times_compared, "timing")
         return f"{changes.times_unclear} of {times} could hide a slowdown"
     return None
 

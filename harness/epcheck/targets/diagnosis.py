@@ -16,6 +16,7 @@ _MAY_NEED_OPTIONS = (
     "the library loads and lists a device, so it may need provider options: "
     "give them as `options = { NAME = VALUE }` in the target's table"
 )
+_MAY_NEED_ENV = "variables that its driver needs, such as LD_LIBRARY_PATH, go in the target's `env`"
 _MAX_SUMMARY_LENGTH = 600
 
 
@@ -25,7 +26,7 @@ def explain_interpreter(spec: TargetSpec, failure: WorkerFailure) -> tuple[str, 
     evidence = f"{failure.message}\n{failure.log_tail}"
     if module := re.search(r"No module named '(numpy|onnxruntime)'", evidence):
         return f"{python} has no {module[1]}", "install numpy and one onnxruntime wheel there"
-    if failure.exception not in (None, NOT_PYTHON):
+    if failure.exception is not None and failure.exception != NOT_PYTHON:
         return (
             f"onnxruntime is broken in {python}: {_summary(failure)}",
             "uninstall every onnxruntime wheel there, then install one",
@@ -74,6 +75,8 @@ def explain_failure(
         return summary, conflict
     if failure.phase == "start" and "lists no device" not in evidence:
         return summary, "check the target's `library`, `package` and `python`"
+    if "lists no device" in evidence:
+        return summary, f"{provider.device_hint}; {_MAY_NEED_ENV}"
     if setup and setup.plugin and not (provider.name or spec.options):
         return summary, _MAY_NEED_OPTIONS
     return summary, provider.device_hint

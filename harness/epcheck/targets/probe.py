@@ -1,4 +1,4 @@
-"""Probes a target: finds out whether it can be opened, and what it offers.
+"""Probes a target: finds out whether it can be opened, and which features it has.
 
 A target is available only if its provider really runs a node of a tiny model, a probe. A session
 can be created without that, because ONNX Runtime falls back to the CPU.
@@ -23,7 +23,8 @@ from epcheck.targets.ignored_options import overridden_options_warning, unknown_
 
 _ProbeGraph = tuple[type, str]
 """The type of a probe's input and output, and its graph's body in ONNX's text format."""
-# A vendor's provider may take few operators, or only some types, or no lone node.
+# A vendor's provider may take only a few operators or types, or refuse a graph of one node. So
+# several graphs of a few nodes are tried in turn.
 _PROBE_GRAPHS: tuple[_ProbeGraph, ...] = (
     (np.float32, "{ a = Add(x, x) b = Mul(a, x) y = Relu(b) }"),
     (np.float32, "{ a = MatMul(x, x) y = Softmax(a) }"),
@@ -51,7 +52,9 @@ def probe(worker: TargetWorker, installation: Installation | WorkerFailure) -> T
         info = _probe_stack(worker, installation)
     else:
         info = _probe_one(worker, installation)
-    return probe(worker, installation) if worker.recognise_plugin() else info
+    if worker.recognise_plugin():  # this has switched the worker to the known provider's settings
+        return probe(worker, installation)
+    return info
 
 
 def _probe_stack(worker: TargetWorker, installation: Installation) -> TargetInfo:
@@ -59,7 +62,8 @@ def _probe_stack(worker: TargetWorker, installation: Installation) -> TargetInfo
 
     In the stack, an earlier member may take every node, so a later one would never be seen to run.
     """
-    spec, members = worker.spec, {}
+    spec = worker.spec
+    members = {}
     for member in spec.stack:
         member_worker = TargetWorker(member)
         try:
@@ -136,14 +140,14 @@ def _probe_one(worker: TargetWorker, installation: Installation | WorkerFailure)
         available=True,
         device=_device_name(worker, setup),
         precision=None if spec.dry else worker.provider.precision(spec),
-        offers=_offers(worker, setup),
+        offers=_needs_met(worker, setup),
         warnings=tuple(warning for warning in warnings if warning),
         unknown_options=tuple(unknown_options(worker)),
     )
 
 
 def _first_graph_that_runs(worker: TargetWorker) -> _ProbeGraph | WorkerFailure:
-    """The first probe graph of which the provider runs a node, or else the first failure."""
+    """The first probe graph of which the provider runs a node, or else the failure to open it."""
     first_failure: WorkerFailure | None = None
     logged: tuple[str, ...] = ()
     for graph in _PROBE_GRAPHS:
@@ -209,18 +213,19 @@ def _device_name(worker: TargetWorker, setup: SetupReply) -> str | None:
     if spec.dry:
         return "none (dry driver)"
     if setup.device:
-        on_cpu = setup.device.endswith("CPU") and setup.device_memory
-        return f"software adapter on {hardware.cpu_name()}" if on_cpu else setup.device
+        # A CPU that has device memory of its own is emulating a GPU.
+        is_emulated = setup.device.endswith("CPU") and setup.device_memory
+        return f"software adapter on {hardware.cpu_name()}" if is_emulated else setup.device
     device_type = worker.provider.options(spec, None).get("device_type")
     if setup.provider == CPU or device_type == "CPU":
         return hardware.cpu_name()
     return device_type or hardware.device_name(worker.provider.gpu_vendor)
 
 
-def _offers(worker: TargetWorker, setup: SetupReply) -> tuple[Need, ...]:
-    """The needs that a test can declare and that this target meets."""
+def _needs_met(worker: TargetWorker, setup: SetupReply) -> tuple[Need, ...]:
+    """The `needs` of the `ep` marker that the target meets."""
     members = (setup, *setup.behind)
-    offers: dict[Need, bool] = {
+    is_met: dict[Need, bool] = {
         "device_memory": any(m.device_memory for m in members) or worker.provider.device_memory,
         "explicit_profiles": worker.spec.explicit_profiles,
         "real_numbers": not worker.spec.dry,
@@ -228,4 +233,4 @@ def _offers(worker: TargetWorker, setup: SetupReply) -> tuple[Need, ...]:
         "engine_cache": worker.cache_glob is not None,
         "plugin": any(member.plugin for member in members),
     }
-    return tuple(need for need, offered in offers.items() if offered)
+    return tuple(need for need, met in is_met.items() if met)

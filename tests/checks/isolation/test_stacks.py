@@ -116,7 +116,7 @@ def test_a_wrong_stack_fails_only_if_its_members_are_right(planted):
 
 
 def test_a_wrapper_must_cover_what_it_wraps(planted):
-    assert "the very numbers of webgpu" in isolation(planted, "unified", "sound").message
+    assert "outputs identical to those of webgpu" in isolation(planted, "unified", "sound").message
     verdict = isolation(planted, "unified", "sound", "a = Relu(x) [kept] y = Sinh(a)")
     assert verdict.kind == "invariant"
     assert verdict.metrics["wrapped"]["webgpu"]["uncovered"] == {"Sinh": 1}

@@ -14,17 +14,19 @@ def specs(seed=0):
     return {spec.name.removeprefix("fusions/"): spec for spec in patterns.case_specs(seed)}
 
 
-def assortment_specs(seed):
+def near_miss_specs(seed):
     return {
-        name: p for name, p in specs(seed).items() if PATTERNS[name.split("-")[0]].is_assortment
+        name: p
+        for name, p in specs(seed).items()
+        if PATTERNS[name.split("-")[0]].has_only_near_misses
     }
 
 
 @pytest.mark.parametrize("seed", [0, 3])
-def test_assortments_are_valid_and_only_other_seeds_mutate_them(seed):
-    for spec in assortment_specs(seed).values():
+def test_ready_made_near_misses_are_valid_and_only_other_seeds_mutate_them(seed):
+    for spec in near_miss_specs(seed).values():
         onnx.checker.check_model(spec.build().model(), full_check=True)
-    labels = {name.split("-")[-1].rstrip("0123456789.") for name in assortment_specs(seed)}
+    labels = {name.split("-")[-1].rstrip("0123456789.") for name in near_miss_specs(seed)}
     assert (labels == {"plain", "form"}) == (seed == 0)
 
 

@@ -98,9 +98,9 @@ def judge_options(
             metrics = IsolationMetrics(options=None if changes is None else dict(changes))
             return metrics.added_to(Verdict("fail", text, "invariant", "provider"))
     if effect := difference(changed[0], usual[0]):
-        verdict = Verdict("pass", f"{named} shows in its own session alone: {effect}")
+        verdict = Verdict("pass", f"{named} affects only its own session: {effect}")
     else:
-        text = f"nothing shows {named}, so nothing would show its leak"
+        text = f"{named} has no visible effect, so a leak of it would not be seen"
         verdict = Verdict("not_run" if usual[0].dry else "inconclusive", text)
     return unless_provider_ran(usual[0], verdict)
 

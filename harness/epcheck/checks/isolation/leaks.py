@@ -32,7 +32,7 @@ _UNITS = {
 
 
 def has_settled(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) -> bool:
-    """True if growth has stopped, is too steady to be noise, or has had its chance to stop."""
+    """True if growth has stopped, is too steady to be noise, or has lasted `_MAX_READINGS`."""
     if len(readings) <= _WINDOW:
         return False
     if len(readings) >= _MAX_READINGS:
@@ -86,7 +86,7 @@ def _is_steady(amounts: list[int]) -> bool:
 def _growth_rate(resource: str, amounts: list[int]) -> float:
     """The recent median growth per cycle, or the mean of the later half if that holds a jump.
 
-    A leak from a pool that doubles shows ever more rarely, but always in the later half.
+    A pool that doubles when it is full grows in rare jumps, so the later half has one.
     """
     median = statistics.median(_recent_growth(amounts))
     half = max(1, len(amounts) // 2 - 1)

@@ -17,7 +17,7 @@ from epcheck.records.results import Verdict
 
 __tracebackhide__ = True
 
-_NO_OPTIONS = "it is not known which of this provider's options show; list some in `other_options`"
+_NO_OPTIONS = "epcheck knows no option of this provider to vary; list some in `other_options`"
 _UNREPEATABLE = "the numbers vary from process to process, so they can't show a leak"
 
 
@@ -46,16 +46,16 @@ def check_options(context: CheckContext, model: Model, changes: Sequence[Options
 def check_idle(context: CheckContext, model: Model) -> None:
     """Implements `Target.check_idle`."""
     if context.provider == CPU:
-        stop(Verdict("not_run", "the CPU provider can't be behind itself"))
+        stop(Verdict("not_run", "the CPU provider can't be listed after itself"))
     step = context.steps(model)[0]
     cpu = context.run.target_pool.part(context.name, ())
     cpu_alone = cpu.run_session(str(model.path), [step.feeds], {}, context.settings.timeouts)
     with open_group(context) as group:
-        session = replace(group.new_spec(model.path), behind_cpu=True)
-        (behind_cpu,) = _create_then_run(group, [session], step, may_be_refused=())
+        session = replace(group.new_spec(model.path), cpu_first=True)
+        (cpu_first,) = _create_then_run(group, [session], step, may_be_refused=())
     idle = [name for name in context.worker.provider_names if name != CPU]
-    verdict = stacks.lost_priority(CPU, behind_cpu, cpu_alone)
-    verdict = verdict or stacks.changed_by_idle(idle, behind_cpu, cpu_alone)
+    verdict = stacks.lost_priority(CPU, cpu_first, cpu_alone)
+    verdict = verdict or stacks.changed_by_idle(idle, cpu_first, cpu_alone)
     same = "the nodes" if context.dry else "the nodes and every bit of the outputs"
     context.add(verdict or Verdict("pass", f"{same} are as without the provider"))
 

@@ -29,7 +29,7 @@ class SessionSpec:
     model: Path
     options: Options
     optimize: bool = True
-    behind_cpu: bool = False
+    cpu_first: bool = False
     """True if the CPU provider is listed first, so that it takes every node."""
 
 
@@ -129,7 +129,7 @@ class SessionGroup:
     def stack(self, spec: SessionSpec) -> Stack:
         """The session's providers in order of priority, each with its options."""
         stack = self.worker.stack(spec.options)
-        if not spec.behind_cpu:
+        if not spec.cpu_first:
             return stack
         return ((CPU, {}), *(entry for entry in stack if entry[0] != CPU))
 

@@ -127,7 +127,7 @@ def _judge_wrapper(
         return _wrong_wrapper(parity, compared, identical)
     if parity.status != "pass":
         return replace(parity, metrics={})
-    remark = f", with the very numbers of {' and '.join(identical)}" if identical else ""
+    remark = f", with outputs identical to those of {' and '.join(identical)}" if identical else ""
     return Verdict("pass", f"{covered}, and is right{remark}")
 
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from epcheck.checks.latency.metrics import LatencyMetrics
 from epcheck.checks.latency.slowdowns import TimingChange, compare_series
-from epcheck.lines import Line, Span, duration, table
+from epcheck.durations import duration
+from epcheck.lines import Line, Span, table
 from epcheck.records.latency import Latency, Timing, TimingSeries
 from epcheck.records.results import Result
 

@@ -167,7 +167,7 @@ def _describe_count(metrics: RebuildsMetrics, prediction: BuildPrediction) -> st
     elif prediction.builds:
         text += f", but {format_builds(prediction.builds)} predicted"
     if (log := prediction.shape_log) and log.rows > len(log.lines):
-        text += f"; only {len(log.lines)} of the log's {log.rows:,} rows ran"
+        text += f"; that is in {len(log.lines)} of the log's {log.rows:,} rows"
         if log.predicted_rebuilds is not None:
             text += f", with {log.predicted_rebuilds:,} predicted for all"
     return text

@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from epcheck.checks.rebuilds.metrics import BuildTiming, ProfileAdvice, RebuildsMetrics
-from epcheck.lines import Line, Span, duration, has_few_cases, table
+from epcheck.durations import duration
+from epcheck.lines import Line, Span, has_few_cases, table
 from epcheck.records.results import Result
 
 _MAX_COLUMNS_NAMED = 12

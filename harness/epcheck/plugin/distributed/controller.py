@@ -121,7 +121,8 @@ class XdistController:
         self._config.invocation_params = self._invocation
         self._unstarted_specs = self._unstarted_specs[1:]
         remote = self._remote_files.get(node.gateway.id)
-        host, slot = remote.host if remote else socket.gethostname(), 0
+        host = remote.host if remote else socket.gethostname()
+        slot = 0
         while (host, slot) in self._slots.values():
             slot += 1
         self._slots[node] = host, slot

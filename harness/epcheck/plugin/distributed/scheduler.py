@@ -88,7 +88,8 @@ class Scheduler:
 
         The test that was running gets one more try, since the fault may have been the machine's.
         """
-        unfinished, crashed = list(self._queued.pop(node, ())), None
+        unfinished = list(self._queued.pop(node, ()))
+        crashed = None
         if unfinished and unfinished[0] in self._retried:
             crashed = unfinished.pop(0)
         elif unfinished:
@@ -100,7 +101,8 @@ class Scheduler:
 
     def _fill_queue(self, node: Node) -> None:
         """Sends whole groups to a worker whose queue is half empty, and stops it after the last."""
-        # At least two: a worker starts a test only when it knows the next, or that there is none.
+        # Queues get shorter towards the end of the run, so that the workers finish together. The
+        # least is two: a worker starts a test only when it knows the next, or that there is none.
         depth = min(_MAX_QUEUED, 2 + len(self.waiting) // (64 * len(self._queued)))
         queued, groups, ids = self._queued[node], self._groups[node], self._test_ids[node]
         if compat.is_shutting_down(node) or len(queued) > max(1, depth // 2):

@@ -14,7 +14,7 @@ from epcheck.results import status
 
 _MAX_TEXT_LENGTH = 20_000
 _MAX_MESSAGE_LENGTH = 500
-_DRY_NOTE = "On the dry driver: no numbers or times."
+_DRY_NOTE = "On the dry driver: no output is checked or timed."
 
 
 class _JunitCase(NamedTuple):

@@ -17,19 +17,32 @@ from epcheck.report.exports.markdown_text import Section, code, fit, row, table_
 from epcheck.results import findings, run_warnings, status
 
 _MAX_BYTES = 60_000
-"""A comment may have 65,536 characters, and a job summary 1 MiB. The rest is for the user."""
+"""GitHub allows a comment 65,536 characters. This leaves room for text that a user adds."""
+_BYTES_FOR_HEAD = 2000
+_MAX_PLAIN_HEADING = 200
 _MAX_ROWS = 40
 _MAX_COMMAND_LENGTH = 1000
-_WORDS = ("fail", "pass", "fallback", "unsupported", "inconclusive", "not run", "known failure")
-_DRY_NOTE = "[dry] is the real provider on a stand-in driver: it gives no numbers or times."
+_STATUS_ORDER = (
+    "fail",
+    "pass",
+    "fallback",
+    "unsupported",
+    "inconclusive",
+    "not run",
+    "known failure",
+)
+_DRY_NOTE = "[dry] is the real provider on a stand-in driver, so no output is checked or timed."
 _Item = TypeVar("_Item")
 
 
 def render(run: Results) -> str:
     exit_status, sentence = status.conclude(run)
     verdict = {status.OK: "OK", status.NOT_CHECKED: "NOT CHECKED"}.get(exit_status, "FAILED")
-    plain = sentence.replace(",", "").replace(" ", "").isalnum() and len(sentence) < 200
-    head = ["<!-- epcheck -->", f"## epcheck {verdict}: {sentence if plain else code(sentence)}"]
+    # The sentence may quote a model's name, which must not be read as Markdown.
+    is_only_words = sentence.replace(",", "").replace(" ", "").isalnum()
+    if not is_only_words or len(sentence) >= _MAX_PLAIN_HEADING:
+        sentence = code(sentence)
+    head = ["<!-- epcheck -->", f"## epcheck {verdict}: {sentence}"]
     if any(result.dry for result in run.results):
         head.append(_DRY_NOTE)
     sections = [
@@ -42,13 +55,16 @@ def render(run: Results) -> str:
     if run.trends:
         sections.append(_steps(run.trends))
     sections += [_latency(run), _fixed(run)]
-    return "\n\n".join([*head, fit(sections, _MAX_BYTES - 2000)]) + "\n"
+    return "\n\n".join([*head, fit(sections, _MAX_BYTES - _BYTES_FOR_HEAD)]) + "\n"
 
 
 def _section(
     title: str, items: Sequence[_Item], line: Callable[[_Item], str], *columns: str
 ) -> Section:
-    """A section with a `line` for each item. With `columns`, the lines are a table's rows."""
+    """A section with a `line` for each of the first `_MAX_ROWS` items, and a count of the rest.
+
+    With `columns`, the lines are a table's rows. `fit` leaves out a section that has no item.
+    """
     head = [title, "", *(table_head(*columns) if columns else ())]
     return Section(head, [line(item) for item in items[:_MAX_ROWS]], len(items))
 
@@ -67,9 +83,8 @@ def _warnings(run: Results) -> list[str]:
 
 
 def _changes(comparison: Comparison) -> Iterator[Section]:
-    compared = (
-        f"{counted(comparison.compared, 'result')} and {counted(comparison.times_compared, 'time')}"
-    )
+    compared = counted(comparison.compared, "result")
+    compared += f" and {counted(comparison.times_compared, 'timing')}"
     facts = [
         f"- {code(comparison.old)} against {code(comparison.new)}: {compared} compared, "
         f"{counted(len(comparison.worse), 'change')} for the worse",
@@ -113,12 +128,13 @@ def _failures(run: Results) -> Section:
             lines += [code(f"{key} = {value}", 1000) for key, value in advice.options.items()]
         if first.baseline:
             lines.append(f"Baseline: {code(first.baseline, 300)}")
-        if first.repeat and len(first.repeat) <= _MAX_COMMAND_LENGTH:  # half a command is no use
+        # A longer command is left out, because `code` would cut it and it wouldn't run.
+        if first.repeat and len(first.repeat) <= _MAX_COMMAND_LENGTH:
             lines.append(f"Repeat: {code(first.repeat, _MAX_COMMAND_LENGTH)}")
         return "<br>\n  ".join(lines)
 
     failed = sum(result.newly_failed for result in run.results)
-    title = f"### Failures that no baseline expects ({failed:,})"
+    title = f"### New failures ({failed:,})"
     return _section(title, findings.unexpected(run.results), item)
 
 
@@ -131,7 +147,7 @@ def _matrix(run: Results) -> Section:
     checks = [check for check in CHECKS if any(check in by_check for by_check in cells.values())]
 
     def cell(counts: Counter[str]) -> str:
-        texts = {word: f"{counts[word]:,} {word}" for word in _WORDS if counts[word]}
+        texts = {word: f"{counts[word]:,} {word}" for word in _STATUS_ORDER if counts[word]}
         return ", ".join(f"**{t}**" if word == "fail" else t for word, t in texts.items()) or "-"
 
     def line(target: str | None) -> str:
@@ -179,5 +195,5 @@ def _fixed(run: Results) -> Section:
         what = result.case, target_label(run, result.target), result.check, result.baseline
         return row(map(code, what))
 
-    title = "### Fixed: drop their baseline entries"
+    title = "### Fixed: `epcheck baseline` drops their entries"
     return _section(title, fixed, line, "Case", "Target", "Check", "Was")

@@ -41,7 +41,7 @@ def shows_every_new_failure(run: Results) -> bool:
 def _compared(comparison: Comparison) -> str:
     compared = counted(comparison.compared, "result")
     if comparison.times_compared:
-        compared += f" and {counted(comparison.times_compared, 'time')}"
+        compared += f" and {counted(comparison.times_compared, 'timing')}"
     return f"from {comparison.old} to {comparison.new}; {compared} compared"
 
 
@@ -50,7 +50,7 @@ def _nothing(comparison: Comparison) -> str:
 
 
 def _steps(run: Results, trends: Trends) -> Content:
-    """The table of recent steps. Noise can hide from a single night what several show together."""
+    """The table of recent steps, which may show a slowdown too small for one night's comparison."""
     if not (recent := changes_view.recent_steps(trends)):
         return None
     rows = []

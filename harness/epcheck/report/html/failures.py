@@ -33,7 +33,7 @@ def in_brief(run: Results, findings: Sequence[Finding]) -> Markup:
     head = [tag("th", title) for title in ("Kind", "What", "Target", "Blame")]
     rows = [_row(run, finding) for finding in new[:_MAX_IN_BRIEF]]
     failed = f"{sum(len(finding.results) for finding in new):,}"
-    lead = tag("span.lead", f"{failed} that no baseline expects, in {counted(len(new), 'finding')}")
+    lead = tag("span.lead", f"{failed} new, in {counted(len(new), 'finding')}")
     more = len(new) - len(rows)
     return tag(
         "div.brief",
@@ -65,7 +65,7 @@ def in_full(run: Results, findings: Sequence[Finding]) -> Markup:
     articles = [_article(run, finding) for finding in new[:_MAX_IN_FULL]]
     return join(
         [
-            tag("h2", "Failures that no baseline expects"),
+            tag("h2", "New failures"),
             articles,
             tag("p.more", rest) if more else None,
         ]

@@ -152,7 +152,7 @@ def _text(line: Line) -> str:
 
 
 def _latency(run: Results) -> list[dict[str, Any]]:
-    """The timings of each pass on a real target. No other time is worth drawing."""
+    """The timings of each pass on a real target."""
     timed = []
     for index, result in enumerate(run.results):
         may_have = "median_seconds" in result.metrics or "timings" in result.metrics

@@ -19,7 +19,7 @@ class DisplayState(NamedTuple):
 
 
 STATES = {
-    "fail": DisplayState("✕", "fail", "It failed, and no baseline expects that"),
+    "fail": DisplayState("✕", "fail", "It failed, and is not in a baseline"),
     "known": DisplayState("◆", "known", "It failed, as a baseline or an xfail mark expects"),
     "inconclusive": DisplayState(
         "?", "inconclusive", "No right answer or evidence was established"

@@ -81,15 +81,15 @@ def conclude(comparison: Comparison, new: Results) -> tuple[int, str]:
     sentence = f"nothing got worse in {counted(comparison.compared, 'result')}"
     clear = comparison.times_compared - comparison.times_unclear
     if clear:
-        sentence += f" and {counted(clear, 'time')}"
+        sentence += f" and {counted(clear, 'timing')}"
     if comparison.times_unclear:
-        sentence += f"; {counted(comparison.times_unclear, 'time')} could hide a slowdown"
+        sentence += f"; {counted(comparison.times_unclear, 'timing')} could hide a slowdown"
     if comparison.still_failing:
         sentence += f"; {status.still_failing(comparison.still_failing)}"
     if not new.complete:
         return status.NOT_CHECKED, f"the new run is incomplete; {sentence}"
     if comparison.times_refused:
-        sentence += f"; refused to compare {counted(comparison.times_refused, 'time')}"
+        sentence += f"; refused to compare {counted(comparison.times_refused, 'timing')}"
     return status.OK, sentence
 
 

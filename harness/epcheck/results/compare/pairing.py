@@ -93,7 +93,7 @@ def _by_target(run: Results) -> dict[str, _TargetResults]:
     by_target: dict[str, _TargetResults] = defaultdict(dict)
     for result in run.results:
         results, key = by_target[result.target or ""], (result.case, result.check)
-        if key not in results or result.status == "fail":  # a second entry must hide no failure
+        if key not in results or result.status == "fail":  # of two entries, keep the failure
             results[key] = result
     return dict(by_target)
 

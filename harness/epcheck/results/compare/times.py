@@ -16,7 +16,7 @@ from epcheck.results.runners import conditions_of
 
 BUILDS = "engine builds"
 LEAST_BUILD_SECONDS = 1.0
-"""A build is timed once, and a busy machine can delay anything by less than this."""
+"""A smaller change in a build's time is ignored, since a busy machine could have caused it."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _why_incomparable(
     why = comparability.why_incomparable(first, second)
     if why or old is new or "merged" in old.environment | new.environment:
         return why
-    # What the runs say of their machines counts too. A merge can only name one of several.
+    # The runs' own descriptions of their machines must match too. A merged run names only one.
     first = conditions_of(old, replace(pair[0], metrics={}))
     second = conditions_of(new, replace(pair[1], metrics={}))
     return comparability.why_incomparable(first, second)

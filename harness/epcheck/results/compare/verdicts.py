@@ -62,7 +62,7 @@ def about(result: Result, kind: ChangeKind, before: str, after: str, detail: str
 def between(
     old: Result, new: Result, kind: ChangeKind, before: str, after: str, detail: str = ""
 ) -> Change:
-    """A change between two results. It notes a changed model, which explains but never excuses."""
+    """A change between two results. Its detail says if the model's operators changed."""
     if old.ops and new.ops and set(old.ops) != set(new.ops):
         detail = joined(detail, "the model's operators changed")
     return about(new, kind, before, after, detail)
@@ -72,8 +72,8 @@ def _classify(old: Result, new: Result) -> tuple[ChangeKind, str]:
     """The kind of a change in status, with a remark that may be empty."""
     if (old.status, old.kind) == (new.status, new.kind):
         if new.known:
-            return "remark", "a baseline expects it now"
-        return "new_failure", "no baseline expects it any more"
+            return "remark", "it is now in a baseline"
+        return "new_failure", "it is no longer in a baseline"
     if not new.newly_failed and _is_intermittent(old, new):
         return "remark", "a known failure that comes and goes"
     if new.status == "fail":

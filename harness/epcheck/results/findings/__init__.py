@@ -22,7 +22,7 @@ from epcheck.suites.scopes import suite_of
 _MAX_TITLE_LENGTH, _LONG_NAME, _MAX_JOINED = 160, 16, 4
 _FATAL = ("crash", "timeout")
 _REFUSED, _RAISED, _SILENT, _SILENT_ON_ORDINARY_INPUTS = 1, 2, 4, 12
-"""The weights of failures. An error at least shows, and a refusal even says why."""
+"""The weights by which findings are sorted. A wrong answer without an error weighs most."""
 _CATEGORIES = {"crash": "crashes", "timeout": "hangs", "error": "other errors"}
 
 
@@ -114,7 +114,7 @@ def _finding(group: Group) -> Finding:
     """Titles a group. Its example is a result that shows the cause itself, if one does."""
     results = sorted(group.results, key=_simplicity)
     what = " ".join((group.what or _common_symptom(results)).split())
-    results.sort(key=lambda result: (_is_doubtful(result), causes.symptom(result) != what))
+    results.sort(key=lambda result: (_may_not_repeat(result), causes.symptom(result) != what))
     when = group.when or ("" if group.what else _common_special_inputs(results))
     if when and results[0].kind == "error":
         what, when = what.removesuffix("."), f"({when})"
@@ -144,9 +144,9 @@ def _common_special_inputs(results: Sequence[Result]) -> str:
     """What is special about the inputs of the failures. Empty if any had ordinary ones."""
     phrases = set(map(causes.special_inputs, results))
     if any(map(causes.is_a_corner, results)) and (len(phrases) > 1 or results[0].kind == "error"):
-        return ""  # a corner's name says less than an error does
+        return ""  # the corners' names would add little to the title
     if len(phrases) > 1:
-        phrases.discard(causes.EXTREME)  # a selection of the others
+        phrases.discard(causes.EXTREME)  # extreme values are a mix of the other special values
     return "" if "" in phrases else " and ".join(sorted(phrases))
 
 
@@ -160,15 +160,15 @@ def _is_generated(result: Result) -> bool:
     return bool(suite_of(result.case)) and not result.metrics.get("bad_input")
 
 
-def _is_doubtful(result: Result) -> bool:
-    """True if a failure may not repeat: its blame is unknown, or it needs an earlier case."""
+def _may_not_repeat(result: Result) -> bool:
+    """True if a failure's blame is unknown, or it shows only after an earlier case."""
     return result.metrics.get("needs") == "earlier_case" or result.blame == "unknown"
 
 
 def _simplicity(result: Result) -> tuple[object, ...]:
     """A sort key that puts first the failure that is easiest to reproduce and understand."""
     self_contained = result.case.endswith("-twins")
-    whose = _is_doubtful(result), result.blame in NOT_THE_PROVIDERS
+    whose = _may_not_repeat(result), result.blame in NOT_THE_PROVIDERS
     return whose, len(result.ops), not self_contained, "float32" not in result.case, result.key
 
 

@@ -61,14 +61,14 @@ class PassingResults:
         }
 
     def _right(self, failures: Sequence[Result]) -> Iterator[list[Settings]]:
-        """Yields the right cases to hold the failures against, each as its nodes' settings.
+        """Yields the right cases to compare the failures with, each as its nodes' settings.
 
         A mismatch names its output, so each right output is a case. An error may come from any
         node, so whole cases are compared.
         """
         places = {(result.target, _executed_by(result)) for result in failures}
         for result in self._by_operator[causes.subject(failures[0])]:
-            # Of a split case it isn't known who ran which node.
+            # In a split graph, it isn't known which provider ran which node.
             if (result.target, _executed_by(result)) in places and _place(result) != "split":
                 outputs = _right_outputs(result)
                 if failures[0].kind == "mismatch":
@@ -127,7 +127,7 @@ def _executed_by(result: Result) -> str:
 
 
 def _settings_by_output(result: Result) -> dict[str, Settings]:
-    """The settings of the node behind each output. Older results give only type and version."""
+    """The settings of each output's node. Older results give only its type and version."""
     cell, recorded = _cell(result), result.metrics.get("settings")
     common = {f"operator version {cell[1]}", f"type {type_of(result)}"} if cell else set()
     if not recorded:

@@ -18,7 +18,7 @@ from epcheck.results.findings.setting_statistics import Condition
 
 NOT_THE_PROVIDERS = ("runtime", "optimizer", "model")
 _SEVERAL, _MANY, _NEARLY_ALL = 4, 8, 50
-"""Operators that must fail alike to put it down to their inputs, their type, or the provider."""
+"""How many operators must fail alike to be grouped by inputs, by type, or all together."""
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -86,7 +86,9 @@ class _Grouper:
     """Groups the failures of one kind that are one party's fault."""
 
     def __init__(self, failures: Sequence[Result], evidence: PassingResults) -> None:
-        self._left, self._evidence = list(failures), evidence
+        self._left = list(failures)
+        """The failures that are in no group yet."""
+        self._evidence = evidence
         self._kind = failures[0].kind
         self._groups: dict[Hashable, Group] = {}
         self._group_keys: dict[tuple[str, bool, str], Hashable] = {}
@@ -241,13 +243,14 @@ class _Grouper:
             self._join_its_operator(result, "")
 
     def _join_its_operator(self, result: Result, inputs: str) -> None:
-        """Adds a failure to its operator's group, or to another's that explains it."""
+        """Adds a failure to its operator's group, or to another operator's with the same cause."""
         key = causes.subject(result), causes.has_wrong_form(result), inputs
         if key not in self._group_keys:
             chosen: Hashable = key
             for other, group_key in self._group_keys.items():
                 members = self._groups[group_key].results
-                if other[1:] == key[1:] and any(similarity.explains(m, result) for m in members):
+                is_alike = other[1:] == key[1:]
+                if is_alike and any(similarity.share_a_cause(m, result) for m in members):
                     chosen = group_key
                     break
             self._group_keys[key] = chosen

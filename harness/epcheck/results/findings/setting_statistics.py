@@ -80,7 +80,7 @@ def best(wrong: SettingsIndex, right: SettingsIndex) -> Condition | None:
     winner, to_beat = None, 1.0
     leading: list[Condition] = [()]
     for size in range(1, _MAX_SETTINGS + 1):
-        # The more that could be tried, the likelier one fits by chance.
+        # Bonferroni's correction for the number of conditions of this size.
         to_beat = min(to_beat, BY_CHANCE / max(math.comb(len(words), size), 1))
         if 1 / math.comb(wrong.count + right.count, wrong.count) >= to_beat:
             break  # not even a perfect fit would do

@@ -34,6 +34,7 @@ _MAX_NIGHTS_READ = 5
 _RECENT_NIGHTS = 30
 _MAX_PROBLEMS = 10
 _USUAL_TIME_MARGIN = 1.08
+"""A time is back to usual if it is at most this multiple of the best of the nights before."""
 _Key = tuple[str, str, str]
 
 
@@ -81,7 +82,7 @@ def _compared(
     notes += [f"Left out of the history: {problem}" for problem in problems[-_MAX_PROBLEMS:]]
     if more := len(problems[:-_MAX_PROBLEMS]):
         notes.append(f"Left out of the history: {more:,} more files that can't be read.")
-    if notes:  # then a night with nothing to compare with must not pass for a first one
+    if notes:  # shown even with nothing to compare, or this would look like the first night
         changes = changes or Comparison("the history", tonight.name)
         changes = replace(changes, notes=(*changes.notes, *notes), unreadable=len(problems))
     return replace(run, changes=changes, last_good=last_good, trends=None)
@@ -226,7 +227,7 @@ def _with_missing_results(
 def _unless_back_to_usual(
     change: Change, before: Sequence[NightSummary], tonight: NightSummary
 ) -> Change:
-    """Turns a slowdown into a remark if the time is as short as any before one lucky night."""
+    """Turns a slowdown into a remark if only the last night was faster than tonight."""
     if change.kind != "slower":
         return change
     key = change.case, change.target, change.check, change.label

@@ -1,4 +1,4 @@
-"""Finds what got worse while a result gave no figures, for example behind a crash."""
+"""Finds what got worse while a result gave no figures, for example because it crashed."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -17,6 +17,10 @@ _PENALTY = 2.0
 """In units of the noise times the logarithm of the number of nights."""
 _WINDOWS = (3, 6, 12, 24)
 _MAX_CANDIDATES = 24
+_DEVIATION_PER_MEDIAN_DIFFERENCE = 1.05
+"""For normal noise, the standard deviation over the median difference between neighbours."""
+_LEAST_SCORE = 3.5
+"""A candidate's shift must be this many standard errors."""
 _Logs = NDArray[np.float64]
 
 
@@ -25,8 +29,9 @@ def find(seconds: Sequence[float]) -> list[int]:
     if len(seconds) < 2 * LEAST_NIGHTS:
         return []
     logs = np.log(np.asarray(seconds, float))
-    # Differences between neighbours tell the noise whatever the steps and spikes.
-    noise = max(float(np.median(np.abs(np.diff(logs)))) * 1.05, _LEAST_NOISE)
+    # The median difference between neighbours estimates the noise, and ignores steps and spikes.
+    difference = float(np.median(np.abs(np.diff(logs))))
+    noise = max(difference * _DEVIATION_PER_MEDIAN_DIFFERENCE, _LEAST_NOISE)
     if not (candidates := _candidates(logs, noise)):
         return []
     edges = _segment(logs, [0, *candidates, len(logs)], _PENALTY * noise * math.log(len(logs)))
@@ -53,7 +58,7 @@ def _candidates(logs: _Logs, noise: float) -> list[int]:
         score = shift / (noise * np.sqrt(1 / left + 1 / right))
         scores = np.maximum(scores, np.where(shift > 0.8 * LEAST_STEP, score, 0))
     around = sliding_window_view(np.pad(scores, 2), 5).max(axis=1)
-    peaks = [i for i in np.argsort(-scores) if scores[i] > 3.5 and scores[i] == around[i]]
+    peaks = [i for i in np.argsort(-scores) if scores[i] > _LEAST_SCORE and scores[i] == around[i]]
     near = (int(nights[i]) + off for i in peaks[: _MAX_CANDIDATES // 3] for off in (-1, 0, 1))
     return sorted({night for night in near if nights[0] <= night <= nights[-1]})
 

@@ -138,8 +138,9 @@ def _points(run: Results) -> Iterator[tuple[str, Point]]:
                 shapes = result.metrics.get("dims") if time.measure == "build" else None
                 work = _digest(store.plain([sorted(set(result.ops)), shapes]))[:6]
                 key = SeriesKey(*result.key, time.label, time.measure, hardware)
-                figures = (float(f"{x:.4g}") for x in (time.seconds, slowdowns.level(time.series)))
-                yield json.dumps(key), Point(next(figures), next(figures), work)
+                level = slowdowns.level(time.series)
+                point = Point(float(f"{time.seconds:.4g}"), float(f"{level:.4g}"), work)
+                yield json.dumps(key), point
 
 
 def _digest(data: object) -> str:

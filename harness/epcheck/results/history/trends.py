@@ -17,6 +17,7 @@ from epcheck.results.history.summary import NightSummary, SeriesKey
 _MAX_NIGHTS, _MAX_SERIES = 366, 200
 _CURRENT_NIGHTS = 7
 _LEAST_SHOWN = 0.03
+"""A step is shown only if the medians moved by this share."""
 
 
 def of(nights: Sequence[NightSummary]) -> Trends:
@@ -63,7 +64,7 @@ def _with_full_ids(nights: Sequence[NightSummary]) -> list[NightSummary]:
 
 def _nights(summaries: Sequence[NightSummary]) -> list[Night]:
     nights = []
-    latest: versions.Versions = {}  # a target that missed a night is held against its last one
+    latest: versions.Versions = {}  # each target's versions on the last night that had it
     for night in summaries:
         changed = versions.between(latest, night.versions)
         nights.append(Night(f"{night.started[:19]}+00:00", night.complete, night.counts, changed))

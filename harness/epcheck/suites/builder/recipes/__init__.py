@@ -17,7 +17,7 @@ must fit together. A recipe adds that. Importing a module here registers its rec
 - `Call` holds the node's arguments. A list or array is an operand with exactly those values.
 
 A choice's name is part of its seed, and the corners override choices by name. Renaming a choice, or
-reordering its options, changes the models behind the case ids in users' baselines.
+reordering its options, changes the models of the case ids in users' baselines.
 """
 
 from epcheck.suites.builder.recipes import (  # noqa: F401

@@ -152,7 +152,7 @@ def pad(d: NodeChoices) -> Call:
     mode = "constant" if 0 in shape else d.pick("mode", modes)
     axes = d.axes(shape) if d.has("axes") and d.flip("listed") else None
     sizes = [shape[axis] for axis in axes or range(len(shape))] * 2
-    constant = mode in ("constant", None)
+    constant = mode is None or mode == "constant"
     widths = d.picks("pads", len(sizes), (0, 1, 2, 3, -1) if constant else (0, 1, 2, 3))
     # The spec gives no example of cropping everything, or of reflecting twice.
     pads = []

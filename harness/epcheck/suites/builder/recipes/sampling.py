@@ -24,7 +24,7 @@ def _image_shape(d: NodeChoices, multiple: int = 1) -> Shape:
 
 @recipe("Upsample", "finite_only", FLOATS)
 def upsample(d: NodeChoices) -> Call:
-    """Whole scales in nearest mode. The spec gives no formula, and only these leave no doubt."""
+    """Whole scales in nearest mode. The spec gives no formula, and only these are unambiguous."""
     return Call(
         RandomOperand(_image_shape(d)), scales=[1.0, 1.0, *d.picks("scales", 2, (2.0, 1.0, 3.0))]
     )
@@ -34,7 +34,7 @@ def upsample(d: NodeChoices) -> Call:
 def resize(d: NodeChoices) -> Call:
     """Resizes an image's height and width, by scales or to sizes, in any mode."""
     mode = d.pick("mode", (None, "linear", "cubic", "nearest", "linear")) if d.is_float else None
-    nearest = mode in (None, "nearest")
+    nearest = mode is None or mode == "nearest"
     transforms = [*_TRANSFORMS, "tf_crop_and_resize"]
     if d.opset >= 19:
         transforms.append("half_pixel_symmetric")

@@ -11,6 +11,8 @@ from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes.registry import Call, recipe
 from epcheck.suites.builder.values import RandomOperand, Shape
 
+_EXPLICIT_PADDING = (None, "NOTSET")
+"""The values of `auto_pad` under which `pads` applies."""
 _SPATIAL_RANK_BY_KIND = {"vector": 1, "long": 1, "deep": 3}
 _SPATIAL_RANKS = (2, 1, 2, 2, 1, 2, 2, 2, 1, 2, 2, 3)
 """Rank 3 is rare, because a provider that refuses it hides what else is wrong in that case."""
@@ -27,7 +29,7 @@ class Window:
 
     @property
     def has_explicit_padding(self) -> bool:
-        return self.attributes["auto_pad"] in (None, "NOTSET")
+        return self.attributes["auto_pad"] in _EXPLICIT_PADDING
 
 
 def _below_kernel_size(pads: list[int], kernel: list[int]) -> list[int]:
@@ -45,7 +47,7 @@ def choose_window(d: NodeChoices, *, pooling: bool = False) -> Window:
     modes = (None, "NOTSET") if d.flip("explicit") else ("SAME_UPPER", "SAME_LOWER", "VALID")
     mode = d.pick("auto_pad", modes)
     pads = None
-    if mode in (None, "NOTSET") and d.pick("padded", (True, True, False)):
+    if mode in _EXPLICIT_PADDING and d.pick("padded", (True, True, False)):
         pads = d.picks("pads", 2 * rank, (0, 1, 2, 2) if pooling else (0, 1, 1, 2))
         if pooling:  # a window that holds only padding has no value
             pads = _below_kernel_size(pads, kernel)

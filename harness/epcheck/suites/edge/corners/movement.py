@@ -77,9 +77,7 @@ def far_steps(d: NodeChoices) -> Call:
 
 @corner("against", "Slice", constant_modes=_CONSTANT_THEN_FED)
 def clamped(d: NodeChoices) -> Call:
-    """A backward slice that starts before the axis or ends after it, so that its bounds are
-    clamped.
-    """
+    """A backward slice whose bounds lie outside the axis, and so are clamped."""
     shape, far = d.shape(1), int(np.iinfo(d.pick("Tind", ("int32", "int64"))).max)
     start, end = d.pick("bounds", ((-1, far), (-100, -far), (100, 100), (-100, -100)))
     return Call(RandomOperand(shape), starts=[start], ends=[end], axes=[d.axis(shape)], steps=[-1])

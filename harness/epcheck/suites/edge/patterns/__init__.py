@@ -12,7 +12,7 @@ A pattern is a function that returns an expression. Importing a module here regi
 - `pick(a, b, ...)` returns one of its arguments. A *form* of the pattern takes one option at each
   `pick`, and the *plain* form takes every first option.
 - `@pattern` gives a case to many forms. It also varies one form in type, opset and values, and
-  derives its near misses (see `mutations`). `@assortment` is for ready-made near misses.
+  derives its near misses (see `mutations`). `@near_misses` is for ready-made near misses.
 
 The function's name and the positions of its options are in the case ids, and the order of its terms
 seeds their values. Changing any of them breaks users' baselines.
@@ -97,7 +97,7 @@ def _variants(name: str, pattern: Pattern, seed: int) -> Iterator[tuple[str, _Pa
     for form in forms:
         label = "form" + ".".join(map(str, form)) if any(form) else "plain"
         yield label, _PatternVariant(form, dtype, opset)
-    if pattern.is_assortment and seed == 0:
+    if pattern.has_only_near_misses and seed == 0:
         return
     base = _PatternVariant(forms[seed % len(forms)], dtype, opset)
     for dtype in pattern.types[1:]:

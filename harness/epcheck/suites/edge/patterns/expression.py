@@ -164,7 +164,7 @@ class Pattern:
     types: tuple[str, ...]
     opsets: tuple[int, ...]
     """Most cases use the first type and the first opset. Each of the others gets one case."""
-    is_assortment: bool = False
+    has_only_near_misses: bool = False
     """True if the forms are unrelated near misses already. Seed 0 then has only the forms."""
 
     def results(self, picker: FormPicker) -> list[Term]:
@@ -189,13 +189,13 @@ def pattern(
     return register
 
 
-def assortment(
+def near_misses(
     opset: int = 18, dtype: str = "float32"
 ) -> Callable[[MakeExpression], MakeExpression]:
     """Registers the decorated function as a pattern whose forms are unrelated near misses."""
 
     def register(make: MakeExpression) -> MakeExpression:
-        PATTERNS[make.__name__] = Pattern(make, (dtype,), (opset,), is_assortment=True)
+        PATTERNS[make.__name__] = Pattern(make, (dtype,), (opset,), has_only_near_misses=True)
         return make
 
     return register

@@ -13,8 +13,8 @@ from epcheck.suites.builder.values import positive
 from epcheck.suites.edge.patterns.expression import (
     FormPicker,
     Term,
-    assortment,
     fed,
+    near_misses,
     varying,
     weight,
 )
@@ -23,7 +23,7 @@ from epcheck.suites.edge.patterns.layers import normalized, quantized
 _Move = Callable[[Term], Term]
 
 
-@assortment()
+@near_misses()
 def move_then_reduce(pick: FormPicker) -> list[Term]:
     """Data movement before three reductions.
 
@@ -44,7 +44,7 @@ def move_then_reduce(pick: FormPicker) -> list[Term]:
     ]
 
 
-@assortment()
+@near_misses()
 def reduce_then_move(pick: FormPicker) -> list[Term]:
     """Three reductions, each before a node that depends on which axes are left."""
     moves: list[_Move] = [
@@ -67,7 +67,7 @@ def reduce_then_move(pick: FormPicker) -> list[Term]:
     ]
 
 
-@assortment()
+@near_misses()
 def move_then_move(pick: FormPicker) -> list[Term]:
     """One kind of data movement before each of the other kinds, mostly with negative axes."""
     moves: list[_Move] = [
@@ -84,7 +84,7 @@ def move_then_move(pick: FormPicker) -> list[Term]:
     return [second(first(fed(3, 1, 3, 3))) for second in second_moves]
 
 
-@assortment()
+@near_misses()
 def scaled_vector_product(pick: FormPicker) -> list[Term]:
     """A product times a vector, which must be folded into the right axis of the weight."""
     a, b = pick(((4, 4), (4,)), ((4, 4), (4, 4)), ((4,), (4, 4)), ((4, 4, 4), (4, 4, 1)))
@@ -95,7 +95,7 @@ def scaled_vector_product(pick: FormPicker) -> list[Term]:
     ]
 
 
-@assortment(dtype="float16")
+@near_misses(dtype="float16")
 def transposed_batch(pick: FormPicker) -> Term:
     """A product with transposed batch axes, whose other operand has another rank.
 
@@ -107,7 +107,7 @@ def transposed_batch(pick: FormPicker) -> Term:
     return pick(transposed @ weight(4, 3), fed(1, 1, 3, 2) @ transposed, fed(3, 5) @ rolled)
 
 
-@assortment()
+@near_misses()
 def activation_with_axes(pick: FormPicker) -> Term:
     """PRelu or Clip written out, with constants that broadcast from the last axis.
 
@@ -123,7 +123,7 @@ def activation_with_axes(pick: FormPicker) -> Term:
     )
 
 
-@assortment(opset=19)
+@near_misses(opset=19)
 def padding_that_shows(pick: FormPicker) -> Term:
     """Pad before a pool, on negative data, so that zeros differ from the pool's own padding."""
     x = fed(1, 2, 4, 4, constrain=lambda x: -positive(x))
@@ -136,7 +136,7 @@ def padding_that_shows(pick: FormPicker) -> Term:
     )
 
 
-@assortment()
+@near_misses()
 def empty_neighbours(pick: FormPicker) -> Term:
     """Nodes with empty operands.
 
@@ -151,7 +151,7 @@ def empty_neighbours(pick: FormPicker) -> Term:
     )
 
 
-@assortment()
+@near_misses()
 def other_windows(pick: FormPicker) -> Term:
     """Unusual convolutions and a pool, before BatchNormalization and Clip.
 
@@ -168,7 +168,7 @@ def other_windows(pick: FormPicker) -> Term:
     return normalized(y, 4, None).then("Clip", -1, 2)
 
 
-@assortment()
+@near_misses()
 def late_stride(pick: FormPicker) -> Term:
     """A strided pointwise convolution, whose stride an optimizer may move to an earlier node."""
     y = fed(1, 3, 4, 4).then("Conv", weight(3, 3, 3, 3), pads=[1] * 4)
@@ -176,7 +176,7 @@ def late_stride(pick: FormPicker) -> Term:
     return y.then("Conv", weight(3, 3, 1, 1), strides=[2, 2], pads=pads)
 
 
-@assortment()
+@near_misses()
 def unknown_sizes(pick: FormPicker) -> Term:
     """Symbolic sizes that look alike to an optimizer, but broadcast in one of the runs."""
     image, other = varying((1, 4, 1, 1), (1, 4, 2, 2)), varying((1, 4, 3, 3), (1, 4, 2, 2))

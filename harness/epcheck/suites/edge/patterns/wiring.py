@@ -12,14 +12,14 @@ from epcheck.suites.edge.patterns.expression import (
     FormPicker,
     Term,
     apply,
-    assortment,
     fed,
+    near_misses,
     weight,
 )
 from epcheck.suites.edge.patterns.layers import normalized
 
 
-@assortment()
+@near_misses()
 def tapped_chain(pick: FormPicker) -> list[Term]:
     """A long chain whose last inner result is an output too."""
     last = pick(
@@ -36,7 +36,7 @@ def tapped_chain(pick: FormPicker) -> list[Term]:
     return [last, inner]
 
 
-@assortment()
+@near_misses()
 def other_operand(pick: FormPicker) -> Term:
     """A producer that feeds another input of its consumer than the one that the rule expects."""
     sizes = fed(1, 2, constrain=lambda x: x * 0 + [4, 3], dtype="int64")
@@ -51,7 +51,7 @@ def other_operand(pick: FormPicker) -> Term:
     )
 
 
-@assortment()
+@near_misses()
 def both_operands(pick: FormPicker) -> Term:
     """A producer that feeds several inputs of one consumer."""
     transposed, product = fed(4, 4).then("Transpose"), fed(4, 4) @ weight(4, 4)
@@ -65,7 +65,7 @@ def both_operands(pick: FormPicker) -> Term:
     )
 
 
-@assortment(opset=17)
+@near_misses(opset=17)
 def further_outputs(pick: FormPicker) -> list[Term]:
     """A node that is fused or dropped, though more than one of its results is used."""
     total = (fed(2, 3, 4) + fed(2, 3, 4)).then("LayerNormalization", weight(4), weight(4))
@@ -81,7 +81,7 @@ def further_outputs(pick: FormPicker) -> list[Term]:
     )
 
 
-@assortment()
+@near_misses()
 def idle_parts(pick: FormPicker) -> Term:
     """An input or node that no result needs, from the start or after a rewrite."""
     unused, x, y = fed(3, 4), fed(3, 4), fed(3, 4)
