@@ -12,6 +12,10 @@ LOG = logging.getLogger("epcheck")
 # A project's own logging settings, such as pytest's --log-level, don't turn this log on.
 LOG.setLevel(logging.WARNING)
 LOG.propagate = False
+PROGRESS = logging.getLogger("epcheck.progress")
+"""Says how far a long evaluation is. `epcheck run` shows it, and the debug log has it too."""
+PROGRESS.setLevel(logging.INFO)
+LOG.addHandler(logging.NullHandler())
 
 
 def start(path: Path) -> Callable[[], None]:

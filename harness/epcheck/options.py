@@ -51,6 +51,15 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "yes|no",
         "help": "try the advised TensorRT profile, building each engine again (default: yes)",
     },
+    "layers": {
+        "action": "store_const",
+        "const": True,
+        "help": "give each layer's error, also for a model that passes",
+    },
+    "original": {
+        "metavar": "FILE",
+        "help": "the float model behind a quantized one, to see which layers lose its accuracy",
+    },
     "max-memcpy": {"metavar": "N", "help": "fail a model with more Memcpy nodes, both ways summed"},
     "max-rebuilds": {
         "metavar": "N",

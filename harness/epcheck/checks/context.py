@@ -59,9 +59,9 @@ class CheckContext:
             self._session_to_blame = None
         self.pending.add(verdict)
 
-    def blame_next_verdict_on(self, cached: CachedRecord, depth: Depth) -> None:
+    def blame_next_verdict_on(self, cached: CachedRecord | None, depth: Depth) -> None:
         """Names the session that is run again to find the blame, if the next verdict fails."""
-        self._session_to_blame = cached, depth
+        self._session_to_blame = (cached, depth) if cached else None
 
     def keep_for_blame(self, cached: CachedRecord, depth: Depth, verdict: Verdict) -> Verdict:
         """Keeps a failed session for the plugin to run again, and returns the verdict to report."""

@@ -22,11 +22,11 @@ from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
 from epcheck.diagnose.script import SCRIPT
 from epcheck.diagnose.shrink import Shrinker
-from epcheck.diagnose.subgraphs import GraphSlicer
 from epcheck.errors import InputError
 from epcheck.lines import Style, printable
 from epcheck.loading.discover import Case, discover, shipped_cases
 from epcheck.loading.load import load
+from epcheck.model.subgraphs import GraphSlicer
 from epcheck.model.types import Model
 from epcheck.option_values import time_allowed
 from epcheck.records.results import Verdict

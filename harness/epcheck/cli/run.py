@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from epcheck import shipped
 from epcheck.cli import INTERRUPTED
 from epcheck.cli.console import open_console, show
 from epcheck.cli.errors import report_internal
+from epcheck.debug_log import PROGRESS
 from epcheck.errors import InputError
 from epcheck.lines import printable
 from epcheck.options import OPTIONS
@@ -165,14 +167,17 @@ class ProgressDisplay:
         )
         self._task = self._bar.add_task("opening targets", total=None)
         self._total = self._done = self._failed = 0
+        self._nodeid = ""
         self._last_line_time = time.monotonic()
 
     def __enter__(self) -> "ProgressDisplay":
         if self._live:
             self._bar.start()
+        PROGRESS.addFilter(self._show_activity)
         return self
 
     def __exit__(self, *_: object) -> None:
+        PROGRESS.removeFilter(self._show_activity)
         if self._live:
             self._bar.stop()
 
@@ -184,11 +189,21 @@ class ProgressDisplay:
         self._total = len(ids)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._nodeid = nodeid
+        self._show("")
+
+    def _show_activity(self, record: logging.LogRecord) -> bool:
+        """Shows how far a long evaluation is. As a log filter, it lets the record through."""
+        self._show(f", {record.getMessage()}")
+        return True
+
+    def _show(self, activity: str) -> None:
         now = time.monotonic()
         if not self._live and now - self._last_line_time <= _SECONDS_BETWEEN_PROGRESS_LINES:
             return
-        name = nodeid.partition("::")[2].removeprefix("test_")
+        name = self._nodeid.partition("::")[2].removeprefix("test_")
         name = printable(name[: name.rfind("]") + 1] or name)  # without pytest-xdist's group
+        name += activity
         text = f"{self._failed} failed; {name}" if self._failed else name
         if self._live:
             self._bar.update(self._task, total=self._total, completed=self._done, description=text)

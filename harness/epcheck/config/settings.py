@@ -73,6 +73,10 @@ class Settings:
     latency_seconds: float = 1.0
     threads: int = 0
     """The intra-op threads of a timed session; 0 is ONNX Runtime's own choice."""
+    layers: bool = False
+    """True if parity is to give each layer's error, also where nothing is wrong."""
+    original: Path | None = None
+    """The float model that the run's one model was quantized from."""
 
     @property
     def with_core(self) -> bool:
@@ -187,7 +191,21 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         race_seed=whole_number(given, "race-seed") or 0,
         latency_seconds=finite_seconds(given, "latency-time") or Settings.latency_seconds,
         threads=whole_number(given, "threads", _MAX_THREADS) or 0,
+        layers="layers" in given or "original" in given,
+        original=_original(given, cases),
     )
+
+
+def _original(given: Mapping[str, Any], cases: Sequence[Case]) -> Path | None:
+    if "original" not in given:
+        return None
+    if len(cases) != 1:
+        raise InputError(f"--original belongs to one model, but the run has {len(cases)}")
+    with blaming("--original"):
+        originals = discover([Path(given["original"])])
+        if len(originals) != 1:
+            raise InputError(f"{given['original']} holds {len(originals)} models; name one")
+    return originals[0].path
 
 
 def _read_dims(given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:

@@ -12,10 +12,10 @@ from typing import Any
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.similarity import is_much_slighter
-from epcheck.diagnose.subgraphs import GraphSlicer, Submodel, Values
 from epcheck.diagnose.temp_models import reference_values, temporary_model
 from epcheck.execution.executor import SessionRequest
 from epcheck.lines import first_line
+from epcheck.model.subgraphs import GraphSlicer, Submodel, Values
 from epcheck.model.types import Step
 from epcheck.records.messages import CPU
 from epcheck.records.observations import SessionRecord

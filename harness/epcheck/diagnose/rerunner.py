@@ -71,6 +71,7 @@ class Rerunner:
         self.ran_out_of_time = False
         """True if some rerun didn't fit in the time."""
         self._precision = pool.infos[target].precision or "fp32"
+        self._float32_sums = pool.workers[target].provider.float32_sums
         self._reuse_workers = reuse_workers
         self._workers = (
             pool.rerun_workers(target) if reuse_workers else new_rerun_workers(self.worker.spec)
@@ -152,7 +153,7 @@ class Rerunner:
         if last and last[0] is model and last[1] is steps:
             return last[2]
         try:
-            answer = self.oracle.answer(model, steps, self._precision)
+            answer = self.oracle.answer(model, steps, self._precision, self._float32_sums)
         except EvaluationError as error:  # the rerun goes on, with no outputs to compare
             unknown = ExpectedOutput(doubt=first_line(str(error)))
             answer = tuple({output.name: unknown for output in model.outputs} for _ in steps)

@@ -12,11 +12,11 @@ from epcheck.diagnose.ddmin import minimize
 from epcheck.diagnose.locate import Location
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.similarity import is_much_slighter
-from epcheck.diagnose.subgraphs import GraphSlicer, Submodel, Values
 from epcheck.diagnose.temp_models import delete_model, reference_values, write_model
 from epcheck.errors import InputError
 from epcheck.execution.executor import NO_OPTIMIZER, Optimizer
 from epcheck.model import native
+from epcheck.model.subgraphs import GraphSlicer, Submodel, Values
 from epcheck.model.types import Model, Step
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import onnx
 
 from epcheck.diagnose.rerunner import Rerunner
-from epcheck.diagnose.subgraphs import GraphSlicer, Values
 from epcheck.execution.executor import NO_OPTIMIZER, SessionRequest
 from epcheck.loading.discover import TEST_FOLDER_MODEL, Case
 from epcheck.loading.load import load
+from epcheck.model.subgraphs import GraphSlicer, Values
 from epcheck.model.types import Model, Step
 
 _MAX_INLINE_BYTES = 1 << 30

@@ -8,12 +8,13 @@ import mmap
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
 from epcheck.errors import InputError
 from epcheck.model.files import check_message_file, parse_message
+from epcheck.model.graph import stored_bytes, tensors
 
 LARGE_BYTES = 2**16
 """The size from which a weight stays in the file. Shape inference needs only far smaller ones."""
@@ -58,6 +59,31 @@ def read_structure(path: Path) -> onnx.ModelProto:
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
     return proto
+
+
+def read_tensor(tensor: onnx.TensorProto, folder: Path) -> Any:
+    """A tensor's values. `folder` has its external data, which loading the model has checked."""
+    return onnx.numpy_helper.to_array(_with_data(tensor, folder))
+
+
+def embed_weights(proto: onnx.ModelProto, folder: Path) -> None:
+    """Reads the external data in `folder` into the model itself."""
+    for tensor in tensors(proto):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.CopyFrom(_with_data(tensor, folder))
+
+
+def _with_data(tensor: onnx.TensorProto, folder: Path) -> onnx.TensorProto:
+    # onnx's own reader refuses the symbolic links of a download cache.
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return tensor
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    with (folder / os.fsdecode(entries["location"])).open("rb") as file:
+        file.seek(int(entries.get("offset") or 0))
+        data = file.read(stored_bytes(tensor.data_type, tensor.dims))
+    return onnx.TensorProto(
+        name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data
+    )
 
 
 class _WeightCutter:

@@ -1,10 +1,14 @@
 """Gives the checks a model's expected outputs, from the cache or by evaluation in a worker."""
 
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import onnx
+
+from epcheck.debug_log import PROGRESS
 from epcheck.errors import EvaluationBugError, EvaluationError
 from epcheck.execution.record_builder import Timeouts
 from epcheck.execution.target_worker import TargetWorker
@@ -12,14 +16,23 @@ from epcheck.lines import first_line
 from epcheck.loading.datasets import contradiction
 from epcheck.model.types import Model, Step
 from epcheck.oracle.cache import AnswerCache
-from epcheck.oracle.expected import Answer, from_plain
+from epcheck.oracle.expected import Answer, LayerComparison, from_plain
 from epcheck.oracle.stored import with_stored
+from epcheck.processes import exit_reasons
 from epcheck.processes.native_log import without_source_locations
 from epcheck.processes.worker import START_SECONDS, Response, request
 from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.targets import Precision
 
 _FAULT_SIGNALS = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL", "SIGTRAP")
+_MOMENT = 0.001
+_ACTIVITIES = {
+    "expected_outputs": "evaluating in float64",
+    "judge_nodes": "judging each node",
+    "signal_to_noise": "measuring each layer's error",
+}
+
+Tensors = Mapping[str, Any]
 
 
 class Oracle:
@@ -39,22 +52,47 @@ class Oracle:
         self._last_failure: tuple[Path, EvaluationError] | None = None
         """The last failed evaluation, so that each target doesn't wait for the same timeout."""
         self._case: tuple[Model, Sequence[Step]] | None = None
-        self._answers: dict[Precision, Answer] = {}
+        self._answers: dict[tuple[Precision, bool], Answer] = {}
 
-    def answer(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
+    def answer(
+        self, model: Model, steps: Sequence[Step], precision: Precision, float32_sums: bool = False
+    ) -> Answer:
         """The expected outputs of each step, for a target that computes float32 in `precision`.
 
-        Raises EvaluationError if the evaluation doesn't finish.
+        `float32_sums` says that the target adds up 16-bit products in float32. Raises
+        EvaluationError if the evaluation doesn't finish.
         """
         if self._case is None or self._case[0] is not model or self._case[1] is not steps:
             self._case, self._answers = (model, steps), {}
-        if precision not in self._answers:
-            computed = self._compute(model, steps, precision)
-            self._answers[precision] = tuple(
+        key = precision, float32_sums and _has_16_bit_floats(model)
+        if key not in self._answers:
+            computed = self._compute(model, steps, *key)
+            self._answers[key] = tuple(
                 with_stored(outputs, step.expected or {}, precision)
                 for outputs, step in zip(computed, steps, strict=True)
             )
-        return self._answers[precision]
+        return self._answers[key]
+
+    def judge_nodes(
+        self,
+        model: Model,
+        steps: Sequence[Step],
+        tensors: Sequence[Tensors],
+        precision: Precision,
+        float32_sums: bool,
+    ) -> list[dict[str, LayerComparison]]:
+        """Judges the inner `tensors` of each run, each on the provider's own earlier ones."""
+        feeds = [dict(step.feeds) for step in steps]
+        arguments = feeds, list(map(dict, tensors)), precision, float32_sums
+        runs = self._result("judge_nodes", model, len(steps), arguments)
+        return [{name: LayerComparison(**plain) for name, plain in run.items()} for run in runs]
+
+    def signal_to_noise(
+        self, model: Model, step: Step, sessions: Sequence[Tensors]
+    ) -> list[dict[str, float | None]]:
+        """The SQNR of each session's tensors, against the model's exact tensors of those names."""
+        arguments = dict(step.feeds), list(map(dict, sessions))
+        return list(self._result("signal_to_noise", model, 1, arguments))
 
     def refusal(self, model: Model, steps: Sequence[Step], step: int) -> str | None:
         """The CPU provider's error for a step's inputs, if the spec defines no outputs either."""
@@ -66,7 +104,7 @@ class Oracle:
         if failure is None or failure.phase != "run":
             return None
         try:
-            outputs = self._compute(model, [steps[step]], "fp32")[0].values()
+            outputs = self._compute(model, [steps[step]], "fp32", False)[0].values()
             undefined = any(output.doubt or output.open_because for output in outputs)
         except EvaluationError:
             if model.fixed:  # in a suite's case, a refusal would be `inconclusive`, not bad input
@@ -82,44 +120,76 @@ class Oracle:
         feeds = [step.feeds for step in steps]
         return self._cpu.run_session(str(model.path), feeds, {}, self._timeouts, optimize=False)
 
-    def _compute(self, model: Model, steps: Sequence[Step], precision: Precision) -> Answer:
-        """Evaluates the model, or reads the result from the cache. Stored outputs play no part."""
+    def _compute(
+        self, model: Model, steps: Sequence[Step], precision: Precision, float32_sums: bool
+    ) -> Answer:
+        """Evaluates the model. Stored outputs play no part."""
         feeds = [dict(step.feeds) for step in steps]
-        entry = self._cache.path_for((model.digest, feeds, precision))
+        arguments = feeds, precision, float32_sums, not model.fixed
+        runs = self._result("expected_outputs", model, len(steps), arguments, _is_decided)
+        return tuple({name: from_plain(plain) for name, plain in run.items()} for run in runs)
+
+    def _result(
+        self,
+        job: str,
+        model: Model,
+        runs: int,
+        arguments: tuple[Any, ...],
+        is_worth_caching: Callable[[Any], bool] = bool,
+    ) -> Any:
+        """The result of one of the engine's jobs, from the cache if it is there."""
+        entry = self._cache.path_for((job, model.digest, arguments))
         if self._last_failure and self._last_failure[0] == entry:
             raise self._last_failure[1]
         if (cached := self._cache.read(entry)) is not None:
-            return _answer_from_plain(cached)
-        response = self._evaluate(model, feeds, precision, ask_cpu=True)
+            return cached
+        response = self._run_job(job, model, runs, (*arguments, True))
         if _crashed_by_itself(response.failure):
-            response = self._evaluate(model, feeds, precision, ask_cpu=True)
+            response = self._run_job(job, model, runs, (*arguments, True))
         # A crash that repeats is the CPU provider's, on some node. Other evaluators may do better.
         without_cpu = _crashed_by_itself(response.failure)
         if without_cpu:
-            response = self._evaluate(model, feeds, precision, ask_cpu=False)
+            response = self._run_job(job, model, runs, (*arguments, False))
         if response.failure:
             self._last_failure = entry, _error_of(response.failure)
             raise self._last_failure[1]
-        answer = _answer_from_plain(response.value)
-        # An evaluator's failure may be temporary, so only a complete answer is cached.
-        undecided = any(out.doubt and not out.random for step in answer for out in step.values())
-        if not (without_cpu or undecided):
+        if not without_cpu and is_worth_caching(response.value):
             self._cache.write(entry, response.value)
-        return answer
+        return response.value
 
-    def _evaluate(
-        self, model: Model, feeds: list[dict[str, Any]], precision: Precision, ask_cpu: bool
-    ) -> Response:
-        """Calls the engine in the CPU worker. Importing the engine has a time limit of its own."""
+    def _run_job(self, job: str, model: Model, runs: int, arguments: tuple[Any, ...]) -> Response:
+        """Has the CPU worker do a job, and logs its progress. The import is timed apart."""
         imported = self._cpu.ask(request("oracle.engine.prepare"), "call", START_SECONDS)
         if imported.failure:
             return imported
-        message = request("oracle.engine.evaluate", str(model.path), feeds, precision, ask_cpu)
-        return self._cpu.ask(message, "call", self._seconds_per_step * max(1, len(feeds)))
+        seconds = self._seconds_per_step * max(1, runs)
+        deadline = time.monotonic() + seconds
+        message = request("oracle.engine.start", job, str(model.path), *arguments)
+        while True:
+            response = self._cpu.ask(message, "call", max(deadline - time.monotonic(), _MOMENT))
+            if response.failure and response.failure.kind == "timeout":
+                return Response(failure=exit_reasons.of_timeout("call", seconds, ""))
+            if response.failure:
+                return response
+            share, result = response.value
+            if result is not None:
+                return Response(result)
+            PROGRESS.info("%s: %.0f%%", _ACTIVITIES[job], 100 * share)
+            message = request("oracle.engine.resume")
 
 
-def _answer_from_plain(steps: list[dict[str, Any]]) -> Answer:
-    return tuple({name: from_plain(plain) for name, plain in step.items()} for step in steps)
+def _is_decided(runs: list[dict[str, Any]]) -> bool:
+    """False if some output is unknown, since an evaluator's failure may be temporary."""
+    outputs = (output for run in runs for output in run.values())
+    return not any(output["doubt"] and not output["random"] for output in outputs)
+
+
+def _has_16_bit_floats(model: Model) -> bool:
+    """If this is False, targets share an answer however they add up 16-bit products."""
+    if any("float16" in use.dtype for use in model.operators):
+        return True
+    halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+    return any(spec.elem_type in halves for spec in (*model.inputs, *model.outputs))
 
 
 def _crashed_by_itself(failure: WorkerFailure | None) -> bool:

@@ -1,5 +1,6 @@
 """Compares a provider's output with the expected one, within the expected one's tolerance."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -32,6 +33,8 @@ class OutputComparison:
     """The size of the difference: see `wrong_outputs` in docs/results.md."""
     form: dict[str, list[Any]] = field(default_factory=dict)
     """If they differ, the `dtypes` or `shapes`: the output's, then the expected one."""
+    from_stored: bool = False
+    """True if the output is close enough to the expected value, but not to the stored one."""
 
 
 def compare(
@@ -119,6 +122,8 @@ def _compare_elements(
             _figures(got, value, wrong),
         )
     inexact = (allowed > 0) & np.isfinite(allowed)
+    if expected.distance is not None and not override:
+        return _compare_distance(got, expected, inexact, worst)
     averaged = ratios[inexact]
     if override or averaged.size < _MIN_TO_AVERAGE:
         return OutputComparison(used=worst)
@@ -129,6 +134,58 @@ def _compare_elements(
     text = f"each element is close, but the average error is {average:.2g} times too large"
     error = _figures(got, value, inexact).get("error", 0.0)
     return OutputComparison(text, used, symptoms.SLIGHT, {"error": error})
+
+
+def _compare_distance(
+    got: Array, expected: ExpectedOutput, judged: Array, worst: float
+) -> OutputComparison:
+    """Holds a noisy output to its allowed distance from the expected value, and the stored one."""
+    assert expected.distance is not None
+    for from_stored, right in enumerate([expected.value, expected.stored]):
+        if right is None:
+            continue
+        apart, size = _norm(got.astype(FLOAT64) - right, judged), _size(right, judged)
+        # A stored output has rounding errors of its own, independent of the provider's.
+        limit = expected.distance * math.sqrt(2 if from_stored else 1)
+        worst = max(worst, apart / limit)
+        if worst > 1:
+            text = f"it is {percent(apart, size)} off, and rounding explains {percent(limit, size)}"
+            figures = {"error": _figures(got, right, judged).get("error", 0.0)}
+            return OutputComparison(text, worst, symptoms.SLIGHT, figures, {}, bool(from_stored))
+    return OutputComparison(used=worst)
+
+
+def relative_distance(got: Array, right: Array, expected: ExpectedOutput) -> float:
+    """The norm of the difference over that of `right`, in the elements that are judged."""
+    assert expected.allowed is not None
+    judged = np.isfinite(expected.allowed)
+    with np.errstate(all="ignore"):
+        size = _size(right, judged)
+        return _norm(got.astype(FLOAT64) - right, judged) / size if size else 0.0
+
+
+def relative_tolerance_by_distance(expected: ExpectedOutput) -> float:
+    """A noisy output's allowed distance, as a share of its norm."""
+    assert expected.allowed is not None
+    assert expected.distance is not None
+    size = _size(expected.value, np.isfinite(expected.allowed))
+    return expected.distance / size if size else 0.0
+
+
+def _norm(array: Array, judged: Array) -> float:
+    return float(np.linalg.norm(magnitude(array[judged].astype(FLOAT64, copy=False))))
+
+
+def _size(right: Array, judged: Array) -> float:
+    """A value's norm. A quantized one is measured from its mean, as its zero point is unknown."""
+    return _norm(right - right.mean() if is_integer(right.dtype) else right, judged)
+
+
+def percent(part: float, whole: float) -> str:
+    """A share for a message, to two significant digits."""
+    if not whole:
+        return f"{part:.2g}"
+    return f"{float(f'{100 * part / whole:.2g}'):g}%"
 
 
 def _figures(got: Array, value: Array, wrong: Array) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """The oracle's result: the right value of one output in one run, and its tolerance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,12 @@ class ExpectedOutput:
     """The right value, in the output's own type. None if it is unknown."""
     allowed: Array | None = None
     """Each element's tolerance, which is infinite where any value is right. None means exact."""
+    noisy: bool = False
+    """True in a deep model whose rounding errors are so large that a wrong node could hide."""
+    distance: float | None = None
+    """For a noisy tensor, how far it may be from `value`, as the norm of its judged elements."""
+    stored: Any = None
+    """The stored output, if it agrees with `value`."""
     also: Array | None = None
     """The non-finite values that rounding can give each element, as `non_finite_flags`."""
     limits: tuple[Array, Array] | None = None
@@ -52,6 +58,24 @@ class ExpectedOutput:
 
 Answer = tuple[dict[str, ExpectedOutput], ...]
 """For each run, the expected outputs by name."""
+
+
+@dataclass(frozen=True)
+class LayerComparison:
+    """How a provider's inner tensor compares with the right one for that node's actual inputs."""
+
+    judged: bool = True
+    """False if the right value isn't known."""
+    difference: str | None = None
+    """The difference in words, or None if the tensor is right."""
+    used: float = 0.0
+    """The share of the tolerance that the error took."""
+    symptom: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
+    sqnr: float | None = None
+    """The ratio of the signal to the node's own error, in dB. None if there is no error."""
+    exact: bool = False
+    """True if the node doesn't round, as when it only moves data."""
 
 
 def non_finite_flags(array: Array) -> Array:

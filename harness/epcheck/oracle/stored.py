@@ -39,6 +39,9 @@ def _merge(computed: ExpectedOutput, stored: Any, precision: Precision) -> Expec
     if computed.doubt:
         return _merge_with_unknown(computed, stored, precision)
     if compare(stored, computed).difference is None:
+        if computed.distance is not None:
+            # Two values that are both close enough to the exact one may still be far apart.
+            return replace(computed, stored=stored, cpu_only=None)
         # The stored value is one rounding of the exact value, which makes the better centre.
         return replace(computed, source=SOURCE, cpu_only=None)
     value = computed.value

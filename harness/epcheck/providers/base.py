@@ -29,6 +29,8 @@ class Provider:
     """The `libonnxruntime_providers_*` libraries whose dependencies a worker must preload."""
     default_log_severity = LOG_WARNING
     """The level that ONNX Runtime's default logger needs for builds to show in the log."""
+    float32_sums = False
+    """True if the provider is known to add up 16-bit products in float32."""
     may_compile = True
     """True if a run may include an engine build, and so gets the build's time limit."""
     takes_profiles = False

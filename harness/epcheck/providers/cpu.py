@@ -1,5 +1,7 @@
 """Describes ONNX Runtime's own CPU provider to the rest of epcheck."""
 
+import platform
+
 from epcheck.providers.base import Provider
 from epcheck.records.messages import CPU, Options, Stack
 from epcheck.records.targets import TargetSpec
@@ -11,6 +13,7 @@ class Cpu(Provider):
     name = CPU
     target_name = "cpu"
     may_compile = False
+    float32_sums = platform.machine() in ("x86_64", "AMD64")  # on ARM it has 16-bit kernels
 
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
         return ((CPU, options),)

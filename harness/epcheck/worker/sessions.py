@@ -131,6 +131,7 @@ def compile_silently(model: bytes) -> Callable[[dict[str, Any]], list[Any]]:
     A dry driver evaluates its engines this way, and must add nothing to the provider's log.
     """
     options = default_options(LOG_FATAL, optimize=False)
+    options.enable_cpu_mem_arena = False  # or each node's session would keep its largest tensors
     session = ort.InferenceSession(model, options, providers=[CPU])
     return lambda feeds: values.run(session, feeds)[0]
 

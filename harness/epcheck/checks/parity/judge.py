@@ -12,10 +12,17 @@ import numpy as np
 
 from epcheck.checks.parity import strength
 from epcheck.checks.parity.metrics import ParityMetrics
+from epcheck.checks.parity.node_verdicts import NodeEvidence, with_nodes
 from epcheck.checks.parity.unwritten import count_unwritten
 from epcheck.checks.verdicts import unless_provider_ran, with_remark
 from epcheck.model.types import Model, Step
-from epcheck.oracle.compare import OutputComparison, compare, largest_figures
+from epcheck.oracle.compare import (
+    OutputComparison,
+    compare,
+    largest_figures,
+    percent,
+    relative_distance,
+)
 from epcheck.oracle.expected import Answer, ExpectedOutput
 from epcheck.oracle.ordering import in_wanted_order
 from epcheck.oracle.stored import SOURCE as STORED
@@ -55,6 +62,8 @@ class ParityObservation:
     """True if an earlier attempt failed on a device that other cases had used."""
     remark: str = ""
     """Says which shapes the model was fixed to, under `static_shapes`."""
+    nodes: NodeEvidence | None = None
+    """For a noisy model, for a mismatch, and on request."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,8 @@ class _ParityDoubt(NamedTuple):
 def judge(observation: ParityObservation) -> Verdict:
     """The comparison's verdict, unless the outputs hold no number that could have been wrong."""
     verdict = observation.comparison
+    if observation.nodes:
+        verdict = with_nodes(verdict, observation.nodes)
     if verdict.status == "pass" and observation.failed_on_used_device:
         warnings = ParityMetrics.read(verdict.metrics).warnings or []
         verdict = ParityMetrics(warnings=[*warnings, _PASSED_ONLY_ALONE]).added_to(verdict)
@@ -108,6 +119,8 @@ def compare_outputs(
     metrics = ParityMetrics(precision=precision)
     if override:
         metrics.override = override.reason
+    elif any(output.expected.noisy for output in outputs):
+        metrics.noisy = True
     if wrong := [o for o in outputs if o.comparison.difference and not o.expected.shaky]:
         verdict = _mismatch(wrong, steps, override, metrics)
     else:
@@ -125,16 +138,17 @@ def of_identical(
     for run, step in zip(record.runs, steps, strict=True):
         stored = step.expected or {}
         for spec in model.outputs:
-            if not _has_same_bits(run.outputs.get(spec.name), stored.get(spec.name)):
+            if not has_same_bits(run.outputs.get(spec.name), stored.get(spec.name)):
                 return None
     metrics = ParityMetrics(precision=precision, warnings=[], reference=STORED, tolerance_used=0.0)
     text = f"equals {STORED}{_nodes_left_to_cpu(record)}"
     return unless_provider_ran(record, Verdict("pass", text, metrics=metrics.as_dict()))
 
 
-def _has_same_bits(got: Any, stored: Any) -> bool:
+def has_same_bits(got: Any, stored: Any) -> bool:
+    """True for two identical tensors, or sequences of them."""
     if isinstance(got, list) and isinstance(stored, list):
-        return len(got) == len(stored) and all(map(_has_same_bits, got, stored))
+        return len(got) == len(stored) and all(map(has_same_bits, got, stored))
     if not (isinstance(got, np.ndarray) and isinstance(stored, np.ndarray)):
         return False
     if (got.shape, got.dtype) != (stored.shape, stored.dtype):
@@ -203,7 +217,8 @@ def _mismatch(
     metrics.output, metrics.step, metrics.symptom = output.name, output.step, comparison.symptom
     metrics.tolerance_used = comparison.used or None
     metrics = metrics.model_copy(update=comparison.form)
-    text = f"{output.label}: {comparison.difference} (by {expected.source}, at {metrics.precision})"
+    source = STORED if comparison.from_stored else expected.source
+    text = f"{output.label}: {comparison.difference} (by {source}, at {metrics.precision})"
     if undisputed is None:
         metrics.stored_disputed = True
         text += "; the float64 evaluation sides with the provider, so check the stored output"
@@ -218,6 +233,8 @@ def _mismatch(
 
 def _stored_is_disputed(output: _ComparedOutput, override: Override | None) -> bool:
     """True if an output that differs from the stored one agrees with the float64 evaluation."""
+    if output.comparison.from_stored:
+        return True
     computed = output.expected.computed
     if computed is None or output.expected.doubt:
         return False
@@ -244,17 +261,42 @@ def _agreement(
         status: Status = "pass" if record.fell_back else "inconclusive"
         return Verdict(status, doubt.message, metrics=metrics.as_dict())
     used = metrics.tolerance_used = max(output.comparison.used for output in outputs)
-    metrics.reference = " and ".join(sorted({output.expected.source for output in outputs}))
+    metrics.reference = " and ".join(sorted({_source_of(output.expected) for output in outputs}))
     if why := strength.why_open(output.expected for output in outputs):
         metrics.open = why
     if any(strength.share_overflowed(output.got, output.expected) for output in outputs):
         metrics.overflowed = True
     text = f"agrees with {metrics.reference}, using {used:.0%} of the tolerance"
     text += f" in {metrics.precision} mode"
+    text += _distances(outputs, by_name, metrics)
     if override:
         text += f" (overridden: {override.reason})"
     text += _nodes_left_to_cpu(record)
     return Verdict("pass", "; ".join([text, *metrics.warnings]), metrics=metrics.as_dict())
+
+
+def _source_of(expected: ExpectedOutput) -> str:
+    """What an expected value rests on, for the message of a pass."""
+    if expected.cpu_only:
+        return f"{expected.source} with the CPU provider's own {expected.cpu_only}"
+    return expected.source
+
+
+def _distances(
+    outputs: list[_ComparedOutput], by_name: dict[str, list[ExpectedOutput]], metrics: ParityMetrics
+) -> str:
+    """Adds how far the noisy outputs are off to `metrics`, and returns that as a clause."""
+    noisy = [output for output in outputs if output.expected.distance is not None]
+    if not noisy:
+        return ""
+    metrics.distance = max(relative_distance(o.got, o.expected.value, o.expected) for o in noisy)
+    metrics.allowed_distance = max(strength.narrowest_tolerance(by_name[o.name]) for o in noisy)
+    text = f"; its outputs are up to {percent(metrics.distance, 1)} off"
+    if stored := [output for output in noisy if output.expected.stored is not None]:
+        shares = [relative_distance(o.got, o.expected.stored, o.expected) for o in stored]
+        metrics.stored_distance = max(shares)
+        text += f", and {percent(metrics.stored_distance, 1)} from the stored ones"
+    return text
 
 
 def _doubt_about_a_run(

@@ -5,6 +5,24 @@ from __future__ import annotations
 from epcheck.checks.metrics import Metrics
 
 
+class LayerError(Metrics):
+    """The error of one node's output. Each ratio is an SQNR in dB, and None without any error."""
+
+    node: str
+    op: str
+    tensor: str
+    sqnr: float | None
+    """Against the exact evaluation from the model's inputs, so with the earlier nodes' errors."""
+    own_sqnr: float | None
+    """Against the exact result for the inputs that the node really got."""
+    wrong: bool | None
+    """None if the node's right result isn't known."""
+    original_sqnr: float | None = None
+    """Against the tensor of this name in the float model that `--original` names."""
+    cpu_original_sqnr: float | None = None
+    """The same ratio for the CPU provider."""
+
+
 class ParityMetrics(Metrics):
     """How a session's outputs compare with the right answer."""
 
@@ -15,6 +33,12 @@ class ParityMetrics(Metrics):
     """The largest share of its tolerance that an error took."""
     onnx_rule: bool | None = None
     """For one of ONNX's node tests: whether ONNX's own test runner would pass it."""
+    noisy: bool = False
+    """True for a deep model whose rounding errors are so large that its nodes are judged too."""
+    first_wrong_node: str | None = None
+    layers: list[LayerError] | None = None
+    layers_step: int | None = None
+    """The run that `layers` describes."""
 
     # Where no output is wrong:
     warnings: list[str] | None = None
@@ -27,6 +51,15 @@ class ParityMetrics(Metrics):
     """True if an element is not finite, as rounding allows, where the right value is."""
     too_wide: bool = False
     """True if the verdict is in doubt because a wrong answer would be within the tolerance too."""
+    distance: float | None = None
+    """For a noisy model, the largest error of an output, as a share of the output's norm."""
+    allowed_distance: float | None = None
+    """The largest such share that was allowed, in the run that tests that output most tightly."""
+    stored_distance: float | None = None
+    """The largest such share by which an output differs from the stored one."""
+    tensors_judged: int | None = None
+    """How many tensors were judged on the provider's own values of their nodes' inputs."""
+    node_tolerance_used: float | None = None
 
     # For a mismatch:
     wrong_data_sets: list[int] | None = None

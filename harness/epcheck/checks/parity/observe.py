@@ -10,6 +10,7 @@ from epcheck.checks import operator_placement, verdicts
 from epcheck.checks.context import CheckContext, Dims
 from epcheck.checks.parity import onnx_rule
 from epcheck.checks.parity.judge import DRY, ParityObservation, compare_outputs, of_identical
+from epcheck.checks.parity.layers import NodeObserver
 from epcheck.checks.parity.metrics import ParityMetrics
 from epcheck.errors import InputError
 from epcheck.execution.executor import CachedRecord
@@ -47,8 +48,7 @@ def observe(
             if cached.on_used_device and observation.comparison.status == "fail":
                 context.rerun_alone(cached)
                 continue
-            context.blame_next_verdict_on(cached, "run")
-            yield observation
+            yield _with_nodes(context, cached, observation)
             break
 
 
@@ -79,7 +79,8 @@ def compare_with_oracle(
 ) -> Verdict:
     """The parity of a record that has the steps in `ran`. The oracle evaluates all at once."""
     precision = precision or context.precision
-    answer = context.run.oracle.answer(model, steps, precision)
+    float32_sums = context.worker.provider.float32_sums
+    answer = context.run.oracle.answer(model, steps, precision, float32_sums)
     override = context.settings.override_for(model.name, context.name)
     return compare_outputs(record, steps[ran], answer[ran], precision, override, first_run)
 
@@ -136,6 +137,26 @@ def _refuse_data_in_doubtful_order(
             f"{model.name}: the stored outputs differ from the model's, perhaps because the files "
             f"are in another order ({_describe_renamed(steps)}); {positions.CURE}"
         )
+
+
+def _with_nodes(
+    context: CheckContext, cached: CachedRecord, observation: ParityObservation
+) -> ParityObservation:
+    """Adds the evidence on each node where it is needed, and names the session to blame."""
+    verdict, asked = observation.comparison, context.settings.layers
+    metrics = ParityMetrics.read(verdict.metrics)
+    is_wrong = verdict.status == "fail" and not metrics.stored_disputed
+    needs_proof = metrics.noisy and (verdict.status == "pass" or metrics.too_wide)
+    context.blame_next_verdict_on(cached, "run")
+    if cached.model.fixed or not (is_wrong or needs_proof or asked):
+        return observation
+    observer = NodeObserver(context, cached)
+    nodes = observer.observe(metrics.step if is_wrong else None, with_table=is_wrong or asked)
+    if metrics.override and not is_wrong:  # the user's own tolerance decides
+        nodes = replace(nodes, wrong=None)
+    if nodes.wrong and verdict.status != "fail":
+        context.blame_next_verdict_on(observer.wrong_alone, "run")
+    return replace(observation, nodes=nodes)
 
 
 def _mismatch_before_failure(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from epcheck.oracle import float_types
-from epcheck.oracle.compare import as_array
+from epcheck.oracle.compare import as_array, relative_tolerance_by_distance
 from epcheck.oracle.expected import ExpectedOutput
 
 _WIDE, _TOO_WIDE = 0.1, 0.5
@@ -22,7 +22,7 @@ _LARGEST_RELATIVE_ERROR = 0.03
 
 def is_too_wide(by_step: Sequence[ExpectedOutput]) -> bool:
     """True if even a wrong value would be within the tolerance, in every run."""
-    return _narrowest_tolerance(by_step) >= _TOO_WIDE
+    return narrowest_tolerance(by_step) >= _TOO_WIDE
 
 
 def why_open(outputs: Iterable[ExpectedOutput]) -> str | None:
@@ -43,6 +43,8 @@ def share_overflowed(got: object, expected: ExpectedOutput) -> float:
 
 def why_too_far(got: Any, expected: ExpectedOutput) -> str | None:
     """A message, if an output is within its tolerance but as far off as a wrong one might be."""
+    if expected.distance is not None:  # its nodes are judged too
+        return None
     if expected.parts:
         for item, part in zip(got, expected.parts, strict=False):
             if why := why_too_far(item, replace(part, flips=expected.flips)):
@@ -82,7 +84,8 @@ def warnings(name: str, by_step: Sequence[ExpectedOutput]) -> Iterator[str]:
     """Yields the reasons why a pass of the output `name` proves less than it seems to."""
     if any(expected.random for expected in by_step):
         yield f"{name!r} is random"
-    if open_because := why_open(by_step):
+    open_because = why_open(expected for expected in by_step if not expected.padded)
+    if open_because:
         yield f"parts of {name!r} are unchecked: {open_because}"
     tensors = [each.value.ravel() for each in by_step if isinstance(each.value, np.ndarray)]
     values = np.concatenate(tensors) if tensors else np.zeros(0)
@@ -94,15 +97,21 @@ def warnings(name: str, by_step: Sequence[ExpectedOutput]) -> Iterator[str]:
         yield f"{name!r} is constant"
     elif any(expected.also is not None for expected in by_step):
         yield f"{name!r} may be infinite or NaN at this precision"
-    if _WIDE <= (tolerance := _narrowest_tolerance(by_step)) < _TOO_WIDE:
+    # The message of a noisy output gives its distance instead.
+    if all(expected.distance is None for expected in by_step):
+        yield from _warnings_of_width(name, by_step)
+
+
+def _warnings_of_width(name: str, by_step: Sequence[ExpectedOutput]) -> Iterator[str]:
+    if _WIDE <= (tolerance := narrowest_tolerance(by_step)) < _TOO_WIDE:
         yield f"rounding moves {name!r} by much: the tolerance is {tolerance:.0%} of its size"
-    if len(by_step) > 1 and not open_because:
+    if len(by_step) > 1 and not why_open(by_step):
         runs = [str(run) for run, expected in enumerate(by_step) if is_too_wide([expected])]
         if 0 < len(runs) < len(by_step):
             yield f"in run {', '.join(runs)}, rounding moves {name!r} too far to prove anything"
 
 
-def _narrowest_tolerance(by_step: Sequence[ExpectedOutput]) -> float:
+def narrowest_tolerance(by_step: Sequence[ExpectedOutput]) -> float:
     """The relative tolerance of the run, or the item of a sequence, that is tested most tightly."""
     tolerances = []
     for expected in by_step:
@@ -117,6 +126,8 @@ def _relative_tolerance(expected: ExpectedOutput) -> float:
     if expected.allowed is None:
         return 0.0
     allowed = expected.allowed
+    if expected.distance is not None and (expected.padded or np.isfinite(allowed).mean() > 0.5):
+        return relative_tolerance_by_distance(expected)
     if expected.padded and np.isfinite(allowed).any():
         allowed = allowed[np.isfinite(allowed)]
     median = float_types.lower_median(allowed)

@@ -56,6 +56,8 @@ class Reliability:
     """True if the value depends on the inputs' values, not just on constants and shapes."""
     may_flip: bool = False
     """True if the value comes after a step, such as Floor, that rounding may flip."""
+    noisy: bool = False
+    """True in a deep model if rounding has moved the value by far more than float32's does."""
 
     def __or__(self, other: "Reliability") -> "Reliability":
         """Combines the two field by field. If both give a reason, the left one is kept."""
@@ -96,10 +98,16 @@ def reliability_of(values: Iterable[Value | None]) -> Reliability:
 
 
 class Evaluations:
-    """The indices of one run's evaluations, their noise, and the precision that they imitate."""
+    """The indices of one run's evaluations, their noise, and the precision that they imitate.
 
-    def __init__(self, replicas: int, precision: Precision) -> None:
-        self.precision = precision
+    In a `deep` model, noisy outputs are judged by their distance. `float32_sums` says that the
+    target adds up the terms of a 16-bit sum in float32.
+    """
+
+    def __init__(
+        self, replicas: int, precision: Precision, deep: bool = False, float32_sums: bool = False
+    ) -> None:
+        self.precision, self.deep, self.float32_sums = precision, deep, float32_sums
         self.replicas = range(1, 1 + replicas)
         self.alternatives = range(1 + replicas, 1 + replicas + _ALTERNATIVES)
         self.count = self.alternatives.stop
@@ -107,7 +115,7 @@ class Evaluations:
 
     def check_size(self, exact: list[Any]) -> None:
         """Raises TooManyReplicas before a node's large outputs are computed in every replica."""
-        if len(self.replicas) > FEW_REPLICAS and _bytes_of(exact) > LARGE_BYTES:
+        if len(self.replicas) > FEW_REPLICAS and bytes_of(exact) > LARGE_BYTES:
             raise TooManyReplicas
 
     def working_type(self, dtype: DType) -> DType:
@@ -119,7 +127,8 @@ class Evaluations:
         unit = float_types.roundoff(self.working_type(dtype))
         in_tf32 = self.precision == "tf32" and dtype == float_types.FLOAT32
         factors = float_types.roundoff(float_types.FLOAT16) if in_tf32 else unit
-        return Roundoffs(unit, factors, unit)
+        sums = min(unit, float_types.roundoff(float_types.FLOAT32)) if self.float32_sums else unit
+        return Roundoffs(unit, factors, sums)
 
     def noise(self, shape: tuple[int, ...]) -> Array:
         """Draws random signs with sizes from 0.5 to 1. An error near 0 would show nothing."""
@@ -141,7 +150,7 @@ class Evaluations:
         dtype = float_types.dtype_of(raw) or dtype
         exact = float_types.widen(raw)
         value = self.at_target_precision(Value([exact] * self.count, dtype, reliability))
-        if dtype is not None and is_float64(exact):
+        if self.replicas and dtype is not None and is_float64(exact):
             variants = value.variants
             variants[FLUSHING_REPLICA] = _flush_subnormals(variants[FLUSHING_REPLICA], dtype)
         return value
@@ -178,14 +187,15 @@ class Evaluations:
         return value is None or all(value.variants[i] is value.exact for i in self.replicas)
 
 
-def _bytes_of(value: Any) -> int:
+def bytes_of(value: Any) -> int:
     if isinstance(value, list):
-        return sum(map(_bytes_of, value))
+        return sum(map(bytes_of, value))
     return int(getattr(value, "nbytes", 0))
 
 
 def _flush_subnormals(array: Array, dtype: DType) -> Array:
-    subnormal = (np.abs(array) < float_types.smallest_normal(dtype)) & (array != 0)
+    limit = float_types.smallest_normal(dtype)
+    subnormal = (array < limit) & (array > -limit) & (array != 0)
     return np.where(subnormal, 0, array) if subnormal.any() else array
 
 

@@ -1,8 +1,6 @@
 """Runs a model's graph node by node, computing the exact value and its replicas together."""
 
-import copy
-from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +8,61 @@ import numpy as np
 import onnx
 import onnx.inliner
 
-from epcheck.model.graph import respell_standard_domain
+from epcheck.model.graph import nested_nodes, respell_standard_domain, stored_bytes, tensors
+from epcheck.model.weights import read_tensor, read_without_weights
 from epcheck.oracle.engine import control_flow, op_groups
 from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
 from epcheck.oracle.engine.nodes import NodeEvaluator
 from epcheck.oracle.engine.operator import Operator, declared_dtype
 from epcheck.oracle.kernels import products
 
+Walk = Iterator[dict[str, Value]]
+"""Evaluates one node after another, and yields each one's outputs, which the caller may replace.
+
+The first item has the graph's outputs that no node computes.
+"""
+
+_MIN_NODES_OF_A_DEEP_MODEL = 8
+
 
 class Interpreter:
-    """Evaluates a model, and holds what all of its graphs share. `folder` has its external data."""
+    """Evaluates a model file, and holds what all of its graphs share.
 
-    def __init__(self, model: onnx.ModelProto, folder: Path, ask_cpu: bool) -> None:
+    `every_node_exposed` says that the elements of any node's outputs will be judged one by one.
+    """
+
+    def __init__(self, path: Path, ask_cpu: bool, every_node_exposed: bool = False) -> None:
+        model = inline_functions(read_without_weights(path))
         self.opsets = {
             "" if opset.domain == "ai.onnx" else opset.domain: opset.version
             for opset in model.opset_import
         }
-        self.folder, self.ask_cpu = folder, ask_cpu
-        self.outputs = frozenset(output.name for output in model.graph.output)
+        self.folder, self.ask_cpu = path.parent, ask_cpu
+        self.every_node_exposed = every_node_exposed
+        self.outputs = [output.name for output in model.graph.output]
+        self.is_deep = len(list(nested_nodes(model.graph.node))) >= _MIN_NODES_OF_A_DEEP_MODEL
+        self.weight_bytes = sum(stored_bytes(t.data_type, t.dims) for t in tensors(model))
         self._dtypes = {value.name: declared_dtype(value.type) for value in model.graph.input}
         self._graph = GraphEvaluator(model.graph, self)
+        self.node_count = self._graph.node_count
 
-    def run(self, feeds: Mapping[str, Any], evaluations: Evaluations) -> dict[str, Value]:
+    def walk(self, feeds: Mapping[str, Any], evaluations: Evaluations) -> Walk:
         inputs = {
             name: evaluations.new_value(raw, Reliability(from_data=True), self._dtypes.get(name))
             for name, raw in feeds.items()
         }
-        return dict(zip(self._graph.outputs, self._graph.run(inputs, {}, evaluations), strict=True))
+        return self._graph.walk(inputs, {}, evaluations)
+
+    def release_weights(self) -> None:
+        """Frees the weights that were widened or unpacked for the last node."""
+        self._graph.release_weights()
 
 
 class GraphEvaluator:
     """Evaluates the model's main graph, or a subgraph of a control-flow node."""
 
     def __init__(self, proto: onnx.GraphProto, interpreter: Interpreter) -> None:
-        self._proto, self._folder = proto, str(interpreter.folder)
+        self._proto, self._folder = proto, interpreter.folder
         self._inputs = [value.name for value in proto.input]
         self.outputs = [value.name for value in proto.output]
         self._weights = {tensor.name: tensor for tensor in proto.initializer}
@@ -51,6 +70,7 @@ class GraphEvaluator:
         operators = [Operator(node, interpreter.opsets) for node in proto.node]
         operators = _topological_order(operators, self.outputs)
         exposed = _exposed(operators, self.outputs)
+        model_outputs = frozenset(interpreter.outputs)
         self._nodes: dict[Operator, NodeEvaluator | dict[str, GraphEvaluator]] = {}
         """Each node's evaluator or, for control flow, the evaluators of its subgraphs."""
         for op in operators:
@@ -61,41 +81,61 @@ class GraphEvaluator:
                     if isinstance(value, onnx.GraphProto)
                 }
             else:
-                self._nodes[op] = NodeEvaluator(
-                    op, interpreter.ask_cpu, interpreter.outputs, op in exposed
-                )
+                is_exposed = interpreter.every_node_exposed or op in exposed
+                self._nodes[op] = NodeEvaluator(op, interpreter.ask_cpu, model_outputs, is_exposed)
+        self.node_count = len(operators)
         self._last_reader = {name: op for op in operators for name in op.inputs}
+        self._computed = {name for op in operators for name in op.outputs}
+        self._widened: dict[tuple[str, int], Value] = {}
+        """The current node's weights, which runs share, by name and number of evaluations."""
 
-    def run(
-        self, given: Mapping[str, Value], outer: Mapping[str, Value], evaluations: Evaluations
-    ) -> list[Value]:
-        """Computes the outputs from the `given` inputs and the values of the `outer` graphs."""
-        local = dict(given)
-        scope = ChainMap(local, dict(outer))
+    def walk(
+        self, local: dict[str, Value], outer: Mapping[str, Value], evaluations: Evaluations
+    ) -> Walk:
+        """Evaluates the graph on the inputs in `local`, and the values of the `outer` graphs.
+
+        To save memory, a value is dropped after its last use.
+        """
 
         def read(name: str) -> Value:
-            # To save memory, weights are widened when first read, and dropped after their last use.
-            if name not in local and name in self._weights:
-                weight = _read_tensor(self._weights[name], self._folder)
-                local[name] = evaluations.new_value(weight, Reliability())
-            return scope[name]
+            if name in local:
+                return local[name]
+            if name not in self._weights:
+                return outer[name]
+            key = name, evaluations.count
+            if key not in self._widened:
+                weight = read_tensor(self._weights[name], self._folder)
+                self._widened[key] = evaluations.new_value(weight, Reliability())
+            return self._widened[key]
 
-        for op, evaluator in self._nodes.items():
+        yield {name: read(name) for name in self.outputs if name not in self._computed}
+        for op in self._nodes:
             inputs = [read(name) if name else None for name in op.inputs]
-            if isinstance(evaluator, NodeEvaluator):
-                local.update(zip(op.outputs, evaluator.run(inputs, evaluations), strict=True))
-            else:
-                count = len(op.node.input)
-                captured = {name: read(name) for name in op.inputs[count:]}
-                bodies = {key: sub.as_body(captured, evaluations) for key, sub in evaluator.items()}
-                outputs = control_flow.run(op, bodies, inputs[:count], evaluations)
-                local.update(zip(op.node.output, outputs, strict=False))
-                del captured, bodies  # or they would keep the outer values alive
-            products.forget()
+            outputs = self._evaluate(op, inputs, evaluations)
+            del inputs
             for name in op.inputs:
-                if self._last_reader[name] is op and name not in self.outputs:
+                if self._last_reader[name] is op:
                     local.pop(name, None)
-        return [read(name) for name in self.outputs]
+            yield outputs
+            local.update((name, outputs[name]) for name in outputs if name in self._last_reader)
+            outputs.clear()
+
+    def _evaluate(
+        self, op: Operator, inputs: list[Value | None], evaluations: Evaluations
+    ) -> dict[str, Value]:
+        evaluator = self._nodes[op]
+        if isinstance(evaluator, NodeEvaluator):
+            return dict(zip(op.outputs, evaluator.run(inputs, evaluations), strict=True))
+        count = len(op.node.input)
+        pairs = zip(op.inputs[count:], inputs[count:], strict=True)
+        captured = {name: value for name, value in pairs if value is not None}
+        bodies = {key: graph.as_body(captured, evaluations) for key, graph in evaluator.items()}
+        outputs = control_flow.run(op, bodies, inputs[:count], evaluations)
+        return {name: value for name, value in zip(op.node.output, outputs, strict=False) if name}
+
+    def release_weights(self) -> None:
+        self._widened.clear()
+        products.forget()
 
     def as_body(self, outer: Mapping[str, Value], evaluations: Evaluations) -> control_flow.Body:
         """This subgraph as a function of its inputs, for a control-flow node to call."""
@@ -103,7 +143,11 @@ class GraphEvaluator:
         def run(inputs: Sequence[Value]) -> list[Value]:
             # A branch of If is given no inputs, even if it declares some that have initializers.
             given = dict(zip(self._inputs, inputs, strict=bool(inputs)))
-            return self.run(given, outer, evaluations)
+            results: dict[str, Value] = {}
+            for values in self.walk(given, outer, evaluations):
+                results.update((name, values[name]) for name in values.keys() & self.outputs)
+                self.release_weights()
+            return [results[name] for name in self.outputs]
 
         return control_flow.Body(run, self._proto.output[:])
 
@@ -115,7 +159,7 @@ def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
         return model
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     callers = [*model.graph.node, *(node for f in model.functions for node in f.node)]
-    for node in _with_nested_nodes(callers):
+    for node in nested_nodes(callers):
         # ONNX's inliner drops an attribute that the call leaves at its default.
         if function := functions.get((node.domain, node.op_type, node.overload)):
             given = {attribute.name for attribute in node.attribute}
@@ -126,13 +170,6 @@ def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
         for opset in function.opset_import:
             opset.version = versions.get(opset.domain, opset.version)
     return onnx.inliner.inline_local_functions(model)
-
-
-def _with_nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            yield from _with_nested_nodes(attribute.g.node)
 
 
 def _exposed(operators: Sequence[Operator], outputs: Sequence[str]) -> set[Operator]:
@@ -152,12 +189,6 @@ def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     flat = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
     dense.flat[flat] = values
     return onnx.numpy_helper.from_array(dense, sparse.values.name)
-
-
-def _read_tensor(tensor: onnx.TensorProto, folder: str) -> Any:
-    if onnx.external_data_helper.uses_external_data(tensor):
-        tensor = copy.deepcopy(tensor)  # or reading would keep the data in the model
-    return onnx.numpy_helper.to_array(tensor, folder)
 
 
 def _topological_order(operators: Sequence[Operator], outputs: Sequence[str]) -> list[Operator]:

@@ -5,6 +5,7 @@ outputs, the replicas that imitate rounding, and the alternatives that the spec 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,24 @@ from epcheck.oracle.engine.replicas import Replication
 from epcheck.oracle.engine.source_errors import ignoring_source_errors, stop_if_out_of_memory
 from epcheck.oracle.engine.unspecified import NodeContext
 from epcheck.oracle.engine.voting import Vote, VoteResult, reference_is_the_spec
-from epcheck.oracle.float_types import FLOAT64, DType, dtype_of, is_float64, is_real, narrow
+from epcheck.oracle.float_types import (
+    FLOAT64,
+    Array,
+    DType,
+    dtype_of,
+    is_float64,
+    is_real,
+    magnitude,
+    narrow,
+)
 from epcheck.oracle.kernels import KERNELS
 
 Inputs = Sequence[Value | None]
 
 _MAX_SHAPE_LENGTH = 8
+_NOISE_SAMPLE = 4099
+_MIN_NOISE = 2.0**-11
+"""The relative error from which a value is noisy: that of one rounding to float16."""
 
 
 class NodeEvaluator:
@@ -79,9 +92,12 @@ class NodeEvaluator:
         if on_host:  # shape arithmetic is done on the host, at full precision
             inputs = [None if x is None else evaluations.at_full_precision(x) for x in inputs]
         results = Replication(op, inputs, evaluate, exact, types, evaluations).run(self._exposed)
-        if op.name == "Cast":
-            self._vary_float_cast(results, inputs[0], types[0], evaluations)
-        add_body_overflows(op, values, dtypes, results, evaluations)
+        if evaluations.replicas:
+            if op.name == "Cast":
+                self._vary_float_cast(results, inputs[0], types[0], evaluations)
+            add_body_overflows(op, values, dtypes, results, evaluations)
+        if evaluations.deep and reliability.from_data and is_float64(exact[0]):
+            reliability = replace(reliability, noisy=_is_noisy(exact[0], results, evaluations))
         reliability |= Reliability(
             may_flip=_has_flipped(op, results, types[0]),
             unstable_because=_why_unstable(op, values),
@@ -222,6 +238,19 @@ def _has_flipped(op: Operator, results: list[list[Any]], dtype: DType | None) ->
     if op.name not in op_groups.DISCONTINUOUS or (op.name == "Cast" and is_real(dtype)):
         return False
     return any(list(map(id, outputs)) != list(map(id, results[0])) for outputs in results)
+
+
+def _is_noisy(exact: Array, results: list[list[Any]], evaluations: Evaluations) -> bool:
+    """True if a replica of the node's first output is far from the exact one."""
+    stride = 1 + exact.size // _NOISE_SAMPLE
+    sample = exact.ravel()[::stride]
+    limit = _MIN_NOISE * np.linalg.norm(magnitude(sample))
+    for replica in evaluations.replicas:
+        y = results[replica][0]
+        comparable = is_float64(y) and y.shape == exact.shape
+        if comparable and np.linalg.norm(magnitude(y.ravel()[::stride] - sample)) > limit:
+            return True
+    return False
 
 
 def _could_be_a_shape(value: Any) -> bool:

@@ -62,7 +62,8 @@ class Replication:
         for index in evaluations.alternatives:
             results[index] = self._cached_outputs(self._inputs_of(index))
         unrounded = all(map(evaluations.is_unrounded, self._inputs))
-        if unrounded and self._is_exact_on(self._exact_inputs, self._exact):
+        is_exact = unrounded and self._is_exact_on(self._exact_inputs, self._exact)
+        if is_exact or not evaluations.replicas:
             return results
         input_errors = self._input_errors()
         for replica in evaluations.replicas:
@@ -172,8 +173,8 @@ class Replication:
     def _output_error(self, inputs: list[Any], y: Array, dtype: DType) -> Array:
         """The absolute error that the operator may make in each element of `y`."""
         op, working = self._op, self._evaluations.working_type(dtype)
-        tf32 = self._evaluations.precision == "tf32" and dtype == float_types.FLOAT32
-        scale = rounding.error_scale(op, inputs, y, self._evaluate, tf32, working)
+        roundoffs = self._evaluations.roundoffs(dtype)
+        scale = rounding.error_scale(op, inputs, y, self._evaluate, roundoffs, working)
         if working == float_types.FLOAT32:
             scale = scale + rounding.drift(op, inputs, y)
         error = magnitude(scale * roundoff(working))

@@ -19,6 +19,7 @@ from epcheck.oracle.engine.op_groups import names
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.float_types import Array, DType, is_float64, magnitude, roundoff, typical_size
 from epcheck.oracle.kernels import KERNELS
+from epcheck.oracle.kernels.kernel import Roundoffs
 
 # The formulas take the sizes of the first input and of the output. A constant term is an absolute
 # error, which functions built from exp or log, or fitted on an interval, have near their zeros.
@@ -61,6 +62,7 @@ _LARGEST_MEAN_OVER_SPREAD = 32
 """A variance by E[x²] - E[x]² is excused until the mean dwarfs the spread by this factor."""
 _PEAKEDNESS_OF_NORMAL_DRAWS = 1.25
 _FLOAT32_ROUNDOFF = roundoff(float_types.FLOAT32)
+_IN_FLOAT32 = Roundoffs(_FLOAT32_ROUNDOFF, _FLOAT32_ROUNDOFF, _FLOAT32_ROUNDOFF)
 _TF32_UNITS = 2.0**-11 / _FLOAT32_ROUNDOFF
 
 
@@ -82,11 +84,11 @@ def error_scale(
     inputs: Sequence[Any],
     output: Array,
     evaluate: Evaluate,
-    tf32: bool = False,
+    roundoffs: Roundoffs = _IN_FLOAT32,
     working: DType = float_types.FLOAT32,
 ) -> Array:
     """Each element's absolute error, in roundoffs of `working`. The operator must round."""
-    y = magnitude(output)
+    y, tf32 = magnitude(output), roundoffs.factors > roundoffs.values
     if op.name in _ELEMENTWISE:
         x = magnitude(inputs[0]) if is_float64(inputs[0]) else y
         steepness = max(1, abs(op.attributes.get("alpha", 1))) if op.name.endswith("elu") else 1
@@ -98,6 +100,9 @@ def error_scale(
         zero = _largest(inputs[2]) if len(inputs) > 2 and inputs[2] is not None else 0
         return np.asarray(y + zero * _largest(inputs[1]))
     if op.name in _SUMS or _scatters_with_arithmetic(op):
+        if op.name in _PRODUCT_SUMS and roundoffs.sums < roundoffs.values:
+            # Only the result is rounded, and operands that an optimizer has rescaled.
+            return np.asarray(y + _norm_of_terms(inputs, evaluate))
         return _sum_error(op, inputs, y, evaluate, tf32)
     if op.name in _SOFTMAXES:
         return _softmax_error(op, inputs[0], y)
@@ -228,9 +233,14 @@ def _sum_error(
     if op.name.endswith("LpPool") and op.attributes.get("p", 2) > 2:  # 1 / p is itself rounded
         scale = scale + _ELEMENTWISE["Pow"](y, y)
     if tf32 and op.name in _PRODUCT_SUMS:
-        squares = [x * x if is_float64(x) else x for x in inputs]
-        scale = scale + _TF32_UNITS * (np.sqrt(magnitude(evaluate(squares)[0])) + y / 2)
+        scale = scale + _TF32_UNITS * (_norm_of_terms(inputs, evaluate) + y / 2)
     return np.asarray(scale)
+
+
+def _norm_of_terms(inputs: Sequence[Any], evaluate: Evaluate) -> Array:
+    """The Euclidean norm of the products that each element of a matrix product adds up."""
+    squares = [x * x if is_float64(x) else x for x in inputs]
+    return np.asarray(np.sqrt(magnitude(evaluate(squares)[0])))
 
 
 def _peakedness(sizes: Array) -> Array:

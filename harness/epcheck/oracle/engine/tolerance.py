@@ -12,6 +12,7 @@ import numpy as np
 
 from epcheck.oracle import float_types
 from epcheck.oracle.compare import as_array
+from epcheck.oracle.engine.distances import with_distance
 from epcheck.oracle.engine.evaluations import FAILED, Evaluations, Value
 from epcheck.oracle.expected import ExpectedOutput, non_finite_flags
 from epcheck.oracle.float_types import FLOAT64, Array, DType, magnitude, widen
@@ -21,6 +22,7 @@ _MARGIN = 4
 _LARGEST_RAISE = 16
 """The largest factor by which an element's spread is raised towards the tensor's usual one."""
 _FLOAT64_NOISE = 1e-11
+_FIRST_ELEMENTS = 64
 
 
 def expected_output(value: Value, evaluations: Evaluations) -> ExpectedOutput:
@@ -60,8 +62,11 @@ def _known_output(
     if is_open and value.limits and not value.unordered:
         expected = _with_limits(expected, value.limits, value.exact, replicas, alternatives)
     reliability = value.reliability
+    if reliability.noisy:
+        expected = with_distance(expected, value.exact, replicas)
     return replace(
         expected,
+        noisy=reliability.noisy,
         shaky=unstable_because,
         flips=reliability.may_flip,
         open_because=(reliability.open_because or "rounding decides it") if is_open else None,
@@ -147,7 +152,10 @@ def _with_float_tolerance(
         reachable = reachable | flags
         is_open = is_open | (~finite & (flags == 0))  # rounding decides whether it is finite
         spread = np.maximum(spread, magnitude(replica.astype(FLOAT64) - exact))
-    integral = all((magnitude(x.astype(FLOAT64)) % 1 == 0).all() for x in (exact, *replicas))
+    sample = exact.flat[:_FIRST_ELEMENTS]  # which decides for nearly all real data
+    integral = all(
+        (magnitude(x.astype(FLOAT64)) % 1 == 0).all() for x in (sample, exact, *replicas)
+    )
     margin = _margin_for_integers(spread) if integral else _MARGIN
     allowed = margin * _raise_to_usual(spread, magnitude(exact))
     allowed = np.where(finite, allowed + magnitude(rounded - exact), 0)
@@ -157,7 +165,7 @@ def _with_float_tolerance(
         near = np.abs(other - exact) <= allowed / _MARGIN + _FLOAT64_NOISE * magnitude(exact)
         is_open = is_open | (float_types.differs(other, exact) & ~near)
     non_finite = np.asarray(reachable) if reachable.any() else None
-    return ExpectedOutput(value, np.where(is_open, np.inf, allowed), non_finite)
+    return ExpectedOutput(value, np.where(is_open, np.inf, allowed), also=non_finite)
 
 
 def _margin_for_integers(spread: Array) -> int:

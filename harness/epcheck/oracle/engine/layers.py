@@ -1,0 +1,95 @@
+"""Compares a provider's inner tensor with the evaluation's, and continues from the provider's.
+
+Errors then can't pile up, so each node of a deep model is held to its own rounding error.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from epcheck.oracle import float_types
+from epcheck.oracle.compare import compare
+from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
+from epcheck.oracle.engine.tolerance import expected_output
+from epcheck.oracle.expected import ExpectedOutput, LayerComparison
+from epcheck.oracle.float_types import FLOAT64, Array, is_integer, is_real, magnitude
+
+_SLACK = 2.0**-13
+"""A compiler may work out an exposed tensor apart from the copy that later nodes read. So each
+float may be off by this much of its tensor's usual size."""
+_MAX_SHARE_OFF_BY_ONE = 0.05
+"""Integer kernels rescale in fixed point, which moves this share of the codes by a step at most."""
+
+
+def compare_layer(got: Any, value: Value, evaluations: Evaluations) -> LayerComparison:
+    """Judges the provider's tensor `got` by the evaluation's `value`."""
+    expected = expected_output(value, evaluations)
+    if expected.doubt or expected.shaky or expected.cpu_only or expected.unordered:
+        return LayerComparison(judged=False)
+    ratio = sqnr(got, expected)
+    comparison = compare(got, expected)
+    if comparison.difference and (widened := _with_slack(got, expected)):
+        comparison = compare(got, widened)
+    return LayerComparison(
+        difference=comparison.difference,
+        used=comparison.used,
+        symptom=comparison.symptom,
+        figures=comparison.figures,
+        sqnr=ratio,
+        exact=expected.allowed is None,
+    )
+
+
+def _with_slack(got: Any, expected: ExpectedOutput) -> ExpectedOutput | None:
+    """The expectation, widened for what only an inner tensor may show. None if nothing applies."""
+    right = expected.value
+    if not _are_alike(got, right):
+        return None
+    allowed = np.zeros(right.shape) if expected.allowed is None else expected.allowed
+    if is_real(right.dtype):
+        size = magnitude(float_types.widen(right)) + float_types.typical_size(right)
+        return replace(expected, allowed=np.asarray(allowed + _SLACK * size))
+    if is_integer(right.dtype) and right.itemsize <= 2 and expected.allowed is not None:
+        outside = np.abs(got.astype(FLOAT64) - right.astype(FLOAT64)) > allowed
+        if outside.mean() <= _MAX_SHARE_OFF_BY_ONE:
+            return replace(expected, allowed=np.maximum(allowed, 1))
+    return None
+
+
+def as_value(got: Any, computed: Value, evaluations: Evaluations) -> Value:
+    """The provider's tensor, as the input of later nodes."""
+    value = evaluations.new_value(got, Reliability(from_data=True), computed.dtype)
+    if value.dtype is None or not float_types.is_float64(exact := value.exact):
+        return value
+    working = evaluations.working_type(value.dtype)
+    if working.itemsize == 2:  # later nodes may have read it before it was rounded to 16 bits
+        error = float_types.roundoff(working) * magnitude(exact)
+        error = error * (exact != np.rint(exact))  # masks and counts are not rounded
+        for replica in evaluations.replicas:
+            value.variants[replica] = np.asarray(exact + error * evaluations.noise(exact.shape))
+    return replace(value, lowered=False)
+
+
+def sqnr(got: Any, expected: ExpectedOutput) -> float | None:
+    """The signal-to-noise ratio in dB. None if there is no error, or nothing to measure."""
+    right = expected.value
+    if not (_are_alike(got, right) and (is_real(right.dtype) or is_integer(right.dtype))):
+        return None
+    actual, signal = got.astype(FLOAT64), right.astype(FLOAT64)
+    judged: Array = np.isfinite(actual) & np.isfinite(signal)
+    if expected.allowed is not None:
+        judged &= np.isfinite(expected.allowed)
+    actual, signal = actual[judged], signal[judged]
+    noise = np.linalg.norm(actual - signal)
+    if is_integer(right.dtype) and signal.size:  # a zero point is no signal
+        signal = signal - signal.mean()
+    ratio = 20 * np.log10(np.linalg.norm(signal) / noise)
+    return round(float(ratio), 1) if np.isfinite(ratio) else None
+
+
+def _are_alike(got: Any, right: Any) -> bool:
+    """True for two tensors of the same shape, which both hold floats or both don't."""
+    if not (isinstance(got, np.ndarray) and isinstance(right, np.ndarray)):
+        return False
+    return got.shape == right.shape and is_real(got.dtype) == is_real(right.dtype)
