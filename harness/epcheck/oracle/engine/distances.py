@@ -45,7 +45,9 @@ def with_distance(expected: ExpectedOutput, exact: Array, replicas: list[Array])
     by_row = np.sqrt(np.atleast_1d(variance).mean(-1, keepdims=True))
     overall = math.sqrt(total / np.count_nonzero(variance))
     floor = np.maximum(_ROW_DEVIATIONS * by_row, _TENSOR_DEVIATIONS * overall)
-    if not quantized:  # rows that are only copied, such as a cache's past, stay exact
+    if quantized:
+        floor = np.maximum(floor, 1)
+    else:  # rows that are only copied, such as a cache's past, stay exact
         floor = floor * (by_row > 0)
     allowed = np.maximum(2 * allowed, floor).reshape(value.shape)
     return replace(expected, allowed=allowed, distance=margin * max(distances) + own_rounding)

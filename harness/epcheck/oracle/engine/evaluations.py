@@ -61,6 +61,8 @@ class Reliability:
 
     def __or__(self, other: "Reliability") -> "Reliability":
         """Combines the two field by field. If both give a reason, the left one is kept."""
+        if other == self:
+            return self
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Reliability(*(left or right for left, right in pairs))
 

@@ -32,19 +32,19 @@ RANKING = names("ArgMax ArgMin TopK Hardmax")
 """Operators that say where the largest or smallest elements are."""
 TREES = names("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", "ai.onnx.ml")
 _LOOKUPS = names("Binarizer Imputer OneHotEncoder LabelEncoder CategoryMapper", "ai.onnx.ml")
-_KINKS = names("Relu Clip Max Min HardSigmoid")
+KINKS = names("Relu Clip Max Min HardSigmoid")
 _STEPS = names(
     """Floor Ceil Round Sign Cast Equal Less LessOrEqual Greater GreaterOrEqual NonZero Unique
     ThresholdedRelu Shrink Mod"""
 )
-PIECEWISE = RANKING | TREES | _LOOKUPS | _KINKS | _STEPS | _with_behaviour("piecewise")
+PIECEWISE = RANKING | TREES | _LOOKUPS | KINKS | _STEPS | _with_behaviour("piecewise")
 """Operators with steps or kinks, where a small change of an input does either nothing or much."""
 
 _STANDARD_QUANTIZERS = names("QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul")
 QUANTIZERS = _STANDARD_QUANTIZERS | _with_behaviour("quantizes")
 ARITHMETIC_STEPS = QUANTIZERS | {"NonMaxSuppression"}
 """Operators whose step comes after arithmetic of their own, which rounds."""
-DISCONTINUOUS = (PIECEWISE | ARITHMETIC_STEPS) - _KINKS
+DISCONTINUOUS = (PIECEWISE | ARITHMETIC_STEPS) - KINKS
 
 MATRIX_PRODUCTS = names(
     "MatMul Gemm Conv ConvTranspose MatMulInteger ConvInteger QLinearConv QLinearMatMul"

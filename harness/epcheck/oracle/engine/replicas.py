@@ -72,7 +72,7 @@ class Replication:
                 if is_float64(x := inputs[index]):
                     inputs[index] = np.asarray(x * (1 + error * evaluations.noise(x.shape)))
             results[replica] = self._cached_outputs(inputs)
-        if self._piecewise and (input_errors or not unrounded):
+        if self._piecewise and (input_errors or not unrounded) and not self._flips_are_noise():
             self._add_possible_flips(exposed)
         if rounding.rounds(self._op):
             own_errors = self._errors_by_the_kernel()
@@ -80,6 +80,11 @@ class Replication:
                 if dtype is not None and is_float64(self._exact[output]):
                     self._add_rounding(output, dtype, own_errors[output])
         return results
+
+    def _flips_are_noise(self) -> bool:
+        """True if the node flips many elements by a little, so each replica has a fair sample."""
+        small_steps = self._op.name in op_groups.QUANTIZERS or self._op.name in op_groups.KINKS
+        return small_steps and reliability_of(self._inputs).noisy
 
     def _errors_by_the_kernel(self) -> list[Array | None]:
         """Each output's error by the rounding model of the operator's kernel, if it has one."""
