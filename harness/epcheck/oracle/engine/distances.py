@@ -5,6 +5,7 @@ random draw, like the replicas'. Its distance from the exact output is held agai
 element's tolerance is wide enough that none of a million exceeds it by chance.
 """
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -14,10 +15,10 @@ from epcheck.oracle.expected import ExpectedOutput
 from epcheck.oracle.float_types import FLOAT64, Array, is_integer, is_real, magnitude
 
 _MARGIN = 2.0
-"""A provider may be this many times as far away as the farthest replica, if both are steady."""
+"""A provider may be this many times as far away as the farthest replica."""
 _MARGIN_FOR_ONE_ELEMENT = 6.0
-"""The distance of a few elements varies more from draw to draw, and gets up to this much more."""
-_MAX_SCATTER = 2.0
+"""The distance of a few independent errors varies more from draw to draw, and gets up to this much more."""
+_SAMPLE_SIZE = 1 << 16
 _ROW_DEVIATIONS, _TENSOR_DEVIATIONS = 10, 6
 
 
@@ -30,16 +31,16 @@ def with_distance(expected: ExpectedOutput, exact: Array, replicas: list[Array])
     if not (quantized or is_real(value.dtype)):
         return expected
     exact, judged = exact.astype(FLOAT64, copy=False), np.isfinite(allowed)
-    variance, distances = np.zeros(exact.shape), []
+    variance, distances, samples = np.zeros(exact.shape), [], []
     for replica in replicas:
-        squares = np.square(magnitude(replica - exact)) * judged
+        error = np.nan_to_num((replica - exact) * judged, nan=0, posinf=0, neginf=0)
+        samples.append(np.ravel(error)[:: 1 + exact.size // _SAMPLE_SIZE].copy())
+        squares = np.square(error)
         distances.append(math.sqrt(squares.sum()))
         variance += squares / len(replicas)
     if not 0 < (total := float(variance.sum())) < math.inf:
         return expected
-    elements = 1 / float(np.square(variance / total).sum())  # those that have most of the error
-    scatter = max(distances) / max(float(np.median(distances)), max(distances) / _MAX_SCATTER)
-    margin = (_MARGIN + _MARGIN_FOR_ONE_ELEMENT / math.sqrt(elements)) * scatter
+    margin = _MARGIN + _MARGIN_FOR_ONE_ELEMENT * _similarity(samples)
     own_rounding = float(np.linalg.norm(magnitude(value.astype(FLOAT64) - exact) * judged))
 
     by_row = np.sqrt(np.atleast_1d(variance).mean(-1, keepdims=True))
@@ -51,3 +52,13 @@ def with_distance(expected: ExpectedOutput, exact: Array, replicas: list[Array])
         floor = floor * (by_row > 0)
     allowed = np.maximum(2 * allowed, floor).reshape(value.shape)
     return replace(expected, allowed=allowed, distance=margin * max(distances) + own_rounding)
+
+
+def _similarity(errors: list[Array]) -> float:
+    """The root mean square of the cosines between the replicas' errors.
+
+    For errors that have n independent parts, this is about 1 / sqrt(n).
+    """
+    directions = [error / norm for error in errors if (norm := np.linalg.norm(error))]
+    cosines = [float(a @ b) for a, b in itertools.combinations(directions, 2)]
+    return math.sqrt(np.mean(np.square(cosines))) if cosines else 1.0

@@ -124,9 +124,20 @@ class Evaluations:
         """The type that the target computes in, where the graph declares `dtype`."""
         return float_types.working_type(dtype, self.precision)
 
+    def arithmetic_type(self, dtype: DType) -> DType:
+        """The type of the steps inside a node, whose result is then stored in the working type.
+
+        A target with float32 sums has few other 16-bit roundings inside its nodes. Over a whole
+        deep model they are lost among the roundings of the results.
+        """
+        working = self.working_type(dtype)
+        if self.deep and self.float32_sums and working.itemsize == 2:
+            return float_types.FLOAT32
+        return working
+
     def roundoffs(self, dtype: DType) -> Roundoffs:
         """The target's rounding errors, where the graph declares `dtype`."""
-        unit = float_types.roundoff(self.working_type(dtype))
+        unit = float_types.roundoff(self.arithmetic_type(dtype))
         in_tf32 = self.precision == "tf32" and dtype == float_types.FLOAT32
         factors = float_types.roundoff(float_types.FLOAT16) if in_tf32 else unit
         sums = min(unit, float_types.roundoff(float_types.FLOAT32)) if self.float32_sums else unit

@@ -134,7 +134,7 @@ class Replication:
     def _input_errors(self) -> dict[int, Array]:
         """The relative error to give each input that is perturbed, by the input's index."""
         types = {
-            index: self._evaluations.working_type(value.dtype)
+            index: self._evaluations.arithmetic_type(value.dtype)
             for index, value in enumerate(self._inputs)
             if value is not None and value.dtype is not None and float_types.is_real(value.dtype)
         }
@@ -152,7 +152,12 @@ class Replication:
             usual_error = self._output_error(self._exact_inputs, exact, dtype)
         else:
             usual_error = _with_underflow(magnitude(own_error), evaluations.working_type(dtype))
-        limit = float_types.largest_finite(evaluations.working_type(dtype))
+        working = evaluations.working_type(dtype)
+        if evaluations.arithmetic_type(dtype) != working:
+            usual_error = _with_underflow(
+                usual_error + roundoff(working) * magnitude(exact), working
+            )
+        limit = float_types.largest_finite(working)
         near_limit = magnitude(exact).max(initial=0) > limit / 2
         may_be_exact = self._is_exact_on(self._exact_inputs, self._exact)
         for replica in evaluations.replicas:
@@ -177,7 +182,7 @@ class Replication:
 
     def _output_error(self, inputs: list[Any], y: Array, dtype: DType) -> Array:
         """The absolute error that the operator may make in each element of `y`."""
-        op, working = self._op, self._evaluations.working_type(dtype)
+        op, working = self._op, self._evaluations.arithmetic_type(dtype)
         roundoffs = self._evaluations.roundoffs(dtype)
         scale = rounding.error_scale(op, inputs, y, self._evaluate, roundoffs, working)
         if working == float_types.FLOAT32:
