@@ -10,6 +10,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import scipy.linalg
 
 from epcheck.oracle.expected import ExpectedOutput
 from epcheck.oracle.float_types import FLOAT64, Array, is_integer, is_real, magnitude
@@ -17,7 +18,7 @@ from epcheck.oracle.float_types import FLOAT64, Array, is_integer, is_real, magn
 _MARGIN = 2.0
 """A provider may be this many times as far away as the farthest replica."""
 _MARGIN_FOR_ONE_ELEMENT = 6.0
-"""The distance of a few independent errors varies more from draw to draw, and gets up to this much more."""
+"""The distance of few independent errors varies more, so its margin is up to this much larger."""
 _SAMPLE_SIZE = 1 << 16
 _ROW_DEVIATIONS, _TENSOR_DEVIATIONS = 10, 6
 
@@ -40,25 +41,25 @@ def with_distance(expected: ExpectedOutput, exact: Array, replicas: list[Array])
         variance += squares / len(replicas)
     if not 0 < (total := float(variance.sum())) < math.inf:
         return expected
-    margin = _MARGIN + _MARGIN_FOR_ONE_ELEMENT * _similarity(samples)
+    # All errors may share the exact evaluation's own quantization noise, which contrasts lack.
+    contrasts = list(scipy.linalg.helmert(len(samples)) @ np.array(samples))
+    margin = _MARGIN + _MARGIN_FOR_ONE_ELEMENT * min(_similarity(samples), _similarity(contrasts))
     own_rounding = float(np.linalg.norm(magnitude(value.astype(FLOAT64) - exact) * judged))
 
     by_row = np.sqrt(np.atleast_1d(variance).mean(-1, keepdims=True))
     overall = math.sqrt(total / np.count_nonzero(variance))
     floor = np.maximum(_ROW_DEVIATIONS * by_row, _TENSOR_DEVIATIONS * overall)
-    if quantized:
-        floor = np.maximum(floor, 1)
-    else:  # rows that are only copied, such as a cache's past, stay exact
-        floor = floor * (by_row > 0)
+    # A code may always be a step off. Floats that are only copied, as in a cache, stay exact.
+    floor = np.maximum(floor, 1) if quantized else floor * (by_row > 0)
     allowed = np.maximum(2 * allowed, floor).reshape(value.shape)
     return replace(expected, allowed=allowed, distance=margin * max(distances) + own_rounding)
 
 
 def _similarity(errors: list[Array]) -> float:
-    """The root mean square of the cosines between the replicas' errors.
+    """The mean square of the cosines between the replicas' errors.
 
-    For errors that have n independent parts, this is about 1 / sqrt(n).
+    For errors that have n independent parts, this is about 1 / n.
     """
     directions = [error / norm for error in errors if (norm := np.linalg.norm(error))]
     cosines = [float(a @ b) for a, b in itertools.combinations(directions, 2)]
-    return math.sqrt(np.mean(np.square(cosines))) if cosines else 1.0
+    return float(np.mean(np.square(cosines))) if cosines else 1.0
