@@ -73,7 +73,7 @@ def test_answer_where_an_evaluator_is_wrong(ask, body, opset, x, right):
 
 
 def test_cpu_provider_alone_cannot_vouch_for_itself(ask):
-    question = ask("{ y = com.microsoft.QuickGelu(x) }", x=[1, -1])
+    question = ask("{ y = com.microsoft.SampleOp(x) }", x=[1, -1])
     right = question.expected.value
     assert question.verdict(right).status == "pass"
     assert question.verdict(right, provider=CPU).status == "inconclusive"
