@@ -60,7 +60,7 @@ def damage(folder: Path, scratch: Path, arguments: argparse.Namespace) -> Counte
         node = result["metrics"].get("first_wrong_node")
         named = failed and node in each.layer
         counts.update({"damaged": 1, "damaged fail": int(failed), "damaged named": int(named)})
-        naming = "named" if named else f"but it names {node}: {result['message']}"
+        naming = "named" if named else f"not named (first wrong node: {node}): {result['message']}"
         print(f"  {each.name:20} {result['status']:13} {each.patch.node[-1].name}, {naming}")
     return counts
 
@@ -91,7 +91,7 @@ def stored(folder: Path, scratch: Path, arguments: argparse.Namespace) -> Counte
     feeds = deployed_inputs.realistic(session, seed=0)
     healthy = deployed_inputs.run(session, feeds)
     # The noise is the larger change from two honest variants of the model.
-    variants = (_open(case, optimize=False), _open(case, patches.roundoff()))
+    variants = (_open(case, optimize=False), _open(case, patches.harmless()))
     noise = max(_distance(deployed_inputs.run(each, feeds), healthy) for each in variants)
 
     def status_of(outputs: Values) -> str:

@@ -5,7 +5,7 @@ with the nodes and initializers that it needs. So it also applies to epcheck's c
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -38,7 +38,7 @@ class Patches:
         self._weights = {tensor.name: tensor for tensor in model.graph.initializer}
         self._producers = {name: node for node in self._nodes for name in node.output}
 
-    def damages(self, kinds: list[str]) -> Iterator[Damage]:
+    def damages(self, kinds: Sequence[str]) -> Iterator[Damage]:
         """Yields each kind of damage in the first, middle and last layer that can have it."""
         makers = (partial(self.scale, factor=1.1), self.zero_point, self.rotary_base, self.mask)
         for kind in kinds:
@@ -50,16 +50,16 @@ class Patches:
                 patch = patches[index]
                 yield Damage(f"{kind}-{place}", patch, frozenset(self._layer(patch.node[-1])))
 
-    def roundoff(self) -> GraphProto:
-        """A harmless patch, which moves the first layer's weights by one unit in the last place."""
-        return next(filter(None, (self.scale(node, factor=None) for node in self._nodes)))
+    def harmless(self) -> GraphProto:
+        """A patch too small to matter, which still changes how a quantized model rounds."""
+        return next(filter(None, (self.scale(node, factor=1.0001) for node in self._nodes)))
 
-    def scale(self, node: NodeProto, factor: float | None) -> GraphProto | None:
-        """Multiplies the node's scales or float weights by `factor`, or else by 1 + epsilon."""
+    def scale(self, node: NodeProto, factor: float) -> GraphProto | None:
+        """Multiplies the node's scales or float weights by `factor`."""
         if node.op_type == "TreeEnsembleClassifier":
             patch = GraphProto(node=[node])
             (leaves,) = (a for a in patch.node[0].attribute if a.name == "class_weights")
-            leaves.floats[:] = [value * (factor or 1 + 2**-23) for value in leaves.floats]
+            leaves.floats[:] = [value * factor for value in leaves.floats]
             return patch
         if node.op_type in _WEIGHTED:
             node = self._dequantizer(node, 1) or node
@@ -68,8 +68,7 @@ class Patches:
         index = 2 if node.op_type == "MatMulNBits" else 1
         if node.input[index] not in self._weights:
             return None
-        value = self._value(node, index)
-        return _with_inputs(node, {index: value * (factor or 1 + np.finfo(value.dtype).eps)})
+        return _with_inputs(node, {index: self._value(node, index) * factor})
 
     def zero_point(self, node: NodeProto) -> GraphProto | None:
         """Ignores a zero point: the node's input for it, or MatMulNBits' default."""
