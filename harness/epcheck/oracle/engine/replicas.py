@@ -174,7 +174,8 @@ class Replication:
 
     def _noise(self, inputs: list[Any], y: Array) -> Array:
         """The random factor of each element's error."""
-        if self._op.name != "DequantizeLinear" or not float_types.is_integer(inputs[0].dtype):
+        dequantizes = self._op.name in rounding.DEQUANTIZERS
+        if not dequantizes or not float_types.is_integer(inputs[0].dtype):
             return self._evaluations.noise(y.shape)
         # Equal codes get equal noise, because their ties are real ones.
         by_code = self._evaluations.noise((_QUANTIZED_CODES,))

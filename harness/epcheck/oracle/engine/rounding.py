@@ -51,7 +51,8 @@ _SUMS = _PRODUCT_SUMS | names(
 )
 _SOFTMAXES = names("Softmax LogSoftmax ReduceLogSumExp")
 _PRODUCTS = names("ReduceProd CumProd")
-_FULLY_MODELLED = {*_ELEMENTWISE, *_SUMS, *_SOFTMAXES, *_PRODUCTS, "Range", "DequantizeLinear"}
+DEQUANTIZERS = names("DequantizeLinear com.microsoft.DequantizeLinear")
+_FULLY_MODELLED = {*_ELEMENTWISE, *_SUMS, *_SOFTMAXES, *_PRODUCTS, *DEQUANTIZERS, "Range"}
 """`error_scale` covers all of their error, so their inputs aren't perturbed."""
 _NORMS = names("LayerNormalization InstanceNormalization GroupNormalization")
 _WITH_COORDINATES = names("Resize Upsample RoiAlign DFT STFT Range")
@@ -96,7 +97,7 @@ def error_scale(
         if working == float_types.BFLOAT16 and op.name in _LIBRARY_CALLS:
             scale = y + scale * _FLOAT32_ROUNDOFF / roundoff(working)
         return np.asarray(scale)
-    if op.name == "DequantizeLinear":  # it may be computed as x * scale - zero * scale
+    if op.name in DEQUANTIZERS:  # it may be computed as x * scale - zero * scale
         zero = _largest(inputs[2]) if len(inputs) > 2 and inputs[2] is not None else 0
         return np.asarray(y + zero * _largest(inputs[1]))
     if op.name in _SUMS or _scatters_with_arithmetic(op):
@@ -119,9 +120,11 @@ def input_errors(op: Operator, inputs: Sequence[Any], half: bool) -> Mapping[int
     """
     if op.name == "Mod" and is_float64(inputs[0]) and not exactness.is_exact_remainder(*inputs):
         return {0: 2.0}  # it is often computed as x - trunc(x / y) * y
-    if op.name in _FULLY_MODELLED or _only_selects(op) or has_own_errors(op):
+    # A kernel's own errors cover its float outputs, but not the codes of a quantizer.
+    modelled = has_own_errors(op) and op.name not in op_groups.QUANTIZERS
+    if op.name in _FULLY_MODELLED or _only_selects(op) or modelled:
         return {}
-    if op.name == "QuantizeLinear":
+    if op.node.op_type == "QuantizeLinear":
         # Dividing by a power of two is exact, so the spec's rule for ties applies.
         inexact = ~exactness.is_power_of_two(inputs[1])
         if not inexact.any():

@@ -136,7 +136,8 @@ def _integer_division(node: NodeContext) -> AllowedAlternative | None:
 
 def _cast_out_of_range(node: NodeContext) -> AllowedAlternative | None:
     """Casting a float that is out of range is undefined, as is quantizing a NaN."""
-    if node.op.name not in ("Cast", "QuantizeLinear") or not is_integer(node.outputs[0].dtype):
+    casts = node.op.node.op_type in ("Cast", "QuantizeLinear")
+    if not casts or not is_integer(node.outputs[0].dtype):
         return None
     x = node.inputs[0]
     if not is_float(x.dtype):

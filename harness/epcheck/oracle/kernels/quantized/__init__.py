@@ -1,6 +1,18 @@
-"""Kernels for ONNX Runtime's quantized operators."""
+"""Kernels for ONNX Runtime's quantized operators, and for its mixtures of experts."""
 
 from epcheck.oracle.kernels.kernel import Kernel
-from epcheck.oracle.kernels.quantized import gather, matmul_nbits
+from epcheck.oracle.kernels.quantized import (
+    dynamic_lstm,
+    gather,
+    integer_products,
+    matmul_bnb4,
+    matmul_nbits,
+    moe,
+    qlinear,
+)
 
-KERNELS: dict[str, Kernel] = {**gather.KERNELS, **matmul_nbits.KERNELS}
+KERNELS: dict[str, Kernel] = {
+    f"com.microsoft.{name}": kernel
+    for group in (dynamic_lstm, gather, integer_products, matmul_bnb4, matmul_nbits, moe, qlinear)
+    for name, kernel in group.KERNELS.items()
+}

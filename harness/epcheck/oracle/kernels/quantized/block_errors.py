@@ -7,14 +7,13 @@ import numpy as np
 from epcheck.oracle.float_types import BFLOAT16, FLOAT16, FLOAT32, Array, magnitude, roundoff
 from epcheck.oracle.kernels.kernel import Roundoffs
 from epcheck.oracle.kernels.products import sum_error
+from epcheck.oracle.kernels.quantized.dynamic import DEVIATIONS, rounding_variances
 from epcheck.oracle.kernels.quantized.packing import PackedMatrix
 
 INT8_LEVEL = 4
 _LOWERED_TYPES = {2: FLOAT16, 3: BFLOAT16}
 _INT8_STEPS = 127
 _OPENVINO_BLOCK_SIZE, _WEBGPU_BLOCK_SIZE = 32, 128
-_DEVIATIONS = 2.5
-"""Real kernels make all of the int8 error, so two deviations leave a million outputs no room."""
 _TINY = np.finfo(float).tiny
 
 
@@ -35,7 +34,7 @@ def projection_error(
     squares, drifts = np.square(x), None
     if accuracy_level == INT8_LEVEL:
         variances, residuals = _rounding_to_int8(x, matrix.block_size)
-        squares += variances * (_DEVIATIONS / unit) ** 2
+        squares += variances * (DEVIATIONS / unit) ** 2
         drifts = _in_blocks(residuals, matrix.block_size).sum(2)
     squares = squares.astype(np.float32)
 
@@ -69,9 +68,7 @@ def _rounding_to_int8(x: Array, block_size: int) -> tuple[Array, Array]:
         block_size = max(block_size, _WEBGPU_BLOCK_SIZE)
     largest = np.abs(_in_blocks(x, block_size)).max(2)
     steps = np.repeat(largest / _INT8_STEPS + _TINY, block_size, 1)[:, :columns]
-    # An element under half a step is rounded to zero, so its error is its own size.
-    variances = np.where(np.abs(x) < steps / 2, x * x, steps * steps / 12)
-    return variances, x - np.rint(x / steps) * steps
+    return rounding_variances(x, steps), x - np.rint(x / steps) * steps
 
 
 def _in_blocks(x: Array, block_size: int) -> Array:

@@ -64,7 +64,7 @@ def _gathered(
 
 
 KERNELS = {
-    "com.microsoft.GatherBlockQuantized": Kernel(
+    "GatherBlockQuantized": Kernel(
         _gather_block_quantized, "bits block_size gather_axis quantize_axis", errors=_errors
     )
 }

@@ -77,7 +77,7 @@ def _as_rows(x: Array) -> Array:
 
 
 KERNELS = {
-    "com.microsoft.MatMulNBits": Kernel(
+    "MatMulNBits": Kernel(
         _matmul_nbits, "K N bits block_size accuracy_level weight_prepacked", errors=_errors
     )
 }

@@ -37,6 +37,8 @@ _VOTERS: dict[str, Callable[..., Values]] = {
     "GroupNormalization": formulas.group_normalization,
     "Flatten": formulas.flatten,
     "Softplus": formulas.softplus,
+    "QuantizeLinear": quantized.quantize_linear,
+    "DequantizeLinear": quantized.dequantize_linear,
     "QLinearConv": quantized.qlinear_conv,
     "QLinearMatMul": quantized.qlinear_matmul,
     **dict.fromkeys(formulas.REDUCTIONS, formulas.reduce),
