@@ -18,6 +18,7 @@ from epcheck.execution.engine_cache import EngineCache
 from epcheck.execution.executor import Executor, ProfileRecordCache
 from epcheck.execution.opset_lowering import OpsetLowering
 from epcheck.execution.shape_probe import ShapeProbe
+from epcheck.execution.size_search import SizeSearch
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.files import blaming
 from epcheck.inputs.generate import generate
@@ -133,6 +134,7 @@ class RunContext:
         dims: Mapping[str, Sequence[int]],
         with_stored: bool,
         profiles: Profiles | None = None,
+        will_run: bool = True,
     ) -> tuple[Step, ...]:
         """Returns the inputs of each run of a model. The first rule that applies decides:
 
@@ -140,6 +142,7 @@ class RunContext:
         2. So does a model with stored data sets, if the user gave it no sizes and no inputs.
         3. Steps are generated, and follow the stored ones if `with_stored`. Their sizes come from
            the shape log, else `dims`, else a `[cases]` table, else the profiles, else defaults.
+           If the steps `will_run`, defaults that the model refuses give way to sizes that it takes.
 
         Asking again returns the very same tuple, which is what lets checks share a session.
         """
@@ -160,11 +163,13 @@ class RunContext:
         stored = model.stored if with_stored else ()
         if model is not self._last_model:
             self._last_model, self._steps = model, {}
-        key = tuple(dims.items()), bool(log), repr(profiles), bool(stored)
+        key: tuple[object, ...] = tuple(dims.items()), bool(log), repr(profiles), bool(stored)
+        if not will_run and key not in self._steps:
+            key += ("untried",)
         if key not in self._steps:
             if log:
                 log = replace(log, model=self._with_configured_dims(log.model))
-            self._steps[key] = stored + self._generate(model, dims, log, profiles), log
+            self._steps[key] = stored + self._generate(model, dims, log, profiles, will_run), log
         return self._steps[key][0]
 
     def _generate(
@@ -173,6 +178,7 @@ class RunContext:
         dims: Mapping[str, Sequence[int]],
         log: LoggedShapes | None,
         profiles: Profiles | None,
+        will_run: bool,
     ) -> tuple[Step, ...]:
         """Generates steps from the log, else from the profiles if they allow it, else at `dims`."""
         with blaming(model.name):
@@ -183,7 +189,11 @@ class RunContext:
             return log_steps(log, runs[0])
         if profiles and (steps := profile_steps(profiles, model, runs[0])):
             return steps
-        return generate(self._with_configured_dims(model), dims, runs[0])
+        model = self._with_configured_dims(model)
+        if not will_run:
+            return generate(model, dims, runs[0])
+        search = SizeSearch(self.cpu, self.settings.timeouts, self.oracle.refusal)
+        return search.steps(model, dims, runs[0])
 
     def _step_for_each_run(
         self,

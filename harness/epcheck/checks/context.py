@@ -107,8 +107,13 @@ class CheckContext:
         feeds: Sequence[Feeds] = (),
         dims: Dims | None = None,
         with_stored: bool = True,
+        depth: Depth = "run",
     ) -> Sequence[Step]:
-        """The inputs of each run: `feeds`, else generated at `dims`, else the run's own choice."""
+        """The inputs of each run: `feeds`, else generated at `dims`, else the run's own choice.
+
+        A decoder's steps take the target's own outputs, so they are run here, in the session that
+        the checks share. `depth` is what the caller will need of that session.
+        """
         self.pending.add_ops(model)
         given, dims = self.given_profiles(model), dims or {}
         if given and given.verbatim:
@@ -120,12 +125,17 @@ class CheckContext:
         if unknown := dims.keys() - set(model.dims):
             raise InputError(f"{model.name}: {unknown_name('dimension', min(unknown), model.dims)}")
         sizes = in_step({name: np.ravel(each).tolist() for name, each in dims.items()})
-        return self.run.steps(model, sizes or self.settings.dims, with_stored and not dims, given)
+        with_stored = with_stored and not dims
+        may_run = depth != "load" or self.worker.spec.explicit_profiles
+        steps = self.run.steps(model, sizes or self.settings.dims, with_stored, given, may_run)
+        if self.worker.spec.static_shapes and any(spec.is_dynamic for spec in model.inputs):
+            return steps  # each shape gets a session of its own
+        return self.executor.with_own_past(model, steps, depth)
 
     def steps_for_loading(self, model: Model) -> Sequence[Step]:
         """The model's steps, or none if they can't be made and creating a session needs none."""
         try:
-            return self.steps(model)
+            return self.steps(model, depth="load")
         except InputError:
             if self.worker.spec.explicit_profiles or self.given_profiles(model):
                 raise  # a profile is derived from the steps

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
 
-from epcheck.execution import profiles
+from epcheck.execution import decoder_loop, profiles
 from epcheck.execution.engine_cache import EngineCache
 from epcheck.execution.record_builder import Script, Timeouts
 from epcheck.execution.shape_probe import ShapeProbe
@@ -116,6 +116,8 @@ class Executor:
         self._worker, self._cpu, self._engines, self._timeouts = worker, cpu, engines, timeouts
         self._profile_records = profile_records or ProfileRecordCache()
         self._cached: CachedRecord | None = None
+        self._loop: tuple[Sequence[Step], Sequence[Step]] | None = None
+        """The last decoder's steps: as they were generated, and as they ran."""
         self._sessions: list[SessionRequest] = []
         self._process: object = None
         self.earlier: tuple[SessionRequest, ...] = ()
@@ -163,6 +165,25 @@ class Executor:
                 self._profile_records.keep(worker.spec, cached)
         self._cached = cached
         return cached
+
+    def with_own_past(self, model: Model, steps: Sequence[Step], depth: Depth) -> Sequence[Step]:
+        """A decoder's steps as plain ones, whose caches are this target's own earlier outputs.
+
+        The first call runs them, in the session that `observe_shared` then returns for them. A
+        depth of "load" runs nothing, and gives the steps as they are if they haven't run yet.
+        """
+        if self._loop and self._loop[0] is steps:
+            return self._loop[1]
+        if depth == "load" or not self._feeds_back(steps):
+            return steps
+        cached = self.observe_shared(model, steps, depth)
+        cached.steps = decoder_loop.as_run(steps, cached.record.runs)
+        self._loop = steps, cached.steps
+        return cached.steps
+
+    def _feeds_back(self, steps: Sequence[Step]) -> bool:
+        """True if some step takes an earlier output. A dry run has none that means anything."""
+        return not self._worker.spec.dry and any(step.carried for step in steps)
 
     def observe_with_profile(
         self, model: Model, steps: Sequence[Step], profile: Options
@@ -221,6 +242,8 @@ class Executor:
         keeps_builds = _may_keep_builds_in_memory(worker)
         if counts_builds and keeps_builds:
             worker.stop()
+        if script is None and depth != "load" and self._feeds_back(steps):
+            script = partial(decoder_loop.run_steps, steps)
         run = partial(
             worker.run_session,
             str(model.path),

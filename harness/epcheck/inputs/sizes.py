@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from epcheck.errors import InputError
+from epcheck.model.decoder import Tokens
 from epcheck.model.dims import in_step
 from epcheck.model.expressions import Expression, declared_dim_names, parse_expressions
 from epcheck.model.random_values import Sizes, integer_limits
@@ -24,7 +25,7 @@ _AUDIO = (16000, 16000, 24000, 8000)
 _CHANNELS = (3, 3, 3, 3)
 _STATIC_STEPS = 2
 
-_Key = str | tuple[str, int]
+DimKey = str | tuple[str, int]
 """A dimension's name or, where it has none, its input and axis."""
 
 
@@ -34,15 +35,23 @@ class StepSizes:
 
     dims: Mapping[str, int]
     shapes: Mapping[str, Sizes]
+    tokens: Tokens | None = None
+    """The size of a decoder's run."""
+    runs_before: int | None = None
+    """In a decoder's loop, the number of earlier runs for the same prompt."""
 
 
 def plan(
-    model: Model, dims: Mapping[str, Sequence[int]], data: Mapping[str, Sizes], origin: str
+    model: Model,
+    dims: Mapping[str, Sequence[int]],
+    data: Mapping[str, Sizes],
+    origin: str,
+    chosen: Mapping[DimKey, int],
 ) -> list[StepSizes]:
     """Returns the sizes of each step.
 
     `dims` holds the requested sizes, and `origin` says where they came from, for messages.
-    `data` holds the shapes of the inputs that the user gave in full.
+    `data` holds the shapes of the inputs that the user gave in full. `chosen` replaces defaults.
     """
     derived = parse_expressions(declared_dim_names(model.inputs))
     requested = {name: sizes for name, sizes in dims.items() if name in model.dims}
@@ -51,6 +60,7 @@ def plan(
     given = in_step(requested or metadata)
     constant = {name: sizes[0] for name, sizes in metadata.items() if name not in derived}
     defaults = _default_sizes(model, derived)
+    defaults |= {key: (size,) * len(_BATCH) for key, size in chosen.items()}
     for key, size in _sizes_following_data(model, defaults, in_data).items():
         defaults[key] = (size,) * len(_BATCH)
     batches = [key for key, sizes in defaults.items() if sizes is _BATCH]
@@ -79,14 +89,14 @@ def plan(
 
 def _sizes_in_data(
     model: Model, data: Mapping[str, Sizes], requested: Mapping[str, Sequence[int]], origin: str
-) -> dict[_Key, int]:
+) -> dict[DimKey, int]:
     """The sizes that the user's data fixes. They must agree with each other and `requested`."""
-    sizes: dict[_Key, int] = {}
-    owners: dict[_Key, str] = {}
+    sizes: dict[DimKey, int] = {}
+    owners: dict[DimKey, str] = {}
     for spec in model.inputs:
         if spec.name not in data or not spec.shape:
             continue
-        for axis, key in _dynamic_axes(spec).items():
+        for axis, key in dynamic_axes(spec).items():
             size = data[spec.name][axis]
             problem = f"dimension {key!r} is {size} in the data for {spec.name!r}"
             owners.setdefault(key, spec.name)
@@ -98,17 +108,17 @@ def _sizes_in_data(
 
 
 def _sizes_following_data(
-    model: Model, defaults: Mapping[_Key, Sizes], in_data: Mapping[_Key, int]
-) -> dict[_Key, int]:
+    model: Model, defaults: Mapping[DimKey, Sizes], in_data: Mapping[DimKey, int]
+) -> dict[DimKey, int]:
     """Extends the sizes in the user's data to other dimensions that have the same role.
 
     A mask's dimensions often aren't named like those of its ids. All batches have one role. Other
     dimensions share a role if they have the same default sizes, axis and rank.
     """
-    roles: dict[_Key, object] = {}
+    roles: dict[DimKey, object] = {}
     for spec in model.inputs:
         rank = len(_declared_shape(spec))
-        for axis, key in _dynamic_axes(spec).items():
+        for axis, key in dynamic_axes(spec).items():
             if key in defaults:
                 roles[key] = "batch" if defaults[key] is _BATCH else (defaults[key], axis, rank)
     by_role: dict[object, int] = {}
@@ -118,7 +128,7 @@ def _sizes_following_data(
     return {key: in_data.get(key, by_role[role]) for key, role in roles.items() if role in by_role}
 
 
-def _dynamic_axes(spec: TensorSpec) -> dict[int, _Key]:
+def dynamic_axes(spec: TensorSpec) -> dict[int, DimKey]:
     """The key of each axis whose size isn't fixed."""
     axes = enumerate(_declared_shape(spec))
     return {axis: dim or (spec.name, axis) for axis, dim in axes if not isinstance(dim, int)}
@@ -129,22 +139,27 @@ def _declared_shape(spec: TensorSpec) -> Shape:
     return (None, None) if spec.shape is None else spec.shape
 
 
-def _concrete_shape(spec: TensorSpec, sizes: Mapping[_Key, int]) -> Sizes:
+def _concrete_shape(spec: TensorSpec, sizes: Mapping[DimKey, int]) -> Sizes:
     return tuple(
         dim if isinstance(dim, int) else sizes[dim or (spec.name, axis)]
         for axis, dim in enumerate(_declared_shape(spec))
     )
 
 
-def _default_sizes(model: Model, derived: Mapping[str, Expression]) -> dict[_Key, Sizes]:
+def _default_sizes(model: Model, derived: Mapping[str, Expression]) -> dict[DimKey, Sizes]:
     """The default sizes of each dimension that doesn't follow from an expression."""
     named_batch = any("batch" in name.lower() for name in model.dims)
-    defaults: dict[_Key, Sizes] = {}
+    defaults: dict[DimKey, Sizes] = {}
     for spec in model.inputs:
-        for axis, key in _dynamic_axes(spec).items():
+        for axis, key in dynamic_axes(spec).items():
             # A name that leads one input and is an inner axis of another is no batch.
             if key not in derived and defaults.get(key, _BATCH) is _BATCH:
                 defaults[key] = _sizes_by_role(spec, axis, named_batch)
+    caches = {cache.past for cache in model.decoder.caches} if model.decoder else set()
+    for spec in model.inputs:
+        for key in dynamic_axes(spec).values():
+            if spec.name in caches and defaults.get(key, _BATCH) is not _BATCH:
+                defaults[key] = _LENGTH
     for name in model.dims:
         if name not in derived:
             defaults.setdefault(name, _LENGTH)
@@ -165,6 +180,8 @@ def _sizes_by_role(spec: TensorSpec, axis: int, named_batch: bool) -> Sizes:
     if axis == 0:
         has_batch = any("batch" in str(dim).lower() for dim in shape)
         return _LENGTH if has_batch or (named_batch and re.search("seq|len", name)) else _BATCH
+    if re.search("past|cache", f"{spec.name.lower()} {name}"):
+        return _LENGTH
     if len(shape) in (4, 5):
         return _sizes_in_image(shape, axis)
     return _AUDIO if re.search("samples|audio|wave", name) else _LENGTH
@@ -184,13 +201,13 @@ def _sizes_in_image(shape: Shape, axis: int) -> Sizes:
     return _FEATURE_MAP_SIDE if deep else _IMAGE_SIDE
 
 
-def _new_token_sizes(model: Model, derived: Mapping[str, Expression]) -> dict[_Key, Sizes]:
+def _new_token_sizes(model: Model, derived: Mapping[str, Expression]) -> dict[DimKey, Sizes]:
     """Sizes the token axis of a decoder. If its mask is `past + 1` long, it takes one token."""
     counts = [int(m[1]) for dim in derived if (m := re.fullmatch(r"past\w* *\+ *(\d+)", dim))]
     if not counts:
         return {}
     bound = {*derived, *(name for expression in derived.values() for name in expression.names)}
-    sizes: dict[_Key, Sizes] = {}
+    sizes: dict[DimKey, Sizes] = {}
     for spec in model.inputs:
         shape = _declared_shape(spec)
         if len(shape) > 1 and integer_limits(spec.elem_type) and "mask" not in spec.name.lower():

@@ -35,8 +35,9 @@ def static_forms(model: Model, steps: Sequence[Step], scratch: Path) -> Iterator
     dynamic = [spec.name for spec in model.inputs if spec.is_dynamic and not spec.containers]
     groups: dict[_Shapes, list[Step]] = defaultdict(list)
     for step in steps:
+        alone = replace(step, carried={})  # a decoder's earlier run is in another session
         fed = (name for name in dynamic if name in step.feeds)
-        groups[tuple((name, np.shape(step.feeds[name])) for name in fed)].append(step)
+        groups[tuple((name, np.shape(step.feeds[name])) for name in fed)].append(alone)
     if not any(groups):
         yield ModelVariant(model, steps)
         return

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
+from epcheck.loading.infer_tables import as_map, as_table_keys
 from epcheck.model.domains import (
     Axis,
     Domain,
@@ -45,7 +46,10 @@ _INDEXING: Mapping[_Operand, tuple[int, int]] = {
     ("RoiAlign", 2): (0, 0),
     ("ArrayFeatureExtractor", 1): (0, -1),
 }
-_MASKS = {("EmbedLayerNormalization", 7), ("MultiHeadAttention", 4), ("Attention", 3)}
+_MASKS = {
+    *(("EmbedLayerNormalization", 7), ("MultiHeadAttention", 4)),
+    *(("Attention", 3), ("QAttention", 5)),
+}
 _AXES = {("Squeeze", 1), ("Unsqueeze", 1), ("Slice", 3), ("Pad", 3), ("CumSum", 1), ("CumProd", 1)}
 _SCALES = {("Resize", 2), ("Upsample", 1)}
 _SIZES = {
@@ -57,6 +61,9 @@ _INTEGER_OPERANDS: Mapping[_Operand, Domain] = {
     ("BitShift", 1): Uniform(0, 7),
     **{(f"{name}Window", 0): Uniform(4, 16) for name in ("Blackman", "Hamming", "Hann")},
     **dict.fromkeys([("SequenceAt", 1), ("SequenceErase", 1), ("SequenceInsert", 2)], Fixed((0,))),
+    ("DecoderMaskedMultiHeadAttention", 8): Fixed((1,)),  # the number of beams
+    ("DecoderMaskedMultiHeadAttention", 9): Fixed((0,)),  # the beam that each token came from
+    ("MultiHeadAttention", 9): Fixed((0,)),
     ("DFT", 1): Uniform(2, 9),
     ("DFT", 2): Fixed((1,)),
     ("Expand", 1): Fixed((1,)),
@@ -96,13 +103,16 @@ _MAX_PARAMETERS = 16
 
 def infer_domain(spec: TensorSpec, index: UseIndex) -> Domain | None:
     """Returns the domain of the first rule that applies, or None if any value will do."""
+    if "map" in spec.containers:
+        return as_map(spec, index)
     if spec.elem_type == TensorProto.STRING:
-        return None
+        return as_table_keys(spec, index)
     uses = list(index.uses(spec.name))
     if spec.elem_type == TensorProto.BOOL:
         return _as_mask(spec, [use for use in uses if use.operand in _MASKS], index)
     return (
         _as_indices(uses, index)
+        or as_table_keys(spec, index)
         or _as_lengths(spec, uses, index)
         or _as_mask(spec, uses, index)
         or _as_parameter(spec, uses, index)
@@ -169,6 +179,9 @@ def _as_lengths(spec: TensorSpec, uses: Sequence[Use], index: UseIndex) -> Domai
             longest = index.extent(use.input(0), use.attribute("time_axis", 0)) or 1
         elif use.operand == ("Attention", 6) and use.node.domain != "com.microsoft":
             longest = index.extent(use.input(1), -2) or 1
+        elif use.operand in _MASKS and use.node.domain == "com.microsoft":
+            if spec.shape == (index.shape(use.input(0)) or (None,))[:1]:  # one number for each row
+                longest = index.extent(use.input(0), 1) or _padded_axis(spec, index.inputs)
         elif op in ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"):
             # The usual way from lengths to a mask: arange(T) < lengths.
             other = index.origin(use.input(1 - position))
@@ -197,6 +210,8 @@ def _as_mask(spec: TensorSpec, uses: Sequence[Use], index: UseIndex) -> Domain |
     """A mask, if the input is named as one, inverted as `1 - x`, or read as true or false."""
     if spec.shape in ((), (1,)):
         return None  # a flag
+    if any(use.operand in _DIVISORS and use.offset == 0 for use in uses):
+        return None
     if "mask" in spec.name.lower():
         return Mask()
     integer = integer_limits(spec.elem_type) is not None
@@ -242,7 +257,8 @@ def _as_parameter(spec: TensorSpec, uses: Sequence[Use], index: UseIndex) -> Dom
     """Values for a short operand that must suit the data's shape: k, axes, a shape or scales."""
     count = _parameter_count(spec)
     if not count:
-        return None
+        is_shape = any(use.operand == ("Reshape", 1) for use in index.consumers(spec.name))
+        return Fixed((-1,)) if is_shape else None
     for use in uses:
         op, position = use.operand
         if use.operand == ("TopK", 1):

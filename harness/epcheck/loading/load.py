@@ -18,6 +18,7 @@ from epcheck.loading import limits, metadata
 from epcheck.loading.datasets import read_data_sets
 from epcheck.loading.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case, data_folder_of
 from epcheck.loading.external import external_files
+from epcheck.loading.find_decoder import find_decoder
 from epcheck.loading.infer_domains import infer_domain
 from epcheck.loading.node_settings import settings_of
 from epcheck.loading.text import compile_text, decode_model_text
@@ -180,15 +181,14 @@ def _describe(
     index = UseIndex(proto)
     computed = limits.one_of_each_size(index.computed.values()) if check_sizes else ()
     limits.check_computed(computed, {})
+    inputs = [replace(spec, domain=infer_domain(spec, index)) for spec in inputs]
+    outputs = tuple(spec_of(value) for value in proto.graph.output)
     return Model(
         name=name,
         path=path,
         digest=digest,
-        inputs=tuple(
-            replace(spec, domain=declared.get(spec.name) or infer_domain(spec, index))
-            for spec in inputs
-        ),
-        outputs=tuple(spec_of(value) for value in proto.graph.output),
+        inputs=tuple(replace(spec, domain=declared.get(spec.name, spec.domain)) for spec in inputs),
+        outputs=outputs,
         ops=op_types(proto),
         dims=dims,
         default_dims=metadata.declared_dims(proto, dims),
@@ -196,4 +196,6 @@ def _describe(
         overridable=tuple(overridable),
         computed=computed,
         graph_digest=structure_digest,
+        decoder=find_decoder(inputs, outputs, index),
+        declared_inputs=tuple(declared),
     )

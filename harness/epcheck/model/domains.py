@@ -81,4 +81,27 @@ class NonZero:
     """Values that are safe to divide by."""
 
 
-Domain = Normal | Uniform | Fixed | Indices | Lengths | Parts | Extents | Mask | NonZero
+@dataclass(frozen=True)
+class OneOf:
+    """Any of the given values, such as the categories that a model knows."""
+
+    values: tuple[float | str, ...]
+
+
+@dataclass(frozen=True)
+class ByColumn:
+    """A domain for some indices of the last axis. The other columns get the type's default."""
+
+    columns: tuple[tuple[int, "Domain"], ...]
+
+
+@dataclass(frozen=True)
+class MapKeys:
+    """The keys that a map may have. Its values get the type's default."""
+
+    keys: tuple[int | str, ...]
+
+
+Domain = (Normal | Uniform | Fixed | Indices | Lengths | Parts | Extents | Mask | NonZero) | (
+    OneOf | ByColumn | MapKeys
+)

@@ -20,7 +20,7 @@ from epcheck.model.graph import type_name
 Array = NDArray[Any]
 Sizes = tuple[int, ...]
 
-_WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heron", "inlet", "jetty")
+WORDS = ("amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heron", "inlet", "jetty")
 
 
 def seeded_rng(*key: object) -> np.random.Generator:
@@ -70,8 +70,17 @@ def draw(
     count = math.prod(shape)
     if count == 0:
         return np.empty(shape, dtype)
+    if isinstance(domain, domains.ByColumn):
+        table = draw(elem_type, shape, None, rng, shapes)
+        for column, own in domain.columns:
+            if shape and -shape[-1] <= column < shape[-1]:
+                table[..., column] = draw(elem_type, (*shape[:-1], 1), own, rng, shapes)[..., 0]
+        return table
+    if isinstance(domain, domains.OneOf):
+        chosen = _draw_indices(len(domain.values), count, rng)
+        return np.array([domain.values[index] for index in chosen], dtype).reshape(shape)
     if elem_type == TensorProto.STRING:
-        words = domain.values if isinstance(domain, domains.Fixed) else _WORDS
+        words = domain.values if isinstance(domain, domains.Fixed) else WORDS
         return rng.choice(np.array([str(word) for word in words], dtype), count).reshape(shape)
     limits = value_limits(elem_type)
     flat = _draw_numbers(domain or _default_domain(elem_type, limits), shape, limits, rng, shapes)
@@ -82,6 +91,17 @@ def draw(
     if limits and not limits[0] <= flat.min().item() <= flat.max().item() <= limits[1]:
         raise InputError(f"{domain} doesn't fit {type_name(elem_type)}")
     return flat.astype(dtype, copy=False).reshape(shape)
+
+
+def draw_map(
+    elem_type: int, domain: domains.Domain | None, rng: np.random.Generator
+) -> dict[Any, Any]:
+    """Draws a map that has about three quarters of the domain's keys."""
+    if not isinstance(domain, domains.MapKeys):
+        raise InputError("a map takes no range or single value; give --input a .pb file")
+    count = math.ceil(len(domain.keys) * 3 / 4)
+    keys = [domain.keys[index] for index in sorted(_draw_indices(len(domain.keys), count, rng))]
+    return dict(zip(keys, draw(elem_type, (count,), None, rng, {}).tolist(), strict=True))
 
 
 def dtype_of(elem_type: int) -> np.dtype[Any]:
@@ -127,8 +147,9 @@ def _draw_numbers(
             return _draw_mask(shape[-1] if shape else 1, count, rng)
         case domains.NonZero():
             return _draw_non_zero(count, limits, rng)
-        case _:
+        case domains.Indices() | domains.Lengths() | domains.Parts() | domains.Extents():
             return _draw_from_sizes(domain, count, highest, rng, shapes)
+    raise InputError(f"can't generate numbers from {domain}")
 
 
 def _draw_from_sizes(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from epcheck.model.decoder import Decoder, Tokens
 from epcheck.model.domains import Domain
 from epcheck.model.profile_syntax import Profiles
 
@@ -60,6 +61,11 @@ class Step:
     """For each stored value that was matched by position, its own name and the model's."""
     order_is_doubtful: bool = False
     """True if one of those values would fit another input or output too."""
+    tokens: Tokens | None = None
+    """The size of the run, if it is part of a decoder's loop."""
+    carried: Mapping[str, tuple[int, str]] = field(default_factory=dict)
+    """The inputs that are still to be taken from an earlier run: how many runs back, and from which
+    output. Until then `feeds` has generated values for them. See `execution.decoder_loop`."""
 
 
 class OperatorUse(NamedTuple):
@@ -122,6 +128,9 @@ class Model:
     """The inner tensors of a user's model, one of each known type and shape, for size limits."""
     graph_digest: str = field(default="", repr=False, compare=False)
     """A digest of the graph's structure, which training or saving it again doesn't change."""
+    decoder: Decoder | None = field(default=None, repr=False, compare=False)
+    declared_inputs: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The inputs whose values the model's metadata asks for."""
 
     @property
     def input_names(self) -> tuple[str, ...]:

@@ -34,6 +34,7 @@ _REARRANGING = {
 }
 # Operators that read only the shape of their operand.
 _SHAPE_ONLY = {"Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike"}
+_KEEP_WIDTH = ("Add", "Cast", "Identity", "Mul", "RotaryEmbedding")
 _SMALL_TENSOR = 1024
 
 
@@ -52,6 +53,10 @@ class Use:
     def input(self, position: int) -> str:
         """The name of the node's operand at `position`, or "" if it has none."""
         return str(self.node.input[position]) if position < len(self.node.input) else ""
+
+    def output(self, position: int) -> str:
+        """The name of the node's output at `position`, or "" if it has none."""
+        return str(self.node.output[position]) if position < len(self.node.output) else ""
 
     def attribute(self, name: str, default: int) -> int:
         """The value of one of the node's integer attributes."""
@@ -79,13 +84,23 @@ class UseIndex:
         self._constants = {t.name: t for g in nested_graphs(proto.graph) for t in g.initializer}
         self._consumers: dict[str, list[Use]] = defaultdict(list)
         self._producers: dict[str, onnx.NodeProto] = {}
+        self._by_type: dict[str, list[onnx.NodeProto]] = defaultdict(list)
         for node in nested_nodes(proto.graph.node):
+            self._by_type[node.op_type].append(node)
             for position, name in enumerate(node.input):
                 if name:
                     self._consumers[name].append(Use(node, position))
             self._producers.update(dict.fromkeys(filter(None, node.output), node))
             if node.op_type == "Constant" and node.output and (value := _constant_value(node)):
                 self._constants[node.output[0]] = value
+
+    def nodes(self, op_type: str) -> list[onnx.NodeProto]:
+        """The nodes of one operator type, in subgraphs too."""
+        return self._by_type.get(op_type, [])
+
+    def consumers(self, name: str) -> list[Use]:
+        """The uses of the tensor itself."""
+        return self._consumers.get(name, [])
 
     def uses(self, name: str) -> Iterator[Use]:
         """Yields each use of a tensor, also behind nodes that rearrange it or add a constant."""
@@ -158,6 +173,28 @@ class UseIndex:
             if dim and spec.shape and dim in spec.shape:
                 return Axis(spec.name, spec.shape.index(dim))
         return None
+
+    def width(self, name: str) -> int | None:
+        """The size of a tensor's last axis, also behind operators that ONNX can't infer."""
+        for _ in range(len(self._producers) + 1):  # bounded, as a damaged graph may have a cycle
+            node = self._producers.get(name)
+            if isinstance(size := self.extent(name, -1), int):
+                return size
+            if node is None or not node.input:
+                break
+            if node.op_type == "MatMulNBits":
+                return Use(node, 0).attribute("N", 0)
+            if node.op_type not in ("MatMul", *_KEEP_WIDTH):
+                break
+            name = node.input[-1 if node.op_type == "MatMul" else 0]
+        return None
+
+    def map_key_type(self, name: str) -> int:
+        """The type of the keys of a graph input that is a map, or a sequence of maps."""
+        type_ = next(value.type for value in self._proto.graph.input if value.name == name)
+        while (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            type_ = getattr(type_, kind).elem_type
+        return int(type_.map_type.key_type)
 
     @cached_property
     def _inferred_shapes(self) -> dict[str, Shape | None]:

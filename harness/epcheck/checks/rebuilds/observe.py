@@ -41,7 +41,7 @@ def observe(
     if why := _why_nothing_is_counted(context, model):
         context.add(Verdict("not_run", why))
         return
-    steps = context.steps(model, feeds, dims, with_stored=False)
+    steps = context.steps(model, feeds, dims, with_stored=False, depth="builds")
     cached = context.shared_session("rebuilds", model, steps, "builds")
     if cached is None:
         return

@@ -1,0 +1,161 @@
+"""Generates steps at sizes that the model takes, by trying them on the CPU provider.
+
+A graph doesn't declare all that it needs: an input's rank, that two dimensions are equal, or the
+length of a position table. Sizes that the user gave are never changed.
+"""
+
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from epcheck.errors import InputError
+from epcheck.execution.record_builder import Timeouts
+from epcheck.execution.target_worker import TargetWorker
+from epcheck.inputs import candidates
+from epcheck.inputs.candidates import Candidate
+from epcheck.inputs.generate import generate
+from epcheck.inputs.given import UserInput, apply_user_inputs
+from epcheck.model.graph import stored_bytes
+from epcheck.model.types import Model, Step
+from epcheck.processes.native_log import without_source_locations
+from epcheck.processes.worker import request
+from epcheck.records.observations import WorkerFailure
+
+_MAX_CANDIDATES, _MAX_SUGGESTIONS, _MAX_SECONDS = 400, 40, 60.0
+_MAX_BYTES = 2**30
+"""The limit for the inputs of all steps together, and for any one tensor that is computed."""
+
+_Steps = tuple[Step, ...]
+_Dims = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """A candidate's steps, and the failure of the first one that the CPU provider didn't run."""
+
+    steps: _Steps
+    failure: WorkerFailure | None = None
+    step: int = 0
+
+
+class SizeSearch:
+    """Finds the steps for one model.
+
+    `refusal` says why a step's inputs are invalid, if they are. A failure on valid inputs is the
+    CPU provider's defect, which other sizes must not hide.
+    """
+
+    def __init__(
+        self,
+        cpu: TargetWorker,
+        timeouts: Timeouts,
+        refusal: Callable[[Model, Sequence[Step], int], str | None],
+    ) -> None:
+        self._cpu, self._timeouts, self._refusal = cpu, timeouts, refusal
+        self._is_loaded = False
+
+    def steps(self, model: Model, dims: _Dims, given: Mapping[str, UserInput]) -> _Steps:
+        """The steps at the default sizes, unless those are refused and others are not."""
+        try:
+            sized = {*dims, *apply_user_inputs(model, given, dims)[1]}
+        except InputError:
+            return generate(model, dims, given)  # which raises it with the model's name
+        is_loop = model.decoder and not (sized or model.default_dims)
+        if not (is_loop or candidates.free_axes(model, sized)):
+            return generate(model, dims, given)
+        first = self._try(Candidate(model), dims, given)
+        found = None
+        if first is None or _is_refusal(first.failure):
+            found = self._search(model, first, dims, given, sized)
+        if self._is_loaded:
+            self._cpu.ask(request("worker.sessions.unload"), "teardown", self._timeouts.run)
+        if first is None:
+            return found or generate(model, dims, given)
+        return found if found and self._refusal(model, first.steps, first.step) else first.steps
+
+    def _search(
+        self,
+        model: Model,
+        first: _Trial | None,
+        dims: _Dims,
+        given: Mapping[str, UserInput],
+        sized: set[str],
+    ) -> _Steps | None:
+        """Follows up each new error with the sizes that it suggests, and then tries guesses."""
+        starts = list(candidates.starting_points(model))
+        guesses = [guess for start in starts for guess in candidates.guesses(start, sized)]
+        pending, tried = deque([*starts, *guesses]), set[object]()
+        errors: set[object] = set()
+        deadline = time.monotonic() + _MAX_SECONDS
+        while pending and len(tried) < _MAX_CANDIDATES and time.monotonic() < deadline:
+            candidate = pending.popleft()
+            form = candidate.model.inputs, repr(candidate.model.decoder)
+            if (key := (form, frozenset(candidate.sizes.items()))) in tried:
+                continue
+            tried.add(key)
+            trial = first if candidate is starts[0] else self._try(candidate, dims, given)
+            if trial is None:
+                continue
+            if trial.failure is None:
+                return trial.steps
+            if trial.failure.phase != "run" or trial.failure.kind == "timeout":
+                return trial.steps if first is None else None
+            node, _, error = trial.failure.message.rpartition("Status Message:")
+            error, refused = without_source_locations(error), trial.steps[trial.step]
+            suggested: Iterator[Candidate] = iter(())
+            # The same complaint with other numbers is no progress.
+            if (complaint := (form, node, trial.step, error.translate(_NO_DIGITS))) not in errors:
+                errors.add(complaint)
+                suggested = candidates.from_error(candidate, refused, error, sized)
+            pending.extendleft(reversed(list(itertools.islice(suggested, _MAX_SUGGESTIONS))))
+            if shorter := candidates.shorter_loop(candidate, refused):
+                pending.appendleft(shorter)
+        return None
+
+    def _try(
+        self, candidate: Candidate, dims: _Dims, given: Mapping[str, UserInput]
+    ) -> _Trial | None:
+        """Runs a candidate's steps. None if they can't be generated within the memory limit."""
+        model = candidate.model
+        try:
+            steps = generate(model, dims, given, chosen=candidate.sizes, max_bytes=_MAX_BYTES)
+        except InputError:
+            return None
+        if any(_largest_tensor_bytes(model, step) > _MAX_BYTES for step in steps):
+            return None
+        if not self._is_loaded:
+            load = request(
+                "worker.sessions.load", str(model.path), self._cpu.stack(), False, (), None, True
+            )
+            if failure := self._cpu.ask(load, "load", self._timeouts.build).failure:
+                return _Trial(steps, failure)
+            self._is_loaded = True
+        for index, step in enumerate(steps):
+            run = request("worker.sessions.run", dict(step.feeds))
+            limit = min(self._timeouts.run, _MAX_SECONDS)
+            if failure := self._cpu.ask(run, "run", limit).failure:
+                self._is_loaded = failure.kind == "error"  # else the process has ended
+                return _Trial(steps, failure, index)
+        return _Trial(steps)
+
+
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+
+
+def _is_refusal(failure: WorkerFailure | None) -> bool:
+    return failure is not None and (failure.kind, failure.phase) == ("error", "run")
+
+
+def _largest_tensor_bytes(model: Model, step: Step) -> int:
+    """The size of the largest inner tensor that depends on the step's named dimensions."""
+    largest = 0
+    for spec in model.computed:
+        if any(dim in step.dims for dim in spec.shape or ()):
+            sizes = [
+                d if isinstance(d, int) else step.dims.get(d or "", 1) for d in spec.shape or ()
+            ]
+            largest = max(largest, stored_bytes(spec.elem_type, [math.prod(sizes)]))
+    return largest
