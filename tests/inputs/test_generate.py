@@ -246,7 +246,7 @@ def test_metadata_sets_values_ranges_and_default_sizes(model):
     ("inputs", "metadata", "cause"),
     [
         ("float[N,1000000000000] x", "", "'x' is the largest.*over the limit of 4 GiB"),
-        ("map(int64, float[]) x", "", "'x': can't generate map"),
+        ("sparse_tensor(float[3]) x", "", "'x': can't generate sparse"),
         ("float[3] x", '"epcheck.inputs x": "values 1 2"', "2 values are given for 3"),
         ("uint8[3] x", '"epcheck.inputs x": "values -1"', "doesn't fit uint8"),
     ],

@@ -107,7 +107,8 @@ class Target:
     def check_latency(self, model: Model, /, *feeds: Feeds, **dims: Sizes) -> Latency:
         """Times each shape with the provider's default options.
 
-        The test ends here unless the provider runs the model and its answers are right.
+        The test ends here if the provider takes no node, or an answer is wrong. If the answers
+        can't be judged, the times are `unverified` and the test is inconclusive.
         """
         return cast("Latency", self._check("latency", model, feeds=feeds, dims=dims).latency)
 

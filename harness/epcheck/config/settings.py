@@ -33,7 +33,7 @@ _MAX_THREADS = 4096
 _DEFAULT_CHECKS = "default"
 """The value of `--check` that stands for the checks that would run without the flag."""
 # The other shipped models are a few nodes that show a copy or a subgraph.
-_TIMED_MODELS = ("convnet", "decoder_step", "detector", "mlp", "transformer")
+_TIMED_MODELS = ("convnet", "decoder_step", "detector", "int4_decoder", "mlp", "transformer")
 
 
 @dataclass(frozen=True)

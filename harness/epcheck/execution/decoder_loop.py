@@ -26,7 +26,7 @@ def _with_past(step: Step, index: int, runs: Sequence[CallRecord]) -> Step:
     for past, (runs_back, present) in step.carried.items():
         source = index - runs_back
         value = runs[source].outputs.get(present) if 0 <= source < len(runs) else None
-        # An output that doesn't fit is for parity to report. The generated cache stays in its place.
+        # An output that doesn't fit is for parity to report, and the generated cache stays.
         generated = feeds[past]
         if isinstance(value, np.ndarray) and (value.shape, value.dtype) == (
             generated.shape,

@@ -25,6 +25,8 @@ from epcheck.processes.worker import request
 from epcheck.records.observations import WorkerFailure
 
 _MAX_CANDIDATES, _MAX_SUGGESTIONS, _MAX_SECONDS = 400, 40, 60.0
+_SLOW_RUN_SECONDS = 0.5
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 _MAX_BYTES = 2**30
 """The limit for the inputs of all steps together, and for any one tensor that is computed."""
 
@@ -136,13 +138,14 @@ class SizeSearch:
         for index, step in enumerate(steps):
             run = request("worker.sessions.run", dict(step.feeds))
             limit = min(self._timeouts.run, _MAX_SECONDS)
-            if failure := self._cpu.ask(run, "run", limit).failure:
+            response = self._cpu.ask(run, "run", limit)
+            if failure := response.failure:
                 self._is_loaded = failure.kind == "error"  # else the process has ended
                 return _Trial(steps, failure, index)
+            # Outside a decoder's loop the other steps differ little, so a slow model is spared.
+            if step.tokens is None and response.value.cpu_seconds > _SLOW_RUN_SECONDS:
+                break
         return _Trial(steps)
-
-
-_NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def _is_refusal(failure: WorkerFailure | None) -> bool:

@@ -7,9 +7,11 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from epcheck.inputs.sizes import StepSizes
+from epcheck.inputs.sizes import DimKey, StepSizes, plan
 from epcheck.model.decoder import AxisRole, Decoder, Tokens
 from epcheck.model.expressions import parse_expressions
+from epcheck.model.graph import stored_bytes
+from epcheck.model.random_values import Sizes
 from epcheck.model.types import Model
 
 # Kernels change at 32 tokens, and again for long prompts.
@@ -17,33 +19,65 @@ _TOKENS_AFTER_PROMPT = {1: 2, 31: 2, 32: 1, 128: 1}
 _PADDED_PROMPT = 5
 _DEFAULT_LENGTH = 16
 _SPARE_SLOTS = 3
+_MAX_LOOP_BYTES = 2**30
 
 _RoleSizes = Mapping[AxisRole, int]
+_Axes = set[tuple[str, int]]
+"""Axes, each as its input's name and its index."""
 
 
-def plan_decoder(
-    model: Model, decoder: Decoder, steps: Sequence[StepSizes], given: Collection[str]
+def plan_steps(
+    model: Model,
+    dims: Mapping[str, Sequence[int]],
+    data: Mapping[str, Sizes],
+    origin: str,
+    chosen: Mapping[DimKey, int] | None = None,
 ) -> list[StepSizes]:
-    """Corrects the sizes of `steps`, or replaces them with a loop if nothing is `given`.
+    """Returns the sizes of each step of any model. The arguments are those of `sizes.plan`.
 
-    `given` names the dimensions that the user has sized, and the inputs that are given in full.
+    A decoder's sizes are corrected to agree, and become a loop if the user has given none.
     """
-    known = _known_sizes(model, decoder, steps[0], given)
-    if given or "past" in known or "total" in known:
-        corrected = []
-        for step in steps:
-            known = _known_sizes(model, decoder, step, given)
-            tokens = _tokens_at(decoder, known)
-            capacity = capacity_for(decoder, tokens.total)
-            corrected.append(_resized(model, decoder, step, tokens, capacity, given))
-        return corrected
+    steps, decoder = plan(model, dims, data, origin, chosen or {}), model.decoder
+    if decoder is None:
+        return steps
+    given: set[object] = {*(dims.keys() & set(model.dims)), *model.default_dims, *data}
+    for spec in model.inputs:
+        if spec.name in data:
+            given.update(dim for dim in spec.shape or () if isinstance(dim, str))
+    settled = _settled_axes(model, decoder, given)
+    if not given and not {"past", "total"} & _known_sizes(decoder, steps[0], settled).keys():
+        return _loop(model, decoder, steps[0], settled)
+    corrected = []
+    for step in steps:
+        tokens = _tokens_at(decoder, _known_sizes(decoder, step, settled))
+        capacity = capacity_for(decoder, tokens.total)
+        corrected.append(_resized(model, decoder, step, tokens, capacity, settled))
+    return corrected
+
+
+def _loop(model: Model, decoder: Decoder, first: StepSizes, settled: _Axes) -> list[StepSizes]:
+    """The steps of generating text. Axes that have no role keep their size in `first`."""
+    known = _known_sizes(decoder, first, settled)
     sequences = _sequences(decoder, known)
     capacity = capacity_for(decoder, max(sequence[-1].total for sequence in sequences))
-    return [
-        replace(_resized(model, decoder, steps[0], tokens, capacity, ()), runs_before=number)
+    loops = [
+        [
+            replace(_resized(model, decoder, first, tokens, capacity, settled), runs_before=number)
+            for number, tokens in enumerate(sequence)
+        ]
         for sequence in sequences
-        for number, tokens in enumerate(sequence)
     ]
+    # Large caches of a fixed size leave room for few steps. The batch goes, then short prompts.
+    while len(loops) > 1 and sum(_input_bytes(model, loop) for loop in loops) > _MAX_LOOP_BYTES:
+        index = -1 if sequences[-1][0].batch > sequences[0][0].batch else 0
+        del loops[index], sequences[index]
+    return [step for loop in loops for step in loop]
+
+
+def _input_bytes(model: Model, steps: Sequence[StepSizes]) -> int:
+    return sum(
+        stored_bytes(s.elem_type, step.shapes[s.name]) for step in steps for s in model.inputs
+    )
 
 
 def capacity_for(decoder: Decoder, total: int) -> int:
@@ -110,8 +144,8 @@ def _tokens_at(decoder: Decoder, known: _RoleSizes) -> Tokens:
     return Tokens(known.get("batch", 1), past, new)
 
 
-def _settled_axes(model: Model, decoder: Decoder, given: Collection[str]) -> set[tuple[str, int]]:
-    """The axes that the model declares a size for, or that the user has sized."""
+def _settled_axes(model: Model, decoder: Decoder, given: Collection[object]) -> _Axes:
+    """The axes that the model declares a size for, or whose dimension or input is `given`."""
     settled, derived = set(), parse_expressions(model.dims)
     for spec in model.inputs:
         for axis, role in enumerate(decoder.axes.get(spec.name, ())):
@@ -123,12 +157,10 @@ def _settled_axes(model: Model, decoder: Decoder, given: Collection[str]) -> set
     return settled
 
 
-def _known_sizes(
-    model: Model, decoder: Decoder, step: StepSizes, given: Collection[str]
-) -> dict[AxisRole, int]:
+def _known_sizes(decoder: Decoder, step: StepSizes, settled: _Axes) -> dict[AxisRole, int]:
     """The size for each role that has a settled axis. Of several, the smallest counts."""
     known: dict[AxisRole, int] = {}
-    for name, axis in _settled_axes(model, decoder, given):
+    for name, axis in settled:
         if isinstance(role := decoder.axes[name][axis], str):
             known[role] = int(min(step.shapes[name][axis], known.get(role, math.inf)))
     if not decoder.has_axis("batch"):
@@ -142,14 +174,14 @@ def _resized(
     step: StepSizes,
     tokens: Tokens,
     capacity: int,
-    given: Collection[str],
+    settled: _Axes,
 ) -> StepSizes:
     """The step with each axis that isn't settled at the size for its role."""
     sizes = {**tokens._asdict(), "total": tokens.total, "capacity": capacity}
-    known = _known_sizes(model, decoder, step, given)
+    known = _known_sizes(decoder, step, settled)
     sizes |= {role: known[role] for role in ("capacity", "encoder") if role in known}
-    settled = _settled_axes(model, decoder, given)
-    shapes, dims = dict(step.shapes), {}
+    shapes = dict(step.shapes)
+    dims: dict[object, int] = {}
     for spec in model.inputs:
         shape = list(step.shapes[spec.name])
         for axis, role in enumerate(decoder.axes.get(spec.name, ())):

@@ -8,10 +8,10 @@ from onnx import TensorProto
 
 from epcheck.errors import InputError
 from epcheck.files import blaming
-from epcheck.inputs.decoder_sizes import plan_decoder
+from epcheck.inputs.decoder_sizes import plan_steps
 from epcheck.inputs.decoder_values import real_tokens, value_for
 from epcheck.inputs.given import UserInput, apply_user_inputs
-from epcheck.inputs.sizes import DimKey, StepSizes, plan
+from epcheck.inputs.sizes import DimKey, StepSizes
 from epcheck.loading import limits
 from epcheck.loading.find_caches import ENCODER
 from epcheck.model.decoder import Decoder
@@ -53,17 +53,7 @@ def generate(
                 limits.check_sizes(dim_sizes)
         model, data = apply_user_inputs(model, given or {}, dims)
         shapes = {name: v.shape for name, v in data.items() if isinstance(v, np.ndarray)}
-        step_sizes = plan(model, dims, shapes, origin, chosen or {})
-        if model.decoder:
-            sized = {*(dims.keys() & set(model.dims)), *model.default_dims, *shapes}
-            sized |= {
-                d
-                for s in model.inputs
-                if s.name in shapes
-                for d in s.shape or ()
-                if isinstance(d, str)
-            }
-            step_sizes = plan_decoder(model, model.decoder, step_sizes, sized)
+        step_sizes = plan_steps(model, dims, shapes, origin, chosen)
         drawn = [spec for spec in model.inputs if spec.name not in data]
         if data and not drawn:  # all steps would be the same
             del step_sizes[1:]

@@ -72,6 +72,8 @@ def add_benchmarks(
         label += f" [{conditions['precision']}]"
     if conditions["software"]:
         label += " [software]"
+    if conditions["unverified"]:
+        label += " [unverified]"
     for timing, samples in timings:
         group, replay = f"{case} ({timing.label})", _SampleReplay(samples)
         params = {"case": case, "target": result_id.target, "shape": timing.shape}

@@ -57,7 +57,9 @@ class LatencyTests:
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
         """Passes the test's times, if it took any, to pytest-benchmark."""
         if (result_id := result_id_of(item)) and (pending := item.stash[PENDING]).timings:
-            conditions = pending.metrics["conditions"]
+            conditions = pending.metrics["conditions"] | {
+                "unverified": pending.metrics["unverified"]
+            }
             benchmark_view.add_benchmarks(item, result_id, pending.timings.values(), conditions)
             pending.timings.clear()
 

@@ -56,6 +56,10 @@ class Timing:
     peak_host_bytes: int | None = None
     """The peak memory beyond what the process held before it created the session."""
     peak_device_bytes: int | None = None
+    first_token_seconds: float | None = None
+    """For a decoder's prompt, the time to the first token: the median of the prompt's run."""
+    tokens_per_second: float | None = None
+    """For a decoder's run of one token after earlier ones."""
 
     @property
     def key(self) -> tuple[str, Memory]:
@@ -94,6 +98,8 @@ class Latency:
     """Why the machine counts as noisy."""
     remarks: tuple[str, ...] = ()
     """What was left unmeasured, and why."""
+    unverified: str | None = None
+    """Why the timed answers are not known to be right, if they are not."""
 
     @property
     def median_seconds(self) -> dict[str, float]:
@@ -121,7 +127,19 @@ def read_latency(metrics: Mapping[str, Any]) -> Latency | None:
             for shape, seconds in medians.items()
             if _is_time(seconds)
         )
-    return Latency(timings, conditions, str(noise) if noise else None, remarks) if timings else None
+    if not timings:
+        return None
+    unverified = str(metrics["unverified"]) if metrics.get("unverified") else None
+    return Latency(timings, conditions, str(noise) if noise else None, remarks, unverified)
+
+
+def shown_latency(status: str, metrics: Mapping[str, Any]) -> Latency | None:
+    """The times to show for a result: those of a pass, or unverified ones, which need a label."""
+    if status == "pass" or (status == "inconclusive" and metrics.get("unverified")):
+        return (
+            read_latency(metrics) if "median_seconds" in metrics or "timings" in metrics else None
+        )
+    return None
 
 
 def build_series(nights: Sequence[Mapping[str, Any]]) -> TimingSeries | None:

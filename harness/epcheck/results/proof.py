@@ -235,7 +235,9 @@ def _whole_run_gaps(run: Results) -> Iterator[Gap]:
     filtered = run.asked.get("filtered")
     for check in sorted(_named_checks(run)):
         results = [result for result in run.results if result.check == check]
-        what = "nothing was timed" if check == "latency" else f"nothing was checked for {check}"
+        is_unverified = any(result.metrics.get("unverified") for result in results)
+        untimed = "no time was verified" if is_unverified else "nothing was timed"
+        what = untimed if check == "latency" else f"nothing was checked for {check}"
         if not results and not filtered:
             advice = "Add a suite or a model that has it, or leave the check out."
             yield Gap(what, "no case of this run has that check", advice)

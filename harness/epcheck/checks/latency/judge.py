@@ -35,7 +35,7 @@ class LatencyObservation:
 
 
 def judge(observation: LatencyObservation) -> Verdict:
-    """Passes if the provider ran the model. Slowdowns are found later, by comparing runs."""
+    """Passes if the provider ran the model correctly. Comparing runs finds slowdowns later."""
     latency, conditions = observation.latency, observation.latency.conditions
     host = [timing for timing in latency.timings if timing.tensors == "host"]
     ends = dict.fromkeys(f"{duration(t.median_seconds)} at {t.shape}" for t in (host[0], host[-1]))
@@ -45,7 +45,30 @@ def judge(observation: LatencyObservation) -> Verdict:
     if latency.noise:
         tags.append("noisy machine")
     text = f"median {' to '.join(ends)} ({', '.join(tags)})"
-    return unless_provider_ran(observation.record, Verdict("pass", text))
+    prompts = [timing for timing in host if timing.first_token_seconds]
+    following = [timing for timing in host if timing.tokens_per_second]
+    if prompts:
+        text += f"; first token in {duration(prompts[-1].median_seconds)} at {prompts[-1].shape}"
+    if following:
+        text += f"; {following[-1].tokens_per_second:,.1f} tokens/s at {following[-1].shape}"
+    if latency.unverified:
+        text = f"timed, but unverified: {text}\n{latency.unverified}"
+    verdict = Verdict("inconclusive" if latency.unverified else "pass", text)
+    return unless_provider_ran(observation.record, verdict)
+
+
+def decoder_shapes(steps: Sequence[Step]) -> dict[str, int]:
+    """Names the steps to time of a decoder's loop: each prompt, and the last token after it.
+
+    The batch of two is left out. The result is empty for steps that are no such loop.
+    """
+    sizes = [step.tokens for step in steps if step.tokens]
+    shapes = {}
+    for index, tokens in enumerate(sizes):
+        is_last = index + 1 == len(sizes) or sizes[index + 1].past != tokens.total
+        if tokens.batch == sizes[0].batch and (is_last or not tokens.past):
+            shapes[f"past={tokens.past}, new={tokens.new}"] = index
+    return shapes
 
 
 def distinct_shapes(steps: Sequence[Step]) -> dict[str, int]:
@@ -98,9 +121,11 @@ def timing_of(
         for name, quantile in _PERCENTILES.items()
         if len(pooled) * (1 - quantile) > _LEAST_SAMPLES_ABOVE - 1e-6
     }
+    median, tokens = _rounded(np.median(pooled)), shape.step.tokens
+    generates = tokens is not None and tokens.past > 0 and tokens.new == 1
     return Timing(
         *key,
-        median_seconds=_rounded(np.median(pooled)),
+        median_seconds=median,
         series=series,
         dims=dict(shape.step.dims),
         interval_seconds=(min(series.medians), max(series.medians)),
@@ -112,6 +137,8 @@ def timing_of(
         first_run_seconds=_rounded(statistics.median(s.first_run_seconds for s in sessions)),
         peak_host_bytes=_median_bytes(s.peak_host_bytes for s in sessions),
         peak_device_bytes=_median_bytes(s.peak_device_bytes for s in sessions if on_device),
+        first_token_seconds=median if tokens and not tokens.past else None,
+        tokens_per_second=_rounded(tokens.batch / median) if tokens and generates else None,
     )
 
 

@@ -13,14 +13,25 @@ class LatencyMetrics(Metrics):
 
     median_seconds: dict[str, float] | None = None
     """By shape, with the tensors on the host."""
+    first_token_seconds: dict[str, float] | None = None
+    """For a decoder: the time to the first token, by the shape of each prompt."""
+    tokens_per_second: dict[str, float] | None = None
+    """For a decoder: the rate of generating, by the shape of each run of one token."""
     timings: tuple[Timing, ...] = ()
     conditions: Conditions | None = None
     noise: str | None = None
     remarks: tuple[str, ...] = ()
+    unverified: str | None = None
 
     @classmethod
     def of(cls, latency: Latency) -> Self:
-        return cls(median_seconds=latency.median_seconds, **vars(latency))
+        metrics = cls(median_seconds=latency.median_seconds, **vars(latency))
+        host = [timing for timing in latency.timings if timing.tensors == "host"]
+        if first := {t.shape: t.first_token_seconds for t in host if t.first_token_seconds}:
+            metrics.first_token_seconds = first
+        if rates := {t.shape: t.tokens_per_second for t in host if t.tokens_per_second}:
+            metrics.tokens_per_second = rates
+        return metrics
 
     @property
     def latency(self) -> Latency | None:

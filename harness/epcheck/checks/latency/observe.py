@@ -44,7 +44,7 @@ class TimingGroup:
 def observe(
     context: CheckContext, model: Model, feeds: Sequence[Feeds] = (), dims: Dims | None = None
 ) -> Iterator[LatencyObservation]:
-    """Yields the target's times. The test ends unless the provider runs the model correctly."""
+    """Yields the target's times. The test ends if the provider takes no node or is wrong."""
     pending = context.pending
     dims = dims or {}
     pending.add_ops(model)
@@ -71,7 +71,7 @@ def observe(
 
 
 def time_together(run: RunContext, targets: Sequence[TimedTarget]) -> list[_Outcome]:
-    """Checks each target's answers, then times those that are right, while holding the devices."""
+    """Checks each target's answers, then times all but the wrong ones, holding the devices."""
     settings = run.settings
     group_id = uuid.uuid4().hex[:8]
     engines = EngineCache(run.scratch / "engines")
@@ -106,7 +106,8 @@ def _add_timings(pending: PendingResult, model: Model, observation: LatencyObser
         renamed = replace(timing, shape=prefix + timing.shape)
         pending.timings[renamed.label] = renamed, samples
     timings = tuple(timing for timing, _ in pending.timings.values())
-    latency = replace(observation.latency, timings=timings)
+    unverified = observation.latency.unverified or pending.metrics.get("unverified")
+    latency = replace(observation.latency, timings=timings, unverified=unverified)
     pending.metrics |= LatencyMetrics.of(latency).as_dict()
 
 

@@ -1,11 +1,12 @@
 """Prepares one target for the `Timer`, and turns what the timer measured into an observation.
 
-A time counts only if the provider took nodes and its answers were right, before and while it was
-timed.
+A time counts only if the provider took nodes and no answer was wrong, before or while it was timed.
+If the answers are not known to be right either, the time is marked as unverified.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from epcheck.checks.latency.comparability import split_driver
 from epcheck.checks.latency.timer import ShapeKey, TimedShape, TimingJob
 from epcheck.checks.outcomes import stop
 from epcheck.checks.parity.observe import check_answers, compare_with_oracle
+from epcheck.errors import EvaluationBugError, EvaluationError
 from epcheck.execution.record_builder import Feeds
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.lines import first_line
@@ -58,10 +60,11 @@ class TimedTarget:
         self._steps: Sequence[Step] = ()
         self._untimed_record = SessionRecord(context.provider, dry=False)
         self._wrong_answer: Verdict | None = None
+        self._unverified: str | None = None
         self._remarks: list[str] = []
 
     def prepare_job(self) -> TimingJob:
-        """Checks placement and answers in an untimed session, and ends the test unless both pass.
+        """Checks placement and answers in an untimed session, and ends the test if one is wrong.
 
         That session is separate because only a verbose one shows where the nodes are placed.
         """
@@ -79,7 +82,7 @@ class TimedTarget:
         if record.failure:
             verdict = context.verdict_on_failure(model, steps, record)
         else:
-            verdict = check_answers(context, model, steps, record)
+            verdict = self._accept_unverified(partial(check_answers, context, model, steps, record))
         if verdict.status != "pass":
             verdict = verdicts.with_remark(verdict, _NOT_TIMED)
             if not self._has_own_worker:  # blame reruns a failure with the other checks' options
@@ -113,7 +116,9 @@ class TimedTarget:
             remarks.append(f"{_NOT_BOUND}: {why}")
         if self.context.worker.provider.engine_glob:
             remarks.append("creation and first run are with the engine cached")
-        latency = Latency(timings, self._conditions(), judge.noise_in(timings), tuple(remarks))
+        latency = Latency(
+            timings, self._conditions(), judge.noise_in(timings), tuple(remarks), self._unverified
+        )
         samples = [np.concatenate(judge.samples_of(shape)) for shape in job.shapes.values()]
         return judge.LatencyObservation(self._untimed_record, latency, samples)
 
@@ -125,6 +130,7 @@ class TimedTarget:
             indices = judge.representative_shapes(all_indices, steps)
         if len(indices) < len(all_indices):
             self._remarks.append(f"{len(indices)} of its {len(all_indices)} shapes were timed")
+        indices = judge.decoder_shapes(steps) or indices
         shapes: dict[ShapeKey, TimedShape] = {
             (name, "host"): TimedShape(i, steps[i], runs[i].outputs) for name, i in indices.items()
         }
@@ -144,11 +150,25 @@ class TimedTarget:
             return True
         record = self._untimed_record.but(runs=(CallRecord(0.0, outputs=dict(outputs)),))
         ran = slice(shape.step_index, shape.step_index + 1)
-        verdict = compare_with_oracle(self.context, self._model, self._steps, record, ran)
+        compare = partial(compare_with_oracle, self.context, self._model, self._steps, record, ran)
+        verdict = self._accept_unverified(compare)
         if verdict.status != "pass":
             remark = f"in a timed session at {key[0]}, with tensors on the {key[1]}"
             self._wrong_answer = verdicts.with_remark(verdict, remark)
         return verdict.status == "pass"
+
+    def _accept_unverified(self, compare: Callable[[], Verdict]) -> Verdict:
+        """Calls a parity comparison. If that can't decide, notes why, and lets the timing go on."""
+        try:
+            verdict = compare()
+        except EvaluationBugError:
+            raise
+        except EvaluationError as error:
+            verdict = Verdict("inconclusive", str(error))
+        if verdict.status != "inconclusive":
+            return verdict
+        self._unverified = self._unverified or first_line(verdict.message)
+        return verdicts.unless_provider_ran(self._untimed_record, Verdict("pass"))
 
     def _fallback_while_timed(self, job: TimingJob) -> Verdict | None:
         """A `fallback` if the provider took no node in a timed session, where that is recorded."""

@@ -12,7 +12,7 @@ from epcheck.checks.latency.metrics import LatencyMetrics
 from epcheck.checks.latency.slowdowns import TimingChange, compare_series
 from epcheck.durations import duration
 from epcheck.lines import Line, Span, table
-from epcheck.records.latency import Latency, Timing, TimingSeries
+from epcheck.records.latency import Latency, Timing, TimingSeries, shown_latency
 from epcheck.records.results import Result
 
 _MAX_CASES = 8
@@ -70,10 +70,10 @@ def warnings(results: Sequence[Result]) -> list[str]:
 
 
 def measured_in(results: Sequence[Result]) -> list[MeasuredLatency]:
-    """The times of each passed result that has any."""
+    """The times of each passed or unverified result that has any."""
     measured = []
     for result in results:
-        is_timed = result.status == "pass" and "timings" in result.metrics
+        is_timed = "timings" in result.metrics and shown_latency(result.status, result.metrics)
         if is_timed and (latency := LatencyMetrics.read(result.metrics).latency):
             measured.append(MeasuredLatency(result.case, _label(result, latency), latency))
     return measured
@@ -138,6 +138,8 @@ def _row(target: str, timing: Timing) -> dict[str, str]:
         "95% interval": " to ".join(map(duration, timing.interval_seconds or ())),
         "tail": percentiles[-1] if percentiles else "",
         "runs/s": _rate(timing.runs_per_second),
+        "first token": duration(timing.first_token_seconds) if timing.first_token_seconds else "",
+        "tokens/s": _rate(timing.tokens_per_second),
         "creation": duration(timing.create_seconds) if timing.create_seconds else "",
         "first run": duration(timing.first_run_seconds) if timing.first_run_seconds else "",
         "host": _size(timing.peak_host_bytes),
@@ -151,7 +153,7 @@ def _label(result: Result, latency: Latency) -> str:
         label += " [software]"
     if conditions and conditions.precision and conditions.precision != "fp32":
         label += f" [{conditions.precision}]"
-    return label
+    return f"{label} [unverified]" if latency.unverified else label
 
 
 def _rate(runs: float | None) -> str:

@@ -39,6 +39,8 @@ class ParityMetrics(Metrics):
     layers: list[LayerError] | None = None
     layers_step: int | None = None
     """The run that `layers` describes."""
+    shared_buffers: str | None = None
+    """`host` or `device`, if a decoder was also run with its past and present in one buffer."""
 
     # Where no output is wrong:
     warnings: list[str] | None = None

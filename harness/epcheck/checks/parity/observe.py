@@ -12,6 +12,7 @@ from epcheck.checks.parity import onnx_rule
 from epcheck.checks.parity.judge import DRY, ParityObservation, compare_outputs, of_identical
 from epcheck.checks.parity.layers import NodeObserver
 from epcheck.checks.parity.metrics import ParityMetrics
+from epcheck.checks.parity.shared_buffers import check_shared_buffers
 from epcheck.errors import InputError
 from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import Feeds
@@ -48,6 +49,10 @@ def observe(
             if cached.on_used_device and observation.comparison.status == "fail":
                 context.rerun_alone(cached)
                 continue
+            if observation.comparison.status != "fail":
+                shared = check_shared_buffers(context, cached, compare_with_oracle)
+                remark = "; ".join(filter(None, [observation.remark, shared]))
+                observation = replace(observation, remark=remark)
             yield _with_nodes(context, cached, observation)
             break
 

@@ -17,9 +17,9 @@ from epcheck.errors import InputError
 from epcheck.execution import profiles
 from epcheck.execution.shape_probe import Seen, ShapeProbe, has_all, operators_before
 from epcheck.inputs import profile_fit
+from epcheck.inputs.decoder_sizes import plan_steps
 from epcheck.inputs.generate import MAX_BYTES
 from epcheck.inputs.logged_shapes import LoggedShapes
-from epcheck.inputs.sizes import plan
 from epcheck.model.profile_syntax import Ranges
 from epcheck.model.types import Model, Step
 from epcheck.providers.migraphx import MIGraphX
@@ -240,9 +240,10 @@ class BuildPredictor:
             # A difference or a remainder of dimensions has its extremes at other rows.
             rows = sorted({*rows, *log.distinct[:_EXTRA_ROWS_ON_CPU]})
         try:
-            by_row = [row.shapes for row in plan(log.model, log.dims(rows), {}, "the shape log")]
+            planned = plan_steps(log.model, log.dims(rows), {}, "the shape log")
         except InputError:
             return None
+        by_row = [row.shapes for row in planned]
         # These arrays have the right shapes, and take no memory.
         feeds = [
             {

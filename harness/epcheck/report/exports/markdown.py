@@ -9,7 +9,7 @@ from epcheck.checks.registry import CHECKS
 from epcheck.durations import duration
 from epcheck.lines import counted, target_label
 from epcheck.records.changes import TITLES, WORSE, Change, Comparison, Series, Step, Trends
-from epcheck.records.latency import Timing, read_latency
+from epcheck.records.latency import Timing, shown_latency
 from epcheck.records.results import Result, Results
 from epcheck.report import changes_view
 from epcheck.report.exports import markdown_counts, status_word
@@ -173,8 +173,8 @@ def _steps(trends: Trends) -> Section:
 def _latency(run: Results) -> Section:
     timed = []
     for result in run.results:
-        has_times = result.status == "pass" and "median_seconds" in result.metrics
-        if has_times and not result.dry and (latency := read_latency(result.metrics)):
+        has_times = "median_seconds" in result.metrics and not result.dry
+        if has_times and (latency := shown_latency(result.status, result.metrics)):
             precision = latency.conditions.precision if latency.conditions else None
             timed += [(result, timing, precision) for timing in latency.timings]
 
@@ -182,7 +182,10 @@ def _latency(run: Results) -> Section:
         result, timing, precision = item
         interval = " to ".join(map(duration, timing.interval_seconds or ())) or "-"
         what = result.case, target_label(run, result.target), timing.label, precision
-        return row([*map(code, what), duration(timing.median_seconds), interval])
+        median = duration(timing.median_seconds)
+        if result.metrics.get("unverified"):
+            median += " (unverified)"
+        return row([*map(code, what), median, interval])
 
     columns = "Case", "Target", "Shape", "Precision", "Median", "95% interval"
     return _section("### Latency", timed, line, *columns)

@@ -50,7 +50,8 @@ def _row(result: Result) -> list[object]:
 def _medians(result: Result) -> str | None:
     latency = read_latency(result.metrics)
     timings = latency.timings if latency else ()
-    return _cell("\n".join(f"{timing.label}: {timing.median_seconds:.6g}" for timing in timings))
+    label = " (unverified)" if latency and latency.unverified else ""
+    return _cell("\n".join(f"{each.label}: {each.median_seconds:.6g}{label}" for each in timings))
 
 
 def _cell(text: str | None) -> str | None:

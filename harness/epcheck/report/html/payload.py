@@ -9,7 +9,7 @@ from typing import Any
 from epcheck.checks.latency import view as latency_view
 from epcheck.checks.registry import CHECKS
 from epcheck.lines import DRY_MEANING, Line, printable, target_label
-from epcheck.records.latency import read_latency
+from epcheck.records.latency import shown_latency
 from epcheck.records.results import Result, Results
 from epcheck.report.html import failures
 from epcheck.report.html.words import NO_TARGET, STATES, state_of, tags_of, targets_in_order
@@ -152,13 +152,11 @@ def _text(line: Line) -> str:
 
 
 def _latency(run: Results) -> list[dict[str, Any]]:
-    """The timings of each pass on a real target."""
+    """The timings of each passed or unverified result on a real target."""
     timed = []
     for index, result in enumerate(run.results):
-        may_have = "median_seconds" in result.metrics or "timings" in result.metrics
-        if not may_have or result.status != "pass" or is_dry(run, result):
-            continue
-        if latency := read_latency(result.metrics):
+        latency = shown_latency(result.status, result.metrics)
+        if latency and not is_dry(run, result):
             timings = [vars(timing) | {"series": None} for timing in latency.timings]
             hardware = hardware_in_words(latency.conditions) if latency.conditions else None
             timed.append(

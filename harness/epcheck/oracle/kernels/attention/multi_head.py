@@ -35,6 +35,8 @@ def masked_attention(
     q, k, v = qkv
     batch, _, queries, _ = q.shape
     caches, unused_slots, new = [k, v], None, k.shape[2]
+    if beams is not None:
+        require(beams.shape[0] * beams.shape[1] == batch, "the beams must make up the batch")
     if past:
         start = past[0].shape[2] if past_length is None else int(past_length.item())
         capacity = start + new if past_length is None else past[0].shape[2]
@@ -75,7 +77,6 @@ def _of_own_beam(x: Operand, beams: Array, past_length: int) -> Operand:
     """Takes each earlier token from the batch entry of the beam that it came from."""
     batch, width, _ = beams.shape
     earlier = beams[:, :, :past_length]
-    require(batch * width == x.shape[0], "the beams must make up the batch")
     require(np.all((earlier >= 0) & (earlier < width)), "cache_indirection must hold beams")
     entries = np.repeat(np.arange(batch * width)[:, None], x.shape[2], 1)
     entries[:, :past_length] = np.concatenate(earlier + width * np.arange(batch)[:, None, None])

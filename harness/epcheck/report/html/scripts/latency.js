@@ -4,11 +4,12 @@ const TIMING_ROWS = 16;
 const PERCENTILES = ["p90", "p95", "p99", "p99.9"];
 
 /** A target's name, tagged with the precision as timed, which may be coarser than parity's. */
-function timedTarget({ result, conditions, noise }) {
+function timedTarget({ result, conditions, noise, unverified }) {
   const tags = conditions
     ? [conditions.precision, conditions.software && "software"]
     : result.target.tags;
-  return targetName(result.target, [...tags, noise && "noisy"].filter(Boolean).map(asText));
+  const doubts = [noise && "noisy", unverified && "unverified"];
+  return targetName(result.target, [...tags, ...doubts].filter(Boolean).map(asText));
 }
 
 /** The table of every timing, without the columns that none of them has. */
@@ -23,6 +24,8 @@ function timingTable(lines) {
     ],
     ...PERCENTILES.map((name) => [name, (t) => t.percentile_seconds?.[name], duration]),
     ["Runs/s", (t) => t.runs_per_second, rounded],
+    ["First token", (t) => t.first_token_seconds, duration],
+    ["Tokens/s", (t) => t.tokens_per_second, rounded],
     ["Samples", (t) => t.samples || null, integer],
     ["Creation", (t) => t.create_seconds, duration],
     ["First run", (t) => t.first_run_seconds, duration],
@@ -57,6 +60,7 @@ function latencyOfCase({ name, timed }) {
   );
   const notes = timed.flatMap((each) =>
     [
+      each.unverified && `the answers are unverified: ${each.unverified}`,
       each.noise && `the machine was noisy: ${each.noise}`,
       each.conditions?.software && "a software adapter, whose times say nothing about a GPU",
       ...each.remarks,
