@@ -20,7 +20,8 @@ def on_cpu(model):
     return onnxruntime.InferenceSession(model.path, options, providers=["CPUExecutionProvider"])
 
 
-@pytest.fixture(params=CASES)
+# The deployed kinds use operators of ONNX Runtime that onnx neither checks nor evaluates.
+@pytest.fixture(params=[name for name in CASES if CASES[name].path.parent.name != "deployed"])
 def shipped_model(request, tmp_path):
     return load(CASES[request.param], tmp_path)
 
