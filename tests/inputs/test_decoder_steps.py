@@ -20,7 +20,9 @@ def steps_of(tmp_path):
 
 
 def test_prompts_lie_on_both_sides_of_32_tokens_and_a_padded_batch_follows(tmp_path):
-    steps = generate(load_text((MODELS / "deployed/int4_decoder.onnxtxt").read_text(), tmp_path), {})
+    steps = generate(
+        load_text((MODELS / "deployed/int4_decoder.onnxtxt").read_text(), tmp_path), {}
+    )
     assert [tuple(step.tokens) for step in steps] == [
         *((1, 0, 1), (1, 1, 1), (1, 2, 1), (1, 0, 31), (1, 31, 1), (1, 32, 1)),
         *((1, 0, 32), (1, 32, 1), (1, 0, 128), (1, 128, 1), (2, 0, 5), (2, 5, 1)),
