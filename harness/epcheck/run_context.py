@@ -35,6 +35,7 @@ from epcheck.records.targets import TargetSpec
 from epcheck.suites import suite_case
 from epcheck.targets.pool import TargetPool
 from epcheck.targets.second_workers import SecondWorkers
+from epcheck.targets.validation import check_custom_op_libraries
 from epcheck.textfiles import unknown_name
 
 CASES_AHEAD = 96
@@ -53,10 +54,12 @@ class RunContext:
 
     def __init__(self, settings: Settings, scratch: Path) -> None:
         self.settings = settings
+        check_custom_op_libraries(settings.config)
         self.target_pool = TargetPool(settings.specs)
         self.scratch = scratch
         # The reference worker isn't the `cpu` target, which the user may point at another build.
-        self.cpu = TargetWorker(TargetSpec("reference", CPU))
+        libraries = settings.config.custom_op_libraries
+        self.cpu = TargetWorker(TargetSpec("reference", CPU, custom_op_libraries=libraries))
         self.oracle = Oracle(self.cpu, settings.timeouts)
         engines = EngineCache(scratch / "engines")
         self.shapes = ShapeSettings(settings)

@@ -9,13 +9,15 @@ from epcheck.checks.metrics import SessionMetrics
 from epcheck.dry import FAULT_MARK
 from epcheck.processes.native_log import without_source_locations
 from epcheck.providers.tensorrt import TENSORRT
-from epcheck.records.messages import CPU
+from epcheck.records.messages import CPU, CUSTOM_OPS_KEY
 from epcheck.records.observations import Placement, SessionRecord, WorkerFailure
 from epcheck.records.results import Verdict
 
 SEEN_DRY = " (seen on the dry driver)"
 """Ends the message of a failure on a dry target."""
 
+_UNKNOWN_OPERATOR = re.compile(r"(?P<domain>[\w.-]*):(?P<op>\w+)\(-?\d+\) is not a registered")
+_BUILT_IN_DOMAIN = re.compile(r"|ai\.onnx(\.ml|\.preview.*|\.training)?|com\.microsoft(\.nchwc)?")
 _MISSING_LOCALE = re.compile(r"Failed to construct locale with name:([^:\s]+)")
 # The case has a name already, and a scratch file's name differs from run to run.
 _SCRATCH_FILE = re.compile(r"Load model from .*?[0-9a-f]{32}\.onnx failed:")
@@ -85,6 +87,10 @@ def of_failure(record: SessionRecord, failure: WorkerFailure) -> Verdict:
         for pattern, cure in _TENSORRT_LOAD_CURES.items():
             if re.search(pattern, failure.message):
                 return replace(verdict, message=f"{verdict.message}\ncure: {cure}")
+    unknown = _UNKNOWN_OPERATOR.search(failure.message)
+    if unknown and not _BUILT_IN_DOMAIN.fullmatch(unknown["domain"]):
+        cure = f"add the library that has {unknown['op']} to `{CUSTOM_OPS_KEY}` in epcheck.toml"
+        return replace(verdict, message=f"{verdict.message}; if it is a custom operator, {cure}")
     return verdict
 
 

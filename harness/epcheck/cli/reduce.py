@@ -20,7 +20,7 @@ from epcheck.diagnose.blame import BlameResult, blame
 from epcheck.diagnose.locate import Location, locate
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
-from epcheck.diagnose.script import SCRIPT
+from epcheck.diagnose.script import SCRIPT, saved_model_name
 from epcheck.diagnose.shrink import Shrinker
 from epcheck.errors import InputError
 from epcheck.lines import Style, printable
@@ -84,7 +84,7 @@ def _reduce(run_context: RunContext, case: Case, given: Mapping[str, Any]) -> in
     run_context.target_pool.refuse_wrong_files(run_context.settings.targets)
     (target,) = run_context.target_pool.choose(run_context.settings.targets)
     folder = folder_for(Path(given["out"]), case.id, target)
-    if model.path.parent.resolve() == folder.resolve():
+    if model.session_path.parent.resolve() == folder.resolve():
         raise InputError(f"{folder}: saving would overwrite the model; give another --out")
     info = run_context.target_pool.infos[target]
     if not info.available:
@@ -160,7 +160,6 @@ def _saved_folder_fails(
     """True if the saved folder fails with the same kind of failure as the original."""
     if failure.verdict.kind == "timeout":
         return True  # not worth another wait
-    again = _check_model(
-        run_context, target, load(Case(failure.model.name, folder), run_context.scratch)
-    )
+    case = Case(failure.model.name, folder / saved_model_name(failure.model))
+    again = _check_model(run_context, target, load(case, run_context.scratch))
     return isinstance(again, ModelFailure) and again.verdict.kind == failure.verdict.kind

@@ -7,15 +7,16 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Self
 
 import pydantic
 
-from epcheck.config.case_tables import CaseTable, dotted_keys
+from epcheck.config.case_tables import CaseTable, as_list, dotted_keys
 from epcheck.config.supports import Supports
 from epcheck.errors import InputError
+from epcheck.records.messages import CUSTOM_OPS_KEY
 from epcheck.records.targets import Precision
 from epcheck.textfiles import (
     ANY_CASE,
@@ -73,6 +74,13 @@ class TargetTable(Strict):
     def defines_target(self) -> bool:
         """True if the table defines a target, rather than only adjusting a built-in one."""
         return bool(self.provider or self.library or self.package or self.stack)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_custom_op_libraries(cls, table: Any) -> Any:
+        if isinstance(table, dict) and CUSTOM_OPS_KEY in table:
+            raise ValueError(f"`{CUSTOM_OPS_KEY}` is for the whole run: put it above every table")
+        return table
 
     @pydantic.field_validator("session_options", mode="before")
     @classmethod
@@ -145,6 +153,7 @@ class _File(Strict):
     targets: dict[_Name, TargetTable] = {}  # noqa: RUF012
     cases: dict[CaseName, CaseTable] = {}  # noqa: RUF012
     free_threaded_python: _Text | None = None
+    custom_op_libraries: Annotated[list[_Text], pydantic.BeforeValidator(as_list)] = []  # noqa: RUF012
 
 
 @dataclass(frozen=True)
@@ -155,6 +164,8 @@ class Config:
     targets: dict[str, TargetTable] = field(default_factory=dict)
     cases: dict[str, CaseTable] = field(default_factory=dict)
     free_threaded_python: str | None = None
+    custom_op_libraries: tuple[str, ...] = ()
+    """The libraries' absolute paths."""
 
     def locate(self, relative: str) -> Path:
         """Makes a path absolute that the user wrote relative to the configuration file."""
@@ -175,7 +186,9 @@ def load_config(given: Path | None, start: Path) -> Config:
         table = _epcheck_table(path)
         if table is not None:
             file = validate(_File, table, path)
-            return Config(path.absolute(), file.targets, file.cases, file.free_threaded_python)
+            config = Config(path.absolute(), file.targets, file.cases, file.free_threaded_python)
+            libraries = (str(config.locate(library)) for library in file.custom_op_libraries)
+            return replace(config, custom_op_libraries=tuple(dict.fromkeys(libraries)))
         if given:
             raise InputError(f"{path}: it has no [tool.epcheck] table")
     return Config()

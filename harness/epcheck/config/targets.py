@@ -47,6 +47,8 @@ def catalogue(config: Config, slot: int | None = None) -> dict[str, TargetSpec]:
     for spec in specs.values():
         _check_spec(spec, specs, config.path)
     specs = {name: assign_device(spec, config, slot) for name, spec in specs.items()}
+    libraries = config.custom_op_libraries
+    specs = {name: replace(spec, custom_op_libraries=libraries) for name, spec in specs.items()}
     return resolve_stacks(specs, members, config.path)
 
 

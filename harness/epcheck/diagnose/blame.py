@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from epcheck.checks.outcomes import ModelFailure
+from epcheck.diagnose import saturation
 from epcheck.diagnose.ddmin import minimize
 from epcheck.diagnose.passes import find_failing_pass
 from epcheck.diagnose.rerunner import Rerun, Rerunner
@@ -113,6 +114,41 @@ class _BlameAnalysis:
         return self._rerun("cpu", NO_OPTIMIZER).gone and self._fails_alike(self._rerun("cpu"))
 
     def _find_cause(self) -> BlameResult:
+        """Looks for a known cause, and else decides between the optimizer and the rest."""
+        return self._blame_saturation() or self._blame_ort_format() or self._blame_by_reruns()
+
+    def _blame_saturation(self) -> BlameResult | None:
+        """Blames int8 kernels that saturate, if the CPU provider's do and a cure for that works."""
+        failure = self._failure
+        if not saturation.is_possible(self._rerunner, failure) or not self._rerun("cpu").same:
+            return None
+        in_cpu_kernels = self._target_is_cpu or self._fails_alike(self._rerun("cpu"))
+        if in_cpu_kernels and saturation.goes_with_the_option(self._rerunner, failure):
+            cure = saturation.BOTH_CURES
+        elif saturation.goes_with_7_bit_weights(self._rerunner, failure):
+            cure = saturation.REDUCE_RANGE_ONLY
+        else:
+            return None
+        blamed: Blame = "runtime" if in_cpu_kernels and not self._target_is_cpu else "provider"
+        return BlameResult(blamed, f"{saturation.CAUSE}; {cure}", {"cause": "int8_saturation"})
+
+    def _blame_ort_format(self) -> BlameResult | None:
+        """Blames the runtime if an .ort file fails, and its graph as ONNX is right."""
+        failure = self._failure
+        if not failure.model.ort_path or self._rerun("target", NO_OPTIMIZER).gone:
+            return None
+        self._rerunner.restart_unless_reused()
+        as_onnx = self._rerunner.rerun(
+            replace(failure, model=replace(failure.model, ort_path=None))
+        )
+        if not as_onnx.gone:
+            return None
+        text = "the same graph doesn't fail as an ONNX model, so deploy that on this target"
+        if as_onnx.record.copies and as_onnx.record.copies.total:
+            text += "; it needs Memcpy nodes, which ONNX Runtime doesn't insert into an .ort file"
+        return BlameResult("runtime", text, {"cause": "ort_format"})
+
+    def _blame_by_reruns(self) -> BlameResult:
         """Decides between the optimizer and the rest, by the reruns without optimizations."""
         unoptimized, fell_back = self._rerun("target", NO_OPTIMIZER), self._failure.record.fell_back
         # A provider that no longer gets a node hasn't been shown to work.

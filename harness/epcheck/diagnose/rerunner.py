@@ -1,5 +1,6 @@
 """Runs a failed model again in separate workers, and says whether the failure is still there."""
 
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from epcheck.execution.record_builder import Timeouts
 from epcheck.lines import first_line
 from epcheck.model.types import Model, Step
 from epcheck.oracle.expected import Answer, ExpectedOutput
+from epcheck.records.messages import Options
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
 from epcheck.run_context import RunContext
@@ -86,6 +88,13 @@ class Rerunner:
         if not self._reuse_workers:
             for worker in self._workers.values():
                 worker.stop()
+
+    def with_session_options(self, entries: Options) -> Self:
+        """A rerunner with the same deadline, whose own workers give each session more entries."""
+        spec, other = self.worker.spec, copy.copy(self)
+        changed = replace(spec, session_options=spec.session_options | entries)
+        other._workers, other._reuse_workers = new_rerun_workers(changed), False
+        return other
 
     def has_time(self, seconds: float = 0.0) -> bool:
         """True if more than `seconds` are left. Otherwise this also sets `ran_out_of_time`."""

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import numpy_helper
 
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.diagnose.rerunner import Rerunner
-from epcheck.diagnose.script import SCRIPT, write_script
+from epcheck.diagnose.script import SCRIPT, saved_model_name, write_script
 from epcheck.errors import InputError
 from epcheck.files import blaming
-from epcheck.loading.discover import TEST_FOLDER_MODEL, data_set_folders
+from epcheck.loading.discover import data_set_folders, models_in
 from epcheck.loading.external import external_files
 from epcheck.model.graph import graph_inputs, spec_of, tensors
 from epcheck.model.types import TensorSpec
+from epcheck.model.weights import read_structure
 
 _MAX_NAME_LENGTH = 150
 
@@ -37,7 +37,7 @@ def save(
 ) -> None:
     """Writes the model, each run's inputs and right outputs, and a script headed by `remarks`."""
     source = failure.model.path
-    proto = onnx.load(source, load_external_data=False)
+    proto = read_structure(source)
     inputs = [spec for specs in graph_inputs(proto.graph) for spec in specs]
     outputs = [spec_of(value) for value in proto.graph.output]
     right = _right_outputs(rerunner, failure)
@@ -46,7 +46,10 @@ def save(
         write_script(rerunner, failure, folder, remarks)  # first, as it marks a saved failure
         for stale in data_set_folders(folder):
             shutil.rmtree(stale)
-        shutil.copyfile(source, folder / TEST_FOLDER_MODEL)
+        for stale in models_in(folder):
+            if stale.stem == "model":  # an earlier failure's, which may be in the other format
+                stale.unlink()
+        shutil.copyfile(failure.model.session_path, folder / saved_model_name(failure.model))
         for path in external_files(tensors(proto), source):
             copy = folder / path.relative_to(source.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)

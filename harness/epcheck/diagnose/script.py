@@ -14,6 +14,8 @@ import numpy as np
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.script_data import DATA, ScriptData
+from epcheck.loading.discover import TEST_FOLDER_MODEL
+from epcheck.model.types import Model
 from epcheck.oracle.compare import RMS_LIMIT, as_array, error_ratios
 from epcheck.oracle.expected import ExpectedOutput
 from epcheck.processes.secrets import is_secret, variable_for
@@ -49,7 +51,7 @@ if len(devices) <= {device}:
     sys.exit("the plugin lists no device {device}; check its driver and its environment variables")
 options.add_provider_for_devices([devices[{device}]], {options!r})"""
 _SESSION = """\
-session = ort.InferenceSession(str(HERE / "model.onnx"), options, {providers}enable_fallback=0)
+session = ort.InferenceSession(str(HERE / {model!r}), options, {providers}enable_fallback=0)
 session.disable_fallback()
 assert {provider!r} in session.get_providers(), "the provider didn't open"\
 """
@@ -73,6 +75,11 @@ def same(got, expected, allowed=None):
     return right.all()
 
 """
+
+
+def saved_model_name(model: Model) -> str:
+    """The name of the model's file beside the script."""
+    return "model.ort" if model.ort_path else TEST_FOLDER_MODEL
 
 
 def write_script(
@@ -116,11 +123,7 @@ def _session_setup(rerunner: Rerunner, failure: ModelFailure) -> Iterator[str]:
             yield f"os.environ[{variable!r}] = {value!r}"
     if "cuda" in provider.native_parts:
         yield 'getattr(ort, "preload_dlls", bool)()  # CUDA and cuDNN, if they came from pip'
-    yield _OPEN.format(data=DATA)
-    for key, value in _without_secrets(spec.session_options).items():
-        yield f"options.add_session_config_entry({key!r}, {value!r})"
-    if spec.session_options.get("ep.context_enable") == "1":
-        yield _CONTEXT_FILE
+    yield from _session_options(spec)
     stack = provider.stack(spec, provider.options(spec, None) | failure.record.derived_options)
     stack = tuple((entry, _without_secrets(options)) for entry, options in stack)
     setup: SetupReply | None = rerunner.worker.startup.value
@@ -142,7 +145,19 @@ def _session_setup(rerunner: Rerunner, failure: ModelFailure) -> Iterator[str]:
         builds = provider.may_compile or failure.record.failure.phase == "load"
         seconds = rerunner.timeouts.build if builds else rerunner.timeouts.run
         yield f"faulthandler.dump_traceback_later({seconds:g}, exit=True)  # ends a hang"
-    yield _SESSION.format(providers="" if is_plugin else "providers, ", provider=name)
+    model = saved_model_name(failure.model)
+    yield _SESSION.format(model=model, providers="" if is_plugin else "providers, ", provider=name)
+
+
+def _session_options(spec: TargetSpec) -> Iterator[str]:
+    """The lines that create the session's options."""
+    yield _OPEN.format(data=DATA)
+    for library in spec.custom_op_libraries:
+        yield f"options.register_custom_ops_library({library!r})"
+    for key, value in _without_secrets(spec.session_options).items():
+        yield f"options.add_session_config_entry({key!r}, {value!r})"
+    if spec.session_options.get("ep.context_enable") == "1":
+        yield _CONTEXT_FILE
 
 
 class _FromEnvironment(str):

@@ -139,7 +139,7 @@ class Executor:
         if not (spec.explicit_profiles or spec.cache_glob or worker.provider.engine_glob):
             feeds = [step.feeds for step in steps]
             worker.prefetch(
-                str(model.path), feeds, worker.options(None), self._timeouts, model.fixed
+                str(model.session_path), feeds, worker.options(None), self._timeouts, model.fixed
             )
 
     def observe_shared(
@@ -246,7 +246,7 @@ class Executor:
             script = partial(decoder_loop.run_steps, steps)
         run = partial(
             worker.run_session,
-            str(model.path),
+            str(model.session_path),
             [] if depth == "load" else [step.feeds for step in steps],
             timeouts=self._timeouts,
             optimize=optimizer.on,

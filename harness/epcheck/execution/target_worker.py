@@ -230,4 +230,9 @@ def _setup(spec: TargetSpec) -> WorkerSetup:
         )
         for provider, member in members
     ]
-    return replace(first, behind=tuple(behind), session_options=spec.session_options)
+    return replace(
+        first,
+        behind=tuple(behind),
+        session_options=spec.session_options,
+        custom_op_libraries=spec.custom_op_libraries,
+    )

@@ -30,7 +30,7 @@ class ModelVariant(NamedTuple):
 def static_forms(model: Model, steps: Sequence[Step], scratch: Path) -> Iterator[ModelVariant]:
     """Yields a fixed-shape copy of the model for each set of input shapes among the steps.
 
-    A model with no dynamic input, or with external data, is yielded once as it is.
+    A model with no dynamic input, with external data, or in an .ort file is yielded once as it is.
     """
     dynamic = [spec.name for spec in model.inputs if spec.is_dynamic and not spec.containers]
     groups: dict[_Shapes, list[Step]] = defaultdict(list)
@@ -40,6 +40,9 @@ def static_forms(model: Model, steps: Sequence[Step], scratch: Path) -> Iterator
         groups[tuple((name, np.shape(step.feeds[name])) for name in fed)].append(alone)
     if not any(groups):
         yield ModelVariant(model, steps)
+        return
+    if model.ort_path:
+        yield ModelVariant(model, steps, "shapes not fixed, as it is an .ort file")
         return
     proto = onnx.load(model.path, "protobuf", load_external_data=False)
     if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors(proto)):

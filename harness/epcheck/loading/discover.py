@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from epcheck.model.types import Model
 
 TEXT_SUFFIX = ".onnxtxt"
+ORT_SUFFIX = ".ort"
 TEST_FOLDER_MODEL = "model.onnx"
 MAX_CASES = 100_000
-_SUFFIXES = (".onnx", TEXT_SUFFIX)
+_SUFFIXES = (".onnx", TEXT_SUFFIX, ORT_SUFFIX)
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,15 @@ def discover(paths: Sequence[Path]) -> list[Case]:
 
 
 def without_suffix(path: Path) -> Path:
-    """Removes a model file's suffix. A test folder keeps its whole name."""
-    return path if os.path.isdir(path) else path.with_suffix("")  # noqa: PTH112
+    """Removes a model file's suffix. A test folder keeps its whole name.
+
+    So does an .ort file, which usually lies beside the .onnx file that it was made from.
+    """
+    return path if os.path.isdir(path) or is_ort_file(path) else path.with_suffix("")  # noqa: PTH112
+
+
+def is_ort_file(path: Path) -> bool:
+    return path.suffix.lower() == ORT_SUFFIX
 
 
 def models_in(folder: Path) -> list[Path]:
@@ -101,14 +109,21 @@ def data_folder_of(case_path: Path) -> Path | None:
     """The folder that holds a case's stored data sets, if it has any.
 
     Data sets beside a model file belong to it if it is `model.onnx`, or the only model there.
+    They also belong to the .ort file of that name.
     """
     if os.path.isdir(case_path):  # noqa: PTH112 (this one never raises)
         return case_path
     folder = case_path.parent
     if not data_set_folders(folder):
         return None
-    belongs = case_path.name == TEST_FOLDER_MODEL or models_in(folder) == [case_path]
-    return folder if belongs else None
+    models = models_in(folder)
+    originals = [path for path in models if not is_ort_file(path)] or models
+    if folder / TEST_FOLDER_MODEL in originals:
+        originals = [folder / TEST_FOLDER_MODEL]
+    if len(originals) != 1:
+        return None
+    is_converted = is_ort_file(case_path) and case_path.stem == originals[0].stem
+    return folder if case_path == originals[0] or is_converted else None
 
 
 def natural_order(path: Path) -> list[str | int]:
@@ -129,11 +144,11 @@ def _cases_at(given: Path) -> list[Path]:
     path = given.resolve() if ".." in given.parts else given.absolute()
     if not path.is_dir():
         if path.suffix.lower() not in _SUFFIXES:
-            raise InputError(f"{given}: expected an .onnx or .onnxtxt file, or a folder")
+            raise InputError(f"{given}: expected an .onnx, .onnxtxt or .ort file, or a folder")
         return [path]
     cases = list(itertools.islice(_search(path), MAX_CASES + 1))
     if not cases:
-        raise InputError(f"{given}: no .onnx or .onnxtxt file in this folder or below it")
+        raise InputError(f"{given}: no .onnx, .onnxtxt or .ort file in this folder or below it")
     return cases
 
 
@@ -149,8 +164,11 @@ def _search(root: Path) -> Iterator[Path]:
         elif (real := path.resolve()) not in visited:
             visited.add(real)
             # A folder that can't be searched may hold models, so it becomes a case that fails.
-            if not os.access(path, os.R_OK | os.X_OK) or _is_test_folder(path):
+            if not os.access(path, os.R_OK | os.X_OK):
                 yield path
+            elif _is_test_folder(path):
+                yield path
+                yield from sorted(filter(is_ort_file, path.glob("[!.]*")))
             else:
                 visible = (p for p in path.iterdir() if not p.name.startswith("."))
                 pending += sorted(visible, reverse=True)

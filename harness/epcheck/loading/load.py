@@ -16,11 +16,18 @@ from epcheck.errors import InputError
 from epcheck.files import blaming
 from epcheck.loading import limits, metadata
 from epcheck.loading.datasets import read_data_sets
-from epcheck.loading.discover import TEST_FOLDER_MODEL, TEXT_SUFFIX, Case, data_folder_of
+from epcheck.loading.discover import (
+    TEST_FOLDER_MODEL,
+    TEXT_SUFFIX,
+    Case,
+    data_folder_of,
+    is_ort_file,
+)
 from epcheck.loading.external import external_files
 from epcheck.loading.find_decoder import find_decoder
 from epcheck.loading.infer_domains import infer_domain
 from epcheck.loading.node_settings import settings_of
+from epcheck.loading.ort_format import to_onnx
 from epcheck.loading.text import compile_text, decode_model_text
 from epcheck.model import native
 from epcheck.model.expressions import dim_names
@@ -56,16 +63,34 @@ def load(case: Case, scratch: Path) -> Model:
         if path.suffix.lower() == TEXT_SUFFIX:
             proto = compile_text(decode_model_text(read_message_file(path)))
             return _store(case.id, proto, scratch, check_sizes=not case.shipped)
-        proto = read_structure(path)
-        _check_model(proto)
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-        for data in external_files(tensors(proto), path):
-            with blaming(f"external data {data.name!r}"), data.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        model = _describe(case.id, path, digest.hexdigest(), proto, check_sizes=True)
+        if is_ort_file(path):
+            model, proto = _load_ort_file(case.id, path, scratch)
+        else:
+            model, proto = _load_onnx_file(case.id, path)
     folder = data_folder_of(case.path)
     return replace(model, stored=read_data_sets(folder, proto)) if folder else model
+
+
+def _load_onnx_file(name: str, path: Path) -> tuple[Model, onnx.ModelProto]:
+    proto = read_structure(path)
+    _check_model(proto)
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    for data in external_files(tensors(proto), path):
+        with blaming(f"external data {data.name!r}"), data.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return _describe(name, path, digest.hexdigest(), proto, check_sizes=True), proto
+
+
+def _load_ort_file(name: str, path: Path, scratch: Path) -> tuple[Model, onnx.ModelProto]:
+    """Saves the file's graph as ONNX in `scratch`, and describes that copy."""
+    content = read_message_file(path)
+    copy, copy_digest = store_model(to_onnx(content).SerializeToString(deterministic=True), scratch)
+    # Engines depend on the file, and the oracle's answers on the copy.
+    digest = hashlib.sha256(content)
+    digest.update(copy_digest.encode())
+    model, proto = _load_onnx_file(name, copy)
+    return replace(model, ort_path=path, digest=digest.hexdigest()), proto
 
 
 def load_text(text: str, scratch: Path) -> Model:

@@ -131,6 +131,13 @@ class Model:
     decoder: Decoder | None = field(default=None, repr=False, compare=False)
     declared_inputs: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The inputs whose values the model's metadata asks for."""
+    ort_path: Path | None = None
+    """The user's .ort file, if the model is one. `path` is then a copy of its graph as ONNX."""
+
+    @property
+    def session_path(self) -> Path:
+        """The file that a target's sessions are created from."""
+        return self.ort_path or self.path
 
     @property
     def input_names(self) -> tuple[str, ...]:

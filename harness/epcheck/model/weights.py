@@ -44,6 +44,8 @@ def read_without_weights(path: Path) -> onnx.ModelProto:
             return proto
         if b"ir_version" in content[:1000]:
             raise InputError("holds text, not a binary model; name it .onnxtxt")
+        if content[4:8] == b"ORTM":
+            raise InputError("holds a model in the ORT format; name it .ort")
         raise InputError("not an ONNX model, or truncated")
 
 

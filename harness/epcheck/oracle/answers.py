@@ -48,7 +48,7 @@ class Oracle:
         self._timeouts = Timeouts(
             max(timeouts.run, Timeouts().run), max(timeouts.build, Timeouts().build)
         )
-        self._cache = AnswerCache()
+        self._cache = AnswerCache(cpu.spec.custom_op_libraries)
         self._last_failure: tuple[Path, EvaluationError] | None = None
         """The last failed evaluation, so that each target doesn't wait for the same timeout."""
         self._case: tuple[Model, Sequence[Step]] | None = None

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ class AnswerCache:
     File errors are ignored: an answer that can't be stored or read is computed again.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, custom_op_libraries: Sequence[str] = ()) -> None:
+        self._library_digests = b"".join(map(_file_digest, custom_op_libraries))
         self._folder = cache_root() / "answers"
         self._size: int | None = None
         """The folder's size in bytes, as last measured."""
@@ -33,8 +35,8 @@ class AnswerCache:
         """The bytes that this process has written since that measurement."""
 
     def path_for(self, question: object) -> Path:
-        """The file for the answer to a question, with this version of the oracle."""
-        digest = hashlib.sha256(_code_digest())
+        """The file for the answer to a question, with this oracle and these custom operators."""
+        digest = hashlib.sha256(_code_digest() + self._library_digests)
         for frame in wire.encode(question):
             digest.update(frame)
         return self._folder / digest.hexdigest()
@@ -88,6 +90,11 @@ class AnswerCache:
             path.unlink(missing_ok=True)
             total -= size
         return total
+
+
+def _file_digest(path: str) -> bytes:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 @functools.cache

@@ -106,7 +106,7 @@ def input_digests(given: Mapping[str, Any], settings: Settings) -> dict[str, str
         [(name, table.model_dump(exclude=_MACHINE_SPECIFIC_KEYS)) for name, table in targets],
         [(name, table.model_dump(exclude={"inputs", "shape_log"})) for name, table in cases],
     ]
-    libraries = []
+    libraries = list(settings.config.custom_op_libraries)
     for name in sorted(settings.targets or settings.specs):
         spec = settings.specs[name]
         libraries += [member.library for member in (spec, *spec.stack) if member.library]

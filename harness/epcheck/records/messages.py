@@ -8,6 +8,8 @@ from typing import Any, Literal
 CPU = "CPUExecutionProvider"
 CANNOT_CARRY = "CannotCarryError"
 """The name of the exception for a value that onnxruntime's Python API can't pass in or out."""
+CUSTOM_OPS_KEY = "custom_op_libraries"
+"""The configuration's key for libraries of custom operators, which messages name."""
 UNWRITTEN = 0x5A
 """The byte that fills host memory which a run allocates. As a float it is not NaN or small."""
 
@@ -79,6 +81,7 @@ class WorkerSetup:
     behind: tuple[WorkerSetup, ...] = ()
     """The setups of a stack's other members, in order of priority."""
     session_options: Options = field(default_factory=dict)
+    custom_op_libraries: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,8 @@ class TargetSpec:
     """The device that this process was assigned, if the run is spread over several."""
     session_options: Options = field(default_factory=dict)
     """ONNX Runtime's configuration entries for each of the target's sessions."""
+    custom_op_libraries: tuple[str, ...] = ()
+    """The paths of the run's libraries of custom operators, which every session gets."""
 
     @property
     def entry(self) -> str:

@@ -8,7 +8,7 @@ import re
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.processes import native_log
 from epcheck.processes.exit_reasons import NOT_PYTHON
-from epcheck.records.messages import Installation, SetupReply
+from epcheck.records.messages import CUSTOM_OPS_KEY, Installation, SetupReply
 from epcheck.records.observations import WorkerFailure
 from epcheck.records.targets import TargetSpec
 
@@ -67,6 +67,8 @@ def explain_failure(
     if f"No module named '{spec.package}'" in evidence:
         hint = provider.install_hint if provider.package else "install it, or correct `package`"
         return f"the package {spec.package} is not installed", hint
+    if CUSTOM_OPS_KEY in failure.message:
+        return summary, "each library must export RegisterCustomOps, and suit this onnxruntime"
     if spec.dry and (failure.phase == "start" or failure.kind == "crash"):
         return f"the dry driver won't start: {summary}", "use the real target"
     if spec.dry:

@@ -26,10 +26,19 @@ Side = Literal["target", "cpu"]
 
 def new_rerun_workers(spec: TargetSpec) -> dict[Side, TargetWorker]:
     """New workers for running a failure again: on the target, and on its build's CPU provider."""
-    same_build = TargetSpec(
-        "cpu", CPU, python=spec.python, env=spec.env, session_options=spec.session_options
+    return {"target": TargetWorker(spec), "cpu": TargetWorker(_cpu_of_same_build(spec))}
+
+
+def _cpu_of_same_build(spec: TargetSpec) -> TargetSpec:
+    """The CPU provider, with the target's interpreter and the settings of its sessions."""
+    return TargetSpec(
+        "cpu",
+        CPU,
+        python=spec.python,
+        env=spec.env,
+        session_options=spec.session_options,
+        custom_op_libraries=spec.custom_op_libraries,
     )
-    return {"target": TargetWorker(spec), "cpu": TargetWorker(same_build)}
 
 
 class TargetPool:
@@ -131,7 +140,7 @@ class TargetPool:
     def part(self, name: str, indexes: tuple[int, ...]) -> TargetWorker:
         """A worker with only some members of a stack. With no `indexes`, it has only the CPU."""
         spec = self.workers[name].spec
-        members = [members_of(spec)[index] for index in indexes] or [TargetSpec("cpu", CPU)]
+        members = [members_of(spec)[index] for index in indexes] or [_cpu_of_same_build(spec)]
         base = TargetSpec(
             name, python=spec.python, env=spec.env, session_options=spec.session_options
         )

@@ -1,12 +1,13 @@
-"""Checks that a target's `python` is a Python interpreter, and its `library` a shared library."""
+"""Checks that a target's `python` is a Python interpreter, and each library a shared library."""
 
 from pathlib import Path
 
+from epcheck.config.file import Config
 from epcheck.errors import InputError
 from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 from epcheck.processes.exit_reasons import NOT_PYTHON
 from epcheck.providers.stacked import members_of
-from epcheck.records.messages import Installation
+from epcheck.records.messages import CUSTOM_OPS_KEY, Installation
 from epcheck.records.observations import WorkerFailure
 from epcheck.records.targets import TargetSpec
 
@@ -32,6 +33,13 @@ def check_libraries(spec: TargetSpec) -> None:
         if member.library:
             with blaming(f"target {spec.name}: `library` {member.library}"):
                 _check_library(Path(member.library))
+
+
+def check_custom_op_libraries(config: Config) -> None:
+    """Raises `InputError` if one of the libraries of custom operators is no shared library."""
+    for library in config.custom_op_libraries:
+        with blaming(f"{config.path}: `{CUSTOM_OPS_KEY}`: {library}"):
+            _check_library(Path(library))
 
 
 def _check_library(path: Path) -> None:

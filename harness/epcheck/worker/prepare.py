@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import onnxruntime as ort
 
 from epcheck.records.messages import Installation, SetupReply, WorkerSetup
-from epcheck.worker import sessions
+from epcheck.worker import custom_ops, sessions
 from epcheck.worker.plugins import CannotOpenError, Plugin
 from epcheck.worker.state import STATE
 
@@ -45,6 +45,7 @@ def prepare(setup: WorkerSetup) -> SetupReply:
     ]
     STATE.provider, STATE.run_log_severity = first.provider, setup.run_log_severity
     STATE.session_options = setup.session_options
+    custom_ops.load(setup.custom_op_libraries)
     STATE.other_providers = tuple(member.provider for member in behind)
     return replace(first, behind=tuple(behind))
 

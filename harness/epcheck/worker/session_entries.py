@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from epcheck.worker import custom_ops
 from epcheck.worker.state import STATE
 
 _CONTEXT_ENABLE, _CONTEXT_PATH = "ep.context_enable", "ep.context_file_path"
@@ -17,11 +18,12 @@ _COMPILED_NODE = b"\x22\x09EPContext"
 
 @contextlib.contextmanager
 def applied(options: Any, model: str | bytes) -> Iterator[None]:
-    """Adds the target's entries to `options`, for the creation of one session inside the block.
+    """Adds the target's entries and custom operators to `options`, for one session in the block.
 
     Entries that a check or a test has set itself are kept. If the target has ONNX Runtime save each
     compiled model, that file goes to a temporary folder.
     """
+    custom_ops.register(options)
     saves_context = STATE.session_options.get(_CONTEXT_ENABLE) == "1" and not _is_compiled(model)
     for key, value in STATE.session_options.items():
         if _entry(options, key) is None and (saves_context or key != _CONTEXT_ENABLE):

@@ -24,7 +24,7 @@ from epcheck.records.messages import (
     RunReply,
     Stack,
 )
-from epcheck.worker import heap, session_entries, values
+from epcheck.worker import custom_ops, heap, session_entries, values
 from epcheck.worker.state import STATE
 
 _ALLOW_SPINNING = "session.intra_op.allow_spinning"
@@ -65,7 +65,10 @@ def create(
     session = _create(model, stack, options, disabled)
     seconds = time.perf_counter() - started
     providers = tuple(session.get_providers())
-    return session, LoadReply(providers, seconds, _operators_by_provider(session))
+    # ONNX Runtime records no assignment for a model in its own format.
+    is_ort_file = isinstance(model, str) and model.lower().endswith(".ort")
+    taken = None if is_ort_file else _operators_by_provider(session)
+    return session, LoadReply(providers, seconds, taken)
 
 
 def _operators_by_provider(session: Any) -> dict[str, tuple[str, ...]] | None:
@@ -132,6 +135,7 @@ def compile_silently(model: bytes) -> Callable[[dict[str, Any]], list[Any]]:
     """
     options = default_options(LOG_FATAL, optimize=False)
     options.enable_cpu_mem_arena = False  # or each node's session would keep its largest tensors
+    custom_ops.register(options)
     session = ort.InferenceSession(model, options, providers=[CPU])
     return lambda feeds: values.run(session, feeds)[0]
 

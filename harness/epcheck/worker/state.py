@@ -23,6 +23,9 @@ class WorkerState:
     """The registered plugins by their names in a `Stack`, in order of priority."""
     run_log_severity: int = LOG_WARNING
     session_options: Options = field(default_factory=dict)
+    custom_op_libraries: tuple[str, ...] = ()
+    custom_op_holder: Any = None
+    """Session options that keep those libraries loaded."""
     driver: Driver | None = None
     """The dry driver, which stands in for a GPU's libraries, if one is installed."""
     session: Any = None

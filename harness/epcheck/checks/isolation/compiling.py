@@ -22,7 +22,7 @@ def compile_model(tracker: SessionTracker, model: Model, embed: bool) -> Path:
     The files are moved to another folder afterwards, as a deployment would move them.
     """
     group, path = tracker.group, tracker.new_folder() / "model_ctx.onnx"
-    spec = group.new_spec(model.path, group.worker.provider.compile_options(path, embed))
+    spec = group.new_spec(model.session_path, group.worker.provider.compile_options(path, embed))
     failure = group.compile(spec, path, embed).failure
     tracker.events.append(f"asking to compile {model.name}")
     if failure:

@@ -144,12 +144,12 @@ class SessionTracker:
 
     def _run_alone(self, session: TrackedSession, step: int) -> SessionRecord:
         """Runs a step in a process of its own, on the original model if this one is compiled."""
-        spec = replace(session.spec, model=session.model.path)
+        spec = replace(session.spec, model=session.model.session_path)
         return self.group.run_alone(spec, session.steps[step].feeds)
 
     def _circumstances(self, session: TrackedSession) -> str:
         """Names a session and the last few events before its run, for a message."""
-        if session.spec.model != session.model.path:
+        if session.spec.model != session.model.session_path:
             return f"as {session}, from its compiled model"
         others = [event for event in self.events if event != str(session)]
         return f"as {session}" + (f", after {', '.join(others[-3:])}" if others else "")

@@ -52,8 +52,8 @@ def _run_live_sessions(context: CheckContext, model: Model, steps: Sequence[Step
         return
     options = context.worker.options(None) | cached.record.derived_options
     with track_sessions(context, fresh=True) as tracker:
-        first = tracker.open(tracker.group.new_spec(model.path, options), model, steps)
-        second = tracker.open(tracker.group.new_spec(model.path, options), model, steps)
+        first = tracker.open(tracker.group.new_spec(model.session_path, options), model, steps)
+        second = tracker.open(tracker.group.new_spec(model.session_path, options), model, steps)
         for step in range(len(steps)):
             tracker.run(first, step)
             tracker.run(second, len(steps) - 1 - step)

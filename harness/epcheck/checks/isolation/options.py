@@ -49,9 +49,11 @@ def check_idle(context: CheckContext, model: Model) -> None:
         stop(Verdict("not_run", "the CPU provider can't be listed after itself"))
     step = context.steps(model)[0]
     cpu = context.run.target_pool.part(context.name, ())
-    cpu_alone = cpu.run_session(str(model.path), [step.feeds], {}, context.settings.timeouts)
+    cpu_alone = cpu.run_session(
+        str(model.session_path), [step.feeds], {}, context.settings.timeouts
+    )
     with open_group(context) as group:
-        session = replace(group.new_spec(model.path), cpu_first=True)
+        session = replace(group.new_spec(model.session_path), cpu_first=True)
         (cpu_first,) = _create_then_run(group, [session], step, may_be_refused=())
     idle = [name for name in context.worker.provider_names if name != CPU]
     verdict = stacks.lost_priority(CPU, cpu_first, cpu_alone)
@@ -70,7 +72,10 @@ def _in_both_orders(
     """The records of a session with the target's own options, and of one with the `changes`."""
 
     def specs(group: SessionGroup) -> tuple[SessionSpec, SessionSpec]:
-        usual, changed = group.new_spec(model.path), group.new_spec(model.path, changes)
+        usual, changed = (
+            group.new_spec(model.session_path),
+            group.new_spec(model.session_path, changes),
+        )
         return usual, replace(changed, optimize=changes is not None)
 
     # A process that is not fresh has had the target's own options first in any case.

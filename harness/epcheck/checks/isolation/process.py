@@ -70,7 +70,7 @@ class Process:
         self, model: Model, /, *, options: Options | None = None, **dims: Sizes
     ) -> LiveSession:
         """Creates a session. `options` are laid over the target's, and `dims` size its steps."""
-        spec = self._group.new_spec(model.path, options)
+        spec = self._group.new_spec(model.session_path, options)
         steps = self._tracker.context.steps(model, (), dims)
         return LiveSession(self._tracker, self._tracker.open(spec, model, steps))
 

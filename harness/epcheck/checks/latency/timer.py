@@ -137,7 +137,7 @@ class Timer:
         with self._options(job, key) as options:
             message = request(
                 "worker.timing.open_session",
-                str(job.model.path),
+                str(job.model.session_path),
                 job.worker.stack(options),
                 self._threads,
                 dict(shape.step.feeds),

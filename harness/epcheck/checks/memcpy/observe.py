@@ -16,6 +16,7 @@ from epcheck.model.types import Model, Step
 from epcheck.providers import provider_for
 from epcheck.records.copies import MEMCPY, Copies, CopyReport
 from epcheck.records.observations import Placement, SessionRecord
+from epcheck.records.results import Verdict
 
 __tracebackhide__ = True
 
@@ -34,6 +35,7 @@ def observe(
     budget = context.budget("memcpy", model, budget)
     model, steps, remark = next(context.variants(model, context.steps_for_loading(model)))
     if cached := context.shared_session("memcpy", model, steps, "load"):
+        _stop_for_ort_file(model, cached.record)
         report = _analyse(context, model, cached.steps, cached.record)
         yield MemcpyObservation(cached.record, report, budget, remark)
 
@@ -41,6 +43,7 @@ def observe(
 def count_copies(context: CheckContext, model: Model) -> Copies:
     """Implements `Target.copies`."""
     record = _load(context, model)
+    _stop_for_ort_file(model, record)
     if record.copies is None:
         stop(judge(MemcpyObservation(record)))
     return record.copies
@@ -51,6 +54,7 @@ def explain_copies(context: CheckContext, model: Model, dims: Dims) -> CopyRepor
     steps = context.steps(model, (), dims) if dims else context.steps_for_loading(model)
     model, steps, _ = next(context.variants(model, steps))
     record = context.new_session(model, steps, "load")
+    _stop_for_ort_file(model, record)
     report = _analyse(context, model, steps, record)
     verdict = judge(MemcpyObservation(record, report))
     if verdict.status == "inconclusive":
@@ -69,6 +73,12 @@ def placement_of(context: CheckContext, model: Model) -> Placement:
     # The log lists no operators where one provider has every node.
     taken = placement.taken or {}
     return replace(placement, ops={name: taken.get(name, model.ops) for name in placement.nodes})
+
+
+def _stop_for_ort_file(model: Model, record: SessionRecord) -> None:
+    """Ends the test if the log lacks the copies only because the model is an .ort file."""
+    if model.ort_path and record.copies is None:
+        stop(Verdict("not_run", "ONNX Runtime inserts no Memcpy nodes into an .ort file's graph"))
 
 
 def _load(context: CheckContext, model: Model) -> SessionRecord:

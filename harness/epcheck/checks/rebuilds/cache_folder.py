@@ -76,7 +76,8 @@ class CacheFolder:
         folder = self._model_path.parent
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        shutil.copyfile(model.path, self._model_path)
+        self._model_path = self._model_path.with_suffix(".ort" if model.ort_path else ".onnx")
+        shutil.copyfile(model.session_path, self._model_path)
         proto = read_structure(model.path)
         for data in external_files(tensors(proto), model.path):
             copy = folder / data.relative_to(model.path.parent)

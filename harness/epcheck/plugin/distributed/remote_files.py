@@ -18,6 +18,7 @@ from epcheck.errors import InputError
 from epcheck.loading import userdata
 from epcheck.loading.external import files_of_case
 from epcheck.plugin.distributed.connections import base_folder
+from epcheck.records.messages import CUSTOM_OPS_KEY
 from epcheck.textfiles import read_toml
 
 _CHUNK_BYTES = 1 << 23
@@ -103,6 +104,9 @@ class RemoteFiles:
         for table in (root, *root.get("targets", {}).values()):
             for key in table.keys() & {"python", "free_threaded_python", "library"}:
                 table[key] = self._program_path(table[key], config, is_library=key == "library")
+        if libraries := root.get(CUSTOM_OPS_KEY):
+            paths = [libraries] if isinstance(libraries, str) else libraries
+            root[CUSTOM_OPS_KEY] = [self._program_path(p, config, is_library=True) for p in paths]
         for table in root.get("cases", {}).values():
             for key in table.keys() & {"inputs", "shape_log"}:
                 table[key] = self._copy_named_files(table[key], config)
@@ -113,7 +117,7 @@ class RemoteFiles:
         return remote_path
 
     def _program_path(self, path: str, config: Config, is_library: bool) -> str:
-        """The host's path for an interpreter or a plugin library.
+        """The host's path for an interpreter or a library.
 
         Only a library with a relative path is sent. Anything else must be on the host already.
         """
