@@ -9,8 +9,8 @@ import struct
 from typing import Any
 
 import numpy as np
-from flatbuffers import number_types  # type: ignore[import-untyped]
-from flatbuffers.table import Table  # type: ignore[import-untyped]
+from flatbuffers import number_types
+from flatbuffers.table import Table
 
 from epcheck.errors import InputError
 
