@@ -55,7 +55,7 @@ class ExposedGraph:
         with (folder / source.name).open("ab") as file:
             file.write(onnx.ModelProto(graph=onnx.GraphProto(output=outputs)).SerializeToString())
         digest = hashlib.sha256(f"{self._model.digest} exposed".encode()).hexdigest()
-        return replace(self._model, path=folder / source.name, digest=digest)
+        return replace(self._model, path=folder / source.name, digest=digest, ort_path=None)
 
     def node_of(self, tensor: str) -> onnx.NodeProto:
         """The node that computes a tensor. For a quantized one, it is its group's operator."""
