@@ -129,7 +129,7 @@ def test_answer_is_read_from_disk_unless_the_file_is_damaged(ask, run_context, m
     assert (again(), len(asked)) == (question.expected.value.tolist(), 0)
     entry.write_bytes(entry.read_bytes()[:-1] + b"\x55")
     assert again() == question.expected.value.tolist()
-    assert [request.function for request, *_ in asked].count("evaluate") == 1
+    assert [request.function for request, *_ in asked].count("start") == 1
 
 
 @pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"])

@@ -33,7 +33,7 @@ INTERRUPTED = 130
 _NOT_FOR_REDUCE = (
     *("check", "suite", "edge-seed", "edge-time", "max-memcpy", "max-rebuilds", "baseline"),
     *("shard", "blame-time", "save", "coverage", "verify-advice", "format", "history"),
-    *("latency-time", "threads"),
+    *("latency-time", "threads", "layers", "original"),
 )
 _DEFAULT_OUT = {"run": "reports", "merge": "reports", "compare": None, "history": None}
 """The subcommands that write a results.json, each with the default of its `--out`."""

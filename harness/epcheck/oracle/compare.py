@@ -185,7 +185,8 @@ def percent(part: float, whole: float) -> str:
     """A share for a message, to two significant digits."""
     if not whole:
         return f"{part:.2g}"
-    return f"{float(f'{100 * part / whole:.2g}'):g}%"
+    rounded = float(f"{100 * part / whole:.2g}")
+    return f"{round(rounded, 4):g}%"
 
 
 def _figures(got: Array, value: Array, wrong: Array) -> dict[str, float]:

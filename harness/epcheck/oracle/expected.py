@@ -74,8 +74,6 @@ class LayerComparison:
     figures: dict[str, float] = field(default_factory=dict)
     sqnr: float | None = None
     """The ratio of the signal to the node's own error, in dB. None if there is no error."""
-    exact: bool = False
-    """True if the node doesn't round, as when it only moves data."""
 
 
 def non_finite_flags(array: Array) -> Array:

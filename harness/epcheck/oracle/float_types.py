@@ -33,6 +33,11 @@ def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
 
 
+def is_quantized(dtype: DType) -> bool:
+    """True for the integer types that quantizers produce."""
+    return is_integer(dtype) and dtype.itemsize <= 2
+
+
 def is_float64(value: Any) -> bool:
     """True for a float64 array, which is how the oracle holds any float that it computes with."""
     return isinstance(value, np.ndarray) and value.dtype == FLOAT64

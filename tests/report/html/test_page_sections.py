@@ -150,3 +150,14 @@ def test_it_fits_a_phone_and_has_contrast_in_light_and_dark(page):
         assert least_contrast >= 4.5
         backgrounds.append(background)
     assert backgrounds[0] > 0.9 > 0.1 > backgrounds[1]
+
+
+def test_a_mismatch_plots_each_layer_and_lists_the_wrong_one(page):
+    layers = [
+        {"node": f"<b>{n}", "op": "Conv", "sqnr": 60 - n, "own_sqnr": 70, "wrong": n == 17}
+        for n in range(30)
+    ]
+    run = run_of(failure("net", metrics={"layers": [*layers, "damaged", {"sqnr": "nan"}]}))
+    page.open(run, "#results?case=net&on=gpu&under=parity").settle()
+    assert (page.count("dialog .chart .series"), page.count("dialog .chart line.step")) == (2, 1)
+    assert page.texts("dialog tbody tr") == ["18 Conv <b>17 43 70 wrong"]

@@ -30,6 +30,7 @@ from epcheck.model.subgraphs import GraphSlicer
 from epcheck.model.types import Model, Step
 from epcheck.model.weights import embed_weights
 from epcheck.oracle.expected import LayerComparison
+from epcheck.oracle.float_types import is_quantized
 from epcheck.records.messages import CPU
 from epcheck.records.observations import SessionRecord
 
@@ -154,13 +155,15 @@ class NodeObserver:
         return CachedRecord(model, steps, record, ()) if verdict.status == "fail" else None
 
     def _table(self, index: int, tensors: Tensors, comparisons: Comparisons) -> list[LayerError]:
-        """The error of each node that rounds or is wrong, in the graph's order."""
+        """The error of each node that rounds, quantizes or is wrong, in the graph's order."""
         step = self._untouched.steps[index]
         (total,) = self._oracle.signal_to_noise(self._model, step, [tensors])
         to_float = self._against_the_original(step, tensors)
         rows = []
         for name, comparison in comparisons.items():
-            if name not in self._graph.computed or (comparison.exact and not comparison.difference):
+            is_exact = comparison.judged and comparison.sqnr is None and not comparison.difference
+            quantized = isinstance(tensors[name], np.ndarray) and is_quantized(tensors[name].dtype)
+            if name not in self._graph.computed or (is_exact and not quantized):
                 continue
             node = self._graph.node_of(name)
             row = LayerError(
@@ -173,12 +176,13 @@ class NodeObserver:
             )
             if to_float and (float_name := self._graph.unquantized_name(name)) in to_float[0]:
                 row.original_sqnr = to_float[0][float_name]
-                row.cpu_original_sqnr = to_float[-1].get(float_name)
+                if len(to_float) > 1:
+                    row.cpu_original_sqnr = to_float[1].get(float_name)
             rows.append(row)
         return rows
 
     def _against_the_original(self, step: Step, tensors: Tensors) -> list[dict[str, float | None]]:
-        """The SQNR against `--original` of the target's tensors, and last of the CPU provider's."""
+        """The SQNR against `--original` of the target's tensors, then of the CPU provider's."""
         context = self._context
         if (path := context.settings.original) is None:
             return []

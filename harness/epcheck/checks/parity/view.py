@@ -7,6 +7,12 @@ from epcheck.lines import Line, Span, table
 from epcheck.records.results import Result
 
 _MAX_ROWS = 8
+_TITLES = {
+    "sqnr": "so far",
+    "own_sqnr": "its own",
+    "original_sqnr": "to the original",
+    "cpu_original_sqnr": "CPU's to the original",
+}
 
 
 def details(result: Result, verbose: bool) -> Iterator[Line]:
@@ -17,20 +23,14 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
     if not (layers := metrics.layers):
         return
     shown = layers if verbose else _most_telling(layers)
-    has_original = any(layer.original_sqnr is not None for layer in layers)
-    titles = ["node", "operator", "so far", "its own"]
-    if has_original:
-        titles += ["to the original", "CPU's to the original"]
-    rows: list[list[Span]] = [[(title, "bold") for title in (*titles, "")]]
+    fields = [name for name in _TITLES if any(getattr(row, name) is not None for row in layers)]
+    titles = ["node", "operator", *(_TITLES[name] for name in fields), ""]
+    rows: list[list[Span]] = [[(title, "bold") for title in titles]]
     for layer in shown:
-        ratios = [layer.sqnr, layer.own_sqnr]
-        if has_original:
-            ratios += [layer.original_sqnr, layer.cpu_original_sqnr]
-        cells = [
-            layer.node,
-            layer.op,
-            *("-" if ratio is None else f"{ratio:.0f}" for ratio in ratios),
-        ]
+        cells = [layer.node, layer.op]
+        for name in fields:
+            ratio = getattr(layer, name)
+            cells.append("-" if ratio is None else f"{ratio:.0f}")
         remark: Span = ("wrong", "red") if layer.wrong else ("", "")
         if layer.wrong is None:
             remark = ("not judged", "yellow")

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 
 from epcheck.oracle.expected import ExpectedOutput
-from epcheck.oracle.float_types import FLOAT64, Array, is_integer, is_real, magnitude
+from epcheck.oracle.float_types import FLOAT64, Array, is_quantized, is_real, magnitude
 
 _MARGIN = 2.0
 """A provider may be this many times as far away as the farthest replica."""
@@ -28,7 +28,7 @@ def with_distance(expected: ExpectedOutput, exact: Array, replicas: list[Array])
     value, allowed = expected.value, expected.allowed
     if allowed is None or not isinstance(value, np.ndarray) or not value.size:
         return expected
-    quantized = is_integer(value.dtype) and value.itemsize <= 2
+    quantized = is_quantized(value.dtype)
     if not (quantized or is_real(value.dtype)):
         return expected
     exact, judged = exact.astype(FLOAT64, copy=False), np.isfinite(allowed)
@@ -41,9 +41,7 @@ def with_distance(expected: ExpectedOutput, exact: Array, replicas: list[Array])
         variance += squares / len(replicas)
     if not 0 < (total := float(variance.sum())) < math.inf:
         return expected
-    # All errors may share the exact evaluation's own quantization noise, which contrasts lack.
-    contrasts = list(scipy.linalg.helmert(len(samples)) @ np.array(samples))
-    margin = _MARGIN + _MARGIN_FOR_ONE_ELEMENT * min(_similarity(samples), _similarity(contrasts))
+    margin = _margin(samples, distances)
     own_rounding = float(np.linalg.norm(magnitude(value.astype(FLOAT64) - exact) * judged))
 
     by_row = np.sqrt(np.atleast_1d(variance).mean(-1, keepdims=True))
@@ -53,6 +51,16 @@ def with_distance(expected: ExpectedOutput, exact: Array, replicas: list[Array])
     floor = np.maximum(floor, 1) if quantized else floor * (by_row > 0)
     allowed = np.maximum(2 * allowed, floor).reshape(value.shape)
     return replace(expected, allowed=allowed, distance=margin * max(distances) + own_rounding)
+
+
+def _margin(errors: list[Array], distances: list[float]) -> float:
+    """The factor on the largest distance. It grows with how much that varies from draw to draw."""
+    # Where a quantizer seldom flips, some replicas have next to no error, and show little.
+    large = [e for e, d in zip(errors, distances, strict=True) if d >= max(distances) / 10]
+    # All errors may share the exact evaluation's own quantization noise, which contrasts lack.
+    contrasts = list(scipy.linalg.helmert(len(large)) @ np.array(large))
+    similarity = min(_similarity(large), _similarity(contrasts))
+    return _MARGIN + _MARGIN_FOR_ONE_ELEMENT * max(similarity, 1 - len(large) / len(errors))
 
 
 def _similarity(errors: list[Array]) -> float:

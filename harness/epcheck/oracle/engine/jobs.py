@@ -111,7 +111,8 @@ def signal_to_noise(
     def measure(name: str, value: Value) -> Value:
         for tensors, result in zip(sessions, results, strict=True):
             if name in tensors:
-                result[name] = layers.sqnr(tensors[name], expected_output(value, evaluations))
+                expected = expected_output(value, evaluations)
+                result[name] = layers.sqnr(tensors[name], value.exact, expected)
         return value
 
     walk = _visiting(interpreter.walk(feeds, evaluations), sessions[0], measure)

@@ -13,11 +13,13 @@ from epcheck.oracle.compare import compare
 from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
 from epcheck.oracle.engine.tolerance import expected_output
 from epcheck.oracle.expected import ExpectedOutput, LayerComparison
-from epcheck.oracle.float_types import FLOAT64, Array, is_integer, is_real, magnitude
+from epcheck.oracle.float_types import FLOAT64, Array, is_integer, is_quantized, is_real, magnitude
 
 _SLACK = 2.0**-13
 """A compiler may work out an exposed tensor apart from the copy that later nodes read. So each
-float may be off by this much of its tensor's usual size."""
+float may be off by this much of its tensor's usual size, or by a last digit in 16 bits."""
+_MAX_SHARE_OF_OUTLIERS = 0.001
+"""Among millions of elements, the few replicas come close to some by luck. Those get double."""
 _MAX_SHARE_OFF_BY_ONE = 0.05
 """Integer kernels rescale in fixed point, which moves this share of the codes by a step at most."""
 
@@ -27,33 +29,36 @@ def compare_layer(got: Any, value: Value, evaluations: Evaluations) -> LayerComp
     expected = expected_output(value, evaluations)
     if expected.doubt or expected.shaky or expected.cpu_only or expected.unordered:
         return LayerComparison(judged=False)
-    ratio = sqnr(got, expected)
     comparison = compare(got, expected)
-    if comparison.difference and (widened := _with_slack(got, expected)):
+    if comparison.difference and (widened := _with_slack(got, expected, evaluations)):
         comparison = compare(got, widened)
     return LayerComparison(
         difference=comparison.difference,
         used=comparison.used,
         symptom=comparison.symptom,
         figures=comparison.figures,
-        sqnr=ratio,
-        exact=expected.allowed is None,
+        sqnr=sqnr(got, value.exact, expected),
     )
 
 
-def _with_slack(got: Any, expected: ExpectedOutput) -> ExpectedOutput | None:
+def _with_slack(
+    got: Any, expected: ExpectedOutput, evaluations: Evaluations
+) -> ExpectedOutput | None:
     """The expectation, widened for what only an inner tensor may show. None if nothing applies."""
     right = expected.value
-    if not _are_alike(got, right):
+    if not _are_alike(got, right) or not (is_real(right.dtype) or is_quantized(right.dtype)):
         return None
     allowed = np.zeros(right.shape) if expected.allowed is None else expected.allowed
+    error = np.abs(got.astype(FLOAT64) - right.astype(FLOAT64))
     if is_real(right.dtype):
+        slack = max(_SLACK, 2 * float_types.roundoff(evaluations.working_type(right.dtype)))
         size = magnitude(float_types.widen(right)) + float_types.typical_size(right)
-        return replace(expected, allowed=np.asarray(allowed + _SLACK * size))
-    if is_integer(right.dtype) and right.itemsize <= 2 and expected.allowed is not None:
-        outside = np.abs(got.astype(FLOAT64) - right.astype(FLOAT64)) > allowed
-        if outside.mean() <= _MAX_SHARE_OFF_BY_ONE:
-            return replace(expected, allowed=np.maximum(allowed, 1))
+        allowed = allowed + slack * size
+        if np.count_nonzero(error > allowed) <= 1 + _MAX_SHARE_OF_OUTLIERS * error.size:
+            allowed = np.where(error > allowed, 2 * allowed, allowed)
+        return replace(expected, allowed=np.asarray(allowed))
+    if np.mean(error > allowed) <= _MAX_SHARE_OFF_BY_ONE:
+        return replace(expected, allowed=np.asarray(np.maximum(allowed, 1)))
     return None
 
 
@@ -71,10 +76,11 @@ def as_value(got: Any, computed: Value, evaluations: Evaluations) -> Value:
     return replace(value, lowered=False)
 
 
-def sqnr(got: Any, expected: ExpectedOutput) -> float | None:
+def sqnr(got: Any, right: Any, expected: ExpectedOutput) -> float | None:
     """The signal-to-noise ratio in dB. None if there is no error, or nothing to measure."""
-    right = expected.value
-    if not (_are_alike(got, right) and (is_real(right.dtype) or is_integer(right.dtype))):
+    if expected.doubt or not (
+        _are_alike(got, right) and (is_real(right.dtype) or is_integer(right.dtype))
+    ):
         return None
     actual, signal = got.astype(FLOAT64), right.astype(FLOAT64)
     judged: Array = np.isfinite(actual) & np.isfinite(signal)

@@ -23,6 +23,7 @@ _SCRIPTS = (
     "view",
     "widgets",
     "chart",
+    "layers",
     "detail",
     "matrix",
     "coverage",

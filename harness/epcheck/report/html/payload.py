@@ -56,7 +56,7 @@ class _RowPacker:
             ],
         ]
         rare: dict[str, object] = {}
-        if result.check != "parity":  # most results are of parity, which has no view
+        if result.check != "parity":  # scripts/layers.js draws what its view shows
             rare["explanation"] = dedent("\n".join(map(_text, details_of(result, verbose=True))))
         if result.status == "fail" or result.baseline or result.fixed:
             names = ("kind", "blame", "baseline", "fixed", "repeat")

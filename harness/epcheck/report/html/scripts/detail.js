@@ -1,6 +1,6 @@
 // The panel beside the page that shows all that is known of one result.
 
-const SHOWN_ELSEWHERE = new Set(["reduce", "log_tail"]);
+const SHOWN_ELSEWHERE = new Set(["reduce", "log_tail", "layers"]);
 const LONGEST_VALUE = 200;
 
 /** Formats a metric by its name and type. A long value is folded. */
@@ -56,6 +56,7 @@ function resultPanel(result) {
     result.dry && el("p.quiet", `Dry: ${data.dryMeaning}.`),
     messageAndCommands(result),
     result.explanation && el("pre.log", result.explanation),
+    errorByLayer(result),
     result.latency &&
       el("p", link("latency", { latency: printable(result.case) }, "Its latency by batch size")),
     timelinesOf(result).some((timeline) => sum(timeline.builds)) &&
