@@ -72,6 +72,25 @@ def test_qlinear_reduce_mean_averages_the_dequantized_values():
     assert case.computed()[0].tolist() == [140, 82]
 
 
+@pytest.mark.parametrize("segments", [True, False])
+def test_a_quantized_embedding_passes_on_the_cpu(run_context, segments):
+    rng = np.random.default_rng(0)
+    weights = [integers(rng, "uint8", *shape) for shape in [(9, 32), (5, 32), (2, 32), [32], [32]]]
+    scales, zeros = [0.02, 0.01, 0.005, 0.01, 0.002], list(np.uint8([130, 120, 128, 0, 140]))
+    ids, mask = rng.integers(0, 9, (2, 4), "int32"), np.int32([[1, 1, 1, 1], [1, 1, 0, 0]])
+    if not segments:
+        weights[2] = scales[2] = zeros[2] = None
+    inputs = ids, ids % 2 if segments else None, *weights, mask, *scales, *zeros
+    assert_passes(run_context, node("QEmbedLayerNormalization", *inputs, outputs=2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["qdq_convnet", "dynamic_int8_encoder"])
+def test_a_shipped_quantized_model_passes_on_the_cpu(run_context, name):
+    verdict = run_context.check("cpu", "check_parity", name)
+    assert verdict.status == "pass", verdict.message
+
+
 def parameters(dtype, shape):
     rng = np.random.default_rng(1)
     bits = 4 if dtype.endswith("4") else 6

@@ -3,6 +3,7 @@
 from epcheck.oracle.kernels.kernel import Kernel
 from epcheck.oracle.kernels.quantized import (
     dynamic_lstm,
+    embedding,
     gather,
     integer_products,
     matmul_bnb4,
@@ -11,8 +12,7 @@ from epcheck.oracle.kernels.quantized import (
     qlinear,
 )
 
+_GROUPS = dynamic_lstm, embedding, gather, integer_products, matmul_bnb4, matmul_nbits, moe, qlinear
 KERNELS: dict[str, Kernel] = {
-    f"com.microsoft.{name}": kernel
-    for group in (dynamic_lstm, gather, integer_products, matmul_bnb4, matmul_nbits, moe, qlinear)
-    for name, kernel in group.KERNELS.items()
+    f"com.microsoft.{name}": kernel for group in _GROUPS for name, kernel in group.KERNELS.items()
 }
