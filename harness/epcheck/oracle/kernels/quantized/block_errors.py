@@ -30,30 +30,31 @@ def projection_error(
     # Each row is scaled to at most 1, so that float32 holds the squares.
     largest = magnitude(x).max(1, keepdims=True, initial=_TINY)
     x = np.where(np.isfinite(x), x / largest, 0)
-    unit = sum_error(np.ones(()), np.zeros(()), matrix.columns, roundoffs)
+    per_term = float(sum_error(np.ones(()), np.zeros(()), matrix.columns, roundoffs))
     squares, drifts = np.square(x), None
+    # A float32 kernel may multiply by the bare integers, and subtract the zero points afterwards.
+    by_block = _in_blocks(squares, matrix.block_size).sum(2)
+    by_block *= matrix.block_size * (roundoff(FLOAT32) / per_term) ** 2
+    # Until the end, variances are in units of `per_term` squared.
+    variance = by_block.astype(np.float32) @ np.square(matrix.offsets(), dtype=np.float32).T
     if accuracy_level == INT8_LEVEL:
         variances, residuals = _rounding_to_int8(x, matrix.block_size)
-        squares += variances * (DEVIATIONS / unit) ** 2
-        drifts = _in_blocks(residuals, matrix.block_size).sum(2)
+        squares += variances * (DEVIATIONS / per_term) ** 2
+        drifts = (_in_blocks(residuals, matrix.block_size).sum(2) / per_term).astype(np.float32)
     squares = squares.astype(np.float32)
 
-    variance = _variance_from_zero_points(x, matrix)
-    means = np.full(matrix.block_size, 1 / matrix.block_size)
-    for rows, weights in matrix.tiles():
-        variance[:, rows] += unit**2 * (squares @ np.square(weights, dtype=np.float32).T)
-        if drifts is not None:
+    averaging = np.full(matrix.block_size, 1 / matrix.block_size, np.float32)
+    for rows, tile in matrix.tiles():
+        weights = tile.astype(np.float32)
+        means = None if drifts is None else _in_blocks(weights, matrix.block_size) @ averaging
+        variance[:, rows] += squares @ np.square(weights, out=weights).T
+        if drifts is not None and means is not None:
             # Equal activations are all rounded one way, which adds up unless the weights cancel.
-            drift = drifts @ (_in_blocks(weights, matrix.block_size) @ means).T
-            np.maximum(variance[:, rows], np.square(drift), out=variance[:, rows])
-    of_the_total = sum_error(np.zeros(()), np.ones(()), matrix.columns, roundoffs) * magnitude(y)
-    return np.asarray(np.hypot(largest * np.sqrt(variance), of_the_total))
-
-
-def _variance_from_zero_points(x: Array, matrix: PackedMatrix) -> Array:
-    """The squared error of a float32 kernel that subtracts the zero points' share afterwards."""
-    norms = _in_blocks(np.square(x), matrix.block_size).sum(2) @ np.square(matrix.offsets()).T
-    return np.asarray(norms * (matrix.block_size * roundoff(FLOAT32) ** 2))
+            np.maximum(variance[:, rows], np.square(drifts @ means.T), out=variance[:, rows])
+    error = variance * np.square(largest * per_term)
+    per_total = sum_error(np.zeros(()), np.ones(()), matrix.columns, roundoffs)
+    error += np.square(per_total * y)
+    return np.asarray(np.sqrt(error, out=error))
 
 
 def _rounding_to_int8(x: Array, block_size: int) -> tuple[Array, Array]:
