@@ -122,14 +122,16 @@ class _BlameAnalysis:
         failure = self._failure
         if not saturation.is_possible(self._rerunner, failure) or not self._rerun("cpu").same:
             return None
-        in_cpu_kernels = self._target_is_cpu or self._fails_alike(self._rerun("cpu"))
-        if in_cpu_kernels and saturation.goes_with_the_option(self._rerunner, failure):
+        like_the_cpu = self._target_is_cpu or self._fails_alike(self._rerun("cpu"))
+        if like_the_cpu and saturation.goes_with_the_option(self._rerunner, failure):
             cure = saturation.BOTH_CURES
         elif saturation.goes_with_7_bit_weights(self._rerunner, failure):
             cure = saturation.REDUCE_RANGE_ONLY
         else:
             return None
-        blamed: Blame = "runtime" if in_cpu_kernels and not self._target_is_cpu else "provider"
+        # Another provider's own kernels, such as OpenVINO's, may saturate to the very same values.
+        is_runtime = like_the_cpu and saturation.left_products_to_the_cpu(failure.record)
+        blamed: Blame = "runtime" if is_runtime else "provider"
         return BlameResult(blamed, f"{saturation.CAUSE}; {cure}", {"cause": "int8_saturation"})
 
     def _blame_ort_format(self) -> BlameResult | None:

@@ -17,6 +17,8 @@ from epcheck.execution.executor import NO_OPTIMIZER, SessionRequest
 from epcheck.loading.load import load_text
 from epcheck.model.graph import nested_nodes, tensors
 from epcheck.model.types import Step
+from epcheck.records.messages import CPU
+from epcheck.records.observations import SessionRecord
 
 _OPTION = "session.x64quantprecision"
 CAUSE = "int8 kernels saturate on this processor, an x86 without VNNI"
@@ -43,6 +45,12 @@ def is_possible(rerunner: Rerunner, failure: ModelFailure) -> bool:
     probe = SessionRequest(load_text(_PROBE, rerunner.scratch), [Step({"x": x, "w": w}, {})], "run")
     record = rerunner.observe(probe, "cpu", NO_OPTIMIZER)
     return bool(record and record.runs and (record.runs[0].outputs["y"] < 16 * 255 * 127).any())
+
+
+def left_products_to_the_cpu(record: SessionRecord) -> bool:
+    """True if another provider had the CPU provider compute a matrix product or convolution."""
+    on_cpu = " ".join(record.placement.ops.get(CPU, ())) if record.placement else ""
+    return record.fell_back or any(word in on_cpu for word in _PRODUCTS)
 
 
 def goes_with_the_option(rerunner: Rerunner, failure: ModelFailure) -> bool:
