@@ -140,3 +140,17 @@ def test_an_online_softmax_that_rounds_everything_to_float16_passes(ask, sharpne
         "GroupQueryAttention", q, k, v, None, None, *lengths, num_heads=1, kv_num_heads=1
     )
     node.assert_is_judged_sharply(ask, {"y": online_softmax_in_float16(q[0], k[0], v[0])[None]})
+
+
+@pytest.mark.parametrize(("tokens", "total"), [(48, 48), (1, 40)])
+def test_sparse_attention_hides_the_blocks_that_a_head_lacks(ask, tokens, total):
+    dense = gqa(tokens, [total], 48, do_rotary=1)
+    layouts = np.array([[[1, 0, 0], [0, 1, 0], [1, 0, 1]], [[1, 0, 0], [1, 1, 0], [0, 1, 1]]])
+    visible = np.kron(np.tile(layouts, (2, 1, 1)), np.ones((16, 16)))[
+        None, :, total - tokens : total, :total
+    ]
+    outputs = dense.changed({10: np.where(visible, 0, -1e9).astype(np.float32)}).on_cpu()
+    blocks = int32([0, 1, 2, 4], [0, 1, 3, 5]), int32([0, 1, 0, 2, -1], [0, 0, 1, 1, 2])
+    inputs = *dense.inputs[:5], *blocks, dense.inputs[6], int32(total), *dense.inputs[7:]
+    settings = dense.attributes | {"sparse_block_size": 16}
+    SingleNode("SparseAttention", *inputs, outputs="y,k,v", **settings).assert_passes(ask, outputs)

@@ -41,7 +41,7 @@ BEAMS = mask(1, 2, 8)
 CASES = {
     "plain": mha(),
     "cross with a bias": mha(3, 7, 16, scale=0.4).changed({3: normal(80)}),
-    "cross with split heads": mha(3).changed(past(7, 1) | {3: normal(96) * (np.arange(96) < 32)}),
+    "cross with split heads": mha(3).changed(past(7, 1) | {3: normal(96)}),
     "cross gives its keys": mha(3, 7, outputs="y,k,v").changed({3: normal(96)}),
     "causal": mha(unidirectional=1),
     "causal after a past": mha(outputs="y,k,v", unidirectional=1).changed(past(3, 6)),
@@ -56,6 +56,13 @@ CASES = {
     "scores": mha(outputs="y,k,v,s").changed({4: mask(2, 5), 5: normal(2, 2, 5, 5)}),
     "only scores": mha(3, outputs="y,,,s").changed(past(7, 1)),
     "shared buffer": mha(1, 1, outputs="y,k,v").changed(past(8, 6) | {8: int32(4), 9: BEAMS}),
+    "decoding across": SingleNode(
+        "DecoderMaskedMultiHeadAttention",
+        normal(2, 1, 32),
+        outputs="y,,,s",
+        num_heads=2,
+        output_qk=1,
+    ).changed(past(8, 1) | {3: mask(2, 8), 10: normal(96)}),
     "Attention": attention(),
     "Attention with sizes": attention(80, qkv_hidden_sizes=[32, 32, 16], scale=0.1),
     "Attention with lengths": attention().changed({3: int32(5, 2)}),
@@ -125,3 +132,12 @@ def test_a_masked_key_that_leaks_through_an_added_mask_is_no_mismatch(ask, posit
     leaking[1, 4] = value
     node = node.changed({position: leaking})
     assert node.verdict(ask, node.on_cpu()).status != "fail"
+
+
+def test_a_key_cache_whose_layout_differs_by_provider_gives_no_verdict(ask):
+    inputs = *mha(1, 1).inputs, None, None, *past(8, 0).values(), int32(4)
+    settings = {"num_heads": 2, "past_present_share_buffer": 1}
+    node = SingleNode("DecoderMaskedMultiHeadAttention", *inputs, outputs="y,k,v", **settings)
+    outputs = node.on_cpu()
+    assert node.verdict(ask, outputs).status == "inconclusive"
+    assert node.verdict(ask, outputs | {"v": -outputs["v"]}).status == "fail"

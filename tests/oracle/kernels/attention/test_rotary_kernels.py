@@ -32,3 +32,12 @@ def test_the_cpu_provider_passes_and_a_small_error_fails(ask, name):
 def test_another_base_fails_in_float16(ask):
     wrong = PLAIN.changed(enumerate(rotary_caches(32, 8, base=11000.0), 2)).in_float16().on_cpu()
     assert PLAIN.in_float16().verdict(ask, wrong).status == "fail"
+
+
+def test_gemma_rotation_is_the_plain_one_with_given_angles(ask):
+    x = normal(2, 3, 5, 16).astype(np.float16)
+    y = PLAIN.changed({0: x}).in_float16().on_cpu()["y"]
+    angles = np.tile(POSITIONS[0, ..., None] * 10000.0 ** (-np.arange(8) / 8), 2).astype(np.float32)
+    exchanged = np.concatenate([-x[..., 8:], x[..., :8]], 3)
+    node = SingleNode("GemmaRotaryEmbedding", angles, x, exchanged, -x, -exchanged, outputs="y,k")
+    node.assert_is_judged_sharply(ask, {"y": y, "k": -y})

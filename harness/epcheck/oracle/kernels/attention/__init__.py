@@ -1,11 +1,24 @@
 """Kernels for ONNX Runtime's attention operators."""
 
-from epcheck.oracle.kernels.attention import grouped_query, multi_head, rotary, self_attention
+from epcheck.oracle.kernels.attention import (
+    causal_conv,
+    grouped_query,
+    linear,
+    multi_head,
+    packed,
+    paged,
+    rotary,
+    self_attention,
+)
 from epcheck.oracle.kernels.kernel import Kernel
 
 KERNELS: dict[str, Kernel] = {
+    **causal_conv.KERNELS,
     **grouped_query.KERNELS,
+    **linear.KERNELS,
     **multi_head.KERNELS,
+    **packed.KERNELS,
+    **paged.KERNELS,
     **rotary.KERNELS,
     **self_attention.KERNELS,
 }

@@ -23,6 +23,8 @@ class AttentionCall:
     gives_scores: bool = False
     gives_weights: bool = False
     """True if the last output is taken after the softmax."""
+    key_layout_is_open: bool = False
+    """True if providers lay out the first cache differently, which leaves only the second fixed."""
     layout: Callable[[Array], Array] = merge_heads
     """Makes the first output from (batch, heads, queries, size)."""
 
@@ -65,6 +67,10 @@ def _errors(call: AttentionCall, roundoffs: Roundoffs) -> list[Array]:
 
 
 def _unspecified(call: AttentionCall) -> Unspecified:
+    if call.key_layout_is_open:
+        everything = np.array(True)
+        reason = "the order of the elements in a shared key cache"
+        return Unspecified(reason, [everything, everything, call.unused_slots, everything])
     by_head = call.attention.by_head
     leaking = by_head(DotProductAttention.depends_on_masking)
     rows = leaking | by_head(DotProductAttention.sees_nothing)

@@ -1,7 +1,7 @@
 """GroupQueryAttention: causal attention whose cache has another length in each batch entry."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -157,7 +157,7 @@ def group_query_attention(
     k, v = moved(join, exact(past_key), k), moved(join, exact(past_value), v)
     key_positions = (total - layout.new - layout.kept)[:, None] + np.arange(slots)
     allowed = is_token[:, :, None] & (key_positions < total[:, None])[:, None]
-    allowed &= _in_reach(node, positions[:, :, None] - key_positions[:, None])
+    allowed &= in_reach(node, positions[:, :, None] - key_positions[:, None])
     if bias is not None:
         columns = np.minimum(key_positions, total[:, None] - 1)[:, None, None]
         bias = np.take_along_axis(bias, columns, 3)
@@ -184,7 +184,7 @@ def _layout(node: Node, total: Array, new: Array, longest: int, past: Array) -> 
     return layout
 
 
-def _in_reach(node: Node, distance: Array) -> Array:
+def in_reach(node: Node, distance: Array) -> Array:
     """Which keys the causal mask and the window allow, by how far they are behind the query."""
     window = node.attributes.get("local_window_size", -1)
     require(window != 0, "providers differ on a window of no tokens")
@@ -194,11 +194,48 @@ def _in_reach(node: Node, distance: Array) -> Array:
     return np.asarray((distance >= 0) & (distance < (window if window > 0 else np.inf)))
 
 
+def sparse_attention(
+    node: Node,
+    roundoffs: Roundoffs,
+    query: Array,
+    key: Array | None,
+    value: Array | None,
+    past_key: Array,
+    past_value: Array,
+    row_starts: Array,
+    columns: Array,
+    longest: Array,
+    lengths: Array,
+    *rotary_caches: Array | None,
+) -> AttentionCall:
+    """GroupQueryAttention in which each head sees only some blocks of keys."""
+    inputs = query, key, value, past_key, past_value, lengths - 1, longest, *rotary_caches
+    call = group_query_attention(node, roundoffs, *inputs)
+    layouts, blocks = len(row_starts), row_starts.shape[1] - 1
+    in_layout = np.zeros((layouts, blocks, blocks), bool)
+    for layout, starts in enumerate(row_starts):
+        rows = np.repeat(np.arange(blocks), np.diff(starts))
+        in_layout[layout, rows, columns[layout, : starts[-1]]] = True
+    _, heads, tokens, _ = call.attention.query.shape
+    size = node.attributes["sparse_block_size"]
+    query_blocks = (np.maximum(lengths - tokens, 0)[:, None] + np.arange(tokens)) // size
+    key_blocks = np.arange(call.attention.key.shape[2]) // size
+    head_layouts = np.arange(heads)[:, None, None] % layouts
+    allowed = (
+        call.attention.allowed & in_layout[head_layouts, query_blocks[:, None, :, None], key_blocks]
+    )
+    return replace(call, attention=replace(call.attention, allowed=allowed))
+
+
 KERNELS = {
+    "com.microsoft.SparseAttention": attention_kernel(
+        sparse_attention,
+        "do_rotary kv_num_heads num_heads rotary_interleaved scale sparse_block_size",
+    ),
     "com.microsoft.GroupQueryAttention": attention_kernel(
         group_query_attention,
         """causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads
         local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved
         scale sliding_window_cache smooth_softmax softcap v_quant_type""",
-    )
+    ),
 }

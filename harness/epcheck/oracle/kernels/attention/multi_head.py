@@ -151,8 +151,38 @@ def multi_head_attention(
     return replace(call, gives_scores=len(node.outputs) in (2, 4))
 
 
+def decoder_masked_attention(
+    node: Node,
+    roundoffs: Roundoffs,
+    query: Array,
+    key: Array | None = None,
+    value: Array | None = None,
+    mask: Array | None = None,
+    attention_bias: Array | None = None,
+    past_key: Array | None = None,
+    past_value: Array | None = None,
+    past_length: Array | None = None,
+    _beam_width: Array | None = None,
+    beams: Array | None = None,
+    bias: Array | None = None,
+) -> AttentionCall:
+    require(query.shape[1] == 1, "it decodes one token at a time")
+    if key is None:
+        query, key, value = np.split(query, 3, 2)
+    shared = node.attributes.get("past_present_share_buffer")
+    require(shared or past_key is None, "self attention needs a shared buffer")
+    others = bias, mask, attention_bias, past_key, past_value, past_length, beams
+    call = multi_head_attention(node, roundoffs, query, key, value, *others)
+    # The CUDA provider reorders the cached keys, as specified, and the CPU provider doesn't.
+    return replace(call, key_layout_is_open=past_key is not None)
+
+
 KERNELS = {
     "com.microsoft.MultiHeadAttention": attention_kernel(
         multi_head_attention, "mask_filter_value num_heads scale unidirectional"
-    )
+    ),
+    "com.microsoft.DecoderMaskedMultiHeadAttention": attention_kernel(
+        decoder_masked_attention,
+        "mask_filter_value num_heads output_qk past_present_share_buffer scale",
+    ),
 }

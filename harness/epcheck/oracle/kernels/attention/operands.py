@@ -1,13 +1,13 @@
 """Prepares queries, keys and values for attention, and keeps track of their rounding errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from epcheck.oracle.float_types import Array
-from epcheck.oracle.kernels.kernel import Roundoffs
+from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Values
 from epcheck.oracle.kernels.products import product_error
 
 NO_ROUNDING = Roundoffs(0.0, 0.0, 0.0)
@@ -29,10 +29,29 @@ class Operand:
         return Operand(self.value[index], self.error[index])
 
 
+def tracking_kernel(function: Callable[..., Sequence[Operand]], attributes: str) -> Kernel:
+    """Makes a kernel of a function from the node, the roundoffs and the inputs to the outputs."""
+
+    def compute(node: Node, *inputs: Any) -> Values:
+        return [output.value for output in function(node, NO_ROUNDING, *inputs)]
+
+    def errors(node: Node, inputs: Values, _: Values, roundoffs: Roundoffs) -> list[Array]:
+        return [output.error for output in function(node, roundoffs, *inputs)]
+
+    return Kernel(compute, attributes, errors=errors)
+
+
 def require(condition: Any, rule: str) -> None:
     """Raises ValueError if a node's inputs or attributes break the rule."""
     if not condition:
         raise ValueError(rule)
+
+
+def sequence_slices(offsets: Array, tokens: int) -> list[slice]:
+    """Each sequence's place among packed tokens, from the cumulative lengths."""
+    require(offsets[0] == 0 and offsets[-1] == tokens, "the sequences must cover all tokens")
+    require(np.all(np.diff(offsets) >= 0), "cumulative lengths must not fall")
+    return list(map(slice, offsets[:-1], offsets[1:]))
 
 
 def exact(value: Array) -> Operand:
@@ -43,6 +62,11 @@ def exact(value: Array) -> Operand:
 def moved(move: Callable[..., Array], *operands: Operand) -> Operand:
     """Applies a function that only moves elements, both to the values and to their errors."""
     return Operand(move(*(x.value for x in operands)), move(*(x.error for x in operands)))
+
+
+def concatenated(operands: Sequence[Operand], axis: int = 0) -> Operand:
+    """Joins operands along an axis."""
+    return moved(lambda *parts: np.concatenate(parts, axis), *operands)
 
 
 def split_heads(x: Operand, heads: int) -> Operand:

@@ -1,11 +1,10 @@
 """Rotary position embeddings, as operators of their own and as a step of attention."""
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from epcheck.oracle.float_types import Array
+from epcheck.oracle.float_types import FLOAT32, Array, roundoff
 from epcheck.oracle.kernels.attention.operands import (
     NO_ROUNDING,
     Operand,
@@ -14,8 +13,9 @@ from epcheck.oracle.kernels.attention.operands import (
     moved,
     require,
     split_heads,
+    tracking_kernel,
 )
-from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Values
+from epcheck.oracle.kernels.kernel import Node, Roundoffs
 
 
 def rotated(x: Operand, cos: Array, sin: Array, interleaved: bool, roundoffs: Roundoffs) -> Operand:
@@ -49,19 +49,19 @@ def look_up(
 
 def _rotary_embedding(
     node: Node, roundoffs: Roundoffs, x: Array, positions: Array, cos_cache: Array, sin_cache: Array
-) -> Operand:
+) -> list[Operand]:
     require(node.attributes.get("scale", 1) == 1, "the specification doesn't say what is scaled")
     batch, tokens = x.shape[0], x.shape[-2]
     if positions.ndim < 2:
         positions = positions.item() + np.arange(tokens)[None]
     else:
         require(positions.shape == (batch, tokens), "each token must have a position")
-    return _rotate_input(node, roundoffs, x, *look_up(cos_cache, sin_cache, positions))
+    return [_rotate_input(node, roundoffs, x, *look_up(cos_cache, sin_cache, positions))]
 
 
 def _multimodal_rotary_embedding(
     node: Node, roundoffs: Roundoffs, x: Array, positions: Array, cos_cache: Array, sin_cache: Array
-) -> Operand:
+) -> list[Operand]:
     """Rotates each pair by one of a token's three positions: in time, in height or in width."""
     sections, pairs = node.attributes["mrope_section"], cos_cache.shape[1]
     require(len(sections) == 3 and sum(sections) == pairs, "three sections must cover the pairs")
@@ -73,7 +73,7 @@ def _multimodal_rotary_embedding(
         stream[2 : 3 * sections[2] : 3] = 2
     cos, sin = (np.choose(stream, rows) for rows in look_up(cos_cache, sin_cache, positions))
     scale = node.attributes.get("scale", 1)
-    return _rotate_input(node, roundoffs, x, scale * cos, scale * sin)
+    return [_rotate_input(node, roundoffs, x, scale * cos, scale * sin)]
 
 
 def _rotate_input(node: Node, roundoffs: Roundoffs, x: Array, cos: Array, sin: Array) -> Operand:
@@ -89,21 +89,29 @@ def _rotate_input(node: Node, roundoffs: Roundoffs, x: Array, cos: Array, sin: A
     return moved(merge_heads, result) if x.ndim == 3 else result
 
 
-def _rotary_kernel(rotate: Callable[..., Operand], attributes: str) -> Kernel:
-    def compute(node: Node, *inputs: Any) -> Values:
-        return [rotate(node, NO_ROUNDING, *inputs).value]
-
-    def errors(node: Node, inputs: Values, _: Values, roundoffs: Roundoffs) -> list[Array]:
-        return [rotate(node, roundoffs, *inputs).error]
-
-    return Kernel(compute, attributes, errors=errors)
+def _gemma_rotary_embedding(
+    node: Node, roundoffs: Roundoffs, angles: Array, *halves: Array
+) -> list[Operand]:
+    """Combines the queries, and the keys, with their copies that have the halves exchanged."""
+    cos, sin = np.cos(angles)[:, None], np.sin(angles)[:, None]
+    # The angles are float32, where the sine's error is absolute and grows with the angle.
+    angle_error = roundoff(FLOAT32) * (4 + np.abs(angles))[:, None]
+    outputs = []
+    for x, exchanged in halves[:2], halves[2:]:
+        error = 2 * roundoffs.values * (np.abs(x * cos) + np.abs(exchanged * sin))
+        error += angle_error * np.hypot(x, exchanged)
+        outputs.append(Operand(x * cos + exchanged * sin, error))
+    return outputs
 
 
 _ATTRIBUTES = "interleaved is_packed_batching num_heads rotary_embedding_dim scale"
 
 KERNELS = {
-    "com.microsoft.RotaryEmbedding": _rotary_kernel(_rotary_embedding, _ATTRIBUTES),
-    "com.microsoft.MRotaryEmbedding": _rotary_kernel(
+    "com.microsoft.RotaryEmbedding": tracking_kernel(_rotary_embedding, _ATTRIBUTES),
+    "com.microsoft.MRotaryEmbedding": tracking_kernel(
         _multimodal_rotary_embedding, f"{_ATTRIBUTES} mrope_layout mrope_section"
+    ),
+    "com.microsoft.GemmaRotaryEmbedding": replace(
+        tracking_kernel(_gemma_rotary_embedding, ""), output_types=lambda _, types: [types[1]] * 2
     ),
 }
