@@ -1,4 +1,4 @@
-"""Kernels for ONNX Runtime's attention operators."""
+"""Kernels for the attention operators of ONNX Runtime and of ONNX."""
 
 from epcheck.oracle.kernels.attention import (
     causal_conv,
@@ -9,6 +9,7 @@ from epcheck.oracle.kernels.attention import (
     paged,
     rotary,
     self_attention,
+    standard_attention,
 )
 from epcheck.oracle.kernels.kernel import Kernel
 
@@ -21,4 +22,5 @@ KERNELS: dict[str, Kernel] = {
     **paged.KERNELS,
     **rotary.KERNELS,
     **self_attention.KERNELS,
+    **standard_attention.KERNELS,
 }

@@ -1,7 +1,7 @@
 """Makes a kernel of a function that restates an operator as scaled dot-product attention."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,14 @@ class AttentionCall:
     caches: Sequence[Operand] = ()
     unused_slots: Array | None = None
     """The mask of the caches' slots that hold no token."""
-    gives_scores: bool = False
+    scores_of: DotProductAttention | None = None
+    """The attention whose scores are the last output."""
     gives_weights: bool = False
     """True if the last output is taken after the softmax."""
+    masking_is_specified: bool = False
+    """True if a query that is allowed no key must get zeros, and masked scores are fixed too."""
+    softmax_roundoff: float = 0.0
+    """The roundoff of a type that the node asks for in its softmax."""
     key_layout_is_open: bool = False
     """True if providers lay out the first cache differently, which leaves only the second fixed."""
     layout: Callable[[Array], Array] = merge_heads
@@ -50,19 +55,20 @@ def _outputs(call: AttentionCall) -> list[Array]:
     outputs += [cache.value for cache in call.caches]
     if call.gives_weights:
         outputs.append(by_head(DotProductAttention.weights))
-    elif call.gives_scores:
-        outputs.append(by_head(DotProductAttention.scores))
+    elif call.scores_of:
+        outputs.append(call.scores_of.by_head(DotProductAttention.scores))
     return outputs
 
 
 def _errors(call: AttentionCall, roundoffs: Roundoffs) -> list[Array]:
     by_head = call.attention.by_head
+    roundoffs = replace(roundoffs, values=max(roundoffs.values, call.softmax_roundoff))
     errors = [call.layout(by_head(lambda head: head.output_errors(roundoffs)))]
     errors += [cache.error for cache in call.caches]
     if call.gives_weights:
         errors.append(by_head(lambda head: head.weight_errors(roundoffs)))
-    elif call.gives_scores:
-        errors.append(by_head(lambda head: head.score_errors(roundoffs)))
+    elif call.scores_of:
+        errors.append(call.scores_of.by_head(lambda head: head.score_errors(roundoffs)))
     return errors
 
 
@@ -74,11 +80,13 @@ def _unspecified(call: AttentionCall) -> Unspecified:
     by_head = call.attention.by_head
     leaking = by_head(DotProductAttention.depends_on_masking)
     rows = leaking | by_head(DotProductAttention.sees_nothing)
+    if call.masking_is_specified:
+        rows &= call.attention.allowed.any(3, keepdims=True)
     masks: list[Array | None] = [call.layout(np.repeat(rows, call.attention.value.shape[3], 3))]
     masks += [call.unused_slots] * len(call.caches)
     if call.gives_weights:
         masks.append(rows)
-    elif call.gives_scores:
+    elif call.scores_of and not call.masking_is_specified:
         masks.append(~by_head(DotProductAttention.visible))
     if leaking.any():
         return Unspecified("whether attention's mask hides a key that is huge or not finite", masks)

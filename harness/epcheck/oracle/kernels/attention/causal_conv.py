@@ -106,6 +106,7 @@ def _convolved(
 
 
 KERNELS = {
+    "CausalConvWithState": tracking_kernel(causal_conv_with_state, "activation"),
     "com.microsoft.CausalConvWithState": tracking_kernel(
         causal_conv_with_state, "activation channels_last dilation ndim state_window"
     ),

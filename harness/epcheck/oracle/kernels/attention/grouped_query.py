@@ -165,11 +165,12 @@ def group_query_attention(
         head_sink = np.zeros(heads)
     sinks = None if head_sink is None else head_sink.reshape(1, heads, 1, 1)
     scale, softcap = attributes.get("scale", 0.0), attributes.get("softcap", 0.0)
+    attention = DotProductAttention(q, k, v, allowed[:, None], bias, scale, softcap, sinks)
     return AttentionCall(
-        DotProductAttention(q, k, v, allowed[:, None], bias, scale, softcap, sinks),
+        attention,
         [moved(layout.present, k), moved(layout.present, v)],
         np.arange(layout.capacity)[:, None] >= layout.resident(total)[:, None, None, None],
-        gives_scores=gives == 1,
+        scores_of=attention if gives == 1 else None,
         gives_weights=gives == 2,
     )
 
@@ -209,8 +210,8 @@ def sparse_attention(
     *rotary_caches: Array | None,
 ) -> AttentionCall:
     """GroupQueryAttention in which each head sees only some blocks of keys."""
-    inputs = query, key, value, past_key, past_value, lengths - 1, longest, *rotary_caches
-    call = group_query_attention(node, roundoffs, *inputs)
+    inputs = query, key, value, past_key, past_value, lengths - 1, longest
+    call = group_query_attention(node, roundoffs, *inputs, *rotary_caches)
     layouts, blocks = len(row_starts), row_starts.shape[1] - 1
     in_layout = np.zeros((layouts, blocks, blocks), bool)
     for layout, starts in enumerate(row_starts):

@@ -96,8 +96,8 @@ def gated_delta_net(
     if decay is not None:
         decay = _log_decay(node, decay.reshape(tokens, heads, -1), a_log, dt_bias)
     if beta is not None:
-        activate = {"none": np.asarray, "sigmoid": sigmoid}
-        beta = activate[node.attributes.get("beta_activation", "none")](beta).reshape(tokens, heads)
+        rates = {"none": beta, "sigmoid": sigmoid(beta)}
+        beta = rates[node.attributes.get("beta_activation", "none")].reshape(tokens, heads)
     by_token = [*(x.reshape(tokens, *x.shape[-2:]) for x in (query, key, value)), decay, beta]
 
     outputs, finals = [], []
@@ -187,6 +187,9 @@ def _linear_attention_types(node: Node, types: Sequence[DType | None]) -> list[D
 
 
 KERNELS = {
+    "LinearAttention": tracking_kernel(
+        linear_attention, "chunk_size kv_num_heads q_num_heads scale update_rule"
+    ),
     "com.microsoft.LinearAttention": replace(
         tracking_kernel(
             linear_attention, "chunk_size kv_num_heads q_num_heads scale state_window update_rule"

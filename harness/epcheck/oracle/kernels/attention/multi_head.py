@@ -148,7 +148,7 @@ def multi_head_attention(
     qkv = biased_heads(node, roundoffs, parts, bias)
     call = masked_attention(node, qkv, mask, attention_bias, past, past_length, beams)
     # The two caches are outputs together or not at all.
-    return replace(call, gives_scores=len(node.outputs) in (2, 4))
+    return replace(call, scores_of=call.attention if len(node.outputs) in (2, 4) else None)
 
 
 def decoder_masked_attention(
