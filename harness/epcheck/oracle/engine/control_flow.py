@@ -1,4 +1,4 @@
-"""Evaluates If, Loop, Scan and SequenceMap.
+"""Evaluates If, Loop, Scan and SequenceMap, and hands the search operators to `search`.
 
 The exact evaluation and its perturbed replicas go through each body together, as the variants of
 one `Value`. The exact evaluation decides how many trips a loop makes.
@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from epcheck.oracle import float_types
+from epcheck.oracle.engine import search
 from epcheck.oracle.engine.evaluations import (
     FAILED,
     Evaluations,
@@ -32,7 +33,9 @@ class Body:
 
 
 def handles(op: Operator) -> bool:
-    return op.name in ("If", "Loop", "SequenceMap") or (op.name == "Scan" and op.version >= 9)
+    if op.name == "Scan":
+        return op.version >= 9
+    return op.name in ("If", "Loop", "SequenceMap") or search.handles(op)
 
 
 def run(
@@ -45,6 +48,9 @@ def run(
     present = [value for value in inputs if value is not None]
     if any(value.exact is FAILED for value in present):
         return [evaluations.unknown(reliability_of(inputs))] * len(op.node.output)
+    if search.handles(op):
+        subgraphs = {name: body.run for name, body in bodies.items()}
+        return search.run(op, subgraphs, inputs, evaluations)
     if op.name == "If":
         return _if(present[0], bodies)
     if op.name == "SequenceMap":
