@@ -17,7 +17,7 @@ from epcheck.oracle.engine.evaluations import (
     Value,
     reliability_of,
 )
-from epcheck.oracle.engine.operator import Operator, declared_dtype
+from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.engine.search_models import (
     GPT,
     T5,
@@ -28,16 +28,17 @@ from epcheck.oracle.engine.search_models import (
 )
 from epcheck.oracle.engine.search_scores import TokenScorer
 from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
-from epcheck.oracle.float_types import Array, is_float64
+from epcheck.oracle.float_types import FLOAT32, Array, is_float64
 
-_MASKS = "vocab_mask prefix_vocab_mask attention_mask"
-_BEAM_INPUTS = f"""input_ids max_length min_length num_beams num_return_sequences length_penalty
-    repetition_penalty {_MASKS} decoder_input_ids logits_processor cross_qk_layer_head
-    extra_decoding_ids temperature""".split()
+_GREEDY_INPUTS = """input_ids max_length min_length repetition_penalty vocab_mask prefix_vocab_mask
+    attention_mask"""
+_BEAM_INPUTS = """input_ids max_length min_length num_beams num_return_sequences length_penalty
+    repetition_penalty vocab_mask prefix_vocab_mask attention_mask decoder_input_ids
+    logits_processor cross_qk_layer_head extra_decoding_ids temperature"""
 _INPUTS = {
-    "com.microsoft.GreedySearch": f"input_ids max_length min_length repetition_penalty {_MASKS}".split(),
-    "com.microsoft.BeamSearch": _BEAM_INPUTS,
-    "com.microsoft.WhisperBeamSearch": _BEAM_INPUTS,
+    "com.microsoft.GreedySearch": _GREEDY_INPUTS.split(),
+    "com.microsoft.BeamSearch": _BEAM_INPUTS.split(),
+    "com.microsoft.WhisperBeamSearch": _BEAM_INPUTS.split(),
 }
 _UNIMPLEMENTED_INPUTS = {"logits_processor", "cross_qk_layer_head", "extra_decoding_ids"}
 _UNUSED_BEAM_SCORE = -1e9
@@ -104,6 +105,7 @@ class _Search:
         self._end, self._pad = op.attributes["eos_token_id"], op.attributes["pad_token_id"]
         self._beams = int(scorer.setting("num_beams"))
         self._max_length = int(scorer.setting("max_length"))
+        self._score_type = inputs["length_penalty"].dtype if "length_penalty" in inputs else None
         is_gpt = op.attributes.get("model_type", GPT) == GPT
         model = DecoderOnlyModel if is_gpt else EncoderDecoderModel
         self._model: LanguageModel = model(op, subgraphs, inputs, self._beams, evaluations)
@@ -194,8 +196,7 @@ class _Search:
             sequences.append(np.array(entry.sequences)[best])
             scores.append(all_scores[:, best])
         tokens, reliability = np.stack(sequences), self._scorer.reliability
-        dtype = declared_dtype(self._op.attributes["decoder"].output[0].type)
-        assert dtype is not None
+        dtype = self._score_type or FLOAT32
         variants = list(np.stack(scores, 1))
         for replica in self._evaluations.replicas:
             variants[replica] = self._evaluations.as_stored(replica, variants[replica], dtype)

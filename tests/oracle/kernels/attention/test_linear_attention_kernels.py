@@ -72,6 +72,7 @@ CASES = {
         normal(2, 5, 4),
         outputs="y,b",
     ),
+    "gated sum": SingleNode("GatedAdd", normal(2, 3, 8), normal(2, 3, 8, seed=1), rates(2, 3, 1)),
     "gated norm": GATED_NORM,
     "norm with a sigmoid": GATED_NORM.changed(activation="sigmoid", epsilon=0.01),
     "conv": conv(activation="silu"),

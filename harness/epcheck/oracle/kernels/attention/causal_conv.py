@@ -1,9 +1,10 @@
 """The causal depthwise convolutions that carry their last inputs from one call to the next."""
 
 import numpy as np
+from scipy.special import expit
 
 from epcheck.oracle.float_types import Array
-from epcheck.oracle.kernels.attention.linear import last_states, sigmoid
+from epcheck.oracle.kernels.attention.linear import last_states
 from epcheck.oracle.kernels.attention.operands import (
     Operand,
     concatenated,
@@ -101,12 +102,12 @@ def _convolved(
     if activation == "none":
         return Operand(total, error), history
     require(activation in ("silu", "swish"), "the activation must be none, silu or swish")
-    gate = sigmoid(total)
+    gate = expit(total)
     return Operand(total * gate, error + roundoffs.values * np.abs(total) * (2 + 4 * gate)), history
 
 
 KERNELS = {
-    "CausalConvWithState": tracking_kernel(causal_conv_with_state, "activation"),
+    "CausalConvWithState": tracking_kernel(causal_conv_with_state, "activation dilation"),
     "com.microsoft.CausalConvWithState": tracking_kernel(
         causal_conv_with_state, "activation channels_last dilation ndim state_window"
     ),

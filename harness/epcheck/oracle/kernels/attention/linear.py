@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit
 
 from epcheck.oracle.float_types import FLOAT32, Array, DType, roundoff
 from epcheck.oracle.kernels.attention.operands import (
@@ -38,6 +39,7 @@ def linear_attention(
     decay: Array | None = None,
     beta: Array | None = None,
 ) -> list[Operand]:
+    require(len(node.outputs) <= 2, "epcheck has no reference for the output of every state")
     heads, window = node.attributes["kv_num_heads"], node.attributes.get("state_window", 0)
     batch, tokens, width = query.shape
     size = width // node.attributes["q_num_heads"]
@@ -96,7 +98,7 @@ def gated_delta_net(
     if decay is not None:
         decay = _log_decay(node, decay.reshape(tokens, heads, -1), a_log, dt_bias)
     if beta is not None:
-        rates = {"none": beta, "sigmoid": sigmoid(beta)}
+        rates = {"none": beta, "sigmoid": expit(beta)}
         beta = rates[node.attributes.get("beta_activation", "none")].reshape(tokens, heads)
     by_token = [*(x.reshape(tokens, *x.shape[-2:]) for x in (query, key, value)), decay, beta]
 
@@ -132,7 +134,7 @@ def _log_decay(node: Node, x: Array, a_log: Array | None, dt_bias: Array | None)
     if activation in ("softplus", "qwen"):
         return np.asarray(-factor * np.logaddexp(0, x))
     require(activation in ("sigmoid", "kda"), "a_log and dt_bias need a gate activation")
-    return np.asarray(node.attributes.get("gate_lower_bound", -5.0) * sigmoid(factor * x))
+    return np.asarray(node.attributes.get("gate_lower_bound", -5.0) * expit(factor * x))
 
 
 def _recurrence(
@@ -151,10 +153,6 @@ def _recurrence(
     return Recurrence(query, key, value, decay if uses_decay else None, rates)
 
 
-def sigmoid(x: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(0, -x)))
-
-
 def linear_attention_gate(
     node: Node, roundoffs: Roundoffs, a: Array, bias: Array, scale: Array, b: Array | None = None
 ) -> list[Operand]:
@@ -164,7 +162,7 @@ def linear_attention_gate(
     error = inner * np.abs(scale) * (2 + np.abs(a) + np.abs(bias))
     outputs = [Operand(decay, error + 4 * roundoffs.values * np.abs(decay))]
     if b is not None:
-        outputs.append(Operand(sigmoid(b), 2 * inner + 4 * roundoffs.values * sigmoid(b)))
+        outputs.append(Operand(expit(b), 2 * inner + 4 * roundoffs.values * expit(b)))
     return outputs
 
 
@@ -176,9 +174,14 @@ def gated_rms_norm(
     factors = {"silu": gate, "swish": gate, "sigmoid": np.array(1.0)}
     factor = factors[node.attributes.get("activation", "silu")]
     ungated = rows.value.reshape(x.shape) * factor
-    error = rows.error.reshape(x.shape) * np.abs(factor) * sigmoid(gate)
-    error += inner * np.abs(ungated) * (2 + np.sqrt(len(scale)) / 2 * sigmoid(gate))
-    return [Operand(ungated * sigmoid(gate), error)]
+    error = rows.error.reshape(x.shape) * np.abs(factor) * expit(gate)
+    error += inner * np.abs(ungated) * (2 + np.sqrt(len(scale)) / 2 * expit(gate))
+    return [Operand(ungated * expit(gate), error)]
+
+
+def gated_add(node: Node, roundoffs: Roundoffs, x: Array, y: Array, gate: Array) -> list[Operand]:
+    require(x.shape == y.shape and gate.shape == (*x.shape[:-1], 1), "each row must have one gate")
+    return [Operand(x + y * gate, roundoffs.values * (np.abs(x) + 2 * np.abs(y * gate)))]
 
 
 def _linear_attention_types(node: Node, types: Sequence[DType | None]) -> list[DType | None]:
@@ -205,5 +208,6 @@ KERNELS = {
         output_types=lambda _, types: [types[0], FLOAT32, FLOAT32],
     ),
     "com.microsoft.LinearAttentionGate": tracking_kernel(linear_attention_gate, ""),
+    "com.microsoft.GatedAdd": tracking_kernel(gated_add, ""),
     "com.microsoft.GatedRMSNorm": tracking_kernel(gated_rms_norm, "activation epsilon"),
 }
