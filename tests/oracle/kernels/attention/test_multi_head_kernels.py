@@ -141,3 +141,8 @@ def test_a_key_cache_whose_layout_differs_by_provider_gives_no_verdict(ask):
     outputs = node.on_cpu()
     assert node.verdict(ask, outputs).status == "inconclusive"
     assert node.verdict(ask, outputs | {"v": -outputs["v"]}).status == "fail"
+
+
+def test_an_output_that_is_all_padding_is_no_pass(ask):
+    node = mha().changed({4: int32(0, 0)})
+    assert node.verdict(ask, node.on_cpu()).status == "inconclusive"

@@ -112,7 +112,7 @@ class DotProductAttention:
         # The denominator is summed as well as the products.
         additions = self._sum_roundoff(roundoffs) * (norm + math.sqrt(2) * np.abs(output))
         products = (roundoffs.factors + roundoffs.values) * (norm + np.abs(output))
-        # A small weight may be subnormal in 16 bits, or be flushed to zero.
+        # In float16 a small weight is subnormal, where its error is absolute.
         tiny = np.minimum(weights, roundoffs.values**2 / 8) @ np.abs(values)
         return np.asarray(np.sqrt(np.abs(shift) + inherited + additions**2 + products**2) + tiny)
 
