@@ -135,6 +135,10 @@ def test_bytes_arrive_as_text(worker):
             { b = ai.onnx.ml.DictVectorizer<int64_vocabulary=[1]>(a) c = Cast<to=16>(b) }""",
             {1: 2.0},
         ),
+        (
+            "g (map(int64, string) a) => (float[1,1] b) { b = ai.onnx.ml.CastMap(a) }",
+            {1: "2"},
+        ),
     ],
 )
 def test_what_python_cannot_carry_is_not_the_providers_failure(worker, text, value):

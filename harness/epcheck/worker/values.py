@@ -69,6 +69,9 @@ def _prepare_call(session: Any, feeds: Mapping[str, Any]) -> tuple[Any, dict[str
         narrow_in_container = _narrow_type(value.type) and re.search("seq|map", value.type)
         if "sparse" in value.type or narrow_in_container:
             raise CannotCarryError(f"{value.name!r}, a {value.type}")
+    for value in inputs:
+        if value.type == "map(int64,tensor(string))":
+            raise CannotCarryError(f"{value.name!r}, a {value.type}")
     fed = {name: _as_feed(value) for name, value in feeds.items()}
     call = session.run
     if wrapped := any(_narrow_type(value.type) for value in outputs):

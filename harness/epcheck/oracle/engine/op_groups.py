@@ -24,20 +24,17 @@ _STANDARD_DATA_MOVEMENT = names(
     SequenceInsert SequenceLength SplitToSequence ConcatFromSequence ReduceMax ReduceMin
     GlobalMaxPool MaxPool MaxRoiPool TfIdfVectorizer Pack Unpack"""
 )
-_ML_DATA_MOVEMENT = names("ArrayFeatureExtractor FeatureVectorizer ZipMap", "ai.onnx.ml")
-DATA_MOVEMENT = _STANDARD_DATA_MOVEMENT | _ML_DATA_MOVEMENT | _with_behaviour("exact")
+DATA_MOVEMENT = _STANDARD_DATA_MOVEMENT | _with_behaviour("exact")
 """Operators that move or pick values, and never round."""
 
 RANKING = names("ArgMax ArgMin TopK Hardmax")
 """Operators that say where the largest or smallest elements are."""
-TREES = names("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", "ai.onnx.ml")
-_LOOKUPS = names("Binarizer Imputer OneHotEncoder LabelEncoder CategoryMapper", "ai.onnx.ml")
 KINKS = names("Relu Clip Max Min HardSigmoid")
 _STEPS = names(
     """Floor Ceil Round Sign Cast Equal Less LessOrEqual Greater GreaterOrEqual NonZero Unique
     ThresholdedRelu Shrink Mod"""
 )
-PIECEWISE = RANKING | TREES | _LOOKUPS | KINKS | _STEPS | _with_behaviour("piecewise")
+PIECEWISE = RANKING | KINKS | _STEPS | _with_behaviour("piecewise")
 """Operators with steps or kinks, where a small change of an input does either nothing or much."""
 
 _STANDARD_QUANTIZERS = names("QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul")

@@ -137,10 +137,12 @@ def type_proto(value: Any, dtype: DType | None, shaped: bool = True) -> onnx.Typ
 
 
 def declared_dtype(declared: onnx.TypeProto) -> DType | None:
-    """The element type of a tensor, or of the tensors in a sequence or an optional."""
+    """The element type of a tensor, or of the values in a sequence, a map or an optional."""
     kind = declared.WhichOneof("value")
     if kind in ("sequence_type", "optional_type"):
         return declared_dtype(getattr(declared, kind).elem_type)
+    if kind == "map_type":
+        return declared_dtype(declared.map_type.value_type)
     elem_type = declared.tensor_type.elem_type
     return onnx.helper.tensor_dtype_to_np_dtype(elem_type) if elem_type else None
 

@@ -69,7 +69,7 @@ _TF32_UNITS = 2.0**-11 / _FLOAT32_ROUNDOFF
 
 def rounds(op: Operator) -> bool:
     """False for an operator whose outputs are exact, given its inputs."""
-    if op.name in _ELEMENTWISE or op.name in op_groups.TREES or _scatters_with_arithmetic(op):
+    if op.name in _ELEMENTWISE or _scatters_with_arithmetic(op):
         return True
     return has_own_errors(op) or not _only_selects(op)
 

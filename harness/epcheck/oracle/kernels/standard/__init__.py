@@ -6,7 +6,15 @@
 from collections.abc import Callable
 
 from epcheck.oracle.kernels.kernel import Kernel, Values
-from epcheck.oracle.kernels.standard import formulas, quantized, resizing, scatters, windows
+from epcheck.oracle.kernels.standard import (
+    formulas,
+    indexing,
+    quantized,
+    recurrent,
+    resizing,
+    sampling,
+    windows,
+)
 
 _VOTERS: dict[str, Callable[..., Values]] = {
     "Conv": windows.conv,
@@ -15,6 +23,8 @@ _VOTERS: dict[str, Callable[..., Values]] = {
     "MaxPool": windows.max_pool,
     "AveragePool": windows.average_pool,
     "LpPool": windows.lp_pool,
+    "MaxUnpool": windows.max_unpool,
+    "Col2Im": windows.col2im,
     "Softmax": formulas.softmax,
     "LogSoftmax": formulas.softmax,
     "Hardmax": formulas.softmax,
@@ -26,9 +36,17 @@ _VOTERS: dict[str, Callable[..., Values]] = {
     "LRN": formulas.local_response_normalization,
     "MatMulInteger": formulas.matmul_integer,
     "GatherElements": formulas.gather_elements,
-    "ScatterElements": scatters.scatter_elements,
-    "ScatterND": scatters.scatter_nd,
+    "ScatterElements": indexing.scatter_elements,
+    "ScatterND": indexing.scatter_nd,
+    "Scatter": indexing.scatter_elements,
+    "GatherND": indexing.gather_nd,
+    "NonMaxSuppression": indexing.non_max_suppression,
     "Resize": resizing.resize,
+    "Upsample": resizing.upsample,
+    "GridSample": sampling.grid_sample,
+    "DeformConv": sampling.deform_conv,
+    "RoiAlign": sampling.roi_align,
+    "MaxRoiPool": sampling.max_roi_pool,
     "Dropout": formulas.dropout,
     "Optional": formulas.optional,
     "Slice": formulas.slice_,
@@ -46,6 +64,7 @@ _VOTERS: dict[str, Callable[..., Values]] = {
 
 KERNELS = {
     **{name: Kernel(compute) for name, compute in _VOTERS.items()},
+    **recurrent.KERNELS,
     "LayerNormalization": Kernel(
         formulas.layer_normalization, output_types=formulas.layer_normalization_types
     ),

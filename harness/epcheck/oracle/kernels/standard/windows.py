@@ -13,7 +13,7 @@ import numpy as np
 from epcheck.oracle.float_types import Array
 
 
-class _Windows:
+class Windows:
     """The geometry of a node's sliding windows: the padding, and the count along each axis."""
 
     def __init__(self, op: Any, sizes: Sequence[int], kernel: Sequence[int]) -> None:
@@ -71,14 +71,14 @@ def _split_padding(total: int, mode: str) -> tuple[int, int]:
 
 
 def conv(op: Any, x: Array, w: Array, bias: Array | None = None) -> tuple[Array]:
-    windows, groups = _Windows(op, x.shape[2:], w.shape[2:]), op.attributes.get("group", 1)
+    windows, groups = Windows(op, x.shape[2:], w.shape[2:]), op.attributes.get("group", 1)
     batch, count = len(x), math.prod(windows.counts)
     taps = np.moveaxis(w.reshape(groups, len(w) // groups, w.shape[1], -1), -1, 0).copy()
     y = np.zeros((batch, groups, len(w) // groups, count))
     for tap, view in zip(taps, windows.views(x, 0), strict=True):
         columns = view.reshape(batch, groups, w.shape[1], count)
         y += tap * columns if w.shape[1] == 1 else tap @ columns
-    return (_with_bias(y.reshape(batch, len(w), *windows.counts), bias),)
+    return (with_bias(y.reshape(batch, len(w), *windows.counts), bias),)
 
 
 def conv_integer(
@@ -121,16 +121,16 @@ def conv_transpose(op: Any, x: Array, w: Array, bias: Array | None = None) -> tu
         target = _tap_slices(position, dilations, strides, sizes)
         y[target] += (tap @ columns).reshape(len(x), channels, *sizes)
     kept = [slice(pads[axis], size - pads[rank + axis]) for axis, size in enumerate(full)]
-    return (_with_bias(y[:, :, *kept], bias),)
+    return (with_bias(y[:, :, *kept], bias),)
 
 
-def _with_bias(y: Array, bias: Array | None) -> Array:
+def with_bias(y: Array, bias: Array | None) -> Array:
     return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
 
 
 def max_pool(op: Any, x: Array) -> tuple[Array, ...]:
     """Returns the maxima, and their flat indices if the node has a second output."""
-    windows = _Windows(op, x.shape[2:], op.attributes["kernel_shape"])
+    windows = Windows(op, x.shape[2:], op.attributes["kernel_shape"])
     views = windows.views(x.astype(float), -np.inf)
     best = next(views)
     if len(op.outputs) == 1:
@@ -149,14 +149,38 @@ def max_pool(op: Any, x: Array) -> tuple[Array, ...]:
     return best.astype(x.dtype), best_index
 
 
+def max_unpool(op: Any, x: Array, indices: Array, shape: Array | None = None) -> tuple[Array]:
+    kernel = np.array(op.attributes["kernel_shape"])
+    padding = np.reshape(op.attributes.get("pads") or [0, 0], (2, -1)).sum(0)
+    sizes = np.subtract(x.shape[2:], 1) * (op.attributes.get("strides") or 1) + kernel - padding
+    y = np.zeros((*x.shape[:2], *sizes))
+    if shape is not None and tuple(shape) != y.shape:
+        raise NotImplementedError("the spec doesn't say which shape the indices refer to")
+    y.flat[indices.ravel()] = x.ravel()
+    return (y,)
+
+
+def col2im(op: Any, x: Array, image_shape: Array, block_shape: Array) -> tuple[Array]:
+    """Adds each tap's column into a padded image, and then crops the padding."""
+    sizes, kernel = image_shape.tolist(), block_shape.tolist()
+    windows, channels = Windows(op, sizes, kernel), x.shape[1] // math.prod(kernel)
+    columns = x.reshape(len(x), channels, math.prod(kernel), *windows.counts)
+    y = np.pad(np.zeros((len(x), channels, *sizes), x.dtype), [(0, 0), (0, 0), *windows.pads])
+    for tap, position in enumerate(itertools.product(*map(range, kernel))):
+        target = _tap_slices(position, windows.dilations, windows.strides, windows.counts)
+        y[target] += columns[:, :, tap]
+    kept = [slice(pad, pad + size) for (pad, _), size in zip(windows.pads, sizes, strict=True)]
+    return (y[:, :, *kept],)
+
+
 def average_pool(op: Any, x: Array, overhang_counts: int = 0) -> tuple[Array]:
     """With `overhang_counts=1`, the part of a window past the padding is in the divisor too."""
-    windows = _Windows(op, x.shape[2:], op.attributes["kernel_shape"])
+    windows = Windows(op, x.shape[2:], op.attributes["kernel_shape"])
     padding_counts = op.attributes.get("count_include_pad", 0)
     counts = sum(windows.views(np.ones(x.shape[2:]), padding_counts, overhang_counts))
     return (np.asarray(sum(windows.views(x, 0)) / counts),)
 
 
 def lp_pool(op: Any, x: Array) -> tuple[Array]:
-    windows, p = _Windows(op, x.shape[2:], op.attributes["kernel_shape"]), op.attributes.get("p", 2)
+    windows, p = Windows(op, x.shape[2:], op.attributes["kernel_shape"]), op.attributes.get("p", 2)
     return (np.asarray(sum(windows.views(np.abs(x) ** p, 0)) ** (1 / p)),)
