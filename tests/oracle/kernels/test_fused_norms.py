@@ -120,3 +120,9 @@ def test_an_operator_without_a_cpu_kernel_equals_its_unfused_graph(ask, fused, u
     question = ask(f"{{ y = com.microsoft.{fused} }}", **feeds)
     assert question.status(right) == "pass"
     assert question.status(right * np.float32(1.01)) == "fail"
+
+
+@pytest.mark.slow
+def test_the_shipped_fused_encoder_passes(run_context):
+    verdict = run_context.check("cpu", "check_parity", "fused_encoder_fp16")
+    assert (verdict.status, verdict.metrics["warnings"]) == ("pass", []), verdict.message

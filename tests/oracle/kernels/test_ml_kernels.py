@@ -188,3 +188,8 @@ def test_a_label_is_open_only_at_a_near_tie(run_context):
 def test_whole_votes_get_no_tolerance(run_context):
     expected = regressor(weigh=lambda w: np.round(9 * w)).expected(run_context)["y"]
     assert expected.allowed is None or not expected.allowed.any()
+
+
+def test_the_shipped_forest_passes_with_its_maps(run_context):
+    verdict = run_context.check("cpu", "check_parity", "forest")
+    assert (verdict.status, verdict.metrics["warnings"]) == ("pass", []), verdict.message

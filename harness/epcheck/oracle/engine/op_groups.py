@@ -10,9 +10,9 @@ def _with_behaviour(behaviour: str) -> frozenset[str]:
     return frozenset(name for name, kernel in KERNELS.items() if kernel.behaviour == behaviour)
 
 
-def names(text: str, domain: str = "") -> frozenset[str]:
-    """The operators in a space-separated list, with the domain as a prefix if one is given."""
-    return frozenset(f"{domain}.{name}" if domain else name for name in text.split())
+def names(text: str) -> frozenset[str]:
+    """The operators in a space-separated list."""
+    return frozenset(text.split())
 
 
 _STANDARD_DATA_MOVEMENT = names(

@@ -102,8 +102,8 @@ def _activation_error(node: Node, x: Array, error: Array, y: Array, unit: float)
     name, function = node.attributes.get("activation"), _activation_of(node)
     if name == "Softmax":
         axis = node.attributes.get("activation_axis", -1)
-        own = unit * (6 + math.sqrt(y.shape[axis]) / 2)
-        return np.asarray(y * (2 * error.max(axis, keepdims=True) + own))
+        relative = unit * (6 + math.sqrt(y.shape[axis]) / 2)
+        return np.asarray(y * (2 * error.max(axis, keepdims=True) + relative))
     # A step of four errors also finds the elements that may just reach a kink.
     above, below = (np.abs(function(x + step * error) - y) for step in (4, -4))
     own = unit * np.abs(y)

@@ -107,10 +107,10 @@ def _crop(node: Node, x: Array) -> Values:
     return (x[:, :, top : top + height, left : left + width],)
 
 
-def _activation_kernel(name: str, alpha: float | None = None, beta: float | None = None) -> Kernel:
+def _activation_kernel(name: str, **defaults: float) -> Kernel:
     def compute(node: Node, x: Array) -> Values:
-        first, second = node.attributes.get("alpha", alpha), node.attributes.get("beta", beta)
-        return (activation(name, iter([first]), iter([second]))(x),)
+        settings = defaults | node.attributes
+        return (activation(name, iter([settings["alpha"]]), iter([settings["beta"]]))(x),)
 
     return Kernel(compute, "alpha beta")
 
@@ -133,7 +133,7 @@ KERNELS = {
         _crop_and_resize, "extrapolation_value mode", errors=_crop_errors
     ),
     # ONNX has dropped these experimental operators, which ONNX Runtime still runs.
-    "Affine": _activation_kernel("Affine", 1.0, 0.0),
+    "Affine": _activation_kernel("Affine", alpha=1.0, beta=0.0),
     "ScaledTanh": _activation_kernel("ScaledTanh"),
     "ParametricSoftplus": _activation_kernel("ParametricSoftplus"),
     "Scale": Kernel(lambda node, x: (node.attributes.get("scale", 1.0) * x,), "scale"),

@@ -1,5 +1,7 @@
 """Reads the list attributes of `ai.onnx.ml`, which come as numbers, strings or tensors."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 
@@ -12,7 +14,7 @@ def listed(node: Node, *names: str) -> Array:
 
     A list of floats becomes float32, and a list of strings becomes an array of objects.
     """
-    value = next((node.attributes[name] for name in names if name in node.attributes), [])
+    value: Any = next((node.attributes[name] for name in names if name in node.attributes), [])
     if isinstance(value, onnx.TensorProto):
         return np.asarray(onnx.numpy_helper.to_array(value)).ravel()
     items = value if isinstance(value, list) else [value]

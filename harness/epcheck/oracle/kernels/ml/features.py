@@ -11,7 +11,7 @@ from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Values
 from epcheck.oracle.kernels.ml.attributes import class_labels, floats, listed
 
 _STRING, _INT64 = np.dtype(object), np.dtype(np.int64)
-_CAST_TYPES = {"TO_FLOAT": FLOAT32, "TO_INT64": _INT64, "TO_STRING": _STRING}
+_CAST_TYPES: dict[str, DType] = {"TO_FLOAT": FLOAT32, "TO_INT64": _INT64, "TO_STRING": _STRING}
 
 
 def _scaler(node: Node, x: Array) -> Values:

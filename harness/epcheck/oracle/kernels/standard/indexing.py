@@ -66,7 +66,7 @@ def non_max_suppression(
     for batch, kind in np.ndindex(scores.shape[:2]):
         order = np.argsort(-scores[batch, kind], kind="stable")
         remaining = order[scores[batch, kind, order] > min_score]
-        for _ in range(most):
+        for _ in range(int(most)):
             if not remaining.size:
                 break
             selected.append((batch, kind, remaining[0]))

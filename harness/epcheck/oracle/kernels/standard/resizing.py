@@ -91,7 +91,7 @@ def _nearest_indices(attributes: dict[str, Any], length: int, width: float) -> A
 def _coordinates(transform: str | None, length: int, width: float, dtype: DType = FLOAT64) -> Array:
     """Where each output sample lies in the input. `width` is the output's unrounded length."""
     count, scale = int(width), width / length
-    steps = np.arange(count, dtype=dtype)
+    steps: Array = np.arange(count).astype(dtype)
     if transform == "asymmetric":
         return steps / scale
     if transform == "pytorch_half_pixel" and width == 1:
@@ -101,7 +101,7 @@ def _coordinates(transform: str | None, length: int, width: float, dtype: DType 
     if transform == "half_pixel_symmetric":
         return length / 2 * (1 - count / width) + (steps + 0.5) / scale - 0.5
     if transform == "align_corners" and count == width > 1:
-        return steps * (length - 1) / (count - 1)
+        return np.asarray(steps * (length - 1) / (count - 1))
     raise NotImplementedError("this transformation is left to the other evaluators")
 
 
@@ -124,7 +124,7 @@ def filter_weights(distances: Array, radius: int, a: float = -0.75) -> Array:
         return np.asarray(np.maximum(1 - distances, 0))
     near = ((a + 2) * distances - (a + 3)) * distances**2 + 1
     far = a * (distances - 1) * np.minimum(distances - 2, 0) ** 2
-    return np.where(distances <= 1, near, far)
+    return np.asarray(np.where(distances <= 1, near, far))
 
 
 def _interpolate(
