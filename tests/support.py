@@ -181,6 +181,7 @@ class Epcheck:
     def __init__(self, folder):
         self.folder = folder
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+        self.env.pop("PYTHONSAFEPATH", None)  # a test that ran `epcheck run -n` in this process
 
     def __call__(self, *words):
         return self._run("epcheck", *words)

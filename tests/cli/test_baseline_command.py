@@ -115,7 +115,8 @@ def test_index_finds_what_a_scan_finds():
     index = baseline.EntryIndex(entries)
     for case in (name.replace("*", "7") for name in names):
         failed = Result(case, None, "custom", "fail")
-        assert index.about(failed) == [entry for entry in entries if entry.is_about(failed)]
+        scanned = [e for e in entries if any(baseline.matches(name, case) for name in e.case)]
+        assert index.about(failed) == scanned
 
 
 @needs_dry

@@ -76,7 +76,8 @@ def test_the_installed_pytest_has_the_names(pytester):
     assert item.location == ("elsewhere.py", 7, item.name)
 
 
-def test_the_installed_xdist_and_benchmark_have_the_names(pytester):
+def test_the_installed_xdist_and_benchmark_have_the_names(pytester, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it turns benchmarks off
     config = pytester.parseconfigure("--dist=loadgroup", "--tx=popen")
     session = config.pluginmanager.getplugin("dsession")
     assert isinstance(session, DSession)

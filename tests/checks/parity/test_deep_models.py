@@ -145,7 +145,7 @@ def test_stored_outputs_are_compared_as_they_are(run_context_with, kind):
 
     own = verdict_with_outputs_of(residual_network(kind))
     assert (own.status, own.metrics["stored_distance"]) == ("pass", 0)
-    assert "0% from the stored ones" in own.message
+    assert "0% from the stored outputs" in own.message
     factor = 1.1 if kind == "float16" else 1.5
     other = verdict_with_outputs_of(residual_network(kind, {LAYERS - 1: factor}))
     assert (other.status, other.metrics["stored_disputed"]) == ("fail", True)
@@ -172,3 +172,22 @@ def test_the_float_original_shows_where_accuracy_is_lost(epcheck):
 
     two = epcheck.run("int8.onnx", "float.onnx", "--original=float.onnx")
     assert (two.status, "belongs to one model" in two.output) == (2, True)
+
+
+@pytest.mark.parametrize(("far_runs", "status"), [([1], "pass"), ([1, 2], "fail")])
+def test_one_run_may_be_far_off_if_its_very_numbers_came_from_right_nodes(
+    run_context_with, monkeypatch, far_runs, status
+):
+    run = run_context_with()
+    answer = run.oracle.answer
+
+    def with_lucky_replicas(*arguments):
+        runs = list(answer(*arguments))
+        for index in far_runs:
+            runs[index] = {name: replace(y, distance=1e-12) for name, y in runs[index].items()}
+        return tuple(runs)
+
+    monkeypatch.setattr(run.oracle, "answer", with_lucky_replicas)
+    verdict = run.check("cpu", "check_parity", residual_network("float16"))
+    assert verdict.status == status
+    assert ("in run 1 that only its nodes" in verdict.message) == (status == "pass")

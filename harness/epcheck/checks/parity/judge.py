@@ -4,6 +4,7 @@ An output outside its tolerance is a mismatch. Agreement is a pass only if the r
 known, and a wrong one would not have agreed too.
 """
 
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -289,13 +290,17 @@ def _distances(
     noisy = [output for output in outputs if output.expected.distance is not None]
     if not noisy:
         return ""
-    metrics.distance = max(relative_distance(o.got, o.expected.value, o.expected) for o in noisy)
-    metrics.allowed_distance = max(strength.narrowest_tolerance(by_name[o.name]) for o in noisy)
-    text = f"; its outputs are up to {percent(metrics.distance, 1)} off"
+    shares: dict[str, list[float]] = {}
+    for output in noisy:
+        share = relative_distance(output.got, output.expected.value, output.expected)
+        shares.setdefault(output.name, []).append(share)
+    metrics.distance = max(map(statistics.median, shares.values()))
+    metrics.allowed_distance = max(strength.narrowest_tolerance(by_name[name]) for name in shares)
+    text = f"; a usual run is {percent(metrics.distance, 1)} off"
     if stored := [output for output in noisy if output.expected.stored is not None]:
-        shares = [relative_distance(o.got, o.expected.stored, o.expected) for o in stored]
-        metrics.stored_distance = max(shares)
-        text += f", and {percent(metrics.stored_distance, 1)} from the stored ones"
+        apart = [relative_distance(o.got, o.expected.stored, o.expected) for o in stored]
+        metrics.stored_distance = max(apart)
+        text += f", and at most {percent(metrics.stored_distance, 1)} from the stored outputs"
     return text
 
 

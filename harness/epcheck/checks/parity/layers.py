@@ -33,6 +33,7 @@ from epcheck.oracle.expected import LayerComparison
 from epcheck.oracle.float_types import is_quantized
 from epcheck.records.messages import CPU
 from epcheck.records.observations import SessionRecord
+from epcheck.records.results import Verdict
 
 _MAX_EXPOSED_BYTES = 256 << 20
 """Runs are exposed from the smallest on, until their tensors would take more than this."""
@@ -50,8 +51,8 @@ class NodeObserver:
         self._model, self._oracle = untouched.model, context.run.oracle
         self._graph = ExposedGraph(untouched.model)
         self._float32_sums = context.worker.provider.float32_sums
-        self.wrong_alone: CachedRecord | None = None
-        """The session of the wrong node as a model of its own, if that is wrong too."""
+        self.wrong_alone: tuple[CachedRecord, Verdict] | None = None
+        """The session and verdict of the wrong node as a model of its own, if that fails too."""
 
     def observe(self, wrong_step: int | None, with_table: bool) -> NodeEvidence:
         """Judges each node in the run that is wrong, or else in one run of each shape."""
@@ -136,7 +137,9 @@ class NodeObserver:
                 return found[-1]
         return found[0] if found else None
 
-    def _wrong_alone(self, tensor: str, step: int, tensors: Tensors) -> CachedRecord | None:
+    def _wrong_alone(
+        self, tensor: str, step: int, tensors: Tensors
+    ) -> tuple[CachedRecord, Verdict] | None:
         """Runs a tensor's nodes as a model of their own. Returns that session if it is wrong."""
         context, slicer = self._context, GraphSlicer(self._graph.proto)
         outputs = [node.output for node in self._graph.nodes_behind(tensor)]
@@ -152,7 +155,9 @@ class NodeObserver:
             return None
         answer = self._oracle.answer(model, steps, context.precision, self._float32_sums)
         verdict = compare_outputs(record, steps, answer, context.precision)
-        return CachedRecord(model, steps, record, ()) if verdict.status == "fail" else None
+        if verdict.status != "fail":
+            return None
+        return CachedRecord(model, steps, record, ()), verdict
 
     def _table(self, index: int, tensors: Tensors, comparisons: Comparisons) -> list[LayerError]:
         """The error of each node that rounds, quantizes or is wrong, in the graph's order."""

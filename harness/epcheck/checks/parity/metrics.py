@@ -54,7 +54,7 @@ class ParityMetrics(Metrics):
     too_wide: bool = False
     """True if the verdict is in doubt because a wrong answer would be within the tolerance too."""
     distance: float | None = None
-    """For a noisy model, the largest error of an output, as a share of the output's norm."""
+    """For a noisy model, the worst output's error as a share of its norm, in the median run."""
     allowed_distance: float | None = None
     """The largest such share that was allowed, in the run that tests that output most tightly."""
     stored_distance: float | None = None

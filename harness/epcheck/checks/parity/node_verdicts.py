@@ -9,6 +9,7 @@ from epcheck.oracle.expected import LayerComparison
 from epcheck.records.results import Verdict
 
 _MAX_DISTANCE_WITHOUT_NODES = 0.1
+_CLEARLY_RIGHT = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ class NodeEvidence:
     wrong: WrongNode | None = None
     table: list[LayerError] = field(default_factory=list)
     table_step: int = 0
+
+    @property
+    def explains_outputs(self) -> bool:
+        """True if the untouched session's very numbers came from nodes that are clearly right."""
+        clearly_right = self.wrong is None and self.tolerance_used <= _CLEARLY_RIGHT
+        return self.same_outputs and clearly_right and not self.unjudged
 
 
 def with_nodes(verdict: Verdict, evidence: NodeEvidence) -> Verdict:
@@ -95,6 +102,8 @@ def _with_wrong_node(verdict: Verdict, wrong: WrongNode) -> Verdict:
     comparison = wrong.comparison
     found = ParityMetrics(
         first_wrong_node=wrong.name,
+        output=wrong.tensor,
+        step=wrong.step,
         wrong_outputs={wrong.tensor: comparison.figures},
         symptom=comparison.symptom,
         tolerance_used=comparison.used or None,

@@ -157,11 +157,40 @@ def _with_nodes(
         return observation
     observer = NodeObserver(context, cached)
     nodes = observer.observe(metrics.step if is_wrong else None, with_table=is_wrong or asked)
+    if is_wrong and metrics.noisy and nodes.explains_outputs:
+        others = _compare_other_runs(context, cached, metrics.step or 0)
+        if others and others.status == "pass":
+            return _with_nodes(context, cached, replace(observation, comparison=others))
     if metrics.override and not is_wrong:  # the user's own tolerance decides
         nodes = replace(nodes, wrong=None)
     if nodes.wrong and verdict.status != "fail":
-        context.blame_next_verdict_on(observer.wrong_alone, "run")
+        # The whole model's outputs don't show this failure, so only the node's own model can.
+        context.blame_next_verdict_on(None, "run")
+        if observer.wrong_alone:
+            context.keep_for_blame(observer.wrong_alone[0], "run", observer.wrong_alone[1])
     return replace(observation, nodes=nodes)
+
+
+def _compare_other_runs(context: CheckContext, cached: CachedRecord, step: int) -> Verdict | None:
+    """The parity of all runs but one, in which right nodes gave outputs that are far off.
+
+    On rare inputs a model magnifies rounding more than it did in any replica. A bias in many nodes
+    would show in the other runs too.
+    """
+    kept = [index for index in range(len(cached.steps)) if index != step]
+    if not kept or cached.steps[step].expected:
+        return None
+    float32_sums = context.worker.provider.float32_sums
+    answer = context.run.oracle.answer(cached.model, cached.steps, context.precision, float32_sums)
+    verdict = compare_outputs(
+        cached.record.but(runs=tuple(cached.record.runs[index] for index in kept)),
+        [cached.steps[index] for index in kept],
+        tuple(answer[index] for index in kept),
+        context.precision,
+    )
+    warning = f"the model magnifies rounding so much in run {step} that only its nodes are judged"
+    warnings = [*(ParityMetrics.read(verdict.metrics).warnings or []), warning]
+    return ParityMetrics(warnings=warnings).added_to(verdicts.with_remark(verdict, warning))
 
 
 def _mismatch_before_failure(

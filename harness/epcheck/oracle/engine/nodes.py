@@ -122,9 +122,12 @@ class NodeEvaluator:
                 outputs = evaluators.reference(values)
                 if all(map(InferredType.admits, inferred, outputs)):
                     return VoteResult(evaluators.reference), outputs
+        op.decided_by_kernel = False
         if op.name in KERNELS and KERNELS[op.name].decides(op):
             with ignoring_source_errors():
-                return VoteResult(evaluators.kernel), evaluators.kernel(values)
+                outputs = evaluators.kernel(values)
+                op.decided_by_kernel = True
+                return VoteResult(evaluators.kernel), outputs
         if random:  # only the shape matters, so the quickest evaluator will do
             if self._ask_cpu:
                 with ignoring_source_errors():

@@ -48,6 +48,9 @@ MATRIX_PRODUCTS = names(
 )
 """Operators that sum each input element with many others."""
 
+PROJECTIONS = names("MatMul com.microsoft.MatMulNBits")
+"""Operators that multiply each row of their first input by the same matrix, if it is one."""
+
 RANDOM = names(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial"
 )

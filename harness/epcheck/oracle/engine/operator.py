@@ -44,6 +44,8 @@ class Operator:
         captured = (name for body in bodies for name in _outer_names(body))
         self.inputs = [*node.input, *dict.fromkeys(captured)]
         """The node's inputs, followed by the outer values that its subgraphs read."""
+        self.decided_by_kernel = False
+        """True if epcheck's kernel alone has computed the node, on its latest inputs."""
 
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:

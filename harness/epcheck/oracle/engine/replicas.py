@@ -67,10 +67,9 @@ class Replication:
             return results
         input_errors = self._input_errors()
         for replica in evaluations.replicas:
-            inputs = self._replica_inputs[replica] = self._inputs_of(replica)
-            for index, error in input_errors.items():
-                if is_float64(x := inputs[index]):
-                    inputs[index] = np.asarray(x * (1 + error * evaluations.noise(x.shape)))
+            self._replica_inputs[replica] = self._perturbed(self._inputs_of(replica), input_errors)
+        self._evaluate_together(list(self._replica_inputs.values()))
+        for replica, inputs in self._replica_inputs.items():
             results[replica] = self._cached_outputs(inputs)
         if self._piecewise and (input_errors or not unrounded) and not self._flips_are_noise():
             self._add_possible_flips(exposed)
@@ -80,6 +79,38 @@ class Replication:
                 if dtype is not None and is_float64(self._exact[output]):
                     self._add_rounding(output, dtype, own_errors[output])
         return results
+
+    def _perturbed(self, inputs: list[Any], errors: dict[int, Array]) -> list[Any]:
+        for index, error in errors.items():
+            if is_float64(x := inputs[index]):
+                inputs[index] = np.asarray(x * (1 + error * self._evaluations.noise(x.shape)))
+        return inputs
+
+    def _evaluate_together(self, input_lists: list[list[Any]]) -> None:
+        """Fills the cache from one product, for the replicas that have the exact weights.
+
+        For a few rows, reading the weights takes longer than the arithmetic.
+        """
+        if self._op.name not in op_groups.PROJECTIONS:
+            return
+        x, *weights = self._exact_inputs
+        if not (is_float64(x) and x.ndim > 1 and x.size < np.size(weights[0])):
+            return
+        if self._op.name == "MatMul" and weights[0].ndim != 2:
+            return
+        alike = [
+            inputs
+            for inputs in input_lists
+            if inputs[0] is not x
+            and _same_shape(inputs[0], x)
+            and all(map(operator.is_, inputs[1:], weights))
+        ]
+        if len(alike) > 1:
+            rows = np.concatenate([inputs[0].reshape(-1, x.shape[-1]) for inputs in alike])
+            with ignoring_source_errors():
+                products = self._evaluate([rows, *weights])[0].reshape(-1, *self._exact[0].shape)
+                for inputs, y in zip(alike, products, strict=True):
+                    self._cache[tuple(map(id, inputs))] = [y]
 
     def _flips_are_noise(self) -> bool:
         """True if the node flips many elements by a little, so each replica has a fair sample."""
@@ -92,7 +123,7 @@ class Replication:
         errors = KERNELS[op.name].errors if rounding.has_own_errors(op) else None
         if errors and float_outputs and float_outputs[0] is not None:
             roundoffs = self._evaluations.roundoffs(float_outputs[0])
-            with ignoring_source_errors():  # the kernel doesn't implement this node
+            with ignoring_source_errors():  # the general model then applies
                 outputs = op.by_position(self._exact)
                 return op.without_omitted(errors(op, self._exact_inputs, outputs, roundoffs))
         return [None] * len(self._exact)

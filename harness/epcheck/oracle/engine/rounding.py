@@ -76,8 +76,7 @@ def rounds(op: Operator) -> bool:
 
 def has_own_errors(op: Operator) -> bool:
     """True if the operator's kernel has a rounding model that covers this node."""
-    kernel = KERNELS.get(op.name)
-    return kernel is not None and kernel.errors is not None and kernel.decides(op)
+    return op.decided_by_kernel and KERNELS[op.name].errors is not None
 
 
 def error_scale(
