@@ -114,7 +114,7 @@ NODES = [
     classifier([0], **BINARY),
     classifier([0], post_transform="LOGISTIC", base_values=[0.3], **BINARY),
     tree_ensemble(np.round(X)),
-    tree_ensemble(np.round(X).astype(np.float64), post_transform=1, aggregate_function=0),
+    tree_ensemble(np.round(X).astype(np.float64), post_transform=3, aggregate_function=0),
     *(ml("LinearRegressor", X, targets=3, post_transform=name, **LINEAR) for name in TRANSFORMS),
     ml("LinearClassifier", INTEGERS, outputs="yz", post_transform="SOFTMAX", **LINEAR, **ABC),
     ml("LinearClassifier", X[0], outputs="yz", classlabels_ints=[3, 1, 2], **LINEAR),
@@ -174,6 +174,12 @@ def test_a_single_target_is_transformed_too(run_context):
     raw = tree_ensemble(STEPS, **one).expected(run_context)["y"].value
     logistic = tree_ensemble(STEPS, post_transform=2, **one).expected(run_context)["y"].value
     np.testing.assert_allclose(logistic, scipy.special.expit(raw), rtol=1e-6)
+
+
+def test_transform_number_1_is_softmax_as_the_spec_says(run_context):
+    raw = tree_ensemble(STEPS).expected(run_context)["y"].value
+    softmax = tree_ensemble(STEPS, post_transform=1).expected(run_context)["y"].value
+    np.testing.assert_allclose(softmax, scipy.special.softmax(raw, 1), rtol=1e-6)
 
 
 def test_a_label_is_open_only_at_a_near_tie(run_context):

@@ -136,3 +136,10 @@ def test_a_kernel_in_the_vote_agrees_with_the_cpu_provider(node):
 
 def test_a_large_nearest_resize_gets_a_verdict_on_the_cpu(run_context):
     resize([4, 4], x=draw(2, 4, 32, 32)).assert_passes(run_context)
+
+
+@pytest.mark.parametrize(("opset", "status"), [(10, "inconclusive"), (12, "fail")])
+def test_a_dropout_mask_of_zeros_is_wrong_only_since_opset_12(ask, opset, status):
+    question = ask("{ y, mask = Dropout(x) }", "float[] y, bool[] mask", opset, x=[1, 2])
+    assert question.status([1, 2], mask=np.zeros(2, bool)) == status
+    assert question.status([1, 3], mask=np.ones(2, bool)) == "fail"

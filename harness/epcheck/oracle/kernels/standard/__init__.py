@@ -47,7 +47,6 @@ _VOTERS: dict[str, Callable[..., Values]] = {
     "DeformConv": sampling.deform_conv,
     "RoiAlign": sampling.roi_align,
     "MaxRoiPool": sampling.max_roi_pool,
-    "Dropout": formulas.dropout,
     "Optional": formulas.optional,
     "Slice": formulas.slice_,
     "GlobalMaxPool": formulas.global_max_pool,
@@ -65,6 +64,7 @@ _VOTERS: dict[str, Callable[..., Values]] = {
 KERNELS = {
     **{name: Kernel(compute) for name, compute in _VOTERS.items()},
     **recurrent.KERNELS,
+    "Dropout": Kernel(formulas.dropout, unspecified=formulas.old_dropout_mask),
     "LayerNormalization": Kernel(
         formulas.layer_normalization, output_types=formulas.layer_normalization_types
     ),

@@ -12,6 +12,7 @@ import onnx
 import scipy.special
 
 from epcheck.oracle.float_types import Array, DType, is_float64
+from epcheck.oracle.kernels.kernel import Unspecified, Values
 
 _DEFAULT_EPSILON = float(np.float32(1e-5))
 
@@ -165,6 +166,13 @@ def gather_elements(op: Any, data: Array, indices: Array) -> tuple[Array]:
 def dropout(op: Any, x: Array, *_: Array | None) -> tuple[Array, Array]:
     """Computes Dropout in inference. In training it is random, and no kernel is asked."""
     return x, np.ones(x.shape, bool if op.version >= 10 else x.dtype)
+
+
+def old_dropout_mask(op: Any, inputs: Values, outputs: Values) -> Unspecified | None:
+    """Only since opset 12 does the spec say that the mask is all ones in inference."""
+    if op.version >= 12:
+        return None
+    return Unspecified("Dropout's mask before opset 12", [None, np.array(True)])
 
 
 def optional(op: Any, value: Any = None) -> tuple[Any]:
