@@ -70,7 +70,7 @@ def test_a_wrong_step_fails_and_is_kept_with_the_past_that_it_got(run_context, p
     pending = PendingResult()
     with pytest.raises(CheckFailed, match=r"'y' in run 5 .*past=32"):
         run_context.target("cpu", pending).check_parity(run_context.model(small_decoders.FROM_MASK))
-    step, before = pending.failure.steps[5], pending.failure.record.runs[4]
+    step, before = pending.failure_to_blame.steps[5], pending.failure_to_blame.record.runs[4]
     assert np.array_equal(step.feeds["past_key"], before.outputs["keys"])
     assert not step.carried
 

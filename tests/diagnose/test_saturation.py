@@ -34,7 +34,7 @@ def failure_of(run_context, text):
     model, pending = run_context.model(proto), PendingResult()
     with contextlib.suppress(CheckFailed):
         run_context.target("cpu", pending).check_parity(model, {"x": X})
-    return pending.failure
+    return pending.failure_to_blame
 
 
 def saturates_here():

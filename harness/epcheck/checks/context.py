@@ -46,7 +46,7 @@ class CheckContext:
         self.executor = run.executors[name]
         self.provider = self.info.provider or ""
         self.dry = self.info.dry
-        self._session_to_blame: tuple[CachedRecord, Depth] | None = None
+        self._session_to_blame: tuple[CachedRecord, Depth, Verdict | None] | None = None
 
     @property
     def precision(self) -> Precision:
@@ -55,15 +55,23 @@ class CheckContext:
     def add(self, verdict: Verdict) -> None:
         """Adds a verdict to the test's result. A failure ends the test."""
         if self._session_to_blame:
-            verdict = self.keep_for_blame(*self._session_to_blame, verdict)
+            cached, depth, own = self._session_to_blame
+            verdict = self.keep_for_blame(cached, depth, verdict, own)
             self._session_to_blame = None
         self.pending.add(verdict)
 
-    def blame_next_verdict_on(self, cached: CachedRecord | None, depth: Depth) -> None:
-        """Names the session that is run again to find the blame, if the next verdict fails."""
-        self._session_to_blame = (cached, depth) if cached else None
+    def blame_next_verdict_on(
+        self, cached: CachedRecord | None, depth: Depth, own: Verdict | None = None
+    ) -> None:
+        """Names the session that is run again to find the blame, if the next verdict fails.
 
-    def keep_for_blame(self, cached: CachedRecord, depth: Depth, verdict: Verdict) -> Verdict:
+        `own` is the verdict on that session, if it ran only a part of the model.
+        """
+        self._session_to_blame = (cached, depth, own) if cached else None
+
+    def keep_for_blame(
+        self, cached: CachedRecord, depth: Depth, verdict: Verdict, own: Verdict | None = None
+    ) -> Verdict:
         """Keeps a failed session for the plugin to run again, and returns the verdict to report."""
         if cached.model.stamp and (lowered := self.pending.metrics.get("lowered")):
             remark = (
@@ -72,8 +80,14 @@ class CheckContext:
             )
             verdict = verdicts.with_remark(verdict, remark)
         if verdict.status == "fail" and verdict.blame != "model":
-            self.pending.failure = ModelFailure(
-                cached.model, cached.steps, depth, cached.record, verdict, cached.earlier
+            self.pending.failure_to_blame = ModelFailure(
+                cached.model,
+                cached.steps,
+                depth,
+                cached.record,
+                own or verdict,
+                cached.earlier,
+                verdict,
             )
         return verdict
 
@@ -157,7 +171,7 @@ class CheckContext:
                 cached, depth, self.verdict_on_failure(model, steps, record)
             )
             if verdict.kind in ("crash", "timeout"):  # a test may expect an error, and catch it
-                self.pending.failed = verdict
+                self.pending.failed_verdict = verdict
             stop(verdict)
         self.add_placement(record)
         return record

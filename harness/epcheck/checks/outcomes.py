@@ -55,6 +55,8 @@ class ModelFailure:
     verdict: Verdict
     earlier: tuple[SessionRequest, ...] = ()
     """The last sessions that the worker ran before the failed one."""
+    reported: Verdict | None = None
+    """The verdict that the test reports. It is another one if `model` is only the wrong part."""
 
     @property
     def step(self) -> int | None:
@@ -78,9 +80,9 @@ class PendingResult:
     """Metrics that are recorded whatever the verdict."""
     versions: dict[str, str] = field(default_factory=dict)
     """The versions of libraries that the test used in another interpreter, for the baselines."""
-    failure: ModelFailure | None = None
+    failure_to_blame: ModelFailure | None = None
     """The last session that failed. Unless a baseline lists that, it is rerun to find the blame."""
-    failed: Verdict | None = None
+    failed_verdict: Verdict | None = None
     """The last failing verdict. It is reported even if the test catches the `CheckFailed`."""
     timing_group: TimingGroup | None = None
     """The targets that take turns with this test's target while it is timed."""
@@ -107,7 +109,7 @@ class PendingResult:
         __tracebackhide__ = True
         self.used_target = True
         if verdict.status == "fail":
-            self.failed = verdict
+            self.failed_verdict = verdict
             stop(verdict)
         self.verdicts.append(verdict)
 

@@ -126,7 +126,7 @@ def _check_model(run_context: RunContext, name: str, model: Model) -> ModelFailu
     except NotChecked as stopped:
         return stopped.verdict
     except CheckFailed as failed:
-        return pending.failure or failed.verdict
+        return pending.failure_to_blame or failed.verdict
     return pending.conclusion()
 
 

@@ -295,7 +295,7 @@ class _BlameAnalysis:
             return BlameResult(blamed, f"{text}: {', '.join(cases)}", metrics)
         # The original worker may hold what can't be replayed, such as the work of a test's `call`.
         # Only a mismatch leaves that worker alive.
-        if not failure.record.failure and rerunner.has_time(failure.record.seconds):
+        if not failure.record.failure and rerunner.check_time(failure.record.seconds):
             record = rerunner.executor.observe(failure.model, failure.steps, failure.depth)
             if rerunner.judge(failure, record).same:
                 return BlameResult(blamed, text, {"needs": "earlier_case"})

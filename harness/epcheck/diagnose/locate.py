@@ -72,7 +72,7 @@ def _first_wrong_node(
     fallback: Location | None = None
     passed_over: list[str] = []
     for index in ancestors:
-        if not rerunner.has_time():
+        if not rerunner.check_time():
             return Location(())
         verdict = _judge_node(rerunner, failure, graph, index, record, values)
         if verdict.status == "inconclusive":

@@ -96,7 +96,7 @@ class Rerunner:
         other._workers, other._reuse_workers = new_rerun_workers(changed), False
         return other
 
-    def has_time(self, seconds: float = 0.0) -> bool:
+    def check_time(self, seconds: float = 0.0) -> bool:
         """True if more than `seconds` are left. Otherwise this also sets `ran_out_of_time`."""
         enough = time.monotonic() + seconds < self._deadline
         self.ran_out_of_time |= not enough
@@ -118,7 +118,7 @@ class Rerunner:
         optimizer: Optimizer = DEFAULT_OPTIMIZER,
     ) -> SessionRecord | None:
         """Records a session. Returns None if the time ran out, or the worker didn't start."""
-        if not self.has_time():
+        if not self.check_time():
             return None
         left = self._deadline - time.monotonic()
         full = self.timeouts
@@ -126,7 +126,7 @@ class Rerunner:
         executor = self.executor.with_worker(self._workers[side], timeouts)
         record = executor.observe(session.model, session.steps, session.depth, optimizer)
         failure = record.failure
-        if failure and failure.kind == "timeout" and timeouts != full and not self.has_time():
+        if failure and failure.kind == "timeout" and timeouts != full and not self.check_time():
             return None  # the time for reruns ended it, and not the user's timeout
         if failure and failure.phase == "start":
             return None
@@ -137,7 +137,7 @@ class Rerunner:
     ) -> Rerun:
         """Repeats the failure's session, if that is likely to fit in the time."""
         # The first session's time is the estimate for the target. The CPU has no estimate.
-        fits = self.has_time(failure.record.seconds if side == "target" else 0.0)
+        fits = self.check_time(failure.record.seconds if side == "target" else 0.0)
         session = SessionRequest(failure.model, failure.steps, failure.depth)
         record = self.observe(session, side, optimizer) if fits else None
         return self.judge(failure, record) if record else Rerun("untried", SessionRecord("", False))

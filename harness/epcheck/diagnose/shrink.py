@@ -98,7 +98,7 @@ class Shrinker:
 
     def _simplify_once(self) -> bool:
         """Inlines the local functions, or bypasses one node. True if the model still failed."""
-        if not self._rerunner.has_time():
+        if not self._rerunner.check_time():
             return False
         graph, steps = GraphSlicer(onnx.load(self.best.model.path)), self.best.steps
         if graph.proto.functions:
@@ -116,7 +116,7 @@ class Shrinker:
 
     def _try_submodel(self, submodel: Submodel | None, output: str | None = None) -> bool:
         """Writes a submodel to disk for `_try_model`, and deletes whichever model is not kept."""
-        if submodel is None or not self._rerunner.has_time():
+        if submodel is None or not self._rerunner.check_time():
             return False
         proto, steps = submodel
         previous = self.best.model

@@ -135,7 +135,7 @@ class RecordBuilder:
         shapes_changed = step > 0 and self._previous_shapes != shapes_before
         if shapes_changed and self._could_hide_a_build(call, busy):
             repeat_seconds = self._run(step, feeds).value.seconds
-            call = replace(call, suspicion=SuspectedBuild(busy, repeat_seconds))
+            call = replace(call, suspected_build=SuspectedBuild(busy, repeat_seconds))
         self.record = self.record.but(runs=(*self.record.runs, call))
 
     def ask(

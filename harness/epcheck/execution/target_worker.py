@@ -48,7 +48,7 @@ class TargetWorker(Worker):
         super().__init__(spec.python, env, on_start, secrets_of([spec]))
         self.prefetcher = Prefetcher(self)
 
-    def recognise_plugin(self) -> bool:
+    def adopt_known_provider(self) -> bool:
         """Reconfigures the worker if its plugin has turned out to be a known provider.
 
         Returns True if it did. The process is then stopped, and starts again on the next request.
@@ -72,7 +72,7 @@ class TargetWorker(Worker):
     def provider_names(self) -> tuple[str, ...]:
         """The provider's name, followed by those of the other members of a stack."""
         reply: SetupReply | None = self.startup.value
-        behind = [member.provider for member in reply.behind] if reply else []
+        behind = [member.provider for member in reply.later_members] if reply else []
         return (self.provider_name, *behind)
 
     def active_provider(self, placement: Placement | None) -> str:
@@ -232,7 +232,7 @@ def _setup(spec: TargetSpec) -> WorkerSetup:
     ]
     return replace(
         first,
-        behind=tuple(behind),
+        later_members=tuple(behind),
         session_options=spec.session_options,
         custom_op_libraries=spec.custom_op_libraries,
     )

@@ -173,8 +173,8 @@ class EpcheckPlugin:
         pending = item.stash[PENDING]
         info = self.run_context.target_pool.infos.get(result_id.target or "")
         verdict = verdicts.with_model_path(verdict, result_id.model)
-        failure = pending.failure
-        if failure and failure.verdict is not verdict:
+        failure = pending.failure_to_blame
+        if failure and failure.reported is not verdict:
             failure = None  # the test caught that failure, and then ended for another reason
         metrics = pending.metrics | verdict.metrics
         if failure and not result_id.shipped and not result_id.model:

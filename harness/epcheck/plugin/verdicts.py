@@ -108,8 +108,8 @@ def unless_caught(verdict: Verdict, pending: PendingResult, check: str) -> Verdi
 
     Only a `custom` test may expect a failure.
     """
-    if check != "custom" and verdict.status != "fail" and pending.failed:
-        return pending.failed
+    if check != "custom" and verdict.status != "fail" and pending.failed_verdict:
+        return pending.failed_verdict
     return verdict
 
 

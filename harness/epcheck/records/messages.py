@@ -78,7 +78,7 @@ class WorkerSetup:
     """Which of the wheel's `libonnxruntime_providers_<part>.so` need a vendor's libraries."""
     default_log_severity: int = LOG_WARNING
     run_log_severity: int = LOG_WARNING
-    behind: tuple[WorkerSetup, ...] = ()
+    later_members: tuple[WorkerSetup, ...] = ()
     """The setups of a stack's other members, in order of priority."""
     session_options: Options = field(default_factory=dict)
     custom_op_libraries: tuple[str, ...] = ()
@@ -108,7 +108,7 @@ class SetupReply:
     versions: dict[str, str] = field(default_factory=dict)
     missing_libraries: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Each library that would not load, with the other major versions of it that are there."""
-    behind: tuple[SetupReply, ...] = ()
+    later_members: tuple[SetupReply, ...] = ()
     """The replies for a stack's other members, in order of priority."""
     plugin: bool = False
 

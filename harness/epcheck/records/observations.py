@@ -116,7 +116,7 @@ class CallRecord:
     outputs: dict[str, Any] = field(default_factory=dict)
     contradiction: str | None = None
     """How the call's log shows that lines about builds are missing."""
-    suspicion: SuspectedBuild | None = None
+    suspected_build: SuspectedBuild | None = None
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def probe(worker: TargetWorker, installation: Installation | WorkerFailure) -> T
         info = _probe_stack(worker, installation)
     else:
         info = _probe_one(worker, installation)
-    if worker.recognise_plugin():  # this has switched the worker to the known provider's settings
+    if worker.adopt_known_provider():
         return probe(worker, installation)
     return info
 
@@ -224,7 +224,7 @@ def _device_name(worker: TargetWorker, setup: SetupReply) -> str | None:
 
 def _needs_met(worker: TargetWorker, setup: SetupReply) -> tuple[Need, ...]:
     """The `needs` of the `ep` marker that the target meets."""
-    members = (setup, *setup.behind)
+    members = (setup, *setup.later_members)
     is_met: dict[Need, bool] = {
         "device_memory": any(m.device_memory for m in members) or worker.provider.device_memory,
         "explicit_profiles": worker.spec.explicit_profiles,

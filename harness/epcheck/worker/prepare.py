@@ -41,13 +41,13 @@ def prepare(setup: WorkerSetup) -> SetupReply:
     ort.set_default_logger_severity(setup.default_log_severity)
     first, *behind = [
         _prepare_plugin(member) if _is_plugin(member) else _prepare_built_in(member)
-        for member in (setup, *setup.behind)
+        for member in (setup, *setup.later_members)
     ]
     STATE.provider, STATE.run_log_severity = first.provider, setup.run_log_severity
     STATE.session_options = setup.session_options
     custom_ops.load(setup.custom_op_libraries)
     STATE.other_providers = tuple(member.provider for member in behind)
-    return replace(first, behind=tuple(behind))
+    return replace(first, later_members=tuple(behind))
 
 
 def _is_plugin(setup: WorkerSetup) -> bool:

@@ -138,7 +138,7 @@ class Process:
         """Ends the test if the target has no plugin library. The process won't be reused."""
         self._group.tainted = True
         setup = self._group.worker.start().value
-        if setup and not any(provider.plugin for provider in (setup, *setup.behind)):
+        if setup and not any(provider.plugin for provider in (setup, *setup.later_members)):
             stop(Verdict("not_run", "needs a provider in a plugin library"))
 
     def _engine_cache_options(self) -> dict[str, str]:

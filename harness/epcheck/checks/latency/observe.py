@@ -61,7 +61,7 @@ def observe(
             group.outcomes[target.context.name, digest] = outcome, target.context.pending
     outcome, gathered = group.outcomes.pop((context.name, digest))
     pending.metrics |= gathered.metrics
-    pending.failure = gathered.failure
+    pending.failure_to_blame = gathered.failure_to_blame
     if isinstance(outcome, InputError):
         raise outcome
     if isinstance(outcome, Verdict):

@@ -165,9 +165,8 @@ def _with_nodes(
         nodes = replace(nodes, wrong=None)
     if nodes.wrong and verdict.status != "fail":
         # The whole model's outputs don't show this failure, so only the node's own model can.
-        context.blame_next_verdict_on(None, "run")
-        if observer.wrong_alone:
-            context.keep_for_blame(observer.wrong_alone[0], "run", observer.wrong_alone[1])
+        session, its_verdict = observer.wrong_alone or (None, None)
+        context.blame_next_verdict_on(session, "run", its_verdict)
     return replace(observation, nodes=nodes)
 
 

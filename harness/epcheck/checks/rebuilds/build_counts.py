@@ -130,9 +130,9 @@ def why_log_is_incomplete(record: SessionRecord) -> str | None:
 
 def _unlogged_stall(stage: CallRecord) -> str | None:
     """A message, if a run logged no build but took much longer than its repeat."""
-    if stage.suspicion is None:
+    if stage.suspected_build is None:
         return None
-    busy, repeat = stage.suspicion.busy_seconds, stage.suspicion.repeat_seconds
+    busy, repeat = stage.suspected_build.busy_seconds, stage.suspected_build.repeat_seconds
     if busy <= STALL_RATIO * repeat:
         return None
     return (

@@ -72,7 +72,7 @@ def test_silent_run_that_its_repeat_shows_to_be_a_stall():
     built = CallRecord(1.0, (Build(None, 1.0),))
 
     def lost(repeat_seconds):
-        silent = CallRecord(0.9, (), suspicion=SuspectedBuild(0.9, repeat_seconds))
+        silent = CallRecord(0.9, (), suspected_build=SuspectedBuild(0.9, repeat_seconds))
         return build_counts.why_log_is_incomplete(
             SessionRecord("X", False, replace(built, builds=()), (built, silent))
         )
