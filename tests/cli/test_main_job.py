@@ -7,6 +7,8 @@ import pytest
 
 from support import BATCHES, MLP, NEGATE, Epcheck, needs_dry
 
+pytestmark = pytest.mark.slow
+
 DRY = ["cuda-dry", "tensorrt-dry", "tensorrt-profiles-dry"]
 SEQUENCE = "N=" + ",".join(map(str, BATCHES))
 CUDA_COPIES = {

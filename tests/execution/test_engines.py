@@ -11,7 +11,7 @@ from epcheck.execution.target_worker import TargetWorker
 from epcheck.model.types import Step
 from support import BATCHES, NEGATE, needs_dry
 
-pytestmark = needs_dry
+pytestmark = [needs_dry, pytest.mark.slow]
 
 IMPLICIT, EXPLICIT = "tensorrt-dry", "tensorrt-profiles-dry"
 SPLIT = """

@@ -14,6 +14,8 @@ from epcheck.plugin.shards import assign_shards
 from epcheck.results import store
 from support import NEGATE, Epcheck, needs_dry, provider_table, wait_until
 
+pytestmark = pytest.mark.slow
+
 WORDS = ("models", "--target", "cpu", "--baseline", "known.toml", "--blame-time", 0)
 ONE = "g (float[1] x) => (float[1] y) { y = Neg(x) }"
 

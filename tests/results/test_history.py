@@ -10,6 +10,8 @@ from epcheck.report import html
 from epcheck.results import history, status, store
 from epcheck.results.history import steps
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def night(tmp_path, capsys):

@@ -16,6 +16,8 @@ from stored_runs import command, result, run, save, timed
 
 from support import ENDLESS, needs_dry, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @needs_dry
 def test_neither_a_cancelled_nor_a_retried_night_hides_copies(epcheck):

@@ -7,6 +7,8 @@ from epcheck.records import symptoms
 from epcheck.results import store
 from epcheck.results.validation import _ReliedOnMetrics
 
+pytestmark = pytest.mark.slow
+
 LOAD, FORM = {"phase": "load"}, {"symptom": symptoms.FORM}
 NAMES = [field.alias or name for name, field in _ReliedOnMetrics.model_fields.items()]
 NAMES += ["median_seconds", "budget", "regressed", "lowered", "onnx_rule", "needs", "was"]

@@ -14,6 +14,8 @@ from epcheck.inputs.static_shapes import static_forms
 from epcheck.worker.plugins import _name_from_file
 from support import HEADER, open_run_context, provider_table
 
+pytestmark = pytest.mark.slow
+
 NARROW = f"""
 package = "onnxruntime_ep_webgpu"
 options = {{ forceCpuNodeNames = "refused0\\nrefused1\\nrefused2" }}

@@ -10,6 +10,8 @@ from epcheck.checks.isolation import leaks
 from epcheck.records.messages import ResourceUsage
 from support import HEADER
 
+pytestmark = pytest.mark.slow
+
 
 def twins(planted, name, alphas=(0.1, 0.6)):
     def case(process):

@@ -12,6 +12,8 @@ from epcheck.config.targets import catalogue
 from epcheck.providers import provider_for
 from epcheck.records.results import Result, Verdict
 
+pytestmark = pytest.mark.slow
+
 # WebGPU has no Selu, which CUDA has.
 SPLIT = "a = Relu(x) b = Selu(a) y = Sinh(b)"
 

@@ -23,6 +23,8 @@ from epcheck.providers import provider_for
 from epcheck.records.timing_samples import SampleBatch
 from support import HEADER, NEGATE, needs_dry, open_run_context, provider_table
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run_context(tmp_path, monkeypatch):

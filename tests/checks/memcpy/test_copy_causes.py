@@ -12,7 +12,7 @@ from epcheck.execution import evidence
 from epcheck.processes.worker import Worker, request
 from support import HEADER, needs_dry, parse
 
-pytestmark = needs_dry
+pytestmark = [needs_dry, pytest.mark.slow]
 
 
 def island(op, dtype="float", opset=17):

@@ -12,6 +12,8 @@ from epcheck.checks.outcomes import CheckFailed
 from epcheck.records.copies import Copy, PlacedGraph, PlacedNode, Port
 from support import needs_dry
 
+pytestmark = pytest.mark.slow
+
 BRANCH = ("If(y).then_branch",)
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from support import needs_dry
 
+pytestmark = pytest.mark.slow
+
 RELU = "(float[N,K] x) => (float[N,K] y) { a = Abs(x) y = Sqrt(a) }"
 PASS_THROUGH = "(float[3] x) => (float[3] x, float[3] y) { y = Relu(x) }"
 LARGE = "(float[{0},1] x, float[1,4096] w) => (float[{0},4096] y) {{ a = Abs(x) {1} }}"

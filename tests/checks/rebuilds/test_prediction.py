@@ -17,7 +17,7 @@ from epcheck.execution.target_worker import TargetWorker
 from epcheck.records.results import Result
 from support import BATCHES, NEGATE, needs_dry, provider_table
 
-pytestmark = needs_dry
+pytestmark = [needs_dry, pytest.mark.slow]
 
 IMPLICIT, EXPLICIT = "tensorrt-dry", "tensorrt-profiles-dry"
 TWO_INPUTS = (

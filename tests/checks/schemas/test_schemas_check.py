@@ -6,6 +6,8 @@ import pytest
 
 from support import Epcheck, needs_dry, release_table
 
+pytestmark = pytest.mark.slow
+
 USE_AFTER_FREE = "schema_registry/deregistering_during_inference"
 LOST_RANGE = "schema_races/two_writers_widen_one_range"
 SESSIONS = "schema_sessions/results_stay_right_while_schemas_come_and_go"

@@ -12,6 +12,8 @@ from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.edge import corners
 from epcheck.suites.edge.corners.registry import CORNERS
 
+pytestmark = pytest.mark.slow
+
 
 @functools.cache
 def specs(seed=0):

@@ -18,6 +18,8 @@ from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.edge.patterns.expression import PATTERNS
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = {"values", "shapes", "attributes", "constants", "opsets", "neighbours", "sequences"}
 FAMILIES |= {"corners", "fusions"}
 

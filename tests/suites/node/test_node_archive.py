@@ -14,6 +14,8 @@ from epcheck.suites import suite_case, suite_cases
 from epcheck.suites.node import archive
 from epcheck.worker import wire
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cases():

@@ -20,6 +20,8 @@ from support import (
     release_table,
 )
 
+pytestmark = pytest.mark.slow
+
 SMALL = HEADER + NEGATE
 
 

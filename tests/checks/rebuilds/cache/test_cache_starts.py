@@ -13,6 +13,8 @@ from epcheck.records.messages import CPU, DriverActivity
 from epcheck.records.observations import Placement, SessionRecord, WorkerFailure
 from support import HEADER, needs_dry, provider_table, release_table
 
+pytestmark = pytest.mark.slow
+
 
 def scaled(by):
     """A model whose only weight is `by`, so that two of them differ in nothing else."""
