@@ -76,3 +76,8 @@ def test_ordinary_options_stay():
     options = {"trt_engine_cache_enable": "true", "license_check": "0", "keyframes": "12"}
     options |= {"server": "https://host.invalid:80/v1?model=resnet50", "shapes": "past_key:1x4"}
     assert redacted(options) == options
+
+
+def test_a_quoted_password_is_hidden_whatever_characters_it_has():
+    secrets = Secrets([], [("login", '{"user": "me", "password": "ab#cd, ef&gh"}')])
+    assert secrets.hide("rejected ab#cd, ef&gh for me") == "rejected ${LOGIN} for me"

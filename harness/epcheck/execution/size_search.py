@@ -1,4 +1,4 @@
-"""Generates steps at sizes that the model takes, by trying them on the CPU provider.
+"""Generates the inputs of each run at sizes that the model takes, by trying them on the CPU.
 
 A graph doesn't declare all that it needs: an input's rank, that two dimensions are equal, or the
 length of a position table. Sizes that the user gave are never changed.
@@ -46,17 +46,17 @@ class _Trial:
 class SizeSearch:
     """Finds the steps for one model.
 
-    `refusal` says why a step's inputs are invalid, if they are. A failure on valid inputs is the
-    CPU provider's defect, which other sizes must not hide.
+    `why_invalid` says why a step's inputs are invalid, if they are. A failure on valid inputs is
+    the CPU provider's defect, which other sizes must not hide.
     """
 
     def __init__(
         self,
         cpu: TargetWorker,
         timeouts: Timeouts,
-        refusal: Callable[[Model, Sequence[Step], int], str | None],
+        why_invalid: Callable[[Model, Sequence[Step], int], str | None],
     ) -> None:
-        self._cpu, self._timeouts, self._refusal = cpu, timeouts, refusal
+        self._cpu, self._timeouts, self._why_invalid = cpu, timeouts, why_invalid
         self._is_loaded = False
 
     def steps(self, model: Model, dims: _Dims, given: Mapping[str, UserInput]) -> _Steps:
@@ -65,18 +65,21 @@ class SizeSearch:
             sized = {*dims, *apply_user_inputs(model, given, dims)[1]}
         except InputError:
             return generate(model, dims, given)  # which raises it with the model's name
-        is_loop = model.decoder and not (sized or model.default_dims)
-        if not (is_loop or candidates.free_axes(model, sized)):
+        is_decoder_loop = model.decoder and not (sized or model.default_dims)
+        if not (is_decoder_loop or candidates.free_axes(model, sized)):
             return generate(model, dims, given)
         first = self._try(Candidate(model), dims, given)
         found = None
-        if first is None or _is_refusal(first.failure):
+        if first is None or _is_run_error(first.failure):
             found = self._search(model, first, dims, given, sized)
         if self._is_loaded:
             self._cpu.ask(request("worker.sessions.unload"), "teardown", self._timeouts.run)
+            self._is_loaded = False
         if first is None:
             return found or generate(model, dims, given)
-        return found if found and self._refusal(model, first.steps, first.step) else first.steps
+        if found and self._why_invalid(model, first.steps, first.step):
+            return found
+        return first.steps
 
     def _search(
         self,
@@ -94,22 +97,26 @@ class SizeSearch:
         deadline = time.monotonic() + _MAX_SECONDS
         while pending and len(tried) < _MAX_CANDIDATES and time.monotonic() < deadline:
             candidate = pending.popleft()
-            form = candidate.model.inputs, repr(candidate.model.decoder)
-            if (key := (form, frozenset(candidate.sizes.items()))) in tried:
+            signature = candidate.model.inputs, repr(candidate.model.decoder)
+            if (key := (signature, frozenset(candidate.sizes.items()))) in tried:
                 continue
             tried.add(key)
+            # The first starting point has the default sizes, which have been tried.
             trial = first if candidate is starts[0] else self._try(candidate, dims, given)
             if trial is None:
                 continue
             if trial.failure is None:
                 return trial.steps
             if trial.failure.phase != "run" or trial.failure.kind == "timeout":
+                # Other sizes won't help. The default steps stay, if they could be generated.
                 return trial.steps if first is None else None
             node, _, error = trial.failure.message.rpartition("Status Message:")
             error, refused = without_source_locations(error), trial.steps[trial.step]
             suggested: Iterator[Candidate] = iter(())
             # The same complaint with other numbers is no progress.
-            if (complaint := (form, node, trial.step, error.translate(_NO_DIGITS))) not in errors:
+            if (
+                complaint := (signature, node, trial.step, error.translate(_NO_DIGITS))
+            ) not in errors:
                 errors.add(complaint)
                 suggested = candidates.from_error(candidate, refused, error, sized)
             pending.extendleft(reversed(list(itertools.islice(suggested, _MAX_SUGGESTIONS))))
@@ -129,9 +136,9 @@ class SizeSearch:
         if any(_largest_tensor_bytes(model, step) > _MAX_BYTES for step in steps):
             return None
         if not self._is_loaded:
-            load = request(
-                "worker.sessions.load", str(model.path), self._cpu.stack(), False, (), None, True
-            )
+            optimize, disabled, idle_model, quiet = False, (), None, True
+            settings = self._cpu.stack(), optimize, disabled, idle_model, quiet
+            load = request("worker.sessions.load", str(model.path), *settings)
             if failure := self._cpu.ask(load, "load", self._timeouts.build).failure:
                 return _Trial(steps, failure)
             self._is_loaded = True
@@ -142,13 +149,13 @@ class SizeSearch:
             if failure := response.failure:
                 self._is_loaded = failure.kind == "error"  # else the process has ended
                 return _Trial(steps, failure, index)
-            # Outside a decoder's loop the other steps differ little, so a slow model is spared.
+            # Skip a slow model's other steps: outside a decoder's loop, they differ little.
             if step.tokens is None and response.value.cpu_seconds > _SLOW_RUN_SECONDS:
                 break
         return _Trial(steps)
 
 
-def _is_refusal(failure: WorkerFailure | None) -> bool:
+def _is_run_error(failure: WorkerFailure | None) -> bool:
     return failure is not None and (failure.kind, failure.phase) == ("error", "run")
 
 

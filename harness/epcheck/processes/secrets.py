@@ -1,6 +1,7 @@
 """Keeps the values of secret variables and options out of all that is shown or saved.
 
-A secret's value is replaced by a placeholder with its name, such as `${API_KEY}`.
+A secret's value is replaced by a placeholder with its name, such as `${API_KEY}`. Values under six
+characters stay, as do the keys of a dict. A name that only ends like a secret's counts as one.
 """
 
 import os
@@ -19,11 +20,12 @@ _PARAMETER = re.compile(
     r"""(?:^|(?<=[?&#;,{\s]))["']?([\w.-]+)(?:\s*=|: |["']\s*:)\s*["']?(?:Bearer |Basic )?"""
     r"""([^\s&#;,"'}?]+)"""
 )
+_QUOTED_PARAMETER = re.compile(r"""["']?([\w.-]+)["']?\s*[=:]\s*(["'])(.+?)(?<!\\)\2""")
 _URL_PARAMETER = re.compile(r"[?&#]([\w.-]+)=([^\s&#]+)")
 _SECRET_IN_A_URL = ("sig", "code", "jwt", "sas", "session", "sid", "ticket")
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w%+/=~-]{20,}")
 # Shorter values are words and numbers that any message may have.
-_SHORTEST_SECRET, _SHORTEST_ENV_VALUE, _NEVER_PART_OF_A_WORD = 6, 8, 12
+_SHORTEST_SECRET, _SHORTEST_ENV_VALUE, _SHORTEST_DISTINCT_TEXT = 6, 8, 12
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -34,7 +36,8 @@ def is_secret(name: str, value: str) -> bool:
 def _secrets_inside(text: str) -> list[str]:
     """The passwords and tokens within a URL, a connection string, a header or JSON."""
     secrets = _URL_PASSWORD.findall(text)
-    for name, value in _PARAMETER.findall(text):
+    quoted = [(name, value) for name, _, value in _QUOTED_PARAMETER.findall(text)]
+    for name, value in (*_PARAMETER.findall(text), *quoted):
         if _is_named_as_secret(name, value):
             secrets.append(value)
     if "://" in text:
@@ -93,7 +96,7 @@ class Secrets:
         for spelling in self._spellings:
             if spelling in text:
                 pattern = re.escape(spelling)
-                if len(spelling) < _NEVER_PART_OF_A_WORD:
+                if len(spelling) < _SHORTEST_DISTINCT_TEXT:
                     pattern = f"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])"
                 text = re.sub(pattern, self._placeholders[spelling], text)
         return text
@@ -111,7 +114,7 @@ class Secrets:
 
 def _spellings(value: str) -> set[str]:
     """The ways in which a secret may appear in a log: whole, quoted, by line, or in parts."""
-    lines = {line.strip() for line in value.splitlines() if len(line) >= _NEVER_PART_OF_A_WORD}
+    lines = {line.strip() for line in value.splitlines() if len(line) >= _SHORTEST_DISTINCT_TEXT}
     inner = _secrets_inside(value)
     return {value, repr(value)[1:-1], *lines, *inner, *map(urllib.parse.unquote, inner)}
 

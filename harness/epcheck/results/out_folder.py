@@ -1,6 +1,7 @@
 """Names and clears the files that a run leaves in `--out`, without touching another program's.
 
-A command clears them before anything else, so this module imports nothing heavy.
+A command clears them before anything else, so this module imports nothing heavy. An empty file
+counts as epcheck's own, since an interrupted write leaves one.
 """
 
 import json
@@ -43,7 +44,7 @@ def clear(results_file: Path, keep_results: bool = False) -> None:
 
     Raises InputError if another program's file has the results' name.
     """
-    clear_reports(results_file)
+    clear_reports(results_file)  # first, so that a refused run leaves no green report either
     refuse_foreign_results(results_file)
     if not keep_results:
         _delete(results_file)

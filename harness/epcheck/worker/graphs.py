@@ -12,6 +12,7 @@ from epcheck.worker import session_entries, sessions
 from epcheck.worker.state import STATE
 
 _WEIGHTS_FILE_KEY = "session.optimized_model_external_initializers_file_name"
+# The last is from "Provider type for X node with name Y is not set".
 _REFUSALS = ("fallback to CPU EP", "Could not find an implementation", "is not set")
 _MAX_CACHED = 4096
 
@@ -75,7 +76,8 @@ def _offer(model: bytes, stack: Stack) -> tuple[Any, Answer]:
         session = _open(model, stack, options)
     except Exception as error:
         refused = any(text in str(error) for text in _REFUSALS)
-        return None, (False if refused else None, None, None)
+        takes_it = False if refused else None
+        return None, (takes_it, None, None)
     if not hasattr(session, "get_input_memory_infos"):
         return session, (True, None, None)
     inputs, outputs = session.get_input_memory_infos(), session.get_output_memory_infos()
@@ -104,7 +106,8 @@ def _open(model: str | bytes, stack: Stack, options: Any) -> Any:
     before = STATE.stack_for_calls, STATE.provider
     STATE.stack_for_calls = stack
     if STATE.first_plugin is None or STATE.first_plugin.device is None:
-        STATE.provider = stack[0][0]  # the stack may leave out the compiling provider
+        # A built-in provider's stack may start with another one here, as CUDA for TensorRT.
+        STATE.provider = stack[0][0]
     try:
         return sessions.open_session(model, options)
     finally:

@@ -28,17 +28,20 @@ def fastest_run(batches: Sequence[SampleBatch]) -> FastestRun:
     busy = np.concatenate([batch.busy for batch in batches])
     fastest = np.argsort(seconds)[:_CONFIRMING_RUNS]
     wall = sum(batch.wall_seconds for batch in batches)
-    waiting = _waiting_seconds(batches) / wall
+    waiting = _waiting_seconds(batches) / wall  # the mean number of threads that waited
     # The fastest run needed as many cores as the others did, and waited for those it didn't get.
     cores_needed = waiting + sum(batch.busy_seconds for batch in batches) / wall
     cores_needed = min(cores_needed, max(batch.threads for batch in batches))
     cores_used = float(busy[fastest[0]])
     queued = 0.0
     if cores_needed:
+        # Some thread waited for at most this share of the run.
+        missing_cores = cores_needed - cores_used
         # The share is squared for the worst case, in which two threads must run at once.
-        queued = min(cores_needed - cores_used, 1 - (cores_used / cores_needed) ** 2)
+        queued = min(missing_cores, 1 - (cores_used / cores_needed) ** 2)
     # The fastest run may itself have had cold caches, so count how far the next fastest are off.
     unconfirmed = float(1 - seconds[fastest[0]] / seconds[fastest[-1]])
+    # If threads hardly ever waited, other work can't have added more than that.
     return FastestRun(float(seconds[fastest[0]]), min(waiting, max(queued, unconfirmed), 1.0))
 
 
@@ -59,7 +62,8 @@ def reference_seconds(batches: Sequence[SampleBatch]) -> float:
 
 def _waiting_seconds(batches: Sequence[SampleBatch]) -> float:
     """The time that the process's threads spent waiting for a core."""
-    if any(batch.threads for batch in batches):
+    reports_waiting = any(batch.threads for batch in batches)
+    if reports_waiting:
         return sum(batch.waiting_seconds for batch in batches)
     # This platform doesn't report waiting, so count all the time beyond the fastest run's.
     seconds = np.concatenate([batch.seconds for batch in batches])

@@ -8,7 +8,7 @@ from epcheck.checks.metrics import Metrics
 
 
 class OutputsMetrics(Metrics):
-    """What runs on the caller's buffers did, and how much memory they took beyond those."""
+    """The results of running with the caller's output buffers, and the extra memory used."""
 
     memories: Sequence[str] = ()
     """Where the buffers were: `host`, `device` or both."""

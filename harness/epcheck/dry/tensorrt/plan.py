@@ -73,6 +73,7 @@ class EnginePlan:
             )
 
     def serialize(self) -> tuple[bytes, bytes]:
+        """The engine file as two parts, which `deserialize` takes joined in this order."""
         metadata = {
             "shape_inputs": self.shape_inputs,
             "data_dependent_axes": self.data_dependent_axes,

@@ -13,9 +13,9 @@ _32_BITS = 0xFFFFFFFF
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
-    """Compiles a pattern that Python reads as RE2 does."""
+    """Compiles a pattern, or raises if Python and RE2 might match it differently."""
     # RE2 takes the longest alternative, where Python takes the first. It also has more classes.
-    if re.search(r"(?<!\\)\||\[:|[*+?}]\?", pattern):
+    if re.search(r"\||\[:|[*+?}]\?", re.sub(r"\\.", "x", pattern)):
         raise NotImplementedError("Python may match this pattern differently")
     return re.compile(pattern, re.ASCII)
 
@@ -53,18 +53,18 @@ def _murmur(data: bytes, seed: int) -> int:
     """Austin Appleby's MurmurHash3_x86_32."""
     state = seed & _32_BITS
     for index, (word,) in enumerate(struct.iter_unpack("<I", data + bytes(-len(data) % 4))):
-        state ^= _rotate(word * 0xCC9E2D51, 15) * 0x1B873593 & _32_BITS
-        if index < len(data) // 4:
-            state = _rotate(state, 13) * 5 + 0xE6546B64 & _32_BITS
+        state ^= (_rotate(word * 0xCC9E2D51, 15) * 0x1B873593) & _32_BITS
+        if index < len(data) // 4:  # a partial last word skips this
+            state = (_rotate(state, 13) * 5 + 0xE6546B64) & _32_BITS
     state ^= len(data)
-    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1):
-        state = (state ^ state >> shift) * factor & _32_BITS
-    return state
+    state = ((state ^ (state >> 16)) * 0x85EBCA6B) & _32_BITS
+    state = ((state ^ (state >> 13)) * 0xC2B2AE35) & _32_BITS
+    return state ^ (state >> 16)
 
 
 def _murmur_hash(node: Node, x: Array) -> Values:
     if x.dtype.kind == "f":
-        raise NotImplementedError("a kernel doesn't see the bits of a float")
+        raise NotImplementedError("floats arrive as float64, so their original bytes are lost")
     keys = [item.encode() if isinstance(item, str) else item.tobytes() for item in x.flat]
     hashes = np.array([_murmur(key, node.attributes.get("seed", 0)) for key in keys], np.uint32)
     dtype = np.uint32 if node.attributes.get("positive", 1) else np.int32
