@@ -12,7 +12,9 @@ from onnx.reference import ReferenceEvaluator
 
 from epcheck.errors import InputError
 from epcheck.inputs.generate import generate
-from epcheck.loading.load import load_proto, load_text
+from epcheck.loading.discover import Case
+from epcheck.loading.load import load, load_proto, load_text
+from support import parse
 
 
 @pytest.fixture
@@ -268,3 +270,13 @@ print(model.digest, inputs.generate(model, {{}}))"""
     env = os.environ | {"PYTHONHASHSEED": "1"}
     there = subprocess.check_output([sys.executable, "-c", code], text=True, env=env)
     assert there == capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("width", "batches"), [(1000, [2, 2, 4, 1]), (1500, [1, 2])])
+def test_a_model_with_huge_inner_tensors_gets_small_batches(tmp_path, width, batches):
+    path = tmp_path / "outer.onnx"
+    signature = f"(float[N,{width},1] x, float[N,1,{width}] z) => (float[N,1,1] y)"
+    body = "{ outer = MatMul(x, z) y = ReduceMax<axes = [1, 2]>(outer) }"
+    onnx.save(parse(f"g {signature} {body}"), path)
+    steps = generate(load(Case("outer", path), tmp_path), {})
+    assert [step.dims["N"] for step in steps] == batches

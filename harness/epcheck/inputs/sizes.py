@@ -4,6 +4,7 @@ The user's data and `--dim` come first, then the model's metadata. Any other dim
 default that suits its likely role, such as a batch or the side of an image.
 """
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -24,6 +25,8 @@ _FEATURE_MAP_SIDE = (32, 32, 64, 16)
 _AUDIO = (16000, 16000, 24000, 8000)
 _CHANNELS = (3, 3, 3, 3)
 _STATIC_STEPS = 2
+_SMALL_BATCH, _MANY_ELEMENTS = (1, 2), 2**21
+"""A model with an inner tensor this large for one sample takes gigabytes to evaluate in float64."""
 
 DimKey = str | tuple[str, int]
 """A dimension's name or, where it has none, its input and axis."""
@@ -67,6 +70,9 @@ def plan(
     # With no sizes given, only the batch varies, or every dimension if there is no batch.
     if given:
         varying, count = [], len(next(iter(given.values())))
+    elif batches and _has_large_samples(model, defaults, batches):
+        defaults |= dict.fromkeys(batches, _SMALL_BATCH)
+        varying, count = batches, len(_SMALL_BATCH)
     else:
         varying, count = batches or list(defaults), len(_BATCH) if defaults else _STATIC_STEPS
     steps = []
@@ -85,6 +91,19 @@ def plan(
     if in_data and not given and all(each == steps[0] for each in steps):
         return steps[:_STATIC_STEPS]
     return steps
+
+
+def _has_large_samples(
+    model: Model, defaults: Mapping[DimKey, Sizes], batches: Sequence[DimKey]
+) -> bool:
+    """True if an inner tensor is very large even at a batch of 1. An unknown size counts as 1."""
+    sizes: dict[object, int] = {key: defaults[key][0] for key in defaults if key not in batches}
+    for spec in model.computed:
+        shape = spec.shape or ()
+        elements = math.prod(dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in shape)
+        if elements >= _MANY_ELEMENTS and any(dim in batches for dim in shape):
+            return True
+    return False
 
 
 def _sizes_in_data(

@@ -144,7 +144,7 @@ def _run_in_turns(interpreter: Interpreter, walks: list[Walk]) -> Job[None]:
                 if values is None:
                     together.remove(walk)
                     continue
-                size = bytes_of([value.exact for value in values.values()])
+                size = bytes_of([v.exact for v in values.values() if v.reliability.from_data])
                 if size > _MAX_BYTES_IN_TURNS and len(together) > 1:
                     together.remove(walk)
                     groups.append([walk])

@@ -73,6 +73,7 @@ class Replication:
             results[replica] = self._cached_outputs(inputs)
         if self._piecewise and (input_errors or not unrounded) and not self._flips_are_noise():
             self._add_possible_flips(exposed)
+        self._cache.clear()  # so that each unrounded output is freed once it has been rounded
         if rounding.rounds(self._op):
             own_errors = self._errors_by_the_kernel()
             for output, dtype in enumerate(self._output_types):
@@ -210,7 +211,7 @@ class Replication:
             return self._evaluations.noise(y.shape)
         # Equal codes get equal noise, because their ties are real ones.
         by_code = self._evaluations.noise((_QUANTIZED_CODES,))
-        return np.asarray(by_code[inputs[0].astype(np.int64) % _QUANTIZED_CODES])
+        return np.asarray(by_code.take(inputs[0].astype(np.uint8)))
 
     def _output_error(self, inputs: list[Any], y: Array, dtype: DType) -> Array:
         """The absolute error that the operator may make in each element of `y`."""
