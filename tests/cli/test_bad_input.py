@@ -34,7 +34,8 @@ def test_bad_models_do_not_stop_the_others(epcheck):
     epcheck.write("in/a_junk.onnx", "junk")
     epcheck.model("in/b_misspelt", "g (float[2] x) => (float[2] y) { y = Reluu(x) }")
     epcheck.model(
-        "in/c_bad_shape", "g (float[N] x) => (float[7] y) <int64[1] s = {7}> { y = Reshape(x, s) }"
+        "in/c_bad_shape",
+        "g (float[N,2] x) => (float[7] y) <int64[1] s = {7}> { y = Reshape(x, s) }",
     )
     epcheck.model("in/d_good", NEGATE)
     add = "g (float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }"

@@ -52,7 +52,8 @@ def why_too_far(got: Any, expected: ExpectedOutput) -> str | None:
         return None
     if expected.allowed is None or not float_types.is_real(dtype := as_array(expected.value).dtype):
         return None
-    actual, right = as_array(got).astype(float), as_array(expected.value).astype(float)
+    with np.errstate(invalid="ignore"):  # padding may hold signalling NaNs
+        actual, right = as_array(got).astype(float), as_array(expected.value).astype(float)
     judged = np.isfinite(expected.allowed) & np.isfinite(right) & np.isfinite(actual)
     actual, right = actual[judged], right[judged]
     sizes = np.abs(right)
