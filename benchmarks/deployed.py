@@ -50,6 +50,7 @@ def damage(folder: Path, scratch: Path, arguments: argparse.Namespace) -> Counte
     damages = list(patches.damages(arguments.kind or deployed_damage.KINDS))
     options = [*ON_CPU, "--config", str(_write_damaged_targets(damages, scratch))]
     options += [f"--target={each.name}" for each in damages]
+    options += [f"--dim={size}" for size in arguments.dim or ()]
     results = {result["target"]: result for result in run_epcheck(folder / MODEL, options).results}
     print(f"  {'healthy':20} {results['cpu']['status']}")
     counts = Counter([f"healthy {results['cpu']['status']}"])
@@ -182,6 +183,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--target", action="append", help="for verdicts; default: cpu")
     add("--config", help="for verdicts: the configuration that has the targets")
     add("--kind", action="append", choices=deployed_damage.KINDS, help="for damage and stored")
+    add("--dim", action="append", help="for damage: sizes in place of the default runs")
     add("--seeds", type=int, default=100)
     add("--seeds-per-run", type=int, default=10, help="the data sets that share one verdict")
     add("--weights", type=float, default=135, help="for scaling: the smaller model's, in millions")

@@ -11,7 +11,7 @@ def only(*names):
 
 
 def test_on_the_cpu(epcheck):
-    names = ("abs", "cast_FLOAT_to_INT4", "sequence_insert_at_back", "string_concat", "if_opt")
+    names = ("abs", "training_dropout", "sequence_insert_at_back", "string_concat", "if_opt")
     too_new = ("gemm_alpha", "gemm_alpha_expanded")
     run = epcheck.run(
         "--suite", "onnx", "--target", "cpu", *only(*names, *too_new, "gru_batchwise"), "--coverage"
@@ -20,7 +20,7 @@ def test_on_the_cpu(epcheck):
     results = {r["case"].removeprefix("onnx/test_"): r for r in run.results()}
     assert {name: (r["status"], r["metrics"]["onnx_rule"]) for name, r in results.items()} == {
         **dict.fromkeys(names, ("pass", True)),
-        "cast_FLOAT_to_INT4": ("inconclusive", False),
+        "training_dropout": ("inconclusive", False),
         "gemm_alpha": ("unsupported", False),
         "gemm_alpha_expanded": ("pass", True),
         "gru_batchwise": ("fail", False),
