@@ -32,9 +32,14 @@ def compare_layer(got: Any, value: Value, evaluations: Evaluations) -> LayerComp
     comparison = compare(got, expected)
     if comparison.difference and (widened := _with_slack(got, expected, evaluations)):
         comparison = compare(got, widened)
+    used = comparison.used
+    if not comparison.difference and _are_alike(got, expected.value) and is_quantized(got.dtype):
+        # One step is a code's whole tolerance, so it matters how many codes have taken it.
+        share = np.count_nonzero(got != expected.value) / max(got.size, 1)
+        used = min(1.0, share / _MAX_SHARE_OFF_BY_ONE)
     return LayerComparison(
         difference=comparison.difference,
-        used=comparison.used,
+        used=used,
         symptom=comparison.symptom,
         figures=comparison.figures,
         sqnr=sqnr(got, value.exact, expected),
@@ -68,9 +73,9 @@ def as_value(got: Any, computed: Value, evaluations: Evaluations) -> Value:
     if value.dtype is None or not float_types.is_float64(exact := value.exact):
         return value
     working = evaluations.working_type(value.dtype)
-    if working.itemsize == 2:  # later nodes may have read it before it was rounded to 16 bits
+    # Later nodes may have read it before it was rounded to 16 bits. Masks and counts never are.
+    if working.itemsize == 2 and float_types.differs(exact, np.rint(exact)).any():
         error = float_types.roundoff(working) * magnitude(exact)
-        error = error * (exact != np.rint(exact))  # masks and counts are not rounded
         for replica in evaluations.replicas:
             value.variants[replica] = np.asarray(exact + error * evaluations.noise(exact.shape))
     return replace(value, lowered=False)

@@ -1,0 +1,35 @@
+"""Each node is judged on the provider's own values of its inputs."""
+
+import numpy as np
+import pytest
+
+from epcheck.model.types import Step
+
+WIDENED = "g (float[3] x) => (float[3] y) { half = Cast<to = 10>(x) y = Cast<to = 1>(half) }"
+QUANTIZED = """g (float[1000] x) => (float[1000] y) <float step = {0.1}, int8 zero = {0}> {
+    codes = QuantizeLinear(x, step, zero) y = DequantizeLinear(codes, step, zero) }"""
+
+
+def judged(run_context, text, x, **tensors):
+    model, steps = run_context.model(text), [Step({"x": x}, {})]
+    return run_context.oracle.judge_nodes(model, steps, [tensors], "fp32", False)[0]
+
+
+@pytest.mark.parametrize(("factor", "is_right"), [(1, True), (1.01, False)])
+def test_a_node_may_have_read_a_value_before_it_was_rounded(run_context, factor, is_right):
+    x = np.float32([1.00042, 0.33333, 0.01])  # the first one rounds to a whole number
+    nodes = judged(run_context, WIDENED, x, half=x.astype(np.float16), y=x * np.float32(factor))
+    assert nodes["half"].difference is None
+    assert (nodes["y"].difference is None) == is_right
+
+
+@pytest.mark.parametrize(
+    ("count", "steps", "is_right"), [(9, 1, True), (99, 1, False), (1, 2, False)]
+)
+def test_a_few_codes_may_be_one_step_off(run_context, count, steps, is_right):
+    codes = np.random.default_rng(0).integers(-100, 100, 1000).astype(np.int8)
+    x = np.float32(codes * 0.1 + 0.01)
+    codes[:count] += steps
+    nodes = judged(run_context, QUANTIZED, x, codes=codes, y=codes * np.float32(0.1))
+    assert (nodes["codes"].difference is None) == is_right
+    assert nodes["y"].difference is None  # it is right for the codes that it got
