@@ -2,6 +2,7 @@
 
 const LAYERS_HEIGHT = 240;
 const LAYER_ROWS = 15;
+const MAX_LAYER_MARKERS = 40;
 const LAYER_RATIOS = [
   ["sqnr", "So far"],
   ["own_sqnr", "Its own"],
@@ -9,7 +10,7 @@ const LAYER_RATIOS = [
   ["cpu_original_sqnr", "CPU's to the original"],
 ];
 
-/** SQNR by layer, with a line for each ratio and a vertical rule at each wrong layer. */
+/** SQNR by layer, with a series for each ratio and a vertical rule at the first wrong layer. */
 function layersChart(layers, ratios) {
   const values = layers.flatMap((layer) => ratios.map(([key]) => layer[key])).filter(isNumber);
   const floor = LAYERS_HEIGHT - MARGIN.bottom;
@@ -20,10 +21,15 @@ function layersChart(layers, ratios) {
     const ratioLine = ([key], look) => {
       const measured = [...layers.entries()].filter(([, layer]) => isNumber(layer[key]));
       const points = measured.map(([index, layer]) => [x(index), y(Math.max(layer[key], 0))]);
-      const markers = points.length <= 40 && points.map((point) => marker(look, ...point));
-      return series(look, line(look, points), markers);
+      const few = points.length <= MAX_LAYER_MARKERS;
+      const markers = few && points.map((point) => marker(look, ...point));
+      // A layer's own error has nothing to do with its neighbours', so no line joins them.
+      if (key !== "own_sqnr") return series(look, line(look, points), markers);
+      const dot = ([cx, cy]) => svg("circle", { cx, cy, r: 1.5, class: "marker" });
+      return series(look, markers || points.map(dot));
     };
-    const wrong = [...layers.keys()].filter((index) => layers[index].wrong);
+    const wrong = layers.findIndex((layer) => layer.wrong);
+    const anchor = x(wrong) < width / 2 ? "start" : "end";
     return [
       y.ticks.map((tick) => [
         rule(MARGIN.left, y(tick), right, y(tick), tick ? "grid" : "axis"),
@@ -35,8 +41,10 @@ function layersChart(layers, ratios) {
       ),
       label((MARGIN.left + right) / 2, floor + 36, "Layer, in the graph's order"),
       ratios.map(ratioLine),
-      wrong.map((index) => rule(x(index), MARGIN.top, x(index), floor, "step")),
-      wrong.length > 0 && label(x(wrong[0]), MARGIN.top - 3, "wrong", "middle", "worse"),
+      wrong >= 0 && [
+        rule(x(wrong), MARGIN.top, x(wrong), floor, "step"),
+        label(x(wrong), MARGIN.top - 3, "first wrong", anchor, "worse"),
+      ],
     ];
   });
 }
