@@ -33,3 +33,28 @@ def test_a_few_codes_may_be_one_step_off(run_context, count, steps, is_right):
     nodes = judged(run_context, QUANTIZED, x, codes=codes, y=codes * np.float32(0.1))
     assert (nodes["codes"].difference is None) == is_right
     assert nodes["y"].difference is None  # it is right for the codes that it got
+
+
+def halves(body, width=32):
+    return f"g (float16[{width}] x) => (float16[{width}] y) {body}"
+
+
+def test_a_mask_does_not_widen_the_tolerance_of_the_other_elements(run_context):
+    x = np.float16([-10000] * 24 + [1.5] * 8)
+    nodes = judged(run_context, halves("{ y = Add(x, x) }"), x, y=np.where(x > 0, 2.2 * x, 2 * x))
+    assert nodes["y"].difference.startswith("8 of 32 elements")
+
+
+def test_large_16_bit_values_are_whole_numbers_but_were_rounded(run_context):
+    body = "<float16 big = {27100}> { shifted = Add(x, big) y = Sub(shifted, big) }"  # 3000
+    x = np.random.default_rng(0).normal(size=32).astype(np.float16)
+    nodes = judged(run_context, halves(body), x, shifted=x + np.float16(3000), y=x)
+    assert [node.difference for node in nodes.values()] == [None, None]
+
+
+def test_a_node_may_have_read_a_value_before_it_overflowed(run_context):
+    x = np.float16([300, 2, 3, 4])
+    squares = np.float16([np.inf, 4, 9, 16])
+    text = halves("{ squares = Mul(x, x) y = Sqrt(squares) }", 4)
+    assert judged(run_context, text, x, squares=squares, y=x)["y"].difference is None
+    assert judged(run_context, text, x, squares=squares, y=x + 1)["y"].difference

@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from epcheck.model.graph import read_by, tensors
+from epcheck.model.graph import function_key, local_functions, nested_nodes, read_by, tensors
 from epcheck.model.random_values import Array
 from epcheck.model.types import Model
 from epcheck.model.weights import read_tensor, read_without_weights
 
 _READ_ONLY_THE_SHAPE = ("Shape", "Size")
+_MAX_NODES_IN_ONE = 12
 _FUSED_INTO_A_QUANTIZER = ("Relu", "Clip")
 
 
@@ -56,6 +57,17 @@ class ExposedGraph:
             file.write(onnx.ModelProto(graph=onnx.GraphProto(output=outputs)).SerializeToString())
         digest = hashlib.sha256(f"{self._model.digest} exposed".encode()).hexdigest()
         return replace(self._model, path=folder / source.name, digest=digest, ort_path=None)
+
+    def from_large_subgraphs(self) -> set[str]:
+        """The outputs of control flow and local functions that have many nodes inside."""
+        functions, names = local_functions(self.proto), set[str]()
+        for node in self.proto.graph.node:
+            function = functions.get(function_key(node))
+            inside = list(nested_nodes(function.node if function else [node]))
+            calls = any(function_key(inner) in functions for inner in inside)
+            if calls or len(inside) > _MAX_NODES_IN_ONE:
+                names.update(node.output)
+        return names
 
     def node_of(self, tensor: str) -> onnx.NodeProto:
         """The node that computes a tensor. For a quantized one, it is its group's operator."""

@@ -22,6 +22,7 @@ from epcheck.processes import exit_reasons
 from epcheck.processes.native_log import without_source_locations
 from epcheck.processes.worker import START_SECONDS, Response, request
 from epcheck.records.observations import SessionRecord, WorkerFailure
+from epcheck.records.overrides import Override
 from epcheck.records.targets import Precision
 
 _FAULT_SIGNALS = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL", "SIGTRAP")
@@ -80,10 +81,11 @@ class Oracle:
         tensors: Sequence[Tensors],
         precision: Precision,
         float32_sums: bool,
+        override: Override | None = None,
     ) -> list[dict[str, LayerComparison]]:
         """Judges the inner `tensors` of each run, each on the provider's own earlier ones."""
         feeds = [dict(step.feeds) for step in steps]
-        arguments = feeds, list(map(dict, tensors)), precision, float32_sums
+        arguments = feeds, list(map(dict, tensors)), precision, float32_sums, override
         runs = self._result("judge_nodes", model, len(steps), arguments)
         return [{name: LayerComparison(**plain) for name, plain in run.items()} for run in runs]
 

@@ -16,6 +16,8 @@ from epcheck.records.overrides import Override
 RMS_LIMIT = 0.5
 """The share of their tolerances that the elements may use on average (root mean square)."""
 _MIN_TO_AVERAGE = 32
+_MASK = -5000
+"""Masks add at least this, such as -10,000 or the lowest float."""
 _KINDS = {type(None): "nothing", list: "a sequence", dict: "a map"}
 
 
@@ -74,6 +76,14 @@ def as_array(value: Any) -> Array:
     return np.asarray(value)
 
 
+def is_unmasked(value: Array) -> Array:
+    """The elements that hold no mask, whose size and rounding would dwarf the others'."""
+    unmasked = np.asarray(
+        ~(value <= _MASK) if is_float(value.dtype) else np.ones(value.shape, bool)
+    )
+    return unmasked if unmasked.any() else ~unmasked
+
+
 def error_ratios(got: Array, expected: ExpectedOutput, allowed: Array) -> Array:
     """Each element's error over its tolerance, so an element above 1 is wrong."""
     value = expected.value
@@ -122,8 +132,11 @@ def _compare_elements(
             _figures(got, value, wrong),
         )
     inexact = (allowed > 0) & np.isfinite(allowed)
-    if expected.distance is not None and not override:
-        return _compare_distance(got, expected, inexact, worst)
+    if expected.distance is not None:
+        judged = inexact & is_unmasked(value)
+        further = _norm(np.asarray(allowed - expected.allowed), judged) if override else 0
+        widened = replace(expected, distance=expected.distance + further)
+        return _compare_distance(got, widened, judged, worst)
     averaged = ratios[inexact]
     if override or averaged.size < _MIN_TO_AVERAGE:
         return OutputComparison(used=worst)
@@ -158,7 +171,7 @@ def _compare_distance(
 def relative_distance(got: Array, right: Array, expected: ExpectedOutput) -> float:
     """The norm of the difference over that of `right`, in the elements that are judged."""
     assert expected.allowed is not None
-    judged = np.isfinite(expected.allowed)
+    judged = np.isfinite(expected.allowed) & is_unmasked(expected.value)
     with np.errstate(all="ignore"):
         size = _size(right, judged)
         return _norm(got.astype(FLOAT64) - right, judged) / size if size else 0.0
@@ -168,7 +181,7 @@ def relative_tolerance_by_distance(expected: ExpectedOutput) -> float:
     """A noisy output's allowed distance, as a share of its norm."""
     assert expected.allowed is not None
     assert expected.distance is not None
-    size = _size(expected.value, np.isfinite(expected.allowed))
+    size = _size(expected.value, np.isfinite(expected.allowed) & is_unmasked(expected.value))
     return expected.distance / size if size else 0.0
 
 

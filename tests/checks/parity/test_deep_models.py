@@ -191,3 +191,29 @@ def test_one_run_may_be_far_off_if_its_very_numbers_came_from_right_nodes(
     verdict = run.check("cpu", "check_parity", residual_network("float16"))
     assert verdict.status == status
     assert ("in run 1 that only its nodes" in verdict.message) == (status == "pass")
+
+
+@pytest.mark.parametrize(("rtol", "status"), [(1e-9, "fail"), (0.2, "pass")])
+def test_an_override_widens_the_nodes_tolerance_and_no_more(
+    run_context_with, damaging, rtol, status
+):
+    override = f"[cases.'*']\ntolerance = {{ rtol = {rtol}, reason = 'coarse scales' }}\n"
+    run = run_context_with(damaging("scale5", 1.01) + override)
+    assert run.check("faulty", "check_parity", residual_network("dynamic")).status == status
+
+
+def test_the_nodes_of_a_large_subgraph_are_not_claimed_as_judged(run_context_with):
+    model = residual_network("float16")
+    inner = model.graph
+    branch = helper.make_graph(inner.node, "branch", [], inner.output)
+    nodes = [
+        helper.make_node("Neg", ["first"], ["x"]),
+        helper.make_node("If", ["yes"], ["y"], then_branch=branch, else_branch=branch),
+    ]
+    first, y = (helper.make_value_info(name, inner.input[0].type) for name in ("first", "y"))
+    weights = [*inner.initializer, numpy_helper.from_array(np.array(True), "yes")]
+    model.graph.CopyFrom(helper.make_graph(nodes, "outer", [first], [y], weights))
+    verdict = run_context_with().check("cpu", "check_parity", model)
+    assert verdict.status == "pass"
+    assert "not every node is judged" in verdict.metrics["warnings"][0]
+    assert "tensors_judged" not in verdict.metrics

@@ -120,7 +120,7 @@ def compare_outputs(
     metrics = ParityMetrics(precision=precision)
     if override:
         metrics.override = override.reason
-    elif any(output.expected.noisy for output in outputs):
+    if any(output.expected.noisy for output in outputs):
         metrics.noisy = True
     if wrong := [o for o in outputs if o.comparison.difference and not o.expected.shaky]:
         verdict = _mismatch(wrong, steps, override, metrics)

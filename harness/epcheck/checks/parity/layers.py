@@ -51,6 +51,7 @@ class NodeObserver:
         self._model, self._oracle = untouched.model, context.run.oracle
         self._graph = ExposedGraph(untouched.model)
         self._float32_sums = context.worker.provider.float32_sums
+        self._override = context.settings.override_for(self._model.name, context.name)
         self.wrong_alone: tuple[CachedRecord, Verdict] | None = None
         """The session and verdict of the wrong node as a model of its own, if that fails too."""
 
@@ -68,9 +69,7 @@ class NodeObserver:
             return NodeEvidence(missing="with its tensors exposed the provider takes no node")
         tensors = [run.outputs for run in record.runs]
         indices, steps = indices[: len(tensors)], steps[: len(tensors)]
-        by_run = self._oracle.judge_nodes(
-            self._model, steps, tensors, self._context.precision, self._float32_sums
-        )
+        by_run = self._judge_nodes(steps, tensors)
         runs = list(zip(indices, tensors, by_run, strict=True))
         wrong_runs = [run for run in runs if any(each.difference for each in run[2].values())]
         shown = wrong_runs[0] if wrong_runs else runs[-1]
@@ -85,6 +84,16 @@ class NodeObserver:
             table=self._table(*shown) if with_table or wrong else [],
             table_step=shown[0],
         )
+
+    def _judge_nodes(self, steps: Sequence[Step], tensors: Sequence[Tensors]) -> list[Comparisons]:
+        """Each run's comparisons. Errors pile up inside a large subgraph, so that isn't judged."""
+        by_run = self._oracle.judge_nodes(
+            self._model, steps, tensors, self._context.precision, self._float32_sums, self._override
+        )
+        for comparisons in by_run:
+            for name in comparisons.keys() & self._graph.from_large_subgraphs():
+                comparisons[name] = LayerComparison(judged=False)
+        return list(by_run)
 
     def _run_exposed(self, worker: TargetWorker, steps: Sequence[Step]) -> SessionRecord:
         folder = self._context.run.new_folder("exposed")
@@ -154,7 +163,7 @@ class NodeObserver:
         if record.failure:
             return None
         answer = self._oracle.answer(model, steps, context.precision, self._float32_sums)
-        verdict = compare_outputs(record, steps, answer, context.precision)
+        verdict = compare_outputs(record, steps, answer, context.precision, self._override)
         if verdict.status != "fail":
             return None
         return CachedRecord(model, steps, record, ()), verdict
@@ -199,7 +208,10 @@ class NodeObserver:
             on_cpu = self._run_exposed(context.run.cpu, [step])
             sessions.append(on_cpu.runs[0].outputs if on_cpu.runs else {})
         floats = [self._graph.dequantized(session) for session in sessions]
-        return self._oracle.signal_to_noise(original, step, floats)
+        ratios = self._oracle.signal_to_noise(original, step, floats)
+        if all(ratio is None for ratio in ratios[0].values()):
+            raise InputError(f"--original: {path} has no float tensor of the same name and shape")
+        return ratios
 
 
 def _distinct_steps(steps: Sequence[Step]) -> list[int]:

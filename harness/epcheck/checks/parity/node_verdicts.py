@@ -61,12 +61,12 @@ def with_nodes(verdict: Verdict, evidence: NodeEvidence) -> Verdict:
         return _without_nodes(verdict, evidence.missing)
     if wrong := evidence.wrong:
         return _with_wrong_node(verdict, wrong)
+    if evidence.unjudged:
+        return _without_nodes(verdict, f"{evidence.unjudged} of its tensors can't be judged alone")
     if verdict.status == "fail":
-        if evidence.unjudged:
-            return verdict
         return with_remark(verdict, "with its tensors exposed, no single node is wrong")
     metrics = ParityMetrics.read(verdict.metrics)
-    if metrics.too_wide and evidence.same_outputs and not evidence.unjudged:
+    if metrics.too_wide and evidence.same_outputs:
         # The tolerance of the outputs proves little, but these very numbers came from right nodes.
         verdict = replace(verdict, status="pass", message="equals a session with exposed tensors")
         verdict = ParityMetrics(too_wide=False).added_to(verdict)
@@ -84,7 +84,7 @@ def _without_nodes(verdict: Verdict, why: str) -> Verdict:
     metrics = ParityMetrics.read(verdict.metrics)
     if verdict.status != "pass" or not metrics.noisy:
         return verdict
-    text = f"its nodes can't be judged one by one: {why}"
+    text = f"not every node is judged: {why}"
     if (allowed := metrics.allowed_distance or 0) > _MAX_DISTANCE_WITHOUT_NODES:
         message = f"rounding may move its outputs by {percent(allowed, 1)}, and {text}"
         return replace(verdict, status="inconclusive", message=message)

@@ -161,8 +161,6 @@ def _with_nodes(
         others = _compare_other_runs(context, cached, metrics.step or 0)
         if others and others.status == "pass":
             return _with_nodes(context, cached, replace(observation, comparison=others))
-    if metrics.override and not is_wrong:  # the user's own tolerance decides
-        nodes = replace(nodes, wrong=None)
     if nodes.wrong and verdict.status != "fail":
         # The whole model's outputs don't show this failure, so only the node's own model can.
         session, its_verdict = observer.wrong_alone or (None, None)
@@ -186,6 +184,7 @@ def _compare_other_runs(context: CheckContext, cached: CachedRecord, step: int) 
         [cached.steps[index] for index in kept],
         tuple(answer[index] for index in kept),
         context.precision,
+        context.settings.override_for(cached.model.name, context.name),
     )
     warning = f"the model magnifies rounding so much in run {step} that only its nodes are judged"
     warnings = [*(ParityMetrics.read(verdict.metrics).warnings or []), warning]

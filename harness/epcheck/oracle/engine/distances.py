@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
+from epcheck.oracle.compare import is_unmasked
 from epcheck.oracle.expected import ExpectedOutput
 from epcheck.oracle.float_types import FLOAT64, Array, is_quantized, is_real, magnitude
 
@@ -31,7 +32,7 @@ def with_distance(expected: ExpectedOutput, exact: Array, replicas: list[Array])
     quantized = is_quantized(value.dtype)
     if not (quantized or is_real(value.dtype)):
         return expected
-    exact, judged = exact.astype(FLOAT64, copy=False), np.isfinite(allowed)
+    exact, judged = exact.astype(FLOAT64, copy=False), np.isfinite(allowed) & is_unmasked(value)
     variance, distances, samples = np.zeros(exact.shape), [], []
     for replica in replicas:
         error = np.nan_to_num((replica - exact) * judged, nan=0, posinf=0, neginf=0)

@@ -22,6 +22,7 @@ from epcheck.oracle.engine.evaluations import (
 from epcheck.oracle.engine.graphs import Interpreter, Walk
 from epcheck.oracle.engine.tolerance import expected_output
 from epcheck.oracle.expected import ExpectedOutput, to_plain
+from epcheck.records.overrides import Override
 from epcheck.records.targets import Precision
 
 Result = TypeVar("Result")
@@ -76,6 +77,7 @@ def judge_nodes(
     tensors: Sequence[Tensors],
     precision: Precision,
     float32_sums: bool,
+    override: Override | None,
     ask_cpu: bool,
 ) -> Job[list[dict[str, Any]]]:
     """Judges each of a provider's `tensors`, given its own values of the tensors before.
@@ -90,7 +92,7 @@ def judge_nodes(
 
         def judge_and_replace(name: str, value: Value) -> Value:
             got = tensors[step][name]
-            results[step][name] = vars(layers.compare_layer(got, value, evaluations))
+            results[step][name] = vars(layers.compare_layer(got, value, evaluations, override))
             return layers.as_value(got, value, evaluations)
 
         return _visiting(

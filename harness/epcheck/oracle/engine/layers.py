@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from epcheck.oracle import float_types
-from epcheck.oracle.compare import compare
+from epcheck.oracle.compare import compare, is_unmasked
 from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
 from epcheck.oracle.engine.tolerance import expected_output
 from epcheck.oracle.expected import ExpectedOutput, LayerComparison
 from epcheck.oracle.float_types import FLOAT64, Array, is_integer, is_quantized, is_real, magnitude
+from epcheck.records.overrides import Override
 
 _SLACK = 2.0**-13
 """A compiler may work out an exposed tensor apart from the copy that later nodes read. So each
@@ -24,14 +25,19 @@ _MAX_SHARE_OFF_BY_ONE = 0.05
 """Integer kernels rescale in fixed point, which moves this share of the codes by a step at most."""
 
 
-def compare_layer(got: Any, value: Value, evaluations: Evaluations) -> LayerComparison:
+def compare_layer(
+    got: Any, value: Value, evaluations: Evaluations, override: Override | None
+) -> LayerComparison:
     """Judges the provider's tensor `got` by the evaluation's `value`."""
     expected = expected_output(value, evaluations)
     if expected.doubt or expected.shaky or expected.cpu_only or expected.unordered:
         return LayerComparison(judged=False)
-    comparison = compare(got, expected)
+    comparison = compare(got, expected, override)
     if comparison.difference and (widened := _with_slack(got, expected, evaluations)):
-        comparison = compare(got, widened)
+        comparison = compare(got, widened, override)
+        comparison = replace(comparison, used=max(comparison.used, 1.0))
+    if _proves_nothing(expected, differs=bool(comparison.difference)):
+        return LayerComparison(judged=False)
     used = comparison.used
     if not comparison.difference and _are_alike(got, expected.value) and is_quantized(got.dtype):
         # One step is a code's whole tolerance, so it matters how many codes have taken it.
@@ -46,6 +52,22 @@ def compare_layer(got: Any, value: Value, evaluations: Evaluations) -> LayerComp
     )
 
 
+def _proves_nothing(expected: ExpectedOutput, differs: bool) -> bool:
+    """True if a tensor is mostly open, or if it differs where rounding moves it by half its size.
+
+    A few replicas don't show how far such rounding can go.
+    """
+    allowed = expected.allowed
+    if allowed is None or not isinstance(expected.value, np.ndarray) or not allowed.size:
+        return False
+    if not expected.padded and np.isinf(allowed).mean() > 0.5:
+        return True
+    if not (differs and is_real(expected.value.dtype)):
+        return False
+    size = np.linalg.norm(magnitude(float_types.widen(expected.value)))
+    return bool(0 < size < 2 * np.linalg.norm(magnitude(allowed)))
+
+
 def _with_slack(
     got: Any, expected: ExpectedOutput, evaluations: Evaluations
 ) -> ExpectedOutput | None:
@@ -57,7 +79,9 @@ def _with_slack(
     error = np.abs(got.astype(FLOAT64) - right.astype(FLOAT64))
     if is_real(right.dtype):
         slack = max(_SLACK, 2 * float_types.roundoff(evaluations.working_type(right.dtype)))
-        size = magnitude(float_types.widen(right)) + float_types.typical_size(right)
+        size = magnitude(float_types.widen(right)) + float_types.typical_size(
+            right[is_unmasked(right)]
+        )
         allowed = allowed + slack * size
         if np.count_nonzero(error > allowed) <= 1 + _MAX_SHARE_OF_OUTLIERS * error.size:
             allowed = np.where(error > allowed, 2 * allowed, allowed)
@@ -68,16 +92,23 @@ def _with_slack(
 
 
 def as_value(got: Any, computed: Value, evaluations: Evaluations) -> Value:
-    """The provider's tensor, as the input of later nodes."""
+    """The provider's tensor, as the input of later nodes.
+
+    Those may have read a 16-bit tensor before it was rounded, or before it overflowed.
+    """
     value = evaluations.new_value(got, Reliability(from_data=True), computed.dtype)
     if value.dtype is None or not float_types.is_float64(exact := value.exact):
         return value
     working = evaluations.working_type(value.dtype)
-    # Later nodes may have read it before it was rounded to 16 bits. Masks and counts never are.
-    if working.itemsize == 2 and float_types.differs(exact, np.rint(exact)).any():
+    if working.itemsize != 2 or not _are_alike(exact, computed.exact):
+        return value
+    # Masks and counts are whole numbers that no node has rounded.
+    if not evaluations.is_unrounded(computed) or float_types.differs(exact, np.rint(exact)).any():
         error = float_types.roundoff(working) * magnitude(exact)
         for replica in evaluations.replicas:
             value.variants[replica] = np.asarray(exact + error * evaluations.noise(exact.shape))
+    if (overflowed := np.isinf(exact) & np.isfinite(computed.exact)).any():
+        value.variants[evaluations.alternatives[0]] = np.where(overflowed, computed.exact, exact)
     return replace(value, lowered=False)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from epcheck.oracle.compare import is_unmasked
 from epcheck.oracle.engine import alternatives, exactness, op_groups
 from epcheck.oracle.engine.evaluations import (
     CAST_SKIPPING_REPLICA,
@@ -247,12 +248,14 @@ def _is_noisy(exact: Array, results: list[list[Any]], evaluations: Evaluations) 
     """True if a replica of the node's first output is far from the exact one."""
     stride = 1 + exact.size // _NOISE_SAMPLE
     sample = exact.ravel()[::stride]
-    limit = _MIN_NOISE * np.linalg.norm(magnitude(sample))
+    unmasked = is_unmasked(sample)
+    limit = _MIN_NOISE * np.linalg.norm(magnitude(sample[unmasked]))
     for replica in evaluations.replicas:
         y = results[replica][0]
-        comparable = is_float64(y) and y.shape == exact.shape
-        if comparable and np.linalg.norm(magnitude(y.ravel()[::stride] - sample)) > limit:
-            return True
+        if is_float64(y) and y.shape == exact.shape:
+            error = (y.ravel()[::stride] - sample)[unmasked]
+            if np.linalg.norm(magnitude(error)) > limit:
+                return True
     return False
 
 
