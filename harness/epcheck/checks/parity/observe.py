@@ -148,12 +148,14 @@ def _with_nodes(
     context: CheckContext, cached: CachedRecord, observation: ParityObservation
 ) -> ParityObservation:
     """Adds the evidence on each node where it is needed, and names the session to blame."""
+    context.blame_next_verdict_on(cached, "run")
+    if cached.model.fixed:
+        return observation
     verdict, asked = observation.comparison, context.settings.layers
     metrics = ParityMetrics.read(verdict.metrics)
     is_wrong = verdict.status == "fail" and not metrics.stored_disputed
     needs_proof = metrics.noisy and (verdict.status == "pass" or metrics.too_wide)
-    context.blame_next_verdict_on(cached, "run")
-    if cached.model.fixed or not (is_wrong or needs_proof or asked):
+    if not (is_wrong or needs_proof or asked):
         return observation
     observer = NodeObserver(context, cached)
     nodes = observer.observe(metrics.step if is_wrong else None, with_table=is_wrong or asked)
