@@ -19,6 +19,7 @@ from epcheck.inputs.static_shapes import ModelVariant, static_forms
 from epcheck.model.dims import in_step
 from epcheck.model.profile_syntax import Profiles
 from epcheck.model.types import Model, Step
+from epcheck.oracle.expected import Answer
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
 from epcheck.records.targets import Precision
@@ -51,6 +52,13 @@ class CheckContext:
     @property
     def precision(self) -> Precision:
         return self.info.precision or "fp32"
+
+    def answer(
+        self, model: Model, steps: Sequence[Step], precision: Precision | None = None
+    ) -> Answer:
+        """The expected outputs of each step, with the tolerance of this target's arithmetic."""
+        float32_sums = self.worker.provider.float32_sums
+        return self.run.oracle.answer(model, steps, precision or self.precision, float32_sums)
 
     def add(self, verdict: Verdict) -> None:
         """Adds a verdict to the test's result. A failure ends the test."""

@@ -18,7 +18,7 @@ from epcheck.checks.parity.judge import compare_outputs, has_same_bits
 from epcheck.checks.parity.metrics import LayerError
 from epcheck.checks.parity.node_verdicts import NodeEvidence, WrongNode
 from epcheck.errors import InputError
-from epcheck.execution.executor import CachedRecord, Executor
+from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import RecordBuilder, Script
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.lines import first_line
@@ -50,7 +50,6 @@ class NodeObserver:
         self._context, self._untouched = context, untouched
         self._model, self._oracle = untouched.model, context.run.oracle
         self._graph = ExposedGraph(untouched.model)
-        self._float32_sums = context.worker.provider.float32_sums
         self._override = context.settings.override_for(self._model.name, context.name)
         self.wrong_alone: tuple[CachedRecord, Verdict] | None = None
         """The session and verdict of the wrong node as a model of its own, if that fails too."""
@@ -77,7 +76,6 @@ class NodeObserver:
         return NodeEvidence(
             judged=sum(each.judged for each in shown[2].values()),
             unjudged=max(sum(not each.judged for each in run.values()) for run in by_run),
-            runs=len(runs),
             tolerance_used=max((each.used for run in by_run for each in run.values()), default=0),
             same_outputs=all(self._has_same_outputs(index, values) for index, values, _ in runs),
             wrong=wrong,
@@ -87,11 +85,13 @@ class NodeObserver:
 
     def _judge_nodes(self, steps: Sequence[Step], tensors: Sequence[Tensors]) -> list[Comparisons]:
         """Each run's comparisons. Errors pile up inside a large subgraph, so that isn't judged."""
+        float32_sums = self._context.worker.provider.float32_sums
         by_run = self._oracle.judge_nodes(
-            self._model, steps, tensors, self._context.precision, self._float32_sums, self._override
+            self._model, steps, tensors, self._context.precision, float32_sums, self._override
         )
+        hidden = self._graph.from_large_subgraphs()
         for comparisons in by_run:
-            for name in comparisons.keys() & self._graph.from_large_subgraphs():
+            for name in comparisons.keys() & hidden:
                 comparisons[name] = LayerComparison(judged=False)
         return list(by_run)
 
@@ -107,7 +107,7 @@ class NodeObserver:
     ) -> SessionRecord:
         """Runs a session in a new process, so that it can't disturb the target's other checks."""
         worker = TargetWorker(like.spec)
-        executor: Executor = self._context.executor.with_worker(worker)
+        executor = self._context.executor.with_worker(worker)
         try:
             return executor.observe(model, steps, "run", script=script)
         finally:
@@ -162,7 +162,7 @@ class NodeObserver:
         record = self._run_apart(context.worker, model, steps)
         if record.failure:
             return None
-        answer = self._oracle.answer(model, steps, context.precision, self._float32_sums)
+        answer = context.answer(model, steps)
         verdict = compare_outputs(record, steps, answer, context.precision, self._override)
         if verdict.status != "fail":
             return None

@@ -36,7 +36,6 @@ class NodeEvidence:
     """Why there is no evidence."""
     judged: int = 0
     unjudged: int = 0
-    runs: int = 0
     tolerance_used: float = 0.0
     same_outputs: bool = False
     """True if the untouched session's outputs have the same bits as this one's."""

@@ -17,6 +17,7 @@ from epcheck.errors import InputError
 from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import Feeds
 from epcheck.inputs.static_shapes import ModelVariant
+from epcheck.lines import joined
 from epcheck.loading import positions
 from epcheck.model.types import Model, Step
 from epcheck.records.observations import SessionRecord
@@ -51,8 +52,7 @@ def observe(
                 continue
             if observation.comparison.status != "fail":
                 shared = check_shared_buffers(context, cached, compare_with_oracle)
-                remark = "; ".join(filter(None, [observation.remark, shared]))
-                observation = replace(observation, remark=remark)
+                observation = replace(observation, remark=joined(observation.remark, shared))
             yield _with_nodes(context, cached, observation)
             break
 
@@ -84,8 +84,7 @@ def compare_with_oracle(
 ) -> Verdict:
     """The parity of a record that has the steps in `ran`. The oracle evaluates all at once."""
     precision = precision or context.precision
-    float32_sums = context.worker.provider.float32_sums
-    answer = context.run.oracle.answer(model, steps, precision, float32_sums)
+    answer = context.answer(model, steps, precision)
     override = context.settings.override_for(model.name, context.name)
     return compare_outputs(record, steps[ran], answer[ran], precision, override, first_run)
 
@@ -121,7 +120,7 @@ def _compare(
         comparison_in_fp16=in_fp16,
         inputs_are_generated=generated,
         failed_on_used_device=cached.failed_on_used_device,
-        remark="; ".join(filter(None, [variant.remark, _describe_renamed(steps)])),
+        remark=joined(variant.remark, _describe_renamed(steps)),
     )
 
 
@@ -179,8 +178,7 @@ def _compare_other_runs(context: CheckContext, cached: CachedRecord, step: int) 
     kept = [index for index in range(len(cached.steps)) if index != step]
     if not kept or cached.steps[step].expected:
         return None
-    float32_sums = context.worker.provider.float32_sums
-    answer = context.run.oracle.answer(cached.model, cached.steps, context.precision, float32_sums)
+    answer = context.answer(cached.model, cached.steps)
     verdict = compare_outputs(
         cached.record.but(runs=tuple(cached.record.runs[index] for index in kept)),
         [cached.steps[index] for index in kept],

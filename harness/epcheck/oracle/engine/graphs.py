@@ -33,10 +33,7 @@ class Interpreter:
 
     def __init__(self, path: Path, ask_cpu: bool, every_node_exposed: bool = False) -> None:
         model = inline_functions(read_without_weights(path))
-        self.opsets = {
-            "" if opset.domain == "ai.onnx" else opset.domain: opset.version
-            for opset in model.opset_import
-        }
+        self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.folder, self.ask_cpu = path.parent, ask_cpu
         self.every_node_exposed = every_node_exposed
         self.outputs = [output.name for output in model.graph.output]

@@ -111,9 +111,9 @@ def signal_to_noise(
     results: list[dict[str, float | None]] = [{} for _ in sessions]
 
     def measure(name: str, value: Value) -> Value:
+        expected = expected_output(value, evaluations)
         for tensors, result in zip(sessions, results, strict=True):
             if name in tensors:
-                expected = expected_output(value, evaluations)
                 result[name] = layers.sqnr(tensors[name], value.exact, expected)
         return value
 
