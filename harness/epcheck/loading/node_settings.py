@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, numpy_helper
 
-from epcheck.model.operators import domain_of, find_schema, opsets_of, qualified
+from epcheck.model.operators import domain_of, find_any_schema, opsets_of, qualified
 
 _Option = onnx.defs.OpSchema.FormalParameterOption
 _NO_EFFECT = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
@@ -46,7 +46,7 @@ def settings_of(
         if not (node := producers.get(produced)):
             continue
         domain = domain_of(node)
-        if not (schema := find_schema(node.op_type, domain, opsets.get(domain, 0))):
+        if not (schema := find_any_schema(node.op_type, domain, opsets.get(domain, 0))):
             continue
         sources = [source(name) for name in node.input]
         words = [*_operand_settings(schema, sources, values, constants), *_attribute_settings(node)]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import onnx
 
+from epcheck.model.contrib_schemas import contrib_schema
 from epcheck.model.graph import function_key, local_functions, spec_of, subgraphs, type_name
 from epcheck.model.types import OperatorUse
 
@@ -62,9 +63,14 @@ def find_schema(op_type: str, domain: str, opset: int) -> onnx.defs.OpSchema | N
         return None
 
 
+def find_any_schema(op_type: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
+    """Like `find_schema`, but knows ONNX Runtime's own operators too."""
+    return find_schema(op_type, domain, opset) or contrib_schema(qualified(op_type, domain))
+
+
 @functools.cache
 def find_signature(op_type: str, domain: str, opset: int) -> Signature | None:
-    schema = find_schema(op_type, domain, opset)
+    schema = find_any_schema(op_type, domain, opset)
     return None if schema is None else signature_of(schema)
 
 

@@ -66,12 +66,20 @@ class GraphBuilder:
     ) -> list[str]:
         """Adds a node, and returns its results. An empty name omits an optional input or output."""
         names = [self._unique_name(name) if name else "" for name in outputs]
-        node = helper.make_node(op, _trim_blanks(inputs), _trim_blanks(names))
+        domain, _, op_type = op.rpartition(".")
+        node = helper.make_node(
+            op_type, _trim_blanks(inputs), _trim_blanks(names), domain=domain or None
+        )
         types = operator_schema(op, self.opset).attributes
         for name, value in sorted((attributes or {}).items()):
             node.attribute.append(_attribute(name, value, types[name]))
         self._proto.node.append(node)
         return [name for name in names if name]
+
+    def declare(self, name: str, dtype: str, rank: int) -> None:
+        """Gives the type and rank of a node's result, where ONNX can't infer them."""
+        value = helper.make_tensor_value_info(name, onnx_type(dtype), (None,) * rank)
+        self._proto.value_info.append(value)
 
     def output(self, *names: str) -> None:
         """Makes the named tensors outputs of the graph."""
@@ -92,6 +100,9 @@ class GraphBuilder:
             shape = self.declared_shapes.get(name, (None,) * len(inferred[name].shape.dim))
             value = helper.make_tensor_value_info(name, inferred[name].elem_type, shape)
             model.graph.output.append(value)
+        inner = [value for value in self._proto.value_info if value.name not in self._outputs]
+        del model.graph.value_info[:]
+        model.graph.value_info.extend(inner)
         return model
 
     def _dim(self, sizes: tuple[int, ...]) -> int | str:
@@ -121,6 +132,8 @@ class GraphBuilder:
     def _model_without_outputs(self) -> onnx.ModelProto:
         opsets = [helper.make_opsetid("", self.opset)]
         ir_version = max(helper.find_min_ir_version_for(opsets), _FIRST_IR_WITH_PLAIN_CONSTANTS)
+        for domain in sorted({node.domain for node in self._proto.node} - {""}):
+            opsets.append(helper.make_opsetid(domain, 1))
         return helper.make_model(self._proto, opset_imports=opsets, ir_version=ir_version)
 
     def _declare_input(self, name: str, like: Array, shape: Sequence[int | str]) -> None:

@@ -5,12 +5,13 @@ call to one version's schema: it sorts the arguments into attributes and inputs,
 and chooses the attributes, optional inputs and outputs that the recipe left open.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
+from epcheck.model.contrib_schemas import contrib_schema
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.recipes import RECIPES, Call, Recipe
@@ -39,6 +40,8 @@ class GeneratedNode:
     attributes: dict[str, Any]
     outputs: tuple[str, ...]
     """The outputs' names in the schema, with "" for an optional output that is left out."""
+    declared: tuple[tuple[str, int], ...] = ()
+    """The type and rank of each output that is present, if ONNX can't infer them."""
 
     def can_share_a_session_with(self, other: "GeneratedNode") -> bool:
         """True if the nodes differ only in what a feed can change: sizes and values."""
@@ -82,7 +85,10 @@ def generate(choices: NodeChoices, recipe: Recipe | None = None) -> GeneratedNod
         for index in range(max(inputs) + 1)
     )
     present = {name: value for name, value in sorted(attributes.items()) if value is not None}
-    return GeneratedNode(choices, operands, present, _output_names(choices, call))
+    node = GeneratedNode(choices, operands, present, _output_names(choices, call))
+    if contrib_schema(choices.op):
+        return replace(node, declared=tuple(_types_and_ranks(node, call)))
+    return node
 
 
 def regenerate(node: GeneratedNode, **shifts: int) -> GeneratedNode:
@@ -152,7 +158,28 @@ def add(
         add_operand(graph, node, index, values, mode)
         for index, values in enumerate(operand_values(runs, kinds))
     ]
-    graph.output(*graph.node(node.choices.op, names, node.attributes, node.outputs))
+    graph.output(*add_node(graph, node, names))
+
+
+def add_node(graph: GraphBuilder, node: GeneratedNode, inputs: Sequence[str]) -> list[str]:
+    """Adds a node whose operands are in the graph already, and returns its results' names."""
+    results = graph.node(node.choices.op, inputs, node.attributes, node.outputs)
+    for result, (dtype, rank) in zip(results, node.declared, strict=False):
+        graph.declare(result, dtype, rank)
+    return results
+
+
+def _types_and_ranks(node: GeneratedNode, call: Call) -> Iterator[tuple[str, int]]:
+    """Yields the type and rank of each output that the node has, as `Call` describes."""
+    schema = node.choices.schema
+    given = {index: each for index, each in enumerate(node.operands) if each is not None}
+    types = {schema.input(index).type_variable: str(each.dtype) for index, each in given.items()}
+    first_rank = len(given[min(given)].shape)
+    for index, name in enumerate(node.outputs):
+        if name:
+            output = schema.outputs[min(index, len(schema.outputs) - 1)]
+            dtype = call.output_types.get(index) or types.get(output.type_variable)
+            yield dtype or output.types[0], call.output_ranks.get(index, first_rank)
 
 
 def _with_type(
@@ -179,8 +206,10 @@ def _with_type(
 def _output_names(choices: NodeChoices, call: Call) -> tuple[str, ...]:
     """Names as many outputs as the call asks for, or else chooses among the optional ones."""
     outputs = choices.schema.outputs
-    if call.outputs is not None:
+    if isinstance(call.outputs, int):
         return tuple(outputs[min(index, len(outputs) - 1)].name for index in range(call.outputs))
+    if call.outputs is not None:
+        return tuple(each.name if i in call.outputs else "" for i, each in enumerate(outputs))
     names = []
     for index, output in enumerate(outputs):
         present = not output.optional or (not choices.common and choices.flip(f"output {index}"))

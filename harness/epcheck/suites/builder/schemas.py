@@ -1,6 +1,7 @@
-"""Reads what ONNX's schemas allow for an operator: versions, types, attributes and parameters.
+"""Reads what the schemas allow for an operator: versions, types, attributes and parameters.
 
-Types have their numpy names.
+Types have their numpy names. An operator of another domain than the standard one has that domain in
+front of its name, as in `com.microsoft.Gelu`.
 """
 
 import functools
@@ -10,6 +11,8 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (it teaches numpy the name bfloat16)
 import numpy as np
 import onnx
+
+from epcheck.model.contrib_schemas import contrib_schema
 
 FLOATS = ("float32", "float16", "float64", "bfloat16")
 INTEGERS = ("int32", "int64", "uint8", "int8", "uint32", "uint64", "int16", "uint16")
@@ -69,7 +72,7 @@ class OperatorSchema:
 @functools.cache
 def operator_schema(op: str, opset: int) -> OperatorSchema:
     """The schema of the operator's version that is in force at that opset."""
-    schema = onnx.defs.get_schema(op, opset)
+    schema = contrib_schema(op) or onnx.defs.get_schema(op, opset)
     return OperatorSchema(
         op,
         opset,
@@ -86,6 +89,8 @@ def opsets(op: str) -> tuple[int, ...]:
 
     The nearest of all comes first. Deprecated versions are left out.
     """
+    if contrib_schema(op):
+        return (USUAL_OPSET,)
     nearest: dict[int, int] = {}
     supported = range(_OLDEST_OPSET, _NEWEST_OPSET + 1)
     for opset in sorted(supported, key=lambda opset: abs(opset - USUAL_OPSET)):

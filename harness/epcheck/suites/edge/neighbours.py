@@ -34,7 +34,7 @@ def _between_transposes(graph: GraphBuilder, node: GeneratedNode) -> None:
             names += graph.node("Transpose", [source], {"perm": perm})
         else:
             names.append(nodes.add_operand(graph, node, index, values, "weights"))
-    for result in graph.node(node.choices.op, names, node.attributes, node.outputs):
+    for result in nodes.add_node(graph, node, names):
         _, result_rank = graph.type_and_rank(result)
         if result_rank > 1:
             order = inverse if result_rank == rank else list(range(result_rank))[::-1]
@@ -89,7 +89,7 @@ def _add_after(
             names.append(add_producer(values[0]))
         else:
             names.append(nodes.add_operand(graph, node, index, values, "weights"))
-    return graph.node(node.choices.op, names, node.attributes, node.outputs)
+    return nodes.add_node(graph, node, names)
 
 
 NEIGHBOURS: dict[str, Callable[[GraphBuilder, GeneratedNode], None]] = {

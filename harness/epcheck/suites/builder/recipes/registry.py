@@ -4,7 +4,7 @@ A recipe is a function that makes the arguments of one valid node. It says what 
 can't: how the operator's shapes and values must fit together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -28,11 +28,24 @@ class Call:
     A positional argument is an input. If the input is optional, it is left out at random. A named
     argument becomes an attribute or an input, whichever this version has; it is dropped if there is
     neither, or if its value is None. The attributes that aren't named are chosen at random, and so
-    are the optional outputs, unless `outputs` says how many outputs there are.
+    are the optional outputs, unless `outputs` says how many outputs there are, or lists the
+    positions of those that the node has.
+
+    ONNX can't infer the outputs of ONNX Runtime's own operators. Each has the rank of the first
+    operand, and the type of the operands with its type variable. `output_ranks` and `output_types`
+    say otherwise, by an output's position.
     """
 
-    def __init__(self, *operands: Any, outputs: int | None = None, **named: Any) -> None:
+    def __init__(
+        self,
+        *operands: Any,
+        outputs: int | Sequence[int] | None = None,
+        output_ranks: Mapping[int, int] | None = None,
+        output_types: Mapping[int, str] | None = None,
+        **named: Any,
+    ) -> None:
         self.operands, self.outputs, self.named = list(operands), outputs, named
+        self.output_ranks, self.output_types = output_ranks or {}, output_types or {}
 
 
 MakeCall = Callable[[NodeChoices], Call]

@@ -1,0 +1,46 @@
+"""The schemas of ONNX Runtime's own operators, which ONNX doesn't know.
+
+They have the inputs, outputs, types and attributes, but no shape inference, and are not registered
+with ONNX. `tools/write_contrib_schemas.py` writes the file that they come from.
+"""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from onnx.defs import OpSchema
+
+FILE = Path(__file__).with_suffix(".json")
+
+
+@functools.cache
+def contrib_schema(name: str) -> OpSchema | None:
+    """The schema of an operator such as `com.microsoft.Gelu`, or None if the file lacks it."""
+    signature = _signatures().get(name)
+    if signature is None:
+        return None
+    domain, _, op_type = name.rpartition(".")
+    return OpSchema(
+        op_type,
+        domain,
+        since_version=1,
+        inputs=[_parameter(*each) for each in signature["inputs"]],
+        outputs=[_parameter(*each) for each in signature["outputs"]],
+        type_constraints=[(variable, types, "") for variable, types in signature["types"].items()],
+        attributes=[_attribute(*each) for each in signature["attributes"]],
+    )
+
+
+@functools.cache
+def _signatures() -> dict[str, Any]:
+    return dict(json.loads(FILE.read_bytes()))
+
+
+def _parameter(name: str, type_variable: str, option: str) -> OpSchema.FormalParameter:
+    param_option = getattr(OpSchema.FormalParameterOption, option)
+    return OpSchema.FormalParameter(name, type_variable, param_option=param_option)
+
+
+def _attribute(name: str, kind: str, required: bool) -> OpSchema.Attribute:
+    return OpSchema.Attribute(name, getattr(OpSchema.AttrType, kind), required=required)
