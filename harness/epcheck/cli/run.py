@@ -17,6 +17,7 @@ from epcheck import shipped
 from epcheck.cli import INTERRUPTED
 from epcheck.cli.console import open_console, show
 from epcheck.cli.errors import report_internal
+from epcheck.config.settings import VENDOR
 from epcheck.debug_log import PROGRESS
 from epcheck.errors import InputError
 from epcheck.lines import printable
@@ -81,7 +82,7 @@ def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
         *("-o", "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"),
     ]
     suites = {name.strip().lower() for name in arguments.suite or ()}
-    with_core = "core" in suites or not (suites or arguments.path)
+    with_core = suites & {"core", VENDOR} or not (suites or arguments.path)
     words.append(str(shipped.CASES if with_core else shipped.EVERY_MODEL))
     for name in ("path", *OPTIONS):
         value = getattr(arguments, name.replace("-", "_"))

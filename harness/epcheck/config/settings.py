@@ -29,6 +29,8 @@ from epcheck.suites import GENERATED, refuse_idle_options, suite_cases
 from epcheck.textfiles import unknown_name
 
 SUITES = ("core", *GENERATED)
+VENDOR = "vendor"
+"""The value of `--suite` that stands for all suites."""
 _MAX_THREADS = 4096
 _DEFAULT_CHECKS = "default"
 """The value of `--check` that stands for the checks that would run without the flag."""
@@ -160,7 +162,9 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     config = load_config(Path(given["config"]) if given.get("config") else None, folder)
     specs = catalogue(config, given.get("slot"))
     paths = [Path(path) for path in given.get("path") or ()]
-    suites = _checked_names("suite", given.get("suite") or (() if paths else ["core"]), SUITES)
+    typed_suites = given.get("suite") or (() if paths else ["core"])
+    named_suites = _checked_names("suite", typed_suites, (*SUITES, VENDOR))
+    suites = SUITES if VENDOR in named_suites else named_suites
     run = positive_seconds(given, "timeout")
     build = positive_seconds(given, "build-timeout") or run
     memory.worker_limit()  # refuses a bad limit now, not when the first worker starts
