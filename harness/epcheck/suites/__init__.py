@@ -1,4 +1,4 @@
-"""Lists the cases of the suites that are generated, not read from files: `onnx` and `edge`.
+"""Lists the cases of the suites that are generated, not read from files, such as `edge`.
 
 A suite is a module with `cases(options) -> list[Case]`, where `options` holds the command-line
 options as typed. Listing must be cheap, and give the same ids in the same order in every process: a
@@ -15,7 +15,11 @@ from epcheck.loading.discover import Case
 from epcheck.option_values import finite_seconds
 from epcheck.textfiles import unknown_name
 
-GENERATED = {"onnx": "epcheck.suites.node", "edge": "epcheck.suites.edge"}
+GENERATED = {
+    "onnx": "epcheck.suites.node",
+    "edge": "epcheck.suites.edge",
+    "large": "epcheck.suites.large",
+}
 """Each suite's module. It is imported on first use, since it needs much that other runs don't."""
 
 

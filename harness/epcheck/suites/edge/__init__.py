@@ -14,23 +14,18 @@ product, convolution, norm or interpolation, where the algorithm would decide th
 large enough for threads to race, so that a second run gives the same verdicts.
 """
 
-import functools
 import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from epcheck.errors import InputError
-from epcheck.loading.discover import Case, generated
-from epcheck.loading.load import load_generated
-from epcheck.model.types import Model, Step
+from epcheck.loading.discover import Case
 from epcheck.suites import edge_seconds
+from epcheck.suites.builder.case_spec import CaseSpec, shuffled_cases
 from epcheck.suites.builder.recipes import RECIPES
-from epcheck.suites.builder.values import stable_hash
 from epcheck.suites.edge import control_flow, corners, patterns
-from epcheck.suites.edge.case_spec import CaseSpec
 from epcheck.suites.edge.families import OperatorCases
 
 _SEED_IN_ID = re.compile(r"edge/seed([0-9]{1,18})/")
@@ -69,21 +64,4 @@ def plans(seed: int) -> Iterator[CaseSpec]:
 
 
 def _shuffled_cases(seed: int) -> list[Case]:
-    """Lists a seed's cases in a fixed, shuffled order.
-
-    A short run then reaches every operator alike. And cases that are slow to compile don't come in
-    a row, which would leave the reference idle.
-    """
-    prefix = f"edge/seed{seed}/" if seed else "edge/"
-    return [
-        generated(prefix + spec.name, functools.partial(_make_model, prefix + spec.name, spec))
-        for spec in sorted(plans(seed), key=lambda spec: stable_hash(spec.name, seed))
-    ]
-
-
-def _make_model(case_id: str, spec: CaseSpec, scratch: Path) -> Model:
-    """Builds a case's model and feeds, and stores the model in the folder `scratch`."""
-    graph = spec.build()
-    steps = [Step(feeds, {}) for feeds in graph.feeds]
-    subjects = [spec.subject] if spec.subject else []
-    return load_generated(case_id, graph.model(), steps, scratch, subjects=subjects)
+    return shuffled_cases(f"edge/seed{seed}/" if seed else "edge/", plans(seed), seed)

@@ -13,9 +13,9 @@ import onnx
 import onnx.parser
 
 from epcheck.suites.builder import schemas
+from epcheck.suites.builder.case_spec import CaseSpec
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.values import ORDINARY, RandomOperand, fill, seeded_random
-from epcheck.suites.edge.case_spec import CaseSpec
 
 _TEXT_TYPES = {"float32": "float", "float16": "float16", "int64": "int64"}
 """The types of the cases, and their names in ONNX's text format."""

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from epcheck.suites.builder import nodes, schemas
+from epcheck.suites.builder.case_spec import CaseSpec
 from epcheck.suites.builder.choices import NodeChoices, ShapeKind
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.nodes import ConstantMode, GeneratedNode
 from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.builder.schemas import FLOATS
 from epcheck.suites.builder.values import ORDINARY, RandomOperand, stable_hash
-from epcheck.suites.edge.case_spec import CaseSpec
 from epcheck.suites.edge.neighbours import NEIGHBOURS
 
 ValueKinds = tuple[str, ...]

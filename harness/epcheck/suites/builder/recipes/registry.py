@@ -62,6 +62,9 @@ class Recipe:
     main_input: int = 0
     """The index of the input that has the type in the case's id."""
     min_opset: int = 0
+    scalable: bool = True
+    """False keeps the operator out of the large suite's generic families, which make each size that
+    the recipe draws large in turn."""
 
     def types(self, schema: OperatorSchema) -> list[str]:
         """The types that cases of this operator version can have."""
@@ -78,12 +81,13 @@ def recipe(
     types: tuple[str, ...] = TYPES,
     main_input: int = 0,
     min_opset: int = 0,
+    scalable: bool = True,
 ) -> Callable[[MakeCall], MakeCall]:
     """Registers the decorated function as the recipe of the space-separated operators `ops`."""
 
     def register(make: MakeCall) -> MakeCall:
         for op in ops.split():
-            RECIPES[op] = Recipe(make, category, types, main_input, min_opset)
+            RECIPES[op] = Recipe(make, category, types, main_input, min_opset, scalable)
         return make
 
     return register

@@ -17,9 +17,9 @@ import functools
 from collections.abc import Iterator
 
 from epcheck.suites.builder import nodes, schemas
+from epcheck.suites.builder.case_spec import CaseSpec
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.graph import GraphBuilder
-from epcheck.suites.edge.case_spec import CaseSpec
 from epcheck.suites.edge.corners import (  # noqa: F401
     general,
     indexing,

@@ -28,9 +28,9 @@ from typing import Literal
 import numpy as np
 
 from epcheck.suites.builder import schemas
+from epcheck.suites.builder.case_spec import CaseSpec
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.values import ORDINARY, Array, fill, seeded_random, stable_hash
-from epcheck.suites.edge.case_spec import CaseSpec
 from epcheck.suites.edge.patterns import (  # noqa: F401
     arithmetic,
     layers,
