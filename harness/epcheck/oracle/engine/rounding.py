@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from epcheck.oracle import float_types
-from epcheck.oracle.engine import exactness, op_groups
+from epcheck.oracle.engine import exactness, long_sums, op_groups
 from epcheck.oracle.engine.evaluators import Evaluate
 from epcheck.oracle.engine.op_groups import names
 from epcheck.oracle.engine.operator import Operator
@@ -148,17 +148,14 @@ def input_errors(op: Operator, inputs: Sequence[Any], half: bool) -> Mapping[int
 
 
 def drift(op: Operator, inputs: Sequence[Any], output: Array) -> Array | float:
-    """The further error of a long sum of repeated terms, whose roundings all go one way."""
-    is_long_sum = op.name in _SUMS and op.name not in ("Add", "Sub")
-    if not (is_long_sum and is_float64(inputs[0]) and output.size):
+    """The further error of a long float32 sum, whose roundings may all go one way."""
+    if not (output.size and inputs and is_float64(inputs[0]) and inputs[0].ndim):
         return 0.0
-    samples = [x.ravel()[:: 1 + x.size // 1021] for x in inputs[:2] if is_float64(x)]
-    if not all(map(_has_a_frequent_value, samples)):
-        return 0.0
-    integral = all((sample == np.rint(sample)).all() for sample in samples)
-    if integral and magnitude(output).max() < 2**24:  # float32 adds these exactly
-        return 0.0
-    return _term_count(op, inputs, output) / 8 * magnitude(output)
+    error = long_sums.error_of_a_plain_loop(op, inputs, output)
+    if op.name in _SUMS and op.name not in ("Add", "Sub"):
+        terms = _term_count(op, inputs, output)
+        return np.maximum(error, long_sums.bias_of_repeated_terms(inputs, output, terms))
+    return error
 
 
 def _only_selects(op: Operator) -> bool:
@@ -276,12 +273,6 @@ def _largest_partial_sum(op: Operator, inputs: Sequence[Any], evaluate: Evaluate
             head = np.where(position < share * x.shape[axis], x, 0)
             largest = np.maximum(largest, magnitude(evaluate([head, *inputs[1:]])[0]))
     return largest
-
-
-def _has_a_frequent_value(sample: Array) -> bool:
-    """True if one nonzero value makes up more than a quarter of the sample."""
-    counts = np.unique(sample[sample != 0], return_counts=True)[1]
-    return bool(counts.max(initial=0) * 4 > sample.size)
 
 
 def _term_count(op: Operator, inputs: Sequence[Any], y: Array) -> float:
