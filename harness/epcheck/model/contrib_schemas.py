@@ -9,9 +9,13 @@ import json
 from pathlib import Path
 from typing import Any
 
+import onnx
 from onnx.defs import OpSchema
 
+from epcheck.model.graph import nested_nodes, respell_standard_domain
+
 FILE = Path(__file__).with_suffix(".json")
+_MICROSOFT = "com.microsoft"
 
 
 @functools.cache
@@ -30,6 +34,21 @@ def contrib_schema(name: str) -> OpSchema | None:
         type_constraints=[(variable, types, "") for variable, types in signature["types"].items()],
         attributes=[_attribute(*each) for each in signature["attributes"]],
     )
+
+
+def contrib_nodes_in_standard_domain(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """The nodes in ONNX's domain that ONNX doesn't know, such as SimplifiedLayerNormalization."""
+    nodes = nested_nodes(proto.graph.node)
+    return [node for node in nodes if not node.domain and node.op_type in _signatures()]
+
+
+def for_onnx_checker(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Changes in place the domains that ONNX Runtime accepts and ONNX's checker doesn't."""
+    for node in contrib_nodes_in_standard_domain(respell_standard_domain(proto)):
+        node.domain = _MICROSOFT
+        if all(opset.domain != _MICROSOFT for opset in proto.opset_import):
+            proto.opset_import.add(domain=_MICROSOFT, version=1)
+    return proto
 
 
 @functools.cache

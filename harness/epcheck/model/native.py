@@ -11,6 +11,7 @@ import onnx.inliner
 import onnx.parser
 import onnx.version_converter
 
+from epcheck.model.contrib_schemas import contrib_nodes_in_standard_domain, for_onnx_checker
 from epcheck.model.files import parse_message
 from epcheck.model.graph import respell_standard_domain
 from epcheck.model.weights import read_structure
@@ -45,10 +46,9 @@ def check_model(path: Path) -> None:
 
     def check() -> bytes:
         structure = read_structure(path)
-        if any(
-            each.domain == "ai.onnx" for each in (*structure.opset_import, *structure.graph.node)
-        ):
-            onnx.checker.check_model(respell_standard_domain(onnx.load(path)), full_check=True)
+        domains = {each.domain for each in (*structure.opset_import, *structure.graph.node)}
+        if "ai.onnx" in domains or contrib_nodes_in_standard_domain(structure):
+            onnx.checker.check_model(for_onnx_checker(onnx.load(path)), full_check=True)
         else:
             onnx.checker.check_model(path, full_check=True)
         return b""

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from epcheck.model.contrib_schemas import for_onnx_checker
 from epcheck.suites.builder import nodes, schemas
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.edge import corners
@@ -29,7 +30,7 @@ def build(name):
 @pytest.mark.parametrize("seed", [0, 3])
 def test_every_model_passes_the_full_check(seed):
     for spec in specs(seed).values():
-        onnx.checker.check_model(spec.build().model(), full_check=True)
+        onnx.checker.check_model(for_onnx_checker(spec.build().model()), full_check=True)
 
 
 def test_every_override_names_a_choice_that_is_made():

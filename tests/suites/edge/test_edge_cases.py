@@ -12,6 +12,7 @@ import pytest
 
 from epcheck import suites
 from epcheck.errors import InputError
+from epcheck.model.contrib_schemas import for_onnx_checker
 from epcheck.suites import edge
 from epcheck.suites.builder import schemas
 from epcheck.suites.builder.choices import NodeChoices
@@ -45,7 +46,7 @@ def test_models_pass_the_full_check_and_feeds_fit_their_inputs(seed, every):
     for spec in list(specs(seed).values())[::every]:
         graph = spec.build()
         model = graph.model()
-        onnx.checker.check_model(model, full_check=True)
+        onnx.checker.check_model(for_onnx_checker(model), full_check=True)
         defaults = {tensor.name for tensor in model.graph.initializer}
         for feeds in graph.feeds:
             sizes = {}
@@ -62,7 +63,7 @@ def test_models_pass_the_full_check_and_feeds_fit_their_inputs(seed, every):
 def test_ids_are_unique_selectable_and_cover_every_operator_and_pattern():
     listed = ids()
     assert len(set(listed)) == len(listed)
-    assert all(re.fullmatch(r"edge/\w+/\w+-\d+-\w+-[\w.+]+", item) for item in listed)
+    assert all(re.fullmatch(r"edge/\w+/[\w.]+-\d+-\w+-[\w.+]+", item) for item in listed)
     assert {item.split("/")[1] for item in listed} == FAMILIES
     assert {item.split("/")[2].split("-")[0] for item in listed} >= {*RECIPES, *PATTERNS}
 

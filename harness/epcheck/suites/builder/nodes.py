@@ -23,11 +23,13 @@ Operand = RandomOperand | Array | None
 ConstantMode = Literal["usual", "inputs", "weights", "first", "overridable"]
 """Which of a node's operands become initializers. The others are inputs of the graph.
 
-- `usual`: the control operands.
+- `usual`: the control operands, and those that the recipe marks as `constant`.
 - `inputs`: none.
 - `weights`: all but the first.
-- `first`: the first, and the control operands.
+- `first`: the first, and those of `usual`.
 - `overridable`: all but the first, as initializers that are inputs of the graph too.
+
+The first operand is that of `GeneratedNode.first_index`.
 """
 
 
@@ -42,6 +44,12 @@ class GeneratedNode:
     """The outputs' names in the schema, with "" for an optional output that is left out."""
     declared: tuple[tuple[str, int], ...] = ()
     """The type and rank of each output that is present, if ONNX can't infer them."""
+
+    @property
+    def first_index(self) -> int:
+        """The index of the first operand that the recipe doesn't mark as `constant`."""
+        marked = [isinstance(each, RandomOperand) and each.constant for each in self.operands]
+        return marked.index(False)
 
     def can_share_a_session_with(self, other: "GeneratedNode") -> bool:
         """True if the nodes differ only in what a feed can change: sizes and values."""
@@ -130,17 +138,25 @@ def add_operand(
         return ""
     name, first = node.choices.schema.input(index).name, values[0]
     same_shape = all(value.shape == first.shape for value in values)
-    if mode == "overridable" and index > 0 and same_shape:
+    operand, is_first = node.operands[index], index == node.first_index
+    if mode == "overridable" and not is_first and same_shape:
         return graph.overridable(name, values)
     # Some operand must stay an input: a node of constants is folded before any provider sees it.
-    if not isinstance(node.operands[index], RandomOperand):
-        constant = index > 0 and mode != "inputs" and all(np.array_equal(first, v) for v in values)
-    elif index > 0:
+    if not isinstance(operand, RandomOperand):
+        same_values = all(np.array_equal(first, value) for value in values)
+        constant = same_values and not is_first and mode != "inputs"
+    elif operand.constant:
+        constant = same_shape and mode != "inputs"
+    elif not is_first:
         constant = same_shape and mode == "weights"
     else:
-        more_data = any(isinstance(operand, RandomOperand) for operand in node.operands[1:])
-        constant = same_shape and mode == "first" and more_data
+        constant = same_shape and mode == "first" and any(map(is_data, node.operands[index + 1 :]))
     return graph.constant(name, first) if constant else graph.input(name, values)
+
+
+def is_data(operand: Operand) -> bool:
+    """True if the operand is an input of the graph under the mode `usual`."""
+    return isinstance(operand, RandomOperand) and not operand.constant
 
 
 def add(

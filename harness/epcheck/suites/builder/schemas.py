@@ -24,6 +24,17 @@ _NEWEST_OPSET = 24
 """Released opsets don't change, so a newer onnx lists the same cases."""
 USUAL_OPSET = 18
 """The opset that exporters write, and so the one for which providers have the most kernels."""
+_LAST_EXPERIMENTAL_OPSET = 9
+_EXPERIMENTAL = [
+    "Affine",
+    "Crop",
+    "DynamicSlice",
+    "ImageScaler",
+    "ParametricSoftplus",
+    "Scale",
+    "ScaledTanh",
+]
+"""ONNX has dropped these operators, which ONNX Runtime still runs in old models."""
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
@@ -90,7 +101,7 @@ def opsets(op: str) -> tuple[int, ...]:
     The nearest of all comes first. Deprecated versions are left out.
     """
     if contrib_schema(op):
-        return (USUAL_OPSET,)
+        return (_LAST_EXPERIMENTAL_OPSET if op in _EXPERIMENTAL else USUAL_OPSET,)
     nearest: dict[int, int] = {}
     supported = range(_OLDEST_OPSET, _NEWEST_OPSET + 1)
     for opset in sorted(supported, key=lambda opset: abs(opset - USUAL_OPSET)):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from epcheck.suites.builder.schemas import FLOATS
@@ -34,6 +35,10 @@ class RandomOperand:
     """True if the operand gets ordinary values in every run, as weights do."""
     dtype: str | None = None
     """None lets the schema and the type of the case decide."""
+    constant: bool = False
+    """True if the operand is an initializer in most cases, since providers often require that."""
+    usual_kind: str = ORDINARY
+    """The kind that replaces ordinary values, such as `full` for bytes of packed weights."""
 
 
 def stable_hash(*parts: object) -> int:
@@ -48,7 +53,8 @@ def seeded_random(*parts: object) -> Random:
 
 def fill(operand: RandomOperand, dtype: str, kind: str, rng: Random) -> Array:
     """Draws an operand's values of that type and kind, and applies its constraint."""
-    kind = ORDINARY if operand.ordinary else kind
+    if operand.ordinary or kind == ORDINARY:
+        kind = operand.usual_kind
     with np.errstate(all="ignore"):
         if dtype == "bool":
             values = rng.rand(*operand.shape) < 0.5
@@ -197,7 +203,7 @@ def _integers(rng: Random, shape: Shape, dtype: str, kind: str) -> Array:
     `limits` has the ends of the type, and `full` its whole range. `pastN` has values from 2**N on,
     and `pairs` only 1 and 2.
     """
-    limits = np.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)
     small_values = list(range(max(limits.min, -9), 10))
     if kind == "limits":
         choices = [limits.min, limits.min + 1, limits.max - 1, limits.max, limits.max // 2 + 1]

@@ -17,7 +17,7 @@ from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.nodes import ConstantMode, GeneratedNode
 from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.builder.schemas import FLOATS
-from epcheck.suites.builder.values import ORDINARY, RandomOperand, stable_hash
+from epcheck.suites.builder.values import ORDINARY, stable_hash
 from epcheck.suites.edge.neighbours import NEIGHBOURS
 
 ValueKinds = tuple[str, ...]
@@ -150,8 +150,9 @@ class OperatorCases:
         """Yields cases that vary which operands are initializers."""
         if len(self._schema.inputs) == 1 and len(self._sample.operands) == 1:
             return
-        later = [operand for operand in self._sample.operands[1:] if operand is not None]
-        is_data = [isinstance(operand, RandomOperand) for operand in later]
+        operands, first = self._sample.operands, self._sample.first_index
+        later = [each for index, each in enumerate(operands) if each is not None and index != first]
+        is_data = [nodes.is_data(operand) for operand in later]
         modes: list[ConstantMode] = []
         if any(is_data):
             if not self._schema.option_count:  # otherwise half of the attribute cases have weights

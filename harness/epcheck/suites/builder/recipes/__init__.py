@@ -14,6 +14,7 @@ must fit together. A recipe adds that. Importing a module here registers its rec
   `d.op`, `d.opset` and `d.dtype` say what is being generated.
 - `RandomOperand(shape, constrain)` is a tensor that is filled later, for each run. `constrain` maps
   its values to valid ones, and `ordinary=True` spares it NaN and other extreme values.
+  `constant=True` makes it an initializer in most cases.
 - `Call` holds the node's arguments. A list or array is an operand with exactly those values.
 
 A choice's name is part of its seed, and the corners override choices by name. Renaming a choice, or
@@ -21,6 +22,7 @@ reordering its options, changes the models of the case ids in users' baselines.
 """
 
 from epcheck.suites.builder.recipes import (  # noqa: F401
+    contrib,
     elementwise,
     indexing,
     layers,
