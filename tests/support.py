@@ -54,7 +54,21 @@ def provider_table(name):
         if not _webgpu_opens():
             pytest.skip("WebGPU has no adapter here")
         return ""
+    if name == "sample":
+        return sample_table()
     return release_table(name, name)
+
+
+def sample_table(target="sample", bug=""):
+    """A target's table for the sample provider, with one of its planted bugs or none."""
+    if "EPCHECK_TEST_SAMPLE_PROVIDER" not in os.environ:
+        pytest.skip("EPCHECK_TEST_SAMPLE_PROVIDER is not set")
+    return (
+        f"[targets.{target}]\n"
+        f"library = {json.dumps(os.environ['EPCHECK_TEST_SAMPLE_PROVIDER'])}\n"
+        "build_log = 'sample provider compiled (?P<engine>\\S+)'\n"
+        f"env = {{ SAMPLE_PROVIDER_BUG = {json.dumps(bug)} }}\n"
+    )
 
 
 def release_table(target, release):
