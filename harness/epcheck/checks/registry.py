@@ -46,6 +46,8 @@ class Check:
     """
     shared_session: Depth | None = None
     """What the check needs of the session that it shares with others, if it shares one."""
+    suites: tuple[str, ...] = ()
+    """The generated suites whose cases get the check by default, whatever `runs_on` says."""
 
     def run(self, context: CheckContext, model: Model, **arguments: Any) -> Any:
         """Observes the model, judges each observation, and returns the last observation.

@@ -86,12 +86,12 @@ class Settings:
         return "core" in self.suites
 
     def cases_for(self, check: str) -> tuple[Case, ...]:
-        """The cases that get a check. Generated suites get only parity, unless others are named."""
+        """The cases that get a check. A generated suite gets its own, unless others are named."""
         if check == "latency":
             return tuple(case for case in self.cases if _is_worth_timing(case))
         if self.checks or check in self.extra_checks or CHECKS[check].runs_on == "every_case":
             return self.cases
-        return tuple(case for case in self.cases if case.suite is None)
+        return tuple(case for case in self.cases if case.suite in (None, *CHECKS[check].suites))
 
     @functools.cached_property
     def _paths(self) -> dict[str, Path]:

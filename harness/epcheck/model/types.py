@@ -1,6 +1,6 @@
 """The plain description of a model and of its runs, which the rest of epcheck works with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -133,6 +133,8 @@ class Model:
     """The inputs whose values the model's metadata asks for."""
     ort_path: Path | None = None
     """The user's .ort file, if the model is one. `path` is then a copy of its graph as ONNX."""
+    make_twin: "Callable[[], Model] | None" = field(default=None, repr=False, compare=False)
+    """Makes a suite's model with the same names and shapes, but other weights or attributes."""
 
     @property
     def session_path(self) -> Path:

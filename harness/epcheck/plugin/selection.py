@@ -79,7 +79,9 @@ class Selection:
         if "case" in fixtures:
             cases: Sequence[Case] = self._settings.cases_for(check)
             if definition.path == shipped.EVERY_MODEL:
-                cases = cases_that_k_may_select(cases, self.targets, definition)
+                cases = cases_that_k_may_select(
+                    self._cases_of_model_test(check), self.targets, definition
+                )
                 if check != "latency" and no_others:
                     self._fast_path.functions.add(definition.name)
             metafunc.parametrize("case", cases, ids=[case.id for case in cases], indirect=True)
@@ -106,13 +108,20 @@ class Selection:
         """True if `--check` names this check."""
         return check in (self._settings.checks or self._settings.extra_checks)
 
+    def _cases_of_model_test(self, check: str) -> Sequence[Case]:
+        """The cases of a check's shipped test. One that runs on request has only its suites'."""
+        cases = self._settings.cases_for(check)
+        if CHECKS[check].runs_on != "request" or self._is_named(check):
+            return cases
+        return [case for case in cases if case.suite in CHECKS[check].suites]
+
     def _decide_selected(self, check: str, path: Path, takes_cases: bool) -> bool:
         """True if the run includes the tests of this check in this file."""
         path = path.resolve()
         if not self._allows(check) or (takes_cases and not self._settings.cases_for(check)):
             return False
         if path == shipped.EVERY_MODEL:
-            return CHECKS[check].runs_on != "request" or self._is_named(check)
+            return bool(self._cases_of_model_test(check))
         return self._settings.with_core or not path.is_relative_to(shipped.CASES)
 
     def _select(self, item: pytest.Item, fixtures: set[str]) -> bool:

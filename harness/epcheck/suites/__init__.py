@@ -19,6 +19,7 @@ GENERATED = {
     "onnx": "epcheck.suites.node",
     "edge": "epcheck.suites.edge",
     "large": "epcheck.suites.large",
+    "state": "epcheck.suites.state",
 }
 """Each suite's module. It is imported on first use, since it needs much that other runs don't."""
 

@@ -1,0 +1,58 @@
+"""`--suite state`: cases that expose what a provider keeps from an earlier run or session.
+
+A case's id is `state/SUBJECT-OPSET-TYPE-LABEL`, and decides its model and inputs. Every operator
+with a recipe gets the cases of `graphs.NODES_BY_LABEL`. They get the check `state` beside `parity`.
+"""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from epcheck.loading.discover import Case, generated
+from epcheck.loading.load import load_generated
+from epcheck.model.types import Model, Step
+from epcheck.suites.builder import nodes, schemas
+from epcheck.suites.builder.graph import GraphBuilder
+from epcheck.suites.builder.recipes import RECIPES
+from epcheck.suites.builder.values import stable_hash
+from epcheck.suites.state.choices import StateChoices
+from epcheck.suites.state.graphs import StateGraph
+
+_SECOND_TYPES = {"float32": "float16", "uint8": "int8"}
+"""For an operator's first type, the one that a provider may take in its place."""
+
+
+def cases(options: Mapping[str, Any]) -> list[Case]:
+    """Lists the cases in a fixed, shuffled order, so that a short run reaches many operators."""
+    listed = [case for op in RECIPES for case in _cases_of(op)]
+    return sorted(listed, key=lambda case: (stable_hash(case.id), case.id))
+
+
+def _cases_of(op: str) -> Iterator[Case]:
+    recipe = RECIPES[op]
+    opset = next(opset for opset in schemas.opsets(op) if opset >= recipe.min_opset)
+    schema = schemas.operator_schema(op, opset)
+    types = recipe.types(schema)
+    sample = nodes.generate(StateChoices(schema, types[0], op, common=True, plain=True))
+    dynamic = ["inputs", "weights"] if len(sample.operands) > 1 else ["inputs"]
+    labels_by_type = {types[0]: [*dynamic, "static", "shared"]}
+    if (second := _SECOND_TYPES.get(types[0])) in types:
+        labels_by_type[second] = [dynamic[-1], "static"]
+    for dtype, labels in labels_by_type.items():
+        for label in labels:
+            case_id = f"state/{op}-{opset}-{dtype}-{label}"
+            choices = StateChoices(schema, dtype, case_id, varying=True, common=True)
+            yield generated(case_id, functools.partial(_make_model, case_id, choices, label))
+
+
+def _make_model(case_id: str, choices: StateChoices, label: str, scratch: Path) -> Model:
+    """Builds a case's model and feeds. Its twin is built only if a check asks for it."""
+
+    def load(graph: GraphBuilder) -> Model:
+        steps = [Step(feeds, {}) for feeds in graph.feeds]
+        return load_generated(case_id, graph.model(), steps, scratch, subjects=[choices.op])
+
+    graph = StateGraph(choices, label)
+    return replace(load(graph.build()), make_twin=lambda: load(graph.build(twin=True)))

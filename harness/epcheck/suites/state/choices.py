@@ -1,0 +1,59 @@
+"""The choices for a node of the state suite, whose sizes are set for each run and not drawn."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from epcheck.suites.builder.choices import NodeChoices
+from epcheck.suites.builder.values import Shape
+
+T = TypeVar("T")
+
+_FIRST_SIZES = (3, 11, 5, 3, 3)
+"""The sizes in the order in which a recipe asks. They are odd, so vector loops leave a rest."""
+_USUALLY_TRUE = ("explicit", "last", "from the back")
+"""The choices between False and True in which exporters make the second."""
+_AVOIDED = {"dilated": True, "Tind": "int32"}
+"""Options that some providers refuse with an error, which would hide the rest of a case."""
+
+
+@dataclass
+class StateChoices(NodeChoices):
+    """Choices with given sizes, and optionally of the operator's plainest form."""
+
+    plain: bool = False
+    """True for the form that even a small provider takes: default attributes, and the last axis."""
+    with_bias: bool = False
+    """True if an operand that broadcasts has only the last axis, as a bias does."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """By name, the sizes that differ from the first run's."""
+    first_sizes: dict[str, int] = field(default_factory=dict)
+    """Records the first run's sizes by name."""
+    fixed_sizes: set[str] = field(default_factory=set)
+    """Records the names of the sizes that must be the same in every run."""
+
+    def size(self, name: str, *, empty: bool = True, long: bool = True, fixed: bool = False) -> int:
+        position = min(len(self.first_sizes), len(_FIRST_SIZES) - 1)
+        first = self.first_sizes.setdefault(name, _FIRST_SIZES[position])
+        if fixed:
+            self.fixed_sizes.add(name)
+        return self.sizes.get(name, first)
+
+    def axis(self, shape: Shape, *, nonempty: bool = False, name: str = "axis") -> int:
+        if not self.plain:
+            return super().axis(shape, nonempty=nonempty, name=name)
+        return self.maybe_negative(self.pick(name, range(len(shape))[::-1]), len(shape))
+
+    def broadcastable(self, shape: Shape, name: str) -> Shape:
+        return shape[-1:] if self.with_bias else super().broadcastable(shape, name)
+
+    def _select(self, name: str, options: Sequence[T], shift: int = 0) -> T:
+        """A plain node leaves out what it can, and otherwise takes the first option."""
+        if name in _AVOIDED:
+            options = [option for option in options if option != _AVOIDED[name]] or options
+        if not self.plain:
+            return super()._select(name, options, shift)
+        position = next((index for index, option in enumerate(options) if option is None), 0)
+        if name in _USUALLY_TRUE:
+            position = 1
+        return options[(position + shift) % len(options)]
