@@ -186,7 +186,8 @@ def relative_tolerance_by_distance(expected: ExpectedOutput) -> float:
 
 
 def _norm(array: Array, judged: Array) -> float:
-    return float(np.linalg.norm(magnitude(array[judged].astype(FLOAT64, copy=False))))
+    values = np.where(judged & np.isfinite(array), array, 0)
+    return float(np.linalg.norm(values.astype(FLOAT64, copy=False).ravel()))
 
 
 def _size(right: Array, judged: Array) -> float:

@@ -12,6 +12,7 @@ from epcheck.records.messages import UNWRITTEN
 
 PERTURB = -6, UNWRITTEN ^ 0xFF
 """The arguments of `mallopt` that make `malloc` fill new memory with the `UNWRITTEN` byte."""
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class _HeapInfo(ctypes.Structure):
@@ -48,6 +49,13 @@ def filling_new_memory() -> Iterator[None]:
         yield
     finally:
         mallopt(PERTURB[0], 0)
+
+
+def reuse_freed_memory() -> None:
+    """Has malloc keep some freed memory, since new pages cost more than the arithmetic on them."""
+    if mallopt := _libc("mallopt"):
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_TRIM_THRESHOLD, 128 << 20)
 
 
 def trim() -> None:

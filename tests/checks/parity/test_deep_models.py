@@ -9,6 +9,7 @@ import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
 
+from epcheck import shipped
 from epcheck.model.types import Step
 from epcheck.records.messages import CPU
 from support import provider_table
@@ -174,11 +175,7 @@ def test_the_float_original_shows_where_accuracy_is_lost(epcheck):
     assert (two.status, "belongs to one model" in two.output) == (2, True)
 
 
-@pytest.mark.parametrize(("far_runs", "status"), [([1], "pass"), ([1, 2], "fail")])
-def test_one_run_may_be_far_off_if_its_very_numbers_came_from_right_nodes(
-    run_context_with, monkeypatch, far_runs, status
-):
-    run = run_context_with()
+def make_runs_far_off(run, monkeypatch, far_runs):
     answer = run.oracle.answer
 
     def with_lucky_replicas(*arguments):
@@ -188,9 +185,26 @@ def test_one_run_may_be_far_off_if_its_very_numbers_came_from_right_nodes(
         return tuple(runs)
 
     monkeypatch.setattr(run.oracle, "answer", with_lucky_replicas)
+
+
+@pytest.mark.parametrize(("far_runs", "status"), [([1], "pass"), ([1, 2], "fail")])
+def test_one_run_may_be_far_off_if_its_very_numbers_came_from_right_nodes(
+    run_context_with, monkeypatch, far_runs, status
+):
+    run = run_context_with()
+    make_runs_far_off(run, monkeypatch, far_runs)
     verdict = run.check("cpu", "check_parity", residual_network("float16"))
     assert verdict.status == status
     assert ("in run 1 that only its nodes" in verdict.message) == (status == "pass")
+
+
+def test_a_decoder_with_one_far_run_is_still_run_with_shared_buffers(run_context_with, monkeypatch):
+    run = run_context_with()
+    make_runs_far_off(run, monkeypatch, [1])
+    verdict = run.check("cpu", "check_parity", shipped.MODELS / "deployed/int4_decoder.onnxtxt")
+    assert verdict.status == "pass"
+    assert "in run 1 that only its nodes" in verdict.message
+    assert "also run with past and present in one host buffer" in verdict.message
 
 
 @pytest.mark.parametrize(("rtol", "status"), [(1e-9, "fail"), (0.2, "pass")])

@@ -139,7 +139,7 @@ def _run_bound(
 
     @functools.cache
     def answer(step: int) -> dict[str, ExpectedOutput]:
-        return context.run.oracle.answer(model, [runs.steps[step]], context.precision)[0]
+        return context.answer(model, [runs.steps[step]])[0]
 
     provider = context.worker.provider
     built = provider.may_compile and not context.dry and bool(provider.builds(runs.measuring_log))

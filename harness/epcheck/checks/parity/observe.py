@@ -12,7 +12,7 @@ from epcheck.checks.parity import onnx_rule
 from epcheck.checks.parity.judge import DRY, ParityObservation, compare_outputs, of_identical
 from epcheck.checks.parity.layers import NodeObserver
 from epcheck.checks.parity.metrics import ParityMetrics
-from epcheck.checks.parity.shared_buffers import check_shared_buffers
+from epcheck.checks.parity.shared_buffers import check_shared_buffers, compare_except
 from epcheck.errors import InputError
 from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import Feeds
@@ -50,10 +50,14 @@ def observe(
             if cached.on_used_device and observation.comparison.status == "fail":
                 context.rerun_alone(cached)
                 continue
-            if observation.comparison.status != "fail":
-                shared = check_shared_buffers(context, cached, compare_with_oracle)
+            first = observation.comparison
+            observation = _with_nodes(context, cached, observation)
+            has_wrong_node = observation.nodes and observation.nodes.wrong
+            if observation.comparison.status != "fail" and not has_wrong_node:
+                excused = ParityMetrics.read(first.metrics).step if first.status == "fail" else None
+                shared = check_shared_buffers(context, cached, excused)
                 observation = replace(observation, remark=joined(observation.remark, shared))
-            yield _with_nodes(context, cached, observation)
+            yield observation
             break
 
 
@@ -175,17 +179,9 @@ def _compare_other_runs(context: CheckContext, cached: CachedRecord, step: int) 
     On rare inputs a model magnifies rounding more than it did in any replica. A bias in many nodes
     would show in the other runs too.
     """
-    kept = [index for index in range(len(cached.steps)) if index != step]
-    if not kept or cached.steps[step].expected:
+    if len(cached.steps) == 1 or cached.steps[step].expected:
         return None
-    answer = context.answer(cached.model, cached.steps)
-    verdict = compare_outputs(
-        cached.record.but(runs=tuple(cached.record.runs[index] for index in kept)),
-        [cached.steps[index] for index in kept],
-        tuple(answer[index] for index in kept),
-        context.precision,
-        context.settings.override_for(cached.model.name, context.name),
-    )
+    verdict = compare_except(context, cached, step)
     warning = f"the model magnifies rounding so much in run {step} that only its nodes are judged"
     warnings = [*(ParityMetrics.read(verdict.metrics).warnings or []), warning]
     return ParityMetrics(warnings=warnings).added_to(verdicts.with_remark(verdict, warning))

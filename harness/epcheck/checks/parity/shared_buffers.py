@@ -4,7 +4,7 @@ That is how onnxruntime-genai runs GroupQueryAttention, and providers have other
 run starts from the same past as the plain one, so the same right answer applies.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext
+from epcheck.checks.parity.judge import compare_outputs, has_same_bits
 from epcheck.checks.parity.metrics import ParityMetrics
 from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import RecordBuilder
@@ -29,13 +30,11 @@ __tracebackhide__ = True
 _STALE = 7
 """Fills the unused slots. It changes the result if it is read, but not if it is weighted by 0."""
 
-_Compare = Callable[[CheckContext, Model, Sequence[Step], SessionRecord], Verdict]
 
-
-def check_shared_buffers(context: CheckContext, cached: CachedRecord, compare: _Compare) -> str:
+def check_shared_buffers(context: CheckContext, cached: CachedRecord, excused: int | None) -> str:
     """Ends the test if the model is wrong with shared buffers. Returns a remark if it was run so.
 
-    `cached` is the plain session, in which no output was wrong.
+    `cached` is the plain session, in which no output was wrong, but perhaps in the run `excused`.
     """
     model, steps, plain = cached.model, cached.steps, cached.record
     if not _can_share(model, steps, plain):
@@ -47,16 +46,37 @@ def check_shared_buffers(context: CheckContext, cached: CachedRecord, compare: _
         verdict = verdicts.of_failure(record, record.failure)
     elif runs.overrun:
         verdict = Verdict("fail", f"it wrote outside the buffer of {runs.overrun!r}", "invariant")
+    elif all(map(_has_same_outputs, runs.calls, plain.runs)):
+        verdict = Verdict("pass")
     else:
-        verdict = compare(context, model, steps, plain.but(runs=tuple(runs.calls)))
+        shared = replace(cached, record=plain.but(runs=tuple(runs.calls)))
+        verdict = compare_except(context, shared, excused)
     how = f"with past and present in one {memory} buffer"
     if record.failure and verdict.status != "fail":
         return f"not run {how}: {verdict.message}"
     context.pending.metrics |= ParityMetrics(shared_buffers=memory).as_dict()
     if verdict.status == "fail":
         text = f"{how}, {verdict.message}\nblame: provider: it doesn't fail with separate buffers"
+        context.blame_next_verdict_on(None, "run")
         context.add(replace(verdict, message=text, blame="provider"))
     return f"also run {how}"
+
+
+def compare_except(context: CheckContext, cached: CachedRecord, excused: int | None) -> Verdict:
+    """The parity of all of a session's runs, but for the one with the index `excused`."""
+    kept = [index for index in range(len(cached.steps)) if index != excused]
+    answer = context.answer(cached.model, cached.steps)
+    return compare_outputs(
+        cached.record.but(runs=tuple(cached.record.runs[index] for index in kept)),
+        [cached.steps[index] for index in kept],
+        tuple(answer[index] for index in kept),
+        context.precision,
+        context.settings.override_for(cached.model.name, context.name),
+    )
+
+
+def _has_same_outputs(shared: CallRecord, plain: CallRecord) -> bool:
+    return all(has_same_bits(shared.outputs[name], value) for name, value in plain.outputs.items())
 
 
 def _can_share(model: Model, steps: Sequence[Step], plain: SessionRecord) -> bool:

@@ -21,6 +21,7 @@ import numpy as np
 
 from epcheck.oracle.engine import jobs
 from epcheck.oracle.engine.source_errors import OutOfMemory, stop_if_out_of_memory
+from epcheck.worker import heap
 
 _SECONDS_BETWEEN_REPLIES = 2.0
 _current: list[jobs.Job[Any]] = []
@@ -28,7 +29,8 @@ _current: list[jobs.Job[Any]] = []
 
 
 def prepare() -> None:
-    """Does nothing. Calling it imports this package, outside the evaluation's time limit."""
+    """Sets up the process. The call imports this package, outside the evaluation's time limit."""
+    heap.reuse_freed_memory()
 
 
 def start(job: str, *arguments: Any) -> tuple[float, Any]:

@@ -35,7 +35,8 @@ def with_distance(expected: ExpectedOutput, exact: Array, replicas: list[Array])
     exact, judged = exact.astype(FLOAT64, copy=False), np.isfinite(allowed) & is_unmasked(value)
     variance, distances, samples = np.zeros(exact.shape), [], []
     for replica in replicas:
-        error = np.nan_to_num((replica - exact) * judged, nan=0, posinf=0, neginf=0)
+        error = np.asarray(replica - exact)
+        error[~(judged & np.isfinite(error))] = 0
         samples.append(np.ravel(error)[:: 1 + exact.size // _SAMPLE_SIZE].copy())
         squares = np.square(error)
         distances.append(math.sqrt(squares.sum()))

@@ -197,7 +197,8 @@ class Replication:
             if not is_float64(y) or (may_be_exact and self._is_exact_on(inputs, [y])):
                 continue
             error = usual_error if y.shape == exact.shape else self._output_error(inputs, y, dtype)
-            noisy = np.asarray(y + error * self._noise(inputs, y))
+            noisy = np.asarray(error * self._noise(inputs, y))
+            noisy += y
             if replica == FLUSHING_REPLICA:  # a result within its error of zero may well be zero
                 noisy = np.where(np.abs(y) < error, 0, noisy)
             if near_limit:  # a mask that holds the lowest float must not overflow

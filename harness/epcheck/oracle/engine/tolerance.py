@@ -23,6 +23,7 @@ _LARGEST_RAISE = 16
 """The largest factor by which an element's spread is raised towards the tensor's usual one."""
 _FLOAT64_NOISE = 1e-11
 _FIRST_ELEMENTS = 64
+_SAMPLE_SIZE = 16381
 
 
 def expected_output(value: Value, evaluations: Evaluations) -> ExpectedOutput:
@@ -125,7 +126,9 @@ def _with_tolerance(
     if exact is None or not (replicas or alternatives):
         return ExpectedOutput(value)
     if float_types.is_float(exact.dtype):
-        return _with_float_tolerance(exact.astype(FLOAT64), value, replicas, alternatives)
+        return _with_float_tolerance(
+            exact.astype(FLOAT64, copy=False), value, replicas, alternatives
+        )
     allowed = np.zeros(exact.shape)
     for replica in replicas:
         if float_types.is_integer(exact.dtype):
@@ -148,10 +151,12 @@ def _with_float_tolerance(
     spread, reachable = np.zeros(exact.shape), np.zeros(exact.shape, np.uint8)
     is_open = np.zeros(exact.shape, bool)
     for replica in replicas:
-        flags = non_finite_flags(replica.astype(value.dtype).astype(FLOAT64))
-        reachable = reachable | flags
-        is_open = is_open | (~finite & (flags == 0))  # rounding decides whether it is finite
-        spread = np.maximum(spread, magnitude(replica.astype(FLOAT64) - exact))
+        stored = replica.astype(value.dtype)
+        if not (finite.all() and np.isfinite(stored).all()):
+            flags = non_finite_flags(stored.astype(FLOAT64))
+            reachable = reachable | flags
+            is_open = is_open | (~finite & (flags == 0))  # rounding decides whether it is finite
+        np.maximum(spread, magnitude(replica.astype(FLOAT64, copy=False) - exact), out=spread)
     sample = exact.flat[:_FIRST_ELEMENTS]  # which decides for nearly all real data
     integral = all(
         (magnitude(x.astype(FLOAT64)) % 1 == 0).all() for x in (sample, exact, *replicas)
@@ -178,13 +183,18 @@ def _raise_to_usual(spread: Array, size: Array) -> Array:
 
     Among a million elements, there are a few where all the replicas come close by luck.
     """
-    inexact = spread > 0
-    if inexact.sum() < 4:
+    inexact = np.flatnonzero(spread)
+    if inexact.size < 4:
         return spread
-    relative = spread[inexact & (size > 0)] / size[inexact & (size > 0)]
-    usual = np.maximum(_lower_quartile(spread[inexact]), _lower_quartile(relative) * size)
+    sample = inexact[:: 1 + inexact.size // _SAMPLE_SIZE]
+    spreads, sizes = spread.flat[sample], size.flat[sample]
+    relative = spreads[sizes > 0] / sizes[sizes > 0]
+    usual = np.maximum(_lower_quartile(spreads), _lower_quartile(relative) * size)
     return np.asarray(np.maximum(spread, np.minimum(usual, _LARGEST_RAISE * spread)))
 
 
 def _lower_quartile(values: Array) -> float:
-    return float(np.quantile(values, 0.25, method="lower")) if values.size else 0.0
+    if not values.size:
+        return 0.0
+    index = (values.size - 1) // 4
+    return float(np.partition(values, index)[index])

@@ -53,6 +53,7 @@ _VOTERS: dict[str, Callable[..., Values]] = {
     "GlobalAveragePool": formulas.global_average_pool,
     "GroupNormalization": formulas.group_normalization,
     "Flatten": formulas.flatten,
+    "Sigmoid": formulas.sigmoid,
     "Softplus": formulas.softplus,
     "QuantizeLinear": quantized.quantize_linear,
     "DequantizeLinear": quantized.dequantize_linear,

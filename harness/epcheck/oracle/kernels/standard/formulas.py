@@ -141,6 +141,10 @@ def flatten(op: Any, x: Array) -> tuple[Array]:
     return (x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),)
 
 
+def sigmoid(op: Any, x: Array) -> tuple[Array]:
+    return (scipy.special.expit(x),)
+
+
 def softplus(op: Any, x: Array) -> tuple[Array]:
     return (np.logaddexp(x, 0),)
 
