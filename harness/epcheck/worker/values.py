@@ -70,7 +70,7 @@ def _prepare_call(session: Any, feeds: Mapping[str, Any]) -> tuple[Any, dict[str
         if "sparse" in value.type or narrow_in_container:
             raise CannotCarryError(f"{value.name!r}, a {value.type}")
     for value in inputs:
-        if value.type == "map(int64,tensor(string))":
+        if value.type.startswith("map(") and not value.type.endswith("tensor(float))"):
             raise CannotCarryError(f"{value.name!r}, a {value.type}")
     fed = {name: _as_feed(value) for name, value in feeds.items()}
     call = session.run

@@ -22,7 +22,7 @@ from epcheck.suites.edge.patterns.expression import PATTERNS
 pytestmark = pytest.mark.slow
 
 FAMILIES = {"values", "shapes", "attributes", "constants", "opsets", "neighbours", "sequences"}
-FAMILIES |= {"corners", "fusions"}
+FAMILIES |= {"corners", "fusions", "ml"}
 
 
 @functools.cache
@@ -54,6 +54,9 @@ def test_models_pass_the_full_check_and_feeds_fit_their_inputs(seed, every):
                 v for v in model.graph.input if v.name in feeds or v.name not in defaults
             ):
                 tensor, fed = value.type.tensor_type, feeds[value.name]
+                if isinstance(fed, dict):
+                    assert value.type.HasField("map_type"), spec.name
+                    continue
                 assert schemas.onnx_type(fed.dtype) == tensor.elem_type, spec.name
                 for dim, size in zip(tensor.shape.dim, fed.shape, strict=True):
                     symbol = dim.dim_param

@@ -7,6 +7,7 @@ the fixed set; the ids of another seed start with `edge/seedN/`. The cases come 
 - `corners`: rarely used parts of single operators' specs.
 - `control_flow`: If, Loop and Scan.
 - `patterns`: subgraphs that optimizers rewrite, and their near misses.
+- `ml`: the operators of `ai.onnx.ml`.
 
 Every case must have a right answer by the spec. So none has an integer division by zero, a repeated
 scatter index without a reduction, a NaN for ArgMax or TopK, or a value that isn't finite for a
@@ -25,7 +26,7 @@ from epcheck.loading.discover import Case
 from epcheck.suites import edge_seconds
 from epcheck.suites.builder.case_spec import CaseSpec, shuffled_cases
 from epcheck.suites.builder.recipes import RECIPES
-from epcheck.suites.edge import control_flow, corners, patterns
+from epcheck.suites.edge import control_flow, corners, ml, patterns
 from epcheck.suites.edge.families import OperatorCases
 
 _SEED_IN_ID = re.compile(r"edge/seed([0-9]{1,18})/")
@@ -61,6 +62,7 @@ def plans(seed: int) -> Iterator[CaseSpec]:
     yield from corners.case_specs(seed)
     yield from control_flow.case_specs(seed)
     yield from patterns.case_specs(seed)
+    yield from ml.case_specs(seed)
 
 
 def _shuffled_cases(seed: int) -> list[Case]:

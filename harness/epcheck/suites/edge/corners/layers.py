@@ -7,6 +7,7 @@ its seeded choices from `d`.
 """
 
 from dataclasses import replace
+from functools import partial
 
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes import Call
@@ -56,6 +57,25 @@ add_corner(
         "axis": (0, 1),
     },
 )
+
+
+def blocks_at_other_ranks(d: NodeChoices) -> Call:
+    """Blocks of a usual size along any axis, of which the last may be partial."""
+    call, rank = usual_call(d), d.pick("axis count", (1,))
+    block, count = d.pick("block", (16, 4, 32, 3)), d.pick("blocks", (3, 2))
+    axis = d.pick("block axis", range(rank))
+    before, after = (2, 3, 2)[:axis], (3, 2, 2)[: rank - 1 - axis]
+    shapes = [(*before, block * count - d.flip("partial"), *after), *[(*before, count, *after)] * 2]
+    pairs = zip(call.operands, shapes, strict=True)
+    operands = [operand and replace(operand, shape=shape) for operand, shape in pairs]
+    return Call(*operands, axis=d.maybe_negative(axis, rank), block_size=block)
+
+
+for _op, _dtype in ("QuantizeLinear", "float32"), ("DequantizeLinear", "int8"):
+    _in_blocks = partial(add_corner, ops=_op, make=blocks_at_other_ranks, opset=21, dtype=_dtype)
+    _in_blocks("vector_blocks")
+    _in_blocks("one_block", overrides={"blocks": (1,)})
+    _in_blocks("deep_blocks", overrides={"axis count": (3, 4), "blocks": (3, 1, 2)})
 
 
 def _einsum(d: NodeChoices, terms: list[str], result: str | None) -> Call:
@@ -158,6 +178,16 @@ def activations(d: NodeChoices) -> Call:
     call = usual_call(d)
     count = {"GRU": 2, "LSTM": 3}[d.op] * (2 if call.named["direction"] else 1)
     call.named["activations"] = d.picks("activations", count, ("Relu", "Tanh", "Sigmoid"))
+    return call
+
+
+@corner("clip", "RNN GRU LSTM", node_count=2, overrides={"input 6": (True,)})
+def clipped(d: NodeChoices) -> Call:
+    """A `clip` that the inputs of all activations exceed, an LSTM's cell state among them."""
+    call = usual_call(d)
+    call.named["clip"] = d.pick("clip", (0.5, 0.25))
+    del call.operands[7:]  # an LSTM's peephole weights
+    call.operands[5:] = [replace(state, constrain=lambda x: 2 * x) for state in call.operands[5:]]
     return call
 
 
