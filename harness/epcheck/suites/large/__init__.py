@@ -11,10 +11,14 @@ from typing import Any
 from epcheck.loading.discover import Case
 from epcheck.suites.builder.case_spec import CaseSpec, shuffled_cases
 from epcheck.suites.large import (
+    ml,
     norms,
 )
 
-_MODULES = (norms,)
+_MODULES = (
+    ml,
+    norms,
+)
 
 
 def cases(options: Mapping[str, Any]) -> list[Case]:
