@@ -14,6 +14,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import forked_command
 import numpy as np
 import onnx
 import pytest
@@ -198,7 +199,10 @@ class Epcheck:
         self.env.pop("PYTHONSAFEPATH", None)  # a test that ran `epcheck run -n` in this process
 
     def __call__(self, *words):
-        return self._run("epcheck", *words)
+        if not forked_command.is_possible(self.env):
+            return self._run("epcheck", *words)
+        status, output = forked_command.run(list(map(str, words)), self.folder, self.env, 600)
+        return Outcome(status, output, self.folder / "reports")
 
     def run(self, *words):
         return self("run", *words)
