@@ -69,7 +69,7 @@ def run(options: argparse.Namespace, bug: str, *selection: str) -> tuple[int, li
         return done.returncode, []
     if done.returncode not in (0, 1, 3):
         sys.exit(f"epcheck exited {done.returncode}: see {log}")
-    results = store.read(folder / store.RESULTS)
+    results = store.read(folder / "results.json")
     if not results.targets["sample"].available:
         sys.exit(f"the sample provider didn't open: see {log}")
     failures = [result for result in results.results if result.target and result.newly_failed]
