@@ -14,6 +14,9 @@ DRY_MEANING = (
     "the real provider on a stand-in driver: no output is checked or timed, and which operators "
     "TensorRT takes is modelled"
 )
+ORT_FAULT = "ONNX Runtime's fault"
+ORT_FAULTS = "ONNX Runtime's own faults"
+ORT_FAULTS_MEANING = "They are not held against the provider, and prove nothing about it."
 _FEW_CASES = 3
 _NO_TARGET = "(no provider)"
 

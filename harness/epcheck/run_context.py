@@ -304,4 +304,7 @@ class RunContext:
         return self._load_suite_case(case) if case.suite else self._load(case)
 
     def _load(self, case: Case) -> Model:
-        return self.shapes.with_profiles(load(case, self.scratch))
+        model = self.shapes.with_profiles(load(case, self.scratch))
+        return (
+            replace(model, skip_if_declined=True) if case.suite and self.settings.vendor else model
+        )

@@ -1,6 +1,6 @@
 """Lets the CPU provider's known defects excuse another target's failure, if the CPU caused it.
 
-Otherwise each vendor's first run would be red with ONNX Runtime's own bugs.
+In a shipped case, `diagnose.ort_faults` excuses such a failure without any baseline.
 """
 
 from collections.abc import Callable
@@ -17,9 +17,9 @@ def from_the_cpu(result: Result, judge: Callable[[Result], Result]) -> Result:
     `judge` applies the baselines to a result, with the versions of the result's real target.
     """
     passed_before = "was" in result.metrics
-    if not result.newly_failed or result.target == _CPU_TARGET or passed_before:
+    if result.status != "fail" or result.known or result.target == _CPU_TARGET or passed_before:
         return result
-    if not (_took_no_node(result) or _fails_on_the_cpu_too(result)):
+    if not (result.ort_fault or _took_no_node(result) or _fails_on_the_cpu_too(result)):
         return result
     as_cpu = judge(replace(result, target=_CPU_TARGET))
     if not as_cpu.known:

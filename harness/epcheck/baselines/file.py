@@ -151,6 +151,9 @@ class KnownEntry(Strict):
             statuses.append("inconclusive")
         if result.status not in statuses or is_excluded(result):
             return False
+        # Outputs that weren't judged can show only that the provider's own defect is out of reach.
+        if result.metrics.get("unjudged") and self.blame != "provider":
+            return False
         # A run without a budget can't show a `budget` failure.
         return self.kind != ["budget"] or "budget" in result.metrics
 

@@ -181,7 +181,7 @@ def _should_have_run(run: Results) -> Callable[[str], bool]:
     """Makes a test of whether the run has a case, or ran its whole suite, folder or file."""
     cases = {result.case for result in run.results}
     scopes = set(map(scope_of, cases))
-    if "suite core" not in run.asked.get("selection", ()):
+    if {"suite core", "suite vendor"}.isdisjoint(run.asked.get("selection", ())):
         scopes.discard("core")  # plain pytest may run some of its files
 
     def should_have_run(case: str) -> bool:

@@ -3,10 +3,13 @@
 A suite's case tests one or more operators, its *subjects*. Its other nodes are their *neighbours*.
 """
 
+import math
 from typing import Any
 
 from epcheck.checks.metrics import OperatorPlace, SessionMetrics
+from epcheck.model.graph import nested_nodes, tensors
 from epcheck.model.types import Model
+from epcheck.model.weights import read_structure
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Placement, SessionRecord
 
@@ -23,6 +26,16 @@ def operator_metrics(model: Model, record: SessionRecord | None = None) -> dict[
     if model.settings:
         metrics.settings = model.settings
     return metrics.as_dict()
+
+
+def size_metrics(model: Model) -> dict[str, Any]:
+    """The size of a failed case, by which a finding picks its smallest."""
+    proto = read_structure(model.path)
+    feeds = (value for step in model.stored for value in step.feeds.values())
+    elements = sum(getattr(value, "size", 1) for value in feeds)
+    elements += sum(math.prod(tensor.dims) for tensor in tensors(proto))
+    nodes = sum(1 for _ in nested_nodes(proto.graph.node))
+    return SessionMetrics(node_count=nodes, element_count=elements).as_dict()
 
 
 def why_subject_is_untested(model: Model, record: SessionRecord) -> str | None:

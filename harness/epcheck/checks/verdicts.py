@@ -10,7 +10,7 @@ from epcheck.dry import FAULT_MARK
 from epcheck.processes.native_log import without_source_locations
 from epcheck.providers.tensorrt import TENSORRT
 from epcheck.records.messages import CPU, CUSTOM_OPS_KEY
-from epcheck.records.observations import Placement, SessionRecord, WorkerFailure
+from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.results import Verdict
 
 SEEN_DRY = " (seen on the dry driver)"
@@ -141,7 +141,7 @@ def unless_provider_ran(record: SessionRecord, verdict: Verdict) -> Verdict:
         if verdict.status == "pass":
             return lost_evidence("the log doesn't say where the nodes were placed", verdict.metrics)
         return verdict
-    verdict = _placement_metrics(record, placement).added_to(verdict)
+    verdict = with_placement(record, verdict)
     if verdict.status != "fail" and record.fell_back:
         others = " and ".join(placement.nodes) or "constant folding"
         idle = " and ".join(name for name in record.stack if name != CPU) or record.provider
@@ -159,13 +159,16 @@ def unless_provider_ran(record: SessionRecord, verdict: Verdict) -> Verdict:
     return verdict
 
 
-def _placement_metrics(record: SessionRecord, placement: Placement) -> SessionMetrics:
+def with_placement(record: SessionRecord, verdict: Verdict) -> Verdict:
+    """Adds to a verdict's metrics how many nodes each provider ran, if that is known."""
+    if (placement := record.placement) is None:
+        return verdict
     on_cpu = () if record.provider == CPU else placement.ops.get(CPU, ())
     metrics = SessionMetrics(nodes=placement.nodes, cpu_ops=dict(Counter(on_cpu)))
     if record.stack and placement.taken is not None:
         taken = dict.fromkeys(record.stack, ()) | placement.taken
         metrics.taken = {name: dict(Counter(ops)) for name, ops in taken.items()}
-    return metrics
+    return metrics.added_to(verdict)
 
 
 def with_remark(verdict: Verdict, remark: str) -> Verdict:

@@ -35,7 +35,10 @@ _NOT_FOR_REDUCE = (
     *("shard", "blame-time", "save", "coverage", "verify-advice", "format", "history"),
     *("latency-time", "threads", "layers", "original"),
 )
-_DEFAULT_OUT = {"run": "reports", "merge": "reports", "compare": None, "history": None}
+_DEFAULT_OUT = {
+    **dict.fromkeys(("run", "validate", "merge"), "reports"),
+    **dict.fromkeys(("compare", "history")),
+}
 """The subcommands that write a results.json, each with the default of its `--out`."""
 
 
@@ -88,7 +91,7 @@ def _clear_earlier_output(argv: Sequence[str]) -> None:
         return
     if known.help or known.out is None:
         return
-    if argv[0] == "run":
+    if argv[0] in ("run", "validate"):
         out_folder.clear(Path(known.out) / out_folder.RESULTS)
         return
     # The other subcommands read results, and may be about to read the very file that they replace.
@@ -139,24 +142,14 @@ def _parser() -> argparse.ArgumentParser:
         help="an .onnx or .onnxtxt file, an ONNX test folder, or a folder of those "
         "(default: the core suite)",
     )
-    for name, details in OPTIONS.items():
-        run.add_argument(f"--{name}", **details)
-    run.set_defaults(out="reports")
-    run.add_argument("-n", metavar="WORKERS", help="spread the cases over this many processes")
-    run.add_argument(
-        "--tx",
-        action="append",
-        metavar="SPEC",
-        help="a worker on another host: ssh=HOST//python=PATH or socket=HOST:PORT; repeatable",
+    _add_run_options(run, {})
+
+    validate = commands.add_parser(
+        "validate", help="run every suite on a provider, and show what it takes", epilog=_STATUSES
     )
-    run.add_argument(
-        "--benchmark-json", metavar="FILE", help="also write the times as pytest-benchmark's JSON"
-    )
-    run.add_argument(
-        "--benchmark-save", metavar="NAME", help="also save them for `pytest-benchmark compare`"
-    )
-    run.add_argument("-k", metavar="EXPR", help="only the tests that match, as in pytest")
-    run.add_argument("-v", "--verbose", **verbose)
+    target = {"required": True, "help": "the provider to validate; repeatable"}
+    workers = {"help": "spread the cases over this many processes (default: 2)"}
+    _add_run_options(validate, {"target": target, "n": workers}, without="suite")
 
     _add_reduce(commands.add_parser("reduce", help="shrink a model that fails", epilog=_STATUSES))
 
@@ -195,6 +188,32 @@ def _parser() -> argparse.ArgumentParser:
     )
     cache.add_argument("paths", nargs="+", metavar="PATH", help="a .profile file, or its folder")
     return parser
+
+
+def _add_run_options(
+    parser: argparse.ArgumentParser, overrides: dict[str, dict[str, Any]], without: str = ""
+) -> None:
+    """Adds the options of `run`. `overrides` has other keywords for some, by their names."""
+    for name, details in OPTIONS.items():
+        if name != without:
+            parser.add_argument(f"--{name}", **details | overrides.get(name, {}))
+    parser.set_defaults(out="reports")
+    workers: dict[str, Any] = {"help": "spread the cases over this many processes"}
+    parser.add_argument("-n", metavar="WORKERS", **workers | overrides.get("n", {}))
+    parser.add_argument(
+        "--tx",
+        action="append",
+        metavar="SPEC",
+        help="a worker on another host: ssh=HOST//python=PATH or socket=HOST:PORT; repeatable",
+    )
+    parser.add_argument(
+        "--benchmark-json", metavar="FILE", help="also write the times as pytest-benchmark's JSON"
+    )
+    parser.add_argument(
+        "--benchmark-save", metavar="NAME", help="also save them for `pytest-benchmark compare`"
+    )
+    parser.add_argument("-k", metavar="EXPR", help="only the tests that match, as in pytest")
+    parser.add_argument("-v", "--verbose", action="store_true", help="list every result")
 
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:

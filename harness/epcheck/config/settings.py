@@ -79,6 +79,8 @@ class Settings:
     """True if parity is to give each layer's error, also where nothing is wrong."""
     original: Path | None = None
     """The float model that the run's one model was quantized from."""
+    vendor: bool = False
+    """True under `--suite vendor`, which doesn't judge the generated cases that are declined."""
 
     @property
     def with_core(self) -> bool:
@@ -180,6 +182,7 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         checks=() if _DEFAULT_CHECKS in checks else checks,
         extra_checks=checks if _DEFAULT_CHECKS in checks else (),
         suites=suites,
+        vendor=VENDOR in named_suites,
         cases=cases,
         dims=_read_dims(given),
         max_memcpy=whole_number(given, "max-memcpy"),

@@ -2,9 +2,9 @@
 
 import copy
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from epcheck.checks import verdicts
 from epcheck.checks.outcomes import ModelFailure
@@ -15,7 +15,7 @@ from epcheck.execution.executor import DEFAULT_OPTIMIZER, Optimizer, SessionRequ
 from epcheck.execution.record_builder import Timeouts
 from epcheck.lines import first_line
 from epcheck.model.types import Model, Step
-from epcheck.oracle.expected import Answer, ExpectedOutput
+from epcheck.oracle.expected import Answer, ExpectedOutput, LayerComparison
 from epcheck.records.messages import Options
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
@@ -168,6 +168,13 @@ class Rerunner:
             answer = tuple({output.name: unknown for output in model.outputs} for _ in steps)
         self._last_answer = model, steps, answer
         return answer
+
+    def judge_nodes(
+        self, model: Model, step: Step, tensors: Mapping[str, Any]
+    ) -> dict[str, LayerComparison]:
+        """Judges each of one run's inner `tensors`, on the provider's own earlier ones."""
+        arguments = self._precision, self._float32_sums, self.override
+        return self.oracle.judge_nodes(model, [step], [tensors], *arguments)[0]
 
     def compare_outputs(
         self, record: SessionRecord, steps: Sequence[Step], answer: Answer, first_run: str = "run 0"

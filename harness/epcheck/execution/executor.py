@@ -138,9 +138,9 @@ class Executor:
         # Profiles and engine folders need decisions between the requests of a session.
         if not (spec.explicit_profiles or spec.cache_glob or worker.provider.engine_glob):
             feeds = [step.feeds for step in steps]
-            worker.prefetch(
-                str(model.session_path), feeds, worker.options(None), self._timeouts, model.fixed
-            )
+            path, options = str(model.session_path), worker.options(None)
+            skips = _skips_runs_if_declined(worker, model)
+            worker.prefetch(path, feeds, options, self._timeouts, model.fixed, skips)
 
     def observe_shared(
         self, model: Model, steps: Sequence[Step], depth: Depth, for_parity: bool = False
@@ -157,6 +157,8 @@ class Executor:
         if cached is None:
             suite_case = for_parity and model.fixed
             record = self.observe(model, steps, depth, suite_case=suite_case)
+            if record.skipped_runs and not record.fell_back:  # the log has the last word
+                record = self.observe(model, steps, depth)
             worker.prefetcher.resume()
             cached = CachedRecord(model, steps, record, self.earlier)
             cached.on_used_device = suite_case and worker.keeps_device_open
@@ -254,6 +256,7 @@ class Executor:
             repeat=counts_builds and not spec.dry and _repeating_is_cheap(worker),
             script=script,
             suite_case=suite_case,
+            skip_if_declined=suite_case and not script and _skips_runs_if_declined(worker, model),
         )
         glob = spec.cache_glob or worker.provider.engine_glob
         if glob is None:
@@ -281,6 +284,11 @@ class Executor:
 
 def _without_name(spec: TargetSpec) -> TargetSpec:
     return replace(spec, name="", explicit_profiles=False, configured=False)
+
+
+def _skips_runs_if_declined(worker: TargetWorker, model: Model) -> bool:
+    """ONNX's node tests are always run, since its scoreboard counts the CPU's work too."""
+    return model.skip_if_declined and not model.onnx_rule and worker.provider_name != CPU
 
 
 def _may_keep_builds_in_memory(worker: TargetWorker) -> bool:

@@ -90,7 +90,9 @@ class RecordBuilder:
         engines: EngineFolder | None,
         prefetched: list[Response] | None = None,
         suite_case: bool = False,
+        skip_if_declined: bool = False,
     ) -> None:
+        self._skip_if_declined = skip_if_declined
         self._prefetched, self._suite_case = prefetched, suite_case
         self._quiet = suite_case and worker.needs_no_log
         self._worker, self._timeouts, self._engines = worker, timeouts, engines
@@ -118,7 +120,10 @@ class RecordBuilder:
             placement=placement,
             copies=evidence.copies(response.log),
             ignored_options=self._worker.provider.ignored_options(options, response.log),
+            skipped_runs=response.value.skips_runs,
         )
+        if self.record.skipped_runs and self._prefetched:
+            del self._prefetched[:-1]  # the runs' responses, which are empty
         if placement and not placement.ran_on(self._worker.active_provider(placement)):
             log = self._worker.secrets.hide(response.log)
             self.record = self.record.but(logged=native_log.errors(log))
@@ -174,9 +179,8 @@ class RecordBuilder:
         stack = self._worker.stack(options)
         keep_device_open = self._suite_case and self._worker.keeps_device_open
         idle_model = trivial_model() if keep_device_open else None
-        message = request(
-            "worker.sessions.load", model, stack, optimize, disabled, idle_model, self._quiet
-        )
+        settings = optimize, disabled, idle_model, self._quiet, self._skip_if_declined
+        message = request("worker.sessions.load", model, stack, *settings)
         return message, "load", self._timeouts.build
 
     def _unload_request(self) -> TimedRequest:
@@ -212,6 +216,8 @@ class RecordBuilder:
             failure = replace(failure, logged=native_log.complaints(log, failure.message))
         if failure:
             self.record = self.record.but(failure=replace(failure, step=step))
+            if phase == "load" and (placements := evidence.placements(response.log)):
+                self.record = self.record.but(placement_before_failure=placements[0])
             raise SessionStoppedError
         return response
 

@@ -133,9 +133,10 @@ class TargetWorker(Worker):
         options: Options,
         timeouts: Timeouts,
         suite_case: bool = False,
+        skip_if_declined: bool = False,
     ) -> None:
         """Starts a session that `run_session` is going to be asked for with the same arguments."""
-        builder = RecordBuilder(self, timeouts, None, suite_case=suite_case)
+        builder = RecordBuilder(self, timeouts, None, None, suite_case, skip_if_declined)
         key = PrefetchKey(model, feeds, options, suite_case)
         self.prefetcher.add(key, builder.as_batch(model, feeds, options))
 
@@ -152,18 +153,22 @@ class TargetWorker(Worker):
         repeat: bool = False,
         script: Script | None = None,
         suite_case: bool = False,
+        skip_if_declined: bool = False,
     ) -> SessionRecord:
         """Creates a session, runs each of `feeds` in order, and destroys the session.
 
         With `repeat`, the feeds are run again to get their steady times. A `script` replaces the
-        runs. For a `suite_case`, `keeps_device_open` and `needs_no_log` apply.
+        runs. For a `suite_case`, `keeps_device_open` and `needs_no_log` apply. With
+        `skip_if_declined`, nothing is run if only the CPU provider took nodes.
         """
         prefetched = None
         if optimize and not (engines or disabled or repeat or script):
             prefetched = self.prefetcher.take(PrefetchKey(model, feeds, options, suite_case))
-        builder = RecordBuilder(self, timeouts, engines, prefetched, suite_case)
+        builder = RecordBuilder(self, timeouts, engines, prefetched, suite_case, skip_if_declined)
         try:
             builder.load(model, options, optimize, disabled)
+            if builder.record.skipped_runs:
+                feeds = ()
             if script:
                 script(builder)
             else:

@@ -36,6 +36,10 @@ def contrib_schema(name: str) -> OpSchema | None:
     )
 
 
+def all_contrib_schemas() -> list[OpSchema]:
+    return [schema for name in _signatures() if (schema := contrib_schema(name))]
+
+
 def contrib_nodes_in_standard_domain(proto: onnx.ModelProto) -> list[onnx.NodeProto]:
     """The nodes in ONNX's domain that ONNX doesn't know, such as SimplifiedLayerNormalization."""
     nodes = nested_nodes(proto.graph.node)

@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from epcheck.api.target import Target
 from epcheck.api.throwaway import Throwaway, without_provider
 from epcheck.baselines import cpu_defects
 from epcheck.checks.context import CheckContext
-from epcheck.checks.outcomes import PendingResult, stop
+from epcheck.checks.operator_placement import operator_metrics, size_metrics
+from epcheck.checks.outcomes import ModelFailure, PendingResult, stop
 from epcheck.config.settings import read_settings
 from epcheck.debug_log import LOG
 from epcheck.execution.target_worker import secrets_of
@@ -37,6 +38,7 @@ from epcheck.plugin.marker import requirements_of
 from epcheck.plugin.result_id import ResultId, repeat_command, result_id_of
 from epcheck.plugin.selection import PENDING, Selection
 from epcheck.processes.worker import Worker
+from epcheck.records.messages import CPU
 from epcheck.records.results import Result, Verdict
 from epcheck.results import store
 from epcheck.run_context import RunContext
@@ -179,6 +181,10 @@ class EpcheckPlugin:
         metrics = pending.metrics | verdict.metrics
         if failure and not result_id.shipped and not result_id.model:
             metrics["graph_digest"] = failure.model.graph_digest or None
+        model = compat.fixture_value(item, "case") if verdict.status == "fail" else None
+        if result_id.shipped and isinstance(model, Model):
+            places = operator_metrics(model, failure.record if failure else None)
+            metrics = places | size_metrics(model) | metrics
         result = Result(
             result_id.case,
             result_id.target,
@@ -201,11 +207,27 @@ class EpcheckPlugin:
 
         result = verdicts.honour_xfail(judge(result), report)
         if failure and result.newly_failed:
-            result = cpu_defects.from_the_cpu(result, judge)
-            if result.newly_failed:  # its blame may yet show that it is a known defect of the CPU
-                explained = self._explainer.explain(result, failure, result_id)
-                return cpu_defects.from_the_cpu(explained, judge)
+            return self._follow_up(result, failure, result_id, judge)
         return result
+
+    def _follow_up(
+        self,
+        result: Result,
+        failure: ModelFailure,
+        result_id: ResultId,
+        judge: Callable[[Result], Result],
+    ) -> Result:
+        """Finds whose fault a model's new failure is, which may excuse it."""
+        is_cpu = self.run_context.target_pool.infos[result.target or ""].provider == CPU
+        may_be_ort_fault = result_id.shipped and not is_cpu and "was" not in result.metrics
+        # With no node on the provider, an entry for `cpu` saves the reruns.
+        result = cpu_defects.from_the_cpu(result, judge)
+        if result.known:
+            return replace(result, ort_fault=may_be_ort_fault)
+        result = self._explainer.explain(result, failure, result_id, may_be_ort_fault)
+        if may_be_ort_fault and not result.ort_fault:
+            return result  # no entry for `cpu` excuses the provider's own copy of that bug
+        return cpu_defects.from_the_cpu(result, judge)
 
 
 class _EdgeTimeBudget:

@@ -9,9 +9,11 @@ from typing import Any
 
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.debug_log import LOG
+from epcheck.diagnose import ort_faults
 from epcheck.diagnose.blame import blame
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
+from epcheck.diagnose.wrong_operators import wrong_operators
 from epcheck.errors import EvaluationError, InputError
 from epcheck.option_values import time_allowed
 from epcheck.plugin.result_id import ResultId
@@ -33,7 +35,9 @@ class Explainer:
         if self._save_folder:
             store.check_writable(self._save_folder)
 
-    def explain(self, result: Result, failure: ModelFailure, result_id: ResultId) -> Result:
+    def explain(
+        self, result: Result, failure: ModelFailure, result_id: ResultId, may_be_ort_fault: bool
+    ) -> Result:
         """Returns the explained result. If explaining raises, that only adds a line to it."""
         if command := _reduce_command(result, result_id):
             result = replace(result, metrics=result.metrics | {"reduce": command})
@@ -44,10 +48,16 @@ class Explainer:
             try:
                 if self._seconds:
                     result = _with_blame(result, rerunner, failure)
+                    if result_id.shipped and len(model.ops) > 1:
+                        result = _with_wrong_operators(result, rerunner, failure)
+                    if may_be_ort_fault:
+                        result = ort_faults.after_reruns(result, failure, rerunner)
+                elif may_be_ort_fault:
+                    result = ort_faults.without_reruns(result, failure)
             except Exception as error:
                 result = _with_error(result, f"blame: unknown: the reruns failed: {error!r}", error)
             try:
-                if self._save_folder:
+                if self._save_folder and result.newly_failed:
                     result = _save(result, rerunner, failure, self._save_folder)
             except Exception as error:
                 result = _with_error(result, f"not saved: {error}", error)
@@ -59,6 +69,16 @@ def _with_blame(result: Result, rerunner: Rerunner, failure: ModelFailure) -> Re
     if finding.metrics.get("needs") == "earlier_case":
         rerunner.executor.restart()  # or later cases would fail for the same reason
     return replace(_with_line(result, str(finding), finding.metrics), blame=finding.blame)
+
+
+def _with_wrong_operators(result: Result, rerunner: Rerunner, failure: ModelFailure) -> Result:
+    try:
+        operators = wrong_operators(rerunner, failure)
+    except EvaluationError:
+        return result
+    return (
+        replace(result, metrics=result.metrics | {"wrong_ops": operators}) if operators else result
+    )
 
 
 def _save(result: Result, rerunner: Rerunner, failure: ModelFailure, root: Path) -> Result:

@@ -13,7 +13,7 @@ from epcheck import shipped
 from epcheck.checks.outcomes import CheckFailed, NotChecked, PendingResult
 from epcheck.debug_log import LOG
 from epcheck.errors import EvaluationError, InputError
-from epcheck.lines import first_line
+from epcheck.lines import ORT_FAULT, first_line
 from epcheck.loading.discover import Case
 from epcheck.plugin import compat
 from epcheck.records.results import Result, Verdict
@@ -134,16 +134,17 @@ def show_in_report(
 ) -> None:
     """Edits pytest's report to match the result.
 
-    Only a pass is `passed`. A new failure or an error in epcheck is `failed`, a known failure is
-    `xfailed`, and anything else is `skipped`.
+    Only a pass is `passed`. A new failure or an error in epcheck is `failed`, a known failure or one of
+    ONNX Runtime's own is `xfailed`, and anything else is `skipped`.
     """
     if result.metrics.get("internal_error") or result.metrics.get("evaluation_failed"):
         report.outcome = "failed"
         report.longrepr = result.metrics.get("internal_error") or result.message
         compat.set_xfail_reason(report, None)
-    elif result.known:
+    elif result.known or result.ort_fault:
         report.outcome = "skipped"
-        compat.set_xfail_reason(report, result.baseline or "")
+        reason = result.baseline if result.known else f"{ORT_FAULT}: {first_line(result.message)}"
+        compat.set_xfail_reason(report, reason or "")
     elif result.status not in ("pass", "fail"):
         report.outcome = "skipped"
         line = (item.location[1] or 0) + 1

@@ -121,6 +121,8 @@ class LoadReply:
     seconds: float
     taken: dict[str, tuple[str, ...]] | None = None
     """The operators that each provider was given. See `Placement.taken`."""
+    skips_runs: bool = False
+    """True if the session is not going to be run, because only the CPU provider took nodes."""
 
 
 @dataclass(frozen=True)

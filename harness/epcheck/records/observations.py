@@ -22,6 +22,7 @@ _CLEAN_REFUSAL = re.compile(
     r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
     r"|is not currently registered or supported"
 )
+_CAPABILITY_ERROR = re.compile(r"GetCapability\(\) for \S+ failed")
 # No clean refusal: the original nodes had kernels, or they wouldn't have been assigned and fused.
 _FUSED_WITHOUT_KERNEL = re.compile(r"Failed to find kernel for \S+ \(node:'[^']*(Fusion|fused)")
 
@@ -151,6 +152,10 @@ class SessionRecord:
     """The providers of a stack's members, in order of priority."""
     logged: tuple[str, ...] = ()
     """The errors that were logged at creation, if the provider took no node."""
+    placement_before_failure: Placement | None = None
+    """Where the nodes had been placed when the session's creation failed, if it got that far."""
+    skipped_runs: bool = False
+    """True if nothing was run, because the provider took no node. See `Model.skip_if_declined`."""
 
     def but(self, **changes: Any) -> SessionRecord:
         """Returns a changed copy, like `dataclasses.replace` but ten times as fast.
@@ -171,6 +176,11 @@ class SessionRecord:
     def fell_back(self) -> bool:
         """True if the provider took no node, so that other providers did all the work."""
         return self.placement is not None and not self.placement.ran_on(self.provider)
+
+    @property
+    def capability_error(self) -> str | None:
+        """A plugin's error as it chose its nodes. ONNX Runtime only logs that, and goes on."""
+        return next((text for text in self.logged if _CAPABILITY_ERROR.search(text)), None)
 
     @property
     def builds(self) -> list[int] | None:

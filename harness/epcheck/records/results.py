@@ -54,14 +54,24 @@ class Result:
     """True if a baseline accepts the status, which is neither `pass` nor `fail`."""
     properties: dict[str, Any] = field(default_factory=dict)
     """The values from `record_property`. In results.json, `metrics` has a copy of any it lacks."""
+    ort_fault: bool = False
+    """True if a shipped case's failure is ONNX Runtime's own, and is not held against the target."""
 
     @property
     def key(self) -> tuple[str, str, str]:
         return self.case, self.target or "", self.check
 
     @property
+    def state(self) -> str:
+        """The status, but `ort_fault` or `known` for a failure that doesn't turn the run red."""
+        if self.status != "fail" or self.newly_failed:
+            return self.status
+        return "ort_fault" if self.ort_fault else "known"
+
+    @property
     def newly_failed(self) -> bool:
-        return self.status == "fail" and not self.known
+        """True for a failure that turns the run red."""
+        return self.status == "fail" and not (self.known or self.ort_fault)
 
 
 @dataclass(frozen=True)
@@ -95,3 +105,8 @@ class Results:
 
     Later nights must match that state until the change is accepted.
     """
+
+    @property
+    def is_vendor_run(self) -> bool:
+        """True for a run of `epcheck validate` or `--suite vendor`."""
+        return "suite vendor" in self.asked.get("selection", ())

@@ -5,6 +5,7 @@ from typing import Any
 
 from epcheck.lines import Line, Span, Style, printable_lines, table, target_label
 from epcheck.records.results import Results
+from epcheck.report import operator_table
 from epcheck.results.coverage import STATES
 
 _STYLES: dict[str, Style] = {
@@ -17,10 +18,23 @@ _MAX_NAMED = 5
 
 
 def summary(run: Results) -> Iterator[Line]:
-    """The totals of each target, and the failures that no one operator accounts for."""
+    """Each target's totals, or in a vendor's run its table, with what those leave out."""
     covered = _by_target(run)
-    if not covered:
-        return
+    if run.is_vendor_run:
+        for number, (target, coverage) in enumerate(covered.items()):
+            if number:
+                yield []
+            yield from operator_table.lines(target_label(run, target), coverage)
+    elif covered:
+        yield from _totals(run, covered)
+    for target, coverage in covered.items():
+        if cases := coverage["unattributed_failures"]:
+            text = f"{target}: no one operator accounts for the failure of {_name_cases(cases)}"
+            yield [(text, "")]
+    yield from _by_onnx_rule(run)
+
+
+def _totals(run: Results, covered: Mapping[str, Any]) -> Iterator[Line]:
     states = [s for s in STATES if any(coverage["totals"].get(s) for coverage in covered.values())]
     rows: list[list[Span]] = [[(title, "bold") for title in ("coverage", *states)]]
     for target, coverage in covered.items():
@@ -29,11 +43,6 @@ def summary(run: Results) -> Iterator[Line]:
         rows.append([(target_label(run, target), ""), *cells])
     yield from table(rows)
     yield [("Each counts an operator at one opset and type; --coverage lists them.", "")]
-    for target, coverage in covered.items():
-        if cases := coverage["unattributed_failures"]:
-            text = f"{target}: no one operator accounts for the failure of {_name_cases(cases)}"
-            yield [(text, "")]
-    yield from _by_onnx_rule(run)
 
 
 def tables(run: Results) -> list[Line]:

@@ -1,25 +1,24 @@
-"""Renders the failures that no baseline expects for the terminal, grouped into findings."""
+"""Renders the new failures and ONNX Runtime's own for the terminal, grouped into findings."""
 
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from epcheck.lines import Line, counted
+from epcheck.lines import ORT_FAULTS, ORT_FAULTS_MEANING, Line, Style, counted
 from epcheck.records.results import Result
 from epcheck.report.result_view import details_of, name_results
-from epcheck.results import findings
 from epcheck.results.findings import Finding, conditions
 from epcheck.results.findings.grouping import NOT_THE_PROVIDERS
 
 _MAX_FAILURES, _MAX_EXPLAINED = 30, 3
 _MAX_IN_FULL, _MAX_SUBJECTS, _LAST_LOG_LINES = 10, 6, 2
 _MAX_PER_CATEGORY, _MAX_SUBJECTS_IN_BRIEF = 8, 2
-_WIDTH, _NO_BREAK = 116, "\N{NO-BREAK SPACE}"
+_WIDTH, _NARROW_WIDTH, _NO_BREAK = 116, 78, "\N{NO-BREAK SPACE}"
 
 
-def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
+def summary(grouped: Sequence[Finding], verbose: bool) -> Iterator[Line]:
     """The user's own failures, then the generated suites' findings, the later ones in brief."""
-    unexpected = findings.unexpected(results)
+    unexpected = [finding for finding in grouped if finding.example.newly_failed]
     generated = [finding for finding in unexpected if finding.is_generated]
     others = [finding for finding in unexpected if not finding.is_generated]
     for finding in others[:_MAX_FAILURES]:
@@ -43,21 +42,40 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
         yield [(text, "red")]
 
 
+def ort_faults(grouped: Sequence[Finding], verbose: bool) -> Iterator[Line]:
+    """ONNX Runtime's own faults: their subjects, or with `verbose` each finding in full."""
+    faults = [finding for finding in grouped if finding.example.ort_fault]
+    if not faults:
+        return
+    count = counted(sum(len(finding.results) for finding in faults), "failure")
+    yield [(f"{ORT_FAULTS}: ", "yellow"), (count if verbose else f"{count}; -v shows them", "")]
+    yield [(f"  {ORT_FAULTS_MEANING}", "")]
+    if not verbose:
+        yield from _subjects(faults, "", _NARROW_WIDTH)
+        return
+    for finding in faults:
+        yield from _finding(finding, verbose, in_full=True)
+
+
 def _finding(finding: Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
     example = finding.example
     names = name_results(finding.results)
     about = ", ".join(finding.subjects) if verbose else finding.about(_MAX_SUBJECTS)
-    yield [(f"{_label(example)} ", "red"), (f"{about}: {finding.title}", "bold")]
+    style: Style = "yellow" if example.ort_fault else "red"
+    yield [(f"{_label(example)} ", style), (f"{about}: {finding.title}", "bold")]
     if not in_full:
         yield [(f"  {names}; repeat: {example.repeat}", "")]
         return
     if len({result.case for result in finding.results}) > 2:
-        names += f", such as {example.case}"
+        is_measured = "node_count" in example.metrics
+        names += f"; the smallest is {example.case}" if is_measured else f", such as {example.case}"
     yield [(f"  {names}", "")]
     yield from _failure([example], verbose, 0 if verbose else _LAST_LOG_LINES)
 
 
 def _label(result: Result) -> str:
+    if result.ort_fault:
+        return f"ORT FAULT ({result.kind})"
     return "BAD INPUT" if result.metrics.get("bad_input") else f"FAIL ({result.kind})"
 
 
@@ -103,13 +121,13 @@ def _by_category(many: Sequence[Finding]) -> Iterator[Line]:
             yield from _subjects(group[titled:], "also " if titled else "")
 
 
-def _subjects(group: Sequence[Finding], lead: str) -> Iterator[Line]:
+def _subjects(group: Sequence[Finding], lead: str, width: int = _WIDTH) -> Iterator[Line]:
     """Names the findings' subjects in wrapped lines, which never break inside an item."""
     cases: Counter[str] = Counter()
     for finding in group:
         cases[finding.about(1)] += len(finding.results)
     text = ", ".join(_with_count(*item).replace(" ", _NO_BREAK) for item in cases.items())
-    for line in textwrap.wrap(lead + text, _WIDTH, break_long_words=False, break_on_hyphens=False):
+    for line in textwrap.wrap(lead + text, width, break_long_words=False, break_on_hyphens=False):
         yield [(f"  {line.replace(_NO_BREAK, ' ')}", "")]
 
 

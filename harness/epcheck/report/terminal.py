@@ -18,6 +18,7 @@ from epcheck.lines import (
 from epcheck.records.results import STATUSES, Result, Results
 from epcheck.report import changes_view, coverage_view, failures_view
 from epcheck.report.result_view import details_of, name_results
+from epcheck.results import findings
 from epcheck.results.run_warnings import warnings_of
 from epcheck.results.status import OK, conclude, missed_targets, next_steps, unproven
 
@@ -28,16 +29,18 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
     """The whole summary, in sections separated by empty lines. The verdict is the last line."""
     few = has_few_cases(run.results)
     status, sentence = conclude(run)
+    grouped = findings.group(run.results)
     sections: list[Iterable[Line]] = [
         _each_result(run) if verbose or few else _reasons(run.results),
         _details(run, verbose) if verbose or few else _weak_passes(run.results),
         _known(run.results),
-        failures_view.summary(run.results, verbose),
+        failures_view.summary(grouped, verbose),
+        failures_view.ort_faults(grouped, verbose or few),
         *(check.summary(run.results, verbose) for check in CHECKS.values()),
         changes_view.of_run(run, verbose),
         _warnings(run),
         _matrix(run),
-        coverage_view.summary(run) if verbose or not few else (),
+        coverage_view.summary(run) if verbose or run.is_vendor_run or not few else (),
         _unopened_targets(run),
         _what_to_do(run),
         [[(f"{sentence[0].upper()}{sentence[1:]}.", "green" if status == OK else "red")]],
@@ -87,9 +90,8 @@ def _rank(check: str) -> tuple[int, str]:
 
 def _cell(results: list[Result]) -> Span:
     counts = Counter(map(_word, results))
-    text = ", ".join(
-        f"{counts[w]} {w}" for w in (*map(_status_word, STATUSES), "known") if counts[w]
-    )
+    words = map(_status_word, (*STATUSES, "known", "ort_fault"))
+    text = ", ".join(f"{counts[word]} {word}" for word in words if counts[word])
     return text or "-", _style(counts)
 
 
@@ -154,7 +156,7 @@ def _known(results: Sequence[Result]) -> Iterator[Line]:
     """The known, accepted and fixed results, grouped by their baseline's reason."""
     groups: dict[tuple[bool, str | None], list[Result]] = defaultdict(list)
     for result in results:
-        if result.known or result.accepted or result.fixed:
+        if result.state == "known" or result.accepted or result.fixed:
             groups[result.fixed, result.baseline].append(result)
     for (fixed, reason), group in groups.items():
         label: Span = ("known: ", "yellow")
@@ -182,11 +184,11 @@ def _unopened_targets(run: Results) -> Iterator[Line]:
 
 
 def _word(result: Result) -> str:
-    return "known" if result.known else _status_word(result.status)
+    return _status_word(result.state)
 
 
 def _status_word(status: str) -> str:
-    return status.replace("_", " ")
+    return status.replace("ort_fault", "ORT fault").replace("_", " ")
 
 
 def _style(words: Iterable[str]) -> Style:

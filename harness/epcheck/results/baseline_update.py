@@ -48,7 +48,8 @@ class BaselineUpdate:
         self._to_excuse = {
             result.key
             for result in run.results
-            if result.status == "fail" or (proof.falls_short(result) and result.key in unproven)
+            if (result.status == "fail" and (result.known or not result.ort_fault))
+            or (proof.falls_short(result) and result.key in unproven)
         }
         self._audit = stale.StaleEntries(run, file.known)
         self._used_by_the_run = baseline.EntryIndex(stale.recorded_entries(run))

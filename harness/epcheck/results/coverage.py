@@ -2,19 +2,24 @@
 
 A *cell* is one operator at one opset and type, such as "Add 14 float". A result's `operators`
 metric gives each cell's *place*: "provider", "cpu", "split" between the two, "gone" if it was
-optimized away, or None if unknown.
+optimized away, or None if unknown. `by_type` sums up the cells of all opsets in one *outcome*.
 """
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from epcheck.records.messages import CPU
 from epcheck.records.results import Result
 
 STATES = ("passed", "placed", "partly placed", "fallback", "failed", "unsupported", "untested")
+OUTCOMES = ("wrong", "right", "declined", "untested")
+"""An operator has, for each type, the first of these that some opset shows."""
+TAKEN = frozenset(("wrong", "right"))
 
+# In other checks, a broken budget or invariant is a fault of a kernel: a leak, a changed input.
+_CHECKS_OF_WHOLE_MODELS = ("parity", "memcpy", "rebuilds", "latency", "custom")
 _STATE_BY_EVIDENCE = {
     "right": "passed",
     "taken": "placed",
@@ -27,7 +32,7 @@ def of(results: Iterable[Result]) -> dict[str, Any]:
     """The `coverage` of results.json, by target. It needs only results, so merges have it too."""
     by_target: dict[str, list[Result]] = defaultdict(list)
     for result in results:
-        if result.target and (result.check == "parity" or result.dry) and _places(result):
+        if result.target and (result.check != "custom" or result.dry) and _places(result):
             by_target[result.target].append(result)
     return {target: _of_target(placed) for target, placed in sorted(by_target.items())}
 
@@ -39,6 +44,7 @@ def _of_target(results: Sequence[Result]) -> dict[str, Any]:
             evidence_by_cell[cell].update(_evidence(result, cell, place))
     failed, unattributed = _failed_cells(results, evidence_by_cell)
     table: dict[str, dict[int, dict[str, str]]] = {}
+    outcomes: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for cell, evidence in evidence_by_cell.items():
         name, opset, dtype = cell.rsplit(" ", 2)
         if name not in table:
@@ -46,6 +52,7 @@ def _of_target(results: Sequence[Result]) -> dict[str, Any]:
             table[name] = {n: dict.fromkeys(types, "untested") for n, types in versions.items()}
         state = "failed" if cell in failed else _state(evidence)
         table[name].setdefault(int(opset), {})[dtype] = state
+        outcomes[name][dtype].add("wrong" if cell in failed else _outcome(evidence))
     counts = Counter(s for rows in table.values() for row in rows.values() for s in row.values())
     unused = sorted(_defined_cells().keys() - table.keys())
     counts["untested"] += sum(
@@ -56,11 +63,29 @@ def _of_target(results: Sequence[Result]) -> dict[str, Any]:
         **_onnx_rule_totals(results),
         "unattributed_failures": unattributed,
         "untested_operators": unused,
+        "by_type": {name: _by_type(name, seen) for name, seen in sorted(outcomes.items())},
         "operators": {
             name: {str(opset): dict(sorted(row.items())) for opset, row in sorted(rows.items())}
             for name, rows in sorted(table.items())
         },
     }
+
+
+def _by_type(name: str, seen: Mapping[str, set[str]]) -> dict[str, str]:
+    """An operator's outcome for each type that it allows, or that a case used."""
+    types = {dtype for types in _defined_cells().get(name, {}).values() for dtype in types}
+    return {
+        dtype: min(seen.get(dtype) or {"untested"}, key=OUTCOMES.index)
+        for dtype in sorted(types | seen.keys())
+    }
+
+
+def _outcome(evidence: set[str]) -> str:
+    """The outcome of a cell that has not failed. Taken but never shown right is untested."""
+    if "right" in evidence:
+        return "right"
+    declined = evidence & {"cpu", "refused"} and "taken" not in evidence
+    return "declined" if declined else "untested"
 
 
 def _places(result: Result) -> dict[str, str | None]:
@@ -95,18 +120,22 @@ def _evidence(result: Result, cell: str, place: str | None) -> tuple[str, ...]:
     - "refused": the model could not be loaded because of it.
     - "sound": it was part of a case that didn't fail.
     """
-    sound = () if result.status == "fail" or place is None else ("sound",)
+    unjudged = result.metrics.get("unjudged")
+    sound = () if result.status == "fail" or unjudged or place is None else ("sound",)
     if place == "cpu":
         return ("cpu", *sound)
+    if result.ort_fault:
+        return ()
     if result.status == "unsupported" or (place is None and result.blame == "runtime"):
         return ("refused",) if cell in _subjects(result) else ()
     if place not in ("provider", "split") or not (sound or result.dry):
         return sound
+    shown = "right" if result.status == "pass" and not result.dry else "taken"
     if place == "split":
         # Placement is known by operator alone, and the CPU's share may be all of another type.
         alone = sum(_operator(other) == _operator(cell) for other in _places(result)) == 1
-        return ("taken", "cpu", *sound) if alone else ("mixed", *sound)
-    return ("right" if result.status == "pass" and not result.dry else "taken", *sound)
+        return (shown, "cpu", *sound) if alone else ("mixed", *sound)
+    return (shown, *sound)
 
 
 def _state(evidence: set[str]) -> str:
@@ -124,17 +153,18 @@ def _failed_cells(
 ) -> tuple[set[str], list[str]]:
     """Returns the cells that the failures point at, and the failed cases that point at none.
 
-    A failure points at its subjects. Without any, it points at all its cells if none is sound, or
-    at the only one that isn't.
+    A failure points at the operators that it was traced to, or else at its subjects. Without
+    either, it points at all its cells if none is sound, or at the only one that isn't.
     """
     failures = [r for r in results if _is_the_targets_failure(r)]
     failed, unattributed = set(), set()
     for result in failures:
-        if subjects := _subjects(result):
-            failed.update(subjects)
-            continue
         places = _places(result)
         ran = [cell for cell, place in places.items() if place not in ("cpu", "gone")]
+        traced = [cell for cell in ran if _operator(cell) in result.metrics.get("wrong_ops", ())]
+        if suspects := traced or [cell for cell in _subjects(result) if cell in ran]:
+            failed.update(suspects)
+            continue
         unproven = [cell for cell in ran if "sound" not in evidence[cell]]
         singled_out = len(unproven) == 1 and places[unproven[0]] is not None
         if unproven and (unproven == ran or singled_out):
@@ -145,7 +175,11 @@ def _failed_cells(
 
 
 def _is_the_targets_failure(result: Result) -> bool:
-    if result.status != "fail" or result.kind in ("budget", "invariant") or result.blame == "model":
+    if result.status != "fail" or result.ort_fault or result.blame == "model":
+        return False
+    # `observed` is the status of a fallback that fails only because more was expected.
+    about_whole_model = result.check in _CHECKS_OF_WHOLE_MODELS or "observed" in result.metrics
+    if result.kind in ("budget", "invariant") and about_whole_model:
         return False
     places = set(_places(result).values())
     if "cpu" in places or result.blame == "runtime":
@@ -176,14 +210,19 @@ def _took_a_node(result: Result) -> bool:
 
 @functools.cache
 def _defined_cells() -> dict[str, dict[int, tuple[str, ...]]]:
-    """The element types of each version of each operator in the installed onnx."""
+    """The element types of each version of ONNX's operators, and of the known contrib ones."""
     import onnx
 
+    from epcheck.model.contrib_schemas import all_contrib_schemas
     from epcheck.model.operators import qualified, signature_of
 
     defined: dict[str, dict[int, tuple[str, ...]]] = defaultdict(dict)
-    for schema in onnx.defs.get_all_schemas_with_history():
-        if not schema.deprecated and (schema.domain or "ai.onnx").startswith("ai.onnx"):
-            known = signature_of(schema)
-            defined[qualified(schema.name, schema.domain)][known.since] = known.allowed[known.main]
+    standard = [
+        schema
+        for schema in onnx.defs.get_all_schemas_with_history()
+        if not schema.deprecated and (schema.domain or "ai.onnx").startswith("ai.onnx")
+    ]
+    for schema in *standard, *all_contrib_schemas():
+        known = signature_of(schema)
+        defined[qualified(schema.name, schema.domain)][known.since] = known.allowed[known.main]
     return dict(defined)

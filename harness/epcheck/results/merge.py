@@ -107,7 +107,7 @@ def _describe(info: TargetInfo) -> str:
 
 
 def _rank(result: Result) -> tuple[int, bool]:
-    return _WORST_FIRST.index(result.status), result.known or result.accepted
+    return _WORST_FIRST.index(result.status), result.known or result.accepted or result.ort_fault
 
 
 def _refuse_duplicates(parts: Sequence[Part]) -> None:

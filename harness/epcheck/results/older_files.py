@@ -1,6 +1,6 @@
-"""Fills in the metrics that results from epcheck 0.1.0 lack, by reading their messages.
+"""Fills in what the results files of earlier releases lack, partly by reading their messages.
 
-Stored histories keep such results. The patterns describe that release's messages, so they must
+Stored histories keep such results. The patterns describe the messages of 0.1.0, so they must
 not follow later changes of wording.
 """
 
@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from epcheck.records import symptoms
-from epcheck.records.results import Result
+from epcheck.records.results import Result, Results
+from epcheck.results import coverage
 
 _ERROR = re.compile(r"\bin (?:load|run \d+(?: \(line \d+ of the log\))?|teardown|call): (.*)", re.S)
 _APPENDED = re.compile(
@@ -19,6 +20,18 @@ _APPENDED = re.compile(
 _SHAPES = re.compile(r": shape \[([\d, ]*)], wanted \[([\d, ]*)]")
 _DTYPES = re.compile(r": type (\w+), wanted (\w+)")
 _RIGHT_IN_FP16 = "\ncure: it is right to float16's precision"
+
+
+def with_coverage_by_type(run: Results) -> Results:
+    """Adds `by_type` to each target's coverage that lacks it."""
+    if all("by_type" in stored for stored in run.coverage.values()):
+        return run
+    now = coverage.of(run.results)
+    by_target = {
+        target: {"by_type": now.get(target, {}).get("by_type", {})} | stored
+        for target, stored in run.coverage.items()
+    }
+    return replace(run, coverage=by_target)
 
 
 def upgraded(result: Result) -> Result:

@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from epcheck.lines import counted, first_line
+from epcheck.lines import ORT_FAULT, counted, first_line
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, Need
 from epcheck.results.runners import base_name
@@ -227,8 +227,9 @@ def _whole_run_gaps(run: Results) -> Iterator[Gap]:
         return
     if run.shard:
         return  # another shard may have what this one lacks, so the merge decides
-    if not any(map(_is_settled, run.results)):
-        statuses = " or ".join(sorted({result.status for result in run.results} - {"not_run"}))
+    if not any(map(_says_something_of_its_target, run.results)):
+        words = {ORT_FAULT if result.ort_fault else result.status for result in run.results}
+        statuses = " or ".join(sorted(words - {"not_run"}))
         yield Gap("nothing was checked", f"every model that was tried is {statuses}", _CHOOSE)
         return
 
@@ -252,13 +253,17 @@ def _whole_run_gaps(run: Results) -> Iterator[Gap]:
         only_users_models = not any(scope_of(result.case) for result in results)
         if not results and not filtered:
             yield Gap(what, "", advice)
-        elif not only_users_models and not any(map(_is_settled, results)):
+        elif not only_users_models and not any(map(_says_something_of_its_target, results)):
             first = results[0]
             yield Gap(what, f"{first.check} of {first.case}, for one: {_outcome(first)}", advice)
 
 
 def _is_settled(result: Result) -> bool:
     return result.status in ("pass", "fail") or result.accepted
+
+
+def _says_something_of_its_target(result: Result) -> bool:
+    return _is_settled(result) and not result.ort_fault
 
 
 def _has_verdict(results: Sequence[Result], others: Sequence[Result]) -> bool:
@@ -318,6 +323,8 @@ def _subject(result: Result) -> str:
 
 
 def _status_word(result: Result) -> str:
+    if result.ort_fault:
+        return ORT_FAULT
     return "a fallback" if result.status == "fallback" else result.status.replace("_", " ")
 
 

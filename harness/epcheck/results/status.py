@@ -3,7 +3,7 @@
 import shlex
 
 from epcheck.baselines.file import is_excluded
-from epcheck.lines import counted
+from epcheck.lines import ORT_FAULTS, counted
 from epcheck.records.changes import LEAST_NIGHTS, Change, Trends
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo
@@ -41,6 +41,8 @@ def conclude(run: Results) -> tuple[int, str]:
         return OK, "nothing new failed, but nothing passed either"
     if caveat := _caveat_of_comparison(run):
         return OK, f"nothing new failed, but {caveat}"
+    if ort_faults := sum(result.ort_fault for result in run.results):
+        return OK, f"nothing new failed, apart from {ort_faults:,} of {ORT_FAULTS}"
     return OK, "nothing new failed"
 
 

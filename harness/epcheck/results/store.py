@@ -183,7 +183,8 @@ def read(path: Path) -> Results:
         return older_files.upgraded(result)
 
     results, last_good = tuple(map(restored, run.results)), tuple(map(restored, run.last_good))
-    return dataclasses.replace(run, results=results, last_good=last_good)
+    run = dataclasses.replace(run, results=results, last_good=last_good)
+    return older_files.with_coverage_by_type(run)
 
 
 def _load(path: Path) -> Any:

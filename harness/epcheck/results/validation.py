@@ -124,6 +124,7 @@ class _StoredCoverage(BaseModel):
     unattributed_failures: _Names
     untested_operators: _Names
     operators: dict[str, dict[str, dict[str, str]]]
+    by_type: dict[str, dict[str, str]] = {}
     onnx_rule: _StoredRuleTotals | None = None
 
 
@@ -172,6 +173,9 @@ class _ReliedOnMetrics(Metrics):
     optimizer_pass: str | None = Field(None, alias="pass")
 
     subjects: _Names | None = None
+    wrong_ops: _Names | None = None
+    node_count: _Count | None = None
+    element_count: _Count | None = None
     operators: dict[str, str | None] | None = None
     settings: dict[str, str] | None = None
     nodes: dict[str, _Count] | None = None

@@ -10,6 +10,7 @@ import gc
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import onnxruntime as ort
@@ -38,11 +39,13 @@ def load(
     disabled: tuple[str, ...] = (),
     idle_model: bytes | None = None,
     quiet: bool = False,
+    skip_if_declined: bool = False,
 ) -> LoadReply:
     """Creates the current session. `disabled` names the optimizer passes to turn off.
 
     With `idle_model`, a session of that model stays open to keep the device open. `quiet` turns the
-    verbose log off, if this release reports node placement without it.
+    verbose log off, if this release reports node placement without it. With `skip_if_declined`,
+    `run` does nothing if only the CPU provider took nodes: the runs may have been sent already.
     """
     # Older releases report node placement only in the verbose log.
     quiet = quiet and hasattr(ort.InferenceSession, _ASSIGNMENT)
@@ -53,7 +56,8 @@ def load(
     elif STATE.idle_session is None:
         STATE.idle_session = _create(idle_model, stack, default_options(LOG_FATAL))
     STATE.session, loaded = create(model, stack, options, disabled)
-    return loaded
+    STATE.skips_runs = skip_if_declined and loaded.taken is not None and set(loaded.taken) <= {CPU}
+    return replace(loaded, skips_runs=STATE.skips_runs)
 
 
 def create(
@@ -84,6 +88,8 @@ def _operators_by_provider(session: Any) -> dict[str, tuple[str, ...]] | None:
 def run(feeds: dict[str, Any]) -> RunReply:
     """Runs the current session once, and times the run."""
     session = STATE.session
+    if STATE.skips_runs:
+        return RunReply(tuple(session.get_providers()), 0.0, {})
     run_options = ort.RunOptions()
     run_options.log_severity_level = STATE.run_log_severity
     cpu_before = _cpu_seconds()

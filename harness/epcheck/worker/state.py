@@ -30,6 +30,8 @@ class WorkerState:
     """The dry driver, which stands in for a GPU's libraries, if one is installed."""
     session: Any = None
     """The current session of `sessions.load`, `run` and `unload`."""
+    skips_runs: bool = False
+    """True if `sessions.run` is to leave the current session alone."""
     idle_session: Any = None
     """A session that keeps the provider's device open between the sessions of a suite."""
     open_sessions: dict[int, Any] = field(default_factory=dict)

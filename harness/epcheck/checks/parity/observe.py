@@ -20,7 +20,7 @@ from epcheck.inputs.static_shapes import ModelVariant
 from epcheck.lines import joined
 from epcheck.loading import positions
 from epcheck.model.types import Model, Step
-from epcheck.records.observations import SessionRecord
+from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.results import Verdict
 from epcheck.records.targets import Precision
 
@@ -46,6 +46,9 @@ def observe(
         if mismatch := _mismatch_before_failure(context, variant):
             yield mismatch
         while cached := context.shared_session("parity", variant.model, variant.steps, "run"):
+            if model.fixed and (verdict := _without_comparing(context, cached)):
+                context.add(verdict)
+                break
             observation = _compare(context, variant, cached, rule)
             if cached.on_used_device and observation.comparison.status == "fail":
                 context.rerun_alone(cached)
@@ -91,6 +94,26 @@ def compare_with_oracle(
     answer = context.answer(model, steps, precision)
     override = context.settings.override_for(model.name, context.name)
     return compare_outputs(record, steps[ran], answer[ran], precision, override, first_run)
+
+
+def _without_comparing(context: CheckContext, cached: CachedRecord) -> Verdict | None:
+    """The verdict on a suite's case that the provider declined, if its outputs don't matter."""
+    model, record = cached.model, cached.record
+    if error := record.capability_error:
+        failure = verdicts.failed_verdict(WorkerFailure("error", "load", error))
+        return replace(failure, blame="provider")
+    subject_declined = context.pending.subject_fallback_message
+    if not (model.skip_if_declined and (record.fell_back or subject_declined)):
+        return None
+    metrics = ParityMetrics(unjudged=True)
+    if model.onnx_rule and cached.steps is model.stored:
+        metrics.onnx_rule = onnx_rule.passes(record, cached.steps, *model.onnx_rule)
+    why = subject_declined or f"{record.provider} took no node"
+    verdict = Verdict("fallback", f"{why}, so the outputs were not judged")
+    verdict = verdicts.with_remark(
+        verdict, f"it logged: {record.logged[0]}" if record.logged else ""
+    )
+    return metrics.added_to(verdicts.with_placement(record, verdict))
 
 
 def _compare(

@@ -2,6 +2,7 @@
 
 import re
 
+from epcheck.lines import ORT_FAULT
 from epcheck.records.results import Result
 
 # What XML can't hold, what steers a terminal, and what reverses or hides text.
@@ -16,4 +17,6 @@ def visible(text: str) -> str:
 
 
 def status_word(result: Result) -> str:
+    if result.ort_fault:
+        return ORT_FAULT
     return "known failure" if result.known else result.status.replace("_", " ")

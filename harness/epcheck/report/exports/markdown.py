@@ -1,5 +1,6 @@
 """Renders a run as Markdown, for a CI job's summary or a comment on a pull request."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -7,7 +8,7 @@ from typing import TypeVar
 from epcheck.checks.rebuilds.metrics import RebuildsMetrics
 from epcheck.checks.registry import CHECKS
 from epcheck.durations import duration
-from epcheck.lines import counted, target_label
+from epcheck.lines import ORT_FAULT, ORT_FAULTS, counted, target_label
 from epcheck.records.changes import TITLES, WORSE, Change, Comparison, Series, Step, Trends
 from epcheck.records.latency import Timing, shown_latency
 from epcheck.records.results import Result, Results
@@ -30,6 +31,7 @@ _STATUS_ORDER = (
     "inconclusive",
     "not run",
     "known failure",
+    ORT_FAULT,
 )
 _DRY_NOTE = "[dry] is the real provider on a stand-in driver, so no output is checked or timed."
 _Item = TypeVar("_Item")
@@ -39,7 +41,7 @@ def render(run: Results) -> str:
     exit_status, sentence = status.conclude(run)
     verdict = {status.OK: "OK", status.NOT_CHECKED: "NOT CHECKED"}.get(exit_status, "FAILED")
     # The sentence may quote a model's name, which must not be read as Markdown.
-    is_only_words = sentence.replace(",", "").replace(" ", "").isalnum()
+    is_only_words = re.sub("[,' ]", "", sentence).isalnum()
     if not is_only_words or len(sentence) >= _MAX_PLAIN_HEADING:
         sentence = code(sentence)
     head = ["<!-- epcheck -->", f"## epcheck {verdict}: {sentence}"]
@@ -51,10 +53,18 @@ def render(run: Results) -> str:
     ]
     if run.changes:
         sections += _changes(run.changes)
-    sections += [_failures(run), _matrix(run), markdown_counts.section(run, _MAX_ROWS)]
+    grouped = findings.group(run.results)
+    new = [finding for finding in grouped if finding.example.newly_failed]
+    sections += [
+        _failures(run, "New failures", new),
+        _matrix(run),
+        markdown_counts.section(run, _MAX_ROWS),
+    ]
     if run.trends:
         sections.append(_steps(run.trends))
-    sections += [_latency(run), _fixed(run)]
+    faults = [finding for finding in grouped if finding.example.ort_fault]
+    title = f"{ORT_FAULTS}, not held against the provider"
+    sections += [_latency(run), _fixed(run), _failures(run, title, faults)]
     return "\n\n".join([*head, fit(sections, _MAX_BYTES - _BYTES_FOR_HEAD)]) + "\n"
 
 
@@ -110,7 +120,7 @@ def _change(change: Change) -> str:
     )
 
 
-def _failures(run: Results) -> Section:
+def _failures(run: Results, title: str, grouped: Sequence[findings.Finding]) -> Section:
     def item(finding: findings.Finding) -> str:
         first = finding.example
         heading = f"- **{first.kind or 'fail'}** in {code(first.check)} of {code(first.case)}"
@@ -133,9 +143,8 @@ def _failures(run: Results) -> Section:
             lines.append(f"Repeat: {code(first.repeat, _MAX_COMMAND_LENGTH)}")
         return "<br>\n  ".join(lines)
 
-    failed = sum(result.newly_failed for result in run.results)
-    title = f"### New failures ({failed:,})"
-    return _section(title, findings.unexpected(run.results), item)
+    failed = sum(len(finding.results) for finding in grouped)
+    return _section(f"### {title} ({failed:,})", grouped, item)
 
 
 def _matrix(run: Results) -> Section:

@@ -11,7 +11,7 @@ from epcheck.report.exports import visible
 _COLUMNS = (
     *("case", "target", "check", "status", "known", "dry", "kind", "blame"),
     *("to_host", "from_host", "builds", "build_seconds", "median_seconds"),
-    *("ops", "message", "baseline", "repeat"),
+    *("ops", "message", "baseline", "repeat", "ort_fault"),
 )
 _BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads the machine's own code page
 _MAX_CELL_LENGTH = 16_000  # Excel takes 32,767 UTF-16 units
@@ -44,6 +44,7 @@ def _row(result: Result) -> list[object]:
         _total(metrics.get("build_seconds")),
         _medians(result) if "median_seconds" in metrics else None,
         *map(_cell, (" ".join(result.ops), result.message, result.baseline, result.repeat)),
+        "true" if result.ort_fault else "false",
     ]
 
 

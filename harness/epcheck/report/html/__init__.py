@@ -40,7 +40,9 @@ _SCRIPTS = (
 
 
 def render(results: Results) -> str:
-    grouped = sorted(findings.group(results.results), key=lambda finding: finding.example.known)
+    grouped = sorted(
+        findings.group(results.results), key=lambda each: not each.example.newly_failed
+    )
     style = "".join(_read(f"styles/{name}.css") for name in _STYLES)
     script = "".join(_read(f"scripts/{name}.js") for name in _SCRIPTS)
     headline = verdict.headline(results)

@@ -27,7 +27,7 @@ def kind(finding: Finding) -> str:
 
 def in_brief(run: Results, findings: Sequence[Finding]) -> Markup:
     """The table of the first few new findings, under the verdict."""
-    new = [finding for finding in findings if not finding.example.known]
+    new = [finding for finding in findings if finding.example.newly_failed]
     if not new:
         return Markup()
     head = [tag("th", title) for title in ("Kind", "What", "Target", "Blame")]
@@ -57,7 +57,7 @@ def _row(run: Results, finding: Finding) -> Content:
 
 def in_full(run: Results, findings: Sequence[Finding]) -> Markup:
     """The new findings with their messages. scripts/failures.js replaces this list with its own."""
-    new = [finding for finding in findings if not finding.example.known]
+    new = [finding for finding in findings if finding.example.newly_failed]
     if not new:
         return Markup()
     more = len(new[_MAX_IN_FULL:])

@@ -10,7 +10,6 @@ from epcheck.report.html.markup import Content, Markup, join, link, table, tag
 from epcheck.report.html.words import (
     NO_TARGET,
     STATES,
-    state_of,
     symbol,
     target_name,
     targets_in_order,
@@ -95,7 +94,7 @@ def totals(run: Results) -> Markup:
     """The table of counts by target and state. Each number links to its results."""
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for result in run.results:
-        counts[result.target][state_of(result)] += 1
+        counts[result.target][result.state] += 1
     if not counts:
         return Markup()
     dry = {result.target for result in run.results if result.dry}

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from epcheck.lines import target_label, target_tags
-from epcheck.records.results import Result, Results
+from epcheck.records.results import Results
 from epcheck.report.html.markup import Markup, link, tag
 
 NO_TARGET = "-"
@@ -21,19 +21,20 @@ class DisplayState(NamedTuple):
 STATES = {
     "fail": DisplayState("✕", "fail", "It failed, and is not in a baseline"),
     "known": DisplayState("◆", "known", "It failed, as a baseline or an xfail mark expects"),
+    "ort_fault": DisplayState(
+        "◇", "ORT fault", "It failed by ONNX Runtime's own fault, not by the provider's"
+    ),
     "inconclusive": DisplayState(
         "?", "inconclusive", "No right answer or evidence was established"
     ),
-    "fallback": DisplayState("↓", "fallback", "Right, but the provider took no node"),
+    "fallback": DisplayState(
+        "↓", "fallback", "The provider took no node, or not the one under test"
+    ),
     "unsupported": DisplayState("⊘", "unsupported", "Cleanly refused: no kernel, opset too new"),
     "pass": DisplayState("✓", "pass", "The provider ran it, and it passed the check"),
     "not_run": DisplayState("·", "not run", "Its message says why"),
 }
 """The states in the order of their severity."""
-
-
-def state_of(result: Result) -> str:
-    return "known" if result.known and result.status == "fail" else result.status
 
 
 def symbol(text: str) -> Markup:

@@ -1,7 +1,7 @@
 """Classifies the change in a result's status between two runs, such as a new failure or a fix."""
 
 from epcheck.baselines.recorded_failures import difference, record_of
-from epcheck.lines import first_line, joined
+from epcheck.lines import ORT_FAULT, first_line, joined
 from epcheck.records.changes import Change, ChangeKind
 from epcheck.records.results import Result, Results
 from epcheck.results.compare.pairing import why_left_out
@@ -70,9 +70,13 @@ def between(
 
 def _classify(old: Result, new: Result) -> tuple[ChangeKind, str]:
     """The kind of a change in status, with a remark that may be empty."""
+    if new.ort_fault and old.status != "pass":
+        return "remark", ""
     if (old.status, old.kind) == (new.status, new.kind):
         if new.known:
             return "remark", "it is now in a baseline"
+        if old.ort_fault:
+            return "new_failure", f"it is no longer shown to be {ORT_FAULT}"
         return "new_failure", "it is no longer in a baseline"
     if not new.newly_failed and _is_intermittent(old, new):
         return "remark", "a known failure that comes and goes"
@@ -80,10 +84,10 @@ def _classify(old: Result, new: Result) -> tuple[ChangeKind, str]:
         first_verdict = new.known and old.status in _NO_VERDICT
         return "remark" if first_verdict else "new_failure", ""
     if new.status == "pass":
-        return "fixed" if old.status == "fail" else "gained_coverage", ""
+        return "fixed" if old.status == "fail" and not old.ort_fault else "gained_coverage", ""
     if old.status == "pass" or (old.status, new.status) == ("fallback", "unsupported"):
         return "lost_coverage", ""
-    if old.status == "fail" and new.status in _NO_VERDICT:
+    if old.status == "fail" and not old.ort_fault and new.status in _NO_VERDICT:
         return "lost_coverage", "not fixed, but no longer checked"
     return "remark", ""
 
@@ -103,7 +107,8 @@ def _is_intermittent(old: Result, new: Result) -> bool:
 def _in_words(result: Result) -> str:
     """A result's status, as in `fail (crash, known)`."""
     status = result.status.replace("_", " ")
-    details = joined(result.kind, "known" if result.known else None, separator=", ")
+    excuse = {"known": "known", "ort_fault": ORT_FAULT}.get(result.state)
+    details = joined(result.kind, excuse, separator=", ")
     return f"{status} ({details})" if details else status
 
 

@@ -5,6 +5,7 @@ if their messages are equal.
 """
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ class Finding:
 
     title: str
     results: tuple[Result, ...]
-    """The best example comes first."""
+    """The smallest case that fails by itself comes first."""
 
     @property
     def example(self) -> Result:
@@ -40,8 +41,8 @@ class Finding:
 
     @property
     def is_generated(self) -> bool:
-        """True if the failures are of a generated suite's cases."""
-        return _is_generated(self.example)
+        """True if the failures are of a generated suite's cases, or have joined such ones."""
+        return any(map(_is_generated, self.results))
 
     @property
     def subjects(self) -> list[str]:
@@ -77,6 +78,7 @@ class Finding:
             "kind": example.kind,
             "blame": example.blame,
             "known": example.known,
+            "ort_fault": example.ort_fault,
             "targets": sorted({result.target for result in self.results if result.target}),
             "subjects": self.subjects,
             "cases": list(dict.fromkeys(result.case for result in self.results)),
@@ -91,11 +93,15 @@ def group(results: Iterable[Result]) -> list[Finding]:
     """
     generated: list[Result] = []
     others: dict[tuple[object, ...], list[Result]] = defaultdict(list)
+    results = list(results)
+    failed_subjects = {causes.subject(r) for r in results if r.newly_failed and _is_generated(r)}
     for result in results:
-        if _is_generated(result):
+        # A model of the core suite joins the generated cases of the operator that it is traced to.
+        is_traced = result.newly_failed and "wrong_ops" in result.metrics
+        if _is_generated(result) or (is_traced and causes.subject(result) in failed_subjects):
             generated.append(result)
         elif result.status == "fail":
-            others[result.known, result.message].append(result)
+            others[result.state, result.message].append(result)
     by_message = [
         Finding(first_line(alike[0].message, _MAX_TITLE_LENGTH), tuple(alike))
         for alike in others.values()
@@ -106,12 +112,12 @@ def group(results: Iterable[Result]) -> list[Finding]:
 
 
 def unexpected(results: Iterable[Result]) -> list[Finding]:
-    """The findings that no baseline expects."""
-    return [finding for finding in group(results) if not finding.example.known]
+    """The findings that turn the run red."""
+    return [finding for finding in group(results) if finding.example.newly_failed]
 
 
 def _finding(group: Group) -> Finding:
-    """Titles a group. Its example is a result that shows the cause itself, if one does."""
+    """Titles a group. Among its smallest cases, the example is one that shows the cause itself."""
     results = sorted(group.results, key=_simplicity)
     what = " ".join((group.what or _common_symptom(results)).split())
     results.sort(key=lambda result: (_may_not_repeat(result), causes.symptom(result) != what))
@@ -122,6 +128,7 @@ def _finding(group: Group) -> Finding:
     room = max(_MAX_TITLE_LENGTH - len(when), _MAX_TITLE_LENGTH // 2)
     if len(what) > room:  # a long error lists a node's operands in its middle
         what = f"{what[: room // 2 - 3]}...{what[-(room // 2) :]}"
+    results.sort(key=lambda result: (_whose(result), _size(result)))
     return Finding(f"{what} {when}".strip(), tuple(results))
 
 
@@ -168,8 +175,18 @@ def _may_not_repeat(result: Result) -> bool:
 def _simplicity(result: Result) -> tuple[object, ...]:
     """A sort key that puts first the failure that is easiest to reproduce and understand."""
     self_contained = result.case.endswith("-twins")
-    whose = _may_not_repeat(result), result.blame in NOT_THE_PROVIDERS
-    return whose, len(result.ops), not self_contained, "float32" not in result.case, result.key
+    other_type = "float32" not in result.case
+    return _whose(result), len(result.ops), not self_contained, other_type, result.key
+
+
+def _whose(result: Result) -> tuple[bool, bool]:
+    """A sort key that puts first the failures that repeat, and of those the provider's."""
+    return _may_not_repeat(result), result.blame in NOT_THE_PROVIDERS
+
+
+def _size(result: Result) -> tuple[float, float]:
+    """The nodes and the elements of a failed case. Older results don't have them."""
+    return result.metrics.get("node_count", math.inf), result.metrics.get("element_count", math.inf)
 
 
 def _importance(finding: Finding) -> tuple[object, ...]:
@@ -177,7 +194,8 @@ def _importance(finding: Finding) -> tuple[object, ...]:
     example = finding.example
     others = example.blame in NOT_THE_PROVIDERS
     weight = sum({result.case: _weight(result) for result in finding.results}.values())
-    return example.known, others, example.kind not in _FATAL, -weight, example.key
+    excuse = example.ort_fault, example.known
+    return excuse, others, example.kind not in _FATAL, -weight, example.key
 
 
 def _weight(result: Result) -> int:

@@ -36,6 +36,16 @@ _SPECIAL_IN_LATER_RUNS = {
 
 
 def subject(result: Result) -> str:
+    """The operators that a failure was traced to, or else what the result's case is about."""
+    return "+".join(result.metrics.get("wrong_ops") or ()) or _subject_of_case(result)
+
+
+def is_traced_elsewhere(result: Result) -> bool:
+    """True if a failure comes from a neighbour of the case's subject, or from a part of a graph."""
+    return subject(result) != _subject_of_case(result)
+
+
+def _subject_of_case(result: Result) -> str:
     """The operator or the fusion pattern that a result's case is about."""
     if pattern := _PATTERN.search(result.case):
         return pattern[1]
@@ -43,7 +53,9 @@ def subject(result: Result) -> str:
 
 
 def is_about_one_operator(result: Result) -> bool:
-    return subject(result) in result.ops
+    name = subject(result)
+    is_one_operator = "+" not in name and name.rpartition(".")[2] in result.ops
+    return is_one_operator and not is_traced_elsewhere(result)
 
 
 def symptom(result: Result) -> str:

@@ -95,6 +95,8 @@ def in_words(condition: Condition) -> str:
 
 def of_wrong_output(result: Result) -> str | None:
     """The settings of the node that a mismatch came from, as recorded."""
+    if causes.is_traced_elsewhere(result):
+        return None
     return (result.metrics.get("settings") or {}).get(result.metrics.get("output"))
 
 

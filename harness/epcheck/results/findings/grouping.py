@@ -64,13 +64,13 @@ def _party_and_kind(result: Result) -> tuple[object, ...]:
     elif result.target == conditions.CPU_TARGET:
         party = ("runtime",)
     if result.known:
-        return result.baseline, party, result.kind, "known"
-    return None, party, result.kind, result.metrics.get("signal")
+        return result.baseline, party, result.kind, result.state
+    return None, party, result.kind, result.state, result.metrics.get("signal")
 
 
 def _by_pass(failures: Sequence[Result], evidence: PassingResults) -> Iterator[Group]:
-    for (name, _), results in _group_by(
-        lambda result: (_pass_name(result), result.kind), failures
+    for (name, *_), results in _group_by(
+        lambda result: (_pass_name(result), result.kind, result.ort_fault), failures
     ).items():
         if name:
             yield Group(results, where=f"the optimizer's {name}")
@@ -239,8 +239,22 @@ class _Grouper:
 
     def _by_operator(self) -> None:
         """Groups whatever is left by operator or pattern."""
-        for result in self._left:
+        traced = list(filter(causes.is_traced_elsewhere, self._left))
+        for result in _without(self._left, traced):
             self._join_its_operator(result, "")
+        for subject, results in _group_by(causes.subject, traced).items():
+            self._join_largest_group(subject, results)
+
+    def _join_largest_group(self, subject: str, results: list[Result]) -> None:
+        """Adds the graphs that were traced to an operator to the most of its own failures."""
+
+        def own_failures(group: Group) -> int:
+            return sum(causes.subject(result) == subject for result in group.results)
+
+        largest = max(self._groups.values(), key=own_failures, default=None)
+        if largest is None or not own_failures(largest):
+            largest = self._groups.setdefault((subject, "traced"), Group())
+        largest.results += results
 
     def _join_its_operator(self, result: Result, inputs: str) -> None:
         """Adds a failure to its operator's group, or to another operator's with the same cause."""

@@ -103,7 +103,7 @@ def summarize(run: Results) -> NightSummary:
     """Summarizes a run that `dated` has returned."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for result in run.results:
-        counts[result.target or ""]["known" if result.known else result.status] += 1
+        counts[result.target or ""][result.state] += 1
     cpu, runner = str(run.environment.get("cpu") or ""), run.environment.get("runner")
     real = [name for name, info in run.targets.items() if info.available and not info.dry]
     devices = {device_of(run, name) or "" for name in real}
