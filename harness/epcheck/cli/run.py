@@ -3,31 +3,24 @@
 import argparse
 import contextlib
 import io
-import logging
 import os
-import time
-from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
-from rich import progress
-from rich.console import Console
 
 from epcheck import shipped
 from epcheck.cli import INTERRUPTED
 from epcheck.cli.console import open_console, show
 from epcheck.cli.errors import report_internal
+from epcheck.cli.progress import ProgressDisplay
 from epcheck.config.settings import VENDOR
-from epcheck.debug_log import PROGRESS
 from epcheck.errors import InputError
-from epcheck.lines import printable
 from epcheck.options import OPTIONS
 from epcheck.plugin.activation import RECORDER
 from epcheck.plugin.fast_path import FewerGarbageCollections
 from epcheck.plugin.invocation import REFUSAL, SAFE_PATH, STARTED_BY_COMMAND
 
 _MAX_WORKERS = 1024
-_SECONDS_BETWEEN_PROGRESS_LINES = 10
 # Together these take a third of pytest's time for each test.
 _UNUSED_PLUGINS = (
     *("cacheprovider", "capture", "debugging", "doctest", "faulthandler", "logging", "pastebin"),
@@ -148,73 +141,3 @@ class _PytestState:
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interrupted = excinfo.type is KeyboardInterrupt  # pytest raises subclasses itself
-
-
-class ProgressDisplay:
-    """A pytest plugin that shows a live bar on a terminal, and a line now and then in a CI log."""
-
-    def __init__(self, console: Console) -> None:
-        self._console, self._live = console, console.is_terminal
-        self._bar = progress.Progress(
-            progress.BarColumn(20),
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-            console=console,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-            disable=not self._live,
-        )
-        self._task = self._bar.add_task("opening targets", total=None)
-        self._total = self._done = self._failed = 0
-        self._nodeid = ""
-        self._last_line_time = time.monotonic()
-
-    def __enter__(self) -> "ProgressDisplay":
-        if self._live:
-            self._bar.start()
-        PROGRESS.addFilter(self._show_activity)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        PROGRESS.removeFilter(self._show_activity)
-        if self._live:
-            self._bar.stop()
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._total = len(session.items)
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self._total = len(ids)
-
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._nodeid = nodeid
-        self._show("")
-
-    def _show_activity(self, record: logging.LogRecord) -> bool:
-        """Shows how far a long evaluation is. As a log filter, it lets the record through."""
-        self._show(f", {record.getMessage()}")
-        return True
-
-    def _show(self, activity: str) -> None:
-        now = time.monotonic()
-        if not self._live and now - self._last_line_time <= _SECONDS_BETWEEN_PROGRESS_LINES:
-            return
-        name = self._nodeid.partition("::")[2].removeprefix("test_")
-        name = printable(name[: name.rfind("]") + 1] or name)  # without pytest-xdist's group
-        name += activity
-        text = f"{self._failed} failed; {name}" if self._failed else name
-        if self._live:
-            self._bar.update(self._task, total=self._total, completed=self._done, description=text)
-        else:
-            self._console.print(f"[{self._done}/{self._total}] {text}")
-            self._last_line_time = now
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.failed:
-            self._failed += 1
-
-    def pytest_runtest_logfinish(self) -> None:
-        self._done += 1

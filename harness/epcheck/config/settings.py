@@ -173,6 +173,8 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     checks = _checked_names("check", given.get("check") or (), (*CHECKS, _DEFAULT_CHECKS))
     project = project_folder(folder)
     cases = _find_cases(paths, suites, given, project)
+    if VENDOR in named_suites:
+        cases = _interleaved(cases)
     return Settings(
         config=config,
         project=project,
@@ -245,6 +247,15 @@ def _find_cases(
     ids = given.get("ids", {})
     user_cases = with_ids(discover(paths), project)
     return (*shipped, *(replace(case, id=ids.get(str(case.path), case.id)) for case in user_cases))
+
+
+def _interleaved(cases: Sequence[Case]) -> tuple[Case, ...]:
+    """Spreads each generated suite evenly over the run, so that its pace tells the time left."""
+    position = {}
+    for suite in GENERATED:
+        own = [case for case in cases if case.suite == suite]
+        position |= {case.id: (index + 1) / len(own) for index, case in enumerate(own)}
+    return tuple(sorted(cases, key=lambda case: position[case.id] if case.suite else 0))
 
 
 def _checked_names(what: str, given: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:

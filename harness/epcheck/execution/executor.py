@@ -14,7 +14,7 @@ from epcheck.execution.record_builder import Script, Timeouts
 from epcheck.execution.shape_probe import ShapeProbe
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.model.types import Model, Step
-from epcheck.records.messages import Options
+from epcheck.records.messages import CPU, Options
 from epcheck.records.observations import SessionRecord
 from epcheck.records.targets import TargetSpec
 

@@ -134,8 +134,8 @@ def show_in_report(
 ) -> None:
     """Edits pytest's report to match the result.
 
-    Only a pass is `passed`. A new failure or an error in epcheck is `failed`, a known failure or one of
-    ONNX Runtime's own is `xfailed`, and anything else is `skipped`.
+    Only a pass is `passed`. A new failure or an error in epcheck is `failed`, a known failure
+    or one of ONNX Runtime's own is `xfailed`, and anything else is `skipped`.
     """
     if result.metrics.get("internal_error") or result.metrics.get("evaluation_failed"):
         report.outcome = "failed"

@@ -55,7 +55,7 @@ class Result:
     properties: dict[str, Any] = field(default_factory=dict)
     """The values from `record_property`. In results.json, `metrics` has a copy of any it lacks."""
     ort_fault: bool = False
-    """True if a shipped case's failure is ONNX Runtime's own, and is not held against the target."""
+    """True if a shipped case's failure is ONNX Runtime's own, and not held against the target."""
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -31,7 +31,7 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
     status, sentence = conclude(run)
     grouped = findings.group(run.results)
     sections: list[Iterable[Line]] = [
-        _each_result(run) if verbose or few else _reasons(run.results),
+        _each_result(run) if verbose or few else _reasons(run),
         _details(run, verbose) if verbose or few else _weak_passes(run.results),
         _known(run.results),
         failures_view.summary(grouped, verbose),
@@ -67,7 +67,7 @@ def _what_to_do(run: Results) -> Iterator[Line]:
 
 
 def _matrix(run: Results) -> Iterator[Line]:
-    """The table of counts, with a row for each target and a column for each check."""
+    """The table of counts, by target and check."""
     cells: dict[tuple[str | None, str], list[Result]] = defaultdict(list)
     for result in run.results:
         cells[result.target, result.check].append(result)
@@ -75,10 +75,17 @@ def _matrix(run: Results) -> Iterator[Line]:
     targets = [target for target in (*run.targets, None) if any(target == key[0] for key in cells)]
     if not cells:
         return
-    rows: list[list[Span]] = [[(title, "bold") for title in ("target", *checks)]]
-    for target in targets:
-        rows.append([(target_label(run, target), ""), *(_cell(cells[target, c]) for c in checks)])
-    yield from table(rows)
+    if run.is_vendor_run:  # all checks side by side would be twice as wide as a terminal
+        for target in targets:
+            yield [(target_label(run, target), "bold")]
+            own = [check for check in checks if (target, check) in cells]
+            yield from table([[(f"  {check}", ""), _cell(cells[target, check])] for check in own])
+    else:
+        rows: list[list[Span]] = [[(title, "bold") for title in ("target", *checks)]]
+        for target in targets:
+            label = target_label(run, target)
+            rows.append([(label, ""), *(_cell(cells[target, check]) for check in checks)])
+        yield from table(rows)
     if any(result.dry for result in run.results):
         yield [(f"[dry] {DRY_MEANING}", "")]
 
@@ -125,11 +132,12 @@ def _details(run: Results, verbose: bool) -> Iterator[Line]:
             yield from details
 
 
-def _reasons(results: Sequence[Result]) -> Iterator[Line]:
+def _reasons(run: Results) -> Iterator[Line]:
     """Why results are neither passes nor failures: the commonest first, and `not_run` last."""
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in results:
-        if result.status not in ("pass", "fail"):
+    in_the_table = ("fallback", "unsupported") if run.is_vendor_run else ()
+    for result in run.results:
+        if result.status not in ("pass", "fail", *in_the_table):
             groups[result.status, _general_reason(result.message)].append(result)
     ordered = sorted(groups.values(), key=lambda group: (group[0].status == "not_run", -len(group)))
     for group in ordered[:_MAX_REASONS]:

@@ -115,6 +115,7 @@ def _evidence(result: Result, cell: str, place: str | None) -> tuple[str, ...]:
 
     - "right": the provider ran it in a pass on a real driver.
     - "taken": the provider took it, but its outputs were not shown to be right.
+    - "shared": the provider took some of its nodes, or a part of its function body.
     - "cpu": the CPU ran it.
     - "mixed": the CPU ran some nodes of its operator, perhaps of another type.
     - "refused": the model could not be loaded because of it.
@@ -130,18 +131,17 @@ def _evidence(result: Result, cell: str, place: str | None) -> tuple[str, ...]:
         return ("refused",) if cell in _subjects(result) else ()
     if place not in ("provider", "split") or not (sound or result.dry):
         return sound
-    shown = "right" if result.status == "pass" and not result.dry else "taken"
     if place == "split":
         # Placement is known by operator alone, and the CPU's share may be all of another type.
         alone = sum(_operator(other) == _operator(cell) for other in _places(result)) == 1
-        return (shown, "cpu", *sound) if alone else ("mixed", *sound)
-    return (shown, *sound)
+        return ("shared", "cpu", *sound) if alone else ("mixed", *sound)
+    return ("right" if result.status == "pass" and not result.dry else "taken", *sound)
 
 
 def _state(evidence: set[str]) -> str:
     """The state of a cell that has not failed."""
     if "cpu" in evidence:
-        return "partly placed" if evidence & {"right", "taken"} else "fallback"
+        return "partly placed" if evidence & {"right", "taken", "shared"} else "fallback"
     for sign, state in _STATE_BY_EVIDENCE.items():
         if sign in evidence:
             return state

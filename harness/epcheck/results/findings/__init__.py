@@ -111,11 +111,6 @@ def group(results: Iterable[Result]) -> list[Finding]:
     return by_message + sorted(map(_finding, groups), key=_importance)
 
 
-def unexpected(results: Iterable[Result]) -> list[Finding]:
-    """The findings that turn the run red."""
-    return [finding for finding in group(results) if finding.example.newly_failed]
-
-
 def _finding(group: Group) -> Finding:
     """Titles a group. Among its smallest cases, the example is one that shows the cause itself."""
     results = sorted(group.results, key=_simplicity)

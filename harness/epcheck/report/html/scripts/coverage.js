@@ -1,4 +1,4 @@
-// The page's section on operator coverage. A cell is one operator at one opset and element type.
+// The page's section on operator coverage: the table of operator by type, and each opset's states.
 
 const CELL_LOOKS = new Map([
   ["passed", { key: "pass", symbol: "✓" }],
@@ -9,7 +9,14 @@ const CELL_LOOKS = new Map([
   ["unsupported", { key: "unsupported", symbol: "⊘" }],
   ["untested", { key: "not_run", symbol: "·" }],
 ]);
-const OPERATOR_ROWS = 12;
+const OUTCOME_LOOKS = new Map([
+  ["wrong", { key: "fail", symbol: "✕", word: "wrong" }],
+  ["right", { key: "pass", symbol: "✓", word: "right" }],
+  ["declined", { key: "unsupported", symbol: "–", word: "declined" }],
+  ["untested", { key: "known", symbol: "?", word: "untested" }],
+]);
+const FIRST_TYPES = ["float", "float16", "bfloat16", "double", "int32", "int64", "int8", "uint8"];
+const OPERATOR_ROWS = 40;
 
 const cellState = (name, word = name) =>
   set(stateName(CELL_LOOKS.get(name) ?? CELL_LOOKS.get("untested"), word), { title: name });
@@ -70,127 +77,154 @@ function coverageNotes({ target, unattributed_failures: unattributed, onnx_rule:
   ];
 }
 
-/** How many of an operator's cells are in each tested state. */
-function tally(opsets = []) {
-  const cells = (name) => sum(opsets.map(([, types]) => types[name]?.split(" ").length ?? 0));
-  return testedStates()
-    .map((name) => [name, cells(name)])
-    .filter(([, number]) => number);
-}
-
-/** The table of one operator's element types, by target and opset. */
-function operatorDetail(name, covered) {
-  const rows = covered.flatMap(({ target, byName }) =>
-    (byName.get(name) ?? []).map(([opset, types], index) =>
+/** The table of one operator's element types, by opset. */
+function operatorDetail(name, { target, opsetsOf }) {
+  const rows = (opsetsOf.get(name) ?? []).map(([opset, types]) =>
+    el(
+      "tr",
+      numberCell(opset),
       el(
-        "tr",
-        rowHead(index === 0 && targetName(target)),
-        numberCell(opset),
-        el(
-          "td.wide.types",
-          data.coverageStates
-            .filter((state) => types[state])
-            .map((state) =>
-              el(
-                state === "untested" ? "span.quiet" : "span",
-                cellState(state),
-                " ",
-                types[state],
-                " ",
-              ),
+        "td.wide.types",
+        data.coverageStates
+          .filter((state) => types[state])
+          .map((state) =>
+            el(
+              state === "untested" ? "span.quiet" : "span",
+              cellState(state),
+              " ",
+              types[state],
+              " ",
             ),
-        ),
+          ),
       ),
     ),
   );
   const op = printable(name.split(".").at(-1));
   return [
-    table(["Target", ">Opset", "Element types"], rows),
-    el("p", link("results", { op }, `The results with ${name}`)),
+    table([">Opset", "Element types"], rows),
+    el("p", link("results", { op, target: target.key }, `The results with ${name}`)),
   ];
 }
 
-/** An operator's counts on one target. `widest` fills a bar, and 0 leaves the bar out. */
-function tallyCell(opsets, widest) {
-  const counts = tally(opsets);
-  return el(
-    "td.tally.unbroken",
-    widest > 0 &&
-      bar(
-        counts.map(([state, cells]) => [CELL_LOOKS.get(state).key, cells]),
-        widest,
-      ),
-    counts.map(([state, cells]) => [
-      cellState(state, [integer(cells), el("span.unseen", ` ${state}`)]),
-      " ",
-    ]),
-  );
+/** One operator's outcome for one type, which links to its results. Blank if it has no such type. */
+function outcomeCell(name, type, outcome, target) {
+  const look = OUTCOME_LOOKS.get(outcome);
+  if (!look) return el("td.outcome");
+  const shown = stateName(look, el("span.word", look.word));
+  const values = { op: printable(name), type: printable(type), target: target.key };
+  return set(el(`td.outcome.cell.${look.key}`, link("results", values, shown)), {
+    title: `${name}, ${type}: ${look.word}`,
+  });
 }
 
 /** An operator's row, whose name opens and closes its details. */
-function operatorRow(name, covered, widest) {
+function operatorRow(name, types, covered) {
   let detail;
-  const opener = button(name, () => {
+  const opener = button(name.split(".").at(-1), () => {
     detail?.remove();
     detail = detail
       ? null
-      : el(
-          "tr.opened",
-          set(el("td", operatorDetail(name, covered)), { colspan: covered.length + 1 }),
-        );
+      : el("tr.opened", set(el("td", operatorDetail(name, covered)), { colspan: types.length + 1 }));
     if (detail) row.after(detail);
     set(opener, { "aria-expanded": String(Boolean(detail)) });
   });
+  const domain = name.split(".").slice(0, -1).join(".");
+  const outcomes = covered.outcomesOf.get(name);
   const row = el(
     "tr",
-    rowHead(set(opener, { "aria-expanded": "false", class: "opener" })),
-    covered.map(({ byName }) => tallyCell(byName.get(name), widest)),
+    rowHead(
+      set(opener, { "aria-expanded": "false", class: "opener", title: name }),
+      domain && el("span.domain", domain),
+    ),
+    types.map((type) => outcomeCell(name, type, outcomes.get(type), covered.target)),
   );
   return row;
+}
+
+/** The first of the outcomes, from wrong to untested, that an operator has for any type. */
+const outcomeRank = (outcomes) =>
+  least([...outcomes.values()].map((outcome) => data.outcomes.indexOf(outcome)));
+const isTaken = (outcome) => outcome === "wrong" || outcome === "right";
+
+/** A target's table of operator by type, with the wrong operators first. */
+function operatorTable(covered, names, withEveryType) {
+  const cells = names.flatMap((name) => [...covered.outcomesOf.get(name)]);
+  const taken = cells.filter(([, outcome]) => isTaken(outcome));
+  const tested = cells.filter(([, outcome]) => outcome !== "untested");
+  const shown = withEveryType ? cells : taken.length ? taken : tested;
+  const typeRank = (type) => FIRST_TYPES.indexOf(type) + 1 || FIRST_TYPES.length + 1;
+  const common = tested.filter(([type]) => FIRST_TYPES.includes(type));
+  const types = distinct([...shown, ...common].map(([type]) => type)).sort(
+    (a, b) => typeRank(a) - typeRank(b) || byText(a, b),
+  );
+  return paged(names, OPERATOR_ROWS, "operators", (page) =>
+    table(
+      ["Operator", ...types.map((type) => el("th.outcome", type))],
+      page.map((name) => operatorRow(name, types, covered)),
+    ),
+  );
+}
+
+/** The chosen target's table, narrowed by the search, and a line on the operators left out. */
+function chosenOperators(covered) {
+  const query = view.get("operator").trim();
+  const [matches, all] = [searchFor(query), Boolean(view.get("operators"))];
+  const rank = (name) => outcomeRank(covered.outcomesOf.get(name));
+  const names = [...covered.outcomesOf.keys()].sort((a, b) => rank(a) - rank(b) || byText(a, b));
+  const having = (outcome) => names.filter((name) => data.outcomes[rank(name)] === outcome);
+  const taken = [...having("wrong"), ...having("right")];
+  const shown = (all || query ? names : taken).filter((name) => matches(name.toLowerCase()));
+  const untested = [...having("untested"), ...listOf(covered.untested_operators)].sort(byText);
+  return [
+    el(
+      "p",
+      targetName(covered.target),
+      ` takes ${count(taken.length, "operator")}, and gets ${integer(having("wrong").length)} wrong.`,
+      ` Of the others, it declines ${integer(having("declined").length)}.`,
+    ),
+    shown.length
+      ? operatorTable(covered, shown, all)
+      : el("p.empty", query ? "No case used such an operator." : "It was shown to take none."),
+    untested.length > 0 &&
+      fold(`${count(untested.length, "untested operator")}`, () =>
+        el("p.quiet", untested.join(", ")),
+      ),
+  ];
 }
 
 function coverageSection() {
   if (!data.coverage.length) return null;
   const covered = data.coverage
-    .map((each) => ({ ...each, target: targetNamed(each.target), byName: new Map(each.operators) }))
+    .map((each) => ({
+      ...each,
+      target: targetNamed(each.target),
+      opsetsOf: new Map(each.operators),
+      outcomesOf: new Map(each.by_type.map(([name, cells]) => [name, new Map(cells)])),
+    }))
     .sort((a, b) => a.target.rank - b.target.rank);
-  const fails = (name) =>
-    covered.some(({ byName }) => byName.get(name)?.some(([, types]) => types.failed));
-  const names = distinct(covered.flatMap(({ byName }) => [...byName.keys()])).sort(byText);
-  const ordered = [...names.filter(fails), ...names.filter((name) => !fails(name))];
-  const untested = listOf(covered[0].untested_operators).filter((name) => !names.includes(name));
-  const sizes = ({ operators }) =>
-    operators.map(([, opsets]) => sum(tally(opsets).map(([, cells]) => cells)));
-  const widest = covered.length <= FEW_TARGETS ? most(covered.flatMap(sizes)) : 0;
+  const options = covered.map(({ target }) => [target.key, target.label]);
+  const menu = chooser("coverage", "coverage", "Target", options);
   const body = el("div.operators");
-  view.watch(["operator"], () => {
-    const matches = searchFor(view.get("operator"));
-    const shown = ordered.filter((name) => matches(name.toLowerCase()));
-    const head = ["Operator", ...covered.map(({ target }) => el("th.column", targetName(target)))];
-    fill(
-      body,
-      shown.length
-        ? paged(shown, OPERATOR_ROWS, "operators", (page) =>
-            table(
-              head,
-              page.map((name) => operatorRow(name, covered, widest)),
-            ),
-          )
-        : el("p.empty", "No case used such an operator."),
-    );
-  });
+  view.watch(["coverage", "operator", "operators"], () =>
+    fill(body, chosenOperators(covered[menu.selectedIndex])),
+  );
   return [
-    heading(
-      "Operator coverage",
-      "each count is of an operator at one opset and element type; failed ones first, known or not",
-    ),
-    coverageTotals(covered),
-    el("ul.notes", covered.map(coverageNotes)),
-    el("div.controls", searchBox("coverage", "operator", "Find an operator")),
-    body,
-    untested.length > 0 &&
-      fold(`${count(untested.length, "operator")} that no case used`, () =>
-        el("p.quiet", untested.join(", ")),
+    heading("Operator by type", "wrong ones first, known or not; a cell opens its results"),
+    el(
+      "div.controls",
+      searchBox("coverage", "operator", "Find an operator"),
+      covered.length > 1 && menu,
+      chooser("coverage", "operators", "Operators", [
+        ["", "What it takes"],
+        ["all", "Every operator and type"],
+      ]),
+      el(
+        "span.outcomes",
+        [...OUTCOME_LOOKS.values()].map((look) => [stateName(look), " "]),
       ),
+    ),
+    body,
+    fold("Totals, counting each opset", () => coverageTotals(covered)),
+    el("ul.notes", covered.map(coverageNotes)),
   ];
 }

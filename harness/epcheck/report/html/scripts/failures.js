@@ -39,7 +39,7 @@ function findingFold({ kind, subject, title, members }) {
   return fold(summary, () => [
     el(
       "p",
-      members.length > 1 && "Such as ",
+      members.length > 1 && (example.metric("node_count") ? "The smallest is " : "Such as "),
       `${example.check} of `,
       resultLink(example, example.case),
       " on ",
@@ -49,6 +49,14 @@ function findingFold({ kind, subject, title, members }) {
     example.explanation && el("pre.log", example.explanation),
     members.length > 1 && findingMembers(members),
   ]);
+}
+
+function findingList(findings) {
+  const titles = ["Kind", "What", "Target", "Blame"].map((title) => el("span", title));
+  return [
+    el("div.finding.head", titles, el("span.number", "Results")),
+    paged(findings, FINDING_ROWS, "findings", (page) => page.map(findingFold)),
+  ];
 }
 
 function failuresSection() {
@@ -65,13 +73,17 @@ function failuresSection() {
       ({ title, members }) =>
         matches(title.toLowerCase()) || members.some((result) => matches(result.words)),
     );
-    const titles = ["Kind", "What", "Target", "Blame"].map((title) => el("span", title));
-    const head = el("div.finding.head", titles, el("span.number", "Results"));
+    const isOrts = ({ members }) => members[0].state.key === "ort_fault";
+    const [orts, others] = [shown.filter(isOrts), shown.filter((each) => !isOrts(each))];
     fill(
       body,
-      shown.length
-        ? [head, paged(shown, FINDING_ROWS, "findings", (page) => page.map(findingFold))]
-        : el("p.empty", "No failure matches."),
+      !shown.length && el("p.empty", "No failure matches."),
+      others.length > 0 && findingList(others),
+      orts.length > 0 && [
+        el("h3", `ONNX Runtime's own faults (${failed("ort_fault")})`),
+        el("p.quiet", "They are not held against the provider, and prove nothing about it."),
+        findingList(orts),
+      ],
     );
     if (shown.length === 1) body.querySelector("details").open = true;
   });

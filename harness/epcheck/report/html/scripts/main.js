@@ -37,6 +37,11 @@ function focusSearch(event) {
   search?.focus();
 }
 
+if (data.isVendorRun) {
+  // The table and the failures say more than the first page of thousands of results.
+  SECTIONS.splice(2, 0, SECTIONS.shift());
+  document.getElementById("failures").after(document.getElementById("results"));
+}
 view.read();
 fill(document.querySelector("nav"), link("summary", {}, "Summary"), SECTIONS.map(drawSection));
 watchOpenResult();

@@ -6,14 +6,14 @@ const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], Arrow
 
 const checkRank = (check) => data.checks.indexOf(check) + 1 || data.checks.length + 1;
 
-/** A row for each case and check. New failures come first, then known ones. */
+/** A row for each case and check. New failures come first, then the other failures. */
 function matrixRows() {
   const rows = [];
   for (const ofCase of grouped(results, (result) => result.case)) {
     for (const cells of grouped(ofCase, (result) => result.check)) {
       const severity = Math.min(
         least(cells.map((each) => each.state.rank)),
-        stateNamed("known").rank + 1,
+        stateNamed("ort_fault").rank + 1,
       );
       rows.push({ case: cells[0].case, check: cells[0].check, cells, severity });
     }
@@ -24,9 +24,19 @@ function matrixRows() {
   );
 }
 
+/** True if a result's case has the operator. With a type, `op` has its domain, as in the coverage. */
+function usesOperator(result, op, type) {
+  if (!type) return ` ${printable(result.ops)} `.includes(` ${op} `);
+  const traced = listOf(result.metric("wrong_ops"));
+  if (traced.length && !traced.includes(op)) return false;
+  return entriesOf(result.metric("operators")).some(
+    ([cell]) => cell.startsWith(`${op} `) && cell.endsWith(` ${type}`),
+  );
+}
+
 /** Returns the rows with a matching result, each status's matches, and the chosen statuses. */
 function filterRows(rows) {
-  const [target, check, op] = ["target", "check", "op"].map((name) => view.get(name));
+  const [target, check, op, type] = ["target", "check", "op", "type"].map((name) => view.get(name));
   const chosen = view.get("status").split(",").filter(Boolean);
   const [query, matches] = [view.get("q").trim(), searchFor(view.get("q"))];
   const counts = states.map(() => 0);
@@ -35,7 +45,7 @@ function filterRows(rows) {
     let any = false;
     for (const result of row.cells) {
       if (target && result.target.key !== target) continue;
-      if (op && !` ${printable(result.ops)} `.includes(` ${op} `)) continue;
+      if (op && !usesOperator(result, op, type)) continue;
       if (query && !matches(result.words)) continue;
       counts[result.state.rank] += 1;
       any ||= !chosen.length || chosen.includes(result.state.key);
@@ -167,7 +177,8 @@ function matrixSection() {
       fill(toggle.lastChild, integer(counts[state.rank]));
     }
     clear.hidden = !Object.keys(NO_FILTER).some((name) => view.get(name));
-    const operator = view.get("op") && ` with the operator ${view.get("op")}`;
+    const type = view.get("type") && ` in ${view.get("type")}`;
+    const operator = view.get("op") && ` with the operator ${view.get("op")}${type}`;
     fill(
       active,
       !clear.hidden && [`${integer(shown.length)} of ${count(rows.length, "row")}`, operator],

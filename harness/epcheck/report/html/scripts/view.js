@@ -2,7 +2,7 @@
 // #results?status=fail.
 
 const OPEN_RESULT = { case: "", on: "", under: "" };
-const NO_FILTER = { q: "", status: "", target: "", check: "", op: "" };
+const NO_FILTER = { q: "", status: "", target: "", check: "", op: "", type: "" };
 const HASH_DELAY = 200; // browsers limit how often a page may rewrite its history
 
 const view = {
