@@ -251,7 +251,7 @@ def _find_cases(
 
 def _interleaved(cases: Sequence[Case]) -> tuple[Case, ...]:
     """Spreads each generated suite evenly over the run, so that its pace tells the time left."""
-    position = {}
+    position: dict[str, float] = {}
     for suite in GENERATED:
         own = [case for case in cases if case.suite == suite]
         position |= {case.id: (index + 1) / len(own) for index, case in enumerate(own)}

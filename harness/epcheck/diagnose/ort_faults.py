@@ -11,10 +11,12 @@ from dataclasses import replace
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.diagnose.rerunner import Rerun, Rerunner
 from epcheck.diagnose.similarity import are_wrong_alike
+from epcheck.diagnose.wrong_nodes import FaultyNodes
+from epcheck.execution.executor import Optimizer
 from epcheck.model.types import Model
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Placement, SessionRecord
-from epcheck.records.results import Result
+from epcheck.records.results import Result, Status
 
 _SHARED_BUG = (
     "the CPU provider fails in the same way, but this provider ran the nodes that may be at fault"
@@ -31,8 +33,10 @@ def without_reruns(result: Result, failure: ModelFailure) -> Result:
     return result
 
 
-def after_reruns(result: Result, failure: ModelFailure, rerunner: Rerunner) -> Result:
-    """Marks a failure that is ONNX Runtime's own. `result` must have its blame and `wrong_ops`."""
+def after_reruns(
+    result: Result, failure: ModelFailure, rerunner: Rerunner, faulty: FaultyNodes
+) -> Result:
+    """Marks a failure that is ONNX Runtime's own. `result` must have its blame already."""
     record = failure.record
     if record.capability_error or result.metrics.get("needs") == "earlier_case":
         return result
@@ -41,6 +45,8 @@ def after_reruns(result: Result, failure: ModelFailure, rerunner: Rerunner) -> R
         if cpu.gone and result.metrics["reruns"].get("fresh") == "same":
             return result  # it repeats, but only with the provider loaded
         return _as_ort_fault(result) if cpu.same else without_reruns(result, failure)
+    if result.blame == "optimizer" and _same_pass_breaks_the_cpu(result, failure, rerunner, cpu):
+        return _as_ort_fault(result)
     if not _fails_alike(rerunner, failure, cpu):
         return result
     placement = _placement(record)
@@ -49,8 +55,9 @@ def after_reruns(result: Result, failure: ModelFailure, rerunner: Rerunner) -> R
         is_ort_fault = record.load is None and _placement(cpu.record) is None
     else:
         model = failure.model
-        suspects = result.metrics.get("wrong_ops") or model.subjects or model.ops
-        is_ort_fault = result.blame == "optimizer" or _left_to_the_cpu(suspects, model, placement)
+        suspects = faulty.operators or model.subjects or model.ops
+        on_cpu = faulty.on_cpu or _left_to_the_cpu(suspects, model, placement)
+        is_ort_fault = on_cpu or result.blame == "optimizer"
     if is_ort_fault:
         return _as_ort_fault(result)
     if result.blame == "runtime":
@@ -73,6 +80,30 @@ def _ran_only_on_the_cpu(record: SessionRecord) -> bool:
     """True if the provider declined every node without an error, and the CPU got them all."""
     placement = _placement(record)
     return placement is not None and set(placement.nodes) <= {CPU} and not record.capability_error
+
+
+def _same_pass_breaks_the_cpu(
+    result: Result, failure: ModelFailure, rerunner: Rerunner, cpu: Rerun
+) -> bool:
+    """True if the CPU provider fails too, in any way, unless the blamed pass is turned off.
+
+    A pass may leave an invalid graph, on which each provider fails in a way of its own.
+    """
+    passes = tuple(result.metrics.get("disabled_optimizers") or ())
+    if not passes or _status(rerunner, failure, cpu) != "fail":
+        return False
+    without_pass = rerunner.rerun(failure, "cpu", Optimizer(disabled=passes))
+    return _status(rerunner, failure, without_pass) == "pass"
+
+
+def _status(rerunner: Rerunner, failure: ModelFailure, rerun: Rerun) -> Status:
+    """The status of a rerun by itself, whatever the original failure was."""
+    if rerun.verdict:
+        return rerun.verdict.status
+    if not rerun.record.runs:
+        return "not_run"
+    answer = rerunner.answer(failure.model, failure.steps)
+    return rerunner.compare_outputs(rerun.record, failure.steps, answer).status
 
 
 def _fails_alike(rerunner: Rerunner, failure: ModelFailure, cpu: Rerun) -> bool:

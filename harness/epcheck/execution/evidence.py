@@ -9,6 +9,7 @@ from collections import Counter
 
 from epcheck.processes import native_log
 from epcheck.records.copies import MEMCPY, Copies, Direction, NodeKey, SessionLog
+from epcheck.records.messages import CPU
 from epcheck.records.observations import Passes, Placement
 
 _PLACED = re.compile(r" ?(?:All nodes|Node\(s\)) placed on \[(.+)\]\. Number of nodes: (\d+)")
@@ -39,6 +40,7 @@ def _placement(texts: list[str]) -> Placement:
     return Placement(
         {name: count for name, count in nodes.items() if count > 0},
         {name: types for name, types in ops.items() if types},
+        cpu_nodes=tuple(name for _, name in listed.get(CPU, ())),
     )
 
 

@@ -13,7 +13,7 @@ from epcheck.diagnose import ort_faults
 from epcheck.diagnose.blame import blame
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
-from epcheck.diagnose.wrong_operators import wrong_operators
+from epcheck.diagnose.wrong_nodes import trace
 from epcheck.errors import EvaluationError, InputError
 from epcheck.option_values import time_allowed
 from epcheck.plugin.result_id import ResultId
@@ -48,10 +48,8 @@ class Explainer:
             try:
                 if self._seconds:
                     result = _with_blame(result, rerunner, failure)
-                    if result_id.shipped and len(model.ops) > 1:
-                        result = _with_wrong_operators(result, rerunner, failure)
-                    if may_be_ort_fault:
-                        result = ort_faults.after_reruns(result, failure, rerunner)
+                    if result_id.shipped:
+                        result = _traced(result, rerunner, failure, may_be_ort_fault)
                 elif may_be_ort_fault:
                     result = ort_faults.without_reruns(result, failure)
             except Exception as error:
@@ -71,14 +69,16 @@ def _with_blame(result: Result, rerunner: Rerunner, failure: ModelFailure) -> Re
     return replace(_with_line(result, str(finding), finding.metrics), blame=finding.blame)
 
 
-def _with_wrong_operators(result: Result, rerunner: Rerunner, failure: ModelFailure) -> Result:
-    try:
-        operators = wrong_operators(rerunner, failure)
-    except EvaluationError:
-        return result
-    return (
-        replace(result, metrics=result.metrics | {"wrong_ops": operators}) if operators else result
-    )
+def _traced(
+    result: Result, rerunner: Rerunner, failure: ModelFailure, may_be_ort_fault: bool
+) -> Result:
+    """Adds the operators at fault to a shipped case's failure, and marks it if it is ORT's own."""
+    faulty = trace(rerunner, failure)
+    if faulty.operators and len(failure.model.ops) > 1:
+        result = replace(result, metrics=result.metrics | {"wrong_ops": list(faulty.operators)})
+    if may_be_ort_fault:
+        return ort_faults.after_reruns(result, failure, rerunner, faulty)
+    return result
 
 
 def _save(result: Result, rerunner: Rerunner, failure: ModelFailure, root: Path) -> Result:

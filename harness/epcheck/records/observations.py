@@ -88,6 +88,8 @@ class Placement:
 
     None if this release of ONNX Runtime doesn't record them.
     """
+    cpu_nodes: tuple[str, ...] = field(default=(), compare=False)
+    """The names of the CPU provider's nodes, which are listed when `ops` are."""
 
     def ran_on(self, provider: str) -> bool:
         """True if the provider took a node. Always true of the CPU provider."""

@@ -39,7 +39,8 @@ def lines(label: str, coverage: Mapping[str, Any]) -> Iterator[Line]:
     untested = sorted({*others, *coverage["untested_operators"]} - {*declined})
     text = f"Of the others, it declines {len(declined)}, and {len(untested)} went untested"
     text += f": {', '.join(untested)}." if 0 < len(untested) <= _MAX_NAMED else "."
-    yield from ([(line, "")] for line in textwrap.wrap(text, _WIDTH))
+    for line in textwrap.wrap(text, _WIDTH):
+        yield [(line, "")]
 
 
 def _grid(rows: _Rows) -> list[list[Span]]:
