@@ -51,3 +51,14 @@ def test_a_long_sum_of_distinct_values_keeps_its_narrow_tolerance(ask):
     question = ask("{ y = ReduceSum(x, axes) }", x=x, axes=np.array([1]))
     assert question.status(plain_sum(x)) == "pass"
     assert question.status(plain_sum(x[:, :-8])) == "fail"
+
+
+def test_a_weighted_mean_loss_may_add_its_weights_in_a_plain_loop(ask):
+    rng = np.random.default_rng(0)
+    x, weights = rng.random((LENGTH, 5), np.float32), rng.random(5, np.float32)
+    labels = rng.integers(0, 5, LENGTH)
+    question = ask("{ y = NegativeLogLikelihoodLoss(x, t, w) }", x=x, t=labels, w=weights)
+    losses = -x[np.arange(LENGTH), labels] * weights[labels]
+    mean = (plain_sum(losses) / plain_sum(weights[labels])).reshape(())
+    assert question.status(mean) == "pass"
+    assert question.status(mean * np.float32(1.01)) == "fail"

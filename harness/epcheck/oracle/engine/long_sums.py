@@ -21,6 +21,10 @@ _MIN_TERMS = 256
 _OF_VALUES = names("ReduceSum ReduceMean ReduceLogSum GlobalAveragePool")
 _OF_SQUARES = names("ReduceSumSquare ReduceL2")
 _OF_EXPONENTIALS = names("Softmax LogSoftmax ReduceLogSumExp")
+_LOSSES = names("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+_WITH_AN_INNER_SUM = names(
+    "ReduceLogSum RMSNormalization LpNormalization MeanVarianceNormalization"
+)
 
 
 def bias_of_repeated_terms(inputs: Sequence[Any], output: Array, terms: float) -> Array | float:
@@ -70,6 +74,19 @@ def error_of_a_plain_loop(op: Operator, inputs: Sequence[Any], output: Array) ->
     return relative if "Log" in op.name else np.asarray(relative * magnitude(output))
 
 
+def error_of_inner_sums(op: Operator, inputs: Sequence[Any]) -> float:
+    """The relative error of the sums inside a loss or a normalization, which may be long."""
+    if op.name in _LOSSES and op.attributes.get("reduction") != "none":
+        labels = inputs[1].ravel()
+        # The mean divides by the sum of the labels' weights, which repeat as the labels do.
+        weighted = len(inputs) > 2 and inputs[2] is not None
+        repetition = _repetition(labels + 0.5, labels.size) if weighted else 0.0
+        return math.sqrt(labels.size) / 2 + repetition * labels.size / 8
+    if op.name in _WITH_AN_INNER_SUM and inputs[0].ndim:
+        return math.sqrt(math.prod(inputs[0].shape[axis] for axis in _summed_axes(op, inputs))) / 2
+    return 0.0
+
+
 def _terms(op: Operator, rows: Array) -> Array:
     if op.name in _OF_SQUARES:
         return np.asarray(rows * rows)
@@ -83,10 +100,14 @@ def _summed_axes(op: Operator, inputs: Sequence[Any]) -> list[int]:
     rank = inputs[0].ndim
     if op.name == "GlobalAveragePool":
         return list(range(2, rank))
+    if op.name == "LpNormalization" or (op.name.endswith("Softmax") and op.version >= 13):
+        return [op.attributes.get("axis", -1) % rank]
     if op.name.endswith("Softmax"):
-        if op.version >= 13:
-            return [op.attributes.get("axis", -1) % rank]
         return list(range(op.attributes.get("axis", 1) % rank, rank))
+    if op.name == "RMSNormalization":
+        return list(range(op.attributes.get("axis", -1) % rank, rank))
+    if op.name == "MeanVarianceNormalization":
+        return sorted({axis % rank for axis in op.attributes.get("axes", (0, 2, 3))})
     given = (
         inputs[1] if len(inputs) > 1 and inputs[1] is not None else op.attributes.get("axes", ())
     )

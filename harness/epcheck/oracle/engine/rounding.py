@@ -181,6 +181,7 @@ def _composite_error(
         length = max(*np.shape(inputs[0]), *y.shape, 1)
         size = y.max(initial=0) if op.name in ("DFT", "STFT") else y + typical_size(y)
         return np.full(y.shape, (units + length * in_float32) * size)
+    units += long_sums.error_of_inner_sums(op, inputs) * in_float32
     absolute = 1 if _WITH_AN_ABSOLUTE_ERROR.search(op.name) else 0
     scale = units * (y + typical_size(y) + absolute)
     if op.name in _NORMS and y.size and y.shape == inputs[0].shape:
