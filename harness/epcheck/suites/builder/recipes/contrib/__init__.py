@@ -3,5 +3,10 @@
 from epcheck.suites.builder.recipes.contrib import (  # noqa: F401
     activations,
     block_quantized,
+    experts,
+    integer_products,
+    matrices,
     norms,
+    qlinear,
+    tensors,
 )

@@ -34,7 +34,7 @@ def _signed_scales(shape: Shape, bits: int) -> RandomOperand:
     return weight(shape, lambda x: (x + np.copysign(0.5, x)) / 2 ** (bits + 2))
 
 
-def _packed(shape: Shape, bits: int) -> RandomOperand:
+def packed_codes(shape: Shape, bits: int) -> RandomOperand:
     """Integers of so many bits, packed along the last axis. Each row is padded to whole bytes."""
     return weight_codes((*shape[:-1], math.ceil(shape[-1] * bits / 8)))
 
@@ -42,23 +42,22 @@ def _packed(shape: Shape, bits: int) -> RandomOperand:
 @recipe(microsoft("MatMulNBits"), "finite_only")
 def matmul_nbits(d: NodeChoices) -> Call:
     """Tokens times packed weights, perhaps with packed zero points and a bias."""
-    bits = 4 if d.common and "bits" not in d.overrides else 0
-    bits = bits or d.pick("bits", (4, 8, 4, 2))
+    bits = d.pick("bits", (4,) if d.common else (4, 8, 4))
     block_size = d.pick("block_size", (32, 16, 128, 32, 64))
     tokens = token_shape(d)
     k = _length_in_blocks(d, "k", block_size) - d.pick("missing columns", (0,))
     n, blocks = layer_width(d, "n"), math.ceil(k / block_size)
     zeros = {
         None: None,
-        "packed": _packed((n, blocks), bits),
+        "packed": packed_codes((n, blocks), bits),
         "float": weight((n, blocks), lambda x: (x / 4 + 1) * 2 ** (bits - 1), d.dtype),
     }
     return Call(
         RandomOperand((*tokens, k)),
-        _packed((n, blocks, block_size), bits),
+        packed_codes((n, blocks, block_size), bits),
         _signed_scales((n, blocks), bits),
         zero_points=zeros[d.pick("zero_points", (None, "packed"))],
-        bias=weight((n,)) if d.rarely("bias") else None,
+        bias=weight((n,)) if d.pick("with bias", (False,) if d.common else (False, True)) else None,
         K=k,
         N=n,
         bits=bits,
@@ -74,7 +73,7 @@ def matmul_bnb4(d: NodeChoices) -> Call:
     tokens, k, n = token_shape(d), 2 * layer_width(d, "k"), layer_width(d, "n")
     return Call(
         RandomOperand((*tokens, k)),
-        _packed((n * k,), 4),
+        packed_codes((n * k,), 4),
         weight_scales((math.ceil(n * k / block_size),), 0.25),
         K=k,
         N=n,
@@ -93,14 +92,15 @@ def gather_block_quantized(d: NodeChoices) -> Call:
     shape = token_shape(d, 2, 4)
     rows = 3 * d.size("rows", empty=False, fixed=True)
     columns = _length_in_blocks(d, "columns", block_size)
-    if d.common:  # WebGPU refuses rows of zero points that end in the middle of a byte
+    with_zeros = d.flip("zero_points")
+    if with_zeros and d.pick("whole bytes", (True,)):  # WebGPU refuses other rows of zero points
         columns += columns % (2 * block_size)
     columns -= d.pick("missing columns", (0,))
     blocks = (rows, math.ceil(columns / block_size))
 
     def codes(shape: Shape) -> RandomOperand:
         if storage == "uint8":
-            return _packed(shape, bits)
+            return packed_codes(shape, bits)
         return weight(shape, dtype=storage)  # ordinary integers cover all of four bits
 
     lowest = -rows if d.flip("negative") else 0
@@ -108,7 +108,7 @@ def gather_block_quantized(d: NodeChoices) -> Call:
         codes((rows, columns)),
         random_indices(shape, lowest, rows),
         _signed_scales(blocks, bits),
-        codes(blocks),
+        zero_points=codes(blocks) if with_zeros else None,
         bits=bits if bits != 4 or d.flip("bits given") else None,
         block_size=block_size if block_size != 128 or d.flip("block_size given") else None,
         gather_axis=d.pick("gather_axis", (0, None)),

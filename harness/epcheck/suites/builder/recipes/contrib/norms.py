@@ -31,7 +31,7 @@ def skip_norm(d: NodeChoices) -> Call:
     if len(shape) == 3 and d.rarely("shared skip"):
         skip = d.pick("skip shape", (shape[1:], (1, *shape[1:])))
     # Every decoder uses the sum of the simplified form. Some providers refuse that of the other.
-    with_sum = ("Simplified" in d.op or not d.common) and d.flip("sum")
+    with_sum = d.pick("sum", (False, True) if "Simplified" in d.op or not d.common else (False,))
     return Call(
         RandomOperand(shape),
         RandomOperand(skip),

@@ -7,7 +7,6 @@ import numpy as np
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.values import Constraint, RandomOperand, Shape
 
-BYTES = ("uint8", "int8")
 _MAX_USUAL_SIZE = 8
 
 
@@ -60,3 +59,8 @@ def random_indices(shape: Shape, low: int, high: int, dtype: str | None = None) 
     return RandomOperand(
         shape, lambda x: low + x % (high - low), ordinary=True, dtype=dtype, usual_kind="full"
     )
+
+
+def channels_last(shape: Shape) -> Shape:
+    """Moves the second axis of a shape to the end."""
+    return (shape[0], *shape[2:], shape[1])
