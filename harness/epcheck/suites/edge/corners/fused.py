@@ -3,7 +3,6 @@
 `corners/__init__.py` explains the notation.
 """
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes import Call
-from epcheck.suites.builder.recipes.contrib.operands import microsoft
+from epcheck.suites.builder.recipes.contrib.operands import microsoft, weight
 from epcheck.suites.builder.values import ORDINARY, RandomOperand
 from epcheck.suites.edge.corners.registry import add_corner, corner, usual_call
 
@@ -90,13 +89,11 @@ add_corner("nibbles", microsoft("QuantizeLinear"), overrides={"to": ("int4", "ui
 for _dtype in "int4", "uint4":
     add_corner("nibbles", microsoft("DequantizeLinear"), dtype=_dtype)
 
-_ELEMENTWISE = microsoft(
-    "QLinearAdd QLinearMul QLinearWhere QLinearConcat QLinearLeakyRelu QLinearAveragePool"
-)
+_QLINEAR = "QLinearAdd QLinearMul QLinearLeakyRelu QLinearAveragePool"
 
 
-@corner("alike", _ELEMENTWISE, dtype="uint8", node_count=3)
-@corner("alike", _ELEMENTWISE, dtype="int8", node_count=3)
+@corner("alike", microsoft(f"{_QLINEAR} QLinearWhere QLinearConcat"), dtype="uint8", node_count=3)
+@corner("alike", microsoft(f"{_QLINEAR} QLinearWhere QLinearConcat"), dtype="int8", node_count=3)
 def equal_quantization(d: NodeChoices) -> Call:
     """One scale and one zero point for all operands, with which a kernel may just copy bytes.
 
@@ -104,12 +101,23 @@ def equal_quantization(d: NodeChoices) -> Call:
     """
     call, limits = usual_call(d), np.iinfo(d.dtype)
     zero = d.pick("zero point", (limits.min, limits.max, limits.min + 100))
-    for index, operand in enumerate(call.operands):
-        if operand.constant:
-            value = zero if operand.dtype == d.dtype else 0.03
-            call.operands[index] = replace(
-                operand, constrain=functools.partial(np.full_like, fill_value=value)
-            )
+
+    def unified(operand: Any) -> Any:
+        if not isinstance(operand, RandomOperand) or not operand.constant:
+            return operand
+        value = np.array(zero if operand.dtype == d.dtype else 0.03)
+        return weight((), lambda _: value, operand.dtype)
+
+    call.operands = [unified(operand) for operand in call.operands]
+    call.named = {name: unified(value) for name, value in call.named.items()}
+    return call
+
+
+@corner("no_result_zero", microsoft(f"{_QLINEAR} QLinearSigmoid"), node_count=2)
+def without_result_zero_point(d: NodeChoices) -> Call:
+    """A result whose zero point is left out, and so is 0."""
+    call = usual_call(d)
+    call.named[d.schema.inputs[-1].name] = None
     return call
 
 
@@ -130,7 +138,7 @@ _SPLITS: dict[str, tuple[dict[str, Any], ...]] = {
 
 for _label, _splits in _SPLITS.items():
 
-    @corner(_label, microsoft("Tokenizer"), dtype="string", overrides={"split": _splits})
+    @corner(_label, microsoft("Tokenizer"), dtype="object", overrides={"split": _splits})
     def tokenizer(d: NodeChoices) -> Call:
         """A vector or a matrix of texts, and a way to split them."""
         shape, split = d.pick("shape", ((6,), (2, 3))), d.pick("split", _SPLITS["pattern"])

@@ -6,6 +6,7 @@ notation.
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -35,9 +36,13 @@ recipe(microsoft("QuantizeLinear"), "finite_only")(quantize)
 recipe(microsoft("DequantizeLinear"), "general")(dequantize)
 
 
-def _result(d: NodeChoices, size: float = INPUT_SCALE) -> tuple[RandomOperand, RandomOperand]:
-    """The scale and zero point of a result."""
-    return scale(d, size), zero_point(d.dtype)
+def _result(d: NodeChoices, size: float = INPUT_SCALE) -> dict[str, Any]:
+    """The result's scale and zero point, by their names. They are the operator's last inputs.
+
+    Only a corner leaves this zero point out, since the CPU provider may crash without it.
+    """
+    scale_input, zero_input = d.schema.inputs[-2:]
+    return {scale_input.name: scale(d, size), zero_input.name: zero_point(d.dtype)}
 
 
 @recipe(microsoft("QLinearAdd QLinearMul"), "general")
@@ -49,7 +54,7 @@ def binary(d: NodeChoices) -> Call:
     return Call(
         *quantized(d, first),
         *quantized(d, second),
-        *_result(d, 2 * INPUT_SCALE),
+        **_result(d, 2 * INPUT_SCALE),
         output_ranks={0: max(map(len, shapes))},
     )
 
@@ -59,7 +64,7 @@ def where(d: NodeChoices) -> Call:
     """A condition, and two operands that may broadcast to it."""
     shape = d.shape(1)
     x, y = (quantized(d, d.broadcastable(shape, name)) for name in "xy")
-    return Call(RandomOperand(shape), *x, *y, *_result(d))
+    return Call(RandomOperand(shape), *x, *y, **_result(d))
 
 
 @recipe(microsoft("QLinearConcat"), "general", main_input=1)
@@ -67,7 +72,7 @@ def concat(d: NodeChoices) -> Call:
     """The result's scale and zero point, and then parts that each have their own."""
     shape = d.shape(1, 4, empty=False)
     axis = d.axis(shape)
-    operands = list(_result(d))
+    operands = [scale(d, INPUT_SCALE), zero_point(d.dtype)]
     for index in range(d.pick("count", (2, 3, 5))):
         operands += quantized(d, with_size(shape, axis, d.small_size(f"part{index}")))
     return Call(*operands, axis=axis, output_ranks={0: len(shape)})
@@ -77,7 +82,7 @@ def concat(d: NodeChoices) -> Call:
 def activation(d: NodeChoices) -> Call:
     """Data, and the scale and zero point of the result."""
     size = 1 / 256 if d.op.endswith("Sigmoid") else INPUT_SCALE
-    return Call(*quantized(d, d.shape()), *_result(d, size))
+    return Call(*quantized(d, d.shape()), **_result(d, size))
 
 
 @recipe(microsoft("QLinearSoftmax"), "general")
@@ -101,11 +106,12 @@ def reduce(d: NodeChoices) -> Call:
     data = quantized(d, shape)
     is_sum = d.op.endswith("Integer")
     return Call(
-        *(data[:1] if is_sum else [*data, *_result(d)]),
+        *(data[:1] if is_sum else data),
         axes=axes,
         keepdims=keep,
         output_ranks={0: len(shape) if keep else len(shape) - len(axes)},
         output_types={0: d.dtype.replace("8", "32")} if is_sum else None,
+        **({} if is_sum else _result(d)),
     )
 
 
@@ -116,7 +122,7 @@ def global_pool(d: NodeChoices) -> Call:
     shape = (d.pick("batch", (1, 2)), 3 * d.small_size("channels"), *spatial)
     last = d.pick("channels_last", (None, 1, 0))
     data = quantized(d, channels_last(shape) if last else shape)
-    return Call(*data, *_result(d, INPUT_SCALE / 2), channels_last=last)
+    return Call(*data, **_result(d, INPUT_SCALE / 2), channels_last=last)
 
 
 @recipe(microsoft("QLinearAveragePool"), "general")
@@ -126,7 +132,7 @@ def average_pool(d: NodeChoices) -> Call:
     shape = call.operands[0].shape
     return Call(
         *quantized(d, channels_last(shape) if last else shape),
-        *_result(d, INPUT_SCALE / 2),
+        **_result(d, INPUT_SCALE / 2),
         channels_last=last,
         count_include_pad=None if call.named["ceil_mode"] else d.attribute("count_include_pad"),
         **call.named,
