@@ -137,6 +137,8 @@ def _compare_elements(
         further = _norm(np.asarray(allowed - expected.allowed), judged) if override else 0
         widened = replace(expected, distance=expected.distance + further)
         return _compare_distance(got, widened, judged, worst)
+    if is_integer(value.dtype):  # a provider may well round every tie to the other integer
+        inexact &= allowed > 1
     averaged = ratios[inexact]
     if override or averaged.size < _MIN_TO_AVERAGE:
         return OutputComparison(used=worst)

@@ -121,3 +121,11 @@ def test_quantizing_saturates_far_outside_the_range_and_rounds_ties_to_even():
     for dtype, low, high in ("int8", -128, 127), ("int4", -8, 7):
         case = node("QuantizeLinear", x, 0.5, np.array(1, dtype), domain="")
         assert case.computed()[0].tolist() == [low, low, high, high, 1, 3, -1]
+
+
+def test_every_tie_may_go_the_other_way_but_no_other_code(run_context):
+    """Half of the sums are ties, and the CPU provider adds the odd zero point before it rounds."""
+    x, zero = np.arange(256, dtype=np.uint8), np.uint8(0)
+    case = node("QLinearAdd", x, 1.0, zero, np.zeros_like(x), 1.0, zero, 2.0, np.uint8(1))
+    assert case.verdict(run_context).status == "pass"
+    assert case.status_of(run_context, case.computed()[0] + 1) == "fail"

@@ -204,6 +204,8 @@ def _with_type(
     """Gives a recipe's argument a type that the parameter allows, the case's own if possible."""
     if value is None or (isinstance(value, RandomOperand) and value.dtype):
         return value
+    if isinstance(value, np.ndarray) and value.dtype == object:  # strings
+        return value
     if parameter.type_variable == main_input.type_variable:
         dtype = choices.dtype
     elif (choices.op, parameter.name) == ("Pad", "axes"):

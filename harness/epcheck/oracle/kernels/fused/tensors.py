@@ -86,7 +86,7 @@ def _crop_and_resize(node: Node, x: Array, boxes: Array, images: Array, size: Ar
     return (y,)
 
 
-def _crop_errors(node: Node, inputs: Values, outputs: Values, roundoffs: Roundoffs) -> Values:
+def _sample_errors(node: Node, inputs: Values, outputs: Values, roundoffs: Roundoffs) -> Values:
     """The error of a sample, whose coordinate's error grows with the image's size."""
     x, y = inputs[0], outputs[0]
     if node.attributes.get("mode", "").lower() == "nearest":
@@ -107,12 +107,19 @@ def _crop(node: Node, x: Array) -> Values:
     return (x[:, :, top : top + height, left : left + width],)
 
 
-def _activation_kernel(name: str, **defaults: float) -> Kernel:
+def _activation_kernel(
+    name: str, errors: Callable[..., Values] | None = None, **defaults: float
+) -> Kernel:
     def compute(node: Node, x: Array) -> Values:
         settings = defaults | node.attributes
         return (activation(name, iter([settings["alpha"]]), iter([settings["beta"]]))(x),)
 
-    return Kernel(compute, "alpha beta")
+    return Kernel(compute, "alpha beta", errors=errors)
+
+
+def _softplus_errors(node: Node, inputs: Values, outputs: Values, roundoffs: Roundoffs) -> Values:
+    """The spec's formula adds 1 before it takes the logarithm, which gives an absolute error."""
+    return (roundoffs.values * (2 * abs(node.attributes["alpha"]) + 4 * np.abs(outputs[0])),)
 
 
 def _exact(compute: Callable[..., Values], attributes: str = "") -> Kernel:
@@ -128,14 +135,16 @@ KERNELS = {
     "com.microsoft.NGramRepeatBlock": _exact(_ngram_repeat_block, "ngram_size"),
     "com.microsoft.Unique": Kernel(_unique, "", "piecewise"),
     "com.microsoft.Range": Kernel(_range, "", errors=_range_errors),
-    "com.microsoft.GridSample": Kernel(sampling.grid_sample),
+    "com.microsoft.GridSample": Kernel(
+        sampling.grid_sample, "align_corners mode padding_mode", errors=_sample_errors
+    ),
     "com.microsoft.CropAndResize": Kernel(
-        _crop_and_resize, "extrapolation_value mode", errors=_crop_errors
+        _crop_and_resize, "extrapolation_value mode", errors=_sample_errors
     ),
     # ONNX has dropped these experimental operators, which ONNX Runtime still runs.
     "Affine": _activation_kernel("Affine", alpha=1.0, beta=0.0),
     "ScaledTanh": _activation_kernel("ScaledTanh"),
-    "ParametricSoftplus": _activation_kernel("ParametricSoftplus"),
+    "ParametricSoftplus": _activation_kernel("ParametricSoftplus", _softplus_errors),
     "Scale": Kernel(lambda node, x: (node.attributes.get("scale", 1.0) * x,), "scale"),
     "ImageScaler": Kernel(_image_scaler, "bias scale"),
     "Crop": _exact(_crop, "border scale"),

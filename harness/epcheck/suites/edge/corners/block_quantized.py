@@ -6,8 +6,6 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes import Call
 from epcheck.suites.builder.recipes.contrib.operands import (
@@ -18,6 +16,7 @@ from epcheck.suites.builder.recipes.contrib.operands import (
 )
 from epcheck.suites.builder.recipes.movement import with_size
 from epcheck.suites.builder.values import RandomOperand
+from epcheck.suites.edge.corners.layers import blocks_at_other_ranks
 from epcheck.suites.edge.corners.registry import add_corner, corner, usual_call
 
 _MATMUL, _GATHER = microsoft("MatMulNBits"), microsoft("GatherBlockQuantized")
@@ -70,11 +69,10 @@ def odd_bnb4(d: NodeChoices) -> Call:
     return Call(RandomOperand((2, k)), packed, scales, **{**call.named, "K": k, "N": n})
 
 
-@corner("untransposed", microsoft("MatMulBnb4"))
+@corner("untransposed", microsoft("MatMulBnb4"), overrides={"k": (16,), "n": (32,)})
 def backward_bnb4(d: NodeChoices) -> Call:
-    """The product of a backward pass, whose data has N columns."""
+    """The product of a backward pass. The weights are square, so that ignoring this is safe."""
     call = usual_call(d)
-    call.operands[0] = RandomOperand((3, call.named["N"]))
     call.named["transB"] = 0
     return call
 
@@ -115,33 +113,27 @@ def other_axes(d: NodeChoices) -> Call:
     )
 
 
-for _label, _rank in ("vector_blocks", 1), ("wide_blocks", 3):
-
-    @corner(_label, "QuantizeLinear", opset=21, overrides={"rank": (_rank,)})
-    @corner(_label, "DequantizeLinear", opset=21, dtype="int8", overrides={"rank": (_rank,)})
-    @corner(_label, "DequantizeLinear", opset=21, dtype="uint4", overrides={"rank": (_rank,)})
-    def blocks_along_an_axis(d: NodeChoices) -> Call:
-        """Blocks of the sizes that models have. The last one may be partial."""
-        shape, block_size = d.shape(), d.pick("block_size", (16, 32, 4))
-        axis, count = d.axis(shape), d.pick("blocks", (3, 2, 5))
-        length = count * block_size - d.pick("missing", (0, 0, 3))
-        blocks = with_size(shape, axis, count)
-        return Call(
-            RandomOperand(with_size(shape, axis, length)),
-            weight(blocks, lambda x: 2.0 ** np.rint(x / 2 - 3), "float32"),
-            weight(blocks, dtype="int8" if d.is_float else d.dtype),
-            axis=axis,
-            block_size=block_size,
-        )
-
+for _dtype in "int4", "uint4":
+    add_corner(
+        "nibbles",
+        "DequantizeLinear",
+        make=blocks_at_other_ranks,
+        opset=21,
+        dtype=_dtype,
+        overrides={"axis count": (2, 3)},
+    )
 
 _MOE, _QMOE = microsoft("MoE"), microsoft("QMoE")
 for _fusion, _label in (0, "separate"), (2, "concatenated"):
-    _settings = {"activation_type": ("swiglu",), "swiglu_fusion": (_fusion,)}
-    add_corner(_label, f"{_MOE} {_QMOE}", overrides=_settings, node_count=2)
+    _gates = {"activation_type": ("swiglu",), "swiglu_fusion": (_fusion,)}
+    add_corner(_label, f"{_MOE} {_QMOE}", overrides=_gates, node_count=2)
 add_corner("gated", f"{_MOE} {_QMOE}", overrides={"activation_type": ("silu",), "gated": (True,)})
 add_corner("ungated", _QMOE, overrides={"activation_type": ("relu", "gelu", "silu", "identity")})
 add_corner("bits2", _QMOE, overrides={"bits": (2,)})
+# These two may round the activations to int8. Several experts for each token average that out.
+_AVERAGED = {"block_size": (32,), "k": (3,), "swiglu_limit": (None,), "activation_beta": (1.0,)}
+add_corner("level4", _QMOE, overrides={"accuracy_level": (4,), **_AVERAGED}, node_count=2)
+add_corner("blocks8", _QMOE, overrides={"bits": (8,), **_AVERAGED}, node_count=2)
 add_corner("zeros", _QMOE, overrides={"with zeros": (True,)}, node_count=6)
 add_corner("router_weights", _QMOE, overrides={"router_weights": (True,)})
 add_corner("one_row", f"{_MOE} {_QMOE}", overrides={"tokens": (1,), "batch0": (1,)})

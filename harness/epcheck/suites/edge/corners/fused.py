@@ -138,7 +138,7 @@ _SPLITS: dict[str, tuple[dict[str, Any], ...]] = {
 
 for _label, _splits in _SPLITS.items():
 
-    @corner(_label, microsoft("Tokenizer"), dtype="object", overrides={"split": _splits})
+    @corner(_label, microsoft("Tokenizer"), dtype="string", overrides={"split": _splits})
     def tokenizer(d: NodeChoices) -> Call:
         """A vector or a matrix of texts, and a way to split them."""
         shape, split = d.pick("shape", ((6,), (2, 3))), d.pick("split", _SPLITS["pattern"])

@@ -18,7 +18,7 @@ from epcheck.suites.builder.recipes.contrib.operands import (
     weight_scales,
 )
 from epcheck.suites.builder.recipes.registry import Call, recipe
-from epcheck.suites.builder.values import RandomOperand, Shape, small
+from epcheck.suites.builder.values import Array, RandomOperand, Shape, small
 
 _LARGEST_INPUT = 30
 """A gated activation squares its input's size, which must still fit float16."""
@@ -56,14 +56,24 @@ def _layer(d: NodeChoices, name: str, shape: Shape, block_size: int | None) -> d
 
 
 def _bits(d: NodeChoices) -> int:
-    return d.pick("bits", (4, 8, 4))
+    """Chooses the weights' bits. With blocks of 8 bits, providers may round the activations."""
+    return d.pick("bits", (4,) if _block_size(d) else (8, 4))
+
+
+def _block_size(d: NodeChoices) -> int | None:
+    return d.pick("block_size", (None, 32, 16, None, 64)) if d.has("block_size") else None
+
+
+def _far_apart(scores: Array) -> Array:
+    """Scores of which no two in a row are so close that rounding could reorder them."""
+    return np.asarray((np.argsort(scores) - 2) * (0.3 + np.abs(scores[:, :1]) / 8))
 
 
 @recipe(microsoft("MoE QMoE"), "finite_only")
 def experts(d: NodeChoices) -> Call:
     """Tokens, their scores for each expert, and the experts' two or three layers."""
     tokens, count = token_shape(d), d.pick("experts", (4, 8, 3))
-    block_size = d.pick("block_size", (None, 32, 16, 64)) if d.has("block_size") else None
+    block_size = _block_size(d)
     step = block_size or 8
     hidden, inner = (
         step * math.ceil(2 * layer_width(d, name, long=False) / step)
@@ -80,14 +90,14 @@ def experts(d: NodeChoices) -> Call:
         named |= {
             "expert_weight_bits": _bits(d),
             "block_size": block_size,
-            "accuracy_level": d.pick("accuracy_level", (None, None, 4)),
+            "accuracy_level": d.pick("accuracy_level", (None, 1)),
             "weights_prepacked": 0,  # by default the layout is the provider's own
         }
         if d.pick("router_weights", (False,)):
             named["router_weights"] = RandomOperand(scores, lambda x: abs(x) + 0.1, ordinary=True)
     return Call(
         RandomOperand((*tokens, hidden), lambda x: np.clip(x, -_LARGEST_INPUT, _LARGEST_INPUT)),
-        RandomOperand(scores, ordinary=True),
+        RandomOperand(scores, _far_apart, ordinary=True),
         k=d.pick("k", (2, 1, 3)),
         # Providers differ on what a QMoE that isn't normalized means.
         normalize_routing_weights=1 if d.has("block_size") else d.pick("normalize", (1, 0, None)),

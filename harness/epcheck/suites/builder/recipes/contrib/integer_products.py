@@ -95,7 +95,8 @@ def dynamic_lstm(d: NodeChoices) -> Call:
     zero = zero_point(str(w.dtype), layout, spread=1 if w_scale.shape else 8)
     state = RandomOperand((directions, batch, hidden), np.tanh, ordinary=True)
     return Call(
-        RandomOperand((length, batch, width), lambda x: np.clip(x, -8, 8)),
+        # The ends of a symmetric range would be ties when they are quantized.
+        RandomOperand((length, batch, width), lambda x: np.clip(x, -3.1, 4)),
         w,
         replace(w, shape=(directions, hidden, 4 * hidden)),
         weight((directions, 8 * hidden), small),
@@ -103,12 +104,12 @@ def dynamic_lstm(d: NodeChoices) -> Call:
         state,
         state,
         weight((directions, 3 * hidden), small),
-        *(scale(d, 0.02 / math.sqrt(width), layout), zero),
-        *(scale(d, 0.02 / math.sqrt(hidden), layout), zero),
+        *(scale(d, 0.01 / math.sqrt(width), layout), zero),
+        *(scale(d, 0.01 / math.sqrt(hidden), layout), zero),
         hidden_size=hidden,
         direction=direction,
         input_forget=d.pick("input_forget", (None, 1, 0)),
         clip=None,  # implementations differ on what it applies to
-        outputs=d.pick("outputs", (3, 1, (1, 2), 3)),
+        outputs=d.pick("outputs", ((0, 1, 2), (0,), (1, 2), (0, 1, 2))),
         output_ranks={0: 4},
     )

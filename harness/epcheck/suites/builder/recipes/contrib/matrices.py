@@ -80,6 +80,14 @@ def gemm_fast_gelu(d: NodeChoices) -> Call:
     return Call(RandomOperand((*tokens, k)), weights, weight((n,)))
 
 
+def conv_window(d: NodeChoices) -> Window:
+    """Chooses a window without both dilations and SAME padding, which many providers refuse."""
+    window = choose_window(d)
+    if window.attributes["dilations"] and not window.has_explicit_padding:
+        window.attributes["auto_pad"] = "VALID"
+    return window
+
+
 def _output_sizes(window: Window) -> list[int]:
     """The spatial sizes of a convolution's result."""
     attributes, rank = window.attributes, len(window.kernel)
@@ -96,7 +104,7 @@ def _output_sizes(window: Window) -> list[int]:
 @recipe(microsoft("FusedConv NhwcConv NhwcFusedConv"), "finite_only")
 def fused_conv(d: NodeChoices) -> Call:
     """An image, weights and a bias, and for the fused forms a residual and an activation."""
-    window, (group, inputs, outputs) = choose_window(d), choose_channels(d)
+    window, (group, inputs, outputs) = conv_window(d), choose_channels(d)
     batch = batch_size(d)
     image: Shape = (batch, group * inputs, *window.spatial)
     result: Shape = (batch, group * outputs, *_output_sizes(window))

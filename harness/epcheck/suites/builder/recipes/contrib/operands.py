@@ -25,6 +25,8 @@ def layer_width(d: NodeChoices, name: str, *, long: bool = True) -> int:
     size = d.size(name, empty=False, long=long, fixed=True)
     if d.shape_kind.name == "usual" and size <= _MAX_USUAL_SIZE:
         return size * (8, 1, 4)[d.index % 3]
+    if d.shape_kind.name == "long" and size <= _MAX_USUAL_SIZE:
+        return 8 * size  # a norm over one or two elements is all rounding
     return size
 
 

@@ -1,6 +1,7 @@
 """Recipes for the QLinear operators, which dequantize, compute, and quantize the result again.
 
-The results' scales are so small that some results saturate. `recipes/__init__.py` explains the
+The results' scales are so small that some results saturate. Most nodes have all of their zero
+points, since ONNX Runtime refuses to load them otherwise. `recipes/__init__.py` explains the
 notation.
 """
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes import windows
+from epcheck.suites.builder.recipes.contrib.matrices import conv_window
 from epcheck.suites.builder.recipes.contrib.operands import (
     by_name,
     channels_last,
@@ -52,8 +54,7 @@ def binary(d: NodeChoices) -> Call:
     shapes = [shape, d.broadcastable(shape, "broadcast")]
     first, second = reversed(shapes) if d.flip("swapped") else shapes
     return Call(
-        *quantized(d, first),
-        *quantized(d, second),
+        **by_name(d, *quantized(d, first), *quantized(d, second)),
         **_result(d, 2 * INPUT_SCALE),
         output_ranks={0: max(map(len, shapes))},
     )
@@ -106,7 +107,7 @@ def reduce(d: NodeChoices) -> Call:
     data = quantized(d, shape)
     is_sum = d.op.endswith("Integer")
     return Call(
-        *(data[:1] if is_sum else data),
+        **by_name(d, *(data[:1] if is_sum else data)),
         axes=axes,
         keepdims=keep,
         output_ranks={0: len(shape) if keep else len(shape) - len(axes)},
@@ -131,7 +132,7 @@ def average_pool(d: NodeChoices) -> Call:
     call, last = windows.pool(d), d.pick("channels_last", (None, 1, 0))
     shape = call.operands[0].shape
     return Call(
-        *quantized(d, channels_last(shape) if last else shape),
+        **by_name(d, *quantized(d, channels_last(shape) if last else shape)),
         **_result(d, INPUT_SCALE / 2),
         channels_last=last,
         count_include_pad=None if call.named["ceil_mode"] else d.attribute("count_include_pad"),
@@ -150,7 +151,7 @@ def nhwc_max_pool(d: NodeChoices) -> Call:
 @recipe(microsoft("QLinearConv"), "general")
 def conv(d: NodeChoices) -> Call:
     """An image in either layout, and weights whose channels share a zero point."""
-    window, (group, inputs, outputs) = windows.choose_window(d), windows.choose_channels(d)
+    window, (group, inputs, outputs) = conv_window(d), windows.choose_channels(d)
     shape = (windows.batch_size(d), group * inputs, *window.spatial)
     last, channels = d.pick("channels_last", (1, None, 1)), (group * outputs,)
     weights, scales, zero = quantized_weights(d, (*channels, inputs, *window.kernel), channels)

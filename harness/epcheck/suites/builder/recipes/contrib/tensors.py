@@ -4,13 +4,15 @@ Those without a domain are the experimental operators that ONNX has dropped.
 `recipes/__init__.py` explains the notation.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes import indexing, movement, sampling
 from epcheck.suites.builder.recipes.contrib.operands import by_name, microsoft, random_indices
 from epcheck.suites.builder.recipes.registry import Call, recipe
-from epcheck.suites.builder.schemas import FLOATS, INTEGERS
+from epcheck.suites.builder.schemas import INTEGERS
 from epcheck.suites.builder.values import RandomOperand
 
 _COMMON_TYPES = ("float32", "float16", "int64")
@@ -30,11 +32,15 @@ def gather_nd(d: NodeChoices) -> Call:
     return Call(data, indices, output_ranks={0: rank})
 
 
-@recipe(microsoft("GridSample"), "finite_only", FLOATS)
+@recipe(microsoft("GridSample"), "finite_only", ("float32",))
 def grid_sample(d: NodeChoices) -> Call:
     """The arguments of ONNX's GridSample."""
     call = sampling.grid_sample(d)
-    return Call(*call.operands, output_types={0: d.dtype}, **call.named)
+    image, grid = call.operands
+    # Only for linear samples does the spec say how padding moves a point that is outside.
+    if call.named["mode"] in ("nearest", "bicubic") and d.attribute("padding_mode") != "zeros":
+        grid = replace(grid, constrain=lambda x: np.tanh(x / 2) * 0.99)
+    return Call(image, grid, output_types={0: d.dtype}, **call.named)
 
 
 @recipe(microsoft("Range"), "movement")
@@ -51,7 +57,7 @@ def expand_dims(d: NodeChoices) -> Call:
     return Call(RandomOperand(shape), d.axis((*shape, 1)), output_ranks={0: len(shape) + 1})
 
 
-@recipe(microsoft("UnfoldTensor"), "movement", _COMMON_TYPES)
+@recipe(microsoft("UnfoldTensor"), "movement", ("float32", "int64"))
 def unfold(d: NodeChoices) -> Call:
     """Data, and a window that fits into one of its axes."""
     shape = d.shape(1, 4, empty=False)
