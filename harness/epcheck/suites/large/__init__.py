@@ -11,13 +11,25 @@ from typing import Any
 from epcheck.loading.discover import Case
 from epcheck.suites.builder.case_spec import CaseSpec, shuffled_cases
 from epcheck.suites.large import (
+    axes,
+    elementwise,
+    images,
+    indices,
     ml,
     norms,
+    products,
+    reductions,
 )
 
 _MODULES = (
+    axes,
+    elementwise,
+    images,
+    indices,
     ml,
     norms,
+    products,
+    reductions,
 )
 
 

@@ -25,9 +25,9 @@ def call_case(
 ) -> CaseSpec:
     """A case with an independent node for each call, and a run for each kind of values.
 
-    A node gets all of its call's positional operands, and only the attributes that the call names.
-    A call with large arrays should be given as a function like a recipe, so that listing stays
-    cheap. The opset is the operator's usual one by default.
+    A node gets all of its call's positional operands, and only the attributes that the call names
+    or the schema requires. A call with large arrays should be given as a function like a recipe, so
+    that listing stays cheap. The opset is the operator's usual one by default.
     """
     schema = schemas.operator_schema(op, opset or schemas.opsets(op)[0])
     name = f"{family}/{op}-{schema.opset}-{dtype}-{label}"
@@ -40,7 +40,8 @@ def call_case(
             choices = NodeChoices(schema, dtype, name, index, common=True, overrides=all_inputs)
             call = given if isinstance(given, Call) else given(choices)
             node = nodes.generate(choices, _recipe_of(call, main_input))
-            named = {key: value for key, value in node.attributes.items() if key in call.named}
+            kept = {*call.named, *schema.required}
+            named = {key: value for key, value in node.attributes.items() if key in kept}
             node = replace(node, attributes=named)
             nodes.add(graph, [node] * len(value_kinds), value_kinds, mode)
         return graph
