@@ -38,8 +38,8 @@ from epcheck.targets.second_workers import SecondWorkers
 from epcheck.targets.validation import check_custom_op_libraries
 from epcheck.textfiles import unknown_name
 
-CASES_AHEAD = 96
-"""The most cases that may be prefetched at a time."""
+CASES_AHEAD, BYTES_AHEAD = 96, 64 << 20
+"""Prefetching pauses at so many cases, or once their inputs take so many bytes."""
 _MAX_ERRORS_SHOWN = 10
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
@@ -78,7 +78,9 @@ class RunContext:
         """The workers that fork throwaway processes, by interpreter and preloaded modules."""
         # Tests come ordered by case, so remembering the last one is enough.
         self.load = functools.lru_cache(1)(self._load_case)
-        self._load_suite_case = functools.lru_cache(2 * CASES_AHEAD)(self._load)
+        self._suite_models: dict[Case, Model] = {}
+        """The suites' cases that were loaded last, from the oldest on."""
+        self._suite_bytes = 0
         self._last_model: Model | None = None
         self._steps: dict[object, tuple[tuple[Step, ...], LoggedShapes | None]] = {}
         """The steps made for the last model, each with the shape log that they replay."""
@@ -110,18 +112,21 @@ class RunContext:
             raise InputError(f"{source}: holds {len(cases)} models; name one")
         return self.load(cases[0])
 
-    def expect(self, case: Case, target: str, one_of_many: bool = False) -> None:
+    def expect(self, case: Case, target: str, one_of_many: bool = False) -> int | None:
         """Prefetches a suite's case: the target's worker runs it before its parity test asks.
 
-        If the case is `one_of_many`, it may go to a second worker.
+        If the case is `one_of_many`, it may go to a second worker. Returns the bytes of its inputs,
+        or None if its test needs the worker to be idle, so that no later case may be prefetched.
         """
         info, lowering = self.target_pool.infos[target], self.lowerings[target]
         # `rebuilds` shares the session, and may want a run repeated before that is closed.
         if info.dry or not info.available or "rebuilds" in self.settings.checks:
-            return
+            return 0
         try:
             _ = lowering.newest  # this asks the worker, so it must come before the worker is busy
             model = self._load_suite_case(case)
+            if model.repetition:
+                return None
             if model.fixed and not lowering.obstacle(model):
                 if one_of_many:
                     self.second_workers.deal(target, model)
@@ -130,6 +135,8 @@ class RunContext:
                 )
         except Exception:  # the test will meet it again, and report it
             LOG.debug("prefetching %s raised", case.id, exc_info=True)
+            return 0
+        return model.stored_bytes
 
     def steps(
         self,
@@ -302,6 +309,16 @@ class RunContext:
     def _load_case(self, case: Case) -> Model:
         """Loads a case. A suite's is cached for longer, since prefetching loads it ahead."""
         return self._load_suite_case(case) if case.suite else self._load(case)
+
+    def _load_suite_case(self, case: Case) -> Model:
+        """Loads a suite's case once, and forgets those that prefetching has left far behind."""
+        models = self._suite_models
+        if case not in models:
+            while len(models) >= 2 * CASES_AHEAD or self._suite_bytes > 2 * BYTES_AHEAD:
+                self._suite_bytes -= models.pop(next(iter(models))).stored_bytes
+            models[case] = self._load(case)
+            self._suite_bytes += models[case].stored_bytes
+        return models[case]
 
     def _load(self, case: Case) -> Model:
         model = self.shapes.with_profiles(load(case, self.scratch))

@@ -89,6 +89,16 @@ class OpsetInfo(NamedTuple):
     """The operator type that sets `needed`."""
 
 
+class Repetition(NamedTuple):
+    """Says that a case also runs with each tensor of `period` rows repeated so many `times`."""
+
+    period: int
+    times: int
+
+    def applies_to(self, shape: Sequence[int]) -> bool:
+        return len(shape) > 0 and shape[0] == self.period
+
+
 @dataclass(frozen=True)
 class Model:
     """A model on disk, and its signature. The weights stay in the file."""
@@ -122,6 +132,9 @@ class Model:
     """The operators that a suite's case is there to test; the others are only their neighbours."""
     settings: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     """For each output, how the node under test is set up. See `loading.node_settings`."""
+    repetition: Repetition | None = field(default=None, repr=False, compare=False)
+    in_narrower_types: tuple["Model", ...] = field(default=(), repr=False, compare=False)
+    """The same case in types that take less memory, of which parity prefers the first that runs."""
     stamp: OpsetInfo | None = field(default=None, repr=False, compare=False)
     """How far the opset can be lowered. None for a user's model, which is tested as it is."""
     onnx_rule: tuple[float, float] | None = field(default=None, repr=False, compare=False)
@@ -142,6 +155,12 @@ class Model:
     def session_path(self) -> Path:
         """The file that a target's sessions are created from."""
         return self.ort_path or self.path
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of the stored steps' inputs."""
+        feeds = (value for step in self.stored for value in step.feeds.values())
+        return sum(getattr(value, "nbytes", 0) for value in feeds)
 
     @property
     def input_names(self) -> tuple[str, ...]:

@@ -14,6 +14,8 @@ from epcheck.worker import wire
 
 LIMIT = 2 << 30
 """The most bytes that the cache may hold. The least recently used answers are deleted first."""
+_LIMIT_FOR_A_SUITE_CASE = 1 << 20
+"""A suite has so many larger answers that one run would push out those of the user's models."""
 _SHARE_AFTER_PRUNING = 0.95
 _LIBRARIES = ("onnx", "numpy", "scipy", "ml")
 _BLOCK_BYTES = 1 << 16
@@ -55,14 +57,14 @@ class AnswerCache:
                 return answer
         return None
 
-    def write(self, path: Path, answer: object) -> None:
+    def write(self, path: Path, answer: object, of_a_suite: bool = False) -> None:
         """Stores an answer, and deletes old ones if the cache is then too large."""
         frames, digest = wire.encode(answer), hashlib.sha256()
+        size = _DIGEST_BYTES + sum(memoryview(frame).nbytes for frame in frames)
+        if size > (_LIMIT_FOR_A_SUITE_CASE if of_a_suite else LIMIT):
+            return
         for frame in frames:
             digest.update(frame)
-        size = _DIGEST_BYTES + sum(memoryview(frame).nbytes for frame in frames)
-        if size > LIMIT:
-            return
         with contextlib.suppress(OSError):
             write_atomically(path, digest.digest(), *frames)
             self._written += size

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from epcheck.checks import operator_placement, verdicts
 from epcheck.checks.context import CheckContext, Dims
-from epcheck.checks.parity import onnx_rule
+from epcheck.checks.parity import onnx_rule, repetition
 from epcheck.checks.parity.judge import DRY, ParityObservation, compare_outputs, of_identical
 from epcheck.checks.parity.layers import NodeObserver
 from epcheck.checks.parity.metrics import ParityMetrics
@@ -37,6 +37,7 @@ def observe(
         obstacle = _record_dry_placement(context, model)
         context.add(Verdict("not_run", f"{DRY}; {obstacle}" if obstacle else DRY))
         return
+    model = repetition.narrowest_taken(context, model)
     context.pending.metrics |= operator_placement.operator_metrics(model)
     rule = None if feeds else model.onnx_rule
     if rule:  # it counts as failed by ONNX's rule until a session has shown otherwise
@@ -53,6 +54,10 @@ def observe(
             if cached.on_used_device and observation.comparison.status == "fail":
                 context.rerun_alone(cached)
                 continue
+            if model.repetition and observation.comparison.status == "pass":
+                verdict = repetition.run_repeated(context, cached, observation.comparison)
+                yield replace(observation, comparison=verdict)
+                break
             first = observation.comparison
             observation = _with_nodes(context, cached, observation)
             has_wrong_node = observation.nodes and observation.nodes.wrong

@@ -30,12 +30,12 @@ def shuffled_cases(prefix: str, specs: Iterable[CaseSpec], seed: int = 0) -> lis
     a row, which would leave the reference idle.
     """
     return [
-        generated(prefix + spec.name, functools.partial(_make_model, prefix + spec.name, spec))
+        generated(prefix + spec.name, functools.partial(make_model, prefix + spec.name, spec))
         for spec in sorted(specs, key=lambda spec: stable_hash(spec.name, seed))
     ]
 
 
-def _make_model(case_id: str, spec: CaseSpec, scratch: Path) -> Model:
+def make_model(case_id: str, spec: CaseSpec, scratch: Path) -> Model:
     """Builds a case's model and feeds, and stores the model in the folder `scratch`."""
     graph = spec.build()
     steps = [Step(feeds, {}) for feeds in graph.feeds]

@@ -19,6 +19,7 @@ from epcheck.suites.large import (
     norms,
     products,
     reductions,
+    repeated,
 )
 
 _MODULES = (
@@ -34,11 +35,11 @@ _MODULES = (
 
 
 def cases(options: Mapping[str, Any]) -> list[Case]:
-    """Lists the suite's cases, which no option changes."""
-    return shuffled_cases("large/", case_specs())
+    """Lists the suite's cases, which no option changes. Those that can't be prefetched are last."""
+    return [*shuffled_cases("large/", case_specs()), *repeated.cases()]
 
 
 def case_specs() -> Iterator[CaseSpec]:
-    """Yields the spec of every case."""
+    """Yields the spec of every case, except those of `repeated`."""
     for module in _MODULES:
         yield from module.case_specs()
