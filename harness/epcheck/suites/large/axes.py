@@ -36,6 +36,8 @@ _LONGEST = {
     "RoiAlign": 256,
 }
 """The last limit that an operator's axes pass, if that isn't the last of `_LENGTHS`."""
+_PLAIN: dict[str, Sequence[object]] = {"keep_aspect_ratio_policy": (None,)}
+"""Leaves out what only the Python loops of onnx.reference can evaluate."""
 _OFTEN_IN_FLOAT16 = """Add Sub Mul Div Pow Sqrt Neg Exp Erf Tanh Sigmoid Relu LeakyRelu Gelu Swish
     HardSwish HardSigmoid Clip Sin Cos Cast Where MatMul Gemm Conv ConvTranspose MaxPool AveragePool
     GlobalAveragePool Resize Softmax ReduceMean ReduceSum ReduceMax ArgMax TopK LayerNormalization
@@ -190,7 +192,7 @@ class _Series:
             index,
             ShapeKind("tiled" if self.rank == 2 else "odd"),
             common=True,
-            overrides={"size": others} | {name: (size,) for name, size in sizes.items()},
+            overrides={**_PLAIN, "size": others} | {name: (size,) for name, size in sizes.items()},
             along_longest=along_longest,
         )
         return nodes.generate(choices)
