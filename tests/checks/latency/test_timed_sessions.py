@@ -11,13 +11,14 @@ import pytest
 from epcheck import InputError
 from epcheck.api.target import Target
 from epcheck.checks.context import CheckContext
-from epcheck.checks.latency import device_lock, timer
 from epcheck.checks.latency import judge as latency
+from epcheck.checks.latency import timer
 from epcheck.checks.latency.fastest_runs import fastest_run
 from epcheck.checks.latency.timed_target import TimedTarget
 from epcheck.checks.outcomes import PendingResult
 from epcheck.execution.engine_cache import EngineCache
 from epcheck.model.types import Step
+from epcheck.processes import device_lock
 from epcheck.processes.worker import request
 from epcheck.providers import provider_for
 from epcheck.records.timing_samples import SampleBatch

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from epcheck.checks.context import CheckContext, Dims
-from epcheck.checks.latency import device_lock
 from epcheck.checks.latency.judge import LatencyObservation
 from epcheck.checks.latency.metrics import LatencyMetrics
 from epcheck.checks.latency.timed_target import TimedTarget
@@ -21,6 +20,7 @@ from epcheck.errors import InputError
 from epcheck.execution.engine_cache import EngineCache
 from epcheck.execution.record_builder import Feeds
 from epcheck.model.types import Model
+from epcheck.processes import device_lock
 from epcheck.records.results import Verdict
 from epcheck.run_context import RunContext
 from epcheck.worker import wire

@@ -14,7 +14,7 @@ import numpy as np
 from epcheck import hardware
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext, Dims
-from epcheck.checks.latency import device_lock, judge
+from epcheck.checks.latency import judge
 from epcheck.checks.latency.comparability import split_driver
 from epcheck.checks.latency.timer import ShapeKey, TimedShape, TimingJob
 from epcheck.checks.outcomes import stop
@@ -24,6 +24,7 @@ from epcheck.execution.record_builder import Feeds
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.lines import first_line
 from epcheck.model.types import Model, Step
+from epcheck.processes import device_lock
 from epcheck.processes.native_log import without_source_locations
 from epcheck.records.latency import Conditions, Latency
 from epcheck.records.observations import CallRecord, SessionRecord

@@ -17,7 +17,6 @@ import onnx
 
 from epcheck.checks import operator_placement, verdicts
 from epcheck.checks.context import CheckContext
-from epcheck.checks.latency import device_lock
 from epcheck.checks.parity.metrics import ParityMetrics
 from epcheck.checks.session_failures import says_out_of_memory
 from epcheck.execution.executor import CachedRecord
@@ -26,7 +25,7 @@ from epcheck.model.files import store_model
 from epcheck.model.types import Model, Repetition
 from epcheck.oracle.expected import ExpectedOutput
 from epcheck.oracle.float_types import Array, magnitude
-from epcheck.processes import memory
+from epcheck.processes import device_lock, memory
 from epcheck.processes.worker import request
 from epcheck.records import symptoms
 from epcheck.records.messages import CPU
@@ -38,6 +37,7 @@ _WORKER_BYTES = 512 << 20
 """What a worker needs beside the tensors."""
 _LOCKED_FROM_BYTES = 1 << 30
 """Cases that need this much memory take turns, among all runs on the machine."""
+_TIMEOUT_FACTOR = 5
 _OVER_A_LIMIT = re.compile(
     r"(?i)exceeds? (the )?(max|limit)|larger than the max|too (large|big)|integer overflow"
     r"|narrowing.error"
@@ -62,14 +62,15 @@ def run_repeated(context: CheckContext, small: CachedRecord, passed: Verdict) ->
     assert repetition is not None
     inputs, outputs = step.feeds.values(), small.record.runs[0].outputs.values()
     repeated = [x for x in (*inputs, *outputs) if repetition.applies_to(x.shape)]
-    size = f"with {repetition.times * max(x.size for x in repeated):,} elements"
+    largest = max(repeated, key=np.size)
+    size = f"with {repetition.times * largest.size:,} elements of {largest.dtype}"
     if sys.platform != "linux":
         return Verdict("not_run", f"a run {size} needs Linux")
     # The inputs take no memory of their own. But a device's copies may be in the host's memory.
     held = [x for x in outputs if repetition.applies_to(x.shape)]
     held += repeated if context.worker.provider.device_memory else []
     needed = _WORKER_BYTES + repetition.times * sum(x.nbytes for x in held)
-    is_huge = repetition.times * max(x.nbytes for x in repeated) >= _LOCKED_FROM_BYTES
+    is_huge = repetition.times * largest.nbytes >= _LOCKED_FROM_BYTES
     with device_lock.holding(["memory"]) if is_huge else contextlib.nullcontext():
         limit, free = memory.worker_limit(), memory.available()
         if needed > min(limit, free):
@@ -100,8 +101,9 @@ def _run(
             message = request("worker.repetition.run", dict(step.feeds), *repetition, allowed)
             wrong.update(builder.ask(message, 0, may_build=True).value or {})
 
-    # A new executor keeps this session out of those that are repeated to find a blame.
-    executor = context.executor.with_worker(context.worker)
+    timeouts = context.settings.timeouts
+    longer = replace(timeouts, run=_TIMEOUT_FACTOR * timeouts.run)
+    executor = context.executor.with_worker(context.worker, longer)
     record = executor.observe(model, small.steps, "run", script=script)
     context.add_operator_metrics("parity", CachedRecord(model, small.steps, record, ()))
     if record.failure:

@@ -5,7 +5,7 @@ Each layer is large in one way, such as its channels, its image or its kernel, a
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from epcheck.suites.builder.case_spec import CaseSpec
 from epcheck.suites.builder.recipes import Call
@@ -25,7 +25,7 @@ class _Layer(NamedTuple):
     group: int = 1
     dilation: int = 1
 
-    def window(self) -> dict[str, list[int] | None]:
+    def window(self) -> dict[str, Any]:
         """The attributes of the window."""
         rank = len(self.shape) - 2
         return {

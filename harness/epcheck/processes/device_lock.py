@@ -1,4 +1,4 @@
-"""File locks that let only one run on a machine time a device at once."""
+"""File locks that let only one run on a machine time a device, or fill the memory, at once."""
 
 import contextlib
 import os
