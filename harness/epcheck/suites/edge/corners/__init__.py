@@ -21,6 +21,7 @@ from epcheck.suites.builder.case_spec import CaseSpec
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.edge.corners import (  # noqa: F401
+    attention,
     block_quantized,
     fused,
     general,

@@ -4,9 +4,13 @@ from epcheck.suites.builder.recipes.contrib import (  # noqa: F401
     activations,
     block_quantized,
     experts,
+    grouped_query,
     integer_products,
+    linear_attention,
     matrices,
+    multi_head,
     norms,
     qlinear,
+    rotary,
     tensors,
 )
