@@ -11,6 +11,7 @@ from typing import Any
 from epcheck.loading.discover import Case
 from epcheck.suites.builder.case_spec import CaseSpec, shuffled_cases
 from epcheck.suites.large import (
+    attention,
     axes,
     elementwise,
     images,
@@ -27,6 +28,7 @@ _MODULES = (
     elementwise,
     images,
     indices,
+    attention,
     ml,
     norms,
     products,

@@ -8,13 +8,11 @@ and in float16, since many providers have attention in only one of them.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 
-from epcheck.suites.builder.choices import NodeChoices, ShapeKind
-from epcheck.suites.builder.recipes import Call
-from epcheck.suites.builder.recipes.contrib import grouped_query, linear_attention
+from epcheck.suites.builder.choices import ShapeKind
 from epcheck.suites.builder.recipes.attention_variants import standard_attention
+from epcheck.suites.builder.recipes.contrib import grouped_query, linear_attention
 from epcheck.suites.edge.corners.registry import add_corner
 
 Overrides = Mapping[str, Sequence[Any]]
@@ -64,7 +62,7 @@ _add_corners(
         | {"spare slots": (None, 7), "rotation": (None, "whole")},
         "pastless": {"no past": _ON, "phase": ("prompt",)},
         "bidirectional": {"causal": (0,), "phase": ("prompt",)},
-        "normalized": {"normalized": _ON, "rotation": (None, "whole")},
+        "normalized": _WHOLE_ROTATION | {"normalized": _ON},
         "sliding": _WINDOWS | {"sliding_window_cache": _ON},
         "scores": {"qk_output": (1, 2)},
     },

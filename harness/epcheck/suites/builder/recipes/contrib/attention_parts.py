@@ -89,7 +89,7 @@ def attention_bias(
     return ordinary(*leading[layout], rows, keys)
 
 
-def rotary_caches(positions: int, pairs: int) -> dict[str, Array]:
+def rotary_caches(positions: int, pairs: int) -> dict[str, Any]:
     """The arguments `cos_cache` and `sin_cache`, with rows for at least so many positions.
 
     Their base is small, so that even the last pair turns visibly within a few positions.
