@@ -24,11 +24,11 @@ from epcheck.suites.large import (
 )
 
 _MODULES = (
+    attention,
     axes,
     elementwise,
     images,
     indices,
-    attention,
     ml,
     norms,
     products,
