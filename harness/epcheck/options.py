@@ -83,6 +83,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "S",
         "help": "explore edge cases for this many seconds, from --edge-seed (default: 1) on",
     },
+    "random-seed": {"metavar": "N", "help": "the random suite's seed (default: 0, the fixed set)"},
+    "random-time": {
+        "metavar": "S",
+        "help": "run random graphs for this many seconds, from --random-seed (default: 1) on",
+    },
     "config": {"metavar": "FILE", "help": "default: the nearest epcheck.toml or [tool.epcheck]"},
     "baseline": {
         "action": "append",

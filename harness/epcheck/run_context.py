@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx
 
@@ -16,6 +17,7 @@ from epcheck.debug_log import LOG
 from epcheck.errors import InputError
 from epcheck.execution.engine_cache import EngineCache
 from epcheck.execution.executor import Executor, ProfileRecordCache
+from epcheck.execution.node_placement import operators_taken
 from epcheck.execution.opset_lowering import OpsetLowering
 from epcheck.execution.shape_probe import ShapeProbe
 from epcheck.execution.size_search import SizeSearch
@@ -37,6 +39,9 @@ from epcheck.targets.pool import TargetPool
 from epcheck.targets.second_workers import SecondWorkers
 from epcheck.targets.validation import check_custom_op_libraries
 from epcheck.textfiles import unknown_name
+
+if TYPE_CHECKING:
+    from epcheck.suites.random_graphs.probes import TakenOperators
 
 CASES_AHEAD, BYTES_AHEAD = 96, 64 << 20
 """Prefetching pauses at so many cases, or once their inputs take so many bytes."""
@@ -81,6 +86,7 @@ class RunContext:
         self._suite_models: dict[Case, Model] = {}
         """The suites' cases that were loaded last, from the oldest on."""
         self._suite_bytes = 0
+        self._taken_operators = functools.cache(self._probe_operators)
         self._last_model: Model | None = None
         self._steps: dict[object, tuple[tuple[Step, ...], LoggedShapes | None]] = {}
         """The steps made for the last model, each with the shape log that they replay."""
@@ -124,7 +130,7 @@ class RunContext:
             return 0
         try:
             _ = lowering.newest  # this asks the worker, so it must come before the worker is busy
-            model = self._load_suite_case(case)
+            model = self._load_suite_case(case.on(target))
             if model.repetition:
                 return None
             if model.fixed and not lowering.obstacle(model):
@@ -321,7 +327,33 @@ class RunContext:
         return models[case]
 
     def _load(self, case: Case) -> Model:
+        if case.per_target:
+            return self._make_random_graph(case)
         model = self.shapes.with_profiles(load(case, self.scratch))
         return (
             replace(model, skip_if_declined=True) if case.suite and self.settings.vendor else model
         )
+
+    def _make_random_graph(self, case: Case) -> Model:
+        """Makes a random graph for the case's target. Only such a run pays for these imports."""
+        from epcheck.oracle.node_values import evaluate
+        from epcheck.suites.random_graphs.plan import make_model
+
+        info = self.target_pool.infos.get(case.target or "")
+        taken = self._taken_operators(case.target if info and info.available else None)
+        precision = info.precision if info and info.precision else "fp32"
+        return make_model(case.id, taken, evaluate, precision, self.scratch)
+
+    def _probe_operators(self, target: str | None) -> "TakenOperators":
+        """Finds the operators that a target takes, or with None those of the CPU provider."""
+        from epcheck.suites.random_graphs.probes import probe
+
+        main = self.target_pool.workers[target] if target else self.cpu
+        if main.provider_names != (CPU,):
+            main.stop()  # a device may admit only one process
+        # The main worker has prefetched cases, and none may meet what these sessions leave behind.
+        worker = TargetWorker(main.spec)
+        try:
+            return probe(functools.partial(operators_taken, worker, self.settings.timeouts))
+        finally:
+            worker.stop()

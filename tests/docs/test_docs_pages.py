@@ -22,6 +22,7 @@ from support import Epcheck
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 # These name files of the reader's, or are slow to expand.
 NOT_READ = {"path", "suite", "config", "baseline", "shape-log", "input", "edge-seed", "edge-time"}
+NOT_READ |= {"random-seed", "random-time"}
 NOT_READ |= {"free-threaded-python"}
 OUTSIDE_FLAGS = {"--dist", "--benchmark-compare-fail", "--rounds", "--tb", "--help"}
 

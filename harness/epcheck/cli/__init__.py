@@ -31,7 +31,8 @@ _COMPARE_STATUSES = (
 )
 INTERRUPTED = 130
 _NOT_FOR_REDUCE = (
-    *("check", "suite", "edge-seed", "edge-time", "max-memcpy", "max-rebuilds", "baseline"),
+    *("check", "suite", "edge-seed", "edge-time", "random-seed", "random-time"),
+    *("max-memcpy", "max-rebuilds", "baseline"),
     *("shard", "blame-time", "save", "coverage", "verify-advice", "format", "history"),
     *("latency-time", "threads", "layers", "original"),
 )

@@ -22,6 +22,7 @@ from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
 from epcheck.diagnose.script import SCRIPT, saved_model_name
 from epcheck.diagnose.shrink import Shrinker
+from epcheck.diagnose.smallest_graph import can_shrink, input_elements
 from epcheck.errors import InputError
 from epcheck.lines import Style, printable
 from epcheck.loading.discover import Case, discover, shipped_cases
@@ -79,10 +80,11 @@ def _find_case(given: str) -> Case:
 def _reduce(run_context: RunContext, case: Case, given: Mapping[str, Any]) -> int:
     """Reproduces the failure, finds its blame, shrinks the model and saves it."""
     seconds = time_allowed(given, "time-limit", _DEFAULT_SECONDS)
-    model = run_context.load(case)
+    model = None if case.per_target else run_context.load(case)
     run_context.check_dims()
     run_context.target_pool.refuse_wrong_files(run_context.settings.targets)
     (target,) = run_context.target_pool.choose(run_context.settings.targets)
+    model = model or run_context.load(case.on(target))
     folder = folder_for(Path(given["out"]), case.id, target)
     if model.session_path.parent.resolve() == folder.resolve():
         raise InputError(f"{folder}: saving would overwrite the model; give another --out")
@@ -133,7 +135,7 @@ def _check_model(run_context: RunContext, name: str, model: Model) -> ModelFailu
 def _shrink(rerunner: Rerunner, shrinker: Shrinker, finding: BlameResult) -> None:
     """Shrinks the failing model, and prints the nodes that are left."""
     failure = shrinker.best
-    if finding.blame == "model" or finding.metrics.get("repeats") is False:
+    if not can_shrink(finding):
         _print("Not reduced: that needs a fault which repeats, and isn't the model's own.")
         return
     graph = GraphSlicer(onnx.load(failure.model.path))
@@ -146,6 +148,7 @@ def _shrink(rerunner: Rerunner, shrinker: Shrinker, finding: BlameResult) -> Non
     early = " The time ran out, so it may shrink further." if rerunner.ran_out_of_time else ""
     runs = f"runs: {len(failure.steps)} -> {len(best.steps)}"
     _print(f"Nodes: {len(graph.nodes)} -> {len(nodes)}; {runs}.{early}", "bold")
+    _print(f"Elements fed: {input_elements(failure):,} -> {input_elements(best):,}.")
     for node in nodes[:_SHOWN_NODES]:
         _print(f"  {', '.join(node.output)} = {node.op_type}({', '.join(node.input)})")
     if len(nodes) > _SHOWN_NODES:

@@ -40,7 +40,7 @@ def locate(rerunner: Rerunner, failure: ModelFailure, graph: GraphSlicer) -> Loc
     # Folded constants are not the provider's work, and as outputs they break some providers.
     proto, steps = graph.with_tensors_exposed(failure.steps, hidden=graph.constants)
     with temporary_model(proto, rerunner.scratch) as exposed:
-        rerunner.restart()
+        rerunner.restart_unless_reused()
         record = rerunner.observe(SessionRequest(exposed, steps, "run"))
     if record is None:
         return Location(())
@@ -117,7 +117,7 @@ def _fails(rerunner: Rerunner, failure: ModelFailure, submodel: Submodel | None)
     proto, steps = submodel
     any_output = replace(failure.verdict, metrics={"step": failure.step})
     with temporary_model(proto, rerunner.scratch) as model:
-        rerunner.restart()
+        rerunner.restart_unless_reused()
         return rerunner.rerun(replace(failure, model=model, steps=steps, verdict=any_output)).same
 
 

@@ -74,7 +74,7 @@ class Rerunner:
         """True if some rerun didn't fit in the time."""
         self._precision = pool.infos[target].precision or "fp32"
         self._float32_sums = pool.workers[target].provider.float32_sums
-        self._reuse_workers = reuse_workers
+        self.reuses_workers = reuse_workers
         self._workers = (
             pool.rerun_workers(target) if reuse_workers else new_rerun_workers(self.worker.spec)
         )
@@ -85,7 +85,7 @@ class Rerunner:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._reuse_workers:
+        if not self.reuses_workers:
             for worker in self._workers.values():
                 worker.stop()
 
@@ -93,7 +93,13 @@ class Rerunner:
         """A rerunner with the same deadline, whose own workers give each session more entries."""
         spec, other = self.worker.spec, copy.copy(self)
         changed = replace(spec, session_options=spec.session_options | entries)
-        other._workers, other._reuse_workers = new_rerun_workers(changed), False
+        other._workers, other.reuses_workers = new_rerun_workers(changed), False
+        return other
+
+    def within(self, seconds: float) -> Self:
+        """A rerunner with the same workers, and at most that much time from now."""
+        other = copy.copy(self)
+        other._deadline = min(self._deadline, time.monotonic() + seconds)
         return other
 
     def check_time(self, seconds: float = 0.0) -> bool:
@@ -108,7 +114,7 @@ class Rerunner:
 
     def restart_unless_reused(self) -> None:
         """Like `restart`, but keeps a reused worker, which has seen only other failures."""
-        if not self._reuse_workers:
+        if not self.reuses_workers:
             self.restart()
 
     def observe(

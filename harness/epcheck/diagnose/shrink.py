@@ -1,6 +1,7 @@
-"""Makes a failing model smaller, by dropping runs and nodes for as long as it fails the same."""
+"""Makes a failing model smaller, for as long as it fails the same: its runs, nodes and tensors."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,9 +13,12 @@ from epcheck.diagnose.ddmin import minimize
 from epcheck.diagnose.locate import Location
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.similarity import is_much_slighter
+from epcheck.diagnose.smaller_bodies import with_smaller_bodies
+from epcheck.diagnose.smaller_tensors import Axis, axis_sizes, sets_of_axes, shortened
 from epcheck.diagnose.temp_models import delete_model, reference_values, write_model
 from epcheck.errors import InputError
-from epcheck.execution.executor import NO_OPTIMIZER, Optimizer
+from epcheck.execution.executor import NO_OPTIMIZER, Optimizer, SessionRequest
+from epcheck.loading.load import checker_complaint
 from epcheck.model import native
 from epcheck.model.subgraphs import GraphSlicer, Submodel, Values
 from epcheck.model.types import Model, Step
@@ -39,9 +43,10 @@ class Shrinker:
             self._reference = self.best.verdict
         else:
             self._drop_nodes(graph, steps)
-        while self._simplify_once():
+        while self._simplify_once() or self._shrink_a_body():
             pass
         self._drop_runs()
+        self._shrink_tensors()
 
     def _drop_runs(self) -> list[int]:
         """Drops the runs that the failure doesn't need, and returns the indices of the rest."""
@@ -114,7 +119,70 @@ class Shrinker:
         indices = range(len(graph.nodes))
         return any(self._try_submodel(graph.bypassing(index, steps, values)) for index in indices)
 
-    def _try_submodel(self, submodel: Submodel | None, output: str | None = None) -> bool:
+    def _shrink_a_body(self) -> bool:
+        """Makes one subgraph do less, and drops the nodes that can then go. True if that failed."""
+        steps = tuple(Step(step.feeds, {}) for step in self.best.steps)
+        for proto in with_smaller_bodies(onnx.load(self.best.model.path)):
+            if not self._rerunner.check_time():
+                break
+            graph = GraphSlicer(proto)
+            used = graph.subset(graph.ancestors(graph.outputs), steps, [{} for _ in steps])
+            if used and self._try_submodel(used, if_valid=True):
+                self._drop_nodes(GraphSlicer(used[0]), self.best.steps)
+                return True
+        return False
+
+    def _shrink_tensors(self) -> None:
+        """Shortens each set of equally long axes, until none can be shortened."""
+        tried: set[tuple[tuple[Axis, ...], int]] = set()
+        while self._rerunner.check_time():
+            proto, steps = onnx.load(self.best.model.path), self.best.steps
+            sizes = axis_sizes(proto, steps)
+            for axes in map(tuple, sets_of_axes(sizes)):
+                size = sizes[axes[0]]
+                if (axes, size) not in tried:
+                    shortest = self._shorten(proto, steps, axes, size)
+                    tried.add((axes, shortest))
+                    if shortest < size:
+                        break
+            else:
+                return
+
+    def _shorten(
+        self, proto: onnx.ModelProto, steps: Sequence[Step], axes: Sequence[Axis], size: int
+    ) -> int:
+        """Bisects for the least size of the axes at which the model fails, and returns it."""
+        passes, fails, trial = 0, size, 1
+        while passes < trial < fails and self._rerunner.check_time():
+            versions = shortened(proto, steps, axes, size, trial)
+            if any(self._try_submodel(version, if_valid=True) for version in versions):
+                fails = trial
+            else:
+                passes = trial
+            trial = (passes + fails) // 2
+        return fails
+
+    def _is_valid(self, model: Model, steps: Sequence[Step]) -> bool:
+        """True if the CPU provider runs the model, or else the oracle knows all of its outputs.
+
+        A provider may do anything with an invalid model, and that would look like the failure.
+        """
+        if checker_complaint(model) and not self._checker_refuses_original:
+            return False
+        rerunner = self._rerunner
+        record = rerunner.observe(SessionRequest(model, steps, "run"), "cpu", NO_OPTIMIZER)
+        if record is None or not record.failure:
+            return record is not None
+        outputs = (output for run in rerunner.answer(model, steps) for output in run.values())
+        return not any(output.doubt or output.open_because for output in outputs)
+
+    @functools.cached_property
+    def _checker_refuses_original(self) -> bool:
+        return checker_complaint(self._original.model) is not None
+
+    def _try_submodel(
+        self, submodel: Submodel | None, output: str | None = None, if_valid: bool = False
+    ) -> bool:
         """Writes a submodel to disk for `_try_model`, and deletes whichever model is not kept."""
         if submodel is None or not self._rerunner.check_time():
             return False
@@ -124,7 +192,8 @@ class Shrinker:
             model = write_model(proto, previous.name, self._rerunner.scratch)
         except InputError:
             return False
-        fails = self._try_model(model, steps, output)
+        is_valid = not if_valid or self._is_valid(model, steps)
+        fails = is_valid and self._try_model(model, steps, output)
         unused = previous if fails else model
         if unused is not self._original.model:
             delete_model(unused)
@@ -146,7 +215,8 @@ class Shrinker:
             return False
         if not self._has_same_cause(candidate, rerun.record.fell_back):
             return False
-        if not rerun.record.failure or rerun.record.failure.kind == "error":
+        survived = not rerun.record.failure or rerun.record.failure.kind == "error"
+        if survived and not rerunner.reuses_workers:
             rerunner.restart()  # what earlier candidates left in the process may be the cause
             rerun = rerunner.rerun(candidate)
         if rerun.same and rerun.verdict:

@@ -38,6 +38,14 @@ class Case:
     """The suite that generates the case, if any."""
     make: Callable[[Path], "Model"] | None = field(default=None, compare=False, repr=False)
     """Makes a generated case's model and data, given a scratch folder."""
+    per_target: bool = False
+    """True for a random graph, whose model depends on the operators that a target takes."""
+    target: str | None = None
+    """For such a case, the target to make the model for. None stands for the CPU provider."""
+
+    def on(self, target: str | None) -> "Case":
+        """The case as it is on a target."""
+        return replace(self, target=target) if self.per_target else self
 
 
 def generated(id_: str, make: Callable[[Path], "Model"]) -> Case:

@@ -125,7 +125,7 @@ class BaselineMatcher:
         if not checks or result.check != checks[0]:
             return result
         return supported_ops.judge(
-            result, supports, lambda: written_nodes(self._run_context.load(case))
+            result, supports, lambda: written_nodes(self._run_context.load(case.on(result.target)))
         )
 
 

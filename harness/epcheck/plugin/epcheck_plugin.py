@@ -42,7 +42,7 @@ from epcheck.records.messages import CPU
 from epcheck.records.results import Result, Verdict
 from epcheck.results import store
 from epcheck.run_context import RunContext
-from epcheck.suites import edge_seconds
+from epcheck.suites import SEEDED, seconds_for
 from epcheck.worker.lifetime import die_with
 
 
@@ -62,7 +62,7 @@ class EpcheckPlugin:
         self.baselines = BaselineMatcher(self.run_context, self._given)
         self._explainer = Explainer(self.run_context, self._given, config.invocation_params.dir)
         self._lookahead = Lookahead(self.run_context)
-        self._edge_time = _EdgeTimeBudget(edge_seconds(self._given))
+        self._time_budgets = [_SuiteTimeBudget(s, seconds_for(s, self._given)) for s in SEEDED]
         self._fast_path = FastPath()
         self.selection = Selection(config, self._given, self.run_context, self._fast_path)
         self._targets_reported = False
@@ -86,9 +86,10 @@ class EpcheckPlugin:
 
     def load_case(self, item: pytest.Item, case: Case) -> Model:
         """Implements the `case` fixture, and records the model's operators in the test's result."""
-        model, pending = self.run_context.load(case), item.stash[PENDING]
+        result_id, pending = result_id_of(item), item.stash[PENDING]
+        model = self.run_context.load(case.on(result_id.target if result_id else None))
         pending.add_ops(model)
-        if not case.shipped:
+        if not case.shipped or case.per_target:
             pending.metrics["graph_digest"] = model.graph_digest
         return model
 
@@ -103,7 +104,7 @@ class EpcheckPlugin:
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> bool | None:
         """Prefetches the coming cases. Returns True if pytest need not run this test itself."""
-        if self._edge_time.excludes(result_id_of(item)):
+        if any(budget.excludes(result_id_of(item)) for budget in self._time_budgets):
             return True
         if is_xdist_worker(self._config):
             self._lookahead.prefetch_pair(item, nextitem)
@@ -230,17 +231,19 @@ class EpcheckPlugin:
         return cpu_defects.from_the_cpu(result, judge)
 
 
-class _EdgeTimeBudget:
-    """Stops the edge suite when `--edge-time` is spent. The cases that remain get no result."""
+class _SuiteTimeBudget:
+    """Stops a suite when its `--SUITE-time` is spent. The cases that remain get no result."""
 
-    def __init__(self, seconds: float | None) -> None:
-        self._seconds = seconds
+    def __init__(self, suite: str, seconds: float | None) -> None:
+        self._suite, self._seconds = suite, seconds
         self._deadline: float | None = None
         self._current_case: str | None = None
 
     def excludes(self, result_id: ResultId | None) -> bool:
-        """True if the test must not run. The clock starts at the first edge case."""
-        if not (self._seconds and result_id and result_id.model) or result_id.model.suite != "edge":
+        """True if the test must not run. The clock starts at the suite's first case."""
+        if not (self._seconds and result_id and result_id.model):
+            return False
+        if result_id.model.suite != self._suite:
             return False
         self._deadline = self._deadline or time.monotonic() + self._seconds
         # A case that has begun is finished on every target.

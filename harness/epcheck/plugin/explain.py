@@ -1,7 +1,9 @@
 """Follows up a model's new failure: reruns it to find the blame, and saves it under `--save`."""
 
 import shlex
-import traceback
+import time
+import FaultyNodes, traceback
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +11,11 @@ from typing import Any
 
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.debug_log import LOG
-from epcheck.diagnose import ort_faults
-from epcheck.diagnose.blame import blame
+from epcheck.diagnose.blame import BlameResult, blame
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
+from epcheck.diagnose.smallest_graph import can_shrink, describe, smallest_graph
+from epcheck.diagnose import ort_faults
 from epcheck.diagnose.wrong_nodes import trace
 from epcheck.errors import EvaluationError, InputError
 from epcheck.option_values import time_allowed
@@ -22,7 +25,12 @@ from epcheck.results import store
 from epcheck.run_context import RunContext
 
 _BLAME_SECONDS = 300.0
-_NOT_FOR_REDUCE = ("-k", "--suite", "--edge-seed", "--check", "--max-memcpy", "--max-rebuilds")
+_SHARES_OF_SHRINKING = 15
+"""A target's random graphs are shrunk for `--blame-time` in all, and each for one share of it."""
+_NOT_FOR_REDUCE = (
+    *("-k", "--suite", "--edge-seed", "--random-seed"),
+    *("--check", "--max-memcpy", "--max-rebuilds"),
+)
 
 
 class Explainer:
@@ -31,6 +39,7 @@ class Explainer:
     def __init__(self, run_context: RunContext, given: Mapping[str, Any], folder: Path) -> None:
         self._run_context = run_context
         self._seconds = time_allowed(given, "blame-time", _BLAME_SECONDS)
+        self._seconds_shrinking: dict[str | None, float] = defaultdict(float)
         self._save_folder = folder / given["save"] if "save" in given else None
         if self._save_folder:
             store.check_writable(self._save_folder)
@@ -47,7 +56,10 @@ class Explainer:
         ) as rerunner:
             try:
                 if self._seconds:
-                    result = _with_blame(result, rerunner, failure)
+                    blamed = blame(rerunner, failure)
+                    result = _with_blame(result, rerunner, blamed)
+                    if result_id.model and result_id.model.per_target:
+                        result = self._with_smallest_graph(result, rerunner, failure, blamed)
                     if result_id.shipped:
                         result = _traced(result, rerunner, failure, may_be_ort_fault)
                 elif may_be_ort_fault:
@@ -61,9 +73,21 @@ class Explainer:
                 result = _with_error(result, f"not saved: {error}", error)
         return result
 
+    def _with_smallest_graph(
+        self, result: Result, rerunner: Rerunner, failure: ModelFailure, blamed: BlameResult
+    ) -> Result:
+        """Shrinks a random graph, unless the target's time for that is spent."""
+        left = self._seconds - self._seconds_shrinking[result.target]
+        if left <= 0 or not can_shrink(blamed) or blamed.metrics.get("needs") == "earlier_case":
+            return result
+        started = time.monotonic()
+        rerunner = rerunner.within(min(left, self._seconds / _SHARES_OF_SHRINKING))
+        smallest = smallest_graph(rerunner, failure, blamed)
+        self._seconds_shrinking[result.target] += time.monotonic() - started
+        return _with_line(result, *describe(smallest, failure.output))
 
-def _with_blame(result: Result, rerunner: Rerunner, failure: ModelFailure) -> Result:
-    finding = blame(rerunner, failure)
+
+def _with_blame(result: Result, rerunner: Rerunner, finding: BlameResult) -> Result:
     if finding.metrics.get("needs") == "earlier_case":
         rerunner.executor.restart()  # or later cases would fail for the same reason
     return replace(_with_line(result, str(finding), finding.metrics), blame=finding.blame)
@@ -74,6 +98,8 @@ def _traced(
 ) -> Result:
     """Adds the operators at fault to a shipped case's failure, and marks it if it is ORT's own."""
     faulty = trace(rerunner, failure)
+    if not faulty.operators and "smallest" in result.metrics:
+        faulty = FaultyNodes(tuple(result.metrics.get("subjects", ())))
     if faulty.operators and len(failure.model.ops) > 1:
         result = replace(result, metrics=result.metrics | {"wrong_ops": list(faulty.operators)})
     if may_be_ort_fault:

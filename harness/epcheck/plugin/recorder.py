@@ -176,7 +176,15 @@ def _test_paths(config: pytest.Config) -> list[str]:
 
 def _filters(config: pytest.Config) -> list[str]:
     """The arguments and options that leave some tests out."""
-    options = ("keyword", "markexpr", "deselect", "lf", "stepwise", "ep_edge_time")
+    options = (
+        "keyword",
+        "markexpr",
+        "deselect",
+        "lf",
+        "stepwise",
+        "ep_edge_time",
+        "ep_random_time",
+    )
     test_ids = [arg for arg in config.args if "::" in arg]
     return test_ids + [name for name in options if config.getoption(name, None)]
 

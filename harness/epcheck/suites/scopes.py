@@ -5,12 +5,9 @@ about the baseline entries of another, so it must not report them as stale or mi
 """
 
 import functools
-import re
 
 from epcheck import shipped
-from epcheck.suites import GENERATED
-
-_EDGE_SEED_PREFIX = re.compile(r"edge/seed[0-9]+(?=/)")
+from epcheck.suites import GENERATED, SEED_IN_ID
 
 
 def suite_of(case: str) -> str:
@@ -22,10 +19,10 @@ def suite_of(case: str) -> str:
 def scope_of(case: str) -> str:
     """The scope of a case id.
 
-    That is a suite's name, `edge/seedN` for one seed of the edge suite, `tests` for the user's
+    That is a suite's name, `SUITE/seedN` for another seed of a suite, `tests` for the user's
     tests, or "" for the user's models.
     """
-    if prefix := _EDGE_SEED_PREFIX.match(case):
+    if prefix := SEED_IN_ID.match(case):
         return prefix[0]
     if suite := suite_of(case):
         return suite

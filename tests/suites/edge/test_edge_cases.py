@@ -13,7 +13,7 @@ import pytest
 from epcheck import suites
 from epcheck.errors import InputError
 from epcheck.model.contrib_schemas import for_onnx_checker
-from epcheck.suites import edge
+from epcheck.suites import edge, seed_of
 from epcheck.suites.builder import schemas
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes import RECIPES
@@ -99,7 +99,7 @@ def test_twins_are_the_same_in_every_process():
 def test_a_time_budget_lists_every_family_early_and_goes_on_to_later_seeds():
     listed = ids(edge_time="100", edge_seed="3")
     assert {item.split("/")[2] for item in listed[:300]} == FAMILIES
-    assert [edge.seed_of(item) for item in (listed[0], listed[-1])] == [3, 4]
+    assert [seed_of(item) for item in (listed[0], listed[-1])] == [3, 4]
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,17 @@ def is_about_one_operator(result: Result) -> bool:
     return is_one_operator and not is_traced_elsewhere(result)
 
 
+def is_a_whole_random_graph(result: Result) -> bool:
+    """True for a random graph that was not shrunk to a few operators."""
+    return result.case.startswith("random/") and not result.metrics.get("subjects")
+
+
+def contains_cause_of(graph: Result, shrunk: Result) -> bool:
+    """True if a graph has all the operators that another random graph was shrunk to."""
+    subjects = shrunk.metrics.get("subjects") if "smallest" in shrunk.metrics else None
+    return bool(subjects) and all(op.rpartition(".")[2] in graph.ops for op in subjects or ())
+
+
 def symptom(result: Result) -> str:
     """Says how a mismatch's output is wrong, in more detail for a wrong type or shape."""
     recorded: str = result.metrics.get("symptom") or symptoms.VALUES

@@ -98,6 +98,8 @@ class _Grouper:
         if self._kind == "error":
             self._by_text()
         else:
+            unshrunk = list(filter(causes.is_a_whole_random_graph, self._left))
+            self._left = _without(self._left, unshrunk)
             self._nearly_everywhere()
             self._by_symptom_alone()
             self._by_type()
@@ -105,6 +107,7 @@ class _Grouper:
             self._by_unseen_setting()
             self._by_special_inputs()
             self._by_operator()
+            self._by_contained_cause(unshrunk)
         return self._groups.values()
 
     def _take(
@@ -255,6 +258,17 @@ class _Grouper:
         if largest is None or not own_failures(largest):
             largest = self._groups.setdefault((subject, "traced"), Group())
         largest.results += results
+
+    def _by_contained_cause(self, graphs: Iterable[Result]) -> None:
+        """Adds each random graph that wasn't shrunk to a group whose smallest graph it contains."""
+        largest_first = sorted(self._groups.values(), key=lambda group: -len(group.results))
+        for graph in graphs:
+            for group in largest_first:
+                if any(causes.contains_cause_of(graph, result) for result in group.results):
+                    group.results.append(graph)
+                    break
+            else:
+                self._take([graph], "unshrunk", when="in random graphs that were not shrunk")
 
     def _join_its_operator(self, result: Result, inputs: str) -> None:
         """Adds a failure to its operator's group, or to another operator's with the same cause."""

@@ -76,6 +76,14 @@ class GraphBuilder:
         self._proto.node.append(node)
         return [name for name in names if name]
 
+    def pop_nodes(self, count: int) -> list[onnx.NodeProto]:
+        """Takes the last nodes out of the graph, as for a subgraph."""
+        return [self._proto.node.pop() for _ in range(count)][::-1]
+
+    def declare_value(self, value: onnx.ValueInfoProto) -> None:
+        """Gives the type and shape of a node's result, where ONNX can't infer them."""
+        self._proto.value_info.append(value)
+
     def declare(self, name: str, dtype: str, rank: int) -> None:
         """Gives the type and rank of a node's result, where ONNX can't infer them."""
         value = helper.make_tensor_value_info(name, onnx_type(dtype), (None,) * rank)

@@ -1,0 +1,28 @@
+"""Recognizes the nodes that ONNX Runtime's CPU provider is known to get wrong (docs/defects.md).
+
+Random graphs leave them out, since one would hide the rest of its graph. The edge suite has them.
+"""
+
+from epcheck.suites.builder.nodes import GeneratedNode
+
+
+def meets_a_cpu_defect(node: GeneratedNode) -> bool:
+    op, attributes = node.choices.op.rpartition(".")[2], node.attributes
+    present = {
+        node.choices.schema.input(index).name: operand
+        for index, operand in enumerate(node.operands)
+        if operand is not None
+    }
+    if op.endswith("Pool") or ("Conv" in op and "Transpose" not in op):
+        return "dilations" in attributes and attributes.get("auto_pad", "").startswith("SAME")
+    if op == "Resize":
+        return "roi" in present or "keep_aspect_ratio_policy" in attributes
+    if op == "CenterCropPad":
+        return present["shape"].dtype == "int32"
+    if op == "MatMul":  # the optimizer's fusion with a Transpose is wrong for a vector
+        return any(len(operand.shape) == 1 for operand in present.values())
+    if op == "MatMulNBits":
+        return "g_idx" in present
+    if op == "MatMulBnb4":
+        return attributes.get("transB") == 0
+    return op in ("QLinearSoftmax", "TreeEnsemble")
