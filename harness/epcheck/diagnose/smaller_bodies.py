@@ -4,6 +4,7 @@ The caller drops a version that is invalid.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -43,7 +44,9 @@ def _with_fewer_trips(proto: onnx.ModelProto, index: int) -> Iterator[onnx.Model
     for trips in _FEW_TRIPS:
         if not given or trips < numpy_helper.to_array(given[0]).item():
             changed, name = _copy(proto), f"{node.output[0]}_{trips}_trips"
-            changed.graph.initializer.append(numpy_helper.from_array(np.int64(trips), name))
+            changed.graph.initializer.append(
+                numpy_helper.from_array(np.array(trips, np.int64), name)
+            )
             changed.graph.node[index].input[0] = name
             yield changed
 
@@ -93,7 +96,5 @@ def _identity(source: str, result: str) -> onnx.NodeProto:
     return helper.make_node("Identity", [source], [result])
 
 
-def _constant(
-    name: str, value: np.ndarray[tuple[int, ...], np.dtype[np.generic]]
-) -> onnx.NodeProto:
+def _constant(name: str, value: np.ndarray[Any, Any]) -> onnx.NodeProto:
     return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))

@@ -9,8 +9,11 @@ from epcheck.records.messages import CPU
 
 def operators_taken(
     worker: TargetWorker, timeouts: Timeouts, proto: onnx.ModelProto
-) -> set[str] | None:
-    """The operator types of which the provider takes a node. None if the model doesn't load."""
+) -> dict[str, bool] | None:
+    """Each operator type that the provider takes, and whether it takes all of its nodes.
+
+    Returns None if the model doesn't load.
+    """
     record = worker.run_session(
         proto.SerializeToString(),
         [],
@@ -21,12 +24,13 @@ def operators_taken(
     )
     if record.failure:
         return None
-    ops, placement = {node.op_type for node in proto.graph.node}, record.placement
+    written, placement = [node.op_type for node in proto.graph.node], record.placement
     if record.provider == CPU or placement is None:
-        return ops
-    if placement.taken is not None:
-        return {
-            op for provider, taken in placement.taken.items() if provider != CPU for op in taken
-        }
-    # An older ONNX Runtime names only the CPU's nodes.
-    return set() if record.fell_back else ops - set(placement.ops.get(CPU, ()))
+        return dict.fromkeys(written, True)
+    if record.fell_back:
+        return {}
+    if placement.taken is None:  # an older ONNX Runtime names only the CPU's nodes
+        on_cpu = placement.ops.get(CPU, ())
+        return {op: op not in on_cpu for op in written if on_cpu.count(op) < written.count(op)}
+    taken = (op for provider, ops in placement.taken.items() if provider != CPU for op in ops)
+    return {op: op not in placement.taken.get(CPU, ()) for op in taken}

@@ -54,7 +54,7 @@ def _by_kernel(node: onnx.NodeProto, opset: int, values: Sequence[Any]) -> list[
     )
     results = kernel.compute(seen, *values)
     unspecified = kernel.unspecified(seen, values, results) if kernel.unspecified else None
-    if unspecified and any(np.any(mask) for mask in unspecified.masks):
+    if unspecified and (unspecified.options or any(np.any(mask) for mask in unspecified.masks)):
         return None
     return [results[index] for index, output in enumerate(node.output) if output]
 

@@ -155,6 +155,8 @@ def _common_special_inputs(results: Sequence[Result]) -> str:
 def _short_subject(result: Result) -> str:
     """A result's subject, or its case's name if the subject joins many operators."""
     subject = causes.subject(result)
+    if causes.is_a_whole_random_graph(result):
+        return result.case
     return subject if subject.count("+") < _MAX_JOINED else result.case.rpartition("/")[2]
 
 

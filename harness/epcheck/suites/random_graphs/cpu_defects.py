@@ -21,6 +21,8 @@ def meets_a_cpu_defect(node: GeneratedNode) -> bool:
         return present["shape"].dtype == "int32"
     if op == "MatMul":  # the optimizer's fusion with a Transpose is wrong for a vector
         return any(len(operand.shape) == 1 for operand in present.values())
+    if op == "DequantizeLinear":  # before a Transpose, the optimizer takes it for uint8
+        return "x_zero_point" not in present and node.choices.dtype != "uint8"
     if op == "MatMulNBits":
         return "g_idx" in present
     if op == "MatMulBnb4":

@@ -15,12 +15,23 @@ from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.builder.values import Shape, stable_hash
 
 T = TypeVar("T")
+_USUAL_SIZES = (2, 3, 4, 8)
+_RANKS = (2, 3, 3, 4, 4, 4)
+"""Rank 4 is the commonest, since many operators take only images."""
 
 
 @dataclass
 class FittedChoices(NodeChoices):
     """Choices that give a recipe certain shapes and sizes when it asks for them."""
 
+    index: int = 1
+    """An odd index allows the recipes of images a batch of 2."""
+    common: bool = True
+    variant: int | None = None
+    """If given, this decides the options in place of the seed, which still decides the sizes.
+
+    Variant 0 has the plainest option of every choice, and the others that of most choices.
+    """
     wanted: Shape | None = None
     """The shape that the main operand should have. None leaves that to the recipe."""
     partner: Shape | None = None
@@ -30,13 +41,13 @@ class FittedChoices(NodeChoices):
 
     def size(self, name: str, *, empty: bool = True, long: bool = True, fixed: bool = False) -> int:
         if name not in self.sizes:
-            self.sizes[name] = super().size(name, empty=empty, long=long, fixed=fixed)
+            sizes = self.overrides.get("size", _USUAL_SIZES)
+            self.sizes[name] = sizes[stable_hash(self.seed, name) % len(sizes)]
         return self.sizes[name]
 
     def rank(self, least: int = 0, most: int = 6) -> int:
-        if self.wanted is None:
-            return super().rank(least, most)
-        return min(max(len(self.wanted), least), most)
+        drawn = _RANKS[stable_hash(self.seed, "rank") % len(_RANKS)]
+        return min(max(drawn if self.wanted is None else len(self.wanted), least), most)
 
     def shape(self, min_rank: int = 0, max_rank: int = 6, *, empty: bool = True) -> Shape:
         if self.wanted is not None and min_rank <= len(self.wanted) <= max_rank:
@@ -51,7 +62,17 @@ class FittedChoices(NodeChoices):
     def _select(self, name: str, options: Sequence[T], shift: int = 0) -> T:
         """Takes any option. These nodes form no series that would have to go through them all."""
         options = self.overrides.get(name.partition("[")[0], options)
-        return options[stable_hash(self.seed, name) % len(options)]
+        if self.variant is None:
+            return options[stable_hash(self.seed, name) % len(options)]
+        lot, position = divmod(stable_hash(self.variant, name), len(options))
+        return _plainest(name, options) if self.variant == 0 or lot % 3 else options[position]
+
+
+def _plainest(name: str, options: Sequence[T]) -> T:
+    """The option that leaves something out, or else the first. Plain padding is explicit."""
+    if name == "explicit":
+        return options[-1]
+    return next((option for option in options if option is None or option is False), options[0])
 
 
 def broadcasts_to(shape: Shape, full: Shape) -> bool:

@@ -28,6 +28,8 @@ _USUAL_OPERATORS = """Add Add Add Mul Mul Sub Div MatMul MatMul Gemm Conv Conv C
     LayerNormalization Resize QuantizeLinear DequantizeLinear"""
 """The operators that optimizers fuse and move. They get half of the draws."""
 _SIZES = ((1, 2, 3, 4, 5, 6, 8), (2, 4, 4, 8, 16), (1, 2, 3, 5, 7, 9))
+_OVERRIDES = {"sorted": (1, None), "accuracy_level": (None, 0, 1)}
+"""The other values of these attributes leave the result too open to judge later nodes by."""
 _ATTEMPTS = 6
 _LEAST_ELEMENTS = 4
 _MAX_FURTHER_OPERANDS = 3
@@ -47,7 +49,7 @@ class GraphGrower:
         weights = np.array([sharing[RECIPES[op].make] ** -0.5 for op in self._types])
         self._probabilities = weights / weights.sum()
         self._used: list[str] = []
-        self._overrides = {"size": graph.one_of(_SIZES), "sorted": (1, None)}
+        self._sizes, self._variants = graph.one_of(_SIZES), taken.variants
 
     def draw_operator(self) -> str:
         """Draws an operator. Some repeat an earlier one, which confuses a cache of kernels."""
@@ -64,7 +66,7 @@ class GraphGrower:
         for attempt in range(3 * _ATTEMPTS):
             dtype = self._dtype if self._dtype in types else self.graph.one_of(types)
             choices = self._choices(op, dtype, dynamic)
-            if self.graph.chance(0.5):  # the recipes of images take no larger batch
+            if self.graph.chance(0.75):  # the recipes of images take no larger batch
                 choices.sizes["size0"] = self.graph.one_of((1, 2))
             sample = nodes.generate(choices)
             index, shape = main_operand(sample), main_shape(sample)
@@ -135,16 +137,17 @@ class GraphGrower:
         return self.graph.add("MatMul", operands, {})
 
     def _choices(self, op: str, dtype: str, varying: bool) -> FittedChoices:
-        overrides: dict[str, Sequence[object]] = dict(self._overrides)
+        overrides: dict[str, Sequence[object]] = {**_OVERRIDES, "size": self._sizes}
         if op in ("Cast", "CastLike"):
             overrides["to"] = ("float32", "float16", "int32", "int64", "bool", *[self._dtype] * 3)
         if op == "BitShift":  # a shift that loses high bits has no right answer
             overrides["direction"] = ("RIGHT",)
         schema = schemas.operator_schema(op, self.graph.builder.opset)
         seed = str(self.graph.rng.randint(2**31))
-        # An odd index allows the recipes of images a batch of 2.
+        variants = self._variants.get(op)
+        variant = self.graph.one_of(variants) if variants else None
         return FittedChoices(
-            schema, dtype, seed, index=1, varying=varying, common=True, overrides=overrides
+            schema, dtype, seed, varying=varying, overrides=overrides, variant=variant
         )
 
     def _fit(

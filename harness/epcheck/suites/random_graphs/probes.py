@@ -1,27 +1,31 @@
 """Finds which operators a provider takes, and in which types, by loading small models."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import onnx
 
 from epcheck.suites.builder import nodes, schemas
-from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.builder.values import ORDINARY
+from epcheck.suites.random_graphs.fitting import FittedChoices
 
-PlaceNodes = Callable[[onnx.ModelProto], Collection[str] | None]
-"""Loads a model, and returns the operator types that the provider took. None if it didn't load."""
+PlaceNodes = Callable[[onnx.ModelProto], Mapping[str, bool] | None]
+"""Loads a model, and returns None if that fails.
+
+Otherwise it returns each operator type that the provider took, and whether it took all such nodes.
+"""
 
 _MAIN_TYPES = ("float32", "float16", "int32", "int64")
 _NARROW_TYPES = ("uint8", "int8", "bool")
 """These are probed only for Cast, and for operators that have no float32."""
 _OPERATORS_PER_MODEL = 12
 """Operators share a model, since a session may cost an engine build."""
-_NODES_PER_OPERATOR = 3
-"""A provider may decline some attributes, and one node that it takes is enough."""
+_PLAIN_AND_RANDOM = (0, None, None)
+"""The variants of an operator's first nodes. See `FittedChoices.variant`."""
+_VARIANTS = range(16)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class TakenOperators:
 
     types: dict[str, tuple[str, ...]]
     """By operator, the types of its main input."""
+    variants: dict[str, list[int]] = field(default_factory=dict)
+    """For each operator of which the provider declines some nodes, the variants that it takes."""
     dynamic_shapes: bool = True
 
 
@@ -40,56 +46,73 @@ def usual_opset(op: str) -> int:
 
 def probe(place_nodes: PlaceNodes) -> TakenOperators:
     """Tries every operator that has a recipe, unless it is deprecated."""
-    candidates: dict[tuple[str, int, str], list[str]] = defaultdict(list)
-    for op in sorted(RECIPES):
-        if (opset := usual_opset(op)) >= schemas.USUAL_OPSET:
-            for dtype in _types_to_probe(op, opset):
-                # ONNX Runtime's placement names no domain, so a model has only one.
-                candidates[dtype, opset, op.rpartition(".")[0]].append(op)
+    current = [op for op in sorted(RECIPES) if usual_opset(op) >= schemas.USUAL_OPSET]
     types: dict[str, tuple[str, ...]] = {}
-    for (dtype, _, _), ops in sorted(candidates.items()):
-        for start in range(0, len(ops), _OPERATORS_PER_MODEL):
-            for op in _taken(place_nodes, ops[start : start + _OPERATORS_PER_MODEL], dtype):
-                types[op] = (*types.get(op, ()), dtype)
-    return TakenOperators(dict(sorted(types.items())), _takes_dynamic_shapes(place_nodes, types))
+    partly_taken: dict[str, str] = {}
+    for ops, dtype in _batches((op, dtype) for op in current for dtype in _types_to_probe(op)):
+        for op, fully in _taken(place_nodes, ops, dtype, _PLAIN_AND_RANDOM).items():
+            types[op] = (*types.get(op, ()), dtype)
+            if not fully:
+                partly_taken.setdefault(op, dtype)
+    variants = defaultdict(list)
+    for ops, dtype in _batches(partly_taken.items()):
+        for variant in _VARIANTS:
+            for op in _taken(place_nodes, ops, dtype, [variant]):
+                variants[op].append(variant)
+    types = dict(sorted(types.items()))
+    return TakenOperators(types, dict(variants), _takes_dynamic_shapes(place_nodes, types))
 
 
-def _types_to_probe(op: str, opset: int) -> list[str]:
-    allowed = RECIPES[op].types(schemas.operator_schema(op, opset))
+def _types_to_probe(op: str) -> list[str]:
+    allowed = RECIPES[op].types(schemas.operator_schema(op, usual_opset(op)))
     narrow = _NARROW_TYPES if op == "Cast" or "float32" not in allowed else ()
     return [dtype for dtype in (*_MAIN_TYPES, *narrow) if dtype in allowed]
 
 
-def _taken(place_nodes: PlaceNodes, ops: Sequence[str], dtype: str) -> list[str]:
-    """The operators that the provider takes. If their model doesn't load, each half is tried."""
-    placed = place_nodes(_model(ops, dtype))
+def _batches(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[list[str], str]]:
+    """Groups pairs of an operator and a type into the operators of one model, and their type."""
+    groups = defaultdict(list)
+    for op, dtype in pairs:
+        # ONNX Runtime's placement names no domain, so a model has only one.
+        groups[dtype, usual_opset(op), op.rpartition(".")[0]].append(op)
+    for (dtype, _, _), ops in groups.items():
+        for start in range(0, len(ops), _OPERATORS_PER_MODEL):
+            yield ops[start : start + _OPERATORS_PER_MODEL], dtype
+
+
+def _taken(
+    place_nodes: PlaceNodes, ops: Sequence[str], dtype: str, variants: Sequence[int | None]
+) -> dict[str, bool]:
+    """The taken operators, as for `PlaceNodes`. If their model doesn't load, each half is tried."""
+    placed = place_nodes(_model(ops, dtype, variants))
     if placed is not None:
-        return [op for op in ops if op.rpartition(".")[2] in placed]
+        return {op: placed[name] for op in ops if (name := op.rpartition(".")[2]) in placed}
     if len(ops) == 1:
-        return []
-    half = len(ops) // 2
-    return _taken(place_nodes, ops[:half], dtype) + _taken(place_nodes, ops[half:], dtype)
+        return {}
+    first, second = ops[: len(ops) // 2], ops[len(ops) // 2 :]
+    return _taken(place_nodes, first, dtype, variants) | _taken(
+        place_nodes, second, dtype, variants
+    )
 
 
-def _model(ops: Sequence[str], dtype: str) -> onnx.ModelProto:
-    """A model with a few independent nodes of each operator, whose weights are constants."""
+def _model(ops: Sequence[str], dtype: str, variants: Sequence[int | None]) -> onnx.ModelProto:
+    """A model with a node of each variant of each operator. Their weights are constants."""
     graph = GraphBuilder(usual_opset(ops[0]), runs=1)
     for op in ops:
         schema = schemas.operator_schema(op, graph.opset)
-        for index in range(_NODES_PER_OPERATOR):
-            node = nodes.generate(NodeChoices(schema, dtype, "probe", index, common=True))
-            nodes.add(graph, [node], [ORDINARY], "usual" if index == 1 else "weights")
+        for seed, variant in enumerate(variants):
+            node = nodes.generate(FittedChoices(schema, dtype, str(seed), variant=variant))
+            nodes.add(graph, [node], [ORDINARY], "weights")
     return graph.model()
 
 
 def _takes_dynamic_shapes(place_nodes: PlaceNodes, types: dict[str, tuple[str, ...]]) -> bool:
     """True if the provider takes one of its first few operators with a symbolic first size too."""
-    ops = [op for op in sorted(types) if "." not in op and usual_opset(op) == schemas.USUAL_OPSET]
-    for op in ops[:3]:
-        model = _model([op], types[op][0])
+    for op in list(types)[:3]:
+        model = _model([op], types[op][0], _PLAIN_AND_RANDOM)
         for value in model.graph.input:
             for dim in value.type.tensor_type.shape.dim[:1]:
                 dim.dim_param = f"N{dim.dim_value}"
-        if op in (place_nodes(model) or ()):
+        if op.rpartition(".")[2] in (place_nodes(model) or ()):
             return True
     return False

@@ -37,7 +37,7 @@ class Tensor:
 
     @property
     def dtype(self) -> str:
-        return self.values[0].dtype.name
+        return str(self.values[0].dtype)
 
     @property
     def shapes(self) -> list[Shape]:
