@@ -55,8 +55,5 @@ def describe(smallest: ModelFailure, output: str | None) -> tuple[str, dict[str,
         settings = settings_of(proto, subjects, smallest.steps[0].feeds)
         of_wrong_output = settings.get(smallest.output or "")
         metrics["settings"] = {output: of_wrong_output} if output and of_wrong_output else settings
-    in_runs = f" in {runs} runs" if runs > 1 else ""
-    return (
-        f"smallest graph: {', '.join(nodes)}, with an input size of {elements:,}{in_runs}",
-        metrics,
-    )
+    size = f"elements fed: {elements:,}; runs: {runs}"
+    return f"smallest graph: {', '.join(nodes)} ({size})", metrics

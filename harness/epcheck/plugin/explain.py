@@ -2,20 +2,22 @@
 
 import shlex
 import time
-import FaultyNodes, traceback
+import traceback
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import FaultyNodes
+
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.debug_log import LOG
+from epcheck.diagnose import ort_faults
 from epcheck.diagnose.blame import BlameResult, blame
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
 from epcheck.diagnose.smallest_graph import can_shrink, describe, smallest_graph
-from epcheck.diagnose import ort_faults
 from epcheck.diagnose.wrong_nodes import trace
 from epcheck.errors import EvaluationError, InputError
 from epcheck.option_values import time_allowed

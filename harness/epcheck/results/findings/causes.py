@@ -59,14 +59,15 @@ def is_about_one_operator(result: Result) -> bool:
 
 
 def is_a_whole_random_graph(result: Result) -> bool:
-    """True for a random graph that was not shrunk to a few operators."""
-    return result.case.startswith("random/") and not result.metrics.get("subjects")
+    """True for a random graph that was neither shrunk nor traced to a few operators."""
+    is_narrowed = result.metrics.get("subjects") or result.metrics.get("wrong_ops")
+    return result.case.startswith("random/") and not is_narrowed
 
 
-def contains_cause_of(graph: Result, shrunk: Result) -> bool:
-    """True if a graph has all the operators that another random graph was shrunk to."""
-    subjects = shrunk.metrics.get("subjects") if "smallest" in shrunk.metrics else None
-    return bool(subjects) and all(op.rpartition(".")[2] in graph.ops for op in subjects or ())
+def needed_operators(result: Result) -> set[str]:
+    """The operator types of a case, or of its smallest graph if it was shrunk to a few."""
+    subjects = result.metrics.get("subjects") if "smallest" in result.metrics else None
+    return {name.rpartition(".")[2] for name in subjects or result.ops}
 
 
 def symptom(result: Result) -> str:

@@ -264,7 +264,8 @@ class _Grouper:
         largest_first = sorted(self._groups.values(), key=lambda group: -len(group.results))
         for graph in graphs:
             for group in largest_first:
-                if any(causes.contains_cause_of(graph, result) for result in group.results):
+                shrunk = (result for result in group.results if "smallest" in result.metrics)
+                if any(causes.needed_operators(result) <= set(graph.ops) for result in shrunk):
                     group.results.append(graph)
                     break
             else:

@@ -82,8 +82,10 @@ def _is_part(part: Result, whole: Result) -> bool:
     A pattern's mismatch never counts: two like patterns are often wrong for different reasons.
     """
     if causes.is_about_one_operator(part):
-        return causes.subject(part).rpartition(".")[2] in whole.ops
-    return part.kind != "mismatch" and set(part.ops) <= set(whole.ops)
+        return causes.subject(part).rpartition(".")[2] in causes.needed_operators(whole)
+    return part.kind != "mismatch" and causes.needed_operators(part) <= causes.needed_operators(
+        whole
+    )
 
 
 def _are_related_operators(one: Result, other: Result) -> bool:
