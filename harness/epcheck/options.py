@@ -21,8 +21,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "suite": {
         "action": "append",
         "metavar": "NAME",
-        "help": "core (the default when no model is given), a generated suite such as onnx or "
-        "edge, or vendor for all of them; repeatable",
+        "help": "core (the default when no model is given), onnx, edge, large, state, random, "
+        "or vendor for all of them; repeatable",
     },
     "dim": {
         "action": "append",
