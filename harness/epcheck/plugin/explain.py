@@ -9,8 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import FaultyNodes
-
 from epcheck.checks.outcomes import ModelFailure
 from epcheck.debug_log import LOG
 from epcheck.diagnose import ort_faults
@@ -18,7 +16,7 @@ from epcheck.diagnose.blame import BlameResult, blame
 from epcheck.diagnose.rerunner import Rerunner
 from epcheck.diagnose.save_failure import folder_for, save
 from epcheck.diagnose.smallest_graph import can_shrink, describe, smallest_graph
-from epcheck.diagnose.wrong_nodes import trace
+from epcheck.diagnose.wrong_nodes import FaultyNodes, trace
 from epcheck.errors import EvaluationError, InputError
 from epcheck.option_values import time_allowed
 from epcheck.plugin.result_id import ResultId
