@@ -16,6 +16,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": f"one of {', '.join(CHECKS)}; repeatable "
         "(default: parity, memcpy and rebuilds for a model, parity for a generated suite, "
+        "state too for the suite of that name, "
         "and all but latency for the core suite; name `default` to add to that)",
     },
     "suite": {

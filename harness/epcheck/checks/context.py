@@ -192,7 +192,8 @@ class CheckContext:
         If the session failed or was refused, this adds that verdict and returns None.
         """
         executor = self.run.second_workers.executor_for(self.name, model)
-        cached = executor.observe_shared(model, steps, depth, for_parity=check == "parity")
+        only_outputs = check in ("parity", "state")
+        cached = executor.observe_shared(model, steps, depth, for_parity=only_outputs)
         first = cached.record.failure
         if cached.on_used_device and first and first.kind == "error" and not first.is_clean_refusal:
             self.rerun_alone(cached)

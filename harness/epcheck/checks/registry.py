@@ -89,6 +89,7 @@ CHECKS = {
         # `outputs` and `latency` need sessions of their own, each of which may compile the model.
         Check("outputs", "request"),
         Check("isolation"),
+        Check("state", "request", shared_session="run", suites=("state",)),
         Check("schemas", "no_model"),
         Check("latency", "request"),
         Check("custom", "no_model"),

@@ -253,7 +253,7 @@ class Executor:
             timeouts=self._timeouts,
             optimize=optimizer.on,
             disabled=optimizer.disabled,
-            repeat=counts_builds and not spec.dry and _repeating_is_cheap(worker),
+            repeat=counts_builds and not spec.dry and repeating_is_cheap(worker),
             script=script,
             suite_case=suite_case,
             skip_if_declined=suite_case and not script and _skips_runs_if_declined(worker, model),
@@ -298,7 +298,7 @@ def _may_keep_builds_in_memory(worker: TargetWorker) -> bool:
     return not spec.dry and (unknown or worker.provider.builds_last_for_process)
 
 
-def _repeating_is_cheap(worker: TargetWorker) -> bool:
+def repeating_is_cheap(worker: TargetWorker) -> bool:
     """False for a provider that is known to build again at each change of shape."""
     provider = worker.provider
     return provider.takes_profiles or not provider.may_compile or not worker.counts_builds

@@ -45,6 +45,8 @@ class Provider:
     """True if later sessions reuse what was built, so that only a new process builds it again."""
     reopens_device = False
     """True if the provider closes its device with the last session, and is slow to do so."""
+    concurrent_sessions = True
+    """False if it is known that two of the provider's sessions can't run at the same time."""
     option_prefix: str | None = None
     """The prefix of the option names in a plugin's library, if it ignores unknown ones silently."""
     options_for_one_model: tuple[str, ...] = ()

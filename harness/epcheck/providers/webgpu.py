@@ -25,6 +25,7 @@ class WebGpu(Provider):
     may_compile = False  # its shaders compile within seconds
     builds_last_for_process = True
     reopens_device = True  # Dawn waits 100 ms for a thread to time out
+    concurrent_sessions = False  # they share one command encoder
     option_prefix = "ep.webgpuexecutionprovider."
     install_hint = "pip install onnxruntime-ep-webgpu"
     device_hint = (

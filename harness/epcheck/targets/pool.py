@@ -51,7 +51,7 @@ class TargetPool:
     def __init__(self, specs: dict[str, TargetSpec]) -> None:
         self.workers = {name: TargetWorker(spec) for name, spec in specs.items()}
         self._infos: dict[str, TargetInfo] = {}
-        self._extra_workers: dict[tuple[str, tuple[int, ...] | None], TargetWorker] = {}
+        self._extra_workers: dict[tuple[str, tuple[int, ...] | str], TargetWorker] = {}
         self._rerun_workers: dict[str, dict[Side, TargetWorker]] = {}
         self._installations: dict[_Interpreter, Installation | WorkerFailure] = {}
         self._describers: dict[_Interpreter, Worker] = {}
@@ -127,9 +127,9 @@ class TargetPool:
         self.probe(name for name in wrapped if name not in self._infos)
         self._require(name for name in wrapped if not self._infos[name].available)
 
-    def spare(self, name: str) -> TargetWorker:
+    def spare(self, name: str, use: str = "isolation") -> TargetWorker:
         """An extra worker for a target, for work that must not affect the target's main worker."""
-        return self._extra_workers.setdefault((name, None), TargetWorker(self.workers[name].spec))
+        return self._extra_workers.setdefault((name, use), TargetWorker(self.workers[name].spec))
 
     def rerun_workers(self, name: str) -> dict[Side, TargetWorker]:
         """The workers that run a suite's failed cases again. They last for the whole run."""

@@ -36,7 +36,7 @@ def open_(key: int, model: str, stack: Stack, optimize: bool) -> LoadReply:
     return loaded
 
 
-def open_quietly(model: str, stack: Stack) -> Any:
+def open_quietly(model: str | bytes, stack: Stack) -> Any:
     """Returns a new session that logs only errors."""
     return sessions.create(model, stack, sessions.default_options(LOG_ERROR))[0]
 
@@ -76,6 +76,11 @@ def cycle(model: str, stack: Stack, feeds: dict[str, Any], times: int) -> Resour
     for _ in range(times):
         values.run_by_name(open_quietly(model, stack), feeds)
     gc.collect()
+    return resource_usage()
+
+
+def resource_usage() -> ResourceUsage:
+    """What the process holds now."""
     threads, descriptors = _count_entries("/proc/self/task"), _count_entries("/proc/self/fd")
     return ResourceUsage(heap.heap_bytes(), memory.device_bytes(), threads, descriptors)
 

@@ -37,10 +37,14 @@ def alone(job: RaceJob) -> tuple[dict[str, Any], float]:
 
 
 def attempt(
-    seed: int, jobs: Sequence[RaceJob], expected: Sequence[dict[str, Any]], locked: bool
+    seed: int,
+    jobs: Sequence[RaceJob],
+    expected: Sequence[dict[str, Any]],
+    locked: bool,
+    enough_overlaps: int = _ENOUGH_OVERLAPS,
 ) -> RaceAttempt:
     """Repeats each job on a thread of its own. With `locked`, a lock serializes the calls."""
-    race = _Race(len(jobs), locked)
+    race = _Race(len(jobs), locked, enough_overlaps)
     threads = [
         functools.partial(race.repeat, index, _call_for(job), expected[index], f"{seed}.{index}")
         for index, job in enumerate(jobs)
@@ -52,7 +56,8 @@ def attempt(
 class _Race:
     """The state that the threads of one attempt share: their counts, and when to stop."""
 
-    def __init__(self, threads: int, locked: bool) -> None:
+    def __init__(self, threads: int, locked: bool, enough_overlaps: int) -> None:
+        self._enough_overlaps = enough_overlaps
         self.calls, self.overlaps = [0] * threads, 0
         self._call_lock = threading.Lock() if locked else contextlib.nullcontext()
         self._counter_lock, self._active_calls = threading.Lock(), 0
@@ -95,7 +100,7 @@ class _Race:
         seconds, fewest = time.monotonic() - self._started, min(self.calls)
         return (
             self._stopped
-            or (self.overlaps >= _ENOUGH_OVERLAPS and fewest >= _ENOUGH_CALLS_PER_THREAD)
+            or (self.overlaps >= self._enough_overlaps and fewest >= _ENOUGH_CALLS_PER_THREAD)
             or (fewest > 0 and seconds > (_ENOUGH_SECONDS if self.overlaps else _MAX_SECONDS))
         )
 
@@ -119,7 +124,7 @@ def _call_for(job: RaceJob) -> Call:
         return lambda: values.run_by_name(live.open_quietly(job.model, job.stack), job.feeds)[0]
     session = STATE.open_sessions[job.session]
     if job.kind == "run":
-        return lambda: values.run_by_name(session, job.feeds)[0]
+        return values.as_call_by_name(session, job.feeds)
     return lambda: {name: _device_round_trip(session, value) for name, value in job.feeds.items()}
 
 

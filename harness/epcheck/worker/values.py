@@ -62,6 +62,15 @@ def as_call(session: Any, feeds: Mapping[str, Any]) -> Callable[[], object]:
     return functools.partial(call, None, fed)
 
 
+def as_call_by_name(session: Any, feeds: Mapping[str, Any]) -> Callable[[], dict[str, Any]]:
+    """Like `as_call`, but the function returns the outputs as `run_by_name` does."""
+    call, fed, wrapped = _prepare_call(session, feeds)
+    if wrapped:
+        return lambda: run_by_name(session, feeds)[0]
+    names = [output.name for output in session.get_outputs()]
+    return lambda: dict(zip(names, call(names, fed), strict=True))
+
+
 def _prepare_call(session: Any, feeds: Mapping[str, Any]) -> tuple[Any, dict[str, Any], bool]:
     """Returns the run method to call, its converted feeds, and whether it returns OrtValues."""
     inputs, outputs = session.get_inputs(), session.get_outputs()

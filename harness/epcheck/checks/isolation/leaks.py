@@ -45,6 +45,12 @@ def has_settled(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) 
     return all(_is_steady(series[name]) for name in leaks)
 
 
+def over_budget(readings: Sequence[ResourceUsage], heap_budget: int) -> dict[str, float]:
+    """The growth per cycle of each resource that grows more than it may, by its unit."""
+    rates = _leak_rates(_by_resource(readings, dry=False), heap_budget)
+    return {_UNITS[name]: rate for name, rate in rates.items()}
+
+
 def judge(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) -> Verdict:
     """Fails if the heap grows by more than its budget a cycle, or another resource grows at all."""
     series, cycles = _by_resource(readings, dry), CYCLES_PER_READING * len(readings)
@@ -53,7 +59,7 @@ def judge(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) -> Ver
     rates = {name: _growth_rate(name, series[name]) if name in series else None for name in _UNITS}
     metrics = IsolationMetrics(cycles=cycles, growth_per_cycle=rates, budget=heap_budget)
     if leaks := _leak_rates(series, heap_budget):
-        lost = " and ".join(f"{_rounded(rate)} {_UNITS[name]}" for name, rate in leaks.items())
+        lost = " and ".join(f"{rounded(rate)} {_UNITS[name]}" for name, rate in leaks.items())
         text = f"each session that is created, run and destroyed leaves {lost}, even after "
         text += f"{cycles} of them" + (SEEN_DRY if dry else "")
         # The kinds differ so that a known leak of the heap doesn't excuse a leak of anything else.
@@ -103,5 +109,5 @@ def _leak_rates(series: dict[str, list[int]], heap_budget: int) -> dict[str, flo
     return {name: rate for name, rate in rates.items() if rate > allowed[name]}
 
 
-def _rounded(rate: float) -> str:
+def rounded(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"

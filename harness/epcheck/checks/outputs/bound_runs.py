@@ -45,6 +45,8 @@ class BindingPlan:
     """In a decode loop: each input that takes an output of the step before, with that output."""
     in_place: bool = False
     """True if such an input and its output share one buffer."""
+    skipped: frozenset[int] = frozenset()
+    """The indices of the steps to leave out."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class BoundRuns:
         plan = self.plan
         last_outputs = None
         for index in range(len(self.steps)):
+            if index in plan.skipped:
+                continue
             if plan.measured and plan.measured[0] == index:
                 self._measure(*plan.measured)
                 if plan.only == ():

@@ -56,14 +56,14 @@ def observe(
     if only is None and _why_unmeasurable(context) is None:
         measured = output_sizes.first_measurable_step(model, steps)
     names = None if only is None else tuple(only)
-    plan = BindingPlan(_memories(context, memory), names, measured, wrong_buffers)
+    plan = BindingPlan(memories_of(context, memory), names, measured, wrong_buffers)
     yield _run_bound(context, model, steps, plan)
 
 
 def check_refusals(context: CheckContext, model: Model, feeds: Sequence[Feeds], dims: Dims) -> None:
     """Implements `Target.check_refusals`."""
     steps = context.steps(model, feeds, dims)[-1:]
-    plan = BindingPlan(_memories(context, None), wrong_buffers=True)
+    plan = BindingPlan(memories_of(context, None), wrong_buffers=True)
     context.add(judge_refusals(_run_bound(context, model, steps, plan)))
 
 
@@ -78,7 +78,7 @@ def check_decode(
     """Implements `Target.check_decode`."""
     _require_names("input", cache, model.input_names, model)
     _require_names("output", cache.values(), [spec.name for spec in model.outputs], model)
-    plan = BindingPlan(_memories(context, memory), cache=cache, in_place=in_place)
+    plan = BindingPlan(memories_of(context, memory), cache=cache, in_place=in_place)
     context.add(judge_buffers(_run_bound(context, model, steps, plan)))
 
 
@@ -93,7 +93,7 @@ def measure_copies(
     )
     if context.worker.provider.engine_glob and not context.dry:
         context.new_session(model, steps, "run")  # or a build's workspace would count as a copy
-    plan = BindingPlan(_memories(context, memory)[-1:], (), (len(steps) - 1, outputs))
+    plan = BindingPlan(memories_of(context, memory)[-1:], (), (len(steps) - 1, outputs))
     verdict = judge_copies(_run_bound(context, model, steps, plan))
     if verdict.status != "pass":
         stop(verdict)
@@ -105,7 +105,7 @@ def measure_copies(
     return ratio
 
 
-def _memories(context: CheckContext, memory: Memory | None) -> tuple[Memory, ...]:
+def memories_of(context: CheckContext, memory: Memory | None) -> tuple[Memory, ...]:
     """The kind of memory that was asked for, or every kind that the target has."""
     if memory is not None and memory not in ("host", "device"):
         raise InputError(unknown_name("memory", str(memory), ("host", "device")))
@@ -115,6 +115,13 @@ def _memories(context: CheckContext, memory: Memory | None) -> tuple[Memory, ...
     if memory is not None:
         return (memory,)
     return ("host", "device") if has_device else ("host",)
+
+
+def refuse_graph_capture(context: CheckContext) -> None:
+    """Ends the test if the target replays a captured graph, which allows no other buffers."""
+    for option in _CAPTURE_OPTIONS:
+        if is_on(context.worker.spec.options.get(option)):
+            stop(Verdict("not_run", f"with {option} a session must keep its first buffers"))
 
 
 def _why_unmeasurable(context: CheckContext) -> str | None:
@@ -128,9 +135,7 @@ def _run_bound(
     context: CheckContext, model: Model, steps: Sequence[Step], plan: BindingPlan
 ) -> OutputsObservation:
     """Carries out the plan in a new session. If the session doesn't finish, the test ends."""
-    for option in _CAPTURE_OPTIONS:
-        if is_on(context.worker.spec.options.get(option)):
-            stop(Verdict("not_run", f"with {option} a session must keep its first buffers"))
+    refuse_graph_capture(context)
     runs = BoundRuns(plan, model, steps)
     if plan.measured and "plugin" in context.info.offers:
         record = _run_in_new_process(context, model, steps, runs)

@@ -25,6 +25,8 @@ class StateChoices(NodeChoices):
     """True for the form that even a small provider takes: default attributes, and the last axis."""
     with_bias: bool = False
     """True if an operand that broadcasts has only the last axis, as a bias does."""
+    narrowed: bool = False
+    """True if such an operand's last axis has the size 1, which leaves the result's shape alone."""
     sizes: Mapping[str, int] = field(default_factory=dict)
     """By name, the sizes that differ from the first run's."""
     first_sizes: dict[str, int] = field(default_factory=dict)
@@ -45,7 +47,8 @@ class StateChoices(NodeChoices):
         return self.maybe_negative(self.pick(name, range(len(shape))[::-1]), len(shape))
 
     def broadcastable(self, shape: Shape, name: str) -> Shape:
-        return shape[-1:] if self.with_bias else super().broadcastable(shape, name)
+        chosen = shape[-1:] if self.with_bias else super().broadcastable(shape, name)
+        return (*chosen[:-1], 1) if self.narrowed and chosen else chosen
 
     def _select(self, name: str, options: Sequence[T], shift: int = 0) -> T:
         """A plain node leaves out what it can, and otherwise takes the first option."""

@@ -33,8 +33,9 @@ def static_runs(node: GeneratedNode, constants: frozenset[int]) -> NodeRuns:
 
 
 def dynamic_runs(node: GeneratedNode, constants: frozenset[int]) -> NodeRuns:
-    """Runs of the first shape twice, a larger, a smaller, the first one rotated, and the first.
+    """Runs of the first sizes twice, larger and smaller ones, the first rotated, and the first.
 
+    The second run has other control inputs, and broadcasts in another way.
     Only sizes change that leave the constants as they are. If there is none, as few operands as
     possible become inputs.
     """
@@ -49,9 +50,13 @@ def dynamic_runs(node: GeneratedNode, constants: frozenset[int]) -> NodeRuns:
     values = list(sizes.values())
     rotated = _resized(node, dict(zip(sizes, values[1:] + values[:1], strict=True)))
     # This shift is how a convolution's or a pool's batch changes.
-    others = [nodes.regenerate(larger, size=1), smaller, rotated]
-    others = [other if _fits(other, node, constants) else node for other in others]
-    return NodeRuns([node, _with_other_controls(node, constants), *others, node], constants)
+    larger = nodes.regenerate(larger, size=1)
+    narrowed = nodes.generate(replace(_choices(node), narrowed=True, option_counts={}))
+    second, *others = (
+        other if _fits(other, node, constants) else node
+        for other in (narrowed, larger, smaller, rotated)
+    )
+    return NodeRuns([node, _with_other_controls(second, constants), *others, node], constants)
 
 
 def with_another_setting(original: NodeRuns) -> NodeRuns:

@@ -1,0 +1,105 @@
+"""Runs a model in other orders, on guarded memory, beside other sessions, and on two threads.
+
+All of that happens in a worker of the check's own, so that no other check meets the damage.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from epcheck.checks import verdicts
+from epcheck.checks.context import CheckContext
+from epcheck.checks.outputs.observe import refuse_graph_capture
+from epcheck.checks.parity.judge import DRY
+from epcheck.checks.state import one_session, threads
+from epcheck.checks.state.faults import Fault
+from epcheck.checks.state.judge import StateObservation
+from epcheck.checks.state.other_sessions import OtherSessions
+from epcheck.checks.state.trial import TargetHistory, Trial, with_second_step
+from epcheck.execution.record_builder import RecordBuilder, trivial_model
+from epcheck.execution.target_worker import TargetWorker
+from epcheck.model.types import Model, Step
+from epcheck.records.observations import SessionRecord, WorkerFailure
+from epcheck.records.results import Verdict
+
+__tracebackhide__ = True
+
+_HISTORIES: WeakKeyDictionary[TargetWorker, TargetHistory] = WeakKeyDictionary()
+_LEAKS = ("run_leak", "session_leak")
+
+
+def observe(context: CheckContext, model: Model) -> Iterator[StateObservation]:
+    """Yields one observation, or under `static_shapes` one for each set of input shapes."""
+    if context.dry:
+        context.add(Verdict("not_run", DRY))
+        return
+    refuse_graph_capture(context)
+    model = context.fit(model)
+    for variant in context.variants(model, context.steps(model)):
+        cached = context.shared_session("state", variant.model, variant.steps, "run")
+        if cached is None:
+            continue
+        placed = verdicts.unless_provider_ran(cached.record, Verdict("pass"))
+        if placed.status != "pass" or context.pending.subject_fallback_message:
+            context.add(placed)
+            continue
+        if model.subjects:
+            context.pending.metrics["subjects"] = model.subjects
+        yield _observe(context, variant.model, with_second_step(variant.steps), cached.record)
+
+
+def _observe(
+    context: CheckContext, model: Model, steps: Sequence[Step], shared: SessionRecord
+) -> StateObservation:
+    """Runs all parts. A fault that may have damaged the worker's process ends that process."""
+    worker = context.run.target_pool.spare(context.name, "state")
+    history = _HISTORIES.setdefault(worker, TargetHistory())
+    stack = worker.stack(worker.options(None) | shared.derived_options)
+    trials: list[Trial] = []  # finding a profile can take more than one session
+
+    def script(session: RecordBuilder) -> None:
+        trials.append(
+            Trial(context, session, stack, model, steps, StateObservation(shared), history)
+        )
+        _run_parts(trials[-1])
+
+    executor = context.executor.with_worker(worker)
+    record = executor.observe(model, steps, "run", script=script, suite_case=worker.needs_no_log)
+    seen = trials[-1].seen if trials else StateObservation(shared)
+    if record.failure:
+        name, how = trials[-1].activity if trials else ("later_session", "in a second session")
+        seen.faults.append(_of_failure(name, how, record.failure))
+        if name in threads.THREAD_FAULTS:
+            history.lost_to_threads.add(model.subjects or model.ops)
+    if any(fault.name not in _LEAKS for fault in seen.failures):
+        worker.stop()
+    return seen
+
+
+def _run_parts(trial: Trial) -> None:
+    """Runs the parts from the safest to the riskiest, while later ones can still be judged."""
+    idle_model = trivial_model() if trial.context.worker.keeps_device_open else None
+    trial.ask("state_runs.begin", idle_model, trial.stack)
+    one_session.run_in_another_order(trial)
+    one_session.run_between_other_bytes(trial)
+    one_session.run_on_own_buffers(trial)
+    one_session.look_at_returned_outputs(trial)
+    if failures := trial.seen.failures:
+        trial.seen.faults = failures[:1]  # the others most likely follow from it
+        return
+    others = OtherSessions(trial)
+    others.run_beside_twin()
+    if not trial.seen.failures:
+        others.run_in_turn()
+    one_session.look_at_returned_outputs(trial)
+    if all(fault.name in _LEAKS for fault in trial.seen.failures):
+        threads.race(trial, others)
+    trial.ask("state_runs.end")
+
+
+def _of_failure(name: str, how: str, failure: WorkerFailure) -> Fault:
+    """The fault for an error, a crash or a timeout that the shared session didn't have."""
+    verdict = verdicts.failed_verdict(replace(failure, step=None))
+    return Fault(name, f"{how}: {verdicts.error_text(failure)}", failure.kind, verdict.metrics)

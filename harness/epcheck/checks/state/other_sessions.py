@@ -1,0 +1,185 @@
+"""The parts of the `state` check that create further sessions: twins, and the search for leaks."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from epcheck.checks.isolation import leaks
+from epcheck.checks.isolation.session_group import SessionGroup
+from epcheck.checks.state.faults import Fault, Outputs
+from epcheck.checks.state.trial import Trial
+from epcheck.checks.state.twins import twin_of
+from epcheck.execution.record_builder import trivial_model
+from epcheck.lines import first_line
+from epcheck.model.types import Model
+from epcheck.processes.native_log import without_source_locations
+from epcheck.records.messages import ResourceUsage
+from epcheck.records.state_runs import MAIN, OTHER, ReplacedSession
+
+__tracebackhide__ = True
+
+_SLOW_SESSION_SECONDS = 2.0
+_RUNS_PER_READING, _SECONDS_PER_READING = 48, 0.5
+_HEAP_BUDGET_PER_READING = leaks.HEAP_BUDGET * leaks.CYCLES_PER_READING
+# A bounded cache may take many runs to fill. So growth must last this long, or get this large.
+_RUN_LEAK_READINGS, _RUN_LEAK_SECONDS, _RUN_LEAK_BYTES = 40, 1.0, 16 << 20
+
+
+class OtherSessions:
+    """Opens one session after another beside the main one. All but one are of the twin."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self.twin = trial.model
+        """The model's twin, or the model itself if it has none that runs."""
+        self.twin_outputs = trial.alone[0]
+        """What the twin gives for the first step."""
+
+    def run_beside_twin(self) -> None:
+        """Runs the twin and then the model, while both have a session."""
+        trial = self._trial
+        twin = twin_of(trial.model, trial.context.run.scratch)
+        trial.activity = "live_sessions", "beside a session with other weights or attributes"
+        if twin is None:
+            trial.seen.untested.append("other weights (they are not in an .onnx file)")
+        if twin is None or twin.digest == trial.model.digest or not self._open_twin(twin):
+            self._open(trial.model, trial.alone[0], "live_sessions", "in a second session")
+        _, [outputs] = trial.ask("state_runs.repeat", MAIN, [trial.feeds(0)], 1)
+        how = "once another session has run", "before that"
+        trial.add(trial.difference("live_sessions", 0, (outputs, trial.alone[0]), how))
+
+    def run_in_turn(self) -> None:
+        """Replaces the other session by one of the model and then of the twin, and finds leaks."""
+        trial, record = self._trial, self._trial.seen.record
+        if sum(call.seconds for call in record.stages[:2]) > _SLOW_SESSION_SECONDS:
+            trial.seen.untested.append("later sessions (each takes seconds to create)")
+            _find_run_leak(trial, MAIN)
+            return
+        how = "in a session that follows a destroyed one"
+        trial.activity = "later_session", how
+        first = self._open(trial.model, trial.alone[0], "later_session", how)
+        if trial.seen.failures:
+            return
+        _find_run_leak(trial, OTHER)
+        trial.activity = "later_session", how
+        self._find_session_leak(
+            first, lambda: self._open(self.twin, self.twin_outputs, "later_session", how)
+        )
+
+    def _open_twin(self, twin: Model) -> bool:
+        """Opens the twin, and judges its first run. Returns False if it can't run even alone."""
+        trial, context = self._trial, self._trial.context
+        opened = self._replace(str(twin.session_path), trial.feeds(0))
+        outputs = opened.outputs
+        if opened.error or trial.parity(twin, 0, outputs, list(outputs)).status == "fail":
+            group = SessionGroup(context.worker, context.settings.timeouts)
+            spec = group.new_spec(twin.session_path, trial.stack[0][1])
+            alone = group.run_alone(spec, trial.feeds(0))
+            if alone.failure:
+                trial.seen.untested.append("other weights or attributes (they fail even alone)")
+                return False
+            outputs = alone.runs[0].outputs
+            how = "beside a session with other weights or attributes"
+            self._judge(opened, twin, outputs, "live_sessions", (how, "in a process of its own"))
+        self.twin, self.twin_outputs = twin, outputs
+        return True
+
+    def _open(self, model: Model, expected: Outputs, fault: str, how: str) -> ResourceUsage:
+        """Replaces the other session, whose first run must give what is `expected`."""
+        opened = self._replace(str(model.session_path), self._trial.feeds(0))
+        self._judge(opened, model, expected, fault, (how, "in the model's first session"))
+        return opened.usage
+
+    def _judge(
+        self,
+        opened: ReplacedSession,
+        model: Model,
+        expected: Outputs,
+        fault: str,
+        how: tuple[str, str],
+    ) -> None:
+        trial = self._trial
+        if opened.error:
+            error = first_line(without_source_locations(opened.error))
+            trial.add(Fault(fault, f"{how[0]}, but not {how[1]}: {error}"))
+        else:
+            trial.add(trial.difference(fault, 0, (opened.outputs, expected), how, model))
+
+    def _replace(self, model: str | bytes, feeds: Outputs) -> ReplacedSession:
+        trial = self._trial
+        opened: ReplacedSession = trial.ask("state_runs.replace_other", model, trial.stack, feeds)
+        return opened
+
+    def _find_session_leak(self, first: ResourceUsage, cycle: Callable[[], ResourceUsage]) -> None:
+        """Finds a leak. In a suite's case it must exceed what the provider leaks for any model."""
+        trial, history = self._trial, self._trial.history
+        is_case = trial.model.fixed
+
+        def allowed() -> float:
+            return leaks.HEAP_BUDGET + 2 * is_case * (history.leak_of_any_session or 0)
+
+        growth = _steady_growth([first], cycle, allowed())
+        if growth and is_case and history.leak_of_any_session is None:
+            idle = trivial_model(), {"x": np.zeros(1, bool)}
+            of_any = _steady_growth([], lambda: self._replace(*idle).usage, leaks.HEAP_BUDGET)
+            history.leak_of_any_session = of_any.get("bytes of heap", 0)
+            growth = _steady_growth([], cycle, allowed())
+        if growth:
+            trial.add(_leak("session_leak", growth, "session"))
+        elif is_case and history.leak_of_any_session:
+            trial.seen.untested.append("small leaks (every session leaks: see isolation)")
+
+
+def _find_run_leak(trial: Trial, key: int) -> None:
+    """Repeats the steps on one session, whose last outputs must still be the first ones."""
+    trial.activity = "history", "over many runs"
+    steps, shared = trial.repeatable_steps(), trial.seen.record.runs
+    feeds = [trial.feeds(step) for step in steps]
+    affordable = _SECONDS_PER_READING / max(min(run.seconds for run in shared), 1e-6)
+    rounds = math.ceil(min(_RUNS_PER_READING, affordable) / len(steps))
+    readings: list[ResourceUsage] = []
+    started = time.monotonic()
+
+    def read() -> ResourceUsage:
+        usage, last_outputs = trial.ask("state_runs.repeat", key, feeds, rounds)
+        how = f"after {(len(readings) + 1) * rounds * len(steps)} runs", "in the first runs"
+        for step, outputs in zip(steps, last_outputs, strict=True):
+            trial.add(trial.difference("history", step, (outputs, trial.alone[step]), how))
+        result: ResourceUsage = usage
+        return result
+
+    def is_enough() -> bool:
+        grown = (readings[-1].heap_bytes or 0) - (readings[0].heap_bytes or 0)
+        is_long = time.monotonic() - started > _RUN_LEAK_SECONDS
+        return len(readings) >= _RUN_LEAK_READINGS or is_long or grown > _RUN_LEAK_BYTES
+
+    if growth := _steady_growth(readings, read, _HEAP_BUDGET_PER_READING, is_enough):
+        runs = rounds * len(steps)
+        trial.add(_leak("run_leak", {unit: total / runs for unit, total in growth.items()}, "run"))
+    if readings[0].heap_bytes is None:
+        trial.seen.untested.append("growth of the heap (only glibc's can be measured)")
+    if readings[0].device_bytes is None and "device_memory" in trial.context.info.offers:
+        trial.seen.untested.append("growth of device memory (there is no meter for it)")
+
+
+def _steady_growth(
+    readings: list[ResourceUsage],
+    read: Callable[[], ResourceUsage],
+    heap_budget: float,
+    is_enough: Callable[[], bool] = lambda: True,
+) -> dict[str, float]:
+    """Adds readings until one shows no growth. Otherwise returns the growth for each, by unit."""
+    per_cycle = round(heap_budget / leaks.CYCLES_PER_READING)
+    while len(readings) < 2 or leaks.over_budget(readings[-2:], per_cycle):
+        if leaks.has_settled(readings, per_cycle, dry=False) and is_enough():
+            rates = leaks.over_budget(readings, per_cycle)
+            return {unit: rate * leaks.CYCLES_PER_READING for unit, rate in rates.items()}
+        readings.append(read())
+    return {}
+
+
+def _leak(name: str, growth: dict[str, float], what: str) -> Fault:
+    lost = " and ".join(f"{leaks.rounded(rate)} {unit}" for unit, rate in growth.items())
+    return Fault(name, f"each {what} leaves {lost}", metrics={"leaked": growth})
