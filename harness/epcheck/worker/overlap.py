@@ -37,14 +37,22 @@ def alone(job: RaceJob) -> tuple[dict[str, Any], float]:
 
 
 def attempt(
-    seed: int,
-    jobs: Sequence[RaceJob],
-    expected: Sequence[dict[str, Any]],
-    locked: bool,
-    enough_overlaps: int = _ENOUGH_OVERLAPS,
+    seed: int, jobs: Sequence[RaceJob], expected: Sequence[dict[str, Any]], locked: bool
 ) -> RaceAttempt:
     """Repeats each job on a thread of its own. With `locked`, a lock serializes the calls."""
-    race = _Race(len(jobs), locked, enough_overlaps)
+    return _attempt(_Race(len(jobs), locked), seed, jobs, expected)
+
+
+def interrupt(
+    seed: int, jobs: Sequence[RaceJob], expected: Sequence[dict[str, Any]], times: int
+) -> RaceAttempt:
+    """Like `attempt`, but the first job never pauses, and the others wake that many times."""
+    return _attempt(_Interruptions(len(jobs), times), seed, jobs, expected)
+
+
+def _attempt(
+    race: _Race, seed: int, jobs: Sequence[RaceJob], expected: Sequence[dict[str, Any]]
+) -> RaceAttempt:
     threads = [
         functools.partial(race.repeat, index, _call_for(job), expected[index], f"{seed}.{index}")
         for index, job in enumerate(jobs)
@@ -56,8 +64,7 @@ def attempt(
 class _Race:
     """The state that the threads of one attempt share: their counts, and when to stop."""
 
-    def __init__(self, threads: int, locked: bool, enough_overlaps: int) -> None:
-        self._enough_overlaps = enough_overlaps
+    def __init__(self, threads: int, locked: bool) -> None:
         self.calls, self.overlaps = [0] * threads, 0
         self._call_lock = threading.Lock() if locked else contextlib.nullcontext()
         self._counter_lock, self._active_calls = threading.Lock(), 0
@@ -76,9 +83,7 @@ class _Race:
                     differing.append(outputs)
                     differing.sort(key=functools.partial(_distance, expected))
                     del differing[:-_MAX_DIFFERING]
-                # Threads in step would meet at the same points every time.
-                if pauses.random() < 0.25:
-                    time.sleep(pauses.uniform(0, _MAX_PAUSE))
+                self._pause(index, pauses)
         finally:
             self._stopped = True
         return differing
@@ -100,9 +105,36 @@ class _Race:
         seconds, fewest = time.monotonic() - self._started, min(self.calls)
         return (
             self._stopped
-            or (self.overlaps >= self._enough_overlaps and fewest >= _ENOUGH_CALLS_PER_THREAD)
+            or (self._has_enough_overlaps() and fewest >= _ENOUGH_CALLS_PER_THREAD)
             or (fewest > 0 and seconds > (_ENOUGH_SECONDS if self.overlaps else _MAX_SECONDS))
         )
+
+    def _pause(self, index: int, pauses: random.Random) -> None:
+        """Sleeps now and then. Threads in step would meet at the same points every time."""
+        if pauses.random() < 0.25:
+            time.sleep(pauses.uniform(0, _MAX_PAUSE))
+
+    def _has_enough_overlaps(self) -> bool:
+        return self.overlaps >= _ENOUGH_OVERLAPS
+
+
+class _Interruptions(_Race):
+    """A race in which the first thread is always at work.
+
+    Busy threads that share a core swap only every few milliseconds, or where one releases the GIL,
+    which is before its kernels. A thread that wakes from sleep takes the core at any point.
+    """
+
+    def __init__(self, threads: int, times: int) -> None:
+        super().__init__(threads, locked=False)
+        self._times = times
+
+    def _pause(self, index: int, pauses: random.Random) -> None:
+        if index:
+            time.sleep(pauses.uniform(0, _MAX_PAUSE))
+
+    def _has_enough_overlaps(self) -> bool:
+        return min(self.overlaps, *self.calls) >= self._times
 
 
 def _distance(expected: dict[str, Any], outputs: dict[str, Any]) -> float:

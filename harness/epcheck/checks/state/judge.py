@@ -44,7 +44,10 @@ def _failure(failures: Sequence[Fault]) -> Verdict:
     """A line for each kind of fault. A leak hides no other, since leaks come last."""
     lines: dict[str, str] = {}
     for fault in failures:
-        lines.setdefault(fault.name, f"{TITLES[fault.name]}: {fault.text}")
+        title = TITLES[fault.name]
+        if fault.kind not in ("mismatch", "invariant"):
+            title = f"in the test of whether {title}"
+        lines.setdefault(fault.name, f"{title}: {fault.text}")
     first = failures[0]
     verdict = Verdict("fail", "\n".join(lines.values()), first.kind, "provider", {**first.metrics})
     return StateMetrics(faults=list(lines), symptom=TITLES[first.name]).added_to(verdict)

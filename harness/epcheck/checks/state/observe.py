@@ -71,7 +71,7 @@ def _observe(
     if record.failure:
         name, how = trials[-1].activity if trials else ("later_session", "in a second session")
         seen.faults.append(_of_failure(name, how, record.failure))
-        if name in threads.THREAD_FAULTS:
+        if name in threads.INTERRUPTIONS:
             history.lost_to_threads.add(model.subjects or model.ops)
     if any(fault.name not in _LEAKS for fault in seen.failures):
         worker.stop()

@@ -21,7 +21,7 @@ from epcheck.records.state_runs import MAIN, OTHER, ReplacedSession
 __tracebackhide__ = True
 
 _SLOW_SESSION_SECONDS = 2.0
-_RUNS_PER_READING, _SECONDS_PER_READING = 48, 0.5
+_RUNS_PER_READING, _SECONDS_PER_READING = 24, 0.5
 _HEAP_BUDGET_PER_READING = leaks.HEAP_BUDGET * leaks.CYCLES_PER_READING
 # A bounded cache may take many runs to fill. So growth must last this long, or get this large.
 _RUN_LEAK_READINGS, _RUN_LEAK_SECONDS, _RUN_LEAK_BYTES = 40, 1.0, 16 << 20

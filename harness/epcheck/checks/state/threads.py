@@ -11,10 +11,10 @@ from epcheck.records.state_runs import MAIN, OTHER
 
 __tracebackhide__ = True
 
-THREAD_FAULTS = ("threads", "session_threads")
+INTERRUPTIONS = {"threads": 40, "session_threads": 20}
+"""By the fault that a race looks for, how often its second thread wakes up in the first's runs."""
 _MAX_LOSSES = 5
 """Once threads have brought the worker down for this many operators, a suite races no more."""
-_OVERLAPS = 100
 # A race has hung after these seconds plus the time of this many runs. A busy machine must fit.
 _HUNG_SECONDS, _HUNG_RUNS = 30.0, 100
 
@@ -46,7 +46,7 @@ def _race(trial: Trial, name: str, threads: tuple[_Thread, _Thread]) -> None:
     limit = _HUNG_SECONDS + _HUNG_RUNS * max(run.seconds for run in trial.seen.record.runs)
     seed = trial.context.settings.race_seed
     attempt: RaceAttempt = trial.ask(
-        "overlap.attempt", seed, jobs, expected, False, _OVERLAPS, limit=limit
+        "overlap.interrupt", seed, jobs, expected, INTERRUPTIONS[name], limit=limit
     )
     trial.seen.overlaps += attempt.overlaps
     if not attempt.overlaps:

@@ -122,6 +122,8 @@ def large_integer_cause(result: Result) -> str | None:
 def special_inputs(result: Result) -> str:
     """Says what is special about the inputs that a case failed on. Empty for ordinary ones."""
     dtype, label = _type_and_label(result)
+    if result.case.startswith("state/") and result.metrics.get("step"):
+        return _SPECIAL_IN_LATER_RUNS["resized"]
     if is_a_corner(result):
         return f"in the corner case {result.case.rpartition('-')[2]!r}"
     if label == "long":

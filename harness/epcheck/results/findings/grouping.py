@@ -39,6 +39,8 @@ def by_cause(failures: Sequence[Result], evidence: PassingResults) -> list[Group
     for party, results in _group_by(_party_and_kind, failures).items():
         if results[0].known:
             groups.append(Group(results, results[0].baseline or "known"))
+        elif _has_a_state_fault(results[0]):
+            groups += _by_fault(results)
         elif party[1] == ("optimizer",):
             of_optimizer += results
         else:
@@ -65,7 +67,25 @@ def _party_and_kind(result: Result) -> tuple[object, ...]:
         party = ("runtime",)
     if result.known:
         return result.baseline, party, result.kind, result.state
-    return None, party, result.kind, result.state, result.metrics.get("signal")
+    signal = result.metrics.get("signal")
+    return None, party, result.kind, result.state, signal, _has_a_state_fault(result)
+
+
+def _has_a_state_fault(result: Result) -> bool:
+    return result.check == "state" and "faults" in result.metrics
+
+
+def _by_fault(failures: Sequence[Result]) -> Iterator[Group]:
+    """Groups the check `state`'s failures by what broke, and by operator unless several have it."""
+    for title, results in _group_by(causes.symptom, failures).items():
+        what = title if results[0].kind in ("mismatch", "invariant") else ""
+        when = "" if what else f"in the test of whether {title}"
+        if _subject_count(results) >= _SEVERAL:
+            yield Group(results, what, when)
+        else:
+            yield from (
+                Group(each, what, when) for each in _group_by(causes.subject, results).values()
+            )
 
 
 def _by_pass(failures: Sequence[Result], evidence: PassingResults) -> Iterator[Group]:

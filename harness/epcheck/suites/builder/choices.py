@@ -77,7 +77,7 @@ class NodeChoices:
     def pick(self, name: str, options: Sequence[T]) -> T:
         """Chooses one of the options. An option that is listed twice is chosen twice as often."""
         if self.dense:
-            options = [option for option in options if not _is_off(option)] or options
+            options = [option for option in options if not is_off(option)] or options
         self.option_counts[name] = len(options)
         return self._select(name, options, self.shifts.get(name, 0))
 
@@ -195,6 +195,6 @@ class NodeChoices:
         return options[order[(position + shift) % len(options)]]
 
 
-def _is_off(option: object) -> bool:
+def is_off(option: object) -> bool:
     """True for None, False and the integer 0, which leave something out or turn it off."""
     return option is None or (isinstance(option, int) and not option)

@@ -38,12 +38,16 @@ def _cases_of(op: str) -> Iterator[Case]:
     sample = nodes.generate(StateChoices(schema, types[0], op, common=True, plain=True))
     dynamic = ["inputs", "weights"] if len(sample.operands) > 1 else ["inputs"]
     labels_by_type = {types[0]: [*dynamic, "static", "shared"]}
+    if schema.option_count and recipe.category != "unary":
+        labels_by_type[types[0]].append("attributes")
     if (second := _SECOND_TYPES.get(types[0])) in types:
-        labels_by_type[second] = [dynamic[-1], "static"]
+        labels_by_type[second] = (
+            ["static"] if recipe.category == "unary" else [dynamic[-1], "static"]
+        )
     for dtype, labels in labels_by_type.items():
         for label in labels:
             case_id = f"state/{op}-{opset}-{dtype}-{label}"
-            choices = StateChoices(schema, dtype, case_id, varying=True, common=True)
+            choices = StateChoices(schema, dtype, case_id, varying=True)
             yield generated(case_id, functools.partial(_make_model, case_id, choices, label))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from epcheck.suites.builder.choices import NodeChoices
+from epcheck.suites.builder.choices import NodeChoices, is_off
 from epcheck.suites.builder.values import Shape
 
 T = TypeVar("T")
@@ -41,6 +41,9 @@ class StateChoices(NodeChoices):
             self.fixed_sizes.add(name)
         return self.sizes.get(name, first)
 
+    def rarely(self, name: str) -> bool:
+        return not self.common and self.flip(name)
+
     def axis(self, shape: Shape, *, nonempty: bool = False, name: str = "axis") -> int:
         if not self.plain:
             return super().axis(shape, nonempty=nonempty, name=name)
@@ -56,7 +59,10 @@ class StateChoices(NodeChoices):
             options = [option for option in options if option != _AVOIDED[name]] or options
         if not self.plain:
             return super()._select(name, options, shift)
-        position = next((index for index, option in enumerate(options) if option is None), 0)
+        first = next((option for option in options if option is None), options[0])
         if name in _USUALLY_TRUE:
-            position = 1
-        return options[(position + shift) % len(options)]
+            first = options[-1]
+        # A shift should change the node, and 0 mostly means the same as an absent attribute.
+        others = [option for option in options if option is not first]
+        ordered = [first, *sorted(others, key=is_off)]
+        return ordered[shift % len(ordered)]

@@ -11,11 +11,13 @@ import numpy as np
 from epcheck.suites.builder import nodes
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.nodes import GeneratedNode
+from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.builder.values import ORDINARY, Array, RandomOperand
 from epcheck.suites.state import runs
 from epcheck.suites.state.choices import StateChoices
 from epcheck.suites.state.runs import NodeRuns
 
+_MAX_VARIATIONS = 6
 _ADDABLE = ("float32", "float16", "int32", "int64")
 
 
@@ -34,31 +36,43 @@ class NodeForm:
     results are intermediate as well, so that it may work in place."""
 
 
-NODES_BY_LABEL = {
+NODES_BY_LABEL: dict[str, tuple[NodeForm, ...]] = {
     "inputs": (NodeForm("none", plain=True), NodeForm("none"), NodeForm("controls")),
-    "weights": (NodeForm("weights", plain=True), NodeForm("table"), NodeForm("weights")),
+    "weights": (NodeForm("weights", plain=True), NodeForm("table")),
     "static": (
         NodeForm("weights", plain=True),
         NodeForm("controls", plain=True),
         NodeForm("table"),
     ),
+    "attributes": (NodeForm("controls", plain=True),),
     "shared": (NodeForm("controls", True, "readers"), NodeForm("controls", True, "chain")),
 }
-"""The nodes of a case are independent, so a provider that declines one still takes the others."""
-_DYNAMIC_LABELS = ("inputs", "weights")
+"""The nodes of a case are independent, so a provider that declines one still takes the others.
+
+`attributes` has its node several times, each with one choice made in another way.
+"""
+_RUNS_BY_LABEL = {
+    "inputs": runs.dynamic_runs,
+    "weights": runs.dynamic_runs,
+    "static": runs.static_runs,
+    "attributes": runs.brief_runs,
+    "shared": runs.brief_runs,
+}
 
 
 class StateGraph:
     """The nodes of one case, from which its graph or its twin's is built."""
 
     def __init__(self, choices: StateChoices, label: str) -> None:
-        self._opset, self._forms = choices.opset, NODES_BY_LABEL[label]
-        derive_runs = runs.dynamic_runs if label in _DYNAMIC_LABELS else runs.static_runs
-        self._nodes: list[NodeRuns] = []
-        for index, form in enumerate(self._forms):
+        self._opset, forms = choices.opset, NODES_BY_LABEL[label]
+        if RECIPES[choices.op].category == "unary" and len(forms) > 2:
+            forms = forms[0], forms[-1]  # with no weights, the middle one adds nothing
+        self._nodes: list[tuple[NodeForm, NodeRuns]] = []
+        for index, form in enumerate(forms):
             own = replace(
                 choices,
                 seed=f"{choices.seed}/{index}",
+                common=label != "attributes",
                 plain=form.plain,
                 with_bias=form.plain and form.constants == "weights",
                 option_counts={},
@@ -66,11 +80,12 @@ class StateGraph:
                 fixed_sizes=set(),
             )
             node = nodes.generate(own)
-            self._nodes.append(derive_runs(node, _constants(node, form)))
+            for each in _variations(node) if label == "attributes" else [node]:
+                self._nodes.append((form, _RUNS_BY_LABEL[label](each, _constants(each, form))))
 
     def build(self, twin: bool = False) -> GraphBuilder:
-        graph = GraphBuilder(self._opset, runs=len(self._nodes[0].runs))
-        for form, node in zip(self._forms, self._nodes, strict=True):
+        graph = GraphBuilder(self._opset, runs=len(self._nodes[0][1].runs))
+        for form, node in self._nodes:
             operands = node.runs[0].operands
             has_weights = any(isinstance(operands[i], RandomOperand) for i in node.constants)
             # Only one thing differs, since a cache's key may have the one and lack the other.
@@ -78,6 +93,16 @@ class StateGraph:
                 node = runs.with_another_setting(node)
             _add(graph, form, node, weights_of_run=int(twin))
         return graph
+
+
+def _variations(node: GeneratedNode) -> list[GeneratedNode]:
+    """Nodes that each differ from this one in one choice, first of all of the schema's options."""
+
+    def is_in_schema(name: str) -> bool:
+        return node.choices.has(name) or name.startswith(("input ", "output "))
+
+    names = sorted(node.choices.option_counts, key=is_in_schema, reverse=True)
+    return [nodes.regenerate(node, **{name: 1}) for name in names[:_MAX_VARIATIONS]] or [node]
 
 
 def _constants(node: GeneratedNode, form: NodeForm) -> frozenset[int]:

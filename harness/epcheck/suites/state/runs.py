@@ -12,7 +12,7 @@ from epcheck.suites.builder.nodes import GeneratedNode, Operand
 from epcheck.suites.builder.values import RandomOperand, stable_hash
 from epcheck.suites.state.choices import StateChoices
 
-_MAX_ELEMENTS, _LONG_SIZES = 4096, (256, 64, 16, 8)
+_MAX_ELEMENTS, _LONG_SIZES = 2560, (128, 64, 16, 8)
 """The size of the largest run, in which a kernel takes long enough for threads to meet in it."""
 
 
@@ -26,10 +26,15 @@ class NodeRuns:
 
 
 def static_runs(node: GeneratedNode, constants: frozenset[int]) -> NodeRuns:
-    """Runs of one shape, with a long first axis of an odd size."""
+    """Two runs of one shape, with a long first axis of an odd size."""
     for name in list(_changes_by_size(node))[:1]:
         node = _lengthened(node, name, rest=1)
-    return NodeRuns([node, _with_other_controls(node, constants), node], constants)
+    return brief_runs(node, constants)
+
+
+def brief_runs(node: GeneratedNode, constants: frozenset[int]) -> NodeRuns:
+    """Two runs of the node's own shape."""
+    return NodeRuns([node, _with_other_controls(node, constants)], constants)
 
 
 def dynamic_runs(node: GeneratedNode, constants: frozenset[int]) -> NodeRuns:
@@ -64,11 +69,12 @@ def with_another_setting(original: NodeRuns) -> NodeRuns:
     first = original.runs[0]
     choices = first.choices
     for name in sorted(choices.option_counts, key=lambda n: stable_hash(choices.seed, n)):
-        changed = nodes.regenerate(first, **{name: 1})
+        shift = {name: choices.shifts.get(name, 0) + 1}
+        changed = nodes.regenerate(first, **shift)
         differs = repr(changed.attributes) != repr(first.attributes)
         if not (differs or _changed_operands(changed, first) & original.constants):
             continue
-        runs = [nodes.regenerate(run, **{name: 1}) for run in original.runs]
+        runs = [nodes.regenerate(run, **shift) for run in original.runs]
         same_shapes = list(map(_signature, runs)) == list(map(_signature, original.runs))
         if same_shapes and all(_fits(run, changed, original.constants) for run in runs):
             return replace(original, runs=runs)
