@@ -54,7 +54,7 @@ def _repetition(sample: Array, terms: float) -> float:
 
 def error_of_a_plain_loop(op: Operator, inputs: Sequence[Any], output: Array) -> Array | float:
     """The error that a reduction or a softmax gets from adding its terms in order, in float32."""
-    if op.name not in _OF_VALUES | _OF_SQUARES | _OF_EXPONENTIALS | {"ReduceL1"}:
+    if op.name not in _OF_VALUES | _OF_SQUARES | _OF_EXPONENTIALS | {"ReduceL1", "GlobalLpPool"}:
         return 0.0
     x = inputs[0]
     axes = _summed_axes(op, inputs)
@@ -90,6 +90,8 @@ def error_of_inner_sums(op: Operator, inputs: Sequence[Any]) -> float:
 def _terms(op: Operator, rows: Array) -> Array:
     if op.name in _OF_SQUARES:
         return np.asarray(rows * rows)
+    if op.name == "GlobalLpPool":
+        return np.asarray(np.abs(rows) ** op.attributes.get("p", 2))
     if op.name in _OF_EXPONENTIALS:
         return np.asarray(np.exp(rows - rows.max(1, keepdims=True)))
     return np.abs(rows) if op.name == "ReduceL1" else rows
@@ -98,7 +100,7 @@ def _terms(op: Operator, rows: Array) -> Array:
 def _summed_axes(op: Operator, inputs: Sequence[Any]) -> list[int]:
     """The axes of the first input that the operator adds along, in ascending order."""
     rank = inputs[0].ndim
-    if op.name == "GlobalAveragePool":
+    if op.name.startswith("Global"):
         return list(range(2, rank))
     if op.name == "LpNormalization" or (op.name.endswith("Softmax") and op.version >= 13):
         return [op.attributes.get("axis", -1) % rank]

@@ -125,7 +125,9 @@ class _Series:
                 if not sizes or _elements(larger) <= _MAX_TILED_ELEMENTS:
                     sizes[name] = size
             tiled.append(self._node(index, sizes, along_longest=index % 4 < 2))
-        return self._graph(tiled)
+        # A recipe may multiply a size by a fixed, large one.
+        most = max(8 * _MAX_TILED_ELEMENTS, min(map(_elements, tiled)))
+        return self._graph([node for node in tiled if _elements(node) <= most])
 
     def every_length(self) -> GraphBuilder:
         """Builds a node for each limit, with a length past it."""
