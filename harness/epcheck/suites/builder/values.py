@@ -12,8 +12,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from epcheck.suites.builder.schemas import FLOATS
-
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 Random = np.random.RandomState
@@ -58,7 +56,7 @@ def fill(operand: RandomOperand, dtype: str, kind: str, rng: Random) -> Array:
     with np.errstate(all="ignore"):
         if dtype == "bool":
             values = rng.rand(*operand.shape) < 0.5
-        elif dtype in FLOATS:
+        elif "float" in dtype:
             values = _FLOAT_KINDS.get(kind, _ordinary)(rng, operand.shape, dtype)
         else:
             values = _integers(rng, operand.shape, dtype, kind)

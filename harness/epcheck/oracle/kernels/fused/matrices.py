@@ -3,9 +3,11 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import scipy.special
 
 from epcheck.oracle.float_types import Array, typical_size
@@ -13,7 +15,7 @@ from epcheck.oracle.kernels.fused.activations import fast_gelu
 from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Values
 from epcheck.oracle.kernels.products import sum_error
 from epcheck.oracle.kernels.standard.activations import Activation, activation
-from epcheck.oracle.kernels.standard.windows import conv
+from epcheck.oracle.kernels.standard.windows import conv, conv_transpose
 
 _WITHOUT_ROUNDING = ("Relu", "Clip", "LeakyRelu", "ThresholdedRelu", None)
 """The activations that have no absolute error."""
@@ -78,6 +80,28 @@ def _conv(
     return FusedProduct(multiply, x, w, math.prod(w.shape[1:]), (bias, residual))
 
 
+def _plain_gemm(node: Node, a: Array, b: Array, c: Array | None = None) -> FusedProduct:
+    """GemmFloat8 without 8-bit floats and their scales. Unlike Gemm's, its `beta` defaults to 0."""
+    if a.dtype != b.dtype or a.itemsize == 1:
+        raise NotImplementedError("products of 8-bit floats aren't implemented")
+    return _matmul(node, a, b, c if "beta" in node.attributes else None)
+
+
+def _padded_conv_transpose(
+    node: Node, x: Array, w: Array, pads: Array, bias: Array | None = None
+) -> FusedProduct:
+    """ConvTranspose, with its pads as an input."""
+    if node.attributes.get("auto_pad", "NOTSET") != "NOTSET":
+        raise NotImplementedError("the spec doesn't say whether the pads then apply")
+    padded = SimpleNamespace(attributes=node.attributes | {"pads": pads.tolist()})
+
+    def multiply(image: Array, weights: Array) -> Array:
+        return conv_transpose(padded, image, weights)[0]
+
+    addend = None if bias is None else bias.reshape(-1, *[1] * (x.ndim - 2))
+    return FusedProduct(multiply, x, w, len(w) * math.prod(w.shape[2:]), (addend,))
+
+
 def _activation_of(node: Node) -> Activation:
     attributes = node.attributes
     if node.name.endswith("GemmFastGelu"):
@@ -121,7 +145,7 @@ def _product_kernel(describe: Callable[..., FusedProduct], attributes: str) -> K
     def errors(node: Node, inputs: Values, outputs: Values, roundoffs: Roundoffs) -> Values:
         product = describe(node, *inputs)
         error = product.error(roundoffs)
-        if describe is _conv:  # Winograd's and FFT algorithms spread errors over neighbours
+        if "Conv" in node.name:  # Winograd's and FFT algorithms spread errors over neighbours
             error = np.maximum(error, typical_size(error))
         return (_activation_error(node, product.total(), error, outputs[0], roundoffs.values),)
 
@@ -168,6 +192,17 @@ KERNELS = {
     ),
     "com.microsoft.FusedGemm": _product_kernel(_matmul, f"alpha beta transA transB {_ACTIVATION}"),
     "com.microsoft.GemmFastGelu": _product_kernel(_matmul, ""),
+    "com.microsoft.GemmFloat8": replace(
+        _product_kernel(_plain_gemm, "alpha beta dtype transA transB"),
+        output_types=lambda node, _: [
+            onnx.helper.tensor_dtype_to_np_dtype(
+                node.attributes.get("dtype", onnx.TensorProto.FLOAT)
+            )
+        ],
+    ),
+    "com.microsoft.ConvTransposeWithDynamicPads": _product_kernel(
+        _padded_conv_transpose, "auto_pad dilations group kernel_shape output_padding strides"
+    ),
     "com.microsoft.FusedConv": _CONV,
     "com.microsoft.NhwcConv": _CONV,
     "com.microsoft.NhwcFusedConv": _CONV,

@@ -28,6 +28,7 @@ from epcheck.suites.builder.recipes import (  # noqa: F401
     layers,
     movement,
     quantized,
+    rare,
     reductions,
     sampling,
     windows,

@@ -28,6 +28,7 @@ from epcheck.suites.edge.corners import (  # noqa: F401
     indexing,
     layers,
     movement,
+    ordered,
     sampling,
     signals,
     windows,

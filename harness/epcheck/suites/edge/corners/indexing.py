@@ -52,7 +52,7 @@ def none_kept(d: NodeChoices) -> Call:
 
 @corner("plain", "MaxUnpool")
 def unpool(d: NodeChoices) -> Call:
-    """Values with distinct indices into the unpooled image. MaxUnpool has no other cases."""
+    """Values with distinct indices into the unpooled image."""
     kernel = d.picks("kernel_shape", d.pick("axes", (2, 1, 3)), (2, 3))
     shape = (2, 2, *d.picks("extent", len(kernel), (2, 3)))
     size = int(np.prod(shape))

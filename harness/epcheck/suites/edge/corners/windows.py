@@ -114,7 +114,7 @@ def lrn_of_other_ranks(d: NodeChoices) -> Call:
 
 @corner("plain", "DeformConv", opset=19)
 def deform_conv(d: NodeChoices) -> Call:
-    """An image, weights, offsets, a bias and a mask. DeformConv has no other cases."""
+    """An image, weights, offsets, a bias and a mask."""
     (group, offset_group), kernel = d.picks("groups", 2, (1, 2)), d.picks("kernel_shape", 2, (2, 3))
     pad, stride = d.pick("pad", (0, 1)), d.pick("stride", (1, 2))
     output_sizes = [(5 + 2 * pad - size) // stride + 1 for size in kernel]
