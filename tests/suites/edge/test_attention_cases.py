@@ -12,7 +12,7 @@ from epcheck.suites import edge
 from epcheck.suites.large import attention as large_attention
 
 WITHOUT_CPU_KERNEL = """GemmaRotaryEmbedding PackedAttention PackedMultiHeadAttention PagedAttention
-    RemovePadding RestorePadding SparseAttention"""
+    DecoderAttention LongformerAttention RemovePadding RestorePadding SparseAttention"""
 
 
 @functools.cache

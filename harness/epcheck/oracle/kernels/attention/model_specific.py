@@ -1,6 +1,5 @@
 """The attention operators that were written for one model: BART's decoder, and Longformer."""
 
-import functools
 from dataclasses import replace
 
 import numpy as np
@@ -75,7 +74,7 @@ def longformer_attention(
     # The keys by the usual weights come first, and then the same keys by the global weights.
     visible = is_token[:, :, None] & is_token[:, None]
     allowed = np.concatenate([visible & ~rows & (near | is_global[:, None]), visible & rows], 2)
-    q = moved(functools.partial(np.where, rows[:, None]), of_globals[0], q)
+    q = moved(lambda own, usual: np.asarray(np.where(rows[:, None], own, usual)), of_globals[0], q)
     k, v = concatenated([k, of_globals[1]], 2), concatenated([v, of_globals[2]], 2)
     return AttentionCall(DotProductAttention(q, k, v, allowed[:, None]))
 

@@ -5,6 +5,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes.contrib.operands import (
     microsoft,
