@@ -12,7 +12,7 @@ from epcheck.checks.outcomes import ModelFailure
 from epcheck.diagnose.rerunner import Rerun, Rerunner
 from epcheck.diagnose.similarity import are_wrong_alike
 from epcheck.diagnose.wrong_nodes import FaultyNodes
-from epcheck.execution.executor import Optimizer
+from epcheck.execution.executor import NO_OPTIMIZER
 from epcheck.model.types import Model
 from epcheck.records.messages import CPU
 from epcheck.records.observations import Placement, SessionRecord
@@ -41,6 +41,9 @@ def after_reruns(
     if record.capability_error or result.metrics.get("needs") == "earlier_case":
         return result
     cpu = rerunner.rerun(failure, "cpu")
+    # A provider's nodes may keep a pass from rewriting the CPU's node that is at fault.
+    if not cpu.same and result.metrics["reruns"].get("cpu_unoptimized") == "same":
+        cpu = rerunner.rerun(failure, "cpu", NO_OPTIMIZER)
     if _ran_only_on_the_cpu(record):
         if cpu.gone and result.metrics["reruns"].get("fresh") == "same":
             return result  # it repeats, but only with the provider loaded
@@ -85,15 +88,15 @@ def _ran_only_on_the_cpu(record: SessionRecord) -> bool:
 def _same_pass_breaks_the_cpu(
     result: Result, failure: ModelFailure, rerunner: Rerunner, cpu: Rerun
 ) -> bool:
-    """True if the CPU provider fails too, in any way, unless the blamed pass is turned off.
+    """True if the blamed pass runs for the CPU provider too, which then fails in any way.
 
     A pass may leave an invalid graph, on which each provider fails in a way of its own.
     """
-    passes = tuple(result.metrics.get("disabled_optimizers") or ())
-    if not passes or _status(rerunner, failure, cpu) != "fail":
+    if result.metrics.get("pass") not in cpu.record.passes.modified:
         return False
-    without_pass = rerunner.rerun(failure, "cpu", Optimizer(disabled=passes))
-    return _status(rerunner, failure, without_pass) == "pass"
+    if _status(rerunner, failure, cpu) != "fail":
+        return False
+    return _status(rerunner, failure, rerunner.rerun(failure, "cpu", NO_OPTIMIZER)) == "pass"
 
 
 def _status(rerunner: Rerunner, failure: ModelFailure, rerun: Rerun) -> Status:
