@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from epcheck.model.operators import operators
@@ -106,3 +108,37 @@ def test_types_are_followed_through_casts_bodies_and_functions():
         ("Where", 16, "float16"),
         ("com.microsoft.Gelu", 1, "float16"),
     )
+
+
+def outcomes(results):
+    by_type = coverage.of(results)["acme"]["by_type"]
+    return {name: row["float"] for name, row in by_type.items()}
+
+
+@pytest.mark.parametrize(
+    ("seen", "expected"),
+    [
+        ([result("pass", {ABS: "provider"}), result("fallback", {ABS: "cpu"})], "right"),
+        ([result("pass", {ABS: "provider"}), result("fail", {"Abs 6 float": "provider"})], "wrong"),
+        ([result("fallback", {ABS: "cpu"})], "declined"),
+        ([result("pass", {ABS: "split"})], "declined"),
+        ([result("inconclusive", {ABS: "provider"})], "untested"),
+        ([result("pass", {ABS: "provider"}, dry=True)], "untested"),
+        ([result("fail", {ABS: "provider"}, blame="optimizer", ort_fault=True)], "untested"),
+    ],
+)
+def test_the_table_by_type_sums_up_every_opset(seen, expected):
+    assert outcomes(seen) == {"Abs": expected}
+
+
+def test_any_check_can_make_an_operator_wrong_but_a_budget_for_copies_does_not():
+    right = result("pass", {ABS: "provider"})
+    broken = result("fail", {ABS: "provider"}, kind="invariant")
+    assert outcomes([right, replace(broken, check="outputs")]) == {"Abs": "wrong"}
+    assert outcomes([right, replace(broken, check="memcpy", kind="budget")]) == {"Abs": "right"}
+
+
+def test_a_traced_failure_marks_only_the_operators_at_fault():
+    failure = result("fail", dict.fromkeys((ABS, NEG, RELU), "provider"), ["Abs"])
+    failure.metrics["wrong_ops"] = ["Neg"]
+    assert outcomes([failure]) == {"Abs": "untested", "Neg": "wrong", "Relu": "untested"}

@@ -97,11 +97,23 @@ def test_coverage_opens_an_operator_and_leads_to_its_results(page):
         failure("neg", **using("Neg 13 float")),
     )
     assert page.open(derive(run)).texts("#coverage .opener") == ["Neg", "Abs"]
+    assert page.texts("#coverage tbody tr")[1] == "Abs ✓right –declined"
+    page.click("#coverage td.unsupported a")
+    assert page.texts("#results tbody th") == ["abs8"]
     page.find("input[name=operator]").send_keys("ab")
     page.click("#coverage .opener")
     assert "13 ✓passed float ↓fallback int8 ·untested bfloat16" in page.text("tr.opened")
     page.click("tr.opened a")
     assert page.texts("#results tbody th") == ["abs", "abs8"]
+
+
+def test_onnx_runtimes_own_faults_come_last_and_apart(page):
+    page.open(run_of(failure("pad", ort_fault=True, message="a"), failure("conv", message="b")))
+    assert page.texts("#failures .finding b, #failures h3") == [
+        "conv",
+        "ONNX Runtime's own faults (1)",
+        "pad",
+    ]
 
 
 def test_latency_is_labelled_and_a_dry_target_has_none(page):
