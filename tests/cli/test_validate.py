@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from epcheck import cli
+from epcheck.checks.outcomes import PendingResult
 from epcheck.cli.progress import time_left
+from epcheck.model.types import Step
 from support import provider_table
-
-TAKEN, DECLINED = "onnx/test_relu", "edge/neighbours/Resize-18-float32-transposed"
-BROKEN_ON_THE_CPU = "onnx/test_gru_batchwise"
 
 
 def test_it_needs_a_target(capsys, tmp_path):
@@ -19,19 +19,14 @@ def test_it_needs_a_target(capsys, tmp_path):
 
 def test_a_healthy_plugin_is_green_and_what_it_declines_is_not_judged(epcheck, needs):
     needs("sample")
-    cases = TAKEN, DECLINED, BROKEN_ON_THE_CPU, "onnx/test_abs", "mlp"
-    only = " or ".join(f"parity[{case}-" for case in cases)
-    run = epcheck("validate", "--target", "sample", "-n", "0", "-k", only)
-    assert run.status == 0, run.output
-    assert run.one(case=TAKEN)["status"] == run.one(case="mlp")["status"] == "pass"
-    declined = run.one(case=DECLINED)
+    run = epcheck("validate", "--target", "sample", "-n", "0", "-k", "d-18-float32-transposed")
+    broken = run.one(case="edge/neighbours/Pad-18-float32-transposed")
+    assert (run.status, broken["status"], broken["ort_fault"]) == (0, "fail", True), run.output
+    declined = run.one(case="edge/neighbours/Round-18-float32-transposed")
     assert (declined["status"], declined["metrics"]["unjudged"]) == ("fallback", True)
     assert declined["message"].endswith("so the outputs were not judged")
-    broken = run.one(case=BROKEN_ON_THE_CPU)
-    assert (broken["status"], broken["ort_fault"]) == ("fail", True)
-    coverage = run.file["coverage"]["sample"]
-    assert coverage["by_type"]["Resize"]["float"] == "declined"
-    assert (coverage["onnx_rule"]["cases"], coverage["onnx_rule"]["passed_as_written"]) == (3, 2)
+    by_type = run.file["coverage"]["sample"]["by_type"]
+    assert (by_type["Add"]["float"], by_type["Round"]["float"]) == ("right", "declined")
     assert "and gets 0 wrong\noperator " in run.output
 
 
@@ -59,3 +54,15 @@ def test_the_time_left_goes_by_the_later_tests():
     assert time_left(times[:50], 1000) == ""
     assert time_left(times, 1000) == "about 5 min left"
     assert time_left(times, 410) == "under 1 min left"
+
+
+@pytest.mark.slow
+def test_a_declined_node_test_still_counts_for_onnxs_scoreboard(run_context_with):
+    bench, pending = run_context_with(provider_table("sample")), PendingResult()
+    model = bench.model("g (float[2] x) => (float[2] y) { y = Abs(x) }")
+    step = Step({"x": np.float32([-1, 2])}, {}, {"y": np.float32([1, 2])})
+    model = replace(model, fixed=True, stored=(step,), skip_if_declined=True, onnx_rule=(0, 0))
+    bench.target("sample", pending)._check("parity", model)
+    verdict = pending.conclusion()
+    assert (verdict.status, verdict.metrics["unjudged"]) == ("fallback", True)
+    assert verdict.metrics["onnx_rule"] is True

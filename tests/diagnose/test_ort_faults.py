@@ -35,7 +35,7 @@ def failure_of(bench, target, text):
     pending, model = PendingResult(), bench.model(text)
     model = replace(model, fixed=True, stored=bench.steps(model, {}, True))
     with pytest.raises(CheckFailed) as raised:
-        bench.target(target, pending).parity(model)
+        bench.target(target, pending).check_parity(model)
     verdict = raised.value.verdict
     fields = {"kind": verdict.kind, "blame": verdict.blame, "message": verdict.message}
     result = Result("edge/case", target, "parity", "fail", metrics=verdict.metrics, **fields)

@@ -66,7 +66,7 @@ def test_only_a_lost_pass_or_a_failure_of_the_providers_is_a_change_for_the_wors
 def test_merge_history_and_baseline_keep_it_apart(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "night").mkdir()
-    store.write(run_of(PASS, FAULT), tmp_path / "night/results.json")
+    store.write(run_of(PASS, FAULT), tmp_path / "night")
     assert cli.main(["merge", "night", "--history", "history", "--format", "none"]) == 0
     assert [result.state for result in store.read(tmp_path / "reports/results.json").results] == [
         "pass",

@@ -189,7 +189,7 @@ class CheckContext:
     ) -> CachedRecord | None:
         """The record that the checks of one model share.
 
-        If the session failed or was refused, this adds that verdict and returns None.
+        If the session failed, was refused or was not worth running, this adds that verdict and returns None.
         """
         executor = self.run.second_workers.executor_for(self.name, model)
         only_outputs = check in ("parity", "state")
@@ -199,6 +199,9 @@ class CheckContext:
             self.rerun_alone(cached)
         self.add_operator_metrics(check, cached)
         record, failure = cached.record, cached.record.failure
+        if record.skipped_runs and not failure and check != "parity":
+            self.pending.add(verdicts.unjudged_fallback(record))
+            return None
         if failure is None or (depth == "load" and (record.runs or failure.phase == "run")):
             return cached
         verdict = self.verdict_on_failure(model, steps, record)

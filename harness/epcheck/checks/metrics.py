@@ -66,6 +66,8 @@ class SessionMetrics(Metrics):
     """Where each operator ran, by a key such as "Add 14 float". None where that isn't known."""
     subjects: tuple[str, ...] = ()
     """The operators that a suite's case tests, if it has others too."""
+    unjudged: bool = False
+    """True for a fallback of `--suite vendor` whose outputs were not compared with the answer."""
     node_count: int | None = None
     element_count: int | None = None
     """For a shipped case that failed, the elements of its weights and of its stored inputs."""

@@ -33,6 +33,7 @@ def size_metrics(model: Model) -> dict[str, Any]:
     proto = read_structure(model.path)
     feeds = (value for step in model.stored for value in step.feeds.values())
     elements = sum(getattr(value, "size", 1) for value in feeds)
+    elements *= model.repetition.times if model.repetition else 1
     elements += sum(math.prod(tensor.dims) for tensor in tensors(proto))
     nodes = sum(1 for _ in nested_nodes(proto.graph.node))
     return SessionMetrics(node_count=nodes, element_count=elements).as_dict()

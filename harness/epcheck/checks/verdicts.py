@@ -141,7 +141,7 @@ def unless_provider_ran(record: SessionRecord, verdict: Verdict) -> Verdict:
         if verdict.status == "pass":
             return lost_evidence("the log doesn't say where the nodes were placed", verdict.metrics)
         return verdict
-    verdict = with_placement(record, verdict)
+    verdict = _with_placement(record, verdict)
     if verdict.status != "fail" and record.fell_back:
         others = " and ".join(placement.nodes) or "constant folding"
         idle = " and ".join(name for name in record.stack if name != CPU) or record.provider
@@ -159,7 +159,16 @@ def unless_provider_ran(record: SessionRecord, verdict: Verdict) -> Verdict:
     return verdict
 
 
-def with_placement(record: SessionRecord, verdict: Verdict) -> Verdict:
+def unjudged_fallback(record: SessionRecord, why: str | None = None) -> Verdict:
+    """The verdict of `--suite vendor` on a case that the provider declined, as `why` says."""
+    text = f"{why or f'{record.provider} took no node'}, so the outputs were not judged"
+    if record.logged:
+        text += f"; it logged: {record.logged[0]}"
+    metrics = SessionMetrics(unjudged=True).as_dict()
+    return _with_placement(record, Verdict("fallback", text, metrics=metrics))
+
+
+def _with_placement(record: SessionRecord, verdict: Verdict) -> Verdict:
     """Adds to a verdict's metrics how many nodes each provider ran, if that is known."""
     if (placement := record.placement) is None:
         return verdict

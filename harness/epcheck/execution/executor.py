@@ -73,7 +73,7 @@ class CachedRecord:
     def covers(self, depth: Depth) -> bool:
         """True if the record has all that a check with this depth needs."""
         record = self.record
-        if depth == "load" or record.failure:
+        if depth == "load" or record.failure or record.skipped_runs:
             return True
         if len(record.runs) < len(self.steps):
             return False

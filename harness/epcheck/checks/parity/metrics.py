@@ -41,8 +41,6 @@ class ParityMetrics(Metrics):
     """The run that `layers` describes."""
     shared_buffers: str | None = None
     """`host` or `device`, if a decoder was also run with its past and present in one buffer."""
-    unjudged: bool = False
-    """True for a fallback of `--suite vendor` whose outputs were not compared with the answer."""
 
     # Where no output is wrong:
     warnings: list[str] | None = None

@@ -110,15 +110,11 @@ def _without_comparing(context: CheckContext, cached: CachedRecord) -> Verdict |
     subject_declined = context.pending.subject_fallback_message
     if not (model.skip_if_declined and (record.fell_back or subject_declined)):
         return None
-    metrics = ParityMetrics(unjudged=True)
+    verdict = verdicts.unjudged_fallback(record, subject_declined)
     if model.onnx_rule and cached.steps is model.stored:
-        metrics.onnx_rule = onnx_rule.passes(record, cached.steps, *model.onnx_rule)
-    why = subject_declined or f"{record.provider} took no node"
-    verdict = Verdict("fallback", f"{why}, so the outputs were not judged")
-    verdict = verdicts.with_remark(
-        verdict, f"it logged: {record.logged[0]}" if record.logged else ""
-    )
-    return metrics.added_to(verdicts.with_placement(record, verdict))
+        passed = onnx_rule.passes(record, cached.steps, *model.onnx_rule)
+        return ParityMetrics(onnx_rule=passed).added_to(verdict)
+    return verdict
 
 
 def _compare(
