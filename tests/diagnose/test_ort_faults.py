@@ -19,8 +19,9 @@ DILATED = 'auto_pad = "SAME_UPPER", kernel_shape = [2, 2], dilations = [2, 2]'
 HEAD = '<ir_version: 9, opset_import: ["": 19]> g (float[1,1,5,5] x)'
 ALONE = f"{HEAD} => (float[A,B,C,D] y) {{ y = AveragePool<{DILATED}>(x) }}"
 AFTER_RELU = f"{HEAD} => (float[A,B,C,D] y) {{ r = Relu(x)  y = AveragePool<{DILATED}>(r) }}"
-TWINS = f"""{HEAD} => (float[A,B,C,D] y, float[1,1,4,4] z) {{
-    y = MaxPool<{DILATED}>(x)  z = MaxPool<kernel_shape = [2, 2]>(x) }}"""
+TWINS = f"""<ir_version: 9, opset_import: ["": 19]>
+    g (double[1,1,5,5] a, float[1,1,5,5] b) => (double[A,B,C,D] y, float[1,1,4,4] z) {{
+      y = MaxPool<{DILATED}>(a)  z = MaxPool<kernel_shape = [2, 2]>(b) }}"""
 
 
 @pytest.fixture(scope="module")

@@ -189,7 +189,7 @@ class CheckContext:
     ) -> CachedRecord | None:
         """The record that the checks of one model share.
 
-        If the session failed, was refused or was not worth running, this adds that verdict and returns None.
+        If the session failed, was refused or was not run, this adds that verdict and returns None.
         """
         executor = self.run.second_workers.executor_for(self.name, model)
         only_outputs = check in ("parity", "state")

@@ -97,7 +97,7 @@ def test_coverage_opens_an_operator_and_leads_to_its_results(page):
         failure("neg", **using("Neg 13 float")),
     )
     assert page.open(derive(run)).texts("#coverage .opener") == ["Neg", "Abs"]
-    assert page.texts("#coverage tbody tr")[1] == "Abs ✓right –declined"
+    assert page.texts("#coverage tbody tr")[1] == "Abs ✓right \N{EN DASH}declined"
     page.click("#coverage td.unsupported a")
     assert page.texts("#results tbody th") == ["abs8"]
     page.find("input[name=operator]").send_keys("ab")

@@ -132,7 +132,9 @@ def image_scaler(d: NodeChoices) -> Call:
     """An image, and a bias for each channel."""
     channels = d.small_size("channels", fixed=True)
     shape = (d.size("batch", long=False), channels, d.small_size("h"), d.size("w", empty=False))
-    return Call(RandomOperand(shape), bias=d.picks("bias", channels, (0.5, -1.0, 3.0, 0.0)))
+    # The biases repeat after a prime number, since picking one for each of many channels is slow.
+    biases = d.picks("bias", min(channels, 61), (0.5, -1.0, 3.0, 0.0))
+    return Call(RandomOperand(shape), bias=[biases[index % 61] for index in range(channels)])
 
 
 @recipe("Crop", "movement")
