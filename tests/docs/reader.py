@@ -24,6 +24,8 @@ def own_commands(page):
 
 
 def narrowed(words, small):
+    if words[1] == "validate":
+        words = [words[0], "run", "--suite", "vendor", *words[2:]]
     kept, rest = [], iter(words)
     for word in rest:
         if word in ("--suite", "-n"):

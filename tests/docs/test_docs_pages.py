@@ -87,7 +87,7 @@ def _check_epcheck(words, folder):
     parsed = vars(PARSER.parse_args(words))
     if parsed["command"] == "run":
         given = {key.replace("_", "-"): value for key, value in parsed.items()}
-        assert set(given["suite"] or ()) <= set(SUITES)
+        assert set(given["suite"] or ()) <= {*SUITES, "vendor"}
         read_settings({k: v for k, v in given.items() if v and k not in NOT_READ}, folder)
 
 

@@ -37,6 +37,7 @@ def test_subcommands_and_their_flags():
     rows = pages.rows(RUNNING, "Commands")
     listed = {re.match(r"`epcheck (\w+)", row[0])[1]: flags_in(row[2]) for row in rows}
     listed["run"] = flags_in(" ".join(row[0] for row in pages.rows(RUNNING, "Options")))
+    listed["validate"] = listed["run"] - {"--suite"}
     assert listed == {name: flags_of(name) for name in SUBCOMMANDS}
 
 

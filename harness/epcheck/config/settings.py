@@ -174,7 +174,7 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
     project = project_folder(folder)
     cases = _find_cases(paths, suites, given, project)
     if VENDOR in named_suites:
-        cases = _interleaved(cases)
+        cases = _interleaved(cases, given)
     return Settings(
         config=config,
         project=project,
@@ -249,12 +249,15 @@ def _find_cases(
     return (*shipped, *(replace(case, id=ids.get(str(case.path), case.id)) for case in user_cases))
 
 
-def _interleaved(cases: Sequence[Case]) -> tuple[Case, ...]:
+def _interleaved(cases: Sequence[Case], given: Mapping[str, Any]) -> tuple[Case, ...]:
     """Spreads each generated suite evenly over the run, so that its pace tells the time left."""
     position: dict[str, float] = {}
     for suite in GENERATED:
         own = [case for case in cases if case.suite == suite]
-        position |= {case.id: (index + 1) / len(own) for index, case in enumerate(own)}
+        if f"{suite}-time" in given:  # it comes last, to have its time to itself
+            position |= {case.id: 2 for case in own}
+        else:
+            position |= {case.id: (index + 1) / len(own) for index, case in enumerate(own)}
     return tuple(sorted(cases, key=lambda case: position[case.id] if case.suite else 0))
 
 
