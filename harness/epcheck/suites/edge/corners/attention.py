@@ -109,13 +109,15 @@ _add_corners(
 )
 _add_corners("com.microsoft.QAttention", {"causal_tiles": _CAUSAL | _TILES}, ["uint8"])
 _add_corners("com.microsoft.QAttention", {"half": {"float type": ("float16",)}}, ["int8"])
-_add_corners(
-    "com.microsoft.SparseAttention",
-    {"mixed": {}},
-    make=grouped_query.sparse_attention,
-    common=False,
-    node_count=6,
-)
+# The CUDA provider has this operator only in 16 bits, and for heads of 128.
+for _dtype, _sizes in ("float32", (16, 32)), ("float16", (128,)):
+    _add_corners(
+        "com.microsoft.SparseAttention",
+        {"mixed": {"head size": _sizes}},
+        [_dtype],
+        make=grouped_query.sparse_attention,
+        common=False,
+    )
 _add_corners(
     "com.microsoft.PagedAttention",
     {"softcap": _SOFTCAPS, "normalized": {"normalized": _ON}, "present": {"present": _ON}},
