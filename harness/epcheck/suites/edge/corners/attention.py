@@ -120,7 +120,12 @@ for _dtype, _sizes in ("float32", (16, 32)), ("float16", (128,)):
     )
 _add_corners(
     "com.microsoft.PagedAttention",
-    {"softcap": _SOFTCAPS, "normalized": {"normalized": _ON}, "present": {"present": _ON}},
+    {
+        "softcap": _SOFTCAPS,
+        "normalized": {"normalized": _ON},
+        "present": {"present": _ON},
+        "slots": {"slot_mapping": _ON},
+    },
     ["float16"],
 )
 _add_corners(

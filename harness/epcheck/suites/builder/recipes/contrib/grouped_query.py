@@ -183,7 +183,7 @@ def paged_attention(d: NodeChoices) -> Call:
     blocks = batch * -(-longest // block)
     table = d.random("blocks").permutation(blocks + 1)[:blocks].reshape(batch, -1)
     named = heads.arguments(d, (int(lengths.sum()),), longest) | _score_arguments(d, heads)
-    if feature(d, "slot_mapping", True):
+    if feature(d, "slot_mapping"):
         slots = (block * table[:, :, None] + np.arange(block)).reshape(batch, -1)
         rows = zip(slots, pasts, lengths, strict=True)
         named["slot_mapping"] = np.concatenate([row[at : at + count] for row, at, count in rows])
