@@ -81,7 +81,7 @@ def error_of_inner_sums(op: Operator, inputs: Sequence[Any]) -> float:
         # The mean divides by the sum of the labels' weights, which repeat as the labels do.
         weighted = len(inputs) > 2 and inputs[2] is not None
         repetition = _repetition(labels + 0.5, labels.size) if weighted else 0.0
-        return math.sqrt(labels.size) / 2 + repetition * labels.size / 8
+        return float(math.sqrt(labels.size) / 2 + repetition * labels.size / 8)
     if op.name in _WITH_AN_INNER_SUM and inputs[0].ndim:
         return math.sqrt(math.prod(inputs[0].shape[axis] for axis in _summed_axes(op, inputs))) / 2
     return 0.0
