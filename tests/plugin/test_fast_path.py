@@ -12,6 +12,7 @@ from epcheck.loading.load import load_generated
 from epcheck.model.types import Step
 from epcheck.plugin import lookahead
 from epcheck.processes.worker import Worker
+from epcheck.run_context import RunContext
 from epcheck.suites import node
 from support import ENDLESS, NEGATE, parse
 
@@ -51,6 +52,15 @@ def test_running_ahead_gives_the_results_of_waiting(pytester, monkeypatch):
     for result in ahead + waited:
         result["metrics"].pop("log_tail", None)
     assert ahead == waited
+
+
+def test_running_ahead_pauses_once_the_inputs_are_large(pytester, monkeypatch):
+    events, expect, collect = [], RunContext.expect, Worker.collect
+    monkeypatch.setattr(RunContext, "expect", lambda *args: events.append("sent") or expect(*args))
+    monkeypatch.setattr(Worker, "collect", lambda *args: events.append("read") or collect(*args))
+    monkeypatch.setattr(lookahead, "BYTES_AHEAD", ONES.nbytes)
+    assert [r["status"] for r in results(pytester, "-k", "not endless")] == ["pass"] * 3
+    assert events == ["sent", "sent", "read", "sent", "read", "read"]
 
 
 def test_a_session_without_its_log_still_has_placement_and_serves_no_other_check(pytester):
