@@ -36,8 +36,17 @@ _LONGEST = {
     "RoiAlign": 256,
 }
 """The last limit that an operator's axes pass, if that isn't the last of `_LENGTHS`."""
-_PLAIN: dict[str, Sequence[object]] = {"keep_aspect_ratio_policy": (None,)}
-"""Leaves out what only the Python loops of onnx.reference can evaluate."""
+_FAR = 1 << 20
+_PLAIN_WINDOWS: dict[str, Sequence[object]] = {"auto_pad": (None,), "explicit": (True,)}
+_PLAIN: dict[str, dict[str, Sequence[object]]] = {
+    "CenterCropPad": {"Tind": ("int64",)},
+    "LSTM": {"input 7": (False,)},  # the peephole weights
+    "Pad": {"listed": (False,), "mode": ("constant", None, "reflect", "edge")},
+    "Resize": {"keep_aspect_ratio_policy": (None,)},
+    "Slice": {"starts": (0, 1, 2, -_FAR), "ends": (_FAR, -1, -2), "along": (True,)},
+}
+"""Options that replace a recipe's. Providers refuse the others or get them wrong at any size, which
+the edge suite shows, and here that would hide the rest of a case."""
 _OFTEN_IN_FLOAT16 = """Add Sub Mul Div Pow Sqrt Neg Exp Erf Tanh Sigmoid Relu LeakyRelu Gelu Swish
     HardSwish HardSigmoid Clip Sin Cos Cast Where MatMul Gemm Conv ConvTranspose MaxPool AveragePool
     GlobalAveragePool Resize Softmax ReduceMean ReduceSum ReduceMax ArgMax TopK LayerNormalization
@@ -187,6 +196,7 @@ class _Series:
         along_longest: bool = True,
     ) -> GeneratedNode:
         """Generates a node that has these sizes by name. Each other size is one of `others`."""
+        plain = _PLAIN_WINDOWS | _PLAIN.get(self.schema.op, {})
         choices = _SizedChoices(
             self.schema,
             self.dtype,
@@ -194,7 +204,7 @@ class _Series:
             index,
             ShapeKind("tiled" if self.rank == 2 else "odd"),
             common=True,
-            overrides={**_PLAIN, "size": others} | {name: (size,) for name, size in sizes.items()},
+            overrides={**plain, "size": others} | {name: (size,) for name, size in sizes.items()},
             along_longest=along_longest,
         )
         return nodes.generate(choices)
