@@ -150,6 +150,8 @@ class Executor:
         same_case = cached and cached.model is model and cached.steps is steps
         if cached and same_case and cached.covers(depth) and (for_parity or not cached.without_log):
             return cached
+        if cached and same_case and for_parity and cached.record.skipped_runs:
+            return cached  # the provider declined it, and would again
         derives_profile = worker.spec.explicit_profiles and not profiles.given_to(
             worker.spec, model
         )

@@ -51,7 +51,7 @@ class TargetPool:
     def __init__(self, specs: dict[str, TargetSpec]) -> None:
         self.workers = {name: TargetWorker(spec) for name, spec in specs.items()}
         self._infos: dict[str, TargetInfo] = {}
-        self._extra_workers: dict[tuple[str, tuple[int, ...] | str], TargetWorker] = {}
+        self._extra_workers: dict[tuple[str, tuple[object, ...]], TargetWorker] = {}
         self._rerun_workers: dict[str, dict[Side, TargetWorker]] = {}
         self._installations: dict[_Interpreter, Installation | WorkerFailure] = {}
         self._describers: dict[_Interpreter, Worker] = {}
@@ -127,9 +127,16 @@ class TargetPool:
         self.probe(name for name in wrapped if name not in self._infos)
         self._require(name for name in wrapped if not self._infos[name].available)
 
-    def spare(self, name: str, use: str = "isolation") -> TargetWorker:
-        """An extra worker for a target, for work that must not affect the target's main worker."""
-        return self._extra_workers.setdefault((name, use), TargetWorker(self.workers[name].spec))
+    def spare(self, name: str, **env: str) -> TargetWorker:
+        """An extra worker for a target, for work that must not affect the target's main worker.
+
+        Each set of further environment variables gets another. The target's own come first.
+        """
+        key = name, ("spare", *env.items())
+        if key not in self._extra_workers:
+            spec = self.workers[name].spec
+            self._extra_workers[key] = TargetWorker(replace(spec, env={**env, **spec.env}))
+        return self._extra_workers[key]
 
     def rerun_workers(self, name: str) -> dict[Side, TargetWorker]:
         """The workers that run a suite's failed cases again. They last for the whole run."""

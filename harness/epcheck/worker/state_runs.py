@@ -56,7 +56,7 @@ def run_guarded(feeds: dict[int, Tensors], order: Sequence[tuple[int, int]]) -> 
     return runs
 
 
-def replace_other(model: str | bytes, stack: Stack, feeds: Tensors) -> ReplacedSession:
+def replace_other(model: str, stack: Stack, feeds: Tensors) -> ReplacedSession:
     """Destroys the other session, if there is one, and creates and runs a new one."""
     STATE.open_sessions.pop(OTHER, None)
     usage = live.resource_usage()

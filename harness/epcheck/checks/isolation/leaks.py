@@ -46,9 +46,13 @@ def has_settled(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) 
 
 
 def over_budget(readings: Sequence[ResourceUsage], heap_budget: int) -> dict[str, float]:
-    """The growth per cycle of each resource that grows more than it may, by its unit."""
-    rates = _leak_rates(_by_resource(readings, dry=False), heap_budget)
-    return {_UNITS[name]: rate for name, rate in rates.items()}
+    """The growth per cycle of each resource that grows more than it may."""
+    return _leak_rates(_by_resource(readings, dry=False), heap_budget)
+
+
+def in_words(rates: dict[str, float]) -> str:
+    """Amounts of resources, as in `2,048 bytes of heap and 1 thread(s)`."""
+    return " and ".join(f"{_rounded(rate)} {_UNITS[name]}" for name, rate in rates.items())
 
 
 def judge(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) -> Verdict:
@@ -59,7 +63,7 @@ def judge(readings: Sequence[ResourceUsage], heap_budget: int, dry: bool) -> Ver
     rates = {name: _growth_rate(name, series[name]) if name in series else None for name in _UNITS}
     metrics = IsolationMetrics(cycles=cycles, growth_per_cycle=rates, budget=heap_budget)
     if leaks := _leak_rates(series, heap_budget):
-        lost = " and ".join(f"{rounded(rate)} {_UNITS[name]}" for name, rate in leaks.items())
+        lost = in_words(leaks)
         text = f"each session that is created, run and destroyed leaves {lost}, even after "
         text += f"{cycles} of them" + (SEEN_DRY if dry else "")
         # The kinds differ so that a known leak of the heap doesn't excuse a leak of anything else.
@@ -109,5 +113,5 @@ def _leak_rates(series: dict[str, list[int]], heap_budget: int) -> dict[str, flo
     return {name: rate for name, rate in rates.items() if rate > allowed[name]}
 
 
-def rounded(rate: float) -> str:
+def _rounded(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"

@@ -45,7 +45,7 @@ def _failure(failures: Sequence[Fault]) -> Verdict:
     lines: dict[str, str] = {}
     for fault in failures:
         title = TITLES[fault.name]
-        if fault.kind not in ("mismatch", "invariant"):
+        if fault.kind in ("error", "crash", "timeout"):
             title = f"in the test of whether {title}"
         lines.setdefault(fault.name, f"{title}: {fault.text}")
     first = failures[0]

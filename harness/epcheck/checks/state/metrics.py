@@ -20,5 +20,5 @@ class StateMetrics(Metrics):
     """Each part of the check that was left out, with the reason."""
     overlaps: int = 0
     """The number of runs that began during another thread's."""
-    leaked: dict[str, float] | None = None
-    """The growth for each run or session, by a unit such as "bytes of heap"."""
+    growth_per_cycle: dict[str, float] | None = None
+    """By resource, what each run or each session leaks."""

@@ -17,7 +17,7 @@ from epcheck.checks.state import one_session, threads
 from epcheck.checks.state.faults import Fault
 from epcheck.checks.state.judge import StateObservation
 from epcheck.checks.state.other_sessions import OtherSessions
-from epcheck.checks.state.trial import TargetHistory, Trial, with_second_step
+from epcheck.checks.state.trial import Trial, with_second_step
 from epcheck.execution.record_builder import RecordBuilder, trivial_model
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.model.types import Model, Step
@@ -26,7 +26,11 @@ from epcheck.records.results import Verdict
 
 __tracebackhide__ = True
 
-_HISTORIES: WeakKeyDictionary[TargetWorker, TargetHistory] = WeakKeyDictionary()
+_NO_THREAD_CACHES = "glibc.malloc.tcache_count=0"
+"""malloc counts what these caches hold as in use, and they fill as fast as a small leak grows."""
+_MAX_LOSSES = 5
+"""Once threads have brought a worker down for this many operators, a suite races no more."""
+_LOST_TO_THREADS: WeakKeyDictionary[TargetWorker, set[tuple[str, ...]]] = WeakKeyDictionary()
 _LEAKS = ("run_leak", "session_leak")
 
 
@@ -54,16 +58,14 @@ def _observe(
     context: CheckContext, model: Model, steps: Sequence[Step], shared: SessionRecord
 ) -> StateObservation:
     """Runs all parts. A fault that may have damaged the worker's process ends that process."""
-    worker = context.run.target_pool.spare(context.name, "state")
-    history = _HISTORIES.setdefault(worker, TargetHistory())
+    worker = context.run.target_pool.spare(context.name, GLIBC_TUNABLES=_NO_THREAD_CACHES)
+    lost_to_threads = _LOST_TO_THREADS.setdefault(worker, set())
     stack = worker.stack(worker.options(None) | shared.derived_options)
     trials: list[Trial] = []  # finding a profile can take more than one session
 
     def script(session: RecordBuilder) -> None:
-        trials.append(
-            Trial(context, session, stack, model, steps, StateObservation(shared), history)
-        )
-        _run_parts(trials[-1])
+        trials.append(Trial(context, session, stack, model, steps, StateObservation(shared)))
+        _run_parts(trials[-1], may_race=len(lost_to_threads) < _MAX_LOSSES or not model.fixed)
 
     executor = context.executor.with_worker(worker)
     record = executor.observe(model, steps, "run", script=script, suite_case=worker.needs_no_log)
@@ -72,13 +74,13 @@ def _observe(
         name, how = trials[-1].activity if trials else ("later_session", "in a second session")
         seen.faults.append(_of_failure(name, how, record.failure))
         if name in threads.INTERRUPTIONS:
-            history.lost_to_threads.add(model.subjects or model.ops)
+            lost_to_threads.add(model.subjects or model.ops)
     if any(fault.name not in _LEAKS for fault in seen.failures):
         worker.stop()
     return seen
 
 
-def _run_parts(trial: Trial) -> None:
+def _run_parts(trial: Trial, may_race: bool) -> None:
     """Runs the parts from the safest to the riskiest, while later ones can still be judged."""
     idle_model = trivial_model() if trial.context.worker.keeps_device_open else None
     trial.ask("state_runs.begin", idle_model, trial.stack)
@@ -94,7 +96,9 @@ def _run_parts(trial: Trial) -> None:
     if not trial.seen.failures:
         others.run_in_turn()
     one_session.look_at_returned_outputs(trial)
-    if all(fault.name in _LEAKS for fault in trial.seen.failures):
+    if not may_race:
+        trial.seen.untested.append(f"threads (they ended the worker for {_MAX_LOSSES} operators)")
+    elif all(fault.name in _LEAKS for fault in trial.seen.failures):
         threads.race(trial, others)
     trial.ask("state_runs.end")
 

@@ -1,17 +1,15 @@
 """The parts of the `state` check that create further sessions: twins, and the search for leaks."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
-
-import numpy as np
 
 from epcheck.checks.isolation import leaks
 from epcheck.checks.isolation.session_group import SessionGroup
 from epcheck.checks.state.faults import Fault, Outputs
 from epcheck.checks.state.trial import Trial
 from epcheck.checks.state.twins import twin_of
-from epcheck.execution.record_builder import trivial_model
 from epcheck.lines import first_line
 from epcheck.model.types import Model
 from epcheck.processes.native_log import without_source_locations
@@ -64,9 +62,9 @@ class OtherSessions:
             return
         _find_run_leak(trial, OTHER)
         trial.activity = "later_session", how
-        self._find_session_leak(
-            first, lambda: self._open(self.twin, self.twin_outputs, "later_session", how)
-        )
+        reopen = functools.partial(self._open, self.twin, self.twin_outputs, "later_session", how)
+        if growth := _steady_growth([first], reopen, leaks.HEAP_BUDGET):
+            trial.add(_leak("session_leak", growth, "session"))
 
     def _open_twin(self, twin: Model) -> bool:
         """Opens the twin, and judges its first run. Returns False if it can't run even alone."""
@@ -107,29 +105,10 @@ class OtherSessions:
         else:
             trial.add(trial.difference(fault, 0, (opened.outputs, expected), how, model))
 
-    def _replace(self, model: str | bytes, feeds: Outputs) -> ReplacedSession:
+    def _replace(self, model: str, feeds: Outputs) -> ReplacedSession:
         trial = self._trial
         opened: ReplacedSession = trial.ask("state_runs.replace_other", model, trial.stack, feeds)
         return opened
-
-    def _find_session_leak(self, first: ResourceUsage, cycle: Callable[[], ResourceUsage]) -> None:
-        """Finds a leak. In a suite's case it must exceed what the provider leaks for any model."""
-        trial, history = self._trial, self._trial.history
-        is_case = trial.model.fixed
-
-        def allowed() -> float:
-            return leaks.HEAP_BUDGET + 2 * is_case * (history.leak_of_any_session or 0)
-
-        growth = _steady_growth([first], cycle, allowed())
-        if growth and is_case and history.leak_of_any_session is None:
-            idle = trivial_model(), {"x": np.zeros(1, bool)}
-            of_any = _steady_growth([], lambda: self._replace(*idle).usage, leaks.HEAP_BUDGET)
-            history.leak_of_any_session = of_any.get("bytes of heap", 0)
-            growth = _steady_growth([], cycle, allowed())
-        if growth:
-            trial.add(_leak("session_leak", growth, "session"))
-        elif is_case and history.leak_of_any_session:
-            trial.seen.untested.append("small leaks (every session leaks: see isolation)")
 
 
 def _find_run_leak(trial: Trial, key: int) -> None:
@@ -157,7 +136,7 @@ def _find_run_leak(trial: Trial, key: int) -> None:
 
     if growth := _steady_growth(readings, read, _HEAP_BUDGET_PER_READING, is_enough):
         runs = rounds * len(steps)
-        trial.add(_leak("run_leak", {unit: total / runs for unit, total in growth.items()}, "run"))
+        trial.add(_leak("run_leak", {name: total / runs for name, total in growth.items()}, "run"))
     if readings[0].heap_bytes is None:
         trial.seen.untested.append("growth of the heap (only glibc's can be measured)")
     if readings[0].device_bytes is None and "device_memory" in trial.context.info.offers:
@@ -170,16 +149,22 @@ def _steady_growth(
     heap_budget: float,
     is_enough: Callable[[], bool] = lambda: True,
 ) -> dict[str, float]:
-    """Adds readings until one shows no growth. Otherwise returns the growth for each, by unit."""
+    """Adds readings until one shows no growth. Otherwise returns the growth for each, by resource."""
     per_cycle = round(heap_budget / leaks.CYCLES_PER_READING)
     while len(readings) < 2 or leaks.over_budget(readings[-2:], per_cycle):
         if leaks.has_settled(readings, per_cycle, dry=False) and is_enough():
             rates = leaks.over_budget(readings, per_cycle)
-            return {unit: rate * leaks.CYCLES_PER_READING for unit, rate in rates.items()}
+            return {name: rate * leaks.CYCLES_PER_READING for name, rate in rates.items()}
         readings.append(read())
     return {}
 
 
 def _leak(name: str, growth: dict[str, float], what: str) -> Fault:
-    lost = " and ".join(f"{leaks.rounded(rate)} {unit}" for unit, rate in growth.items())
-    return Fault(name, f"each {what} leaves {lost}", metrics={"leaked": growth})
+    """The fault for the growth with each run or session.
+
+    A session's leak of heap is a `budget` failure, as in `isolation`. A baseline's entry for it
+    then bounds its size, and excuses no other fault.
+    """
+    is_budget = name == "session_leak" and growth.keys() == {"heap_bytes"}
+    text = f"each {what} leaves {leaks.in_words(growth)}"
+    return Fault(name, text, "budget" if is_budget else "invariant", {"growth_per_cycle": growth})

@@ -13,8 +13,6 @@ __tracebackhide__ = True
 
 INTERRUPTIONS = {"threads": 40, "session_threads": 20}
 """By the fault that a race looks for, how often its second thread wakes up in the first's runs."""
-_MAX_LOSSES = 5
-"""Once threads have brought the worker down for this many operators, a suite races no more."""
 # A race has hung after these seconds plus the time of this many runs. A busy machine must fit.
 _HUNG_SECONDS, _HUNG_RUNS = 30.0, 100
 
@@ -24,9 +22,6 @@ _Thread = tuple[int, int, Model, Outputs]
 
 def race(trial: Trial, others: OtherSessions) -> None:
     """Races the step with the largest inputs, whose kernels take longest, against another."""
-    if trial.model.fixed and len(trial.history.lost_to_threads) >= _MAX_LOSSES:
-        trial.seen.untested.append(f"threads (they ended the worker for {_MAX_LOSSES} operators)")
-        return
     steps = trial.repeatable_steps()
     largest = max(steps[1:] or steps, key=lambda step: _input_size(trial, step))
     if largest == 0:

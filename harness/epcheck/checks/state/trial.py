@@ -23,16 +23,6 @@ __tracebackhide__ = True
 
 
 @dataclass
-class TargetHistory:
-    """What earlier cases have shown of a target as a whole, so that each needn't pay for it."""
-
-    leak_of_any_session: float | None = None
-    """The bytes of heap that a session of any model leaves. None until a leak is suspected."""
-    lost_to_threads: set[tuple[str, ...]] = field(default_factory=set)
-    """The operators of each case whose worker two threads brought down."""
-
-
-@dataclass
 class Trial:
     """One model in the check's own worker, with its main session open."""
 
@@ -42,7 +32,6 @@ class Trial:
     model: Model
     steps: Sequence[Step]
     seen: StateObservation
-    history: TargetHistory
     alone: dict[int, Outputs] = field(default_factory=dict)
     """By step, the main session's first outputs, with which later ones are compared."""
     activity: tuple[str, str] = ("history", "")

@@ -78,7 +78,7 @@ def _has_a_state_fault(result: Result) -> bool:
 def _by_fault(failures: Sequence[Result]) -> Iterator[Group]:
     """Groups the check `state`'s failures by what broke, and by operator unless several have it."""
     for title, results in _group_by(causes.symptom, failures).items():
-        what = title if results[0].kind in ("mismatch", "invariant") else ""
+        what = "" if results[0].kind in ("error", "crash", "timeout") else title
         when = "" if what else f"in the test of whether {title}"
         if _subject_count(results) >= _SEVERAL:
             yield Group(results, what, when)
