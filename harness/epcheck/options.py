@@ -17,7 +17,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": f"one of {', '.join(CHECKS)}; repeatable "
         "(default: parity, memcpy and rebuilds for a model, parity for a generated suite, "
         "state too for the suite of that name, "
-        "and all but latency for the core suite; name `default` to add to that)",
+        "and all but state and latency for the core suite; name `default` to add to that)",
     },
     "suite": {
         "action": "append",

@@ -44,7 +44,7 @@ class RecordedFailure(Strict):
     largest: float | None = None
     """The largest difference that numpy reports for it, or else its largest decimal number."""
     faults: list[str] | None = None
-    """The faults that the `outputs` check found, or the declared operators left to the CPU."""
+    """The faults that `outputs` or `state` found, or the declared operators left to the CPU."""
 
 
 def record_of(result: Result) -> RecordedFailure | None:

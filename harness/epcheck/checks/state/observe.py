@@ -54,11 +54,16 @@ def observe(context: CheckContext, model: Model) -> Iterator[StateObservation]:
         yield _observe(context, variant.model, with_second_step(variant.steps), cached.record)
 
 
+def worker_of(context: CheckContext) -> TargetWorker:
+    """The check's own worker for the target."""
+    return context.run.target_pool.spare(context.name, GLIBC_TUNABLES=_NO_THREAD_CACHES)
+
+
 def _observe(
     context: CheckContext, model: Model, steps: Sequence[Step], shared: SessionRecord
 ) -> StateObservation:
     """Runs all parts. A fault that may have damaged the worker's process ends that process."""
-    worker = context.run.target_pool.spare(context.name, GLIBC_TUNABLES=_NO_THREAD_CACHES)
+    worker = worker_of(context)
     lost_to_threads = _LOST_TO_THREADS.setdefault(worker, set())
     stack = worker.stack(worker.options(None) | shared.derived_options)
     trials: list[Trial] = []  # finding a profile can take more than one session

@@ -19,8 +19,9 @@ from epcheck.records.state_runs import MAIN, OTHER, ReplacedSession
 __tracebackhide__ = True
 
 _SLOW_SESSION_SECONDS = 2.0
-_RUNS_PER_READING, _SECONDS_PER_READING = 24, 0.5
-_HEAP_BUDGET_PER_READING = leaks.HEAP_BUDGET * leaks.CYCLES_PER_READING
+_RUNS_PER_READING, _SECONDS_PER_READING = 18, 0.5
+_HEAP_BUDGET = 256
+"""The bytes that a session, or the runs between two readings, may leave behind."""
 # A bounded cache may take many runs to fill. So growth must last this long, or get this large.
 _RUN_LEAK_READINGS, _RUN_LEAK_SECONDS, _RUN_LEAK_BYTES = 40, 1.0, 16 << 20
 
@@ -63,7 +64,7 @@ class OtherSessions:
         _find_run_leak(trial, OTHER)
         trial.activity = "later_session", how
         reopen = functools.partial(self._open, self.twin, self.twin_outputs, "later_session", how)
-        if growth := _steady_growth([first], reopen, leaks.HEAP_BUDGET):
+        if growth := _steady_growth([first], reopen):
             trial.add(_leak("session_leak", growth, "session"))
 
     def _open_twin(self, twin: Model) -> bool:
@@ -134,7 +135,7 @@ def _find_run_leak(trial: Trial, key: int) -> None:
         is_long = time.monotonic() - started > _RUN_LEAK_SECONDS
         return len(readings) >= _RUN_LEAK_READINGS or is_long or grown > _RUN_LEAK_BYTES
 
-    if growth := _steady_growth(readings, read, _HEAP_BUDGET_PER_READING, is_enough):
+    if growth := _steady_growth(readings, read, is_enough):
         runs = rounds * len(steps)
         trial.add(_leak("run_leak", {name: total / runs for name, total in growth.items()}, "run"))
     if readings[0].heap_bytes is None:
@@ -146,11 +147,10 @@ def _find_run_leak(trial: Trial, key: int) -> None:
 def _steady_growth(
     readings: list[ResourceUsage],
     read: Callable[[], ResourceUsage],
-    heap_budget: float,
     is_enough: Callable[[], bool] = lambda: True,
 ) -> dict[str, float]:
-    """Adds readings until one shows no growth. Otherwise returns the growth for each, by resource."""
-    per_cycle = round(heap_budget / leaks.CYCLES_PER_READING)
+    """Adds readings until one shows no growth. Otherwise returns the growth per reading."""
+    per_cycle = _HEAP_BUDGET // leaks.CYCLES_PER_READING
     while len(readings) < 2 or leaks.over_budget(readings[-2:], per_cycle):
         if leaks.has_settled(readings, per_cycle, dry=False) and is_enough():
             rates = leaks.over_budget(readings, per_cycle)

@@ -37,7 +37,7 @@ def _cases_of(op: str) -> Iterator[Case]:
     types = recipe.types(schema)
     sample = nodes.generate(StateChoices(schema, types[0], op, common=True, plain=True))
     dynamic = ["inputs", "weights"] if len(sample.operands) > 1 else ["inputs"]
-    labels_by_type = {types[0]: [*dynamic, "static", "shared"]}
+    labels_by_type = {types[0]: [*dynamic, "static"]}
     if schema.option_count and recipe.category != "unary":
         labels_by_type[types[0]].append("attributes")
     if (second := _SECOND_TYPES.get(types[0])) in types:

@@ -41,11 +41,11 @@ NODES_BY_LABEL: dict[str, tuple[NodeForm, ...]] = {
     "weights": (NodeForm("weights", plain=True), NodeForm("table")),
     "static": (
         NodeForm("weights", plain=True),
-        NodeForm("controls", plain=True),
         NodeForm("table"),
+        NodeForm("controls", plain=True, surroundings="readers"),
+        NodeForm("controls", plain=True, surroundings="chain"),
     ),
     "attributes": (NodeForm("controls", plain=True),),
-    "shared": (NodeForm("controls", True, "readers"), NodeForm("controls", True, "chain")),
 }
 """The nodes of a case are independent, so a provider that declines one still takes the others.
 
@@ -56,7 +56,6 @@ _RUNS_BY_LABEL = {
     "weights": runs.dynamic_runs,
     "static": runs.static_runs,
     "attributes": runs.brief_runs,
-    "shared": runs.brief_runs,
 }
 
 
@@ -65,8 +64,8 @@ class StateGraph:
 
     def __init__(self, choices: StateChoices, label: str) -> None:
         self._opset, forms = choices.opset, NODES_BY_LABEL[label]
-        if RECIPES[choices.op].category == "unary" and len(forms) > 2:
-            forms = forms[0], forms[-1]  # with no weights, the middle one adds nothing
+        if RECIPES[choices.op].category == "unary":  # with no weights, the second adds nothing
+            forms = forms[:1] + forms[2:]
         self._nodes: list[tuple[NodeForm, NodeRuns]] = []
         for index, form in enumerate(forms):
             own = replace(
@@ -80,8 +79,9 @@ class StateGraph:
                 fixed_sizes=set(),
             )
             node = nodes.generate(own)
+            derive = _RUNS_BY_LABEL[label] if form.surroundings == "none" else runs.brief_runs
             for each in _variations(node) if label == "attributes" else [node]:
-                self._nodes.append((form, _RUNS_BY_LABEL[label](each, _constants(each, form))))
+                self._nodes.append((form, derive(each, _constants(each, form))))
 
     def build(self, twin: bool = False) -> GraphBuilder:
         graph = GraphBuilder(self._opset, runs=len(self._nodes[0][1].runs))
@@ -116,7 +116,13 @@ def _constants(node: GeneratedNode, form: NodeForm) -> frozenset[int]:
     later = frozenset(present.keys() - {min(present)})
     if form.constants == "controls":
         return frozenset(index for index in later if isinstance(present[index], np.ndarray))
-    return later
+    return frozenset(index for index in later if not _holds_positions(present[index]))
+
+
+def _holds_positions(operand: RandomOperand | Array) -> bool:
+    """True for random indices or lengths. Which are valid may depend on each run's sizes."""
+    is_constrained = isinstance(operand, RandomOperand) and operand.constrain is not None
+    return is_constrained and operand.dtype in ("int32", "int64")
 
 
 def _add(graph: GraphBuilder, form: NodeForm, node: NodeRuns, weights_of_run: int) -> None:
