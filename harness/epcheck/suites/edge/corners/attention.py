@@ -23,6 +23,7 @@ _TILES = {"tokens": (31, 32, 33, 65), "batch": (1, 2)}
 _BIASES = {"attention_bias": ("full", "heads", "batch", "shared")}
 _WHOLE_ROTATION = {"rotation": ("whole",)}
 _WINDOWS = {"local_window_size": (1, 2, 4), "size": (5, 6, 9)}
+_SCALES = {"scale": (0.05, 0.4)}
 _SOFTCAPS = {"softcap": (2.0, 30.0)}
 
 
@@ -44,7 +45,7 @@ _add_corners(
     {
         "tiles": _TILES | {"phase": ("prompt", "prompt", "chunk")},
         "packed": {"packed": _ON},
-        "scale": {"scale": (0.05, 0.4)},
+        "scale": _SCALES,
         "rotary": _WHOLE_ROTATION,
         "interleaved": _WHOLE_ROTATION | {"rotary_interleaved": (1,)},
         "partial": {"rotation": ("partial",), "rotary_interleaved": (None, 1)},
@@ -74,7 +75,7 @@ _add_corners(
     {
         "causal": _CAUSAL,
         "causal_tiles": _CAUSAL | _TILES,
-        "scale": {"scale": (0.05, 0.4)},
+        "scale": _SCALES,
         "bias": {"bias": _ON},
         "attention_bias": _BIASES,
         "odd_heads": {"head size": (3, 5, 6, 17)},
@@ -96,6 +97,7 @@ _add_corners(
     {
         "causal": _CAUSAL,
         "causal_tiles": _CAUSAL | _TILES,
+        "scale": _SCALES,
         "attention_bias": _BIASES | {"phase": ("prompt",)},
         "wider_values": {"wider values": (4, 8), "phase": ("prompt",)},
         "lengths": {"mask": ("lengths",)},
