@@ -19,6 +19,7 @@ from epcheck.suites.large import (
     ml,
     norms,
     products,
+    quantized,
     reductions,
     repeated,
 )
@@ -32,6 +33,7 @@ _MODULES = (
     ml,
     norms,
     products,
+    quantized,
     reductions,
 )
 

@@ -129,6 +129,8 @@ for _fusion, _label in (0, "separate"), (2, "concatenated"):
     add_corner(_label, f"{_MOE} {_QMOE}", overrides=_gates, node_count=2)
 add_corner("gated", f"{_MOE} {_QMOE}", overrides={"activation_type": ("silu",), "gated": (True,)})
 add_corner("ungated", _QMOE, overrides={"activation_type": ("relu", "gelu", "silu", "identity")})
+_NARROW = {"least hidden": (32, 16, 96), "least inner": (48, 32, 16), "block_size": (None, 16)}
+add_corner("narrow", _QMOE, overrides=_NARROW)
 add_corner("bits2", _QMOE, overrides={"bits": (2,)})
 # These two may round the activations to int8. Several experts for each token average that out.
 _AVERAGED = {"block_size": (32,), "k": (3,), "swiglu_limit": (None,), "activation_beta": (1.0,)}

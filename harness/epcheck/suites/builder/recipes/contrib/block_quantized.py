@@ -21,6 +21,8 @@ from epcheck.suites.builder.recipes.registry import Call, recipe
 from epcheck.suites.builder.values import RandomOperand, Shape
 
 _MAX_BLOCK_COUNT = 17
+_MAX_GATHERED = 2**18
+"""Limits the elements that a row of indices gathers, since no operand is as large."""
 
 
 def _length_in_blocks(d: NodeChoices, name: str, block_size: int) -> int:
@@ -96,6 +98,7 @@ def gather_block_quantized(d: NodeChoices) -> Call:
     if with_zeros and d.pick("whole bytes", (True,)):  # WebGPU refuses other rows of zero points
         columns += columns % (2 * block_size)
     columns -= d.pick("missing columns", (0,))
+    shape = (*shape[:-1], min(shape[-1], 1 + _MAX_GATHERED // columns))
     blocks = (rows, math.ceil(columns / block_size))
 
     def codes(shape: Shape) -> RandomOperand:

@@ -11,7 +11,6 @@ import numpy as np
 from epcheck.suites.builder.choices import NodeChoices
 from epcheck.suites.builder.recipes.contrib.block_quantized import packed_codes
 from epcheck.suites.builder.recipes.contrib.operands import (
-    layer_width,
     microsoft,
     token_shape,
     weight,
@@ -64,6 +63,13 @@ def _block_size(d: NodeChoices) -> int | None:
     return d.pick("block_size", (None, 32, 16, None, 64)) if d.has("block_size") else None
 
 
+def _width(d: NodeChoices, name: str) -> int:
+    """Chooses a width of whole blocks. Below 64, WebGPU's QMoE returns only zeros."""
+    size = d.size(name, empty=False, long=False, fixed=True)
+    step = _block_size(d) or 8
+    return step * math.ceil(max(size, d.pick(f"least {name}", (64, 128, 64))) / step)
+
+
 def _far_apart(scores: Array) -> Array:
     """Scores of which no two in a row are so close that rounding could reorder them."""
     return np.asarray((np.argsort(scores) - 2) * (0.3 + np.abs(scores[:, :1]) / 8))
@@ -74,11 +80,7 @@ def experts(d: NodeChoices) -> Call:
     """Tokens, their scores for each expert, and the experts' two or three layers."""
     tokens, count = token_shape(d), d.pick("experts", (4, 8, 3))
     block_size = _block_size(d)
-    step = block_size or 8
-    hidden, inner = (
-        step * math.ceil(2 * layer_width(d, name, long=False) / step)
-        for name in ("hidden", "inner")
-    )
+    hidden, inner = _width(d, "hidden"), _width(d, "inner")
     named = _activation(d)
     fusion = named.get("swiglu_fusion")
     named |= _layer(d, "fc1", (count, 2 * inner if fusion else inner, hidden), block_size)

@@ -1,7 +1,7 @@
 """Recipes for ONNX Runtime's small operators on tensors, many of which ONNX adopted later.
 
-Those without a domain are the experimental operators that ONNX has dropped.
-`recipes/__init__.py` explains the notation.
+Those without a domain are the experimental operators that ONNX has dropped. The operators that have
+a successor in ONNX get no large cases. `recipes/__init__.py` explains the notation.
 """
 
 from dataclasses import replace
@@ -19,12 +19,12 @@ _COMMON_TYPES = ("float32", "float16", "int64")
 _BOXES = ([0.11, 0.23, 0.83, 0.71], [0.93, 0.07, 0.19, 0.59], [-0.27, 0.37, 0.61, 1.31])
 """A box inside the image, one that flips it, and one that reaches beyond it."""
 
-recipe(microsoft("Trilu"), "movement", _COMMON_TYPES)(movement.trilu)
-recipe(microsoft("Pad"), "movement")(movement.pad)
-recipe("DynamicSlice", "movement", _COMMON_TYPES)(movement.slice_)
+recipe(microsoft("Trilu"), "movement", _COMMON_TYPES, scalable=False)(movement.trilu)
+recipe(microsoft("Pad"), "movement", scalable=False)(movement.pad)
+recipe("DynamicSlice", "movement", _COMMON_TYPES, scalable=False)(movement.slice_)
 
 
-@recipe(microsoft("GatherND"), "movement", _COMMON_TYPES)
+@recipe(microsoft("GatherND"), "movement", _COMMON_TYPES, scalable=False)
 def gather_nd(d: NodeChoices) -> Call:
     """The arguments of ONNX's GatherND."""
     data, indices = indexing.gather_nd(d).operands
@@ -32,7 +32,7 @@ def gather_nd(d: NodeChoices) -> Call:
     return Call(data, indices, output_ranks={0: rank})
 
 
-@recipe(microsoft("GridSample"), "finite_only", ("float32",))
+@recipe(microsoft("GridSample"), "finite_only", ("float32",), scalable=False)
 def grid_sample(d: NodeChoices) -> Call:
     """The arguments of ONNX's GridSample."""
     call = sampling.grid_sample(d)
@@ -50,7 +50,7 @@ def range_(d: NodeChoices) -> Call:
     return Call(**by_name(d, start, limit, None if step == 1 else step), output_ranks={0: 1})
 
 
-@recipe(microsoft("ExpandDims"), "movement", _COMMON_TYPES)
+@recipe(microsoft("ExpandDims"), "movement", _COMMON_TYPES, scalable=False)
 def expand_dims(d: NodeChoices) -> Call:
     """Data, and the position of a new axis."""
     shape = d.shape()
@@ -114,20 +114,20 @@ def crop_and_resize(d: NodeChoices) -> Call:
     )
 
 
-@recipe("Affine Scale", "unary")
+@recipe("Affine Scale", "unary", scalable=False)
 def affine(d: NodeChoices) -> Call:
     """Data of any shape."""
     return Call(RandomOperand(d.shape()), alpha=d.pick("alpha", (0.5, None, -2.0)))
 
 
-@recipe("ScaledTanh ParametricSoftplus", "unary")
+@recipe("ScaledTanh ParametricSoftplus", "unary", scalable=False)
 def scaled_activation(d: NodeChoices) -> Call:
     """Data, and two factors, which have no defaults."""
     alpha, beta = d.pick("alpha", (0.5, -2.0)), d.pick("beta", (0.25, 2.0, -1.5))
     return Call(RandomOperand(d.shape()), alpha=alpha, beta=beta)
 
 
-@recipe("ImageScaler", "movement")
+@recipe("ImageScaler", "movement", scalable=False)
 def image_scaler(d: NodeChoices) -> Call:
     """An image, and a bias for each channel."""
     channels = d.small_size("channels", fixed=True)
@@ -137,7 +137,7 @@ def image_scaler(d: NodeChoices) -> Call:
     return Call(RandomOperand(shape), bias=[biases[index % 61] for index in range(channels)])
 
 
-@recipe("Crop", "movement")
+@recipe("Crop", "movement", scalable=False)
 def crop(d: NodeChoices) -> Call:
     """An image, and the borders to remove, or the size of what remains."""
     left, top, right, bottom = border = d.picks("border", 4, (1, 0, 2))
