@@ -21,6 +21,8 @@ _CLEAN_REFUSAL = re.compile(
     r"|Unsupported model IR version|only \*guarantees\* support for models stamped"
     r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
     r"|is not currently registered or supported"
+    # ONNX Runtime adds attributes to its own operators without giving them a new version.
+    r'|"com\.microsoft", -1\).* Unrecognized attribute'
 )
 _CAPABILITY_ERROR = re.compile(r"GetCapability\(\) for \S+ failed")
 # No clean refusal: the original nodes had kernels, or they wouldn't have been assigned and fused.

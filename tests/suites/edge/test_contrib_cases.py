@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,18 @@ import pytest
 
 from epcheck.loading.load import checker_complaint
 from epcheck.model import contrib_schemas
+from epcheck.model.types import Step
 from epcheck.oracle.kernels import fused, quantized
 from epcheck.suites import edge
+from support import open_run_context
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def run_context(tmp_path_factory):
+    with closing(open_run_context(tmp_path_factory.mktemp("contrib"))) as run_context:
+        yield run_context
 
 
 @functools.cache
@@ -79,3 +90,32 @@ def test_packed_weights_use_every_byte_and_may_end_inside_a_block():
 def test_verdicts_on_the_cpu(run_context, name, status):
     graph = specs()[name].build()
     assert run_context.check("cpu", "check_parity", graph.model(), graph.feeds[0]).status == status
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "attributes/BiasSoftmax-18-float32-0",
+        "attributes/SkipGroupNorm-18-float32-0",
+        "attributes/NhwcFusedConv-18-float16-0",
+        "attributes/QLinearReduceMean-18-uint8-0",
+        "corners/QMoE-18-float16-separate",
+    ],
+)
+def test_the_reference_evaluates_what_the_cpu_provider_cannot(run_context, name):
+    graph = specs()[name].build()
+    steps = [Step(feeds, {}) for feeds in graph.feeds]
+    answer = run_context.oracle.answer(run_context.model(graph.model()), steps, "fp32")
+    for output in answer[0].values():
+        assert output.doubt is None
+        assert np.isfinite(output.value).all()
+        assert output.value.any()
+
+
+def test_an_attribute_that_the_runtime_is_too_old_for_is_unsupported(run_context):
+    graph = specs()["values/Gelu-18-float32-ties"].build()
+    proto = graph.model()
+    proto.graph.node[0].attribute.append(onnx.helper.make_attribute("from_the_future", 1))
+    verdict = run_context.check("cpu", "check_parity", proto, graph.feeds[0])
+    assert verdict.status == "unsupported"
+    assert "from_the_future" in verdict.message

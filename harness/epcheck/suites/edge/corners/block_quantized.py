@@ -124,10 +124,12 @@ for _dtype in "int4", "uint4":
     )
 
 _MOE, _QMOE = microsoft("MoE"), microsoft("QMoE")
+# Only CUDA has the other layouts of gates, and its QMoE has no float32.
 for _fusion, _label in (0, "separate"), (2, "concatenated"):
     _gates = {"activation_type": ("swiglu",), "swiglu_fusion": (_fusion,)}
-    add_corner(_label, f"{_MOE} {_QMOE}", overrides=_gates, node_count=2)
-add_corner("gated", f"{_MOE} {_QMOE}", overrides={"activation_type": ("silu",), "gated": (True,)})
+    add_corner(_label, f"{_MOE} {_QMOE}", dtype="float16", overrides=_gates, node_count=2)
+_GATED = {"activation_type": ("silu",), "gated": (True,)}
+add_corner("gated", f"{_MOE} {_QMOE}", dtype="float16", overrides=_GATED, node_count=2)
 add_corner("ungated", _QMOE, overrides={"activation_type": ("relu", "gelu", "silu", "identity")})
 _NARROW = {"least hidden": (32, 16, 96), "least inner": (48, 32, 16), "block_size": (None, 16)}
 add_corner("narrow", _QMOE, overrides=_NARROW)

@@ -40,7 +40,8 @@ for _dtype in "float32", "float16":
 def all_outputs(d: NodeChoices) -> Call:
     """A normalization that also gives its mean and inverse standard deviation, as for training."""
     call = usual_call(d)
-    call.outputs = len(d.schema.outputs)
+    # The spec doesn't say what the mean of the simplified form is.
+    call.outputs = (0, 2, 3) if "SkipSimplified" in d.op else len(d.schema.outputs)
     return call
 
 

@@ -30,17 +30,22 @@ def biased_activation(d: NodeChoices) -> Call:
     return Call(RandomOperand((*tokens, width)), weight((width,)))
 
 
-@recipe(microsoft("BiasSplitGelu"), "finite_only")
+@recipe(microsoft("BiasSplitGelu"), "finite_only", scalable=False)
 def bias_split_gelu(d: NodeChoices) -> Call:
     """Tokens whose second half gates the first, and a bias."""
-    tokens, width = token_shape(d, 3, 3), 8 * d.pick("channels", _UNET_CHANNELS)
-    return Call(RandomOperand((*tokens, width)), weight((width,)))
+    width = 8 * d.pick("channels", _UNET_CHANNELS)
+    shape = (*d.pick("tokens", ((1, 1), (2, 1), (1, 3))), width)
+    return Call(RandomOperand(shape), weight((width,)))
 
 
 @recipe(microsoft("BiasAdd"), "general")
 def bias_add(d: NodeChoices) -> Call:
     """Tokens, a bias, and a residual."""
-    shape = (*token_shape(d, 3, 3), d.pick("channels", _UNET_CHANNELS))
+    shape = (
+        d.pick("batch", (1, 2)),
+        d.size("tokens", long=False),
+        d.pick("channels", _UNET_CHANNELS),
+    )
     return Call(RandomOperand(shape), weight(shape[-1:]), RandomOperand(shape, ordinary=True))
 
 

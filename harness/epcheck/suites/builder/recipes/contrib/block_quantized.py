@@ -92,7 +92,7 @@ def gather_block_quantized(d: NodeChoices) -> Call:
     storage, bits = d.pick("storage", (("uint8", 4), ("int4", 4), ("uint8", 8), ("uint4", 4)))
     block_size = d.pick("block_size", (32, 16, 128))
     shape = token_shape(d, 2, 4)
-    rows = 3 * d.size("rows", empty=False, fixed=True)
+    rows = 3 * d.small_size("rows", fixed=True)
     columns = _length_in_blocks(d, "columns", block_size)
     with_zeros = d.flip("zero_points")
     if with_zeros and d.pick("whole bytes", (True,)):  # WebGPU refuses other rows of zero points

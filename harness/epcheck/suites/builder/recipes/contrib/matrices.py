@@ -101,7 +101,8 @@ def _output_sizes(window: Window) -> list[int]:
     return sizes
 
 
-@recipe(microsoft("FusedConv NhwcConv NhwcFusedConv"), "finite_only")
+@recipe(microsoft("FusedConv NhwcConv"), "finite_only")
+@recipe(microsoft("NhwcFusedConv"), "finite_only", ("float16",))  # older releases have no other
 def fused_conv(d: NodeChoices) -> Call:
     """An image, weights and a bias, and for the fused forms a residual and an activation."""
     window, (group, inputs, outputs) = conv_window(d), choose_channels(d)
