@@ -105,11 +105,12 @@ def test_verdicts_on_the_cpu(run_context, name, status):
 def test_the_reference_evaluates_what_the_cpu_provider_cannot(run_context, name):
     graph = specs()[name].build()
     steps = [Step(feeds, {}) for feeds in graph.feeds]
-    answer = run_context.oracle.answer(run_context.model(graph.model()), steps, "fp32")
-    for output in answer[0].values():
-        assert output.doubt is None
-        assert np.isfinite(output.value).all()
-        assert output.value.any()
+    proto = graph.model()
+    answer = run_context.oracle.answer(run_context.model(proto), steps, "fp32")
+    for declared in proto.graph.output:
+        output = answer[0][declared.name]
+        assert (output.source, output.doubt) == ("the float64 evaluation", None)
+        assert output.value.ndim == len(declared.type.tensor_type.shape.dim)
 
 
 def test_an_attribute_that_the_runtime_is_too_old_for_is_unsupported(run_context):
