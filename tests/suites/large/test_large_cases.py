@@ -139,3 +139,7 @@ def test_only_a_small_answer_of_a_suite_is_cached(bench):
         before = len(list(folder.glob("*")))
         verdict(bench, name)
         assert len(list(folder.glob("*"))) == before + added
+
+
+def test_coordinates_in_float32_are_no_mismatch_on_a_wide_image(bench):
+    assert verdict(bench, "axes/Resize-18-float32-past256").status == "pass"

@@ -177,10 +177,17 @@ def _composite_error(
     units = 8 + (_TF32_UNITS if tf32 and op.name not in _WITHOUT_TF32 else 0)
     # Even in 16 bits, coordinates and a norm's statistics are computed in float32.
     in_float32 = min(1, _FLOAT32_ROUNDOFF / roundoff(working))
+    if "cubic" in op.attributes.get("mode", ""):  # the terms of its weights nearly cancel
+        units += 24 * in_float32
     if op.name in _WITH_COORDINATES:  # a coordinate's or an angle's error grows with the length
         length = max(*np.shape(inputs[0]), *y.shape, 1)
         size = y.max(initial=0) if op.name in ("DFT", "STFT") else y + typical_size(y)
-        return np.full(y.shape, (units + length * in_float32) * size)
+        error = np.full(y.shape, (units + length * in_float32) * size)
+        if op.name == "Resize":  # a sample moves along a slope, which is steep also where y is 0
+            resized = [old for old, new in zip(inputs[0].shape, y.shape, strict=True) if old != new]
+            slope = magnitude(inputs[0]).max(initial=0)
+            error = np.maximum(error, max(resized, default=0) * in_float32 * slope)
+        return error
     units += long_sums.error_of_inner_sums(op, inputs) * in_float32
     absolute = 1 if _WITH_AN_ABSOLUTE_ERROR.search(op.name) else 0
     scale = units * (y + typical_size(y) + absolute)

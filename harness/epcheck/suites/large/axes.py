@@ -34,12 +34,15 @@ _LONGEST = {
     "Attention": 1024,
     "NonMaxSuppression": 256,
     "RoiAlign": 256,
+    # Its tolerance comes from a few trials, which are too few for so many small rows.
+    "com.microsoft.DynamicQuantizeLSTM": 256,
 }
 """The last limit that an operator's axes pass, if that isn't the last of `_LENGTHS`."""
 _FAR = 1 << 20
 _PLAIN_WINDOWS: dict[str, Sequence[object]] = {"auto_pad": (None,), "explicit": (True,)}
 _PLAIN: dict[str, dict[str, Sequence[object]]] = {
     "CenterCropPad": {"Tind": ("int64",)},
+    "GridSample": {"mode": (None, "nearest")},
     "LSTM": {"input 7": (False,)},  # the peephole weights
     "Pad": {"listed": (False,), "mode": ("constant", None, "reflect", "edge")},
     "Resize": {"keep_aspect_ratio_policy": (None,)},
