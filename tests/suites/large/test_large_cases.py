@@ -13,7 +13,10 @@ from epcheck.checks.parity.judge import compare_outputs
 from epcheck.files import cache_root
 from epcheck.model.types import Step
 from epcheck.suites import large
-from epcheck.suites.builder.recipes import RECIPES
+from epcheck.suites.builder.case_spec import make_model
+from epcheck.suites.builder.recipes import RECIPES, Call
+from epcheck.suites.builder.values import RandomOperand
+from epcheck.suites.large.calls import call_case
 from support import open_run_context
 
 
@@ -142,4 +145,13 @@ def test_only_a_small_answer_of_a_suite_is_cached(bench):
 
 
 def test_coordinates_in_float32_are_no_mismatch_on_a_wide_image(bench):
-    assert verdict(bench, "axes/Resize-18-float32-past256").status == "pass"
+    call = Call(
+        RandomOperand((2, 4, 8, 640)),
+        roi=np.array([0, 0, 0.13, 0.21, 1, 1, 0.82, 1.137], np.float32),
+        sizes=[2, 4, 16, 320],
+        mode="cubic",
+        coordinate_transformation_mode="tf_crop_and_resize",
+    )
+    spec = call_case("test", "Resize", "float32", "cropped", [call])
+    model = make_model(f"large/{spec.name}", spec, bench.new_folder("case"))
+    assert bench.check("cpu", "check_parity", model).status == "pass"

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from epcheck import suites
+from epcheck.checks.parity import repetition
 from epcheck.model.types import Repetition
+from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.suites.builder.case_spec import make_model
 from epcheck.suites.builder.recipes import Call
 from epcheck.suites.builder.values import RandomOperand, positive
@@ -77,3 +79,14 @@ def test_every_element_is_held_to_its_bounds_up_to_the_last():
     got[-1, -1] = np.nan
     wrong = difference(got, 50_001, *bounds)
     assert (wrong["elements"], wrong["index"]) == (1, got.size - 1)
+
+
+def test_a_device_whose_buffers_are_too_small_is_no_failure():
+    # WebGPU's own limit takes gigabytes to reach, so its message is judged here.
+    text = "numbers_storage_buffers_ <= 16 was false. Too many storage buffers in shader."
+    record = SessionRecord("WebGpuExecutionProvider", False)
+    statuses = [
+        repetition.verdict_on_large_failure(record, WorkerFailure("error", "run", message)).status
+        for message in (text, "Failed to allocate memory", "an illegal memory access")
+    ]
+    assert statuses == ["unsupported", "not_run", "fail"]

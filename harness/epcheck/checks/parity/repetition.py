@@ -40,7 +40,7 @@ _LOCKED_FROM_BYTES = 1 << 30
 _TIMEOUT_FACTOR = 5
 _OVER_A_LIMIT = re.compile(
     r"(?i)exceeds? (the )?(max|limit)|larger than the max|too (large|big)|integer overflow"
-    r"|narrowing.error"
+    r"|narrowing.error|too many storage buffers"
 )
 
 
@@ -107,7 +107,7 @@ def _run(
     record = executor.observe(model, small.steps, "run", script=script)
     context.add_operator_metrics("parity", CachedRecord(model, small.steps, record, ()))
     if record.failure:
-        return _of_failure(record, record.failure)
+        return verdict_on_large_failure(record, record.failure)
     verdict = _mismatch(wrong, expected[wrong["output"]]) if wrong else passed
     return verdicts.unless_provider_ran(record, verdict)
 
@@ -139,7 +139,7 @@ def _bounds(expected: ExpectedOutput, override: Override | None) -> tuple[Array,
         return value - allowed, value + allowed
 
 
-def _of_failure(record: SessionRecord, failure: WorkerFailure) -> Verdict:
+def verdict_on_large_failure(record: SessionRecord, failure: WorkerFailure) -> Verdict:
     """The verdict on a failed session. A provider may say that the tensors are too large for it."""
     text = verdicts.error_text(failure)
     if says_out_of_memory(failure.message):

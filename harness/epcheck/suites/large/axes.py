@@ -45,7 +45,10 @@ _PLAIN: dict[str, dict[str, Sequence[object]]] = {
     "GridSample": {"mode": (None, "nearest")},
     "LSTM": {"input 7": (False,)},  # the peephole weights
     "Pad": {"listed": (False,), "mode": ("constant", None, "reflect", "edge")},
-    "Resize": {"keep_aspect_ratio_policy": (None,)},
+    "Resize": {
+        "keep_aspect_ratio_policy": (None,),
+        "coordinate_transformation_mode": (None, "asymmetric", "align_corners"),
+    },
     "Slice": {"starts": (0, 1, 2, -_FAR), "ends": (_FAR, -1, -2), "along": (True,)},
 }
 """Options that replace a recipe's. Providers refuse the others or get them wrong at any size, which

@@ -92,6 +92,8 @@ def _sample_errors(node: Node, inputs: Values, outputs: Values, roundoffs: Round
     if node.attributes.get("mode", "").lower() == "nearest":
         return (np.zeros(y.shape),)
     unit = 4 * roundoffs.values + 2 * max(x.shape[2:]) * roundoff(FLOAT32)
+    if node.attributes.get("mode") == "bicubic":  # the terms of its weights nearly cancel
+        unit += 24 * roundoffs.values
     return (unit * (np.abs(y) + np.abs(x).mean()),)
 
 
