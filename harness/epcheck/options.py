@@ -16,8 +16,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": f"one of {', '.join(CHECKS)}; repeatable "
         "(default: parity, memcpy and rebuilds for a model, parity for a generated suite, "
-        "state too for the suite of that name, "
-        "and all but state and latency for the core suite; name `default` to add to that)",
+        "state and compiled too for the state suite, "
+        "and all but those and latency for the core suite; name `default` to add to that)",
     },
     "suite": {
         "action": "append",

@@ -6,6 +6,7 @@ Baselines record the cause to recognize a failure, and findings group failures b
 import re
 
 from epcheck.lines import first_line
+from epcheck.records.observations import NOT_SUPPORTED
 from epcheck.records.results import Result
 
 _NODE_STATUS = re.compile(r"Non-zero status code returned.*?Message: ")
@@ -18,9 +19,6 @@ _NAMES_AND_NUMBERS = re.compile(
     r"""\B'[^']*'|"[^"]*"|`[^`]*`|\[[^][]*]|\{[^{}]*}|\([^()]*\)|name: \S+|\S*(\d|_|\w:\w)\S*"""
 )
 _INNER_BRACKETS = re.compile(r"\([^()]*\)")
-_REFUSAL = re.compile(
-    r"(?i)(not|n't)( yet| currently)? (support|implement)|unsupported|only\b.*\bsupported"
-)
 _MIN_WORDS, _KEY_WORDS, _LONGEST = 3, 8, 2000
 
 
@@ -55,4 +53,4 @@ def grouping_key(result: Result, operators: frozenset[str]) -> str:
 
 def is_refusal(result: Result) -> bool:
     """True if the error says that something is not supported or not implemented."""
-    return result.kind == "error" and bool(_REFUSAL.search(cause_of(result)))
+    return result.kind == "error" and bool(NOT_SUPPORTED.search(cause_of(result)))

@@ -192,7 +192,7 @@ class CheckContext:
         If the session failed, was refused or was not run, this adds that verdict and returns None.
         """
         executor = self.run.second_workers.executor_for(self.name, model)
-        only_outputs = check in ("parity", "state")
+        only_outputs = check in ("parity", "state", "compiled")
         cached = executor.observe_shared(model, steps, depth, for_parity=only_outputs)
         first = cached.record.failure
         if cached.on_used_device and first and first.kind == "error" and not first.is_clean_refusal:

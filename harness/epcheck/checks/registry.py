@@ -90,6 +90,7 @@ CHECKS = {
         Check("outputs", "request"),
         Check("isolation"),
         Check("state", "request", shared_session="run", suites=("state",)),
+        Check("compiled", "request", shared_session="run", suites=("state",)),
         Check("schemas", "no_model"),
         Check("latency", "request"),
         Check("custom", "no_model"),

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
@@ -12,6 +13,7 @@ from epcheck.errors import InputError
 from epcheck.files import blaming, refuse_lfs_pointer, size_of_file
 from epcheck.loading.discover import TEST_FOLDER_MODEL, data_folder_of
 from epcheck.model.graph import stored_bytes, tensors
+from epcheck.model.types import Model
 from epcheck.model.weights import read_structure
 
 _SIZE = re.compile(r"[0-9]{1,19}")
@@ -56,6 +58,16 @@ def _checked_path(location: str, needed: int, owner: Path) -> Path:
         if size < needed:
             raise InputError(f"is truncated: it has {size} bytes of {needed}")
     return path
+
+
+def copy_model(model: Model, path: Path) -> None:
+    """Copies a model to `path` in a new folder, with its external data beside it."""
+    path.parent.mkdir()
+    shutil.copyfile(model.session_path, path)
+    for data in external_files(tensors(read_structure(model.path)), model.path):
+        copy = path.parent / data.relative_to(model.path.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(data, copy)
 
 
 def files_of_case(case: Path) -> Iterator[Path]:

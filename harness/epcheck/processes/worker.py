@@ -90,6 +90,11 @@ class Worker:
         self.startup = Response()
         """The latest process's response to `on_start`."""
 
+    @property
+    def is_started(self) -> bool:
+        """True from the launch of a process until it is stopped."""
+        return self._process is not None
+
     def launch(self) -> None:
         """Starts a process without waiting for it to be ready."""
         if self._process is None:

@@ -71,6 +71,10 @@ class Provider:
         """The provider options for writing an EPContext model, if session options don't do it."""
         return {}
 
+    def context_path_options(self, path: Path) -> Options:
+        """The provider options that say where an EPContext model that is loaded from bytes lies."""
+        return {}
+
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
         """The providers of a session with their options, in order of priority."""
         return (spec.entry, options), (CPU, {})

@@ -48,6 +48,9 @@ class StackedProvider(Provider):
     def compile_options(self, path: Path, embed: bool) -> Options:
         return self._lead.compile_options(path, embed)
 
+    def context_path_options(self, path: Path) -> Options:
+        return self._lead.context_path_options(path)
+
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
         member_names = {member.entry for _, member in self._members}
         entries: dict[str, Options] = {}

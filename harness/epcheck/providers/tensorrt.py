@@ -64,6 +64,9 @@ class TensorRT(Cuda):
             "trt_engine_cache_enable": str(not embed),
         }
 
+    def context_path_options(self, path: Path) -> Options:
+        return {"trt_ep_context_file_path": str(path)}
+
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
         cuda = {
             "device_id": options.get("device_id", "0"),

@@ -20,6 +20,13 @@ Options = dict[str, str]
 Stack = tuple[tuple[str, Options], ...]
 """Providers with their options, in order of priority. See `TargetSpec.entry` for their names."""
 
+CONTEXT_ENABLE, CONTEXT_PATH = "ep.context_enable", "ep.context_file_path"
+
+
+def saving_entries(path: str, embed: bool) -> Options:
+    """The config entries with which a session saves its model at `path`, with EPContext nodes."""
+    return {CONTEXT_ENABLE: "1", CONTEXT_PATH: path, "ep.context_embed_mode": str(int(embed))}
+
 
 @dataclass(frozen=True)
 class Request:

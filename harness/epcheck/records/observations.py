@@ -16,6 +16,10 @@ StoredProfile = dict[str, dict[int, tuple[tuple[int, int, int], ...]]]
 
 CANNOT_PROFILE = "CannotProfileError"
 """The `WorkerFailure.exception` of a model for which no explicit profile can be given."""
+NOT_SUPPORTED = re.compile(
+    r"(?i)(not|n't)( yet| currently)? (support|implement)|unsupported|only\b.*\bsupported"
+)
+"""Matches an error which says that something is not supported or not implemented."""
 _CLEAN_REFUSAL = re.compile(
     r"Could not find an implementation for|Provider type for .* is not set"
     r"|Unsupported model IR version|only \*guarantees\* support for models stamped"

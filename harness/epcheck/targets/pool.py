@@ -127,12 +127,12 @@ class TargetPool:
         self.probe(name for name in wrapped if name not in self._infos)
         self._require(name for name in wrapped if not self._infos[name].available)
 
-    def spare(self, name: str, **env: str) -> TargetWorker:
+    def spare(self, name: str, use: str = "", **env: str) -> TargetWorker:
         """An extra worker for a target, for work that must not affect the target's main worker.
 
-        Each set of further environment variables gets another. The target's own come first.
+        Each `use` and set of further environment variables gets another. The target's come first.
         """
-        key = name, ("spare", *env.items())
+        key = name, ("spare", use, *env.items())
         if key not in self._extra_workers:
             spec = self.workers[name].spec
             self._extra_workers[key] = TargetWorker(replace(spec, env={**env, **spec.env}))

@@ -18,9 +18,11 @@ from epcheck.records.messages import (
     LOG_ERROR,
     LOG_VERBOSE,
     LoadReply,
+    Options,
     ResourceUsage,
     RunReply,
     Stack,
+    saving_entries,
 )
 from epcheck.worker import heap, memory, session_entries, sessions, values
 from epcheck.worker.bit_equality import identical
@@ -29,10 +31,15 @@ from epcheck.worker.state import STATE
 _SECOND_NAME = "{}.again"
 
 
-def open_(key: int, model: str, stack: Stack, optimize: bool) -> LoadReply:
+def open_(
+    key: int, model: str, stack: Stack, optimize: bool, entries: Options, from_bytes: bool
+) -> LoadReply:
     """Creates a session with a verbose log, and keeps it under `key`."""
     options = sessions.default_options(LOG_VERBOSE, optimize)
-    STATE.open_sessions[key], loaded = sessions.create(model, stack, options)
+    for name, value in entries.items():
+        options.add_session_config_entry(name, value)
+    source = Path(model).read_bytes() if from_bytes else model
+    STATE.open_sessions[key], loaded = sessions.create(source, stack, options)
     return loaded
 
 
@@ -101,9 +108,8 @@ def compile_(model: str, stack: Stack, path: str, embed: bool) -> None:
             compiler.compile_to_file(path)
         return
     # ModelCompiler can't be given CUDA or TensorRT, and older releases lack it.
-    options.add_session_config_entry("ep.context_enable", "1")
-    options.add_session_config_entry("ep.context_file_path", path)
-    options.add_session_config_entry("ep.context_embed_mode", "1" if embed else "0")
+    for name, value in saving_entries(path, embed).items():
+        options.add_session_config_entry(name, value)
     sessions.create(model, stack, options)
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from epcheck.records.messages import CONTEXT_ENABLE, CONTEXT_PATH
 from epcheck.worker import custom_ops
 from epcheck.worker.state import STATE
 
-_CONTEXT_ENABLE, _CONTEXT_PATH = "ep.context_enable", "ep.context_file_path"
 _FOLDER_PREFIX = "epcheck-context-"
 _COMPILED_NODE = b"\x22\x09EPContext"
 """A node's `op_type` field, as protobuf writes it."""
@@ -24,9 +24,9 @@ def applied(options: Any, model: str | bytes) -> Iterator[None]:
     compiled model, that file goes to a temporary folder.
     """
     custom_ops.register(options)
-    saves_context = STATE.session_options.get(_CONTEXT_ENABLE) == "1" and not _is_compiled(model)
+    saves_context = STATE.session_options.get(CONTEXT_ENABLE) == "1" and not _is_compiled(model)
     for key, value in STATE.session_options.items():
-        if _entry(options, key) is None and (saves_context or key != _CONTEXT_ENABLE):
+        if _entry(options, key) is None and (saves_context or key != CONTEXT_ENABLE):
             options.add_session_config_entry(key, value)
     if not saves_context or _has_callers_path(options):
         yield
@@ -35,13 +35,13 @@ def applied(options: Any, model: str | bytes) -> Iterator[None]:
 
     # Otherwise the compiled model is written beside the user's, and a second session is refused.
     with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX) as folder:
-        options.add_session_config_entry(_CONTEXT_PATH, str(Path(folder, "model_ctx.onnx")))
+        options.add_session_config_entry(CONTEXT_PATH, str(Path(folder, "model_ctx.onnx")))
         yield
 
 
 def _has_callers_path(options: Any) -> bool:
     """True if the compiled model has a path, and not one that an earlier `applied` left behind."""
-    path = _entry(options, _CONTEXT_PATH) or ""
+    path = _entry(options, CONTEXT_PATH) or ""
     return path != "" and _FOLDER_PREFIX not in path
 
 

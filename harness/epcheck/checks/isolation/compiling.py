@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import onnx
-
 from epcheck.checks import verdicts
 from epcheck.checks.isolation.live_sessions import SessionTracker, TrackedSession
 from epcheck.checks.isolation.metrics import IsolationMetrics
 from epcheck.checks.outcomes import stop
+from epcheck.model import compiled_files
 from epcheck.model.types import Model, Step
 from epcheck.processes.native_log import without_source_locations
 from epcheck.records.results import Verdict
@@ -21,7 +20,7 @@ def compile_model(tracker: SessionTracker, model: Model, embed: bool) -> Path:
 
     The files are moved to another folder afterwards, as a deployment would move them.
     """
-    group, path = tracker.group, tracker.new_folder() / "model_ctx.onnx"
+    group, path = tracker.group, tracker.new_folder() / compiled_files.COMPILED_NAME
     spec = group.new_spec(model.session_path, group.worker.provider.compile_options(path, embed))
     failure = group.compile(spec, path, embed).failure
     tracker.events.append(f"asking to compile {model.name}")
@@ -30,10 +29,9 @@ def compile_model(tracker: SessionTracker, model: Model, embed: bool) -> Path:
             text = f"it refuses to compile: {without_source_locations(failure.message)}"
             stop(Verdict("unsupported", text))
         tracker.stop_on(failure)
-    nodes = onnx.load(path, load_external_data=False).graph.node if path.exists() else ()
-    if not any(node.op_type == "EPContext" for node in nodes):
+    if not compiled_files.context_nodes(path):
         stop(Verdict("not_run", "the provider compiles nothing into a model"))
-    return path.parent.rename(tracker.new_folder() / "deployed") / path.name
+    return compiled_files.deploy(path, tracker.new_folder())
 
 
 def check_damaged(

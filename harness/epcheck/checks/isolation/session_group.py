@@ -3,18 +3,19 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from epcheck.checks.context import CheckContext
 from epcheck.checks.outcomes import NotChecked
 from epcheck.execution import evidence
+from epcheck.execution.build_log import BuildLog
 from epcheck.execution.record_builder import Feeds, Timeouts, lost_provider, placement_of
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.processes.worker import Response, request
 from epcheck.records.messages import CPU, Options, RaceJob, Stack
-from epcheck.records.observations import CallRecord, Phase, SessionRecord
+from epcheck.records.observations import Build, CallRecord, Phase, SessionRecord
 
 # A race has hung after these seconds plus the time of this many calls. A busy machine must fit.
 _HUNG_SECONDS, _HUNG_CALLS = 30.0, 100
@@ -31,6 +32,9 @@ class SessionSpec:
     optimize: bool = True
     cpu_first: bool = False
     """True if the CPU provider is listed first, so that it takes every node."""
+    entries: Options = field(default_factory=dict)
+    """Config entries for this session alone."""
+    from_bytes: bool = False
 
 
 class SessionGroup:
@@ -45,8 +49,21 @@ class SessionGroup:
         self._keys = itertools.count(1)
         self.record = SessionRecord(worker.provider_name, worker.spec.dry)
         """A record for the whole process, with the dry driver's activity in all requests so far."""
+        self._build_log = BuildLog(worker.provider, worker.spec)
+        self._logged_builds: list[Build] = []
         self.tainted = False
         """True if the process may have damage that hasn't shown yet, so it must not be reused."""
+
+    @property
+    def builds(self) -> int | None:
+        """The builds in all requests so far. None if the log doesn't tell them from loads."""
+        spec, logged = self.worker.spec, self._logged_builds
+        if spec.dry:
+            return sum(activity.builds for activity in self.record.driver)
+        logs_hits = self.worker.provider.logs_hits_as_builds and not spec.build_log
+        if logs_hits or not self._build_log.shows_builds or any(build.key for build in logged):
+            return None
+        return len(logged)
 
     def new_spec(self, model: Path, options: Options | None = None) -> SessionSpec:
         """A spec with a new key, and with `options` laid over those that suit any model."""
@@ -57,7 +74,7 @@ class SessionGroup:
     def open(self, spec: SessionSpec) -> SessionRecord:
         """Creates a session, and returns the record of its creation."""
         arguments = spec.key, str(spec.model), self.stack(spec), spec.optimize
-        response = self._ask("load", "live.open_", *arguments)
+        response = self._ask("load", "live.open_", *arguments, spec.entries, spec.from_bytes)
         if failure := response.failure or lost_provider(self.worker, response, "load"):
             return replace(self.record, failure=failure)
         return replace(
@@ -139,6 +156,7 @@ class SessionGroup:
         limit = limit or (self._timeouts.build if may_build else self._timeouts.run)
         # As a run, so that a process which has died is not replaced by one without the sessions.
         response = self.worker.ask(request(f"worker.{function}", *args), "run", limit)
+        self._logged_builds += self._build_log.mentions(response.log) or ()
         if response.driver:
             self.record = replace(self.record, driver=(*self.record.driver, response.driver))
         if failure := response.failure:
@@ -149,9 +167,9 @@ class SessionGroup:
 
 
 @contextlib.contextmanager
-def open_group(context: CheckContext, fresh: bool = False) -> Iterator[SessionGroup]:
-    """Lends the target's spare worker, and stops it afterwards if it may have been damaged."""
-    worker = context.run.target_pool.spare(context.name)
+def open_group(context: CheckContext, fresh: bool = False, use: str = "") -> Iterator[SessionGroup]:
+    """Lends a spare worker of the target, and stops it afterwards if it may have been damaged."""
+    worker = context.run.target_pool.spare(context.name, use)
     if fresh:
         worker.stop()
     worker.start()

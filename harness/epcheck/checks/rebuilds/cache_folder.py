@@ -9,10 +9,8 @@ from typing import Literal
 from epcheck.execution.engine_cache import EngineFolder
 from epcheck.execution.record_builder import Timeouts
 from epcheck.execution.target_worker import TargetWorker
-from epcheck.loading.external import external_files
-from epcheck.model.graph import tensors
+from epcheck.loading.external import copy_model
 from epcheck.model.types import Model, Step
-from epcheck.model.weights import read_structure
 from epcheck.records.messages import Options
 from epcheck.records.observations import SessionRecord
 
@@ -73,14 +71,7 @@ class CacheFolder:
         """Copies the model and its external data over the last model, unless it is the same."""
         if model.digest == self._digest:
             return
-        folder = self._model_path.parent
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
+        shutil.rmtree(self._model_path.parent, ignore_errors=True)
         self._model_path = self._model_path.with_suffix(".ort" if model.ort_path else ".onnx")
-        shutil.copyfile(model.session_path, self._model_path)
-        proto = read_structure(model.path)
-        for data in external_files(tensors(proto), model.path):
-            copy = folder / data.relative_to(model.path.parent)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(data, copy)
+        copy_model(model, self._model_path)
         self._digest = model.digest

@@ -89,6 +89,10 @@ class GraphBuilder:
         value = helper.make_tensor_value_info(name, onnx_type(dtype), (None,) * rank)
         self._proto.value_info.append(value)
 
+    def declare_shape(self, name: str, dtype: str, shape: Sequence[int]) -> None:
+        """Gives the type and the sizes of a node's result, for a provider that needs them."""
+        self._proto.value_info.append(helper.make_tensor_value_info(name, onnx_type(dtype), shape))
+
     def output(self, *names: str) -> None:
         """Makes the named tensors outputs of the graph."""
         self._outputs += [name for name in names if name not in self._outputs]

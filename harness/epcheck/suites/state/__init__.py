@@ -1,11 +1,13 @@
 """`--suite state`: cases that expose what a provider keeps from an earlier run or session.
 
 A case's id is `state/SUBJECT-OPSET-TYPE-LABEL`, and decides its model and inputs. Every operator
-with a recipe gets the cases of `graphs.NODES_BY_LABEL`. They get the check `state` beside `parity`.
+with a recipe gets the cases of `graphs.NODES_BY_LABEL`. Some get a `digits` or a `split` case
+too. All get the checks `state` and `compiled` beside `parity`.
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from epcheck.suites.builder import nodes, schemas
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.builder.values import stable_hash
+from epcheck.suites.state import digits, probe, split
 from epcheck.suites.state.choices import StateChoices
 from epcheck.suites.state.graphs import StateGraph
 
@@ -27,6 +30,11 @@ _SECOND_TYPES = {"float32": "float16", "uint8": "int8"}
 def cases(options: Mapping[str, Any]) -> list[Case]:
     """Lists the cases in a fixed, shuffled order, so that a short run reaches many operators."""
     listed = [case for op in RECIPES for case in _cases_of(op)]
+    listed.append(generated(probe.CASE_ID, probe.make_model))
+    for op, dtype in itertools.product(split.SHAPES, split.TYPES):
+        case_id = f"state/{op}-{split.OPSET}-{dtype}-split"
+        build = functools.partial(split.build, op, dtype)
+        listed.append(generated(case_id, functools.partial(_load, case_id, op, build)))
     return sorted(listed, key=lambda case: (stable_hash(case.id), case.id))
 
 
@@ -49,14 +57,22 @@ def _cases_of(op: str) -> Iterator[Case]:
             case_id = f"state/{op}-{opset}-{dtype}-{label}"
             choices = StateChoices(schema, dtype, case_id, varying=True)
             yield generated(case_id, functools.partial(_make_model, case_id, choices, label))
+    if types[0] == "float32" and digits.ATTRIBUTES.intersection(schema.attributes):
+        case_id = f"state/{op}-{opset}-float32-digits"
+        choices = StateChoices(schema, "float32", case_id, common=True, plain=True)
+        build = functools.partial(digits.build, choices)
+        yield generated(case_id, functools.partial(_load, case_id, op, build))
 
 
 def _make_model(case_id: str, choices: StateChoices, label: str, scratch: Path) -> Model:
+    return _load(case_id, choices.op, StateGraph(choices, label).build, scratch)
+
+
+def _load(case_id: str, op: str, build: Callable[[bool], GraphBuilder], scratch: Path) -> Model:
     """Builds a case's model and feeds. Its twin is built only if a check asks for it."""
 
     def load(graph: GraphBuilder) -> Model:
         steps = [Step(feeds, {}) for feeds in graph.feeds]
-        return load_generated(case_id, graph.model(), steps, scratch, subjects=[choices.op])
+        return load_generated(case_id, graph.model(), steps, scratch, subjects=[op])
 
-    graph = StateGraph(choices, label)
-    return replace(load(graph.build()), make_twin=lambda: load(graph.build(twin=True)))
+    return replace(load(build(False)), make_twin=lambda: load(build(True)))

@@ -1,0 +1,116 @@
+"""The check `compiled` passes a sound provider, fails faulty ones, and claims only what it saw."""
+
+from contextlib import closing
+
+import numpy as np
+import onnx
+import pytest
+
+import support
+from epcheck.checks.compiled import judge, saving
+from epcheck.records.observations import Placement, SessionRecord, WorkerFailure
+from epcheck.records.results import Verdict
+
+SPLIT = "state/Add-18-float32-split"
+
+
+def check(bench, target, source):
+    return bench.verdict(target, lambda opened: opened._check("compiled", bench.model(source)))
+
+
+@pytest.fixture(scope="module")
+def healthy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("healthy")
+    with closing(support.open_run_context(folder, support.sample_table())) as bench:
+        yield bench
+
+
+@pytest.mark.slow
+def test_several_partitions_load_with_no_build(healthy):
+    verdict = check(healthy, "sample", SPLIT)
+    assert verdict.status == "pass", verdict.message
+    assert sorted(verdict.metrics["forms"]) == ["embedded", "external"]
+    assert (verdict.metrics["partitions"], verdict.metrics["builds_on_load"]) == (3, 0)
+
+
+def test_a_provider_that_takes_no_node_is_a_fallback(healthy):
+    assert check(healthy, "sample", "state/Det-18-float32-static").status == "fallback"
+
+
+@pytest.mark.slow
+def test_a_large_model_keeps_the_cpus_weights_in_a_file(healthy, tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "_LARGE_BYTES", 0)
+    proto = support.parse(
+        "large (float[N,512] x) => (float[N,512] y) { a = PRelu(x, w) y = Add(a, w) }"
+    )
+    weights = np.linspace(-1, 1, 512, dtype=np.float32)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(proto, tmp_path / "large.onnx", save_as_external_data=True)
+    verdict = check(healthy, "sample", tmp_path / "large.onnx")
+    assert (verdict.status, verdict.metrics["forms"]) == ("pass", ["external"]), verdict.message
+    assert "not tested: the embedded form" in verdict.message
+
+
+@pytest.mark.slow
+def test_rounded_attributes_fail(run_context_with):
+    bench = run_context_with(support.sample_table(bug="context_rounds_attributes"))
+    verdict = check(bench, "sample", "state/Gemm-18-float32-digits")
+    assert (verdict.status, verdict.metrics["symptom"]) == ("fail", judge.WRONG)
+
+
+@pytest.mark.slow
+def test_a_fault_of_every_model_is_reported_by_the_probe_alone(run_context_with):
+    bench = run_context_with(support.sample_table(bug="context_absolute_path"))
+    verdict = check(bench, "sample", "state/probe")
+    assert (verdict.status, verdict.metrics["symptom"]) == ("fail", judge.NOT_LOADED)
+    other = check(bench, "sample", SPLIT)
+    assert (other.status, other.metrics["forms"]) == ("pass", ["embedded"])
+    assert "see state/probe" in other.message
+
+
+def test_the_cpu_provider_is_not_run(run_context_with):
+    verdict = check(run_context_with(), "cpu", support.NEGATE)
+    assert (verdict.status, verdict.message) == ("not_run", "the provider writes no EPContext node")
+
+
+def judged(dry=False, parity="pass", **seen):
+    record = SessionRecord("Acme", dry, placement=Placement({"Acme": 1}))
+    return judge.judge(judge.CompiledObservation(record, Verdict(parity), ["external"], 1, **seen))
+
+
+def test_a_pass_claims_no_build_only_if_builds_were_counted():
+    assert "with no build" in judged(builds=0).message
+    assert "with no build" not in judged(builds=None).message
+    assert "can't be counted" in judged(builds=None).message
+
+
+def test_unproven_numbers_are_no_pass():
+    assert judged(dry=True).status == judged(parity="inconclusive").status == "inconclusive"
+
+
+def test_a_build_fails_even_after_a_doubt():
+    problems = [Verdict("inconclusive"), judge.of_builds("external", 2, 1, dry=False)]
+    verdict = judged(problems=problems)
+    assert verdict.status == "fail"
+    assert verdict.message.endswith("1 build in run 2")
+
+
+def test_outputs_in_another_order_fail():
+    source = {"inputs": ["x"], "outputs": ["a", "b"]}
+    assert judge.of_signature("external", source, source) is None
+    assert judge.of_signature("external", source, source | {"outputs": ["b", "a"]}).status == "fail"
+
+
+def test_a_provider_that_declines_its_own_node_fails():
+    failure = WorkerFailure("error", "load", "Could not find an implementation for EPContext(1)")
+    verdict = judge.of_failure(judge.NOT_LOADED, "external", SessionRecord("Acme", False), failure)
+    assert verdict.status == "fail"
+
+
+def test_other_bits_fail_only_if_the_source_models_are_not_wrong_too():
+    right, wrong = Verdict("pass"), Verdict("fail", kind="mismatch")
+    noisy = Verdict("pass", metrics={"noisy": True})
+    assert judge.of_other_bits("external", 0, right, right) is None
+    assert judge.of_other_bits("external", 0, wrong, right).status == "fail"
+    assert judge.of_other_bits("external", 0, wrong, wrong).status == "inconclusive"
+    assert judge.of_other_bits("external", 0, noisy, noisy).status == "inconclusive"
