@@ -144,13 +144,17 @@ def test_only_a_small_answer_of_a_suite_is_cached(bench):
         assert len(list(folder.glob("*"))) == before + added
 
 
-def test_coordinates_in_float32_are_no_mismatch_on_a_wide_image(bench):
+@pytest.mark.parametrize(
+    ("transform", "sizes"),
+    [("tf_crop_and_resize", [2, 4, 16, 320]), ("align_corners", [1, 4, 16, 1600])],
+)
+def test_resizing_a_wide_image_is_neither_a_mismatch_nor_inconclusive(bench, transform, sizes):
     call = Call(
-        RandomOperand((2, 4, 8, 640)),
+        RandomOperand((*sizes[:2], 8, 640)),
         roi=np.array([0, 0, 0.13, 0.21, 1, 1, 0.82, 1.137], np.float32),
-        sizes=[2, 4, 16, 320],
+        sizes=sizes,
         mode="cubic",
-        coordinate_transformation_mode="tf_crop_and_resize",
+        coordinate_transformation_mode=transform,
     )
     spec = call_case("test", "Resize", "float32", "cropped", [call])
     model = make_model(f"large/{spec.name}", spec, bench.new_folder("case"))

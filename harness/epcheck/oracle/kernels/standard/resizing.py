@@ -102,6 +102,8 @@ def _coordinates(transform: str | None, length: int, width: float, dtype: DType 
         return length / 2 * (1 - count / width) + (steps + 0.5) / scale - 0.5
     if transform == "align_corners" and count == width > 1:
         return np.asarray(steps * (length - 1) / (count - 1))
+    if transform == "align_corners" and length == width == 1:  # such as a batch of one
+        return steps
     raise NotImplementedError("this transformation is left to the other evaluators")
 
 
