@@ -20,7 +20,7 @@ def test_it_needs_a_target(capsys, tmp_path):
 def test_a_healthy_plugin_is_green_and_what_it_declines_is_not_judged(epcheck, needs):
     needs("sample")
     run = epcheck("validate", "--target", "sample", "-n", "0", "-k", "d-18-float32-transposed")
-    broken = run.one(case="edge/neighbours/Pad-18-float32-transposed")
+    broken = run.one(case="edge/neighbours/CenterCropPad-18-float32-transposed")
     assert (run.status, broken["status"], broken["ort_fault"]) == (0, "fail", True), run.output
     declined = run.one(case="edge/neighbours/Round-18-float32-transposed")
     assert (declined["status"], declined["metrics"]["unjudged"]) == ("fallback", True)

@@ -1,7 +1,9 @@
 """Combines a run's flags and its configuration file into `Settings`, which are checked early."""
 
 import functools
+import math
 import shutil
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -250,15 +252,14 @@ def _find_cases(
 
 
 def _interleaved(cases: Sequence[Case], given: Mapping[str, Any]) -> tuple[Case, ...]:
-    """Spreads each generated suite evenly over the run, so that its pace tells the time left."""
-    position: dict[str, float] = {}
-    for suite in GENERATED:
-        own = [case for case in cases if case.suite == suite]
-        if f"{suite}-time" in given:  # it comes last, to have its time to itself
-            position |= {case.id: 2 for case in own}
-        else:
-            position |= {case.id: (index + 1) / len(own) for index, case in enumerate(own)}
-    return tuple(sorted(cases, key=lambda case: position[case.id] if case.suite else 0))
+    """Mixes the generated suites in a fixed order, so that the run's pace tells the time left."""
+
+    def position(case: Case) -> float:
+        if f"{case.suite}-time" in given:  # such a suite comes last, to have its time to itself
+            return math.inf
+        return zlib.crc32(case.id.encode()) if case.suite else -1
+
+    return tuple(sorted(cases, key=position))
 
 
 def _checked_names(what: str, given: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
     grouped = findings.group(run.results)
     sections: list[Iterable[Line]] = [
         _each_result(run) if verbose or few else _reasons(run),
-        _details(run, verbose) if verbose or few else _weak_passes(run.results),
+        _details(run, verbose) if verbose or few else _weak_passes(run),
         _known(run.results),
         failures_view.summary(grouped, verbose),
         failures_view.ort_faults(grouped, verbose or few),
@@ -147,13 +147,15 @@ def _reasons(run: Results) -> Iterator[Line]:
         yield [(f"... and {len(groups) - _MAX_REASONS} more reasons; -v lists every result", "")]
 
 
-def _weak_passes(results: Sequence[Result]) -> Iterator[Line]:
+def _weak_passes(run: Results) -> Iterator[Line]:
     """The passes that carry a warning that they prove little, grouped by that warning."""
     groups: dict[str, list[Result]] = defaultdict(list)
-    for result in results:
+    for result in run.results:
         warnings = result.metrics.get("warnings")
         if result.status == "pass" and warnings:
-            groups["; ".join(warnings)].append(result)
+            # The suites have many cases that are about empty or infinite values on purpose.
+            text = "-v says why" if run.is_vendor_run else "; ".join(warnings)
+            groups[text].append(result)
     for text, group in list(groups.items())[:_MAX_REASONS]:
         yield [("proves little: ", "yellow"), (f"{name_results(group)}: {text}", "")]
     if len(groups) > _MAX_REASONS:

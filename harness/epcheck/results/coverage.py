@@ -161,7 +161,8 @@ def _failed_cells(
     for result in failures:
         places = _places(result)
         ran = [cell for cell, place in places.items() if place not in ("cpu", "gone")]
-        traced = [cell for cell in ran if _operator(cell) in result.metrics.get("wrong_ops", ())]
+        wrong_ops = result.metrics.get("wrong_ops") or ()
+        traced = [cell for cell in ran if _operator(cell) in wrong_ops]
         if suspects := traced or [cell for cell in _subjects(result) if cell in ran]:
             failed.update(suspects)
             continue

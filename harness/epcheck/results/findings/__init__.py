@@ -183,7 +183,9 @@ def _whose(result: Result) -> tuple[bool, bool]:
 
 def _size(result: Result) -> tuple[float, float]:
     """The nodes and the elements of a failed case. Older results don't have them."""
-    return result.metrics.get("node_count", math.inf), result.metrics.get("element_count", math.inf)
+    if not (nodes := result.metrics.get("node_count")):
+        return math.inf, math.inf
+    return nodes, result.metrics.get("element_count") or 0
 
 
 def _importance(finding: Finding) -> tuple[object, ...]:

@@ -124,7 +124,10 @@ function operatorRow(name, types, covered) {
     detail?.remove();
     detail = detail
       ? null
-      : el("tr.opened", set(el("td", operatorDetail(name, covered)), { colspan: types.length + 1 }));
+      : el(
+          "tr.opened",
+          set(el("td", operatorDetail(name, covered)), { colspan: types.length + 1 }),
+        );
     if (detail) row.after(detail);
     set(opener, { "aria-expanded": String(Boolean(detail)) });
   });
