@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+from epcheck.config.settings import read_settings
 from epcheck.suites import suite_cases
 from epcheck.suites.builder.recipes import RECIPES
 
@@ -58,3 +59,9 @@ def test_twin_without_weights_has_other_attributes(make):
     twin = model.make_twin()
     assert twin.inputs == model.inputs
     assert twin.settings["Y"] != model.settings["Y"]
+
+
+def test_only_this_suite_gets_the_check_state_by_default(tmp_path):
+    settings = read_settings({"suite": ["state", "random"]}, tmp_path)
+    assert {case.suite for case in settings.cases_for("state")} == {"state"}
+    assert not settings.cases_for("memcpy")

@@ -13,8 +13,8 @@ _FIRST_SIZES = (3, 11, 5, 3, 3)
 """The sizes in the order in which a recipe asks. They are odd, so vector loops leave a rest."""
 _USUALLY_TRUE = ("explicit", "last", "from the back")
 """The choices between False and True in which exporters make the second."""
-_AVOIDED = {"dilated": True, "Tind": "int32"}
-"""Options that some providers refuse with an error, which would hide the rest of a case."""
+_AVOIDED = {"dilated": True, "Tind": "int32", "axes": [-2, -1]}
+"""Options on which ONNX Runtime itself raises an error, which would hide the rest of a case."""
 
 
 @dataclass
