@@ -22,11 +22,11 @@ def test_a_healthy_plugin_is_green_and_what_it_declines_is_not_judged(epcheck, n
     run = epcheck("validate", "--target", "sample", "-n", "0", "-k", "d-18-float32-transposed")
     broken = run.one(case="edge/neighbours/CenterCropPad-18-float32-transposed")
     assert (run.status, broken["status"], broken["ort_fault"]) == (0, "fail", True), run.output
-    declined = run.one(case="edge/neighbours/Round-18-float32-transposed")
+    declined = run.one(case="edge/neighbours/Pad-18-float32-transposed")
     assert (declined["status"], declined["metrics"]["unjudged"]) == ("fallback", True)
     assert declined["message"].endswith("so the outputs were not judged")
     by_type = run.file["coverage"]["sample"]["by_type"]
-    assert (by_type["Add"]["float"], by_type["Round"]["float"]) == ("right", "declined")
+    assert (by_type["Add"]["float"], by_type["Pad"]["float"]) == ("right", "declined")
     assert "and gets 0 wrong\noperator " in run.output
 
 
