@@ -66,7 +66,7 @@ def _grow_body(grower: GraphGrower, source: Tensor) -> tuple[list[onnx.NodeProto
 
     for _ in range(_DRAWS):
         op = grower.draw_operator()
-        wanted = len(graph.steps) - first_step < length and "." not in op
+        wanted = len(graph.steps) - first_step < length and onnx.defs.has(op, graph.builder.opset)
         if wanted and grower.extend(op, last, keeps_the_form):
             last = graph.tensors[-1]
     if last is source:

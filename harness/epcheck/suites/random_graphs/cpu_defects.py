@@ -5,6 +5,8 @@ Random graphs leave them out, since one would hide the rest of its graph. The ed
 
 from epcheck.suites.builder.nodes import GeneratedNode
 
+_PRODUCTS = ("MatMul", "FusedMatMul", "FusedMatMulActivation", "TransposeMatMul")
+
 
 def meets_a_cpu_defect(node: GeneratedNode) -> bool:
     op, attributes = node.choices.op.rpartition(".")[2], node.attributes
@@ -19,7 +21,9 @@ def meets_a_cpu_defect(node: GeneratedNode) -> bool:
         return "roi" in present or "keep_aspect_ratio_policy" in attributes
     if op == "CenterCropPad":
         return present["shape"].dtype == "int32"
-    if op == "MatMul":  # the optimizer's fusion with a Transpose is wrong for a vector
+    if op == "Slice":  # the optimizer drops a slice of everything, and overlooks its steps
+        return "steps" in present and "axes" not in present
+    if op in _PRODUCTS:  # with a vector, one that has a Transpose fused into it is wrong
         return any(len(operand.shape) == 1 for operand in present.values())
     if op == "DequantizeLinear":  # before a Transpose, the optimizer takes it for uint8
         return "x_zero_point" not in present and node.choices.dtype != "uint8"

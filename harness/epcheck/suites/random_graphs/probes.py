@@ -1,10 +1,12 @@
 """Finds which operators a provider takes, and in which types, by loading small models."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx
+import onnx.compose
 
 from epcheck.suites.builder import nodes, schemas
 from epcheck.suites.builder.graph import GraphBuilder
@@ -96,14 +98,23 @@ def _taken(
 
 
 def _model(ops: Sequence[str], dtype: str, variants: Sequence[int | None]) -> onnx.ModelProto:
-    """A model with a node of each variant of each operator. Their weights are constants."""
-    graph = GraphBuilder(usual_opset(ops[0]), runs=1)
-    for op in ops:
-        schema = schemas.operator_schema(op, graph.opset)
-        for seed, variant in enumerate(variants):
-            node = nodes.generate(FittedChoices(schema, dtype, str(seed), variant=variant))
-            nodes.add(graph, [node], [ORDINARY], "weights")
-    return graph.model()
+    """A model with a node of each variant of each operator. They must share a domain."""
+    model = onnx.ModelProto()
+    model.CopyFrom(_model_of_one(ops[0], dtype, tuple(variants)))
+    for op in ops[1:]:
+        model.graph.MergeFrom(_model_of_one(op, dtype, tuple(variants)).graph)
+    return model
+
+
+@functools.lru_cache(_OPERATORS_PER_MODEL)
+def _model_of_one(op: str, dtype: str, variants: tuple[int | None, ...]) -> onnx.ModelProto:
+    """One operator's nodes, with constant weights. Their tensors are named after the operator."""
+    graph = GraphBuilder(usual_opset(op), runs=1)
+    schema = schemas.operator_schema(op, graph.opset)
+    for seed, variant in enumerate(variants):
+        node = nodes.generate(FittedChoices(schema, dtype, str(seed), variant=variant))
+        nodes.add(graph, [node], [ORDINARY], "weights")
+    return onnx.compose.add_prefix(graph.model(), f"{op}_", inplace=True)
 
 
 def _takes_dynamic_shapes(place_nodes: PlaceNodes, types: dict[str, tuple[str, ...]]) -> bool:
