@@ -171,8 +171,10 @@ class Shrinker:
             return False
         rerunner = self._rerunner
         record = rerunner.observe(SessionRequest(model, steps, "run"), "cpu", NO_OPTIMIZER)
-        if record is None or not record.failure:
-            return record is not None
+        if record is None or (record.failure and record.failure.kind == "timeout"):
+            return False  # such as a Loop that no longer ends
+        if not record.failure:
+            return True
         outputs = (output for run in rerunner.answer(model, steps) for output in run.values())
         return not any(output.doubt or output.open_because for output in outputs)
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import onnx
 
 from epcheck.checks.outcomes import ModelFailure
@@ -26,7 +25,8 @@ def can_shrink(blamed: BlameResult) -> bool:
 
 def input_elements(failure: ModelFailure) -> int:
     """The number of elements that the largest run is fed."""
-    return max((sum(map(np.size, step.feeds.values())) for step in failure.steps), default=0)
+    runs = (step.feeds.values() for step in failure.steps)
+    return max((sum(getattr(value, "size", 1) for value in run) for run in runs), default=0)
 
 
 def smallest_graph(rerunner: Rerunner, failure: ModelFailure, blamed: BlameResult) -> ModelFailure:

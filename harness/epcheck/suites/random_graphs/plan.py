@@ -22,7 +22,7 @@ _MAX_DRAWS, _DRAWS_BEFORE_A_NEW_INPUT = 300, 30
 _SIMPLE_OPERATORS = ("Neg", "Abs", "Sin", "Softsign", "Atan", "Flatten")
 """One of these that the provider declines splits some graphs between it and the CPU."""
 _ANY_OPERATOR = TakenOperators({"Add": ("float32",)})
-"""For a provider that takes nothing, whose cases then say `fallback`."""
+"""For a provider that takes nothing to make a graph of, whose cases then say `fallback`."""
 
 
 def make_model(
@@ -48,7 +48,8 @@ def build(
     in_16_bits = dtype == "float16" or precision != "fp32"
     dynamic = taken.dynamic_shapes and rng.rand() < 0.25
     has_body = rng.rand() < 0.1
-    size = rng.randint(MIN_NODES, (_MAX_NODES_IN_16_BITS if in_16_bits else MAX_NODES) + 1)
+    # The last node may bring a MatMul with it, which is one more.
+    size = rng.randint(MIN_NODES, _MAX_NODES_IN_16_BITS if in_16_bits else MAX_NODES)
     runs = rng.randint(2, 4) if dynamic else 1 + int(has_body or rng.rand() < 0.2)
     builder = GraphBuilder(usual_opset(first), runs)
     graph = TensorGraph(builder, TensorArithmetic(evaluate, builder.opset, in_16_bits, rng), rng)
@@ -56,7 +57,7 @@ def build(
     grower.start(first, dynamic)
     declined = [op for op in _SIMPLE_OPERATORS if op not in taken.types]
     if has_body:
-        size = min(size, MAX_NODES - 3)  # the If or Loop and its Identity nodes aren't counted
+        size = min(size, MAX_NODES - 4)  # the If or Loop and its Identity nodes aren't counted
         _grow(grower, max(size - _NODES_OF_AN_IF, 0) // 2, dynamic)
         if sources := [tensor for tensor in graph.tensors if tensor.dtype == dtype]:
             graph.one_of((bodies.add_if, bodies.add_loop))(grower, sources[-1])
@@ -64,6 +65,8 @@ def build(
         _grow(grower, size // 2, dynamic)
         grower.extend(graph.one_of(declined))
     _grow(grower, size, dynamic)
+    if not graph.steps:
+        return build(case_id, _ANY_OPERATOR, evaluate, precision)
     _add_outputs(graph)
     return builder
 
