@@ -3,6 +3,8 @@
 Random graphs leave them out, since one would hide the rest of its graph. The edge suite has them.
 """
 
+from collections.abc import Sequence
+
 from epcheck.suites.builder.nodes import GeneratedNode
 
 _PRODUCTS = ("MatMul", "FusedMatMul", "FusedMatMulActivation", "TransposeMatMul")
@@ -32,3 +34,11 @@ def meets_a_cpu_defect(node: GeneratedNode) -> bool:
     if op == "MatMulBnb4":
         return attributes.get("transB") == 0
     return op in ("QLinearSoftmax", "TreeEnsemble")
+
+
+def invites_quantized_weights(op: str, earlier: Sequence[str]) -> bool:
+    """True if a layer may end up between quantizers, where the optimizer rounds its weights."""
+    if op != "QuantizeLinear" or "DequantizeLinear" not in earlier:
+        return False
+    later = earlier[earlier.index("DequantizeLinear") :]
+    return not {"Conv", "ConvTranspose", "Gemm"}.isdisjoint(later)

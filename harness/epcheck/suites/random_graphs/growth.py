@@ -10,7 +10,7 @@ from epcheck.suites.builder import nodes, schemas
 from epcheck.suites.builder.nodes import GeneratedNode
 from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.builder.values import RandomOperand, Shape
-from epcheck.suites.random_graphs.cpu_defects import meets_a_cpu_defect
+from epcheck.suites.random_graphs.cpu_defects import invites_quantized_weights, meets_a_cpu_defect
 from epcheck.suites.random_graphs.fitting import (
     FittedChoices,
     broadcasts_to,
@@ -92,6 +92,8 @@ class GraphGrower:
 
     def extend(self, op: str, source: Tensor | None = None, accept: Accept | None = None) -> bool:
         """Adds a node that reads `source`, or by default mostly the newest tensor."""
+        if invites_quantized_weights(op, self._used):
+            return False
         graph, types = self.graph, self._types.get(op, (self._dtype,))
         sources = [
             tensor
