@@ -25,9 +25,9 @@ _NARROW_TYPES = ("uint8", "int8", "bool")
 """These are probed only for Cast, and for operators that have no float32."""
 _OPERATORS_PER_MODEL = 12
 """Operators share a model, since a session may cost an engine build."""
-_PLAIN_AND_RANDOM = (0, None, None)
-"""The variants of an operator's first nodes. See `FittedChoices.variant`."""
 _VARIANTS = range(16)
+"""See `FittedChoices.variant`."""
+_MAX_RANDOM_NODES = 9
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ def probe(place_nodes: PlaceNodes) -> TakenOperators:
     types: dict[str, tuple[str, ...]] = {}
     partly_taken: dict[str, str] = {}
     for ops, dtype in _batches((op, dtype) for op in current for dtype in _types_to_probe(op)):
-        for op, fully in _taken(place_nodes, ops, dtype, _PLAIN_AND_RANDOM).items():
+        for op, fully in _taken(place_nodes, ops, dtype).items():
             types[op] = (*types.get(op, ()), dtype)
             if not fully:
                 partly_taken.setdefault(op, dtype)
     variants = defaultdict(list)
     for ops, dtype in _batches(partly_taken.items()):
         for variant in _VARIANTS:
-            for op in _taken(place_nodes, ops, dtype, [variant]):
+            for op in _taken(place_nodes, ops, dtype, variant):
                 variants[op].append(variant)
     types = dict(sorted(types.items()))
     return TakenOperators(types, dict(variants), _takes_dynamic_shapes(place_nodes, types))
@@ -83,36 +83,35 @@ def _batches(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[list[str], str]
 
 
 def _taken(
-    place_nodes: PlaceNodes, ops: Sequence[str], dtype: str, variants: Sequence[int | None]
+    place_nodes: PlaceNodes, ops: Sequence[str], dtype: str, variant: int | None = None
 ) -> dict[str, bool]:
     """The taken operators, as for `PlaceNodes`. If their model doesn't load, each half is tried."""
-    placed = place_nodes(_model(ops, dtype, variants))
+    placed = place_nodes(_model(ops, dtype, variant))
     if placed is not None:
         return {op: placed[name] for op in ops if (name := op.rpartition(".")[2]) in placed}
-    if len(ops) == 1:
-        return {}
+    if len(ops) == 1:  # only some of its nodes may fail to load
+        return dict.fromkeys(_taken(place_nodes, ops, dtype, 0), False) if variant is None else {}
     first, second = ops[: len(ops) // 2], ops[len(ops) // 2 :]
-    return _taken(place_nodes, first, dtype, variants) | _taken(
-        place_nodes, second, dtype, variants
-    )
+    return _taken(place_nodes, first, dtype, variant) | _taken(place_nodes, second, dtype, variant)
 
 
-def _model(ops: Sequence[str], dtype: str, variants: Sequence[int | None]) -> onnx.ModelProto:
-    """A model with a node of each variant of each operator. They must share a domain."""
+def _model(ops: Sequence[str], dtype: str, variant: int | None) -> onnx.ModelProto:
+    """A model with the nodes of each of the operators, which must share a domain."""
     model = onnx.ModelProto()
-    model.CopyFrom(_model_of_one(ops[0], dtype, tuple(variants)))
+    model.CopyFrom(_model_of_one(ops[0], dtype, variant))
     for op in ops[1:]:
-        model.graph.MergeFrom(_model_of_one(op, dtype, tuple(variants)).graph)
+        model.graph.MergeFrom(_model_of_one(op, dtype, variant).graph)
     return model
 
 
 @functools.lru_cache(_OPERATORS_PER_MODEL)
-def _model_of_one(op: str, dtype: str, variants: tuple[int | None, ...]) -> onnx.ModelProto:
-    """One operator's nodes, with constant weights. Their tensors are named after the operator."""
+def _model_of_one(op: str, dtype: str, variant: int | None) -> onnx.ModelProto:
+    """A node of that variant, or else a plain node and some random ones. Weights are constants."""
     graph = GraphBuilder(usual_opset(op), runs=1)
     schema = schemas.operator_schema(op, graph.opset)
-    for seed, variant in enumerate(variants):
-        node = nodes.generate(FittedChoices(schema, dtype, str(seed), variant=variant))
+    random_nodes = [None] * min(1 + schema.option_count, _MAX_RANDOM_NODES)
+    for seed, each in enumerate([0, *random_nodes] if variant is None else [variant]):
+        node = nodes.generate(FittedChoices(schema, dtype, str(seed), variant=each))
         nodes.add(graph, [node], [ORDINARY], "weights")
     return onnx.compose.add_prefix(graph.model(), f"{op}_", inplace=True)
 
@@ -120,7 +119,7 @@ def _model_of_one(op: str, dtype: str, variants: tuple[int | None, ...]) -> onnx
 def _takes_dynamic_shapes(place_nodes: PlaceNodes, types: dict[str, tuple[str, ...]]) -> bool:
     """True if the provider takes one of its first few operators with a symbolic first size too."""
     for op in list(types)[:3]:
-        model = _model([op], types[op][0], _PLAIN_AND_RANDOM)
+        model = _model([op], types[op][0], None)
         for value in model.graph.input:
             for dim in value.type.tensor_type.shape.dim[:1]:
                 dim.dim_param = f"N{dim.dim_value}"
