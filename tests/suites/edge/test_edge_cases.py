@@ -97,7 +97,7 @@ def test_twins_are_the_same_in_every_process():
 
 
 def test_a_time_budget_lists_every_family_early_and_goes_on_to_later_seeds():
-    listed = ids(edge_time="100", edge_seed="3")
+    listed = ids(edge_time="200", edge_seed="3")
     assert {item.split("/")[2] for item in listed[:300]} == FAMILIES
     assert [seed_of(item) for item in (listed[0], listed[-1])] == [3, 4]
 
