@@ -33,6 +33,12 @@ def test_several_partitions_load_with_no_build(healthy):
     assert (verdict.metrics["partitions"], verdict.metrics["builds_on_load"]) == (3, 0)
 
 
+def test_what_onnx_runtime_cannot_save_is_not_the_providers_failure(healthy):
+    verdict = check(healthy, "sample", "control_if")
+    assert verdict.status == "unsupported"
+    assert verdict.message.startswith("ONNX Runtime can't save")
+
+
 def test_a_provider_that_takes_no_node_is_a_fallback(healthy):
     assert check(healthy, "sample", "state/Det-18-float32-static").status == "fallback"
 

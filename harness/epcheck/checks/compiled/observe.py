@@ -5,6 +5,7 @@ A suite's cases share those processes. A user's model gets new ones.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -33,6 +34,9 @@ from epcheck.suites.state import probe
 from epcheck.worker.bit_equality import identical
 
 __tracebackhide__ = True
+
+# ONNX Runtime raises this as it copies the graph for saving, even if the CPU has that subgraph.
+_LOST_OUTER_WEIGHT = re.compile(r'In Node, \("[^"]*", (If|Loop|Scan), .*topologically sorted', re.S)
 
 
 def observe(context: CheckContext, model: Model) -> Iterator[CompiledObservation]:
@@ -135,7 +139,9 @@ class _RoundTrips:
         saved = saving.save(context, self._model, self._feeds, self._options, form)
         self._support.shows_builds |= bool(saved.builds)
         why, failure = refusal(saved), saved.record.failure
-        if why and not (failure and form in self._support.saves):
+        if failure and _LOST_OUTER_WEIGHT.search(failure.message):
+            seen.untested.append("ONNX Runtime can't save a subgraph that reads outer weights")
+        elif why and not (failure and form in self._support.saves):
             seen.untested.append(f"{why} for this model ({form})")
         elif failure:
             seen.problems.append(judge.of_failure(judge.NOT_SAVED, form, saved.record, failure))
