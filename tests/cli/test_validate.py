@@ -22,6 +22,8 @@ def test_a_healthy_plugin_is_green_and_what_it_declines_is_not_judged(epcheck, n
     run = epcheck("validate", "--target", "sample", "-n", "0", "-k", "d-18-float32-transposed")
     broken = run.one(case="edge/neighbours/CenterCropPad-18-float32-transposed")
     assert (run.status, broken["status"], broken["ort_fault"]) == (0, "fail", True), run.output
+    beside = run.one(case="edge/neighbours/Expand-18-float32-transposed")
+    assert (beside["status"], beside["metrics"].get("unjudged")) == ("fallback", None)
     declined = run.one(case="edge/neighbours/Pad-18-float32-transposed")
     assert (declined["status"], declined["metrics"]["unjudged"]) == ("fallback", True)
     assert declined["message"].endswith("so the outputs were not judged")

@@ -7,6 +7,8 @@ import pytest
 
 from epcheck.checks.outcomes import CheckFailed, PendingResult
 from epcheck.diagnose import ort_faults
+from epcheck.diagnose.rerunner import Rerunner
+from epcheck.diagnose.wrong_nodes import FaultyNodes
 from epcheck.plugin.explain import Explainer
 from epcheck.plugin.result_id import ResultId
 from epcheck.records.results import Result
@@ -62,6 +64,14 @@ def test_a_crash_or_an_error_while_choosing_nodes_is_not_excused_without_proof(b
     logged = ("OrtEp::GetCapability() for SampleExecutionProvider failed with error: no",)
     erring = replace(failure, record=failure.record.but(logged=logged))
     assert not ort_faults.without_reruns(result, erring).ort_fault
+
+
+def test_a_failure_that_the_cpu_provider_alone_does_not_have_is_not_excused(bench):
+    result, failure = failure_of(bench, "sample", ALONE)
+    sound = bench.model(ALONE.replace(", dilations = [2, 2]", ""))
+    with Rerunner(bench, "sample", sound, 60, reuse_workers=True) as rerunner:
+        once = replace(failure, model=sound)  # as if damaged memory had spoilt its first session
+        assert not ort_faults.after_reruns(result, once, rerunner, FaultyNodes()).ort_fault
 
 
 def test_a_wrong_node_on_the_cpu_beside_the_providers_needs_the_reruns(bench):

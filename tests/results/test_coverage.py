@@ -45,6 +45,11 @@ def test_a_dry_target_never_passes():
     assert state([result("pass", {ABS: "provider"}, dry=True)]) == "placed"
 
 
+def test_folded_shape_arithmetic_does_not_pass_with_the_floats_of_its_operator():
+    both = result("pass", {ABS: "provider", "Abs 13 int64": "provider"})
+    assert (state([both]), state([both], "Abs 13 int64")) == ("passed", "untested")
+
+
 def test_one_types_fallback_is_not_held_against_another():
     both = result("pass", {ABS: "split", "Abs 13 int64": "split"})
     assert state([both]) == "partly placed"

@@ -7,6 +7,9 @@ import pytest
 from epcheck import cli
 from epcheck.baselines import file as baseline
 from epcheck.baselines import stale
+from epcheck.baselines.cpu_defects import from_the_cpu
+from epcheck.records.messages import CPU
+from epcheck.records.observations import Placement, SessionRecord
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo
 from epcheck.report import terminal
@@ -29,6 +32,15 @@ def run_of(*results, **asked):
 def test_it_does_not_turn_a_run_red_and_proves_nothing():
     assert status.conclude(run_of(PASS, FAULT))[0] == status.OK
     assert status.conclude(run_of(FAULT))[0] == status.NOT_CHECKED
+
+
+@pytest.mark.parametrize(("nodes", "is_known"), [({CPU: 2}, True), ({CPU: 1, "Acme": 1}, False)])
+def test_an_entry_for_cpu_does_not_excuse_a_fused_node_that_the_provider_ran(nodes, is_known):
+    places = {"Erf 13 float": "gone", "Pad 18 float": "cpu"}
+    result = replace(WRONG, blame="unknown", metrics={"operators": places})
+    record = SessionRecord("Acme", False, placement=Placement(nodes))
+    judged = from_the_cpu(result, record, lambda as_cpu: replace(as_cpu, known=True))
+    assert judged.known == is_known
 
 
 def test_every_report_has_it_apart_and_last():

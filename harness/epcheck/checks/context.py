@@ -214,6 +214,19 @@ class CheckContext:
         self.pending.add(self.keep_for_blame(cached, depth, verdict))
         return None
 
+    def taken_session(self, check: str, variant: ModelVariant) -> CachedRecord | None:
+        """Like `shared_session`, but also None if the provider didn't take what the model tests."""
+        cached = self.shared_session(check, variant.model, variant.steps, "run")
+        if cached is None:
+            return None
+        placed = verdicts.unless_provider_ran(cached.record, Verdict("pass"))
+        if placed.status != "pass" or self.pending.subject_fallback_message:
+            self.add(placed)
+            return None
+        if variant.model.subjects:
+            self.pending.metrics["subjects"] = variant.model.subjects
+        return cached
+
     def rerun_alone(self, cached: CachedRecord) -> None:
         """Replaces a record from a used device, so that no verdict depends on earlier cases."""
         # The target's own worker is busy with the next cases.

@@ -66,6 +66,8 @@ class SessionMetrics(Metrics):
     """Where each operator ran, by a key such as "Add 14 float". None where that isn't known."""
     subjects: tuple[str, ...] = ()
     """The operators that a suite's case tests, if it has others too."""
+    failed_in_case: str | None = None
+    """Another case, whose result for this check reports a fault that all cases would have."""
     unjudged: bool = False
     """True for a fallback of `--suite vendor` whose outputs were not compared with the answer."""
     node_count: int | None = None

@@ -78,7 +78,10 @@ def _place(name: str, model: Model, record: SessionRecord) -> OperatorPlace | No
     providers = {provider for provider, ops in placement.taken.items() if op_type in ops}
     if not providers:
         # The operator was folded, fused or expanded before any provider saw it. Only a subject is
-        # sure to have become the nodes that did run.
+        # sure to have become the nodes that did run, and only if some of those are new.
+        given = {op for ops in placement.taken.values() for op in ops}
+        if graph_place == "provider" and given <= set(model.ops):
+            return "gone"
         return graph_place if name in model.subjects or len(model.operators) == 1 else "gone"
     # A provider that ran nothing may still have been given a node that was then folded away.
     if record.fell_back or providers == {CPU}:

@@ -159,9 +159,9 @@ def unless_provider_ran(record: SessionRecord, verdict: Verdict) -> Verdict:
     return verdict
 
 
-def unjudged_fallback(record: SessionRecord, why: str | None = None) -> Verdict:
-    """The verdict of `--suite vendor` on a case that the provider declined, as `why` says."""
-    text = f"{why or f'{record.provider} took no node'}, so the outputs were not judged"
+def unjudged_fallback(record: SessionRecord) -> Verdict:
+    """The verdict of `--suite vendor` on a case of which the provider took no node."""
+    text = f"{record.provider} took no node, so the outputs were not judged"
     if record.logged:
         text += f"; it logged: {record.logged[0]}"
     metrics = SessionMetrics(unjudged=True).as_dict()

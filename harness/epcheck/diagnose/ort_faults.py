@@ -42,11 +42,11 @@ def after_reruns(
         return result
     cpu = rerunner.rerun(failure, "cpu")
     # A provider's nodes may keep a pass from rewriting the CPU's node that is at fault.
-    if not cpu.same and result.metrics["reruns"].get("cpu_unoptimized") == "same":
+    if not cpu.same and result.metrics.get("reruns", {}).get("cpu_unoptimized") == "same":
         cpu = rerunner.rerun(failure, "cpu", NO_OPTIMIZER)
     if _ran_only_on_the_cpu(record):
-        if cpu.gone and result.metrics["reruns"].get("fresh") == "same":
-            return result  # it repeats, but only with the provider loaded
+        if cpu.gone:
+            return result  # even if it doesn't repeat: the provider may have damaged the process
         return _as_ort_fault(result) if cpu.same else without_reruns(result, failure)
     if result.blame == "optimizer" and _same_pass_breaks_the_cpu(result, failure, rerunner, cpu):
         return _as_ort_fault(result)

@@ -126,7 +126,7 @@ class Model:
     fixed: bool = field(default=False, compare=False)
     """True for a suite's case. Its stored steps are the test, so no option replaces them."""
     skip_if_declined: bool = field(default=False, compare=False)
-    """True for a suite's case whose outputs matter only if the provider takes its subject."""
+    """True for a suite's case whose outputs matter only if the provider takes a node."""
     operators: tuple[OperatorUse, ...] = field(default=(), repr=False, compare=False)
     subjects: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The operators that a suite's case is there to test; the others are only their neighbours."""

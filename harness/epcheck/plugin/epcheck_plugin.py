@@ -222,13 +222,13 @@ class EpcheckPlugin:
         is_cpu = self.run_context.target_pool.infos[result.target or ""].provider == CPU
         may_be_ort_fault = result_id.shipped and not is_cpu and "was" not in result.metrics
         # With no node on the provider, an entry for `cpu` saves the reruns.
-        result = cpu_defects.from_the_cpu(result, judge)
+        result = cpu_defects.from_the_cpu(result, failure.record, judge)
         if result.known:
             return replace(result, ort_fault=may_be_ort_fault)
         result = self._explainer.explain(result, failure, result_id, may_be_ort_fault)
         if may_be_ort_fault and not result.ort_fault:
             return result  # no entry for `cpu` excuses the provider's own copy of that bug
-        return cpu_defects.from_the_cpu(result, judge)
+        return cpu_defects.from_the_cpu(result, failure.record, judge)
 
 
 class _SuiteTimeBudget:

@@ -131,10 +131,12 @@ def _evidence(result: Result, cell: str, place: str | None) -> tuple[str, ...]:
         return ("refused",) if cell in _subjects(result) else ()
     if place not in ("provider", "split") or not (sound or result.dry):
         return sound
+    # Placement is known by operator alone, and not for each of its types.
+    alone = sum(_operator(other) == _operator(cell) for other in _places(result)) == 1
     if place == "split":
-        # Placement is known by operator alone, and the CPU's share may be all of another type.
-        alone = sum(_operator(other) == _operator(cell) for other in _places(result)) == 1
         return ("shared", "cpu", *sound) if alone else ("mixed", *sound)
+    if cell.endswith(" int64") and not alone:
+        return sound  # this is likely arithmetic on shapes, which was folded
     return ("right" if result.status == "pass" and not result.dry else "taken", *sound)
 
 

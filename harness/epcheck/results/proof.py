@@ -3,7 +3,8 @@
 A result is *settled* if it passed, failed, or has a status that a baseline accepts. A *gap* is a
 place where the run needs a settled result and has none. `gaps` lists them, by these rules:
 
-1. The reference answer of every case could be computed.
+1. The reference answer of every case could be computed, and a fault that one case reports for the
+   others is among the failures.
 2. Every target that ran knew all its configured options.
 3. What a baseline records as passed is there, and settled.
 4. Every budget was measured.
@@ -49,7 +50,14 @@ def gaps(run: Results) -> list[Gap]:
     """All that a complete run leaves unproven. A gap about results already listed is left out."""
     listed: list[Gap] = []
     listed_keys: set[tuple[str, str, str]] = set()
-    for rule in _reference_gaps, _option_gaps, _baseline_gaps, _budget_gaps, _user_case_gaps:
+    for rule in (
+        _reference_gaps,
+        _unreported_fault_gaps,
+        _option_gaps,
+        _baseline_gaps,
+        _budget_gaps,
+        _user_case_gaps,
+    ):
         for gap in rule(run):
             keys = {result.key for result in gap.results}
             if not keys or not keys <= listed_keys:
@@ -78,6 +86,18 @@ def _reference_gaps(run: Results) -> Iterator[Gap]:
     advice = "Run it again, with more memory or time if it lacked those. No baseline accepts this."
     for case, results in by_case.items():
         yield Gap(f"{case} has no reference", results[0].message, advice, tuple(results))
+
+
+def _unreported_fault_gaps(run: Results) -> Iterator[Gap]:
+    """Rule 1: the faults that are left to a case which the run lacks, or in which it passed."""
+    if run.shard:
+        return  # another shard may have that case, so the merge decides
+    failed = {(r.case, r.target, r.check) for r in run.results if r.status == "fail"}
+    left = {(r.metrics.get("failed_in_case"), r.target, r.check) for r in run.results}
+    for case, target, check in sorted(key for key in left - failed if key[0]):
+        why = f"{case} showed a fault, which no result of this run reports"
+        advice = f"Add that case to the run, or give --check {check}."
+        yield Gap(f"{check} was not checked in full on {target}", why, advice)
 
 
 def _option_gaps(run: Results) -> Iterator[Gap]:

@@ -8,10 +8,13 @@ import pytest
 
 import support
 from epcheck.checks.compiled import judge, saving
+from epcheck.checks.compiled.support import refusal
 from epcheck.records.observations import Placement, SessionRecord, WorkerFailure
-from epcheck.records.results import Verdict
+from epcheck.records.results import Result, Results, Verdict
+from epcheck.records.targets import TargetInfo
+from epcheck.results import status
 
-SPLIT = "state/Add-18-float32-split"
+SPLIT, PROBE = "state/Add-18-float32-split", "state/probe"
 
 
 def check(bench, target, source):
@@ -72,6 +75,34 @@ def test_a_fault_of_every_model_is_reported_by_the_probe_alone(run_context_with)
     other = check(bench, "sample", SPLIT)
     assert (other.status, other.metrics["forms"]) == ("pass", ["embedded"])
     assert "see state/probe" in other.message
+
+
+@pytest.mark.parametrize(
+    ("cases", "expected"),
+    [([SPLIT], status.NOT_CHECKED), ([SPLIT, PROBE], status.OK)],
+)
+def test_a_run_without_the_probes_failure_is_not_green(cases, expected):
+    results = {
+        SPLIT: Result(SPLIT, "acme", "compiled", "pass", metrics={"failed_in_case": PROBE}),
+        PROBE: Result(PROBE, "acme", "compiled", "fail", known=True, kind="error"),
+    }
+    run = Results(1, {}, {"acme": TargetInfo(True)}, tuple(results[case] for case in cases))
+    assert status.conclude(run)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "is_refusal"),
+    [
+        ("error", "FAIL : AcmeEp: OrtEp::Compile() returned a NULL EPContext node.", True),
+        ("error", "NOT_IMPLEMENTED : no contexts here", True),
+        ("error", "EP_FAIL : can't open the payload's file", False),
+        ("crash", "SIGABRT: not supported", False),
+    ],
+)
+def test_a_provider_need_not_save_compiled_models(kind, message, is_refusal):
+    record = SessionRecord("Acme", False, failure=WorkerFailure(kind, "load", message))
+    saved = saving.Saved(None, "external", None, record, [], None)
+    assert bool(refusal(saved)) == is_refusal
 
 
 def test_the_cpu_provider_is_not_run(run_context_with):

@@ -1,5 +1,6 @@
 """Executed in a worker: makes each plain run of the CPU provider commit the fault `FAULT`."""
 
+import collections
 import ctypes
 import os
 import threading
@@ -14,6 +15,7 @@ real_run = onnxruntime.InferenceSession.run
 real_init = onnxruntime.InferenceSession.__init__
 real_bound_run = onnxruntime.InferenceSession.run_with_iobinding
 kept, alive, running = [], weakref.WeakSet(), []
+latest_sessions = collections.deque(maxlen=32)
 
 
 def init(self, *args, **kwargs):
@@ -22,10 +24,15 @@ def init(self, *args, **kwargs):
     alive.add(self)
     if FAULT in ("later_session", "session_leak"):
         kept.append(bytes(4000))
+    elif FAULT == "bounded_caches":
+        self.cache = collections.deque(maxlen=1024)
+        latest_sessions.append(bytes(4000))
 
 
 def run(self, names, feeds, options=None):
     x = feeds["x"]
+    if FAULT == "bounded_caches":
+        self.cache.append(bytes(200))
     running.append(self)
     source = self
     if FAULT == "live_sessions":

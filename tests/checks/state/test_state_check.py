@@ -60,6 +60,12 @@ def test_other_rounding_in_each_run_is_no_fault(run_context):
 
 
 @pytest.mark.slow
+def test_caches_that_grow_to_a_bound_are_no_leak(run_context_with):
+    verdict = check_with(run_context_with(), "bounded_caches")
+    assert verdict.status == "pass", verdict.message
+
+
+@pytest.mark.slow
 def test_a_kernels_shared_scratch_shows_and_a_declined_case_costs_no_worker(run_context_with):
     context = run_context_with(sample_table(bug="softmax_shared_scratch"))
     assert check(context, "sample", "state/Det-18-float32-static").status == "fallback"

@@ -42,6 +42,8 @@ _LOST_OUTER_WEIGHT = re.compile(r'In Node, \("[^"]*", (If|Loop|Scan), .*topologi
 def observe(context: CheckContext, model: Model) -> Iterator[CompiledObservation]:
     """Yields one observation, or under `static_shapes` one for each set of input shapes."""
     obstacles = _obstacles(context, model)
+    if support_of(context).broken and model.name != probe.CASE_ID:
+        context.pending.metrics |= SessionMetrics(failed_in_case=probe.CASE_ID).as_dict()
     if len(obstacles) == len(FORMS):
         stop(Verdict("not_run", obstacles["external"]))
     if model.ort_path:
@@ -49,26 +51,18 @@ def observe(context: CheckContext, model: Model) -> Iterator[CompiledObservation
     model, parity = context.fit(model), Verdict("not_run")
     if not (context.dry or _is_declined_case(context, model)):
         parity = _parity_of_source(context, model)
-    if model.subjects:
-        context.pending.metrics["subjects"] = model.subjects
     for variant in context.variants(model, context.steps(model)):
-        cached = context.shared_session("compiled", variant.model, variant.steps, "run")
-        if cached is None:
-            continue
-        placed = verdicts.unless_provider_ran(cached.record, Verdict("pass"))
-        if placed.status != "pass" or context.pending.subject_fallback_message:
-            context.add(placed)
-            continue
-        seen = CompiledObservation(cached.record, parity)
-        _RoundTrips(context, variant.model, variant.steps, seen).run()
-        yield seen
+        if cached := context.taken_session("compiled", variant):
+            seen = CompiledObservation(cached.record, parity)
+            _RoundTrips(context, variant.model, variant.steps, seen).run()
+            yield seen
 
 
 def _obstacles(context: CheckContext, model: Model) -> dict[Form, str]:
     """For each form in which the model is not to be saved, the reason."""
     support = support_of(context)
     broken = () if model.name == probe.CASE_ID else support.broken
-    why = f"even a plain compiled model fails to load: see {probe.CASE_ID}"
+    why = f"even a plain model fails when it is compiled: see {probe.CASE_ID}"
     return dict.fromkeys(broken, why) | support.refused
 
 
@@ -167,6 +161,14 @@ class _RoundTrips:
             twin = saving.save(
                 self._context, self._twin, self._feeds[:1], self._options, saved.form
             )
+        if twin and (failure := twin.record.failure):
+            how = f"{saved.form}, as a model with the same names and other weights"
+            if failure.kind == "error":  # other weights may make a model invalid
+                self._seen.untested.append(f"other weights ({saved.form}), which can't be saved")
+            else:
+                self._seen.problems.append(
+                    judge.of_failure(judge.NOT_SAVED, how, twin.record, failure)
+                )
         self._seen.problems += self._load(saved, twin if twin and twin.partitions else None)
         if twin:
             saving.discard(twin)

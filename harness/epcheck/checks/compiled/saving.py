@@ -51,9 +51,17 @@ def is_large(model: Model) -> bool:
 
 
 def save(
-    context: CheckContext, model: Model, feeds: Sequence[Feeds], options: Options, form: Form
+    context: CheckContext,
+    model: Model,
+    feeds: Sequence[Feeds],
+    options: Options,
+    form: Form,
+    cpu_first: bool = False,
 ) -> Saved:
-    """Compiles and runs the model, since a provider may build only once it has seen the shapes."""
+    """Compiles and runs the model, since a provider may build only once it has seen the shapes.
+
+    With `cpu_first`, the CPU provider takes every node, so the target is only created.
+    """
     work = context.run.new_folder("compiling-")
     source, path = work / "source" / "model.onnx", work / "output" / compiled_files.COMPILED_NAME
     copy_model(model, source)
@@ -62,7 +70,7 @@ def save(
     entries = saving_entries(str(path), embed) | ({_WEIGHTS_ENTRY: "weights.data"} if large else {})
     with open_group(context, use=COMPILER) as group:
         options = options | group.worker.provider.compile_options(path, embed)
-        spec = replace(group.new_spec(source, options), entries=entries)
+        spec = replace(group.new_spec(source, options), entries=entries, cpu_first=cpu_first)
         record = opened = group.open(spec)
         outputs = []
         for values in feeds:

@@ -16,6 +16,9 @@ from epcheck.records.observations import NOT_SUPPORTED
 from epcheck.suites.state import probe
 
 NO_CONTEXT = "the provider writes no EPContext node"
+_REFUSES = "the provider refuses to save a compiled model"
+_NULL_CONTEXT = "returned a NULL EPContext node"
+"""ONNX Runtime's error for a plugin that compiles, but ignores `ep.context_enable`."""
 _NEED_THE_SOURCE = ("ep.enable_weightless", "trt_weight_stripped_engine_enable")
 
 
@@ -53,9 +56,25 @@ def refusal(saved: Saved) -> str | None:
     failure = saved.record.failure
     if failure is None:
         return None if saved.partitions else NO_CONTEXT
-    if failure.kind == "error" and NOT_SUPPORTED.search(failure.message):
-        return f"the provider refuses to save a compiled model: {verdicts.error_text(failure)}"
+    if failure.kind != "error":
+        return None
+    if _NULL_CONTEXT in failure.message:
+        return NO_CONTEXT
+    if NOT_SUPPORTED.search(failure.message) or "NOT_IMPLEMENTED" in failure.message:
+        return f"{_REFUSES}: {verdicts.error_text(failure)}"
     return None
+
+
+def _refusal_at_creation(context: CheckContext, saved: Saved) -> str | None:
+    """A message, if the provider can't be created for saving, in whatever words it says so."""
+    if saved.record.failure is None or saved.record.failure.kind != "error":
+        return None
+    idle = saving.save(context, saved.source, [], {}, saved.form, cpu_first=True)
+    saving.discard(idle)
+    failure = idle.record.failure
+    if failure is None or failure.kind != "error":
+        return None
+    return f"{_REFUSES}: {verdicts.error_text(failure)}"
 
 
 def _probe(context: CheckContext) -> ContextSupport:
@@ -74,9 +93,10 @@ def _probe(context: CheckContext) -> ContextSupport:
         support.shows_builds |= bool(saved.builds)
         if saved.partitions:
             support.saves.add(form)
-        elif (why := refusal(saved)) and not saved.record.fell_back:
+        why = refusal(saved) or _refusal_at_creation(context, saved)
+        if why and not saved.record.fell_back:
             support.refused[form] = why
-        if not is_named(context) and _fails(context, saved):
+        elif not is_named(context) and _fails(context, saved):
             support.broken.add(form)
         saving.discard(saved)
     if len({*support.refused, *support.broken}) == len(FORMS):
@@ -85,9 +105,9 @@ def _probe(context: CheckContext) -> ContextSupport:
 
 
 def _fails(context: CheckContext, saved: Saved) -> bool:
-    """True if the probe was saved, and loading it ends in an error, a crash or a timeout."""
+    """True if saving or loading the probe ends in an error, a crash or a timeout."""
     if not saved.partitions:
-        return False
+        return saved.record.failure is not None and not saved.record.fell_back
     feeds = [step.feeds for step in saved.source.stored]
     with open_group(context, use=loader_name(saved.form)) as group:
         return Loader(group, feeds, {}).calls(saved, None)[-1].record.failure is not None

@@ -47,7 +47,7 @@ def observe(
         if mismatch := _mismatch_before_failure(context, variant):
             yield mismatch
         while cached := context.shared_session("parity", variant.model, variant.steps, "run"):
-            if model.fixed and (verdict := _without_comparing(context, cached)):
+            if model.fixed and (verdict := _without_comparing(cached)):
                 context.add(verdict)
                 break
             observation = _compare(context, variant, cached, rule)
@@ -101,16 +101,15 @@ def compare_with_oracle(
     return compare_outputs(record, steps[ran], answer[ran], precision, override, first_run)
 
 
-def _without_comparing(context: CheckContext, cached: CachedRecord) -> Verdict | None:
+def _without_comparing(cached: CachedRecord) -> Verdict | None:
     """The verdict on a suite's case that the provider declined, if its outputs don't matter."""
     model, record = cached.model, cached.record
     if error := record.capability_error:
         failure = verdicts.failed_verdict(WorkerFailure("error", "load", error))
         return replace(failure, blame="provider")
-    subject_declined = context.pending.subject_fallback_message
-    if not (model.skip_if_declined and (record.fell_back or subject_declined)):
+    if not (model.skip_if_declined and record.fell_back):
         return None
-    verdict = verdicts.unjudged_fallback(record, subject_declined)
+    verdict = verdicts.unjudged_fallback(record)
     if model.onnx_rule and cached.steps is model.stored:
         passed = onnx_rule.passes(record, cached.steps, *model.onnx_rule)
         return ParityMetrics(onnx_rule=passed).added_to(verdict)

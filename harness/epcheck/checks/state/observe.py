@@ -21,6 +21,7 @@ from epcheck.checks.state.trial import Trial, with_second_step
 from epcheck.execution.record_builder import RecordBuilder, trivial_model
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.model.types import Model, Step
+from epcheck.processes.worker import request
 from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.results import Verdict
 
@@ -42,16 +43,8 @@ def observe(context: CheckContext, model: Model) -> Iterator[StateObservation]:
     refuse_graph_capture(context)
     model = context.fit(model)
     for variant in context.variants(model, context.steps(model)):
-        cached = context.shared_session("state", variant.model, variant.steps, "run")
-        if cached is None:
-            continue
-        placed = verdicts.unless_provider_ran(cached.record, Verdict("pass"))
-        if placed.status != "pass" or context.pending.subject_fallback_message:
-            context.add(placed)
-            continue
-        if model.subjects:
-            context.pending.metrics["subjects"] = model.subjects
-        yield _observe(context, variant.model, with_second_step(variant.steps), cached.record)
+        if cached := context.taken_session("state", variant):
+            yield _observe(context, variant.model, with_second_step(variant.steps), cached.record)
 
 
 def worker_of(context: CheckContext) -> TargetWorker:
@@ -88,7 +81,7 @@ def _observe(
 def _run_parts(trial: Trial, may_race: bool) -> None:
     """Runs the parts from the safest to the riskiest, while later ones can still be judged."""
     idle_model = trivial_model() if trial.context.worker.keeps_device_open else None
-    trial.ask("state_runs.begin", idle_model, trial.stack)
+    trial.ask(request("worker.state_runs.begin", idle_model, trial.stack))
     one_session.run_in_another_order(trial)
     one_session.run_between_other_bytes(trial)
     one_session.run_on_own_buffers(trial)
@@ -105,7 +98,7 @@ def _run_parts(trial: Trial, may_race: bool) -> None:
         trial.seen.untested.append(f"threads (they ended the worker for {_MAX_LOSSES} operators)")
     elif all(fault.name in _LEAKS for fault in trial.seen.failures):
         threads.race(trial, others)
-    trial.ask("state_runs.end")
+    trial.ask(request("worker.state_runs.end"))
 
 
 def _of_failure(name: str, how: str, failure: WorkerFailure) -> Fault:

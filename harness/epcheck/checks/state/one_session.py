@@ -8,6 +8,7 @@ from epcheck.checks.outputs.metrics import OutputsMetrics
 from epcheck.checks.outputs.observe import memories_of
 from epcheck.checks.state.faults import TITLES, Fault
 from epcheck.checks.state.trial import Trial
+from epcheck.processes.worker import request
 from epcheck.records.state_runs import GuardedRun
 
 __tracebackhide__ = True
@@ -86,14 +87,14 @@ def run_on_own_buffers(trial: Trial) -> None:
 
 def look_at_returned_outputs(trial: Trial) -> None:
     """Adds a fault if an output of the main session has changed since its run returned it."""
-    for label in trial.ask("live.overwritten")[:1]:
+    for label in trial.ask(request("worker.live.overwritten"))[:1]:
         trial.add(Fault("output_changed", f"{label} changed in its caller's hands"))
 
 
 def _run_guarded(trial: Trial, order: list[tuple[int, int]]) -> list[GuardedRun]:
     """Runs each pair of a step and a guard byte, and adds a fault for an input that changed."""
     feeds = {step: trial.feeds(step) for step, _ in order}
-    runs: list[GuardedRun] = trial.ask("state_runs.run_guarded", feeds, order)
+    runs: list[GuardedRun] = trial.ask(request("worker.state_runs.run_guarded", feeds, order))
     for (step, _), run in zip(order, runs, strict=True):
         for name in run.changed_inputs[:1]:
             text = f"run {step} wrote to the memory of input {name!r}, or next to it"

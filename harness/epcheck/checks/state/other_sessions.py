@@ -4,15 +4,18 @@ import functools
 import math
 import time
 from collections.abc import Callable
+from weakref import WeakSet
 
 from epcheck.checks.isolation import leaks
 from epcheck.checks.isolation.session_group import SessionGroup
 from epcheck.checks.state.faults import Fault, Outputs
 from epcheck.checks.state.trial import Trial
 from epcheck.checks.state.twins import twin_of
+from epcheck.execution.target_worker import TargetWorker
 from epcheck.lines import first_line
 from epcheck.model.types import Model
 from epcheck.processes.native_log import without_source_locations
+from epcheck.processes.worker import request
 from epcheck.records.messages import ResourceUsage
 from epcheck.records.state_runs import MAIN, OTHER, ReplacedSession
 
@@ -22,8 +25,13 @@ _SLOW_SESSION_SECONDS = 2.0
 _RUNS_PER_READING, _SECONDS_PER_READING = 18, 0.5
 _HEAP_BUDGET = 256
 """The bytes that a session, or the runs between two readings, may leave behind."""
-# A bounded cache may take many runs to fill. So growth must last this long, or get this large.
-_RUN_LEAK_READINGS, _RUN_LEAK_SECONDS, _RUN_LEAK_BYTES = 40, 1.0, 16 << 20
+# A bounded cache may take long to fill. So a leak must last for so many readings or seconds, or
+# get this large.
+_LEAK_READINGS, _LEAK_BYTES = 150, 64 << 20
+_RUN_LEAK_SECONDS, _SESSION_LEAK_SECONDS = 1.0, 5.0
+_LATEST_READINGS = 6
+_LEAKS_SESSIONS: WeakSet[TargetWorker] = WeakSet()
+"""The targets with a lasting leak of sessions. Their later cases don't wait for it to end."""
 
 
 class OtherSessions:
@@ -45,7 +53,7 @@ class OtherSessions:
             trial.seen.untested.append("other weights (they are not in an .onnx file)")
         if twin is None or twin.digest == trial.model.digest or not self._open_twin(twin):
             self._open(trial.model, trial.alone[0], "live_sessions", "in a second session")
-        _, [outputs] = trial.ask("state_runs.repeat", MAIN, [trial.feeds(0)], 1)
+        _, [outputs] = trial.ask(request("worker.state_runs.repeat", MAIN, [trial.feeds(0)], 1))
         how = "once another session has run", "before that"
         trial.add(trial.difference("live_sessions", 0, (outputs, trial.alone[0]), how))
 
@@ -64,7 +72,9 @@ class OtherSessions:
         _find_run_leak(trial, OTHER)
         trial.activity = "later_session", how
         reopen = functools.partial(self._open, self.twin, self.twin_outputs, "later_session", how)
-        if growth := _steady_growth([first], reopen):
+        seconds = 0.0 if trial.context.worker in _LEAKS_SESSIONS else _SESSION_LEAK_SECONDS
+        if growth := _lasting_growth([first], reopen, seconds):
+            _LEAKS_SESSIONS.add(trial.context.worker)
             trial.add(_leak("session_leak", growth, "session"))
 
     def _open_twin(self, twin: Model) -> bool:
@@ -107,8 +117,8 @@ class OtherSessions:
             trial.add(trial.difference(fault, 0, (opened.outputs, expected), how, model))
 
     def _replace(self, model: str, feeds: Outputs) -> ReplacedSession:
-        trial = self._trial
-        opened: ReplacedSession = trial.ask("state_runs.replace_other", model, trial.stack, feeds)
+        message = request("worker.state_runs.replace_other", model, self._trial.stack, feeds)
+        opened: ReplacedSession = self._trial.ask(message)
         return opened
 
 
@@ -120,22 +130,16 @@ def _find_run_leak(trial: Trial, key: int) -> None:
     affordable = _SECONDS_PER_READING / max(min(run.seconds for run in shared), 1e-6)
     rounds = math.ceil(min(_RUNS_PER_READING, affordable) / len(steps))
     readings: list[ResourceUsage] = []
-    started = time.monotonic()
 
     def read() -> ResourceUsage:
-        usage, last_outputs = trial.ask("state_runs.repeat", key, feeds, rounds)
+        usage, last_outputs = trial.ask(request("worker.state_runs.repeat", key, feeds, rounds))
         how = f"after {(len(readings) + 1) * rounds * len(steps)} runs", "in the first runs"
         for step, outputs in zip(steps, last_outputs, strict=True):
             trial.add(trial.difference("history", step, (outputs, trial.alone[step]), how))
         result: ResourceUsage = usage
         return result
 
-    def is_enough() -> bool:
-        grown = (readings[-1].heap_bytes or 0) - (readings[0].heap_bytes or 0)
-        is_long = time.monotonic() - started > _RUN_LEAK_SECONDS
-        return len(readings) >= _RUN_LEAK_READINGS or is_long or grown > _RUN_LEAK_BYTES
-
-    if growth := _steady_growth(readings, read, is_enough):
+    if growth := _lasting_growth(readings, read, _RUN_LEAK_SECONDS):
         runs = rounds * len(steps)
         trial.add(_leak("run_leak", {name: total / runs for name, total in growth.items()}, "run"))
     if readings[0].heap_bytes is None:
@@ -144,19 +148,23 @@ def _find_run_leak(trial: Trial, key: int) -> None:
         trial.seen.untested.append("growth of device memory (there is no meter for it)")
 
 
-def _steady_growth(
-    readings: list[ResourceUsage],
-    read: Callable[[], ResourceUsage],
-    is_enough: Callable[[], bool] = lambda: True,
+def _lasting_growth(
+    readings: list[ResourceUsage], read: Callable[[], ResourceUsage], seconds: float
 ) -> dict[str, float]:
-    """Adds readings until one shows no growth. Otherwise returns the growth per reading."""
-    per_cycle = _HEAP_BUDGET // leaks.CYCLES_PER_READING
-    while len(readings) < 2 or leaks.over_budget(readings[-2:], per_cycle):
-        if leaks.has_settled(readings, per_cycle, dry=False) and is_enough():
-            rates = leaks.over_budget(readings, per_cycle)
+    """Adds readings until growth stops. If it lasts, this returns the growth per reading."""
+    per_cycle, deadline = _HEAP_BUDGET // leaks.CYCLES_PER_READING, time.monotonic() + seconds
+    while len(readings) < 2:
+        readings.append(read())
+    while True:
+        # Once several readings have grown, a single one that doesn't is noise.
+        window = _LATEST_READINGS if len(readings) >= _LATEST_READINGS else 2
+        rates = leaks.over_budget(readings[-window:], per_cycle)
+        grown = (readings[-1].heap_bytes or 0) - (readings[0].heap_bytes or 0)
+        is_long = len(readings) >= _LEAK_READINGS or time.monotonic() > deadline
+        lasts = is_long or grown > _LEAK_BYTES
+        if not rates or (lasts and leaks.has_settled(readings, per_cycle, dry=False)):
             return {name: rate * leaks.CYCLES_PER_READING for name, rate in rates.items()}
         readings.append(read())
-    return {}
 
 
 def _leak(name: str, growth: dict[str, float], what: str) -> Fault:

@@ -6,6 +6,7 @@ from epcheck.checks.state.faults import Outputs
 from epcheck.checks.state.other_sessions import OtherSessions
 from epcheck.checks.state.trial import Trial
 from epcheck.model.types import Model
+from epcheck.processes.worker import request
 from epcheck.records.messages import RaceAttempt, RaceJob
 from epcheck.records.state_runs import MAIN, OTHER
 
@@ -40,9 +41,8 @@ def _race(trial: Trial, name: str, threads: tuple[_Thread, _Thread]) -> None:
     expected = [outputs for *_, outputs in threads]
     limit = _HUNG_SECONDS + _HUNG_RUNS * max(run.seconds for run in trial.seen.record.runs)
     seed = trial.context.settings.race_seed
-    attempt: RaceAttempt = trial.ask(
-        "overlap.interrupt", seed, jobs, expected, INTERRUPTIONS[name], limit=limit
-    )
+    message = request("worker.overlap.interrupt", seed, jobs, expected, INTERRUPTIONS[name])
+    attempt: RaceAttempt = trial.ask(message, limit)
     trial.seen.overlaps += attempt.overlaps
     if not attempt.overlaps:
         trial.seen.untested.append("threads (no run began during another)")

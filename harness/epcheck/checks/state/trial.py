@@ -15,8 +15,7 @@ from epcheck.checks.state.judge import StateObservation
 from epcheck.execution.executor import repeating_is_cheap
 from epcheck.execution.record_builder import RecordBuilder
 from epcheck.model.types import Model, Step
-from epcheck.processes.worker import request
-from epcheck.records.messages import Stack
+from epcheck.records.messages import Request, Stack
 from epcheck.records.results import Verdict
 
 __tracebackhide__ = True
@@ -37,9 +36,8 @@ class Trial:
     activity: tuple[str, str] = ("history", "")
     """The fault that is being looked for and how, in case the worker fails."""
 
-    def ask(self, function: str, *args: object, limit: float | None = None) -> Any:
-        """Calls a function of the worker. A failure raises `SessionStoppedError`."""
-        message = request(f"worker.{function}", *args)
+    def ask(self, message: Request, limit: float | None = None) -> Any:
+        """Returns the worker's answer to a request. A failure raises `SessionStoppedError`."""
         return self.session.ask(message, 0, may_build=True, limit=limit).value
 
     def feeds(self, step: int) -> dict[str, Any]:
