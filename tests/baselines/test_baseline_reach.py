@@ -88,6 +88,14 @@ def test_shipped_entries_go_by_provider(spec, provider, entry, known):
     assert judge(Result("a", spec.name, "parity", "fail", kind="crash"), {}, {}).known == known
 
 
+def test_the_suites_file_of_a_target_is_read_only_for_that_target(tmp_path, monkeypatch):
+    for name in "core", "suites_cpu", "suites_webgpu":
+        (tmp_path / f"{name}.toml").touch()
+    monkeypatch.setattr("epcheck.shipped.BASELINES", tmp_path)
+    assert [path.stem for path in shipped_names.paths_for([])] == ["core"]
+    assert [path.stem for path in shipped_names.paths_for(["cpu"])] == ["core", "suites_cpu"]
+
+
 def test_a_provider_under_another_name_has_its_known_defects(epcheck, needs):
     needs("webgpu")
     epcheck.configure('[targets.mine]\npackage = "onnxruntime_ep_webgpu"')

@@ -1,7 +1,9 @@
 """Applies the shipped baselines by provider, whatever names a user has given the targets."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
+from epcheck import shipped
 from epcheck.baselines.file import BaselineFile
 from epcheck.providers import BUILT_IN
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo, TargetSpec
@@ -20,7 +22,7 @@ def aliases_of(spec: TargetSpec, info: TargetInfo) -> dict[str, str]:
         for member in spec.stack or [spec]
         if (provider := providers.get(member.name))
     }
-    return {name: shipped for name, shipped in names.items() if name != shipped}
+    return {name: alias for name, alias in names.items() if name != alias}
 
 
 def _shipped_name(spec: TargetSpec, provider: str) -> str:
@@ -32,16 +34,26 @@ def _shipped_name(spec: TargetSpec, provider: str) -> str:
     return name + DRY_SUFFIX if spec.dry else name
 
 
+def paths_for(targets: Iterable[str]) -> list[Path]:
+    """The shipped files to read for a generated case on these targets, by their shipped names.
+
+    A file `suites_TARGET.toml` is long, so it is left out unless its target is among them.
+    """
+    wanted = {f"suites_{name.removesuffix(DRY_SUFFIX)}" for name in targets}
+    paths = sorted(shipped.BASELINES.glob("*.toml"))
+    return [path for path in paths if path.stem in wanted or not path.stem.startswith("suites_")]
+
+
 def for_targets(file: BaselineFile, aliases: Mapping[str, str]) -> BaselineFile:
     """Rewrites a shipped file for the user's targets, which `aliases` maps to shipped names."""
 
     def renamed(names: list[str]) -> list[str]:
         # An entry must not apply to another provider that the user has given its name.
         kept = [n for n in names if n not in aliases and n.removesuffix(DRY_SUFFIX) not in aliases]
-        for target, shipped in aliases.items():
-            if shipped in names:
+        for target, alias in aliases.items():
+            if alias in names:
                 kept.append(target)
-            elif shipped + DRY_SUFFIX in names:
+            elif alias + DRY_SUFFIX in names:
                 kept.append(target + DRY_SUFFIX)
         return kept
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from epcheck import shipped
 from epcheck.baselines import file as baseline
 from epcheck.baselines import names as baseline_names
 from epcheck.baselines import shipped_names, shipped_versions, stale, supported_ops
@@ -27,7 +26,7 @@ from epcheck.records.results import Result
 from epcheck.records.targets import TargetInfo
 from epcheck.results.environment import library_versions
 from epcheck.run_context import RunContext
-from epcheck.suites.scopes import scope_of
+from epcheck.suites.scopes import scope_of, suite_of
 
 _CHECKS_WITH_PLACEMENT = [check.name for check in CHECKS.values() if check.shared_session]
 
@@ -41,6 +40,7 @@ class BaselineMatcher:
         self._user_files = {path: _read_user_file(Path(path), self._settings) for path in paths}
         self._user_baseline = baseline.Baseline(list(self._user_files.values()))
         self._versions = library_versions()
+        self._read_shipped_file = functools.cache(baseline.read)
         self._shipped_baseline = functools.cache(self._build_shipped_baseline)
 
     def tables_to_record(self) -> dict[str, Any]:
@@ -87,28 +87,28 @@ class BaselineMatcher:
     ) -> Result:
         """Judges a shipped case. A defect of an older release stays known in a newer one."""
         stack = info.stack if info else {}
-        judged = self._shipped_baseline(result.target, True).judge(result, versions, stack)
+        is_generated = bool(suite_of(result.case))
+        of_all_files = self._shipped_baseline(result.target, is_generated, with_user_files=True)
+        judged = of_all_files.judge(result, versions, stack)
         # A case that the user has recorded as passed has `was`, and its failure stays new.
         if not judged.newly_failed or "was" in judged.metrics:
             return judged
         if older := shipped_versions.superseded(versions, info.provider if info else None):
-            shipped_only = self._shipped_baseline(result.target, False)
-            with_older = shipped_only.judge(result, versions | older, stack)
+            of_shipped = self._shipped_baseline(result.target, is_generated, with_user_files=False)
+            with_older = of_shipped.judge(result, versions | older, stack)
             if with_older.known:
                 return shipped_versions.recurring(with_older)
         return judged
 
-    @functools.cached_property
-    def _shipped_files(self) -> list[baseline.BaselineFile]:
-        return [baseline.read(path) for path in sorted(shipped.BASELINES.glob("*.toml"))]
-
     def _build_shipped_baseline(
-        self, target: str | None, with_user_files: bool
+        self, target: str | None, is_generated: bool, with_user_files: bool
     ) -> baseline.Baseline:
         """The shipped baselines, with the names of their targets adapted to this one."""
-        files = self._shipped_files
         info = self._run_context.target_pool.infos.get(target or "")
         aliases = shipped_names.aliases_of(self._settings.specs[target or ""], info) if info else {}
+        names = [aliases.get(name, name) for name in (target or "", *(info.stack if info else ()))]
+        paths = shipped_names.paths_for(names if is_generated else ())
+        files = [self._read_shipped_file(path) for path in paths]
         if aliases:
             files = [shipped_names.for_targets(file, aliases) for file in files]
         return baseline.Baseline(list(self._user_files.values()) if with_user_files else [], files)
