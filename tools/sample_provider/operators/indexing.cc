@@ -1,5 +1,19 @@
 // Operators that move elements, or look them up by index.
+#include <mutex>
+
 #include "operators.h"
+
+namespace {
+
+// Returns the strides of the process's first Transpose between these two shapes.
+Shape cached_strides(const Shape& from, const Shape& to, const Shape& strides) {
+  static std::mutex mutex;
+  static std::map<std::pair<Shape, Shape>, Shape> plans;
+  std::lock_guard lock(mutex);
+  return plans.try_emplace({from, to}, strides).first->second;
+}
+
+}  // namespace
 
 void transpose(Call& call) {
   const Tensor& x = call.input(0);
@@ -12,6 +26,7 @@ void transpose(Call& call) {
     shape.push_back(x.shape[axis]);
     strides.push_back(product(x.shape, axis + 1));
   }
+  if (bug("transpose_plan_by_shapes")) strides = cached_strides(x.shape, shape, strides);
   float* y = call.output(0, shape).floats();
   size_t mask = bug("transpose_16_bit_offsets") ? UINT16_MAX : SIZE_MAX;
   size_t width = x.rank() ? shape.back() : 1, step = x.rank() ? strides.back() : 0;
@@ -32,11 +47,13 @@ void gather(Call& call) {
 
   int64_t length = x.shape[axis];
   size_t outer = product(x.shape, 0, axis), inner = product(x.shape, axis + 1);
+  bool stores_index = bug("gather_rewrites_indices") && indices.type == Type::int64;
   for (size_t block = 0; block < outer; block++) {
     for (size_t i = 0, count = indices.count(); i < count; i++) {
       int64_t index = indices.integer(i);
       require(-length <= index && index < length, "an index of Gather is out of range");
       if (index < 0) index += length;
+      if (stores_index) static_cast<int64_t*>(indices.data)[i] = index;
       y = std::copy_n(x.floats() + (block * length + index) * inner, inner, y);
     }
   }
@@ -63,7 +80,7 @@ void rotary_embedding(Call& call) {
   require(from_offset || ids.count() == x.shape[0] * length, "the positions don't fit the input");
   bool first_row_only = bug("rotary_first_row_positions");
 
-  std::copy_n(x.floats(), x.count(), y);
+  if (!bug("rotary_tail_unwritten")) std::copy_n(x.floats(), x.count(), y);
   for (size_t head = 0, count = x.count() / head_size; head < count; head++) {
     size_t batch = first_row_only ? 0 : head / (heads * length);
     size_t token = (x.rank() == 4 ? head : head / heads) % length;

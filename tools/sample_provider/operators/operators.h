@@ -17,6 +17,8 @@ struct Call {
 
 // Says whether the provider implements this node.
 bool is_supported(const Node& node);
+// Rewrites neighbouring nodes, if a planted bug asks for it.
+void fuse_nodes(Program& program);
 // Puts the program's constant weights in the layout that their kernels want.
 void pack_weights(Program& program);
 void run_node(Call& call);

@@ -63,9 +63,11 @@ void matmul(Call& call) {
   float* y = call.output(0, shape).floats();
   Shape a_strides = broadcast_strides(a_batch, batch);
   Shape b_strides = broadcast_strides(b_batch, batch);
+  bool cycles = bug("matmul_cycles_batches");
   for (size_t i = 0; i < product(batch); i++) {
     float* left = a.floats() + offset_of(i, batch, a_strides) * m * k;
     float* right = b.floats() + offset_of(i, batch, b_strides) * k * n;
+    if (cycles) right = b.floats() + i % product(b_batch) * k * n;
     multiply({left, k}, {right, n}, {y + i * m * n, n}, m, k, n);
   }
 }

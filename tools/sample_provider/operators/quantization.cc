@@ -27,6 +27,17 @@ int nibble(const Tensor& packed, size_t index) {
   return static_cast<uint8_t*>(packed.data)[index / 2] >> (index % 2 * 4) & 15;
 }
 
+// Rounds to the precision of float16, which has 11 bits and no step below 2 to the -24.
+float rounded_to_half(float value) {
+  int exponent = 0;
+  std::frexp(value, &exponent);
+  int step = std::max(exponent - 11, -24);
+  return std::ldexp(std::nearbyint(std::ldexp(value, -step)), step);
+}
+
+// Converts as x86 does, where all that doesn't fit becomes the lowest integer.
+int32_t to_int32(float value) { return std::fabs(value) < 0x1p31f ? int32_t(value) : INT32_MIN; }
+
 // The weights of a MatMulNBits node.
 struct BlockWeights {
   const Tensor &packed, &scales;
@@ -42,8 +53,10 @@ struct BlockWeights {
 
   // Writes one column of the weights as floats, `stride` elements apart.
   void unpack(size_t column, float* target, size_t stride) const {
+    static const bool half_scales = bug("nbits_scales_in_half");
     for (size_t block = 0; block < blocks; block++) {
       float scale = scales.floats()[column * blocks + block], zero = zero_point(column, block);
+      if (half_scales) scale = rounded_to_half(scale);
       for (size_t i = block * block_size; i < std::min((block + 1) * block_size, depth); i++)
         target[i * stride] = (nibble(packed, column * blocks * block_size + i) - zero) * scale;
     }
@@ -57,9 +70,11 @@ void quantize(Call& call) {
   const Tensor& y = call.output(0, x.shape);
   float lowest = y.type == Type::int8 ? -128 : 0;
   bool away_from_zero = bug("quantize_rounds_ties_away");
+  bool casts_first = bug("quantize_casts_before_clamp");
   for_each_scaled(call, [&](size_t i, float scale, float zero) {
     float quotient = x.floats()[i] / scale;
     float level = (away_from_zero ? std::round(quotient) : std::nearbyint(quotient)) + zero;
+    if (casts_first) level = to_int32(level);
     static_cast<uint8_t*>(y.data)[i] = int(std::fmin(std::fmax(level, lowest), lowest + 255));
   });
 }
@@ -67,6 +82,10 @@ void quantize(Call& call) {
 void dequantize(Call& call) {
   const Tensor& x = call.input(0);
   float* y = call.output(0, x.shape).floats();
+  if (bug("dequantize_subtracts_in_int8") && x.type == Type::int8)
+    return for_each_scaled(call, [&](size_t i, float scale, float zero) {
+      y[i] = int8_t(x.integer(i) - int(zero)) * scale;
+    });
   for_each_scaled(call,
                   [&](size_t i, float scale, float zero) { y[i] = (x.integer(i) - zero) * scale; });
 }

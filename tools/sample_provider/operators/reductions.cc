@@ -22,6 +22,7 @@ Moments moments_of(const float* x, size_t width, float epsilon) {
   for (size_t i = 0; i < width; i++) sum += x[i];
   double mean = sum / width;
   for (size_t i = 0; i < width; i++) squares += (x[i] - mean) * (x[i] - mean);
+  if (bug("epsilon_outside_root")) return {mean, 1 / (std::sqrt(squares / width) + epsilon)};
   return {mean, 1 / std::sqrt(squares / width + epsilon)};
 }
 
@@ -33,6 +34,27 @@ Tensor input_or_zeros(Call& call, size_t index, const Shape& shape) {
   return zeros;
 }
 
+// Sums each block of a row, and then folds the upper half of those sums onto the lower half.
+float sum_by_halving(const float* x, size_t width) {
+  constexpr size_t block = 1024;
+  std::vector<float> sums((width + block - 1) / block);
+  for (size_t i = 0; i < width; i++) sums[i / block] += x[i];
+  for (size_t half = sums.size() / 2; half > 0; half /= 2)
+    for (size_t i = 0; i < half; i++) sums[i] += sums[i + half];
+  return sums[0];
+}
+
+// Sums a row's exponentials in one pass, and rescales the sum whenever the maximum grows.
+double running_sum(const float* x, size_t width, size_t stride) {
+  double sum = 0, largest = -INFINITY;
+  for (size_t i = 0; i < width; i++) {
+    double next = std::max<double>(largest, x[i * stride]);
+    sum = sum * std::exp(largest - next) + std::exp(x[i * stride] - next);
+    largest = next;
+  }
+  return sum;
+}
+
 }  // namespace
 
 void reduce_sum(Call& call) {
@@ -40,6 +62,11 @@ void reduce_sum(Call& call) {
   Shape axes = call.node.integers("axes");
   if (call.node.has_input(1))
     for (size_t i = 0; i < call.input(1).count(); i++) axes.push_back(call.input(1).integer(i));
+  if (bug("reduce_sum_keeps_axes")) {
+    // Only the shape of the kept tensor is used, as a list.
+    if (call.node.kept.empty()) call.node.kept = {{Type::int64, axes}};
+    axes = call.node.kept[0].shape;
+  }
   std::vector<char> reduced(x.rank(), axes.empty() && !call.node.integer("noop_with_empty_axes"));
   for (int64_t axis : axes) reduced[axis_of(axis, x.rank())] = true;
 
@@ -49,13 +76,18 @@ void reduce_sum(Call& call) {
     if (!reduced[axis]) without_ones.push_back(x.shape[axis]);
   }
   const Tensor& y = call.output(0, call.node.integer("keepdims", 1) ? with_ones : without_ones);
+  if (bug("empty_sum_unwritten") && x.count() == 0) return;
   std::fill_n(y.floats(), y.count(), 0.f);
 
   Shape strides = broadcast_strides(with_ones, x.shape);
   size_t width = x.rank() ? x.shape.back() : 1, step = x.rank() ? strides.back() : 0;
+  bool by_halving = bug("reduce_sum_odd_blocks") && step == 0;
   for (size_t row = 0, count = x.count(); row < count; row += width) {
     float* sums = y.floats() + offset_of(row, x.shape, strides);
-    for (size_t i = 0; i < width; i++) sums[i * step] += x.floats()[row + i];
+    if (by_halving)
+      *sums += sum_by_halving(x.floats() + row, width);
+    else
+      for (size_t i = 0; i < width; i++) sums[i * step] += x.floats()[row + i];
   }
 }
 
@@ -73,6 +105,7 @@ void softmax(Call& call) {
     scratch.data = shared;
   }
   float* powers = scratch.floats();
+  bool in_one_pass = bug("softmax_masked_start");
   for (size_t row = 0; row < outer * inner; row++) {
     size_t start = row / inner * width * inner + row % inner;
     const float* x = input.floats() + start;
@@ -81,6 +114,7 @@ void softmax(Call& call) {
     for (size_t i = 0; i < width; i++) powers[i] = std::exp(x[i * inner] - largest);
     double sum = 0;
     for (size_t i = 0; i < summed; i++) sum += powers[i];
+    if (in_one_pass) sum = running_sum(x, width, inner);
     for (size_t i = 0; i < width; i++) output.floats()[start + i * inner] = powers[i] / sum;
   }
 }
@@ -97,6 +131,7 @@ void layer_norm(Call& call) {
   float* y = call.output(0, x.shape).floats();
   float* means = call.node.has_output(1) ? call.output(1, per_row).floats() : nullptr;
   float* inverses = call.node.has_output(2) ? call.output(2, per_row).floats() : nullptr;
+  if (bug("layer_norm_grid_limit")) rows = std::min<size_t>(rows, UINT16_MAX);
   for (size_t row = 0; row < rows; row++) {
     auto [mean, inverse] = moments_of(x.floats() + row * width, width, epsilon);
     if (means) means[row] = mean;

@@ -6,10 +6,14 @@ namespace {
 // How the window moves along one axis of the image.
 struct Slide {
   int64_t length, kernel, stride, dilation, padding, positions;
+  bool clamps_start = false;
 
   // Returns the coordinate that a tap of the window reads at a position, or -1 in the padding.
   int64_t source(int64_t position, int64_t tap) const {
     int64_t coordinate = position * stride + tap * dilation - padding;
+    // A window whose start is clamped counts its taps from the image's edge.
+    if (clamps_start && coordinate > 0 && position * stride < padding)
+      coordinate -= coordinate % dilation;
     return 0 <= coordinate && coordinate < length ? coordinate : -1;
   }
 };
@@ -35,15 +39,24 @@ Slide slide_of(const Node& node, size_t axis, int64_t length, int64_t kernel) {
   return {length, kernel, stride, dilation, pads[axis], positions};
 }
 
+// Says whether a coordinate lies outside the strip of the image that is loaded for a position.
+bool is_outside_strip(const Slide& slide, int64_t position, int64_t coordinate) {
+  constexpr int64_t strip = 256;
+  int64_t first = position / strip * strip;
+  return first > 0 && coordinate < first * slide.stride;
+}
+
 // Lays out the windows of one output row as the columns of a matrix.
 void unfold_row(const float* image, size_t channels, const Slide& down, const Slide& across,
                 int64_t row, float* columns) {
+  bool without_halo = bug("conv_strips_without_halo");
   for (size_t channel = 0; channel < channels; channel++) {
     const float* plane = image + channel * down.length * across.length;
     for (int64_t i = 0; i < down.kernel; i++) {
       for (int64_t j = 0; j < across.kernel; j++) {
         for (int64_t column = 0; column < across.positions; column++) {
           int64_t y = down.source(row, i), x = across.source(column, j);
+          if (without_halo && is_outside_strip(across, column, x)) x = -1;
           *columns++ = y < 0 || x < 0 ? 0 : plane[y * across.length + x];
         }
       }
@@ -67,9 +80,10 @@ void conv(Call& call) {
   size_t width = across.positions, area = product(y.shape, 2);
   Tensor columns = allocate(Type::float32, {int64_t(depth), across.positions});
   if (bug("conv_leaks_scratch")) call.node.kept.push_back(columns);
+  size_t group_size = bug("depthwise_one_filter") && channels == 1 ? depth : filters * depth;
   for (int64_t part = 0; part < x.shape[0] * groups; part++) {
     const float* image = x.floats() + part * channels * product(x.shape, 2);
-    Matrix weights = {w.floats() + part % groups * filters * depth, depth};
+    Matrix weights = {w.floats() + part % groups * group_size, depth};
     for (int64_t row = 0; row < down.positions; row++) {
       unfold_row(image, channels, down, across, row, columns.floats());
       Matrix sums = {y.floats() + part * filters * area + row * width, area};
@@ -90,6 +104,7 @@ void max_pool(Call& call) {
   Shape kernel = call.node.integers("kernel_shape");
   Slide down = slide_of(call.node, 0, input.shape[2], kernel.at(0));
   Slide across = slide_of(call.node, 1, input.shape[3], kernel.at(1));
+  down.clamps_start = across.clamps_start = bug("max_pool_clamps_start");
   Shape shape = {input.shape[0], input.shape[1], down.positions, across.positions};
   float* output = call.output(0, shape).floats();
   float padding = bug("max_pool_pads_with_zero") ? 0 : -INFINITY;

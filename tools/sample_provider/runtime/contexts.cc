@@ -63,6 +63,8 @@ OrtNode* save_context(const Program& program, const std::string& name, bool is_f
     std::string beside = options.path.empty() ? model_path : options.path;
     require(!beside.empty(), "a context that is not embedded needs ep.context_file_path");
     std::string path = beside + "." + name + ".bin";
+    if (bug("context_files_collide"))
+      path = folder_of(beside) + "partition" + name.substr(name.rfind('_')) + ".bin";
     write_file(path, payload);
     payload = bug("context_absolute_path") ? path : path.substr(folder_of(path).size());
   }

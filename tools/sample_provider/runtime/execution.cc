@@ -1,4 +1,6 @@
 // Runs a partition, and reuses the buffers of intermediate values that nothing reads any more.
+#include <mutex>
+
 #include "runtime.h"
 
 namespace {
@@ -29,6 +31,16 @@ struct Run {
   }
 };
 
+// Returns the buffer that a node keeps for one of its outputs, for as long as the shape stays.
+Tensor planned_buffer(const Node& node, size_t index, Type type, const Shape& shape) {
+  static std::mutex mutex;
+  std::lock_guard lock(mutex);
+  node.kept.resize(node.outputs.size());
+  Tensor& kept = node.kept[index];
+  if (!kept.data || kept.shape != shape) kept = allocate(type, shape);
+  return kept;
+}
+
 // Gives a kernel its operands from a run.
 struct RunCall : Call {
   Run& run;
@@ -44,6 +56,8 @@ struct RunCall : Call {
     const auto& indices = run.partition.output_indices;
     if (indices.count(operand.name))
       return run.values[operand.name] = run.output(indices.at(operand.name), shape);
+    if (bug("runs_share_intermediates"))
+      return run.values[operand.name] = planned_buffer(node, index, operand.type, shape);
     return run.values[operand.name] = run.intermediate(operand.type, shape);
   }
 };
@@ -66,6 +80,7 @@ void execute(const Partition& partition, OrtKernelContext* context) {
   const Program& program = partition.program;
   Run run{partition, context};
   for (const auto& [name, index] : partition.input_indices) {
+    if (bug("default_input_baked_in") && program.constants.count(name)) continue;
     const OrtValue* value = nullptr;
     check(api->KernelContext_GetInput(context, index, &value));
     run.values[name] = view_of(value);

@@ -52,7 +52,8 @@ void share_by_name(const std::string& name, Tensor& tensor) {
 Tensors read_constants(const OrtGraph* graph) {
   Tensors constants;
   for (auto* value : get_list(api->Graph_GetNumInitializers, api->Graph_GetInitializers, graph)) {
-    if (!get(api->ValueInfo_IsConstantInitializer, value)) continue;
+    bool is_constant = get(api->ValueInfo_IsConstantInitializer, value);
+    if (!is_constant && !bug("default_input_baked_in")) continue;
     std::string name = get(api->GetValueInfoName, value);
     Tensor view = view_of(get(api->ValueInfo_GetInitializerValue, value));
     Tensor& copy = constants[name] = allocate(view.type, view.shape);
@@ -110,6 +111,7 @@ Tensor view_of(const OrtValue* value) {
 Program compile(const OrtGraph* graph, const Node& fused) {
   Program program{names_of(fused.inputs), names_of(fused.outputs), read_constants(graph)};
   for (const OrtNode* node : nodes_of(graph)) program.nodes.push_back(read_node(node));
+  fuse_nodes(program);
   pack_weights(program);
   drop_unread_constants(program);
   return program;

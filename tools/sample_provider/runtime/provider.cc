@@ -102,6 +102,7 @@ OrtEp* create_provider(const OrtSessionOptions* options, const OrtLogger* logger
   };
   provider->ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** kernels,
                                          size_t count) noexcept {
+    if (bug("only_first_partition_freed")) count = std::min<size_t>(count, 1);
     for (size_t i = 0; i < count; i++) delete static_cast<FusedKernel*>(kernels[i]);
   };
   return provider;

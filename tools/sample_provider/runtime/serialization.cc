@@ -53,6 +53,7 @@ void transfer(Archive& archive, std::map<std::string, Item>& items) {
 
 void transfer(Archive& archive, Tensor& tensor) {
   transfer(archive, tensor.type);
+  if (bug("context_scalars_get_an_axis") && tensor.shape.empty()) tensor.shape = {1};
   transfer(archive, tensor.shape);
   if (archive.reading) tensor = allocate(tensor.type, tensor.shape);
   archive.copy(tensor.data, tensor.bytes());
