@@ -47,16 +47,18 @@ def cases_of(bug: PlantedBug) -> str:
     words = []
     for operator in bug.operators:
         words += [f"/{operator}-", f"onnx/test_{operator}_"]
-    return " or ".join(words)
+    return f"({' or '.join(words)}) and not /huge/"
 
 
 def run(options: argparse.Namespace, bug: str, *selection: str) -> tuple[int, list[Result]]:
-    """Runs the suites with one bug or none, and returns the exit status and the new failures."""
+    """Runs the suites with one bug or none, and returns the exit status and all failures."""
     folder = options.out / (bug or "healthy")
     folder.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "epcheck", "run", *selection]
     command += ["--config", str(TOOLS / "providers.toml"), "--target", "sample"]
-    command += ["--blame-time", "0", "--format", "none", "--out", str(folder)]
+    command += ["--format", "none", "--out", str(folder)]
+    if bug:  # ONNX Runtime's own faults are known from the healthy run
+        command += ["--blame-time", "0"]
     for suite in options.suite or ["vendor"]:
         command += ["--suite", suite]
     if options.workers:
@@ -69,11 +71,14 @@ def run(options: argparse.Namespace, bug: str, *selection: str) -> tuple[int, li
         return done.returncode, []
     if done.returncode not in (0, 1, 3):
         sys.exit(f"epcheck exited {done.returncode}: see {log}")
-    results = store.read(folder / "results.json")
+    return done.returncode, failures_in(folder / "results.json")
+
+
+def failures_in(path: Path) -> list[Result]:
+    results = store.read(path)
     if not results.targets["sample"].available:
-        sys.exit(f"the sample provider didn't open: see {log}")
-    failures = [result for result in results.results if result.target and result.newly_failed]
-    return done.returncode, failures
+        sys.exit(f"the sample provider didn't open: see {path}")
+    return [result for result in results.results if result.target and result.status == "fail"]
 
 
 def failures_of(
@@ -86,7 +91,7 @@ def failures_of(
     excused = {result.key for result in healthy}
     for selection in selections:
         _, failures = run(options, bug.name, *selection)
-        if caused := [result for result in failures if result.key not in excused]:
+        if caused := [each for each in failures if each.newly_failed and each.key not in excused]:
             return caused
     return []
 
@@ -109,7 +114,7 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", help="bugs or sets from bugs.toml; by default all")
     parser.add_argument("--suite", action="append", help="a suite to run; by default vendor")
     parser.add_argument("--operators-only", action="store_true", help="never run whole suites")
-    parser.add_argument("--skip-healthy", action="store_true", help="trust that it is green")
+    parser.add_argument("--healthy", type=Path, help="the results.json of an earlier healthy run")
     parser.add_argument("-n", dest="workers", help="epcheck's -n")
     parser.add_argument("--out", type=Path, default=ROOT / "reports" / "planted-bugs")
     return parser.parse_args()
@@ -119,11 +124,11 @@ def main() -> int:
     """Prints the verdicts and the shares. Returns 1 if the healthy provider isn't green."""
     options = read_options()
     bugs = chosen_bugs(options.names)
-    status = 0
-    healthy: list[Result] = []
-    if not options.skip_healthy:
+    if options.healthy:
+        status, healthy = 0, failures_in(options.healthy)
+    else:
         status, healthy = run(options, "")
-        print(f"healthy: exit status {status}, {len(healthy)} new failures", flush=True)
+        print(f"healthy: exit status {status}", flush=True)
 
     caught = set()
     for bug in bugs:
