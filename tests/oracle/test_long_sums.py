@@ -62,3 +62,14 @@ def test_a_weighted_mean_loss_may_add_its_weights_in_a_plain_loop(ask):
     mean = (plain_sum(losses) / plain_sum(weights[labels])).reshape(())
     assert question.status(mean) == "pass"
     assert question.status(mean * np.float32(1.01)) == "fail"
+
+
+def test_a_recurrence_may_add_its_features_in_a_plain_loop(ask):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((1, 64, 4099), np.float32)
+    w, r = rng.standard_normal((1, 16, 4099), np.float32) / 4, np.zeros((1, 16, 16), np.float32)
+    question = ask("{ y = RNN<hidden_size = 16>(x, w, r) }", x=x, w=w, r=r)
+    products = x[0, :, None] * w
+    y = np.tanh(products.cumsum(-1)[None, None, ..., -1])
+    assert question.status(y) == "pass"
+    assert question.status(np.tanh(products[None, None, ..., :-1].sum(-1))) == "fail"

@@ -123,6 +123,16 @@ def test_settings_are_those_of_the_subjects_node_behind_each_output():
     }
 
 
+def test_settings_leave_out_the_tables_of_a_tree():
+    proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["ai.onnx.ml": 3]>
+        g (float[1, 1] x) => (float[] y) {
+            y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0],
+                nodes_missing_value_tracks_true = [1], target_weights = [1.0]>(x)
+        }""")
+    settings = settings_of(proto, ["ai.onnx.ml.TreeEnsembleRegressor"], {"x": np.zeros((1, 1))})
+    assert settings == {"y": "rank 2, n_targets=1, nodes_missing_value_tracks_true"}
+
+
 def test_settings_set_constant_fed_and_empty_operands_apart():
     proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18]>
         g (float[2] x, int64[1] fed) => (float[] a, float[] b, float[] c)

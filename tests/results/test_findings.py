@@ -139,6 +139,23 @@ def test_corners_of_one_operator_stay_apart_and_one_corner_joins_related_operato
     }
 
 
+def test_variants_of_a_tree_ensemble_stay_apart_unless_the_plain_one_fails_too():
+    def wrong(label):
+        return failure(f"edge/ml/ai.onnx.ml.TreeEnsemble-5-float32-{label}", "TreeEnsemble")
+
+    assert set(titles(wrong("SOFTMAX"), wrong("NEQ+missing"))) == {
+        "wrong values in the corner case 'SOFTMAX'",
+        "wrong values in the corner case 'NEQ+missing'",
+    }
+    assert sizes(wrong("SOFTMAX"), wrong("NEQ+missing"), wrong("plain")) == [3]
+
+
+def test_different_bare_assertions_stay_apart():
+    texts = "size_ % 2 == 1 was false.", "X_shape.NumDimensions() == 4 was false."
+    errors = [session_error(f"onnx/test_{i}", "LRN", text) for i, text in enumerate(texts)]
+    assert sizes(*errors) == [1, 1]
+
+
 def test_the_symptom_of_most_is_the_title_and_the_examples():
     seen = {"a": symptoms.VALUES, "b": symptoms.ZEROS, "c": symptoms.ZEROS}
     (found,) = findings.group(failure(f"onnx/{case}", "Max", symptom=seen[case]) for case in seen)

@@ -45,6 +45,8 @@ def grouping_key(result: Result, operators: frozenset[str]) -> str:
     plain = _NAMES_AND_NUMBERS.sub("", _INNER_BRACKETS.sub("", cause))
     words = [word for word in re.findall(r"[^\W\d][\w'-]*", plain) if word not in operators]
     key = " ".join(words[-_KEY_WORDS:])
+    if key == "was false":  # only the names tell one bare assertion from another
+        key = ""
     # "No support for: Abs" and "No support for: subgraph_3" are about different things.
     if cause.rpartition(": ")[2].rpartition(" ")[2] in operators and "name: " not in cause:
         key += " an operator"

@@ -3,6 +3,7 @@
 Reports compare the settings of wrong outputs with those of right ones, to say when a bug shows.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from epcheck.model.operators import domain_of, find_any_schema, opsets_of, quali
 _Option = onnx.defs.OpSchema.FormalParameterOption
 _NO_EFFECT = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 _MAX_WORD_LENGTH = 40
+_TREE_TABLE = re.compile(r"(nodes|leaf|target|class|tree)_[a-z]+")
+"""The attributes that hold an ensemble's trees. Every such node has them, so they say nothing."""
 
 
 def settings_of(
@@ -91,6 +94,8 @@ def _attribute_settings(node: onnx.NodeProto) -> Iterator[str]:
             yield f"{each.name}={each.f:g}"
         elif each.type == AttributeProto.STRING and _is_a_word(each.s):
             yield f"{each.name}={each.s.decode()}"
+        elif _TREE_TABLE.fullmatch(each.name):
+            continue
         elif set(each.ints) != {_NO_EFFECT.get(each.name)}:
             yield each.name
             if min(each.ints, default=0) < 0:

@@ -55,6 +55,7 @@ DEQUANTIZERS = names("DequantizeLinear com.microsoft.DequantizeLinear")
 _FULLY_MODELLED = {*_ELEMENTWISE, *_SUMS, *_SOFTMAXES, *_PRODUCTS, *DEQUANTIZERS, "Range"}
 """`error_scale` covers all of their error, so their inputs aren't perturbed."""
 _NORMS = names("LayerNormalization InstanceNormalization GroupNormalization")
+_RECURRENT = names("RNN GRU LSTM")
 _WITH_COORDINATES = names("Resize Upsample RoiAlign DFT STFT Range")
 _WITHOUT_TF32 = _NORMS | _WITH_COORDINATES | names("BatchNormalization RMSNormalization LRN")
 _WITH_AN_ABSOLUTE_ERROR = re.compile("LSTM|GRU|RNN|Loss$|LogSum$|LogCum|Gelu|GLU|Sigmoid|Window")
@@ -137,6 +138,9 @@ def input_errors(op: Operator, inputs: Sequence[Any], half: bool) -> Mapping[int
     units = {index: usual for index in range(count) if is_float64(inputs[index])}
     if op.name == "GridSample" and op.attributes.get("mode") != "nearest":
         units[1] = 2.0
+    if op.name in _RECURRENT and not half:  # a gate is a sum over the features of X, and of H
+        for weights in 1, 2:
+            units[weights] = max(usual, math.sqrt(inputs[weights].shape[-1]) / 4)
     if op.name in _NORMS and not half:  # 16-bit norms take their statistics in float32
         x = inputs[0]
         axis = op.attributes.get("axis", -1) if op.name == "LayerNormalization" else 1

@@ -20,6 +20,7 @@ INFERRED = {
 
 _PATTERN = re.compile(r"/fusions/(\w+)-")
 _EDGE = re.compile(r"^edge/.*-(?P<type>[a-z]+\d*)-(?P<label>[a-z]+)[\d.]*$")
+_VARIANT_OF_A_PREDICTOR = re.compile(r"/ml/ai\.onnx\.ml\.(Tree|Linear|SVM).*-(?!plain$)[^-]+$")
 # What each label says of a case's inputs.
 _SPECIAL_IN_EVERY_RUN = {
     "empty": EMPTY,
@@ -151,7 +152,8 @@ def has_an_empty_tensor(result: Result) -> bool:
 
 
 def is_a_corner(result: Result) -> bool:
-    return "/corners/" in result.case
+    """True for a case whose label names the one unusual thing that it tests."""
+    return "/corners/" in result.case or bool(_VARIANT_OF_A_PREDICTOR.search(result.case))
 
 
 def is_ordinary(result: Result) -> bool:

@@ -41,6 +41,7 @@ _LONGEST = {
 _FAR = 1 << 20
 _PLAIN_WINDOWS: dict[str, Sequence[object]] = {"auto_pad": (None,), "explicit": (True,)}
 _PLAIN: dict[str, dict[str, Sequence[object]]] = {
+    "BitShift": {"short shifts": (True,)},
     "CenterCropPad": {"Tind": ("int64",)},
     "GridSample": {"mode": (None, "nearest")},
     "LSTM": {"input 7": (False,)},  # the peephole weights

@@ -87,6 +87,8 @@ def power(d: NodeChoices) -> Call:
 def bit_shift(d: NodeChoices) -> Call:
     """Values, and shifts that stay below the type's width."""
     a, b = _broadcast_shapes(d, 2)
+    if "short shifts" in d.overrides:  # a shift that loses high bits has no right answer
+        return Call(RandomOperand(a), RandomOperand(b, lambda x: x % 3, ordinary=True))
     return Call(
         RandomOperand(a), RandomOperand(b, lambda x: x * 7 % (8 * x.itemsize), ordinary=True)
     )
