@@ -36,8 +36,13 @@ def test_several_partitions_load_with_no_build(healthy):
     assert (verdict.metrics["partitions"], verdict.metrics["builds_on_load"]) == (3, 0)
 
 
-def test_what_onnx_runtime_cannot_save_is_not_the_providers_failure(healthy):
-    verdict = check(healthy, "sample", "control_if")
+AROUND_A_FUNCTION = """<ir_version: 10, opset_import: ["": 24]>
+    around (float[4] x) => (float[4] y) { a = Relu(x) y = Swish(a) }"""
+
+
+@pytest.mark.parametrize("model", ["control_if", AROUND_A_FUNCTION], ids=["subgraph", "function"])
+def test_what_onnx_runtime_cannot_save_is_not_the_providers_failure(healthy, model):
+    verdict = check(healthy, "sample", model)
     assert verdict.status == "unsupported"
     assert verdict.message.startswith("ONNX Runtime can't save")
 

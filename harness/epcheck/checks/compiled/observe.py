@@ -37,6 +37,7 @@ __tracebackhide__ = True
 
 # ONNX Runtime raises this as it copies the graph for saving, even if the CPU has that subgraph.
 _LOST_OUTER_WEIGHT = re.compile(r'In Node, \("[^"]*", (If|Loop|Scan), .*topologically sorted', re.S)
+_NO_CONTEXT_NODE = "Encountered an invalid node while compiling"
 
 
 def observe(context: CheckContext, model: Model) -> Iterator[CompiledObservation]:
@@ -91,6 +92,18 @@ def _parity_of_source(context: CheckContext, model: Model) -> Verdict:
     return verdict
 
 
+def _limit_of_the_runtime(model: Model, plain: SessionRecord, error: str) -> str | None:
+    """Names the part of a model that no provider could have saved, if the error comes from that."""
+    if _LOST_OUTER_WEIGHT.search(error):
+        return "a subgraph that reads outer weights"
+    # A plugin compiles again once a function is expanded, and only the last call's nodes are kept.
+    taken = plain.placement.taken if plain.placement else None
+    took_a_body = taken and set(taken.get(plain.provider, ())) - set(model.ops)
+    if _NO_CONTEXT_NODE in error and took_a_body:
+        return "a plugin's partitions both inside and outside an operator's function body"
+    return None
+
+
 class _RoundTrips:
     """Saves and loads one model in each form, and adds what that shows to `seen`."""
 
@@ -133,8 +146,8 @@ class _RoundTrips:
         saved = saving.save(context, self._model, self._feeds, self._options, form)
         self._support.shows_builds |= bool(saved.builds)
         why, failure = refusal(saved), saved.record.failure
-        if failure and _LOST_OUTER_WEIGHT.search(failure.message):
-            seen.untested.append("ONNX Runtime can't save a subgraph that reads outer weights")
+        if failure and (limit := _limit_of_the_runtime(self._model, seen.record, failure.message)):
+            seen.untested.append(f"ONNX Runtime can't save {limit}")
         elif why and not (failure and form in self._support.saves):
             seen.untested.append(f"{why} for this model ({form})")
         elif failure:
