@@ -1,7 +1,8 @@
 """Measures the share of the sample provider's planted bugs that epcheck's suites catch.
 
-A bug is caught if a run has a new failure that the healthy provider's run lacks. Each bug first
-gets the cases that are named after its operators, and the whole suites only if those miss it.
+A bug is caught if a run has a new failure that the healthy provider's run lacks. Each bug gets up
+to three stages, until one catches it: the cases that are named after its operators, the graphs of
+several operators, and the whole suites.
 Build the provider first, with tools/build_sample_provider.py.
 """
 
@@ -20,6 +21,7 @@ from epcheck.results import store
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / "tools"
+MIXED_GRAPHS = "edge/fusions/ or edge/pairs/ or random/"
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def chosen_bugs(names: Sequence[str]) -> list[PlantedBug]:
 
 def cases_of(bug: PlantedBug) -> str:
     """Returns a -k expression for the generated cases and node tests of the bug's operators."""
-    words = []
+    words = ["state/probe"]  # it alone reports a fault of every compiled model
     for operator in bug.operators:
         words += [f"/{operator}-", f"onnx/test_{operator}_"]
     return f"({' or '.join(words)}) and not /huge/"
@@ -67,7 +69,7 @@ def run(options: argparse.Namespace, bug: str, *selection: str) -> tuple[int, li
     environment = os.environ | {"SAMPLE_PROVIDER_BUG": bug}
     with log.open("w") as file:
         done = subprocess.run(command, env=environment, stdout=file, stderr=file, check=False)
-    if done.returncode == 2 and selection:  # No case is named after the bug's operators.
+    if done.returncode == 2 and selection:  # The chosen suites have no such case.
         return done.returncode, []
     if done.returncode not in (0, 1, 3):
         sys.exit(f"epcheck exited {done.returncode}: see {log}")
@@ -85,9 +87,7 @@ def failures_of(
     options: argparse.Namespace, bug: PlantedBug, healthy: Sequence[Result]
 ) -> list[Result]:
     """Returns the failures that the bug causes, from the first selection of cases that has any."""
-    selections = [["-k", cases_of(bug)]]
-    if not options.operators_only:
-        selections.append([])
+    selections = [["-k", cases_of(bug)], ["-k", MIXED_GRAPHS], []][: options.stages]
     excused = {result.key for result in healthy}
     for selection in selections:
         _, failures = run(options, bug.name, *selection)
@@ -113,7 +113,10 @@ def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="bugs or sets from bugs.toml; by default all")
     parser.add_argument("--suite", action="append", help="a suite to run; by default vendor")
-    parser.add_argument("--operators-only", action="store_true", help="never run whole suites")
+    parser.add_argument("--stages", type=int, choices=(1, 2, 3), default=3, help="the last stage")
+    parser.add_argument(
+        "--operators-only", dest="stages", action="store_const", const=1, help="as --stages 1"
+    )
     parser.add_argument("--healthy", type=Path, help="the results.json of an earlier healthy run")
     parser.add_argument("-n", dest="workers", help="epcheck's -n")
     parser.add_argument("--out", type=Path, default=ROOT / "reports" / "planted-bugs")

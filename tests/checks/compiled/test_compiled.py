@@ -73,6 +73,20 @@ def test_rounded_attributes_fail(run_context_with):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bug", "case", "words"),
+    [
+        ("context_files_collide", SPLIT, "after another model was saved into its folder"),
+        ("context_scalars_get_an_axis", "state/Gather-18-float32-scalars", "shape"),
+    ],
+)
+def test_a_payload_that_is_overwritten_or_changed_fails(run_context_with, bug, case, words):
+    verdict = check(run_context_with(support.sample_table(bug=bug)), "sample", case)
+    assert (verdict.status, verdict.metrics["symptom"]) == ("fail", judge.WRONG)
+    assert words in verdict.message
+
+
+@pytest.mark.slow
 def test_a_fault_of_every_model_is_reported_by_the_probe_alone(run_context_with):
     bench = run_context_with(support.sample_table(bug="context_absolute_path"))
     verdict = check(bench, "sample", "state/probe")

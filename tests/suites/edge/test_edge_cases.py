@@ -22,7 +22,7 @@ from epcheck.suites.edge.patterns.expression import PATTERNS
 pytestmark = pytest.mark.slow
 
 FAMILIES = {"values", "shapes", "attributes", "constants", "opsets", "neighbours", "sequences"}
-FAMILIES |= {"corners", "fusions", "ml"}
+FAMILIES |= {"corners", "fusions", "pairs", "ml"}
 
 
 @functools.cache

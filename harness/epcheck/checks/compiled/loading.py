@@ -10,6 +10,7 @@ from epcheck.execution.record_builder import Feeds, SessionStoppedError
 from epcheck.records.messages import CONTEXT_PATH, Options
 from epcheck.records.observations import SessionRecord
 
+SECOND = "as the second model in a folder"
 _WEIGHTS_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
 
@@ -52,8 +53,18 @@ class Loader:
     def calls(self, saved: Saved, twin: Saved | None) -> list[LoadedCall]:
         """`twin` is a compiled model with the same names as `saved`, but other weights."""
         with contextlib.suppress(SessionStoppedError):
-            self._load_in_each_way(saved, twin)
+            if twin and twin.path.parent == saved.path.parent:
+                self._load_from_one_folder(saved, twin)
+            else:
+                self._load_in_each_way(saved, twin)
         return self._calls
+
+    def _load_from_one_folder(self, saved: Saved, twin: Saved) -> None:
+        for each, how in (saved, "after another model was saved into its folder"), (twin, SECOND):
+            session = self._open(each, self._from_file(each), how)
+            self._run(session, 0, how)
+            self._close(session, how)
+        self._add(twin, SECOND, None, session.opened.but(failure=self._group.forget().failure))
 
     def _load_in_each_way(self, saved: Saved, twin: Saved | None) -> None:
         last = len(self._feeds) - 1

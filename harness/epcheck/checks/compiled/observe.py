@@ -13,7 +13,7 @@ from typing import Any
 from epcheck.checks import verdicts
 from epcheck.checks.compiled import judge, saving
 from epcheck.checks.compiled.judge import CompiledObservation
-from epcheck.checks.compiled.loading import LoadedCall, Loader, loader_name
+from epcheck.checks.compiled.loading import SECOND, LoadedCall, Loader, loader_name
 from epcheck.checks.compiled.saving import COMPILER, FORMS, Form, Saved
 from epcheck.checks.compiled.support import is_named, refusal, support_of
 from epcheck.checks.context import CheckContext
@@ -185,6 +185,21 @@ class _RoundTrips:
         self._seen.problems += self._load(saved, twin if twin and twin.partitions else None)
         if twin:
             saving.discard(twin)
+        has_files = twin and twin.partitions and not saved.self_contained
+        if twin and has_files and not (self._seen.problems or self._one_form_is_enough()):
+            self._save_into_same_folder(saved, twin.source)
+
+    def _save_into_same_folder(self, saved: Saved, twin: Model) -> None:
+        """Saves the twin under another name beside the model. Each must keep its own payload."""
+        feeds, form = self._feeds[:1], saved.form
+        second = saving.save(self._context, twin, feeds, self._options, form, beside=saved)
+        if failure := second.record.failure:
+            how = f"{form}, {SECOND}"
+            self._seen.problems.append(
+                judge.of_failure(judge.NOT_SAVED, how, second.record, failure)
+            )
+        else:
+            self._seen.problems += self._load(saved, second)
 
     def _load(self, saved: Saved, twin: Saved | None) -> list[Verdict]:
         """The problems of loading. A failure in a used process is tried again in a new one."""

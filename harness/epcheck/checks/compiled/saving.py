@@ -57,17 +57,23 @@ def save(
     options: Options,
     form: Form,
     cpu_first: bool = False,
+    beside: Saved | None = None,
 ) -> Saved:
     """Compiles and runs the model, since a provider may build only once it has seen the shapes.
 
-    With `cpu_first`, the CPU provider takes every node, so the target is only created.
+    With `cpu_first`, the CPU provider takes every node, so the target is only created. With
+    `beside`, the model has another name, and is saved straight into that one's folder.
     """
     work = context.run.new_folder("compiling-")
     source, path = work / "source" / "model.onnx", work / "output" / compiled_files.COMPILED_NAME
+    if beside:
+        source, path = source.with_name("second.onnx"), beside.path.with_name("second_ctx.onnx")
     copy_model(model, source)
-    path.parent.mkdir()
+    path.parent.mkdir(exist_ok=True)
     embed, large = form == "embedded", is_large(model)
-    entries = saving_entries(str(path), embed) | ({_WEIGHTS_ENTRY: "weights.data"} if large else {})
+    entries = saving_entries(str(path), embed)
+    if large:
+        entries[_WEIGHTS_ENTRY] = f"{source.stem}_weights.data"
     with open_group(context, use=COMPILER) as group:
         options = options | group.worker.provider.compile_options(path, embed)
         spec = replace(group.new_spec(source, options), entries=entries, cpu_first=cpu_first)
@@ -79,7 +85,8 @@ def save(
                 outputs += [run.outputs for run in record.runs]
         failure = record.failure or group.forget().failure
     record = record.but(failure=failure, driver=group.record.driver)
-    path = compiled_files.deploy(path, context.run.new_folder("compiled-"))
+    if not beside:
+        path = compiled_files.deploy(path, context.run.new_folder("compiled-"))
     shutil.rmtree(work)
     nodes = [] if failure else compiled_files.context_nodes(path)
     self_contained = all(map(compiled_files.is_embedded, nodes)) and not large

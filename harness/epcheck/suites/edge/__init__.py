@@ -7,6 +7,7 @@ the fixed set; the ids of another seed start with `edge/seedN/`. The cases come 
 - `corners`: rarely used parts of single operators' specs.
 - `control_flow`: If, Loop and Scan.
 - `patterns`: subgraphs that optimizers rewrite, and their near misses.
+- `pairs`: a node and its reader, which a provider may fuse by itself.
 - `tensor_lists` and `searches`: sequences of tensors, and the searches of a language model.
 - `ml`: the operators of `ai.onnx.ml`.
 
@@ -23,7 +24,7 @@ from epcheck.loading.discover import Case
 from epcheck.suites import seeded_cases
 from epcheck.suites.builder.case_spec import CaseSpec, shuffled_cases
 from epcheck.suites.builder.recipes import RECIPES
-from epcheck.suites.edge import control_flow, corners, ml, patterns, searches, tensor_lists
+from epcheck.suites.edge import control_flow, corners, ml, pairs, patterns, searches, tensor_lists
 from epcheck.suites.edge.families import OperatorCases
 
 _CASES_PER_SECOND, _MAX_SEEDS = 60, 25
@@ -41,6 +42,7 @@ def plans(seed: int) -> Iterator[CaseSpec]:
     yield from corners.case_specs(seed)
     yield from control_flow.case_specs(seed)
     yield from patterns.case_specs(seed)
+    yield from pairs.case_specs(seed)
     yield from tensor_lists.case_specs(seed)
     yield from searches.case_specs(seed)
     yield from ml.case_specs(seed)

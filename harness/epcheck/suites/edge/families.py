@@ -38,6 +38,12 @@ _SHAPE_KINDS_BY_LABEL = {
 }
 _MAX_EMPTY_CASES = 3
 _MAX_TWINS = 6
+_USUALLY_WEIGHTED = (
+    *("Add", "Sub", "Mul", "Div", "PRelu", "Clip", "MatMul", "Gemm", "Conv", "ConvTranspose"),
+    *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "Gather", "LSTM"),
+    *("QuantizeLinear", "DequantizeLinear", "com.microsoft.SkipLayerNormalization"),
+)
+"""The operators whose initializers are overridden under every seed. The others take turns."""
 _MANY_OPERATORS = 5
 """A recipe that serves this many operators counts as widely shared."""
 
@@ -75,6 +81,8 @@ class OperatorCases:
         if sharing >= _MANY_OPERATORS and not self._unary:
             others = others[self._rotation("turn") % 2 :: 2]
         yield from others
+        if self._op in _USUALLY_WEIGHTED and not any("-overridden" in x.name for x in others):
+            yield self._spec("sequences", "overridden", lambda: self._build_changing("overridden"))
 
     def _value_cases(self) -> Iterator[CaseSpec]:
         """Yields cases of extreme values, in each common type and a few of the rare ones."""

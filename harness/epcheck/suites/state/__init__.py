@@ -1,8 +1,8 @@
 """`--suite state`: cases that expose what a provider keeps from an earlier run or session.
 
 A case's id is `state/SUBJECT-OPSET-TYPE-LABEL`, and decides its model and inputs. Every operator
-with a recipe gets the cases of `graphs.NODES_BY_LABEL`. Some get a `digits` or a `split` case
-too. All get the checks `state` and `compiled` beside `parity`.
+with a recipe gets the cases of `graphs.NODES_BY_LABEL`. Some get those of `digits`, `square`,
+`lookalikes` or `split` too. All get the checks `state` and `compiled` beside `parity`.
 """
 
 import functools
@@ -19,11 +19,11 @@ from epcheck.suites.builder import nodes, schemas
 from epcheck.suites.builder.graph import GraphBuilder
 from epcheck.suites.builder.recipes import RECIPES
 from epcheck.suites.builder.values import stable_hash
-from epcheck.suites.state import digits, probe, split
+from epcheck.suites.state import digits, lookalikes, probe, split, square
 from epcheck.suites.state.choices import StateChoices
 from epcheck.suites.state.graphs import StateGraph
 
-_SECOND_TYPES = {"float32": "float16", "uint8": "int8"}
+_SECOND_TYPES = {"float32": "float16", "uint8": "int8", "int32": "int8"}
 """For an operator's first type, the one that a provider may take in its place."""
 
 
@@ -35,6 +35,11 @@ def cases(options: Mapping[str, Any]) -> list[Case]:
         case_id = f"state/{op}-{split.OPSET}-{dtype}-split"
         build = functools.partial(split.build, op, dtype)
         listed.append(generated(case_id, functools.partial(_load, case_id, op, build)))
+    for label, ops in lookalikes.OPERATORS_BY_LABEL.items():
+        for op in ops:
+            case_id = f"state/{op}-{schemas.USUAL_OPSET}-float32-{label}"
+            build = functools.partial(lookalikes.build, op, label)
+            listed.append(generated(case_id, functools.partial(_load, case_id, op, build)))
     return sorted(listed, key=lambda case: (stable_hash(case.id), case.id))
 
 
@@ -61,6 +66,11 @@ def _cases_of(op: str) -> Iterator[Case]:
         case_id = f"state/{op}-{opset}-float32-digits"
         choices = StateChoices(schema, "float32", case_id, common=True, plain=True)
         build = functools.partial(digits.build, choices)
+        yield generated(case_id, functools.partial(_load, case_id, op, build))
+    if square.applies_to(schema):
+        dtype = "int8" if types[0] == "int32" and "int8" in types else types[0]
+        case_id = f"state/{op}-{opset}-{dtype}-square"
+        build = functools.partial(square.build, schema, dtype)
         yield generated(case_id, functools.partial(_load, case_id, op, build))
 
 

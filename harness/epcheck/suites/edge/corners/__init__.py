@@ -30,6 +30,7 @@ from epcheck.suites.edge.corners import (  # noqa: F401
     movement,
     ordered,
     sampling,
+    saturation,
     signals,
     windows,
 )

@@ -51,7 +51,9 @@ def _broadcastable_shapes(full: Shape) -> list[Shape]:
     return [(n, c, h, 1), (w,), (c, 1, 1), (n, 1, h, w), (1, c, 1, w), (h, 1)]
 
 
-@corner("square", "Add Less And Where", node_count=2 * _BROADCASTS, overrides={"size": (4,)})
+@corner(
+    "square", "Add Sub Mul Div Less And Where", node_count=2 * _BROADCASTS, overrides={"size": (4,)}
+)
 @corner("square", "PRelu Expand", node_count=_BROADCASTS, overrides={"size": (4,)})
 @corner("square", "Or", node_count=2 * _BROADCASTS, overrides={"size": (3,)})
 @corner("square", "Expand", dtype="bool", node_count=_BROADCASTS, overrides={"size": (4,)})

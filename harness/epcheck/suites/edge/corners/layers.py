@@ -30,7 +30,7 @@ add_corner(
 # Stacks whose batch axes broadcast.
 add_corner(
     "stacked",
-    "MatMul",
+    "MatMul MatMulInteger QLinearMatMul",
     overrides={
         "layout": (
             ((2, 1, 4, 8), (1, 2, 8, 4)),

@@ -151,6 +151,15 @@ def _build(pattern: Pattern, variant: _PatternVariant, seed: str) -> GraphBuilde
     mutate = dict(mutations(results))
     for label in variant.mutations:
         mutate[label]()
+    return _graph_of_variant(results, variant, seed)
+
+
+def graph_of(results: Sequence[Term], dtype: str, opset: int, seed: str) -> GraphBuilder:
+    """Turns the terms into a graph with constant weights, and one run of ordinary values."""
+    return _graph_of_variant(results, _PatternVariant((), dtype, opset), seed)
+
+
+def _graph_of_variant(results: Sequence[Term], variant: _PatternVariant, seed: str) -> GraphBuilder:
     terms, kinds = sorted_terms(results), variant.value_kinds
     if len(kinds) == 1 and any(term.second_shape for term in terms):
         kinds = [*kinds, *kinds]
@@ -160,6 +169,8 @@ def _build(pattern: Pattern, variant: _PatternVariant, seed: str) -> GraphBuilde
         if term.is_node:
             inputs = [names[operand][0] for operand in term.operands]
             names[term] = _add_node(graph, term, inputs, variant.dtype)
+            if "." in term.op and term.declared_shape:  # ONNX infers nothing in other domains
+                graph.declare_shape(names[term][0], variant.dtype, term.declared_shape)
         elif term.op == "part":
             names[term] = [names[term.operands[0]][term.value]]
         else:
