@@ -103,7 +103,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "build-timeout": {
         "metavar": "S",
         "help": "seconds for creating a session or building engines "
-        "(default: the timeout if one is given, else 1800)",
+        "(default: the timeout if one is given, else 1800, or 300 for a generated case)",
     },
     "blame-time": {
         "metavar": "S",

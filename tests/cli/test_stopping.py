@@ -64,3 +64,11 @@ def test_stopped_run_leaves_its_results_and_no_worker(epcheck, how, extra):
         assert process.returncode == 130
         assert "cut short" in output
         assert not list(epcheck.folder.glob("epcheck-*"))
+
+
+@pytest.mark.parametrize(
+    ("options", "limits"), [({}, (1800, 300)), ({"build_timeout": "900"}, (900, 900))]
+)
+def test_a_generated_case_has_a_shorter_build_timeout_by_default(run_context_with, options, limits):
+    timeouts = run_context_with(**options).settings.timeouts
+    assert (timeouts.for_case(False).build, timeouts.for_case(True).build) == limits

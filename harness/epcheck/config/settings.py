@@ -191,7 +191,12 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
         dims=_read_dims(given),
         max_memcpy=whole_number(given, "max-memcpy"),
         max_rebuilds=whole_number(given, "max-rebuilds"),
-        timeouts=Timeouts(run or Timeouts.run, build or Timeouts.build, run or Timeouts.evaluation),
+        timeouts=Timeouts(
+            run or Timeouts.run,
+            build or Timeouts.build,
+            run or Timeouts.evaluation,
+            build or Timeouts.suite_build,
+        ),
         inputs=parse_inputs(given.get("input") or ()),
         case_tables=read_case_settings(config, specs),
         cases_named=bool(paths or given.get("suite")),

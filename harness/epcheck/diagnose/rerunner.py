@@ -12,7 +12,6 @@ from epcheck.checks.parity import judge as parity
 from epcheck.diagnose.similarity import signature_of
 from epcheck.errors import EvaluationError
 from epcheck.execution.executor import DEFAULT_OPTIMIZER, Optimizer, SessionRequest
-from epcheck.execution.record_builder import Timeouts
 from epcheck.lines import first_line
 from epcheck.model.types import Model, Step
 from epcheck.oracle.expected import Answer, ExpectedOutput, LayerComparison
@@ -128,7 +127,7 @@ class Rerunner:
             return None
         left = self._deadline - time.monotonic()
         full = self.timeouts
-        timeouts = Timeouts(min(full.run, left), min(full.build, left))
+        timeouts = replace(full, run=min(full.run, left), build=min(full.build, left))
         executor = self.executor.with_worker(self._workers[side], timeouts)
         record = executor.observe(session.model, session.steps, session.depth, optimizer)
         failure = record.failure

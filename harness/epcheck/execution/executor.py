@@ -140,7 +140,8 @@ class Executor:
             feeds = [step.feeds for step in steps]
             path, options = str(model.session_path), worker.options(None)
             skips = _skips_runs_if_declined(worker, model)
-            worker.prefetch(path, feeds, options, self._timeouts, model.fixed, skips)
+            timeouts = self._timeouts.for_case(model.fixed)
+            worker.prefetch(path, feeds, options, timeouts, model.fixed, skips)
 
     def observe_shared(
         self, model: Model, steps: Sequence[Step], depth: Depth, for_parity: bool = False
@@ -252,7 +253,7 @@ class Executor:
             worker.run_session,
             str(model.session_path),
             [] if depth == "load" else [step.feeds for step in steps],
-            timeouts=self._timeouts,
+            timeouts=self._timeouts.for_case(model.fixed),
             optimize=optimizer.on,
             disabled=optimizer.disabled,
             repeat=counts_builds and not spec.dry and repeating_is_cheap(worker),

@@ -44,6 +44,11 @@ class Timeouts:
     build: float = 1800.0
     evaluation: float = 1800.0
     """The limit for the oracle's float64 evaluation of one run, which takes far longer."""
+    suite_build: float = 300.0
+    """The limit for building a generated case, which has only a few nodes."""
+
+    def for_case(self, generated: bool) -> Timeouts:
+        return replace(self, build=min(self.build, self.suite_build)) if generated else self
 
 
 def placement_of(response: Response) -> Placement | None:

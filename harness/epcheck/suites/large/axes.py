@@ -34,6 +34,8 @@ _LONGEST = {
     "Attention": 1024,
     "NonMaxSuppression": 256,
     "RoiAlign": 256,
+    # OpenVINO builds a subgraph for each channel, and needs over 20 minutes for 65,600.
+    "GlobalLpPool": 256,
     # Its tolerance comes from a few trials, which are too few for so many small rows.
     "com.microsoft.DynamicQuantizeLSTM": 256,
 }
