@@ -21,14 +21,16 @@ _REQUANTIZERS = "QLinearMatMul QLinearConv " + microsoft(
     QLinearWhere QLinearAveragePool"""
 )
 _HUGE = ("whole", "vast")
-_BYTES, _WORDS = {"to": ("uint8", "int8")}, {"to": ("uint16", "int16")}
+# Some providers refuse scales along an axis or in blocks, which would hide the rest of a case.
+_ONE_SCALE = {"granularity": ("tensor",)}
+_BYTES, _WORDS = _ONE_SCALE | {"to": ("uint8", "int8")}, _ONE_SCALE | {"to": ("uint16", "int16")}
 
 
 @corner("huge", _QUANTIZERS, value_kinds=_HUGE, overrides=_BYTES)
 @corner("infinite", _QUANTIZERS, value_kinds=("infinite",), overrides=_BYTES)
-@corner("huge", "QuantizeLinear", value_kinds=_HUGE, opset=21, overrides=_BYTES)
+@corner("huge_by_axis", "QuantizeLinear", value_kinds=_HUGE, overrides={"granularity": ("axis",)})
 @corner("huge_words", "QuantizeLinear", value_kinds=_HUGE, opset=21, overrides=_WORDS)
-@corner("huge", "QuantizeLinear", value_kinds=(*_HUGE, "infinite"), opset=21, dtype="float16")
+@corner("huge", "QuantizeLinear", value_kinds=_HUGE, opset=21, dtype="float16", overrides=_BYTES)
 def unbounded_data(d: NodeChoices) -> Call:
     """A quantizer's data, without the bounds that its recipe sets."""
     call = usual_call(d)
@@ -62,9 +64,20 @@ def far_zero_point(d: NodeChoices) -> Call:
 for _dtype in "uint8", "int8":
     add_corner("far_zero", _DEQUANTIZERS, make=far_zero_point, dtype=_dtype)
 for _dtype in "uint16", "int16":
-    add_corner("far_zero", "DequantizeLinear", make=far_zero_point, dtype=_dtype, opset=21)
+    add_corner(
+        "far_zero",
+        "DequantizeLinear",
+        make=far_zero_point,
+        dtype=_dtype,
+        opset=21,
+        overrides=_ONE_SCALE,
+    )
 
-add_corner("huge", "DynamicQuantizeLinear", value_kinds=("whole",))
+
+@corner("huge", "DynamicQuantizeLinear", value_kinds=("whole",))
+def huge_range(d: NodeChoices) -> Call:
+    """A range that isn't symmetric, since the ends of a symmetric one are ties."""
+    return Call(RandomOperand(d.shape(empty=False), lambda x: np.where(x < 0, 0.37 * x, x)))
 
 
 @corner("far", "GridSample", overrides={"padding_mode": ("zeros", "border")})
