@@ -17,6 +17,8 @@ _START = "# What epcheck expects. `epcheck baseline` keeps reasons and comments.
 _TABLE = re.compile(
     r"""^(?:[ \t]*#.*\n)*[ \t]*\[\[\s*["']?(known|passed)["']?\s*\]\]""", re.MULTILINE
 )
+# A comment between blank lines is a heading for the tables below. A string can't end in it.
+_CLOSING_COMMENT = re.compile(r"""\n\n(#(?!.*("{3}|'{3})).*\n)+\n*\Z""")
 _TOKEN = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')(?:[ \t,]*(#.*))?|(#.*)""")
 
 
@@ -32,7 +34,7 @@ class TomlTable:
 
     def set(self, key: str, value: Any, renamed: Mapping[str, str] | None = None) -> None:
         """Sets a key. A name in a list keeps its comments, also where it is `renamed`."""
-        body = self.text.rstrip("\n")
+        body = _CLOSING_COMMENT.sub("", self.text).rstrip("\n")
         document = tomlkit.parse(body + "\n")
         table: Any = document[self.name]
         old = table[0].get(key)

@@ -12,6 +12,8 @@ from epcheck.suites.builder.values import Array, Shape
 
 _MAX_CONTROL_INPUT_SIZE = 16
 _FIRST_IR_WITH_PLAIN_CONSTANTS = 4
+_FIRST_IR_WITH_INT4 = 10
+_INT4_TYPES = {onnx.TensorProto.INT4, onnx.TensorProto.UINT4}
 
 
 class GraphBuilder:
@@ -144,6 +146,9 @@ class GraphBuilder:
     def _model_without_outputs(self) -> onnx.ModelProto:
         opsets = [helper.make_opsetid("", self.opset)]
         ir_version = max(helper.find_min_ir_version_for(opsets), _FIRST_IR_WITH_PLAIN_CONSTANTS)
+        inputs = (value.type.tensor_type.elem_type for value in self._proto.input)
+        if _INT4_TYPES & {*inputs, *(tensor.data_type for tensor in self._proto.initializer)}:
+            ir_version = max(ir_version, _FIRST_IR_WITH_INT4)
         for domain in sorted({node.domain for node in self._proto.node} - {""}):
             opsets.append(helper.make_opsetid(domain, 1))
         return helper.make_model(self._proto, opset_imports=opsets, ir_version=ir_version)
