@@ -7,11 +7,15 @@ from dataclasses import replace
 
 from epcheck.model.written_nodes import WrittenNode
 from epcheck.records.messages import CPU
+from epcheck.records.observations import CAST_WITHOUT_KERNEL
 from epcheck.records.results import Result
 from epcheck.records.targets import Support
 
 # Other refusals, such as of a new opset, are the runtime's.
-_NO_KERNEL = re.compile(r"Could not find an implementation|Provider type for|Failed to find kernel")
+_NO_KERNEL = re.compile(
+    "Could not find an implementation|Provider type for|Failed to find kernel"
+    f"|{CAST_WITHOUT_KERNEL}"
+)
 # An optimizer may remove these, so that no provider ever sees them.
 _MAY_VANISH = ("Identity", "Dropout", "Cast", "CastLike")
 _MAX_NAMED = 5

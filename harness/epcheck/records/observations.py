@@ -20,11 +20,13 @@ NOT_SUPPORTED = re.compile(
     r"(?i)(not|n't)( yet| currently)? (support|implement)|unsupported|only\b.*\bsupported"
 )
 """Matches an error which says that something is not supported or not implemented."""
+CAST_WITHOUT_KERNEL = r"Type Error: .* input parameter \(InsertedPrecisionFreeCast_"
+"""How older releases refuse a float16 node that no provider took, if float32 is invalid for it."""
 _CLEAN_REFUSAL = re.compile(
     r"Could not find an implementation for|Provider type for .* is not set"
     r"|Unsupported model IR version|only \*guarantees\* support for models stamped"
     r"|is not a registered function/op|No Op registered for|Failed to find kernel for"
-    r"|is not currently registered or supported"
+    rf"|is not currently registered or supported|{CAST_WITHOUT_KERNEL}"
     # ONNX Runtime adds attributes to its own operators without giving them a new version.
     r'|"com\.microsoft", -1\).* Unrecognized attribute'
 )
