@@ -14,7 +14,7 @@ from epcheck.model import contrib_schemas
 from epcheck.model.types import Step
 from epcheck.oracle.kernels import fused, quantized
 from epcheck.suites import edge
-from support import open_run_context
+from support import open_run_context, provider_table
 
 pytestmark = pytest.mark.slow
 
@@ -120,3 +120,12 @@ def test_an_attribute_that_the_runtime_is_too_old_for_is_unsupported(run_context
     verdict = run_context.check("cpu", "check_parity", proto, graph.feeds[0])
     assert verdict.status == "unsupported"
     assert "from_the_future" in verdict.message
+
+
+def test_a_float16_node_without_a_kernel_is_unsupported_in_an_older_release(run_context_with):
+    """Release 1.24 casts the node to float32, and then calls the model invalid."""
+    run_context = run_context_with(provider_table("openvino"))
+    graph = specs()["neighbours/NhwcFusedConv-18-float16-cast"].build()
+    verdict = run_context.check("openvino", "check_parity", graph.model(), graph.feeds[0])
+    assert verdict.status == "unsupported"
+    assert "InsertedPrecisionFreeCast" in verdict.message
