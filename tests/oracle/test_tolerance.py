@@ -203,3 +203,20 @@ def test_a_cube_root_may_round_its_exponent(ask, size):
     correct = (x[..., ::2] ** 3 + x[..., 1::2] ** 3) ** np.float32(1 / 3)
     assert question.status(correct) == "pass"
     assert question.status(correct * np.float32(1.0001)) == "fail"
+
+
+def test_grid_sample_may_round_a_coordinate_near_the_middle_of_a_long_axis(ask):
+    rng, last = np.random.default_rng(0), 4351
+    row = rng.standard_normal(last + 1, "f")
+    across = (rng.standard_normal(32) * np.geomspace(1e-4, 0.2, 32)).astype("f")
+    grid = np.stack([across, np.zeros_like(across)], -1)[None, None]
+    image = np.tile(row, (1, 1, 2, 1))
+    question = ask("{ y = GridSample<align_corners = 1>(x, g) }", x=image, g=grid)
+
+    def sampled(pixels):
+        return np.interp(pixels, np.arange(last + 1), row).astype("f").reshape(1, 1, 1, -1)
+
+    half = np.float32(last / 2)
+    assert question.status(sampled(across * half + half)) == "pass"
+    assert question.status(sampled((across + 1) * half)) == "pass"
+    assert question.status(sampled(across * half + half + 0.01)) == "fail"

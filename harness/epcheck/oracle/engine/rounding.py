@@ -135,9 +135,10 @@ def input_errors(op: Operator, inputs: Sequence[Any], half: bool) -> Mapping[int
     count = 1 if op.name in _ONLY_FIRST_INPUT_IS_DATA else len(inputs)
     # A fused quantizer adds its zero point in float, which rounds at that size.
     usual = 32.0 if op.name in op_groups.QUANTIZERS and op.domain else 2.0
-    units = {index: usual for index in range(count) if is_float64(inputs[index])}
+    units: dict[int, float | Array] = {i: usual for i in range(count) if is_float64(inputs[i])}
     if op.name == "GridSample" and op.attributes.get("mode") != "nearest":
-        units[1] = 2.0
+        # A coordinate is shifted by 1 before it is scaled, so it rounds at that size even near 0.
+        units[1] = 2.0 if half else 2 + 2 / np.maximum(magnitude(inputs[1]), _FLOAT32_ROUNDOFF)
     if op.name in _RECURRENT and not half:  # a gate is a sum over the features of X, and of H
         for weights in 1, 2:
             units[weights] = max(usual, math.sqrt(inputs[weights].shape[-1]) / 4)
