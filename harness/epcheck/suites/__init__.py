@@ -5,6 +5,7 @@ options as typed. Listing must be cheap, and give the same ids in the same order
 case's model and data are made only when it is loaded.
 """
 
+import functools
 import importlib
 import itertools
 import math
@@ -44,14 +45,16 @@ def suite_case(case_id: str) -> Case | None:
     suite, slash, _ = case_id.partition("/")
     if not slash or suite not in GENERATED:
         return None
-    if seed := seed_of(case_id):
-        for case in suite_cases(suite, {f"{suite}-seed": str(seed)}):
-            if case.id == case_id:
-                return case
-    listed = {case.id: case for case in suite_cases(suite, {})}
+    listed = _cases_by_id(suite, seed_of(case_id))
     if case_id not in listed:
         raise InputError(unknown_name("case", case_id, listed))
     return listed[case_id]
+
+
+@functools.cache
+def _cases_by_id(suite: str, seed: int) -> dict[str, Case]:
+    options = {f"{suite}-seed": str(seed)} if seed else {}
+    return {case.id: case for case in suite_cases(suite, options)}
 
 
 def refuse_idle_options(options: Mapping[str, Any], suites: Sequence[str]) -> None:
