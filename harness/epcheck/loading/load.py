@@ -40,7 +40,7 @@ from epcheck.model.graph import (
     spec_of,
     tensors,
 )
-from epcheck.model.operators import operators
+from epcheck.model.operators import operators, updated_inputs
 from epcheck.model.opsets import stamp_of
 from epcheck.model.types import Model, Step
 from epcheck.model.uses import UseIndex
@@ -132,6 +132,7 @@ def load_generated(
         subjects=tuple(subjects),
         settings=settings_of(proto, subjects, steps[0].feeds),
         stamp=stamp_of(proto),
+        updated_inputs=updated_inputs(proto),
     )
 
 
@@ -223,4 +224,5 @@ def _describe(
         graph_digest=structure_digest,
         decoder=find_decoder(inputs, outputs, index),
         declared_inputs=tuple(declared),
+        updated_inputs=updated_inputs(proto),
     )

@@ -84,6 +84,15 @@ def domain_of(holder: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
     return "" if holder.domain == "ai.onnx" else str(holder.domain)
 
 
+def updated_inputs(proto: onnx.ModelProto) -> frozenset[str]:
+    """The tensors that the graph's nodes update in place, which are PagedAttention's caches."""
+    names: set[str] = set()
+    for node in proto.graph.node:
+        if qualified(node.op_type, node.domain) == "com.microsoft.PagedAttention":
+            names.update(node.input[3:5])
+    return frozenset(names)
+
+
 def operators(proto: onnx.ModelProto) -> tuple[OperatorUse, ...]:
     """The distinct uses of operators in order, in subgraphs and local functions too."""
     return tuple(dict.fromkeys(_TypeWalker(proto).graph(proto.graph, opsets_of(proto), {})))

@@ -146,6 +146,8 @@ class Model:
     decoder: Decoder | None = field(default=None, repr=False, compare=False)
     declared_inputs: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The inputs whose values the model's metadata asks for."""
+    updated_inputs: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    """The inputs that a node writes to by its specification, so that a run may change them."""
     ort_path: Path | None = None
     """The user's .ort file, if the model is one. `path` is then a copy of its graph as ONNX."""
     make_twin: "Callable[[], Model] | None" = field(default=None, repr=False, compare=False)

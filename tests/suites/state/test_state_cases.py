@@ -47,6 +47,12 @@ def test_shapes_change_around_constant_weights(make):
     assert not any(spec.is_dynamic for spec in make("MatMul-18-float32-static").inputs)
 
 
+def test_cache_that_the_operator_updates_in_place_is_fed(make):
+    for label in "weights", "static":
+        model = make(f"com.microsoft.PagedAttention-18-float16-{label}")
+        assert {"key_cache", "value_cache"} <= model.updated_inputs <= set(model.input_names)
+
+
 def test_twin_has_the_same_names_and_shapes_but_other_weights(make):
     model = make("Conv-18-float32-weights")
     own, twins = weights(model), weights(model.make_twin())

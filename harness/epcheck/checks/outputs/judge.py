@@ -198,7 +198,7 @@ def _bound_step_findings(
         for name in run.moved:
             text = f"the binding holds other memory for output {name!r} than the caller's"
             yield _BufferFinding("moved", name, text)
-        yield from _stray_writes(run)
+        yield from _stray_writes(observation, run)
         for name, got in run.contents.items():
             if observation.ran_every_kernel and name not in bound_step.unwritten:
                 yield _explain_difference(observation, bound_step.step, name, got)
@@ -212,13 +212,15 @@ def _describe_unwritten(name: str, mask: fill_patterns.Array) -> str:
     return f"{elements} of output {name!r} were never written"
 
 
-def _stray_writes(run: BoundRun) -> Iterator[_BufferFinding]:
+def _stray_writes(observation: OutputsObservation, run: BoundRun) -> Iterator[_BufferFinding]:
     """Yields the run's writes to anything but the buffers of its outputs."""
     for name, (before, after) in run.overruns.items():
         text = f"{before} byte(s) before the buffer of output {name!r} and {after} after it changed"
         yield _BufferFinding("overrun", name, text)
     for name in run.changed_inputs:
-        yield _BufferFinding("input_changed", name, f"the run changed the buffer of input {name!r}")
+        if name not in observation.model.updated_inputs:
+            text = f"the run changed the buffer of input {name!r}"
+            yield _BufferFinding("input_changed", name, text)
     for name in run.stale_writes:
         text = f"an earlier buffer of output {name!r} was written to when it was no longer bound"
         yield _BufferFinding("stale_write", name, text)
@@ -228,7 +230,7 @@ def _wrong_buffer_findings(
     observation: OutputsObservation, wrong: WrongBufferRun
 ) -> Iterator[_BufferFinding]:
     name = wrong.output
-    yield from _stray_writes(wrong.run)
+    yield from _stray_writes(observation, wrong.run)
     if wrong.run.error is not None:
         if wrong.written:
             text = f"output {name!r} was refused only after {wrong.written} element(s) were written"

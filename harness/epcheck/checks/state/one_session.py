@@ -96,7 +96,8 @@ def _run_guarded(trial: Trial, order: list[tuple[int, int]]) -> list[GuardedRun]
     feeds = {step: trial.feeds(step) for step, _ in order}
     runs: list[GuardedRun] = trial.ask(request("worker.state_runs.run_guarded", feeds, order))
     for (step, _), run in zip(order, runs, strict=True):
-        for name in run.changed_inputs[:1]:
+        changed = [name for name in run.changed_inputs if name not in trial.model.updated_inputs]
+        for name in changed[:1]:
             text = f"run {step} wrote to the memory of input {name!r}, or next to it"
             trial.add(Fault("input_changed", text, metrics={"step": step}))
     return runs

@@ -37,6 +37,8 @@ class RandomOperand:
     """True if the operand is an initializer in most cases, since providers often require that."""
     usual_kind: str = ORDINARY
     """The kind that replaces ordinary values, such as `full` for bytes of packed weights."""
+    updated: bool = False
+    """True if the operator writes to the operand, so that an initializer would change with use."""
 
 
 def stable_hash(*parts: object) -> int:

@@ -116,13 +116,18 @@ def _constants(node: GeneratedNode, form: NodeForm) -> frozenset[int]:
     later = frozenset(present.keys() - {min(present)})
     if form.constants == "controls":
         return frozenset(index for index in later if isinstance(present[index], np.ndarray))
-    return frozenset(index for index in later if not _holds_positions(present[index]))
+    return frozenset(index for index in later if not _must_be_fed(present[index]))
 
 
-def _holds_positions(operand: RandomOperand | Array) -> bool:
-    """True for random indices or lengths. Which are valid may depend on each run's sizes."""
-    is_constrained = isinstance(operand, RandomOperand) and operand.constrain is not None
-    return is_constrained and operand.dtype in ("int32", "int64")
+def _must_be_fed(operand: RandomOperand | Array) -> bool:
+    """True for an operand that the operator updates, and for random indices or lengths.
+
+    Which of those are valid may depend on each run's sizes.
+    """
+    if not isinstance(operand, RandomOperand):
+        return False
+    holds_positions = operand.constrain is not None and operand.dtype in ("int32", "int64")
+    return operand.updated or holds_positions
 
 
 def _add(graph: GraphBuilder, form: NodeForm, node: NodeRuns, weights_of_run: int) -> None:
@@ -130,7 +135,8 @@ def _add(graph: GraphBuilder, form: NodeForm, node: NodeRuns, weights_of_run: in
     first, names, computed = node.runs[0], [], []
     for index, values in enumerate(nodes.operand_values(node.runs, [ORDINARY] * len(node.runs))):
         name = first.choices.schema.input(index).name
-        is_data = isinstance(first.operands[index], RandomOperand)
+        operand = first.operands[index]
+        is_data = isinstance(operand, RandomOperand) and not operand.updated
         if values is None:
             names.append("")
         elif index in node.constants:

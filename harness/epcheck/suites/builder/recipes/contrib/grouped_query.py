@@ -4,7 +4,7 @@
 in `edge/corners/attention.py` turn on.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -187,7 +187,7 @@ def paged_attention(d: NodeChoices) -> Call:
         slots = (block * table[:, :, None] + np.arange(block)).reshape(batch, -1)
         rows = zip(slots, pasts, lengths, strict=True)
         named["slot_mapping"] = np.concatenate([row[at : at + count] for row, at, count in rows])
-    pool = ordinary(blocks + 1, block, heads.kv_count, heads.size)
+    pool = replace(ordinary(blocks + 1, block, heads.kv_count, heads.size), updated=True)
     return Call(
         key_cache=pool,
         value_cache=pool,
