@@ -31,6 +31,7 @@ def copies(result):
 def test_default_run_in_a_folder_with_its_own_pytest_set_up(tmp_path):
     epcheck = Epcheck(tmp_path)
     epcheck.env |= {"CUDA_VISIBLE_DEVICES": "", "PYTEST_ADDOPTS": "--no-such-flag"}
+    epcheck.env.pop("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", None)  # slow, and `no-gpu` has it
     epcheck.write("conftest.py", "raise SystemExit(9)")
     epcheck.write("pytest.ini", "[pytest]\naddopts = --no-such-flag")
     epcheck.write("models/mlp.onnxtxt", "not a model")
@@ -196,6 +197,7 @@ def test_minilm_needs_no_flag_but_dim(epcheck):
         pytest.skip("EPCHECK_TEST_DOWNLOADS is not set")
     from huggingface_hub import hf_hub_download
 
+    epcheck.env.pop("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", None)  # the oracle's tests run it there
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     run = epcheck.run(path, "--dim", "batch_size=1,4,2", "--dim", "sequence_length=8")
     assert run.status == 0, run.output

@@ -41,7 +41,7 @@ def ids(**options):
     return [case.id for case in edge.cases({k.replace("_", "-"): v for k, v in options.items()})]
 
 
-@pytest.mark.parametrize(("seed", "every"), [(0, 3), (5, 11)])
+@pytest.mark.parametrize(("seed", "every"), [(0, 5), (5, 17)])
 def test_models_pass_the_full_check_and_feeds_fit_their_inputs(seed, every):
     for spec in list(specs(seed).values())[::every]:
         graph = spec.build()

@@ -45,7 +45,9 @@ def test_the_cpu_provider_passes_cases_and_shows_its_known_defects(run_context_w
         ZipMap-3-float32-string"""
     for name in right.split():
         assert verdict(run_context, SPECS[name]).status == "pass", name
-    (clip,) = (spec for spec in corners.case_specs(0) if "LSTM-18-float32-clip" in spec.name)
+    (clip,) = (
+        spec for spec in corners.case_specs(0) if spec.name.endswith("/LSTM-18-float32-clip")
+    )
     for spec in SPECS["TreeEnsemble-5-float32-LOGISTIC+one_target"], clip:
         assert verdict(run_context, spec).kind == "mismatch", spec.name
 

@@ -12,8 +12,13 @@ from epcheck.suites.builder.values import Array, Shape
 
 _MAX_CONTROL_INPUT_SIZE = 16
 _FIRST_IR_WITH_PLAIN_CONSTANTS = 4
-_FIRST_IR_WITH_INT4 = 10
-_INT4_TYPES = {onnx.TensorProto.INT4, onnx.TensorProto.UINT4}
+_FIRST_IR_BY_TYPE: dict[int, int] = {
+    onnx.TensorProto.FLOAT8E4M3FN: 9,
+    onnx.TensorProto.FLOAT8E5M2: 9,
+    onnx.TensorProto.INT4: 10,
+    onnx.TensorProto.UINT4: 10,
+}
+"""ONNX Runtime's own operators take these types at an opset that is older than they are."""
 
 
 class GraphBuilder:
@@ -147,8 +152,8 @@ class GraphBuilder:
         opsets = [helper.make_opsetid("", self.opset)]
         ir_version = max(helper.find_min_ir_version_for(opsets), _FIRST_IR_WITH_PLAIN_CONSTANTS)
         inputs = (value.type.tensor_type.elem_type for value in self._proto.input)
-        if _INT4_TYPES & {*inputs, *(tensor.data_type for tensor in self._proto.initializer)}:
-            ir_version = max(ir_version, _FIRST_IR_WITH_INT4)
+        for dtype in {*inputs, *(tensor.data_type for tensor in self._proto.initializer)}:
+            ir_version = max(ir_version, _FIRST_IR_BY_TYPE.get(dtype, 0))
         for domain in sorted({node.domain for node in self._proto.node} - {""}):
             opsets.append(helper.make_opsetid(domain, 1))
         return helper.make_model(self._proto, opset_imports=opsets, ir_version=ir_version)
