@@ -1,5 +1,6 @@
 """The interface that describes an execution provider, and helpers for its subclasses."""
 
+import os
 import re
 from pathlib import Path
 
@@ -31,8 +32,12 @@ class Provider:
     """The level that ONNX Runtime's default logger needs for builds to show in the log."""
     float32_sums = False
     """True if the provider is known to add up 16-bit products in float32."""
+    fast_algorithms = True
+    """True if the provider may use a GPU's less exact algorithms, such as Winograd's."""
     may_compile = True
     """True if a run may include an engine build, and so gets the build's time limit."""
+    slow_builds = False
+    """True if even a small engine takes seconds to build."""
     takes_profiles = False
     """True if the provider accepts TensorRT's optimization profiles."""
     engine_glob: str | None = None
@@ -51,6 +56,8 @@ class Provider:
     """The prefix of the option names in a plugin's library, if it ignores unknown ones silently."""
     options_for_one_model: tuple[str, ...] = ()
     """Options that name a model's tensors or shape its partitions. Probes run without them."""
+    variable_prefixes: tuple[str, ...] = ()
+    """The starts of the names of environment variables that change what the provider computes."""
     install_hint = "install an onnxruntime build that has it, and point `python` at that"
     """The cure that is shown if the provider is not installed."""
     device_hint = "check the device, its driver and the target's options"
@@ -81,7 +88,8 @@ class Provider:
 
     def environment(self, spec: TargetSpec) -> dict[str, str | None]:
         """The environment variables to set in the target's workers. None removes a variable."""
-        return {}
+        # Inherited variables would override the target's options unseen.
+        return {name: None for name in os.environ if name.startswith(self.variable_prefixes)}
 
     def precision(self, spec: TargetSpec) -> Precision:
         """The precision that the target computes in: as declared, or as its options imply."""

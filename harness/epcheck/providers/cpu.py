@@ -12,6 +12,7 @@ class Cpu(Provider):
 
     name = CPU
     target_name = "cpu"
+    fast_algorithms = False
     may_compile = False
     float32_sums = platform.machine() in ("x86_64", "AMD64")  # on ARM it has 16-bit kernels
 

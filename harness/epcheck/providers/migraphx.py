@@ -28,6 +28,8 @@ class MIGraphX(Provider):
     device_memory = True
     dry_family = "migraphx"
     native_parts = ("migraphx",)
+    slow_builds = True
+    variable_prefixes = ("ORT_MIGRAPHX_",)
     cache_glob = "*.mxr"  # the cache's key is faulty, and loads the program of another shape
     install_hint = (
         "pip install onnxruntime-migraphx onnx in an environment of its own, "
@@ -46,9 +48,6 @@ class MIGraphX(Provider):
 
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
         return (toggled(self.options(spec, None), "migraphx_fp16_enable"),)
-
-    def environment(self, spec: TargetSpec) -> dict[str, str | None]:
-        return {"ORT_MIGRAPHX_MODEL_CACHE_PATH": None}
 
     def precision(self, spec: TargetSpec) -> Precision:
         return precision_from_switches(spec, "migraphx")

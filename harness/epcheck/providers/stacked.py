@@ -29,6 +29,8 @@ class StackedProvider(Provider):
         self.options_for_one_model = lead.options_for_one_model
         self.logs_hits_as_builds = lead.logs_hits_as_builds
         self.device_memory = any(provider.device_memory for provider in providers)
+        self.fast_algorithms = any(provider.fast_algorithms for provider in providers)
+        self.slow_builds = any(provider.slow_builds for provider in providers)
         self.may_compile = any(provider.may_compile for provider in providers)
         self.builds_last_for_process = any(
             provider.builds_last_for_process for provider in providers

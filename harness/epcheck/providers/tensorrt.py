@@ -1,6 +1,5 @@
 """Describes NVIDIA's TensorRT provider to the rest of epcheck."""
 
-import os
 import re
 from pathlib import Path
 
@@ -33,9 +32,11 @@ class TensorRT(Cuda):
     native_parts = ("cuda", "tensorrt")
     default_log_severity = LOG_INFO  # builds go to the default logger, whatever the session's level
     may_compile = True
+    slow_builds = True
     takes_profiles = True
     engine_glob = "*.engine"
     options_for_one_model = (*PROFILE_OPTIONS, "trt_min_subgraph_size", "trt_op_types_to_exclude")
+    variable_prefixes: tuple[str, ...] = (*Cuda.variable_prefixes, "ORT_TENSORRT_")
 
     def options(self, spec: TargetSpec, cache: Path | None) -> Options:
         options = {}
@@ -75,10 +76,7 @@ class TensorRT(Cuda):
         return (TENSORRT, options), (CUDA, cuda), (CPU, {})
 
     def environment(self, spec: TargetSpec) -> dict[str, str | None]:
-        # Inherited variables would override the target's options unseen.
-        changes: dict[str, str | None] = {
-            name: None for name in os.environ if name.startswith("ORT_TENSORRT_")
-        }
+        changes = super().environment(spec)
         if self.precision(spec) == "fp32":
             changes["NVIDIA_TF32_OVERRIDE"] = "0"  # the provider has no option to turn TF32 off
         return changes
