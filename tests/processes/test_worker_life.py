@@ -104,6 +104,12 @@ def test_telemetry_is_off_and_pytest_stays_out():
     worker.stop()
 
 
+def test_python_may_name_an_environment():
+    worker = Worker(sys.prefix, on_start=request("worker.forks.preload", ()))
+    assert worker.start().value == {"python": sys.version.split()[0]}
+    worker.stop()
+
+
 def test_values_arrive_unchanged(worker):
     arrays = [
         np.arange(12, dtype=">i4").reshape(3, 4).T,

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from epcheck.errors import InputError
+from epcheck.processes.interpreter import find_interpreter
 from epcheck.providers import provider_for
 from epcheck.providers.stacked import may_build, members_of
 from epcheck.records.targets import TargetSpec
@@ -123,5 +124,5 @@ def _environment(python: str) -> Path:
 
     The interpreter itself isn't resolved: in a virtual environment, it is a link that leads out.
     """
-    path = Path(python)
+    path = Path(find_interpreter(python))
     return path.parent.resolve() if path.is_absolute() else path

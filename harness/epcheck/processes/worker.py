@@ -18,6 +18,7 @@ from typing import Any
 
 from epcheck.debug_log import LOG
 from epcheck.processes import exit_reasons, native_log
+from epcheck.processes.interpreter import find_interpreter
 from epcheck.processes.process import WorkerProcess
 from epcheck.processes.secrets import Secrets
 from epcheck.records.messages import DriverActivity, Reply, Request
@@ -77,7 +78,7 @@ class Worker:
         self.secrets = secrets or Secrets(
             (key, value) for key, value in (env or {}).items() if value
         )
-        self._python = python or sys.executable
+        self._python = find_interpreter(python) if python else sys.executable
         self._env = _environment(env or {}, other_python=python is not None)
         self._on_start = on_start or Request("os", "getpid", ())
         self._process: WorkerProcess | None = None
