@@ -94,3 +94,14 @@ def test_a_handle_used_after_its_destruction_is_refused(dry_amd):
     """)
     assert child.returncode == 0, child.stderr
     assert "had destroyed" in child.stderr
+
+
+def test_a_fused_node_in_a_body_is_refused_as_migraphx_refuses_it(dry_amd, floats):
+    model = """g (float[N,4] x, bool c) => (float[N,4] y) { a = Relu(x) y = If(c) <
+        then_branch = t () => (float[N,4] p) { p = Neg(a) },
+        else_branch = e () => (float[N,4] q) { q = Abs(a) }> }"""
+    session = dry_amd.session(model, {"x": floats(2, 4), "c": np.array(True)})
+    (outcome,) = dry_amd.run("migraphx", session)
+    assert outcome.runs[0].error
+    assert "Unknown operator: MGXKernel_subgraph_" in outcome.log
+    assert (outcome.builds, outcome.limits) == ([0, 0], [])

@@ -8,6 +8,7 @@ from typing import Any
 from epcheck.checks.metrics import SessionMetrics
 from epcheck.dry import FAULT_MARK
 from epcheck.processes.native_log import without_source_locations
+from epcheck.providers.migraphx import MIGraphX
 from epcheck.providers.tensorrt import TENSORRT
 from epcheck.records.messages import CPU, CUSTOM_OPS_KEY
 from epcheck.records.observations import SessionRecord, WorkerFailure
@@ -124,11 +125,20 @@ def stand_in_limit(record: SessionRecord, failure: WorkerFailure) -> str | None:
 def _why_dry_driver_may_be_at_fault(record: SessionRecord, failure: WorkerFailure) -> str | None:
     if limit := stand_in_limit(record, failure):
         return limit
-    if failure.kind == "crash":
+    if failure.kind == "crash" and not _is_providers_own_crash(record, failure):
         return "a crash on the dry driver may be the driver's own fault"
     if failure.kind == "error" and any(activity.kernel_launches for activity in record.driver):
         return "the dry driver's CUDA kernels compute nothing, and the run needed their values"
     return None
+
+
+def _is_providers_own_crash(record: SessionRecord, failure: WorkerFailure) -> bool:
+    """True if the MIGraphX provider made a bad memory access while it created the session.
+
+    Until a run, its dry driver only reads the model, and leaves no result undefined as CUDA's does.
+    """
+    in_load = failure.phase == "load" and failure.signal in ("SIGSEGV", "SIGBUS")
+    return in_load and record.provider == MIGraphX.name
 
 
 def unless_provider_ran(record: SessionRecord, verdict: Verdict) -> Verdict:

@@ -13,7 +13,7 @@ from epcheck.dry.call_counts import CallCounts
 from epcheck.dry.device import DryDevice
 from epcheck.dry.engine_file import pack_engine, unpack_engine
 from epcheck.dry.errors import RefusalError
-from epcheck.dry.graphs import GraphPort, Shape
+from epcheck.dry.graphs import GraphPort, Shape, all_nodes
 from epcheck.dry.migraphx.handles import HandleTable
 from epcheck.dry.migraphx.values import ShapeLayout, TensorArgument
 from epcheck.dry.program import Array, Program, ProgramCache, dtype_of, parse_model, read_array
@@ -21,6 +21,8 @@ from epcheck.dry.stubs import exports
 from epcheck.dry.weights import embed_weights
 
 _DEFAULT_DIMENSION = 1
+# The operator type of a node that the provider has fused starts with this.
+_FUSED_PREFIX = "MGXKernel_"
 
 
 @dataclass
@@ -84,6 +86,10 @@ class ProgramApi:
         """Parses a model. If the options give no shape for an input, its dynamic sizes are 1."""
         parse_options = self._handles.get(options, _OnnxOptions)
         model = parse_model(memory.view(data, size))
+        for node in all_nodes(model.graph):
+            # The provider fuses the body of an If or a Loop first, and then passes it on as it is.
+            if node.op_type.startswith(_FUSED_PREFIX):
+                raise RefusalError(f"Error: Unknown operator: {node.op_type}")
         program = self._programs.get(
             embed_weights(model, parse_options.weights_folder, {}), model.graph
         )
