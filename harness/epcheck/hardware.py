@@ -4,9 +4,36 @@ import contextlib
 import os
 import platform
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 _NVIDIA_PCI_ID, _DISPLAY_CLASS = "0x10de", "0x03"
+
+
+@dataclass(frozen=True)
+class NvidiaDriver:
+    """NVIDIA's installed driver, and the GPUs that it serves."""
+
+    version: str
+    cuda_major: int
+    """The newest major version of CUDA that the driver can run."""
+    capabilities: tuple[tuple[int, int], ...]
+    """The compute capability of each GPU."""
+
+
+def nvidia_driver() -> NvidiaDriver | None:
+    """Asks NVIDIA's management library about the driver. None if there is no working driver."""
+    import pynvml
+
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return NvidiaDriver(
+            pynvml.nvmlSystemGetDriverVersion(),
+            pynvml.nvmlSystemGetCudaDriverVersion() // 1000,
+            tuple(map(pynvml.nvmlDeviceGetCudaComputeCapability, handles)),
+        )
+    return None
 
 
 def gpu_vendors(root: Path = Path("/")) -> set[str]:
@@ -62,11 +89,13 @@ def usable_cores() -> int:
 
 
 def driver_version(vendor: str | None) -> str | None:
-    """The version of the vendor's kernel module, if it is loaded."""
-    if not vendor:
-        return None
-    module = {"NVIDIA": "nvidia", "AMD": "amdgpu"}[vendor]
-    return _read(Path("/sys/module", module, "version")) or None
+    """The version of the vendor's driver, if it is loaded."""
+    if vendor == "NVIDIA":
+        driver = nvidia_driver()
+        return driver.version if driver else None
+    if vendor == "AMD":
+        return _read(Path("/sys/module/amdgpu/version")) or None
+    return None
 
 
 def is_software(device: str | None) -> bool:

@@ -11,6 +11,7 @@ from epcheck.processes.exit_reasons import NOT_PYTHON
 from epcheck.records.messages import CUSTOM_OPS_KEY, Installation, SetupReply
 from epcheck.records.observations import WorkerFailure
 from epcheck.records.targets import TargetSpec
+from epcheck.targets import cuda_compatibility
 
 _MAY_NEED_OPTIONS = (
     "the library loads and lists a device, so it may need provider options: "
@@ -61,6 +62,10 @@ def explain_failure(
     spec, provider, summary = worker.spec, worker.provider, _summary(failure)
     evidence = f"{failure.message}\n{failure.log_tail}"
     missing = setup.missing_libraries if setup else {}
+    # This comes first, since installing the wheel's libraries wouldn't help.
+    is_nvidia = provider.gpu_vendor == "NVIDIA" and not spec.dry
+    if is_nvidia and (explanation := cuda_compatibility.explain(spec, evidence)):
+        return explanation
     # A library that epcheck can't find may still be on the provider's own search path.
     if missing and ("Failed to load library" in evidence or failure.kind == "crash"):
         return _describe_missing(missing), provider.library_hint(missing)
@@ -73,15 +78,19 @@ def explain_failure(
         return f"the dry driver won't start: {summary}", "use the real target"
     if spec.dry:
         return summary, "check the target's options"
-    if conflict := wheel_conflict(installation):
-        return summary, conflict
-    if failure.phase == "start" and "lists no device" not in evidence:
-        return summary, "check the target's `library`, `package` and `python`"
-    if "lists no device" in evidence:
-        return summary, f"{provider.device_hint}; {_MAY_NEED_ENV}"
-    if setup and setup.plugin and not (provider.name or spec.options):
-        return summary, _MAY_NEED_OPTIONS
-    return summary, provider.device_hint
+    return summary, wheel_conflict(installation) or _likely_cure(worker, setup, failure)
+
+
+def _likely_cure(worker: TargetWorker, setup: SetupReply | None, failure: WorkerFailure) -> str:
+    """What to check on a real target, for a failure whose cause is not known."""
+    provider = worker.provider
+    if "lists no device" in failure.message + failure.log_tail:
+        return f"{provider.device_hint}; {_MAY_NEED_ENV}"
+    if failure.phase == "start":
+        return "check the target's `library`, `package` and `python`"
+    if setup and setup.plugin and not (provider.name or worker.spec.options):
+        return _MAY_NEED_OPTIONS
+    return provider.device_hint
 
 
 def wheel_conflict(installation: Installation) -> str | None:
