@@ -28,7 +28,11 @@ def main() -> int:
         partial.rename(home)
     # Without the site module, packages that the machine happens to have can't get in the way.
     tox = [sys.executable, "-S", "-m", "tox", *sys.argv[1:]]
-    return subprocess.call(tox, cwd=ROOT, env={**os.environ, "PYTHONPATH": str(home)})
+    os.chdir(ROOT)
+    os.environ["PYTHONPATH"] = str(home)
+    if sys.platform != "win32":
+        os.execv(tox[0], tox)  # so that the signal of a cancelled CI job reaches tox
+    return subprocess.call(tox)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,23 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# The libraries that the CUDA provider links, and nvrtc, which cuDNN loads.
+CUDA_12 = (
+    "nvidia-cublas-cu12 nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12 nvidia-cudnn-cu12 "
+    "nvidia-cufft-cu12 nvidia-curand-cu12"
+)
 # The wheel, and what a worker needs beside it: numpy, and onnx for a dry driver or `schemas`.
 PACKAGES = {
     "openvino": ("onnxruntime-openvino", "onnx"),
     "migraphx": ("onnxruntime-migraphx", "onnx"),
     "rocm": ("onnxruntime-rocm", "onnx"),
+    "directml": ("onnxruntime-directml", "onnx"),
+    "qnn": ("onnxruntime-qnn", "onnx onnxruntime"),  # a plugin, for the wheel without CUDA
+    # 1.26 is the last release for CUDA 12.
+    "cuda-1.26": ("onnxruntime-gpu==1.26.0", f"onnx {CUDA_12}"),
+    "tensorrt-1.26": ("onnxruntime-gpu==1.26.0", f"onnx {CUDA_12} tensorrt-cu12-libs"),
     "openvino-1.22": ("onnxruntime-openvino==1.22.0", "numpy"),
-    "cuda12": ("onnxruntime-gpu==1.23.2", "onnx"),
+    "cuda12": ("onnxruntime-gpu==1.23.2", "onnx"),  # for the dry drivers only
     "backend-test": ("onnxruntime", "onnx pytest"),  # the peer in benchmarks/speed.py
 }
 
