@@ -1,7 +1,8 @@
 # Runs on each runner, joins the results, keeps them on the branch epcheck-history, and publishes
 # the page, also when the night is red. Set the repository's Pages source to GitHub Actions.
 # The repository variable EPCHECK_NIGHTLY_RUNNERS lists the runners; the default is one without a GPU:
-#   [{"name": "a100", "labels": ["self-hosted", "a100"], "tox": "nightly-tensorrt"}]
+#   [{"name": "a100", "labels": ["self-hosted", "a100"], "tox": "nightly-tensorrt", "python": "python3"}]
+# Without "python", setup-python installs one, but only on the systems that GitHub hosts.
 name: Nightly
 
 on:
@@ -18,6 +19,10 @@ permissions: {}
 concurrency:
   group: nightly
 
+defaults:
+  run:
+    shell: bash # on Windows too, where the default is PowerShell
+
 jobs:
   run:
     name: ${{ matrix.runner.name }}
@@ -33,19 +38,31 @@ jobs:
       contents: read
     env:
       EPCHECK_RUNNER: ${{ matrix.runner.name }}
+      INTERPRETER: ${{ matrix.runner.python || 'python' }}
       TOX_ENVIRONMENT: ${{ matrix.runner.tox }}
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - uses: actions/setup-python@v6
+        if: ${{ !matrix.runner.python }}
         with:
           python-version: "3.11"
-      # A step that times out still lets the results so far be uploaded.
-      - run: python run_tox.py -e "$TOX_ENVIRONMENT" -- --format none
+      # A runner of your own keeps pip's and epcheck's caches in its home folder.
+      - uses: actions/cache/restore@v5
+        id: cache
+        if: ${{ runner.environment == 'github-hosted' && runner.os == 'Linux' }}
+        with:
+          path: |
+            ~/.cache/pip
+            ~/.cache/epcheck
+          key: ${{ matrix.runner.tox }}-${{ runner.arch }}-${{ hashFiles('constraints.txt', 'harness/**/*.py', 'models/**') }}
+          restore-keys: ${{ matrix.runner.tox }}-${{ runner.arch }}-
+      # A step that times out still lets the results so far be uploaded. `exec` passes the signal on.
+      - run: exec "$INTERPRETER" run_tox.py -e "$TOX_ENVIRONMENT" -- --format none
         id: night
         timeout-minutes: 300
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         # After a failed checkout, a runner of your own still has last night's file.
         if: ${{ !cancelled() && steps.night.outcome != 'skipped' }}
         with:
@@ -53,6 +70,14 @@ jobs:
           path: reports/nightly/results.json
           if-no-files-found: error
           overwrite: true
+      # actions/cache by itself would save nothing after a red night.
+      - uses: actions/cache/save@v5
+        if: ${{ !cancelled() && steps.cache.outcome == 'success' && steps.cache.outputs.cache-hit != 'true' }}
+        with:
+          path: |
+            ~/.cache/pip
+            ~/.cache/epcheck
+          key: ${{ steps.cache.outputs.cache-primary-key }}
 
   compare:
     needs: run
@@ -74,7 +99,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: python -m pip install --constraint constraints.txt .
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: night-*
           path: parts
@@ -110,7 +135,7 @@ jobs:
           cp site/report.html site/index.html
           cat site/report.md >> "$GITHUB_STEP_SUMMARY"
           echo "status=$status" >> "$GITHUB_OUTPUT"
-      - uses: actions/upload-pages-artifact@v4
+      - uses: actions/upload-pages-artifact@v5
         id: page
         with:
           name: page-${{ github.run_attempt }} # a rerun's second one of a name can't be deployed
@@ -148,7 +173,7 @@ jobs:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
-      - uses: actions/deploy-pages@v4
+      - uses: actions/deploy-pages@v5
         id: deploy
         with:
           artifact_name: ${{ needs.compare.outputs.page }}
