@@ -10,6 +10,14 @@ from collections.abc import Collection
 
 from epcheck.textfiles import unknown_name
 
+_OTHER_NAMES = {
+    "dml": "directml",
+    "core-ml": "coreml",
+    "cudaplugin": "cuda-plugin",
+    "nvtensorrtrtx": "nv-tensorrt-rtx",
+    "tensorrt-rtx": "nv-tensorrt-rtx",
+}
+
 
 def meant(name: str, known: Collection[str]) -> str | None:
     """The known target that `name` refers to, or None if there is none or it is ambiguous.
@@ -33,9 +41,10 @@ def unknown_target(name: str, known: Collection[str]) -> str:
 def usual_spelling(name: str) -> str:
     """A name's canonical spelling: lower-case words joined by hyphens.
 
-    "ExecutionProvider" and "EP" are dropped, and "trt" is written out as "tensorrt".
+    "ExecutionProvider" and "EP" are dropped, and "trt" and "dml" are written out.
     """
     folded = unicodedata.normalize("NFKC", name).casefold()
     words = re.split(r"[\s_-]+", re.sub(r"execution[ _-]?provider", " ", folded))
     kept = "-".join(word for word in words if word not in ("", "ep"))
-    return re.sub(r"\btrt\b", "tensorrt", kept)
+    spelling = re.sub(r"\btrt\b", "tensorrt", kept)
+    return _OTHER_NAMES.get(spelling, spelling)

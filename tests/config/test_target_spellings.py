@@ -21,14 +21,18 @@ def specs_of(folder, text=""):
 def test_every_built_in_provider_by_its_own_name(tmp_path):
     specs = specs_of(tmp_path)
     for provider in BUILT_IN:
+        if provider.target_name == "cuda-plugin":
+            continue  # its provider's name means the built-in provider
         short = provider.name.removesuffix("ExecutionProvider")
         for typed in provider.name, provider.name.upper(), f" {short} ", f"{short} EP":
             assert named(typed, specs).name == provider.target_name
     assert named("TRT_profiles_dry", specs).name == "tensorrt-profiles-dry"
+    assert named("TRT RTX", specs).name == "nv-tensorrt-rtx"
+    assert named("CudaPluginExecutionProvider", specs).name == "cuda-plugin"
     with pytest.raises(InputError, match=r"'CUDDAExecutionProvider': did you mean 'cuda'"):
         named("CUDDAExecutionProvider", specs)
     with pytest.raises(InputError, match="unknown target"):
-        named("NvTensorRTRTXExecutionProvider", specs)
+        named("VitisAIExecutionProvider", specs)
 
 
 def test_tables_stacks_and_wraps(tmp_path):

@@ -91,6 +91,7 @@ def test_a_known_plugin_is_recognised_however_it_was_configured(tmp_path):
         ("onnxruntime_providers_qnn.dll", "QNNExecutionProvider"),
         ("libonnxruntime_providers_acme.so", "libonnxruntime_providers_acme"),
         ("libqnn.so", "libqnn"),
+        ("onnxruntime_providers_nv_tensorrt_rtx.dll", "NvTensorRTRTXExecutionProvider"),
     ],
 )
 def test_a_library_is_registered_under_the_name_that_the_runtime_knows(file, name):

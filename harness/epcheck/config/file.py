@@ -59,7 +59,7 @@ class TargetTable(Strict):
     precision: Annotated[Precision, ANY_CASE] | None = None
     dry: bool = False
     explicit_profiles: bool = False
-    static_shapes: bool = False
+    static_shapes: bool | None = None
     build_log: str | None = None
     cache_option: _Text | None = None
     cache_glob: _Text | None = None

@@ -12,7 +12,7 @@ from epcheck.config.devices import assign_device
 from epcheck.config.file import Config, TargetTable
 from epcheck.config.stacks import resolve_stacks
 from epcheck.errors import InputError
-from epcheck.providers import BUILT_IN, provider_for
+from epcheck.providers import BUILT_IN, provider_for, with_provider_defaults
 from epcheck.records.targets import DRY_SUFFIX, TargetSpec
 from epcheck.target_names import meant, unknown_target, usual_spelling
 
@@ -46,6 +46,7 @@ def catalogue(config: Config, slot: int | None = None) -> dict[str, TargetSpec]:
         specs[name] = _configure(TargetSpec(name), config)
     for spec in specs.values():
         _check_spec(spec, specs, config.path)
+    specs = {name: with_provider_defaults(spec) for name, spec in specs.items()}
     specs = {name: assign_device(spec, config, slot) for name, spec in specs.items()}
     libraries = config.custom_op_libraries
     specs = {name: replace(spec, custom_op_libraries=libraries) for name, spec in specs.items()}
@@ -85,9 +86,11 @@ def _with_canonical_names(config: Config, built_in: Collection[str]) -> Config:
 
 
 def _built_in() -> dict[str, TargetSpec]:
-    specs = []
+    specs: list[TargetSpec] = []
     for provider in BUILT_IN:
-        spec = TargetSpec(provider.target_name, provider.name, package=provider.package)
+        # A plugin's target must not fall back on a built-in provider that has a target of its own.
+        name = None if provider.name in [spec.provider for spec in specs] else provider.name
+        spec = TargetSpec(provider.target_name, name, package=provider.package)
         specs.append(spec)
         if provider.takes_profiles:
             specs.append(replace(spec, name=f"{spec.name}-profiles", explicit_profiles=True))
@@ -113,7 +116,8 @@ def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
     if table is None:
         return spec
     if table.library or table.package or table.provider:
-        provider = table.provider or (spec.provider if table.library or table.package else None)
+        # A known plugin is recognised once it is loaded, so it needs no name beforehand.
+        provider = table.provider or (None if spec.package else spec.provider)
         library = table.library and str(config.locate(table.library))
         spec = replace(spec, provider=provider, library=library, package=table.package)
     if table.supports is not None:
@@ -127,7 +131,7 @@ def _configure(spec: TargetSpec, config: Config) -> TargetSpec:
         device=spec.device if table.device is None else table.device,
         dry=spec.dry or table.dry,
         explicit_profiles=spec.explicit_profiles or table.explicit_profiles,
-        static_shapes=spec.static_shapes or table.static_shapes,
+        static_shapes=spec.static_shapes if table.static_shapes is None else table.static_shapes,
         precision=table.precision or spec.precision,
         configured=True,
         build_log=table.build_log or spec.build_log,

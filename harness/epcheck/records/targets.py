@@ -47,8 +47,8 @@ class TargetSpec:
     dry: bool = False
     """True if the provider runs on a stand-in driver in place of a GPU."""
     explicit_profiles: bool = False
-    static_shapes: bool = False
-    """True if each model is given fixed input shapes, with a session for each shape."""
+    static_shapes: bool | None = None
+    """True if each model gets fixed input shapes, with a session for each. None if not said."""
     precision: Precision | None = None
     configured: bool = False
     """True if the user's configuration mentions the target."""
@@ -73,6 +73,8 @@ class TargetSpec:
     """ONNX Runtime's configuration entries for each of the target's sessions."""
     custom_op_libraries: tuple[str, ...] = ()
     """The paths of the run's libraries of custom operators, which every session gets."""
+    tf32_by_option: bool = False
+    """True if the process must leave TF32 to each session's option, so that sessions can differ."""
 
     @property
     def entry(self) -> str:
@@ -109,3 +111,5 @@ class TargetInfo:
     session_options: Options = field(default_factory=dict)
     unknown_options: tuple[str, ...] = ()
     """In words, each configured option that the provider ignores."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """The inherited environment variables that may change the results or the device."""

@@ -5,7 +5,6 @@ A run with such an option tests another configuration than the user meant. ONNX 
 """
 
 import difflib
-import os
 from collections.abc import Iterator
 
 from epcheck.execution.target_worker import TargetWorker
@@ -13,21 +12,18 @@ from epcheck.processes.worker import START_SECONDS, request
 
 
 def overridden_options_warning(worker: TargetWorker) -> str | None:
-    """A warning about the user's options and variables that epcheck drops or overrides, if any."""
+    """A warning about the user's options that epcheck drops or overrides, if any."""
     spec, passed = worker.spec, worker.options(None)
     names = [
         key
         for key, value in spec.options.items()
         if key not in passed or _normalised(passed[key]) != _normalised(value)
     ]
-    for variable, value in worker.provider.environment(spec).items():
-        if value is None and variable in os.environ and variable not in spec.env:
-            names.append(variable)
     if not names:
         return None
     return (
         f"{spec.name}: epcheck ignores {', '.join(names)}: it keeps engines in folders of its "
-        "own, and sets the options that it needs to count builds"
+        "own, sets the options that it needs to count builds, and runs with new buffers each time"
     )
 
 

@@ -16,6 +16,8 @@ from epcheck.records.targets import DRY_SUFFIX, TargetInfo, TargetSpec
 from epcheck.targets import validation
 from epcheck.targets.probe import probe
 
+TF32_BY_OPTION = "tf32 by option"
+"""The `use` of a spare worker in which one session may have TF32 and another not."""
 _PROBES_AT_ONCE = 4
 _Interpreter = tuple[str | None, tuple[tuple[str, str], ...]]
 """A target's `python` and `env`, which together decide what is installed."""
@@ -135,6 +137,9 @@ class TargetPool:
         key = name, ("spare", use, *env.items())
         if key not in self._extra_workers:
             spec = self.workers[name].spec
+            if use == TF32_BY_OPTION:
+                stack = tuple(replace(member, tf32_by_option=True) for member in spec.stack)
+                spec = replace(spec, tf32_by_option=True, stack=stack)
             self._extra_workers[key] = TargetWorker(replace(spec, env={**env, **spec.env}))
         return self._extra_workers[key]
 

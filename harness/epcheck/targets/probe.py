@@ -5,6 +5,7 @@ can be created without that, because ONNX Runtime falls back to the CPU.
 """
 
 import functools
+import importlib.util
 from dataclasses import replace
 
 import numpy as np
@@ -15,10 +16,12 @@ from epcheck.execution.record_builder import Timeouts
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.processes import secrets
 from epcheck.processes.worker import START_SECONDS
+from epcheck.providers.coreml import CoreML
+from epcheck.providers.qnn import Qnn
 from epcheck.records.messages import CPU, Installation, SetupReply
 from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.targets import Need, TargetInfo
-from epcheck.targets import diagnosis
+from epcheck.targets import diagnosis, variables
 from epcheck.targets.ignored_options import overridden_options_warning, unknown_options
 
 _ProbeGraph = tuple[type, str]
@@ -119,6 +122,10 @@ def _probe_one(worker: TargetWorker, installation: Installation | WorkerFailure)
         worker.stop()
         cause, cure = diagnosis.explain_absent_provider(worker, installation)
         return replace(info, installed=False, cause=cause, cure=cure)
+    if _lacks_its_package(worker, installation):
+        worker.stop()
+        cause = f"the package {spec.package} is not installed"
+        return replace(info, installed=False, cause=cause, cure=worker.provider.install_hint)
     outcome = _first_graph_that_runs(worker)
     setup: SetupReply | None = worker.startup.value
     if setup:
@@ -131,8 +138,9 @@ def _probe_one(worker: TargetWorker, installation: Installation | WorkerFailure)
         return replace(info, installed=installed, cause=cause, cure=cure)
     warnings = (
         conflict,
-        _NO_CUDNN if "libcudnn.so.9" in setup.missing_libraries else None,
+        _NO_CUDNN if any("cudnn" in name for name in setup.missing_libraries) else None,
         overridden_options_warning(worker),
+        *variables.warnings(worker),
         _static_shapes_warning(worker, outcome),
     )
     return replace(
@@ -143,7 +151,16 @@ def _probe_one(worker: TargetWorker, installation: Installation | WorkerFailure)
         offers=_needs_met(worker, setup),
         warnings=tuple(warning for warning in warnings if warning),
         unknown_options=tuple(unknown_options(worker)),
+        variables=variables.inherited(worker),
     )
+
+
+def _lacks_its_package(worker: TargetWorker, installation: Installation) -> bool:
+    """True if a known plugin is not installed, where that shows without starting a worker."""
+    spec, package = worker.spec, worker.provider.package
+    if spec.python or spec.env or spec.provider in installation.providers:
+        return False
+    return package is not None and package == spec.package and not importlib.util.find_spec(package)
 
 
 def _first_graph_that_runs(worker: TargetWorker) -> _ProbeGraph | WorkerFailure:
@@ -212,6 +229,11 @@ def _device_name(worker: TargetWorker, setup: SetupReply) -> str | None:
     spec = worker.spec
     if spec.dry:
         return "none (dry driver)"
+    if isinstance(worker.provider, CoreML | Qnn):
+        return worker.provider.device(spec, setup.device)
+    vendor = worker.provider.gpu_vendor
+    if setup.device == f"{vendor} GPU":  # outside Windows, ONNX Runtime knows no model's name
+        return hardware.device_name(vendor) or setup.device
     if setup.device:
         # A CPU that has device memory of its own is emulating a GPU.
         is_emulated = setup.device.endswith("CPU") and setup.device_memory
@@ -219,7 +241,7 @@ def _device_name(worker: TargetWorker, setup: SetupReply) -> str | None:
     device_type = worker.provider.options(spec, None).get("device_type")
     if setup.provider == CPU or device_type == "CPU":
         return hardware.cpu_name()
-    return device_type or hardware.device_name(worker.provider.gpu_vendor)
+    return device_type or hardware.device_name(vendor)
 
 
 def _needs_met(worker: TargetWorker, setup: SetupReply) -> tuple[Need, ...]:

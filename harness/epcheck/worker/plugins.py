@@ -12,6 +12,11 @@ import onnxruntime as ort
 
 from epcheck.records.messages import WorkerSetup
 
+_NAMES_BY_FILE = {
+    "onnxruntime_providers_cuda_plugin": "CudaPluginExecutionProvider",
+    "onnxruntime_providers_nv_tensorrt_rtx": "NvTensorRTRTXExecutionProvider",
+}
+
 
 class CannotOpenError(Exception):
     """A provider can't be loaded. The message is the whole cause, ready to show to the user."""
@@ -74,4 +79,4 @@ def _name_from_file(library: Path) -> str:
     for name in ort.get_all_providers():
         if stem == f"onnxruntime_providers_{name.removesuffix('ExecutionProvider').lower()}":
             return str(name)
-    return library.stem
+    return _NAMES_BY_FILE.get(stem, library.stem)

@@ -6,7 +6,7 @@ import importlib.util
 import platform
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import onnxruntime as ort
 
@@ -18,6 +18,7 @@ from epcheck.worker.state import STATE
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
+_CUDA, _DIRECTML = "CUDAExecutionProvider", "DmlExecutionProvider"
 _VENDOR_PACKAGES = ("tensorrt", "nvidia-cuda-runtime", "nvidia-cudnn", "openvino")
 
 
@@ -52,7 +53,8 @@ def prepare(setup: WorkerSetup) -> SetupReply:
 
 def _is_plugin(setup: WorkerSetup) -> bool:
     """True if the provider comes from a plugin library. An installed package beats a built-in."""
-    if setup.package and setup.provider in ort.get_available_providers():
+    # The built-in CUDA provider has a target of its own, and must not pass for the plugin.
+    if setup.package and setup.provider in set(ort.get_available_providers()) - {_CUDA}:
         return importlib.util.find_spec(setup.package) is not None
     return bool(setup.library or setup.package)
 
@@ -70,33 +72,47 @@ def _prepare_built_in(setup: WorkerSetup) -> SetupReply:
         except dry.DryUnavailable as error:
             raise CannotOpenError(str(error)) from error
         return SetupReply(provider)
+    missing, versions = _load_vendor_libraries(setup)
+    device = _adapter_names() if provider == _DIRECTML else None
+    return SetupReply(provider, device=device, missing_libraries=missing, versions=versions)
+
+
+def _load_vendor_libraries(setup: WorkerSetup) -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:
+    """Returns the libraries that are missing, and the versions of the vendor's packages."""
     if not setup.native_parts:
-        return SetupReply(provider)
+        return {}, {}
     from epcheck.worker import vendor_libraries
 
-    return SetupReply(
-        provider,
-        missing_libraries=vendor_libraries.preload(setup.native_parts),
-        versions={name: dist.version for name, dist in _distributions(_VENDOR_PACKAGES).items()},
-    )
+    versions = {name: dist.version for name, dist in _distributions(_VENDOR_PACKAGES).items()}
+    return vendor_libraries.preload(setup.native_parts), versions
+
+
+def _adapter_names() -> str | None:
+    """The adapters that DirectML may choose from. Releases before 1.22 list none."""
+    devices = ort.get_ep_devices() if hasattr(ort, "get_ep_devices") else []
+    return " or ".join(_name_of(d.device) for d in devices if d.ep_name == _DIRECTML) or None
+
+
+def _name_of(device: Any) -> str:
+    return str(device.metadata.get("Description") or f"{device.vendor} {device.type.name}")
 
 
 def _prepare_plugin(setup: WorkerSetup) -> SetupReply:
     """Registers a plugin library, and describes its device and versions."""
     plugin = Plugin.find(setup)
+    missing, versions = _load_vendor_libraries(setup)
     plugin.register()
     STATE.plugins[setup.provider or setup.library or setup.package or ""] = plugin
-    hardware = plugin.device.device
-    name = hardware.metadata.get("Description") or f"{hardware.vendor} {hardware.type.name}"
-    version = plugin.device.ep_metadata.get("version")
-    versions = {"plugin": version} if version else {}
+    if version := plugin.device.ep_metadata.get("version"):
+        versions["plugin"] = version
     # A library may report the same version in every release of its package.
     released = getattr(sys.modules.get(setup.package or ""), "__version__", None)
     if setup.package and isinstance(released, str) and released != version:
         versions[setup.package] = released
     return SetupReply(
         plugin.device.ep_name,
-        device=name,
+        device=_name_of(plugin.device.device),
+        missing_libraries=missing,
         device_memory=plugin.device.memory_info(ort.OrtDeviceMemoryType.DEFAULT) is not None,
         versions=versions,
         plugin=True,

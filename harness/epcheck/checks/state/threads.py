@@ -7,6 +7,7 @@ from epcheck.checks.state.other_sessions import OtherSessions
 from epcheck.checks.state.trial import Trial
 from epcheck.model.types import Model
 from epcheck.processes.worker import request
+from epcheck.providers.directml import DIRECTML, ONE_THREAD_PER_SESSION
 from epcheck.records.messages import RaceAttempt, RaceJob
 from epcheck.records.state_runs import MAIN, OTHER
 
@@ -28,7 +29,10 @@ def race(trial: Trial, others: OtherSessions) -> None:
     if largest == 0:
         trial.seen.untested.append("threads with different inputs (the model has one set of them)")
     first = MAIN, largest, trial.model, trial.alone[largest]
-    _race(trial, "threads", (first, (MAIN, 0, trial.model, trial.alone[0])))
+    if DIRECTML in trial.context.worker.provider_names:
+        trial.seen.untested.append(f"two threads on one session ({ONE_THREAD_PER_SESSION})")
+    else:
+        _race(trial, "threads", (first, (MAIN, 0, trial.model, trial.alone[0])))
     if not trial.context.worker.provider.concurrent_sessions:
         trial.seen.untested.append("two sessions on two threads (a known defect: see isolation)")
     elif "threads" not in [fault.name for fault in trial.seen.failures]:

@@ -36,8 +36,6 @@ def test_users_tensorrt_cache_is_not_dropped_in_silence(open_target, monkeypatch
     monkeypatch.setenv("ORT_TENSORRT_FP16_ENABLE", "1")
     options = "trt_engine_cache_enable = 1, trt_engine_cache_path = 'mine', trt_fp16_enable = 1"
     opened = open_target("tensorrt-dry", f"[targets.tensorrt]\noptions = {{ {options} }}")
-    (warning,) = opened.info.warnings
-    assert (
-        "ignores trt_engine_cache_enable, trt_engine_cache_path, ORT_TENSORRT_FP16_ENABLE:"
-        in warning
-    )
+    about_options, about_variable = opened.info.warnings
+    assert "ignores trt_engine_cache_enable, trt_engine_cache_path:" in about_options
+    assert "ignores the variable ORT_TENSORRT_FP16_ENABLE" in about_variable

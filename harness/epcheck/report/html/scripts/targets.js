@@ -32,6 +32,9 @@ function targetRow(target) {
       entriesOf(info.session_options).map(([name, value]) =>
         el("div", `session: ${name} = ${inlineValue(value)}`),
       ),
+      entriesOf(info.variables).map(([name, value]) =>
+        el("div", `inherited: ${name} = ${inlineValue(value)}`),
+      ),
       entriesOf(info.stack).length > 0 &&
         el("div", `a stack of ${Object.keys(info.stack).join(", ")}`),
       info.wraps.length > 0 && el("div", `wraps ${info.wraps.join(", ")}`),
