@@ -138,6 +138,6 @@ def test_shape_passes_from_kernel_to_kernel_without_a_copy(copies_of):
 def test_providers_of_one_device_are_one_side(copies_of):
     # TensorRT leaves this operator to CUDA, and takes its neighbours.
     graph = """g (float[N,4] x) => (float[N,4] y) {
-        a = Relu(x)  b = com.microsoft.Gelu(a)  y = Neg(b)
+        a = Relu(x)  b = com.microsoft.QuickGelu(a)  y = Neg(b)
     }"""
     assert copies_of(graph) == []

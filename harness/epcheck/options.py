@@ -25,6 +25,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "core (the default when no model is given), onnx, edge, large, state, random, "
         "or vendor for all of them; repeatable",
     },
+    "all-cases": {
+        "action": "store_const",
+        "const": True,
+        "help": "run the whole core suite also on a provider whose engine builds are slow "
+        "(default: a selection, on TensorRT and MIGraphX)",
+    },
     "dim": {
         "action": "append",
         "metavar": "NAME=V[,V...]",

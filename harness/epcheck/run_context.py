@@ -71,7 +71,9 @@ class RunContext:
         self.shape_probe = ShapeProbe(self.cpu, settings.timeouts)
         profile_records = ProfileRecordCache()
         self.executors = {
-            name: Executor(worker, self.cpu, engines, settings.timeouts, profile_records)
+            name: Executor(
+                worker, self.cpu, engines, settings.timeouts, profile_records, self._times_builds_of
+            )
             for name, worker in self.target_pool.workers.items()
         }
         self.second_workers = SecondWorkers(self.target_pool, self.executors, settings.timeouts)
@@ -90,6 +92,11 @@ class RunContext:
         self._last_model: Model | None = None
         self._steps: dict[object, tuple[tuple[Step, ...], LoggedShapes | None]] = {}
         """The steps made for the last model, each with the shape log that they replay."""
+
+    def _times_builds_of(self, model: Model) -> bool:
+        """True if the model gets the `rebuilds` check, which reports its build times from cold."""
+        named = self.settings.checks or self.settings.extra_checks
+        return "rebuilds" in named or not (self.settings.checks or model.fixed)
 
     def new_folder(self, prefix: str) -> Path:
         """Makes an empty folder that lasts until the run ends."""

@@ -64,6 +64,8 @@ class SessionMetrics(Metrics):
     """For each member of a stack, the number of nodes of each operator that it took."""
     operators: dict[str, OperatorPlace | None] | None = None
     """Where each operator ran, by a key such as "Add 14 float". None where that isn't known."""
+    uncertain_placement: list[str] | None = None
+    """The operators whose place on a dry driver is a guess."""
     subjects: tuple[str, ...] = ()
     """The operators that a suite's case tests, if it has others too."""
     failed_in_case: str | None = None

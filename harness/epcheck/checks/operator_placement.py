@@ -25,6 +25,9 @@ def operator_metrics(model: Model, record: SessionRecord | None = None) -> dict[
         metrics.subjects = model.subjects
     if model.settings:
         metrics.settings = model.settings
+    activities = record.driver if record else ()
+    if uncertain := {name for each in activities for name in each.uncertain_operators}:
+        metrics.uncertain_placement = sorted(uncertain)
     return metrics.as_dict()
 
 

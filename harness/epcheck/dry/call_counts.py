@@ -25,6 +25,8 @@ class DriverReport:
     """One sentence for each time that the dry driver could not do something."""
     engines_run: tuple[str, ...] = ()
     """The distinct engines that were asked to run, each named after its graph."""
+    uncertain_operators: tuple[str, ...] = ()
+    """The operators that the real library may well place otherwise."""
 
 
 class CallCounts:
@@ -35,6 +37,7 @@ class CallCounts:
         self._counts: Counter[Event] = Counter()
         self._limits: list[str] = []
         self._engines_run: set[str] = set()
+        self._uncertain: set[str] = set()
 
     def count(self, event: Event) -> None:
         with self._lock:
@@ -48,16 +51,22 @@ class CallCounts:
         with self._lock:
             self._engines_run.add(engine)
 
+    def add_uncertain(self, operators: set[str]) -> None:
+        with self._lock:
+            self._uncertain |= operators
+
     def take(self) -> DriverReport:
         """Returns the report of the events so far, and starts afresh."""
         with self._lock:
             counts, self._counts = self._counts, Counter()
             limits, self._limits = self._limits, []
             engines_run, self._engines_run = self._engines_run, set()
+            uncertain, self._uncertain = self._uncertain, set()
         return DriverReport(
             builds=counts["builds"],
             engine_loads=counts["engine_loads"],
             kernel_launches=counts["kernel_launches"],
             limits=tuple(limits),
             engines_run=tuple(sorted(engines_run)),
+            uncertain_operators=tuple(sorted(uncertain)),
         )

@@ -10,6 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 _COUNTED_MTIME = 1_000_000_000
@@ -33,11 +34,21 @@ class EngineFolder:
         written = [path for path in self.files() if path.stat().st_mtime > _COUNTED_MTIME]
         for path in written:
             os.utime(path, (_COUNTED_MTIME, _COUNTED_MTIME))
-        return len(written)
+        # TensorRT saves a weight-stripped engine twice: without its weights, and refitted.
+        return len({str(path).replace(".stripped.engine", ".engine") for path in written})
 
     def discard(self) -> None:
         """Deletes the folder. An aborted build may leave half a file, which is never rebuilt."""
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@dataclass
+class TimingCache:
+    """A folder in which a provider keeps the times of the kernels that its builds have tried."""
+
+    folder: Path
+    keep: bool = False
+    """True if later sessions are to get these times. A failed one may have left half a file."""
 
 
 class EngineCache:
@@ -52,15 +63,38 @@ class EngineCache:
 
         With `cold`, if that folder has engines, it yields an empty temporary folder instead.
         """
-        folder = self._root / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-        self._root.mkdir(parents=True, exist_ok=True)
-        from filelock import FileLock  # slow to import, and few targets have engines
-
-        with FileLock(folder.with_suffix(".lock")):
-            folder.mkdir(exist_ok=True)
+        with self._locked(identity) as folder:
             shared = EngineFolder(folder, glob)
             if shared.empty or not cold:
                 yield shared
                 return
         with tempfile.TemporaryDirectory(dir=self._root) as private:
             yield EngineFolder(Path(private), glob)
+
+    @contextmanager
+    def timing_cache(self, identity: object) -> Iterator[TimingCache]:
+        """Yields a private copy of the timing cache for `identity`, and shares it if it is kept.
+
+        A provider rewrites the file in place, so two processes must never have the same one.
+        """
+        self._root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True) as private:
+            with self._locked(("timing", identity)) as shared:
+                shutil.copytree(shared, private, dirs_exist_ok=True)
+            copy = TimingCache(Path(private))
+            yield copy
+            if copy.keep:
+                with self._locked(("timing", identity)) as shared:
+                    for file in copy.folder.iterdir():
+                        file.replace(shared / file.name)
+
+    @contextmanager
+    def _locked(self, identity: object) -> Iterator[Path]:
+        """Yields the folder for `identity`, once no other process has it."""
+        from filelock import FileLock  # slow to import, and few targets have engines
+
+        folder = self._root / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            folder.mkdir(exist_ok=True)
+            yield folder

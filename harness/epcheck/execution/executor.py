@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
 
 from epcheck.execution import decoder_loop, profiles
-from epcheck.execution.engine_cache import EngineCache
+from epcheck.execution.engine_cache import EngineCache, TimingCache
 from epcheck.execution.record_builder import Script, Timeouts
 from epcheck.execution.shape_probe import ShapeProbe
 from epcheck.execution.target_worker import TargetWorker
@@ -83,22 +84,28 @@ class CachedRecord:
 
 
 class ProfileRecordCache:
-    """The last record of a session with a derived profile, shared by all targets.
+    """The last record that a target with explicit profiles and one without can both use.
 
-    `tensorrt` verifies its advised profile with the same build that `tensorrt-profiles` needs.
+    `tensorrt` verifies its advised profile with the same build that `tensorrt-profiles` needs. And
+    a model with only static shapes has no profile, so its session is the same on both.
     """
 
     def __init__(self) -> None:
         self._last: tuple[TargetSpec, CachedRecord] | None = None
 
     def keep(self, spec: TargetSpec, cached: CachedRecord) -> None:
-        if cached.record.derived_options and not cached.record.failure and cached.covers("builds"):
-            self._last = _without_name(spec), cached
+        record = cached.record
+        suits_both = record.derived_options or _has_only_static_engines(cached)
+        if suits_both and not record.failure and cached.covers("builds"):
+            self._last = spec, cached
 
     def find(self, spec: TargetSpec, model: Model, steps: Sequence[Step]) -> CachedRecord | None:
-        if self._last is None or self._last[0] != _without_name(spec):
+        """The record of the same model and steps, if the targets differ only in their profiles."""
+        if self._last is None or without_name(self._last[0]) != without_name(spec):
             return None
-        cached = self._last[1]
+        maker, cached = self._last
+        if maker == spec and not cached.record.derived_options:
+            return None  # the target is asking for a new session
         return replace(cached) if cached.model is model and cached.steps is steps else None
 
 
@@ -112,7 +119,10 @@ class Executor:
         engines: EngineCache,
         timeouts: Timeouts,
         profile_records: ProfileRecordCache | None = None,
+        times_builds_of: Callable[[Model], bool] = lambda model: False,
     ) -> None:
+        """`times_builds_of` says if a check will report the build times of a shared session."""
+        self._times_builds_of = times_builds_of
         self._worker, self._cpu, self._engines, self._timeouts = worker, cpu, engines, timeouts
         self._profile_records = profile_records or ProfileRecordCache()
         self._cached: CachedRecord | None = None
@@ -153,20 +163,20 @@ class Executor:
             return cached
         if cached and same_case and for_parity and cached.record.skipped_runs:
             return cached  # the provider declined it, and would again
-        derives_profile = worker.spec.explicit_profiles and not profiles.given_to(
-            worker.spec, model
-        )
-        cached = self._profile_records.find(worker.spec, model, steps) if derives_profile else None
+        shares = worker.provider.takes_profiles and not profiles.given_to(worker.spec, model)
+        cached = self._profile_records.find(worker.spec, model, steps) if shares else None
+        if cached and cached.record.derived_options and not worker.spec.explicit_profiles:
+            cached = None
         if cached is None:
-            suite_case = for_parity and model.fixed
-            record = self.observe(model, steps, depth, suite_case=suite_case)
+            suite_case, timed = for_parity and model.fixed, self._times_builds_of(model)
+            record = self.observe(model, steps, depth, suite_case=suite_case, timed=timed)
             if record.skipped_runs and not record.fell_back:  # the log has the last word
-                record = self.observe(model, steps, depth)
+                record = self.observe(model, steps, depth, timed=timed)
             worker.prefetcher.resume()
             cached = CachedRecord(model, steps, record, self.earlier)
             cached.on_used_device = suite_case and worker.keeps_device_open
             cached.without_log = suite_case and worker.needs_no_log and not record.failure
-            if derives_profile:
+            if shares:
                 self._profile_records.keep(worker.spec, cached)
         self._cached = cached
         return cached
@@ -212,8 +222,9 @@ class Executor:
         optimizer: Optimizer = DEFAULT_OPTIMIZER,
         script: Script | None = None,
         suite_case: bool = False,
+        timed: bool = False,
     ) -> SessionRecord:
-        """Records a new session."""
+        """Records a new session. If its builds may be `timed`, they get no timing cache."""
         started, worker = time.monotonic(), self._worker
         run = partial(
             self._run_session,
@@ -222,6 +233,7 @@ class Executor:
             optimizer=optimizer,
             script=script,
             suite_case=suite_case,
+            timed=timed or depth == "builds",
         )
         if profiles.must_be_added(worker.spec, model):
             probe = ShapeProbe(self._cpu, self._timeouts)
@@ -230,6 +242,12 @@ class Executor:
             record = run(depth, {})
         self._remember(SessionRequest(model, steps, depth))
         return record.but(seconds=time.monotonic() - started)
+
+    @contextmanager
+    def timing_cache(self) -> Iterator[TimingCache]:
+        """Lends the timing cache of the targets with this device, interpreter and options."""
+        with self._engines.timing_cache(without_name(self._worker.spec)) as cache:
+            yield cache
 
     def _run_session(
         self,
@@ -240,6 +258,7 @@ class Executor:
         optimizer: Optimizer = DEFAULT_OPTIMIZER,
         script: Script | None = None,
         suite_case: bool = False,
+        timed: bool = True,
     ) -> SessionRecord:
         """Runs one session with the cached engines, or from cold if builds are to be counted."""
         worker, spec = self._worker, self._worker.spec
@@ -249,7 +268,7 @@ class Executor:
             worker.stop()
         if script is None and depth != "load" and self._feeds_back(steps):
             script = partial(decoder_loop.run_steps, steps)
-        run = partial(
+        run: Callable[..., SessionRecord] = partial(
             worker.run_session,
             str(model.session_path),
             [] if depth == "load" else [step.feeds for step in steps],
@@ -260,20 +279,33 @@ class Executor:
             script=script,
             suite_case=suite_case,
             skip_if_declined=suite_case and not script and _skips_runs_if_declined(worker, model),
+            keep_builder=worker.provider.reloads_builder,
         )
+        if worker.provider.takes_profiles and not timed:
+            run = partial(self._with_timing_cache, run)
         glob = spec.cache_glob or worker.provider.engine_glob
         if glob is None:
             record = run(worker.options(None) | added_options)
         else:
             # A cache that the configuration declares only serves to count builds. It is not reused.
             cold = counts_builds or spec.cache_glob is not None
-            key = model.digest, spec, added_options, optimizer
+            key = model.digest, without_name(spec), added_options, optimizer
             with self._engines.borrow(key, glob, cold) as engines:
                 record = run(worker.options(engines.folder) | added_options, engines=engines)
                 if record.failure:
                     engines.discard()
         cold = record.cold and (counts_builds or not keeps_builds)
         return record.but(derived_options=added_options, cold=cold)
+
+    def _with_timing_cache(
+        self, run: Callable[..., SessionRecord], options: Options, **arguments: object
+    ) -> SessionRecord:
+        """Calls `run` with the timing cache turned on. What it builds so is not built from cold."""
+        with self.timing_cache() as cache:
+            caching = self._worker.provider.timing_cache_options(cache.folder)
+            record = run(options | caching, **arguments)
+            cache.keep = not record.failure
+        return record.but(cold=False) if caching and any(record.builds or ()) else record
 
     def _remember(self, session: SessionRequest) -> None:
         """Keeps the process's last sessions, in case a failure turns out to depend on them."""
@@ -285,8 +317,15 @@ class Executor:
             del self._sessions[0]
 
 
-def _without_name(spec: TargetSpec) -> TargetSpec:
+def without_name(spec: TargetSpec) -> TargetSpec:
+    """What is equal for two targets that build the same engines, given the same profile."""
     return replace(spec, name="", explicit_profiles=False, configured=False)
+
+
+def _has_only_static_engines(cached: CachedRecord) -> bool:
+    """True if neither the model's inputs nor those of any engine have a shape that varies."""
+    is_dynamic = any(spec.is_dynamic for spec in cached.model.inputs)
+    return not (is_dynamic or cached.record.stored_profiles)
 
 
 def _skips_runs_if_declined(worker: TargetWorker, model: Model) -> bool:

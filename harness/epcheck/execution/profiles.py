@@ -147,8 +147,9 @@ def run_with_profile(
         split = _is_split(run("load", {}, script=None))
     if not split:
         record = run(depth, as_options(inputs))
-        built_in_a_run = not inputs and any((record.builds or [])[1:])
-        if not (_tensors_without_range(record) or built_in_a_run):
+        # An engine with an implicit profile is built in a run, or comes from the cache.
+        is_implicit = not inputs and (any((record.builds or [])[1:]) or taken_in(record))
+        if not (_tensors_without_range(record) or is_implicit):
             return _with_used_ranges(record, inputs)
     # Each engine of a split graph needs ranges for its own inputs, shape tensors included.
     ranges = {**_ranges_of_all_tensors(model, steps, probe), **inputs}

@@ -256,12 +256,13 @@ class RecordBuilder:
 
 
 @functools.cache
-def trivial_model(ir_version: int = 7, opset: int = 13) -> bytes:
+def trivial_model(ir_version: int = 7, opset: int = 13, size: int | str = 1) -> bytes:
     """A model that every build has a kernel for: `Not` hasn't changed since the first opset."""
     import onnx.parser
 
     header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
-    proto = onnx.parser.parse_model(f"{header} idle (bool[1] x) => (bool[1] y) {{ y = Not(x) }}")
+    graph = f"idle (bool[{size}] x) => (bool[{size}] y) {{ y = Not(x) }}"
+    proto = onnx.parser.parse_model(f"{header} {graph}")
     return bytes(proto.SerializeToString())
 
 

@@ -15,9 +15,10 @@ from epcheck.execution.record_builder import (
     Script,
     SessionStoppedError,
     Timeouts,
+    trivial_model,
 )
 from epcheck.processes.secrets import Secrets
-from epcheck.processes.worker import Worker, request
+from epcheck.processes.worker import Batch, Response, Worker, request
 from epcheck.providers import provider_for, recognised, tensorrt_cache
 from epcheck.providers.stacked import members_of
 from epcheck.records.messages import (
@@ -26,16 +27,20 @@ from epcheck.records.messages import (
     LOG_VERBOSE,
     LOG_WARNING,
     Options,
+    Request,
     SetupReply,
     Stack,
     WorkerSetup,
 )
-from epcheck.records.observations import Placement, SessionRecord
+from epcheck.records.observations import Phase, Placement, SessionRecord
 from epcheck.records.targets import TargetSpec
 
 
 class TargetWorker(Worker):
     """A worker that has a target's provider loaded, and runs sessions on it."""
+
+    slow_builds_done = 0
+    """The slow engine builds that all of this process's workers have logged, to show progress."""
 
     def __init__(self, spec: TargetSpec) -> None:
         self._configure(spec)
@@ -47,6 +52,17 @@ class TargetWorker(Worker):
         on_start = request("worker.prepare.prepare", _setup(spec))
         super().__init__(spec.python, env, on_start, secrets_of([spec]))
         self.prefetcher = Prefetcher(self)
+
+    def ask(self, message: Request, phase: Phase, timeout: float) -> Response:
+        return self._counting_builds(super().ask(message, phase, timeout))
+
+    def collect(self, batch: Batch) -> list[Response]:
+        return [self._counting_builds(response) for response in super().collect(batch)]
+
+    def _counting_builds(self, response: Response) -> Response:
+        if self.provider.slow_builds:
+            TargetWorker.slow_builds_done += len(self.provider.builds(response.log) or ())
+        return response
 
     def adopt_known_provider(self) -> bool:
         """Reconfigures the worker if its plugin has turned out to be a known provider.
@@ -154,17 +170,21 @@ class TargetWorker(Worker):
         script: Script | None = None,
         suite_case: bool = False,
         skip_if_declined: bool = False,
+        keep_builder: bool = False,
     ) -> SessionRecord:
         """Creates a session, runs each of `feeds` in order, and destroys the session.
 
         With `repeat`, the feeds are run again to get their steady times. A `script` replaces the
         runs. For a `suite_case`, `keeps_device_open` and `needs_no_log` apply. With
-        `skip_if_declined`, nothing is run if only the CPU provider took nodes.
+        `skip_if_declined`, nothing is run if only the CPU provider took nodes. With
+        `keep_builder`, the provider's engine builder stays loaded for the next session.
         """
         prefetched = None
         if optimize and not (engines or disabled or repeat or script):
             prefetched = self.prefetcher.take(PrefetchKey(model, feeds, options, suite_case))
         builder = RecordBuilder(self, timeouts, engines, prefetched, suite_case, skip_if_declined)
+        if keep_builder:
+            self._keep_builder(timeouts)
         try:
             builder.load(model, options, optimize, disabled)
             if builder.record.skipped_runs:
@@ -188,6 +208,16 @@ class TargetWorker(Worker):
             stack=placed.stack,
             stored_profiles=tensorrt_cache.read_folder(engines.folder) if engines else {},
         )
+
+    def _keep_builder(self, timeouts: Timeouts) -> None:
+        """Has the process hold an idle session. Its dynamic shape keeps it from building."""
+        per_model = self.provider.options_for_one_model
+        options = {key: value for key, value in self.options(None).items() if key not in per_model}
+        message = request(
+            "worker.sessions.keep_builder", trivial_model(size="N"), self.stack(options)
+        )
+        # This only saves time. Whatever makes it fail shows in the real session, as its failure.
+        self.ask(message, "load", timeouts.build)
 
     def _device_may_be_broken(self, record: SessionRecord) -> bool:
         """True if the session's failure may have broken the device for later sessions."""

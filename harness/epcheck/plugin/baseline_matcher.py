@@ -54,6 +54,11 @@ class BaselineMatcher:
                 tables["baseline_slips"].append(f"{path}: {problem}; is it {near!r}?")
         return {name: entries for name, entries in tables.items() if entries}
 
+    def recorded_passes(self) -> set[tuple[str, str]]:
+        """The case and target of each pass that the user's baselines record."""
+        tables = [table for file in self._user_files.values() for table in file.passed]
+        return {(case, table.target) for table in tables for case in table.case}
+
     def judge(
         self,
         result: Result,

@@ -22,9 +22,10 @@ from epcheck.baselines import cpu_defects
 from epcheck.checks.context import CheckContext
 from epcheck.checks.operator_placement import operator_metrics, size_metrics
 from epcheck.checks.outcomes import ModelFailure, PendingResult, stop
+from epcheck.checks.verdicts import with_remark
 from epcheck.config.settings import read_settings
 from epcheck.debug_log import LOG
-from epcheck.execution.target_worker import secrets_of
+from epcheck.execution.target_worker import TargetWorker, secrets_of
 from epcheck.files import blaming
 from epcheck.loading.discover import Case
 from epcheck.model.types import Model
@@ -36,7 +37,8 @@ from epcheck.plugin.invocation import STARTED_BY_COMMAND, given_options, is_xdis
 from epcheck.plugin.lookahead import Lookahead
 from epcheck.plugin.marker import requirements_of
 from epcheck.plugin.result_id import ResultId, repeat_command, result_id_of
-from epcheck.plugin.selection import PENDING, Selection
+from epcheck.plugin.selection import IS_LEFT_OUT, PENDING, Selection
+from epcheck.plugin.slow_builds import LEFT_OUT, SlowBuildSelection
 from epcheck.processes.worker import Worker
 from epcheck.records.messages import CPU
 from epcheck.records.results import Result, Verdict
@@ -64,7 +66,13 @@ class EpcheckPlugin:
         self._lookahead = Lookahead(self.run_context)
         self._time_budgets = [_SuiteTimeBudget(s, seconds_for(s, self._given)) for s in SEEDED]
         self._fast_path = FastPath()
-        self.selection = Selection(config, self._given, self.run_context, self._fast_path)
+        self._slow_builds = SlowBuildSelection(
+            config, self._given, self.run_context, self.baselines.recorded_passes()
+        )
+        self.selection = Selection(
+            config, self._given, self.run_context, self._fast_path, self._slow_builds
+        )
+        self._builds_reported = 0
         self._targets_reported = False
         self._secrets = secrets_of(settings.specs.values())
         # An xdist worker would outlive its controller by 15 seconds, and keep our workers alive.
@@ -145,6 +153,11 @@ class EpcheckPlugin:
         # Plain data on the report is all that reaches a pytest-xdist controller.
         targets = {} if self._targets_reported else self.run_context.target_pool.infos
         vars(report)["epcheck"] = store.plain({"result": result, "targets": targets})
+        vars(report)["epcheck_builds"] = TargetWorker.slow_builds_done - self._builds_reported
+        self._builds_reported = TargetWorker.slow_builds_done
+        if not self._targets_reported:
+            tests = filter(None, map(result_id_of, item.session.items))
+            vars(report)["epcheck_forecast"] = self._slow_builds.forecast(tests)
         self._targets_reported = True
         return report
 
@@ -167,6 +180,8 @@ class EpcheckPlugin:
         """Returns the test's target, or ends the test if the target lacks what the test needs."""
         if reason := requirements_of(item).unmet_by(self.run_context.target_pool.infos[name]):
             stop(Verdict("not_run", reason))
+        if IS_LEFT_OUT in item.stash:
+            stop(Verdict("not_run", LEFT_OUT, metrics={"left_out": True}))
         return Target(CheckContext(name, self.run_context, item.stash[PENDING]))
 
     def _result(
@@ -186,6 +201,9 @@ class EpcheckPlugin:
         if result_id.shipped and isinstance(model, Model):
             places = operator_metrics(model, failure.record if failure else None)
             metrics = places | size_metrics(model) | metrics
+        if uncertain := metrics.get("uncertain_placement"):
+            remark = f"a GPU may place {', '.join(uncertain)} otherwise"
+            verdict = with_remark(verdict, remark) if verdict.status != "fail" else verdict
         result = Result(
             result_id.case,
             result_id.target,

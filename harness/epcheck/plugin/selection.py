@@ -22,9 +22,12 @@ from epcheck.plugin.fast_path import FastPath, cases_that_k_may_select
 from epcheck.plugin.invocation import is_xdist_worker
 from epcheck.plugin.marker import requirements_of
 from epcheck.plugin.result_id import RESULT_ID, ResultId, identify, result_id_of
+from epcheck.plugin.slow_builds import SlowBuildSelection
 from epcheck.run_context import RunContext
 
 PENDING = pytest.StashKey[PendingResult]()
+IS_LEFT_OUT = pytest.StashKey[bool]()
+"""Marks a test that is reported as `not_run`, because its target's engine builds are slow."""
 
 
 class Selection:
@@ -36,7 +39,9 @@ class Selection:
         given: Mapping[str, Any],
         run_context: RunContext,
         fast_path: FastPath,
+        slow_builds: SlowBuildSelection,
     ) -> None:
+        self._slow_builds = slow_builds
         self._config, self._given, self._fast_path = config, given, fast_path
         self._settings, self._target_pool = run_context.settings, run_context.target_pool
         self._fixtures: dict[tuple[object, str], set[str]] = {}
@@ -99,6 +104,8 @@ class Selection:
                 deselected.add(item)
         self._config.hook.pytest_deselected(items=list(deselected))
         items[:] = self._sorted_by_case([item for item in items if item not in deselected])
+        # Those that are left out go first, so that the run's pace tells the time left.
+        items.sort(key=lambda item: IS_LEFT_OUT not in item.stash)
 
     def _allows(self, check: str) -> bool:
         """True unless `--check` names only other checks."""
@@ -134,6 +141,8 @@ class Selection:
         if self._is_redundant_isolation(result_id):
             return False
         item.stash[RESULT_ID] = result_id
+        if result_id.target and self._slow_builds.leaves_out(result_id, self.targets):
+            item.stash[IS_LEFT_OUT] = True
         if result_id.model and isinstance(item, pytest.Function):
             self._fast_path.preset_location(item)
         pending.is_model_check = result_id.model is not None

@@ -22,7 +22,7 @@ from epcheck.plugin.result_id import result_id_of
 # The other options only say where files are, how the work is divided, or what is printed.
 _OPTIONS_THAT_AFFECT_RESULTS = (
     *("dim", "max-memcpy", "max-rebuilds", "min-shapes", "opt-shapes", "max-shapes"),
-    *("timeout", "build-timeout", "latency-time", "threads", "race-seed"),
+    *("timeout", "build-timeout", "latency-time", "threads", "race-seed", "all-cases"),
 )
 _MACHINE_SPECIFIC_KEYS = {"python", "library", "device", "devices"}
 

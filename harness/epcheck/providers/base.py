@@ -50,6 +50,8 @@ class Provider:
     """True if later sessions reuse what was built, so that only a new process builds it again."""
     reopens_device = False
     """True if the provider closes its device with the last session, and is slow to do so."""
+    reloads_builder = False
+    """True if the provider unloads its builder with the last session, and loads it slowly."""
     concurrent_sessions = True
     """False if it is known that two of the provider's sessions can't run at the same time."""
     option_prefix: str | None = None
@@ -73,6 +75,10 @@ class Provider:
         The isolation check gives them to another session, to see whether they leak.
         """
         return ()
+
+    def timing_cache_options(self, folder: Path) -> Options:
+        """The options that keep kernel timings in `folder`, to speed up later builds, if any."""
+        return {}
 
     def compile_options(self, path: Path, embed: bool) -> Options:
         """The provider options for writing an EPContext model, if session options don't do it."""

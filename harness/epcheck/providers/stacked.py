@@ -47,6 +47,9 @@ class StackedProvider(Provider):
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
         return self._lead.other_options(self._members[0][1])
 
+    def timing_cache_options(self, folder: Path) -> Options:
+        return self._lead.timing_cache_options(folder)
+
     def compile_options(self, path: Path, embed: bool) -> Options:
         return self._lead.compile_options(path, embed)
 

@@ -14,8 +14,19 @@ TENSORRT = "TensorrtExecutionProvider"
 PROFILE_OPTIONS = ("trt_profile_min_shapes", "trt_profile_opt_shapes", "trt_profile_max_shapes")
 
 # The user's options with these prefixes are dropped: a timing cache would make a cold build warm,
-# and the dumps would litter the user's folder.
-_FILE_WRITING_PREFIXES = ("trt_engine_cache_", "trt_timing_cache_", "trt_dump_", "trt_ep_context_")
+# the dumps would litter the user's folder, and encrypted engines have other file names.
+_FILE_WRITING_PREFIXES = (
+    *("trt_engine_cache_", "trt_timing_cache_", "trt_dump_", "trt_ep_context_"),
+    "trt_engine_decryption_",
+)
+_OTHER_BOOLEANS = (
+    *("trt_engine_hw_compatible", "trt_force_sequential_engine_build", "trt_force_timing_cache"),
+    *("trt_int8_use_native_calibration_table", "trt_layer_norm_fp32_fallback"),
+)
+"""The boolean options whose names don't end in `_enable`."""
+_CALIBRATION_TABLE = "trt_int8_calibration_table_name"
+_LIBRARY = re.compile(r"(?:lib)?nv(?:infer|onnxparser)(?:_plugin)?(?:\.so\.|_)(?P<major>\d+)")
+"""Matches TensorRT's libraries on Linux and Windows: libnvinfer.so.10, nvinfer_10.dll."""
 _BUILT = re.compile(r"TensorRT engine build for (?P<engine>.+) took: (?P<ms>\d+)ms")
 _DROPS_PROFILES = re.compile(
     r"Profile shapes validation failed|format of provider option 'trt_profile_\w+' is wrong"
@@ -33,6 +44,7 @@ class TensorRT(Cuda):
     default_log_severity = LOG_INFO  # builds go to the default logger, whatever the session's level
     may_compile = True
     slow_builds = True
+    reloads_builder = True
     takes_profiles = True
     engine_glob = "*.engine"
     options_for_one_model = (*PROFILE_OPTIONS, "trt_min_subgraph_size", "trt_op_types_to_exclude")
@@ -42,7 +54,8 @@ class TensorRT(Cuda):
         options = {}
         for key, value in spec.options.items():
             if not key.startswith(_FILE_WRITING_PREFIXES):
-                is_boolean = key.endswith("_enable") or value in ("true", "false")
+                is_boolean = key.endswith("_enable") or key in _OTHER_BOOLEANS
+                is_boolean = is_boolean or value in ("true", "false")
                 options[key] = _as_boolean(value) if is_boolean else value
         if spec.precision in ("fp16", "bf16"):
             options.setdefault(f"trt_{spec.precision}_enable", "True")
@@ -57,6 +70,9 @@ class TensorRT(Cuda):
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
         return ({"trt_op_types_to_exclude": "Relu"},)
 
+    def timing_cache_options(self, folder: Path) -> Options:
+        return {"trt_timing_cache_enable": "True", "trt_timing_cache_path": str(folder)}
+
     def compile_options(self, path: Path, embed: bool) -> Options:
         return {
             "trt_dump_ep_context_model": "True",
@@ -69,6 +85,10 @@ class TensorRT(Cuda):
         return {"trt_ep_context_file_path": str(path)}
 
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
+        if table := options.get(_CALIBRATION_TABLE):
+            # The provider looks for the table in the engine cache's folder, which epcheck replaces.
+            path = Path(spec.options.get("trt_engine_cache_path", ""), table)
+            options = options | {_CALIBRATION_TABLE: str(path.absolute())}
         cuda = {
             "device_id": options.get("device_id", "0"),
             "use_tf32": "0" if self.precision(spec) == "fp32" else "1",
@@ -100,13 +120,14 @@ class TensorRT(Cuda):
     def library_hint(self, missing: dict[str, tuple[str, ...]]) -> str:
         cures = cuda_cures(missing)
         for name, other_versions in missing.items():
-            if name.startswith("libnvinfer.so."):
-                major = int(name.split(".")[2])
+            if library := _LIBRARY.match(name):
+                major = int(library["major"])
                 install = f"pip install 'tensorrt-cu13-libs>={major},<{major + 1}'"
-                if other_versions:
-                    installed = other_versions[-1].split(".")[2]
+                if other_versions and (other := _LIBRARY.match(other_versions[-1])):
+                    installed = other["major"]
                     install = f"replace TensorRT {installed} with TensorRT {major}: {install}"
                 cures.append(f"{install} (tensorrt-cu12-libs for a CUDA 12 wheel)")
+                break  # one package has all of them
         return "; ".join(cures) or "reinstall TensorRT"
 
 

@@ -51,6 +51,8 @@ class DriverActivity:
     limits: tuple[str, ...] = ()
     """A sentence for each time that the dry driver could not do something."""
     engines_run: tuple[str, ...] = ()
+    uncertain_operators: tuple[str, ...] = ()
+    """The operators that the real library may well place otherwise."""
 
 
 @dataclass(frozen=True)

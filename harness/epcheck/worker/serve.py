@@ -13,6 +13,11 @@ from epcheck.worker import batches, wire
 from epcheck.worker.lifetime import die_with
 from epcheck.worker.state import STATE
 
+# These work on one session at a time. Others, and a user's function, may need a bare process.
+_MODULES_THAT_KEEP_THE_BUILDER = tuple(
+    f"epcheck.worker.{name}" for name in ("sessions", "bindings", "graphs", "repetition")
+)
+
 
 def serve(parent: int) -> NoReturn:
     """Serves single requests and batches from standard input, until the harness closes it."""
@@ -39,6 +44,8 @@ def execute(request: Request) -> tuple[wire.Frames, bool]:
     try:
         if request.module != "epcheck.worker.sessions":
             STATE.idle_session = None  # other work must not find a session alive
+        if request.module not in _MODULES_THAT_KEEP_THE_BUILDER:
+            STATE.builder_session = None
         module = sys.modules.get(request.module) or importlib.import_module(request.module)
         value = getattr(module, request.function)(*request.args)
         return wire.encode(Reply(value, driver=STATE.take_driver_activity())), True

@@ -60,6 +60,15 @@ def load(
     return replace(loaded, skips_runs=STATE.skips_runs)
 
 
+def keep_builder(model: bytes, stack: Stack) -> None:
+    """Opens a session that is never run, unless there is one already.
+
+    Each TensorRT session has a builder, and TensorRT unloads its kernel library with the last one.
+    """
+    if STATE.builder_session is None:
+        STATE.builder_session = _create(model, stack, default_options(LOG_FATAL))
+
+
 def create(
     model: str | bytes, stack: Stack, options: Any, disabled: tuple[str, ...] = ()
 ) -> tuple[Any, LoadReply]:

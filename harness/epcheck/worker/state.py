@@ -34,6 +34,8 @@ class WorkerState:
     """True if `sessions.run` is to leave the current session alone."""
     idle_session: Any = None
     """A session that keeps the provider's device open between the sessions of a suite."""
+    builder_session: Any = None
+    """A session that keeps the provider's engine builder loaded."""
     open_sessions: dict[int, Any] = field(default_factory=dict)
     """The sessions of the `isolation` check, which are open together, by key."""
     kept_outputs: list[tuple[str, Any, Any]] = field(default_factory=list)
@@ -60,6 +62,7 @@ class WorkerState:
             report.kernel_launches,
             report.limits,
             report.engines_run,
+            report.uncertain_operators,
         )
 
 

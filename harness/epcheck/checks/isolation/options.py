@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext
@@ -32,11 +33,15 @@ def check_options(context: CheckContext, model: Model, changes: Sequence[Options
             stop(Verdict("not_run", _NO_OPTIONS))
         tried = [None]  # the CPU provider has no options, so the optimizer is turned off instead
     for each in tried:
-        own, other = _in_both_orders(context, model, steps, each, fresh=len(tried) > 1)
-        if any(comparison.differ_only_in_outputs(*pair) for pair in (own, other)):
-            again = _in_both_orders(context, model, steps, each, fresh=True)
-            if any(map(comparison.difference, (*own, *other), (*again[0], *again[1]))):
-                stop(Verdict("inconclusive", _UNREPEATABLE))
+        # Builds that share their kernel timings choose the same kernels, and so give the same bits.
+        with context.executor.timing_cache() as cache:
+            caching = worker.provider.timing_cache_options(cache.folder)
+            compare = partial(_in_both_orders, context, model, steps, each, caching)
+            own, other = compare(fresh=len(tried) > 1)
+            if any(comparison.differ_only_in_outputs(*pair) for pair in (own, other)):
+                again = compare(fresh=True)
+                if any(map(comparison.difference, (*own, *other), (*again[0], *again[1]))):
+                    stop(Verdict("inconclusive", _UNREPEATABLE))
         verdict = comparison.judge_options(each, own, other)
         if verdict.status != "pass":
             context.run.target_pool.spare(context.name).stop()  # it may have kept the options
@@ -67,14 +72,15 @@ def _in_both_orders(
     model: Model,
     steps: Sequence[Step],
     changes: Options | None,
+    caching: Options,
     fresh: bool,
 ) -> tuple[comparison.FirstAndSecond, comparison.FirstAndSecond]:
     """The records of a session with the target's own options, and of one with the `changes`."""
 
     def specs(group: SessionGroup) -> tuple[SessionSpec, SessionSpec]:
         usual, changed = (
-            group.new_spec(model.session_path),
-            group.new_spec(model.session_path, changes),
+            group.new_spec(model.session_path, caching),
+            group.new_spec(model.session_path, caching | (changes or {})),
         )
         return usual, replace(changed, optimize=changes is not None)
 

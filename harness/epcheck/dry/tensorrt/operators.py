@@ -100,14 +100,14 @@ _ALLOWED_ATTRIBUTES: dict[tuple[str, str], Callable[[Any], bool]] = {
 def declined_nodes(graph: GraphProto, also_declined: Collection[str] = ()) -> set[int]:
     """The indexes of the nodes that TensorRT won't take, or whose type is in `also_declined`.
 
-    A node is also declined if any node in its subgraphs is.
+    A node is also declined if any node in its subgraphs is. As in TensorRT's parser, an operator is
+    looked up by its name, whatever its domain.
     """
     ports, variable = _declared_values(graph), _variable_values(graph)
 
     def is_supported(node: NodeProto) -> bool:
         return (
-            node.domain in ("", "ai.onnx")
-            and node.op_type in SUPPORTED
+            node.op_type in SUPPORTED
             and node.op_type not in also_declined
             and _types_allowed(node, ports)
             and _within_restrictions(node, variable)
@@ -117,6 +117,18 @@ def declined_nodes(graph: GraphProto, also_declined: Collection[str] = ()) -> se
         index
         for index, node in enumerate(graph.node)
         if not all(map(is_supported, with_nested_nodes(node)))
+    }
+
+
+def uncertain_operators(graph: GraphProto) -> set[str]:
+    """The operators of other domains that have a supported name, such as com.microsoft.Gelu.
+
+    TensorRT gives them to the importer of the standard operator, which may or may not refuse them.
+    """
+    return {
+        f"{node.domain}.{node.op_type}"
+        for node in all_nodes(graph)
+        if node.domain not in ("", "ai.onnx") and node.op_type in SUPPORTED
     }
 
 

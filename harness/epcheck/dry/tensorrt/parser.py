@@ -14,7 +14,7 @@ from epcheck.dry.program import parse_model
 from epcheck.dry.protos import ModelProto
 from epcheck.dry.tensorrt.network import NetworkDefinition
 from epcheck.dry.tensorrt.objects import TensorRTLibrary, TensorRTObject, slot
-from epcheck.dry.tensorrt.operators import declined_nodes
+from epcheck.dry.tensorrt.operators import declined_nodes, uncertain_operators
 from epcheck.dry.tensorrt.plan import EnginePlan
 from epcheck.dry.tensorrt.shapes import data_dependent_outputs, shape_tensor_inputs
 from epcheck.dry.weights import embed_weights
@@ -124,6 +124,7 @@ class OnnxParser(TensorRTObject):
         """Splits the model's nodes into subgraphs: the runs between the declined nodes."""
         graph = self._model.graph
         declined = declined_nodes(graph, self.library.settings.declined_operators)
+        self.library.counts.add_uncertain(uncertain_operators(graph))
         runs = itertools.groupby(range(len(graph.node)), key=declined.__contains__)
         self._subgraphs = [list(nodes) for is_declined, nodes in runs if not is_declined]
         self._all_supported = not declined
