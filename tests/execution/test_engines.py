@@ -1,6 +1,7 @@
 """Builds are counted from the provider's log and cache, and match the dry driver's own count."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ import epcheck
 from epcheck.checks.outcomes import NotChecked, PendingResult
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.model.types import Step
-from support import BATCHES, NEGATE, needs_dry
+from epcheck.providers.tensorrt import TensorRT
+from support import BATCHES, NEGATE, needs_dry, parse
 
 pytestmark = [needs_dry, pytest.mark.slow]
 
@@ -166,3 +168,39 @@ def test_options_for_one_model_do_not_stop_the_probe(run_context_with):
     run_context = run_context_with(f"[targets.tensorrt]\noptions = {{ {options} }}")
     run_context.target_pool.probe([IMPLICIT])
     assert run_context.target_pool.infos[IMPLICIT].available
+
+
+def test_calibration_table_is_found_where_the_user_has_it(run_context_with, tmp_path):
+    (tmp_path / "table").write_text("TRT-100000-EntropyCalibration2\nx: 3c010a14\n")
+    options = f"""trt_int8_enable = 1, trt_int8_use_native_calibration_table = 1,
+        trt_int8_calibration_table_name = 'table', trt_engine_cache_path = '{tmp_path}'"""
+    run_context = run_context_with(
+        f"[targets.tensorrt]\noptions = {{ {' '.join(options.split())} }}"
+    )
+    model = run_context.model(NEGATE)
+    assert run_context.executors[IMPLICIT].observe(model, [], "load").failure is None
+
+
+def test_inner_tensor_that_is_an_output_without_a_type_is_measured(run_context_with):
+    run_context = run_context_with()
+    proto = parse("g (float[N,4] x) => (float[N,4] y) { a = com.microsoft.Gelu(x) y = Neg(a) }")
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    proto.graph.output.add(name="a")
+    model = replace(run_context.model(NEGATE), path=run_context.new_folder("m") / "m.onnx")
+    model.path.write_bytes(proto.SerializeToString())
+    assert run_context.shape_probe.all_tensors(model, [{"x": np.ones((3, 4), "f")}])["a"] == [
+        (3, 4)
+    ]
+
+
+@pytest.mark.parametrize("name", ["libnvinfer.so.10", "nvinfer_10.dll", "nvonnxparser_10.dll"])
+def test_missing_library_names_its_package(name):
+    assert "tensorrt-cu13-libs>=10,<11" in TensorRT().library_hint({name: ()})
+
+
+def test_placement_of_another_domains_namesake_is_marked_uncertain(epcheck):
+    text = '<ir_version: 9, opset_import: ["": 17, "com.microsoft": 1]>'
+    text += "g (float[N] x) => (float[N] y) { a = com.microsoft.Gelu(x) y = Neg(a) }"
+    result = epcheck.run(epcheck.model("g", text), "--target", IMPLICIT).one(check="memcpy")
+    assert result["metrics"]["uncertain_placement"] == ["com.microsoft.Gelu"]
+    assert "a GPU may place com.microsoft.Gelu otherwise" in result["message"]

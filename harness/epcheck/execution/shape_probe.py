@@ -163,7 +163,8 @@ def _expose_tensors(proto: onnx.ModelProto, names: Sequence[str], taken: bool) -
     types = {v.name: v.type for v in (*inferred.input, *inferred.value_info, *inferred.output)}
     fixed = {}
     for name in names:
-        if name in types and not types[name].HasField("tensor_type"):
+        # An output may be declared with no type, as those are that parity exposes.
+        if name in types and types[name].WhichOneof("value") not in (None, "tensor_type"):
             continue
         tensor = types.get(name, onnx.TypeProto()).tensor_type
         dims = tensor.shape.dim

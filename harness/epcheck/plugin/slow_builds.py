@@ -17,20 +17,23 @@ from epcheck.execution.executor import without_name
 from epcheck.plugin.result_id import ResultId
 from epcheck.run_context import RunContext
 
-LEFT_OUT = "left out because engine builds are slow; --all-cases runs it"
+LEFT_OUT = "engine builds are slow, so it runs only with --all-cases"
 MAX_BUILDS = 80
 """The most builds that the selection may take, on `tensorrt` and `tensorrt-profiles` together."""
 
 # A name without brackets stands for all of a test's parameters, and one that ends in a slash for
-# all of a file's tests. If a run has only one of the two targets, that gets both lists.
+# all of a file's tests. A target that lacks its counterpart in the run gets the first two lists.
 WITH_PROFILES = (
-    *("convnet", "transformer", "control_if", "control_loop", "control_scan", "loop_all_gpu"),
+    *("convnet", "transformer", "control_if", "control_loop", "control_scan"),
     *("fanout_to_cpu", "fanout_to_gpu", "cpu_island", "forest"),
-    *("dynamic_int8_encoder", "fused_encoder_fp16", "int4_decoder", "qdq_convnet"),
+    *("dynamic_int8_encoder", "fused_encoder_fp16", "int4_decoder"),
     "engine_builds/shape_outside_the_profile_is_refused",
     "engine_caches/warm_start_builds_nothing",
     "engine_caches/warm_start_of_a_split_graph_builds_nothing",
     "preallocated_outputs/rebinding_as_shapes_change",
+    "preallocated_outputs/data_dependent_shape",
+    "preallocated_outputs/growing_cache",
+    "preallocated_outputs/copies_of_a_static_output",
     "preallocated_outputs/wrong_buffers_for_a_dynamic_shape",
     "preallocated_outputs/output_that_is_an_input",
     "preallocated_outputs/two_elements_to_a_byte",
@@ -38,11 +41,14 @@ WITH_PROFILES = (
 """The cases for a target with explicit profiles, where one engine serves all of a case's shapes."""
 WITHOUT_PROFILES = (
     "detector",
+    # TensorRT leaves its uint8 nodes to CUDA, and would build twenty engines to check the rest.
+    "memcpy of qdq_convnet",
     "engine_caches/new_weights_get_a_new_engine",
-    "engine_caches/new_shape_gets_its_own_engine",
     "engine_caches/damaged_engine_is_refused_or_rebuilt",
     "engine_caches/damaged_profile_is_refused_or_rebuilt",
     "isolation_lifecycle/destroyed_sessions_leave_nothing",
+    "isolation_lifecycle/compiled_models_reload[external]",
+    "isolation_sessions/sessions_keep_their_own_options",
     "isolation_sessions/twins_keep_their_own_weights",
     "isolation_sessions/a_provider_that_takes_no_node_changes_nothing",
     "isolation_threads/two_threads_on_one_session[free]",
@@ -57,6 +63,8 @@ WITHOUT_PROFILES = (
     "inserted_copies/providers_of_one_device_are_one_side",
 )
 """The cases for a target without them, which builds a dynamic model only when it is run."""
+FOR_OTHER_PROVIDERS = ("qdq_convnet", "loop_all_gpu", "engine_caches/new_shape_gets_its_own_engine")
+"""More cases for a provider that has no profiles at all, such as MIGraphX, and its own defects."""
 
 
 class SlowBuildSelection:
@@ -88,6 +96,7 @@ class SlowBuildSelection:
         if (test.case, target) in self._passed_before or settings.tables_for(test.case):
             return False
         names = {test.case, test.case.partition("[")[0], test.case.partition("/")[0] + "/"}
+        names.add(f"{test.check} of {test.case}")
         return names.isdisjoint(self._cases_for(target, targets))
 
     def forecast(self, tests: Iterable[ResultId]) -> str:
@@ -110,6 +119,8 @@ class SlowBuildSelection:
 
     def _cases_for(self, target: str, targets: Iterable[str]) -> tuple[str, ...]:
         specs, spec = self._settings.specs, self._settings.specs[target]
+        if not self._pool.workers[target].provider.takes_profiles:
+            return WITH_PROFILES + WITHOUT_PROFILES + FOR_OTHER_PROVIDERS
         alike = [specs[name] for name in targets if without_name(specs[name]) == without_name(spec)]
         if all(other.explicit_profiles == spec.explicit_profiles for other in alike):
             return WITH_PROFILES + WITHOUT_PROFILES
