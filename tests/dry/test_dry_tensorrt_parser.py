@@ -27,6 +27,7 @@ def graph(body, inputs="float[N,4] x", outputs="float[N,4] y"):
         ("a = Invented(x) y = Relu(a)", {0}),
         ("y = com.microsoft.Gelu(x)", set()),
         ("y = com.microsoft.QuickGelu(x)", {0}),
+        ("y = com.microsoft.Attention(x, x, x)", {0}),
         ("y = MaxPool<dilations = [1, 1]>(x)", set()),
         ("y = MaxPool<dilations = [2, 1]>(x)", {0}),
         ("y, indices = MaxPool(x)", {0}),

@@ -10,40 +10,31 @@ import pytest
 from epcheck import shipped
 from epcheck.baselines.file import matches
 from epcheck.plugin import slow_builds
-from support import NEGATE, Epcheck, needs_dry
+from support import NEGATE, needs_dry
 
 pytestmark = [needs_dry, pytest.mark.slow]
 
 TARGETS = "--target", "tensorrt", "--target", "tensorrt-profiles"
+SOURCE = Path(shipped.__file__).parents[1]
 STATIC = "static (float[2,4] x) => (float[2,4] y) { a = Relu(x) y = Neg(a) }"
 
 
 def run_as_on_a_gpu(epcheck, *words):
     """Runs both TensorRT targets with the dry driver under them. Also returns its events."""
     events = epcheck.write("events", "")
-    paths = os.pathsep.join([str(Path(__file__).with_name("as_on_a_gpu")), *_source_paths()])
+    paths = os.pathsep.join([str(Path(__file__).with_name("as_on_a_gpu")), str(SOURCE)])
     env = f"env = {{ PYTHONPATH = '{paths}', EVENTS = '{events}' }}"
     epcheck.write("epcheck.toml", f"[targets.tensorrt]\n{env}\n[targets.tensorrt-profiles]\n{env}")
     outcome = epcheck.run(*TARGETS, "--format", "none", *words)
     return outcome, Counter(events.read_text().splitlines())
 
 
-def _source_paths():
-    return [str(Path(shipped.__file__).parents[1])]
-
-
 def builds(events):
     return events["build from cold"] + events["build with timing cache"]
 
 
-@pytest.fixture(scope="module")
-def core(tmp_path_factory):
-    return run_as_on_a_gpu(Epcheck(tmp_path_factory.mktemp("core")))
-
-
-def test_the_core_suite_takes_few_builds_and_covers_the_same(core):
-    """One test, so that pytest-xdist makes the run only once."""
-    outcome, events = core
+def test_the_core_suite_takes_few_builds_and_covers_the_same(epcheck):
+    outcome, events = run_as_on_a_gpu(epcheck)
     assert outcome.status == 0, outcome.output
     assert 40 < builds(events) <= slow_builds.MAX_BUILDS
     results = [result for result in outcome.results() if result["target"]]
@@ -53,11 +44,12 @@ def test_the_core_suite_takes_few_builds_and_covers_the_same(core):
     assert "only with --all-cases" in outcome.output
     assert "proves little" not in outcome.output
 
-    assert {r["check"] for r in ran if r["status"] == "pass"} == {r["check"] for r in results}
-    operators = {op for result in results for op in result["ops"]}
-    assert {op for result in ran for op in result["ops"]} == operators
+    passed = {result["check"] for result in outcome.results(status="pass")}
+    assert passed == {result["check"] for result in outcome.results()}
+    left_out_operators = {op for result in left_out for op in result["ops"]}
+    assert left_out_operators <= {op for result in ran for op in result["ops"]}
     compared = {op for result in ran if result["check"] == "parity" for op in result["ops"]}
-    assert {op for r in left_out for op in r["ops"]} - compared == {"QuantizeLinear"}
+    assert left_out_operators - compared == {"QuantizeLinear"}
 
     for entry in known_defects("tensorrt"):
         targets = [name.removesuffix("-dry") for name in as_list(entry["target"])]

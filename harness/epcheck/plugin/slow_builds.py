@@ -1,8 +1,8 @@
 """Shortens the core suite on providers that take seconds to build even a small engine.
 
-The selection has a case for each check, each operator type and each known defect of these
-providers. The other cases are reported as `not_run`. A dry driver's builds cost nothing, so a dry
-target runs every case.
+The selection has a case for each check, each operator type of the shipped models, and each known
+defect of these providers. The other cases are reported as `not_run`. A dry driver's builds cost
+nothing, so a dry target runs every case.
 """
 
 from collections import Counter
@@ -21,11 +21,11 @@ LEFT_OUT = "engine builds are slow, so it runs only with --all-cases"
 MAX_BUILDS = 80
 """The most builds that the selection may take, on `tensorrt` and `tensorrt-profiles` together."""
 
-# A name without brackets stands for all of a test's parameters, and one that ends in a slash for
-# all of a file's tests. A target that lacks its counterpart in the run gets the first two lists.
+# A name stands for all of a case's checks, unless it names one. A target that lacks its
+# counterpart in the run gets both of the first two lists.
 WITH_PROFILES = (
     *("convnet", "transformer", "control_if", "control_loop", "control_scan"),
-    *("fanout_to_cpu", "fanout_to_gpu", "cpu_island", "forest"),
+    *("fanout_to_cpu", "fanout_to_gpu", "forest", "decoder_step"),
     *("dynamic_int8_encoder", "fused_encoder_fp16", "int4_decoder"),
     "engine_builds/shape_outside_the_profile_is_refused",
     "engine_caches/warm_start_builds_nothing",
@@ -47,12 +47,11 @@ WITHOUT_PROFILES = (
     "engine_caches/damaged_engine_is_refused_or_rebuilt",
     "engine_caches/damaged_profile_is_refused_or_rebuilt",
     "isolation_lifecycle/destroyed_sessions_leave_nothing",
-    "isolation_lifecycle/compiled_models_reload[external]",
+    "isolation_lifecycle/compiled_models_reload[embedded]",
     "isolation_sessions/sessions_keep_their_own_options",
     "isolation_sessions/twins_keep_their_own_weights",
     "isolation_sessions/a_provider_that_takes_no_node_changes_nothing",
     "isolation_threads/two_threads_on_one_session[free]",
-    "schema_sessions/",
     "inserted_copies/graph_on_the_device_has_no_copy",
     "inserted_copies/cpu_island_costs_one_copy_each_way",
     "inserted_copies/value_is_copied_once_for_all_its_consumers",
@@ -95,8 +94,7 @@ class SlowBuildSelection:
             return False
         if (test.case, target) in self._passed_before or settings.tables_for(test.case):
             return False
-        names = {test.case, test.case.partition("[")[0], test.case.partition("/")[0] + "/"}
-        names.add(f"{test.check} of {test.case}")
+        names = {test.case, f"{test.check} of {test.case}"}
         return names.isdisjoint(self._cases_for(target, targets))
 
     def forecast(self, tests: Iterable[ResultId]) -> str:

@@ -110,6 +110,7 @@ def declined_nodes(graph: GraphProto, also_declined: Collection[str] = ()) -> se
             node.op_type in SUPPORTED
             and node.op_type not in also_declined
             and _types_allowed(node, ports)
+            and not _is_packed_attention(node)
             and _within_restrictions(node, variable)
         )
 
@@ -163,6 +164,11 @@ def _types_allowed(node: NodeProto, ports: dict[str, GraphPort]) -> bool:
         if port.element_type == TensorProto.UINT8 and node.op_type not in _TAKE_UINT8:
             return False
     return True
+
+
+def _is_packed_attention(node: NodeProto) -> bool:
+    """True for com.microsoft.Attention, whose weights and bias can't pass for keys and values."""
+    return (node.domain, node.op_type) == ("com.microsoft", "Attention")
 
 
 def _within_restrictions(node: NodeProto, variable: set[str]) -> bool:
