@@ -25,7 +25,7 @@ MAX_BUILDS = 80
 # counterpart in the run gets both of the first two lists.
 WITH_PROFILES = (
     *("convnet", "transformer", "control_if", "control_loop", "control_scan"),
-    *("fanout_to_cpu", "fanout_to_gpu", "forest", "decoder_step"),
+    *("fanout_to_cpu", "fanout_to_gpu", "cpu_island", "forest", "decoder_step"),
     *("dynamic_int8_encoder", "fused_encoder_fp16", "int4_decoder"),
     "engine_builds/shape_outside_the_profile_is_refused",
     "engine_caches/warm_start_builds_nothing",
@@ -52,6 +52,7 @@ WITHOUT_PROFILES = (
     "isolation_sessions/twins_keep_their_own_weights",
     "isolation_sessions/a_provider_that_takes_no_node_changes_nothing",
     "isolation_threads/two_threads_on_one_session[free]",
+    "schema_sessions/results_stay_right_while_schemas_come_and_go",
     "inserted_copies/graph_on_the_device_has_no_copy",
     "inserted_copies/cpu_island_costs_one_copy_each_way",
     "inserted_copies/value_is_copied_once_for_all_its_consumers",
