@@ -125,6 +125,14 @@ def test_qnn_gets_fixed_shapes_unless_told_otherwise(target, name, table, static
     assert bool(target(name, table)[1].static_shapes) == static
 
 
+def test_qnn_shows_its_builds_and_a_misspelt_backend_in_its_log(target):
+    provider, _ = target("qnn")
+    log = log_of("FinalizeGraphs started.", "FinalizeGraphs completed.")
+    assert (provider.builds(log), provider.ignored_options({}, log)) == ((Build(None, 1.0),), {})
+    log = log_of("Failed to parse 'backend_type' value.")
+    assert list(provider.ignored_options({"backend_type": "npu"}, log)) == ["backend_type"]
+
+
 def test_a_table_may_give_a_known_plugins_name_to_any_library(target):
     provider, spec = target("qnn", 'library = "libacme.so"')
     assert (provider.name, spec.provider, spec.package) == (None, None, None)

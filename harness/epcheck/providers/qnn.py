@@ -34,7 +34,7 @@ class Qnn(Provider):
         options = with_digits(spec.options)
         # With no backend, the plugin takes that of its device, and finds none for a CPU.
         if not (spec.device or "backend_path" in options):
-            options.setdefault("backend_type", "htp")
+            options["backend_type"] = options.get("backend_type", "htp").lower()
         if spec.precision == "bf16":
             options.setdefault("htp_bf16_enable", "1")
         return options

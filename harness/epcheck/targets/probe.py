@@ -178,6 +178,8 @@ def _first_graph_that_runs(worker: TargetWorker) -> _ProbeGraph | WorkerFailure:
         elif record.placement is None:
             message = "this onnxruntime doesn't log where it places nodes"
             return WorkerFailure("error", "load", message)
+        elif evidence := record.ignored_options.get("backend_type"):
+            return WorkerFailure("error", "load", f"the provider ignores backend_type: {evidence}")
         elif not record.fell_back:
             return graph
     message = "the provider opens, but leaves every node of epcheck's probe models to the CPU"
