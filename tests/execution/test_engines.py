@@ -204,3 +204,9 @@ def test_placement_of_another_domains_namesake_is_marked_uncertain(epcheck):
     result = epcheck.run(epcheck.model("g", text), "--target", IMPLICIT).one(check="memcpy")
     assert result["metrics"]["uncertain_placement"] == ["com.microsoft.Gelu"]
     assert "a GPU may place com.microsoft.Gelu otherwise" in result["message"]
+
+
+def test_graph_capture_is_turned_off_with_a_warning(run_context_with):
+    run_context = run_context_with("[targets.tensorrt]\noptions = { trt_cuda_graph_enable = true }")
+    run_context.target_pool.probe([IMPLICIT])
+    assert "ignores trt_cuda_graph_enable" in run_context.target_pool.infos[IMPLICIT].warnings[0]

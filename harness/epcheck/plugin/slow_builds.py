@@ -63,7 +63,11 @@ WITHOUT_PROFILES = (
     "inserted_copies/providers_of_one_device_are_one_side",
 )
 """The cases for a target without them, which builds a dynamic model only when it is run."""
-FOR_OTHER_PROVIDERS = ("qdq_convnet", "loop_all_gpu", "engine_caches/new_shape_gets_its_own_engine")
+FOR_OTHER_PROVIDERS = (
+    *("qdq_convnet", "loop_all_gpu"),
+    "engine_caches/new_shape_gets_its_own_engine",
+    "isolation_threads/two_shapes_on_one_session",
+)
 """More cases for a provider that has no profiles at all, such as MIGraphX, and its own defects."""
 
 

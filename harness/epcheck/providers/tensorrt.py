@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from epcheck.processes import native_log
-from epcheck.providers.base import precision_from_switches
+from epcheck.providers.base import is_on, precision_from_switches
 from epcheck.providers.cuda import CUDA, Cuda, cuda_cures
 from epcheck.records.messages import CPU, LOG_INFO, Options, Stack
 from epcheck.records.observations import Build
@@ -57,6 +57,9 @@ class TensorRT(Cuda):
                 is_boolean = key.endswith("_enable") or key in _OTHER_BOOLEANS
                 is_boolean = is_boolean or value in ("true", "false")
                 options[key] = _as_boolean(value) if is_boolean else value
+        # A replayed graph reads and writes only the device buffers that were bound at its capture.
+        if is_on(options.get("trt_cuda_graph_enable")):
+            del options["trt_cuda_graph_enable"]
         if spec.precision in ("fp16", "bf16"):
             options.setdefault(f"trt_{spec.precision}_enable", "True")
         # The user's own cache is never used: its key ignores weights and operator types.

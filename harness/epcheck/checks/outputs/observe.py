@@ -34,7 +34,7 @@ from epcheck.textfiles import unknown_name
 
 __tracebackhide__ = True
 
-_CAPTURE_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable", "enableGraphCapture")
+_CAPTURE_OPTIONS = ("enable_cuda_graph", "enableGraphCapture")
 _WARM_UP_MODEL = """<ir_version: 9, opset_import: ["": 17]>
     warm_up (float[4,1] x, float[1,8] w) => (float[4,8] y) { y = Add(x, w) }"""
 
@@ -120,7 +120,7 @@ def memories_of(context: CheckContext, memory: Memory | None) -> tuple[Memory, .
 def refuse_graph_capture(context: CheckContext) -> None:
     """Ends the test if the target replays a captured graph, which allows no other buffers."""
     for option in _CAPTURE_OPTIONS:
-        if is_on(context.worker.spec.options.get(option)):
+        if is_on(context.worker.options(None).get(option)):
             stop(Verdict("not_run", f"with {option} a session must keep its first buffers"))
 
 
