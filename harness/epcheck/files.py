@@ -4,6 +4,8 @@ import contextlib
 import os
 import shutil
 import stat
+import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from epcheck.errors import InputError
 
 PARTIAL = ".partial"
 """The suffix of a hidden file that is being written, or whose writer was killed."""
+_REPLACE_ATTEMPTS, _SECONDS_BETWEEN_ATTEMPTS = 40, 0.05
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
@@ -81,8 +84,7 @@ def write_atomically(
     A `durable` file also survives a power cut. `keep_mode` keeps an existing file's permissions.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A process id would not do: containers that share a folder have the same ones.
-    partial = path.with_name(f".{os.urandom(16).hex()}{PARTIAL}")
+    partial = partial_file_in(path.parent)
     try:
         with partial.open("wb") as file:
             file.writelines(parts)
@@ -91,8 +93,25 @@ def write_atomically(
                 os.fsync(file.fileno())
         if keep_mode and path.exists():
             shutil.copymode(path, partial)
-        partial.replace(path)
+        _replace(partial, path)
     except BaseException:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise
+
+
+def partial_file_in(folder: Path) -> Path:
+    """A new name for a hidden file."""
+    # A process id would not do: containers that share a folder have the same ones.
+    return folder / f".{os.urandom(16).hex()}{PARTIAL}"
+
+
+def _replace(source: Path, destination: Path) -> None:
+    """Renames a file. Windows refuses while a reader or a virus scanner has either one open."""
+    if sys.platform == "win32":
+        for _ in range(_REPLACE_ATTEMPTS):
+            with contextlib.suppress(PermissionError):
+                source.replace(destination)
+                return
+            time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+    source.replace(destination)

@@ -66,8 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _stop_on_signals() -> None:
     """Makes a cancelled job or a closed terminal clean up as Ctrl-C does, except under `nohup`."""
-    for name in "SIGTERM", "SIGHUP":
-        number = getattr(signal, name, None)  # Windows has no SIGHUP
+    for name in "SIGTERM", "SIGHUP", "SIGBREAK":
+        number = getattr(signal, name, None)  # only Windows has SIGBREAK, and it has no SIGHUP
         if number and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
 

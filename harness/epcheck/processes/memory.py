@@ -1,7 +1,7 @@
 """Measures the memory of the machine or its container, and watches how much a worker holds.
 
 Only resident memory counts. A limit on address space would break GPU drivers, which map terabytes.
-All of it is read from Linux's /proc and /sys; elsewhere nothing is known, and nothing is limited.
+Linux's figures come from /proc and /sys. On macOS nothing is known, and nothing is limited.
 """
 
 import contextlib
@@ -9,10 +9,15 @@ import functools
 import math
 import mmap
 import os
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from epcheck.errors import InputError
+
+if sys.platform == "win32":
+    from epcheck.processes import windows
 
 VARIABLE = "EPCHECK_MEMORY_LIMIT"
 _WORKER_SHARE = 0.8
@@ -35,12 +40,16 @@ class _Cgroup(NamedTuple):
 @functools.cache
 def total() -> float:
     """The bytes of memory that the machine has, or its container's limit if that is less."""
+    if sys.platform == "win32":
+        return windows.machine_memory()[0]
     machine = _read_table(_PROC / "meminfo").get("MemTotal:", math.inf) * 1024
     return min([machine, *(group.limit for group in _cgroups())])
 
 
 def available() -> float:
     """The bytes that can still be allocated. The kernel's file cache counts as free."""
+    if sys.platform == "win32":
+        return windows.machine_memory()[1]
     amounts = [_read_table(_PROC / "meminfo").get("MemAvailable:", math.inf) * 1024]
     for group in _cgroups():
         stat = _read_table(group.usage.with_name("memory.stat"))
@@ -66,13 +75,13 @@ def in_gib(size: float) -> str:
 class MemoryWatchdog:
     """Watches the memory of a process and of all the processes that it has started."""
 
-    def __init__(self, pid: int, limit: float) -> None:
-        self._pid, self._limit = pid, limit
+    def __init__(self, read: Callable[[], int], limit: float) -> None:
+        self._read, self._limit = read, limit
         self._before = 0
 
     def stop_reason(self) -> str | None:
         """Takes a reading. Returns why the process must be stopped, or None if it may go on."""
-        held, before = _resident_bytes(self._pid), self._before
+        held, before = self._read(), self._before
         self._before = held
         if held > self._limit:
             return f"took more than {in_gib(self._limit)} of memory ({VARIABLE})"
@@ -86,7 +95,7 @@ class MemoryWatchdog:
 def prefer_for_oom_kill(pid: int) -> None:
     """Asks the kernel to kill the process `pid` first, and not the one that holds the results."""
     with contextlib.suppress(OSError):
-        (_PROC / f"{pid}/oom_score_adj").write_text("1000")
+        (_PROC / f"{pid}/oom_score_adj").write_bytes(b"1000")
 
 
 def address_space() -> int | None:
@@ -95,7 +104,7 @@ def address_space() -> int | None:
     return int(pages[0]) * mmap.PAGESIZE if pages else None
 
 
-def _resident_bytes(pid: int) -> int:
+def resident_bytes(pid: int) -> int:
     """The resident memory of a process and its descendants.
 
     Mapped files, such as weights, are left out: they can be dropped and read again.
@@ -103,7 +112,7 @@ def _resident_bytes(pid: int) -> int:
     pages = _read_words(f"{_PROC}/{pid}/statm")
     resident = (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0
     children = _read_words(f"{_PROC}/{pid}/task/{pid}/children")
-    return resident + sum(_resident_bytes(int(child)) for child in children)
+    return resident + sum(resident_bytes(int(child)) for child in children)
 
 
 @functools.cache

@@ -7,6 +7,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# A line of UTF-16 that starts with ASCII. A crash may cut the last one short.
+_WIDE_LINE = re.compile(
+    rb"((?:[\x01-\x7f]\0)?\n\0|(?:[\x01-\x7f]\0){2}(?:..)*?(?:\n\0|.?\Z))", re.DOTALL
+)
 _LINE = re.compile(
     r"(?P<stamp>\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+) \[(?P<level>[VIWEF]):[^\n]*?:\d+ [^\n]*?\] "
     r"(?P<text>[^\r\n]*)",
@@ -39,6 +43,16 @@ class LogEntry(NamedTuple):
     def seconds_since(self, earlier: "LogEntry") -> float:
         now, then = (datetime.fromisoformat(entry.stamp) for entry in (self, earlier))
         return (now - then).total_seconds()
+
+
+def decode(log: bytes | bytearray) -> str:
+    """Decodes a log. On Windows, ONNX Runtime's lines may be UTF-16, between others' UTF-8."""
+    if b"\n\0" in log:
+        parts = zip(_WIDE_LINE.split(log), itertools.cycle(("utf-8", "utf-16-le")))
+        text = "".join(part.decode(encoding, "replace") for part, encoding in parts)
+    else:
+        text = log.decode(errors="replace")
+    return text.replace("\r\n", "\n") if "\r" in text else text
 
 
 def without_colour(log: str) -> str:

@@ -13,14 +13,17 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import IO, NoReturn, cast
+from typing import IO, Any, NoReturn, cast
 
-from epcheck.processes import memory
+from epcheck.processes import memory, native_log
 from epcheck.records.messages import Reply
 from epcheck.worker import batches, boot, wire
+
+if sys.platform == "win32":
+    from epcheck.processes.windows import Job
 
 LOG_LIMIT = 256 << 20
 """The most bytes that one request may log."""
@@ -107,7 +110,7 @@ class WorkerProcess:
             reply = self._receive_reply()
             seconds, log = batches.receive_trailer(self._replies)
         # The watchdog's clock runs only while the harness waits.
-        return None if seconds > timeout + _WATCH_INTERVAL else reply, log
+        return None if seconds > timeout + _WATCH_INTERVAL else reply, native_log.decode(log)
 
     def pause(self, paused: bool) -> None:
         """Pauses or resumes the process, on Linux. Elsewhere it might outlive its parent."""
@@ -118,7 +121,7 @@ class WorkerProcess:
     def take_log(self) -> str:
         """What the process has logged since the last call."""
         self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - LOG_LIMIT))
-        text = self._log.read().decode(errors="replace")
+        text = native_log.decode(self._log.read())
         self._log.seek(0)
         self._log.truncate()
         return text
@@ -187,21 +190,12 @@ class WorkerProcess:
         """The watchdog thread: starts the process, and kills it when it breaks a limit."""
         # Linux kills a worker when the *thread* that started it ends, so this one starts it.
         try:
-            child = subprocess.Popen(
-                [python, str(Path(boot.__file__)), str(os.getpid())],
-                bufsize=wire.BUFFER,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                env=env,
-                start_new_session=True,  # or Ctrl-C would look like a provider's crash
-            )
+            child, resident_bytes = _spawn(python, env, self._log)
         except (OSError, ValueError) as error:
             started.set_exception(OSError(getattr(error, "strerror", None) or str(error)))
             return
         started.set_result(child)
-        memory.prefer_for_oom_kill(child.pid)
-        memory_watchdog = memory.MemoryWatchdog(child.pid, self._memory_limit)
+        memory_watchdog = memory.MemoryWatchdog(resident_bytes, self._memory_limit)
         while not self._closing.wait(_WATCH_INTERVAL):
             if time.monotonic() > self._deadline:
                 self.timed_out = True
@@ -213,6 +207,23 @@ class WorkerProcess:
                 continue
             _kill(child)
             return
+
+
+def _spawn(
+    python: str, env: Mapping[str, str], log: IO[bytes]
+) -> tuple[subprocess.Popen[bytes], Callable[[], int]]:
+    """Starts a worker. Returns it, and a function that reads its and its children's memory.
+
+    The worker gets a process group of its own, or Ctrl-C would look like a provider's crash.
+    """
+    command = [python, str(Path(boot.__file__)), str(os.getpid())]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+    if sys.platform == "win32":
+        job = Job(command, bufsize=wire.BUFFER, env=env, **pipes)
+        return job, job.resident_bytes
+    child = subprocess.Popen(command, wire.BUFFER, env=env, start_new_session=True, **pipes)
+    memory.prefer_for_oom_kill(child.pid)
+    return child, functools.partial(memory.resident_bytes, child.pid)
 
 
 def _check_reply_size(outline_bytes: int, tensor_bytes: int) -> None:
@@ -230,7 +241,7 @@ def _check_reply_size(outline_bytes: int, tensor_bytes: int) -> None:
 
 def _open_log() -> IO[bytes]:
     """Opens a file for a worker's log. Append mode lets it be emptied while the worker writes."""
-    if sys.platform == "win32":
+    if sys.platform == "win32":  # there the worker shares the file's position instead
         return tempfile.TemporaryFile("a+b", buffering=0)
     import fcntl
 

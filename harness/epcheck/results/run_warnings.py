@@ -12,7 +12,7 @@ _MAX_STALE = 8
 
 def warnings_of(run: Results) -> list[str]:
     """The warnings about the run itself, its baselines, its targets and its checks, each once."""
-    texts = [*run.gaps, *_about_workers(run)]
+    texts = [*run.gaps, *_about_workers(run), *_about_system(run)]
     takes_a_profile = any(
         info.available and "explicit_profiles" in info.offers for info in run.targets.values()
     )
@@ -38,6 +38,21 @@ def _about_workers(run: Results) -> Iterator[str]:
         if "onnx" in worker:
             where = worker["at"]
             yield f"{where} has another onnx, {worker['onnx']}, so its suites have other cases"
+
+
+def _about_system(run: Results) -> Iterator[str]:
+    """The checks that are weaker on the run's operating system than their passes suggest."""
+    system = str(run.environment.get("platform")).partition("-")[0]
+    passed = {result.check for result in run.results if result.status == "pass"}
+    if system not in ("Windows", "macOS"):
+        return
+    if passed & {"parity", "state"}:
+        yield (
+            f"on {system}, new memory isn't filled with a pattern, so an output that is never "
+            "written may pass where zeros are right"
+        )
+    if passed & {"isolation", "state"}:
+        yield f"on {system}, leaks of the heap, threads and handles are not measured"
 
 
 def _about_baselines(run: Results) -> Iterator[str]:

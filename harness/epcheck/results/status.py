@@ -1,9 +1,8 @@
 """Decides a run's exit status, and words the sentence that explains it."""
 
-import shlex
-
 from epcheck.baselines.file import is_excluded
 from epcheck.lines import ORT_FAULTS, counted
+from epcheck.processes import command_lines
 from epcheck.records.changes import LEAST_NIGHTS, Change, Trends
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import DRY_SUFFIX, TargetInfo
@@ -95,7 +94,7 @@ def next_steps(run: Results) -> list[str]:
             "Fix each failure, or accept it with `epcheck baseline` and run with --baseline."
         )
     if other_changes(run) and "history" in run.asked:
-        command = shlex.join(["epcheck", "history", run.asked["history"], "--accept"])
+        command = command_lines.join(["epcheck", "history", run.asked["history"], "--accept"])
         steps.append(f"A change for the worse stays red until it is fixed, or accepted: {command}")
     return steps
 

@@ -17,7 +17,7 @@ from typing import Any
 import pydantic
 
 from epcheck.errors import InputError
-from epcheck.files import blaming, read_piped, write_atomically
+from epcheck.files import blaming, partial_file_in, read_piped, write_atomically
 from epcheck.records.changes import Comparison, Trends
 from epcheck.records.results import FORMAT, Result, Results
 from epcheck.records.targets import DRY_SUFFIX
@@ -142,8 +142,12 @@ def check_writable(folder: Path, name: str = RESULTS) -> None:
         raise InputError(f"{folder / name}: can't be written: it is a folder")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(8192))  # a full disk still takes an empty file
+        # Not `tempfile`, which on Windows tries one name after another in a forbidden folder.
+        trial = partial_file_in(folder)
+        try:
+            trial.write_bytes(bytes(8192))  # a full disk still takes an empty file
+        finally:
+            trial.unlink(missing_ok=True)
     except OSError as error:
         raise _unwritable(folder / name, error) from error
 

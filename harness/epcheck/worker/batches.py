@@ -42,10 +42,10 @@ def replies(
             return
 
 
-def receive_trailer(stream: IO[bytes]) -> tuple[float, str]:
+def receive_trailer(stream: IO[bytes]) -> tuple[float, bytearray]:
     """Reads the seconds and the log that follow a reply."""
     seconds, size = _TRAILER.unpack(wire.read(stream, _TRAILER.size))
-    return seconds, wire.read(stream, size).decode(errors="replace")
+    return seconds, wire.read(stream, size)
 
 
 def _take_log() -> bytes:

@@ -18,6 +18,8 @@ def die_with(parent: int) -> None:
         # The kernel's signal also reaches a worker that hangs in native code with the GIL held.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         return
+    if sys.platform == "win32":  # the parent has put this process in a job that ends with it
+        return
 
     def watch() -> None:
         while os.getppid() == parent:

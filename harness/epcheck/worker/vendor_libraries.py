@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import ctypes.util
-import importlib
 import itertools
 import os
 import re
@@ -31,15 +29,17 @@ def preload(parts: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
     Returns each library that is missing, with the other major versions of it that are installed.
     """
-    if sys.platform != "linux":
-        _preload_by_packages()
-        return {}
+    capi = Path(ort.__file__).parent / "capi"
+    if sys.platform == "win32":
+        from epcheck.worker import windows_dlls
+
+        return windows_dlls.preload(capi, parts)
     folders: list[Path] = []
     for root, pattern in itertools.product(sys.path, _PIP_FOLDERS):
         folders += Path(root).glob(pattern)
     needed: list[str] = []
     for part in parts:
-        provider = Path(ort.__file__).parent / "capi" / f"libonnxruntime_providers_{part}.so"
+        provider = capi / f"libonnxruntime_providers_{part}.so"
         if provider.is_file():
             needed += needed_libraries(provider)
         for pattern in _OPENED_LATE.get(part, ()):
@@ -89,11 +89,3 @@ def _other_versions(soname: str, folders: list[Path]) -> tuple[str, ...]:
     names.add(ctypes.util.find_library(stem.removeprefix("lib")) or "")
     majors = {match[0] for name in names if (match := re.match(r".+\.so\.\d+", name))}
     return tuple(sorted(majors - {soname}))
-
-
-def _preload_by_packages() -> None:
-    """Lets onnxruntime and TensorRT's package load their own libraries, outside Linux."""
-    if hasattr(ort, "preload_dlls"):
-        ort.preload_dlls()
-    with contextlib.suppress(ImportError):
-        importlib.import_module("tensorrt_libs")
