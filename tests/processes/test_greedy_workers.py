@@ -90,7 +90,7 @@ def test_container_limit(tmp_path, monkeypatch, line, folder, limit, usage, cach
         monkeypatch.setattr(memory, name, tmp_path)
     for name in "total", "_cgroups":
         monkeypatch.setattr(memory, name, getattr(memory, name).__wrapped__)
-    watchdog = memory.MemoryWatchdog(7, memory.worker_limit())
+    watchdog = memory.MemoryWatchdog(lambda: memory.resident_bytes(7), memory.worker_limit())
     assert stop_reason_when(100, used=2048) is None  # other processes hold the memory
     assert stop_reason_when(900, used=1900) is None  # cached files will give way
     assert stop_reason_when(900, used=2048) is None  # it has stopped growing

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import io
 import sys
 from pathlib import Path
 
@@ -24,11 +25,13 @@ def _import_epcheck() -> None:
 
 def _prepare_for_windows() -> None:
     """Makes Python log in UTF-8, and turns off the dialogs on which a run would wait for ever."""
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        return
     import msvcrt
 
     for stream in sys.stdout, sys.stderr:
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     msvcrt.SetErrorMode(
         msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX | msvcrt.SEM_NOOPENFILEERRORBOX
     )
@@ -37,8 +40,7 @@ def _prepare_for_windows() -> None:
 if __name__ == "__main__":
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit("it is Python " + sys.version.split()[0])
-    if sys.platform == "win32":
-        _prepare_for_windows()
+    _prepare_for_windows()
     _import_epcheck()
     from epcheck.worker.serve import serve
 

@@ -22,13 +22,12 @@ def preload(capi: Path, parts: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
     Returns each one that is missing, with the other major versions of it that are installed.
     """
-    assert sys.platform == "win32"
     found = (path for root in sys.path for each in _PIP_FOLDERS for path in Path(root).glob(each))
     folders = [str(path.absolute()) for path in found if path.is_dir()]
     # cuDNN and TensorRT open their own parts later, some through the PATH and some not.
     os.environ["PATH"] = os.pathsep.join([*folders, os.environ.get("PATH", "")])
     for folder in folders:
-        os.add_dll_directory(folder)
+        os.add_dll_directory(folder)  # type: ignore[attr-defined, unused-ignore]
     needed = []
     for part in parts:
         if (provider := capi / f"onnxruntime_providers_{part}.dll").is_file():
