@@ -4,6 +4,7 @@ The system ends a job when the harness does, however that ends. In a virtual env
 process that the harness starts is only a launcher, so limits must apply to the job too.
 """
 
+import contextlib
 import ctypes
 import functools
 import signal
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from collections.abc import Iterator
 from ctypes import c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -21,7 +23,8 @@ _KERNEL.CreateJobObjectW.restype = _KERNEL.OpenProcess.restype = c_void_p
 _CREATE_SUSPENDED = 0x4
 _PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
 _DIE_ON_UNHANDLED_EXCEPTION, _KILL_ON_JOB_CLOSE = 0x400, 0x2000
-_QUERY_AND_READ = 0x1000 | 0x10
+_QUERY_READ_AND_WAIT = 0x1000 | 0x10 | 0x100000
+_MILLISECONDS_TO_END = 5000
 _SIGNAL_OF_CONSOLE_EVENT = {0: signal.SIGINT, 1: signal.SIGBREAK}
 _SECONDS_TO_NOTE_INTERRUPT = 0.2
 
@@ -92,14 +95,30 @@ class Job(subprocess.Popen[bytes]):
         _handle_interrupts()
 
     def kill(self) -> None:
-        """Kills every process of the job."""
-        _KERNEL.TerminateJobObject(self._job, 1)
+        """Kills every process of the job, and waits until their files can be deleted."""
+        with self._processes() as processes:
+            _KERNEL.TerminateJobObject(self._job, 1)
+            for process in processes:
+                _KERNEL.WaitForSingleObject(process, _MILLISECONDS_TO_END)
 
     def resident_bytes(self) -> int:
         """The memory that the job's processes hold."""
-        processes = _ProcessIds()
-        _KERNEL.QueryInformationJobObject(self._job, _PROCESS_ID_LIST, *_buffer(processes), None)
-        return sum(map(_resident_bytes, processes.ids[: processes.listed]))
+        with self._processes() as processes:
+            return sum(map(_resident_bytes, processes))
+
+    @contextlib.contextmanager
+    def _processes(self) -> Iterator[list[c_void_p]]:
+        """Opens a handle of each of the job's processes."""
+        listing = _ProcessIds()
+        _KERNEL.QueryInformationJobObject(self._job, _PROCESS_ID_LIST, *_buffer(listing), None)
+        ids = listing.ids[: listing.listed]
+        opened = (_KERNEL.OpenProcess(_QUERY_READ_AND_WAIT, False, pid) for pid in ids)
+        handles = [c_void_p(handle) for handle in opened if handle]
+        try:
+            yield handles
+        finally:
+            for handle in handles:
+                _KERNEL.CloseHandle(handle)
 
 
 _JOBS: weakref.WeakSet[Job] = weakref.WeakSet()
@@ -112,11 +131,9 @@ def machine_memory() -> tuple[int, int]:
     return status.total, status.available
 
 
-def _resident_bytes(pid: int) -> int:
+def _resident_bytes(process: c_void_p) -> int:
     counters = _ProcessMemory()
-    if process := _KERNEL.OpenProcess(_QUERY_AND_READ, False, pid):
-        _KERNEL.K32GetProcessMemoryInfo(c_void_p(process), *_buffer(counters))
-        _KERNEL.CloseHandle(c_void_p(process))
+    _KERNEL.K32GetProcessMemoryInfo(process, *_buffer(counters))
     # The working set includes mapped weights, and committed memory includes untouched pages.
     return int(min(counters.working_set, counters.committed))
 
