@@ -5,6 +5,7 @@ import pytest
 
 from epcheck.checks.parity import judge as parity
 from epcheck.model.types import Step
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.observations import CallRecord, Placement, SessionRecord
 from support import open_run_context, parse
 
@@ -21,7 +22,7 @@ def run_context(tmp_path_factory, answer_cache):
 class Question:
     """A graph on given inputs, with the oracle's answer. Its main output is called `y`."""
 
-    def __init__(self, run_context, body, outputs, opset, precision, stored, feeds):
+    def __init__(self, run_context, body, outputs, opset, precision, stored, gpu, feeds):
         feeds = {k: array(v) for k, v in feeds.items()}
         inputs = ", ".join(
             f"{TYPES.get(v.dtype.name, v.dtype.name)}{list(v.shape) if v.ndim else ''} {name}"
@@ -31,7 +32,8 @@ class Question:
         self.model = run_context.model(parse(f"{header} g ({inputs}) => ({outputs}) {body}"), None)
         self.steps = [Step(feeds, {}, None if stored is None else {"y": array(stored)})]
         self.precision = precision
-        self.answer = run_context.oracle.answer(self.model, self.steps, precision)
+        arithmetic = Arithmetic(fast_algorithms=gpu)
+        self.answer = run_context.oracle.answer(self.model, self.steps, precision, arithmetic)
         self.expected = self.answer[0]["y"]
 
     def verdict(self, y, provider="Acme", override=None, **others):
@@ -54,7 +56,7 @@ def array(value):
 def ask(run_context):
     """Makes a `Question` from a graph's body in ONNX's text syntax, and its inputs by name."""
 
-    def ask(body, outputs="float[] y", opset=21, precision="fp32", stored=None, **feeds):
-        return Question(run_context, body, outputs, opset, precision, stored, feeds)
+    def ask(body, outputs="float[] y", opset=21, precision="fp32", stored=None, gpu=False, **feeds):
+        return Question(run_context, body, outputs, opset, precision, stored, gpu, feeds)
 
     return ask

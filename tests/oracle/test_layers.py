@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from epcheck.model.types import Step
+from epcheck.records.arithmetic import Arithmetic
 
 WIDENED = "g (float[3] x) => (float[3] y) { half = Cast<to = 10>(x) y = Cast<to = 1>(half) }"
 QUANTIZED = """g (float[1000] x) => (float[1000] y) <float step = {0.1}, int8 zero = {0}> {
@@ -12,7 +13,7 @@ QUANTIZED = """g (float[1000] x) => (float[1000] y) <float step = {0.1}, int8 ze
 
 def judged(run_context, text, x, **tensors):
     model, steps = run_context.model(text), [Step({"x": x}, {})]
-    return run_context.oracle.judge_nodes(model, steps, [tensors], "fp32", False)[0]
+    return run_context.oracle.judge_nodes(model, steps, [tensors], "fp32", Arithmetic())[0]
 
 
 @pytest.mark.parametrize(("factor", "is_right"), [(1, True), (1.01, False)])

@@ -20,6 +20,7 @@ from epcheck.model.dims import in_step
 from epcheck.model.profile_syntax import Profiles
 from epcheck.model.types import Model, Step
 from epcheck.oracle.expected import Answer
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
 from epcheck.records.targets import Precision
@@ -53,12 +54,15 @@ class CheckContext:
     def precision(self) -> Precision:
         return self.info.precision or "fp32"
 
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.worker.provider.float32_sums, self.worker.provider.fast_algorithms)
+
     def answer(
         self, model: Model, steps: Sequence[Step], precision: Precision | None = None
     ) -> Answer:
         """The expected outputs of each step, with the tolerance of this target's arithmetic."""
-        float32_sums = self.worker.provider.float32_sums
-        return self.run.oracle.answer(model, steps, precision or self.precision, float32_sums)
+        return self.run.oracle.answer(model, steps, precision or self.precision, self.arithmetic)
 
     def add(self, verdict: Verdict) -> None:
         """Adds a verdict to the test's result. A failure ends the test."""

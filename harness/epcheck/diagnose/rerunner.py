@@ -15,6 +15,7 @@ from epcheck.execution.executor import DEFAULT_OPTIMIZER, Optimizer, SessionRequ
 from epcheck.lines import first_line
 from epcheck.model.types import Model, Step
 from epcheck.oracle.expected import Answer, ExpectedOutput, LayerComparison
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.messages import Options
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
@@ -72,7 +73,8 @@ class Rerunner:
         self.ran_out_of_time = False
         """True if some rerun didn't fit in the time."""
         self._precision = pool.infos[target].precision or "fp32"
-        self._float32_sums = pool.workers[target].provider.float32_sums
+        provider = pool.workers[target].provider
+        self._arithmetic = Arithmetic(provider.float32_sums, provider.fast_algorithms)
         self.reuses_workers = reuse_workers
         self._workers = (
             pool.rerun_workers(target) if reuse_workers else new_rerun_workers(self.worker.spec)
@@ -167,7 +169,7 @@ class Rerunner:
         if last and last[0] is model and last[1] is steps:
             return last[2]
         try:
-            answer = self.oracle.answer(model, steps, self._precision, self._float32_sums)
+            answer = self.oracle.answer(model, steps, self._precision, self._arithmetic)
         except EvaluationError as error:  # the rerun goes on, with no outputs to compare
             unknown = ExpectedOutput(doubt=first_line(str(error)))
             answer = tuple({output.name: unknown for output in model.outputs} for _ in steps)
@@ -178,7 +180,7 @@ class Rerunner:
         self, model: Model, step: Step, tensors: Mapping[str, Any]
     ) -> dict[str, LayerComparison]:
         """Judges each of one run's inner `tensors`, on the provider's own earlier ones."""
-        arguments = self._precision, self._float32_sums, self.override
+        arguments = self._precision, self._arithmetic, self.override
         return self.oracle.judge_nodes(model, [step], [tensors], *arguments)[0]
 
     def compare_outputs(

@@ -1,5 +1,6 @@
 """Gives the checks a model's expected outputs, from the cache or by evaluation in a worker."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,7 @@ from epcheck.oracle.stored import with_stored
 from epcheck.processes import exit_reasons
 from epcheck.processes.native_log import without_source_locations
 from epcheck.processes.worker import START_SECONDS, Response, request
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.observations import SessionRecord, WorkerFailure
 from epcheck.records.overrides import Override
 from epcheck.records.targets import Precision
@@ -32,6 +34,8 @@ _ACTIVITIES = {
     "judge_nodes": "judging each node",
     "signal_to_noise": "measuring each layer's error",
 }
+_PLAIN = Arithmetic()
+_WITH_A_FAST_ALGORITHM = re.compile("Conv$|ConvTranspose$|Tanh|Gelu|Scatter")
 
 Tensors = Mapping[str, Any]
 
@@ -53,19 +57,22 @@ class Oracle:
         self._last_failure: tuple[Path, EvaluationError] | None = None
         """The last failed evaluation, so that each target doesn't wait for the same timeout."""
         self._case: tuple[Model, Sequence[Step]] | None = None
-        self._answers: dict[tuple[Precision, bool], Answer] = {}
+        self._answers: dict[tuple[Precision, Arithmetic], Answer] = {}
 
     def answer(
-        self, model: Model, steps: Sequence[Step], precision: Precision, float32_sums: bool = False
+        self,
+        model: Model,
+        steps: Sequence[Step],
+        precision: Precision,
+        arithmetic: Arithmetic = _PLAIN,
     ) -> Answer:
         """The expected outputs of each step, for a target that computes float32 in `precision`.
 
-        `float32_sums` says that the target adds up 16-bit products in float32. Raises
-        EvaluationError if the evaluation doesn't finish.
+        Raises EvaluationError if the evaluation doesn't finish.
         """
         if self._case is None or self._case[0] is not model or self._case[1] is not steps:
             self._case, self._answers = (model, steps), {}
-        key = precision, float32_sums and _has_16_bit_floats(model)
+        key = precision, _as_far_as_it_matters(arithmetic, model, precision)
         if key not in self._answers:
             computed = self._compute(model, steps, *key)
             self._answers[key] = tuple(
@@ -80,12 +87,12 @@ class Oracle:
         steps: Sequence[Step],
         tensors: Sequence[Tensors],
         precision: Precision,
-        float32_sums: bool,
+        arithmetic: Arithmetic,
         override: Override | None = None,
     ) -> list[dict[str, LayerComparison]]:
         """Judges the inner `tensors` of each run, each on the provider's own earlier ones."""
         feeds = [dict(step.feeds) for step in steps]
-        arguments = feeds, list(map(dict, tensors)), precision, float32_sums, override
+        arguments = feeds, list(map(dict, tensors)), precision, arithmetic, override
         runs = self._result("judge_nodes", model, len(steps), arguments)
         return [{name: LayerComparison(**plain) for name, plain in run.items()} for run in runs]
 
@@ -106,7 +113,7 @@ class Oracle:
         if failure is None or failure.phase != "run":
             return None
         try:
-            outputs = self._compute(model, [steps[step]], "fp32", False)[0].values()
+            outputs = self._compute(model, [steps[step]], "fp32", _PLAIN)[0].values()
             undefined = any(output.doubt or output.open_because for output in outputs)
         except EvaluationError:
             if model.fixed:  # in a suite's case, a refusal would be `inconclusive`, not bad input
@@ -123,11 +130,11 @@ class Oracle:
         return self._cpu.run_session(str(model.path), feeds, {}, self._timeouts, optimize=False)
 
     def _compute(
-        self, model: Model, steps: Sequence[Step], precision: Precision, float32_sums: bool
+        self, model: Model, steps: Sequence[Step], precision: Precision, arithmetic: Arithmetic
     ) -> Answer:
         """Evaluates the model. Stored outputs play no part."""
         feeds = [dict(step.feeds) for step in steps]
-        arguments = feeds, precision, float32_sums, not model.fixed
+        arguments = feeds, precision, arithmetic, not model.fixed
         runs = self._result("expected_outputs", model, len(steps), arguments, _is_decided)
         return tuple({name: from_plain(plain) for name, plain in run.items()} for run in runs)
 
@@ -186,8 +193,16 @@ def _is_decided(runs: list[dict[str, Any]]) -> bool:
     return not any(output["doubt"] and not output["random"] for output in outputs)
 
 
+def _as_far_as_it_matters(arithmetic: Arithmetic, model: Model, precision: Precision) -> Arithmetic:
+    """Drops the traits that can't change this model's tolerance, so that targets share answers."""
+    is_affected = precision == "tf32" or any(map(_WITH_A_FAST_ALGORITHM.search, model.ops))
+    return Arithmetic(
+        arithmetic.float32_sums and _has_16_bit_floats(model),
+        arithmetic.fast_algorithms and is_affected,
+    )
+
+
 def _has_16_bit_floats(model: Model) -> bool:
-    """If this is False, targets share an answer however they add up 16-bit products."""
     if any("float16" in use.dtype for use in model.operators):
         return True
     halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)

@@ -10,6 +10,7 @@ import numpy as np
 from epcheck.oracle.expected import ExpectedOutput, non_finite_flags
 from epcheck.oracle.float_types import FLOAT64, Array, is_float, is_integer, magnitude
 from epcheck.oracle.symptoms import symptom_of
+from epcheck.oracle.systematic import NOTICEABLE, systematic_error
 from epcheck.records import symptoms
 from epcheck.records.overrides import Override
 
@@ -37,12 +38,52 @@ class OutputComparison:
     """If they differ, the `dtypes` or `shapes`: the output's, then the expected one."""
     from_stored: bool = False
     """True if the output is close enough to the expected value, but not to the stored one."""
+    by_fast: bool = False
+    """True if the output was held to the wider expectation `fast`."""
+    unproven: str | None = None
+    """Why an output that is within that tolerance may still be wrong."""
 
 
 def compare(
     got: Any, expected: ExpectedOutput, override: Override | None = None
 ) -> OutputComparison:
-    """Compares a tensor, sequence, map or empty optional. `override` widens the tolerance."""
+    """Compares a tensor, sequence, map or empty optional. `override` widens the tolerance.
+
+    An output that is too far off for direct convolutions may still be right for fast ones.
+    """
+    comparison = _compare(got, expected, override)
+    if not comparison.difference or expected.fast is None:
+        return comparison
+    comparison = replace(_compare(got, expected.fast, override), by_fast=True)
+    if comparison.difference or override:
+        return comparison
+    return _without_systematic_error(got, expected, comparison)
+
+
+def _without_systematic_error(
+    got: Any, expected: ExpectedOutput, within_fast: OutputComparison
+) -> OutputComparison:
+    """Checks that an output which needs the tolerance of fast convolutions has only their noise."""
+    fast = expected.fast
+    if fast is None or fast.slope_noise is None or np.shape(expected.value) != got.shape:
+        return within_fast
+    allowed = np.zeros(got.shape) if expected.allowed is None else expected.allowed
+    with np.errstate(all="ignore"):
+        found = systematic_error(got, fast, allowed)
+        error = _figures(got, fast.value, np.isfinite(allowed)).get("error", 0.0)
+    if found.used > 1:
+        text = f"a systematic error: {found.description}"
+        return OutputComparison(text, found.used, symptoms.SLIGHT, {"error": error}, by_fast=True)
+    unproven = None
+    if found.may_hide and not fast.noisy:  # a noisy model's nodes are judged too
+        unproven = (
+            "it is only as exact as a Winograd convolution, and has too few elements to tell "
+            f"that from an error of {NOTICEABLE:.0%}"
+        )
+    return replace(within_fast, used=max(within_fast.used, found.used), unproven=unproven)
+
+
+def _compare(got: Any, expected: ExpectedOutput, override: Override | None) -> OutputComparison:
     with np.errstate(all="ignore"):
         if expected.doubt:
             return _compare_with_unknown(got, expected)

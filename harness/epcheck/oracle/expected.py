@@ -54,6 +54,12 @@ class ExpectedOutput:
     """An axis along which any order is right, and the name of the output to sort by."""
     computed: "ExpectedOutput | None" = None
     """The evaluation's own result, if a stored output overrules it or the evaluators disagree."""
+    fast: "ExpectedOutput | None" = None
+    """The wider expectation for Winograd and FFT convolutions, if the target may use those."""
+    slope_noise: dict[str, Array] | None = None
+    """In a `fast` expectation: what `systematic.slope_noise` has found in the replicas."""
+    taps: Array | None = None
+    """In that of a convolution's own output: what each tap adds to a sample of the elements."""
 
 
 Answer = tuple[dict[str, ExpectedOutput], ...]
@@ -87,6 +93,8 @@ def to_plain(expected: ExpectedOutput) -> dict[str, Any]:
     plain = dict(vars(expected))
     if expected.computed:
         plain["computed"] = to_plain(expected.computed)
+    if expected.fast:
+        plain["fast"] = to_plain(expected.fast)
     if expected.parts:
         plain["parts"] = tuple(map(to_plain, expected.parts))
     return plain
@@ -97,6 +105,8 @@ def from_plain(plain: dict[str, Any]) -> ExpectedOutput:
     fields = dict(plain)
     if plain["computed"]:
         fields["computed"] = from_plain(plain["computed"])
+    if plain["fast"]:
+        fields["fast"] = from_plain(plain["fast"])
     if plain["parts"]:
         fields["parts"] = tuple(map(from_plain, plain["parts"]))
     return ExpectedOutput(**fields)

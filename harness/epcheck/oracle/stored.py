@@ -41,9 +41,9 @@ def _merge(computed: ExpectedOutput, stored: Any, precision: Precision) -> Expec
     if compare(stored, computed).difference is None:
         if computed.distance is not None:
             # Two values that are both close enough to the exact one may still be far apart.
-            return replace(computed, stored=stored, cpu_only=None)
+            return _replace_both(computed, stored=stored, cpu_only=None)
         # The stored value is one rounding of the exact value, which makes the better centre.
-        return replace(computed, source=SOURCE, cpu_only=None)
+        return _replace_both(computed, source=SOURCE, cpu_only=None)
     value = computed.value
     same_type_and_shape = (
         isinstance(stored, np.ndarray)
@@ -55,13 +55,20 @@ def _merge(computed: ExpectedOutput, stored: Any, precision: Precision) -> Expec
         expected = _with_tolerance_by_type(stored, precision)
         return replace(expected, shaky=computed.shaky, computed=overruled)
     if _abbreviates(stored, value):
-        return replace(computed, source=f"{SOURCE}, to its last decimal")
+        return _replace_both(computed, source=f"{SOURCE}, to its last decimal")
     allowed = np.zeros(value.shape) if computed.allowed is None else computed.allowed
     if is_real(stored.dtype) and computed.allowed is not None:
         # Where the two disagree, the computed tolerance may not cover the stored value's rounding.
         rounding = 8 * roundoff(stored.dtype) * magnitude(widen(stored))
         allowed = allowed + np.where(error_ratios(stored, computed, allowed) > 1, rounding, 0)
-    return replace(computed, value=stored, allowed=allowed, source=SOURCE, computed=computed)
+    overruling = _replace_both(computed, value=stored, source=SOURCE, computed=computed)
+    return replace(overruling, allowed=allowed)
+
+
+def _replace_both(expected: ExpectedOutput, **changes: Any) -> ExpectedOutput:
+    """Changes an expectation, and the wider one for fast convolutions with it."""
+    fast = replace(expected.fast, **changes) if expected.fast else None
+    return replace(expected, fast=fast, **changes)
 
 
 def _merge_with_unknown(

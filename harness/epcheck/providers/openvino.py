@@ -24,6 +24,7 @@ class OpenVino(Provider):
 
     name = "OpenVINOExecutionProvider"
     target_name = "openvino"
+    fast_algorithms = False  # on the CPU, its convolutions are direct
     default_log_severity = LOG_INFO
     cache_glob = "*.blob"  # the cache's key can ignore weights
     logs_hits_as_builds = True

@@ -22,6 +22,7 @@ class WebGpu(Provider):
     target_name = "webgpu"
     package = "onnxruntime_ep_webgpu"
     device_memory = True
+    fast_algorithms = False  # its convolutions are direct or matrix products
     may_compile = False  # its shaders compile within seconds
     builds_last_for_process = True
     reopens_device = True  # Dawn waits 100 ms for a thread to time out

@@ -38,9 +38,9 @@ DRY = "a dry run computes no real numbers"
 _PASSED_ONLY_ALONE = "passed alone, but failed after other cases on the same device"
 _NO_NUMBER = "its outputs are empty or not finite on these inputs; give others with --input"
 _TOO_WIDE = "honest rounding moves it so far that a wrong answer would agree too"
-_RIGHT_IN_FP16 = (
-    "cure: it is right to float16's precision; if the provider is meant to compute in that, "
-    'set `precision = "fp16"` in the target\'s table'
+_RIGHT_IN_LOWER_PRECISION = (
+    "cure: it is right to {name}'s precision; if the provider is meant to compute in that, "
+    'set `precision = "{precision}"` in the target\'s table'
 )
 _LARGEST_OVERFLOWED_SHARE = 0.75
 _RANDOM_OPS = {
@@ -56,8 +56,8 @@ class ParityObservation:
     record: SessionRecord
     comparison: Verdict
     """From `compare_outputs`, at the target's precision."""
-    comparison_in_fp16: Verdict | None = None
-    """For a mismatch of a provider whose precision is not known."""
+    right_in: Precision | None = None
+    """For a mismatch of a provider whose precision is not known: a lower one that would pass."""
     inputs_are_generated: bool = False
     failed_on_used_device: bool = False
     """True if an earlier attempt failed on a device that other cases had used."""
@@ -100,9 +100,29 @@ def judge(observation: ParityObservation) -> Verdict:
         if strength.hold_no_number(outputs):
             verdict = replace(verdict, status="inconclusive", message=_NO_NUMBER)
     verdict = with_remark(verdict, observation.remark)
-    if observation.comparison_in_fp16 and observation.comparison_in_fp16.status == "pass":
-        verdict = ParityMetrics(right_in_fp16=True).added_to(with_remark(verdict, _RIGHT_IN_FP16))
+    if precision := observation.right_in:
+        if precision == "tf32":
+            name, metrics = "TF32", ParityMetrics(right_in_tf32=True)
+        else:
+            name, metrics = "float16", ParityMetrics(right_in_fp16=True)
+        cure = _RIGHT_IN_LOWER_PRECISION.format(name=name, precision=precision)
+        verdict = metrics.added_to(with_remark(verdict, cure))
     return verdict
+
+
+def lower_precisions(record: SessionRecord) -> tuple[Precision, ...]:
+    """The precisions that might explain a mismatch, with the narrowest tolerance first.
+
+    TF32 and float16 have the same 10 bits, but only float16 rounds the results to them too.
+    """
+    outputs = (value for run in record.runs for value in run.outputs.values())
+    floats = [x for x in outputs if isinstance(x, np.ndarray) and x.dtype == np.float32]
+    with np.errstate(over="ignore"):
+        halves = [x.astype(np.float16).astype(np.float32) for x in floats]
+    for output, half in zip(floats, halves, strict=True):
+        if not np.array_equal(_ignore_last_bit(output, half), half, equal_nan=True):
+            return "tf32", "fp16"
+    return ("fp16",)
 
 
 def compare_outputs(
@@ -122,6 +142,8 @@ def compare_outputs(
         metrics.override = override.reason
     if any(output.expected.noisy for output in outputs):
         metrics.noisy = True
+    if any(output.comparison.by_fast for output in outputs):
+        metrics.fast_convolutions = True
     if wrong := [o for o in outputs if o.comparison.difference and not o.expected.shaky]:
         verdict = _mismatch(wrong, steps, override, metrics)
     else:
@@ -182,7 +204,8 @@ def _compare_each(
             judged = _ignore_last_bit(got, expected.value) if precision in ("fp16", "bf16") else got
             label = f"output {name!r} in {run_name}"
             comparison = compare(judged, expected, override)
-            yield _ComparedOutput(name, index, label, got, expected, comparison)
+            used = expected.fast if expected.fast and comparison.by_fast else expected
+            yield _ComparedOutput(name, index, label, got, used, comparison)
 
 
 def _ignore_last_bit(got: Any, right: Any) -> Any:
@@ -269,6 +292,8 @@ def _agreement(
         metrics.overflowed = True
     text = f"agrees with {metrics.reference}, using {used:.0%} of the tolerance"
     text += f" in {metrics.precision} mode"
+    if metrics.fast_convolutions:
+        text += ", for Winograd or FFT convolutions"
     text += _distances(outputs, by_name, metrics)
     if override:
         text += f" (overridden: {override.reason})"
@@ -324,7 +349,8 @@ def _doubt_about_a_run(
             )
     if not override:
         for output in outputs:
-            if why := strength.why_too_far(output.got, output.expected):
+            why = output.comparison.unproven or strength.why_too_far(output.got, output.expected)
+            if why:
                 return _ParityDoubt(f"{output.label}: {why}")
     return None
 

@@ -85,9 +85,9 @@ class NodeObserver:
 
     def _judge_nodes(self, steps: Sequence[Step], tensors: Sequence[Tensors]) -> list[Comparisons]:
         """Each run's comparisons. Errors pile up inside a large subgraph, so that isn't judged."""
-        float32_sums = self._context.worker.provider.float32_sums
+        context = self._context
         by_run = self._oracle.judge_nodes(
-            self._model, steps, tensors, self._context.precision, float32_sums, self._override
+            self._model, steps, tensors, context.precision, context.arithmetic, self._override
         )
         hidden = self._graph.from_large_subgraphs()
         for comparisons in by_run:

@@ -35,6 +35,8 @@ class ParityMetrics(Metrics):
     """For one of ONNX's node tests: whether ONNX's own test runner would pass it."""
     noisy: bool = False
     """True for a deep model whose rounding errors are so large that its nodes are judged too."""
+    fast_convolutions: bool = False
+    """True if an output was held to the wider tolerance of Winograd and FFT convolutions."""
     first_wrong_node: str | None = None
     layers: list[LayerError] | None = None
     layers_step: int | None = None
@@ -78,5 +80,7 @@ class ParityMetrics(Metrics):
     """The output's shape and then the expected shape, if they differ."""
     stored_disputed: bool = False
     """True if the float64 evaluation agrees with the provider, against the stored output."""
+    right_in_tf32: bool = False
+    """True if the outputs would pass with the tolerance of TF32, and don't look like float16."""
     right_in_fp16: bool = False
     """True if the outputs would pass with the tolerance of float16."""

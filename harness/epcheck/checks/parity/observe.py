@@ -9,7 +9,13 @@ from dataclasses import replace
 from epcheck.checks import operator_placement, verdicts
 from epcheck.checks.context import CheckContext, Dims
 from epcheck.checks.parity import onnx_rule, repetition
-from epcheck.checks.parity.judge import DRY, ParityObservation, compare_outputs, of_identical
+from epcheck.checks.parity.judge import (
+    DRY,
+    ParityObservation,
+    compare_outputs,
+    lower_precisions,
+    of_identical,
+)
 from epcheck.checks.parity.layers import NodeObserver
 from epcheck.checks.parity.metrics import ParityMetrics
 from epcheck.checks.parity.shared_buffers import check_shared_buffers, compare_except
@@ -136,15 +142,18 @@ def _compare(
     # A test, a suite or a stored output may be about empty or non-finite values on purpose.
     generated = context.pending.is_model_check and not model.fixed
     generated = generated and not any(step.expected for step in steps)
-    # Many accelerators compute float32 in float16, and only their vendor can declare that.
+    # Many accelerators compute float32 in TF32 or float16, and only their vendor can declare that.
     undeclared = not (context.worker.provider.name or context.worker.spec.precision)
-    in_fp16 = None
+    right_in = None
     if undeclared and comparison.kind == "mismatch" and not cached.on_used_device:
-        in_fp16 = check_answers(context, model, steps, record, precision="fp16")
+        for precision in lower_precisions(record):
+            if check_answers(context, model, steps, record, precision=precision).status == "pass":
+                right_in = precision
+                break
     return ParityObservation(
         record,
         comparison,
-        comparison_in_fp16=in_fp16,
+        right_in=right_in,
         inputs_are_generated=generated,
         failed_on_used_device=cached.failed_on_used_device,
         remark=joined(variant.remark, _describe_renamed(steps)),
@@ -181,6 +190,9 @@ def _with_nodes(
     metrics = ParityMetrics.read(verdict.metrics)
     is_wrong = verdict.status == "fail" and not metrics.stored_disputed
     needs_proof = metrics.noisy and (verdict.status == "pass" or metrics.too_wide)
+    # In TF32, the noise of a fast convolution hides a small error in it from later nodes' outputs.
+    if metrics.fast_convolutions and context.precision == "tf32" and verdict.status == "pass":
+        needs_proof = True
     if not (is_wrong or needs_proof or asked):
         return observation
     observer = NodeObserver(context, cached)

@@ -131,6 +131,7 @@ def _enlarged(context: CheckContext, model: Model, repetition: Repetition) -> Mo
 
 def _bounds(expected: ExpectedOutput, override: Override | None) -> tuple[Array, Array]:
     """The lowest and the highest right value of each element."""
+    expected = expected.fast or expected  # the size may change a convolution's algorithm
     value = expected.value.astype(float)
     allowed = 0.0 if expected.allowed is None else expected.allowed
     if override:

@@ -7,15 +7,17 @@ one object, so they cost nothing.
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from epcheck.oracle import float_types
+from epcheck.oracle.engine.op_groups import CONVOLUTIONS
 from epcheck.oracle.float_types import Array, DType, is_float64
 from epcheck.oracle.kernels.kernel import Roundoffs
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.targets import Precision
 
 # A large tensor's errors are alike across its elements, so fewer replicas are enough for it.
@@ -28,6 +30,12 @@ CAST_SKIPPING_REPLICA = 2
 """The replica that ignores casts to a narrower float type inside the graph."""
 OVERFLOWING_REPLICA = 3
 """The replica that overflows wherever an operator's function body does."""
+_TRUNCATION = 2.0**-11
+"""A sum of truncated TF32 products is about 1.4 times this share too small. The tolerance's margin
+covers the rest. With equal terms it may be 4 times, which the node's own error covers."""
+_APPROXIMATE_TANH = 0.6 * 2.0**-11
+"""The usual relative error of CUDA's `__tanhf`, whose largest is 2^-11."""
+_PLAIN = Arithmetic()
 FAILED: Any = object()
 """Stands for a variant that could not be computed."""
 
@@ -84,6 +92,8 @@ class Value:
     """The range of the elements that the spec leaves open."""
     lowered: bool = False
     """True if the replicas differ only by being stored at the target's lower precision."""
+    taps: Callable[[], Array | None] | None = None
+    """For the output of a fast convolution, computes `ExpectedOutput.taps`."""
 
     @property
     def exact(self) -> Any:
@@ -102,14 +112,20 @@ def reliability_of(values: Iterable[Value | None]) -> Reliability:
 class Evaluations:
     """The indices of one run's evaluations, their noise, and the precision that they imitate.
 
-    In a `deep` model, noisy outputs are judged by their distance. `float32_sums` says that the
-    target adds up the terms of a 16-bit sum in float32.
+    In a `deep` model, noisy outputs are judged by their distance. With `fast_convolutions`, the
+    replicas have the errors of Winograd's algorithm and of FFTs.
     """
 
     def __init__(
-        self, replicas: int, precision: Precision, deep: bool = False, float32_sums: bool = False
+        self,
+        replicas: int,
+        precision: Precision,
+        deep: bool = False,
+        arithmetic: Arithmetic = _PLAIN,
+        fast_convolutions: bool = False,
     ) -> None:
-        self.precision, self.deep, self.float32_sums = precision, deep, float32_sums
+        self.precision, self.deep, self.float32_sums = precision, deep, arithmetic.float32_sums
+        self.fast_algorithms, self.fast_convolutions = arithmetic.fast_algorithms, fast_convolutions
         self.replicas = range(1, 1 + replicas)
         self.alternatives = range(1 + replicas, 1 + replicas + _ALTERNATIVES)
         self.count = self.alternatives.stop
@@ -141,7 +157,15 @@ class Evaluations:
         in_tf32 = self.precision == "tf32" and dtype == float_types.FLOAT32
         factors = float_types.roundoff(float_types.FLOAT16) if in_tf32 else unit
         sums = min(unit, float_types.roundoff(float_types.FLOAT32)) if self.float32_sums else unit
-        return Roundoffs(unit, factors, sums)
+        truncation = _TRUNCATION if self.fast_algorithms and in_tf32 else 0.0
+        tanh = _APPROXIMATE_TANH if self.fast_algorithms and dtype != float_types.FLOAT64 else 0.0
+        return Roundoffs(unit, factors, sums, truncation, tanh)
+
+    def may_be_fast_convolution(self, name: str, dtype: DType | None) -> bool:
+        """True if an operator of this type gets the errors of Winograd's algorithm and of FFTs."""
+        if not self.fast_convolutions or name not in CONVOLUTIONS or dtype is None:
+            return False
+        return self.working_type(dtype) in (float_types.FLOAT32, float_types.FLOAT16)
 
     def noise(self, shape: tuple[int, ...]) -> Array:
         """Draws random signs with sizes from 0.5 to 1. An error near 0 would show nothing."""

@@ -38,6 +38,8 @@ class Interpreter:
         self.every_node_exposed = every_node_exposed
         self.outputs = [output.name for output in model.graph.output]
         self.is_deep = len(list(nested_nodes(model.graph.node))) >= _MIN_NODES_OF_A_DEEP_MODEL
+        operators = (Operator(node, self.opsets) for node in nested_nodes(model.graph.node))
+        self.has_convolutions = any(op.name in op_groups.CONVOLUTIONS for op in operators)
         self.weight_bytes = sum(stored_bytes(t.data_type, t.dims) for t in tensors(model))
         self._dtypes = {value.name: declared_dtype(value.type) for value in model.graph.input}
         self._graph = GraphEvaluator(model.graph, self)

@@ -4,7 +4,7 @@ A job is a generator. It yields the share of its work that is done, and returns 
 """
 
 import contextlib
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,8 +20,9 @@ from epcheck.oracle.engine.evaluations import (
     bytes_of,
 )
 from epcheck.oracle.engine.graphs import Interpreter, Walk
-from epcheck.oracle.engine.tolerance import expected_output
+from epcheck.oracle.engine.tolerance import expected_output, with_fast
 from epcheck.oracle.expected import ExpectedOutput, to_plain
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.overrides import Override
 from epcheck.records.targets import Precision
 
@@ -38,7 +39,7 @@ def expected_outputs(
     path: str,
     steps: Sequence[Tensors],
     precision: Precision,
-    float32_sums: bool,
+    arithmetic: Arithmetic,
     of_a_user: bool,
     ask_cpu: bool,
 ) -> Job[list[dict[str, Any]]]:
@@ -51,11 +52,17 @@ def expected_outputs(
     deep = of_a_user and interpreter.is_deep
     answers: list[dict[str, ExpectedOutput]] = [{} for _ in steps]
 
+    arithmetic = replace(arithmetic, float32_sums=deep and arithmetic.float32_sums)
+
     def walk(step: int, replicas: int) -> Walk:
-        evaluations = Evaluations(replicas, precision, deep, deep and float32_sums)
-        for values in interpreter.walk(steps[step], evaluations):
+        direct = Evaluations(replicas, precision, deep, arithmetic)
+        fast = Evaluations(replicas, precision, deep, arithmetic, fast_convolutions=True)
+        for values, fast_values in _both_walks(interpreter, steps[step], direct, fast):
             for name in values.keys() & interpreter.outputs:
-                answers[step][name] = expected_output(values[name], evaluations)
+                expected = expected_output(values[name], direct)
+                if fast_values:
+                    expected = with_fast(expected, fast_values[name], fast)
+                answers[step][name] = expected
             yield values
 
     large: list[int] = []
@@ -76,7 +83,7 @@ def judge_nodes(
     steps: Sequence[Tensors],
     tensors: Sequence[Tensors],
     precision: Precision,
-    float32_sums: bool,
+    arithmetic: Arithmetic,
     override: Override | None,
     ask_cpu: bool,
 ) -> Job[list[dict[str, Any]]]:
@@ -88,16 +95,18 @@ def judge_nodes(
     results: list[dict[str, Any]] = [{} for _ in steps]
 
     def walk(step: int) -> Walk:
-        evaluations = Evaluations(_NODE_REPLICAS, precision, float32_sums=float32_sums)
-
-        def judge_and_replace(name: str, value: Value) -> Value:
-            got = tensors[step][name]
-            results[step][name] = vars(layers.compare_layer(got, value, evaluations, override))
-            return layers.as_value(got, value, evaluations)
-
-        return _visiting(
-            interpreter.walk(steps[step], evaluations), tensors[step], judge_and_replace
-        )
+        direct = Evaluations(_NODE_REPLICAS, precision, False, arithmetic)
+        fast = Evaluations(_NODE_REPLICAS, precision, False, arithmetic, fast_convolutions=True)
+        for values, fast_values in _both_walks(interpreter, steps[step], direct, fast):
+            for name in values.keys() & tensors[step].keys():
+                got, value = tensors[step][name], values[name]
+                wider = (fast_values[name], fast) if fast_values else None
+                comparison = layers.compare_layer(got, value, direct, override, wider)
+                results[step][name] = vars(comparison)
+                values[name] = layers.as_value(got, value, direct)
+                if fast_values:
+                    fast_values[name] = values[name]
+            yield values
 
     yield from _run_in_turns(interpreter, [walk(step) for step in range(len(steps))])
     return results
@@ -110,24 +119,27 @@ def signal_to_noise(
     interpreter, evaluations = Interpreter(Path(path), ask_cpu), Evaluations(0, "fp32")
     results: list[dict[str, float | None]] = [{} for _ in sessions]
 
-    def measure(name: str, value: Value) -> Value:
-        expected = expected_output(value, evaluations)
-        for tensors, result in zip(sessions, results, strict=True):
-            if name in tensors:
-                result[name] = layers.sqnr(tensors[name], value.exact, expected)
-        return value
+    def walk() -> Walk:
+        for values in interpreter.walk(feeds, evaluations):
+            for name in values.keys() & sessions[0].keys():
+                expected = expected_output(values[name], evaluations)
+                for tensors, result in zip(sessions, results, strict=True):
+                    if name in tensors:
+                        result[name] = layers.sqnr(tensors[name], values[name].exact, expected)
+            yield values
 
-    walk = _visiting(interpreter.walk(feeds, evaluations), sessions[0], measure)
-    yield from _run_in_turns(interpreter, [walk])
+    yield from _run_in_turns(interpreter, [walk()])
     return results
 
 
-def _visiting(walk: Walk, names: Tensors, visit: Callable[[str, Value], Value]) -> Walk:
-    """The walk, in which `visit` sees each of the named tensors and returns its replacement."""
-    for values in walk:
-        for name in values.keys() & names.keys():
-            values[name] = visit(name, values[name])
-        yield values
+def _both_walks(
+    interpreter: Interpreter, feeds: Tensors, direct: Evaluations, fast: Evaluations
+) -> Iterator[tuple[dict[str, Value], dict[str, Value] | None]]:
+    """Yields each node's outputs, and those with fast convolutions if the target may use any."""
+    walk = interpreter.walk(feeds, direct)
+    if direct.fast_algorithms and interpreter.has_convolutions:
+        return zip(walk, interpreter.walk(feeds, fast), strict=True)
+    return ((values, None) for values in walk)
 
 
 def _run_in_turns(interpreter: Interpreter, walks: list[Walk]) -> Job[None]:

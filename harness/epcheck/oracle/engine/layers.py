@@ -11,7 +11,7 @@ import numpy as np
 from epcheck.oracle import float_types
 from epcheck.oracle.compare import compare, is_unmasked
 from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
-from epcheck.oracle.engine.tolerance import expected_output
+from epcheck.oracle.engine.tolerance import expected_output, with_fast
 from epcheck.oracle.expected import ExpectedOutput, LayerComparison
 from epcheck.oracle.float_types import FLOAT64, Array, is_integer, is_quantized, is_real, magnitude
 from epcheck.records.overrides import Override
@@ -26,17 +26,26 @@ _MAX_SHARE_OFF_BY_ONE = 0.05
 
 
 def compare_layer(
-    got: Any, value: Value, evaluations: Evaluations, override: Override | None
+    got: Any,
+    value: Value,
+    evaluations: Evaluations,
+    override: Override | None,
+    fast: tuple[Value, Evaluations] | None = None,
 ) -> LayerComparison:
-    """Judges the provider's tensor `got` by the evaluation's `value`."""
+    """Judges the provider's tensor `got` by the evaluation's `value`, or else by the `fast` one."""
     expected = expected_output(value, evaluations)
     if expected.doubt or expected.shaky or expected.cpu_only or expected.unordered:
         return LayerComparison(judged=False)
     comparison = compare(got, expected, override)
+    if comparison.difference and fast:
+        expected = with_fast(expected, *fast)
+        comparison = compare(got, expected, override)
     if comparison.difference and (widened := _with_slack(got, expected, evaluations)):
+        if expected.fast:
+            widened = replace(widened, fast=_with_slack(got, expected.fast, evaluations))
         comparison = compare(got, widened, override)
         comparison = replace(comparison, used=max(comparison.used, 1.0))
-    if _proves_nothing(expected, differs=bool(comparison.difference)):
+    if comparison.unproven or _proves_nothing(expected, differs=bool(comparison.difference)):
         return LayerComparison(judged=False)
     used = comparison.used
     if not comparison.difference and _are_alike(got, expected.value) and is_quantized(got.dtype):

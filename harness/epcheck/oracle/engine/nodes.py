@@ -92,7 +92,8 @@ class NodeEvaluator:
         on_host = not reliability.from_data and all(map(_could_be_a_shape, values))
         if on_host:  # shape arithmetic is done on the host, at full precision
             inputs = [None if x is None else evaluations.at_full_precision(x) for x in inputs]
-        results = Replication(op, inputs, evaluate, exact, types, evaluations).run(self._exposed)
+        replication = Replication(op, inputs, evaluate, exact, types, evaluations)
+        results = replication.run(self._exposed)
         if evaluations.replicas:
             if op.name == "Cast":
                 self._vary_float_cast(results, inputs[0], types[0], evaluations)
@@ -106,6 +107,7 @@ class NodeEvaluator:
         working = None if types[0] is None else evaluations.working_type(types[0])
         node = NodeContext(op, values, exact, evaluate, evaluations.rng, working)
         outputs = self._with_alternatives(results, types, reliability, node, evaluations)
+        outputs[0] = replace(outputs[0], taps=replication.taps())
         return list(map(evaluations.at_target_precision, outputs)) if on_host else outputs
 
     def _choose(

@@ -48,6 +48,9 @@ MATRIX_PRODUCTS = names(
 )
 """Operators that sum each input element with many others."""
 
+CONVOLUTIONS = names("Conv ConvTranspose com.microsoft.FusedConv com.microsoft.NhwcConv")
+"""Operators that a GPU may compute by Winograd's algorithm or by FFT."""
+
 PROJECTIONS = names("MatMul com.microsoft.MatMulNBits")
 """Operators that multiply each row of their first input by the same matrix, if it is one."""
 

@@ -4,14 +4,15 @@ A replica is a copy of the float64 evaluation that is perturbed at each node. Th
 replicas at the graph's outputs sets the tolerance. `rounding` has the size of each error.
 """
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from epcheck.oracle import float_types
-from epcheck.oracle.engine import exactness, op_groups, rounding
+from epcheck.oracle.engine import exactness, fast_convolutions, op_groups, rounding
 from epcheck.oracle.engine.evaluations import (
     FAILED,
     FLUSHING_REPLICA,
@@ -80,6 +81,13 @@ class Replication:
                 if dtype is not None and is_float64(self._exact[output]):
                     self._add_rounding(output, dtype, own_errors[output])
         return results
+
+    def taps(self) -> Callable[[], Array | None] | None:
+        """The first output's `Value.taps`."""
+        if not self._is_fast_convolution():
+            return None
+        arguments = self._op, self._exact_inputs, self._evaluate
+        return functools.partial(fast_convolutions.tap_terms, *arguments)
 
     def _perturbed(self, inputs: list[Any], errors: dict[int, Array]) -> list[Any]:
         for index, error in errors.items():
@@ -189,6 +197,13 @@ class Replication:
             usual_error = _with_underflow(
                 usual_error + roundoff(working) * magnitude(exact), working
             )
+        roundoffs = evaluations.roundoffs(dtype)
+        is_fast = self._is_fast_convolution()
+        if is_fast:
+            usual_error = usual_error + fast_convolutions.error(
+                self._op, self._exact_inputs, exact, roundoffs.factors
+            )
+        truncates = roundoffs.truncation and output == 0 and rounding.may_truncate(self._op)
         limit = float_types.largest_finite(working)
         near_limit = magnitude(exact).max(initial=0) > limit / 2
         may_be_exact = self._is_exact_on(self._exact_inputs, self._exact)
@@ -199,11 +214,31 @@ class Replication:
             error = usual_error if y.shape == exact.shape else self._output_error(inputs, y, dtype)
             noisy = np.asarray(error * self._noise(inputs, y))
             noisy += y
+            if truncates and replica % 2 == 0:  # unlike noise, a bias adds up from node to node
+                noisy *= 1 - roundoffs.truncation
             if replica == FLUSHING_REPLICA:  # a result within its error of zero may well be zero
                 noisy = np.where(np.abs(y) < error, 0, noisy)
             if near_limit:  # a mask that holds the lowest float must not overflow
                 noisy = np.where(np.abs(y) <= limit, np.clip(noisy, -limit, limit), noisy)
             self._set(replica, output, evaluations.as_stored(replica, noisy, dtype))
+        if is_fast:
+            self._spread_non_finite()
+
+    def _is_fast_convolution(self) -> bool:
+        """True if the replicas imitate Winograd's algorithm and FFTs at this node."""
+        if not self._evaluations.may_be_fast_convolution(self._op.name, self._output_types[0]):
+            return False
+        return fast_convolutions.applies(self._op, self._exact_inputs, self._exact[0])
+
+    def _spread_non_finite(self) -> None:
+        """Gives three replicas NaN and the infinities, wherever a transform may carry them."""
+        exact = self._exact[0]
+        reached = fast_convolutions.reached_by_non_finite(self._op, self._exact_inputs, exact)
+        if not reached.any():
+            return
+        for replica, value in enumerate((np.nan, np.inf, -np.inf), self._evaluations.replicas[0]):
+            if _same_shape(y := self._results[replica][0], exact):
+                self._set(replica, 0, np.where(reached, value, y))
 
     def _noise(self, inputs: list[Any], y: Array) -> Array:
         """The random factor of each element's error."""
@@ -222,6 +257,8 @@ class Replication:
         if working == float_types.FLOAT32:
             scale = scale + rounding.drift(op, inputs, y)
         error = magnitude(scale * roundoff(working))
+        if self._evaluations.fast_algorithms:
+            error = error + rounding.error_on_a_gpu(op, inputs, y, self._evaluate, roundoffs)
         if working.itemsize < 8:
             error = error + rounding.POLYNOMIAL_ERRORS.get(op.name, 0)
         return _with_underflow(error, working)

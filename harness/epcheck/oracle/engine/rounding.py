@@ -19,6 +19,7 @@ from epcheck.oracle.engine.op_groups import names
 from epcheck.oracle.engine.operator import Operator
 from epcheck.oracle.float_types import Array, DType, is_float64, magnitude, roundoff, typical_size
 from epcheck.oracle.kernels import KERNELS
+from epcheck.oracle.kernels.fused.activations import error_from_tanh
 from epcheck.oracle.kernels.kernel import Roundoffs
 
 # The formulas take the sizes of the first input and of the output. A constant term is an absolute
@@ -44,6 +45,7 @@ _LIBRARY_CALLS = names(
 """Nothing evaluates these in bfloat16 arithmetic: kernels call the float32 function, and round."""
 POLYNOMIAL_ERRORS = {"Asin": 4e-5, "Acos": 4e-5, "Atan": 4e-6}
 """Absolute errors of the short polynomials that shader compilers use, and WGSL allows."""
+_WITH_A_MATRIX_PRODUCT = re.compile("MatMul|Gemm|Conv|Einsum|Attention")
 _PRODUCT_SUMS = names("MatMul Gemm Conv ConvTranspose Einsum")
 _SUMS = _PRODUCT_SUMS | names(
     """ReduceSum ReduceMean ReduceL1 ReduceL2 ReduceSumSquare CumSum Col2Im AveragePool
@@ -161,6 +163,33 @@ def drift(op: Operator, inputs: Sequence[Any], output: Array) -> Array | float:
         terms = _term_count(op, inputs, output)
         return np.maximum(error, long_sums.bias_of_repeated_terms(inputs, output, terms))
     return error
+
+
+def error_on_a_gpu(
+    op: Operator, inputs: Sequence[Any], y: Array, evaluate: Evaluate, roundoffs: Roundoffs
+) -> Array | float:
+    """The further absolute error of truncated TF32, an approximate tanh, and atomic additions.
+
+    The other approximate instructions, such as those for exp and log, are within `_FORMULAS`.
+    """
+    if op.name in _PRODUCT_SUMS:
+        return np.asarray(0.75 * roundoffs.truncation * magnitude(y))
+    if op.name == "Tanh":
+        return np.asarray(roundoffs.tanh * magnitude(y))
+    if op.name == "Gelu" and op.attributes.get("approximate") == "tanh":
+        return error_from_tanh(inputs[0], y, roundoffs)
+    if op.name.startswith("Scatter") and op.attributes.get("reduction") == "add":
+        data, indices, updates = inputs
+        terms = evaluate([np.zeros(data.shape), indices, np.ones(updates.shape)])[0]
+        total = evaluate([magnitude(data), indices, magnitude(updates)])[0]
+        running = np.maximum(magnitude(y), total / np.sqrt(terms + 1))
+        return np.asarray(roundoffs.values * np.sqrt(terms) * running / 2)
+    return 0.0
+
+
+def may_truncate(op: Operator) -> bool:
+    """True if the operator's first output comes from a matrix product, which TF32 may bias."""
+    return bool(_WITH_A_MATRIX_PRODUCT.search(op.name))
 
 
 def _only_selects(op: Operator) -> bool:

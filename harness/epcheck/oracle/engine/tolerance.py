@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from epcheck.oracle import float_types
+from epcheck.oracle import float_types, systematic
 from epcheck.oracle.compare import as_array
 from epcheck.oracle.engine.distances import with_distance
 from epcheck.oracle.engine.evaluations import FAILED, Evaluations, Value
@@ -51,6 +51,20 @@ def expected_output(value: Value, evaluations: Evaluations) -> ExpectedOutput:
         shaky=unstable if exact is not FAILED else None,
         computed=_known_output(value, replicas, alternatives, unstable) if has_guess else None,
     )
+
+
+def with_fast(expected: ExpectedOutput, value: Value, evaluations: Evaluations) -> ExpectedOutput:
+    """Adds the wider expectation from `value`, whose `evaluations` imitate fast convolutions."""
+    fast = expected_output(value, evaluations)
+    if expected.doubt or fast.doubt:
+        return expected
+    exact = value.exact
+    if fast.allowed is not None and float_types.is_float64(exact) and exact.size:
+        replicas = [value.variants[i] for i in evaluations.replicas]
+        if errors := [replica - exact for replica in replicas if _same_structure(replica, exact)]:
+            fast = replace(fast, taps=value.taps() if value.taps else None)
+            fast = replace(fast, slope_noise=systematic.slope_noise(fast, errors))
+    return replace(expected, fast=fast)
 
 
 def _known_output(

@@ -31,6 +31,10 @@ class Roundoffs:
     """For the operands of a matrix product. In TF32 this is larger than `values`."""
     sums: float
     """For the running sum of a matrix product. This may be smaller than `values`."""
+    truncation: float = 0.0
+    """The share by which a matrix product is too small, if TF32 truncates its operands."""
+    tanh: float = 0.0
+    """The further relative error of tanh, if the target may use a GPU's instruction for it."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def sum_error(norm: Array, total: Array, terms: int, roundoffs: Roundoffs) -> Ar
     norm, total = magnitude(norm), magnitude(total)
     additions = math.sqrt(terms) * (norm + np.maximum(norm, total)) / 2
     error = roundoffs.sums * additions + roundoffs.factors * (norm + total / 2)
-    return np.asarray(error + roundoffs.values * total)
+    return np.asarray(error + (roundoffs.values + roundoffs.truncation) * total)
 
 
 def remembered(function: Callable[..., Result]) -> Callable[..., Result]:

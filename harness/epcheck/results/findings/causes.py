@@ -95,6 +95,8 @@ def has_wrong_form(result: Result) -> bool:
 
 def operator_independent_cause(result: Result) -> str | None:
     """The cause that a mismatch shows by itself, whatever else is wrong with its operator."""
+    if result.metrics.get("right_in_tf32"):
+        return "right only to TF32's precision"
     if result.metrics.get("right_in_fp16"):
         return "right only to float16's precision"
     if symptom(result) in symptoms.OF_A_TYPE:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.special
 
-from epcheck.oracle.float_types import FLOAT32, Array, roundoff
+from epcheck.oracle.float_types import FLOAT32, Array, magnitude, roundoff
 from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Values
 
 _QUICK_GELU_ALPHA = float(np.float32(1.702))
@@ -25,6 +25,11 @@ def gelu_error(x: Array, y: Array, unit: float) -> Array:
     return np.asarray(4 * unit * (np.abs(x) + np.abs(y)))
 
 
+def error_from_tanh(x: Array, y: Array, roundoffs: Roundoffs) -> Array:
+    """The error that an approximate tanh gives `y`, which is `x / 2 * (1 + tanh(...))`."""
+    return np.asarray(roundoffs.tanh * magnitude(y - x / 2))
+
+
 def _biased(x: Array, bias: Array | None = None) -> Array:
     if bias is None:
         return x
@@ -39,7 +44,11 @@ def _gelu_kernel(
     """The kernel for a function of an input plus its optional bias."""
 
     def errors(node: Node, inputs: Values, outputs: Values, roundoffs: Roundoffs) -> Values:
-        return (gelu_error(_biased(*inputs), outputs[0], max(roundoffs.values, min_unit)),)
+        x = _biased(*inputs)
+        error = gelu_error(x, outputs[0], max(roundoffs.values, min_unit))
+        if node.name == "com.microsoft.FastGelu":
+            error = error + error_from_tanh(x, outputs[0], roundoffs)
+        return (error,)
 
     return Kernel(
         lambda node, *inputs: (function(node, _biased(*inputs)),), attributes, errors=errors
