@@ -79,6 +79,14 @@ def test_a_small_output_neither_fails_by_chance_nor_passes_a_fault(ask, rng, sid
         assert "pass" not in {question.status(y * np.float32(f)) for f in (0.99, 1.01)}
 
 
+@pytest.mark.parametrize(("precision", "size"), [("fp32", 3), ("fp32", 5), ("tf32", 3)])
+def test_one_wrong_element_does_not_pass_for_noise(run_context, rng, precision, size):
+    x, w = gpu_tolerance.operands("normal", (1, 16, 16, 16), 8, size, rng)
+    y = gpu.direct(x, w, gpu.rounded if precision == "tf32" else gpu.as_float32)
+    y.flat[y.argmax()] *= 1.01
+    assert gpu_tolerance.judge_for(run_context, x, w, precision)(y).status != "pass"
+
+
 def test_only_a_provider_that_may_use_them_gets_their_tolerance(ask, rng):
     strict = {each.target_name for each in providers.BUILT_IN if not each.fast_algorithms}
     assert {"cpu", "webgpu"} <= strict

@@ -10,7 +10,7 @@ import numpy as np
 from epcheck.oracle.expected import ExpectedOutput, non_finite_flags
 from epcheck.oracle.float_types import FLOAT64, Array, is_float, is_integer, magnitude
 from epcheck.oracle.symptoms import symptom_of
-from epcheck.oracle.systematic import NOTICEABLE, systematic_error
+from epcheck.oracle.systematic import NOTICEABLE, has_outliers, systematic_error
 from epcheck.records import symptoms
 from epcheck.records.overrides import Override
 
@@ -70,12 +70,18 @@ def _without_systematic_error(
     allowed = np.zeros(got.shape) if expected.allowed is None else expected.allowed
     with np.errstate(all="ignore"):
         found = systematic_error(got, fast, allowed)
+        outliers = has_outliers(got, fast)
         error = _figures(got, fast.value, np.isfinite(allowed)).get("error", 0.0)
     if found.used > 1:
         text = f"a systematic error: {found.description}"
         return OutputComparison(text, found.used, symptoms.SLIGHT, {"error": error}, by_fast=True)
     unproven = None
-    if found.may_hide and not fast.noisy:  # a noisy model's nodes are judged too
+    if outliers and not fast.noisy:  # a noisy model's nodes are judged too
+        unproven = (
+            f"a few elements are off by up to {error:g}, which is within the tolerance of a "
+            "Winograd convolution, but the others are too exact for one"
+        )
+    elif found.may_hide and not fast.noisy:
         unproven = (
             "it is only as exact as a Winograd convolution, and has too few elements to tell "
             f"that from an error of {NOTICEABLE:.0%}"

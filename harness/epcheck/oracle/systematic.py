@@ -24,6 +24,8 @@ _NEGLIGIBLE = 2.0**-9
 """Rounded transforms of the weights may shift a whole channel. For that, an element's tolerance
 counts as at least this share of the channel's size, if its tolerance for noise is as wide."""
 _SAMPLE_SIZE = 8191
+_SHARE_OF_OUTLIERS = 0.002
+"""Every tile has errors near the largest, so more than this share of the elements do."""
 
 Kind = Literal["tensor", "channel", "offset", "tap"]
 _DESCRIPTIONS: dict[Kind, str] = {
@@ -117,6 +119,19 @@ def systematic_error(got: Array, fast: ExpectedOutput, direct_allowed: Array) ->
             possible = abs(slopes[0]) + chance[0] / 2
             may_hide = bool(bias[0] < NOTICEABLE / 2 and possible > NOTICEABLE)
     return SystematicError(description, worst, may_hide)
+
+
+def has_outliers(got: Array, fast: ExpectedOutput) -> bool:
+    """True if a few elements are far off, and those with a like tolerance are ten times closer."""
+    assert fast.allowed is not None
+    value = fast.value.astype(FLOAT64)
+    errors = magnitude(got.astype(FLOAT64) - value) * np.isfinite(fast.allowed)
+    worst = errors.argmax()
+    if errors.flat[worst] <= _NEGLIGIBLE * _rms(_as_one_row(magnitude(value))).item():
+        return False
+    allowed = fast.allowed.flat[worst]
+    alike = errors[(fast.allowed >= allowed / 5) & (fast.allowed <= allowed * 2)]
+    return bool(np.mean(alike > errors.flat[worst] / 10) < _SHARE_OF_OUTLIERS)
 
 
 def _weights(expected: ExpectedOutput) -> Array:

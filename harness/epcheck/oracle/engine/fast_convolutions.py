@@ -73,8 +73,8 @@ def error(op: Operator, inputs: Sequence[Any], y: Array, factor_roundoff: float)
 def reached_by_non_finite(op: Operator, inputs: Sequence[Any], y: Array) -> Array:
     """The elements that a transform may make NaN or infinite. An FFT reaches the whole image."""
     x, w, shape = _operands(op, inputs, y)
-    bad_images = ~np.isfinite(x).all(tuple(range(2, x.ndim)), keepdims=True)
-    counts = _weighted_channels(op, bad_images * 1.0, np.ones(w.shape))
+    bad_images = np.where(np.isfinite(x).all(tuple(range(2, x.ndim)), keepdims=True), 0.0, 1.0)
+    counts = _weighted_channels(op, bad_images, np.ones(w.shape))
     counts += _weighted_channels(op, np.ones(bad_images.shape), np.where(np.isfinite(w), 0.0, 1.0))
     return _in_own_layout(op, np.broadcast_to(counts > 0, shape))
 
