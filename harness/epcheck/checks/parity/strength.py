@@ -63,7 +63,9 @@ def why_too_far(got: Any, expected: ExpectedOutput) -> str | None:
         return None
     with np.errstate(over="ignore"):
         errors = np.abs(actual - right) / np.maximum(sizes, floor)
-    error = float_types.lower_median(errors[sizes >= floor]) if expected.flips else errors.max()
+    # A flip moves a few elements far. So does Winograd's algorithm, whose errors have other tests.
+    few_may_be_far = expected.flips or expected.slope_noise is not None
+    error = float_types.lower_median(errors[sizes >= floor]) if few_may_be_far else errors.max()
     # A run that is all rounding, such as a sum that cancels, leaves the proof to the other runs.
     if error <= _LARGEST_RELATIVE_ERROR or _relative_tolerance(expected) >= _TOO_WIDE:
         return None
