@@ -38,7 +38,7 @@ _DESCRIPTIONS: dict[Kind, str] = {
 
 @dataclass(frozen=True)
 class SystematicError:
-    """The slope that comes nearest to its bound, or exceeds it most."""
+    """The first pattern whose slope exceeds its bound, or else the one that comes nearest."""
 
     description: str
     used: float
@@ -110,7 +110,7 @@ def systematic_error(got: Array, fast: ExpectedOutput, direct_allowed: Array) ->
             _REPLICA_DEVIATIONS * of_replicas,
         )
         used = magnitude(slopes / (bias + chance))
-        if used.max() > worst:
+        if worst <= 1 and used.max() > worst:
             index, worst = int(used.argmax()), float(used.max())
             description = _DESCRIPTIONS[pattern.kind].format(index=index, slope=slopes[index])
             description += f", and rounding explains {bias[index] + chance[index]:.2%}"
