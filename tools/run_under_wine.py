@@ -38,8 +38,8 @@ FAULTS = {
     "test_next_one_runs": ("pass", None, ""),
 }
 """The status, the kind and a part of the message that each test in wine_faults.py must get."""
-ABSENT = ("needs Linux", "this platform")
-"""A result may be `not_run` under Wine alone if its message has one of these."""
+ABSENT = ("needs Linux", "needs glibc", "this platform", "can't measure host memory")
+"""A result may lack a verdict under Wine alone if its message has one of these."""
 
 Result = dict[str, str]
 
@@ -73,6 +73,10 @@ def start_wine() -> None:
     for command in ["wineserver", "-p10"], ["wine", "winecfg", "-v", "win10"]:
         nowhere = subprocess.DEVNULL
         subprocess.run(command, env=ENVIRONMENT, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+    # The checkout gets a drive of its own. On Wine's Z:, the path /proc would lead to Linux's.
+    drive = FOLDER / "prefix" / "dosdevices" / "r:"
+    drive.unlink(missing_ok=True)
+    drive.symlink_to(ROOT)
 
 
 def windows_python(*arguments: str) -> int:
@@ -85,7 +89,7 @@ def windows_python(*arguments: str) -> int:
         stderr=subprocess.STDOUT,
     ) as process:
         for line in process.stdout or ():
-            print(line.decode("cp1252", "replace").rstrip("\r\n"), flush=True)
+            print(line.decode(errors="replace").rstrip("\r\n"), flush=True)
     return process.returncode
 
 
@@ -102,7 +106,8 @@ def differences(linux: dict[str, Result], wine: dict[str, Result]) -> list[str]:
         if all(expected[field] == got[field] for field in ("status", "kind", "known")):
             continue
         text = f"{name}: {expected['status']} on Linux, {got['status']} here: {got['message']}"
-        if got["status"] == "not_run" and any(words in got["message"] for words in ABSENT):
+        no_verdict = got["status"] in ("not_run", "inconclusive")
+        if no_verdict and any(words in got["message"] for words in ABSENT):
             print(text)
         else:
             problems.append(text)

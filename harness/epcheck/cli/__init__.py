@@ -7,6 +7,7 @@ exit status. It is imported only when it runs, so that `--help` is quick.
 import argparse
 import difflib
 import importlib
+import io
 import os
 import re
 import signal
@@ -48,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         if sys.getfilesystemencoding() == "ascii":
             _restart_in_utf8()
+        if sys.platform == "win32":
+            _print_in_utf8()
         _stop_on_signals()
         argv = sys.argv[1:]
     # numpy's idle threads would spin for 0.1 s in each new process, beside those with work to do.
@@ -70,6 +73,13 @@ def _stop_on_signals() -> None:
         number = getattr(signal, name, None)  # only Windows has SIGBREAK, and it has no SIGHUP
         if number and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+
+
+def _print_in_utf8() -> None:
+    """On Windows, a pipe or a file gets a code page, which lacks many names' letters."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper) and not os.environ.get("PYTHONIOENCODING"):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _restart_in_utf8() -> None:
