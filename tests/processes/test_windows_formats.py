@@ -1,12 +1,16 @@
-"""Windows' logs, exit codes, command lines and DLLs, as far as they can be read on any system."""
+"""The code for Windows that runs on any system: logs, exit codes, command lines and DLLs."""
 
+import ctypes
 import subprocess
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pip
 import pytest
 
-from epcheck.processes import command_lines, exit_reasons, native_log
+from epcheck.model import native
+from epcheck.processes import command_lines, exit_reasons, forked_call, native_log
 from epcheck.records.results import Result, Results
 from epcheck.results.run_warnings import warnings_of
 from epcheck.worker.windows_dlls import imported_dlls
@@ -72,3 +76,14 @@ def test_a_run_says_what_its_system_cannot_check(platform, count):
     passed = Result(case="mlp", target="cpu", check="state", status="pass")
     run = Results(format=1, environment={"platform": platform}, targets={}, results=(passed,))
     assert len(warnings_of(run)) == count
+
+
+def test_without_fork_a_worker_contains_native_code(monkeypatch):
+    monkeypatch.setattr(forked_call, "sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(forked_call.NativeCrashError, match=r"it crashed on it .*SIGSEGV"):
+        forked_call.call_in_fork("it", partial(ctypes.string_at, 0), 0)
+    model = native.parse_text("<ir_version: 10> g (float x) => (float y) { y = Relu(x) }")
+    assert model.graph.node[0].op_type == "Relu"
+    with pytest.raises(native.NativeError, match="ParseError"):
+        native.parse_text("not a model")
+    forked_call._worker().stop()

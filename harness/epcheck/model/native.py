@@ -4,6 +4,7 @@ Every failure, whether an exception or a crash, is raised as a `NativeError`.
 """
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -21,40 +22,40 @@ from epcheck.processes.forked_call import call_in_fork
 
 def parse_text(text: str) -> onnx.ModelProto:
     """Parses a model in ONNX's text syntax."""
-    return _make_model("ONNX's parser", lambda: onnx.parser.parse_model(text), len(text))
+    return _make_model("ONNX's parser", partial(onnx.parser.parse_model, text), len(text))
 
 
 def infer_shapes(proto: onnx.ModelProto, data_prop: bool = False) -> onnx.ModelProto:
     return _transform(
         "ONNX's shape inference",
-        lambda: onnx.shape_inference.infer_shapes(proto, data_prop=data_prop),
+        partial(onnx.shape_inference.infer_shapes, proto, data_prop=data_prop),
         proto,
     )
 
 
 def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
-    return _transform("ONNX's inliner", lambda: onnx.inliner.inline_local_functions(proto), proto)
+    return _transform("ONNX's inliner", partial(onnx.inliner.inline_local_functions, proto), proto)
 
 
 def convert_version(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     convert = onnx.version_converter.convert_version
-    return _transform("ONNX's converter", lambda: convert(proto, opset), proto)
+    return _transform("ONNX's converter", partial(convert, proto, opset), proto)
 
 
 def check_model(path: Path) -> None:
     """Runs ONNX's full checker, and raises its complaint as a `NativeError`."""
-
-    def check() -> bytes:
-        structure = read_structure(path)
-        domains = {each.domain for each in (*structure.opset_import, *structure.graph.node)}
-        if "ai.onnx" in domains or contrib_nodes_in_standard_domain(structure):
-            onnx.checker.check_model(for_onnx_checker(onnx.load(path)), full_check=True)
-        else:
-            onnx.checker.check_model(path, full_check=True)
-        return b""
-
     _load_schemas()
-    call_in_fork("ONNX's checker", check, path.stat().st_size)
+    call_in_fork("ONNX's checker", partial(_check, path.absolute()), path.stat().st_size)
+
+
+def _check(path: Path) -> bytes:
+    structure = read_structure(path)
+    domains = {each.domain for each in (*structure.opset_import, *structure.graph.node)}
+    if "ai.onnx" in domains or contrib_nodes_in_standard_domain(structure):
+        onnx.checker.check_model(for_onnx_checker(onnx.load(path)), full_check=True)
+    else:
+        onnx.checker.check_model(path, full_check=True)
+    return b""
 
 
 def _transform(
@@ -75,10 +76,14 @@ def _transform(
 
 def _make_model(name: str, make: Callable[[], onnx.ModelProto], size: int) -> onnx.ModelProto:
     """Runs `make` in a forked process, whose memory limit follows from the input's `size`."""
-    content = call_in_fork(name, lambda: bytes(make().SerializeToString()), size)
+    content = call_in_fork(name, partial(_serialized, make), size)
     if (proto := parse_message(onnx.ModelProto, content)) is None:
         raise NativeError(f"{name} made a model that can't be read")
     return proto
+
+
+def _serialized(make: Callable[[], onnx.ModelProto]) -> bytes:
+    return bytes(make().SerializeToString())
 
 
 def _load_schemas() -> None:

@@ -1,24 +1,31 @@
 """Runs a short piece of native code in a fork of this process, where a crash harms nothing.
 
 A worker would have to start and import onnx first, which takes thirty times as long as a fork.
+Windows has no fork, so there one worker serves all the calls.
 """
 
+import atexit
 import contextlib
 import faulthandler
+import functools
 import gc
 import os
+import pickle
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
 from epcheck.processes import exit_reasons, memory
+from epcheck.processes.worker import Worker, request
 from epcheck.worker.lifetime import die_with
 
 SECONDS = 120
 """The time limit of one call."""
 _LEAST_BYTES, _BYTES_PER_INPUT_BYTE = 2 << 30, 16
+_WORKER_LOCK = threading.Lock()
 _RAISED = 3
 """The fork's exit status after an exception. Without a message, it was a MemoryError."""
 
@@ -35,13 +42,10 @@ def call_in_fork(name: str, work: Callable[[], bytes], input_bytes: int) -> byte
     """Calls `work` in a fork, and returns its result. Raises `NativeError` if it fails.
 
     `name` says in an error what was running, and `input_bytes` scales the memory limit. Whatever
-    `work` changes is lost, except on Windows, which has no fork and calls it directly.
+    `work` changes is lost. For Windows, it must be possible to pickle `work`.
     """
     if sys.platform == "win32":
-        try:
-            return work()
-        except Exception as error:
-            raise NativeError(_one_line_message(error)) from error
+        return _call_in_worker(name, work)
     parent, (reader, writer) = os.getpid(), os.pipe()
     # The other threads only watch workers and write results, and `work` needs no lock of theirs.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -62,6 +66,38 @@ def call_in_fork(name: str, work: Callable[[], bytes], input_bytes: int) -> byte
     if status == _RAISED and output:
         raise NativeError(output.decode())
     raise NativeCrashError(f"{name} {_describe_exit(status)}")
+
+
+def _call_in_worker(name: str, work: Callable[[], bytes]) -> bytes:
+    message = request("processes.forked_call.call_pickled", pickle.dumps(work))
+    with _WORKER_LOCK:
+        response = _worker().ask(message, "call", SECONDS)
+    if failure := response.failure:
+        if failure.kind == "timeout":
+            raise NativeCrashError(f"{name} did not finish it within {SECONDS} s")
+        if failure.exception == "MemoryError":
+            raise NativeCrashError(f"{name} ran out of memory on it")
+        raise NativeCrashError(f"{name} crashed on it ({failure.message})")
+    if isinstance(response.value, str):
+        raise NativeError(response.value)
+    return bytes(response.value)
+
+
+@functools.cache
+def _worker() -> Worker:
+    worker = Worker()
+    atexit.register(worker.stop)
+    return worker
+
+
+def call_pickled(work: bytes) -> bytes | str:
+    """Runs in the worker. Returns the work's result, or the message of its exception."""
+    try:
+        return bytes(pickle.loads(work)())
+    except MemoryError:
+        raise
+    except Exception as error:
+        return _one_line_message(error)
 
 
 def _work_and_exit(
