@@ -103,6 +103,8 @@ def differences(linux: dict[str, Result], wine: dict[str, Result]) -> list[str]:
     problems = [f"{name} ran on only one system" for name in sorted(linux.keys() ^ wine.keys())]
     for name in sorted(linux.keys() & wine.keys()):
         expected, got = linux[name], wine[name]
+        if expected["known"] and got["known"]:  # a race may fail in several ways
+            continue
         if all(expected[field] == got[field] for field in ("status", "kind", "known")):
             continue
         text = f"{name}: {expected['status']} on Linux, {got['status']} here: {got['message']}"

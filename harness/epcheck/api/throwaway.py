@@ -83,6 +83,8 @@ class Throwaway:
         if attempts < 1:
             raise InputError(f"a race needs at least one attempt, not {attempts}")
         seed = self._seed if seed is None else seed
+        if isinstance(self._launcher, PlainLauncher) and self._launcher.preload is not None:
+            fresh = True  # as forks are, also on a system that can't fork
         outcomes: list[Verdict] = []
         with self._worker() as worker:
             for attempt_seed in range(seed, seed + attempts):
