@@ -128,3 +128,17 @@ def test_together_runs_at_once_and_passes_errors_on():
     assert sorted(epcheck.together(meeting.wait, meeting.wait)) == [0, 1]
     with pytest.raises(ZeroDivisionError):
         epcheck.together(lambda: None, lambda: 1 / 0)
+
+
+def count_earlier_attempts(seed):
+    import json
+
+    json.attempts = getattr(json, "attempts", 0) + 1
+    return "an earlier attempt ran in this process" if json.attempts > 1 else None
+
+
+def test_preloading_attempts_are_fresh_without_fork(monkeypatch, run_context, pending):
+    monkeypatch.setattr("epcheck.api.launchers._CAN_FORK", False)
+    throwaway = without_provider(run_context, pending)
+    throwaway.preloading("json").race(count_earlier_attempts, attempts=2)
+    assert (pending.metrics["attempts"], pending.metrics["failures"]) == (2, 0)
