@@ -65,3 +65,5 @@ class PeakMemory:
     meter_is_shared: bool = False
     """True if `device` also counts the memory of other processes."""
     error: str | None = None
+    why_no_meter: str = ""
+    """Why the memory of a provider's device can't be measured, if it can't."""

@@ -153,6 +153,8 @@ class Series:
     seconds: tuple[float | None, ...]
     """An entry for each of `Trends.nights`. None for a night without the measurement."""
     steps: tuple[Step, ...] = ()
+    unusual_gpu: tuple[tuple[int, str], ...] = ()
+    """Each night with other clocks than usual, or throttling, and the GPU's state in words."""
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from epcheck.records.bindings import Memory
+from epcheck.records.gpu import GpuState
 
 CALM = 0.05
 """The largest share of its time that a process may lose to other work and count as undisturbed."""
@@ -30,6 +31,10 @@ class TimingSeries:
     of: Literal["run", "build"] = "run"
     delays: tuple[float, ...] = ()
     """The share of each floor that other work may have added."""
+    engines: tuple[int, ...] = ()
+    """Which of several separately built engines the process ran, where processes share engines."""
+    gpu: GpuState | None = None
+    """The GPU's typical state over all the processes."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class Timing:
     """For a decoder's prompt, the time to the first token: the median of the prompt's run."""
     tokens_per_second: float | None = None
     """For a decoder's run of one token after earlier ones."""
+    device_meter: str | None = None
+    """What measured `peak_device_bytes`. The figures of two meters can't be compared."""
 
     @property
     def key(self) -> tuple[str, Memory]:
@@ -158,13 +165,29 @@ def _read_timing(data: Mapping[str, Any]) -> Timing:
     for key, value in series_fields.items():
         if isinstance(value, list):
             series_fields[key] = tuple(value)
+    if gpu := series_fields.get("gpu"):
+        series_fields["gpu"] = _read_gpu_state(gpu)
     timing["series"] = series = TimingSeries(**series_fields)
     times = (timing["median_seconds"], *series.medians, *series.floors, *series.references)
     if not (series.medians and all(map(_is_time, times))):
         raise ValueError("not a time")
+    if not all(isinstance(engine, int) for engine in series.engines):
+        raise ValueError("not an engine's number")
     if interval := timing.get("interval_seconds"):
         timing["interval_seconds"] = tuple(interval)
     return Timing(**timing)
+
+
+def _read_gpu_state(data: Mapping[str, Any]) -> GpuState:
+    """Reads a series' `gpu`. Raises one of the errors that `read_latency` catches."""
+    core, memory, celsius = (data.get(key) for key in ("core_mhz", "memory_mhz", "celsius"))
+    return GpuState(
+        int(core) if _is_time(core) else None,
+        int(memory) if _is_time(memory) else None,
+        celsius if isinstance(celsius, int) else None,
+        str(data["power_state"]) if data.get("power_state") else None,
+        tuple(map(str, data.get("throttled_by") or ())),
+    )
 
 
 def _known_fields(record: Any, data: Mapping[str, Any]) -> dict[str, Any]:
@@ -178,5 +201,5 @@ def _parse_dims(shape: str) -> dict[str, int]:
     return {name: int(size) for name, _, size in pairs if size.isdecimal()}
 
 
-def _is_time(value: object) -> bool:
+def _is_time(value: object) -> TypeGuard[float]:
     return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 < value < math.inf

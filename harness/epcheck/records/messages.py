@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from epcheck.records.gpu import DeviceMeter
+
 CPU = "CPUExecutionProvider"
 CANNOT_CARRY = "CannotCarryError"
 """The name of the exception for a value that onnxruntime's Python API can't pass in or out."""
@@ -152,6 +154,10 @@ class ResourceUsage:
     device_bytes: int | None
     threads: int | None
     descriptors: int | None
+    device_meter: DeviceMeter | None = None
+    """None if the provider has no device memory."""
+    disturbed: bool = False
+    """True if a shared meter moved while this process was idle."""
 
 
 @dataclass(frozen=True)

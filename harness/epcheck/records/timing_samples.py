@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from epcheck.records.gpu import GpuState
+
 
 @dataclass(frozen=True)
 class TimedSession:
@@ -38,3 +40,5 @@ class SampleBatch:
     """The number of threads that the runs keep busy; 0 if the platform doesn't say."""
     pinned: bool = False
     """True for an extra batch that looks for an undisturbed run. The median leaves it out."""
+    gpu: GpuState | None = None
+    """The GPU's state right after the last run."""

@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime as ort
 
 from epcheck.records.bindings import BindingRequest, BoundRun, Memory, PeakMemory
+from epcheck.records.gpu import DeviceMeter
 from epcheck.worker import memory as meters
 from epcheck.worker import values
 from epcheck.worker.buffers import Buffer, BufferType, new_buffer
@@ -77,19 +78,25 @@ class BindingSession:
         )
 
     def measure(
-        self, feeds: dict[str, Any], types: dict[str, BufferType], memory: Memory
+        self,
+        feeds: dict[str, Any],
+        types: dict[str, BufferType],
+        memory: Memory,
+        meter: DeviceMeter | None,
     ) -> PeakMemory:
         """Measures how much memory grows in a run whose outputs are bound to new buffers."""
         self._bind_inputs(BindingRequest(feeds, {}, memory))
         marker = new_buffer(self.session, memory)
         marker.write(np.zeros(1, np.float32))
+        if memory == "device" and marker.in_host_ram:
+            meter = None  # resident memory counts a software adapter's buffers already
         outputs = {name: new_buffer(self.session, memory) for name in types}
         # The outputs are not filled, since a copy could then reuse the upload's staging buffer.
-        with meters.peak_growth() as reserving:
+        with meters.peak_growth(None) as reserving:
             for name, buffer_type in types.items():
                 outputs[name].reserve(buffer_type)
         error = None
-        with meters.peak_growth() as growth:
+        with meters.peak_growth(meter) as growth:
             try:
                 self._bind_outputs(outputs, ())
                 self._execute()
@@ -98,7 +105,6 @@ class BindingSession:
             marker.read()  # WebGPU waits for its queue only when something is read
         self._binding.clear_binding_outputs()
         self._bound_names = []
-        meter = meters.device_meter()
         return PeakMemory(
             memory,
             sum(buffer_type.size for buffer_type in types.values()),
@@ -108,6 +114,7 @@ class BindingSession:
             meter.name if meter else None,
             meter is not None and meter.shared,
             error,
+            meter.why_none if meter else "",
         )
 
     def _output_buffer(self, request: BindingRequest, slot: int, name: str) -> Buffer:
@@ -176,11 +183,14 @@ def run(request: BindingRequest) -> BoundRun:
 
 
 def measure(
-    feeds: dict[str, Any], types: dict[str, tuple[str, tuple[int, ...]]], memory: Memory
+    feeds: dict[str, Any],
+    types: dict[str, tuple[str, tuple[int, ...]]],
+    memory: Memory,
+    meter: DeviceMeter | None,
 ) -> PeakMemory:
     """Measures the memory of one bound run. `types` gives each output's dtype and shape."""
     buffer_types = {name: BufferType(dtype, shape) for name, (dtype, shape) in types.items()}
-    return _current().measure(feeds, buffer_types, memory)
+    return _current().measure(feeds, buffer_types, memory, meter)
 
 
 def release() -> None:

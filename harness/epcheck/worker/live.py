@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from epcheck.records.gpu import DeviceMeter
 from epcheck.records.messages import (
     LOG_ERROR,
     LOG_VERBOSE,
@@ -78,18 +79,21 @@ def forget() -> None:
     gc.collect()
 
 
-def cycle(model: str, stack: Stack, feeds: dict[str, Any], times: int) -> ResourceUsage:
+def cycle(
+    model: str, stack: Stack, feeds: dict[str, Any], times: int, meter: DeviceMeter | None
+) -> ResourceUsage:
     """Creates, runs and destroys a session `times` times. Returns what the process then holds."""
     for _ in range(times):
         values.run_by_name(open_quietly(model, stack), feeds)
     gc.collect()
-    return resource_usage()
+    return resource_usage(meter)
 
 
-def resource_usage() -> ResourceUsage:
+def resource_usage(meter: DeviceMeter | None) -> ResourceUsage:
     """What the process holds now."""
     threads, descriptors = _count_entries("/proc/self/task"), _count_entries("/proc/self/fd")
-    return ResourceUsage(heap.heap_bytes(), memory.device_bytes(), threads, descriptors)
+    device, disturbed = memory.device_bytes_and_disturbance(meter)
+    return ResourceUsage(heap.heap_bytes(), device, threads, descriptors, meter, disturbed)
 
 
 def _count_entries(folder: str) -> int | None:

@@ -5,25 +5,18 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from epcheck.worker import heap
-from epcheck.worker.nvml import open_nvml
-from epcheck.worker.state import STATE
+from epcheck.records.gpu import DRY_METER, HEAP_METER, DeviceMeter
+from epcheck.worker import gpu_meters, heap
 
 _SAMPLE_SECONDS = 0.001
-
-
-@dataclass(frozen=True)
-class DeviceMeter:
-    """A source of readings of the device memory in use, in bytes."""
-
-    name: str
-    read: Callable[[], int]
-    shared: bool = False
-    """True if the readings count the memory of other processes too."""
+_MAX_IDLE_SECONDS = 2.0
+_LAST_SHARED: dict[DeviceMeter, tuple[int | None, float]] = {}
+"""The last reading of a shared meter, and when it was taken."""
 
 
 @dataclass
@@ -32,40 +25,41 @@ class Growth:
 
     host: int | None = None
     device: int | None = None
+    device_at_end: int = 0
+    """The device's growth at the end of the block. It is negative if memory was freed."""
 
 
-def device_bytes() -> int | None:
-    """The device memory that this process uses. None if it can't be told from that of others."""
-    meter = device_meter()
-    return None if meter is None or meter.shared else meter.read()
+def device_bytes(meter: DeviceMeter | None) -> int | None:
+    """The device memory in use. None if there is no meter, or it is part of the host's heap."""
+    return gpu_meters.read(meter) if meter and meter.name != HEAP_METER else None
 
 
-def in_use() -> tuple[int | None, int | None]:
-    """The bytes in use now, on the host and on the device."""
+def device_bytes_and_disturbance(meter: DeviceMeter | None) -> tuple[int | None, bool]:
+    """The device memory in use, and whether other processes were seen to change it.
+
+    If a shared meter has moved, this process idles as long as it has worked, and reads it again.
+    """
+    reading = after_idling = device_bytes(meter)
+    if meter and meter.shared:
+        last, then = _LAST_SHARED.get(meter, (reading, 0.0))
+        if reading != last:
+            time.sleep(min(time.monotonic() - then, _MAX_IDLE_SECONDS))
+            after_idling = device_bytes(meter)
+        _LAST_SHARED[meter] = after_idling, time.monotonic()
+    return after_idling, after_idling != reading
+
+
+def host_bytes() -> int | None:
+    """The resident memory now."""
     heap.trim()
-    meter = device_meter()
-    return _status_bytes("VmRSS"), meter.read() if meter else None
-
-
-def device_meter() -> DeviceMeter | None:
-    """The dry driver's meter if there is one, else NVML's if the machine has it."""
-    if STATE.driver is not None:
-        from epcheck.dry.usage import USAGE
-
-        return DeviceMeter("the dry driver", lambda: USAGE.now)
-    nvml = open_nvml()
-    if nvml is None:
-        return None
-    if nvml.used_by_this_process() is None:
-        return DeviceMeter("NVML", nvml.used_by_all, shared=True)
-    return DeviceMeter("NVML", lambda: nvml.used_by_this_process() or 0)
+    return _status_bytes("VmRSS")
 
 
 @contextlib.contextmanager
-def peak_growth() -> Iterator[Growth]:
+def peak_growth(meter: DeviceMeter | None) -> Iterator[Growth]:
     """Measures a block's peak memory. The yielded `Growth` is filled in when the block ends."""
     growth = Growth()
-    with _host_peak(growth), _device_peak(growth):
+    with _host_peak(growth), _device_peak(growth, meter):
         yield growth
 
 
@@ -85,25 +79,26 @@ def _host_peak(growth: Growth) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _device_peak(growth: Growth) -> Iterator[None]:
-    meter = device_meter()
-    if meter is None:
+def _device_peak(growth: Growth, meter: DeviceMeter | None) -> Iterator[None]:
+    if meter is None or device_bytes(meter) is None:
         yield
-    elif STATE.driver is not None:
+    elif meter.name == DRY_METER:
         from epcheck.dry.usage import USAGE
 
         USAGE.reset_peak()
         before = USAGE.now
         yield
-        growth.device = USAGE.peak - before
+        growth.device, growth.device_at_end = USAGE.peak - before, USAGE.now - before
     else:
-        with _sampled(meter.read) as readings:  # NVML keeps no peak
+        with _sampled(lambda: device_bytes(meter)) as readings:  # drivers keep no peak
             yield
-        growth.device = max(readings) - readings[0]
+        known = [reading for reading in readings if reading is not None]
+        if len(known) == len(readings):
+            growth.device, growth.device_at_end = max(known) - known[0], known[-1] - known[0]
 
 
 @contextlib.contextmanager
-def _sampled(read: Callable[[], int]) -> Iterator[list[int]]:
+def _sampled(read: Callable[[], int | None]) -> Iterator[list[int | None]]:
     """Collects readings before, during and after the block, on another thread."""
     readings, done = [read()], threading.Event()
 

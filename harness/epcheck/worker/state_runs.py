@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from epcheck.records.gpu import DeviceMeter
 from epcheck.records.messages import LOG_ERROR, ResourceUsage, Stack
 from epcheck.records.state_runs import MAIN, OTHER, GuardedRun, ReplacedSession
 from epcheck.worker import heap, live, sessions, values
@@ -56,10 +57,12 @@ def run_guarded(feeds: dict[int, Tensors], order: Sequence[tuple[int, int]]) -> 
     return runs
 
 
-def replace_other(model: str, stack: Stack, feeds: Tensors) -> ReplacedSession:
+def replace_other(
+    model: str, stack: Stack, feeds: Tensors, meter: DeviceMeter | None
+) -> ReplacedSession:
     """Destroys the other session, if there is one, and creates and runs a new one."""
     STATE.open_sessions.pop(OTHER, None)
-    usage = live.resource_usage()
+    usage = live.resource_usage(meter)
     options = sessions.default_options(LOG_ERROR)
     options.enable_cpu_mem_arena = False  # an arena's spare room would hide a leak
     try:
@@ -69,7 +72,9 @@ def replace_other(model: str, stack: Stack, feeds: Tensors) -> ReplacedSession:
         return ReplacedSession(usage, {}, str(error))
 
 
-def repeat(key: int, feeds: Sequence[Tensors], rounds: int) -> tuple[ResourceUsage, list[Tensors]]:
+def repeat(
+    key: int, feeds: Sequence[Tensors], rounds: int, meter: DeviceMeter | None = None
+) -> tuple[ResourceUsage, list[Tensors]]:
     """Runs all of `feeds` that many times. Returns what is then held, and the last outputs."""
     session = STATE.open_sessions[key]
     calls = [values.as_call(session, tensors) for tensors in feeds]
@@ -77,7 +82,7 @@ def repeat(key: int, feeds: Sequence[Tensors], rounds: int) -> tuple[ResourceUsa
         for call in calls:
             call()
     outputs = [values.run_by_name(session, tensors)[0] for tensors in feeds]
-    return live.resource_usage(), outputs
+    return live.resource_usage(meter), outputs
 
 
 def end() -> None:

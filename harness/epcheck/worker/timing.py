@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from epcheck.records.gpu import DeviceMeter
 from epcheck.records.messages import LOG_ERROR, Stack
 from epcheck.records.timing_samples import SampleBatch, TimedSession
-from epcheck.worker import cores, memory, sessions, values
+from epcheck.worker import cores, gpu_meters, memory, sessions, values
 from epcheck.worker.buffers import BufferType, new_buffer
 
 _SMALL_OUTPUT_BYTES = 64 << 10
@@ -89,10 +90,14 @@ class _OpenSession:
     run: _HostRun | _DeviceRun
     threads: set[int]
     """The ids of the threads that the runs keep busy."""
+    meter: DeviceMeter | None
     batches: int = 0
 
 
 _OPEN: list[_OpenSession] = []
+_DEVICE_CHANGES: list[int] = []
+"""What each opening and closing of a session did to the device memory in use. Between those, a
+shared meter moves with the other targets' sessions."""
 
 
 def open_session(
@@ -102,6 +107,7 @@ def open_session(
     feeds: dict[str, Any],
     device_outputs: dict[str, Any] | None,
     warm_up_seconds: float,
+    meter: DeviceMeter | None,
 ) -> TimedSession:
     """Creates the session to be timed, runs it once, and warms it up.
 
@@ -110,8 +116,8 @@ def open_session(
     ort.set_default_logger_severity(LOG_ERROR)
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = LOG_ERROR, threads
-    at_start, now = _memory_at_start(), memory.in_use()
-    with memory.peak_growth() as growth:
+    at_start, now = _host_bytes_at_start(), memory.host_bytes()
+    with memory.peak_growth(meter) as growth:
         session, loaded = sessions.create(model, stack, options)
         if device_outputs:
             run: _HostRun | _DeviceRun = _DeviceRun(session, feeds, device_outputs)
@@ -120,8 +126,10 @@ def open_session(
         outputs, first_run = run.run_once()
         before = cores.thread_times()
         _repeat(run.call, warm_up_seconds, _WARM_UP_RUNS, [])
-    _OPEN[:] = [_OpenSession(run, _active_threads(before, cores.thread_times()))]
-    host, device = map(_peak_bytes, (growth.host, growth.device), now, at_start)
+    _OPEN[:] = [_OpenSession(run, _active_threads(before, cores.thread_times()), meter)]
+    host = _peak_bytes(growth.host, (now or 0) - (at_start or 0))
+    device = _peak_bytes(growth.device, sum(_DEVICE_CHANGES))
+    _DEVICE_CHANGES.append(growth.device_at_end)
     return TimedSession(
         loaded.providers, loaded.taken, loaded.seconds, first_run, outputs, host, device
     )
@@ -142,6 +150,8 @@ def block(seconds: float, least_runs: int, rewarm: bool, pinned: bool) -> Sample
         clocks = [cores.clock_of(thread) for thread in timed.threads & before.keys()]
         begun, ended, cpu = _repeat(timed.run.call, seconds, least_runs + skipped, clocks)
         wall, after = time.perf_counter() - started, cores.thread_times()
+        # The GPU is asked after the runs, since a query during one could delay it.
+        gpu = gpu_meters.state_of(timed.meter.gpu) if timed.meter else None
         # A hypervisor slows single cores, and a run waits for its slowest thread: take the worst.
         by_core = [_time_reference() for _ in cores.visit_cores_of(timed.threads)]
         reference = max(by_core, key=np.min)
@@ -150,25 +160,25 @@ def block(seconds: float, least_runs: int, rewarm: bool, pinned: bool) -> Sample
     used = np.maximum(0, np.diff(cpu))
     runs, busy = (ended - begun[:-1])[skipped:], (used / np.diff(begun))[skipped:]
     return SampleBatch(
-        runs, busy, wall, float(used.sum()), waiting, reference, len(timed.threads), pinned
+        runs, busy, wall, float(used.sum()), waiting, reference, len(timed.threads), pinned, gpu
     )
 
 
 def close_session() -> dict[str, Any]:
     """Destroys the timed session. Returns the outputs of one last run."""
-    outputs = _OPEN.pop().run.run_once()[0]
-    gc.collect()
+    with memory.peak_growth(_OPEN[0].meter) as growth:
+        outputs = _OPEN.pop().run.run_once()[0]
+        gc.collect()
+    _DEVICE_CHANGES.append(growth.device_at_end)
     return outputs
 
 
-def _peak_bytes(growth: int | None, before_session: int | None, at_start: int | None) -> int | None:
+def _peak_bytes(growth: int | None, left_allocated: int) -> int | None:
     """Adds to a session's growth what earlier sessions left allocated.
 
     What a provider sets up once belongs to each shape, not only to the first.
     """
-    if growth is None:
-        return None
-    return growth + max(0, (before_session or 0) - (at_start or 0))
+    return None if growth is None else growth + max(0, left_allocated)
 
 
 def _repeat(call: Callable[[], object], seconds: float, least: int, clocks: list[int]) -> Any:
@@ -220,5 +230,5 @@ def _time_reference() -> Any:
     return ended - begun[:-1]
 
 
-_memory_at_start = functools.cache(memory.in_use)
-"""The memory in use before this process's first timed session."""
+_host_bytes_at_start = functools.cache(memory.host_bytes)
+"""The resident memory before this process's first timed session."""

@@ -21,6 +21,7 @@ from epcheck.model.types import Step
 from epcheck.processes import device_lock
 from epcheck.processes.worker import request
 from epcheck.providers import provider_for
+from epcheck.records.gpu import DRY_METER, DeviceMeter
 from epcheck.records.timing_samples import SampleBatch
 from support import HEADER, NEGATE, needs_dry, open_run_context, provider_table
 
@@ -67,10 +68,27 @@ def test_tensors_at_a_devices_address_are_bound_and_read_back(run_context):
     worker, x = run_context.target_pool.workers["tensorrt-dry"], np.ones((2, 4), np.float32)
     stack = worker.provider.stack(worker.spec, worker.options(None))
     path = str(run_context.model(HEADER + NEGATE, run_context.scratch).path)
-    message = request("worker.timing.open_session", path, stack, 1, {"x": x}, {"y": x}, 0.0)
+    arguments = path, stack, 1, {"x": x}, {"y": x}, 0.0, DeviceMeter(DRY_METER)
+    message = request("worker.timing.open_session", *arguments)
     response = worker.ask(message, "load", 120)
     np.testing.assert_array_equal(response.value.outputs["y"], -x)
     assert response.value.peak_device_bytes > 0
+
+
+@needs_dry
+def test_the_processes_of_a_slow_builder_share_three_engines_built_from_cold(
+    run_context, monkeypatch
+):
+    monkeypatch.setattr(timer, "PROCESSES", 4)
+    monkeypatch.setattr(timer, "_MAX_EXTRA_ROUNDS_FOR_CALM", 0)
+    worker, x = run_context.target_pool.workers["tensorrt-dry"], np.ones((2, 4), np.float32)
+    model = run_context.model(HEADER + NEGATE, run_context.scratch)
+    shape = timer.TimedShape(0, Step({"x": x}, {"N": 2}), {})
+    job = timer.TimingJob(worker, model, {("N=2", "host"): shape}, "cpu", {}, lambda *_: True)
+    time(run_context, job)
+    assert shape.engines == [0, 1, 2, 0]
+    assert len(list(run_context.scratch.glob("*/*.engine"))) == 3
+    assert not list(run_context.scratch.rglob("*.timing"))
 
 
 def test_an_answer_that_is_wrong_only_in_a_timed_session_gets_no_time(run_context):
@@ -173,5 +191,5 @@ def test_a_tail_needs_ten_samples_beyond_it(run_context, count, tails):
     step = Step({"x": np.ones((2, 4))}, {"N": 2})
     shape = timer.TimedShape(0, step, {}, [opened], [[batch([1.0] * count, [1.0] * count)]])
     model = run_context.model(HEADER + NEGATE, run_context.scratch)
-    measured = latency.timing_of(("N=2", "host"), shape, model, "group", False)
+    measured = latency.timing_of(("N=2", "host"), shape, model, "group", None)
     assert list(measured.percentile_seconds) == tails

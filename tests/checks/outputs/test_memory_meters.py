@@ -1,6 +1,5 @@
-"""Reading NVML's memory figures from a mock, and the verdicts on such figures."""
+"""The verdicts on a run's peak memory, with meters that are blind, shared or absent."""
 
-import os
 from dataclasses import replace
 
 import pytest
@@ -8,32 +7,9 @@ import pytest
 from epcheck.checks.outputs import output_copies
 from epcheck.records.bindings import PeakMemory
 from epcheck.records.observations import Placement, SessionRecord
-from epcheck.worker.nvml import Nvml
 
 RECORD = SessionRecord("Acme", False, placement=Placement({"Acme": 1}))
 ON_GPU = PeakMemory("device", 100, False, host=7, device=100, device_meter="NVML")
-
-
-class FakeNvmlLibrary:
-    """An NVML library with one device, which lists the given pairs of process id and bytes."""
-
-    def __init__(self, *processes):
-        def listing(device, count, entries):
-            count._obj.value = len(processes)
-            for entry, process in zip(entries, processes, strict=False):
-                entry.pid, entry.used = process
-            return 0
-
-        self.nvmlDeviceGetComputeRunningProcesses_v3 = listing
-        self.nvmlDeviceGetGraphicsRunningProcesses_v3 = listing
-        self.nvmlDeviceGetCount_v2 = lambda count: setattr(count._obj, "value", 1)
-        self.nvmlDeviceGetHandleByIndex_v2 = lambda index, handle: 0
-
-
-def test_nvml_counts_this_process_once_and_no_other():
-    own, other = (os.getpid(), 300), (os.getpid() + 1, 5000)
-    assert Nvml(FakeNvmlLibrary(other, own)).used_by_this_process() == 300
-    assert Nvml(FakeNvmlLibrary(other)).used_by_this_process() is None
 
 
 @pytest.mark.parametrize(
@@ -44,6 +20,8 @@ def test_nvml_counts_this_process_once_and_no_other():
         ({"meter_is_shared": True}, "inconclusive", 1),
         ({"device": None, "device_meter": None}, "inconclusive", None),
         ({"memory": "host", "in_host_ram": True, "device": None}, "inconclusive", None),
+        ({"in_host_ram": True, "host": 200, "meter_is_shared": True}, "inconclusive", 2),
+        ({"in_host_ram": True, "host": 100, "why_no_meter": "no NVML"}, "inconclusive", None),
         ({"error": "no"}, "fail", None),
     ],
 )

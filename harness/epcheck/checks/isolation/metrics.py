@@ -28,6 +28,8 @@ class IsolationMetrics(Metrics):
     """The number of sessions that were created, run and destroyed in search of a leak."""
     growth_per_cycle: dict[str, float | None] | None = None
     """By resource. The growth is None for a resource that can't be read."""
+    device_meter: str | None = None
+    """What measured the device memory."""
     budget: int | float | None = None
     """The bytes of heap that a cycle may leave behind."""
     overlaps: int = 0

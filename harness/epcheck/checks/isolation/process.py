@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from epcheck.checks.context import CheckContext, Sizes
+from epcheck.checks.device_meter import meter_of
 from epcheck.checks.isolation import compiling, leaks, racing
 from epcheck.checks.isolation.live_sessions import SessionTracker, TrackedSession, track_sessions
 from epcheck.checks.isolation.metrics import IsolationMetrics
@@ -96,9 +97,10 @@ class Process:
         session.run()
         session.close()
         spec, feeds, dry = session._session.spec, session._session.steps[0].feeds, self._tracker.dry
+        meter = meter_of(self._tracker.context)
         readings: list[ResourceUsage] = []
         while not leaks.has_settled(readings, heap_budget, dry):
-            response = self._group.cycle(spec, feeds, leaks.CYCLES_PER_READING)
+            response = self._group.cycle(spec, feeds, leaks.CYCLES_PER_READING, meter)
             readings.append(self._tracker.value_of(response))
         self._pending.add(leaks.judge(readings, heap_budget, dry))
 

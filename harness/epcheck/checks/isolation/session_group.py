@@ -14,6 +14,7 @@ from epcheck.execution.build_log import BuildLog
 from epcheck.execution.record_builder import Feeds, Timeouts, lost_provider, placement_of
 from epcheck.execution.target_worker import TargetWorker
 from epcheck.processes.worker import Response, request
+from epcheck.records.gpu import DeviceMeter
 from epcheck.records.messages import CPU, Options, RaceJob, Stack
 from epcheck.records.observations import Build, CallRecord, Phase, SessionRecord
 
@@ -113,9 +114,12 @@ class SessionGroup:
         """Drops every session and every kept output."""
         return self._ask("teardown", "live.forget")
 
-    def cycle(self, spec: SessionSpec, feeds: Feeds, times: int) -> Response:
+    def cycle(
+        self, spec: SessionSpec, feeds: Feeds, times: int, meter: DeviceMeter | None
+    ) -> Response:
         """Creates, runs and destroys that many sessions, and asks for the `ResourceUsage`."""
-        return self._ask("run", "live.cycle", str(spec.model), self.stack(spec), dict(feeds), times)
+        arguments = str(spec.model), self.stack(spec), dict(feeds), times, meter
+        return self._ask("run", "live.cycle", *arguments)
 
     def compile(self, spec: SessionSpec, path: Path, embed: bool) -> Response:
         """Has the provider write the model to `path` with EPContext nodes."""

@@ -1,5 +1,6 @@
 """Names the shapes to time, turns a target's samples into figures, and gives the verdict."""
 
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from epcheck.checks.latency import engine_spread, gpu_clocks
 from epcheck.checks.latency.fastest_runs import contention, fastest_run, reference_seconds
 from epcheck.checks.latency.timer import ShapeKey, TimedShape
 from epcheck.checks.verdicts import unless_provider_ran
@@ -17,6 +19,7 @@ from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
 
 _NOISY_CONTENTION = 0.10
+_NOTABLE_ENGINE_SPREAD = math.log(1.1)
 _PERCENTILES = {"p90": 0.9, "p95": 0.95, "p99": 0.99, "p99.9": 0.999}
 _LEAST_SAMPLES_ABOVE = 10
 """A percentile is reported only if this many samples lie above it."""
@@ -44,6 +47,8 @@ def judge(observation: LatencyObservation) -> Verdict:
         tags.append("software adapter")
     if latency.noise:
         tags.append("noisy machine")
+    if _throttling(latency.timings):
+        tags.append("throttled GPU")
     text = f"median {' to '.join(ends)} ({', '.join(tags)})"
     prompts = [timing for timing in host if timing.first_token_seconds]
     following = [timing for timing in host if timing.tokens_per_second]
@@ -102,7 +107,7 @@ def samples_of(shape: TimedShape) -> list[Any]:
 
 
 def timing_of(
-    key: ShapeKey, shape: TimedShape, model: Model, group: str, on_device: bool
+    key: ShapeKey, shape: TimedShape, model: Model, group: str, device_meter: str | None
 ) -> Timing:
     """The figures of one shape. `group` is shared by the targets that were timed in turns."""
     samples, sessions = samples_of(shape), shape.sessions
@@ -115,7 +120,10 @@ def timing_of(
         contention=tuple(round(contention(batches), 2) for batches in shape.batches),
         delays=tuple(round(floor.delay, 3) for floor in floors),
         group=group,
+        engines=tuple(shape.engines),
+        gpu=gpu_clocks.typical([b.gpu for batches in shape.batches for b in batches if b.gpu]),
     )
+    peak_device_bytes = _median_bytes(s.peak_device_bytes for s in sessions)
     percentiles = {
         name: _rounded(np.quantile(pooled, quantile))
         for name, quantile in _PERCENTILES.items()
@@ -136,7 +144,8 @@ def timing_of(
         create_seconds=_rounded(statistics.median(s.create_seconds for s in sessions)),
         first_run_seconds=_rounded(statistics.median(s.first_run_seconds for s in sessions)),
         peak_host_bytes=_median_bytes(s.peak_host_bytes for s in sessions),
-        peak_device_bytes=_median_bytes(s.peak_device_bytes for s in sessions if on_device),
+        peak_device_bytes=peak_device_bytes,
+        device_meter=None if peak_device_bytes is None else device_meter,
         first_token_seconds=median if tokens and not tokens.past else None,
         tokens_per_second=_rounded(tokens.batch / median) if tokens and generates else None,
     )
@@ -148,6 +157,27 @@ def noise_in(timings: Iterable[Timing]) -> str | None:
     if lost < _NOISY_CONTENTION:
         return None
     return f"other work took {lost:.0%} of the processor time"
+
+
+def remarks_on(timings: Sequence[Timing]) -> list[str]:
+    """What limits the meaning of the figures: throttling, unequal engines, or a missing meter."""
+    remarks = []
+    if reasons := _throttling(timings):
+        remarks.append(f"the GPU was throttled ({', '.join(reasons)}), so its times are too high")
+    spread = max(sum(engine_spread.below_and_above(timing.series)) for timing in timings)
+    if spread > _NOTABLE_ENGINE_SPREAD:
+        remarks.append(
+            f"separately built engines differ by up to {math.expm1(spread):.0%}, "
+            "as when the builder chooses other tactics"
+        )
+    if all(timing.peak_host_bytes is None for timing in timings):
+        remarks.append("host memory was not measured, which needs Linux's /proc")
+    return remarks
+
+
+def _throttling(timings: Iterable[Timing]) -> list[str]:
+    states = (timing.series.gpu for timing in timings if timing.series.gpu)
+    return sorted({reason for state in states for reason in gpu_clocks.throttling(state)})
 
 
 def _shape_name(step: Step) -> str:

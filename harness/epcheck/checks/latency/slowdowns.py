@@ -2,16 +2,18 @@
 
 The unit of evidence is a process, not a run. Medians decide where both machines were quiet.
 Elsewhere the *floors* decide, which are the fastest runs of the least disturbed processes. A
-difference doesn't count if waiting for a core or a slower machine could explain it. Two series are
-*paired* if their targets took turns in one run.
+difference doesn't count if waiting for a core or a slower machine could explain it, or the GPU's
+clocks, or the spread of separately built engines. Two series are *paired* if their targets took
+turns in one run.
 """
 
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from epcheck.checks.latency import engine_spread, gpu_clocks
 from epcheck.checks.latency import machine_noise as noise
 from epcheck.checks.latency.ancova import fit_parallel_lines
 from epcheck.checks.latency.intervals import (
@@ -22,6 +24,7 @@ from epcheck.checks.latency.intervals import (
     t_margin,
 )
 from epcheck.checks.latency.machine_noise import pick
+from epcheck.records.gpu import GpuState
 from epcheck.records.latency import TimingSeries
 
 _LEAST_EFFECT = 0.05
@@ -44,6 +47,7 @@ _MAX_LOG_RATIO = 20.0
 """Keeps a ratio from overflowing."""
 _SLOPE_BIAS = 0.25
 """How much too flat a fitted slope may be, because the fixed workload's time is itself noisy."""
+_ENGINES_DIFFER = "separately built engines differ as much, as when a builder chooses other tactics"
 
 Direction = Literal["slower", "faster", "same", "unclear"]
 
@@ -79,6 +83,47 @@ def level(series: TimingSeries) -> float:
 
 
 def _compare(old: TimingSeries, new: TimingSeries, risk: float) -> TimingChange:
+    """Compares the processes, and then allows for the engines' spread and the GPU's clocks."""
+    alike = engine_spread.as_one_engine(old), engine_spread.as_one_engine(new)
+    change = _compare_processes(*alike, risk)
+    # Even the fastest new engine must be slower than the slowest old one.
+    old_below, old_above = engine_spread.below_and_above(old)
+    new_below, new_above = engine_spread.below_and_above(new)
+    too_high, too_low = old_above + new_below, old_below + new_above
+    allowed = _allowing_for(change, too_high, too_low, _ENGINES_DIFFER)
+    if change.paired or not gpu_clocks.differ(old.gpu, new.gpu):
+        return allowed
+    too_high += gpu_clocks.may_slow(old.gpu, new.gpu)
+    too_low += gpu_clocks.may_slow(new.gpu, old.gpu)
+    return _allowing_for(change, too_high, too_low, _why_clocks_differ(old, new))
+
+
+def _why_clocks_differ(old: TimingSeries, new: TimingSeries) -> str:
+    reasons = [set(gpu_clocks.throttling(series.gpu or GpuState())) for series in (old, new)]
+    what = "the GPU's clocks differed between the runs"
+    if in_one_run := sorted(reasons[0] ^ reasons[1]):
+        what = f"the GPU was throttled in one run ({', '.join(in_one_run)})"
+    return f"{what}; {gpu_clocks.HOW_TO_LOCK}"
+
+
+def _allowing_for(change: TimingChange, too_high: float, too_low: float, why: str) -> TimingChange:
+    """Widens a change by the logs of what may have raised or lowered it, and judges it again."""
+    up, down = math.exp(min(too_high, _MAX_LOG_RATIO)), math.exp(min(too_low, _MAX_LOG_RATIO))
+    widened = replace(change, low=change.low / up, high=change.high * down)
+    least = 1 + _LEAST_EFFECT
+    same_within = least ** _SAME_WITHIN["paired" if change.paired else "separate"]
+    holds = {
+        "slower": widened.low > 1 and change.ratio / up >= least,
+        "faster": widened.high < 1 and change.ratio * down <= 1 / least,
+        "same": max(1 / widened.low, widened.high) < same_within,
+        "unclear": False,
+    }
+    if holds[change.verdict] or up == down == 1:
+        return widened
+    return replace(widened, verdict="unclear", why=change.why or why)
+
+
+def _compare_processes(old: TimingSeries, new: TimingSeries, risk: float) -> TimingChange:
     """Compares the calm processes, and if that is unclear, tries an estimate that needs no calm."""
     paired = old.group is not None and old.group == new.group
     paired = paired and len(old.medians) == len(new.medians)

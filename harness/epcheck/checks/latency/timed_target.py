@@ -14,6 +14,7 @@ import numpy as np
 from epcheck import hardware
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext, Dims
+from epcheck.checks.device_meter import meter_of
 from epcheck.checks.latency import judge
 from epcheck.checks.latency.comparability import split_driver
 from epcheck.checks.latency.timer import ShapeKey, TimedShape, TimingJob
@@ -97,6 +98,7 @@ class TimedTarget:
             self.device,
             record.derived_options,
             lambda key, outputs: self._is_right(key, shapes[key], outputs),
+            None if self.device == "cpu" else meter_of(context),
         )
 
     def outcome(self, job: TimingJob, group: str) -> judge.LatencyObservation | Verdict:
@@ -106,12 +108,16 @@ class TimedTarget:
             return verdicts.with_remark(verdict, _NOT_TIMED)
         if problem := self._wrong_answer or self._fallback_while_timed(job):
             return verdicts.with_remark(problem, _NOT_TIMED)
-        on_device = "device_memory" in self.context.info.offers and self.device != "cpu"
+        meter = job.meter
         timings = tuple(
-            judge.timing_of(key, shape, self._model, group, on_device)
+            judge.timing_of(key, shape, self._model, group, meter.name if meter else None)
             for key, shape in job.shapes.items()
         )
-        remarks = list(self._remarks)
+        remarks = [*self._remarks, *judge.remarks_on(timings)]
+        if meter and meter.why_none:
+            remarks.append(f"device memory and clocks were not measured: {meter.why_none}")
+        elif meter and meter.shared:
+            remarks.append(f"device memory is by {meter.name}, which counts other processes too")
         if job.binding_error:
             why = first_line(without_source_locations(job.binding_error))
             remarks.append(f"{_NOT_BOUND}: {why}")

@@ -18,6 +18,7 @@ from epcheck.execution.target_worker import TargetWorker
 from epcheck.model.types import Model, Step
 from epcheck.processes.worker import Response, request
 from epcheck.records.bindings import Memory
+from epcheck.records.gpu import DeviceMeter
 from epcheck.records.latency import CALM
 from epcheck.records.messages import Options, Request
 from epcheck.records.observations import Phase, WorkerFailure
@@ -25,6 +26,8 @@ from epcheck.records.timing_samples import SampleBatch, TimedSession
 
 PROCESSES = 6
 """The fewest processes whose medians span a 95% confidence interval, for any distribution."""
+ENGINES = 3
+"""How many separately built engines the processes share, if builds are slow and can be cached."""
 _EXTRA_ROUNDS_FOR_SEVERAL_TARGETS = 2
 """The targets of one run are compared with a narrower margin, which takes more processes."""
 _MAX_EXTRA_ROUNDS_FOR_CALM, _CALM_PROCESSES_NEEDED = 4, 4
@@ -52,6 +55,8 @@ class TimedShape:
     """The outputs of an untimed session, which are known to be right."""
     sessions: list[TimedSession] = field(default_factory=list)
     batches: list[list[SampleBatch]] = field(default_factory=list)
+    engines: list[int] = field(default_factory=list)
+    """Which of the `ENGINES` the process ran. Empty if the provider isn't timed that way."""
 
 
 @dataclass
@@ -66,6 +71,7 @@ class TimingJob:
     """The provider options that were derived for the model, such as a profile."""
     is_right: Callable[[ShapeKey, Mapping[str, Any]], bool]
     """Judges the outputs of a timed session's first run, and of its last."""
+    meter: DeviceMeter | None = None
     failure: WorkerFailure | None = None
     stopped: bool = False
     """True once the target has failed or answered wrongly. It is then timed no further."""
@@ -143,6 +149,7 @@ class Timer:
                 dict(shape.step.feeds),
                 dict(shape.outputs) if memory == "device" else None,
                 _WARM_UP_SECONDS["cpu" if job.device == "cpu" else "device"],
+                job.meter,
             )
             response = self._ask(job, key, message, "load", self._timeouts.build)
         if response:
@@ -159,7 +166,13 @@ class Timer:
             yield worker.provider.quietly(worker.options(None) | job.options)
             return
         # With a derived profile, one engine serves every shape.
+        engine_key: tuple[object, ...]
         engine_key = job.model.digest, spec, job.options, None if job.options else shape_name
+        if worker.provider.slow_builds:
+            # One engine with unlucky tactics would slow every process, and look like a regression.
+            shape = job.shapes[key]
+            shape.engines.append(len(shape.engines) % ENGINES)
+            engine_key = (*engine_key, shape.engines[-1])
         with self._cache.borrow(engine_key, glob, cold=False) as engines:
             yield worker.provider.quietly(worker.options(engines.folder) | job.options)
             if job.failure:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from epcheck.checks.latency import gpu_clocks
 from epcheck.checks.latency.metrics import LatencyMetrics
 from epcheck.checks.latency.slowdowns import TimingChange, compare_series
 from epcheck.durations import duration
@@ -48,8 +49,9 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
         if case != shown[0]:
             yield []
         yield [(f"latency of {case}", "bold")]
-        figures = _figures([entry for entry in measured if entry.case == case])
-        for line in [*figures, *outcomes([pair for pair in compared if pair.first.case == case])]:
+        of_case = [entry for entry in measured if entry.case == case]
+        pairs = [pair for pair in compared if pair.first.case == case]
+        for line in [*_figures(of_case), *_gpu_states(of_case), *outcomes(pairs)]:
             yield [("  ", ""), *line]
     if more := len(cases) - len(shown):
         yield [(f"... and {more} more timed cases; -v lists them", "")]
@@ -127,6 +129,15 @@ def _figures(measured: Sequence[MeasuredLatency]) -> Iterator[Line]:
     for row in rows:
         cells.append([(row[title] or "-", "") for title in titles])
     return table(cells)
+
+
+def _gpu_states(measured: Sequence[MeasuredLatency]) -> Iterator[Line]:
+    """For each target, its GPU's state at the shape with the lowest clock."""
+    for entry in measured:
+        states = [timing.series.gpu for timing in entry.latency.timings if timing.series.gpu]
+        if states:
+            slowest = min(states, key=lambda state: state.core_mhz or 0)
+            yield [(f"GPU of {entry.target}: {gpu_clocks.in_words(slowest)}", "")]
 
 
 def _row(target: str, timing: Timing) -> dict[str, str]:

@@ -20,6 +20,7 @@ from epcheck.execution.record_builder import RecordBuilder
 from epcheck.model.types import Model, Step
 from epcheck.processes.worker import request
 from epcheck.records.bindings import BindingRequest, BoundRun, Memory, PeakMemory
+from epcheck.records.gpu import DeviceMeter
 
 _MAX_OUTPUTS_WITH_WRONG_BUFFERS = 3
 # Every step is run with the first two fills of `fill_patterns.fill`. Later fills are random.
@@ -79,7 +80,14 @@ class WrongBufferRun:
 class BoundRuns:
     """The `script` for `Executor.observe` that carries out a plan, and keeps what happened."""
 
-    def __init__(self, plan: BindingPlan, model: Model, steps: Sequence[Step]) -> None:
+    def __init__(
+        self,
+        plan: BindingPlan,
+        model: Model,
+        steps: Sequence[Step],
+        meter: DeviceMeter | None = None,
+    ) -> None:
+        self._meter = meter
         self.plan = plan
         self._given_steps = steps
         self._declared = {spec.name: spec.shape for spec in model.outputs if not spec.containers}
@@ -129,7 +137,7 @@ class BoundRuns:
         memory = self.plan.memories[-1]
         feeds = dict(self.steps[index].feeds)
         self.activity = f"with outputs bound to {memory} memory"
-        message = request("worker.bindings.measure", feeds, outputs, memory)
+        message = request("worker.bindings.measure", feeds, outputs, memory, self._meter)
         response = self._session.ask(message, index, may_build=True)
         self.peak, self.measuring_log = response.value, response.log
 

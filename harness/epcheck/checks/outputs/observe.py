@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from epcheck.checks import verdicts
 from epcheck.checks.context import CheckContext, Dims
+from epcheck.checks.device_meter import meter_of
 from epcheck.checks.outcomes import stop
 from epcheck.checks.outputs import output_sizes
 from epcheck.checks.outputs.bound_runs import BindingPlan, BoundRuns
@@ -23,6 +24,7 @@ from epcheck.errors import InputError
 from epcheck.execution.executor import CachedRecord
 from epcheck.execution.record_builder import Feeds
 from epcheck.execution.target_worker import TargetWorker
+from epcheck.hardware import is_software
 from epcheck.inputs.generate import generate
 from epcheck.model.types import Model, Step
 from epcheck.oracle.expected import ExpectedOutput
@@ -136,7 +138,8 @@ def _run_bound(
 ) -> OutputsObservation:
     """Carries out the plan in a new session. If the session doesn't finish, the test ends."""
     refuse_graph_capture(context)
-    runs = BoundRuns(plan, model, steps)
+    needs_meter = plan.measured and not is_software(context.info.device)
+    runs = BoundRuns(plan, model, steps, meter_of(context) if needs_meter else None)
     if plan.measured and "plugin" in context.info.offers:
         record = _run_in_new_process(context, model, steps, runs)
     else:

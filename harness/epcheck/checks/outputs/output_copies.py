@@ -24,6 +24,9 @@ def judge(record: SessionRecord, peak: PeakMemory, built: bool = False) -> Verdi
         text = f"buffers that fit were refused: {without_source_locations(peak.error)}"
         return Verdict("fail", text, "error", "unknown")
     by_meter = _extra_bytes_by_meter(peak, record.dry)
+    if peak.why_no_meter:
+        text = f"device memory was not measured: {peak.why_no_meter}"
+        return verdicts.unless_provider_ran(record, Verdict("inconclusive", text))
     if not by_meter:
         text = f"epcheck can't measure {peak.memory} memory on this target"
         return verdicts.unless_provider_ran(record, Verdict("inconclusive", text))
@@ -57,4 +60,4 @@ def _extra_bytes_by_meter(peak: PeakMemory, dry: bool) -> dict[str, int]:
         return {}
     on_host = {"peak resident memory": max(0, peak.host - peak.output_bytes)}
     # An output in host memory may have been computed in a buffer on the device.
-    return on_host if peak.meter_is_shared else on_host | on_device
+    return on_host | on_device

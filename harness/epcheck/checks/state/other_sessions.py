@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from weakref import WeakSet
 
+from epcheck.checks.device_meter import meter_of
 from epcheck.checks.isolation import leaks
 from epcheck.checks.isolation.session_group import SessionGroup
 from epcheck.checks.state.faults import Fault, Outputs
@@ -16,6 +17,7 @@ from epcheck.lines import first_line
 from epcheck.model.types import Model
 from epcheck.processes.native_log import without_source_locations
 from epcheck.processes.worker import request
+from epcheck.records.gpu import MAPPINGS_METER, DeviceMeter
 from epcheck.records.messages import ResourceUsage
 from epcheck.records.state_runs import MAIN, OTHER, ReplacedSession
 
@@ -73,9 +75,12 @@ class OtherSessions:
         trial.activity = "later_session", how
         reopen = functools.partial(self._open, self.twin, self.twin_outputs, "later_session", how)
         seconds = 0.0 if trial.context.worker in _LEAKS_SESSIONS else _SESSION_LEAK_SECONDS
-        if growth := _lasting_growth([first], reopen, seconds):
+        if growth := _lasting_growth(trial, [first], reopen, seconds):
             _LEAKS_SESSIONS.add(trial.context.worker)
-            trial.add(_leak("session_leak", growth, "session"))
+            # A software adapter's buffers are host memory, and leak along with their heap.
+            is_software = first.device_meter == DeviceMeter(MAPPINGS_METER)
+            others = growth.keys() - {"device_bytes"} if is_software else growth.keys()
+            trial.add(_leak("session_leak", growth, "session", others == {"heap_bytes"}))
 
     def _open_twin(self, twin: Model) -> bool:
         """Opens the twin, and judges its first run. Returns False if it can't run even alone."""
@@ -117,7 +122,8 @@ class OtherSessions:
             trial.add(trial.difference(fault, 0, (opened.outputs, expected), how, model))
 
     def _replace(self, model: str, feeds: Outputs) -> ReplacedSession:
-        message = request("worker.state_runs.replace_other", model, self._trial.stack, feeds)
+        stack, meter = self._trial.stack, meter_of(self._trial.context)
+        message = request("worker.state_runs.replace_other", model, stack, feeds, meter)
         opened: ReplacedSession = self._trial.ask(message)
         return opened
 
@@ -132,24 +138,25 @@ def _find_run_leak(trial: Trial, key: int) -> None:
     readings: list[ResourceUsage] = []
 
     def read() -> ResourceUsage:
-        usage, last_outputs = trial.ask(request("worker.state_runs.repeat", key, feeds, rounds))
+        message = request("worker.state_runs.repeat", key, feeds, rounds, meter_of(trial.context))
+        usage, last_outputs = trial.ask(message)
         how = f"after {(len(readings) + 1) * rounds * len(steps)} runs", "in the first runs"
         for step, outputs in zip(steps, last_outputs, strict=True):
             trial.add(trial.difference("history", step, (outputs, trial.alone[step]), how))
         result: ResourceUsage = usage
         return result
 
-    if growth := _lasting_growth(readings, read, _RUN_LEAK_SECONDS):
+    if growth := _lasting_growth(trial, readings, read, _RUN_LEAK_SECONDS):
         runs = rounds * len(steps)
         trial.add(_leak("run_leak", {name: total / runs for name, total in growth.items()}, "run"))
     if readings[0].heap_bytes is None:
         trial.seen.untested.append("growth of the heap (only glibc's can be measured)")
-    if readings[0].device_bytes is None and "device_memory" in trial.context.info.offers:
-        trial.seen.untested.append("growth of device memory (there is no meter for it)")
+    if readings[0].threads is None:
+        trial.seen.untested.append("growth of threads and descriptors (only Linux shows them)")
 
 
 def _lasting_growth(
-    readings: list[ResourceUsage], read: Callable[[], ResourceUsage], seconds: float
+    trial: Trial, readings: list[ResourceUsage], read: Callable[[], ResourceUsage], seconds: float
 ) -> dict[str, float]:
     """Adds readings until growth stops. If it lasts, this returns the growth per reading."""
     per_cycle, deadline = _HEAP_BUDGET // leaks.CYCLES_PER_READING, time.monotonic() + seconds
@@ -163,16 +170,20 @@ def _lasting_growth(
         is_long = len(readings) >= _LEAK_READINGS or time.monotonic() > deadline
         lasts = is_long or grown > _LEAK_BYTES
         if not rates or (lasts and leaks.has_settled(readings, per_cycle, dry=False)):
-            return {name: rate * leaks.CYCLES_PER_READING for name, rate in rates.items()}
+            break
         readings.append(read())
+    if why := leaks.why_device_is_unmeasured(readings):
+        rates.pop("device_bytes", None)
+        if (untested := f"growth of device memory ({why})") not in trial.seen.untested:
+            trial.seen.untested.append(untested)
+    return {name: rate * leaks.CYCLES_PER_READING for name, rate in rates.items()}
 
 
-def _leak(name: str, growth: dict[str, float], what: str) -> Fault:
+def _leak(name: str, growth: dict[str, float], what: str, is_budget: bool = False) -> Fault:
     """The fault for the growth with each run or session.
 
     A session's leak of heap is a `budget` failure, as in `isolation`. A baseline's entry for it
     then bounds its size, and excuses no other fault.
     """
-    is_budget = name == "session_leak" and growth.keys() == {"heap_bytes"}
     text = f"each {what} leaves {leaks.in_words(growth)}"
     return Fault(name, text, "budget" if is_budget else "invariant", {"growth_per_cycle": growth})

@@ -159,7 +159,7 @@ def _latency(run: Results) -> list[dict[str, Any]]:
     for index, result in enumerate(run.results):
         latency = shown_latency(result.status, result.metrics)
         if latency and not is_dry(run, result):
-            timings = [vars(timing) | {"series": None} for timing in latency.timings]
+            timings = [vars(t) | {"series": None, "gpu": t.series.gpu} for t in latency.timings]
             hardware = hardware_in_words(latency.conditions) if latency.conditions else None
             timed.append(
                 vars(latency) | {"result": index, "timings": timings, "hardware": hardware}

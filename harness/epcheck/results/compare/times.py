@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from epcheck.checks.latency import comparability, slowdowns
+from epcheck.checks.latency import comparability, gpu_clocks, slowdowns
 from epcheck.durations import duration
 from epcheck.records.changes import Change, Measure
 from epcheck.records.latency import Timing, TimingSeries, build_series, read_latency
@@ -84,6 +84,7 @@ def compare(
             ]
             words = duration(before.seconds), duration(after.seconds)
             detail = _detail(after.label, change, after.seconds / before.seconds, precisions)
+            detail += _what_was_ruled_out(before.series, after.series)
             described = between(*pair, change.verdict, *words, detail)
             outcome.changes.append(replace(described, ratio=change.ratio, label=after.label))
     return outcome
@@ -144,6 +145,17 @@ def _why_incomparable(
     first = conditions_of(old, replace(pair[0], metrics={}))
     second = conditions_of(new, replace(pair[1], metrics={}))
     return comparability.why_incomparable(first, second)
+
+
+def _what_was_ruled_out(old: TimingSeries, new: TimingSeries) -> str:
+    """The end of a change's description: that neither one build nor the clocks explain it."""
+    text = ""
+    if engines := len(set(new.engines)):
+        text += f", in each of {engines} separately built engines"
+    if gpu_clocks.differ(old.gpu, new.gpu) and old.group != new.group:
+        states = " to ".join(f"[{gpu_clocks.in_words(series.gpu)}]" for series in (old, new))
+        text += f", which the GPU's change from {states} can't explain"
+    return text
 
 
 def _detail(

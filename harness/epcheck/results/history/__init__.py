@@ -10,9 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from epcheck.baselines import case_names
+from epcheck.checks.latency import gpu_clocks
 from epcheck.errors import InputError
 from epcheck.records.changes import Change, Comparison
-from epcheck.records.latency import read_latency
+from epcheck.records.latency import Latency, read_latency
 from epcheck.records.results import Result, Results
 from epcheck.results import compare
 from epcheck.results.compare.pairing import unfiltered_beside, why_left_out, why_partial
@@ -133,19 +134,19 @@ def _reference_run(
 ) -> tuple[Results | None, list[NightSummary]]:
     """Builds the run that tonight is compared with, and returns it with the nights it is from.
 
-    It is the first readable night. What that night lacks, or timed under noise, is taken from the
-    others.
+    It is the first readable night. What that night lacks, or timed under noise or at other GPU
+    clocks than tonight's, is taken from the others.
     """
     old: Results | None = None
     used: list[NightSummary] = []
-    quiet, keys = _timed(run, noisy=False), {result.key for result in run.results}
+    timed, keys = _timed(run), {result.key for result in run.results}
     for night in nights:
         lacking = tonight.checked - {name for summary in used for name in summary.checked}
-        noisy = quiet & _timed(old, noisy=True) if old else set()
+        disturbed = _disturbed(_timed(old), timed) if old else {}
         if old:
             other_command = night.summary.scope not in {summary.scope for summary in used}
             may_have_more = other_command and not keys <= {result.key for result in old.results}
-            may_fill = why_partial(old) or noisy or lacking & night.summary.checked
+            may_fill = why_partial(old) or disturbed or lacking & night.summary.checked
             if not (may_have_more or (may_fill and len(used) < _MAX_NIGHTS_READ)):
                 continue
         try:
@@ -154,7 +155,7 @@ def _reference_run(
             problems.append(str(error))
             continue
         if old:
-            old = _with_quiet_times(old, earlier, noisy)
+            old = _with_better_times(old, earlier, disturbed)
             old = _with_missing_results(old, earlier, lacking, keys)
         else:
             old = earlier
@@ -173,19 +174,38 @@ def _readable(nights: Sequence[StoredNight], run: Results) -> Iterator[tuple[str
             yield night.summary.name, _read(night, run)
 
 
-def _timed(run: Results, noisy: bool) -> set[_Key]:
-    """The keys of the passes that were timed on a noisy machine, or else on a quiet one."""
+def _timed(run: Results) -> dict[_Key, Latency]:
+    """The times of the run's passes."""
     read = ((r.key, read_latency(r.metrics)) for r in run.results if r.status == "pass")
-    return {key for key, latency in read if latency and bool(latency.noise) == noisy}
+    return {key: latency for key, latency in read if latency}
 
 
-def _with_quiet_times(last: Results, earlier: Results, keys: set[_Key]) -> Results:
-    """Replaces the noisy results `keys` of `last` with the quiet ones of an earlier night.
+def _disturbed(old: dict[_Key, Latency], tonight: dict[_Key, Latency]) -> dict[_Key, Latency]:
+    """Those of tonight's times whose old ones had noise that they lack, or other GPU clocks."""
+    found = {}
+    for key in old.keys() & tonight.keys():
+        states = {timing.key: timing.series.gpu for timing in old[key].timings}
+        now = tonight[key]
+        other_clocks = any(gpu_clocks.differ(states.get(t.key), t.series.gpu) for t in now.timings)
+        if other_clocks or (old[key].noise and not now.noise):
+            found[key] = now
+    return found
 
-    A slowdown that came on a noisy night would otherwise never be reported.
+
+def _with_clocks(timed: dict[_Key, Latency]) -> set[_Key]:
+    return {key for key, latency in timed.items() if any(t.series.gpu for t in latency.timings)}
+
+
+def _with_better_times(last: Results, earlier: Results, tonight: dict[_Key, Latency]) -> Results:
+    """Replaces the results of `last` that `tonight` names by an earlier night's undisturbed ones.
+
+    A slowdown that came on a disturbed night would otherwise never be reported.
     """
+    timed = _timed(earlier) if tonight else {}
+    keys = (timed.keys() & tonight.keys()) - _disturbed(timed, tonight).keys()
+    # Times without clocks don't replace times whose clocks are known to differ.
     if keys:
-        keys = keys & _timed(earlier, noisy=False)
+        keys -= _with_clocks(_timed(last)) - _with_clocks(timed)
     better = {r.key: with_conditions(r, earlier) for r in earlier.results if r.key in keys}
     return replace(last, results=tuple(better.get(r.key, r) for r in last.results))
 
@@ -232,7 +252,8 @@ def _unless_back_to_usual(
         return change
     key = change.case, change.target, change.check, change.label
     for name, now in tonight.times_by_name(key):
-        usual = [night.times[name].level for night in before if name in night.times]
+        points = [night.times[name] for night in before if name in night.times]
+        usual = [point.level for point in points if not gpu_clocks.differ(point.gpu, now.gpu)]
         if len(usual) > 1 and now.level <= min(usual) * _USUAL_TIME_MARGIN:
             return compare.as_remark(change, "back at its usual level, after one quick night")
     return change

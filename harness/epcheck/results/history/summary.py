@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from epcheck.checks.latency import slowdowns
+from epcheck.records.gpu import GpuState
 from epcheck.records.results import Results
 from epcheck.results import store
 from epcheck.results.compare import times, versions
@@ -38,6 +39,7 @@ class Point(NamedTuple):
     """The figure that other work on the machine moves least."""
     work: str
     """A digest of the operators and shapes. Times of other work are no part of the series."""
+    gpu: GpuState | None = None
 
 
 @dataclass(frozen=True)
@@ -112,10 +114,12 @@ def summarize(run: Results) -> NightSummary:
         (*r.key, r.status, r.kind, r.known, store.plain([r.metrics.get(key) for key in COUNTED]))
         for r in run.results
     ]
+    # A stored night's identity must never change, since its acceptance is filed under it.
+    figures = {name: (p.seconds, p.level, p.work) for name, p in points.items()}
     asked = [run.asked.get(key) for key in ("selection", "checks", "dims")]
     return NightSummary(
         identity=_digest(
-            [run.environment["started"], runner, cpu, sorted(devices), verdicts, points]
+            [run.environment["started"], runner, cpu, sorted(devices), verdicts, figures]
         ),
         started=run.environment["started"],
         complete=run.complete,
@@ -139,7 +143,9 @@ def _points(run: Results) -> Iterator[tuple[str, Point]]:
                 work = _digest(store.plain([sorted(set(result.ops)), shapes]))[:6]
                 key = SeriesKey(*result.key, time.label, time.measure, hardware)
                 level = slowdowns.level(time.series)
-                point = Point(float(f"{time.seconds:.4g}"), float(f"{level:.4g}"), work)
+                point = Point(
+                    float(f"{time.seconds:.4g}"), float(f"{level:.4g}"), work, time.series.gpu
+                )
                 yield json.dumps(key), point
 
 

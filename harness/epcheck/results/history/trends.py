@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from epcheck.baselines import case_names
+from epcheck.checks.latency import gpu_clocks
 from epcheck.records.changes import Night, Series, Step, Trends
 from epcheck.results.compare import versions
 from epcheck.results.compare.times import LEAST_BUILD_SECONDS
 from epcheck.results.history import steps
-from epcheck.results.history.summary import NightSummary, SeriesKey
+from epcheck.results.history.summary import NightSummary, Point, SeriesKey
 
 _MAX_NIGHTS, _MAX_SERIES = 366, 200
 _CURRENT_NIGHTS = 7
@@ -37,6 +38,11 @@ def of(nights: Sequence[NightSummary]) -> Trends:
         (_series(name, nights, can_find) for name in current),
         key=lambda s: (-(s.steps[-1].night if s.steps else 0), s.measure != "latency"),
     )
+    if marked := {night for each in series for night, _ in each.unusual_gpu}:
+        notes.append(
+            f"Hollow points are nights ({len(marked):,}) on which the GPU was throttled or had "
+            f"other clocks than usual. They make no step. To avoid them, {gpu_clocks.HOW_TO_LOCK}."
+        )
     if more := len(series[_MAX_SERIES:]):
         notes.append(f"Left out: {more:,} series with no step, or with the oldest steps.")
     return Trends(tuple(_nights(nights)), tuple(series[:_MAX_SERIES]), tuple(notes))
@@ -79,7 +85,9 @@ def _series(name: str, nights: Sequence[NightSummary], with_steps: bool) -> Seri
         index: point for index, night in enumerate(nights) if (point := night.times.get(name))
     }
     work = measured[max(measured)].work
-    indices = [index for index, point in measured.items() if point.work == work]
+    measured = {index: point for index, point in measured.items() if point.work == work}
+    unusual = _with_unusual_gpu(measured)
+    indices = [index for index in measured if index not in unusual]
     points = [measured[index] for index in indices]
     edges = [0, *(steps.find([p.level for p in points]) if with_steps else ()), len(points)]
     levels = [
@@ -93,7 +101,7 @@ def _series(name: str, nights: Sequence[NightSummary], with_steps: bool) -> Seri
             sides = nights[indices[edge - 1]].versions, nights[indices[edge]].versions
             changed = versions.between(*sides, {key.target: key.target})
             shown_steps.append(Step(indices[edge], before, after, changed))
-    seconds = {index: point.seconds for index, point in zip(indices, points, strict=True)}
+    seconds = {index: point.seconds for index, point in measured.items()}
     return Series(
         "latency" if key.measure == "latency" else "build",
         key.case,
@@ -102,4 +110,19 @@ def _series(name: str, nights: Sequence[NightSummary], with_steps: bool) -> Seri
         key.hardware,
         tuple(map(seconds.get, range(len(nights)))),
         tuple(shown_steps),
+        tuple(unusual.items()),
     )
+
+
+def _with_unusual_gpu(measured: dict[int, Point]) -> dict[int, str]:
+    """The nights whose GPU state differs from the commonest recent one, and that state in words."""
+    states = {night: point.gpu for night, point in measured.items() if point.gpu}
+    recent = list(states.values())[-_CURRENT_NIGHTS:]
+    if not recent:
+        return {}
+    usual = min(recent, key=lambda state: sum(gpu_clocks.differ(state, other) for other in recent))
+    return {
+        night: gpu_clocks.in_words(state)
+        for night, state in states.items()
+        if gpu_clocks.differ(usual, state)
+    }

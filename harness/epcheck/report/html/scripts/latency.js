@@ -31,6 +31,12 @@ function timingTable(lines) {
     ["First run", (t) => t.first_run_seconds, duration],
     ["Host peak", (t) => t.peak_host_bytes, byteSize],
     ["Device peak", (t) => t.peak_device_bytes, byteSize],
+    ["Meter", (t) => t.device_meter, asText],
+    ["GPU clock", (t) => t.gpu?.core_mhz, (mhz) => `${integer(mhz)} MHz`],
+    ["Memory clock", (t) => t.gpu?.memory_mhz, (mhz) => `${integer(mhz)} MHz`],
+    ["Temperature", (t) => t.gpu?.celsius, (celsius) => `${integer(celsius)} °C`],
+    ["Power state", (t) => t.gpu?.power_state, asText],
+    ["Throttled by", (t) => t.gpu?.throttled_by?.join(", ") || null, asText],
   ].filter(([, read]) => rows.some(({ timing }) => read(timing) != null));
   return paged(rows, TIMING_ROWS, "timings", (page) =>
     table(

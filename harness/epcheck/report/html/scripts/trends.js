@@ -32,7 +32,8 @@ function versionChanges(versions) {
 }
 
 /** The chart of one time over the nights, with its levels and steps. */
-function trendChart({ seconds, steps }, names) {
+function trendChart({ seconds, steps, unusual_gpu }, names) {
+  const unusual = new Map(unusual_gpu);
   const floor = TREND_HEIGHT - 24;
   const measured = seconds.filter((each) => each > 0);
   const description = `From ${duration(measured[0])} to ${duration(measured.at(-1))}, with ${count(steps.length, "change point")}`;
@@ -76,8 +77,16 @@ function trendChart({ seconds, steps }, names) {
             point &&
             svg(
               "circle",
-              { cx: point[0], cy: point[1], r: radius(night), class: "marker" },
-              tip(`${names[night]}: ${duration(seconds[night])}`),
+              {
+                cx: point[0],
+                cy: point[1],
+                r: unusual.has(night) ? 3.5 : radius(night),
+                class: unusual.has(night) ? "marker hollow" : "marker",
+              },
+              tip(
+                `${names[night]}: ${duration(seconds[night])}` +
+                  (unusual.has(night) ? ` (GPU: ${unusual.get(night)})` : ""),
+              ),
             ),
         ),
       ),
