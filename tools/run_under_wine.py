@@ -127,6 +127,7 @@ def compare_verdicts(selection: list[str]) -> list[str]:
 
 def check_faults() -> list[str]:
     """Describes each test of wine_faults.py that doesn't get its result."""
+    print("Three of the next four tests fail on purpose.", flush=True)
     out = ".tox/wine/reports/faults"
     ENVIRONMENT["EPCHECK_MEMORY_LIMIT"] = "0.5"
     options = ["-q", "--tb=line", "--confcutdir=tools"]
