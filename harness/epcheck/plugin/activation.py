@@ -22,6 +22,7 @@ from epcheck.plugin.invocation import (
     given_options,
     is_xdist_worker,
     refusing_bad_input,
+    reruns_failures,
 )
 
 if TYPE_CHECKING:
@@ -202,6 +203,9 @@ def _recorder_of(config: pytest.Config) -> Recorder:
                 configured["profiles"] = True
             if "target" in given:  # by their usual names, so that an alias continues a history
                 given["target"] = list(settings.targets)
+        if reruns_failures(config):
+            configured |= {"last_failed": True, "filtered": True}
+            given.pop("history", None)  # such a run is no night
         gaps = config.stash[_COLLECTION_ERRORS].gaps
         config.stash[RECORDER] = Recorder(config, given, configured, gaps)
         config.pluginmanager.register(config.stash[RECORDER])

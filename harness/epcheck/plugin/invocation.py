@@ -13,6 +13,8 @@ REFUSAL = pytest.StashKey[str]()
 """The message of the `InputError` that kept the run from starting."""
 STARTED_BY_COMMAND = pytest.StashKey[bool]()
 """Set by `epcheck run`, where no other plugin expects a report for each phase of a test."""
+LAST_FAILED = pytest.StashKey[list[tuple[str, str, str]]]()
+"""Set by `epcheck run --lf`: the case, target and check of each test to run."""
 SAFE_PATH = ("PYTHONSAFEPATH", "epcheck")
 """Set by `epcheck run`, so that xdist workers do not import from the current folder."""
 
@@ -29,6 +31,18 @@ def given_options(config: pytest.Config) -> dict[str, Any]:
         values |= from_controller.get("options", {})
         values["slot"] = from_controller.get("slot", int(number) if number.isdecimal() else 0)
     return {name: value for name, value in values.items() if value is not None}
+
+
+def last_failed(config: pytest.Config) -> list[tuple[str, str, str]] | None:
+    """The only tests to run under `epcheck run --lf`, in a pytest-xdist worker too. Else None."""
+    return config.stash.get(LAST_FAILED, controller_input(config).get("last_failed"))
+
+
+def reruns_failures(config: pytest.Config) -> bool:
+    """True under `epcheck run --lf`, and under pytest's `--lf` if it has a failure to rerun."""
+    if LAST_FAILED in config.stash:
+        return True
+    return bool(config.getoption("lf", False) and config.cache.get("cache/lastfailed", {}))
 
 
 def controller_input(config: pytest.Config) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from epcheck.errors import InputError
 from epcheck.loading.discover import Case
 from epcheck.plugin import compat
 from epcheck.plugin.fast_path import FastPath, cases_that_k_may_select
-from epcheck.plugin.invocation import is_xdist_worker
+from epcheck.plugin.invocation import is_xdist_worker, last_failed
 from epcheck.plugin.marker import requirements_of
 from epcheck.plugin.result_id import RESULT_ID, ResultId, identify, result_id_of
 from epcheck.plugin.slow_builds import SlowBuildSelection
@@ -47,6 +47,7 @@ class Selection:
         self._fixtures: dict[tuple[object, str], set[str]] = {}
         """The epcheck fixtures that each test function uses, by its parent node and its name."""
         self._is_selected = functools.cache(self._decide_selected)
+        self._last_failed = set(last_failed(config) or ())
 
     @functools.cached_property
     def targets(self) -> list[str]:
@@ -118,6 +119,9 @@ class Selection:
     def _cases_of_model_test(self, check: str) -> Sequence[Case]:
         """The cases of a check's shipped test. One that runs on request has only its suites'."""
         cases = self._settings.cases_for(check)
+        if self._last_failed:
+            failed = {case for case, _, its_check in self._last_failed if its_check == check}
+            cases = tuple(case for case in cases if case.id in failed)
         if CHECKS[check].runs_on != "request" or self._is_named(check):
             return cases
         return [case for case in cases if case.suite in CHECKS[check].suites]
@@ -139,6 +143,9 @@ class Selection:
         target = compat.parameters(item).get("target") if "target" in fixtures else None
         result_id = identify(item, target if isinstance(target, str) else None)
         if self._is_redundant_isolation(result_id):
+            return False
+        key = result_id.case, result_id.target or "", result_id.check
+        if self._last_failed and key not in self._last_failed:
             return False
         item.stash[RESULT_ID] = result_id
         if result_id.target and self._slow_builds.leaves_out(result_id, self.targets):

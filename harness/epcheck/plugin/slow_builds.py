@@ -14,6 +14,7 @@ import pytest
 
 from epcheck import shipped
 from epcheck.execution.executor import without_name
+from epcheck.plugin.invocation import last_failed
 from epcheck.plugin.result_id import ResultId
 from epcheck.run_context import RunContext
 
@@ -87,6 +88,7 @@ class SlowBuildSelection:
         paths = [Path(arg.partition("::")[0]) for arg in config.getoption("file_or_dir") or ()]
         names_files = any(path.resolve().parent == shipped.CASES for path in paths)
         names_tests = names_files or config.getoption("keyword") or config.getoption("markexpr")
+        names_tests = names_tests or config.getoption("lf", False) or last_failed(config)
         self._runs_all = bool("all-cases" in given or self._settings.vendor or names_tests)
 
     def leaves_out(self, test: ResultId, targets: Iterable[str]) -> bool:

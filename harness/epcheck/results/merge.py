@@ -37,6 +37,8 @@ def merge(parts: Sequence[Part], expected: Sequence[str] = ()) -> Results:
     for name, run in parts:
         if not run.complete:
             gaps += [f"{name}: {gap}" for gap in run.gaps or ["it was cut short"]]
+        if run.asked.get("last_failed"):
+            gaps.append(f"{name}: it only reran the last failures")
     environment = dict(runs[0].environment) if runs else {}
     environment.pop("runner", None)
     sources = [{"file": name, "shard": run.shard, **run.environment} for name, run in parts]

@@ -156,7 +156,7 @@ def _budget_flag_gaps(
         if info.dry and info.installed and not info.available:
             yield Gap(f"{start} on {name}", "it can't be opened", _NAME_TARGETS)
     measured = any(result.target in may_count and _is_settled(result) for result in budgeted)
-    if not (measured or uncounted or run.shard):
+    if not (measured or uncounted or run.shard or run.asked.get("last_failed")):
         yield Gap(f"{start} on any target that can count them", "", _CHOOSE)
 
 
@@ -179,6 +179,9 @@ def _configured_budget_gaps(
             accounted_for.add(result.case)
         elif answered and (named or result.target in may_count):
             accounted_for.add(result.case)
+
+    if run.asked.get("last_failed"):
+        return  # the targets that kept the budget were not run again
 
     # A case with no result at all is in another shard, or was left out with -k.
     cases = {result.case for result in run.results if result.check == check} & targets_of.keys()

@@ -24,7 +24,12 @@ from epcheck.plugin.compat import Node
 from epcheck.plugin.distributed import connections
 from epcheck.plugin.distributed.remote_files import RemoteFiles
 from epcheck.plugin.distributed.scheduler import Scheduler
-from epcheck.plugin.invocation import STARTED_BY_COMMAND, given_options, refusing_bad_input
+from epcheck.plugin.invocation import (
+    STARTED_BY_COMMAND,
+    given_options,
+    last_failed,
+    refusing_bad_input,
+)
 from epcheck.plugin.recorder import TARGET_INFOS, Recorder
 from epcheck.records.results import Result
 from epcheck.records.targets import TargetInfo
@@ -96,6 +101,7 @@ class XdistController:
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
         """Opens a worker's channel. A remote worker also gets the run's files, and new paths."""
         worker_input = self._worker_inputs[gateway.id] = {"channel": gateway.newchannel()}
+        worker_input["last_failed"] = last_failed(self._config)
         if gateway.spec.popen and not (gateway.spec.chdir or gateway.spec.via):
             return
         remote = self._remote_files[gateway.id] = RemoteFiles(gateway, epcheck.__version__)
