@@ -1,7 +1,7 @@
 """Groups the failures that seem to have one cause into findings, titled and sorted by severity.
 
 Failures of the generated suites are grouped by the rules in `grouping`. Any others are grouped only
-if their messages are equal.
+if their messages are equal. A failure that `repeats` another under a second check joins that one.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from epcheck.baselines import error_texts
 from epcheck.lines import first_line
 from epcheck.records import symptoms
 from epcheck.records.results import Result
-from epcheck.results.findings import causes, grouping
+from epcheck.results.findings import causes, digits, grouping, repeats
 from epcheck.results.findings.conditions import PassingResults
 from epcheck.results.findings.grouping import NOT_THE_PROVIDERS, Group
 from epcheck.suites.scopes import suite_of
@@ -38,6 +38,11 @@ class Finding:
     @property
     def example(self) -> Result:
         return self.results[0]
+
+    @property
+    def checks(self) -> list[str]:
+        """The checks that failed, the example's first."""
+        return list(dict.fromkeys(result.check for result in self.results))
 
     @property
     def is_generated(self) -> bool:
@@ -80,6 +85,7 @@ class Finding:
             "known": example.known,
             "ort_fault": example.ort_fault,
             "targets": sorted({result.target for result in self.results if result.target}),
+            "checks": self.checks,
             "subjects": self.subjects,
             "cases": list(dict.fromkeys(result.case for result in self.results)),
             "repeat": example.repeat,
@@ -91,9 +97,19 @@ def group(results: Iterable[Result]) -> list[Finding]:
 
     The order of a suite's results makes no difference.
     """
+    results = list(results)
+    defects = {id(failures[0]): failures for failures in repeats.by_defect(results)}
+    distinct = [result for result in results if result.status != "fail" or id(result) in defects]
+    return [
+        Finding(finding.title, tuple(r for first in finding.results for r in defects[id(first)]))
+        for finding in _group_distinct(distinct)
+    ]
+
+
+def _group_distinct(results: Sequence[Result]) -> list[Finding]:
+    """Groups failures of which none repeats another."""
     generated: list[Result] = []
     others: dict[tuple[object, ...], list[Result]] = defaultdict(list)
-    results = list(results)
     failed_subjects = {causes.subject(r) for r in results if r.newly_failed and _is_generated(r)}
     for result in results:
         # A model of the core suite joins the generated cases of the operator that it is traced to.
@@ -103,7 +119,7 @@ def group(results: Iterable[Result]) -> list[Finding]:
         elif result.status == "fail":
             others[result.state, result.message].append(result)
     by_message = [
-        Finding(first_line(alike[0].message, _MAX_TITLE_LENGTH), tuple(alike))
+        Finding(first_line(digits.rounded(alike[0].message), _MAX_TITLE_LENGTH), tuple(alike))
         for alike in others.values()
     ]
     failures = sorted((result for result in generated if result.status == "fail"), key=_simplicity)
