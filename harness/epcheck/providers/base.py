@@ -131,7 +131,7 @@ class Provider:
 
         `missing` maps each of their sonames to the other major versions that are installed.
         """
-        return "install them, or add their folder to LD_LIBRARY_PATH in the target's `env`"
+        return "install them, or add their folder to LD_LIBRARY_PATH (PATH on Windows) in `env`"
 
 
 def is_on(value: str | None) -> bool:

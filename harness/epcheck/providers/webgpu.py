@@ -30,7 +30,8 @@ class WebGpu(Provider):
     option_prefix = "ep.webgpuexecutionprovider."
     install_hint = "pip install onnxruntime-ep-webgpu"
     device_hint = (
-        "it needs a Vulkan loader and a GPU's driver; for a software adapter, set "
+        "it needs a GPU's driver: for Direct3D 12 on Windows, for Metal on macOS, and on Linux "
+        "with a Vulkan loader; for a software adapter, set "
         "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 and point VK_DRIVER_FILES at its manifest"
     )
 

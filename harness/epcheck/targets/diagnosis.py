@@ -70,7 +70,8 @@ def explain_failure(
     if is_nvidia and (explanation := cuda_compatibility.explain(spec, evidence)):
         return explanation
     # A library that epcheck can't find may still be on the provider's own search path.
-    if missing and ("Failed to load library" in evidence or failure.kind == "crash"):
+    failed_to_load = "Failed to load library" in evidence or "Error loading" in evidence
+    if missing and (failed_to_load or failure.kind == "crash"):
         return _describe_missing(missing), provider.library_hint(missing)
     if f"No module named '{spec.package}'" in evidence:
         hint = provider.install_hint if provider.package else "install it, or correct `package`"
