@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from epcheck.checks.latency import comparability, gpu_clocks, slowdowns
+from epcheck.checks.latency import comparability, gpu_clocks, ratios, slowdowns
 from epcheck.durations import duration
 from epcheck.records.changes import Change, Measure
 from epcheck.records.latency import Timing, TimingSeries, build_series, read_latency
@@ -83,10 +83,13 @@ def compare(
                 conditions_of(new, pair[1]).precision,
             ]
             words = duration(before.seconds), duration(after.seconds)
-            detail = _detail(after.label, change, after.seconds / before.seconds, precisions)
+            ratio = ratios.StatedRatio(change, before.seconds, after.seconds)
+            if not ratio.agrees:
+                skipped[ratios.WHY_THEY_DIFFER] += 1
+            detail = _detail(after.label, ratio, precisions)
             detail += _what_was_ruled_out(before.series, after.series)
             described = between(*pair, change.verdict, *words, detail)
-            outcome.changes.append(replace(described, ratio=change.ratio, label=after.label))
+            outcome.changes.append(replace(described, ratio=ratio.of_medians, label=after.label))
     return outcome
 
 
@@ -158,14 +161,10 @@ def _what_was_ruled_out(old: TimingSeries, new: TimingSeries) -> str:
     return text
 
 
-def _detail(
-    label: str, change: slowdowns.TimingChange, median_ratio: float, precisions: list[str | None]
-) -> str:
+def _detail(label: str, ratio: ratios.StatedRatio, precisions: list[str | None]) -> str:
     """Describes a change in time, with its confidence interval and how it was measured."""
-    text = f"{label}: {change.ratio - 1:+.0%} ({change.low - 1:+.0%} to {change.high - 1:+.0%})"
-    if not change.low <= median_ratio <= change.high:
-        text += " by the quickest runs"
-    if change.paired:
+    text = f"{label}: {ratio.as_percent()}"
+    if ratio.change.paired:
         text += ", interleaved"
     if precisions[0] != precisions[1]:
         text += f", {precisions[0]} against {precisions[1]}"
