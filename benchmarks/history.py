@@ -1,13 +1,15 @@
-"""Measures what a long history costs, and how well its change points are found.
+"""Measures what a long history costs, and how well its change points and verdicts are found.
 
 `python benchmarks/history.py RESULTS` repeats that run's results under new names, to 30,000.
 """
 
 import argparse
 import itertools
+import json
 import random
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +18,8 @@ from pathlib import Path
 
 from epcheck.records.results import Result, Results
 from epcheck.results import history, store
-from epcheck.results.history import steps
+from epcheck.results.history import steps, trends
+from epcheck.results.history.summary import NightSummary, Point, SeriesKey
 
 RESULTS, TIMED, NIGHTS, SERIES = 30_000, 300, 365, 500
 
@@ -27,17 +30,37 @@ def main() -> None:
     rng = random.Random(0)
     _cost(store.read(parser.parse_args().results), rng)
     for noise, step in itertools.product((0.02, 0.05), (1, 1.1, 1.25)):
-        found = [steps.find(_series(60, noise, step, rng)) for _ in range(SERIES)]
+        found = [steps.find(_series(60, noise, step, rng, 30)) for _ in range(SERIES)]
         hits = sum(
             any(step == 1 or abs(night - 30) <= 2 for night in steps_at) for steps_at in found
         )
         print(f"noise {noise:.0%}, step {step - 1:.0%}: a step in {hits} of {SERIES} series")
+    count_verdicts(rng)
 
 
-def _series(nights: int, noise: float, step: float, rng: random.Random) -> list[float]:
-    """Noisy times with occasional spikes, which are multiplied by `step` from the middle on."""
+def count_verdicts(rng: random.Random) -> None:
+    """Prints the verdicts on series without a step, and with one of 10% on a random night."""
+    for nights, noise, step in itertools.product((6, 30), (0.01, 0.02, 0.05), (1, 1.1)):
+        times = [_series(nights, noise, step, rng, rng.randrange(1, nights)) for _ in range(200)]
+        series = trends.of([_summary(night, times) for night in range(nights)]).series
+        kinds = Counter(each.verdict.kind for each in series if each.verdict)
+        print(f"{nights} nights, noise {noise:.0%}, step {step - 1:.0%}: {dict(kinds)}")
+
+
+def _summary(night: int, times: list[list[float]]) -> NightSummary:
+    """A night that has nothing but one time of each series."""
+    points = {}
+    for index, series in enumerate(times):
+        key = SeriesKey(f"m{index}", "cpu", "latency", "N=1", "latency", "")
+        points[json.dumps(key)] = Point(series[night], series[night], "")
+    none: frozenset[str] = frozenset()
+    return NightSummary(str(night), "", True, None, "", none, "", none, {}, {}, points)
+
+
+def _series(nights: int, noise: float, step: float, rng: random.Random, first: int) -> list[float]:
+    """Noisy times with occasional spikes, which are multiplied by `step` from night `first` on."""
     spikes = [rng.uniform(1.2, 2) if rng.random() < 0.05 else 1 for _ in range(nights)]
-    levels = [step if night >= nights // 2 else 1 for night in range(nights)]
+    levels = [step if night >= first else 1 for night in range(nights)]
     return [rng.gauss(1, noise) * a * b for a, b in zip(spikes, levels, strict=True)]
 
 
@@ -47,7 +70,10 @@ def _cost(run: Results, rng: random.Random) -> None:
     bulk = [
         replace(r, case=f"{r.case}-{index // len(run.results)}") for index, r in enumerate(repeated)
     ]
-    times = [_series(NIGHTS, 0.02, 1.25 if index % 10 == 0 else 1, rng) for index in range(TIMED)]
+    times = [
+        _series(NIGHTS, 0.02, 1.25 if index % 10 == 0 else 1, rng, NIGHTS // 2)
+        for index in range(TIMED)
+    ]
 
     def night(number: int) -> Results:
         timed = [

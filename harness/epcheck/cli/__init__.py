@@ -35,7 +35,7 @@ _NOT_FOR_REDUCE = (
     *("check", "suite", "edge-seed", "edge-time", "random-seed", "random-time"),
     *("max-memcpy", "max-rebuilds", "baseline"),
     *("shard", "blame-time", "save", "coverage", "verify-advice", "format", "history"),
-    *("latency-time", "threads", "layers", "original", "all-cases"),
+    *("latency-time", "threads", "layers", "original"),
 )
 _DEFAULT_OUT = {
     **dict.fromkeys(("run", "validate", "merge"), "reports"),

@@ -89,8 +89,7 @@ class AnswerCache:
         for _, size, path in sorted(files):
             if total <= LIMIT * _SHARE_AFTER_PRUNING:
                 break
-            with contextlib.suppress(OSError):  # it is gone, or open in another run on Windows
-                path.unlink()
+            path.unlink(missing_ok=True)
             total -= size
         return total
 

@@ -42,6 +42,15 @@ TITLES: dict[ChangeKind, str] = {
     "remark": "Changed, but no alarm",
 }
 """The heading for each kind of change, in the order in which reports list them."""
+TrendKind = Literal["slower", "faster", "too_noisy", "too_few", "steady"]
+TREND_WORDS: dict[TrendKind, str] = {
+    "slower": "slower",
+    "faster": "faster",
+    "too_noisy": "too noisy",
+    "too_few": "with too few nights",
+    "steady": "steady",
+}
+"""What follows a count of series with each verdict, in the order in which reports list them."""
 LEAST_NIGHTS = 3
 """How many nights a new level must last to count as a `Step`."""
 
@@ -61,7 +70,7 @@ class Change:
     detail: str = ""
     dry: bool = False
     ratio: float | None = None
-    """For a change of time: the new time divided by the old."""
+    """For a change of time: the new median divided by the old."""
     label: str = ""
     """For a change of time: what was timed, as in `Series`. `detail` names it too."""
 
@@ -141,6 +150,16 @@ class Step:
 
 
 @dataclass(frozen=True)
+class TrendVerdict:
+    """Whether a timing series has moved."""
+
+    kind: TrendKind
+    why: str
+    since: int | None = None
+    """For `slower` and `faster`: the index in `Trends.nights` of the first night that was."""
+
+
+@dataclass(frozen=True)
 class Series:
     """One timing, night by night, on one kind of hardware."""
 
@@ -155,6 +174,8 @@ class Series:
     steps: tuple[Step, ...] = ()
     unusual_gpu: tuple[tuple[int, str], ...] = ()
     """Each night with other clocks than usual, or throttling, and the GPU's state in words."""
+    verdict: TrendVerdict | None = None
+    """None in the files of releases that gave none."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +185,13 @@ class Trends:
     nights: tuple[Night, ...]
     """The oldest first. The last is this run."""
     series: tuple[Series, ...] = ()
-    """The series with the latest steps come first."""
+    """The slower series come first and the steady ones last, each with the latest steps first."""
     notes: tuple[str, ...] = ()
     """What was left out, and why."""
+
+    @property
+    def tally(self) -> str:
+        """Counts the series by verdict, as in `1 slower, 3 steady`."""
+        kinds = [series.verdict.kind for series in self.series if series.verdict]
+        counts = ((kinds.count(kind), words) for kind, words in TREND_WORDS.items())
+        return ", ".join(f"{count:,} {words}" for count, words in counts if count)

@@ -56,7 +56,7 @@ def test_a_real_run_shows_its_copies_and_its_rebuilds_with_and_without_profiles(
     assert page.count("#rebuilds tr:nth-child(3) .again") == 4
     assert page.count("#rebuilds tr:nth-child(4) .build") == 1
     page.click("#rebuilds summary")
-    assert '"trt_profile_max_shapes": "x:16x' in page.text("#rebuilds pre")
+    assert '"trt_profile_max_shapes": "x:16x' in page.text("#rebuilds .command")
     assert page.texts("#latency") == []
 
 

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from epcheck.lines import counted
+from epcheck.processes import command_lines
 from epcheck.records.changes import TITLES, WORSE, Change, Comparison, Trends, VersionChange
 from epcheck.records.results import Results
 from epcheck.report import changes_view
 from epcheck.report.html.markup import Content, Markup, link, table, tag
 from epcheck.report.html.words import result_link, symbol, target_name
+from epcheck.results import status
+from epcheck.results.findings import digits
 
 _MAX_AT_ONCE, _MAX_IN_FULL = 4, 300
 """The limits are for each kind of change, so that many new failures can't hide a slowdown."""
@@ -18,24 +21,32 @@ def section(run: Results) -> Markup:
     if comparison is None:
         first = "There is no earlier run to compare this one with."
         return tag("div.changes", tag("p.quiet", first)) if run.trends else Markup()
-    of_kinds = ([change for change in comparison.changes if change.kind == kind] for kind in TITLES)
+    changes = _apart_from_failures(run, comparison)
+    of_kinds = ([change for change in changes if change.kind == kind] for kind in TITLES)
     groups = [group for group in of_kinds if group]
+    shown = [group[:_MAX_AT_ONCE] for group in groups]
     return tag(
         "div.changes",
         tag("h2", "What changed ", tag("span.lead", _compared(comparison))),
         _versions(comparison.versions),
-        _table(run, groups, _MAX_AT_ONCE) if groups else tag("p", _nothing(comparison)),
-        [_in_full(run, group) for group in groups if len(group) > _MAX_AT_ONCE],
+        _table(run, shown, list(map(_title, groups))) if groups else tag("p", _nothing(comparison)),
+        [_rest(run, group[_MAX_AT_ONCE:]) for group in groups if len(group) > _MAX_AT_ONCE],
+        _how_to_accept(run),
         tag("ul.notes", (tag("li", note) for note in comparison.notes)),
-        _steps(run, run.trends) if run.trends else None,
+        _tally(run.trends) if run.trends else None,
+        _steps(run, run.trends, comparison) if run.trends else None,
     )
 
 
 def shows_every_new_failure(run: Results) -> bool:
-    """True if this section's first rows list all new failures, so that no other need list them."""
-    new = changes_view.by_kind(run.changes)["new_failure"] if run.changes else []
-    shown = {(change.case, change.target or "", change.check) for change in new[:_MAX_AT_ONCE]}
-    return all(result.key in shown for result in run.results if result.newly_failed)
+    """True only if there is none, since the table of failures lists them."""
+    return not any(result.newly_failed for result in run.results)
+
+
+def _apart_from_failures(run: Results, comparison: Comparison) -> list[Change]:
+    """The changes, less the new failures that the table of failures has."""
+    others = (change for change in comparison.changes if not change.worse)
+    return [*status.other_changes(run), *others]
 
 
 def _compared(comparison: Comparison) -> str:
@@ -46,12 +57,37 @@ def _compared(comparison: Comparison) -> str:
 
 
 def _nothing(comparison: Comparison) -> str:
+    if comparison.changes:
+        return "Nothing but the new failures."
     return "No change was found." if comparison.compared else "Nothing could be compared."
 
 
-def _steps(run: Results, trends: Trends) -> Content:
-    """The table of recent steps, which may show a slowdown too small for one night's comparison."""
-    if not (recent := changes_view.recent_steps(trends)):
+def _how_to_accept(run: Results) -> Content:
+    if not (status.other_changes(run) and "history" in run.asked):
+        return None
+    command = command_lines.join(["epcheck", "history", str(run.asked["history"]), "--accept"])
+    return [
+        tag("p.more", "A change for the worse fails every run until it is fixed, or accepted:"),
+        tag("p", tag("code.pastable", command)),
+    ]
+
+
+def _tally(trends: Trends) -> Content:
+    if not trends.tally:
+        return None
+    nights = counted(len(trends.nights), "night")
+    return tag("p.tally", link("trends", f"Timings over {nights}"), f": {trends.tally}.")
+
+
+def _steps(run: Results, trends: Trends, comparison: Comparison) -> Content:
+    """The table of the recent steps that are not among the changes, such as a small slowdown."""
+    slower = {(c.case, c.target, c.label) for c in comparison.changes if c.kind == "slower"}
+    recent = [
+        (series, step)
+        for series, step in changes_view.recent_steps(trends)
+        if (series.case, series.target, series.label) not in slower
+    ]
+    if not recent:
         return None
     rows = []
     for series, step in recent[:_MAX_AT_ONCE]:
@@ -86,14 +122,14 @@ def _versions(versions: Sequence[VersionChange]) -> Content:
     return tag("ul.versions", items) if items else None
 
 
-def _table(run: Results, groups: Sequence[Sequence[Change]], most: int) -> Markup:
-    """A table of the first `most` changes of each group. A group is of one kind."""
-    detailed = any(change.detail for group in groups for change in group[:most])
+def _table(run: Results, groups: Sequence[Sequence[Change]], headings: Sequence[Content]) -> Markup:
+    """A table of groups of changes, each with its heading in its first row."""
+    detailed = any(change.detail for group in groups for change in group)
     titles = ("Change", "Case", "Check", "Target", "Before", "Now", "Detail" if detailed else "")
     rows = (
-        [tag("th", None if index else _title(group), scope="row"), _cells(run, change)]
-        for group in groups
-        for index, change in enumerate(group[:most])
+        [tag("th", None if index else heading, scope="row"), _cells(run, change)]
+        for group, heading in zip(groups, headings, strict=True)
+        for index, change in enumerate(group)
     )
     return table([tag("th", title) for title in titles], rows)
 
@@ -107,13 +143,13 @@ def _title(group: Sequence[Change]) -> Content:
     return [title, " ", tag("span.count", f"{len(group):,}")]
 
 
-def _in_full(run: Results, group: Sequence[Change]) -> Markup:
-    """A folded table of all the changes of one kind."""
+def _rest(run: Results, group: Sequence[Change]) -> Markup:
+    """A folded table of the further changes of one kind."""
     more = len(group[_MAX_IN_FULL:])
     return tag(
         "details",
-        tag("summary", f"{TITLES[group[0].kind]}: all {len(group):,}"),
-        _table(run, [group], _MAX_IN_FULL),
+        tag("summary", f"{TITLES[group[0].kind]}: {len(group):,} more"),
+        _table(run, [group[:_MAX_IN_FULL]], [None]),
         tag("p", f"{more:,} more are in results.json.") if more else None,
     )
 
@@ -128,5 +164,5 @@ def _cells(run: Results, change: Change) -> Content:
         tag("td", target_name(run, change.target, change.dry)),
         tag("td.quiet", tag("span.name", change.before)),
         tag("td", tag("b.name", change.after)),
-        tag("td.wide.quiet", tag("div.clamp", change.detail, title=change.detail)),
+        tag("td.wide.quiet", tag("div.detail", digits.rounded(change.detail))),
     ]

@@ -6,7 +6,7 @@ from epcheck.lines import counted
 from epcheck.records.results import Results
 from epcheck.report.html.markup import Content, Markup, join, link, table, tag
 from epcheck.report.html.words import STATES, result_link, symbol, target_name
-from epcheck.results.findings import Finding
+from epcheck.results.findings import Finding, digits
 from epcheck.results.runners import is_dry
 
 _MAX_IN_BRIEF, _MAX_IN_FULL, _MAX_NAMED = 5, 100, 3
@@ -30,10 +30,11 @@ def in_brief(run: Results, findings: Sequence[Finding]) -> Markup:
     new = [finding for finding in findings if finding.example.newly_failed]
     if not new:
         return Markup()
+    aged = sorted(zip(new, _ages(run, new), strict=True), key=lambda pair: pair[1] != "new")
     head = [tag("th", title) for title in ("Kind", "What", "Target", "Blame")]
-    rows = [_row(run, finding) for finding in new[:_MAX_IN_BRIEF]]
-    failed = f"{sum(len(finding.results) for finding in new):,}"
-    lead = tag("span.lead", f"{failed} new, in {counted(len(new), 'finding')}")
+    rows = [_row(run, finding, age) for finding, age in aged[:_MAX_IN_BRIEF]]
+    failed = counted(sum(len(finding.results) for finding in new), "result")
+    lead = tag("span.lead", f"{counted(len(new), 'finding')}, from {failed}")
     more = len(new) - len(rows)
     return tag(
         "div.brief",
@@ -43,12 +44,25 @@ def in_brief(run: Results, findings: Sequence[Finding]) -> Markup:
     )
 
 
-def _row(run: Results, finding: Finding) -> Content:
+def _ages(run: Results, findings: Sequence[Finding]) -> list[str | None]:
+    """Whether each finding came with this run, if there is an earlier run to tell by."""
+    if not (run.changes and run.changes.compared):
+        return [None] * len(findings)
+    changes = (change for change in run.changes.changes if change.kind == "new_failure")
+    new = {(change.case, change.target or "", change.check) for change in changes}
+    return [
+        "new" if any(result.key in new for result in finding.results) else "not new"
+        for finding in findings
+    ]
+
+
+def _row(run: Results, finding: Finding, age: str | None) -> Content:
     example = finding.example
     about = result_link(example.case, example.target, example.check, subject(finding))
+    checks = tag("span.quiet", f" {', '.join(finding.checks)}")
     return [
-        tag("td", _kind(finding)),
-        tag("td.wide", tag("div.clamp", tag("b", about), " ", tag("span.quiet", finding.title))),
+        tag("td", _kind(finding), age and [" ", tag("span.tag", age)]),
+        tag("td.wide", tag("b", about), checks, tag("div.detail", finding.title)),
         tag("td", _targets(run, finding)),
         tag("td", example.blame),
         tag("td.number", f"{len(finding.results):,}"),
@@ -79,7 +93,7 @@ def _article(run: Results, finding: Finding) -> Markup:
         "article",
         tag("h3", _kind(finding), " ", subject(finding), " ", _targets(run, finding)),
         tag("p.quiet", which, example.blame and f". Blame: {example.blame}"),
-        tag("pre", example.message),
+        tag("pre", digits.rounded(example.message)),
         example.repeat and tag("pre", example.repeat),
     )
 

@@ -50,7 +50,8 @@ def review(run: Results, folder: Path, own_file: Path | None = None) -> Results:
         n.summary for n in nights if n.summary.precedes(tonight) and n.summary.is_related(tonight)
     ]
     run = _compared(run, tonight, folder, nights, problems)
-    return replace(run, trends=trends.of([*related, tonight]))
+    changes = run.changes.changes if run.changes else ()
+    return replace(run, trends=trends.of([*related, tonight], changes))
 
 
 def compared(run: Results, folder: Path, own_file: Path | None = None) -> Results:

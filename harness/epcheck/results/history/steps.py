@@ -29,15 +29,18 @@ def find(seconds: Sequence[float]) -> list[int]:
     if len(seconds) < 2 * LEAST_NIGHTS:
         return []
     logs = np.log(np.asarray(seconds, float))
-    # The median difference between neighbours estimates the noise, and ignores steps and spikes.
-    difference = float(np.median(np.abs(np.diff(logs))))
-    noise = max(difference * _DEVIATION_PER_MEDIAN_DIFFERENCE, _LEAST_NOISE)
+    noise = max(noise_of(logs), _LEAST_NOISE)
     if not (candidates := _candidates(logs, noise)):
         return []
     edges = _segment(logs, [0, *candidates, len(logs)], _PENALTY * noise * math.log(len(logs)))
     while (weak := _first_weak(logs, edges)) is not None:
         del edges[weak]
     return edges[1:-1]
+
+
+def noise_of(logs: _Logs | Sequence[float]) -> float:
+    """A standard deviation from the median difference of neighbours, so without steps or spikes."""
+    return float(np.median(np.abs(np.diff(logs)))) * _DEVIATION_PER_MEDIAN_DIFFERENCE
 
 
 def _candidates(logs: _Logs, noise: float) -> list[int]:

@@ -3,6 +3,16 @@
 const FINDING_ROWS = 12;
 const MEMBER_ROWS = 8;
 
+const COMMANDS = [
+  /(?<=`)epcheck \w+ [^`]+(?=`)/g,
+  /(?:\S+ -m )?pip install (?:'[^']+'|[\w.-]*\w)(?: onnx[\w-]*)*/g,
+  /python -m onnxruntime\S+(?: --\w+| [A-Z]+\b)*/g,
+];
+
+/** The commands that a cure names, each with its Copy button. */
+const commandsIn = (cure) =>
+  distinct(COMMANDS.flatMap((pattern) => cure.match(pattern) ?? [])).map(command);
+
 /** The table of a finding's results. */
 function findingMembers(members) {
   return paged(members, MEMBER_ROWS, "results", (page) =>
@@ -21,10 +31,21 @@ function findingMembers(members) {
   );
 }
 
+/** Links to the results of the other checks that the same defect fails. */
+const otherChecks = (others) =>
+  others.length > 0 &&
+  el(
+    "p",
+    "It also fails ",
+    others.map((each, index) => [index > 0 && ", ", resultLink(each, each.check)]),
+    ".",
+  );
+
 /** A finding's row, which opens to show its example and its results. */
 function findingFold({ kind, subject, title, members }) {
   const [example] = members;
   const onTargets = distinct(members.map((result) => result.target));
+  const isOneCase = onTargets.length === 1 && members.every((each) => each.case === example.case);
   const summary = el(
     "span.finding",
     stateName(example.state, example.state.key === "known" ? `known ${kind}` : kind),
@@ -39,15 +60,15 @@ function findingFold({ kind, subject, title, members }) {
   return fold(summary, () => [
     el(
       "p",
-      members.length > 1 && (example.metric("node_count") ? "The smallest is " : "Such as "),
+      !isOneCase && (example.metric("node_count") ? "The smallest is " : "Such as "),
       `${example.check} of `,
       resultLink(example, example.case),
       " on ",
       targetName(example.target),
     ),
     messageAndCommands(example),
-    example.explanation && el("pre.log", example.explanation),
-    members.length > 1 && findingMembers(members),
+    explanationOf(example),
+    isOneCase ? otherChecks(members.slice(1)) : findingMembers(members),
   ]);
 }
 

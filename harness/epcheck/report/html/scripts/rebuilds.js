@@ -40,6 +40,7 @@ function timelinesOf(result) {
       again: [],
       why: new Map(),
       how: "with the advised profile",
+      guessed: listOf(advice.guessed_dims).map(asText),
       rebuilds: 0,
       seconds: [],
       timing: result.dry ? null : advice.timing,
@@ -149,6 +150,8 @@ function timelineTable(timelines) {
               resultLink(timeline.result, targetName(timeline.result.target)),
               " ",
               el("span.quiet", timeline.how),
+              timeline.guessed?.length > 0 &&
+                el("span.sub", `the range of ${short(timeline.guessed.join(", "), 40)} is a guess`),
               timeline.result.state.key !== "pass" && [" ", stateName(timeline.result.state)],
             ),
             timelineTrack(timeline, stages),
@@ -168,6 +171,33 @@ function timelineTable(timelines) {
 
 const buildTime = ({ seconds }) => (seconds.some(isNumber) ? sum(seconds.filter(isNumber)) : null);
 
+/** Provider options with Copy buttons, as a Python dict and as a line for epcheck.toml. */
+function pastableOptions(options) {
+  const quoted = (value) => JSON.stringify(asText(value));
+  const entries = options.map(([key, value]) => `    ${quoted(key)}: ${quoted(value)}`);
+  const inline = options.map(([key, value]) => `${quoted(key)} = ${quoted(value)}`);
+  return el(
+    "div.options",
+    command(`{\n${entries.join(",\n")}\n}`),
+    fold("For a target in epcheck.toml", () => command(`options = { ${inline.join(", ")} }`)),
+  );
+}
+
+/** What a result's check says of it. Provider options in that text can be copied. */
+function explanationOf(result) {
+  if (!result.explanation) return null;
+  const options = entriesOf(result.metric("advice")?.options ?? result.metric("profile"));
+  const isOption = (text) => options.some(([key]) => text.trimStart().startsWith(`"${key}": `));
+  const lines = result.explanation.split("\n");
+  const block = (some) => some.length > 0 && el("pre.log", some.join("\n"));
+  if (!lines.some(isOption)) return block(lines);
+  return [
+    block(lines.slice(0, lines.findIndex(isOption))),
+    pastableOptions(options),
+    block(lines.slice(lines.findLastIndex(isOption) + 1)),
+  ];
+}
+
 function rebuildsOfCase({ timelines }) {
   const explained = distinct(timelines.map((timeline) => timeline.result)).filter(
     (result) => result.explanation,
@@ -184,9 +214,7 @@ function rebuildsOfCase({ timelines }) {
       "a rebuild",
     ),
     explained.map((result) =>
-      fold(["Causes and cure on ", targetName(result.target)], () =>
-        el("pre.log", result.explanation),
-      ),
+      fold(["Causes and cure on ", targetName(result.target)], () => explanationOf(result)),
     ),
   ];
 }

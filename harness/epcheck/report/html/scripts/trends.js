@@ -4,6 +4,13 @@ const TREND_HEIGHT = 150;
 const TREND_CARDS = 6;
 const NIGHT_ROWS = 10;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+const TREND_VERDICTS = {
+  slower: { key: "fail", symbol: "▲", word: "Slower" },
+  faster: { key: "pass", symbol: "▼", word: "Faster" },
+  too_noisy: { key: "inconclusive", symbol: "?", word: "Too noisy" },
+  too_few: { key: "not_run", symbol: "·", word: "Too few nights" },
+  steady: { key: "pass", symbol: "✓", word: "Steady" },
+};
 
 /** Names each night by its date, and adds the time of day if any day has two runs. */
 function nightNames(nights) {
@@ -104,6 +111,18 @@ function stepLine({ night, before, after, versions }, names) {
   );
 }
 
+function verdictLine(verdict, names) {
+  if (!verdict) return el("p.moved.quiet", "No verdict: an earlier epcheck wrote these trends.");
+  const look = TREND_VERDICTS[verdict.kind];
+  const since = verdict.since === null ? "" : ` since ${names[verdict.since]}`;
+  return el(
+    "p.moved",
+    el("b", stateName(look, look.word + since)),
+    " ",
+    el("span.quiet", verdict.why),
+  );
+}
+
 function trendCard(each, names) {
   const what = each.measure === "build" ? "engine builds" : each.label;
   return el(
@@ -111,9 +130,12 @@ function trendCard(each, names) {
     el(
       "figcaption",
       el("span.clamp", el("b", each.case), " ", what),
-      el("b", duration(each.seconds.at(-1))),
+      each.seconds.at(-1)
+        ? el("b", duration(each.seconds.at(-1)))
+        : el("span.quiet", "not timed in this run"),
       el("span.sub", targetName(targetNamed(each.target)), " · ", each.hardware),
     ),
+    verdictLine(each.verdict, names),
     trendChart(each, names),
     el(
       "ul.plain",
@@ -164,7 +186,11 @@ function trendsSection() {
   view.watch(["trend"], () => {
     const matches = searchFor(view.get("trend"));
     const shown = all.filter((each) =>
-      matches([each.case, each.target, each.label, each.measure].join(" ").toLowerCase()),
+      matches(
+        [each.case, each.target, each.label, each.measure, TREND_VERDICTS[each.verdict?.kind]?.word]
+          .join(" ")
+          .toLowerCase(),
+      ),
     );
     fill(
       cards,
@@ -178,14 +204,11 @@ function trendsSection() {
         : all.length > 0 && el("p.empty", "No timing matches."),
     );
   });
-  const stepped = all.filter((each) => each.steps.length).length;
-  const lead = stepped
-    ? `; ${integer(stepped)} of ${count(all.length, "timing")} moved to a new level`
-    : "";
+  const lead = all.length > 1 ? `; ${count(all.length, "timing")}, any slower ones first` : "";
   return [
     heading("Trends", `${count(nights.length, "run")}, dated in UTC${lead}`),
     all.length > TREND_CARDS &&
-      el("div.controls", searchBox("trends", "trend", "Find a case or target")),
+      el("div.controls", searchBox("trends", "trend", "Find a case, target or verdict")),
     cards,
     el(
       "ul.notes",

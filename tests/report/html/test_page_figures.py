@@ -1,0 +1,83 @@
+"""Trends say whether a time moved, and findings stand once, rounded and with Copy buttons."""
+
+import json
+import tomllib
+
+from selenium.webdriver.common.keys import Keys
+from stored_runs import run, save, timed
+
+from epcheck.records.changes import Change, Comparison
+from epcheck.results import history, store
+from report.html.runs import failure, result, run_of
+
+WRONG = {"wrong_outputs": {"y": {"elements": 6}}, "output": "y", "step": 0}
+MESSAGE = "y differs: got 0.123771004, wanted 0.0825140029"
+
+
+def last_night(folder, nights, **times):
+    """The last night of a history in which each case has these milliseconds."""
+    for night in range(nights):
+        results = [timed(series[night] / 1000, case) for case, series in times.items()]
+        tonight = store.read(save(folder / "night", run(*results, night=night)))
+        tonight = history.review(tonight, folder / "history")
+        history.add(tonight, folder / "history")
+    return tonight
+
+
+def copied(page, selector):
+    """Presses a Copy button, and returns what a paste then gives."""
+    page.click(f"{selector} button")
+    page.run(f"document.querySelector('{selector}').after(document.createElement('textarea'))")
+    page.find("textarea").send_keys(Keys.CONTROL, "v")
+    return page.run(
+        "const box = document.querySelector('textarea'); box.remove(); return box.value"
+    )
+
+
+def test_after_three_nights_a_trend_has_too_few_unless_the_run_fails_for_it(page, tmp_path):
+    page.open(last_night(tmp_path, 3, flat=[1, 1, 1], risen=[1, 2, 2]))
+    assert page.texts("#trends .moved b") == ["▲Slower since 2 Jan", "·Too few nights"]
+    assert page.text(".tally") == "Timings over 3 nights: 1 slower, 1 with too few nights."
+
+
+def test_every_trend_has_a_verdict_and_the_slower_come_first(page, tmp_path):
+    times = {
+        "flat": [1] * 8,
+        "noisy": [1, 1.08] * 4,
+        "fallen": [2] * 4 + [1] * 4,
+        "risen": [1] * 5 + [2] * 3,
+    }
+    page.open(last_night(tmp_path, 8, **times))
+    assert page.texts("#trends .moved b") == [
+        "▲Slower since 6 Jan",
+        "▼Faster since 5 Jan",
+        "?Too noisy",
+        "✓Steady",
+    ]
+    assert page.texts(".changes td a") == ["risen", "fallen"]
+
+
+def test_a_defect_stands_once_whatever_the_checks_and_the_changes(page):
+    failures = [
+        failure("net", message=f"{MESSAGE}\nso it was not timed", check="latency", metrics=WRONG),
+        failure("net", message=MESSAGE, metrics=WRONG),
+    ]
+    changes = tuple(Change("new_failure", "net", "gpu", f.check, "pass", "fail") for f in failures)
+    page.open(run_of(failure("old"), *failures, changes=Comparison("a", "b", 3, 0, changes)))
+    assert page.texts("#summary tbody a[href*=under]") == ["net", "old"]
+    assert page.texts(".brief .tag") == ["new", "not new"]
+    assert "net parity, latency y differs: got 0.1238, wanted 0.08251" in page.text(".brief")
+    assert page.texts("#failures .finding b") == ["old", "net"]
+
+
+def test_the_advised_options_are_copied_for_python_and_for_the_configuration(page):
+    options = {"trt_profile_min_shapes": 'x"é:1x8', "trt_profile_max_shapes": 'x"é:4x8'}
+    advice = {"options": options, "verified": True, "builds": [1, 0, 0], "caveats": []}
+    metrics = {"builds": [0, 1, 1], "advice": advice | {"guessed_dims": ["N"]}}
+    page.open(run_of(result("net", "gpu", "rebuilds", metrics=metrics)))
+    assert "the range of N is a guess" in page.text("#rebuilds table")
+    page.click("#rebuilds summary")
+    assert page.text("#rebuilds").count("trt_profile_min_shapes") == 1
+    assert json.loads(copied(page, ".options > .command")) == options
+    page.click(".options summary")
+    assert tomllib.loads(copied(page, ".options details .command")) == {"options": options}
