@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 import small_decoders
 
+from epcheck.execution.size_limits import find_limits
 from epcheck.execution.size_search import SizeSearch
 from support import open_run_context
 
@@ -58,3 +59,51 @@ def test_a_decoders_loop_stays_within_a_hidden_position_table(run_context):
 def test_a_failure_on_valid_inputs_is_not_avoided(run_context):
     search = SizeSearch(run_context.cpu, run_context.settings.timeouts, lambda *_: None)
     assert search.steps(run_context.model(ADD), {}, {})[0].feeds["x"].shape == (2, 16)
+
+
+POSITIONS = """(float[N,T] x, float[1,ROWS] w) => (float[N,T] y)
+    <int64[1] zero = {0}, int64[1] one = {1}> {
+    length = Shape<start = 1>(x) positions = Slice(w, zero, length, one) y = Add(x, positions) }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [
+        (POSITIONS.replace("ROWS", "64"), (1, 24)),
+        (POSITIONS.replace("ROWS", "16"), (1, 8)),
+        ("(float[N,T,K] x, float[16] w) => (float[N,T,K] y) { y = Add(x, w) }", (1, 24, 16)),
+        ("(float[N,C,H,W] x, float[1] w) => (float[] y) { y = Add(x, w) }", (1, 3, 256, 256)),
+        ("(float[N,3,H,W] x, float[224,224] w) => (float[] y) { y = Add(x, w) }", (1, 3, 224, 224)),
+        ("(float[N,samples] x, float[1] w) => (float[] y) { y = Add(x, w) }", (1, 24000)),
+    ],
+)
+def test_the_last_run_varies_each_other_dimension_that_the_model_lets_vary(run_context, text, last):
+    *others, found = shapes(run_context, text)
+    assert found == last
+    assert [shape[0] for shape in others] == [2, 2, 4]
+    assert len({shape[1:] for shape in others}) == 1
+
+
+def guessed_and_limits(run_context, text, **dims):
+    model = run_context.model(text)
+    steps = run_context.steps(model, dims, True)
+    return steps[0].guessed, find_limits(model, steps, run_context.shape_probe)
+
+
+def test_a_guessed_length_is_limited_by_the_position_table(run_context):
+    text = POSITIONS.replace("ROWS", "64")
+    assert guessed_and_limits(run_context, text) == (("N", "T"), {"T": (1, 64)})
+    assert guessed_and_limits(run_context, text, N=[1, 8]) == (("T",), {"T": (1, 64)})
+    assert guessed_and_limits(run_context, text, T=[4, 8]) == (("N",), {})
+
+
+def test_rows_before_the_first_position_dont_count(run_context):
+    text = """(float[N,T] x, float[66] w) => (float[N,T] y) <int64 one = {1}, int64 two = {2}> {
+        shape = Shape(x) length = Gather(shape, one) end = Add(length, two)
+        ids = Range(two, end, one) positions = Gather(w, ids) y = Add(x, positions) }"""
+    assert guessed_and_limits(run_context, text)[1] == {"T": (1, 64)}
+
+
+def test_a_vocabulary_is_no_limit(run_context):
+    text = "(int64[N,T] x, float[64,2] w) => (float[N,T,2] y) { y = Gather(w, x) }"
+    assert guessed_and_limits(run_context, text)[1] == {}

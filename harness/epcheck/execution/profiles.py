@@ -73,6 +73,14 @@ def covering(shapes: Seen, steps: Sequence[Step]) -> dict[str, tuple[Range, ...]
     }
 
 
+def widened(ranges: Ranges, shapes: Seen) -> dict[str, tuple[Range, ...]]:
+    """The ranges of one profile, widened to hold `shapes` too. Each optimum stays."""
+    return {
+        name: (_range_around([each.min, each.max, *shapes.get(name, ())], each.opt),)
+        for name, (each,) in ranges.items()
+    }
+
+
 def _ranges_of_all_tensors(model: Model, steps: Sequence[Step], shape_probe: ShapeProbe) -> Ranges:
     """Measures ranges for every tensor that an engine of a split graph might take."""
     given = model.profiles

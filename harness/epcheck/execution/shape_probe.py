@@ -60,6 +60,11 @@ class ShapeProbe:
                 measured[name] = [_as_sizes(feed[name]) for feed in feeds]
         return measured
 
+    def count_accepted(self, model: Model, feeds: Sequence[Feeds]) -> int:
+        """How many of the feeds the CPU provider runs, in order, before it refuses one."""
+        record = self.cpu.run_session(str(model.path), feeds, {}, self.timeouts, optimize=False)
+        return len(record.runs)
+
     def _on_cpu(self, model: Model, feeds: Sequence[Feeds], taken: StoredProfile | None) -> Seen:
         """Measures the tensors in `taken`, or all if it is None, by running the model."""
         proto = onnx.load(model.path)

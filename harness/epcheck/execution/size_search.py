@@ -18,6 +18,7 @@ from epcheck.inputs import candidates
 from epcheck.inputs.candidates import Candidate
 from epcheck.inputs.generate import generate
 from epcheck.inputs.given import UserInput, apply_user_inputs
+from epcheck.inputs.sizes import DimKey
 from epcheck.model.graph import stored_bytes
 from epcheck.model.types import Model, Step
 from epcheck.processes.native_log import without_source_locations
@@ -38,6 +39,7 @@ _Dims = Mapping[str, Sequence[int]]
 class _Trial:
     """A candidate's steps, and the failure of the first one that the CPU provider didn't run."""
 
+    candidate: Candidate
     steps: _Steps
     failure: WorkerFailure | None = None
     step: int = 0
@@ -72,14 +74,38 @@ class SizeSearch:
         found = None
         if first is None or _is_run_error(first.failure):
             found = self._search(model, first, dims, given, sized)
+        varied = None
+        if (best := found or first) and not (best.failure or sized or model.default_dims):
+            varied = self._with_varied_last_step(best, given)
         if self._is_loaded:
             self._cpu.ask(request("worker.sessions.unload"), "teardown", self._timeouts.run)
             self._is_loaded = False
-        if first is None:
-            return found or generate(model, dims, given)
-        if found and self._why_invalid(model, first.steps, first.step):
-            return found
-        return first.steps
+        if best is None:
+            return generate(model, dims, given)
+        if first and found and not self._why_invalid(model, first.steps, first.step):
+            return first.steps
+        return varied or best.steps
+
+    def _with_varied_last_step(self, trial: _Trial, given: Mapping[str, UserInput]) -> _Steps:
+        """Gives the last step another length or image size, wherever the model takes one.
+
+        Only one step changes, so that the run takes about as long as with the batch alone.
+        """
+        model, steps = trial.candidate.model, trial.steps
+        if model.decoder:
+            return steps
+        taken: dict[DimKey, int] = {}
+        for alternatives in candidates.variations(model, steps):
+            if alternatives[0].keys() <= taken.keys():
+                continue
+            # A model that has only two steps is large, so it gets the shorter sizes if it can.
+            for sizes in alternatives if len(steps) > 2 else reversed(alternatives):
+                candidate = Candidate(model, {**trial.candidate.sizes, **taken, **sizes})
+                other = self._try(candidate, {}, given, only_step=len(steps) - 1)
+                if other and not other.failure:
+                    steps, taken = (*steps[:-1], *other.steps), taken | sizes
+                    break
+        return steps
 
     def _search(
         self,
@@ -88,7 +114,7 @@ class SizeSearch:
         dims: _Dims,
         given: Mapping[str, UserInput],
         sized: set[str],
-    ) -> _Steps | None:
+    ) -> _Trial | None:
         """Follows up each new error with the sizes that it suggests, and then tries guesses."""
         starts = list(candidates.starting_points(model))
         guesses = [guess for start in starts for guess in candidates.guesses(start, sized)]
@@ -106,10 +132,10 @@ class SizeSearch:
             if trial is None:
                 continue
             if trial.failure is None:
-                return trial.steps
+                return trial
             if trial.failure.phase != "run" or trial.failure.kind == "timeout":
                 # Other sizes won't help. The default steps stay, if they could be generated.
-                return trial.steps if first is None else None
+                return trial if first is None else None
             node, _, error = trial.failure.message.rpartition("Status Message:")
             error, refused = without_source_locations(error), trial.steps[trial.step]
             suggested: Iterator[Candidate] = iter(())
@@ -125,7 +151,11 @@ class SizeSearch:
         return None
 
     def _try(
-        self, candidate: Candidate, dims: _Dims, given: Mapping[str, UserInput]
+        self,
+        candidate: Candidate,
+        dims: _Dims,
+        given: Mapping[str, UserInput],
+        only_step: int | None = None,
     ) -> _Trial | None:
         """Runs a candidate's steps. None if they can't be generated within the memory limit."""
         model = candidate.model
@@ -133,14 +163,16 @@ class SizeSearch:
             steps = generate(model, dims, given, chosen=candidate.sizes, max_bytes=_MAX_BYTES)
         except InputError:
             return None
-        if any(_largest_tensor_bytes(model, step) > _MAX_BYTES for step in steps):
+        if only_step is not None:
+            steps = steps[only_step : only_step + 1]
+        if not steps or any(_largest_tensor_bytes(model, step) > _MAX_BYTES for step in steps):
             return None
         if not self._is_loaded:
             optimize, disabled, idle_model, quiet = False, (), None, True
             settings = self._cpu.stack(), optimize, disabled, idle_model, quiet
             load = request("worker.sessions.load", str(model.path), *settings)
             if failure := self._cpu.ask(load, "load", self._timeouts.build).failure:
-                return _Trial(steps, failure)
+                return _Trial(candidate, steps, failure)
             self._is_loaded = True
         for index, step in enumerate(steps):
             run = request("worker.sessions.run", dict(step.feeds))
@@ -148,11 +180,11 @@ class SizeSearch:
             response = self._cpu.ask(run, "run", limit)
             if failure := response.failure:
                 self._is_loaded = failure.kind == "error"  # else the process has ended
-                return _Trial(steps, failure, index)
+                return _Trial(candidate, steps, failure, index)
             # Skip a slow model's other steps: outside a decoder's loop, they differ little.
             if step.tokens is None and response.value.cpu_seconds > _SLOW_RUN_SECONDS:
                 break
-        return _Trial(steps)
+        return _Trial(candidate, steps)
 
 
 def _is_run_error(failure: WorkerFailure | None) -> bool:

@@ -1,13 +1,13 @@
-"""Proposes other ranks and sizes for a model's inputs, for when it refuses the default ones."""
+"""Proposes other ranks and sizes for a model's inputs: to replace refused ones, or to vary them."""
 
 import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from epcheck.inputs.sizes import DimKey, dynamic_axes
+from epcheck.inputs.sizes import DimKey, dynamic_axes, longer_and_shorter
 from epcheck.model.expressions import parse_expressions
 from epcheck.model.types import Model, Step
 
@@ -119,6 +119,28 @@ def guesses(candidate: Candidate, given: Collection[str]) -> Iterator[Candidate]
         yield candidate.with_sizes([key], 1)
     yield candidate.with_sizes(inner, 1)
     yield candidate.with_sizes(axes, 1)
+
+
+def variations(model: Model, steps: Sequence[Step]) -> list[list[dict[DimKey, int]]]:
+    """Other sizes for the dimensions that are the same in all steps, such as a sequence's length.
+
+    Each item has the alternatives for a group of dimensions: first for all of them together, and
+    then for those of one axis, or for an image's sides.
+    """
+    axes = free_axes(model, ())
+    by_step = [_sizes_in(step, axes) for step in steps]
+    others: dict[DimKey, tuple[int, ...]] = {}
+    groups: dict[object, list[DimKey]] = {}
+    for key, size in by_step[0].items():
+        is_constant = all(sizes[key] == size for sizes in by_step)
+        if is_constant and (pair := longer_and_shorter(model, key, size)):
+            others[key] = pair
+            groups.setdefault((min(axes[key][1], 2), pair), []).append(key)
+    together = [list(others)] if len(groups) > 1 else []
+    return [
+        [{key: others[key][index] for key in keys} for index in (0, 1)]
+        for keys in (*together, *groups.values())
+    ]
 
 
 def _sizes_in(step: Step, axes: Mapping[DimKey, tuple[str, int]]) -> dict[DimKey, int]:

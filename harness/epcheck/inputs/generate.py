@@ -1,6 +1,7 @@
 """Generates valid, seeded inputs for a model."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from epcheck.files import blaming
 from epcheck.inputs.decoder_sizes import plan_steps
 from epcheck.inputs.decoder_values import real_tokens, value_for
 from epcheck.inputs.given import UserInput, apply_user_inputs
-from epcheck.inputs.sizes import DimKey, StepSizes
+from epcheck.inputs.sizes import DimKey, StepSizes, dim_label, dynamic_axes
 from epcheck.loading import limits
 from epcheck.loading.find_caches import ENCODER
 from epcheck.model.decoder import Decoder
 from epcheck.model.domains import Fixed
+from epcheck.model.expressions import parse_expressions
 from epcheck.model.random_values import (
     Array,
     array_bytes,
@@ -62,6 +64,7 @@ def generate(
             limits.check_computed(model.computed, dict(distinct_dims))
         steps = []
         feeds = dict(data)
+        guessed = _guessed_dims(model, dims, data)
         for index, sizes in enumerate(step_sizes):
             for spec in drawn:
                 # The encoder's output stays the same for all the runs of one prompt.
@@ -71,8 +74,21 @@ def generate(
             if model.decoder:
                 kept = {*(given or {}), *model.declared_inputs}
                 step = _as_decoder_step(model, model.decoder, step, sizes, kept)
-            steps.append(step)
+            steps.append(replace(step, guessed=guessed))
     return tuple(steps)
+
+
+def _guessed_dims(model: Model, dims: Collection[str], data: Collection[str]) -> tuple[str, ...]:
+    """The dimensions that get default sizes, since neither `dims`, data nor the model has one."""
+    known: set[DimKey] = {*dims, *model.default_dims, *parse_expressions(model.dims)}
+    keys: list[DimKey] = []
+    for spec in model.inputs:
+        roles = model.decoder.axes.get(spec.name) if model.decoder else None
+        for axis, key in dynamic_axes(spec).items():
+            keys.append(key)
+            if spec.name in data or (roles and isinstance(roles[axis], int)):
+                known.add(key)
+    return tuple(dim_label(key) for key in dict.fromkeys(keys) if key not in known)
 
 
 def _as_decoder_step(

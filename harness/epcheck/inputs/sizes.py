@@ -67,7 +67,8 @@ def plan(
     for key, size in _sizes_following_data(model, defaults, in_data).items():
         defaults[key] = (size,) * len(_BATCH)
     batches = [key for key, sizes in defaults.items() if sizes is _BATCH]
-    # With no sizes given, only the batch varies, or every dimension if there is no batch.
+    # With no sizes given, only the batch varies, or every dimension if there is no batch. The
+    # others are varied by `execution.size_search`, which can try whether the model takes that.
     if given:
         varying, count = [], len(next(iter(given.values())))
     elif batches and _has_large_samples(model, defaults, batches):
@@ -91,6 +92,17 @@ def plan(
     if in_data and not given and all(each == steps[0] for each in steps):
         return steps[:_STATIC_STEPS]
     return steps
+
+
+def longer_and_shorter(model: Model, key: DimKey, size: int) -> tuple[int, ...]:
+    """Two other sizes for a dimension that has `size`. None for a batch, or an image's channels."""
+    derived = parse_expressions(declared_dim_names(model.inputs))
+    sizes = _default_sizes(model, derived)[key]
+    first, _, longer, shorter = sizes
+    if sizes is _BATCH or first == longer:
+        return ()
+    # A size of 1 is broadcast, so a model may take it where it takes no other.
+    return size + longer - first, max(size + shorter - first, size // 2, 2)
 
 
 def _has_large_samples(
@@ -151,6 +163,11 @@ def dynamic_axes(spec: TensorSpec) -> dict[int, DimKey]:
     """The key of each axis whose size isn't fixed."""
     axes = enumerate(_declared_shape(spec))
     return {axis: dim or (spec.name, axis) for axis, dim in axes if not isinstance(dim, int)}
+
+
+def dim_label(key: DimKey) -> str:
+    """A dimension's name, or a name such as `x[1]` for an axis that has none."""
+    return key if isinstance(key, str) else f"{key[0]}[{key[1]}]"
 
 
 def _declared_shape(spec: TensorSpec) -> Shape:

@@ -66,6 +66,8 @@ class Step:
     carried: Mapping[str, tuple[int, str]] = field(default_factory=dict)
     """The inputs that are still to be taken from an earlier run: how many runs back, and from which
     output. Until then `feeds` has generated values for them. See `execution.decoder_loop`."""
+    guessed: tuple[str, ...] = field(default=(), compare=False)
+    """The dimensions whose sizes epcheck chose, since nobody gave any. See `sizes.dim_label`."""
 
 
 class OperatorUse(NamedTuple):

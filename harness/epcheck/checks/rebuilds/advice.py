@@ -37,6 +37,10 @@ def assess_profile(
     `record` and `parity` are those of the same steps with the options, if they were tried.
     """
     advice = ProfileAdvice(options=options, verified=False, caveats=_caveats(predictor))
+    if predictor.guessed_dims:
+        advice.guessed_dims = predictor.guessed_dims
+    if predictor.model_limits:
+        advice.model_limits = {dim: limit.most for dim, limit in predictor.model_limits.items()}
     if record is None:
         advice.why_not = "--verify-advice is no"
     elif why := _why_profile_failed(record, predictor.ops, parity):
@@ -64,6 +68,18 @@ def _why_profile_failed(
 def _caveats(predictor: BuildPredictor) -> list[str]:
     """What a user should know before relying on the advised profile."""
     caveats = []
+    if dims := predictor.guessed_dims:
+        caveats.append(
+            f"the range of {', '.join(dims)} is only a guess, and a size outside it fails: "
+            "give your real shapes with --shape-log FILE, or with --dim NAME=LEAST,MOST"
+        )
+        if predictor.max_tokens:
+            caveats.append(f"the model takes up to {predictor.max_tokens} tokens in a row")
+    for dim, limit in predictor.model_limits.items():
+        caveats.append(
+            f"{dim} goes up to {limit.most}, the most that the model takes; narrow it if your "
+            "inputs are shorter"
+        )
     if count := predictor.uncacheable_engines:
         caveats.append(
             f"with these options every process builds {count} engine(s) again, even with a "

@@ -5,7 +5,7 @@ A list of builds, or of their seconds, has an entry for the session's creation a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from epcheck.checks.metrics import Metrics
 from epcheck.checks.verdicts import run_named
@@ -47,6 +47,10 @@ class ProfileAdvice(Metrics):
     builds: list[int] | None = None
     timing: BuildTiming | None = None
     caveats: list[str]
+    guessed_dims: Sequence[str] = ()
+    """The dimensions whose range is only a guess, as no real sizes were given. A caveat says so."""
+    model_limits: Mapping[str, int] | None = None
+    """The dimensions whose range goes up to the most that the model takes, with that size."""
 
 
 class ShapeLogSummary(Metrics):

@@ -16,6 +16,7 @@ from epcheck.checks.rebuilds.metrics import ShapeLogSummary
 from epcheck.errors import InputError
 from epcheck.execution import profiles
 from epcheck.execution.shape_probe import Seen, ShapeProbe, has_all, operators_before
+from epcheck.execution.size_limits import Limit, feeds_at_limits, find_limits
 from epcheck.inputs import profile_fit
 from epcheck.inputs.decoder_sizes import plan_steps
 from epcheck.inputs.generate import MAX_BYTES
@@ -105,11 +106,41 @@ class BuildPredictor:
         in_log = self._sizes_in_log or {}
         sizes = {name: by_step + in_log.get(name, []) for name, by_step in self._sizes.items()}
         measured = profiles.covering(sizes, self._steps)
+        if self.model_limits:
+            measured = profiles.widened(measured, self._sizes_at_limits)
         return measured | {
             name: profiles.as_stored(axes)
             for name, axes in self._engine_inputs.items()
             if name not in measured
         }
+
+    @property
+    def guessed_dims(self) -> list[str]:
+        """The dimensions whose range comes neither from the user nor from the model's limits."""
+        guessed = dict.fromkeys(dim for step in self._steps for dim in step.guessed)
+        return [dim for dim in guessed if dim not in self.model_limits]
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The length of a decoder's position table, if it is known."""
+        return self._model.decoder.max_tokens if self._model.decoder else None
+
+    @property
+    def model_limits(self) -> dict[str, Limit]:
+        """The limits of the model that the advised profile reaches."""
+        return self._limits if has_all(self._sizes_at_limits, self._engine_inputs, 2) else {}
+
+    @cached_property
+    def _limits(self) -> dict[str, Limit]:
+        return find_limits(self._model, self._steps, self._probe) if self._engine_inputs else {}
+
+    @cached_property
+    def _sizes_at_limits(self) -> Seen:
+        """The sizes of the engines' inputs at the smallest and the largest shapes of the model."""
+        if not self._limits:
+            return {}
+        feeds = feeds_at_limits(self._model, self._steps, self._limits)
+        return self._probe.taken(self._model, feeds, self._engine_inputs)
 
     @property
     def sizes_depend_on_data(self) -> bool:
