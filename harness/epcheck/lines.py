@@ -1,8 +1,13 @@
 """Styled lines of text and the wording helpers that the terminal's views and the reports share."""
 
+import re
+import shutil
+import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
+
+from rich.cells import cell_len
 
 from epcheck.records.results import Result, Results
 
@@ -18,20 +23,58 @@ ORT_FAULT = "ONNX Runtime's fault"
 ORT_FAULTS = "ONNX Runtime's own faults"
 ORT_FAULTS_MEANING = "They are not held against the provider, and prove nothing about it."
 _FEW_CASES = 3
+_TABLE_WIDTH = 80
+_UNPRINTABLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+# GitHub, Azure and TeamCity take `##[`, `##vso[` and `##teamcity[` for a command anywhere.
+_CI_COMMAND = re.compile(r"(?<=#)#(?=\w*\[)")
 _NO_TARGET = "(no provider)"
 
 
 def printable(text: str) -> str:
-    """Escapes control and format characters, so that a name or a log can't steer the terminal."""
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
-        for char in text
-    )
+    """Escapes control characters and CI commands, so that a name or a log can't steer anything."""
+    if not text.isprintable():
+        text = "".join(
+            ascii(char)[1:-1] if unicodedata.category(char) in _UNPRINTABLE else char
+            for char in text
+        )
+    return _CI_COMMAND.sub(r"\\x23", text)
 
 
 def printable_lines(lines: Iterable[Line]) -> list[Line]:
-    """The lines with `printable` applied to each span."""
-    return [[(printable(text), style) for text, style in line] for line in lines]
+    """The lines with `printable` applied to each span. None starts with GitHub's `::`."""
+    escaped = [[(printable(text), style) for text, style in line] for line in lines]
+    for line in escaped:
+        if "".join(text for text, _ in line).lstrip().startswith("::"):
+            at = next(index for index, (text, _) in enumerate(line) if ":" in text)
+            line[at] = line[at][0].replace(":", r"\x3a", 1), line[at][1]
+    return escaped
+
+
+def wrapped(line: Line) -> list[Line]:
+    """Breaks prose at a terminal's width, but not in a word, in backticks or in a pipe."""
+    if not sys.stdout.isatty():
+        return [line]
+    width = shutil.get_terminal_size().columns
+    whole = "".join(text for text, _ in line)
+    indent = " " * (len(whole) - len(whole.lstrip()) + 2)
+    lines: list[Line] = [[]]
+    used = 0
+    for text, style in line:
+        for word in re.findall(r" *(?:`[^`]*`|[^ ])+ *", printable(text)):
+            if lines[-1] and used + cell_len(word.rstrip()) > width:
+                lines[-1][-1] = lines[-1][-1][0].rstrip(), lines[-1][-1][1]
+                lines.append([])
+                word, used = indent + word.lstrip(), 0
+            lines[-1].append((word, style))
+            used += cell_len(word)
+    return lines
+
+
+def shortened(count: int, most: int | None) -> list[Line]:
+    """The line that ends a list of `count` items, if it shows only `most` of them."""
+    if most is None or count <= most:
+        return []
+    return [[(f"... and {count - most:,} more; -v lists them", "")]]
 
 
 def first_line(text: str, longest: int | None = None) -> str:
@@ -58,10 +101,41 @@ def joined(*parts: str | None, separator: str = "; ") -> str:
 
 def table(rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
     """Pads the cells of the rows so that they form columns."""
-    widths = [max(len(cell[0]) for cell in column) for column in zip(*rows, strict=True)]
+    widths = _column_widths(rows)
     for row in rows:
         cells = zip(row[:-1], widths, strict=False)
-        yield [*((text.ljust(width + 2), style) for (text, style), width in cells), row[-1]]
+        padded = [(text + " " * (width - _width(text)), style) for (text, style), width in cells]
+        yield [*padded, row[-1]]
+
+
+def narrow_tables(rows: Sequence[Sequence[Span]], labels: int = 1) -> Iterator[Line]:
+    """A table, split into several if it is over 80 columns. Each has the first `labels` columns.
+
+    A later part leaves out the rows in which it has only dashes.
+    """
+    widths = _column_widths(rows)
+    # Labels that are too long for any table would otherwise get a table for each column.
+    room = max(_TABLE_WIDTH + 2 - sum(widths[:labels]), _TABLE_WIDTH // 2)
+    start = labels
+    while start < len(widths):
+        end = start + 1
+        while end < len(widths) and sum(widths[start : end + 1]) <= room:
+            end += 1
+        if start > labels:
+            yield []
+            kept = [row for row in rows if any(text != "-" for text, _ in row[start:end])]
+        else:
+            kept = list(rows)
+        yield from table([[*row[:labels], *row[start:end]] for row in kept])
+        start = end
+
+
+def _column_widths(rows: Sequence[Sequence[Span]]) -> list[int]:
+    return [max(_width(text) for text, _ in column) + 2 for column in zip(*rows, strict=True)]
+
+
+def _width(text: str) -> int:
+    return cell_len(printable(text))
 
 
 def target_label(run: Results, target: str | None) -> str:

@@ -18,6 +18,27 @@ def details_of(result: Result, verbose: bool) -> list[Line]:
     return [[("  ", ""), *line] for line in lines]
 
 
+def shared_details(
+    results: Sequence[Result], verbose: bool
+) -> list[tuple[list[Result], list[Line]]]:
+    """The results' details, each once, with the results of one case and check that share them.
+
+    If a result's details go on after another's end, only the rest stands under its own name.
+    """
+    sections: dict[tuple[str, str], list[tuple[list[Result], list[Line]]]] = {
+        (result.case, result.check): [] for result in results
+    }
+    detailed = [(result, details_of(result, verbose)) for result in results]
+    for result, lines in sorted(detailed, key=lambda pair: len(pair[1])):
+        for group, shown in sections[result.case, result.check]:
+            if lines[: len(shown)] == shown:
+                group.append(result)
+                del lines[: len(shown)]
+        if lines:
+            sections[result.case, result.check].append(([result], lines))
+    return [section for of_check in sections.values() for section in of_check]
+
+
 def name_results(group: Sequence[Result]) -> str:
     """Names a group of results, as in `parity of 3 cases on cpu, cuda`."""
     cases = list(dict.fromkeys(result.case for result in group))

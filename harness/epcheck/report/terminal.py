@@ -1,26 +1,27 @@
 """Renders a run's summary as lines of text, for pytest's reporter and the commands alike."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from epcheck.checks.registry import CHECKS
 from epcheck.lines import (
-    DRY_MEANING,
     Line,
-    Span,
     Style,
     first_line,
     has_few_cases,
+    joined,
     printable_lines,
-    table,
-    target_label,
+    shortened,
+    wrapped,
 )
-from epcheck.records.results import STATUSES, Result, Results
-from epcheck.report import changes_view, coverage_view, failures_view
-from epcheck.report.result_view import details_of, name_results
-from epcheck.results import findings
+from epcheck.records.results import Result, Results
+from epcheck.report import changes_view, coverage_view, failures_view, tables
+from epcheck.report.closing_line import closing_line
+from epcheck.report.result_view import name_results, shared_details
+from epcheck.results import findings, status
+from epcheck.results.proof import Gap
 from epcheck.results.run_warnings import warnings_of
-from epcheck.results.status import OK, conclude, missed_targets, next_steps, unproven
+from epcheck.suites.scopes import is_shipped, suite_of
 
 _MAX_REASONS, _MAX_WARNINGS = 8, 24
 
@@ -28,22 +29,25 @@ _MAX_REASONS, _MAX_WARNINGS = 8, 24
 def summary(run: Results, verbose: bool = False) -> list[Line]:
     """The whole summary, in sections separated by empty lines. The verdict is the last line."""
     few = has_few_cases(run.results)
-    status, sentence = conclude(run)
     grouped = findings.group(run.results)
+    gaps = status.unproven(run)
+    has_suite = any(suite_of(result.case) for result in run.results)
     sections: list[Iterable[Line]] = [
-        _each_result(run) if verbose or few else _reasons(run),
-        _details(run, verbose) if verbose or few else _weak_passes(run),
-        _known(run.results),
         failures_view.summary(grouped, verbose),
-        failures_view.ort_faults(grouped, verbose or few),
-        *(check.summary(run.results, verbose) for check in CHECKS.values()),
         changes_view.of_run(run, verbose),
-        _warnings(run),
-        _matrix(run),
-        coverage_view.summary(run) if verbose or run.is_vendor_run or not few else (),
+        [[(step, "")] for step in status.next_steps(run)],
         _unopened_targets(run),
-        _what_to_do(run),
-        [[(f"{sentence[0].upper()}{sentence[1:]}.", "green" if status == OK else "red")]],
+        _not_proven(gaps, verbose),
+        failures_view.ort_faults(grouped, verbose or few),
+        _known(run.results, verbose or few),
+        tables.each_result(run) if verbose else _reasons(run, gaps),
+        *(_details(run, verbose) if verbose or few else ()),
+        *(check.summary(run.results, verbose) for check in CHECKS.values()),
+        *tables.by_case(run, verbose),
+        _warnings(run, verbose),
+        [*tables.by_target(run, verbose), *_other_targets(run, verbose)],
+        coverage_view.summary(run) if verbose or has_suite or run.is_vendor_run else (),
+        [closing_line(run)],
     ]
     lines: list[Line] = []
     for section in sections:
@@ -52,165 +56,101 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
     return printable_lines(lines[:-1])
 
 
-def _what_to_do(run: Results) -> Iterator[Line]:
+def _not_proven(gaps: Sequence[Gap], verbose: bool) -> Iterator[Line]:
     by_advice = defaultdict(list)
-    for gap in unproven(run):
+    for gap in gaps:
         by_advice[gap.advice].append(str(gap))
     for advice, texts in by_advice.items():
-        for text in texts[:_MAX_REASONS]:
-            yield [("not proven: ", "red"), (text, "")]
-        if more := len(texts[_MAX_REASONS:]):
-            yield [(f"... and {more:,} more, which report.junit.xml lists", "")]
-        yield [(f"  {advice}", "")]
-    for step in next_steps(run):
-        yield [(step, "")]
+        yield from _labelled("not proven", "red", texts, None if verbose else _MAX_REASONS)
+        yield from wrapped([(f"  {advice}", "")])
 
 
-def _matrix(run: Results) -> Iterator[Line]:
-    """The table of counts, by target and check."""
-    cells: dict[tuple[str | None, str], list[Result]] = defaultdict(list)
-    for result in run.results:
-        cells[result.target, result.check].append(result)
-    checks = sorted({check for _, check in cells}, key=_rank)
-    targets = [target for target in (*run.targets, None) if any(target == key[0] for key in cells)]
-    if not cells:
-        return
-    if run.is_vendor_run:  # all checks side by side would be twice as wide as a terminal
-        for target in targets:
-            yield [(target_label(run, target), "bold")]
-            own = [check for check in checks if (target, check) in cells]
-            yield from table([[(f"  {check}", ""), _cell(cells[target, check])] for check in own])
-    else:
-        rows: list[list[Span]] = [[(title, "bold") for title in ("target", *checks)]]
-        for target in targets:
-            label = target_label(run, target)
-            rows.append([(label, ""), *(_cell(cells[target, check]) for check in checks)])
-        yield from table(rows)
-    if any(result.dry for result in run.results):
-        yield [(f"[dry] {DRY_MEANING}", "")]
+def _details(run: Results, verbose: bool) -> Iterator[list[Line]]:
+    """A section for the causes and the advice of each result that isn't listed as a failure."""
+    others = [result for result in tables.in_order(run) if not result.newly_failed]
+    for group, details in shared_details(others, verbose):
+        title: Line = [(name_results(group), "bold")]
+        messages = {first_line(result.message) for result in group}
+        if len(messages) == 1 and group[0].status == "pass" and group[0].message:
+            title.append((f": {messages.pop()}", ""))
+        yield [*wrapped(title), *details]
 
 
-def _rank(check: str) -> tuple[int, str]:
-    """A sort key for checks. Last comes one that only a later release's file has."""
-    return list(CHECKS).index(check) if check in CHECKS else len(CHECKS), check
-
-
-def _cell(results: list[Result]) -> Span:
-    counts = Counter(map(_word, results))
-    words = map(_status_word, (*STATUSES, "known", "ort_fault"))
-    text = ", ".join(f"{counts[word]} {word}" for word in words if counts[word])
-    return text or "-", _style(counts)
-
-
-def _each_result(run: Results) -> Iterator[Line]:
-    targets = [*run.targets, None]
-    position = {target: index for index, target in enumerate(targets)}
-    ordered = sorted(run.results, key=lambda r: (r.case, _rank(r.check), position.get(r.target, 0)))
-    return table(
-        [
-            [
-                (result.case, ""),
-                (result.check, ""),
-                (target_label(run, result.target), ""),
-                (_word(result), _style([_word(result)])),
-                ("" if result.status == "fail" else first_line(result.message), ""),
-            ]
-            for result in ordered
-        ]
-    )
-
-
-def _details(run: Results, verbose: bool) -> Iterator[Line]:
-    """The details of the results that aren't listed as failures."""
-    gap: list[Line] = []
-    for result in sorted(run.results, key=lambda r: (r.case, _rank(r.check))):
-        if not result.newly_failed and (details := details_of(result, verbose)):
-            label = target_label(run, result.target)
-            yield from gap
-            gap = [[]]
-            yield [(f"{result.check} of {result.case} on {label}", "bold")]
-            yield from details
-
-
-def _reasons(run: Results) -> Iterator[Line]:
-    """Why results are neither passes nor failures: the commonest first, and `not_run` last."""
-    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+def _reasons(run: Results, gaps: Sequence[Gap]) -> Iterator[Line]:
+    """Why results are neither passes nor failures, and which passes prove little."""
+    explained = {result.key for gap in gaps for result in gap.results}
     in_the_table = ("fallback", "unsupported") if run.is_vendor_run else ()
+    by_status = defaultdict(list)
     for result in run.results:
-        if result.status not in ("pass", "fail", *in_the_table):
-            groups[result.status, _general_reason(result.message)].append(result)
-    ordered = sorted(groups.values(), key=lambda group: (group[0].status == "not_run", -len(group)))
-    for group in ordered[:_MAX_REASONS]:
-        text = f"{name_results(group)}: {_general_reason(group[0].message)}"
-        yield [(f"{_word(group[0])}: ", "yellow"), (text, "")]
-    if len(groups) > _MAX_REASONS:
-        yield [(f"... and {len(groups) - _MAX_REASONS} more reasons; -v lists every result", "")]
+        if tables.applies(run, result) and not (result.accepted or result.key in explained):
+            by_status[result.status].append(result)
+    for word in "inconclusive", "unsupported", "fallback", "not_run":
+        if word not in in_the_table:
+            texts = _by_reason(by_status[word], _general_reason)
+            yield from _labelled(word.replace("_", " "), "yellow", texts, _MAX_REASONS // 2)
+
+    def weakness(result: Result) -> str:
+        # The suites have many cases that are about empty or infinite values on purpose.
+        return "-v says why" if run.is_vendor_run else "; ".join(result.metrics["warnings"])
+
+    weak = [result for result in by_status["pass"] if result.metrics.get("warnings")]
+    yield from _labelled("proves little", "yellow", _by_reason(weak, weakness), _MAX_REASONS // 2)
 
 
-def _weak_passes(run: Results) -> Iterator[Line]:
-    """The passes that carry a warning that they prove little, grouped by that warning."""
-    groups: dict[str, list[Result]] = defaultdict(list)
-    for result in run.results:
-        warnings = result.metrics.get("warnings")
-        if result.status == "pass" and warnings:
-            # The suites have many cases that are about empty or infinite values on purpose.
-            text = "-v says why" if run.is_vendor_run else "; ".join(warnings)
-            groups[text].append(result)
-    for text, group in list(groups.items())[:_MAX_REASONS]:
-        yield [("proves little: ", "yellow"), (f"{name_results(group)}: {text}", "")]
-    if len(groups) > _MAX_REASONS:
-        yield [(f"... and {len(groups) - _MAX_REASONS} more; -v lists every result", "")]
+def _known(results: Sequence[Result], in_full: bool) -> Iterator[Line]:
+    """The known, accepted and fixed results. The table counts those of the shipped cases."""
+
+    def reason(result: Result) -> str:
+        return " ".join((result.baseline or "").split())
+
+    excused = [r for r in results if (r.state == "known" or r.accepted) and not r.fixed]
+    known = [result for result in excused if in_full or not is_shipped(result.case)]
+    fixed = [result for result in results if result.fixed]
+    most = None if in_full else _MAX_REASONS
+    yield from _labelled("known", "yellow", _by_reason(known, reason), most)
+    label = "fixed (`epcheck baseline` drops its entry)"
+    yield from _labelled(label, "green", _by_reason(fixed, reason), most)
 
 
-def _known(results: Sequence[Result]) -> Iterator[Line]:
-    """The known, accepted and fixed results, grouped by their baseline's reason."""
-    groups: dict[tuple[bool, str | None], list[Result]] = defaultdict(list)
-    for result in results:
-        if result.state == "known" or result.accepted or result.fixed:
-            groups[result.fixed, result.baseline].append(result)
-    for (fixed, reason), group in groups.items():
-        label: Span = ("known: ", "yellow")
-        if fixed:
-            label = ("fixed (`epcheck baseline` drops its entry): ", "green")
-        yield [label, (f"{name_results(group)}: {' '.join((reason or '').split())}", "")]
-
-
-def _warnings(run: Results) -> Iterator[Line]:
-    texts = warnings_of(run)
-    for text in texts[:_MAX_WARNINGS]:
-        yield [("warning: ", "yellow"), (text, "")]
-    if more := len(texts[_MAX_WARNINGS:]):
-        yield [(f"... and {more} more warnings, which report.html lists", "")]
+def _warnings(run: Results, verbose: bool) -> Iterator[Line]:
+    return _labelled("warning", "yellow", warnings_of(run), None if verbose else _MAX_WARNINGS)
 
 
 def _unopened_targets(run: Results) -> Iterator[Line]:
-    for name, info in missed_targets(run).items():
+    for name, info in status.missed_targets(run).items():
         style: Style = "red" if info.required else "yellow"
-        yield [(f"{name} can't be opened: ", style), (info.cause or "", "")]
+        yield from wrapped([(f"{name} can't be opened: ", style), (info.cause or "", "")])
         yield [(f"  cure: {info.cure}", "")]
-    others = [name for name, info in run.targets.items() if not (info.available or info.required)]
-    if others:
-        yield [(f"Not available here: {', '.join(others)}. `epcheck doctor` says why.", "")]
 
 
-def _word(result: Result) -> str:
-    return _status_word(result.state)
+def _other_targets(run: Results, verbose: bool) -> Iterator[Line]:
+    """The targets that nobody asked for and that didn't open. Only -v names the uninstalled."""
+    missed = status.missed_targets(run)
+    names = [
+        name
+        for name, info in run.targets.items()
+        if not info.available and name not in missed and (verbose or info.installed)
+    ]
+    if names:
+        text = f"Not available: {', '.join(names)}. `epcheck doctor` says why."
+        yield from wrapped([(text, "")])
 
 
-def _status_word(status: str) -> str:
-    return status.replace("ort_fault", "ORT fault").replace("_", " ")
+def _by_reason(results: Iterable[Result], reason: Callable[[Result], str]) -> list[str]:
+    """A text for each reason, which names the results that have it. The commonest comes first."""
+    groups = defaultdict(list)
+    for result in results:
+        groups[reason(result)].append(result)
+    ordered = sorted(groups.items(), key=lambda item: -len(item[1]))
+    return [joined(name_results(group), why, separator=": ") for why, group in ordered]
 
 
-def _style(words: Iterable[str]) -> Style:
-    """The colour of a cell that has results with these status words."""
-    ran = set(words) - {"not run"}
-    if not ran:
-        return ""
-    if "fail" in ran:
-        return "red"
-    return "green" if ran == {"pass"} else "yellow"
+def _labelled(label: str, style: Style, texts: Sequence[str], most: int | None) -> Iterator[Line]:
+    for text in texts[:most]:
+        yield from wrapped([(f"{label}: ", style), (text, "")])
+    yield from shortened(len(texts), most)
 
 
-def _general_reason(message: str) -> str:
+def _general_reason(result: Result) -> str:
     """A message's first line up to a semicolon. The rest is particular to one result."""
-    return first_line(message).partition("; ")[0][:200]
+    return first_line(result.message).partition("; ")[0][:200]

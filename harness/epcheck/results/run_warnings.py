@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from epcheck.baselines import shipped_versions
 from epcheck.checks.registry import CHECKS
 from epcheck.records.results import Results
-from epcheck.results import missing_entries
+from epcheck.results import missing_entries, status
 
 _MAX_STALE = 8
 
@@ -20,6 +20,13 @@ def warnings_of(run: Results) -> list[str]:
         texts.append(
             "no target of this run builds with the profile that you gave; "
             "add --target tensorrt-profiles or tensorrt-profiles-dry"
+        )
+    counts = [r for r in run.results if r.check == "memcpy" and r.status in ("pass", "fail")]
+    has_budget = any(result.metrics.get("budget") is not None for result in counts)
+    if has_budget and all(status.has_nothing_to_count(run, result) for result in counts):
+        texts.append(
+            "the budget of copies can't fail on a provider without device memory; "
+            "add a target such as cuda-dry"
         )
     texts += _about_baselines(run)
     for info in run.targets.values():

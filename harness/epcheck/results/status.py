@@ -36,7 +36,7 @@ def conclude(run: Results) -> tuple[int, str]:
     if gaps := unproven(run):
         more = f", and {len(gaps) - 1:,} more not proven" if len(gaps) > 1 else ""
         return NOT_CHECKED, gaps[0].what + more
-    if not any(result.status == "pass" for result in run.results):
+    if not passes(run):
         return OK, "nothing new failed, but nothing passed either"
     if caveat := _caveat_of_comparison(run):
         return OK, f"nothing new failed, but {caveat}"
@@ -47,8 +47,21 @@ def conclude(run: Results) -> tuple[int, str]:
 
 def is_clean(run: Results) -> bool:
     """True if a run with status OK has a pass, all its targets, and a conclusive comparison."""
-    passed = any(result.status == "pass" for result in run.results)
-    return passed and not (run.gaps or _caveat_of_comparison(run) or missed_targets(run))
+    return bool(passes(run)) and not (run.gaps or _caveat_of_comparison(run) or missed_targets(run))
+
+
+def passes(run: Results) -> list[Result]:
+    """The passes that prove something."""
+    return [r for r in run.results if r.status == "pass" and not has_nothing_to_count(run, r)]
+
+
+def has_nothing_to_count(run: Results, result: Result) -> bool:
+    """True for a `memcpy` pass with no copies, on a provider that has no memory to copy to."""
+    if (result.check, result.status) != ("memcpy", "pass"):
+        return False
+    info = run.targets.get(result.target or "")
+    counts = result.metrics.get("to_host"), result.metrics.get("from_host")
+    return info is not None and "device_memory" not in info.offers and counts == (0, 0)
 
 
 def unopened_required_targets(run: Results) -> dict[str, TargetInfo]:

@@ -12,11 +12,12 @@ from epcheck.checks.latency import gpu_clocks
 from epcheck.checks.latency.metrics import LatencyMetrics
 from epcheck.checks.latency.slowdowns import TimingChange, compare_series
 from epcheck.durations import duration
-from epcheck.lines import Line, Span, table
+from epcheck.lines import Line, Span, narrow_tables, wrapped
 from epcheck.records.latency import Latency, Timing, TimingSeries, shown_latency
 from epcheck.records.results import Result
 
-_MAX_CASES = 8
+_MAX_CASES = 3
+_ONLY_VERBOSE = ("95% interval", "runs/s", "first run", "host")
 
 
 @dataclass(frozen=True)
@@ -43,18 +44,18 @@ def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
     """For each timed case, a table of figures and the comparisons of its targets."""
     measured = measured_in(results)
     cases = list(dict.fromkeys(entry.case for entry in measured))
-    shown = cases if verbose else cases[:_MAX_CASES]
+    if len(cases) > _MAX_CASES and not verbose:  # the table of medians stands in for these
+        return
     compared = comparisons(measured)
-    for case in shown:
-        if case != shown[0]:
+    for case in cases:
+        if case != cases[0]:
             yield []
         yield [(f"latency of {case}", "bold")]
         of_case = [entry for entry in measured if entry.case == case]
         pairs = [pair for pair in compared if pair.first.case == case]
-        for line in [*_figures(of_case), *_gpu_states(of_case), *outcomes(pairs)]:
-            yield [("  ", ""), *line]
-    if more := len(cases) - len(shown):
-        yield [(f"... and {more} more timed cases; -v lists them", "")]
+        yield from _figures(of_case, verbose)
+        for line in [*_gpu_states(of_case), *outcomes(pairs)]:
+            yield from wrapped(line)
 
 
 def warnings(results: Sequence[Result]) -> list[str]:
@@ -121,14 +122,15 @@ def _is_plausible(series: TimingSeries) -> bool:
     return all(1e-12 < time < 1e12 for time in times) and all(0 <= share <= 1 for share in shares)
 
 
-def _figures(measured: Sequence[MeasuredLatency]) -> Iterator[Line]:
+def _figures(measured: Sequence[MeasuredLatency], verbose: bool) -> Iterator[Line]:
     """A table with a row for each target and shape, and without the columns that are empty."""
     rows = [_row(entry.target, timing) for entry in measured for timing in entry.latency.timings]
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
+    titles = [title for title in titles if verbose or title not in _ONLY_VERBOSE]
     cells: list[list[Span]] = [[(title, "bold") for title in titles]]
     for row in rows:
         cells.append([(row[title] or "-", "") for title in titles])
-    return table(cells)
+    return narrow_tables(cells, labels=2)
 
 
 def _gpu_states(measured: Sequence[MeasuredLatency]) -> Iterator[Line]:

@@ -16,12 +16,12 @@ from epcheck.records.results import Result
 
 _MAX_CAUSES = 8
 _MAX_COPIES = 2
-_WIDEST_COPY = 100
+_WIDEST_COPY = 72
 """A longer line shows its node only with -v. Exporters name tensors after nodes anyway."""
 
 
 def details(result: Result, verbose: bool) -> Iterator[Line]:
-    """The causes, the changes that were tried, the prediction, and CUDA graph capture."""
+    """The causes, and the changes that remove copies. Only `verbose` has what changes nothing."""
     if result.known and not verbose:
         return
     metrics = MemcpyMetrics.read(result.metrics)
@@ -32,18 +32,23 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
         text = f"with {tried.change}, {_counts(tried)}"
         if tried.to_host + tried.from_host < total:
             yield [("tried: ", "green"), (text, "")]
-        else:
+        elif verbose:
             yield [("tried: ", ""), (f"{text}: no gain", "")]
+    for gap in metrics.gaps:
+        yield [("note: ", "yellow"), (gap, "")]
+    if verbose:
+        yield from _prediction_and_capture(metrics)
+
+
+def _prediction_and_capture(metrics: MemcpyMetrics) -> Iterator[Line]:
     predicted, capture = metrics.predicted, metrics.cuda_graph
     if predicted and predicted.undecided:
         yield [(f"prediction: {predicted.undecided} tensor(s) undecided", "")]
-    elif predicted and (total or predicted.violations):
+    elif predicted and (metrics.total or predicted.violations):
         yield [(f"predicted from the placement: {_counts(predicted)}", "")]
-    for gap in metrics.gaps:
-        yield [("note: ", "yellow"), (gap, "")]
     if capture and not capture.capturable:
         yield [(f"CUDA graph: blocked by {'; '.join(capture.blockers)}", "")]
-    elif capture and (verbose or metrics.budget is None):  # a CI gate shows only what is wrong
+    elif capture:
         yield [("; ".join(["CUDA graph: can be captured", *capture.caveats]), "")]
 
 
@@ -61,9 +66,11 @@ def _causes(metrics: MemcpyMetrics, verbose: bool) -> Iterator[Line]:
         rows.append(
             [(str(cause.to_host), ""), (str(cause.from_host), ""), (size, ""), (text, "bold")]
         )
-        for line in _copies_of(cause, metrics, verbose):
-            rows.append([("", ""), ("", ""), ("", ""), (f"  {line}", "")])
-    yield from table(rows)
+    head, *lines = table(rows)
+    yield head
+    for cause, line in zip(shown, lines, strict=True):
+        yield line
+        yield from ([(f"  {text}", "")] for text in _copies_of(cause, metrics, verbose))
     if more := len(metrics.causes) - len(shown):
         yield [(f"... and {more} more causes; -v lists every copy", "")]
 

@@ -24,7 +24,7 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
             yield [(f"cure: {metrics.cure}", "")]
     if advice := metrics.advice:
         yield from _advice(advice, result.dry)
-        if advice.verified:
+        if advice.verified and (verbose or metrics.timing):
             yield from side_by_side({"without profiles": metrics, "with these": advice})
     elif metrics.rebuilds and metrics.timing:
         waits = _waits(metrics.timing).items()

@@ -1,0 +1,80 @@
+"""Words the summary's last line: the verdict, and what was proven on which targets."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from epcheck.lines import Line, Style, counted, joined, target_label
+from epcheck.records.results import Result, Results
+from epcheck.report.tables import rank
+from epcheck.results import status
+
+_LONGEST_CLAIM = 180
+# A pass of these checks doesn't say that the figure is good, only that it is within any budget.
+_WHAT_A_PASS_PROVES = {"memcpy": "copy counts", "rebuilds": "rebuild counts", "latency": "times"}
+
+
+def closing_line(run: Results) -> Line:
+    code, sentence = status.conclude(run)
+    style: Style = "red"
+    if code == status.OK:
+        style = "green" if status.is_clean(run) else "yellow"
+    if sentence.partition(" ")[0] not in _WHAT_A_PASS_PROVES:
+        sentence = sentence[0].upper() + sentence[1:]
+    claim = joined(_why_partial(run), _proven(run), separator=" ")
+    return [(f"{sentence}.", style), (f" {claim}", "")]
+
+
+def _why_partial(run: Results) -> str:
+    if run.shard:
+        return f"This is only shard {run.shard.get('index')} of {run.shard.get('count')}."
+    return "Only some tests were selected." if run.asked.get("filtered") else ""
+
+
+def _proven(run: Results) -> str:
+    passes = status.passes(run)
+    if not passes:
+        return "Nothing was proven."
+    cases = {result.case for result in run.results}
+    claim = _by_check(run, passes, one_case=len(cases) == 1)
+    if len(claim) > _LONGEST_CLAIM:
+        checks = counted(len({result.check for result in passes}), "check")
+        parts = (
+            f"{counted(len(group), 'result')} on {_name_targets(run, group, 2 if group[0].dry else 4)}"
+            for group in ([r for r in passes if not r.dry], [r for r in passes if r.dry])
+            if group
+        )
+        claim = f"{' and '.join(parts)}, in {checks}"
+    text = f"Proven{'' if run.complete else ' so far'}: {claim}."
+    if weak := sum(bool(result.metrics.get("warnings")) for result in passes):
+        text += f" {counted(weak, 'pass proves', 'passes prove')} little."
+    if all(result.dry for result in passes):
+        text += " A dry run proves no outputs."
+    return text
+
+
+def _by_check(run: Results, passes: Sequence[Result], one_case: bool) -> str:
+    """Each check with the targets on which it passed, and for how many cases."""
+    cases = Counter((result.check, result.target) for result in passes)
+    groups: dict[str, dict[int, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in passes:
+        groups[result.check][cases[result.check, result.target]].append(result)
+    checks_by_scope = defaultdict(list)
+    for check in sorted(groups, key=rank):
+        scopes = []
+        for count, group in sorted(groups[check].items(), reverse=True):
+            where = f"on {_name_targets(run, group, 4 if check == 'parity' else 2)}"
+            scopes.append(where if one_case else f"of {counted(count, 'case')} {where}")
+        checks_by_scope[" and ".join(scopes)].append(_WHAT_A_PASS_PROVES.get(check, check))
+    return "; ".join(f"{', '.join(checks)} {scope}" for scope, checks in checks_by_scope.items())
+
+
+def _name_targets(run: Results, results: Sequence[Result], most: int) -> str:
+    """Names the results' targets, or counts them and the dry ones if they are over `most`."""
+    is_dry = {result.target: result.dry for result in results}
+    if len(is_dry) <= most:
+        ordered = sorted(is_dry, key=[*run.targets, *is_dry].index)
+        return ", ".join(target_label(run, target) for target in ordered)
+    dry = sum(is_dry.values())
+    if dry == len(is_dry):
+        return f"{dry} dry targets"
+    return f"{len(is_dry)} targets" + (f" ({dry} dry)" if dry else "")
