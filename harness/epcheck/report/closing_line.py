@@ -37,13 +37,7 @@ def _proven(run: Results) -> str:
     cases = {result.case for result in run.results}
     claim = _by_check(run, passes, one_case=len(cases) == 1)
     if len(claim) > _LONGEST_CLAIM:
-        checks = counted(len({result.check for result in passes}), "check")
-        parts = (
-            f"{counted(len(group), 'result')} on {_name_targets(run, group, 2 if group[0].dry else 4)}"
-            for group in ([r for r in passes if not r.dry], [r for r in passes if r.dry])
-            if group
-        )
-        claim = f"{' and '.join(parts)}, in {checks}"
+        claim = _in_brief(run, passes)
     text = f"Proven{'' if run.complete else ' so far'}: {claim}."
     if weak := sum(bool(result.metrics.get("warnings")) for result in passes):
         text += f" {counted(weak, 'pass proves', 'passes prove')} little."
@@ -66,6 +60,15 @@ def _by_check(run: Results, passes: Sequence[Result], one_case: bool) -> str:
             scopes.append(where if one_case else f"of {counted(count, 'case')} {where}")
         checks_by_scope[" and ".join(scopes)].append(_WHAT_A_PASS_PROVES.get(check, check))
     return "; ".join(f"{', '.join(checks)} {scope}" for scope, checks in checks_by_scope.items())
+
+
+def _in_brief(run: Results, passes: Sequence[Result]) -> str:
+    """The number of passes on real targets, and on dry ones."""
+    parts = []
+    for dry, most in (False, 4), (True, 2):
+        if group := [result for result in passes if result.dry == dry]:
+            parts.append(f"{counted(len(group), 'result')} on {_name_targets(run, group, most)}")
+    return f"{' and '.join(parts)}, in {counted(len({r.check for r in passes}), 'check')}"
 
 
 def _name_targets(run: Results, results: Sequence[Result], most: int) -> str:

@@ -4,10 +4,20 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from epcheck.lines import ORT_FAULTS, ORT_FAULTS_MEANING, Line, Style, counted, shortened, wrapped
+from epcheck.checks.verdicts import SEEN_DRY
+from epcheck.lines import (
+    ORT_FAULTS,
+    ORT_FAULTS_MEANING,
+    Line,
+    Style,
+    counted,
+    first_line,
+    shortened,
+    wrapped,
+)
 from epcheck.records.results import Result
 from epcheck.report.result_view import name_results, shared_details
-from epcheck.results.findings import Finding, conditions
+from epcheck.results.findings import Finding, conditions, digits
 from epcheck.results.findings.grouping import NOT_THE_PROVIDERS
 
 _MAX_FAILURES, _MAX_EXPLAINED = 30, 5
@@ -21,6 +31,8 @@ def summary(grouped: Sequence[Finding], verbose: bool) -> Iterator[Line]:
     unexpected = [finding for finding in grouped if finding.example.newly_failed]
     generated = [finding for finding in unexpected if finding.is_generated]
     others = [finding for finding in unexpected if not finding.is_generated]
+    others = others if verbose else _across_targets(others)
+    shown = len(others) + len(generated)
     most = None if verbose else _MAX_FAILURES
     rest = [] if verbose else generated[_MAX_IN_FULL:]
     blocks = [list(_users_finding(finding, verbose)) for finding in others[:most]]
@@ -32,8 +44,8 @@ def summary(grouped: Sequence[Finding], verbose: bool) -> Iterator[Line]:
     else:
         blocks.append([line for each in rest for line in _finding(each, verbose, in_full=False)])
     count = sum(len(finding.results) for finding in unexpected)
-    if count > len(unexpected) or rest:
-        text = f"{count:,} failures are grouped into {counted(len(unexpected), 'finding')}"
+    if count > shown or rest:
+        text = f"{count:,} failures are grouped into {counted(shown, 'finding')}"
         blocks.append([[(f"{text}; -v shows each in full." if rest else f"{text}.", "")]])
     for number, block in enumerate(filter(None, blocks)):
         yield from [[], *block] if number else block
@@ -52,6 +64,20 @@ def ort_faults(grouped: Sequence[Finding], verbose: bool) -> Iterator[Line]:
         return
     for finding in faults:
         yield from _finding(finding, verbose, in_full=True)
+
+
+def _across_targets(findings: Sequence[Finding]) -> list[Finding]:
+    """Joins the findings in which the same cases fail alike on several targets."""
+    alike: dict[object, list[Result]] = defaultdict(list)
+    for finding in findings:
+        example = finding.example
+        symptom = first_line(digits.rounded(example.message)).removesuffix(SEEN_DRY)
+        if example.blame in NOT_THE_PROVIDERS and "wrong_outputs" in example.metrics:
+            # Each target rounds the wrong values in its own way.
+            symptom = repr([example.metrics.get(name) for name in ("output", "step", "symptom")])
+        cases = frozenset(result.case for result in finding.results)
+        alike[cases, example.kind, example.blame, symptom] += finding.results
+    return [Finding("", tuple(results)) for results in alike.values()]
 
 
 def _users_finding(finding: Finding, verbose: bool) -> Iterator[Line]:
@@ -90,7 +116,7 @@ def _label(result: Result) -> str:
 def _failure(group: Sequence[Result], verbose: bool, log_lines: int = 0) -> Iterator[Line]:
     """The cause of like failures, then the commands. `log_lines` of 0 shows a log's whole tail."""
     first = group[0]
-    details = first.message.splitlines()
+    details = (first.message if verbose else digits.rounded(first.message)).splitlines()
     has_blame = any(line.startswith("blame: ") for line in details)
     # A budget is always the model's to keep.
     knows_blame = first.blame not in (None, "unknown") and first.kind != "budget"

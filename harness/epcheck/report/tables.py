@@ -118,14 +118,14 @@ def _largest(run: Results, results: Sequence[Result], check: str, most: int | No
 
 
 def each_result(run: Results) -> Iterator[Line]:
-    """A row for each result, with its message. A new failure has that in its own section."""
+    """A row for each result, with the first line of its message."""
     rows: list[list[Span]] = []
     for result in in_order(run):
         word, message = _word(result.state), first_line(result.message)
         if has_nothing_to_count(run, result):
             word, message = "-", "nothing to count: the provider has no device memory"
         names = result.case, result.check, target_label(run, result.target)
-        outcome: list[Span] = [(word, _style([word])), ("" if result.newly_failed else message, "")]
+        outcome: list[Span] = [(word, _style([word])), (message, "")]
         rows.append([*((name, "") for name in names), *outcome])
     return table(rows)
 
