@@ -74,7 +74,7 @@ def shortened(count: int, most: int | None) -> list[Line]:
     """The line that ends a list of `count` items, if it shows only `most` of them."""
     if most is None or count <= most:
         return []
-    return [[(f"... and {count - most:,} more; -v lists them", "")]]
+    return [[(f"  ... and {count - most:,} more; -v lists them", "")]]
 
 
 def first_line(text: str, longest: int | None = None) -> str:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from epcheck.durations import duration
-from epcheck.lines import Line, Style, counted, joined
+from epcheck.lines import Line, Style, counted, joined, shortened
 from epcheck.records.changes import (
     TITLES,
     WORSE,
@@ -42,8 +42,7 @@ def comparison(compared: Comparison, verbose: bool) -> Iterator[Line]:
         shown = changes if verbose else changes[:_MAX_OF_A_KIND]
         for change in shown:
             yield [(f"  {subject(change)}: ", "bold"), (change_in_words(change), "")]
-        if more := len(changes) - len(shown):
-            yield [(f"  ... and {more:,} more; -v lists them", "")]
+        yield from shortened(len(changes), len(shown))
     if compared.compared and not compared.changes:
         yield [("  No change was found.", "")]
     for note in compared.notes:
@@ -62,8 +61,7 @@ def trends(history: Trends, verbose: bool) -> Iterator[Line]:
             (f"  step on {history.nights[step.night].started[:10]}: ", "yellow"),
             (f"{what}: {step_in_words(step)}; {why}", ""),
         ]
-    if not verbose and (more := len(listed[_MAX_STEPS:])):
-        yield [(f"  ... and {more:,} more; -v lists them", "")]
+    yield from shortened(len(listed), None if verbose else _MAX_STEPS)
     for note in history.notes:
         yield [("note: ", "yellow"), (note, "")]
 

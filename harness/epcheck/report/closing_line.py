@@ -8,7 +8,7 @@ from epcheck.records.results import Result, Results
 from epcheck.report.tables import rank
 from epcheck.results import status
 
-_LONGEST_CLAIM = 180
+_LONGEST_CLAIM = 160
 # A pass of these checks doesn't say that the figure is good, only that it is within any budget.
 _WHAT_A_PASS_PROVES = {"memcpy": "copy counts", "rebuilds": "rebuild counts", "latency": "times"}
 
@@ -25,6 +25,8 @@ def closing_line(run: Results) -> Line:
 
 
 def _why_partial(run: Results) -> str:
+    if run.asked.get("last_failed"):
+        return "This partial run only repeated the last failures."
     if run.shard:
         return f"This is only shard {run.shard.get('index')} of {run.shard.get('count')}."
     return "Only some tests were selected." if run.asked.get("filtered") else ""
@@ -36,8 +38,12 @@ def _proven(run: Results) -> str:
         return "Nothing was proven."
     cases = {result.case for result in run.results}
     claim = _by_check(run, passes, one_case=len(cases) == 1)
-    if len(claim) > _LONGEST_CLAIM:
-        claim = _in_brief(run, passes)
+    others = [result for result in passes if result.check != "parity"]
+    if len(claim) > _LONGEST_CLAIM and others:
+        parity = _by_check(run, [r for r in passes if r.check == "parity"], len(cases) == 1)
+        checks = ", ".join(sorted({result.check for result in others}, key=rank))
+        results = counted(len(others), "result")
+        claim = joined(parity, f"{results} of {checks} on {_name_targets(run, others, 2)}")
     text = f"Proven{'' if run.complete else ' so far'}: {claim}."
     if weak := sum(bool(result.metrics.get("warnings")) for result in passes):
         text += f" {counted(weak, 'pass proves', 'passes prove')} little."
@@ -60,15 +66,6 @@ def _by_check(run: Results, passes: Sequence[Result], one_case: bool) -> str:
             scopes.append(where if one_case else f"of {counted(count, 'case')} {where}")
         checks_by_scope[" and ".join(scopes)].append(_WHAT_A_PASS_PROVES.get(check, check))
     return "; ".join(f"{', '.join(checks)} {scope}" for scope, checks in checks_by_scope.items())
-
-
-def _in_brief(run: Results, passes: Sequence[Result]) -> str:
-    """The number of passes on real targets, and on dry ones."""
-    parts = []
-    for dry, most in (False, 4), (True, 2):
-        if group := [result for result in passes if result.dry == dry]:
-            parts.append(f"{counted(len(group), 'result')} on {_name_targets(run, group, most)}")
-    return f"{' and '.join(parts)}, in {counted(len({r.check for r in passes}), 'check')}"
 
 
 def _name_targets(run: Results, results: Sequence[Result], most: int) -> str:

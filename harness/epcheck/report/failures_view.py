@@ -86,8 +86,8 @@ def _users_finding(finding: Finding, verbose: bool) -> Iterator[Line]:
     yield from wrapped([(f"{_label(finding.example)} ", "red"), (name_results(results), "bold")])
     if len(cases := list(dict.fromkeys(result.case for result in results))) > 2:
         most = None if verbose else _MAX_SUBJECTS
-        for line in [[(case, "")] for case in cases[:most]] + shortened(len(cases), most):
-            yield [("  ", ""), *line]
+        yield from ([(f"  {case}", "")] for case in cases[:most])
+        yield from shortened(len(cases), most)
     yield from _failure(results, verbose)
 
 

@@ -24,6 +24,7 @@ from epcheck.lines import (
     target_label,
     wrapped,
 )
+from epcheck.providers.tensorrt import TENSORRT
 from epcheck.records.results import STATUSES, Result, Results
 from epcheck.results.proof import falls_short
 from epcheck.results.status import has_nothing_to_count
@@ -75,11 +76,10 @@ def by_target(run: Results, verbose: bool) -> Iterator[Line]:
     else:
         yield from narrow_tables(rows)
     legend = "" if all(cells.values()) else "-: not checked"
-    if any(result.dry for result in run.results):
-        meaning = DRY_MEANING if verbose else "on a stand-in driver, so no outputs and no times"
+    if dry := {info.provider for name, info in run.targets.items() if info.dry and name in ran}:
+        modelled = " (TensorRT is modelled)" if TENSORRT in dry else ""
+        meaning = DRY_MEANING if verbose else f"stand-in GPU{modelled}, no outputs or times"
         legend = joined(legend, f"[dry]: {meaning}", separator="   ")
-    elif legend and not verbose:
-        legend += " (-v says why)"
     if legend:
         yield from wrapped([(legend, "")])
 
@@ -89,12 +89,13 @@ def by_case(run: Results, verbose: bool) -> list[list[Line]]:
     if len({result.case for result in run.results}) == 1:
         return []
     in_full = verbose or has_few_cases(run.results)
-    listed = [result for result in run.results if in_full or not is_shipped(result.case)]
+    listed = [result for result in run.results if in_full or not _is_on_purpose(result)]
     most = None if verbose else _MAX_CASES
     copies, rebuilds, times = (_largest(run, listed, check, most) for check in _FIGURES)
     if (counts := rebuilds or copies) and not in_full:
         counts.append([("For the causes and the advice, run one of these alone, or add -v.", "")])
-    return [copies, rebuilds, times]
+    timed = [result for result in listed if result.check == "latency"]
+    return [copies, rebuilds, [] if has_few_cases(timed) else times]  # a few have their own tables
 
 
 def _largest(run: Results, results: Sequence[Result], check: str, most: int | None) -> list[Line]:
@@ -135,17 +136,17 @@ def _cell(results: Sequence[Result], one_case: bool) -> Span:
     counts = Counter(_word(result.state) for result in results)
     words = [word for word in map(_word, (*STATUSES, "known", "ort_fault")) if counts[word]]
     figure = _total(results, one_case)
+    if figure and results[0].check in _FIGURES:
+        words = [word for word in words if word != "pass"]
     if not one_case:
         words = [f"{counts[word]:,} {word}" for word in words]
-    elif figure and words == ["pass"] and results[0].check in _FIGURES:
-        words = []
     return joined(*words, figure, separator=", ") or "-", _style(counts)
 
 
 def _total(results: Sequence[Result], one_case: bool) -> str:
     """The results' copies, rebuilds or times. For one case's parity, the nodes left to the CPU."""
-    if not one_case and all(is_shipped(result.case) for result in results):
-        return ""  # the shipped cases have copies and rebuilds on purpose
+    if not one_case and all(map(_is_on_purpose, results)):
+        return ""
     values = [value for result in results for value in _figures(result)]
     match results[0].check if results else None:
         case "memcpy" if values:
@@ -158,6 +159,11 @@ def _total(results: Sequence[Result], one_case: bool) -> str:
             if on_cpu := SessionMetrics.read(results[0].metrics).cpu_ops:
                 return f"{counted(sum(on_cpu.values()), 'node')} on CPU"
     return ""
+
+
+def _is_on_purpose(result: Result) -> bool:
+    """True for a shipped case's counts. Many of those cases are made to copy or rebuild."""
+    return result.check != "latency" and is_shipped(result.case)
 
 
 def _figures(result: Result) -> list[float]:

@@ -12,11 +12,10 @@ from epcheck.checks.latency import gpu_clocks
 from epcheck.checks.latency.metrics import LatencyMetrics
 from epcheck.checks.latency.slowdowns import TimingChange, compare_series
 from epcheck.durations import duration
-from epcheck.lines import Line, Span, narrow_tables, wrapped
+from epcheck.lines import Line, Span, has_few_cases, narrow_tables, wrapped
 from epcheck.records.latency import Latency, Timing, TimingSeries, shown_latency
 from epcheck.records.results import Result
 
-_MAX_CASES = 3
 _ONLY_VERBOSE = ("95% interval", "runs/s", "first run", "host")
 
 
@@ -42,10 +41,10 @@ class TargetComparison:
 
 def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
     """For each timed case, a table of figures and the comparisons of its targets."""
+    if not (verbose or has_few_cases([result for result in results if result.check == "latency"])):
+        return  # the summary's table of medians stands in for these
     measured = measured_in(results)
     cases = list(dict.fromkeys(entry.case for entry in measured))
-    if len(cases) > _MAX_CASES and not verbose:  # the table of medians stands in for these
-        return
     compared = comparisons(measured)
     for case in cases:
         if case != cases[0]:

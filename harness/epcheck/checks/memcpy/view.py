@@ -11,7 +11,7 @@ from epcheck.checks.memcpy.metrics import (
     PredictedCopies,
     TriedChange,
 )
-from epcheck.lines import Line, Span, table
+from epcheck.lines import Line, Span, shortened, table
 from epcheck.records.results import Result
 
 _MAX_CAUSES = 8
@@ -71,8 +71,7 @@ def _causes(metrics: MemcpyMetrics, verbose: bool) -> Iterator[Line]:
     for cause, line in zip(shown, lines, strict=True):
         yield line
         yield from ([(f"  {text}", "")] for text in _copies_of(cause, metrics, verbose))
-    if more := len(metrics.causes) - len(shown):
-        yield [(f"... and {more} more causes; -v lists every copy", "")]
+    yield from shortened(len(metrics.causes), len(shown))
 
 
 def _copies_of(cause: CopyCause, metrics: MemcpyMetrics, verbose: bool) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from epcheck.checks.parity.metrics import LayerError, ParityMetrics
-from epcheck.lines import Line, Span, table
+from epcheck.lines import Line, Span, shortened, table
 from epcheck.records.results import Result
 
 _MAX_ROWS = 8
@@ -37,8 +37,7 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
         rows.append([*((cell, "") for cell in cells), remark])
     yield [(f"error by layer in run {metrics.layers_step}, as SQNR in dB (higher is better):", "")]
     yield from table(rows)
-    if len(shown) < len(layers):
-        yield [(f"... and {len(layers) - len(shown)} more layers, which -v lists", "")]
+    yield from shortened(len(layers), len(shown))
 
 
 def _most_telling(layers: Sequence[LayerError]) -> list[LayerError]:
