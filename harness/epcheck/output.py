@@ -8,7 +8,7 @@ from pathlib import Path
 
 from epcheck.debug_log import LOG
 from epcheck.errors import InputError
-from epcheck.lines import Line, printable, printable_lines
+from epcheck.lines import Line, printable_lines, wrapped
 from epcheck.records.results import Results
 from epcheck.report import files
 from epcheck.results import out_folder, status, store
@@ -98,10 +98,10 @@ class Output:
         if self._reports:
             names = [short(self._reports[0]), *(path.name for path in self._reports[1:])]
             added.append([(f"Reports: {', '.join(names)}", "")])
-        last = lines[-1:]
-        if last and self.file:
-            last = [[*last[0], (printable(f" Results: {short(self.file)}"), "")]]
-        return lines[:-1] + printable_lines(added) + last
+        if self.file:
+            added.append([(f"Results: {short(self.file)}", "")])
+        verdict = wrapped(lines[-1]) if lines else []
+        return lines[:-1] + printable_lines(added + verdict)
 
     def _with_history(self, run: Results, folder: Path) -> Results:
         """Compares the run with the history in `folder`, then adds the run to it."""
