@@ -57,9 +57,9 @@ def test_default_run_in_a_folder_with_its_own_pytest_set_up(tmp_path):
         "Neg",
     ]
     assert all(r["known"] and r["baseline"] for r in run.results(status="fail"))
-    assert epcheck("report").output.splitlines()[:-1] == [
-        line for line in run.output.splitlines()[:-1] if not line[1:2].isdigit()
-    ]
+    lines = [line for line in run.output.splitlines() if not line[1:2].isdigit()]
+    lines.remove("Results: reports/results.json")
+    assert epcheck("report").output.splitlines() == lines
 
 
 @needs_dry

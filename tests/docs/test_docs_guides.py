@@ -4,6 +4,7 @@ import re
 import shutil
 from dataclasses import replace
 
+import pytest
 from docs.pages import PAGES, ROOT, page_named
 from docs.reader import assert_shown, follow, own_commands
 
@@ -33,9 +34,20 @@ def test_the_readme_has_the_test_command_of_ci():
 
 
 @needs_dry
+@pytest.mark.parametrize(("index", "status"), [(0, 0), (1, 1), (2, 3)])
+def test_a_healthy_model_a_defect_and_no_proof_print_exactly_what_is_shown(epcheck, index, status):
+    epcheck.model("model", RANKER.replace("N,", "2,"))
+    epcheck.model("matvec", WRONG)
+    command = own_commands(page_named("checking-a-model"))[index]
+    outcome = epcheck(*command.words[1:])
+    lines = [line for line in outcome.output.splitlines() if not re.match(r"\[\d+/\d+\] ", line)]
+    assert (outcome.status, lines) == (status, list(command.shown))
+
+
+@needs_dry
 def test_checking_a_model(epcheck):
     page = page_named("checking-a-model")
-    record, accept, job, compare = own_commands(page)
+    *_, record, accept, job, compare = own_commands(page)
     failure, change = (text.splitlines() for _, text in pages.fences(page, "text"))
     epcheck.model("models/ranker", RANKER)
     epcheck.model("models/legacy", LEGACY)

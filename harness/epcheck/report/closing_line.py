@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from epcheck.checks.registry import CHECKS
 from epcheck.lines import Line, Style, counted, joined, target_label
 from epcheck.records.results import Result, Results
 from epcheck.report.tables import rank
@@ -18,10 +19,11 @@ def closing_line(run: Results) -> Line:
     style: Style = "red"
     if code == status.OK:
         style = "green" if status.is_clean(run) else "yellow"
-    if sentence.partition(" ")[0] not in _WHAT_A_PASS_PROVES:
+    if sentence.partition(" ")[0] not in CHECKS:  # a check's name stays as it is typed
         sentence = sentence[0].upper() + sentence[1:]
-    claim = joined(_why_partial(run), _proven(run), separator=" ")
-    return [(f"{sentence}.", style), (f" {claim}", "")]
+    proven = _proven(run) or ("" if code == status.OK else "Nothing was proven.")
+    rest: Line = [(f" {text}", "") for text in (_why_partial(run), proven) if text]
+    return [(f"{sentence}.", style), *rest]
 
 
 def _why_partial(run: Results) -> str:
@@ -35,7 +37,7 @@ def _why_partial(run: Results) -> str:
 def _proven(run: Results) -> str:
     passes = status.passes(run)
     if not passes:
-        return "Nothing was proven."
+        return ""
     cases = {result.case for result in run.results}
     claim = _by_check(run, passes, one_case=len(cases) == 1)
     others = [result for result in passes if result.check != "parity"]
@@ -74,6 +76,7 @@ def _name_targets(run: Results, results: Sequence[Result], most: int) -> str:
     if len(is_dry) <= most:
         ordered = sorted(is_dry, key=[*run.targets, *is_dry].index)
         return ", ".join(target_label(run, target) for target in ordered)
+    is_dry.pop(None, None)
     dry = sum(is_dry.values())
     if dry == len(is_dry):
         return f"{dry} dry targets"

@@ -190,7 +190,9 @@ def test_command_shows_the_causes_of_a_budget_failure(epcheck):
     assert [copy["bytes"] for copy in metrics["copies"]] == [8192, 8192, 4]
     assert metrics["predicted"] == {"to_host": 1, "from_host": 2, "undecided": 0, "violations": []}
     assert "16.0 KiB  Hardmax: no kernel for the operator" in run.output
-    assert "CUDA graph: blocked by 3 Memcpy node(s) (Hardmax, Cast)" in run.output
+    assert (
+        "CUDA graph: blocked by 3 Memcpy node(s) (Hardmax, Cast)" in epcheck("report", "-v").output
+    )
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
     metrics = ParityMetrics.read(result.metrics)
     if not (layers := metrics.layers):
         return
+    if result.blame == "optimizer" and not (verbose or any(layer.wrong for layer in layers)):
+        return  # the layers were run without the pass that is at fault
     shown = layers if verbose else _most_telling(layers)
     fields = [name for name in _TITLES if any(getattr(row, name) is not None for row in layers)]
     titles = ["node", "operator", *(_TITLES[name] for name in fields), ""]
