@@ -132,7 +132,7 @@ def test_seven_targets_by_every_check_fit_80_columns_and_line_up():
     assert max(map(cell_len, lines)) <= 80
     assert "".join(lines).count("2 pass") == 7 * len(CHECKS)
     assert len({cell_len(line.partition("2 pass")[0]) for line in lines if "2 pass" in line}) == 1
-    assert "parity of 2 cases on 7 targets" in closing
+    assert closing.endswith("of 2 cases on 7 targets.")
 
 
 def test_a_terminal_gets_sentences_wrapped_and_commands_whole(monkeypatch):
