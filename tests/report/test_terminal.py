@@ -88,7 +88,7 @@ def test_one_defect_stands_once_and_first_and_another_apart():
 @pytest.mark.parametrize(
     ("results", "fields", "closing"),
     [
-        (healthy()[:2], {}, "Nothing new failed. Proven: parity on cpu, gpu."),
+        (healthy()[:2], {}, "Nothing new failed. Proven for m: parity on cpu, gpu."),
         (
             [healthy()[0], failure("gpu"), *healthy("n")[:2]],
             {},
@@ -97,7 +97,7 @@ def test_one_defect_stands_once_and_first_and_another_apart():
         (
             healthy()[5:],
             {},
-            "Nothing new failed. Proven: copy counts, rebuild counts on gpu-dry [dry]. "
+            "Nothing new failed. Proven for m: copy counts, rebuild counts on gpu-dry [dry]. "
             "A dry run proves no outputs.",
         ),
         ([failure(known=True)], {}, "Nothing new failed, but nothing passed either."),
@@ -105,18 +105,18 @@ def test_one_defect_stands_once_and_first_and_another_apart():
         (
             healthy()[:1],
             {"complete": False},
-            "The run was cut short. Proven so far: parity on cpu.",
+            "The run was cut short. Proven so far for m: parity on cpu.",
         ),
         (
             healthy()[:1],
             {"asked": {"last_failed": True, "filtered": True}},
             "Nothing new failed. This partial run only repeated the last failures. "
-            "Proven: parity on cpu.",
+            "Proven for m: parity on cpu.",
         ),
         (
             [replace(healthy()[0], metrics={"warnings": ["'y' is constant"]})],
             {"shard": {"index": 1, "count": 4}},
-            "Nothing new failed. This is only shard 1 of 4. Proven: parity on cpu. "
+            "Nothing new failed. This is only shard 1 of 4. Proven for m: parity on cpu. "
             "1 pass proves little.",
         ),
     ],

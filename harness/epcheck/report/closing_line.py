@@ -46,7 +46,8 @@ def _proven(run: Results) -> str:
         checks = ", ".join(sorted({result.check for result in others}, key=rank))
         results = counted(len(others), "result")
         claim = joined(parity, f"{results} of {checks} on {_name_targets(run, others, 2)}")
-    text = f"Proven{'' if run.complete else ' so far'}: {claim}."
+    text = "Proven" if run.complete else "Proven so far"
+    text += f" for {passes[0].case}: {claim}." if len(cases) == 1 else f": {claim}."
     if weak := sum(bool(result.metrics.get("warnings")) for result in passes):
         text += f" {counted(weak, 'pass proves', 'passes prove')} little."
     if all(result.dry for result in passes):
