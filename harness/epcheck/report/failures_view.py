@@ -86,7 +86,8 @@ def _users_finding(finding: Finding, verbose: bool) -> Iterator[Line]:
     yield from wrapped([(f"{_label(finding.example)} ", "red"), (name_results(results), "bold")])
     if len(cases := list(dict.fromkeys(result.case for result in results))) > 2:
         most = None if verbose else _MAX_SUBJECTS
-        yield from ([(f"  {case}", "")] for case in cases[:most])
+        for case in cases[:most]:
+            yield [(f"  {case}", "")]
         yield from shortened(len(cases), most)
     yield from _failure(results, verbose)
 
@@ -137,9 +138,16 @@ def _failure(group: Sequence[Result], verbose: bool, log_lines: int = 0) -> Iter
         if len(sharing) < len(group):
             yield [(f"  {name_results(sharing)}", "bold")]
         yield from lines
-    commands = [("repeat", result.repeat) for result in (group if verbose else [first])]
-    commands += [(name, first.metrics.get(name)) for name in ("reduce", "saved")]
-    yield from ([(f"  {name}: {command}", "")] for name, command in commands if command)
+    yield from _commands(group, verbose)
+
+
+def _commands(group: Sequence[Result], verbose: bool) -> Iterator[Line]:
+    """What repeats and reduces the failures. These lines are for pasting, and never wrapped."""
+    commands = [("repeat", result.repeat) for result in (group if verbose else group[:1])]
+    commands += [(name, group[0].metrics.get(name)) for name in ("reduce", "saved")]
+    for name, command in commands:
+        if command:
+            yield [(f"  {name}: {command}", "")]
 
 
 def _by_category(many: Sequence[Finding]) -> Iterator[Line]:

@@ -70,7 +70,8 @@ def _causes(metrics: MemcpyMetrics, verbose: bool) -> Iterator[Line]:
     yield head
     for cause, line in zip(shown, lines, strict=True):
         yield line
-        yield from ([(f"  {text}", "")] for text in _copies_of(cause, metrics, verbose))
+        for text in _copies_of(cause, metrics, verbose):
+            yield [(f"  {text}", "")]
     yield from shortened(len(metrics.causes), len(shown))
 
 
