@@ -16,7 +16,12 @@ import pydantic
 from packaging.specifiers import SpecifierSet
 
 from epcheck.baselines import budget_sizes, version_ranges
-from epcheck.baselines.recorded_failures import RecordedFailure, difference, record_of
+from epcheck.baselines.recorded_failures import (
+    RecordedFailure,
+    difference,
+    record_of,
+    replaced_copies,
+)
 from epcheck.checks.registry import CHECKS
 from epcheck.errors import InputError
 from epcheck.records.results import Blame, Kind, Result
@@ -108,6 +113,9 @@ class KnownEntry(Strict):
         """Why a result of the expected kind or status is not the recorded one. None if it is."""
         if self.is_exceeded_by(result):
             return f"known only up to {self.at_most:,}"
+        if result.kind == "budget":
+            replaced = self.replaced_copies(result)
+            return replaced and f"not the recorded copies ({replaced})"
         if (now := record_of(result)) is None:
             return None
         if result.case not in self.records:
@@ -143,6 +151,9 @@ class KnownEntry(Strict):
 
     def is_exceeded_by(self, result: Result) -> bool:
         return self.at_most is not None and (budget_sizes.size_of(result) or 0) > self.at_most
+
+    def replaced_copies(self, result: Result) -> str | None:
+        return replaced_copies(self.records.get(result.case, ()), result)
 
     def is_tested_by(self, result: Result) -> bool:
         """True if the result would have shown the entry's defect, had the defect been there."""
@@ -296,7 +307,8 @@ class Baseline:
         `versions` are those in use. `stack` maps a stacked target's members to their providers.
         """
         entries = self._index.about(result)
-        result = _enforce_limit(result, [e for e in entries if id(e) in self._users_entries])
+        users_entries = [entry for entry in entries if id(entry) in self._users_entries]
+        result = _enforce_limit(result, users_entries, versions)
         if passed := self._passed.get(result.key):
             return self._judge_recorded_pass(result, entries, versions, passed)
         judged = _apply(entries, result, versions)
@@ -332,16 +344,26 @@ class Baseline:
         return replace(judged, baseline=note, metrics=judged.metrics | {"was": "pass"})
 
 
-def _enforce_limit(result: Result, entries: Sequence[KnownEntry]) -> Result:
-    """Fails a pass whose count exceeds the entries' `at_most`, if the run set no budget."""
+def _enforce_limit(
+    result: Result, entries: Sequence[KnownEntry], versions: Mapping[str, str]
+) -> Result:
+    """Fails a pass that is over the entries' `at_most`, or has other copies than they record.
+
+    That applies only if the run set no budget.
+    """
     limits = [entry.at_most for entry in entries if entry.at_most is not None]
     if not limits or result.status != "pass" or "budget" in result.metrics:
         return result
     failed = replace(result, status="fail", kind="budget", blame="model")
     count = budget_sizes.count_in_words(failed)
-    if count is None or (budget_sizes.size_of(failed) or 0) <= max(limits):
-        return result
-    return replace(failed, message=f"{count}, over the baseline's limit of {max(limits):,}")
+    if count and (budget_sizes.size_of(failed) or 0) > max(limits):
+        return replace(failed, message=f"{count}, over the baseline's limit of {max(limits):,}")
+    # Entries for other versions have other copies, so they count only if none is for these.
+    limiting = [entry for entry in entries if entry.at_most is not None]
+    current = [entry for entry in limiting if entry.holds_for(versions)] or limiting
+    if count and all(entry.replaced_copies(failed) for entry in current):
+        return replace(failed, message=f"{count}, but not those that the baseline records")
+    return result
 
 
 def is_broad(entry: KnownEntry) -> bool:
@@ -413,7 +435,7 @@ def _excused(result: Result, entry: KnownEntry) -> Result:
     metrics = dict(result.metrics)
     if entry.intermittent:
         metrics["intermittent"] = True
-    elif result.case not in entry.records and record_of(result):
+    elif result.kind != "budget" and result.case not in entry.records and record_of(result):
         metrics["unrecorded"] = True
     blame = entry.blame or result.blame
     return replace(result, known=True, baseline=reason, blame=blame, metrics=metrics)

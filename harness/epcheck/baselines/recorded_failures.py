@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from epcheck.baselines import error_texts
+from epcheck.checks.memcpy import identity
 from epcheck.checks.verdicts import SEEN_DRY
 from epcheck.lines import first_line
 from epcheck.records.results import Result
@@ -45,15 +46,25 @@ class RecordedFailure(Strict):
     """The largest difference that numpy reports for it, or else its largest decimal number."""
     faults: list[str] | None = None
     """The faults that `outputs` or `state` found, or the declared operators left to the CPU."""
+    target: str | None = None
+    """The target that had the `copies`."""
+    sizes: list[int] | None = None
+    """The sizes of the dimensions at which the copies' bytes were worked out."""
+    copies: list[identity.CopyGroup] | None = None
+    """The copies that were over the budget."""
+
+    @property
+    def copy_list(self) -> identity.CopyList | None:
+        return identity.CopyList(self.copies, self.sizes or ()) if self.copies else None
 
 
 def record_of(result: Result) -> RecordedFailure | None:
     """The record of a result, or None if it has no details.
 
-    A budget failure has none: `at_most` bounds its count, also when the model changes.
+    A budget failure has only its copies: `at_most` bounds its count, also when the model changes.
     """
     if result.kind == "budget":
-        return None
+        return _record_of_copies(result)
     metrics = result.metrics
     values = {"model": metrics.get("graph_digest")}
     if result.status == "fail":
@@ -74,6 +85,22 @@ def record_of(result: Result) -> RecordedFailure | None:
     if not any(values.values()):
         return None
     return RecordedFailure.model_validate({"case": result.case, **values})
+
+
+def _record_of_copies(result: Result) -> RecordedFailure | None:
+    copies = identity.copies_in(result.metrics) if result.check == "memcpy" else None
+    if copies is None:
+        return None
+    sizes, groups = list(copies.sizes) or None, list(copies.groups)
+    return RecordedFailure(case=result.case, target=result.target, sizes=sizes, copies=groups)
+
+
+def replaced_copies(records: Iterable[RecordedFailure], result: Result) -> str | None:
+    """Says which of the copies recorded for a budget failure's target gave way to which others."""
+    for record in records:
+        if record.copies and record.target == result.target and (now := _record_of_copies(result)):
+            return identity.replacement(record.copy_list, now.copy_list)
+    return None
 
 
 def _largest_number(message: str) -> float | None:

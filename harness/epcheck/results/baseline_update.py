@@ -139,6 +139,13 @@ class BaselineUpdate:
         now, before = record_of(result), records.get(result.case, [])
         if now is None:
             return True
+        if now.copies:
+            if replaced := entry.replaced_copies(result):
+                self.changes[f"REPLACED copies, accepted ({replaced})"].append(result.key)
+            elif all(record.target != now.target for record in before):
+                self.changes["copies recorded"].append(result.key)
+            records[result.case] = [*(r for r in before if r.target != now.target), now]
+            return True
         matching = [record for record in before if not difference(record, now, entry.varies)]
         # One record stands for one failure only where the entry is about one target and check.
         single = not (baseline.is_broad(entry) or entry.varies)
@@ -175,8 +182,9 @@ class BaselineUpdate:
             self.changes["smaller, so at_most is lowered"].append(worst.key)
         if grown or lowers:
             table.set("at_most", limit)
-            if is_count and entry.reason.startswith(UNREVIEWED):
-                table.set("reason", UNREVIEWED + _default_reason(worst))
+        has_changed = grown or lowers or entry.replaced_copies(worst)
+        if has_changed and is_count and entry.reason.startswith(UNREVIEWED):
+            table.set("reason", UNREVIEWED + _default_reason(worst))
         return results
 
     def _drop_name(
