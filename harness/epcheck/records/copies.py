@@ -102,6 +102,7 @@ Reason = Literal[
     "dtype",
     "no_kernel",
     "shape_arithmetic",
+    "attribute",
     "declined",
     "host_input",
     "host_output",
@@ -120,6 +121,8 @@ class Cause:
     """Another opset at which the provider took such a node, when it was offered alone."""
     other_dtype: tuple[int, int] | None = None
     """An element type of the node, and a replacement with which the provider took the node."""
+    obstacles: tuple[str, ...] = ()
+    """The attributes and inputs for which the provider declines the node."""
 
 
 @dataclass(frozen=True)

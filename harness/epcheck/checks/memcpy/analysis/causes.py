@@ -1,7 +1,8 @@
 """Finds the cause of each Memcpy node: which node needs the tensor on the host, and why.
 
 Either a device kernel keeps that one input or output on the host, or the node runs on the CPU. To
-learn why it runs there, a model of that node alone is tried, in other opsets and types too.
+learn why it runs there, a model of that node alone is tried, with other attributes, opsets and
+types too.
 """
 
 from collections import defaultdict
@@ -9,7 +10,7 @@ from dataclasses import replace
 
 import onnx
 
-from epcheck.checks.memcpy.analysis import variants
+from epcheck.checks.memcpy.analysis import attributes, variants
 from epcheck.checks.memcpy.analysis.graph_placement import GraphPlacement
 from epcheck.checks.memcpy.analysis.graphs import CAST_FOR_CPU, describe_node
 from epcheck.checks.memcpy.analysis.kernels import KernelProbe
@@ -119,10 +120,21 @@ class CauseFinder:
             if has_no_kernel:
                 return Cause(node.op, "no_kernel", "no kernel for the operator, opset or type")
             return Cause(node.op, "declined", "the provider didn't take it")
+        if not has_no_kernel and (cause := self._try_attributes(node, model)):
+            return cause
         cause = self._try_opsets_and_types(node.op, model, has_no_kernel)
         if has_no_kernel:
             self._missing_kernels[key] = cause
         return cause
+
+    def _try_attributes(self, node: PlacedNode, model: onnx.ModelProto) -> Cause | None:
+        """The cause for a declined node, if the provider takes it with other attributes."""
+        has_constant_weights = self._kernels.is_constant_input(node, 1)
+        obstacles = attributes.find_obstacles(model, has_constant_weights, self._kernels.takes)
+        if not obstacles:
+            return None
+        names = tuple(each.name for each in obstacles)
+        return Cause(node.op, "attribute", attributes.in_words(node.op, obstacles), obstacles=names)
 
     def _try_opsets_and_types(self, op: str, model: onnx.ModelProto, has_no_kernel: bool) -> Cause:
         """The cause for a one-node model that the provider refuses, from the variants it takes."""
@@ -134,6 +146,8 @@ class CauseFinder:
         if opset:
             why = f"no kernel at opset {current}, but one at {opset}"
             return Cause(op, "opset", why, opset, swap)
+        if swap and swap[0] == onnx.TensorProto.STRING:
+            return Cause(op, "dtype", "no kernel for string; handle strings outside the model")
         if swap:
             why = f"no kernel for {type_name(swap[0])}, but one for {type_name(swap[1])}"
             return Cause(op, "dtype", why, None, swap)

@@ -115,7 +115,7 @@ class CopyAnalysis:
             gaps=(_why_undecided(graph, placement.exact),) if prediction.undecided else (),
         )
         may_build = sessions.provider_compiles or placement.inserted is None
-        report = remedies.add_remedies(report, files, sessions, may_build)
+        report = remedies.add_remedies(report, files, sessions, step, may_build)
         if report.capture and not (report.capture.blockers or may_build):
             report = replace(report, capture=self._confirm_capture(report.capture, sessions))
         return report

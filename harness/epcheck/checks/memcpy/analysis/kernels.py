@@ -54,6 +54,10 @@ class KernelProbe:
         """Whether the provider takes each one-node model. None for one that is invalid."""
         return [support.taken for support in self._sessions.try_nodes(protos, self.stack)]
 
+    def is_constant_input(self, node: PlacedNode, index: int) -> bool:
+        scope, proto = self.sites[node]
+        return index < len(proto.input) and self._tensors.is_constant(scope, proto.input[index])
+
     def one_node_model(self, site: Site, with_constants: bool) -> onnx.ModelProto | None:
         """A model of the node alone, with empty subgraphs. None if an input's type isn't known.
 

@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 
+import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from epcheck.model import native
+from epcheck.model.contrib_schemas import contrib_schema
 from epcheck.model.graph import nested_graphs, nested_nodes, tensors
 
 _OLDEST_OPSET = 7
@@ -23,6 +25,13 @@ _TYPE_ATTRIBUTES = ("to", "dtype")
 def opset_of(proto: onnx.ModelProto) -> int:
     """The model's opset of standard operators, or 0 if it imports none."""
     return next((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), 0)
+
+
+def schema_of(node: onnx.NodeProto) -> onnx.defs.OpSchema | None:
+    """The newest schema of the node's operator, from ONNX or else from ONNX Runtime."""
+    if onnx.defs.has(node.op_type, node.domain):
+        return onnx.defs.get_schema(node.op_type, node.domain)
+    return contrib_schema(f"{node.domain}.{node.op_type}" if node.domain else node.op_type)
 
 
 def other_opsets(op: str, current: int) -> list[int]:
@@ -64,7 +73,8 @@ def retyped(source: onnx.ModelProto, old: int, new: int) -> onnx.ModelProto:
     proto = deepcopy(source)
     for tensor in tensors(proto):
         if tensor.data_type == old and old != TensorProto.STRING:
-            values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(new))
+            with np.errstate(over="ignore"):  # a mask's lowest value becomes an infinity
+                values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(new))
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
     for graph in nested_graphs(proto.graph):
         for value in (*graph.input, *graph.output, *graph.value_info):
@@ -121,10 +131,9 @@ def _replacements_for(element: int) -> list[int]:
 
 def _type_parameter(node: onnx.NodeProto, index: int) -> str | None:
     """The type parameter of an input, such as `T`. None if its type is fixed, as a shape's is."""
-    if not onnx.defs.has(node.op_type, node.domain):
+    if (schema := schema_of(node)) is None:
         return str(index)
-    inputs = onnx.defs.get_schema(node.op_type, node.domain).inputs
-    parameter = inputs[min(index, len(inputs) - 1)]
+    parameter = schema.inputs[min(index, len(schema.inputs) - 1)]
     return str(parameter.type_str) if len(parameter.types) > 1 else None
 
 
@@ -154,9 +163,8 @@ def _between_casts(
     node: onnx.NodeProto, to_cast: set[str], old: int, new: int, tag: str
 ) -> list[onnx.NodeProto]:
     """Rewires the node, and returns it between its casts. `tag` makes the new names unique."""
-    if not onnx.defs.has(node.op_type, node.domain):
+    if (schema := schema_of(node)) is None:
         return [node]
-    schema = onnx.defs.get_schema(node.op_type, node.domain)
     before, after = [], []
     for index, name in enumerate(node.input):
         if name in to_cast and _type_parameter(node, index):
