@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 from stored_runs import run, save, timed
 
+from epcheck.records.changes import Step
 from epcheck.results import history, status, store
 from epcheck.results.history import verdicts
 from epcheck.results.history.summary import Point
@@ -51,6 +52,12 @@ def test_the_verdict_on_a_series(seconds, verdict):
 def test_neither_the_medians_nor_the_fastest_runs_alone_make_a_verdict():
     flat, risen = [1] * 8, [1] * 4 + [1.3] * 4
     assert judged(flat, risen) == judged(risen, flat) == ("too_noisy", None)
+
+
+def test_a_step_that_the_medians_noise_could_explain_is_too_noisy():
+    seconds = [47.5, 47, 43.3, 54.3, 51.2, 48.5, 55.9]  # an unchanged model on a busy machine
+    points = {night: Point(each, 40 + 5 * (night >= 3), "") for night, each in enumerate(seconds)}
+    assert verdicts.of_series(points, [Step(3, 47, 52.8)], "latency").kind == "too_noisy"
 
 
 def test_a_build_is_slower_only_by_a_second_or_more():

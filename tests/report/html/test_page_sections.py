@@ -172,4 +172,4 @@ def test_a_mismatch_plots_each_layer_and_lists_the_wrong_one(page):
     run = run_of(failure("net", metrics={"layers": [*layers, "damaged", {"sqnr": "nan"}]}))
     page.open(run, "#results?case=net&on=gpu&under=parity").settle()
     assert (page.count("dialog .chart .series"), page.count("dialog .chart line.step")) == (2, 1)
-    assert page.texts("dialog tbody tr") == ["18 Conv <b>17 43 70 wrong"]
+    assert page.texts("dialog tbody tr") == ["18 Conv <b>17 43 dB 70 dB wrong"]

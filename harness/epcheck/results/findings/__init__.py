@@ -118,10 +118,7 @@ def _group_distinct(results: Sequence[Result]) -> list[Finding]:
             generated.append(result)
         elif result.status == "fail":
             others[result.state, result.message].append(result)
-    by_message = [
-        Finding(first_line(digits.rounded(alike[0].message), _MAX_TITLE_LENGTH), tuple(alike))
-        for alike in others.values()
-    ]
+    by_message = [Finding(_title_from_message(alike[0]), tuple(alike)) for alike in others.values()]
     failures = sorted((result for result in generated if result.status == "fail"), key=_simplicity)
     groups = grouping.by_cause(failures, PassingResults(generated))
     return by_message + sorted(map(_finding, groups), key=_importance)
@@ -137,10 +134,17 @@ def _finding(group: Group) -> Finding:
         what, when = what.removesuffix("."), f"({when})"
     what = f"{group.where}: {what}" if group.where else what
     room = max(_MAX_TITLE_LENGTH - len(when), _MAX_TITLE_LENGTH // 2)
-    if len(what) > room:  # a long error lists a node's operands in its middle
-        what = f"{what[: room // 2 - 3]}...{what[-(room // 2) :]}"
     results.sort(key=lambda result: (_whose(result), _size(result)))
-    return Finding(f"{what} {when}".strip(), tuple(results))
+    return Finding(f"{_shortened(what, room)} {when}".strip(), tuple(results))
+
+
+def _title_from_message(result: Result) -> str:
+    return _shortened(digits.rounded(first_line(result.message)), _MAX_TITLE_LENGTH)
+
+
+def _shortened(text: str, room: int) -> str:
+    """Cuts the middle out of a long text, since an error's cause is at its end."""
+    return text if len(text) <= room else f"{text[: room // 2 - 3]}...{text[-(room // 2) :]}"
 
 
 def _common_symptom(results: Sequence[Result]) -> str:

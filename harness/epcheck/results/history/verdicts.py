@@ -19,6 +19,8 @@ _NIGHTS_NEEDED, _NIGHTS_JUDGED = 2 * LEAST_NIGHTS, 30
 _RULED_OUT = math.log(1.1)
 _ERRORS_TO_RULE_OUT, _ERRORS_TO_SHOW = 2.5, 4.0
 """How many standard errors a shift must be below `_RULED_OUT`, or above zero."""
+_ERRORS_TO_CONFIRM = 2.0
+"""How many standard errors the medians must move at a step that was found in the levels."""
 _LEAST_NOISE = 0.01
 _MEDIAN_ERROR_FACTOR = 1.25
 """For normal noise, the standard error of a median over that of a mean."""
@@ -61,10 +63,13 @@ def of_series(points: dict[int, Point], found: Sequence[Step], measure: Measure)
     if len(nights) < _NIGHTS_NEEDED:
         return TrendVerdict("too_few", f"{len(nights)} of the {_NIGHTS_NEEDED} nights needed")
     seconds = [points[night].seconds for night in nights]
-    if found and found[-1].night > nights[0]:
-        return _of_step(found[-1], seconds[-1])
     # Noise moves the levels least, but the chart shows the medians. Both must bear a verdict out.
     both = _shifts(seconds), _shifts([points[night].level for night in nights])
+    if found and (step := found[-1]).night > nights[0]:
+        error = both[0][nights.index(step.night)].error
+        if abs(math.log(step.after / step.before)) > _ERRORS_TO_CONFIRM * error:
+            return _of_step(step, seconds[-1])
+        return TrendVerdict("too_noisy", f"{_in_words(step)}, but the nights vary about as much")
     # In a long history, a spike on the oldest nights judged is known to have been no step.
     first = LEAST_NIGHTS if len(points) >= _NIGHTS_JUDGED + LEAST_NIGHTS else 1
     if all(shifts[at].is_ruled_out for shifts in both for at in range(first, len(nights))):
@@ -80,7 +85,9 @@ def of_series(points: dict[int, Point], found: Sequence[Step], measure: Measure)
     if is_shown and abs(of_medians.size) > _RULED_OUT:
         return _of_step(step, seconds[-1])
     low, high = duration(min(seconds)), duration(max(seconds))
-    return TrendVerdict("too_noisy", f"between {low} and {high}, which could hide a step of 10%")
+    return TrendVerdict(
+        "too_noisy", f"it varies from {low} to {high}, which could hide a step of 10%"
+    )
 
 
 def _of_step(step: Step, latest: float) -> TrendVerdict:

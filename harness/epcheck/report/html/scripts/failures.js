@@ -111,7 +111,7 @@ function failuresSection() {
   return [
     heading(
       "Failures",
-      `${failed("fail")} unexpected and ${failed("known")} known, grouped by likely cause`,
+      `${count(findings.length, "finding")}, one for each likely cause, from ${failed("fail")} unexpected and ${failed("known")} known results`,
     ),
     findings.length > FINDING_ROWS &&
       el("div.controls", searchBox("failures", "finding", "Search failures")),

@@ -60,7 +60,9 @@ function layerRow([index, layer], ratios) {
     "tr",
     numberCell(integer(index + 1)),
     el("td", el("b", asText(layer.op)), " ", asText(layer.node)),
-    ratios.map(([key]) => numberCell(rounded(layer[key]))),
+    ratios.map(([key]) =>
+      numberCell(isNumber(layer[key]) ? inlineValue(layer[key], key) : NOTHING),
+    ),
     el("td", layer.wrong ? el("span.state.fail", "wrong") : layer.wrong === null && "not judged"),
   );
 }

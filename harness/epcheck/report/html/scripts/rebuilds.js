@@ -189,8 +189,8 @@ function explanationOf(result) {
   const options = entriesOf(result.metric("advice")?.options ?? result.metric("profile"));
   const isOption = (text) => options.some(([key]) => text.trimStart().startsWith(`"${key}": `));
   const lines = result.explanation.split("\n");
-  const block = (some) => some.length > 0 && el("pre.log", some.join("\n"));
-  if (!lines.some(isOption)) return block(lines);
+  if (!lines.some(isOption)) return el("pre.log", result.explanation);
+  const block = (some) => some.length > 0 && el("pre", some.join("\n"));
   return [
     block(lines.slice(0, lines.findIndex(isOption))),
     pastableOptions(options),

@@ -101,12 +101,13 @@ function trendChart({ seconds, steps, unusual_gpu }, names) {
   });
 }
 
-function stepLine({ night, before, after, versions }, names) {
+/** A step and its versions. Its levels are left out if the verdict above has them. */
+function stepLine({ night, before, after, versions }, verdict, names) {
   const look = after > before ? { key: "fail", symbol: "▲" } : { key: "pass", symbol: "▼" };
   return el(
     "li",
     stateName(look, `${percentChange(before, after)} on ${names[night]}`),
-    `, from ${duration(before)} to ${duration(after)}`,
+    verdict?.since !== night && `, from ${duration(before)} to ${duration(after)}`,
     el("span.sub", versionChanges(versions) || "No recorded version changed"),
   );
 }
@@ -115,12 +116,7 @@ function verdictLine(verdict, names) {
   if (!verdict) return el("p.moved.quiet", "No verdict: an earlier epcheck wrote these trends.");
   const look = TREND_VERDICTS[verdict.kind];
   const since = verdict.since === null ? "" : ` since ${names[verdict.since]}`;
-  return el(
-    "p.moved",
-    el("b", stateName(look, look.word + since)),
-    " ",
-    el("span.quiet", verdict.why),
-  );
+  return el("p.moved", el("b", stateName(look, look.word + since)), el("span.sub", verdict.why));
 }
 
 function trendCard(each, names) {
@@ -139,7 +135,7 @@ function trendCard(each, names) {
     trendChart(each, names),
     el(
       "ul.plain",
-      each.steps.map((step) => stepLine(step, names)),
+      each.steps.map((step) => stepLine(step, each.verdict, names)),
     ),
   );
 }
