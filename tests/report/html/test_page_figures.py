@@ -81,3 +81,10 @@ def test_the_advised_options_are_copied_for_python_and_for_the_configuration(pag
     assert json.loads(copied(page, ".options > .command")) == options
     page.click(".options summary")
     assert tomllib.loads(copied(page, ".options details .command")) == {"options": options}
+
+
+def test_the_copies_section_says_which_copies_replaced_those_of_the_baseline(page):
+    note = "not the recorded copies (gone: 1 to the host for Det; new: 1 to the host for Hardmax)"
+    metrics = {"to_host": 1, "from_host": 0}
+    page.open(run_of(failure("net", check="memcpy", kind="budget", baseline=note, metrics=metrics)))
+    assert page.text("#copies .failing") == f"✕fail net on gpu {note}"

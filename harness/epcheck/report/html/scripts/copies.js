@@ -1,6 +1,7 @@
 // The page's section on copies between host and device, grouped by cause.
 
 const CAUSE_ROWS = 10;
+const FAILING_ROWS = 4;
 const countOr0 = (value) => (isCount(value) ? value : 0);
 const copyCount = (result) =>
   countOr0(result.metric("to_host")) + countOr0(result.metric("from_host"));
@@ -69,6 +70,27 @@ function causeRow({ op, why, toHost, fromHost, bytes, unsized, members }, widest
   );
 }
 
+/** The results that fail for their copies. A baseline's note says which replaced which. */
+function failingCopies(copying) {
+  const failing = copying.filter(
+    (result) => result.state.key === "fail" && result.kind === "budget",
+  );
+  const item = (result) =>
+    el(
+      "li",
+      stateName(result.state),
+      " ",
+      resultLink(result, result.case),
+      " on ",
+      targetName(result.target),
+      el("span.sub", result.baseline ?? result.message.split("\n")[0]),
+    );
+  return (
+    failing.length > 0 &&
+    paged(failing, FAILING_ROWS, "failures", (page) => el("ul.plain.failing", page.map(item)))
+  );
+}
+
 function copiesSection() {
   const copying = results.filter(copyCount);
   if (!copying.length) return null;
@@ -93,6 +115,7 @@ function copiesSection() {
       "Copies by cause",
       `${count(sum(copying.map(copyCount)), "Memcpy node")} in ${count(copying.length, "result")}; a case opens its tensors and what was tried`,
     ),
+    failingCopies(copying),
     paged(causes, CAUSE_ROWS, "causes", (page) =>
       table(
         head,
