@@ -92,10 +92,13 @@ def _steps(run: Results, trends: Trends, comparison: Comparison) -> Content:
     rows = []
     for series, step in recent[:_MAX_AT_ONCE]:
         tone, sign = ("fail", "▲") if step.after > step.before else ("pass", "▼")
+        doubt: Content = None
+        if series.verdict and series.verdict.kind == "too_noisy":
+            tone, doubt = "inconclusive", [" ", tag("span.tag", "too noisy")]
         changed = "; ".join(changes_view.versions_in_words(step.versions)) or "none"
         size = changes_view.step_in_words(step).replace("->", "→")
         cells = [
-            tag("td", tag(f"span.state.{tone}", symbol(sign), size)),
+            tag("td", tag(f"span.state.{tone}", symbol(sign), size), doubt),
             tag("td", tag("span.name", link("trends", series.case, trend=series.case))),
             tag("td", tag("span.name", series.label)),
             tag("td", target_name(run, series.target, False)),
@@ -160,7 +163,7 @@ def _cells(run: Results, change: Change) -> Content:
         case = result_link(change.case, change.target, change.check or "", change.case)
     return [
         tag("td", tag("span.name", case)),
-        tag("td", change.check),
+        tag("td", tag("span.name", change.check)),
         tag("td", target_name(run, change.target, change.dry)),
         tag("td.quiet", tag("span.name", change.before)),
         tag("td", tag("b.name", change.after)),
