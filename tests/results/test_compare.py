@@ -24,6 +24,12 @@ def copies(to_host, **fields):
     return {"check": "memcpy", "metrics": {"to_host": to_host, "from_host": 1}, **fields}
 
 
+def one_copy(op, tensor="a"):
+    copy = dict.fromkeys(["dtype", "shape", "subgraph", "node"]) | {"tensor": tensor, "op": op}
+    copy |= {"direction": "from_host", "bytes": 64, "reason": "operator", "why": ""}
+    return {"check": "memcpy", "metrics": {"to_host": 0, "from_host": 1, "copies": [copy]}}
+
+
 def builds(counts, sizes=(1, 2), seconds=None):
     metrics = {"builds": counts, "dims": sizes and {"N": sizes}, "build_seconds": seconds}
     return {"check": "rebuilds", "metrics": metrics}
@@ -56,6 +62,9 @@ def nodes(on_device, on_cpu):
         (copies(1), copies(2), 1, ["more_copies"]),
         (copies(2), copies(1), 0, ["fewer_copies"]),
         (copies(1), copies(2, ops=["Relu", "Hardmax"]), 1, ["more_copies"]),
+        (one_copy("Det"), one_copy("Mean"), 1, ["replaced_copies"]),
+        (one_copy("Det"), one_copy("Det", "renamed"), 0, []),
+        (copies(0), one_copy("Det"), 0, []),
         (copies(1), copies(None), 1, ["lost_coverage"]),
         ({"status": "fail", "known": True}, {"status": "fail"}, 1, ["new_failure"]),
         ({"status": "fail"}, {"status": "fail", "known": True}, 0, ["remark"]),

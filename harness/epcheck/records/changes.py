@@ -9,6 +9,7 @@ ChangeKind = Literal[
     "new_failure",
     "lost_coverage",
     "more_copies",
+    "replaced_copies",
     "more_builds",
     "slower",
     "fixed",
@@ -24,6 +25,7 @@ WORSE: tuple[ChangeKind, ...] = (
     "new_failure",
     "lost_coverage",
     "more_copies",
+    "replaced_copies",
     "more_builds",
     "slower",
 )
@@ -32,6 +34,7 @@ TITLES: dict[ChangeKind, str] = {
     "new_failure": "New failures",
     "lost_coverage": "Lost coverage",
     "more_copies": "More copies",
+    "replaced_copies": "Replaced copies",
     "more_builds": "More builds",
     "slower": "Slowdowns",
     "fixed": "Fixes",

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
+from epcheck.checks.memcpy.identity import copies_in, replacement
 from epcheck.lines import counted
 from epcheck.records.changes import Change, ChangeKind
 from epcheck.records.messages import CPU
@@ -47,8 +48,13 @@ def _shapes(result: Result) -> list[dict[str, object]]:
 def _copies(old: Result, new: Result) -> Iterator[Change]:
     before, after = _copy_counts(old), _copy_counts(new)
     words = [counted(sum(counts), "copy", "copies") for counts in (before, after)]
+    replaced = None
+    if 0 < sum(after) <= sum(before):
+        replaced = replacement(copies_in(old.metrics), copies_in(new.metrics))
     if before and not after and new.status == "pass":
         yield between(old, new, "lost_coverage", words[0], _UNCOUNTED)
+    elif replaced:
+        yield between(old, new, "replaced_copies", words[0], words[1], replaced)
     elif before and after and sum(before) != sum(after):
         kind: ChangeKind = "more_copies" if sum(after) > sum(before) else "fewer_copies"
         detail = f"to the host {before[0]}, then {after[0]}; from it {before[1]}, then {after[1]}"
