@@ -100,7 +100,11 @@ def test_one_defect_stands_once_and_first_and_another_apart():
             "Nothing new failed. Proven for m: copy counts, rebuild counts on gpu-dry [dry]. "
             "A dry run proves no outputs.",
         ),
-        ([failure(known=True)], {}, "Nothing new failed, but nothing passed either."),
+        (
+            [failure(known=True)],
+            {},
+            "Nothing new failed, but nothing passed either. 1 known failure remains.",
+        ),
         ([], {"complete": False}, "The run was cut short. Nothing was proven."),
         (
             healthy()[:1],

@@ -52,7 +52,8 @@ def comparison(compared: Comparison, verbose: bool) -> Iterator[Line]:
 def trends(history: Trends, verbose: bool) -> Iterator[Line]:
     if history.nights:
         since = history.nights[0].started[:10]
-        yield [(f"History: {counted(len(history.nights), 'night')} since {since}", "bold")]
+        title = f"History: {counted(len(history.nights), 'night')} since {since}"
+        yield [(title, "bold"), (history.tally and f"; timings: {history.tally}", "")]
     listed = recent_steps(history, None if verbose else _RECENT_NIGHTS)
     for series, step in listed if verbose else listed[:_MAX_STEPS]:
         what = f"{series.case} on {series.target}, {series.label}"

@@ -22,7 +22,9 @@ def closing_line(run: Results) -> Line:
     if sentence.partition(" ")[0] not in CHECKS:  # a check's name stays as it is typed
         sentence = sentence[0].upper() + sentence[1:]
     proven = _proven(run) or ("" if code == status.OK else "Nothing was proven.")
-    rest: Line = [(f" {text}", "") for text in (_why_partial(run), proven) if text]
+    known = sum(result.state == "known" for result in run.results)
+    remaining = counted(known, "known failure remains.", "known failures remain.") if known else ""
+    rest: Line = [(f" {text}", "") for text in (_why_partial(run), remaining, proven) if text]
     return [(f"{sentence}.", style), *rest]
 
 

@@ -21,7 +21,7 @@ from epcheck.results.findings import Finding, conditions, digits
 from epcheck.results.findings.grouping import NOT_THE_PROVIDERS
 
 _MAX_FAILURES, _MAX_EXPLAINED = 30, 5
-_MAX_IN_FULL, _MAX_SUBJECTS, _LAST_LOG_LINES = 10, 6, 2
+_MAX_IN_FULL, _MAX_SUBJECTS, _LAST_LOG_LINES = 10, 6, 3
 _MAX_PER_CATEGORY, _MAX_SUBJECTS_IN_BRIEF = 8, 2
 _WIDTH, _NO_BREAK = 78, "\N{NO-BREAK SPACE}"
 
@@ -105,7 +105,7 @@ def _finding(finding: Finding, verbose: bool, in_full: bool) -> Iterator[Line]:
         is_measured = "node_count" in example.metrics
         names += f"; the smallest is {example.case}" if is_measured else f", such as {example.case}"
     yield from wrapped([(f"  {names}", "")])
-    yield from _failure([example], verbose, 0 if verbose else _LAST_LOG_LINES)
+    yield from _failure([example], verbose)
 
 
 def _label(result: Result) -> str:
@@ -114,8 +114,8 @@ def _label(result: Result) -> str:
     return "BAD INPUT" if result.metrics.get("bad_input") else f"FAIL ({result.kind})"
 
 
-def _failure(group: Sequence[Result], verbose: bool, log_lines: int = 0) -> Iterator[Line]:
-    """The cause of like failures, then the commands. `log_lines` of 0 shows a log's whole tail."""
+def _failure(group: Sequence[Result], verbose: bool) -> Iterator[Line]:
+    """The cause of like failures, then the commands."""
     first = group[0]
     details = (first.message if verbose else digits.rounded(first.message)).splitlines()
     has_blame = any(line.startswith("blame: ") for line in details)
@@ -131,7 +131,8 @@ def _failure(group: Sequence[Result], verbose: bool, log_lines: int = 0) -> Iter
         line: Line = [(f"  {text}", "")]
         yield from [line] if text.startswith("cure: ") else wrapped(line)  # a cure has commands
     if first.kind in ("crash", "timeout") and first.metrics.get("log_tail"):
-        for text in first.metrics["log_tail"].splitlines()[-log_lines:]:
+        log = first.metrics["log_tail"].splitlines()
+        for text in log if verbose else log[-_LAST_LOG_LINES:]:
             yield [(f"  | {text}", "")]
     explained = group if verbose else group[:_MAX_EXPLAINED]
     for sharing, lines in shared_details(explained, verbose):
