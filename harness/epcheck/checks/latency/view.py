@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from epcheck.checks.latency import gpu_clocks
+from epcheck.checks.latency import gpu_clocks, ratios
 from epcheck.checks.latency.metrics import LatencyMetrics
-from epcheck.checks.latency.slowdowns import TimingChange, compare_series
+from epcheck.checks.latency.slowdowns import compare_series
 from epcheck.durations import duration
 from epcheck.lines import Line, Span, has_few_cases, narrow_tables, wrapped
 from epcheck.records.latency import Latency, Timing, TimingSeries, shown_latency
@@ -36,7 +36,7 @@ class TargetComparison:
     first: MeasuredLatency
     second: MeasuredLatency
     timing: Timing
-    change: TimingChange
+    ratio: ratios.StatedRatio
 
 
 def summary(results: Sequence[Result], verbose: bool) -> Iterator[Line]:
@@ -91,8 +91,10 @@ def comparisons(measured: Sequence[MeasuredLatency]) -> list[TargetComparison]:
     pairs = [pair for group in groups.values() for pair in itertools.combinations(group, 2)]
     changes = compare_series([(one.series, other.series) for (_, one), (_, other) in pairs])
     return [
-        TargetComparison(first, second, timing, change)
-        for ((first, timing), (second, _)), change in zip(pairs, changes, strict=True)
+        TargetComparison(
+            first, second, one, ratios.StatedRatio(change, one.median_seconds, other.median_seconds)
+        )
+        for ((first, one), (second, other)), change in zip(pairs, changes, strict=True)
     ]
 
 
@@ -100,18 +102,19 @@ def outcomes(compared: Sequence[TargetComparison]) -> Iterator[Line]:
     """A line for each pair of targets and outcome, which lists the shapes with that outcome."""
     shapes: dict[str, list[str]] = defaultdict(list)
     for comparison in compared:
-        change, names = comparison.change, [comparison.first.target, comparison.second.target]
-        shape = comparison.timing.label
+        change, names = comparison.ratio.change, [comparison.first.target, comparison.second.target]
+        text = comparison.ratio.as_factor(comparison.timing.label)
         if change.verdict in ("slower", "faster"):
             faster, slower = names if change.verdict == "slower" else names[::-1]
-            factor = max(change.ratio, 1 / change.ratio)
-            shapes[f"{faster} is faster than {slower}"].append(f"{factor:.3g}x at {shape}")
+            shapes[f"{faster} is faster than {slower}"].append(text)
         elif change.verdict == "same":
-            shapes[f"{' and '.join(names)} are about as fast"].append(f"at {shape}")
+            shapes[f"{' and '.join(names)} are about as fast"].append(text)
         else:
-            shapes[f"can't tell {' from '.join(names)}, as {change.why}"].append(f"at {shape}")
+            shapes[f"can't tell {' from '.join(names)}, as {change.why}"].append(text)
     for outcome, texts in shapes.items():
         yield [(f"{outcome}: {'; '.join(texts)}", "")]
+    if not all(comparison.ratio.agrees for comparison in compared):
+        yield [(ratios.WHY_THEY_DIFFER, "")]
 
 
 def _is_plausible(series: TimingSeries) -> bool:
