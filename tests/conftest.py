@@ -7,6 +7,7 @@ from support import Epcheck, open_run_context, provider_table
 
 pytest_plugins = ["pytester"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("GITHUB_ACTIONS", None)  # or the failures that tests plant would be annotated
 
 
 _SLOW_FIXTURES = {"epcheck", "page", "pytester", "wheel"}

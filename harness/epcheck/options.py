@@ -4,6 +4,11 @@ from typing import Any
 
 from epcheck.checks.registry import CHECKS
 
+DEFAULT_OUT = "reports"
+DEFAULT_BASELINE = "epcheck-baseline.toml"
+LAST_FAILED_FILE = ".last-failed.json"
+"""The file in `--out` that `--lf` reads."""
+
 OPTIONS: dict[str, dict[str, Any]] = {
     "target": {
         "action": "append",

@@ -5,6 +5,7 @@ exit status. It is imported only when it runs, so that `--help` is quick.
 """
 
 import argparse
+import contextlib
 import difflib
 import importlib
 import io
@@ -18,7 +19,7 @@ from typing import Any, NoReturn
 
 import epcheck
 from epcheck.errors import InputError
-from epcheck.options import OPTIONS
+from epcheck.options import DEFAULT_BASELINE, DEFAULT_OUT, LAST_FAILED_FILE, OPTIONS
 from epcheck.results import out_folder
 
 _STATUSES = (
@@ -35,10 +36,10 @@ _NOT_FOR_REDUCE = (
     *("check", "suite", "edge-seed", "edge-time", "random-seed", "random-time"),
     *("max-memcpy", "max-rebuilds", "baseline"),
     *("shard", "blame-time", "save", "coverage", "verify-advice", "format", "history"),
-    *("latency-time", "threads", "layers", "original"),
+    *("latency-time", "threads", "layers", "original", "all-cases"),
 )
 _DEFAULT_OUT = {
-    **dict.fromkeys(("run", "validate", "merge"), "reports"),
+    **dict.fromkeys(("run", "validate", "merge"), DEFAULT_OUT),
     **dict.fromkeys(("compare", "history")),
 }
 """The subcommands that write a results.json, each with the default of its `--out`."""
@@ -52,12 +53,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         if sys.platform == "win32":
             _print_in_utf8()
         _stop_on_signals()
+        if os.environ.get("GITHUB_ACTIONS"):
+            _escape_workflow_commands()
         argv = sys.argv[1:]
     # numpy's idle threads would spin for 0.1 s in each new process, beside those with work to do.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     try:
         _clear_earlier_output(argv)
         arguments = _parser().parse_args(argv)
+        if "config" in arguments:
+            from epcheck.cli import gate
+
+            gate.fill_in(arguments)
         return int(importlib.import_module(f"epcheck.cli.{arguments.command}").main(arguments))
     except Exception as error:
         from epcheck.cli import errors
@@ -65,6 +72,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return errors.report(error)
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def _escape_workflow_commands() -> None:
+    """Keeps GitHub's runner from taking a model's text in the output for a command."""
+    from epcheck.report.exports import github
+
+    for stream in sys.stdout, sys.stderr:
+        github.escape_commands(stream)
 
 
 def _stop_on_signals() -> None:
@@ -94,14 +109,24 @@ def _clear_earlier_output(argv: Sequence[str]) -> None:
     if not argv or argv[0] not in _DEFAULT_OUT:
         return
     parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
-    parser.add_argument("--out", default=_DEFAULT_OUT[argv[0]])
+    parser.add_argument("--out")
+    parser.add_argument("--config", type=Path)
+    parser.add_argument("--lf", "--last-failed", action="store_true")
     parser.add_argument("-h", "--help", action="store_true")
     try:
         known, other_words = parser.parse_known_args(argv[1:])
     except argparse.ArgumentError:  # the subcommand's own parser reports it
         return
-    if known.help or known.out is None:
+    if known.help or (known.out is None and _DEFAULT_OUT[argv[0]] is None):
         return
+    if known.out is None:
+        from epcheck.config.file import configured_out
+
+        known.out = DEFAULT_OUT
+        with contextlib.suppress(InputError):  # the subcommand reports it
+            known.out = configured_out(known.config, Path.cwd()) or DEFAULT_OUT
+    if known.lf and not Path(known.out, LAST_FAILED_FILE).is_file():
+        return  # nothing will run
     if argv[0] in ("run", "validate"):
         out_folder.clear(Path(known.out) / out_folder.RESULTS)
         return
@@ -151,14 +176,17 @@ def _parser() -> argparse.ArgumentParser:
         nargs="*",
         metavar="PATH",
         help="an .onnx or .onnxtxt file, an ONNX test folder, or a folder of those "
-        "(default: the core suite)",
+        "(default: those in the configuration's [run] table, else the core suite)",
     )
     _add_run_options(run, {})
+
+    init = commands.add_parser("init", help="write an epcheck.toml, for a bare `epcheck run`")
+    init.add_argument("path", nargs="+", metavar="MODEL", help="a model, or a folder of them")
 
     validate = commands.add_parser(
         "validate", help="run every suite on a provider, and show what it takes", epilog=_STATUSES
     )
-    target = {"required": True, "help": "the provider to validate; repeatable"}
+    target = {"help": "the provider to validate; repeatable (default: the configured ones)"}
     workers = {"help": "spread the cases over this many processes (default: 2)"}
     _add_run_options(validate, {"target": target, "n": workers}, without="suite")
 
@@ -169,7 +197,7 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--config", **OPTIONS["config"])
 
     report = commands.add_parser("report", help="show a stored run, and write its reports")
-    report.add_argument("results", nargs="?", default="reports", help="results.json, or its folder")
+    _add_last_results(report)
     report.add_argument("--out", metavar="DIR", help="where the reports go (default: beside it)")
     report.add_argument("--format", **OPTIONS["format"])
     report.add_argument("--coverage", **OPTIONS["coverage"])
@@ -185,8 +213,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="a runner, as in EPCHECK_RUNNER, without which the run is incomplete",
     )
-    merge.add_argument("--out", default="reports", **OPTIONS["out"])
-    for name in "format", "history":
+    for name in "out", "format", "history", "config":
         merge.add_argument(f"--{name}", **OPTIONS[name])
     merge.add_argument("-v", "--verbose", **verbose)
 
@@ -208,7 +235,6 @@ def _add_run_options(
     for name, details in OPTIONS.items():
         if name != without:
             parser.add_argument(f"--{name}", **details | overrides.get(name, {}))
-    parser.set_defaults(out="reports")
     workers: dict[str, Any] = {"help": "spread the cases over this many processes"}
     parser.add_argument("-n", metavar="WORKERS", **workers | overrides.get("n", {}))
     parser.add_argument(
@@ -224,6 +250,13 @@ def _add_run_options(
         "--benchmark-save", metavar="NAME", help="also save them for `pytest-benchmark compare`"
     )
     parser.add_argument("-k", metavar="EXPR", help="only the tests that match, as in pytest")
+    parser.add_argument(
+        "--lf",
+        "--last-failed",
+        dest="last_failed",
+        action="store_true",
+        help="only what failed or was not proven last time; with no PATH or suite, as it ran then",
+    )
     parser.add_argument("-v", "--verbose", action="store_true", help="list every result")
 
 
@@ -259,14 +292,19 @@ def _add_output_options(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="list everything")
 
 
+def _add_last_results(parser: argparse.ArgumentParser) -> None:
+    text = f"results.json, or its folder (default: the configured one, else {DEFAULT_OUT})"
+    parser.add_argument("results", nargs="?", help=text)
+    parser.add_argument("--config", **OPTIONS["config"])
+
+
 def _add_baseline(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", nargs="?", default="reports", help="results.json, or its folder")
+    _add_last_results(parser)
     parser.add_argument(
         "--baseline",
         "--out",
-        default="epcheck-baseline.toml",
         metavar="FILE",
-        help="the file to write or update (%(default)s)",
+        help=f"the file to write or update (default: the configured one, else {DEFAULT_BASELINE})",
     )
     parser.add_argument("--prune", action="store_true", help="also drop what is stale")
     parser.add_argument("--dry-run", action="store_true", help="only say what would change")
@@ -277,8 +315,8 @@ def _add_reduce(parser: argparse.ArgumentParser) -> None:
         "path", metavar="PATH", help="a model, a test folder, a shipped model or a suite's case"
     )
     overrides: dict[str, dict[str, Any]] = {
-        "target": {"required": True, "help": "the target on which it fails"},
-        "out": {"default": "reports/reduced", "help": "where the folder goes (%(default)s)"},
+        "target": {"help": "the target on which it fails (default: the only configured one)"},
+        "out": {"help": "where the folder goes (default: `reduced` in the output folder)"},
         # Accepted, though a reduction runs no race.
         "free-threaded-python": {"help": argparse.SUPPRESS},
         "race-seed": {"help": argparse.SUPPRESS},

@@ -10,6 +10,7 @@ from epcheck.baselines.case_names import own_models
 from epcheck.baselines.text import BaselineText
 from epcheck.cli.console import open_console, show
 from epcheck.config.case_ids import project_folder
+from epcheck.config.file import Config
 from epcheck.lines import printable
 from epcheck.records.results import Result
 from epcheck.records.targets import DRY_SUFFIX
@@ -33,7 +34,9 @@ def main(arguments: argparse.Namespace) -> int:
     file = baseline_names.respelt(file, {*run.targets, *dry_names})
     text = BaselineText(path)
     cases = {result.case for result in run.results}
-    ids = baseline_names.full_ids(file, own_models(cases), cases, project_folder(Path.cwd()))
+    config = arguments.configuration
+    project = project_folder(Path.cwd(), config)
+    ids = baseline_names.full_ids(file, own_models(cases), cases, project)
     file = _with_full_ids(file, text, ids)
     update = BaselineUpdate(run, file, text, arguments.prune)
     update.apply()
@@ -49,11 +52,20 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         lines.append(f"{path} was not written.")
     elif text.write():
-        lines.append(f"Wrote {path}. Review it, and run with --baseline {path}")
+        lines.append(f"Wrote {path}. Review it{_how_to_use(path, config)}")
     else:
         lines.append(f"{path} is up to date.")
     show(open_console(), [[(printable(line), "")] for line in lines])
     return status.OK
+
+
+def _how_to_use(path: Path, config: Config) -> str:
+    """The end of the sentence about a baseline that was written."""
+    if path.resolve() in [config.locate(name).resolve() for name in config.run.get("baseline", ())]:
+        return "."
+    if config.path and config.run and path.resolve().parent == config.path.parent.resolve():
+        return f', and set baseline = "{path.name}" under [run] in {config.path.name}'
+    return f", and run with --baseline {path}"
 
 
 def _listed(keys: Sequence[tuple[str, str | None, str]]) -> str:

@@ -2,11 +2,10 @@
 
 import argparse
 from collections.abc import Iterator
-from pathlib import Path
 
 from epcheck.cli.console import open_console, show
-from epcheck.config.file import load_config
 from epcheck.config.targets import catalogue, named
+from epcheck.files import blaming
 from epcheck.lines import Line, Style, printable_lines
 from epcheck.records.targets import TargetInfo
 from epcheck.results import status
@@ -15,12 +14,14 @@ from epcheck.targets.pool import TargetPool
 
 
 def main(arguments: argparse.Namespace) -> int:
-    config = load_config(Path(arguments.config) if arguments.config else None, Path.cwd())
+    config = arguments.configuration
     specs = catalogue(config)
     asked = [named(name, specs).name for name in arguments.target or ()]
+    with blaming(f"{config.path}: run.targets"):
+        configured = [named(name, specs).name for name in config.run.get("targets", ())]
     target_pool = TargetPool(specs)
     try:
-        target_pool.choose(asked)
+        target_pool.choose(asked or configured)
         if not asked:
             target_pool.probe(specs.keys() - target_pool.infos.keys())
     finally:

@@ -4,10 +4,12 @@ import contextlib
 import os
 import tempfile
 import traceback
+from pathlib import Path
 
 from epcheck.cli.console import open_console
 from epcheck.errors import EvaluationError, InputError
 from epcheck.lines import printable
+from epcheck.report.exports import github
 from epcheck.results.status import BAD_INPUT, INTERNAL_ERROR, NOT_CHECKED
 
 
@@ -22,6 +24,8 @@ def report(error: Exception) -> int:
         message = f"{error.filename}: {error.strerror}"
     elif not (isinstance(error, InputError) or is_symlink_loop):
         return report_internal("".join(traceback.format_exception(error)))
+    if github.is_running():
+        github.print_commands([github.command(github.Annotation("can't run", message), Path())])
     open_console(stderr=True).out(f"epcheck: {printable(message)}")
     return exit_status
 

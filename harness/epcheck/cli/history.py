@@ -28,6 +28,9 @@ def main(arguments: argparse.Namespace) -> int:
         out_folder.named_by(Path(arguments.out)) if arguments.out else None, arguments.format
     )
     runs = [stored.read(Path(path)) for path in arguments.add or ()]
+    for name, run in zip(arguments.add or (), runs, strict=True):
+        if run.asked.get("last_failed"):
+            raise InputError(f"{name}: it only reran the last failures, so it is no night")
     lines: list[Line] = []
     for run in sorted(runs, key=lambda run: str(run.environment["started"])):
         path = history.add(history.compared(run, folder, output.file), folder)

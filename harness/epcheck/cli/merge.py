@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from epcheck.cli.console import open_console, show
+from epcheck.config.case_ids import project_folder
 from epcheck.errors import InputError
 from epcheck.output import Output
 from epcheck.report import terminal
+from epcheck.report.exports import github
 from epcheck.results import out_folder, status, store
 from epcheck.results.merge import merge
 
@@ -26,6 +28,7 @@ def main(arguments: argparse.Namespace) -> int:
         run = replace(run, asked=run.asked | {"history": arguments.history})
     output = Output(out, arguments.format, history)
     run = output.finish(run)
+    github.annotate(run, project_folder(Path.cwd(), arguments.configuration))
     show(open_console(), output.closing(terminal.summary(run, arguments.verbose), Path()))
     return output.exit_status(status.conclude(run)[0])
 

@@ -43,7 +43,7 @@ _SHOWN_NODES = 12
 def main(arguments: argparse.Namespace) -> int:
     given = {k.replace("_", "-"): v for k, v in vars(arguments).items() if v is not None}
     if len(arguments.target) > 1:
-        raise InputError("reduce takes one --target")
+        raise InputError(f"reduce takes one --target: choose from {', '.join(arguments.target)}")
     if arguments.debug:
         debug_log.start(Path(arguments.debug))
     case = _find_case(arguments.path)

@@ -12,13 +12,19 @@ from epcheck import shipped
 from epcheck.cli import INTERRUPTED
 from epcheck.cli.console import open_console, show
 from epcheck.cli.errors import report_internal
+from epcheck.cli.gate import note
 from epcheck.cli.progress import ProgressDisplay
+from epcheck.config.case_ids import project_folder
 from epcheck.config.settings import VENDOR
 from epcheck.errors import InputError
+from epcheck.lines import counted
 from epcheck.options import OPTIONS
 from epcheck.plugin.activation import RECORDER
 from epcheck.plugin.fast_path import FewerGarbageCollections
-from epcheck.plugin.invocation import REFUSAL, SAFE_PATH, STARTED_BY_COMMAND
+from epcheck.plugin.invocation import LAST_FAILED, REFUSAL, SAFE_PATH, STARTED_BY_COMMAND
+from epcheck.records.results import Results
+from epcheck.report.exports import github
+from epcheck.results import last_failed, status
 
 _MAX_WORKERS = 1024
 # Together these take a third of pytest's time for each test.
@@ -31,12 +37,15 @@ _UNUSED_PLUGINS = (
 
 def main(arguments: argparse.Namespace) -> int:
     """Runs pytest in this process, and prints epcheck's summary in place of pytest's output."""
+    if arguments.last_failed and not arguments.failures:
+        note(f"no failure is recorded in {arguments.out}, so nothing was run; run without --lf")
+        return status.NOT_CHECKED
     for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS":
         os.environ.pop(name, None)
     if arguments.n or arguments.tx:
         os.environ.setdefault(*SAFE_PATH)
     console = open_console()
-    state = _PytestState()
+    state = _PytestState(arguments.failures)
     pytest_output = io.StringIO()
     with (
         ProgressDisplay(console) as display,
@@ -53,6 +62,9 @@ def main(arguments: argparse.Namespace) -> int:
         ]
         raise InputError(errors[-1].removeprefix("ERROR: ") if errors else "")
     recorder = state.stash.get(RECORDER, None)
+    if recorder and recorder.results:
+        _remember_failures(arguments, recorder.results)
+        github.annotate(recorder.results, project_folder(Path.cwd(), arguments.configuration))
     if recorder:
         show(console, recorder.summary_lines(arguments.verbose))
     if state.interrupted:
@@ -62,6 +74,17 @@ def main(arguments: argparse.Namespace) -> int:
     if recorder and explained and recorder.status == code:
         return int(code)
     return report_internal(pytest_output.getvalue())
+
+
+def _remember_failures(arguments: argparse.Namespace, run: Results) -> None:
+    """Records the failures for `--lf`. Under that flag, says if some were not run again."""
+    with contextlib.suppress(InputError):  # the summary says that the folder can't be written
+        left = last_failed.update(Path(arguments.out), run, arguments.typed)
+        if left and arguments.last_failed:
+            case, target, check = left[0]
+            example = f"{check} of {case}" + (f" on {target}" if target else "")
+            number = counted(len(left), "earlier failure")
+            note(f"not run again, and kept for the next --lf: {number}, such as {example}")
 
 
 def _pytest_arguments(arguments: argparse.Namespace) -> list[str]:
@@ -109,10 +132,8 @@ def _xdist_arguments(arguments: argparse.Namespace) -> list[str]:
         return []
     if count == "auto":
         from epcheck.config import devices
-        from epcheck.config import file as config
 
-        given = Path(arguments.config) if arguments.config else None
-        device_count = devices.most_devices(config.load_config(given, Path.cwd()))
+        device_count = devices.most_devices(arguments.configuration)
         if device_count > 1:
             count = device_count
         elif specs:
@@ -130,7 +151,8 @@ def _xdist_arguments(arguments: argparse.Namespace) -> list[str]:
 class _PytestState:
     """A pytest plugin that marks the run as the command's, and keeps what the exit code omits."""
 
-    def __init__(self) -> None:
+    def __init__(self, failures: list[last_failed.Key]) -> None:
+        self._failures = failures
         self.stash = pytest.Stash()
         self.interrupted = False
 
@@ -138,6 +160,9 @@ class _PytestState:
     def pytest_configure(self, config: pytest.Config) -> None:
         self.stash = config.stash
         self.stash[STARTED_BY_COMMAND] = True
+        if self._failures:
+            self.stash[LAST_FAILED] = self._failures
+            config.option.lf = True  # so that it counts as filtered, as under pytest's own --lf
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interrupted = excinfo.type is KeyboardInterrupt  # pytest raises subclasses itself

@@ -4,12 +4,10 @@ import argparse
 
 from epcheck import hardware
 from epcheck.cli import run
-from epcheck.config.settings import VENDOR
 
 
 def main(arguments: argparse.Namespace) -> int:
     """Runs every suite on the named targets, by default in two processes."""
-    arguments.path, arguments.suite = [], [VENDOR]
     # More would share one device's memory among several large cases.
     if arguments.n is None and not arguments.tx and hardware.usable_cores() > 1:
         arguments.n = "2"

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from epcheck.config.file import Config
 from epcheck.loading.discover import Case, models_in, models_under, without_suffix
 from epcheck.suites.scopes import is_shipped
 from epcheck.textfiles import composed
@@ -18,8 +19,13 @@ from epcheck.textfiles import composed
 _PROJECT_FILES = (".git", "epcheck.toml", "pyproject.toml")
 
 
-def project_folder(current: Path) -> Path:
-    """The nearest folder at or above `current` that starts a project, or else `current`."""
+def project_folder(current: Path, config: Config | None = None) -> Path:
+    """The nearest folder at or above `current` that starts a project, or else `current`.
+
+    A configuration that names the models is its own project, wherever the command is typed.
+    """
+    if config and "paths" in config.run:
+        return config.locate("").resolve()
     for folder in (current, *current.parents):
         if any(os.path.lexists(folder / name) for name in _PROJECT_FILES):
             return folder

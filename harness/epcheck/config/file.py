@@ -1,6 +1,6 @@
 """Finds, reads and validates the configuration: `epcheck.toml`, or `[tool.epcheck]`.
 
-The schema of a `[targets.NAME]` table is here. That of a `[cases]` table is in `case_tables`.
+The schema of a `[targets.NAME]` table is here. The others are in `case_tables` and `run_table`.
 """
 
 import contextlib
@@ -14,8 +14,10 @@ from typing import Annotated, Any, Self
 import pydantic
 
 from epcheck.config.case_tables import CaseTable, as_list, dotted_keys
+from epcheck.config.run_table import RunTable
 from epcheck.config.supports import Supports
 from epcheck.errors import InputError
+from epcheck.options import DEFAULT_OUT
 from epcheck.records.messages import CUSTOM_OPS_KEY
 from epcheck.records.targets import Precision
 from epcheck.textfiles import (
@@ -150,10 +152,20 @@ class TargetTable(Strict):
 class _File(Strict):
     """The top level of the configuration."""
 
+    run: RunTable | None = None
     targets: dict[_Name, TargetTable] = {}  # noqa: RUF012
     cases: dict[CaseName, CaseTable] = {}  # noqa: RUF012
     free_threaded_python: _Text | None = None
     custom_op_libraries: Annotated[list[_Text], pydantic.BeforeValidator(as_list)] = []  # noqa: RUF012
+
+    @pydantic.model_validator(mode="wrap")
+    @classmethod
+    def _refuse_keys_of_run(cls, table: Any, validate: Any) -> Any:
+        for key, value in table.items() if isinstance(table, dict) else ():
+            is_list_of_targets = key == "targets" and isinstance(value, list | str)
+            if is_list_of_targets or (key != "targets" and key in RunTable.model_fields):
+                raise ValueError(f"`{key} = ...` goes in the [run] table")
+        return validate(table)
 
 
 @dataclass(frozen=True)
@@ -166,6 +178,18 @@ class Config:
     free_threaded_python: str | None = None
     custom_op_libraries: tuple[str, ...] = ()
     """The libraries' absolute paths."""
+    run: dict[str, Any] = field(default_factory=dict)
+    """The keys that the `[run]` table sets."""
+
+    def covers(self, model: Path) -> bool:
+        """True if a model is one of `run.paths` or lies under one, or if there is no such key."""
+        if "paths" not in self.run:
+            return True
+        return any(
+            Path(spelling(model)).is_relative_to(spelling(self.locate(path)))
+            for path in self.run["paths"]
+            for spelling in (os.path.abspath, os.path.realpath)
+        )
 
     def locate(self, relative: str) -> Path:
         """Makes a path absolute that the user wrote relative to the configuration file."""
@@ -180,18 +204,44 @@ class Config:
         return python if bare else str(self.locate(python))
 
 
-def load_config(given: Path | None, start: Path) -> Config:
+def load_config(given: str | Path | None, start: Path) -> Config:
     """Reads the given file, else the nearest one in `start` or above it, else returns defaults."""
-    for path in [given] if given else _candidate_files(start):
+    path, table = find_config(given, start)
+    if path is None:
+        return Config()
+    file = validate(_File, table, path)
+    config = Config(path.absolute(), file.targets, file.cases, file.free_threaded_python)
+    libraries = (str(config.locate(library)) for library in file.custom_op_libraries)
+    run = {key: value for key, value in file.run or () if value is not None}
+    return replace(config, custom_op_libraries=tuple(dict.fromkeys(libraries)), run=run)
+
+
+def find_config(given: str | Path | None, start: Path) -> tuple[Path | None, Any]:
+    """Finds the configuration's file, and returns it with its table, which is not yet validated."""
+    for path in [Path(given)] if given else _candidate_files(start):
         table = _epcheck_table(path)
+        pyproject = path.parent / _PYPROJECT
+        # An empty epcheck.toml gives way to a table beside it.
+        may_give_way = table == {} and not given and _mentions_epcheck(pyproject)
+        if may_give_way and (beside := _epcheck_table(pyproject)):
+            return pyproject, beside
         if table is not None:
-            file = validate(_File, table, path)
-            config = Config(path.absolute(), file.targets, file.cases, file.free_threaded_python)
-            libraries = (str(config.locate(library)) for library in file.custom_op_libraries)
-            return replace(config, custom_op_libraries=tuple(dict.fromkeys(libraries)))
+            return path, table
         if given:
             raise InputError(f"{path}: it has no [tool.epcheck] table")
-    return Config()
+    return None, {}
+
+
+def configured_out(given: str | Path | None, start: Path) -> Path | None:
+    """The output folder of a configuration with a `[run]` table, even if another key is wrong."""
+    path, table = find_config(given, start)
+    run = table.get("run") if isinstance(table, dict) else None
+    if not (run and isinstance(run, dict)):
+        return None
+    out = run.get("out", DEFAULT_OUT)
+    if not (out and isinstance(out, str)):
+        raise InputError(f"{path}: run.out: expected a folder's name, in quotes")
+    return Config(path).locate(out)
 
 
 def _epcheck_table(path: Path) -> dict[str, Any] | None:

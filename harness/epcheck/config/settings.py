@@ -163,17 +163,17 @@ def read_settings(given: Mapping[str, Any], folder: Path) -> Settings:
 
     `given` holds the options as typed, by their names on the command line.
     """
-    config = load_config(Path(given["config"]) if given.get("config") else None, folder)
+    config = load_config(given.get("config"), folder)
     specs = catalogue(config, given.get("slot"))
     paths = [Path(path) for path in given.get("path") or ()]
     typed_suites = given.get("suite") or (() if paths else ["core"])
-    named_suites = _checked_names("suite", typed_suites, (*SUITES, VENDOR))
+    named_suites = checked_names("suite", typed_suites)
     suites = SUITES if VENDOR in named_suites else named_suites
     run = positive_seconds(given, "timeout")
     build = positive_seconds(given, "build-timeout") or run
     memory.worker_limit()  # refuses a bad limit now, not when the first worker starts
-    checks = _checked_names("check", given.get("check") or (), (*CHECKS, _DEFAULT_CHECKS))
-    project = project_folder(folder)
+    checks = checked_names("check", given.get("check") or ())
+    project = project_folder(folder, config)
     cases = _find_cases(paths, suites, given, project)
     if VENDOR in named_suites:
         cases = _interleaved(cases, given)
@@ -267,8 +267,9 @@ def _interleaved(cases: Sequence[Case], given: Mapping[str, Any]) -> tuple[Case,
     return tuple(sorted(cases, key=position))
 
 
-def _checked_names(what: str, given: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
-    """Returns the distinct names in lower case, and refuses one that isn't `known`."""
+def checked_names(what: str, given: Sequence[str]) -> tuple[str, ...]:
+    """Returns the distinct values of `--suite` or `--check` in lower case, or refuses one."""
+    known = (*SUITES, VENDOR) if what == "suite" else (*CHECKS, _DEFAULT_CHECKS)
     names = tuple(dict.fromkeys(name.strip().lower() for name in given))
     for name in names:
         if name not in known:

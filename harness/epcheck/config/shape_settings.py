@@ -13,9 +13,10 @@ from epcheck.errors import InputError
 from epcheck.inputs import profile_fit
 from epcheck.inputs.logged_shapes import LoggedShapes, logged_shapes_of
 from epcheck.inputs.shape_log import ShapeLog, read_log
-from epcheck.loading.discover import Case
+from epcheck.loading.discover import Case, models_under
 from epcheck.model.profile_syntax import Profiles, of_options
 from epcheck.model.types import Model
+from epcheck.textfiles import unknown_name
 
 
 class ShapeSettings:
@@ -32,6 +33,7 @@ class ShapeSettings:
 
         Without this, the error would come only after other targets' slow builds, or never.
         """
+        self._check_dims_of_run(load)
         settings, last = self._settings, None
         log_used = profiles_used = False
         for case in settings.cases:
@@ -51,6 +53,25 @@ class ShapeSettings:
         if last and settings.profiles and not profiles_used:
             names = ", ".join(map(repr, settings.profiles.ranges))
             raise InputError(f"{settings.profiles.origin}: no model has an input {names}")
+
+    def _check_dims_of_run(self, load: Callable[[Case], Model | None]) -> None:
+        """Refuses a name in `run.dims` that no model has, if the run has all of `run.paths`."""
+        config, cases = self._settings.config, self._settings.cases
+        unknown, known = set(config.run.get("dims", ())), set[str]()
+        if not unknown or "paths" not in config.run:
+            return
+        paths = {path for name in config.run["paths"] for path in models_under(config.locate(name))}
+        if {path.resolve() for path in paths} - {c.path.resolve() for c in cases if not c.shipped}:
+            return
+        for case in cases:
+            if unknown and not case.shipped and config.covers(case.path):
+                if (model := load(case)) is None:
+                    return  # that model may have the dimension, and is reported anyway
+                known.update(model.dims)
+                unknown -= known
+        if unknown and paths:
+            problem = unknown_name("dimension", min(unknown), sorted(known))
+            raise InputError(f"{config.path}: run.dims: {problem}")
 
     @functools.cached_property
     def _option_profiles(self) -> list[Profiles]:

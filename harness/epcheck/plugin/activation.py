@@ -18,6 +18,7 @@ import pytest
 from epcheck.errors import InputError
 from epcheck.plugin.invocation import (
     SAFE_PATH,
+    STARTED_BY_COMMAND,
     controller_input,
     given_options,
     is_xdist_worker,
@@ -191,7 +192,9 @@ def _will_distribute(config: pytest.Config) -> bool:
 def _recorder_of(config: pytest.Config) -> Recorder:
     """Returns the run's `Recorder`, which the first call creates."""
     if RECORDER not in config.stash:
+        from epcheck.plugin.annotations import Annotations
         from epcheck.plugin.recorder import Recorder
+        from epcheck.report.exports import github
 
         given = given_options(config)
         configured: dict[str, Any] = {}
@@ -209,6 +212,9 @@ def _recorder_of(config: pytest.Config) -> Recorder:
         gaps = config.stash[_COLLECTION_ERRORS].gaps
         config.stash[RECORDER] = Recorder(config, given, configured, gaps)
         config.pluginmanager.register(config.stash[RECORDER])
+        if github.is_running() and STARTED_BY_COMMAND not in config.stash:
+            project = plugin.run_context.settings.project if plugin else config.rootpath
+            config.pluginmanager.register(Annotations(config.stash[RECORDER], project))
     return config.stash[RECORDER]
 
 

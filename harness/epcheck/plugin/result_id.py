@@ -91,6 +91,8 @@ def repeat_command(
     words = ["epcheck", "run"]
     if case and case.suite:
         words += suites.options_for(case)
+    elif result_id.shipped and run_context.settings.config.run.keys() & {"paths", "suites"}:
+        words += ["--suite", "core"]  # or it would run those
     if case and not result_id.shipped:
         words.append(_as_argument(case.path))
     else:

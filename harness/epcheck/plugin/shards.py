@@ -101,7 +101,8 @@ def input_digests(given: Mapping[str, Any], settings: Settings) -> dict[str, str
         (name, _digest_files([value.source]) if isinstance(value.source, Path) else value.source)
         for name, value in inputs
     ]
-    targets, cases = settings.config.targets.items(), settings.config.cases.items()
+    targets = settings.config.targets.items()
+    cases = [(each.pattern, each.table) for each in settings.case_tables]
     configuration = [
         [(name, table.model_dump(exclude=_MACHINE_SPECIFIC_KEYS)) for name, table in targets],
         [(name, table.model_dump(exclude={"inputs", "shape_log"})) for name, table in cases],

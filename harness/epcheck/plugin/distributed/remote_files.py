@@ -98,7 +98,7 @@ class RemoteFiles:
 
         Even an empty one is sent, so that a file that happens to be on the host doesn't apply.
         """
-        config = load_config(Path(given) if given else None, folder)
+        config = load_config(given, folder)
         root = read_toml(config.path) if config.path else {}
         root = root.get("tool", {}).get("epcheck", root)
         for table in (root, *root.get("targets", {}).values()):
@@ -110,6 +110,8 @@ class RemoteFiles:
         for table in root.get("cases", {}).values():
             for key in table.keys() & {"inputs", "shape_log"}:
                 table[key] = self._copy_named_files(table[key], config)
+        if paths := config.run.get("paths"):
+            root["run"]["paths"] = [self._remote_path(config.locate(path)) for path in paths]
         remote_path = self._remote_path(config.path or folder / "epcheck.toml")
         self._append(remote_path, tomlkit.dumps(root).encode())
         if not given:
