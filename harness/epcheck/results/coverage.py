@@ -7,7 +7,8 @@ optimized away, or None if unknown. `by_type` sums up the cells of all opsets in
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from epcheck.records.messages import CPU
@@ -31,10 +32,24 @@ _STATE_BY_EVIDENCE = {
 def of(results: Iterable[Result]) -> dict[str, Any]:
     """The `coverage` of results.json, by target. It needs only results, so merges have it too."""
     by_target: dict[str, list[Result]] = defaultdict(list)
-    for result in results:
-        if result.target and (result.check != "custom" or result.dry) and _places(result):
+    for result in _with_places_of_their_cases(list(results)):
+        shows_places = _places(result) and (result.check != "custom" or result.dry)
+        shows_failure = (_places(result) or result.ops) and _is_the_targets_failure(result)
+        if result.target and (shows_places or shows_failure):
             by_target[result.target].append(result)
     return {target: _of_target(placed) for target, placed in sorted(by_target.items())}
+
+
+def _with_places_of_their_cases(results: Sequence[Result]) -> Iterator[Result]:
+    """Yields the results. A failure that knows no place takes those from its case's parity."""
+    parity = {(each.case, each.target): each for each in results if each.check == "parity"}
+    for result in results:
+        if result.status == "fail" and not any(_places(result).values()):
+            other = parity.get((result.case, result.target), result)
+            if _places(other):
+                known = {k: v for k, v in other.metrics.items() if k in ("operators", "subjects")}
+                result = replace(result, metrics=result.metrics | known)
+        yield result
 
 
 def _of_target(results: Sequence[Result]) -> dict[str, Any]:
@@ -55,14 +70,16 @@ def _of_target(results: Sequence[Result]) -> dict[str, Any]:
         outcomes[name][dtype].add("wrong" if cell in failed else _outcome(evidence))
     counts = Counter(s for rows in table.values() for row in rows.values() for s in row.values())
     unused = sorted(_defined_cells().keys() - table.keys())
+    suspects = _suspects(unattributed)
     counts["untested"] += sum(
         len(types) for name in unused for types in _defined_cells()[name].values()
     )
     return {
         "totals": {state: counts[state] for state in STATES},
         **_onnx_rule_totals(results),
-        "unattributed_failures": unattributed,
-        "untested_operators": unused,
+        "unattributed_failures": sorted({result.case for result in unattributed}),
+        "suspects": suspects,
+        "untested_operators": [name for name in unused if name not in suspects],
         "by_type": {name: _by_type(name, seen) for name, seen in sorted(outcomes.items())},
         "operators": {
             name: {str(opset): dict(sorted(row.items())) for opset, row in sorted(rows.items())}
@@ -152,14 +169,14 @@ def _state(evidence: set[str]) -> str:
 
 def _failed_cells(
     results: Sequence[Result], evidence: dict[str, set[str]]
-) -> tuple[set[str], list[str]]:
-    """Returns the cells that the failures point at, and the failed cases that point at none.
+) -> tuple[set[str], list[Result]]:
+    """Returns the cells that the failures point at, and the failures that point at none.
 
     A failure points at the operators that it was traced to, or else at its subjects. Without
     either, it points at all its cells if none is sound, or at the only one that isn't.
     """
     failures = [r for r in results if _is_the_targets_failure(r)]
-    failed, unattributed = set(), set()
+    failed, unattributed = set(), []
     for result in failures:
         places = _places(result)
         ran = [cell for cell, place in places.items() if place not in ("cpu", "gone")]
@@ -173,8 +190,29 @@ def _failed_cells(
         if unproven and (unproven == ran or singled_out):
             failed.update(unproven)
         else:
-            unattributed.add(result.case)
-    return failed, sorted(unattributed)
+            unattributed.append(result)
+    return failed, unattributed
+
+
+def _suspects(failures: Iterable[Result]) -> dict[str, list[str]]:
+    """The cases of `failures`, by each of their operators that the provider may have run."""
+    cases: dict[str, set[str]] = defaultdict(set)
+    for result in failures:
+        if places := _places(result):
+            names = [_operator(c) for c, place in places.items() if place not in ("cpu", "gone")]
+        else:
+            on_cpu = result.metrics.get("cpu_ops") or ()
+            names = [_with_domain(op_type) for op_type in result.ops if op_type not in on_cpu]
+        for name in names:
+            cases[name].add(result.case)
+    return {name: sorted(cases[name]) for name in sorted(cases)}
+
+
+def _with_domain(op_type: str) -> str:
+    """An operator's name in the coverage. A result's `ops` have no domains."""
+    if op_type in _defined_cells():
+        return op_type
+    return next((name for name in _defined_cells() if name.endswith(f".{op_type}")), op_type)
 
 
 def _is_the_targets_failure(result: Result) -> bool:

@@ -125,6 +125,7 @@ class _StoredCoverage(BaseModel):
     untested_operators: _Names
     operators: dict[str, dict[str, dict[str, str]]]
     by_type: dict[str, dict[str, str]] = {}
+    suspects: dict[str, _Names] = {}
     onnx_rule: _StoredRuleTotals | None = None
 
 

@@ -15,12 +15,14 @@ from epcheck.report.html.markup import tag
 from epcheck.results import findings
 
 _HERE = Path(__file__).parent
-_STYLES = ("colours", "base", "widgets", "summary", "sections", "charts")
+_STYLES = ("colours", "base", "widgets", "summary", "sections", "charts", "narrow")
 _SCRIPTS = (
     "dom",
     "format",
     "data",
     "view",
+    "positions",
+    "tables",
     "widgets",
     "chart",
     "layers",

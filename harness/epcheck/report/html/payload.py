@@ -12,7 +12,7 @@ from epcheck.lines import DRY_MEANING, Line, printable, target_label
 from epcheck.records.latency import shown_latency
 from epcheck.records.results import Result, Results
 from epcheck.report.html import failures
-from epcheck.report.html.words import NO_TARGET, STATES, tags_of, targets_in_order
+from epcheck.report.html.words import NO_TARGET, STATES, state_of, tags_of, targets_in_order
 from epcheck.report.result_view import details_of
 from epcheck.results import coverage, store
 from epcheck.results.findings import Finding
@@ -46,7 +46,7 @@ class _RowPacker:
             texts[result.case],
             self._targets[result.target or None],
             texts[result.check],
-            self._states[result.state],
+            self._states[state_of(self._run, result)],
             int(is_dry(self._run, result)),
             texts[result.message],
             texts[" ".join(result.ops)],
@@ -86,7 +86,6 @@ def as_json(run: Results, findings: Sequence[Finding]) -> str:
         "targets": _targets(run),
         "findings": _findings(run, findings),
         "coverageStates": coverage.STATES,
-        "outcomes": coverage.OUTCOMES,
         "isVendorRun": run.is_vendor_run,
         "coverage": [_coverage(*item) for item in run.coverage.items()],
         "latency": _latency(run),
@@ -179,4 +178,6 @@ def _coverage(target: str, covered: Mapping[str, Any]) -> dict[str, Any]:
             rows.append([opset, {state: " ".join(types) for state, types in by_state.items()}])
         operators.append([name, rows])
     by_type = [[name, list(row.items())] for name, row in covered.get("by_type", {}).items()]
-    return {**covered, "target": target, "operators": operators, "by_type": by_type}
+    suspects = list(covered.get("suspects", {}).items())
+    packed = {"target": target, "operators": operators, "by_type": by_type, "suspects": suspects}
+    return {**covered, **packed}

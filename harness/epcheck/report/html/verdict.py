@@ -10,6 +10,7 @@ from epcheck.report.html.markup import Content, Markup, join, link, table, tag
 from epcheck.report.html.words import (
     NO_TARGET,
     STATES,
+    state_of,
     symbol,
     target_name,
     targets_in_order,
@@ -94,10 +95,10 @@ def totals(run: Results) -> Markup:
     """The table of counts by target and state. Each number links to its results."""
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
     for result in run.results:
-        counts[result.target][result.state] += 1
+        counts[result.target][state_of(run, result)] += 1
     if not counts:
         return Markup()
-    dry = {result.target for result in run.results if result.dry}
+    dry = {result.target for result in run.results if is_dry(run, result)}
     states = [state for state in STATES if any(count[state] for count in counts.values())]
     head = [tag("th", "Target"), tag("th", "Device"), tag("th", "onnxruntime")]
     for state in states:
@@ -113,14 +114,15 @@ def totals(run: Results) -> Markup:
                 tag("th", target_name(run, target, target in dry), scope="row"),
                 tag("td.quiet", info.device if info else None),
                 tag("td.quiet", info.versions.get("onnxruntime") if info else None),
-                [_total(target, state, counts[target][state]) for state in states],
+                [_total(target, state, counts[target][state], target in dry) for state in states],
             ]
         )
     return tag("div.totals", tag("h2", "By target"), table(head, rows))
 
 
-def _total(target: str | None, state: str, number: int) -> Markup:
+def _total(target: str | None, state: str, number: int, dry: bool) -> Markup:
     if not number:
         return tag("td.number.none", "0")
     anchor = link("results", f"{number:,}", target=target or NO_TARGET, status=state)
-    return tag(f"td.number.{state}", anchor)
+    mark = [tag("span.tag", "dry"), " "] if dry and state == "pass" else None
+    return tag(f"td.number.{state}", mark, anchor)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from epcheck.lines import target_label, target_tags
-from epcheck.records.results import Results
+from epcheck.records.results import Result, Results
 from epcheck.report.html.markup import Markup, link, tag
 
 NO_TARGET = "-"
@@ -32,9 +32,24 @@ STATES = {
     ),
     "unsupported": DisplayState("⊘", "unsupported", "Cleanly refused: no kernel, opset too new"),
     "pass": DisplayState("✓", "pass", "The provider ran it, and it passed the check"),
+    "uncounted": DisplayState(
+        "\N{EN DASH}",
+        "nothing to count",
+        "The provider has no device memory, so memcpy passes without proving anything",
+    ),
     "not_run": DisplayState("·", "not run", "Its message says why"),
 }
 """The states in the order of their severity."""
+
+
+def state_of(run: Results, result: Result) -> str:
+    """A result's key in `STATES`."""
+    if result.check == "memcpy" and result.status == "pass":
+        info = run.targets.get(result.target or "")
+        no_copies = result.metrics.get("to_host") == result.metrics.get("from_host") == 0
+        if no_copies and info and "device_memory" not in info.offers:
+            return "uncounted"
+    return result.state
 
 
 def symbol(text: str) -> Markup:

@@ -56,6 +56,12 @@ class Result {
 
 const results = data.results.map((row) => new Result(row));
 for (const latency of data.latency) results[latency.result].latency = latency;
+/** Each case's operators with their types, for the failures of checks that recorded none. */
+const operatorsOfCase = new Map();
+for (const result of results) {
+  if (!operatorsOfCase.get(result.case))
+    operatorsOfCase.set(result.case, result.metric("operators"));
+}
 const stateNamed = (key) => states.find((state) => state.key === key);
 const targetNamed = (name) =>
   targets.find((target) => target.name === (name || null)) ?? {

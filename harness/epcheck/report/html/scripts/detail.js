@@ -53,6 +53,7 @@ function resultPanel(result) {
       " on ",
       targetName(result.target),
     ),
+    result.state.key === "uncounted" && el("p.quiet", `${result.state.meaning}.`),
     result.dry && el("p.quiet", `Dry: ${data.dryMeaning}.`),
     messageAndCommands(result),
     result.explanation && el("pre.log", result.explanation),
@@ -70,10 +71,21 @@ function resultPanel(result) {
   ];
 }
 
+/** Updates the URL and the focus once the reader has closed the panel. */
+function leaveResult() {
+  if (history.state?.openedResult) return history.back();
+  // The page was opened with this result showing, so there is no step to go back to.
+  const address = Object.fromEntries(Object.keys(OPEN_RESULT).map((key) => [key, view.get(key)]));
+  view.change(OPEN_RESULT);
+  const anchor = linkIn(view.section, hashOf("results", address));
+  if (anchor) anchor.focus();
+  else view.reveal();
+}
+
 /** Keeps the panel showing the result that the view names, or closed if it names none. */
 function watchOpenResult() {
   const dialog = document.querySelector("dialog");
-  dialog.onclose = () => dialog.open || view.change(OPEN_RESULT);
+  dialog.onclose = () => !dialog.open && view.get("case") && leaveResult();
   dialog.onclick = (event) => event.target === dialog && dialog.close();
   view.watch(Object.keys(OPEN_RESULT), () => {
     if (!view.get("case")) return dialog.close();
@@ -90,6 +102,7 @@ function watchOpenResult() {
       el("div.panel", top, result ? resultPanel(result) : el("p", "This run has no such result.")),
     );
     if (!dialog.open) dialog.showModal();
+    dialog.scrollTop = 0;
     close.focus();
   });
 }

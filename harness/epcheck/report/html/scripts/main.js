@@ -14,6 +14,7 @@ const SECTIONS = [
 /** Draws a section, and returns its link. An error hides no other, nor looks like "no data". */
 function drawSection([id, title, draw]) {
   const section = set(document.getElementById(id), { tabindex: -1, "aria-label": title });
+  const earlierWatchers = view.watchers.length;
   let content;
   try {
     content = draw();
@@ -24,7 +25,11 @@ function drawSection([id, title, draw]) {
       el("p.empty", `This could not be drawn (${error}). results.json has the data.`),
     ];
   }
-  fill(section, content).hidden = !content;
+  section.hidden = !content;
+  fill(section, content ?? [heading(title), el("p.empty", "This run has none.")]);
+  // The values that a section watches are its filters.
+  const filters = distinct(view.watchers.slice(earlierWatchers).flatMap(({ names }) => names));
+  if (content && filters.length) showFilters(section, filters);
   return content && link(id, {}, title);
 }
 
@@ -42,13 +47,18 @@ if (data.isVendorRun) {
   SECTIONS.splice(2, 0, SECTIONS.shift());
   document.getElementById("failures").after(document.getElementById("results"));
 }
+document.querySelectorAll(".scroll").forEach(watchTable);
 view.read();
 fill(document.querySelector("nav"), link("summary", {}, "Summary"), SECTIONS.map(drawSection));
 watchOpenResult();
+view.read(); // the pages and folds that it names exist only now
 view.reveal();
 addEventListener("click", followLink);
+addEventListener("click", notePageOrFold);
 addEventListener("keydown", focusSearch);
-addEventListener("popstate", () => {
-  view.read();
-  view.reveal();
-});
+addEventListener("popstate", followHistory);
+addEventListener("scroll", keepHeaders, { capture: true });
+addEventListener(
+  "focusin",
+  ({ target }) => target.matches(":focus-visible") && bringIntoView(target),
+);

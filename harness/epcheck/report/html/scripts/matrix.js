@@ -2,7 +2,6 @@
 
 const MATRIX_ROWS = 25;
 const FEW_TARGETS = 3;
-const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
 const checkRank = (check) => data.checks.indexOf(check) + 1 || data.checks.length + 1;
 
@@ -28,9 +27,10 @@ function matrixRows() {
 function usesOperator(result, op, type) {
   if (!type) return ` ${printable(result.ops)} `.includes(` ${op} `);
   const traced = listOf(result.metric("wrong_ops"));
-  if (traced.length && !traced.includes(op)) return false;
-  return entriesOf(result.metric("operators")).some(
-    ([cell]) => cell.startsWith(`${op} `) && cell.endsWith(` ${type}`),
+  if (op && traced.length && !traced.includes(op)) return false;
+  const places = result.metric("operators") ?? (result.kind && operatorsOfCase.get(result.case));
+  return entriesOf(places).some(
+    ([cell]) => (!op || cell.startsWith(`${op} `)) && cell.endsWith(` ${type}`),
   );
 }
 
@@ -45,7 +45,7 @@ function filterRows(rows) {
     let any = false;
     for (const result of row.cells) {
       if (target && result.target.key !== target) continue;
-      if (op && !usesOperator(result, op, type)) continue;
+      if ((op || type) && !usesOperator(result, op, type)) continue;
       if (query && !matches(result.words)) continue;
       counts[result.state.rank] += 1;
       any ||= !chosen.length || chosen.includes(result.state.key);
@@ -71,14 +71,10 @@ function figure(result) {
 function matrixCell(result) {
   if (!result) return el("td.cell");
   const extra = figure(result);
-  const anchor = resultLink(
-    result,
-    stateName(result.state),
-    extra && [" ", el("span.figure", extra)],
-  );
+  const anchor = resultLink(result, resultState(result), extra && [" ", el("span.figure", extra)]);
   return el(
-    `td.cell.${result.state.key}`,
-    set(anchor, { tabindex: -1, title: short(result.message, 300) }),
+    `td.cell.${result.state.key}.${result.dry ? "dry" : ""}`,
+    set(anchor, { title: short(result.message, 300) }),
   );
 }
 
@@ -123,25 +119,15 @@ function matrixTable(rows, targets) {
     ),
   );
   drawn.classList.toggle("roomy", roomy);
-  drawn.querySelector("td a")?.setAttribute("tabindex", 0);
-  return set(drawn, { onkeydown: moveInMatrix });
+  return withArrowKeys(drawn);
 }
 
-/** Moves the focus with the arrow keys. The whole matrix is one stop of the tab key. */
-function moveInMatrix(event) {
-  const [from, arrow] = [event.target.closest("td"), ARROWS[event.key]];
-  if (!from || !arrow || event.altKey) return;
-  event.preventDefault();
-  const { rows } = from.closest("tbody");
-  let [row, column, cell] = [from.parentNode.sectionRowIndex, from.cellIndex];
-  do cell = rows[(row += arrow[0])]?.cells[(column += arrow[1])];
-  while (cell && !cell.querySelector("a") && !(arrow[0] && rows[row].querySelector("a")));
-  // A row may have nothing in this column, and must be within reach all the same.
-  const to = cell?.querySelector("a") ?? (arrow[0] && rows[row]?.querySelector("a"));
-  if (!to) return;
-  event.target.tabIndex = -1;
-  to.tabIndex = 0;
-  to.focus();
+/** Puts the targets with a new failure first, if there are so many that some may be off screen. */
+function failingFirst(targets, rows) {
+  if (targets.length <= FEW_TARGETS) return targets;
+  const failures = rows.flatMap((row) => row.cells.filter((each) => each.state.key === "fail"));
+  const failing = new Set(failures.map((result) => result.target));
+  return [...targets].sort((a, b) => failing.has(b) - failing.has(a));
 }
 
 /** A button that adds a status to the filter, or removes it. */
@@ -164,10 +150,6 @@ function matrixSection() {
     .filter((each) => present.has(each))
     .map((each) => [each, statusToggle(each)]);
   const [body, active] = [el("div.matrix"), set(el("span.quiet"), { role: "status" })];
-  const clear = button("Clear", () => {
-    view.change(NO_FILTER, "results");
-    search.focus();
-  });
   const search = searchBox("results", "q", "Search cases, operators, messages");
 
   view.watch(Object.keys(NO_FILTER), () => {
@@ -176,14 +158,10 @@ function matrixSection() {
       set(toggle, { "aria-pressed": String(chosen.includes(state.key)) });
       fill(toggle.lastChild, integer(counts[state.rank]));
     }
-    clear.hidden = !Object.keys(NO_FILTER).some((name) => view.get(name));
-    const type = view.get("type") && ` in ${view.get("type")}`;
-    const operator = view.get("op") && ` with the operator ${view.get("op")}${type}`;
-    fill(
-      active,
-      !clear.hidden && [`${integer(shown.length)} of ${count(rows.length, "row")}`, operator],
-    );
-    const columns = used.filter((target) => [target.key, ""].includes(view.get("target")));
+    const isFiltered = Object.keys(NO_FILTER).some((name) => view.get(name));
+    fill(active, isFiltered && `${integer(shown.length)} of ${count(rows.length, "row")}`);
+    const wanted = used.filter((target) => [target.key, ""].includes(view.get("target")));
+    const columns = failingFirst(wanted, shown);
     fill(
       body,
       shown.length
@@ -205,7 +183,6 @@ function matrixSection() {
         ["", "All checks"],
         ...checks.map((c) => [printable(c), c]),
       ]),
-      clear,
       active,
     ),
     set(
@@ -216,5 +193,11 @@ function matrixSection() {
       { role: "group", "aria-label": "Status" },
     ),
     body,
+    fold("What the words mean", () =>
+      legend([
+        ...toggles.map(([state]) => [stateName(state), state.meaning]),
+        [tag("dry"), results.some((result) => result.dry) && `It came from ${data.dryMeaning}`],
+      ]),
+    ),
   ];
 }

@@ -9,6 +9,7 @@ const view = {
   section: "",
   values: new Map(),
   watchers: [],
+  writtenAt: -Infinity,
 
   get(name) {
     return this.values.get(name) ?? "";
@@ -28,29 +29,39 @@ const view = {
 
   /** Sets values, of which an empty one is removed, then redraws and updates the URL. */
   change(values, section = this.section) {
+    this.apply(values, section);
+    clearTimeout(this.writing);
+    const wait = this.writtenAt + HASH_DELAY - performance.now();
+    if (wait > 0) this.writing = setTimeout(() => this.write(), wait);
+    else this.write();
+  },
+
+  /** Like `change`, but as a step that the back button undoes. `anchor` is the followed link. */
+  go(values, section, anchor) {
+    const left = { area: areaOf(anchor).id, href: anchor.getAttribute("href") };
+    this.write({ ...history.state, left });
+    // Pushing first lets the browser note the scroll position before the page changes.
+    history.pushState({ openedResult: Boolean(values.case) }, "");
+    this.apply(values, section);
+    this.write();
+  },
+
+  apply(values, section) {
     this.section = section;
     for (const [name, value] of Object.entries(values)) {
       if (value) this.values.set(name, value);
       else this.values.delete(name);
     }
     this.redraw();
-    clearTimeout(this.writing);
-    this.writing = setTimeout(() => history.replaceState(null, "", this.hash()), HASH_DELAY);
   },
 
-  /** Moves to a section, as a step that the back button undoes. */
-  go(section, values) {
-    history.replaceState(null, "", this.hash());
-    history.pushState(null, "", this.hash());
-    this.change(values, section);
-    this.reveal();
-  },
-
-  /** Scrolls to the current section. */
+  /** Scrolls to the current section. A link may name one for which this run has no data. */
   reveal() {
     const section = document.getElementById(this.section);
-    section?.scrollIntoView();
-    if (!this.get("case")) section?.focus({ preventScroll: true });
+    if (!section?.matches("section")) return;
+    section.hidden = false;
+    section.scrollIntoView();
+    if (!this.get("case")) section.focus({ preventScroll: true });
   },
 
   redraw() {
@@ -61,17 +72,26 @@ const view = {
     }
   },
 
-  hash() {
-    return hashOf(this.section, Object.fromEntries(this.values));
+  /** Puts the state into the URL. */
+  write(state = history.state) {
+    clearTimeout(this.writing);
+    this.writtenAt = performance.now();
+    const values = { ...Object.fromEntries(this.values), ...pagesAndFolds() };
+    history.replaceState(state, "", hashOf(this.section, values));
   },
 
   /** Takes the state from the URL. */
   read() {
     clearTimeout(this.writing);
-    [this.section, this.values] = parseHash(location.hash);
+    const [section, values] = parseHash(location.hash);
+    this.section = section;
+    this.values = new Map([...values].filter(([name]) => !isPageOrFold(name)));
     this.redraw();
+    restorePagesAndFolds(values);
   },
 };
+
+const areaOf = (node) => node.closest("section, dialog, header");
 
 function hashOf(section, values) {
   const query = String(new URLSearchParams(values));
@@ -89,8 +109,32 @@ function followLink(event) {
   if (!anchor || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   const [section, pairs] = parseHash(anchor.getAttribute("href"));
-  const values = Object.fromEntries(pairs);
-  const filters = section === "results" && pairs.size;
-  if (pairs.has("case")) view.change({ ...OPEN_RESULT, ...values });
-  else view.go(section, { ...OPEN_RESULT, ...(filters && NO_FILTER), ...values });
+  const values = { ...OPEN_RESULT, ...Object.fromEntries(pairs) };
+  if (!values.case) {
+    view.go({ ...(section === "results" && pairs.size && NO_FILTER), ...values }, section, anchor);
+    view.reveal();
+  } else if (view.get("case")) {
+    view.change(values); // one step back closes the panel, however many results it has shown
+  } else {
+    view.go(values, areaOf(anchor).id, anchor);
+  }
+}
+
+/** Shows the view that the back or forward button led to, with the focus where it was then. */
+function followHistory() {
+  view.read();
+  const { left, openedResult } = history.state ?? {};
+  const anchor = left && linkIn(left.area, left.href);
+  if (!anchor || anchor.closest("header")) {
+    if (!openedResult) view.reveal();
+  } else {
+    anchor.focus({ preventScroll: true });
+    bringIntoView(anchor);
+  }
+}
+
+/** The visible link to `href` in the element with that id, if there is one. */
+function linkIn(id, href) {
+  const anchors = document.getElementById(id)?.querySelectorAll("a") ?? [];
+  return [...anchors].find((each) => each.getAttribute("href") === href && each.offsetParent);
 }
