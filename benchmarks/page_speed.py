@@ -1,4 +1,4 @@
-"""Measures how long report.html takes to write, to load, and to answer a key in its search box.
+"""Measures how long report.html takes to write, to load, and to answer what a reader does.
 
 Each size is made by repeating the results of a real run under new case names. Times are processor
 time, of this process and of the page's main thread, so a busy machine moves them little.
@@ -23,6 +23,9 @@ from epcheck.results import store
 
 _REPEATS = 5
 _TYPED = ("conv float", "pass")
+# The script that is timed, and the one that undoes it.
+_COVERAGE = ("location.hash = 'coverage?operators=all'", "location.hash = 'summary'")
+_FILTER = ("location.hash = 'results?status=pass'", "location.hash = 'results'")
 
 
 def main() -> None:
@@ -31,16 +34,19 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[20, 2228, 30_000])
     arguments = parser.parse_args()
     run = store.read(arguments.results)
-    print("results  render ms  file KB  load ms  key ms  slowest key ms")
+    print("results  render ms  file KB  load ms  key ms  slowest key ms  coverage ms  filter ms")
     with tempfile.TemporaryDirectory() as folder, headless.start() as browser:
         for size in arguments.sizes:
             sized, path = _resized(run, size), Path(folder, f"{size}.html")
             rendering = statistics.median(_write(sized, path) for _ in range(_REPEATS))
             loading = statistics.median(_load(browser, path) for _ in range(_REPEATS))
             keys = _type(browser)
+            coverage = _show(browser, *_COVERAGE)
+            filtering = _show(browser, *_FILTER)
             print(
                 f"{size:7} {rendering * 1e3:10.0f} {path.stat().st_size / 1e3:8.0f} "
                 f"{loading * 1e3:8.0f} {statistics.median(keys) * 1e3:7.0f} {max(keys) * 1e3:15.0f}"
+                f"{coverage * 1e3:13.0f} {filtering * 1e3:10.0f}"
             )
 
 
@@ -74,7 +80,16 @@ def _type(browser: Chrome) -> list[float]:
     return [_busy(browser, partial(box.send_keys, key)) for key in keys]
 
 
-def _busy(browser: Chrome, action: Callable[[], None]) -> float:
+def _show(browser: Chrome, script: str, undo: str) -> float:
+    """The median seconds that it takes to show the view that `script` leads to."""
+    seconds = []
+    for _ in range(_REPEATS):
+        browser.execute_script(undo)
+        seconds.append(_busy(browser, partial(browser.execute_script, script)))
+    return statistics.median(seconds)
+
+
+def _busy(browser: Chrome, action: Callable[[], object]) -> float:
     before = _thread_seconds(browser)
     action()
     return _thread_seconds(browser) - before

@@ -147,3 +147,25 @@ def test_a_traced_failure_marks_only_the_operators_at_fault():
     failure = result("fail", dict.fromkeys((ABS, NEG, RELU), "provider"), ["Abs"])
     failure.metrics["wrong_ops"] = ["Neg"]
     assert outcomes([failure]) == {"Abs": "untested", "Neg": "wrong", "Relu": "untested"}
+
+
+def other_check(check, ops=("Abs",), **fields):
+    return Result("case", "acme", check, "fail", **{"kind": "error", "ops": ops} | fields)
+
+
+@pytest.mark.parametrize(
+    "check", ["outputs", "state", "compiled", "isolation", "latency", "custom"]
+)
+def test_a_failure_without_places_takes_those_of_its_cases_parity(check):
+    assert outcomes([result("pass", {ABS: "provider"}), other_check(check)]) == {"Abs": "wrong"}
+    assert outcomes([result("fallback", {ABS: "cpu"}), other_check(check)]) == {"Abs": "declined"}
+
+
+def test_a_failure_that_points_at_no_operator_makes_each_of_its_own_suspect():
+    failure = other_check("state", ("Loop", "FusedConv", "Det"), metrics={"cpu_ops": {"Det": 1}})
+    own = coverage.of([failure])["acme"]
+    assert own["suspects"] == {"Loop": ["case"], "com.microsoft.FusedConv": ["case"]}
+    assert own["unattributed_failures"] == ["case"]
+    assert "Loop" not in own["untested_operators"]
+    assert coverage.of([replace(failure, ort_fault=True)]) == {}
+    assert coverage.of([other_check("memcpy", kind="budget")]) == {}

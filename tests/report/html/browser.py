@@ -45,6 +45,17 @@ class Page:
     def count(self, selector):
         return self.run("return document.querySelectorAll(arguments[0]).length", selector)
 
+    def in_view(self, selector):
+        """True if the first match is within the window, and nothing covers its corners."""
+        script = """const node = document.querySelector(arguments[0]);
+            const { left, top, right, bottom } = node.getBoundingClientRect();
+            return [[left + 3, top + 3], [right - 3, bottom - 3]]
+                .every((point) => node.contains(document.elementFromPoint(...point)))"""
+        return self.run(script, selector)
+
+    def hash(self):
+        return self.run("return location.hash")
+
     def find(self, selector):
         found = self.driver.find_element(By.CSS_SELECTOR, selector)
         self.run("arguments[0].scrollIntoView({block: 'center'})", found)

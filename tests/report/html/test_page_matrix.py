@@ -25,7 +25,7 @@ def test_filters_narrow_the_rows_and_combine(page):
     assert page.texts(ROWS) == ALL
     Select(page.find("select[name=check]")).select_by_visible_text("memcpy")
     assert page.text("#results thead") == "Case Check trt-dry dry Message"
-    assert page.text("#results tbody") == "conv memcpy ✓pass 3 copies"
+    assert page.text("#results tbody") == "conv memcpy ✓pass dry 3 copies"
 
 
 def test_search_takes_every_word_in_any_field(page):
@@ -58,7 +58,7 @@ def test_a_view_can_be_linked_and_gone_back_from(page):
 def test_the_keyboard_reaches_a_failure_and_copies_its_command(page):
     page.open(mixed(), "#results?status=fail")
     page.find("button[name=pass]").send_keys(Keys.TAB)
-    page.press(Keys.ARROW_RIGHT)
+    page.press(Keys.ARROW_LEFT, Keys.ARROW_RIGHT)
     page.press(Keys.ENTER)
     panel = page.text("dialog")
     assert "fail (mismatch) · parity on gpu 3 of 8 elements differ Blame provider" in panel

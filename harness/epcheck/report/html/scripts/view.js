@@ -124,13 +124,9 @@ function followLink(event) {
 function followHistory() {
   view.read();
   const { left, openedResult } = history.state ?? {};
-  const anchor = left && linkIn(left.area, left.href);
-  if (!anchor || anchor.closest("header")) {
-    if (!openedResult) view.reveal();
-  } else {
-    anchor.focus({ preventScroll: true });
-    bringIntoView(anchor);
-  }
+  if (!left && !openedResult) return view.reveal();
+  // The browser restores the scroll position, but after this event it may move the focus.
+  setTimeout(() => left && linkIn(left.area, left.href)?.focus());
 }
 
 /** The visible link to `href` in the element with that id, if there is one. */
