@@ -49,12 +49,12 @@ def test_coverage_shows_the_failures_of_every_check(page):
     page.open(covered_run(), "#coverage")
     assert page.texts("#coverage tbody tr") == [
         "Pad ✕wrong ?untested",
-        "Abs !suspect in 1 failed case ?untested ✓right",
         "Loop !suspect in 1 failed case",
+        "Abs !suspect in 1 failed case ?untested ✓right",
     ]
     page.click("#coverage td.fail a")
     assert page.texts("#results tbody tr")[0].startswith("pad outputs ✕fail")
-    page.click("#coverage tr:last-child .suspect a")
+    page.click("#coverage .suspect a")
     assert page.texts(ROWS) == ["loop"]
 
 
@@ -64,7 +64,7 @@ def test_coverage_is_filtered_by_target_and_state_and_explains_its_words(page):
     state.select_by_visible_text("Left to the CPU")
     assert page.texts("#coverage tbody tr") == ["Det ↓fallback"]
     state.select_by_visible_text("Wrong or suspect")
-    assert page.texts(OPERATORS) == ["Pad", "Abs", "Loop"]
+    assert page.texts(OPERATORS) == ["Pad", "Loop", "Abs"]
     target.select_by_visible_text("trt-dry")
     assert page.text("#coverage .empty") == "No operator is in this state."
     state.select_by_visible_text("What it takes")
@@ -99,12 +99,7 @@ def test_the_failing_target_and_the_focus_are_in_view(page, width):
     assert page.in_view("#results td.fail a")
     page.find("button[name=pass]").send_keys(Keys.TAB)
     assert page.text(":focus") == "✕fail mismatch"
-    moves = [
-        (Keys.ARROW_RIGHT, 8),
-        (Keys.ARROW_DOWN, 24),
-        (Keys.ARROW_LEFT, 8),
-        (Keys.ARROW_UP, 22),
-    ]
+    moves = [(Keys.RIGHT, 8), (Keys.DOWN, 24), (Keys.LEFT, 8), (Keys.UP, 22)]
     for key, times in [*moves, (Keys.TAB, 2), (Keys.ENTER, 1)]:
         page.press(key * times)
         page.settle()
@@ -117,8 +112,8 @@ def test_back_closes_a_result_and_returns_to_its_cell(page):
     scrolled = page.run("return scrollY")
     page.click("dialog li a")
     page.driver.back()
-    wait_until(lambda: page.texts("dialog") == [])
-    assert (page.hash(), page.text(":focus")) == ("#results", "✕fail mismatch")
+    wait_until(lambda: page.texts(":focus") == ["✕fail mismatch"])
+    assert (page.hash(), page.texts("dialog")) == ("#results", [])
     assert page.run("return scrollY") == scrolled
     page.driver.forward()
     wait_until(lambda: page.texts("dialog h2") == ["conv"])

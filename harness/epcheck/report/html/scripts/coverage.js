@@ -167,7 +167,12 @@ function operatorsOf(covered) {
     const isWrong = cells.some((cell) => cell.outcome === "wrong");
     return { name, opsets, cells, isWrong, failedCases: listOf(suspected.get(name)).length };
   });
-  const severity = (each) => (each.isWrong ? 0 : each.failedCases ? 1 : 2);
+  const severity = ({ isWrong, failedCases, cells }) => {
+    if (isWrong) return 0;
+    if (!failedCases) return 3;
+    // A suspect that is right in another case is the less likely cause.
+    return cells.some((cell) => cell.outcome === "right") ? 2 : 1;
+  };
   return operators.sort((a, b) => severity(a) - severity(b) || byText(a.name, b.name));
 }
 
@@ -217,7 +222,7 @@ function operatorRow(operator, types, filter, target) {
     rowHead(
       set(opener, { "aria-expanded": "false", class: "opener", title: name }),
       domain && el("span.domain", domain),
-      operator.failedCases > 0 && suspectLink(operator, target),
+      operator.failedCases > 0 && [" ", suspectLink(operator, target)],
     ),
     types.map((type) => outcomeCell(name, cellOf.get(type), filter, target)),
   );
@@ -294,16 +299,16 @@ function coverageLegend() {
   return legend([
     ...meanings([...OUTCOME_LOOKS, ["suspect", SUSPECT]]),
     ["blank", "The operator doesn't have that type"],
-    ...meanings(ofOpsets).map(([word, meaning]) => [word, `At one opset: ${meaning}`]),
+    ...meanings(ofOpsets).map(([word, meaning]) => [word, `${meaning} (at one opset)`]),
   ]);
 }
 
 function coverageSection() {
   if (!data.coverage.length) return null;
-  const hasWrong = ({ rows }) => rows.some((each) => each.isWrong || each.failedCases);
+  const faults = ({ rows }) => rows.filter((each) => each.isWrong || each.failedCases).length;
   const covered = data.coverage
     .map((each) => ({ ...each, target: targetNamed(each.target), rows: operatorsOf(each) }))
-    .sort((a, b) => hasWrong(b) - hasWrong(a) || a.target.rank - b.target.rank);
+    .sort((a, b) => faults(b) - faults(a) || a.target.rank - b.target.rank);
   const targetMenu = chooser(
     "coverage",
     "coverage",
@@ -334,6 +339,10 @@ function coverageSection() {
       searchBox("coverage", "operator", "Find an operator"),
       el("label", "Target ", targetMenu),
       el("label", "State ", stateMenu),
+    ),
+    el(
+      "p.outcomes",
+      [...OUTCOME_LOOKS].map(([word, look]) => set(stateName(look, word), { title: look.meaning })),
     ),
     body,
     fold("Totals, counting each opset", () => coverageTotals(covered)),
