@@ -183,7 +183,7 @@ const selectedBy = (filter, cell) =>
 /** One operator's outcome for one type, which links to its results. Blank if it has no such type. */
 function outcomeCell(name, cell, filter, target) {
   if (!cell) return el("td.outcome");
-  const word = selectedBy(filter, cell) ?? cell.outcome;
+  const word = (cell.outcome !== "wrong" && selectedBy(filter, cell)) || cell.outcome;
   const shown = OUTCOME_LOOKS.get(word) ?? CELL_LOOKS.get(word);
   if (!shown) return el("td.outcome");
   const isDry = target.tags.includes("dry") && word !== "untested";

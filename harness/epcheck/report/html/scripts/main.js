@@ -47,6 +47,7 @@ if (data.isVendorRun) {
   SECTIONS.splice(2, 0, SECTIONS.shift());
   document.getElementById("failures").after(document.getElementById("results"));
 }
+history.scrollRestoration = "manual";
 document.querySelectorAll(".scroll").forEach(watchTable);
 view.read();
 fill(document.querySelector("nav"), link("summary", {}, "Summary"), SECTIONS.map(drawSection));

@@ -13,7 +13,9 @@ const resizedTables = new ResizeObserver((entries) => {
 /** Prepares a table's box. Each cell gets its column's title, which a narrow screen shows in it. */
 function watchTable(box) {
   const { tHead, tBodies } = box.firstChild;
-  const titles = [...tHead.rows[0].cells].map((th) => th.querySelector(".name") ?? th);
+  const titles = [...tHead.rows[0].cells].map(
+    (th) => th.querySelector(".name, .state")?.lastChild ?? th,
+  );
   for (const row of tBodies[0].rows) {
     for (const cell of row.cells) cell.dataset.title = titles[cell.cellIndex]?.textContent ?? "";
   }

@@ -38,9 +38,8 @@ const view = {
 
   /** Like `change`, but as a step that the back button undoes. `anchor` is the followed link. */
   go(values, section, anchor) {
-    const left = { area: areaOf(anchor).id, href: anchor.getAttribute("href") };
+    const left = { area: areaOf(anchor).id, href: anchor.getAttribute("href"), scrollY };
     this.write({ ...history.state, left });
-    // Pushing first lets the browser note the scroll position before the page changes.
     history.pushState({ openedResult: Boolean(values.case) }, "");
     this.apply(values, section);
     this.write();
@@ -125,8 +124,10 @@ function followHistory() {
   view.read();
   const { left, openedResult } = history.state ?? {};
   if (!left && !openedResult) return view.reveal();
-  // The browser restores the scroll position, but after this event it may move the focus.
-  setTimeout(() => left && linkIn(left.area, left.href)?.focus());
+  if (!left) return;
+  scrollTo(0, left.scrollY);
+  // After this event, the browser may move the focus to the section that the hash names.
+  setTimeout(() => linkIn(left.area, left.href)?.focus());
 }
 
 /** The visible link to `href` in the element with that id, if there is one. */
