@@ -56,7 +56,7 @@ class CheckContext:
 
     @property
     def arithmetic(self) -> Arithmetic:
-        return Arithmetic(self.worker.provider.float32_sums, self.worker.provider.fast_algorithms)
+        return self.worker.provider.arithmetic(self.worker.spec)
 
     def answer(
         self, model: Model, steps: Sequence[Step], precision: Precision | None = None

@@ -87,7 +87,7 @@ def save(
     record = record.but(failure=failure, driver=group.record.driver)
     if not beside:
         path = compiled_files.deploy(path, context.run.new_folder("compiled-"))
-    shutil.rmtree(work)
+    shutil.rmtree(work, ignore_errors=True)  # Windows keeps a file that a session has mapped
     nodes = [] if failure else compiled_files.context_nodes(path)
     self_contained = all(map(compiled_files.is_embedded, nodes)) and not large
     return Saved(model, form, path, record, outputs, group.builds, len(nodes), self_contained)
@@ -95,4 +95,4 @@ def save(
 
 def discard(saved: Saved) -> None:
     """Deletes the saved files, which are as large as the model."""
-    shutil.rmtree(saved.path.parent.parent)
+    shutil.rmtree(saved.path.parent.parent, ignore_errors=True)

@@ -15,6 +15,7 @@ from epcheck.model.types import Model, Step
 from epcheck.records.messages import CPU, Options
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
+from epcheck.targets.pool import TF32_BY_OPTION
 
 __tracebackhide__ = True
 
@@ -84,11 +85,13 @@ def _in_both_orders(
         )
         return usual, replace(changed, optimize=changes is not None)
 
+    # The variable that turns TF32 off for a whole process would hide a leak of the option.
+    use = TF32_BY_OPTION if "use_tf32" in (changes or {}) else ""
     # A process that is not fresh has had the target's own options first in any case.
-    with open_group(context, fresh) as group:
+    with open_group(context, fresh or bool(use), use) as group:
         usual, changed = specs(group)
         usual_first, changed_second = _create_then_run(group, [usual, changed], steps[0], [changed])
-    with open_group(context, fresh=True) as group:
+    with open_group(context, fresh=True, use=use) as group:
         usual, changed = specs(group)
         changed_first, usual_second = _create_then_run(group, [changed, usual], steps[0], [changed])
     return (usual_first, usual_second), (changed_first, changed_second)

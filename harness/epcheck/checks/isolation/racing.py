@@ -13,6 +13,7 @@ from epcheck.checks.outcomes import stop
 from epcheck.checks.parity.judge import DRY
 from epcheck.errors import InputError
 from epcheck.processes.worker import Response
+from epcheck.providers.directml import DIRECTML, ONE_THREAD_PER_SESSION
 from epcheck.records.messages import CANNOT_CARRY, RaceAttempt, RaceJob
 from epcheck.records.results import Verdict
 from epcheck.worker.bit_equality import identical
@@ -57,6 +58,7 @@ def race(
         # It has no numbers, and the stand-in for TensorRT would deadlock on a session's creation.
         stop(Verdict("not_run", DRY))
     if not locked:
+        _refuse_shared_directml_session(tracker, threads)
         tracker.group.tainted = True
     first_seed, jobs = tracker.context.settings.race_seed, [thread.job for thread in threads]
     outcomes: list[Verdict] = []
@@ -81,6 +83,12 @@ def race(
         if all(identical(outputs, first_outputs) for outputs, _ in alone):
             verdict = verdicts.with_remark(verdict, _SAME_ANSWERS)
     tracker.pending.add(verdict)
+
+
+def _refuse_shared_directml_session(tracker: SessionTracker, threads: Sequence[RaceThread]) -> None:
+    running = [thread.session.spec.key for thread in threads if thread.job.kind == "run"]
+    if len(set(running)) < len(running) and DIRECTML in tracker.group.worker.provider_names:
+        stop(Verdict("not_run", ONE_THREAD_PER_SESSION))
 
 
 def _run_each_alone(tracker: SessionTracker, threads: Sequence[RaceThread]) -> _RunsAlone:

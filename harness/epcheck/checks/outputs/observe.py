@@ -36,7 +36,7 @@ from epcheck.textfiles import unknown_name
 
 __tracebackhide__ = True
 
-_CAPTURE_OPTIONS = ("enable_cuda_graph", "enableGraphCapture")
+_CAPTURE_OPTIONS = ("enable_cuda_graph", "enable_hip_graph", "enableGraphCapture")
 _WARM_UP_MODEL = """<ir_version: 9, opset_import: ["": 17]>
     warm_up (float[4,1] x, float[1,8] w) => (float[4,8] y) { y = Add(x, w) }"""
 

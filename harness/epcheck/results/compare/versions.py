@@ -18,6 +18,7 @@ def of(run: Results) -> Versions:
             device, driver = split_driver(info.device)
             options = {f"option {key}": value for key, value in info.options.items()}
             options |= {f"session option {k}": v for k, v in info.session_options.items()}
+            options |= {f"variable {key}": value for key, value in info.variables.items()}
             facts = {**info.versions, "device": device, "driver": driver, **options}
             versions[name] = {key: str(value) for key, value in facts.items() if value is not None}
     return versions
