@@ -7,6 +7,7 @@ from selenium.webdriver.common.keys import Keys
 from stored_runs import run, save, timed
 
 from epcheck.records.changes import Change, Comparison
+from epcheck.records.targets import TargetInfo
 from epcheck.results import history, store
 from report.html.runs import failure, result, run_of
 
@@ -88,3 +89,45 @@ def test_the_copies_section_says_which_copies_replaced_those_of_the_baseline(pag
     metrics = {"to_host": 1, "from_host": 0}
     page.open(run_of(failure("net", check="memcpy", kind="budget", baseline=note, metrics=metrics)))
     assert page.text("#copies .failing") == f"✕fail net on gpu {note}"
+
+
+def test_a_results_numbers_are_rounded_and_have_units(page):
+    metrics = {
+        "tolerance_used": 1.00003412,
+        "node_tolerance_used": 32194.308139,
+        "build_seconds": [0, 1.23456789],
+        "median_seconds": {"N=1": 0.000123456},
+        "growth_per_cycle": {"heap_bytes": 1234567.8, "threads": 0.33333333},
+        "extra_bytes_over_output_bytes": 2.00123,
+        "seed": 123456789,
+        "causes": [{"why": "x" * 300, "seconds": 0.0123456}],
+    }
+    page.open(run_of(failure("net", message=MESSAGE, metrics=metrics)))
+    page.click(".brief td a")
+    page.click("dialog dd summary")
+    panel = page.text("dialog").replace("\N{MULTIPLICATION SIGN}", "x")
+    for text in (
+        "got 0.1238, wanted 0.08251",
+        " 1.00003x ",
+        " 32,200x ",
+        " 0, 1.23 s ",
+        "N=1: 123 µs",
+        "heap_bytes: 1.18 MiB, threads: 0.3333 ",
+        " 2x ",
+        " 123456789 ",
+        "seconds: 12.3 ms",
+    ):
+        assert text in panel
+
+
+def test_the_commands_of_a_cure_and_of_accepting_a_slowdown_are_copied(page):
+    install = "pip install onnxruntime-migraphx onnx"
+    targets = {
+        "amd": TargetInfo(False, required=True, cure=f"{install} in an environment of its own"),
+        "gpu": TargetInfo(True, options={"trt_max_workspace_size": "4294967296"}),
+    }
+    changes = Comparison("a", "b", 1, 1, (Change("slower", "net", "gpu", "latency", "1 s", "2 s"),))
+    page.open(run_of(targets=targets, changes=changes, asked={"history": "nights"}))
+    assert copied(page, ".changes .command") == "epcheck history nights --accept"
+    assert copied(page, "#targets .command") == install
+    assert "trt_max_workspace_size = 4294967296 (4 GiB)" in page.text("#targets")

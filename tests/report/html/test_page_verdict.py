@@ -70,8 +70,7 @@ def test_many_new_failures_do_not_hide_a_slowdown(page):
     ]
     slower = Change("slower", "conv", "gpu", "latency", "1 ms", "2 ms")
     page.open(run_of(*failures, changes=Comparison("a", "b", 21, 1, (*broken, slower))))
-    assert page.texts(".changes a") == ["net0", "net1", "net2", "net3", "conv"]
+    assert page.texts(".changes a") == ["conv"]
     assert page.text(".brief .more") == "15 more findings"
-    page.click(".changes summary")
-    page.click(".changes details tr:last-child a")
-    assert page.text("dialog pre") == "fault 19"
+    page.click(".brief tr:last-child a")
+    assert page.text("dialog pre") == "fault 4"

@@ -48,7 +48,6 @@ def render(results: Results) -> str:
     style = "".join(_read(f"styles/{name}.css") for name in _STYLES)
     script = "".join(_read(f"scripts/{name}.js") for name in _SCRIPTS)
     headline = verdict.headline(results)
-    listed = changes.shows_every_new_failure(results)
     return Template(_read("page.html")).substitute(
         title=tag("title", f"{headline.sentence} · epcheck"),
         style=style,
@@ -57,7 +56,7 @@ def render(results: Results) -> str:
         script_hash=_digest(script),
         verdict=verdict.section(results, headline),
         changes=changes.section(results),
-        new_failures="" if listed else failures.in_brief(results, grouped),
+        new_failures=failures.in_brief(results, grouped),
         totals=verdict.totals(results),
         failures=failures.in_full(results, grouped),
         data=payload.as_json(results, grouped),

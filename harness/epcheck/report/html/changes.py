@@ -38,11 +38,6 @@ def section(run: Results) -> Markup:
     )
 
 
-def shows_every_new_failure(run: Results) -> bool:
-    """True only if there is none, since the table of failures lists them."""
-    return not any(result.newly_failed for result in run.results)
-
-
 def _apart_from_failures(run: Results, comparison: Comparison) -> list[Change]:
     """The changes, less the new failures that the table of failures has."""
     others = (change for change in comparison.changes if not change.worse)

@@ -15,7 +15,7 @@ from epcheck.report.html import failures
 from epcheck.report.html.words import NO_TARGET, STATES, state_of, tags_of, targets_in_order
 from epcheck.report.result_view import details_of
 from epcheck.results import coverage, store
-from epcheck.results.findings import Finding
+from epcheck.results.findings import Finding, digits
 from epcheck.results.runners import hardware_in_words, is_dry
 
 _EXACT_IN_JAVASCRIPT = 2**53
@@ -48,7 +48,7 @@ class _RowPacker:
             texts[result.check],
             self._states[state_of(self._run, result)],
             int(is_dry(self._run, result)),
-            texts[result.message],
+            texts[digits.rounded(result.message) if result.status == "fail" else result.message],
             texts[" ".join(result.ops)],
             [
                 self._metric(name, value)

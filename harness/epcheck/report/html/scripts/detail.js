@@ -5,19 +5,11 @@ const LONGEST_VALUE = 200;
 
 /** Formats a metric by its name and type. A long value is folded. */
 function metricValue(name, value) {
-  if (isNumber(value) && name.endsWith("_seconds")) return duration(value);
-  if (isNumber(value) && /(^|_)bytes$/.test(name)) return byteSize(value);
-  if (isNumber(value) && name === "tolerance_used") return `${rounded(value * 100)}%`;
+  if (value === null) return "";
   const ofRecords = Array.isArray(value) && value.every(isRecord);
-  const text = ofRecords
-    ? value.map(inlineValue).join("\n")
-    : value === null
-      ? ""
-      : inlineValue(value);
+  const text = (ofRecords ? value : [value]).map((each) => inlineValue(each, name)).join("\n");
   if (text.length <= LONGEST_VALUE) return text;
-  const inFull = () =>
-    el("pre", typeof value === "string" ? value : JSON.stringify(value, null, 1));
-  return fold(short(text.split("\n")[0], 70), inFull);
+  return fold(short(text.split("\n")[0], 70), () => el("pre", valueInLines(value, name)));
 }
 
 /** A result's message, blame and commands, which a failure's reader wants first. */
@@ -25,6 +17,7 @@ function messageAndCommands(result) {
   const [reduce, log] = [result.metric("reduce"), result.metric("log_tail")];
   return [
     result.message && el("pre.message", result.message),
+    commandsIn(result.message.match(/^cure: .*/m)?.[0] ?? ""),
     facts([
       ["Blame", result.blame],
       [result.fixed ? "Fixed" : "Baseline", result.baseline ?? result.fixed],
@@ -56,7 +49,7 @@ function resultPanel(result) {
     result.state.key === "uncounted" && el("p.quiet", `${result.state.meaning}.`),
     result.dry && el("p.quiet", `Dry: ${data.dryMeaning}.`),
     messageAndCommands(result),
-    result.explanation && el("pre.log", result.explanation),
+    explanationOf(result),
     errorByLayer(result),
     result.latency &&
       el("p", link("latency", { latency: printable(result.case) }, "Its latency by batch size")),
@@ -86,7 +79,8 @@ function leaveResult() {
 function watchOpenResult() {
   const dialog = document.querySelector("dialog");
   dialog.onclose = () => !dialog.open && view.get("case") && leaveResult();
-  dialog.onclick = (event) => event.target === dialog && dialog.close();
+  // An `onclick` that returned false would cancel the click, and so keep every fold closed.
+  dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
   view.watch(Object.keys(OPEN_RESULT), () => {
     if (!view.get("case")) return dialog.close();
     const result = results.find(

@@ -51,6 +51,9 @@ history.scrollRestoration = "manual";
 document.querySelectorAll(".scroll").forEach(watchTable);
 view.read();
 fill(document.querySelector("nav"), link("summary", {}, "Summary"), SECTIONS.map(drawSection));
+for (const code of document.querySelectorAll("code.pastable")) {
+  code.replaceWith(command(code.textContent));
+}
 watchOpenResult();
 view.read(); // the pages and folds that it names exist only now
 view.reveal();

@@ -17,7 +17,7 @@ function targetRow(target) {
           "td",
           el("b", "Not opened: "),
           info.cause,
-          info.cure && el("span.sub", `Cure: ${info.cure}`),
+          info.cure && [el("span.sub", `Cure: ${info.cure}`), commandsIn(info.cure)],
         ),
         { colspan: 2 },
       );
@@ -28,17 +28,17 @@ function targetRow(target) {
     about,
     el(
       "td.loose",
-      entriesOf(info.options).map(([name, value]) => el("div", `${name} = ${inlineValue(value)}`)),
+      entriesOf(info.options).map(([name, value]) => el("div", setting(name, value))),
       entriesOf(info.session_options).map(([name, value]) =>
-        el("div", `session: ${name} = ${inlineValue(value)}`),
+        el("div", `session: ${setting(name, value)}`),
       ),
       entriesOf(info.variables).map(([name, value]) =>
-        el("div", `inherited: ${name} = ${inlineValue(value)}`),
+        el("div", `inherited: ${setting(name, value)}`),
       ),
       entriesOf(info.stack).length > 0 &&
         el("div", `a stack of ${Object.keys(info.stack).join(", ")}`),
       info.wraps.length > 0 && el("div", `wraps ${info.wraps.join(", ")}`),
-      info.warnings.map((warning) => el("div", el("b", "Warning: "), warning)),
+      info.warnings.map((warning) => el("div", el("b", "Warning: "), warning, commandsIn(warning))),
     ),
   );
 }
