@@ -11,6 +11,7 @@ from epcheck.checks.parity import judge as parity
 from epcheck.model.types import Step
 from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.observations import CallRecord, SessionRecord
+from epcheck.records.targets import TargetSpec
 
 CONV = "{ y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
 OPERANDS = [
@@ -88,8 +89,12 @@ def test_one_wrong_element_does_not_pass_for_noise(run_context, rng, precision, 
 
 
 def test_only_a_provider_that_may_use_them_gets_their_tolerance(ask, rng):
-    strict = {each.target_name for each in providers.BUILT_IN if not each.fast_algorithms}
-    assert {"cpu", "webgpu"} <= strict
+    def strict(**options):
+        spec = TargetSpec("any", options=options)
+        return {p.target_name for p in providers.BUILT_IN if not p.arithmetic(spec).fast_algorithms}
+
+    assert strict() == {"cpu", "webgpu", "openvino"}
+    assert strict(device_type="GPU") == {"cpu", "webgpu"}
     x, w = gpu_tolerance.operands("normal", (1, 16, 16, 16), 8, 3, rng)
     assert ask(CONV, x=x, w=w).status(gpu.winograd(x, w, 4)) == "fail"
     assert ask("{ y = Tanh(x) }", x=x).status(gpu.Intrinsics(rng).tanh(x)) == "fail"

@@ -15,7 +15,6 @@ from epcheck.execution.executor import DEFAULT_OPTIMIZER, Optimizer, SessionRequ
 from epcheck.lines import first_line
 from epcheck.model.types import Model, Step
 from epcheck.oracle.expected import Answer, ExpectedOutput, LayerComparison
-from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.messages import Options
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
@@ -73,8 +72,7 @@ class Rerunner:
         self.ran_out_of_time = False
         """True if some rerun didn't fit in the time."""
         self._precision = pool.infos[target].precision or "fp32"
-        provider = pool.workers[target].provider
-        self._arithmetic = Arithmetic(provider.float32_sums, provider.fast_algorithms)
+        self._arithmetic = self.worker.provider.arithmetic(self.worker.spec)
         self.reuses_workers = reuse_workers
         self._workers = (
             pool.rerun_workers(target) if reuse_workers else new_rerun_workers(self.worker.spec)

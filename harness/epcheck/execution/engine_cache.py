@@ -68,7 +68,7 @@ class EngineCache:
             if shared.empty or not cold:
                 yield shared
                 return
-        with tempfile.TemporaryDirectory(dir=self._root) as private:
+        with tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True) as private:
             yield EngineFolder(Path(private), glob)
 
     @contextmanager

@@ -1,7 +1,6 @@
 """Gives the checks a model's expected outputs, from the cache or by evaluation in a worker."""
 
 import re
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -213,7 +212,7 @@ def _crashed_by_itself(failure: WorkerFailure | None) -> bool:
     """True for a crash that didn't come from a lack of memory, a user or the kernel."""
     if failure is None or failure.kind != "crash" or "bad_alloc" in failure.log_tail:
         return False
-    return failure.signal in _FAULT_SIGNALS or sys.platform == "win32"
+    return failure.signal in _FAULT_SIGNALS
 
 
 def _error_of(failure: WorkerFailure) -> EvaluationError:

@@ -89,7 +89,8 @@ class AnswerCache:
         for _, size, path in sorted(files):
             if total <= LIMIT * _SHARE_AFTER_PRUNING:
                 break
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # it is gone, or open in another run on Windows
+                path.unlink()
             total -= size
         return total
 

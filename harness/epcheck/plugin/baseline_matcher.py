@@ -5,7 +5,6 @@ epcheck ships others for its own cases.
 """
 
 import functools
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +20,7 @@ from epcheck.errors import InputError
 from epcheck.loading.discover import models_under, without_suffix
 from epcheck.model.written_nodes import written_nodes
 from epcheck.plugin.result_id import ResultId
+from epcheck.processes import command_lines
 from epcheck.records.messages import CPU
 from epcheck.records.results import Result
 from epcheck.records.targets import TargetInfo
@@ -84,7 +84,7 @@ class BaselineMatcher:
         budget_is_the_baselines = result.kind == "budget" and "budget" not in result.metrics
         if result.metrics.get("regressed") or budget_is_the_baselines:
             flag = "--baseline=" if result_id.model or result_id.shipped else "--ep-baseline="
-            words += [flag + shlex.quote(path) for path in self._user_files]
+            words += [command_lines.join([flag + path]) for path in self._user_files]
         return replace(result, repeat=" ".join(words))
 
     def _judge_shipped(

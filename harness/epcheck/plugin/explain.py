@@ -1,6 +1,5 @@
 """Follows up a model's new failure: reruns it to find the blame, and saves it under `--save`."""
 
-import shlex
 import time
 import traceback
 from collections import defaultdict
@@ -20,6 +19,7 @@ from epcheck.diagnose.wrong_nodes import FaultyNodes, trace
 from epcheck.errors import EvaluationError, InputError
 from epcheck.option_values import time_allowed
 from epcheck.plugin.result_id import ResultId
+from epcheck.processes import command_lines
 from epcheck.records.results import Result
 from epcheck.results import store
 from epcheck.run_context import RunContext
@@ -132,9 +132,9 @@ def _reduce_command(result: Result, result_id: ResultId) -> str | None:
     """Rewrites the `epcheck run` command that repeats a model's failure as `epcheck reduce`."""
     if result_id.model is None or result.repeat is None:
         return None
-    words = shlex.split(result.repeat)[2:]
+    words = command_lines.split(result.repeat)[2:]
     command = ["epcheck", "reduce", result_id.case if result_id.shipped else words.pop(0)]
     for flag, value in zip(words[::2], words[1::2], strict=False):
         if flag not in _NOT_FOR_REDUCE:
             command += [flag, value]
-    return shlex.join(command)
+    return command_lines.join(command)

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from epcheck.model.dims import parse_dims
 from epcheck.model.types import Model
 from epcheck.plugin import compat
 from epcheck.plugin.marker import requirements_of
+from epcheck.processes import command_lines
 from epcheck.run_context import RunContext
 
 _PROFILE_OPTIONS = ("min-shapes", "opt-shapes", "max-shapes")
@@ -71,6 +71,8 @@ def file_id(config: pytest.Config, path: Path) -> str:
     """The path with which the case ids of a file's tests begin."""
     # Without a settings file, pytest's root moves with the paths that options happen to name.
     root = config.rootpath if config.inipath else config.invocation_params.dir
+    if path.drive != root.drive:  # on Windows, no relative path leads to another drive
+        return path.as_posix()
     return Path(os.path.relpath(path, root)).as_posix()
 
 
@@ -87,7 +89,9 @@ def repeat_command(
         options = _options_for_model(options, model, run_context)
     if case is None and not result_id.shipped:
         node_id = "::".join([_as_argument(item.path), *_class_names(item), item.name])
-        return shlex.join(["pytest", node_id, *(f"--ep-{name}={value}" for name, value in options)])
+        return command_lines.join(
+            ["pytest", node_id, *(f"--ep-{name}={value}" for name, value in options)]
+        )
     words = ["epcheck", "run"]
     if case and case.suite:
         words += suites.options_for(case)
@@ -99,7 +103,7 @@ def repeat_command(
         words += ["-k", item.name if case else getattr(item, "originalname", item.name)]
     for name, value in [("check", result_id.check), *options]:
         words += [f"--{name}", value]
-    return shlex.join(words)
+    return command_lines.join(words)
 
 
 def _options_for_model(

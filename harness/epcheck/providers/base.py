@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from epcheck.processes import native_log
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.messages import CPU, LOG_WARNING, Options, Stack
 from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import Precision, TargetSpec
@@ -30,10 +31,6 @@ class Provider:
     """The `libonnxruntime_providers_*` libraries whose dependencies a worker must preload."""
     default_log_severity = LOG_WARNING
     """The level that ONNX Runtime's default logger needs for builds to show in the log."""
-    float32_sums = False
-    """True if the provider is known to add up 16-bit products in float32."""
-    fast_algorithms = True
-    """True if the provider may use a GPU's less exact algorithms, such as Winograd's."""
     may_compile = True
     """True if a run may include an engine build, and so gets the build's time limit."""
     slow_builds = False
@@ -101,6 +98,10 @@ class Provider:
         """The precision that the target computes in: as declared, or as its options imply."""
         return spec.precision or "fp32"
 
+    def arithmetic(self, spec: TargetSpec) -> Arithmetic:
+        """What the tolerance must allow for. Unless more is known, that is what a GPU may do."""
+        return Arithmetic(fast_algorithms=True)
+
     def as_shipped(self, spec: TargetSpec) -> TargetSpec:
         """The target with the provider's defaults that epcheck usually turns off, such as TF32."""
         return spec
@@ -130,7 +131,7 @@ class Provider:
 
         `missing` maps each of their sonames to the other major versions that are installed.
         """
-        return "install them, or add their folder to LD_LIBRARY_PATH in the target's `env`"
+        return "install them, or add their folder to LD_LIBRARY_PATH (PATH on Windows) in `env`"
 
 
 def is_on(value: str | None) -> bool:

@@ -3,6 +3,7 @@
 import platform
 
 from epcheck.providers.base import Provider
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.messages import CPU, Options, Stack
 from epcheck.records.targets import TargetSpec
 
@@ -12,9 +13,11 @@ class Cpu(Provider):
 
     name = CPU
     target_name = "cpu"
-    fast_algorithms = False
     may_compile = False
-    float32_sums = platform.machine() in ("x86_64", "AMD64")  # on ARM it has 16-bit kernels
+
+    def arithmetic(self, spec: TargetSpec) -> Arithmetic:
+        # On ARM it has 16-bit kernels.
+        return Arithmetic(float32_sums=platform.machine() in ("x86_64", "AMD64"))
 
     def stack(self, spec: TargetSpec, options: Options) -> Stack:
         return ((CPU, options),)

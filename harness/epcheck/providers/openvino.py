@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from epcheck.providers.base import Provider, builds_between, count_lines, is_on, unfinished_builds
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.messages import LOG_INFO, Options
 from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import Precision, TargetSpec
@@ -24,7 +25,6 @@ class OpenVino(Provider):
 
     name = "OpenVINOExecutionProvider"
     target_name = "openvino"
-    fast_algorithms = False  # on the CPU, its convolutions are direct
     default_log_severity = LOG_INFO
     cache_glob = "*.blob"  # the cache's key can ignore weights
     logs_hits_as_builds = True
@@ -47,9 +47,12 @@ class OpenVino(Provider):
         return ({"device_type": "GPU.99"},)
 
     def precision(self, spec: TargetSpec) -> Precision:
-        on_cpu = spec.options.get("device_type", "CPU") == "CPU"
-        requested = spec.options.get("precision", "FP32" if on_cpu else "FP16")
+        requested = spec.options.get("precision", "FP32" if _runs_on_cpu(spec) else "FP16")
         return spec.precision or ("fp16" if requested == "FP16" else "fp32")
+
+    def arithmetic(self, spec: TargetSpec) -> Arithmetic:
+        # Its GPU plugin has Winograd convolutions. On the CPU they are direct.
+        return Arithmetic(fast_algorithms=not _runs_on_cpu(spec))
 
     def survives(self, error: WorkerFailure) -> bool:
         return not _DEVICE_ERROR.search(error.message)
@@ -65,3 +68,7 @@ class OpenVino(Provider):
         if is_on(options.get("disable_dynamic_shapes")) and count_lines(log, _DYNAMIC_BUILD):
             return {"disable_dynamic_shapes": "it compiled one model for dynamic shapes"}
         return {}
+
+
+def _runs_on_cpu(spec: TargetSpec) -> bool:
+    return spec.options.get("device_type", "CPU") == "CPU"

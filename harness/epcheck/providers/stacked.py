@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from epcheck.providers.base import Provider
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.messages import CPU, Options, Stack
 from epcheck.records.observations import Build
 from epcheck.records.targets import Precision, TargetSpec
@@ -29,7 +30,6 @@ class StackedProvider(Provider):
         self.options_for_one_model = lead.options_for_one_model
         self.logs_hits_as_builds = lead.logs_hits_as_builds
         self.device_memory = any(provider.device_memory for provider in providers)
-        self.fast_algorithms = any(provider.fast_algorithms for provider in providers)
         self.slow_builds = any(provider.slow_builds for provider in providers)
         self.may_compile = any(provider.may_compile for provider in providers)
         self.builds_last_for_process = any(
@@ -80,6 +80,10 @@ class StackedProvider(Provider):
         """The declared precision, else the coarsest of any member."""
         precisions = [provider.precision(member) for provider, member in self._members]
         return spec.precision or max(precisions, key=get_args(Precision).index)
+
+    def arithmetic(self, spec: TargetSpec) -> Arithmetic:
+        members = [provider.arithmetic(member) for provider, member in self._members]
+        return Arithmetic(fast_algorithms=any(member.fast_algorithms for member in members))
 
     def as_shipped(self, spec: TargetSpec) -> TargetSpec:
         if spec.precision:

@@ -4,6 +4,7 @@ import re
 
 from epcheck.processes import native_log
 from epcheck.providers.base import Provider
+from epcheck.records.arithmetic import Arithmetic
 from epcheck.records.messages import Options
 from epcheck.records.observations import Build, WorkerFailure
 from epcheck.records.targets import TargetSpec
@@ -22,7 +23,6 @@ class WebGpu(Provider):
     target_name = "webgpu"
     package = "onnxruntime_ep_webgpu"
     device_memory = True
-    fast_algorithms = False  # its convolutions are direct or matrix products
     may_compile = False  # its shaders compile within seconds
     builds_last_for_process = True
     reopens_device = True  # Dawn waits 100 ms for a thread to time out
@@ -30,9 +30,13 @@ class WebGpu(Provider):
     option_prefix = "ep.webgpuexecutionprovider."
     install_hint = "pip install onnxruntime-ep-webgpu"
     device_hint = (
-        "it needs a Vulkan loader and a GPU's driver; for a software adapter, set "
+        "it needs a GPU's driver: for Direct3D 12 on Windows, for Metal on macOS, and on Linux "
+        "with a Vulkan loader; for a software adapter, set "
         "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 and point VK_DRIVER_FILES at its manifest"
     )
+
+    def arithmetic(self, spec: TargetSpec) -> Arithmetic:
+        return Arithmetic()  # its convolutions are direct or matrix products
 
     def other_options(self, spec: TargetSpec) -> tuple[Options, ...]:
         layout = spec.options.get("preferredLayout", "NHWC")

@@ -19,6 +19,7 @@ _MAY_NEED_OPTIONS = (
 )
 _MAY_NEED_ENV = "variables that its driver needs, such as LD_LIBRARY_PATH, go in the target's `env`"
 _MAX_SUMMARY_LENGTH = 600
+_NOT_FOUND = re.compile(r'[\w.+-]+(?=: cannot open shared object file|" which is missing)')
 
 
 def explain_interpreter(spec: TargetSpec, failure: WorkerFailure) -> tuple[str, str]:
@@ -62,12 +63,15 @@ def explain_failure(
     spec, provider, summary = worker.spec, worker.provider, _summary(failure)
     evidence = f"{failure.message}\n{failure.log_tail}"
     missing = setup.missing_libraries if setup else {}
+    if setup is None and CUSTOM_OPS_KEY not in failure.message:  # a plugin that doesn't load
+        missing = dict.fromkeys(_NOT_FOUND.findall(failure.message), ())
     # This comes first, since installing the wheel's libraries wouldn't help.
     is_nvidia = provider.gpu_vendor == "NVIDIA" and not spec.dry
     if is_nvidia and (explanation := cuda_compatibility.explain(spec, evidence)):
         return explanation
     # A library that epcheck can't find may still be on the provider's own search path.
-    if missing and ("Failed to load library" in evidence or failure.kind == "crash"):
+    failed_to_load = "Failed to load library" in evidence or "Error loading" in evidence
+    if missing and (failed_to_load or failure.kind == "crash"):
         return _describe_missing(missing), provider.library_hint(missing)
     if f"No module named '{spec.package}'" in evidence:
         hint = provider.install_hint if provider.package else "install it, or correct `package`"

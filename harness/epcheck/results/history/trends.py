@@ -30,7 +30,8 @@ def of(nights: Sequence[NightSummary], changes: Sequence[Change] = ()) -> Trends
     can_find = importlib.util.find_spec("ruptures") is not None
     if not can_find:
         notes.append(
-            "No steps were looked for: ruptures is missing. It needs Python 3.13 or older."
+            "No steps were looked for: ruptures is missing. It has no build for Windows on ARM, "
+            "or for a Python newer than 3.13."
         )
     current = dict.fromkeys(name for n in reversed(nights[-_CURRENT_NIGHTS:]) for name in n.times)
     slowdowns = [change for change in changes if change.kind == "slower"]
