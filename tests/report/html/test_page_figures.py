@@ -6,6 +6,7 @@ import tomllib
 from selenium.webdriver.common.keys import Keys
 from stored_runs import run, save, timed
 
+from epcheck.checks.latency.ratios import WHY_THEY_DIFFER
 from epcheck.records.changes import Change, Comparison
 from epcheck.records.targets import TargetInfo
 from epcheck.results import history, store
@@ -33,6 +34,21 @@ def copied(page, selector):
     return page.run(
         "const box = document.querySelector('textarea'); box.remove(); return box.value"
     )
+
+
+def test_a_ratio_is_that_of_the_medians_beside_it(page, tmp_path):
+    def disturbed_to(median):
+        slow = timed(2e-3, target="cpu", group="one")
+        slow["metrics"]["timings"][0]["median_seconds"] = median
+        return store.read(save(tmp_path, run(timed(1e-3, group="one"), slow)))
+
+    page.open(disturbed_to(2.02e-3))
+    assert page.texts("#latency td b") == ["1 ms", "2.02 ms"]
+    assert page.texts(".comparisons li") == ["cuda is faster than cpu: 2.02x at N=1"]
+    assert page.open(disturbed_to(3e-3)).texts(".comparisons li") == [
+        "cuda is faster than cpu: 3x at N=1 (but 2x by the least disturbed runs)",
+        WHY_THEY_DIFFER,
+    ]
 
 
 def test_after_three_nights_a_trend_has_too_few_unless_the_run_fails_for_it(page, tmp_path):
