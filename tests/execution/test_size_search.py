@@ -95,6 +95,8 @@ def test_a_guessed_length_is_limited_by_the_position_table(run_context):
     assert guessed_and_limits(run_context, text) == (("N", "T"), {"T": (1, 64)})
     assert guessed_and_limits(run_context, text, N=[1, 8]) == (("T",), {"T": (1, 64)})
     assert guessed_and_limits(run_context, text, T=[4, 8]) == (("N",), {})
+    unchanged = guessed_and_limits(run_context, text, N=[2, 2, 4, 1], T=[16, 16, 16, 24])
+    assert unchanged == (("N", "T"), {"T": (1, 64)})
 
 
 def test_rows_before_the_first_position_dont_count(run_context):

@@ -115,7 +115,9 @@ def _value(value: Any) -> str:
         return f"{{ {', '.join(pairs)} }}"
     if isinstance(value, list):
         one_name = len(value) == 1 and isinstance(value[0], str)
-        return f"[{_value(value[0])}]" if one_name else _array(value, "", {})
+        if one_name or all(isinstance(item, int) for item in value):
+            return f"[{', '.join(map(_value, value))}]"
+        return _array(value, "", {})
     return str(tomlkit.item(value).as_string())
 
 
@@ -133,5 +135,5 @@ def _array(names: Sequence[Any], written: str, renamed: Mapping[str, str]) -> st
     lines = []
     for name in names:
         over, beside = comments.get(str(name), ([], ""))
-        lines += [*over, f"{_value(name)},  {beside}".rstrip()]
+        lines += [*over, *f"{_value(name)},  {beside}".rstrip().split("\n")]
     return "[\n" + "".join(f"  {line}\n" for line in (*lines, *above)) + "]"

@@ -12,7 +12,7 @@ from epcheck.files import blaming
 from epcheck.inputs.decoder_sizes import plan_steps
 from epcheck.inputs.decoder_values import real_tokens, value_for
 from epcheck.inputs.given import UserInput, apply_user_inputs
-from epcheck.inputs.sizes import DimKey, StepSizes, dim_label, dynamic_axes
+from epcheck.inputs.sizes import DimKey, StepSizes, are_default_sizes, dim_label, dynamic_axes
 from epcheck.loading import limits
 from epcheck.loading.find_caches import ENCODER
 from epcheck.model.decoder import Decoder
@@ -78,9 +78,13 @@ def generate(
     return tuple(steps)
 
 
-def _guessed_dims(model: Model, dims: Collection[str], data: Collection[str]) -> tuple[str, ...]:
-    """The dimensions that get default sizes, since neither `dims`, data nor the model has one."""
-    known: set[DimKey] = {*dims, *model.default_dims, *parse_expressions(model.dims)}
+def _guessed_dims(
+    model: Model, dims: Mapping[str, Sequence[int]], data: Collection[str]
+) -> tuple[str, ...]:
+    """The dimensions that have default sizes, as neither `dims`, data nor the model has others."""
+    known: set[DimKey] = set(parse_expressions(model.dims))
+    given = {**model.default_dims, **dims}
+    known.update(name for name, sizes in given.items() if not are_default_sizes(sizes))
     keys: list[DimKey] = []
     for spec in model.inputs:
         roles = model.decoder.axes.get(spec.name) if model.decoder else None

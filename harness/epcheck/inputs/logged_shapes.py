@@ -138,7 +138,12 @@ def log_steps(logged: LoggedShapes, given: Mapping[str, UserInput]) -> tuple[Ste
     with blaming(logged.path):
         steps = generate(logged.model, logged.dims(rows), given, "the shape log")
     return tuple(
-        replace(step, commonest=row == logged.commonest_row, line=logged.lines[row])
+        replace(
+            step,
+            commonest=row == logged.commonest_row,
+            line=logged.lines[row],
+            guessed=tuple(dim for dim in step.guessed if dim not in logged.names),
+        )
         for step, row in zip(steps, rows, strict=False)
     )
 

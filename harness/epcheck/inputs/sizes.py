@@ -105,6 +105,15 @@ def longer_and_shorter(model: Model, key: DimKey, size: int) -> tuple[int, ...]:
     return size + longer - first, max(size + shorter - first, size // 2, 2)
 
 
+def are_default_sizes(sizes: Sequence[int]) -> bool:
+    """True if a dimension's sizes are those of the default runs, as `epcheck init` writes them."""
+    for usual in _BATCH, _LENGTH, _IMAGE_SIDE, _FEATURE_MAP_SIDE, _AUDIO:
+        first, _, longer, shorter = usual
+        if tuple(sizes) in (usual, (first, first, first, longer), (first, first, first, shorter)):
+            return True
+    return False
+
+
 def _has_large_samples(
     model: Model, defaults: Mapping[DimKey, Sizes], batches: Sequence[DimKey]
 ) -> bool:

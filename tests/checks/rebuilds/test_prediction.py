@@ -263,3 +263,22 @@ def test_value_beyond_int32_stays_out_of_a_derived_profile(run_context):
         }
     """)
     assert run_context.target(EXPLICIT).sweep(model, N=[1, 2]).builds == [2, 0, 0]
+
+
+@pytest.mark.parametrize("tail", ["y = Neg(a)", "d = Det(a) y = Neg(d)"])
+def test_a_guessed_profile_says_so_and_reaches_the_position_table(run_context, tail):
+    text = f"""<ir_version: 9, opset_import: ["": 17],
+        metadata_props: ["epcheck.weights w": "normal 0 1"]>
+        g (float[N,T] x, float[1,64,2,2] w) => (float[] y)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[2] axes = {{2, 3}}> {{
+          length = Shape<start = 1>(x) positions = Slice(w, zero, length, one)
+          column = Unsqueeze(x, axes) a = Add(column, positions) {tail} }}"""
+    advice = run_context.check(IMPLICIT, "check_rebuilds", text).metrics["advice"]
+    assert advice["verified"]
+    assert (advice["guessed_dims"], advice["model_limits"]) == (["N"], {"T": 64})
+    assert "--shape-log" in advice["caveats"][0]
+    for bound, shape in ("min", "1x1"), ("opt", "4x24"), ("max", "4x64"):
+        ranges = advice["options"][f"trt_profile_{bound}_shapes"].split(",")
+        assert {each.partition(":")[2] for each in ranges} == {shape}
+    given = run_context.check(IMPLICIT, "check_rebuilds", text, N=[1, 3], T=[5, 9])
+    assert "guessed_dims" not in given.metrics["advice"]
