@@ -270,7 +270,7 @@ def test_a_guessed_profile_says_so_and_reaches_the_position_table(run_context, t
     text = f"""<ir_version: 9, opset_import: ["": 17],
         metadata_props: ["epcheck.weights w": "normal 0 1"]>
         g (float[N,T] x, float[1,64,2,2] w) => (float[] y)
-        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[2] axes = {{2, 3}}> {{
+        <float[N,T] d, int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[2] axes = {{2, 3}}> {{
           length = Shape<start = 1>(x) positions = Slice(w, zero, length, one)
           column = Unsqueeze(x, axes) a = Add(column, positions) {tail} }}"""
     advice = run_context.check(IMPLICIT, "check_rebuilds", text).metrics["advice"]

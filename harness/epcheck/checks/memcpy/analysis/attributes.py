@@ -60,6 +60,8 @@ def find_obstacles(
     if has_constant_weights:  # the one-node model has a large initializer as an input
         model = _without(model, [each for each in candidates if each.name == "W"])
         candidates = [each for each in candidates if each.name != "W"]
+        if takes([model])[0]:
+            return []
     known = [each for each in candidates if each.name in _KNOWN.get(op, ())]
     if known and takes([_without(model, known)])[0]:
         others = [[other for other in known if other is not each] for each in known]
