@@ -66,8 +66,11 @@ def _caveats(run: Results) -> Iterator[Markup]:
         cure = info.cure and tag("span.sub", f"Cure: {info.cure}")
         yield _notice("bad" if info.required else "wary", "Not opened", why, cure)
     gaps = status.unproven(run)
-    for gap in gaps[:_MAX_GAPS]:
-        yield _notice("bad", "Not proven", str(gap), tag("span.sub", gap.advice))
+    shown = gaps[:_MAX_GAPS]
+    last_with = {gap.advice: gap for gap in shown}
+    for gap in shown:
+        advice = tag("span.sub", gap.advice) if last_with[gap.advice] is gap else None
+        yield _notice("bad", "Not proven", str(gap), advice)
     if more := len(gaps[_MAX_GAPS:]):
         yield _notice("bad", "Not proven", f"{more:,} more, which report.junit.xml lists.")
     if run.shard:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from epcheck.lines import target_label, target_tags
 from epcheck.records.results import Result, Results
 from epcheck.report.html.markup import Markup, link, tag
+from epcheck.results.status import has_nothing_to_count
 
 NO_TARGET = "-"
 """Stands for "no provider" in a link. No target can have this name."""
@@ -44,12 +45,7 @@ STATES = {
 
 def state_of(run: Results, result: Result) -> str:
     """A result's key in `STATES`."""
-    if result.check == "memcpy" and result.status == "pass":
-        info = run.targets.get(result.target or "")
-        no_copies = result.metrics.get("to_host") == result.metrics.get("from_host") == 0
-        if no_copies and info and "device_memory" not in info.offers:
-            return "uncounted"
-    return result.state
+    return "uncounted" if has_nothing_to_count(run, result) else result.state
 
 
 def symbol(text: str) -> Markup:
