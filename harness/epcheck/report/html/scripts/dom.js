@@ -1,7 +1,7 @@
 // Helpers that build elements and handle lists. A string is always inserted as text, so nothing
 // on the page is parsed from data.
 
-const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Cs}]/gu;
+const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
 const ESCAPES = { "\t": "\\t", "\n": "\\n", "\r": "\\r" };
 
 /** Spells out what could hide or reorder text, just as the terminal's `printable` does. */
