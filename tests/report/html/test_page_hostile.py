@@ -109,6 +109,11 @@ def test_hostile_names_can_be_searched_and_linked(page):
     assert page.texts("#results tbody th") == [NAMES[0]]
 
 
+def test_a_name_like_a_ci_command_can_be_linked(page):
+    page.open(run_of(failure("##[error]"))).click(".brief td a")
+    assert page.text("dialog pre") == "3 of 8 elements differ"
+
+
 def test_a_vendors_metrics_may_be_anything(page):
     sound = {"builds": [0, 1], "to_host": 1, "median_seconds": {"N=1": 0.1}}
     results = []

@@ -42,7 +42,8 @@ def table(head: Iterable[Content], rows: Iterable[Content]) -> Markup:
 
 def link(section: str, *content: Content, **view: str) -> Markup:
     """A link to a section, with a filter or an open result in `view`. scripts/view.js reads it."""
-    query = urlencode({key: printable(value) for key, value in view.items()})
+    # `printable` also escapes CI commands, which the scripts leave as they are.
+    query = urlencode({k: v if v.isprintable() else printable(v) for k, v in view.items()})
     return tag("a", content, href=f"#{section}?{query}" if view else f"#{section}")
 
 
