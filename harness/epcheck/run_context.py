@@ -175,10 +175,10 @@ class RunContext:
         # A test that passes sizes of its own doesn't get the run's shape log.
         log = self.shapes.logged_shapes_for(model) if dims == self.settings.dims else None
         dims = {name: tuple(sizes) for name, sizes in dims.items() if name in model.dims}
-        tables = [each.table for each in self.settings.tables_for(model.name)]
-        has_sizes = log or dims or any(table.dims for table in tables)
+        tables = self.settings.tables_for(model.name)
+        has_sizes = log or dims or any(table.dims_for(model) for table in tables)
         has_input_flag = any(name in self.settings.inputs for name in model.input_names)
-        has_inputs = has_input_flag or any(table.inputs for table in tables)
+        has_inputs = has_input_flag or any(each.table.inputs for each in tables)
         if model.stored and not (has_sizes or has_inputs):
             return model.stored
 
@@ -302,11 +302,7 @@ class RunContext:
     def _with_configured_dims(self, model: Model) -> Model:
         """Makes the tables' `dims` the model's defaults. Its other defaults then keep one size."""
         for table in self.settings.tables_for(model.name):
-            dims = {name: tuple(sizes) for name, sizes in table.table.dims.items()}
-            if unknown := dims.keys() - set(model.dims):
-                problem = unknown_name("dimension", min(unknown), model.dims)
-                raise InputError(f"{model.name}: {table.origin}.dims: {problem}")
-            if dims:
+            if dims := table.dims_for(model):
                 constant = {name: sizes[:1] for name, sizes in model.default_dims.items()}
                 model = replace(model, default_dims=constant | dims)
         return model

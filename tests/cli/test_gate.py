@@ -127,6 +127,7 @@ def test_an_empty_file_gives_way_to_pyproject(project):
 def test_the_gate_runs_from_a_subfolder(project, epcheck):
     epcheck.folder = project / "other"
     (project / "other/.git").mkdir()
+    (project / "models/b.onnxtxt").write_text(with_header(NEGATE.replace("N,", "M,")))
     done = epcheck.run()
     assert done.status == 0, done.output
     stored = json.loads((project / "out/results.json").read_text())
