@@ -201,6 +201,10 @@ class EpcheckPlugin:
         if result_id.shipped and isinstance(model, Model):
             places = operator_metrics(model, failure.record if failure else None)
             metrics = places | size_metrics(model) | metrics
+        elif failure and verdict.status == "fail":
+            metrics = operator_metrics(failure.model, failure.record) | metrics
+        elif isinstance(model, Model):
+            metrics = operator_metrics(model) | metrics
         if uncertain := metrics.get("uncertain_placement"):
             remark = f"a GPU may place {', '.join(uncertain)} otherwise"
             verdict = with_remark(verdict, remark) if verdict.status != "fail" else verdict

@@ -84,6 +84,8 @@ def _table(run: Results, target: str) -> Iterator[Line]:
     widths = [max((len(row[column]) for row in rows), default=0) + 2 for column in (0, 1)]
     for name, opset, spans in rows:
         yield [(f"  {name.ljust(widths[0])}{opset.ljust(widths[1])}", ""), *spans]
+    for name, cases in coverage.get("suspects", {}).items():
+        yield [(f"  suspect: {name}, in the failure of {_name_cases(cases)}", "yellow")]
     if unused := coverage["untested_operators"]:
         many = len(unused) > len(coverage["operators"])
         names = f"{len(unused)} other operators" if many else ", ".join(unused)
