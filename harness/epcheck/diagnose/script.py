@@ -244,6 +244,11 @@ def _tensor_conditions(
     got: str, recorded: Any, expected: ExpectedOutput, data: ScriptData, override: Override | None
 ) -> Iterator[str]:
     """The conditions on a tensor's elements, and on their average error if only that was wrong."""
+    comparable = (recorded.shape, recorded.dtype) == (expected.value.shape, expected.value.dtype)
+    # Once the defect is fixed, the script must accept an honest Winograd convolution.
+    fast = expected.fast
+    if fast and comparable and error_ratios(recorded, fast, fast.allowed).max(initial=0) > 1:
+        expected = fast
     right, allowed = data.as_seen_by_script(expected.value), expected.allowed
     if override and right.dtype.kind in "fiu":
         size = np.abs(np.nan_to_num(right.astype(float), posinf=0, neginf=0))
@@ -252,7 +257,7 @@ def _tensor_conditions(
         yield f"same({got}, {data.expression(right)})"
         return
     only_on_average = False
-    if (recorded.shape, recorded.dtype) == (expected.value.shape, expected.value.dtype):
+    if comparable:
         ratios = error_ratios(recorded, expected, allowed)
         only_on_average = ratios.max(initial=0) <= 1
         # The script must excuse what parity did, such as an overflow that rounding can reach.

@@ -1,7 +1,7 @@
 """Renders a comparison of runs, and the trends of a history, as lines of text."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from epcheck.durations import duration
 from epcheck.lines import Line, Style, counted, joined, shortened
@@ -17,20 +17,35 @@ from epcheck.records.changes import (
     VersionChange,
 )
 from epcheck.records.results import Results
+from epcheck.results.status import other_changes
 
 _MAX_OF_A_KIND, _MAX_STEPS = 15, 8
 _RECENT_NIGHTS = 7
 
 
-def of_run(run: Results, verbose: bool) -> Iterator[Line]:
+def kinds_beside_failures(run: Results) -> set[ChangeKind]:
+    """The kinds of change to show in a report that also lists the run's failures.
+
+    New failures are repeated only to tell them from older ones.
+    """
+    has_others = any(change.kind == "new_failure" for change in other_changes(run))
+    if has_others or (run.changes and run.changes.still_failing):
+        return set(TITLES)
+    return set(TITLES) - {"new_failure"}
+
+
+def of_run(run: Results, verbose: bool, kinds: Container[ChangeKind] = TITLES) -> Iterator[Line]:
     """The lines for a run's `changes` and `trends`, if it has them."""
     if run.changes:
-        yield from comparison(run.changes, verbose)
+        yield from comparison(run.changes, verbose, kinds)
     if run.trends:
         yield from trends(run.trends, verbose)
 
 
-def comparison(compared: Comparison, verbose: bool) -> Iterator[Line]:
+def comparison(
+    compared: Comparison, verbose: bool, kinds: Container[ChangeKind] = TITLES
+) -> Iterator[Line]:
+    """Lists the changes of the given `kinds`, and counts the others."""
     yield [(f"Compared: {compared.old} -> {compared.new}", "bold")]
     for text in versions_in_words(compared.versions):
         yield [(f"  changed: {text}", "")]
@@ -39,6 +54,8 @@ def comparison(compared: Comparison, verbose: bool) -> Iterator[Line]:
         if kind == "remark":
             style = "yellow"
         yield [(f"{TITLES[kind]} ({len(changes):,})", style)]
+        if kind not in kinds:
+            continue
         shown = changes if verbose else changes[:_MAX_OF_A_KIND]
         for change in shown:
             yield [(f"  {subject(change)}: ", "bold"), (change_in_words(change), "")]

@@ -34,7 +34,7 @@ def summary(run: Results, verbose: bool = False) -> list[Line]:
     has_suite = any(suite_of(result.case) for result in run.results)
     sections: list[Iterable[Line]] = [
         failures_view.summary(grouped, verbose),
-        changes_view.of_run(run, verbose),
+        changes_view.of_run(run, verbose, changes_view.kinds_beside_failures(run)),
         [[(step, "")] for step in status.next_steps(run)],
         _unopened_targets(run),
         _not_proven(gaps, verbose),

@@ -103,9 +103,8 @@ def next_steps(run: Results) -> list[str]:
     """What to do about a run's failures and changes. Each gap has its own advice."""
     steps = []
     if any(result.newly_failed and not is_excluded(result) for result in run.results):
-        steps.append(
-            "Fix each failure, or accept it with `epcheck baseline` and run with --baseline."
-        )
+        use = "" if "baseline" in run.asked else " and run with --baseline"
+        steps.append(f"Fix each failure, or accept it with `epcheck baseline`{use}.")
     if other_changes(run) and "history" in run.asked:
         command = command_lines.join(["epcheck", "history", run.asked["history"], "--accept"])
         steps.append(f"A change for the worse stays red until it is fixed, or accepted: {command}")

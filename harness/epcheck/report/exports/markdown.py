@@ -9,7 +9,16 @@ from epcheck.checks.rebuilds.metrics import RebuildsMetrics
 from epcheck.checks.registry import CHECKS
 from epcheck.durations import duration
 from epcheck.lines import ORT_FAULT, ORT_FAULTS, counted, target_label
-from epcheck.records.changes import TITLES, WORSE, Change, Comparison, Series, Step, Trends
+from epcheck.records.changes import (
+    TITLES,
+    WORSE,
+    Change,
+    ChangeKind,
+    Comparison,
+    Series,
+    Step,
+    Trends,
+)
 from epcheck.records.latency import Timing, shown_latency
 from epcheck.records.results import Result, Results
 from epcheck.report import changes_view
@@ -52,7 +61,7 @@ def render(run: Results) -> str:
         _section("### Warnings", _warnings(run), lambda text: f"- {code(text, 500)}"),
     ]
     if run.changes:
-        sections += _changes(run.changes)
+        sections += _changes(run.changes, changes_view.kinds_beside_failures(run))
     grouped = findings.group(run.results)
     new = [finding for finding in grouped if finding.example.newly_failed]
     sections += [
@@ -92,7 +101,7 @@ def _warnings(run: Results) -> list[str]:
     return texts
 
 
-def _changes(comparison: Comparison) -> Iterator[Section]:
+def _changes(comparison: Comparison, kinds: set[ChangeKind]) -> Iterator[Section]:
     compared = counted(comparison.compared, "result")
     compared += f" and {counted(comparison.times_compared, 'timing')}"
     facts = [
@@ -106,6 +115,8 @@ def _changes(comparison: Comparison) -> Iterator[Section]:
     ]
     yield _section("### What changed", facts, str)
     for kind, changes in changes_view.by_kind(comparison).items():
+        if kind not in kinds:
+            continue
         sign = "⚠ " if kind in WORSE else ""
         title = f"#### {sign}{TITLES[kind]} ({len(changes):,})"
         columns = "Case", "Target", "Check", "Before", "After", "Detail"
