@@ -247,8 +247,9 @@ def _tensor_conditions(
     comparable = (recorded.shape, recorded.dtype) == (expected.value.shape, expected.value.dtype)
     # Once the defect is fixed, the script must accept an honest Winograd convolution.
     fast = expected.fast
-    if fast and comparable and error_ratios(recorded, fast, fast.allowed).max(initial=0) > 1:
-        expected = fast
+    if comparable and fast and fast.allowed is not None:
+        beyond_winograd = error_ratios(recorded, fast, fast.allowed).max(initial=0) > 1
+        expected = fast if beyond_winograd else expected
     right, allowed = data.as_seen_by_script(expected.value), expected.allowed
     if override and right.dtype.kind in "fiu":
         size = np.abs(np.nan_to_num(right.astype(float), posinf=0, neginf=0))
