@@ -8,16 +8,18 @@ import numpy as np
 import pytest
 
 from epcheck.api.throwaway import call_request
-from epcheck.processes import process
+from epcheck.processes import fork_server, process
 from epcheck.processes.function_source import excerpt_of
 from epcheck.processes.worker import Worker, request
 from epcheck.worker import wire
 from support import wait_until
 
 
-@pytest.fixture
-def worker():
+@pytest.fixture(params=["new interpreter", "fork"])
+def worker(request, monkeypatch):
+    monkeypatch.setattr(fork_server, "_STARTS_WITHOUT_SERVER", 0)
     worker = Worker()
+    worker.may_be_fork = request.param == "fork"
     yield worker
     worker.stop()
 
@@ -96,6 +98,39 @@ def test_worker_outlives_the_thread_that_first_used_it(worker):
     thread.start()
     thread.join()
     assert call(worker, pid).value == pids[0]
+
+
+def origin():
+    return os.getppid(), "onnxruntime" in sys.modules
+
+
+def leave(status):
+    sys.exit(status)
+
+
+def test_a_process_starts_without_onnxruntime_even_if_the_last_one_loaded_it(worker):
+    assert worker.ask(request("worker.prepare.describe"), "call", 60).failure is None
+    assert call(worker, origin).value[1]
+    worker.stop()
+    parent, has_onnxruntime = call(worker, origin).value
+    assert not has_onnxruntime
+    assert (parent != os.getpid()) == (worker.may_be_fork and sys.platform == "linux")
+
+
+def test_exit_status_is_reported(worker):
+    assert call(worker, leave, 7).failure.message == "the worker exited with status 7"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a fork server")
+def test_workers_still_start_after_the_fork_server_was_killed(monkeypatch):
+    monkeypatch.setattr(fork_server, "_STARTS_WITHOUT_SERVER", 0)
+    worker = Worker(env={"OF_THIS_TEST": "1"})
+    server = call(worker, origin).value[0]
+    assert server != os.getpid()
+    os.kill(server, 9)
+    wait_until(lambda: not worker._process.alive)
+    assert call(worker, origin).value[0] == os.getpid()
+    worker.stop()
 
 
 def test_telemetry_is_off_and_pytest_stays_out():

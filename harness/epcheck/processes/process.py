@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import IO, Any, NoReturn, cast
+from typing import IO, Any, NoReturn, Protocol, cast
 
 from epcheck.processes import memory, native_log
 from epcheck.records.messages import Reply
@@ -39,13 +39,39 @@ class _ReplyRefusedError(Exception):
     """A reply would harm the harness. The message completes "the worker ... and was stopped"."""
 
 
+class Child(Protocol):
+    """A started process, as `subprocess.Popen` presents one."""
+
+    pid: int
+
+    @property
+    def stdin(self) -> IO[bytes] | None: ...
+
+    @property
+    def stdout(self) -> IO[bytes] | None: ...
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def kill(self) -> None:
+        """Kills the process and whatever it started, such as a compiler."""
+
+    def resident_bytes(self) -> int:
+        """The memory of the process and of whatever it started."""
+
+
+Starter = Callable[[IO[bytes]], Child]
+"""Starts a worker that writes its log to the given file."""
+
+
 class WorkerProcess:
     """A running worker, with a watchdog thread that enforces its time, log and memory limits.
 
     The constructor raises OSError if the interpreter can't be started.
     """
 
-    def __init__(self, python: str, env: Mapping[str, str]) -> None:
+    def __init__(self, start: Starter) -> None:
         self.timed_out = False
         self.stop_reason: str | None = None
         """Why the process was killed, such as "logged more than 256 MiB"."""
@@ -55,9 +81,9 @@ class WorkerProcess:
         """True once the process has shown that it is a worker."""
         self._log = _open_log()
         self._closing = threading.Event()
-        started: Future[subprocess.Popen[bytes]] = Future()
+        started: Future[Child] = Future()
         self._watchdog = threading.Thread(
-            target=self._start_and_watch, args=(python, env, started), daemon=True
+            target=self._start_and_watch, args=(start, started), daemon=True
         )
         self._watchdog.start()
         try:
@@ -130,15 +156,16 @@ class WorkerProcess:
         """The exit status of a process that has closed its pipe; negative for a signal."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             return self._child.wait(5)
-        _kill(self._child)
+        self._child.kill()
         return self._child.wait()
 
     def close(self) -> None:
         """Kills the process, and frees its pipes, log and watchdog."""
-        _kill(self._child)
+        self._child.kill()
         self._child.wait()
         self._closing.set()
-        self._watchdog.join()
+        if threading.current_thread() is not self._watchdog:  # a finalizer runs on any thread
+            self._watchdog.join()
         for stream in self._requests, self._replies, self._log:
             with contextlib.suppress(OSError):
                 stream.close()
@@ -169,7 +196,7 @@ class WorkerProcess:
     def _abort(self, reason: str) -> NoReturn:
         """Kills the process, and raises EOFError as if it had ended by itself."""
         self.stop_reason = reason
-        _kill(self._child)
+        self._child.kill()
         raise EOFError
 
     def _await_greeting(self) -> None:
@@ -184,18 +211,17 @@ class WorkerProcess:
                 self._abort("printed without end")
             self.greeted = line.endswith(wire.GREETING)
 
-    def _start_and_watch(
-        self, python: str, env: Mapping[str, str], started: Future[subprocess.Popen[bytes]]
-    ) -> None:
+    def _start_and_watch(self, start: Starter, started: Future[Child]) -> None:
         """The watchdog thread: starts the process, and kills it when it breaks a limit."""
         # Linux kills a worker when the *thread* that started it ends, so this one starts it.
         try:
-            child, resident_bytes = _spawn(python, env, self._log)
+            child = start(self._log)
         except (OSError, ValueError) as error:
             started.set_exception(OSError(getattr(error, "strerror", None) or str(error)))
             return
         started.set_result(child)
-        memory_watchdog = memory.MemoryWatchdog(resident_bytes, self._memory_limit)
+        memory.prefer_for_oom_kill(child.pid)
+        memory_watchdog = memory.MemoryWatchdog(child.resident_bytes, self._memory_limit)
         while not self._closing.wait(_WATCH_INTERVAL):
             if time.monotonic() > self._deadline:
                 self.timed_out = True
@@ -205,25 +231,31 @@ class WorkerProcess:
                 self.stop_reason = stop_reason
             elif child.poll() is None:
                 continue
-            _kill(child)
+            child.kill()
             return
 
 
-def _spawn(
-    python: str, env: Mapping[str, str], log: IO[bytes]
-) -> tuple[subprocess.Popen[bytes], Callable[[], int]]:
-    """Starts a worker. Returns it, and a function that reads its and its children's memory.
+def spawn(python: str, env: Mapping[str, str], log: IO[bytes]) -> Child:
+    """Starts a worker in a new interpreter.
 
     The worker gets a process group of its own, or Ctrl-C would look like a provider's crash.
     """
     command = [python, str(Path(boot.__file__)), str(os.getpid())]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
     if sys.platform == "win32":
-        job = Job(command, bufsize=wire.BUFFER, env=env, **pipes)
-        return job, job.resident_bytes
-    child = subprocess.Popen(command, wire.BUFFER, env=env, start_new_session=True, **pipes)
-    memory.prefer_for_oom_kill(child.pid)
-    return child, functools.partial(memory.resident_bytes, child.pid)
+        return Job(command, bufsize=wire.BUFFER, env=env, **pipes)
+    return _ProcessGroup(command, wire.BUFFER, env=env, start_new_session=True, **pipes)
+
+
+class _ProcessGroup(subprocess.Popen[bytes]):
+    """A process that leads a group of its own."""
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def resident_bytes(self) -> int:
+        return memory.resident_bytes(self.pid)
 
 
 def _check_reply_size(outline_bytes: int, tensor_bytes: int) -> None:
@@ -252,12 +284,3 @@ def _open_log() -> IO[bytes]:
         log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
     fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)
     return log
-
-
-def _kill(child: subprocess.Popen[bytes]) -> None:
-    """Kills the worker and whatever it started, such as a compiler."""
-    if sys.platform == "win32":
-        child.kill()
-    else:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)

@@ -7,6 +7,7 @@ exceptions are never raised in the harness: they come back as a `WorkerFailure` 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import logging
 import os
@@ -17,9 +18,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from epcheck.debug_log import LOG
-from epcheck.processes import exit_reasons, native_log
+from epcheck.processes import exit_reasons, fork_server, native_log
 from epcheck.processes.interpreter import find_interpreter
-from epcheck.processes.process import WorkerProcess
+from epcheck.processes.process import WorkerProcess, spawn
 from epcheck.processes.secrets import Secrets
 from epcheck.records.messages import DriverActivity, Reply, Request
 from epcheck.records.observations import Phase, WorkerFailure
@@ -67,6 +68,8 @@ class Worker:
 
     name = ""
     """What the debug log calls the worker."""
+    may_be_fork = True
+    """False if each process needs a memory layout of its own, which forks of one server share."""
 
     def __init__(
         self,
@@ -80,6 +83,7 @@ class Worker:
         )
         self._python = find_interpreter(python) if python else sys.executable
         self._env = _environment(env or {}, other_python=python is not None)
+        self._fork_server = fork_server.server_for(self._python, self._env)
         self._on_start = on_start or Request("os", "getpid", ())
         self._process: WorkerProcess | None = None
         self._starting = False
@@ -100,7 +104,7 @@ class Worker:
         """Starts a process without waiting for it to be ready."""
         if self._process is None:
             with contextlib.suppress(OSError):  # `start` will report the error
-                self._adopt(WorkerProcess(self._python, self._env))
+                self._adopt(self._new_process())
 
     def inherit(self, other: Worker) -> None:
         """Takes over another worker's started process, if its interpreter and environment match."""
@@ -116,7 +120,7 @@ class Worker:
                 return self.startup
             self.stop()
             try:
-                self._adopt(WorkerProcess(self._python, self._env))
+                self._adopt(self._new_process())
             except OSError as error:
                 text = f"can't start Python: {error}"
                 failure = WorkerFailure("error", "start", text, exception=exit_reasons.NOT_PYTHON)
@@ -189,6 +193,11 @@ class Worker:
             self._debug("stopped")
             process, self._process = self._process, None
             process.close()
+
+    def _new_process(self) -> WorkerProcess:
+        if self.may_be_fork:
+            return WorkerProcess(self._fork_server.start_worker)
+        return WorkerProcess(functools.partial(spawn, self._python, self._env))
 
     def _adopt(self, process: WorkerProcess) -> None:
         """Makes `process` this worker's process, and sends it `on_start`."""
@@ -296,5 +305,6 @@ def _environment(changes: Mapping[str, str | None], other_python: bool) -> dict[
     merged: dict[str, str | None] = dict(os.environ)
     if other_python:
         merged |= {"PYTHONPATH": None, "PYTHONHOME": None, "PYTHONDONTWRITEBYTECODE": "1"}
-    merged |= {**changes, "ORT_DISABLE_TELEMETRY": "1"}
+    # pytest changes its variable for each test, and workers that differ share no fork server.
+    merged |= {**changes, "ORT_DISABLE_TELEMETRY": "1", "PYTEST_CURRENT_TEST": None}
     return {name: value for name, value in merged.items() if value is not None}

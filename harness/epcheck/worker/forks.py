@@ -1,4 +1,4 @@
-"""Executes a request in a fork of the worker, which saves the cost of starting and importing."""
+"""Forks the worker, for one request or as a new worker, which saves starting and importing."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import platform
 import sys
 import tempfile
+import traceback
 
 from epcheck.records.messages import Request
 from epcheck.worker import serve, wire
@@ -40,6 +41,34 @@ def execute_in_fork(request: Request) -> tuple[int, bytes]:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         reply.seek(0)
         return status, reply.read()
+
+
+def start_worker(requests: str, replies: str, log: str) -> int:
+    """Forks a worker whose standard streams are the files at these paths. Returns its id."""
+    modes = {requests: os.O_RDONLY, replies: os.O_WRONLY, log: os.O_WRONLY | os.O_APPEND}
+    streams = [os.open(path, mode) for path, mode in modes.items()]
+    gc.freeze()
+    parent, child = os.getpid(), os.fork()
+    if child == 0:
+        try:
+            os.setpgid(0, 0)
+            for standard, stream in enumerate(streams):
+                os.dup2(stream, standard)
+                os.close(stream)
+            serve.serve(parent)
+        except Exception:  # the caller would send it to the harness as the server's reply
+            traceback.print_exc()
+            os._exit(1)
+    os.setpgid(child, child)  # here too, so that the group exists when the harness gets the id
+    for stream in streams:
+        os.close(stream)
+    return child
+
+
+def exit_status(worker: int) -> int | None:
+    """The status of a worker from `start_worker`, negative for a signal. None if it still runs."""
+    ended, status = os.waitpid(worker, os.WNOHANG)
+    return os.waitstatus_to_exitcode(status) if ended else None
 
 
 def _dump_no_core() -> None:

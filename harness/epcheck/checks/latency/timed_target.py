@@ -91,8 +91,10 @@ class TimedTarget:
                 verdict = context.keep_for_blame(cached, "run", verdict)
             stop(verdict)
         shapes = self._shapes_to_time()
+        worker = TargetWorker(self._spec)
+        worker.may_be_fork = False  # the processes are the independent samples of a time
         return TimingJob(
-            TargetWorker(self._spec),
+            worker,
             model,
             shapes,
             self.device,
