@@ -55,7 +55,7 @@ CaseName = Annotated[str, pydantic.AfterValidator(composed)]
 class Strict(pydantic.BaseModel):
     """The base of TOML tables' schemas. It refuses an unknown key, and suggests the nearest."""
 
-    model_config = pydantic.ConfigDict(frozen=True)
+    model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
 
     @pydantic.model_validator(mode="before")
     @classmethod

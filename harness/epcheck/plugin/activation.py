@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 RECORDER = pytest.StashKey["Recorder"]()
 _PLUGIN = pytest.StashKey["EpcheckPlugin"]()
-_FIRST_WORKER: pytest.StashKey[Worker] = pytest.StashKey()
+_DESCRIBER: pytest.StashKey[Worker] = pytest.StashKey()
+_EVALUATOR: pytest.StashKey[Worker] = pytest.StashKey()
 _COLLECTION_ERRORS = pytest.StashKey["_CollectionErrors"]()
 _RUN_NO_TESTS = (
     "help",
@@ -66,7 +67,7 @@ def configure(config: pytest.Config) -> None:
     from_controller = controller_input(config)
     if options:
         _restore_import_path(config)
-        _start_first_worker(config)
+        _start_first_workers(config)
     if not is_xdist_worker(config):
         config.stash[_COLLECTION_ERRORS] = _CollectionErrors()
         config.pluginmanager.register(config.stash[_COLLECTION_ERRORS])
@@ -89,7 +90,11 @@ def plugin_of(config: pytest.Config) -> EpcheckPlugin:
         from epcheck.plugin.latency import LatencyTests
 
         with refusing_bad_input(config):
-            plugin = EpcheckPlugin(config, config.stash.get(_FIRST_WORKER, None))
+            plugin = EpcheckPlugin(config)
+            if _DESCRIBER in config.stash:
+                plugin.run_context.target_pool.adopt(config.stash[_DESCRIBER])
+            if _EVALUATOR in config.stash:
+                plugin.run_context.cpu.inherit(config.stash[_EVALUATOR])
             config.stash[_PLUGIN] = plugin
             config.pluginmanager.register(plugin)
             config.pluginmanager.register(plugin.selection)
@@ -113,16 +118,20 @@ def _restore_import_path(config: pytest.Config) -> None:
             os.environ["PYTHONPATH"] = original
 
 
-def _start_first_worker(config: pytest.Config) -> None:
-    """Launches a worker process now, so that it starts up during epcheck's own slow imports."""
+def _start_first_workers(config: pytest.Config) -> None:
+    """Launches worker processes now, so that they start up during epcheck's own slow imports."""
     if getattr(config.option, "tx", None) and not is_xdist_worker(config):
         return  # a pytest-xdist controller opens no target
-    from epcheck.processes.worker import Worker
+    from epcheck.processes.worker import Worker, request
     from epcheck.records.messages import DESCRIBE
 
-    config.stash[_FIRST_WORKER] = worker = Worker(on_start=DESCRIBE)
-    config.add_cleanup(worker.stop)
-    worker.launch()
+    first_requests = {_DESCRIBER: DESCRIBE}
+    if "path" in given_options(config):  # a suite's answers are usually in the cache
+        first_requests[_EVALUATOR] = request("oracle.engine.prepare")
+    for key, first_request in first_requests.items():
+        config.stash[key] = worker = Worker(on_start=first_request)
+        config.add_cleanup(worker.stop)
+        worker.launch()
 
 
 def _name_shipped_cases_as_modules(config: pytest.Config) -> None:

@@ -39,7 +39,6 @@ from epcheck.plugin.marker import requirements_of
 from epcheck.plugin.result_id import ResultId, repeat_command, result_id_of
 from epcheck.plugin.selection import IS_LEFT_OUT, PENDING, Selection
 from epcheck.plugin.slow_builds import LEFT_OUT, SlowBuildSelection
-from epcheck.processes.worker import Worker
 from epcheck.records.messages import CPU
 from epcheck.records.results import Result, Verdict
 from epcheck.results import store
@@ -51,16 +50,13 @@ from epcheck.worker.lifetime import die_with
 class EpcheckPlugin:
     """Gives each test its target and its model, and turns its outcome into a result."""
 
-    def __init__(self, config: pytest.Config, first_worker: Worker | None) -> None:
-        """`first_worker` is a worker process that was launched early, for the targets to use."""
+    def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._given = given_options(config)
         settings = read_settings(self._given, config.invocation_params.dir)
         self._scratch = _scratch_folder(config)
         self.run_context = RunContext(settings, self._scratch)
         config.add_cleanup(self.run_context.close)
-        if first_worker is not None:
-            self.run_context.target_pool.adopt(first_worker)
         self.baselines = BaselineMatcher(self.run_context, self._given)
         self._explainer = Explainer(self.run_context, self._given, config.invocation_params.dir)
         self._lookahead = Lookahead(self.run_context)

@@ -50,8 +50,9 @@ def _secrets_inside(text: str) -> list[str]:
 def _is_named_as_secret(name: str, value: str) -> bool:
     """True if the name suggests a secret, and the value is neither a switch nor a path."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    plain = value.lower() in ("", "0", "1", "true", "false") or _is_path(value)
-    return not plain and _SECRET_NAME.search(words) is not None
+    if _SECRET_NAME.search(words) is None:
+        return False
+    return value.lower() not in ("", "0", "1", "true", "false") and not _is_path(value)
 
 
 def variable_for(name: str) -> str:

@@ -86,8 +86,8 @@ class Worker:
         self._fork_server = fork_server.server_for(self._python, self._env)
         self._on_start = on_start or Request("os", "getpid", ())
         self._process: WorkerProcess | None = None
-        self._starting = False
-        """True while the reply to `on_start` is still unread."""
+        self._starting = 0
+        """The unread replies to `on_start`: this worker's, and that of one that it inherited."""
         self._recent_log = ""
         self._pending: deque[Batch] = deque()
         """The batches that were sent ahead, and whose replies are still unread."""
@@ -109,9 +109,10 @@ class Worker:
     def inherit(self, other: Worker) -> None:
         """Takes over another worker's started process, if its interpreter and environment match."""
         same_setup = (self._python, self._env) == (other._python, other._env)
-        if same_setup and self._process is None and other._process and not other._starting:
-            process, other._process = other._process, None
-            self._adopt(process)
+        if same_setup and self._process is None and other._process:
+            self._adopt(other._process)
+            self._starting += other._starting
+            other._process, other._starting = None, 0
 
     def start(self) -> Response:
         """Makes sure that a process is ready. Returns its response to `on_start`."""
@@ -125,11 +126,12 @@ class Worker:
                 text = f"can't start Python: {error}"
                 failure = WorkerFailure("error", "start", text, exception=exit_reasons.NOT_PYTHON)
                 return Response(failure=failure)
-        assert self._process is not None
-        self._starting = False
-        self.startup = self._exchange(self._process, [], "start", START_SECONDS)
-        if self.startup.failure:
-            self.stop()
+        while self._starting:
+            assert self._process is not None
+            self._starting -= 1
+            self.startup = self._exchange(self._process, [], "start", START_SECONDS)
+            if self.startup.failure:
+                self.stop()
         return self.startup
 
     def ask(self, message: Request, phase: Phase, timeout: float) -> Response:
@@ -188,7 +190,7 @@ class Worker:
     def stop(self) -> None:
         """Kills the process, if there is one. The next request starts another."""
         self._pending.clear()
-        self._pending_bytes, self._starting = 0, False
+        self._pending_bytes, self._starting = 0, 0
         if self._process is not None:
             self._debug("stopped")
             process, self._process = self._process, None
@@ -201,7 +203,7 @@ class Worker:
 
     def _adopt(self, process: WorkerProcess) -> None:
         """Makes `process` this worker's process, and sends it `on_start`."""
-        self._process, self._starting = process, True
+        self._process, self._starting = process, 1
         self._debug("started %s, for %s", self._python, self.name or self._on_start.function)
         process.send_ahead(wire.encode(self._on_start))
 
