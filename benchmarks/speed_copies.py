@@ -1,6 +1,5 @@
-"""`epcheck ARGUMENTS...` with each node test COPIES times over. Prints its peak memory last."""
+"""`epcheck ARGUMENTS...` with each node test COPIES times over."""
 
-import resource
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -19,12 +18,7 @@ def main(copies: int, arguments: list[str]) -> int:
         return listed + [generated(name, make) for name, make in more if make]
 
     node.cases = cases
-    status = cli.main(arguments)
-    # The harness, and the largest of its workers.
-    who = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
-    peak = sum(resource.getrusage(each).ru_maxrss for each in who)
-    print(peak if sys.platform == "darwin" else peak * 1024)
-    return status
+    return cli.main(arguments)
 
 
 if __name__ == "__main__":
