@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from epcheck.oracle.compare import is_unmasked
 from epcheck.oracle.expected import ExpectedOutput

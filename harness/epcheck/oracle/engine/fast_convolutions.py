@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.ndimage
+import scipy
 
 from epcheck.oracle.engine.evaluators import Evaluate
 from epcheck.oracle.engine.operator import Operator

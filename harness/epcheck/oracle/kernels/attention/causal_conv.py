@@ -1,7 +1,6 @@
 """The causal depthwise convolutions that carry their last inputs from one call to the next."""
 
 import numpy as np
-from scipy.special import expit
 
 from epcheck.oracle.float_types import Array
 from epcheck.oracle.kernels.attention.linear import last_states
@@ -15,6 +14,7 @@ from epcheck.oracle.kernels.attention.operands import (
     tracking_kernel,
 )
 from epcheck.oracle.kernels.kernel import Node, Roundoffs
+from epcheck.oracle.kernels.special import expit
 
 
 def causal_conv_with_state(

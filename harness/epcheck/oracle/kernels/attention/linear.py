@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit
 
 from epcheck.oracle.float_types import FLOAT32, Array, DType, roundoff
 from epcheck.oracle.kernels.attention.operands import (
@@ -19,6 +18,7 @@ from epcheck.oracle.kernels.attention.operands import (
 )
 from epcheck.oracle.kernels.attention.recurrence import Recurrence, query_scale
 from epcheck.oracle.kernels.kernel import Node, Roundoffs, Values
+from epcheck.oracle.kernels.special import expit
 
 _USES_DECAY_AND_RATE = {
     "linear": (False, False),

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy.special
+import scipy
 
 from epcheck.oracle.float_types import FLOAT32, Array, magnitude, roundoff
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Values
 
 _QUICK_GELU_ALPHA = float(np.float32(1.702))
@@ -56,7 +57,7 @@ def _gelu_kernel(
 
 
 def _quick_gelu(node: Node, x: Array) -> Array:
-    return np.asarray(x * scipy.special.expit(node.attributes.get("alpha", _QUICK_GELU_ALPHA) * x))
+    return np.asarray(x * special.expit(node.attributes.get("alpha", _QUICK_GELU_ALPHA) * x))
 
 
 def _bias_split_gelu(node: Node, x: Array, bias: Array) -> Values:
@@ -91,7 +92,7 @@ def _biased_logits(node: Node, x: Array, bias: Array) -> Array:
 
 
 def _bias_softmax(node: Node, x: Array, bias: Array) -> Values:
-    return (scipy.special.softmax(_biased_logits(node, x, bias), 1).reshape(x.shape),)
+    return (special.softmax(_biased_logits(node, x, bias), 1).reshape(x.shape),)
 
 
 def _bias_softmax_errors(

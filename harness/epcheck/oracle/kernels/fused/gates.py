@@ -1,9 +1,9 @@
 """Kernels for the SiLU gates, and for the routers of mixtures of experts."""
 
 import numpy as np
-import scipy.special
 
 from epcheck.oracle.float_types import FLOAT32, Array, roundoff
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.attention.operands import Operand, exact, require, tracking_kernel
 from epcheck.oracle.kernels.fused.steps import RoundingSteps
 from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Unspecified, Values
@@ -58,7 +58,7 @@ def _best(scores: Array, count: int) -> tuple[Array, Array]:
 
 def _route(node: Node, logits: Array, bias: Array) -> tuple[Array, Array, Array]:
     """Each expert's score, the mask of the chosen ones, and the mask of the rows with near ties."""
-    scores, setting = scipy.special.expit(logits.reshape(-1, len(bias))), node.attributes
+    scores, setting = special.expit(logits.reshape(-1, len(bias))), node.attributes
     count = setting.get("n_group", 1)
     groups = (scores + bias).reshape(len(scores), count, len(bias) // count)
     totals = np.sort(groups, 2)[..., -setting.get("group_topk", 2) :].sum(2)

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
-import scipy.special
 
 from epcheck.oracle.float_types import Array, typical_size
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.fused.activations import fast_gelu
 from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Values
 from epcheck.oracle.kernels.products import sum_error
@@ -109,7 +109,7 @@ def _activation_of(node: Node) -> Activation:
     if "activation" not in attributes:
         return lambda x: x
     if attributes["activation"] == "Softmax":
-        return functools.partial(scipy.special.softmax, axis=attributes.get("activation_axis", -1))
+        return functools.partial(special.softmax, axis=attributes.get("activation_axis", -1))
     if "activation_params" in attributes:
         parameters = iter(attributes["activation_params"])
         return activation(attributes["activation"], parameters, parameters)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.special
 
 from epcheck.oracle.float_types import FLOAT32, Array, DType, magnitude, roundoff
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Unspecified, Values
 from epcheck.oracle.kernels.standard.formulas import layer_normalization_types
 
@@ -207,7 +207,7 @@ def _compute_group_norm(node: Node, x: Array, *others: Array) -> Values:
     norm = _group_norm(node, x, *others)
     y = norm.output
     if node.attributes["activation"]:
-        y = y * scipy.special.expit(y)
+        y = y * special.expit(y)
     return y.reshape(x.shape), norm.total.reshape(x.shape)
 
 

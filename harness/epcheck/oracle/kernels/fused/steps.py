@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.special
 
 from epcheck.oracle.float_types import Array
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.attention.operands import Operand, exact, projected
 from epcheck.oracle.kernels.kernel import Roundoffs
 from epcheck.oracle.kernels.products import sum_error
@@ -42,10 +42,10 @@ class RoundingSteps:
 
     def sigmoid(self, x: Operand) -> Operand:
         """The logistic function, whose approximations have an absolute error."""
-        y = scipy.special.expit(x.value)
+        y = special.expit(x.value)
         # A large error may reach from where the function is flat to where it is steep.
         nearer = np.maximum(np.abs(x.value) - x.error, 0)
-        slope = scipy.special.expit(nearer) * scipy.special.expit(-nearer)
+        slope = special.expit(nearer) * special.expit(-nearer)
         return Operand(y, slope * x.error + self.roundoffs.values * (1 + 2 * y))
 
     def silu(self, x: Operand) -> Operand:

@@ -7,9 +7,9 @@ import itertools
 import math
 
 import numpy as np
-import scipy.special
 
 from epcheck.oracle.float_types import Array
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.kernel import Node, Roundoffs
 from epcheck.oracle.kernels.ml import predictions
 from epcheck.oracle.kernels.ml.attributes import class_labels, floats, listed
@@ -130,7 +130,7 @@ def _svm_classifier(node: Node, x: Array, unit: float) -> Prediction:
 def _probabilities(node: Node, decisions: Array, errors: Array, unit: float) -> tuple[Array, Array]:
     """Each class's probability, from the decisions between pairs, and its error."""
     classes, slopes = len(class_labels(node)), floats(node, "prob_a")
-    wins = scipy.special.expit(-(decisions * slopes + floats(node, "prob_b")))
+    wins = special.expit(-(decisions * slopes + floats(node, "prob_b")))
     wins = np.clip(wins, _MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
     pairwise = np.zeros((len(wins), classes, classes))
     first, second = np.triu_indices(classes, 1)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.special
+import scipy
 
 from epcheck.oracle.float_types import FLOAT32, Array, magnitude, roundoff
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Unspecified, Values
 from epcheck.oracle.kernels.ml.attributes import class_labels
 
@@ -68,7 +69,7 @@ def _transformed(node: Node, prediction: Prediction, unit: float) -> tuple[Array
         return scores, errors
     unit = max(unit, _FLOAT32_ROUNDOFF)  # even float64 scores are transformed in float32
     if transform == "LOGISTIC":
-        y = scipy.special.expit(scores)
+        y = special.expit(scores)
         return y, y * (1 - y) * errors + unit * (2 + 4 * y)
     if transform == "PROBIT":
         y = scipy.special.ndtri(scores)
@@ -80,7 +81,7 @@ def _transformed(node: Node, prediction: Prediction, unit: float) -> tuple[Array
         left_out = np.abs(scores) <= _NEARLY_ZERO
     elif transform != "SOFTMAX":
         raise ValueError(f"{transform} is no post_transform")
-    y = scipy.special.softmax(np.where(left_out, -np.inf, scores), 1)
+    y = special.softmax(np.where(left_out, -np.inf, scores), 1)
     relative = errors + (y * errors).sum(1, keepdims=True)
     relative = relative + unit * (6 + math.sqrt(y.shape[1]) / 2 + 2 * magnitude(np.log(y)))
     return y, np.where(left_out, np.abs(scores), relative * y)

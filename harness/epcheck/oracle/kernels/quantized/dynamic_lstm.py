@@ -7,16 +7,16 @@ that depend on the number of threads, so all of that rounding counts as the prov
 from collections.abc import Callable
 
 import numpy as np
-import scipy.special
 
 from epcheck.oracle.float_types import Array, magnitude
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Values
 from epcheck.oracle.kernels.quantized.dynamic import DEVIATIONS, near_a_tie, quantize_dynamically
 
 Rounding = Callable[[Array], Array]
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "sigmoid": scipy.special.expit,
+    "sigmoid": special.expit,
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
 }

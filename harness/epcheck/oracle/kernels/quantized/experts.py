@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.special
+import scipy
 
 from epcheck.oracle.float_types import Array, magnitude
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.kernel import Node, Roundoffs, Values
 from epcheck.oracle.kernels.products import product_error
 from epcheck.oracle.kernels.quantized.block_errors import INT8_LEVEL, projection_error
@@ -21,7 +22,7 @@ def _gelu_by_tanh(x: Array) -> Array:
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda x: np.maximum(x, 0),
     "gelu": _gelu_by_tanh,
-    "silu": lambda x: x * scipy.special.expit(x),
+    "silu": lambda x: x * special.expit(x),
     "identity": lambda x: x,
 }
 
@@ -113,7 +114,7 @@ class Expert:
         gate = np.minimum(gate, limit)
         linear = np.clip(linear, -limit, limit) + attributes.get("activation_beta", 0)
         alpha = attributes.get("activation_alpha", 1)
-        return np.asarray(gate * scipy.special.expit(alpha * gate) * linear)
+        return np.asarray(gate * special.expit(alpha * gate) * linear)
 
 
 def _float_layer(node: Node, inputs: Values, layer: int, expert: int) -> ExpertLayer | None:

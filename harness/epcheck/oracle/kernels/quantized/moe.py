@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.special
 
 from epcheck.oracle.float_types import FLOAT32, Array, magnitude, roundoff
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.kernel import Kernel, Node, Roundoffs, Unspecified, Values
 from epcheck.oracle.kernels.quantized.experts import Expert
 
@@ -60,7 +60,7 @@ def _open_in_qmoe(node: Node, inputs: Values, outputs: Values) -> Unspecified | 
     if node.attributes.get("normalize_routing_weights") or _router_weights(inputs) is not None:
         return _near_ties(node, inputs, outputs)
     scores = inputs[1]
-    shares = np.take_along_axis(scipy.special.softmax(scores, 1), _best_experts(node, scores), 1)
+    shares = np.take_along_axis(special.softmax(scores, 1), _best_experts(node, scores), 1)
     option = outputs[0] / shares.sum(1).reshape(*inputs[0].shape[:-1], 1)
     return Unspecified("which experts QMoE's softmax is over, unnormalized", options=[[option]])
 
@@ -101,7 +101,7 @@ def _with_near_ties_swapped(node: Node, scores: Array, unit: float) -> Array | N
 def _routes(node: Node, inputs: Values, chosen: Array) -> Iterator[tuple[Expert, Array, Array]]:
     """Yields each expert that is chosen, its tokens, and a column of their routing weights."""
     if (weights := _router_weights(inputs)) is None:
-        weights = scipy.special.softmax(inputs[1], 1)
+        weights = special.softmax(inputs[1], 1)
     weights = np.take_along_axis(weights, chosen, 1)
     if node.attributes.get("normalize_routing_weights"):
         weights /= weights.sum(1, keepdims=True)

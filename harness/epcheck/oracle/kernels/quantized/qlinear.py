@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy.special
 
 from epcheck.oracle.float_types import Array, DType
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.kernel import Kernel, Node, Unspecified, Values
 from epcheck.oracle.kernels.standard import windows
 from epcheck.oracle.kernels.standard.quantized import (
@@ -60,7 +60,7 @@ def _concat(node: Node, scale: Array, zero: Array, *inputs: Array) -> Values:
 
 
 def _sigmoid(node: Node, x: Array) -> Array:
-    return np.asarray(scipy.special.expit(x))
+    return np.asarray(special.expit(x))
 
 
 def _leaky_relu(node: Node, x: Array) -> Array:
@@ -71,7 +71,7 @@ def _softmax(node: Node, x: Array) -> Array:
     shape, axis = x.shape, node.attributes.get("axis", -1)
     if node.attributes["opset"] < 13:  # all axes from `axis` on count as one
         x, axis = x.reshape(-1, math.prod(shape[axis:])), 1
-    return np.asarray(scipy.special.softmax(x, axis)).reshape(shape)
+    return np.asarray(special.softmax(x, axis)).reshape(shape)
 
 
 def _reduce_mean(node: Node, x: Array) -> Array:

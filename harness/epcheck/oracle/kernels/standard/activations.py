@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import scipy.special
 
 from epcheck.oracle.float_types import Array
+from epcheck.oracle.kernels import special
 
 Activation = Callable[[Array], Array]
 
@@ -17,8 +17,8 @@ def _elu(x: Array, alpha: float) -> Array:
 _WITH_DEFAULTS: dict[str, tuple[Callable[..., Array], tuple[float | None, ...]]] = {
     "relu": (lambda x: np.maximum(x, 0), ()),
     "tanh": (np.tanh, ()),
-    "sigmoid": (scipy.special.expit, ()),
-    "silu": (lambda x: x * scipy.special.expit(x), ()),
+    "sigmoid": (special.expit, ()),
+    "silu": (lambda x: x * special.expit(x), ()),
     "softsign": (lambda x: x / (1 + np.abs(x)), ()),
     "softplus": (lambda x: np.logaddexp(x, 0), ()),
     "leakyrelu": (lambda x, alpha: np.where(x >= 0, x, alpha * x), (0.01,)),

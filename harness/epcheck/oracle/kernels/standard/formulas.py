@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-import scipy.special
+import scipy
 
 from epcheck.oracle.float_types import Array, DType, is_float64
+from epcheck.oracle.kernels import special
 from epcheck.oracle.kernels.kernel import Unspecified, Values
 
 _DEFAULT_EPSILON = float(np.float32(1e-5))
@@ -142,7 +143,7 @@ def flatten(op: Any, x: Array) -> tuple[Array]:
 
 
 def sigmoid(op: Any, x: Array) -> tuple[Array]:
-    return (scipy.special.expit(x),)
+    return (special.expit(x),)
 
 
 def softplus(op: Any, x: Array) -> tuple[Array]:
