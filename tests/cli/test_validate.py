@@ -14,7 +14,7 @@ from support import provider_table
 
 def test_it_needs_a_target(capsys, tmp_path):
     assert cli.main(["validate", "--out", str(tmp_path)]) == 2
-    assert "required: --target" in capsys.readouterr().err
+    assert "validate needs --target" in capsys.readouterr().err
 
 
 def test_a_healthy_plugin_is_green_and_what_it_declines_is_not_judged(epcheck, needs):

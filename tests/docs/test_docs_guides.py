@@ -20,12 +20,14 @@ WRONG = "wrong (float[3,3] a, float[3] v) => (float[3] y) { t = Transpose(a) y =
 @needs_dry
 def test_the_readme(epcheck):
     epcheck.model("your", RANKER.replace("Softmax", "Hardmax"))
-    (run,) = own_commands(PAGES[0])
+    run, init, gate = own_commands(PAGES[0])
     assert run.shown
     # The page's machine has no other provider, and this one may.
     targets = "cpu", "cuda-dry", "tensorrt-dry", "tensorrt-profiles-dry"
     follow(epcheck, run, *(f"--target={name}" for name in targets))
     assert (epcheck.folder / "reports/report.html").exists()
+    follow(epcheck, init)
+    assert {result["case"] for result in follow(epcheck, gate).results()} == {"your"}
 
 
 def test_the_readme_has_the_test_command_of_ci():

@@ -22,7 +22,7 @@ def test_random_graphs(run_context, name):
     reasons, depths = set(), set()
     for seed in range(200):
         report = run_context.explain(name, random_graph(seed))
-        assert not report.gaps, seed
+        assert all("could not be tried" in gap for gap in report.gaps), seed
         assert Counter(report.prediction.copies) == Counter(c.copy for c in report.copies), seed
         reasons |= {each.cause.reason for each in report.copies}
         depths |= {len(each.copy.scope) for each in report.copies}

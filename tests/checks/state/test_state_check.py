@@ -81,7 +81,7 @@ def test_findings_group_by_fault_and_name_few_operators_apart():
         return Result(case, "acme", "state", "fail", kind="invariant", ops=(op,), metrics=metrics)
 
     leaking = [failure(op, "run_leak") for op in ("Abs", "Neg", "Exp", "Log")]
-    found = findings.group([*leaking, failure("Abs", "overrun"), failure("Conv", "overrun")])
+    found = findings.group([*leaking, failure("Sqrt", "overrun"), failure("Conv", "overrun")])
     assert sorted((each.title, len(each.subjects)) for each in found) == [
         ("a run writes outside its output", 1),
         ("a run writes outside its output", 1),
