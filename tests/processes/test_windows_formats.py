@@ -81,7 +81,7 @@ def test_a_run_says_what_its_system_cannot_check(platform, count):
 def test_without_fork_a_worker_contains_native_code(monkeypatch):
     monkeypatch.setattr(forked_call, "sys", SimpleNamespace(platform="win32"))
     with pytest.raises(forked_call.NativeCrashError, match=r"it crashed on it .*SIGSEGV"):
-        forked_call.call_in_fork("it", partial(ctypes.string_at, 0), 0)
+        forked_call.call_isolated("it", partial(ctypes.string_at, 0), 0)
     model = native.parse_text("<ir_version: 10> g (float x) => (float y) { y = Relu(x) }")
     assert model.graph.node[0].op_type == "Relu"
     with pytest.raises(native.NativeError, match="ParseError"):

@@ -1,4 +1,4 @@
-"""Calls ONNX's native code in a forked process, because a damaged model may crash that code.
+"""Calls ONNX's native code in another process, because a damaged model may crash that code.
 
 Every failure, whether an exception or a crash, is raised as a `NativeError`.
 """
@@ -17,7 +17,7 @@ from epcheck.model.files import parse_message
 from epcheck.model.graph import respell_standard_domain
 from epcheck.model.weights import read_structure
 from epcheck.processes.forked_call import NativeError as NativeError
-from epcheck.processes.forked_call import call_in_fork
+from epcheck.processes.forked_call import call_isolated
 
 
 def parse_text(text: str) -> onnx.ModelProto:
@@ -45,7 +45,7 @@ def convert_version(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 def check_model(path: Path) -> None:
     """Runs ONNX's full checker, and raises its complaint as a `NativeError`."""
     _load_schemas()
-    call_in_fork("ONNX's checker", partial(_check, path.absolute()), path.stat().st_size)
+    call_isolated("ONNX's checker", partial(_check, path.absolute()), path.stat().st_size)
 
 
 def _check(path: Path) -> bytes:
@@ -75,8 +75,8 @@ def _transform(
 
 
 def _make_model(name: str, make: Callable[[], onnx.ModelProto], size: int) -> onnx.ModelProto:
-    """Runs `make` in a forked process, whose memory limit follows from the input's `size`."""
-    content = call_in_fork(name, partial(_serialized, make), size)
+    """Runs `make` in another process, whose memory limit follows from the input's `size`."""
+    content = call_isolated(name, partial(_serialized, make), size)
     if (proto := parse_message(onnx.ModelProto, content)) is None:
         raise NativeError(f"{name} made a model that can't be read")
     return proto

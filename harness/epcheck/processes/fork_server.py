@@ -62,7 +62,7 @@ class ForkServer:
         try:
             with self._lock:
                 reply = self._process.exchange(frames, _ANSWER_SECONDS)
-        except EOFError as error:
+        except (EOFError, ValueError) as error:  # the second once it was closed, as Python exits
             raise _ServerLostError from error
         if reply.raised:
             raise _ServerLostError(reply.raised.message)

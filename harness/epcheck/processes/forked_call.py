@@ -1,7 +1,7 @@
-"""Runs a short piece of native code in a fork of this process, where a crash harms nothing.
+"""Runs a short piece of native code in another process, where a crash harms nothing.
 
-A worker would have to start and import onnx first, which takes thirty times as long as a fork.
-Windows has no fork, so there one worker serves all the calls.
+That is a fork of this process, unless a run makes many calls: a worker takes as long to start as
+twenty forks, and then answers ten times as fast. Windows has no fork, and always uses the worker.
 """
 
 import atexit
@@ -9,6 +9,7 @@ import contextlib
 import faulthandler
 import functools
 import gc
+import itertools
 import os
 import pickle
 import signal
@@ -25,6 +26,8 @@ from epcheck.worker.lifetime import die_with
 SECONDS = 120
 """The time limit of one call."""
 _LEAST_BYTES, _BYTES_PER_INPUT_BYTE = 2 << 30, 16
+_CALLS_WITHOUT_WORKER, _MOST_BYTES_FOR_WORKER = 20, 1 << 20
+_CALLS = itertools.count()
 _WORKER_LOCK = threading.Lock()
 _RAISED = 3
 """The fork's exit status after an exception. Without a message, it was a MemoryError."""
@@ -38,14 +41,23 @@ class NativeCrashError(NativeError):
     """The native code crashed, or ran out of time or memory."""
 
 
-def call_in_fork(name: str, work: Callable[[], bytes], input_bytes: int) -> bytes:
-    """Calls `work` in a fork, and returns its result. Raises `NativeError` if it fails.
+def call_isolated(name: str, work: Callable[[], bytes], input_bytes: int) -> bytes:
+    """Calls `work` in another process, and returns its result. Raises `NativeError` if it fails.
 
     `name` says in an error what was running, and `input_bytes` scales the memory limit. Whatever
-    `work` changes is lost. For Windows, it must be possible to pickle `work`.
+    `work` changes is lost, and it must be possible to pickle it.
     """
     if sys.platform == "win32":
         return _call_in_worker(name, work)
+    if next(_CALLS) >= _CALLS_WITHOUT_WORKER and input_bytes <= _MOST_BYTES_FOR_WORKER:
+        # An earlier model may have damaged the worker, so after a crash a fork decides.
+        with contextlib.suppress(NativeCrashError):
+            return _call_in_worker(name, work)
+    return call_in_fork(name, work, input_bytes)
+
+
+def call_in_fork(name: str, work: Callable[[], bytes], input_bytes: int) -> bytes:
+    """Like `call_isolated`, but always in a new fork."""
     parent, (reader, writer) = os.getpid(), os.pipe()
     # The other threads only watch workers and write results, and `work` needs no lock of theirs.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -85,7 +97,7 @@ def _call_in_worker(name: str, work: Callable[[], bytes]) -> bytes:
 
 @functools.cache
 def _worker() -> Worker:
-    worker = Worker()
+    worker = Worker(on_start=request("processes.forked_call.limit_process", _LEAST_BYTES))
     atexit.register(worker.stop)
     return worker
 
@@ -106,7 +118,8 @@ def _work_and_exit(
     """Runs in the fork: writes the result or the error's message to the pipe, and exits."""
     status = 1
     try:
-        _limit_child(parent, _LEAST_BYTES + _BYTES_PER_INPUT_BYTE * input_bytes)
+        _prepare_fork(parent)
+        limit_process(_LEAST_BYTES + _BYTES_PER_INPUT_BYTE * input_bytes)
         try:
             output, outcome = work(), 0
         except MemoryError:
@@ -120,10 +133,8 @@ def _work_and_exit(
         os._exit(status)
 
 
-def _limit_child(parent: int, most_bytes: int) -> None:
-    """Silences the fork, and limits its time and its additional memory."""
-    import resource
-
+def _prepare_fork(parent: int) -> None:
+    """Silences the fork, and limits its time."""
     gc.disable()  # the parent's garbage may own files and processes
     faulthandler.disable()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
@@ -131,8 +142,16 @@ def _limit_child(parent: int, most_bytes: int) -> None:
         die_with(parent)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(SECONDS)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     memory.prefer_for_oom_kill(os.getpid())
+
+
+def limit_process(most_bytes: int) -> None:
+    """Limits this process's additional memory, and turns core dumps off. Windows has neither."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if mapped := memory.address_space():
         most = mapped + int(min(most_bytes, memory.available()))
         with contextlib.suppress(ValueError, OSError):  # the user's own limit is lower
