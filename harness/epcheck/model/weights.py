@@ -4,12 +4,15 @@ Protobuf can only parse a whole message, so the weights are first cut out of the
 encoding is described at https://protobuf.dev/programming-guides/encoding.
 """
 
+import contextlib
+import math
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from epcheck.errors import InputError
@@ -18,6 +21,7 @@ from epcheck.model.graph import stored_bytes, tensors
 
 LARGE_BYTES = 2**16
 """The size from which a weight stays in the file. Shape inference needs only far smaller ones."""
+_PLAIN_FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 _VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 
@@ -65,7 +69,25 @@ def read_structure(path: Path) -> onnx.ModelProto:
 
 def read_tensor(tensor: onnx.TensorProto, folder: Path) -> Any:
     """A tensor's values. `folder` has its external data, which loading the model has checked."""
+    if tensor.data_location == onnx.TensorProto.EXTERNAL and tensor.data_type in _PLAIN_FLOATS:
+        with _opened(tensor, folder) as file:  # protobuf would copy the data twice more
+            return _read_array(file, _dtype_of(tensor), tensor.dims)
     return onnx.numpy_helper.to_array(_with_data(tensor, folder))
+
+
+def read_block(
+    tensor: onnx.TensorProto, folder: Path, rows: Sequence[int], columns: slice = slice(None)
+) -> Any:
+    """Reads a part of a float tensor that is external data. Its later axes count as one."""
+    dtype, width = _dtype_of(tensor), math.prod(tensor.dims[1:])
+    first, stop, _ = columns.indices(width)
+    block = np.empty((len(rows), stop - first), dtype)
+    with _opened(tensor, folder) as file:
+        start = file.tell()
+        for index, row in enumerate(rows):
+            file.seek(start + (row * width + first) * dtype.itemsize)
+            block[index] = _read_array(file, dtype, [stop - first])
+    return block
 
 
 def embed_weights(proto: onnx.ModelProto, folder: Path) -> None:
@@ -76,16 +98,31 @@ def embed_weights(proto: onnx.ModelProto, folder: Path) -> None:
 
 
 def _with_data(tensor: onnx.TensorProto, folder: Path) -> onnx.TensorProto:
-    # onnx's own reader refuses the symbolic links of a download cache.
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return tensor
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    with (folder / os.fsdecode(entries["location"])).open("rb") as file:
-        file.seek(int(entries.get("offset") or 0))
+    with _opened(tensor, folder) as file:
         data = file.read(stored_bytes(tensor.data_type, tensor.dims))
     return onnx.TensorProto(
         name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data
     )
+
+
+@contextlib.contextmanager
+def _opened(tensor: onnx.TensorProto, folder: Path) -> Iterator[IO[bytes]]:
+    """Opens the file of a tensor's external data, at its first byte."""
+    # onnx's own reader refuses the symbolic links of a download cache.
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    with (folder / os.fsdecode(entries["location"])).open("rb") as file:
+        file.seek(int(entries.get("offset") or 0))
+        yield file
+
+
+def _read_array(file: IO[bytes], dtype: np.dtype[Any], shape: Sequence[int]) -> Any:
+    return np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+
+
+def _dtype_of(tensor: onnx.TensorProto) -> np.dtype[Any]:
+    return onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
 
 
 class _WeightCutter:

@@ -1,6 +1,7 @@
 """Runs a model's graph node by node, computing the exact value and its replicas together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from epcheck.model.graph import nested_nodes, respell_standard_domain, stored_by
 from epcheck.model.weights import read_tensor, read_without_weights
 from epcheck.oracle.engine import control_flow, op_groups
 from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
+from epcheck.oracle.engine.large_weights import LargeWeights, Reader
 from epcheck.oracle.engine.nodes import NodeEvaluator
 from epcheck.oracle.engine.operator import Operator, declared_dtype
 from epcheck.oracle.kernels import products
@@ -28,10 +30,13 @@ _MIN_NODES_OF_A_DEEP_MODEL = 8
 class Interpreter:
     """Evaluates a model file, and holds what all of its graphs share.
 
-    `every_node_exposed` says that the elements of any node's outputs will be judged one by one.
+    `fed` has the names of the inputs that some run is given. `every_node_exposed` says that the
+    elements of any node's outputs will be judged one by one.
     """
 
-    def __init__(self, path: Path, ask_cpu: bool, every_node_exposed: bool = False) -> None:
+    def __init__(
+        self, path: Path, fed: Collection[str], ask_cpu: bool, every_node_exposed: bool = False
+    ) -> None:
         model = inline_functions(read_without_weights(path))
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.folder, self.ask_cpu = path.parent, ask_cpu
@@ -42,7 +47,7 @@ class Interpreter:
         self.has_convolutions = any(op.name in op_groups.CONVOLUTIONS for op in operators)
         self.weight_bytes = sum(stored_bytes(t.data_type, t.dims) for t in tensors(model))
         self._dtypes = {value.name: declared_dtype(value.type) for value in model.graph.input}
-        self._graph = GraphEvaluator(model.graph, self)
+        self._graph = GraphEvaluator(model.graph, self, fed)
         self.node_count = self._graph.node_count
 
     def walk(self, feeds: Mapping[str, Any], evaluations: Evaluations) -> Walk:
@@ -60,14 +65,22 @@ class Interpreter:
 class GraphEvaluator:
     """Evaluates the model's main graph, or a subgraph of a control-flow node."""
 
-    def __init__(self, proto: onnx.GraphProto, interpreter: Interpreter) -> None:
-        self._proto, self._folder = proto, interpreter.folder
+    def __init__(
+        self, proto: onnx.GraphProto, interpreter: Interpreter, fed: Collection[str]
+    ) -> None:
+        self._proto, folder = proto, interpreter.folder
         self._inputs = [value.name for value in proto.input]
         self.outputs = [value.name for value in proto.output]
-        self._weights = {tensor.name: tensor for tensor in proto.initializer}
-        self._weights |= {sparse.values.name: _dense(sparse) for sparse in proto.sparse_initializer}
-        operators = [Operator(node, interpreter.opsets) for node in proto.node]
+        weights = {tensor.name: tensor for tensor in proto.initializer}
+        weights |= {sparse.values.name: _dense(sparse) for sparse in proto.sparse_initializer}
+        self._large = LargeWeights({k: v for k, v in weights.items() if k not in fed}, folder)
+        written = (Operator(node, interpreter.opsets) for node in proto.node)
+        operators = [part for op in written for part in self._large.in_blocks(op)]
         operators = _topological_order(operators, self.outputs)
+        self._weights: dict[str, Reader] = {
+            name: partial(read_tensor, tensor, folder) for name, tensor in weights.items()
+        }
+        self._weights |= self._large.blocks
         exposed = _exposed(operators, self.outputs)
         model_outputs = frozenset(interpreter.outputs)
         self._nodes: dict[Operator, NodeEvaluator | dict[str, GraphEvaluator]] = {}
@@ -75,7 +88,7 @@ class GraphEvaluator:
         for op in operators:
             if control_flow.handles(op):
                 self._nodes[op] = {
-                    name: GraphEvaluator(value, interpreter)
+                    name: GraphEvaluator(value, interpreter, [each.name for each in value.input])
                     for name, value in op.attributes.items()
                     if isinstance(value, onnx.GraphProto)
                 }
@@ -103,15 +116,18 @@ class GraphEvaluator:
                 return outer[name]
             key = name, evaluations.count
             if key not in self._widened:
-                weight = read_tensor(self._weights[name], self._folder)
-                self._widened[key] = evaluations.new_value(weight, Reliability())
+                self._widened[key] = evaluations.new_value(self._weights[name](), Reliability())
             return self._widened[key]
+
+        def inputs_of(op: Operator) -> list[Value | None]:
+            if op.name == "Gather" and (picked := self._large.picked_rows(op, read(op.inputs[1]))):
+                rows, indices = picked
+                return [evaluations.new_value(rows, Reliability()), indices]
+            return [read(name) if name else None for name in op.inputs]
 
         yield {name: read(name) for name in self.outputs if name not in self._computed}
         for op in self._nodes:
-            inputs = [read(name) if name else None for name in op.inputs]
-            outputs = self._evaluate(op, inputs, evaluations)
-            del inputs
+            outputs = self._evaluate(op, inputs_of(op), evaluations)
             for name in op.inputs:
                 if self._last_reader[name] is op:
                     local.pop(name, None)

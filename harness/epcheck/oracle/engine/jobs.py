@@ -48,7 +48,7 @@ def expected_outputs(
     Only the model `of_a_user` can count as deep. Without `ask_cpu`, the CPU provider is not among
     the evaluators.
     """
-    interpreter = Interpreter(Path(path), ask_cpu)
+    interpreter = Interpreter(Path(path), set().union(*steps), ask_cpu)
     deep = of_a_user and interpreter.is_deep
     answers: list[dict[str, ExpectedOutput]] = [{} for _ in steps]
 
@@ -91,7 +91,7 @@ def judge_nodes(
 
     Returns, for each run, a plain `LayerComparison` of each tensor.
     """
-    interpreter = Interpreter(Path(path), ask_cpu, every_node_exposed=True)
+    interpreter = Interpreter(Path(path), set().union(*steps), ask_cpu, every_node_exposed=True)
     results: list[dict[str, Any]] = [{} for _ in steps]
 
     def walk(step: int) -> Walk:
@@ -116,7 +116,7 @@ def signal_to_noise(
     path: str, feeds: Tensors, sessions: Sequence[Tensors], ask_cpu: bool
 ) -> Job[list[dict[str, float | None]]]:
     """Measures the tensors of several sessions against the exact evaluation of one run, in dB."""
-    interpreter, evaluations = Interpreter(Path(path), ask_cpu), Evaluations(0, "fp32")
+    interpreter, evaluations = Interpreter(Path(path), feeds, ask_cpu), Evaluations(0, "fp32")
     results: list[dict[str, float | None]] = [{} for _ in sessions]
 
     def walk() -> Walk:

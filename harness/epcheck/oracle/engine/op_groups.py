@@ -69,7 +69,7 @@ SHAPED_BY_LATER_INPUTS = names(
 
 ONE_NUMPY_CALL = names(
     """Add Sub Mul Neg Abs Relu Identity Constant Shape Size Reshape Transpose Unsqueeze Concat
-    MatMul Sqrt Not And Or Xor Equal Less Greater Where"""
+    Sqrt Not And Or Xor Equal Less Greater Where"""
 )
 """Operators that onnx.reference computes in a single numpy call, which needs no second opinion."""
 
@@ -77,9 +77,9 @@ FORMULA_IN_REFERENCE = ONE_NUMPY_CALL | names(
     """Div Mod Pow Reciprocal Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh
     Sigmoid Softplus Softsign Elu Selu Celu LeakyRelu PRelu ThresholdedRelu HardSigmoid Shrink
     Floor Ceil Round Sign Clip Max Min Sum Mean IsNaN IsInf LessOrEqual GreaterOrEqual BitShift
-    BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Gemm Einsum Det CumSum ArgMax ArgMin TopK NonZero
-    Gather Tile Expand Flatten Squeeze Trilu Range Compress Cast ReduceSum ReduceProd ReduceMax
-    ReduceMin ReduceL1 ReduceSumSquare GlobalAveragePool DepthToSpace SpaceToDepth"""
+    BitwiseAnd BitwiseOr BitwiseXor BitwiseNot MatMul Gemm Einsum Det CumSum ArgMax ArgMin TopK
+    NonZero Gather Tile Expand Flatten Squeeze Trilu Range Compress Cast ReduceSum ReduceProd
+    ReduceMax ReduceMin ReduceL1 ReduceSumSquare GlobalAveragePool DepthToSpace SpaceToDepth"""
 )
 """Operators where onnx.reference is the spec's own formula, so it outweighs one other evaluator."""
 

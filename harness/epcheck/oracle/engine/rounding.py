@@ -5,6 +5,7 @@ a sigmoid by a polynomial. The tolerance is a few times what these errors do to 
 Throughout, `inputs` are the node's input values, and `y` holds the sizes of an output's elements.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -65,6 +66,8 @@ _ONLY_FIRST_INPUT_IS_DATA = names("Resize Upsample RoiAlign GridSample Dropout")
 _LARGEST_MEAN_OVER_SPREAD = 32
 """A variance by E[x²] - E[x]² is excused until the mean dwarfs the spread by this factor."""
 _PEAKEDNESS_OF_NORMAL_DRAWS = 1.25
+_PARTIAL_SUMS = 0.25, 0.5, 0.75
+"""The shares of a sum's terms after which its running sum is measured."""
 _FLOAT32_ROUNDOFF = roundoff(float_types.FLOAT32)
 _IN_FLOAT32 = Roundoffs(_FLOAT32_ROUNDOFF, _FLOAT32_ROUNDOFF, _FLOAT32_ROUNDOFF)
 _TF32_UNITS = 2.0**-11 / _FLOAT32_ROUNDOFF
@@ -301,6 +304,8 @@ def _largest_partial_sum(op: Operator, inputs: Sequence[Any], evaluate: Evaluate
         if op.attributes.get("reverse"):
             return np.flip(np.maximum.accumulate(np.flip(sums, axis), axis), axis)
         return np.asarray(np.maximum.accumulate(sums, axis))
+    if op.name == "MatMul" and inputs[1].ndim > 1 and x.shape[-1] >= 4:
+        return _largest_partial_product(x, inputs[1], evaluate)
     summed_axes = []
     if op.name in ("MatMul", "Gemm"):
         summed_axes = [x.ndim - (2 if op.attributes.get("transA") else 1)]
@@ -311,9 +316,19 @@ def _largest_partial_sum(op: Operator, inputs: Sequence[Any], evaluate: Evaluate
         if x.shape[axis] < 4:
             continue
         position = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
-        for share in 0.25, 0.5, 0.75:
+        for share in _PARTIAL_SUMS:
             head = np.where(position < share * x.shape[axis], x, 0)
             largest = np.maximum(largest, magnitude(evaluate([head, *inputs[1:]])[0]))
+    return largest
+
+
+def _largest_partial_product(a: Array, b: Array, evaluate: Evaluate) -> Array:
+    """`_largest_partial_sum` for MatMul, which can multiply each stretch of terms only once."""
+    ends = [math.ceil(share * a.shape[-1]) for share in _PARTIAL_SUMS]
+    running, largest = np.zeros(()), np.zeros(())
+    for start, end in itertools.pairwise([0, *ends]):
+        running = running + evaluate([a[..., start:end], b[..., start:end, :]])[0]
+        largest = np.maximum(largest, magnitude(running))
     return largest
 
 

@@ -65,6 +65,7 @@ _VOTERS: dict[str, Callable[..., Values]] = {
 KERNELS = {
     **{name: Kernel(compute) for name, compute in _VOTERS.items()},
     **recurrent.KERNELS,
+    "MatMul": Kernel(formulas.matmul, attributes=""),
     "Dropout": Kernel(formulas.dropout, unspecified=formulas.old_dropout_mask),
     "LayerNormalization": Kernel(
         formulas.layer_normalization, output_types=formulas.layer_normalization_types

@@ -150,6 +150,13 @@ def softplus(op: Any, x: Array) -> tuple[Array]:
     return (np.logaddexp(x, 0),)
 
 
+def matmul(op: Any, a: Array, b: Array) -> tuple[Array]:
+    if a.ndim > 2 and b.ndim == 2:  # one product of all the rows is faster than one for each batch
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return ((rows @ b).reshape(*a.shape[:-1], b.shape[1]),)
+    return (np.asarray(a @ b),)
+
+
 def matmul_integer(
     op: Any, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> tuple[Array]:
