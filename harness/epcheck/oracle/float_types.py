@@ -48,16 +48,19 @@ def working_type(declared: DType, precision: Precision) -> DType:
     return _HALF_TYPES.get(precision, declared) if declared == FLOAT32 else declared
 
 
+@functools.cache
 def roundoff(dtype: DType) -> float:
     """The largest relative error of one rounding."""
     # For float64 the reference itself rounds, and a smaller perturbation would be rounded away.
     return float(ml_dtypes.finfo(dtype).eps) * (2 if dtype == FLOAT64 else 0.5)
 
 
+@functools.cache
 def smallest_normal(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).smallest_normal)
 
 
+@functools.cache
 def largest_finite(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).max)
 

@@ -7,6 +7,7 @@ one object, so they cost nothing.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -169,7 +170,7 @@ class Evaluations:
 
     def noise(self, shape: tuple[int, ...]) -> Array:
         """Draws random signs with sizes from 0.5 to 1. An error near 0 would show nothing."""
-        pool, size = _noise_pool(), int(np.prod(shape, dtype=int))
+        pool, size = _noise_pool(), math.prod(shape)
         start = int(self.rng.integers(len(pool) // 2))
         fits = size <= len(pool) // 2
         return pool[start : start + size].reshape(shape) if fits else np.resize(pool[start:], shape)

@@ -12,6 +12,7 @@ import onnx.inliner
 from epcheck.model.graph import nested_nodes, respell_standard_domain, stored_bytes, tensors
 from epcheck.model.weights import read_tensor, read_without_weights
 from epcheck.oracle.engine import control_flow, op_groups
+from epcheck.oracle.engine.equal_nodes import EqualNodes
 from epcheck.oracle.engine.evaluations import Evaluations, Reliability, Value
 from epcheck.oracle.engine.large_weights import LargeWeights, Reader
 from epcheck.oracle.engine.nodes import NodeEvaluator
@@ -40,7 +41,7 @@ class Interpreter:
         model = inline_functions(read_without_weights(path))
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.folder, self.ask_cpu = path.parent, ask_cpu
-        self.every_node_exposed = every_node_exposed
+        self.every_node_exposed, self.equal_nodes = every_node_exposed, EqualNodes()
         self.outputs = [output.name for output in model.graph.output]
         self.is_deep = len(list(nested_nodes(model.graph.node))) >= _MIN_NODES_OF_A_DEEP_MODEL
         operators = (Operator(node, self.opsets) for node in nested_nodes(model.graph.node))
@@ -94,7 +95,9 @@ class GraphEvaluator:
                 }
             else:
                 is_exposed = interpreter.every_node_exposed or op in exposed
-                self._nodes[op] = NodeEvaluator(op, interpreter.ask_cpu, model_outputs, is_exposed)
+                self._nodes[op] = NodeEvaluator(
+                    op, interpreter.ask_cpu, model_outputs, is_exposed, interpreter.equal_nodes
+                )
         self.node_count = len(operators)
         self._last_reader = {name: op for op in operators for name in op.inputs}
         self._computed = {name for op in operators for name in op.outputs}

@@ -13,6 +13,7 @@ import onnx
 
 from epcheck.oracle.compare import is_unmasked
 from epcheck.oracle.engine import alternatives, exactness, op_groups
+from epcheck.oracle.engine.equal_nodes import EqualNodes
 from epcheck.oracle.engine.evaluations import (
     CAST_SKIPPING_REPLICA,
     FAILED,
@@ -55,11 +56,15 @@ class NodeEvaluator:
     """
 
     def __init__(
-        self, op: Operator, ask_cpu: bool, model_outputs: frozenset[str], exposed: bool
+        self,
+        op: Operator,
+        ask_cpu: bool,
+        model_outputs: frozenset[str],
+        exposed: bool,
+        equal_nodes: EqualNodes,
     ) -> None:
         self._op, self._ask_cpu, self._model_outputs = op, ask_cpu, model_outputs
-        self._exposed = exposed
-        self._evaluators: Evaluators | None = None
+        self._exposed, self._equal_nodes = exposed, equal_nodes
 
     def run(self, inputs: Inputs, evaluations: Evaluations) -> list[Value]:
         """Returns the node's outputs, which are unknown if nothing can compute them."""
@@ -72,8 +77,8 @@ class NodeEvaluator:
             return [evaluations.unknown(reliability)] * len(op.outputs)
 
         dtypes = [None if value is None else value.dtype for value in inputs]
-        evaluators = self._evaluators = self._evaluators or Evaluators(op, dtypes)
-        inferred = _inferred_types(op, values, dtypes)
+        evaluators = self._equal_nodes.evaluators(op, dtypes)
+        inferred = self._inferred_types(values, dtypes)
         vote, exact = self._choose(evaluators, values, dtypes, inferred, reliability.random)
         reliability |= vote.reliability
         if vote.evaluate is None:
@@ -109,6 +114,13 @@ class NodeEvaluator:
         outputs = self._with_alternatives(results, types, reliability, node, evaluations)
         outputs[0] = replace(outputs[0], taps=replication.taps())
         return list(map(evaluations.at_target_precision, outputs)) if on_host else outputs
+
+    def _inferred_types(self, values: list[Any], dtypes: list[DType | None]) -> list[InferredType]:
+        """The outputs' types as the operator's kernel declares them, or as ONNX infers them."""
+        op = self._op
+        if op.name in KERNELS and (output_types := KERNELS[op.name].output_types):
+            return list(map(InferredType, op.without_omitted(output_types(op, dtypes))))
+        return self._equal_nodes.infer(op, values, dtypes)
 
     def _choose(
         self,
@@ -221,15 +233,6 @@ def _inherited(op: Operator, inputs: Inputs) -> Reliability:
     return inherited
 
 
-def _inferred_types(
-    op: Operator, values: Sequence[Any], dtypes: Sequence[DType | None]
-) -> list[InferredType]:
-    """The outputs' types as the operator's kernel declares them, or else as ONNX infers them."""
-    if op.name in KERNELS and (output_types := KERNELS[op.name].output_types):
-        return list(map(InferredType, op.without_omitted(output_types(op, dtypes))))
-    return op.infer(values, dtypes)
-
-
 def _why_unstable(op: Operator, values: Sequence[Any]) -> str | None:
     """Why a mismatch in this node's output would prove nothing, if that is so."""
     if op.name == "Cast" and op.attributes["to"] == onnx.TensorProto.STRING:
@@ -249,16 +252,12 @@ def _has_flipped(op: Operator, results: list[list[Any]], dtype: DType | None) ->
 def _is_noisy(exact: Array, results: list[list[Any]], evaluations: Evaluations) -> bool:
     """True if a replica of the node's first output is far from the exact one."""
     stride = 1 + exact.size // _NOISE_SAMPLE
-    sample = exact.ravel()[::stride]
-    unmasked = is_unmasked(sample)
-    limit = _MIN_NOISE * np.linalg.norm(magnitude(sample[unmasked]))
-    for replica in evaluations.replicas:
-        y = results[replica][0]
-        if is_float64(y) and y.shape == exact.shape:
-            error = (y.ravel()[::stride] - sample)[unmasked]
-            if np.linalg.norm(magnitude(error)) > limit:
-                return True
-    return False
+    outputs = (results[index][0] for index in (0, *evaluations.replicas))
+    alike = (y for y in outputs if is_float64(y) and y.shape == exact.shape)
+    samples = np.array([y.ravel()[::stride] for y in alike])
+    samples = samples.compress(is_unmasked(samples[0]), 1)
+    limit = _MIN_NOISE * np.linalg.norm(magnitude(samples[0]))
+    return any(np.linalg.norm(error) > limit for error in magnitude(samples[1:] - samples[0]))
 
 
 def _could_be_a_shape(value: Any) -> bool:

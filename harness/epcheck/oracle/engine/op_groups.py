@@ -68,8 +68,8 @@ SHAPED_BY_LATER_INPUTS = names(
 """Operators whose output's shape depends on the values of the inputs after the first."""
 
 ONE_NUMPY_CALL = names(
-    """Add Sub Mul Neg Abs Relu Identity Constant Shape Size Reshape Transpose Unsqueeze Concat
-    Sqrt Not And Or Xor Equal Less Greater Where"""
+    """Neg Abs Identity Constant Shape Size Reshape Transpose Unsqueeze Concat Not And Or Xor Equal
+    Less Greater Where"""
 )
 """Operators that onnx.reference computes in a single numpy call, which needs no second opinion."""
 
@@ -79,7 +79,8 @@ FORMULA_IN_REFERENCE = ONE_NUMPY_CALL | names(
     Floor Ceil Round Sign Clip Max Min Sum Mean IsNaN IsInf LessOrEqual GreaterOrEqual BitShift
     BitwiseAnd BitwiseOr BitwiseXor BitwiseNot MatMul Gemm Einsum Det CumSum ArgMax ArgMin TopK
     NonZero Gather Tile Expand Flatten Squeeze Trilu Range Compress Cast ReduceSum ReduceProd
-    ReduceMax ReduceMin ReduceL1 ReduceSumSquare GlobalAveragePool DepthToSpace SpaceToDepth"""
+    ReduceMax ReduceMin ReduceL1 ReduceSumSquare GlobalAveragePool DepthToSpace SpaceToDepth Add Sub
+    Mul Sqrt Relu"""
 )
 """Operators where onnx.reference is the spec's own formula, so it outweighs one other evaluator."""
 

@@ -1,7 +1,8 @@
 """Wraps an ONNX node with its attributes, its schema, and the shapes that ONNX infers for it."""
 
 import functools
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import onnx
 
 from epcheck.oracle.engine.source_errors import stop_if_out_of_memory
-from epcheck.oracle.float_types import DType
+from epcheck.oracle.float_types import Array, DType
 
 _MAX_SHAPE_INPUT_LENGTH = 64
 
@@ -56,6 +57,14 @@ class Operator:
         }
 
     @functools.cached_property
+    def signature(self) -> Hashable:
+        """Equal for two nodes that differ only in their own names and those of their tensors."""
+        numbers = {name: number for number, name in enumerate(self.inputs) if name}
+        inputs, outputs = map(numbers.get, self.inputs), map(bool, self.node.output)
+        attributes = (hashlib.sha256(a.SerializeToString()).digest() for a in self.node.attribute)
+        return self.name, self.version, tuple(inputs), tuple(outputs), tuple(attributes)
+
+    @functools.cached_property
     def schema(self) -> onnx.defs.OpSchema | None:
         try:
             return onnx.defs.get_schema(self.node.op_type, self.version, self.domain)
@@ -88,10 +97,7 @@ class Operator:
             data = {
                 name: onnx.numpy_helper.from_array(value.astype(dtype), name)
                 for name, value, dtype in given
-                if isinstance(value, np.ndarray)
-                and value.ndim <= 1
-                and value.size <= _MAX_SHAPE_INPUT_LENGTH
-                and value.dtype.kind in "if"
+                if isinstance(value, np.ndarray) and may_give_a_shape(value)
             }
             inferred = onnx.shape_inference.infer_node_outputs(
                 self.schema, self.node, types, data, opset_imports=self.opset_imports
@@ -116,6 +122,11 @@ class Operator:
     def feeds(self, values: Sequence[Any]) -> dict[str, Any]:
         """Pairs the values with the names of the inputs, without the omitted ones."""
         return {name: value for name, value in zip(self.inputs, values, strict=True) if name}
+
+
+def may_give_a_shape(value: Array) -> bool:
+    """True for an input whose values ONNX's inference is told, and not only its type."""
+    return value.ndim <= 1 and value.size <= _MAX_SHAPE_INPUT_LENGTH and value.dtype.kind in "if"
 
 
 def _outer_names(graph: onnx.GraphProto) -> list[str]:

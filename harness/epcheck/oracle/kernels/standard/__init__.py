@@ -65,6 +65,7 @@ _VOTERS: dict[str, Callable[..., Values]] = {
 KERNELS = {
     **{name: Kernel(compute) for name, compute in _VOTERS.items()},
     **recurrent.KERNELS,
+    **dict.fromkeys(formulas.ARITHMETIC, Kernel(formulas.arithmetic, attributes="")),
     "MatMul": Kernel(formulas.matmul, attributes=""),
     "Dropout": Kernel(formulas.dropout, unspecified=formulas.old_dropout_mask),
     "LayerNormalization": Kernel(

@@ -23,6 +23,18 @@ REDUCTIONS: dict[str, Callable[..., Any]] = {
     "ReduceLogSum": lambda x, **options: np.log(np.sum(x, **options)),
     "ReduceLogSumExp": lambda x, **options: np.logaddexp.reduce(x, initial=-np.inf, **options),
 }
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Sqrt": np.sqrt,
+    "Relu": lambda x: np.maximum(x, 0),
+}
+
+
+def arithmetic(op: Any, *operands: Array) -> tuple[Array]:
+    """Computes one of `ARITHMETIC`."""
+    return (ARITHMETIC[op.name](*operands),)
 
 
 def reduce(op: Any, x: Array, axes: Array | None = None) -> tuple[Array]:
