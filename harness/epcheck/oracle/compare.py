@@ -135,10 +135,9 @@ def error_ratios(got: Array, expected: ExpectedOutput, allowed: Array) -> Array:
     """Each element's error over its tolerance, so an element above 1 is wrong."""
     value = expected.value
     if is_float(value.dtype):
-        got, value = got.astype(FLOAT64), value.astype(FLOAT64)
-        error = np.abs(got - value)
+        error = abs(got.astype(FLOAT64) - value.astype(FLOAT64))
         if not np.isfinite(error).all():
-            got_flags, right_flags = non_finite_flags(got), non_finite_flags(value)
+            got_flags, right_flags = (non_finite_flags(x.astype(FLOAT64)) for x in (got, value))
             reachable = got_flags & (0 if expected.also is None else expected.also) != 0
             non_finite_error = np.where((got_flags == right_flags) | reachable, 0, np.inf)
             error = np.where((got_flags | right_flags) != 0, non_finite_error, error)
@@ -148,12 +147,15 @@ def error_ratios(got: Array, expected: ExpectedOutput, allowed: Array) -> Array:
         error = np.where(got != value, np.maximum(gap, 1), 0)
     else:
         error = np.asarray(got != value, FLOAT64)
+    ratios, is_open = np.asarray(error / allowed), np.isinf(allowed)
+    np.copyto(ratios, 0, where=is_open)
     # An element with an infinite tolerance must still lie within the limits.
-    ratio_if_open: Array | float = 0.0
     if expected.limits is not None:
         low, high = expected.limits
-        ratio_if_open = np.where((got >= low) & (got <= high), 0, np.inf)
-    return np.where(error == 0, 0, np.where(np.isinf(allowed), ratio_if_open, error / allowed))
+        actual = got.astype(FLOAT64) if is_float(got.dtype) else got
+        np.copyto(ratios, np.inf, where=is_open & ~((actual >= low) & (actual <= high)))
+    np.copyto(ratios, 0, where=error == 0)
+    return ratios
 
 
 def _compare_elements(
@@ -189,7 +191,7 @@ def _compare_elements(
     averaged = ratios[inexact]
     if override or averaged.size < _MIN_TO_AVERAGE:
         return OutputComparison(used=worst)
-    average = float(np.sqrt(np.mean(np.square(averaged)))) / RMS_LIMIT
+    average = float(np.linalg.norm(averaged)) / math.sqrt(averaged.size) / RMS_LIMIT
     used = max(worst, average)
     if average <= 1:
         return OutputComparison(used=used)

@@ -52,17 +52,17 @@ def why_too_far(got: Any, expected: ExpectedOutput) -> str | None:
         return None
     if expected.allowed is None or not float_types.is_real(dtype := as_array(expected.value).dtype):
         return None
+    actual, right = as_array(got), as_array(expected.value)
     with np.errstate(invalid="ignore"):  # padding may hold signalling NaNs
-        actual, right = as_array(got).astype(float), as_array(expected.value).astype(float)
-    judged = np.isfinite(expected.allowed) & np.isfinite(right) & np.isfinite(actual)
-    actual, right = actual[judged], right[judged]
-    sizes = np.abs(right)
+        judged = np.isfinite(expected.allowed) & np.isfinite(right) & np.isfinite(actual)
+    sizes = abs(right[judged].astype(float))
     # An element that is small beside the others may be all rounding, and so may a subnormal.
     floor = sizes.max(initial=0) / 2
     if floor < float_types.smallest_normal(dtype):
         return None
     with np.errstate(over="ignore"):
-        errors = np.abs(actual - right) / np.maximum(sizes, floor)
+        errors = abs(actual[judged].astype(float) - right[judged].astype(float))
+        errors /= np.maximum(sizes, floor)
     # A flip moves a few elements far. So does Winograd's algorithm, whose errors have other tests.
     few_may_be_far = expected.flips or expected.slope_noise is not None
     error = float_types.lower_median(errors[sizes >= floor]) if few_may_be_far else errors.max()
@@ -94,7 +94,7 @@ def warnings(name: str, by_step: Sequence[ExpectedOutput]) -> Iterator[str]:
     values = np.concatenate(tensors) if tensors else np.zeros(0)
     if tensors and not values.size:
         yield f"{name!r} is empty"
-    elif float_types.is_float(values.dtype) and not np.isfinite(values.astype(float)).all():
+    elif float_types.is_float(values.dtype) and not np.isfinite(values).all():
         yield f"{name!r} is not finite"
     elif values.size > 1 and (values == values[0]).all():
         yield f"{name!r} is constant"
@@ -140,4 +140,6 @@ def _relative_tolerance(expected: ExpectedOutput) -> float:
     sizes = float_types.magnitude(judged.astype(float))
     if not sizes.any():
         return 0.0  # zero has no size to be measured against, and gets its own warning
-    return median / float(sizes.max() * np.sqrt(np.mean(np.square(sizes / sizes.max()))))
+    largest = sizes.max()
+    sizes /= largest  # or the squares might overflow
+    return median / float(largest * np.linalg.norm(sizes) / np.sqrt(sizes.size))

@@ -42,7 +42,7 @@ class Interpreter:
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.folder, self.ask_cpu = path.parent, ask_cpu
         self.every_node_exposed, self.equal_nodes = every_node_exposed, EqualNodes()
-        self.outputs = [output.name for output in model.graph.output]
+        self.graph, self.outputs = model.graph, [output.name for output in model.graph.output]
         self.is_deep = len(list(nested_nodes(model.graph.node))) >= _MIN_NODES_OF_A_DEEP_MODEL
         operators = (Operator(node, self.opsets) for node in nested_nodes(model.graph.node))
         self.has_convolutions = any(op.name in op_groups.CONVOLUTIONS for op in operators)

@@ -4,12 +4,12 @@ A job is a generator. It yields the share of its work that is done, and returns 
 """
 
 import contextlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from epcheck.oracle.engine import layers
+from epcheck.oracle.engine import layers, slices
 from epcheck.oracle.engine.evaluations import (
     FEW_REPLICAS,
     LARGE_BYTES,
@@ -50,30 +50,29 @@ def expected_outputs(
     """
     interpreter = Interpreter(Path(path), set().union(*steps), ask_cpu)
     deep = of_a_user and interpreter.is_deep
-    answers: list[dict[str, ExpectedOutput]] = [{} for _ in steps]
-
+    answers: list[slices.Outputs] = [{} for _ in steps]
     arithmetic = replace(arithmetic, float32_sums=deep and arithmetic.float32_sums)
 
-    def walk(step: int, replicas: int) -> Walk:
+    def walk(feeds: Tensors, replicas: int, answer: slices.Outputs) -> Walk:
         direct = Evaluations(replicas, precision, deep, arithmetic)
         fast = Evaluations(replicas, precision, deep, arithmetic, fast_convolutions=True)
-        for values, fast_values in _both_walks(interpreter, steps[step], direct, fast):
-            for name in values.keys() & interpreter.outputs:
-                expected = expected_output(values[name], direct)
-                if fast_values:
-                    expected = with_fast(expected, fast_values[name], fast)
-                answers[step][name] = expected
-            yield values
+        return _walk_to_outputs(interpreter, feeds, direct, fast, answer)
 
     large: list[int] = []
-    for step, feeds in enumerate(steps):
+    for step, (feeds, answer) in enumerate(zip(steps, answers, strict=True)):
         if interpreter.weight_bytes + MANY_REPLICAS * bytes_of(list(feeds.values())) <= LARGE_BYTES:
             with contextlib.suppress(TooManyReplicas):
-                for share in _run_in_turns(interpreter, [walk(step, MANY_REPLICAS)]):
+                for share in _run_in_turns(interpreter, [walk(feeds, MANY_REPLICAS, answer)]):
+                    yield (step - len(large) + share) / len(steps)
+                continue
+        elif sliced := slices.slices_of(interpreter, feeds):
+            with contextlib.suppress(slices.CannotJoinError):
+                for share in _run_in_slices(interpreter, sliced, walk, answer):
                     yield (step - len(large) + share) / len(steps)
                 continue
         large.append(step)
-    for share in _run_in_turns(interpreter, [walk(step, FEW_REPLICAS) for step in large]):
+    walks = [walk(steps[step], FEW_REPLICAS, answers[step]) for step in large]
+    for share in _run_in_turns(interpreter, walks):
         yield 1 - (1 - share) * len(large) / len(steps)
     return [_as_plain(outputs, interpreter.outputs) for outputs in answers]
 
@@ -132,6 +131,23 @@ def signal_to_noise(
     return results
 
 
+def _walk_to_outputs(
+    interpreter: Interpreter,
+    feeds: Tensors,
+    direct: Evaluations,
+    fast: Evaluations,
+    answer: slices.Outputs,
+) -> Walk:
+    """Walks the graph, and adds the expectation for each of its outputs to `answer`."""
+    outputs = set(interpreter.outputs)
+    for values, fast_values in _both_walks(interpreter, feeds, direct, fast):
+        for name in outputs.intersection(values):
+            answer[name] = expected_output(values[name], direct)
+            if fast_values:
+                answer[name] = with_fast(answer[name], fast_values[name], fast)
+        yield values
+
+
 def _both_walks(
     interpreter: Interpreter, feeds: Tensors, direct: Evaluations, fast: Evaluations
 ) -> Iterator[tuple[dict[str, Value], dict[str, Value] | None]]:
@@ -165,6 +181,21 @@ def _run_in_turns(interpreter: Interpreter, walks: list[Walk]) -> Job[None]:
                 done += 1
                 yield done / total
             interpreter.release_weights()
+
+
+def _run_in_slices(
+    interpreter: Interpreter,
+    sliced: slices.Slices,
+    walk: Callable[[Tensors, int, slices.Outputs], Walk],
+    answer: slices.Outputs,
+) -> Job[None]:
+    """Walks one slice of a run after another, and adds the whole run's outputs to `answer`."""
+    parts: list[slices.Outputs] = [{} for _ in sliced.feeds]
+    for done, (feeds, part) in enumerate(zip(sliced.feeds, parts, strict=True)):
+        for share in _run_in_turns(interpreter, [walk(feeds, FEW_REPLICAS, part)]):
+            yield (done + share) / len(parts)
+        slices.check_alike(parts[0], part)
+    answer.update(slices.joined(parts, sliced.axis))
 
 
 def _as_plain(outputs: dict[str, ExpectedOutput], order: Sequence[str]) -> dict[str, Any]:
