@@ -105,6 +105,15 @@ def test_one_defect_stands_once_and_first_and_another_apart():
             {},
             "Nothing new failed, but nothing passed either. 1 known failure remains.",
         ),
+        (
+            [
+                healthy()[1],
+                Result("mlp", "gpu", "parity", "not_run", metrics={"left_out": True}),
+            ],
+            {},
+            "Nothing new failed. 1 of 2 tests run only with --all-cases. "
+            "Proven: parity of 1 case on gpu.",
+        ),
         ([], {"complete": False}, "The run was cut short. Nothing was proven."),
         (
             healthy()[:1],
@@ -148,6 +157,20 @@ def test_a_terminal_gets_sentences_wrapped_and_commands_whole(monkeypatch):
     lines = shown(results)
     assert [line for line in lines if len(line) > 80] == [f"  repeat: {command}"]
     assert " ".join(lines).count("word") == 40
+
+
+def test_a_terminal_gets_the_notes_under_a_result_wrapped(monkeypatch):
+    copies = healthy(copies=1)[4]
+    results = [replace(copies, metrics=copies.metrics | {"gaps": ["word " * 40 + "end"]})]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setitem(os.environ, "COLUMNS", "80")
+    lines = shown(results)
+    assert max(map(len, lines)) <= 80
+    assert " ".join(lines).count("word") == 40
+
+
+def test_a_selection_that_matches_nothing_is_named_as_the_cause():
+    assert shown([], asked={"filtered": True})[0].endswith("no test matches the selection")
 
 
 @pytest.mark.parametrize("verbose", [False, True])

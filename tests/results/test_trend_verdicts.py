@@ -3,11 +3,12 @@
 import json
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from stored_runs import run, save, timed
 
-from epcheck.records.changes import Step
+from epcheck.records.changes import Step, TrendVerdict
 from epcheck.results import history, status, store
 from epcheck.results.history import verdicts
 from epcheck.results.history.summary import Point
@@ -58,6 +59,14 @@ def test_a_step_that_the_medians_noise_could_explain_is_too_noisy():
     seconds = [47.5, 47, 43.3, 54.3, 51.2, 48.5, 55.9]  # an unchanged model on a busy machine
     points = {night: Point(each, 40 + 5 * (night >= 3), "") for night, each in enumerate(seconds)}
     assert verdicts.of_series(points, [Step(3, 47, 52.8)], "latency").kind == "too_noisy"
+
+
+@pytest.mark.parametrize(("kind", "is_clean"), [("slower", False), ("too_noisy", True)])
+def test_only_a_step_that_stands_out_from_the_noise_is_a_caveat(tmp_path, kind, is_clean):
+    last = nights_of(tmp_path, *([timed(1e-3, seed=night)] for night in range(6)))[-1]
+    (series,) = last.trends.series
+    series = replace(series, steps=(Step(3, 1e-3, 1.2e-3),), verdict=TrendVerdict(kind, ""))
+    assert status.is_clean(replace(last, trends=replace(last.trends, series=(series,)))) == is_clean
 
 
 def test_a_build_is_slower_only_by_a_second_or_more():

@@ -80,7 +80,7 @@ def test_without_a_meter_that_sees_the_buffers_a_leak_check_is_inconclusive(
 
         verdict = run.verdict("cuda-dry", case)
     assert verdict.status == "inconclusive"
-    assert "not measured: no meter saw a buffer of 30 MiB (tried NVML;" in verdict.message
+    assert "not measured: no meter saw a buffer of 30 MiB (tried NVML," in verdict.message
     assert verdict.metrics["growth_per_cycle"]["device_bytes"] is None
 
 

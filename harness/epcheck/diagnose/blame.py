@@ -50,7 +50,7 @@ class BlameResult:
 def blame(rerunner: Rerunner, failure: ModelFailure) -> BlameResult:
     """Blames the provider, the optimizer, the runtime, the model, or nobody."""
     if failure.verdict.metrics.get("stored_disputed"):
-        return BlameResult("model", "the evaluation sides with the provider against stored data")
+        return BlameResult("model", "its stored output is wrong")
     if failure.record.dry and failure.verdict.kind == "timeout":
         return BlameResult("unknown", "the time was spent in the dry driver")
     analysis = _BlameAnalysis(rerunner, failure)

@@ -24,16 +24,8 @@ def closing_line(run: Results) -> Line:
     proven = _proven(run) or ("" if code == status.OK else "Nothing was proven.")
     known = sum(result.state == "known" for result in run.results)
     remaining = counted(known, "known failure remains.", "known failures remain.") if known else ""
-    rest: Line = [(f" {text}", "") for text in (_why_partial(run), remaining, proven) if text]
+    rest: Line = [(f" {text}", "") for text in (status.why_partial(run), remaining, proven) if text]
     return [(f"{sentence}.", style), *rest]
-
-
-def _why_partial(run: Results) -> str:
-    if run.asked.get("last_failed"):
-        return "This partial run only repeated the last failures."
-    if run.shard:
-        return f"This is only shard {run.shard.get('index')} of {run.shard.get('count')}."
-    return "Only some tests were selected." if run.asked.get("filtered") else ""
 
 
 def _proven(run: Results) -> str:

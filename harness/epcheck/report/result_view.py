@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 from epcheck.checks.registry import CHECKS
-from epcheck.lines import Line
+from epcheck.lines import Line, wrapped
 from epcheck.records.results import Result
 from epcheck.records.targets import DRY_SUFFIX
+
+_LABELS_OF_PROSE = ("note: ", "tried: ", "CUDA graph: ")
+"""The other lines of details are tables, or are meant to be pasted."""
 
 
 def details_of(result: Result, verbose: bool) -> list[Line]:
@@ -36,7 +39,16 @@ def shared_details(
                 del lines[: len(shown)]
         if lines:
             sections[result.case, result.check].append(([result], lines))
-    return [section for of_check in sections.values() for section in of_check]
+    return [
+        (group, [piece for line in lines for piece in _wrapped_if_prose(line)])
+        for of_check in sections.values()
+        for group, lines in of_check
+    ]
+
+
+def _wrapped_if_prose(line: Line) -> list[Line]:
+    text = "".join(text for text, _ in line)
+    return wrapped(line) if text.lstrip().startswith(_LABELS_OF_PROSE) else [line]
 
 
 def name_results(group: Sequence[Result]) -> str:

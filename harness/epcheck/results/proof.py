@@ -16,7 +16,7 @@ Failures are not this module's concern: `status.conclude` looks at them first.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from epcheck.lines import ORT_FAULT, counted, first_line
 from epcheck.records.results import Result, Results
@@ -28,6 +28,7 @@ _NEEDED_TO_COUNT: dict[str, Need] = {"memcpy": "device_memory", "rebuilds": "bui
 """For each check that has a budget, what a target must have to measure it."""
 _SESSION_FAILURES = ("error", "crash", "timeout")
 _ACCEPT = "If that is expected, accept it with `epcheck baseline`, and run with --baseline."
+_UPDATE = "If that is expected, accept it with `epcheck baseline`."
 _CHOOSE = "Name a target that can do that, or ask for less."
 _NAME_TARGETS = "`epcheck doctor` says why. To run without it, name the others with --target."
 
@@ -63,8 +64,15 @@ def gaps(run: Results) -> list[Gap]:
             if not keys or not keys <= listed_keys:
                 listed.append(gap)
             listed_keys |= keys
+    if has_baseline(run):
+        listed = [replace(gap, advice=_UPDATE) if gap.advice == _ACCEPT else gap for gap in listed]
     # The gaps of the whole run would mostly repeat the others in general words.
     return listed or list(_whole_run_gaps(run))
+
+
+def has_baseline(run: Results) -> bool:
+    """True if the run was given a baseline of the user's."""
+    return "known" in run.asked or "passed" in run.asked
 
 
 def falls_short(result: Result) -> bool:
@@ -151,7 +159,7 @@ def _budget_flag_gaps(
     failed_sessions = _failed_sessions(run.results)
     uncounted = [r for r in budgeted if r.target in must_count and _lacks_count(r, failed_sessions)]
     for result in uncounted:
-        yield _gap(f"{start} for {result.case} on {result.target}", _outcome(result), [result])
+        yield _uncounted_gap(start, result)
     for name, info in run.targets.items():
         if info.dry and info.installed and not info.available:
             yield Gap(f"{start} on {name}", "it can't be opened", _NAME_TARGETS)
@@ -175,7 +183,7 @@ def _configured_budget_gaps(
         named = not _names_of(result.target).isdisjoint(targets_of.get(result.case, ()))
         answered = _is_settled(result) or "failed_in" in result.metrics
         if _lacks_count(result, failed_sessions) and (named or result.target in must_count):
-            yield _gap(f"{start} for {result.case} on {result.target}", _outcome(result), [result])
+            yield _uncounted_gap(start, result)
             accounted_for.add(result.case)
         elif answered and (named or result.target in may_count):
             accounted_for.add(result.case)
@@ -246,7 +254,7 @@ def _is_beyond_its_target(result: Result) -> bool:
 def _whole_run_gaps(run: Results) -> Iterator[Gap]:
     """Rule 6: nothing was checked at all, or for a named check, or on a named target."""
     if all(result.status == "not_run" and not result.accepted for result in run.results):
-        yield Gap("nothing was checked", "", _CHOOSE)
+        yield _empty_run_gap(run)
         return
     if run.shard:
         return  # another shard may have what this one lacks, so the merge decides
@@ -279,6 +287,13 @@ def _whole_run_gaps(run: Results) -> Iterator[Gap]:
         elif not only_users_models and not any(map(_says_something_of_its_target, results)):
             first = results[0]
             yield Gap(what, f"{first.check} of {first.case}, for one: {_outcome(first)}", advice)
+
+
+def _empty_run_gap(run: Results) -> Gap:
+    if not run.results and run.asked.get("filtered") and not run.shard:
+        advice = "A run of all the tests with -v lists their names."
+        return Gap("nothing was checked", "no test matches the selection", advice)
+    return Gap("nothing was checked", "", _CHOOSE)
 
 
 def _is_settled(result: Result) -> bool:
@@ -338,6 +353,12 @@ def _gap(what: str, why: str, results: Sequence[Result]) -> Gap:
     """A gap about results, with the advice to accept them if a baseline could."""
     advice = _ACCEPT if any(map(falls_short, results)) else _CHOOSE
     return Gap(what, why, advice, tuple(results))
+
+
+def _uncounted_gap(start: str, result: Result) -> Gap:
+    """The gap of a result that has a budget but no count."""
+    why = _outcome(result).removeprefix(f"on {result.target} ")
+    return _gap(f"{start} for {result.case} on {result.target}", why, [result])
 
 
 def _subject(result: Result) -> str:

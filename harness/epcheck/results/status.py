@@ -55,6 +55,21 @@ def passes(run: Results) -> list[Result]:
     return [r for r in run.results if r.status == "pass" and not has_nothing_to_count(run, r)]
 
 
+def why_partial(run: Results) -> str:
+    """A sentence on the tests that the run left out. Empty if it left out none."""
+    if run.asked.get("last_failed"):
+        return "This partial run only repeated the last failures."
+    if run.asked.get("filtered") and not run.shard:
+        return "Only some tests were selected."
+    sentences = []
+    if run.shard:
+        index, count = run.shard.get("index"), run.shard.get("count")
+        sentences.append(f"This is only shard {index} of {count}.")
+    if left_out := sum("left_out" in result.metrics for result in run.results):
+        sentences.append(f"{left_out:,} of {len(run.results):,} tests run only with --all-cases.")
+    return " ".join(sentences)
+
+
 def has_nothing_to_count(run: Results, result: Result) -> bool:
     """True for a `memcpy` pass with no copies, on a provider that has no memory to copy to."""
     if (result.check, result.status) != ("memcpy", "pass"):
@@ -103,7 +118,7 @@ def next_steps(run: Results) -> list[str]:
     """What to do about a run's failures and changes. Each gap has its own advice."""
     steps = []
     if any(result.newly_failed and not is_excluded(result) for result in run.results):
-        use = "" if "baseline" in run.asked else " and run with --baseline"
+        use = "" if proof.has_baseline(run) else " and run with --baseline"
         steps.append(f"Fix each failure, or accept it with `epcheck baseline`{use}.")
     if other_changes(run) and "history" in run.asked:
         command = command_lines.join(["epcheck", "history", run.asked["history"], "--accept"])
@@ -151,7 +166,9 @@ def _new_steps_up(trends: Trends | None) -> int:
     """Counts the lasting rises in the trends' times that this night is the first to show."""
     if trends is None:
         return 0
-    steps = (step for series in trends.series for step in series.steps)
+    # The files of earlier releases have no verdicts.
+    slower = (each for each in trends.series if not each.verdict or each.verdict.kind == "slower")
+    steps = (step for series in slower for step in series.steps)
     return sum(s.after > s.before and s.night == len(trends.nights) - LEAST_NIGHTS for s in steps)
 
 

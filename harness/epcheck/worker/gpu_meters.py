@@ -53,7 +53,7 @@ def best_of(tried: list[DeviceMeter], allocate: Callable[[int], None]) -> Device
         seen = [_LEAST_SEEN <= rise / size <= _MOST_SEEN for rise in rises]
         meters = [meter for meter, has_seen in zip(meters, seen, strict=True) if has_seen]
         if not meters:
-            names = "; ".join(dict.fromkeys(meter.name for meter in tried))
+            names = ", ".join(dict.fromkeys(meter.name for meter in tried))
             return DeviceMeter(
                 why_none=f"no meter saw a buffer of {size >> 20} MiB (tried {names})"
             )

@@ -173,3 +173,4 @@ def test_a_mismatch_plots_each_layer_and_lists_the_wrong_one(page):
     page.open(run, "#results?case=net&on=gpu&under=parity").settle()
     assert (page.count("dialog .chart .series"), page.count("dialog .chart line.step")) == (2, 1)
     assert page.texts("dialog tbody tr") == ["18 Conv <b>17 43 dB 70 dB wrong"]
+    assert "means that there is no error" in " ".join(page.texts("dialog p.quiet"))

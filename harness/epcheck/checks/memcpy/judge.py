@@ -16,6 +16,7 @@ from epcheck.checks.memcpy.metrics import (
     TriedChange,
 )
 from epcheck.checks.verdicts import lost_evidence, unless_provider_ran, with_remark
+from epcheck.lines import counted
 from epcheck.records.copies import Cause, Copies, CopyReport, ExplainedCopy, Prediction
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
@@ -47,7 +48,7 @@ def judge(observation: MemcpyObservation) -> Verdict:
         lines = [f"{text}, against ONNX Runtime's own rules:", *violations[:_MAX_VIOLATIONS]]
         verdict = Verdict("fail", "\n".join(lines), "invariant", "runtime")
     elif budget is not None and copies.total > budget:
-        text += f": {copies.total} Memcpy nodes, over the budget of {budget}"
+        text += f": {counted(copies.total, 'Memcpy node')}, over the budget of {budget}"
         if metrics.by_operator:
             text += f"\nby operator: {metrics.by_operator}"
         verdict = Verdict("fail", text, "budget", "model")

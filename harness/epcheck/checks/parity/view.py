@@ -40,6 +40,8 @@ def details(result: Result, verbose: bool) -> Iterator[Line]:
     yield [(f"error by layer in run {metrics.layers_step}, as SQNR in dB (higher is better):", "")]
     yield from table(rows)
     yield from shortened(len(layers), len(shown))
+    if any(getattr(layer, name) is None for layer in shown for name in fields):
+        yield [("-: no error, or nothing to compare", "")]
 
 
 def _most_telling(layers: Sequence[LayerError]) -> list[LayerError]:

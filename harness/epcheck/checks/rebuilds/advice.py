@@ -11,7 +11,7 @@ from epcheck.records.messages import Options
 from epcheck.records.observations import SessionRecord
 from epcheck.records.results import Verdict
 
-CURE_WITH_PROFILE = "set the provider options for one build (metrics.advice in results.json)"
+CURE_WITH_PROFILE = "give the provider a profile that covers these shapes"
 
 
 def cure_without_profile(options: Options, unnameable: Sequence[str]) -> str:

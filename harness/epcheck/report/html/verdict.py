@@ -73,9 +73,9 @@ def _caveats(run: Results) -> Iterator[Markup]:
         yield _notice("bad", "Not proven", str(gap), advice)
     if more := len(gaps[_MAX_GAPS:]):
         yield _notice("bad", "Not proven", f"{more:,} more, which report.junit.xml lists.")
-    if run.shard:
-        which = f"{run.shard.get('index')} of {run.shard.get('count')}"
-        yield _notice("wary", "One shard", f"This is shard {which}. epcheck merge joins them.")
+    if partial := status.why_partial(run):
+        to_join = " epcheck merge joins the shards." if run.shard else ""
+        yield _notice("wary", "One shard" if run.shard else "Partial", partial, to_join)
     if dry := sum(is_dry(run, result) for result in run.results):
         share = "All results" if dry == len(run.results) else counted(dry, "result")
         yield _notice("plain", "Dry", f"{share} came from {DRY_MEANING}.")

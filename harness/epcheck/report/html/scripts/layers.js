@@ -84,7 +84,8 @@ function errorByLayer(result) {
     el(
       "p.quiet",
       "SQNR in dB, so higher is better. “So far” includes the errors of earlier layers; ",
-      "“its own” is for the inputs that the layer really got.",
+      "“its own” is for the inputs that the layer really got. ",
+      `“${NOTHING}” means that there is no error, or nothing to compare.`,
     ),
     layersChart(layers, ratios),
     el(
