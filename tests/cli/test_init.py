@@ -2,6 +2,7 @@
 
 import tomllib
 
+import numpy as np
 import pytest
 from stored_runs import HOSTILE, command
 
@@ -26,6 +27,28 @@ def test_the_gate_is_green_until_a_copy_appears(epcheck):
     epcheck.model("my model", ISLAND)
     broken = epcheck.run("--target", "cuda-dry")
     assert (broken.status, broken.one(check="memcpy")["kind"]) == (1, "budget")
+
+
+@needs_dry
+def test_the_gate_is_green_with_one_stored_shape_and_red_once_a_copy_is_replaced(epcheck):
+    epcheck.model("island", ISLAND)
+    x = np.ones((3, 4), np.float32)
+    epcheck.test_folder("stored", NEGATE, ({"x": x}, {"y": -x}))
+    assert epcheck("init", "island.onnx", "stored").status == 0
+    today = epcheck.run()
+    assert (today.status, "known" in today.output) == (0, False), today.output
+
+    epcheck.model("island", ISLAND.replace("Hardmax", "Celu"))
+    broken = epcheck.run("--target", "cuda-dry", "--check", "memcpy")
+    assert (broken.status, broken.one(status="fail")["case"]) == (1, "island")
+    assert "for Celu" in broken.output
+    assert "accept it with `epcheck baseline`.\n" in broken.output
+
+
+def test_a_model_that_gets_no_verdict_is_named_and_not_accepted(epcheck):
+    epcheck.model("noise", "g (float[2] x) => (float[2] y) { y = RandomNormalLike(x) }")
+    assert "The outputs of noise get no verdict" in epcheck("init", "noise.onnx").output
+    assert epcheck.run("--target", "cpu").status == 3
 
 
 @pytest.mark.parametrize("is_unique", [True, False])

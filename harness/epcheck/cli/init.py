@@ -14,6 +14,7 @@ from pathlib import Path
 
 from epcheck.baselines.file import BaselineFile
 from epcheck.baselines.text import BaselineText
+from epcheck.checks.rebuilds.observe import has_one_stored_shape
 from epcheck.cli.console import open_console, show
 from epcheck.cli.init_text import Draft, ModelDraft, as_toml
 from epcheck.config.case_ids import with_ids
@@ -38,23 +39,26 @@ _FILE = Path("epcheck.toml")
 def main(arguments: argparse.Namespace) -> int:
     _refuse_to_replace()
     with tempfile.TemporaryDirectory(prefix="epcheck-") as scratch:
-        draft = _first_draft(arguments.path, Path(scratch))
+        draft, one_shape = _first_draft(arguments.path, Path(scratch))
         text = as_toml(draft)
         with blaming(_FILE), _FILE.open("x", encoding="utf-8") as file:
             file.write(text)
         quick = [name for name in draft.targets if name not in draft.untried]
         _print(f"Trying {counted(len(draft.models), 'model')} on {', '.join(quick)}.")
         run = _try(quick, Path(scratch) / "out")
-    _revise(draft, run)
+    _revise(draft, run, one_shape)
     store.replace_file(_FILE, as_toml(draft).encode())
 
     _print(f"Wrote {_FILE}, with the targets {', '.join(draft.targets)}.")
     for name, why in draft.left_out.items():
         _print(f"Left out {name}: {why}")
     if draft.baseline:
-        _print(f"Wrote {draft.baseline}, which accepts what a target can't prove today. Review it.")
+        _print(f"Wrote {draft.baseline}, with what is accepted as it is today. Review it.")
     if failed := sum(result.newly_failed for result in run.results):
         _print(f"{counted(failed, 'check fails', 'checks fail')} today. `epcheck run` says why.")
+    if unjudged := sorted({result.case for result in run.results} - _judged_cases(run)):
+        which = unjudged[0] + (f" and {len(unjudged) - 1} more" if unjudged[1:] else "")
+        _print(f"The outputs of {which} get no verdict today. `epcheck run` says why.")
     if any(model.dims for model in draft.models):
         _print("The sizes in it are guesses: put in those of your traffic.")
     _print("Next: epcheck run")
@@ -75,12 +79,16 @@ def _refuse_to_replace() -> None:
     _print(f"note: in this folder, the new file takes the place of {path}")
 
 
-def _first_draft(paths: list[str], scratch: Path) -> Draft:
-    """Reads the models and probes the targets, with no configuration."""
+def _first_draft(paths: list[str], scratch: Path) -> tuple[Draft, set[str]]:
+    """Reads the models and probes the targets, with no configuration.
+
+    Also returns the dynamic models whose stored data has one shape.
+    """
     settings = read_settings({"path": paths, "config": os.devnull}, Path.cwd())
     cases = with_ids(settings.cases, Path.cwd())  # the new file makes this folder the project's
     with closing(RunContext(replace(settings, cases=tuple(cases)), scratch)) as run_context:
         models = [_describe(case, cases, run_context) for case in cases]
+        one_shape = {case.id for case in cases if _has_one_shape(run_context.load(case))}
         pool = run_context.target_pool
         pool.choose(())
     opened = {name: info for name, info in pool.infos.items() if info.available}
@@ -93,7 +101,11 @@ def _first_draft(paths: list[str], scratch: Path) -> Draft:
         for name, info in pool.infos.items()
         if info.required and not info.available
     }
-    return Draft(list(map(_as_written, paths)), opened, slow, unopened, models)
+    return Draft(list(map(_as_written, paths)), opened, slow, unopened, models), one_shape
+
+
+def _has_one_shape(model: Model) -> bool:
+    return bool(model.stored) and has_one_stored_shape(model, model.stored)
 
 
 def _as_written(path: str) -> str:
@@ -147,27 +159,40 @@ def _try(targets: list[str], out: Path) -> Results:
     return store.read(store.locate(out))
 
 
-def _revise(draft: Draft, run: Results) -> None:
+def _revise(draft: Draft, run: Results, one_shape: set[str]) -> None:
     """Leaves out the targets that prove nothing, accepts what others can't, and sets budgets."""
     unproven = [result for gap in status.unproven(run) for result in gap.results]
     useful = {result.target for result in run.results if result.status in ("pass", "fail")}
     # With no parity verdict at all, the gate would be green and prove nothing.
-    judged = {r.case for r in run.results if r.check == "parity" and r.status in ("pass", "fail")}
+    judged = _judged_cases(run)
     unproven = [result for result in unproven if result.case in judged]
     has_baseline = os.path.lexists(DEFAULT_BASELINE)
     for result in unproven:
         if result.target in draft.targets and (result.target not in useful or has_baseline):
             del draft.targets[result.target]
             draft.left_out[result.target] = f"for {result.case}, {first_line(result.message, 200)}"
-    if accepted := tuple(result for result in unproven if result.target in draft.targets):
-        text = BaselineText(Path(DEFAULT_BASELINE))
-        BaselineUpdate(replace(run, results=accepted), BaselineFile(), text, prune=False).apply()
-        draft.baseline = DEFAULT_BASELINE if text.write() else None
+    accepted = [result for result in unproven if result.target in draft.targets]
 
     models = {model.id: model for model in draft.models}
     for result in run.results:
-        if result.target in draft.targets and (count := _count(result, run)) is not None:
+        if result.target not in draft.targets or (count := _count(result, run)) is None:
+            continue
+        if result.check == "rebuilds" and result.case in one_shape:
+            continue  # one shape can't show that a budget is kept, so the gate would be red
+        if result.check == "memcpy" and count and not has_baseline:
+            # Unlike a budget, an entry also notices a copy that takes the place of another.
+            accepted.append(replace(result, status="fail", kind="budget", blame="model"))
+        else:
             models[result.case].budgets.setdefault(result.check, {})[result.target] = count
+
+    if accepted:
+        text, part = BaselineText(Path(DEFAULT_BASELINE)), replace(run, results=tuple(accepted))
+        BaselineUpdate(part, BaselineFile(), text, prune=False).apply()
+        draft.baseline = DEFAULT_BASELINE if text.write() else None
+
+
+def _judged_cases(run: Results) -> set[str]:
+    return {r.case for r in run.results if r.check == "parity" and r.status in ("pass", "fail")}
 
 
 def _count(result: Result, run: Results) -> int | None:

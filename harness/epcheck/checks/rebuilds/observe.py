@@ -59,7 +59,7 @@ def observe(
         given_profiles=context.given_profiles(model),
         ops=predictor.ops,
         prediction=predictor.prediction(),
-        has_one_stored_shape=_has_one_stored_shape(model, steps),
+        has_one_stored_shape=has_one_stored_shape(model, steps),
     )
     rebuilds = count_rebuilds(record) if record.builds else 0
     if rebuilds and not (context.dry or observation.why_count_is_unreliable):
@@ -113,7 +113,7 @@ def _building_member_took_nodes(context: CheckContext, record: SessionRecord) ->
     return False
 
 
-def _has_one_stored_shape(model: Model, steps: Sequence[Step]) -> bool:
+def has_one_stored_shape(model: Model, steps: Sequence[Step]) -> bool:
     """True if the model is dynamic, but its stored data sets never change the shapes."""
     if model.fixed or steps is not model.stored:
         return False
