@@ -71,11 +71,14 @@ def algorithms(precision: str, size: int) -> dict[str, Convolve]:
 
 
 def faults(convolve: Convolve, x: Array, w: Array, factor: float) -> Iterator[tuple[str, Array]]:
-    """The outputs with `factor` on all weights, on those of one channel, and on one tap."""
+    """The outputs with `factor` on all weights, one channel's, one tap's, and the first column."""
     for name, index in ("all", np.s_[:]), ("channel", np.s_[-1]), ("tap", np.s_[..., 0, 1]):
         wrong = w.copy()
         wrong[index] *= factor
         yield name, convolve(x, wrong)
+    y = convolve(x, w)
+    y[..., 0] *= factor
+    yield "border", y
 
 
 def judge_for(

@@ -245,6 +245,8 @@ def test_array_that_claims_more_than_it_has(loaded, tmp_path, suffix, rows, caus
 
 
 def test_crash_in_onnx_is_contained(loaded, tmp_path, monkeypatch):
+    # Only a fork has the planted crashes.
+    monkeypatch.setattr(forked_call, "_CALLS_WITHOUT_WORKER", 10**9)
     for module, name in [
         (onnx.shape_inference, "infer_shapes"),
         (onnx.inliner, "inline_local_functions"),

@@ -66,6 +66,7 @@ def test_a_systematic_error_is_named(run_context, rng):
     assert "systematic error: the values are off by +" in messages["all"]
     assert "systematic error: the values of channel 7 are off by +" in messages["channel"]
     assert "systematic error: the terms of the filter's tap 1 are off by +" in messages["tap"]
+    assert "systematic error: the values along one border are off by +" in messages["border"]
     assert "is shifted by +" in judge(convolve(x, w) + np.float32(0.01)).message
 
 

@@ -65,7 +65,7 @@ def _run_table(draft: Draft) -> Iterator[str]:
     yield "# The default checks are parity, memcpy and rebuilds. To time the models too:"
     yield from ('# checks = ["default", "latency"]', "")
     if draft.baseline:
-        yield "# What is accepted for now. `epcheck baseline` updates it from the last run."
+        yield "# What is accepted for now, such as today's copies. `epcheck baseline` updates it."
         yield f"baseline = {_string(draft.baseline)}"
     else:
         yield "# To accept a failure for now, run `epcheck baseline`, and then set:"

@@ -27,11 +27,12 @@ _SAMPLE_SIZE = 8191
 _SHARE_OF_OUTLIERS = 0.002
 """Every tile has errors near the largest, so more than this share of the elements do."""
 
-Kind = Literal["tensor", "channel", "offset", "tap"]
+Kind = Literal["tensor", "channel", "offset", "border", "tap"]
 _DESCRIPTIONS: dict[Kind, str] = {
     "tensor": "the values are off by {slope:+.2%}",
     "channel": "the values of channel {index} are off by {slope:+.2%}",
     "offset": "channel {index} is shifted by {slope:+.2%} of its size",
+    "border": "the values along one border are off by {slope:+.2%}",
     "tap": "the terms of the filter's tap {index} are off by {slope:+.2%}",
 }
 
@@ -146,6 +147,7 @@ def _patterns(expected: ExpectedOutput, weights: Array) -> Iterator[_Pattern]:
     if value.ndim > 2:
         yield _Pattern("channel", _by_channel, _by_channel(value))
         yield _Pattern("offset", _by_channel, _rms(_by_channel(value)))
+        yield _Pattern("border", _by_border, _by_border(value))
     if expected.taps is not None:
         # Truncation scales all taps alike, so only what sets a tap apart from the sum is fitted.
         taps = np.where(np.isfinite(expected.taps), expected.taps, 0)
@@ -172,6 +174,14 @@ def _as_one_row(tensor: Array) -> Array:
 
 def _by_channel(tensor: Array) -> Array:
     return tensor.swapaxes(0, 1).reshape(tensor.shape[1], -1)
+
+
+def _by_border(tensor: Array) -> Array:
+    """The first and the last slice of each spatial axis, filled up with zeros to one length."""
+    axes = range(2, tensor.ndim)
+    borders = [tensor.take(index, axis).ravel() for axis in axes for index in (0, -1)]
+    length = max(border.size for border in borders)
+    return np.array([np.pad(border, (0, length - border.size)) for border in borders])
 
 
 def _as_sample(tensor: Array) -> Array:

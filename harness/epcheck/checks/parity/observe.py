@@ -145,7 +145,9 @@ def _compare(
     # Many accelerators compute float32 in TF32 or float16, and only their vendor can declare that.
     undeclared = not (context.worker.provider.name or context.worker.spec.precision)
     right_in = None
-    if undeclared and comparison.kind == "mismatch" and not cached.on_used_device:
+    # A lower precision is no cure for a stored output that is wrong.
+    is_wrong = comparison.kind == "mismatch" and not comparison.metrics.get("stored_disputed")
+    if undeclared and is_wrong and not cached.on_used_device:
         for precision in lower_precisions(record):
             if check_answers(context, model, steps, record, precision=precision).status == "pass":
                 right_in = precision
