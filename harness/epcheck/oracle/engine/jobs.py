@@ -161,26 +161,24 @@ def _both_walks(
 def _run_in_turns(interpreter: Interpreter, walks: list[Walk]) -> Job[None]:
     """Advances the walks of several runs together, so that each weight is unpacked only once.
 
-    A run with a large tensor is put aside and finished on its own, which bounds the memory.
+    A run that has reached a large tensor is finished before the others go on, to bound the memory.
     """
     total, done = len(walks) * (interpreter.node_count + 1), 0
-    groups = [walks]
-    while groups:
-        together = groups.pop(0)
-        interpreter.release_weights()
-        while together:
-            for walk in list(together):
-                values = next(walk, None)
-                if values is None:
-                    together.remove(walk)
-                    continue
-                size = bytes_of([v.exact for v in values.values() if v.reliability.from_data])
-                if size > _MAX_BYTES_IN_TURNS and len(together) > 1:
-                    together.remove(walk)
-                    groups.append([walk])
+    together = list(walks)
+    while together:
+        for walk in list(together):
+            alone = False
+            for values in walk:
                 done += 1
                 yield done / total
-            interpreter.release_weights()
+                size = bytes_of([v.exact for v in values.values() if v.reliability.from_data])
+                alone = alone or size > _MAX_BYTES_IN_TURNS
+                if not alone:
+                    break
+                interpreter.release_weights()
+            else:
+                together.remove(walk)
+        interpreter.release_weights()
 
 
 def _run_in_slices(

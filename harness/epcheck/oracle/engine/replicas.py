@@ -72,9 +72,9 @@ class Replication:
         self._evaluate_together(list(self._replica_inputs.values()))
         for replica, inputs in self._replica_inputs.items():
             results[replica] = self._cached_outputs(inputs)
+        self._cache.clear()  # so that each output is freed once it has been replaced
         if self._piecewise and (input_errors or not unrounded) and not self._flips_are_noise():
             self._add_possible_flips(exposed)
-        self._cache.clear()  # so that each unrounded output is freed once it has been rounded
         if rounding.rounds(self._op):
             own_errors = self._errors_by_the_kernel()
             for output, dtype in enumerate(self._output_types):
