@@ -12,6 +12,7 @@ from epcheck.model.types import Step
 from epcheck.plugin import lookahead
 from epcheck.processes.worker import Worker
 from epcheck.suites import node
+from epcheck.targets import second_workers
 from support import parse
 
 PRODUCT = "g (float[2,K] a, float[K,2] b) => (float[2,2] y) { y = MatMul(a, b) }"
@@ -31,6 +32,7 @@ def run(pytester, monkeypatch):
     cases = [generated(name, partial(make, name, inner)) for name, inner in names.items()]
     monkeypatch.setattr(node, "cases", lambda given: cases)
     monkeypatch.setattr(lookahead, "_MANY", len(cases))
+    monkeypatch.setattr(second_workers, "_CASES_PER_TURN", 3)
     workers, collect = [], Worker.collect
     monkeypatch.setattr(Worker, "collect", lambda w, batch: workers.append(w) or collect(w, batch))
 

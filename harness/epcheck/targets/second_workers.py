@@ -16,6 +16,9 @@ from epcheck.records.messages import CPU
 from epcheck.records.targets import TargetInfo
 from epcheck.targets.pool import TargetPool
 
+_CASES_PER_TURN = 16
+"""Consecutive cases test the same operator, whose kernels only one worker then has to compile."""
+
 
 @dataclass
 class _SecondWorker:
@@ -24,7 +27,8 @@ class _SecondWorker:
     worker: TargetWorker
     executor: Executor
     cases: set[str] = field(default_factory=set)
-    takes_next_case: bool = False
+    dealt: int = 0
+    """The number of cases that were assigned to either worker."""
 
 
 class SecondWorkers:
@@ -41,9 +45,9 @@ class SecondWorkers:
         if target not in self._by_target:
             self._by_target[target] = self._start(target)
         if second := self._by_target[target]:
-            if second.takes_next_case:
+            if second.dealt // _CASES_PER_TURN % 2:
                 second.cases.add(model.name)
-            second.takes_next_case = not second.takes_next_case
+            second.dealt += 1
 
     def executor_for(self, target: str, model: Model) -> Executor:
         """The executor of the worker that the case was assigned to, by default the main worker."""
@@ -68,7 +72,7 @@ class SecondWorkers:
 def _benefits_from_second_worker(info: TargetInfo) -> bool:
     """True if the target computes on the host, and the host has a core to spare.
 
-    The CPU provider is an exception: it is already quicker than pytest.
+    The CPU provider is an exception: it is about as quick as the harness, which needs a core too.
     """
     on_the_host = hardware.is_software(info.device) or info.device == hardware.cpu_name()
     return on_the_host and info.provider != CPU and not info.stack and hardware.usable_cores() > 1
