@@ -71,9 +71,6 @@ def test_the_installed_pytest_has_the_names(pytester):
     assert (compat.parameters(item), compat.parameter_id(item)) == ({"size": 3}, "3")
     assert "xfail" in [mark.name for mark in compat.own_marks(item)]
     assert compat.can_preset_fixtures(item)
-    vars(item).pop("location", None)
-    compat.preset_location(item, "elsewhere.py", 7)
-    assert item.location == ("elsewhere.py", 7, item.name)
 
 
 def test_the_installed_xdist_and_benchmark_have_the_names(pytester, monkeypatch):

@@ -71,11 +71,6 @@ def release_fixture_values(item: pytest.Item) -> None:
     vars(item)["funcargs"] = None
 
 
-def preset_location(item: pytest.Item, path: str, line: int | None) -> None:
-    """Fills the cache of `item.location`. A release with no such cache ignores the value."""
-    vars(item).setdefault("location", (path, line, item.name))
-
-
 def own_marks(item: pytest.Item) -> list[pytest.Mark]:
     """The list of the marks that were added to this very test. Editing it edits the test."""
     return getattr(item, "own_markers", [])

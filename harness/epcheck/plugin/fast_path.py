@@ -23,23 +23,16 @@ _OBJECTS_BETWEEN_COLLECTIONS = 5000
 
 
 class FastPath:
-    """What is the same for all the tests of one function, and so is worked out only once."""
+    """Knows which tests can do without pytest's fixtures."""
 
     def __init__(self) -> None:
         self.functions: set[str] = set()
         """The names of the test functions that use only epcheck's fixtures."""
-        self._locations: dict[str, tuple[str, int | None]] = {}
 
     def covers(self, item: pytest.Item) -> bool:
         """True if the test can be handed its arguments, with no fixture set up or torn down."""
         name = getattr(item, "originalname", "")
         return name in self.functions and compat.can_preset_fixtures(item)
-
-    def preset_location(self, item: pytest.Function) -> None:
-        """Gives a test its function's file and line, which pytest would look up for each test."""
-        if item.originalname not in self._locations:
-            self._locations[item.originalname] = item.location[:2]
-        compat.preset_location(item, *self._locations[item.originalname])
 
 
 def run_in_one_phase(item: pytest.Item, set_up: Callable[[pytest.Item], None]) -> None:

@@ -150,8 +150,6 @@ class Selection:
         item.stash[RESULT_ID] = result_id
         if result_id.target and self._slow_builds.leaves_out(result_id, self.targets):
             item.stash[IS_LEFT_OUT] = True
-        if result_id.model and isinstance(item, pytest.Function):
-            self._fast_path.preset_location(item)
         pending.is_model_check = result_id.model is not None
         pending.has_target = result_id.target is not None
         pending.needs_proof = pending.has_target and result_id.check == "parity"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from epcheck.records.copies import Copies as Copies
@@ -168,14 +168,8 @@ class SessionRecord:
     """True if nothing was run, because the provider took no node. See `Model.skip_if_declined`."""
 
     def but(self, **changes: Any) -> SessionRecord:
-        """Returns a changed copy, like `dataclasses.replace` but ten times as fast.
-
-        The speed matters because a record is changed after every call of a session.
-        """
-        assert changes.keys() <= vars(self).keys()
-        changed = object.__new__(SessionRecord)
-        vars(changed).update(vars(self), **changes)
-        return changed
+        """Returns a changed copy."""
+        return replace(self, **changes)
 
     @property
     def stages(self) -> tuple[CallRecord, ...]:
