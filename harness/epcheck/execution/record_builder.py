@@ -207,7 +207,7 @@ class RecordBuilder:
             response = self._prefetched.pop(0)
         else:
             response = self._worker.ask(message, phase, limit)
-        if phase == "load":
+        if phase == "load" and not self._suite_case:  # the blame reads the passes of its reruns
             self.record = self.record.but(passes=evidence.passes(response.log))
         if self.record.dry:
             activity = response.driver or DriverActivity()

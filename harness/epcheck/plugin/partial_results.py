@@ -12,8 +12,8 @@ from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo
 from epcheck.results.derived import derive
 
-_PAUSE_PER_SECOND_WRITING = 20
-"""Keeps saving to about 5% of the run's time."""
+_PAUSE_PER_SECOND_WRITING = 50
+"""Keeps saving to about 2% of the run's time."""
 _LEAST_PAUSE_SECONDS = 1.0
 
 

@@ -95,7 +95,8 @@ class Recorder:
             session.exitstatus = status.FAILED if failed_anyway else self.status
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self.results is None:
+        # `epcheck run` drops pytest's output, and prints the summary itself.
+        if self.results is None or STARTED_BY_COMMAND in self._config.stash:
             return
         terminalreporter.section("epcheck")
         for line in self.summary_lines(verbose=self._config.get_verbosity() > 0):

@@ -55,8 +55,11 @@ def _with_places_of_their_cases(results: Sequence[Result]) -> Iterator[Result]:
 def _of_target(results: Sequence[Result]) -> dict[str, Any]:
     evidence_by_cell: dict[str, set[str]] = defaultdict(set)
     for result in results:
-        for cell, place in _places(result).items():
-            evidence_by_cell[cell].update(_evidence(result, cell, place))
+        places = _places(result)
+        cells_by_operator = Counter(map(_operator, places))
+        for cell, place in places.items():
+            alone = cells_by_operator[_operator(cell)] == 1
+            evidence_by_cell[cell].update(_evidence(result, cell, place, alone))
     failed, unattributed = _failed_cells(results, evidence_by_cell)
     table: dict[str, dict[int, dict[str, str]]] = {}
     outcomes: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -127,8 +130,8 @@ def _subjects(result: Result) -> list[str]:
     return cells if len(cells) == 1 else [cell for cell in cells if _operator(cell) in named]
 
 
-def _evidence(result: Result, cell: str, place: str | None) -> tuple[str, ...]:
-    """What one result shows of a cell.
+def _evidence(result: Result, cell: str, place: str | None, alone: bool) -> tuple[str, ...]:
+    """What one result shows of a cell, which is `alone` if the result has no other of its operator.
 
     - "right": the provider ran it in a pass on a real driver.
     - "taken": the provider took it, but its outputs were not shown to be right.
@@ -149,7 +152,6 @@ def _evidence(result: Result, cell: str, place: str | None) -> tuple[str, ...]:
     if place not in ("provider", "split") or not (sound or result.dry):
         return sound
     # Placement is known by operator alone, and not for each of its types.
-    alone = sum(_operator(other) == _operator(cell) for other in _places(result)) == 1
     if place == "split":
         return ("shared", "cpu", *sound) if alone else ("mixed", *sound)
     if cell.endswith(" int64") and not alone:

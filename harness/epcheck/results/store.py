@@ -29,14 +29,14 @@ MAX_BYTES = 1 << 30
 
 def plain(value: Any) -> Any:
     """Converts a value to strict JSON data. NaN and infinity, which JSON lacks, become strings."""
-    if value is None or type(value) in (int, bool) or (type(value) is str and value.isascii()):
+    if (type(value) is str and value.isascii()) or value is None or type(value) in (int, bool):
         return value
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if hasattr(value, "tolist"):
         return plain(value.tolist())
     if isinstance(value, float):

@@ -130,6 +130,7 @@ def _compare(
 ) -> ParityObservation:
     """Compares the outputs with the right answer, and by ONNX's `rule` for one of its tests."""
     model, steps, record = variant.model, variant.steps, cached.record
+    passed = False
     if model.onnx_rule and steps is model.stored:
         passed = onnx_rule.passes(record, steps, *model.onnx_rule)
         context.pending.metrics |= ParityMetrics(onnx_rule=passed).as_dict()
@@ -137,7 +138,6 @@ def _compare(
     if comparison.kind == "mismatch" and any(step.order_is_doubtful for step in steps):
         _refuse_data_in_doubtful_order(context, model, steps, record)
     if rule:
-        passed = bool(ParityMetrics.read(context.pending.metrics).onnx_rule)
         comparison = onnx_rule.where_it_disagrees(record, comparison, passed, atol=rule[1])
     # A test, a suite or a stored output may be about empty or non-finite values on purpose.
     generated = context.pending.is_model_check and not model.fixed

@@ -72,9 +72,9 @@ def _is_close(got: Any, stored: Any, rtol: float, atol: float) -> bool:
         return bool((got == stored).all())
     if got.tobytes() == stored.tobytes():
         return True
-    if stored.dtype.name == "bfloat16":
-        rtol = max(rtol, _BFLOAT16_RTOL)
     if stored.dtype.isbuiltin != 1:  # a type from ml_dtypes
+        if stored.dtype.name == "bfloat16":
+            rtol = max(rtol, _BFLOAT16_RTOL)
         got, stored = got.astype(np.float32), stored.astype(np.float32)
     with np.errstate(all="ignore"):
         return bool(np.isclose(got, stored, rtol, atol, equal_nan=True).all())
