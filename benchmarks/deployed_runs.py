@@ -1,9 +1,7 @@
 """Runs the `epcheck` command, and measures its time and the memory of its processes, on Linux."""
 
-import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -12,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-_SECONDS_BETWEEN_SAMPLES = 0.25
+from peak_memory import peak_bytes_until_exit
 
 
 @dataclass(frozen=True)
@@ -33,28 +31,15 @@ def run_epcheck(model: Path, options: list[str], cache: Path | None = None) -> M
         scratch = Path(temporary)
         command = [sys.executable, "-m", "epcheck", "run", str(model), "--out", f"{scratch}/out"]
         environment = os.environ | {"EPCHECK_CACHE_DIR": str(cache or scratch / "cache")}
-        started, peak_bytes = time.perf_counter(), 0
+        started = time.perf_counter()
         with (
             (scratch / "log").open("w") as log,
             subprocess.Popen(command + options, env=environment, stdout=log, stderr=log) as process,
         ):
-            while process.poll() is None:
-                peak_bytes = max(peak_bytes, _bytes_of_tree(process.pid))
-                time.sleep(_SECONDS_BETWEEN_SAMPLES)
+            peak_bytes = peak_bytes_until_exit(process)
         seconds = time.perf_counter() - started
         path = scratch / "out" / "results.json"
         results = json.loads(path.read_text())["results"] if path.exists() else []
         if not results:
             sys.exit(f"epcheck gave no result for {model}:\n{(scratch / 'log').read_text()}")
         return MeasuredRun(results, seconds, peak_bytes)
-
-
-def _bytes_of_tree(pid: int) -> int:
-    """The proportional set size of a process and its descendants: shared pages count once."""
-    total = 0
-    with contextlib.suppress(OSError):  # the process has ended
-        sizes = re.findall(r"(?m)^Pss: +(\d+) kB", Path(f"/proc/{pid}/smaps_rollup").read_text())
-        total += 1024 * sum(map(int, sizes))
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            total += sum(_bytes_of_tree(int(child)) for child in children.read_text().split())
-    return total
