@@ -45,7 +45,7 @@ def execute_in_fork(request: Request) -> tuple[int, bytes]:
 
 def start_worker(requests: str, replies: str, log: str) -> int:
     """Forks a worker whose standard streams are the files at these paths. Returns its id."""
-    modes = {requests: os.O_RDONLY, replies: os.O_WRONLY, log: os.O_WRONLY | os.O_APPEND}
+    modes = {requests: os.O_RDONLY, replies: os.O_WRONLY, log: os.O_RDWR | os.O_APPEND}
     streams = [os.open(path, mode) for path, mode in modes.items()]
     gc.freeze()
     parent, child = os.getpid(), os.fork()
