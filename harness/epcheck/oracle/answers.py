@@ -162,7 +162,8 @@ class Oracle:
             self._last_failure = entry, _error_of(response.failure)
             raise self._last_failure[1]
         if not without_cpu and is_worth_caching(response.value):
-            self._cache.write(entry, response.value, of_a_suite=model.fixed)
+            # Few of ONNX's node tests are large, and each run would start a worker just for them.
+            self._cache.write(entry, response.value, of_a_suite=model.fixed and not model.onnx_rule)
         return response.value
 
     def _run_job(self, job: str, model: Model, runs: int, arguments: tuple[Any, ...]) -> Response:
