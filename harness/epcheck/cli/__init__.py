@@ -7,6 +7,7 @@ exit status. It is imported only when it runs, so that `--help` is quick.
 import argparse
 import contextlib
 import difflib
+import gc
 import importlib
 import io
 import os
@@ -58,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         argv = sys.argv[1:]
     # numpy's idle threads would spin for 0.1 s in each new process, beside those with work to do.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    gc.disable()  # the imports make only objects that last, and scanning them takes long
     try:
         _clear_earlier_output(argv)
         arguments = _parser().parse_args(argv)
@@ -65,7 +67,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             from epcheck.cli import gate
 
             gate.fill_in(arguments)
-        return int(importlib.import_module(f"epcheck.cli.{arguments.command}").main(arguments))
+        command = importlib.import_module(f"epcheck.cli.{arguments.command}")
+        gc.freeze()
+        gc.enable()
+        return int(command.main(arguments))
     except Exception as error:
         from epcheck.cli import errors
 
