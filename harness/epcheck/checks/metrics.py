@@ -20,7 +20,8 @@ class Metrics(pydantic.BaseModel):
     A top-level class gives each field a default, since a result may have any of them or none.
     """
 
-    model_config = pydantic.ConfigDict(defer_build=True)
+    # Before 2.10, pydantic warns of every field whose name starts with `model_`.
+    model_config = pydantic.ConfigDict(defer_build=True, protected_namespaces=())
 
     @classmethod
     def read(cls, metrics: Mapping[str, Any]) -> Self:
