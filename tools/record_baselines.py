@@ -12,6 +12,7 @@ from pathlib import Path
 
 from epcheck import shipped
 from epcheck.baselines import file as baseline
+from epcheck.baselines.judge import Baseline
 from epcheck.baselines.recorded_failures import RecordedFailure, as_toml, difference, record_of
 from epcheck.baselines.text import BaselineText
 from epcheck.lines import counted, first_line
@@ -35,7 +36,7 @@ def records_of(entry: baseline.KnownEntry, failures: list[Result]) -> list[Recor
 
 def judged_failures(runs: list[Results], paths: list[Path]) -> list[Result]:
     """The runs' failures, with the baseline files applied to those that were new."""
-    known = baseline.Baseline([], [baseline.read(path) for path in paths])
+    known = Baseline([], [baseline.read(path) for path in paths])
     failures = []
     for run in runs:
         for result in run.results:

@@ -8,6 +8,7 @@ import pytest
 import epcheck
 from epcheck.api.throwaway import without_provider
 from epcheck.baselines import file as baseline
+from epcheck.baselines.judge import apply
 from epcheck.checks.outcomes import NotChecked, PendingResult
 from epcheck.records.results import Result
 from support import open_run_context
@@ -100,7 +101,7 @@ def test_known_crash_does_not_excuse_another_attempts_error():
     def known(**kinds):
         metrics = {"failures_by_kind": kinds}
         result = Result("race", None, "custom", "fail", kind="crash", metrics=metrics)
-        return baseline.apply([entry], result, {}).known
+        return apply([entry], result, {}).known
 
     assert known(crash=2)
     assert not known(crash=1, error=1)

@@ -4,6 +4,7 @@ import pytest
 
 from epcheck.baselines import file as baseline
 from epcheck.baselines import shipped_names, stale
+from epcheck.baselines.judge import Baseline
 from epcheck.cli import main
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo, TargetSpec
@@ -25,7 +26,7 @@ def over(check, size, case="m"):
 def accept(folder, *results):
     store.write(Results(1, {}, {"acme": TargetInfo(True)}, results), folder)
     assert main(["baseline", str(folder), "--baseline", str(folder / "known.toml")]) == 0
-    known = baseline.Baseline([baseline.read(folder / "known.toml")])
+    known = Baseline([baseline.read(folder / "known.toml")])
     return lambda result: known.judge(result, {}, {})
 
 
@@ -64,8 +65,8 @@ def test_a_shipped_entry_does_not_excuse_a_recorded_pass():
         passed=[baseline.PassedEntry(target="webgpu", check="parity", case="a")]
     )
     crash = Result("a", "webgpu", "parity", "fail", kind="crash")
-    assert baseline.Baseline([], [shipped_for("webgpu")]).judge(crash, {}, {}).known
-    assert not baseline.Baseline([own], [shipped_for("webgpu")]).judge(crash, {}, {}).known
+    assert Baseline([], [shipped_for("webgpu")]).judge(crash, {}, {}).known
+    assert not Baseline([own], [shipped_for("webgpu")]).judge(crash, {}, {}).known
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_shipped_entries_go_by_provider(spec, provider, entry, known):
     usual = shipped_names.aliases_of(
         spec, TargetInfo(True, provider=f"{provider}ExecutionProvider")
     )
-    judge = baseline.Baseline([], [shipped_names.for_targets(shipped_for(entry), usual)]).judge
+    judge = Baseline([], [shipped_names.for_targets(shipped_for(entry), usual)]).judge
     assert judge(Result("a", spec.name, "parity", "fail", kind="crash"), {}, {}).known == known
 
 
@@ -132,7 +133,7 @@ def test_cases_that_the_baseline_never_saw_are_set_apart_from_regressions():
     file = baseline.BaselineFile(
         passed=[baseline.PassedEntry(target="acme", check="parity", case="edge/old")]
     )
-    old = baseline.Baseline([file]).judge(parity("edge/old", "crash"), {}, {})
+    old = Baseline([file]).judge(parity("edge/old", "crash"), {}, {})
     run = run_with(file, old, parity("edge/new", "crash"), parity("edge/fine"), parity("onnx/a"))
     assert run.results[0].baseline == "it passed before"
     assert "the case is new" in run.results[1].baseline

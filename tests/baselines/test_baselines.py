@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from epcheck.baselines import file as baseline
+from epcheck.baselines.judge import apply
 from epcheck.errors import InputError
 from epcheck.records.results import Result
 from support import MLP, needs_dry
@@ -22,7 +23,7 @@ FAILURE = Result("conv[3]", "tensorrt-dry", "rebuilds", "fail", kind="error")
 def judged(folder, result, version="1.32.1", text=ENTRY):
     (folder / "known.toml").write_text(text)
     entries = baseline.read(folder / "known.toml").known
-    return baseline.apply(entries, result, {"onnxruntime": version})
+    return apply(entries, result, {"onnxruntime": version})
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from stored_runs import command
 
 from epcheck.baselines import file as baseline
 from epcheck.baselines import stale
+from epcheck.baselines.judge import Baseline
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo
 from epcheck.report.exports import markdown
@@ -41,7 +42,7 @@ def test_counts_without_a_budget_never_look_held(capsys, tmp_path):
     assert "--max-memcpy" not in output
     grown = Result("m", "acme", "memcpy", "pass", metrics={"to_host": 9, "from_host": 0})
     asked = {"selection": ["path m"], "known": stale.record("known.toml", entries)}
-    known = baseline.Baseline([baseline.BaselineFile(known=entries)])
+    known = Baseline([baseline.BaselineFile(known=entries)])
     assert known.judge(grown, {}, {}).newly_failed
     assert not known.judge(replace(grown, case="other"), {}, {}).newly_failed
     assert "--max-memcpy 0" in accept(capsys, tmp_path, run_of(grown, asked=asked))[1]

@@ -17,6 +17,7 @@ from small_models import (
 from stored_runs import command, result, run, save
 
 from epcheck.baselines import file as baseline
+from epcheck.baselines.judge import Baseline
 from epcheck.baselines.recorded_failures import record_of
 from epcheck.errors import InputError
 from epcheck.records.results import Result
@@ -110,7 +111,7 @@ def test_what_counts_as_the_same_failure(before, now, known):
     file = baseline.BaselineFile.model_validate(
         {"known": [entry | {"recorded": [record_of(before)]}]}
     )
-    assert baseline.Baseline([file]).judge(now, {}, {}).known == known
+    assert Baseline([file]).judge(now, {}, {}).known == known
 
 
 def test_changed_failure_does_not_inherit_a_persons_reason(tmp_path, capsys):

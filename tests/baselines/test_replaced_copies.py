@@ -6,6 +6,7 @@ import pytest
 from stored_runs import command
 
 from epcheck.baselines import file as baseline
+from epcheck.baselines.judge import Baseline
 from epcheck.records.results import Result, Results
 from epcheck.records.targets import TargetInfo
 from epcheck.results import store
@@ -33,7 +34,7 @@ def accept(capsys, folder, *results):
     targets = {result.target: TargetInfo(True) for result in results}
     store.write(Results(1, {}, targets, results), folder)
     _, output = command(capsys, "baseline", folder, "--baseline", folder / "known.toml")
-    return baseline.Baseline([baseline.read(folder / "known.toml")]), output
+    return Baseline([baseline.read(folder / "known.toml")]), output
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_an_entry_without_copies_holds_the_count_until_it_is_updated(capsys, tmp
         '[[known]]\ncase = "m"\ntarget = ["acme", "other"]\ncheck = "memcpy"\nkind = "budget"\n'
         'at_most = 1\nreason = "Det"\n'
     )
-    judged = baseline.Baseline([baseline.read(path)]).judge(having(copy("Mean")), {}, {})
+    judged = Baseline([baseline.read(path)]).judge(having(copy("Mean")), {}, {})
     assert judged.known
     assert "unrecorded" not in judged.metrics
     known, _ = accept(capsys, tmp_path, having(copy()))

@@ -7,6 +7,7 @@ import pytest
 
 from epcheck.baselines import file as baseline
 from epcheck.baselines import stale, supported_ops
+from epcheck.baselines.judge import Baseline
 from epcheck.cli import main
 from epcheck.model.written_nodes import written_nodes
 from epcheck.records.messages import CPU
@@ -63,7 +64,7 @@ def update(file, run, *words):
 
 
 def judged(file, case, what):
-    return baseline.Baseline([baseline.read(file)]).judge(result(case, what), {"plugin": "1.0"}, {})
+    return Baseline([baseline.read(file)]).judge(result(case, what), {"plugin": "1.0"}, {})
 
 
 def test_only_changes_are_red(tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from epcheck.baselines import file as baseline
+from epcheck.baselines.judge import apply
 from epcheck.checks import verdicts
 from epcheck.providers.migraphx import MIGraphX
 from epcheck.providers.rocm import Rocm
@@ -84,6 +85,6 @@ def test_control_flow_fails_dry_and_is_known_for_the_real_target(epcheck, needs)
     for case, failure in failures.items():
         for check in "parity", "outputs", "latency":
             real = Result(case, "migraphx", check, "fail", kind=failure["kind"])
-            judged = baseline.apply(entries, real, {"onnxruntime": "1.27.1"})
+            judged = apply(entries, real, {"onnxruntime": "1.27.1"})
             assert judged.known
             assert judged.baseline.endswith("(seen dry)")

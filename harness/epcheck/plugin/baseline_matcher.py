@@ -14,6 +14,7 @@ from epcheck.baselines import file as baseline
 from epcheck.baselines import names as baseline_names
 from epcheck.baselines import shipped_names, shipped_versions, stale, supported_ops
 from epcheck.baselines.case_names import endings
+from epcheck.baselines.judge import Baseline
 from epcheck.checks.registry import CHECKS
 from epcheck.config.settings import Settings
 from epcheck.errors import InputError
@@ -38,7 +39,7 @@ class BaselineMatcher:
         self._run_context, self._settings = run_context, run_context.settings
         paths = given.get("baseline", ())
         self._user_files = {path: _read_user_file(Path(path), self._settings) for path in paths}
-        self._user_baseline = baseline.Baseline(list(self._user_files.values()))
+        self._user_baseline = Baseline(list(self._user_files.values()))
         self._versions = library_versions()
         self._read_shipped_file = functools.cache(baseline.read)
         self._shipped_baseline = functools.cache(self._build_shipped_baseline)
@@ -107,7 +108,7 @@ class BaselineMatcher:
 
     def _build_shipped_baseline(
         self, target: str | None, is_generated: bool, with_user_files: bool
-    ) -> baseline.Baseline:
+    ) -> Baseline:
         """The shipped baselines, with the names of their targets adapted to this one."""
         info = self._run_context.target_pool.infos.get(target or "")
         aliases = shipped_names.aliases_of(self._settings.specs[target or ""], info) if info else {}
@@ -116,7 +117,7 @@ class BaselineMatcher:
         files = [self._read_shipped_file(path) for path in paths]
         if aliases:
             files = [shipped_names.for_targets(file, aliases) for file in files]
-        return baseline.Baseline(list(self._user_files.values()) if with_user_files else [], files)
+        return Baseline(list(self._user_files.values()) if with_user_files else [], files)
 
     def _judge_declared_operators(self, result: Result, result_id: ResultId) -> Result:
         """Fails a result if the target left to the CPU an operator that its `supports` declares."""

@@ -6,6 +6,7 @@ import pytest
 
 from epcheck import InputError
 from epcheck.baselines import file as baseline
+from epcheck.baselines.judge import through_members
 from epcheck.checks.isolation import stacks
 from epcheck.config.file import load_config
 from epcheck.config.targets import catalogue
@@ -140,7 +141,7 @@ def test_a_stack_has_the_known_defects_of_the_members_at_work():
     def known(nodes, version="2"):
         result = Result("c", "both", "parity", "fail", kind="crash", metrics={"nodes": nodes})
         versions = {"plugin": "1", "b plugin": version}
-        return baseline.through_members([entry], result, versions, {"a": "A", "b": "B"}).known
+        return through_members([entry], result, versions, {"a": "A", "b": "B"}).known
 
     assert known({"A": 1, "B": 1})
     assert not known({"A": 2})
