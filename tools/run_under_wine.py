@@ -6,7 +6,7 @@
     run_under_wine.py python ...    runs the Windows Python
 
 The first two also run the tests in wine_faults.py. It needs wine, wine64 and micromamba on the
-PATH, and a Python that has pip and epcheck. What it installs is kept in .tox/wine.
+PATH, and a Python that has pip and epcheck. What it installs is kept in .tox/windows.
 """
 
 import json
@@ -17,7 +17,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FOLDER = ROOT / ".tox" / "wine"
+FOLDER = ROOT / ".tox" / "windows"  # tox owns .tox/wine, the folder of `tox -e wine`
 PYTHON = FOLDER / "python" / "python.exe"
 UV = FOLDER / "uv" / "bin" / "uv"
 # Wine 8 lacks a WMI function that Python 3.12 calls, and a DLL that a later pydantic links.
@@ -118,7 +118,7 @@ def differences(linux: dict[str, Result], wine: dict[str, Result]) -> list[str]:
 
 def compare_verdicts(selection: list[str]) -> list[str]:
     command = ["-m", "epcheck", "run", *selection, "--target", "cpu", "--out"]
-    linux, wine = ".tox/wine/reports/linux", ".tox/wine/reports/wine"
+    linux, wine = ".tox/windows/reports/linux", ".tox/windows/reports/wine"
     subprocess.run([sys.executable, *command, linux], check=True)
     status = windows_python(*command, wine)
     problems = differences(results_in(linux), results_in(wine))
@@ -128,7 +128,7 @@ def compare_verdicts(selection: list[str]) -> list[str]:
 def check_faults() -> list[str]:
     """Describes each test of wine_faults.py that doesn't get its result."""
     print("Three of the next four tests fail on purpose.", flush=True)
-    out = ".tox/wine/reports/faults"
+    out = ".tox/windows/reports/faults"
     ENVIRONMENT["EPCHECK_MEMORY_LIMIT"] = "0.5"
     options = ["-q", "--tb=line", "--confcutdir=tools"]
     own = ["--ep-target=cpu", "--ep-timeout=5", f"--ep-out={out}"]
